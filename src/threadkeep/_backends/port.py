@@ -1,0 +1,104 @@
+"""What a database must do to hold a store: fetch, scan, and commit a conditional batch.
+
+A backend is an ordered map from (partition, key) to a value, all of them bytes. It knows nothing
+of sessions. The limits are DynamoDB's, so that code written above the port runs everywhere.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Final, Literal, Protocol, TypeAlias, runtime_checkable
+
+from threadkeep._errors import VersionError
+
+FORMAT_VERSION: Final = 1
+MAX_OPERATIONS: Final = 100
+MAX_KEY_BYTES: Final = 256
+MAX_EXPECTED_BYTES: Final = 16_384
+
+
+class _Any(Enum):
+    ANY = "any"
+
+
+ANY: Final = _Any.ANY
+Expected: TypeAlias = bytes | Literal[_Any.ANY] | None
+"""What a row must hold for a commit to apply: these bytes, `None` for no row, or `ANY`."""
+
+
+@dataclass(slots=True)
+class Put:
+    partition: bytes
+    key: bytes
+    value: bytes
+    expect: Expected = ANY
+
+
+@dataclass(slots=True)
+class Delete:
+    partition: bytes
+    key: bytes
+    expect: Expected = ANY
+
+
+@dataclass(slots=True)
+class Check:
+    """A condition on a row that the commit does not change."""
+
+    partition: bytes
+    key: bytes
+    expect: bytes | None
+
+
+Operation: TypeAlias = Put | Delete | Check
+
+
+@runtime_checkable
+class Backend(Protocol):
+    """Storage for one store. Safe to share between threads.
+
+    Partitions and keys have 1 to `MAX_KEY_BYTES` bytes. Values have 1 byte to 512 MB, and those
+    named in a condition at most `MAX_EXPECTED_BYTES`. A read sees every commit that has returned.
+
+    Driver errors are translated: `UnavailableError` for what may pass on another try, such as a
+    dropped connection, and `StorageError` for the rest. The layer above does the retrying.
+    """
+
+    def get(self, rows: Sequence[tuple[bytes, bytes]]) -> list[bytes | None]:
+        """The value at each (partition, key), in order. Rows may repeat, and be any number."""
+
+    def scan(
+        self, partition: bytes, low: bytes, high: bytes, *, limit: int, reverse: bool = False
+    ) -> list[tuple[bytes, bytes]]:
+        """(key, value) pairs with `low <= key <= high`, in byte order.
+
+        Fewer than `limit` come back only when the range holds no more.
+        """
+
+    def commit(self, operations: Sequence[Operation]) -> bool:
+        """Apply all the operations durably, or none and return False if a condition fails.
+
+        There are 1 to `MAX_OPERATIONS`, each on a different row, with values of any size.
+        Commits that race behave as if they had run one after another.
+        """
+
+    def purge(self, partition: bytes) -> None:
+        """Remove a whole partition, and what failed commits left of it. Need not be atomic."""
+
+    def partitions(self) -> Iterator[bytes]:
+        """Every partition that has a row, once. For maintenance: it may read the whole store."""
+
+    def scrub(self) -> None:
+        """Remove the traces of deleted rows, as far as the database allows."""
+
+    def close(self) -> None:
+        """Release connections. Closing twice is harmless."""
+
+
+def require_known_format(version: int, place: str) -> None:
+    """Backends call this with the version that they recorded, before they write anything."""
+    if version > FORMAT_VERSION:
+        raise VersionError(
+            f"{place} has format version {version}, and this threadkeep reads up to "
+            f"{FORMAT_VERSION}. The store was left untouched. Upgrade threadkeep to open it."
+        )

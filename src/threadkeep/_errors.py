@@ -1,0 +1,65 @@
+"""Every error that threadkeep raises. Each message gives the cause and the remedy."""
+
+from collections.abc import Mapping
+
+
+class ThreadkeepError(Exception):
+    """The root of all threadkeep errors."""
+
+
+class InputError(ThreadkeepError, ValueError):
+    """A message, value, argument or file is malformed or past a limit. Nothing was written."""
+
+
+class NotFoundError(ThreadkeepError, LookupError):
+    """The session or entry does not exist, or no longer does."""
+
+
+class OwnershipError(ThreadkeepError):
+    """The session belongs to another user."""
+
+
+class ConflictError(ThreadkeepError):
+    """Another writer got there first. Nothing was written.
+
+    `head` is the session's last entry at the time, where there is one.
+    """
+
+    def __init__(self, message: str, *, head: int | None = None) -> None:
+        super().__init__(message)
+        self.head = head
+
+
+class BudgetError(ThreadkeepError):
+    """The request cannot fit its budget. `parts` gives the tokens of what has to be sent."""
+
+    def __init__(
+        self, message: str, *, budget: int = 0, parts: Mapping[str, int] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.budget = budget
+        self.parts = dict(parts or {})
+
+
+class StorageError(ThreadkeepError):
+    """The store cannot be opened, read or written."""
+
+
+class UnavailableError(StorageError):
+    """The store did not answer. A write that raises this may or may not have been applied."""
+
+
+class CorruptionError(StorageError):
+    """Stored data is damaged."""
+
+
+class VersionError(StorageError):
+    """The data was written by a newer threadkeep. It was left untouched."""
+
+
+class MissingExtraError(ThreadkeepError, ImportError):
+    """An optional part is not installed."""
+
+    @classmethod
+    def needing(cls, extra: str, purpose: str) -> "MissingExtraError":
+        return cls(f"{purpose} needs the '{extra}' extra: pip install 'threadkeep[{extra}]'")
