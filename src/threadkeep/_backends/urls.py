@@ -1,0 +1,63 @@
+"""Chooses a backend from a store's URL, and loads its driver only then."""
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+from threadkeep._backends.port import Backend
+from threadkeep._backends.sqlite import Durability, SQLiteBackend
+from threadkeep._errors import InputError, MissingExtraError
+
+if TYPE_CHECKING:
+    from threadkeep._backends.dynamodb import DynamoDBBackend
+    from threadkeep._backends.postgres import PostgresBackend
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_FORMS = "a file path, ':memory:', 'postgresql://…' or 'dynamodb://TABLE?bucket=…'"
+
+Location = str | os.PathLike[str] | Backend
+
+
+def is_server(location: str) -> bool:
+    return bool(_SCHEME.match(location))
+
+
+def connect(
+    location: Location, *, durability: Durability = "full", create: bool = False
+) -> Backend:
+    """`create` also makes what is never made unasked: a DynamoDB table and its bucket."""
+    if not isinstance(location, str | os.PathLike):
+        if isinstance(location, Backend):
+            return location
+        raise InputError(f"A store is {_FORMS}, or a backend. Got {type(location).__name__}.")
+    url = os.fspath(location)
+    if not url.strip() or "\0" in url:
+        raise InputError(f"The store's location is empty or holds a NUL. Give {_FORMS}.")
+    match = _SCHEME.match(url)
+    if match is None:
+        if re.search(r"\b(host|dbname|password)=", url):
+            raise InputError("Give PostgreSQL's settings as a URL: 'postgresql://user@host/db'.")
+        return SQLiteBackend(url, durability=durability)
+    scheme = match[1].lower()
+    rest = url[match.end() :]
+    if scheme.partition("+")[0] in ("postgresql", "postgres"):
+        return postgres_backend()("postgresql://" + rest)
+    if scheme == "dynamodb":
+        return dynamodb_backend()("dynamodb://" + rest, migrate=create)
+    raise InputError(f"'{scheme}://' is not a kind of store. Give {_FORMS}.")
+
+
+def postgres_backend() -> "type[PostgresBackend]":
+    try:
+        from threadkeep._backends.postgres import PostgresBackend
+    except ImportError as error:
+        raise MissingExtraError.needing("postgres", "A PostgreSQL store") from error
+    return PostgresBackend
+
+
+def dynamodb_backend() -> "type[DynamoDBBackend]":
+    try:
+        from threadkeep._backends.dynamodb import DynamoDBBackend
+    except ImportError as error:
+        raise MissingExtraError.needing("dynamodb", "A DynamoDB store") from error
+    return DynamoDBBackend

@@ -1,0 +1,41 @@
+"""The backends, and the port for writing another. `threadkeep.open` takes any of them."""
+
+from typing import TYPE_CHECKING
+
+from threadkeep._backends import urls as _urls
+from threadkeep._backends.port import (
+    ANY,
+    FORMAT_VERSION,
+    Backend,
+    Check,
+    Delete,
+    Operation,
+    Put,
+    require_known_format,
+)
+from threadkeep._backends.sqlite import SQLiteBackend
+
+if TYPE_CHECKING:
+    from threadkeep._backends.dynamodb import DynamoDBBackend as DynamoDBBackend
+    from threadkeep._backends.postgres import PostgresBackend as PostgresBackend
+
+# The two server backends are left out, so that `import *` works without their drivers.
+__all__ = [
+    "ANY",
+    "FORMAT_VERSION",
+    "Backend",
+    "Check",
+    "Delete",
+    "Operation",
+    "Put",
+    "SQLiteBackend",
+    "require_known_format",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name == "PostgresBackend":
+        return _urls.postgres_backend()
+    if name == "DynamoDBBackend":
+        return _urls.dynamodb_backend()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
