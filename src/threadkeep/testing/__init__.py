@@ -1,0 +1,6 @@
+"""Aids for testing an agent without a provider. Importing this loads no SDK and no pytest."""
+
+from ._script import Fault, Reply, ToolCall
+from ._server import LoopbackServer
+
+__all__ = ["Fault", "LoopbackServer", "Reply", "ToolCall"]
