@@ -102,7 +102,7 @@ class Postgres(_Server):
         """Run SQL as the superuser."""
         with psycopg.connect(self.url(database), autocommit=True) as connection:
             cursor = connection.execute(statement)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     def new_database(self) -> str:
         name = f"db_{secrets.token_hex(6)}"
