@@ -30,6 +30,10 @@ class ConflictError(ThreadkeepError):
         self.head = head
 
 
+class LeaseError(ConflictError):
+    """Another worker holds the session's lease, or took it over. Nothing was written."""
+
+
 class BudgetError(ThreadkeepError):
     """The request cannot fit its budget. `parts` gives the tokens of what has to be sent."""
 

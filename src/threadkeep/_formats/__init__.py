@@ -1,0 +1,1 @@
+"""The providers' message formats, as views over stored JSON."""

@@ -1,0 +1,1 @@
+"""Sessions as append-only logs, written once above the backend port."""

@@ -1,0 +1,3 @@
+from threadkeep._cli import main
+
+main()

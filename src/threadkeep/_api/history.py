@@ -1,0 +1,78 @@
+"""A session's entries as callers see them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from threadkeep._formats.base import Format
+from threadkeep._formats.convert import Messages, convert
+from threadkeep._formats.parts import Stop, Usage
+from threadkeep._formats.record import Record
+from threadkeep._log import clock, edits, entries, state
+from threadkeep._log.entries import Kind
+from threadkeep._log.reader import Reader
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One entry of a log. `data` depends on `kind`; for a message it is what was appended."""
+
+    seq: int
+    kind: str
+    at: datetime
+    data: Any = field(repr=False)
+    target: int | None = None
+    """The entry that this one replaces or withdraws."""
+    format: str | None = None
+    role: str | None = None
+    text: str | None = None
+    stop: Stop | None = None
+    usage: Usage | None = None
+    incomplete: bool = False
+
+
+def read_entries(reader: Reader, start: int) -> Iterator[Entry]:
+    for stored in reader.entries(start):
+        at = clock.to_datetime(stored.at, stored.offset)
+        yield Entry(stored.seq, stored.kind.name.lower(), at, **_details(reader, stored))
+
+
+def _details(reader: Reader, entry: entries.Entry) -> dict[str, Any]:
+    if entry.kind is Kind.WITHDRAW:
+        return {"data": None, "target": edits.target(entry)}
+    if entry.kind is Kind.STATE:
+        key, present, value = state.read_change(reader, entry)
+        return {"data": {"key": key, "value": value} if present else {"key": key}}
+    body = edits.content(reader, entry)
+    if entry.kind is Kind.INPUTS:
+        return {"data": reader.value(entry, body[1]), "text": body[0]["moved"]}
+    if entry.kind is Kind.REDUCTION:
+        return {"data": body, "text": body.get("reason")}
+    target = edits.target(entry) if entry.kind is Kind.REPLACE else None
+    if entry.lane is entries.Lane.BOARD:
+        return {"data": body, "target": target, "text": body["text"]}
+    record = Record.from_body(body)
+    message, outcome = record.message, record.outcome
+    texts = [message.text, *(result.text for result in message.results)]
+    return {
+        "data": record.value,
+        "target": target,
+        "format": record.format.name,
+        "role": "tool" if message.results and not message.text else message.role,
+        "text": "\n".join(filter(None, texts)),
+        "stop": outcome.stop if outcome else None,
+        "usage": outcome.usage if outcome else None,
+        "incomplete": record.incomplete,
+    }
+
+
+def read_records(reader: Reader) -> Iterator[tuple[int, Record]]:
+    for found in edits.standing(reader.entries(), Kind.MESSAGE):
+        yield found.original.seq, Record.from_body(found.body(reader))
+
+
+def read_messages(reader: Reader, target: Format | None) -> Messages:
+    if target:
+        return convert(read_records(reader), target)
+    return Messages(item for _, record in read_records(reader) for item in record.items)

@@ -1,0 +1,190 @@
+"""A session: one conversation's log, and the requests built from it."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from threadkeep._api.history import Entry, read_entries, read_messages
+from threadkeep._api.state import State
+from threadkeep._context.builder import Builder, Order
+from threadkeep._context.explanation import Context
+from threadkeep._context.inputs import gather
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile, to_profile
+from threadkeep._context.shorten import read_handle
+from threadkeep._errors import InputError
+from threadkeep._formats.convert import Messages
+from threadkeep._formats.record import Record, to_record, to_records
+from threadkeep._formats.registry import FormatName, format_named
+from threadkeep._log import board, catalog, clock, edits
+from threadkeep._log.board import Note
+from threadkeep._log.entries import Draft, Kind
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._log.values import Packed, pack_plain
+from threadkeep._plain import require_count, require_text
+
+_DEFAULT_POLICY = Policy()
+
+
+class Session:
+    """Get one from `Store.session`. Threads and processes may use one session at once.
+
+    Every write is atomic, and durable when it returns.
+    """
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._builder = Builder(log)
+        self._state = State(log)
+
+    def __repr__(self) -> str:
+        return f"<{self._log.name}>"
+
+    @property
+    def id(self) -> str:
+        return self._log.meta.id
+
+    @property
+    def user(self) -> str | None:
+        return self._log.meta.user
+
+    @property
+    def head(self) -> int:
+        """The number of the last entry, or 0."""
+        return self._log.head().seq
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    def append(
+        self,
+        message: object,
+        *,
+        at: clock.Time | None = None,
+        expect: int | None = None,
+        key: str | None = None,
+        format: FormatName | None = None,
+        incomplete: bool = False,
+    ) -> int:
+        """Add a message, an SDK response, or a list of them. Returns the last entry's number.
+
+        `expect` is the head that the caller saw: if another writer has moved it, this raises
+        ConflictError. A repeat with the same `key` writes nothing and returns the same number.
+        `incomplete` marks a reply whose stream broke off. The format is detected unless given.
+        """
+        records = to_records(message, format_named(format) if format else None, incomplete)
+        when = None if at is None else clock.read_time(at, "at")
+        return self._log.append(
+            [Draft(Kind.MESSAGE, pack_plain(record.body()), at=when) for record in records],
+            expect=None if expect is None else require_count(expect, "expect"),
+            key=None if key is None else catalog.require_id(key, "key"),
+        )
+
+    def messages(self, format: FormatName | None = None, *, at: int | None = None) -> Messages:
+        """The whole history, with edits applied: as stored, or converted to `format`."""
+        target = None if format is None else format_named(format)
+        return self._log.read(lambda reader: read_messages(reader, target), at)
+
+    def entries(self, start: int = 1, *, limit: int | None = None) -> list[Entry]:
+        """The log itself from entry `start` on, with times, usage and stop reasons."""
+        require_count(start, "start")
+        if limit is not None:
+            require_count(limit, "limit")
+        return self._log.read(lambda reader: list(islice(read_entries(reader, start), limit)))
+
+    def context(
+        self,
+        format: FormatName | None = None,
+        *,
+        system: str | Sequence[Mapping[str, Any]] | None = None,
+        tools: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None = None,
+        model: str | ModelProfile | None = None,
+        policy: Policy | None = None,
+        at: int | None = None,
+        preview: bool = False,
+    ) -> Context:
+        """Build the next request: valid for the provider, within budget, or else BudgetError.
+
+        What it decides is logged, so asking again gives the same request and writes nothing.
+        `preview` never writes, and neither does `at`, which builds as of an earlier entry.
+        With no format, the last request's format, system prompt, tools and policy are used.
+        """
+        order = None
+        if format is not None:
+            profile, policy = to_profile(model), _DEFAULT_POLICY if policy is None else policy
+            inputs = gather(format_named(format), system, tools, profile, policy)
+            order = Order(inputs, policy, profile)
+        elif any(given is not None for given in (system, tools, model, policy)):
+            raise InputError("Name the format too, as in context('anthropic', system=…).")
+        return self._builder.build(order, at=at, preview=preview)
+
+    def read(self, handle: str, *, offset: int = 0, limit: int | None = None) -> str:
+        """The original of a tool result or input that a request shortened, or a page of it."""
+        start = require_count(offset, "offset")
+        end = None if limit is None else start + require_count(limit, "limit")
+        return self._log.read(lambda reader: read_handle(reader, handle))[start:end]
+
+    def pin(self, text: str) -> int:
+        """Keep a text verbatim in every later request. Pinning it again changes nothing."""
+        return self._post("pin", require_text(text, "A pin"), pinned=True)
+
+    def note(self, kind: str, text: str) -> int:
+        """Keep a decision, a step done or the like in view. A repeat changes nothing."""
+        kind = require_text(kind, "A note's kind", limit=100)
+        return self._post(kind, require_text(text, "A note"), pinned=False)
+
+    def pins(self, *, at: int | None = None) -> list[Note]:
+        return [posted.note for posted in self._log.read(board.read_board, at) if posted.pinned]
+
+    def notes(self, *, at: int | None = None) -> list[Note]:
+        return [posted.note for posted in self._log.read(board.read_board, at) if not posted.pinned]
+
+    def replace(self, seq: int, new: object, *, expect: int | None = None) -> int:
+        """Put a new message, or a pin's or note's new text, in the place of entry `seq`.
+
+        The old one stays in the log. Returns the number of the entry that records the change.
+        """
+        if new is None:
+            raise InputError("replace() needs the new content. To remove an entry, use withdraw().")
+        return self._edit(seq, new, expect)
+
+    def withdraw(self, seq: int, *, expect: int | None = None) -> int:
+        """Take a message, pin or note out of the history and later requests. The log keeps it."""
+        return self._edit(seq, None, expect)
+
+    def fork(self, id: str, *, at: int | None = None) -> "Session":
+        """Start a session with this one's history, state, pins and user. Nothing is copied."""
+        return Session(catalog.fork(self._log, id, at))
+
+    def _post(self, kind: str, text: str, *, pinned: bool) -> int:
+        def post(reader: Reader) -> tuple[list[Draft], int]:
+            for posted in board.read_board(reader):
+                if (posted.pinned, posted.note.kind, posted.note.text) == (pinned, kind, text):
+                    return [], posted.note.seq
+            return [board.draft_note(kind, text, pinned=pinned)], reader.upto + 1
+
+        return self._log.decide(post)
+
+    def _edit(self, seq: int, new: object, expect: int | None) -> int:
+        def edit(reader: Reader) -> tuple[list[Draft], int]:
+            if expect is not None:
+                self._log.require_head(reader.head, require_count(expect, "expect"))
+            found = edits.find_standing(reader, seq)
+            body = None if new is None else _replacement(found, found.body(reader), new)
+            return [edits.draft_edit(found.original, body)], reader.upto + 1
+
+        return self._log.decide(edit)
+
+
+def _replacement(found: edits.Standing, old: Any, new: object) -> Packed:
+    if found.original.kind is not Kind.MESSAGE:
+        return board.pack_note(old["kind"], require_text(new, "The new text"))
+    record, role = to_record(new, "message"), Record.from_body(old).message.role
+    if record.message.role != role:
+        raise InputError(
+            f"Entry {found.original.seq} is on the {role}'s side, and its replacement must be too. "
+            "Withdraw it and append a new message instead."
+        )
+    return pack_plain(record.body())

@@ -1,0 +1,91 @@
+"""`session.state`."""
+
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, TypeVar
+
+from threadkeep._errors import InputError, ThreadkeepError
+from threadkeep._log import state
+from threadkeep._log.entries import Draft
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+
+T = TypeVar("T")
+
+
+class _MissingKeyError(ThreadkeepError, KeyError):
+    """A KeyError, as a mapping has to raise."""
+
+
+class State(MutableMapping[str, Any]):
+    """A mapping that is saved with the session and never sent to the model.
+
+    Each assignment is a durable entry. Each read gives a copy, so assign a changed value again.
+    """
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._known: state.StateIndex | None = None
+
+    def __getitem__(self, key: str) -> Any:
+        def read(reader: Reader) -> Any:
+            return self._value(reader, self._index(reader), key)
+
+        return self._log.read(read)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.update({key: value})
+
+    def __delitem__(self, key: str) -> None:
+        def delete(reader: Reader) -> tuple[list[Draft], None]:
+            index = self._index(reader)
+            if key not in index.holders:
+                raise _MissingKeyError(key)
+            return state.draft_changes(index, {key: None}), None
+
+        self._log.decide(delete)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._log.read(self._index).holders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._log.read(self._index).holders)
+
+    def __len__(self) -> int:
+        return len(self._log.read(self._index).holders)
+
+    def __repr__(self) -> str:
+        return f"State({self.snapshot()!r})"
+
+    def update(self, values: Any = (), /, **named: Any) -> None:
+        """Set several keys atomically."""
+        changes = {k: state.pack_value(k, v) for k, v in dict(values, **named).items()}
+        self._log.decide(lambda reader: (state.draft_changes(self._index(reader), changes), None))
+
+    def modify(self, key: str, change: Callable[[Any], T], default: Any = None) -> T:
+        """Set a key to `change(value)` with no lost update. `change` may be called again."""
+        if not callable(change):
+            raise InputError("modify() takes a function from the old value to the new one.")
+
+        def apply(reader: Reader) -> tuple[list[Draft], T]:
+            index = self._index(reader)
+            value = change(self._value(reader, index, key) if key in index.holders else default)
+            return state.draft_changes(index, {key: state.pack_value(key, value)}), value
+
+        return self._log.decide(apply)
+
+    def snapshot(self, at: int | None = None) -> dict[str, Any]:
+        """Every key and value at one moment: now, or as of entry `at`."""
+        return self._log.read(lambda reader: state.read_values(reader, self._index(reader)), at)
+
+    def _index(self, reader: Reader) -> state.StateIndex:
+        known = self._known
+        # Pruning may have removed a deletion that an index from before it has not seen.
+        usable = known if known and known.upto >= reader.head.floor else None
+        self._known = index = state.read_index(reader, usable)
+        return index
+
+    @staticmethod
+    def _value(reader: Reader, index: state.StateIndex, key: str) -> Any:
+        if key not in index.holders:
+            raise _MissingKeyError(key)
+        return state.read_change(reader, reader.entry(index.holders[key]))[2]

@@ -1,0 +1,27 @@
+"""The `threadkeep` command."""
+
+import sys
+
+import typer
+
+from threadkeep._cli import sessions, transcripts, upkeep
+from threadkeep._cli.common import printable
+from threadkeep._errors import ThreadkeepError
+
+app = typer.Typer(
+    help="The state layer for LLM agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    # A traceback's local variables would show store URLs and message text.
+    pretty_exceptions_enable=False,
+)
+for module in (transcripts, sessions, upkeep):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="threadkeep")
+    except ThreadkeepError as error:
+        print(f"threadkeep: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,82 @@
+"""What every subcommand shares: `--store`, `--json`, and output that is safe for a terminal."""
+
+import base64
+import dataclasses
+import json
+import re
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from threadkeep._api.store import Store, open
+from threadkeep._backends.urls import is_server
+from threadkeep._errors import InputError, NotFoundError
+
+DEFAULT_STORE = "threadkeep.db"
+
+StoreUrl = Annotated[
+    str,
+    typer.Option(
+        "--store",
+        envvar="THREADKEEP_STORE",
+        metavar="URL",
+        help="A file's path, postgresql://… or dynamodb://….",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+# Control codes but for tab and newline, marks that reorder text, and lone surrogates.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def open_existing(url: str, **options: Any) -> Store:
+    """Open a store without making a new file at a mistyped path."""
+    if not is_server(url) and url != ":memory:" and not Path(url).expanduser().exists():
+        raise NotFoundError(
+            f"There is no store at {url}. Give one with --store or THREADKEEP_STORE."
+        )
+    return open(url, **options)
+
+
+def printable(text: str) -> str:
+    """Stored text with whatever a terminal would obey spelled out instead."""
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def to_json(value: object, *, indent: int | None = 2) -> str:
+    return printable(json.dumps(value, ensure_ascii=False, indent=indent, default=_jsonable))
+
+
+def print_json(value: object) -> None:
+    print(to_json(value))
+
+
+def _jsonable(value: object) -> object:
+    if dataclasses.is_dataclass(value):
+        return {
+            f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.name[0] != "_"
+        }
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, set | frozenset) else str(value)
+
+
+def read_duration(text: str, flag: str) -> timedelta:
+    match = _DURATION.fullmatch(text.strip().lower())
+    try:
+        if match:
+            return timedelta(**{_UNITS[match[2]]: float(match[1])})
+    except OverflowError:
+        pass
+    raise InputError(f"{flag} is {text!r:.40}. Give a duration such as 90s, 15m, 12h, 30d or 2w.")

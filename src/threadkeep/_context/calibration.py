@@ -1,0 +1,57 @@
+"""Corrects the built-in estimate from the usage that providers reported in this log."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil
+
+from threadkeep._context.layout import Layout, Target
+from threadkeep._context.reduction import Reduction
+from threadkeep._context.window import Window
+from threadkeep._formats.parts import Compaction, Opaque
+
+_MARGIN = 1.1
+_LARGEST_SCALE = 4.0
+_LEAST_PLAUSIBLE_RATIO = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    tokens: int
+    scale: float
+    reported: int = 0  # how many of the tokens a provider has counted
+
+
+def measure(window: Window, plan: Reduction, layout: Layout, target: Target) -> Measure:
+    """Take the last measured prefix at its reported size, and estimate only what follows.
+
+    New text may be unlike the old, so its estimate is scaled up but never down.
+    """
+    if target.inputs.own_counter:
+        return Measure(layout.tokens, 1.0)
+    reports = _reports(window, plan, layout, target)
+    estimated, reported = next(reports, (0, 0))
+    # A count that does not grow with the prompt is a placeholder, not a measurement.
+    if not reported or reported == next(reports, (0, 0))[1]:
+        return Measure(ceil(layout.tokens * plan.scale), plan.scale)
+    scale = round(min(max(reported / estimated * _MARGIN, 1.0), _LARGEST_SCALE), 3)
+    return Measure(reported + ceil((layout.tokens - estimated) * scale), scale, reported)
+
+
+def _reports(
+    window: Window, plan: Reduction, layout: Layout, target: Target
+) -> Iterator[tuple[int, int]]:
+    """(estimated, reported) sizes of the earlier requests that this one extends, newest first."""
+    for seq, estimated in layout.replies():
+        if not plan.moved_at or seq < plan.moved_at:
+            return
+        item = window.items.get(seq)
+        if item is None or item.held_by != seq or item.record.format is not target.format:
+            continue
+        outcome = item.record.outcome
+        reported = outcome.prompt_size or 0 if outcome else 0
+        # A provider that ran tools or compacted adds up several prompts in one figure.
+        is_one_prompt = not any(
+            isinstance(p, Opaque | Compaction) for p in item.record.message.parts
+        )
+        if is_one_prompt and reported >= estimated * _LEAST_PLAUSIBLE_RATIO > 0:
+            yield estimated, reported

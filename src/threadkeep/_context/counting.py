@@ -1,0 +1,94 @@
+"""Counts the tokens of a request's parts."""
+
+from collections.abc import Callable
+from numbers import Real
+
+from threadkeep._context.estimate import text_tokens
+from threadkeep._context.media import media_tokens
+from threadkeep._context.wording import Ours
+from threadkeep._errors import InputError
+from threadkeep._formats.base import Format
+from threadkeep._formats.parts import (
+    Call,
+    Compaction,
+    Media,
+    Part,
+    Result,
+    Role,
+    Text,
+    Thinking,
+    to_json,
+)
+
+_PART_TOKENS = 4
+# Providers wrap calls and results in markup, and explain tool use in a prompt of their own.
+# A caller's counter is taken at its word, so only the built-in estimate adds these.
+_TOOL_PART_TOKENS = 16
+_TOOL_PROMPT_TOKENS = 350
+
+
+class Counter:
+    """Remembers each part's count on the part, so a turn pays only for what is new."""
+
+    def __init__(self, format: Format, count_tokens: Callable[[str], int] | None) -> None:
+        self.format = format
+        self.given = count_tokens
+        self._mark = object()
+
+    def text(self, text: str) -> int:
+        if self.given is None:
+            return text_tokens(text)
+        tokens = self.given(text)
+        if not isinstance(tokens, Real) or not 0 <= float(tokens) < 2**53:
+            raise InputError(f"count_tokens returned {tokens!r:.60}. It must return a number.")
+        return -int(-float(tokens) // 1)
+
+    def tools(self, tools: object) -> int:
+        if not tools:
+            return 0
+        return self.text(to_json(tools)) + (0 if self.given else _TOOL_PROMPT_TOKENS)
+
+    def part(self, part: Part) -> int:
+        mark, tokens = vars(part).get("_counted", (None, 0))
+        if mark is not self._mark:
+            tokens = _PART_TOKENS + self._content(part)
+            vars(part)["_counted"] = (self._mark, tokens)
+        return int(tokens)
+
+    def _content(self, part: Part) -> int:
+        markup = 0 if self.given else _TOOL_PART_TOKENS
+        match part:
+            case Text():
+                return self.text(part.text)
+            case Call():
+                as_object = self.format.strict_turns
+                arguments = to_json(part.input) if as_object else part.arguments
+                return self.text(part.name + arguments) + markup
+            case Result():
+                return sum(map(self._content, part.parts)) + max(len(part.parts) - 1, 0) + markup
+            case Media():
+                if (text := part.readable_text) is not None:
+                    return self.text(text)
+                return media_tokens(part.kind, part.mime, part.content)
+            case Thinking() | Compaction():
+                # The seal may hold more than the text shows, at about four characters a token.
+                return self.text(part.text) + len(part.seal or "") // 4
+        return self.text(to_json(part.raw))
+
+
+def label_of(part: Part, role: Role) -> str:
+    """The row of an explanation that a part counts towards."""
+    if isinstance(part, Ours):
+        return part.label
+    if isinstance(part, Text):
+        return role
+    return _LABELS.get(type(part), "other")
+
+
+_LABELS: dict[type, str] = {
+    Call: "tool_calls",
+    Result: "tool_results",
+    Thinking: "thinking",
+    Compaction: "compaction",
+    Media: "media",
+}

@@ -1,0 +1,162 @@
+"""A built request, and the account of how it came to be."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from threadkeep._context.calibration import Measure
+from threadkeep._context.counting import label_of
+from threadkeep._context.layout import Layout, Target
+from threadkeep._context.profile import ModelProfile, cost_of, window_of
+from threadkeep._context.reduction import Reduction
+from threadkeep._context.shorten import handle_for
+from threadkeep._context.window import Move
+from threadkeep._formats.parts import Usage
+from threadkeep._log.entries import Kind
+from threadkeep._plain import Json
+
+_LISTED = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """Print it for a report. The fields hold the same facts."""
+
+    tokens: int
+    budget: int
+    parts: Mapping[str, int]
+    """Tokens by part. They add up to `tokens`."""
+    left_out: Sequence[str]
+    """What was left out or shortened to fit, and why."""
+    changed: Sequence[str]
+    """What was repaired, or could not be carried to this format."""
+    prefix_moved: bool
+    reasons: Sequence[str]
+    """Why the prefix moved since the request before this one, each with its entry."""
+    cached_tokens: int
+    """How many should be read from the provider's cache, if it has not expired."""
+    cost: float | None
+    """US dollars expected for the input. None without a model whose prices are known."""
+    warnings: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        lines = [f"{self.tokens:,} tokens of a budget of {self.budget:,}"]
+        lines += [f"  {name.replace('_', ' '):<14}{n:>8,}" for name, n in self.parts.items()]
+        lines += _section("Left out:", self.left_out) + _section("Changed:", self.changed)
+        lines += _section("The prefix moved:", self.reasons) or ["The prefix held."]
+        cost = "unknown without a priced model" if self.cost is None else f"${self.cost:.4f}"
+        lines.append(f"Expected: {self.cached_tokens:,} tokens cached; input cost {cost}.")
+        return "\n".join(lines + _section("Warnings:", self.warnings))
+
+
+def _section(title: str, facts: Sequence[str]) -> list[str]:
+    more = [f"  and {len(facts) - _LISTED} more"] if len(facts) > _LISTED else []
+    return [title, *(f"  {fact}" for fact in facts[:_LISTED]), *more] if facts else []
+
+
+@dataclass(frozen=True)
+class Context:
+    """The next request. Pass `**request` to the SDK, beside the model and the output limit."""
+
+    request: Json = field(repr=False)
+    tokens: int
+    head: int
+    """The last entry that it was built from. It will do for `expect=`."""
+    _explain: Callable[[], Explanation] = field(repr=False, compare=False)
+
+    def explain(self) -> Explanation:
+        """Tokens by part, what was left out, the expected cost, and any move of the prefix."""
+        return self._explain()
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What an explanation is made from. It holds nothing that a later turn changes."""
+
+    plan: Reduction
+    layout: Layout
+    target: Target
+    measured: Measure
+    moves: Sequence[Move]
+    profile: ModelProfile | None
+    dropped: bool
+    thinking_dropped: bool
+    first: bool  # no request came before it
+
+    def explain(self) -> Explanation:
+        tokens, inputs = self.measured.tokens, self.target.inputs
+        reasons = [f"entry {move.seq}: {move.reason}" for move in self.moves] + self._stand_in()
+        cache = inputs.settings.get("cache")
+        marked = inputs.rules.cache_markers and cache != "off"
+        caches = (
+            marked or not inputs.format.strict_turns
+        ) and tokens >= inputs.rules.cache_min_tokens
+        cached = self._cached(bool(reasons)) if caches else 0
+        usage = Usage(tokens, 0, cached, tokens - cached if caches and marked else 0)
+        return Explanation(
+            tokens,
+            inputs.budget,
+            tokens_by_part(self.layout, self.target, tokens),
+            self._left_out(),
+            [str(loss) for loss in sorted(self.layout.losses, key=lambda loss: loss.seq)],
+            bool(reasons),
+            reasons,
+            cached,
+            cost_of(self.profile, usage, long_cache=cache == "long" and inputs.format.strict_turns),
+            self._warnings(),
+        )
+
+    def _stand_in(self) -> list[str]:
+        if not self.layout.tools or self.target.inputs.tools or self.plan.had_tools or self.first:
+            return []
+        first_call = next(piece.seq for piece in self.layout.pieces if piece.message.calls)
+        if first_call != next(self.layout.replies())[0]:
+            return []
+        return [
+            f"entry {first_call}: a call was made with no tools given, so a stand-in is defined"
+        ]
+
+    def _cached(self, moved: bool) -> int:
+        if self.first or any(move.kind is Kind.INPUTS for move in self.moves):
+            return 0
+        layout = self.layout
+        held = layout.fixed_tokens if moved else next(layout.replies(), (0, layout.fixed_tokens))[1]
+        cached = held * self.measured.tokens // layout.tokens
+        if self.measured.reported and not moved:
+            cached = self.measured.reported
+        return cached if cached >= self.target.inputs.rules.cache_min_tokens else 0
+
+    def _left_out(self) -> list[str]:
+        plan, facts = self.plan, []
+        if self.dropped:
+            noted = f"; a note keeps {len(plan.identifiers)} identifiers" if plan.noted else ""
+            facts.append(f"messages before entry {plan.start}: {plan.reason}{noted}")
+        if self.thinking_dropped:
+            facts.append(f"thinking before entry {plan.thinking_from}: its prefix has changed")
+        if plan.notes_from:
+            facts.append(f"notes before entry {plan.notes_from}: they alone would fill the budget")
+        for seq, position, chars in plan.shortened:
+            done = "swapped for a preview, as oversized" if chars else "cleared to fit the budget"
+            facts.append(f"entry {seq}: tool content {done} (handle {handle_for(seq, position)})")
+        return facts
+
+    def _warnings(self) -> list[str]:
+        window, budget = window_of(self.profile), self.target.inputs.budget
+        if self.profile and window is None:
+            return [
+                f"{self.profile.name} has no known window. Give it with ModelProfile(window=…)."
+            ]
+        if window and budget >= window:
+            return [f"The budget leaves no room for a reply in the model's window of {window:,}."]
+        return []
+
+
+def tokens_by_part(layout: Layout, target: Target, total: int) -> dict[str, int]:
+    """Scaled to add up to `total`, which reported usage may have corrected."""
+    parts = Counter({"system": layout.system_tokens, "tools": layout.tool_tokens})
+    for _, message in layout.pieces:
+        for part in message.parts:
+            parts[label_of(part, message.role)] += target.counter.part(part)
+    scaled = {name: tokens * total // layout.tokens for name, tokens in parts.items() if tokens}
+    scaled[max(scaled, key=scaled.__getitem__)] += total - sum(scaled.values())
+    return scaled

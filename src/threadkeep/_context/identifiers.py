@@ -1,0 +1,74 @@
+"""Finds the codes, ids and addresses in a message: what a later tool call is likely to need."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from threadkeep._context.reduction import Identifier
+from threadkeep._formats.parts import Call, Message, Result, Text
+
+# ASCII only, so that a Korean particle is not taken for part of the code that it follows.
+_CANDIDATE = re.compile(r"[A-Za-z0-9_#/~][A-Za-z0-9_\-.@/:+#=?&%~]{4,}")
+_FIELD = re.compile(r"""["'](\w{1,40})\\?["']: ?\[?(?:\\?["'])?$""", re.ASCII)
+_TELLING = re.compile(r"\d|@.+\.|/.+[/.]")
+_QUANTITY = re.compile(r"\d\d?:\d\d(:\d\d)?(\+\d)?|\d{1,4}\.\d+|\d{1,3}-[a-z-]+")
+_LONGEST = 200
+_SCANNED_CHARS = 200_000
+
+
+def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[Identifier]:
+    """In order of appearance. Of a very long text, only the two ends are searched."""
+    if len(text) > _SCANNED_CHARS:
+        text = f"{text[: _SCANNED_CHARS // 2]} {text[-_SCANNED_CHARS // 2 :]}"
+    text = text.replace("\\n", "  ")
+    for match in _CANDIDATE.finditer(text):
+        value = match[0].rstrip(".:-/?&=")
+        if not 5 <= len(value) <= _LONGEST or _QUANTITY.fullmatch(value):
+            continue
+        # A booking code may be all letters.
+        if _TELLING.search(value) or (value.isupper() and value.isalpha() and len(value) <= 8):
+            field = _FIELD.search(text, max(match.start() - 48, 0), match.start())
+            yield Identifier(value, field[1] if field else "", seq, used)
+
+
+def in_message(message: Message, seq: int) -> Iterator[Identifier]:
+    for part in message.parts:
+        if isinstance(part, Call):
+            yield from in_text(part.arguments, seq, used=True)
+        elif isinstance(part, Text | Result):
+            used = isinstance(part, Text) and message.role == "user"
+            yield from in_text(part.text, seq, used)
+
+
+def distinct(found: Iterable[Identifier]) -> list[Identifier]:
+    """Each value once, where it first stood, with all that its occurrences tell of it."""
+    merged: dict[str, Identifier] = {}
+    for one in found:
+        first = merged.setdefault(one.value, one)
+        if (one.used and not first.used) or (one.field and not first.field):
+            field, used = first.field or one.field, first.used or one.used
+            merged[one.value] = first._replace(field=field, used=used)
+    return list(merged.values())
+
+
+def listed(found: Iterable[Identifier]) -> str:
+    by_field: dict[str, list[str]] = {}
+    for one in found:
+        by_field.setdefault(one.field, []).append(one.value)
+    groups = sorted(by_field.items(), key=lambda group: bool(group[0]))
+    return "; ".join(f"{field}: " * bool(field) + ", ".join(values) for field, values in groups)
+
+
+def listed_within(text: str, chars: int) -> str:
+    """As many of a text's identifiers as fit, taking from each field in turn."""
+    ranks: dict[str, int] = {}
+    ranked = []
+    for one in distinct(in_text(text)):
+        ranks[one.field] = rank = ranks.get(one.field, 0) + 1
+        ranked.append((rank, one))
+    chosen = []
+    for rank, one in sorted(ranked, key=lambda pair: pair[0]):
+        chars -= len(one.value) + 2 + (len(one.field) + 2 if rank == 1 else 0)
+        if chars < 0:
+            break
+        chosen.append(one)
+    return listed(chosen)

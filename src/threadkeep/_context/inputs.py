@@ -1,0 +1,161 @@
+"""The caller's side of a request. It is logged whenever it changes."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from threadkeep._context.policy import Policy, settings
+from threadkeep._context.profile import ModelProfile, Rules, default_budget, rules_for
+from threadkeep._errors import InputError
+from threadkeep._formats.base import Format
+from threadkeep._formats.convert import convert_tools
+from threadkeep._formats.record import Record, to_record
+from threadkeep._formats.registry import CONVERSE, format_named
+from threadkeep._log.entries import Draft, Kind, Lane
+from threadkeep._log.values import pack
+from threadkeep._plain import Json, plain
+
+BUILDER_VERSION = 1
+"""Raise this with any change that makes the same log give other request bytes."""
+
+# Settings that decide what is left out. A change to one is a reason to choose afresh.
+_STEP_SETTINGS = (
+    "offload",
+    "offload_over",
+    "clear_results",
+    "clear_inputs",
+    "keep_tools",
+    "drop_turns",
+    "window",
+)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    format: Format
+    system: str | list[Json] | None
+    tools: Any
+    model: str | None
+    rules: Rules
+    budget: int
+    settings: Json
+    own_counter: bool
+    builder: int = BUILDER_VERSION
+
+    def system_record(self) -> Record | None:
+        if self.system is None:
+            return None
+        return to_record(
+            {"role": "system", "content": self.system}, "system", self._system_format()
+        )
+
+    def _system_format(self) -> Format | None:
+        blocks = self.system if isinstance(self.system, list) else []
+        typed = blocks and all(isinstance(b, dict) and b.get("type") == "text" for b in blocks)
+        return self.format if typed and self.format is not CONVERSE else None
+
+    def policy(self) -> Policy:
+        return Policy(budget=self.budget, **self.settings)
+
+    def body(self) -> Json:
+        return {**vars(self), "format": self.format.name, "rules": asdict(self.rules)}
+
+    @classmethod
+    def from_body(cls, body: Json) -> "Inputs":
+        return cls(
+            **{**body, "format": format_named(body["format"]), "rules": Rules(**body["rules"])}
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What a change of inputs does to the request. It is decided once, and logged beside them."""
+
+    moved: str | None  # why the prefix moves, if it does
+    thinking_from: int
+    scale: float
+    first: bool = False
+
+
+def draft_inputs(inputs: Inputs, change: Change) -> Draft:
+    # Packed apart, so that reading past an old change does not load its prompt and tools.
+    return Draft(Kind.INPUTS, pack([asdict(change), pack(inputs.body())]), Lane.INPUTS)
+
+
+def gather(
+    format: Format, system: object, tools: object, profile: ModelProfile | None, policy: Policy
+) -> Inputs:
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy must be a threadkeep.Policy, not {type(policy).__name__}.")
+    if system is not None and not isinstance(system, str | list | tuple):
+        raise InputError("system must be a string, or a list of blocks as the provider takes them.")
+    if policy.budget and profile and profile.window and policy.budget > profile.window:
+        raise InputError(
+            f"The budget of {policy.budget:,} tokens is over {profile.name}'s window of "
+            f"{profile.window:,}. Lower it, leaving room for the reply."
+        )
+    return Inputs(
+        format,
+        plain(system, "system"),
+        None if tools is None else convert_tools(plain(tools, "tools"), format),
+        profile.name if profile else None,
+        rules_for(format.name, profile),
+        policy.budget or default_budget(profile),
+        settings(policy),
+        policy.count_tokens is not None,
+    )
+
+
+def why_moved(old: Inputs, new: Inputs) -> str | None:
+    reasons = []
+    if old.format is not new.format:
+        reasons.append(f"the format changed from {old.format.name} to {new.format.name}")
+    elif old.tools != new.tools:
+        reasons.append(_tools_change(old, new))
+    if old.system != new.system:
+        reasons.append(_system_change(old, new))
+    if old.model != new.model:
+        reasons.append(f"the model changed from {old.model} to {new.model}")
+    elif old.format is new.format and old.rules != new.rules:
+        reasons.append("the model's profile changed")
+    if old.builder != new.builder:
+        reasons.append("threadkeep was upgraded")
+    return "; ".join(reasons) or None
+
+
+def allows_more(old: Inputs, new: Inputs) -> bool:
+    """Whether what was left out under `old` might be wanted under `new`."""
+    steps_differ = any(old.settings.get(k) != new.settings.get(k) for k in _STEP_SETTINGS)
+    return steps_differ or new.budget > old.budget
+
+
+def _system_change(old: Inputs, new: Inputs) -> str:
+    before, after = ((r.message.text if (r := i.system_record()) else "") for i in (old, new))
+    if before == after or not before or not after:
+        return "the system prompt changed"
+    pairs = enumerate(zip(before, after, strict=False))
+    at = next((i for i, (was, now) in pairs if was != now), min(len(before), len(after)))
+    excerpt = slice(max(at - 20, 0), at + 20)
+    return (
+        f"the system prompt changed at character {at}, from {before[excerpt]!r} to "
+        f"{after[excerpt]!r} (text that varies, such as a clock, belongs in a user message)"
+    )
+
+
+def _tools_change(old: Inputs, new: Inputs) -> str:
+    before, after = _by_name(old), _by_name(new)
+    groups = {
+        "added": [name for name in after if name not in before],
+        "removed": [name for name in before if name not in after],
+        "edited": [name for name in after if name in before and before[name] != after[name]],
+    }
+    found = [f"{verb} {', '.join(names[:5])}" for verb, names in groups.items() if names]
+    return f"the tools changed ({'; '.join(found) or 'their order or settings'})"
+
+
+def _by_name(inputs: Inputs) -> Json:
+    tools = inputs.tools["tools"] if isinstance(inputs.tools, dict) else inputs.tools or []
+    named = {}
+    for tool in tools:
+        read = inputs.format.read_tool(tool)
+        named[read.name if read else str(tool.get("name") or tool.get("type"))] = tool
+    return named

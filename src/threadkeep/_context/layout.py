@@ -1,0 +1,161 @@
+"""Lays a window out under a reduction: the messages of a request, repaired and counted."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import merge
+from typing import Any
+
+from threadkeep._context import wording
+from threadkeep._context.cleaning import cleaned
+from threadkeep._context.counting import Counter
+from threadkeep._context.identifiers import listed
+from threadkeep._context.inputs import Inputs
+from threadkeep._context.reduction import Reduction
+from threadkeep._context.repair import Piece, Repair, without_thinking
+from threadkeep._context.shorten import handle_for, shortened
+from threadkeep._context.window import Item, Window
+from threadkeep._formats.convert import Loss, carry
+from threadkeep._formats.parts import Call, Compaction, Message, Part, Result, Text, Thinking
+
+
+class Target:
+    """The inputs of a request, with what follows from them worked out once."""
+
+    def __init__(self, inputs: Inputs, counter: Counter) -> None:
+        self.inputs = inputs
+        self.format = inputs.format
+        self.counter = counter
+        self.tool_tokens = counter.tools(inputs.tools)
+        self.system: list[Message] | None = None
+        if record := inputs.system_record():
+            # Not cleaned as a logged message is: the caller's own cache markers stay.
+            message = carry(record.message, record.format, self.format, lambda _: None)
+            parts = [p for p in message.parts if not isinstance(p, Text) or p.text.strip()]
+            self.system = [message.having(parts)] if parts else []
+
+    def clean(self, item: Item) -> tuple[Message, list[Loss]]:
+        if (known := item.memo.get(self.format)) is None:
+            found: list[str] = []
+            message = cleaned(item.record, self.format, found.append)
+            losses = [Loss(item.seq, what) for what in dict.fromkeys(found)]
+            known = item.memo[self.format] = message, losses
+        return known
+
+
+@dataclass
+class Layout:
+    system: list[Message]
+    tools: Any
+    pieces: list[Piece]
+    losses: list[Loss]
+    tool_tokens: int
+    system_tokens: int
+    sizes: list[int]  # of the pieces
+
+    @property
+    def fixed_tokens(self) -> int:
+        return self.tool_tokens + self.system_tokens
+
+    @cached_property
+    def tokens(self) -> int:
+        return self.fixed_tokens + sum(self.sizes)
+
+    def replies(self) -> Iterator[tuple[int, int]]:
+        """Each reply's entry and the tokens ahead of it, the newest first."""
+        ahead = self.tokens
+        for piece, size in zip(reversed(self.pieces), reversed(self.sizes), strict=True):
+            ahead -= size
+            if piece.message.role == "assistant":
+                yield piece.seq, ahead
+
+
+def lay_out(window: Window, plan: Reduction, target: Target) -> Layout:
+    inputs, format, count = target.inputs, target.format, target.counter.part
+    losses: list[Loss] = []
+    takes_system = format.system_messages == "by-model" and inputs.rules.system_messages
+    repair = Repair(format, takes_system, lambda seq, what: losses.append(Loss(seq, what)))
+    pieces = repair.run(_pieces(window, plan, target, losses))
+    messages = format.finish([piece.message for piece in pieces])
+    pieces = [Piece(piece.seq, message) for piece, message in zip(pieces, messages, strict=True)]
+
+    system = target.system
+    if system is None:
+        leading = (target.clean(item)[0] for item in window.leading)
+        system = [message for message in leading if message.parts]
+    tools, tool_tokens = inputs.tools, target.tool_tokens
+    if not tools and format.stand_in_tool and (plan.had_tools or any(m.calls for m in messages)):
+        tools = [format.write_tool(format.stand_in_tool)]
+        tool_tokens = target.counter.tools(tools)
+    system_tokens = sum(count(part) for message in system for part in message.parts)
+    sizes = [sum(map(count, message.parts)) for message in messages]
+    return Layout(system, tools, pieces, losses, tool_tokens, system_tokens, sizes)
+
+
+def shown_items(window: Window, plan: Reduction) -> list[Item]:
+    """The messages that the request holds, apart from the system prompt."""
+    kept = {version.seq for version in plan.kept}
+    items = window.items.values()
+    return [
+        item for item in items if not item.leading and (item.seq >= plan.start or item.seq in kept)
+    ]
+
+
+def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss]) -> list[Piece]:
+    short: dict[int, list[tuple[int, int]]] = {}
+    for seq, position, chars in plan.shortened:
+        short.setdefault(seq, []).append((position, chars))
+    items = shown_items(window, plan)
+    stripped = {
+        item.reply
+        for item in items
+        if item.reply
+        and item.seq < plan.thinking_from
+        and any(isinstance(part, Thinking) for part in item.record.message.parts)
+    }
+    placed: list[tuple[float, Piece]] = []
+    for item in items:
+        message, lost = target.clean(item)
+        losses += lost
+        summary_only = item.seq == plan.compaction and item.seq < plan.start
+        form = (item.reply in stripped, summary_only, tuple(short.get(item.seq, ())))
+        if any(form):
+            key = (target.format, form)
+            message = item.memo.get(key) or item.memo.setdefault(key, _reduced(item, target, *form))
+        placed.append((item.seq, Piece(item.reply or item.seq, message)))
+
+    # What no longer has its place goes first, or just behind a compaction, which hides all before.
+    front = plan.compaction + 0.5 if plan.compaction else 0
+    ours: list[tuple[float, Piece]] = []
+    if plan.noted:
+        ours.append(
+            (front, Piece(0, Message("user", [wording.left_out(listed(plan.identifiers))])))
+        )
+    for seq, posted in window.board.items():
+        if posted.pinned or seq >= plan.notes_from:
+            message = Message("user", [wording.posted_text(posted)])
+            ours.append((seq if seq >= plan.start else front, Piece(seq, message)))
+    return [piece for _, piece in (merge(placed, ours, key=lambda p: p[0]) if ours else placed)]
+
+
+def _reduced(
+    item: Item,
+    target: Target,
+    stripped: bool,
+    summary_only: bool,
+    short: tuple[tuple[int, int], ...],
+) -> Message:
+    message = target.clean(item)[0]
+    if summary_only:
+        return message.having([part for part in message.parts if isinstance(part, Compaction)])
+    chars = dict(short)
+    parts: list[Part] = []
+    position = 0
+    for part in message.parts:
+        if isinstance(part, Call | Result):
+            if position in chars:
+                part = shortened(part, handle_for(item.seq, position), chars[position])
+            position += 1
+        parts.append(part)
+    message = message.having(parts)
+    return without_thinking(message, target.format) if stripped else message

@@ -1,0 +1,162 @@
+"""What differs from model to model: window, prices, and rules for caching and thinking."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from threadkeep._errors import InputError
+from threadkeep._formats.parts import Usage
+from threadkeep._plain import require_count, require_text
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+UNKNOWN_MODEL_BUDGET = 32_000
+LARGEST_DEFAULT_BUDGET = 100_000
+
+_CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
+_GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
+
+
+@dataclass(frozen=True, slots=True)
+class Prices:
+    """US dollars for a million tokens. Cache prices that are left out equal `input`."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelProfile:
+    """A model's name, with any facts about it that should override what threadkeep knows."""
+
+    name: str
+    window: int | None = None
+    prices: Prices | None = None
+    cache_markers: bool | None = None
+    cache_min_tokens: int | None = None
+    binds_thinking: bool | None = None
+    system_messages: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_text(self.name, "A model's name", limit=2048)
+        for name in ("window", "cache_min_tokens"):
+            if getattr(self, name) is not None:
+                require_count(getattr(self, name), f"ModelProfile's {name}", least=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """The facts that shape a request. They are logged, so an upgrade cannot change one silently."""
+
+    cache_markers: bool
+    cache_min_tokens: int = 1024
+    cache_tools: bool = True
+    cache_long: bool = True
+    binds_thinking: bool = False
+    system_messages: bool = False
+
+
+def to_profile(model: object) -> ModelProfile | None:
+    if model is None or isinstance(model, ModelProfile):
+        return model
+    if not isinstance(model, str):
+        raise InputError(f"model must be a name or a ModelProfile, not {type(model).__name__}.")
+    return ModelProfile(model)
+
+
+def rules_for(format_name: str, profile: ModelProfile | None) -> Rules:
+    if profile is None:
+        return known_rules(format_name, None)
+    names = ("cache_markers", "cache_min_tokens", "binds_thinking", "system_messages")
+    overrides = {name: value for name in names if (value := getattr(profile, name)) is not None}
+    return replace(known_rules(format_name, profile.name), **overrides)
+
+
+@lru_cache(maxsize=256)
+def known_rules(format_name: str, model: str | None) -> Rules:
+    name = (model or "").lower()
+    if format_name.startswith("openai"):
+        gpt = _GPT.search(name)
+        return Rules(cache_markers=bool(gpt and (int(gpt[1]), int(gpt[2] or 0)) >= (5, 6)))
+    if claude := _CLAUDE.search(name):
+        return _claude_rules(claude[1] or "", (int(claude[2]), int(claude[3] or 0)), format_name)
+    if format_name == "converse" and name:
+        # Bedrock refuses a cache point for a model that has no cache.
+        return Rules(cache_markers="nova" in name, cache_tools=False, cache_long=False)
+    return Rules(cache_markers=True)
+
+
+def _claude_rules(family: str, version: tuple[int, int], format_name: str) -> Rules:
+    flagship = family in ("opus", "fable", "mythos")
+    if version >= (5, 1) or (flagship and version >= (5, 0)):
+        least = 512
+    elif family == "opus" and version == (4, 7):
+        least = 2048
+    elif family != "sonnet" and version in ((4, 5), (4, 6)):
+        least = 4096
+    else:
+        least = 1024
+    return Rules(
+        cache_markers=format_name != "converse" or version >= (3, 7),
+        cache_min_tokens=least,
+        cache_long=format_name != "converse" or version >= (4, 5),
+        binds_thinking=version >= (5, 1),
+        system_messages=version >= (5, 5) or (flagship and version >= (4, 8)),
+    )
+
+
+def window_of(profile: ModelProfile | None) -> int | None:
+    if profile is None or profile.window:
+        return profile.window if profile else None
+    listed = _listing(profile.name)
+    return listed[1].context_window if listed else None
+
+
+def default_budget(profile: ModelProfile | None) -> int:
+    """Well under the window: the reply needs room, and long prompts cost more and answer worse."""
+    window = window_of(profile)
+    return min(window // 2, LARGEST_DEFAULT_BUDGET) if window else UNKNOWN_MODEL_BUDGET
+
+
+def cost_of(
+    profile: ModelProfile | None, usage: Usage, *, long_cache: bool = False
+) -> float | None:
+    """US dollars, or None for a model with no known prices."""
+    if profile is None:
+        return None
+    if prices := profile.prices:
+        read = prices.input if prices.cache_read is None else prices.cache_read
+        write = prices.input if prices.cache_write is None else prices.cache_write
+        fresh = usage.input - usage.cache_read - usage.cache_write
+        cached = usage.cache_read * read + usage.cache_write * write
+        return (fresh * prices.input + cached + usage.output * prices.output) / 1e6
+    if (listed := _listing(profile.name)) is None:
+        return None
+    import genai_prices
+
+    tokens = genai_prices.Usage(
+        input_tokens=usage.input,
+        output_tokens=usage.output,
+        cache_read_tokens=usage.cache_read,
+        cache_write_tokens=usage.cache_write,
+        cache_write_1h_tokens=usage.cache_write if long_cache else None,
+    )
+    return float(listed[1].calc_price(tokens, listed[0]).total_price)
+
+
+@lru_cache(maxsize=256)
+def _listing(name: str) -> "tuple[Provider, ModelInfo] | None":
+    # Loading the price table takes most of a second, so it waits until a figure is needed.
+    from genai_prices.data_snapshot import get_snapshot
+
+    for reference in (name, name.partition(":")[2]):
+        for provider in (None, "aws"):
+            try:
+                return get_snapshot().find_provider_model(reference, None, provider, None)
+            except LookupError:
+                continue
+    return None

@@ -1,0 +1,64 @@
+"""The record of what a request leaves out. With the entries from `start` on, it is all we need."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from threadkeep._log.database import damaged
+from threadkeep._log.entries import Draft, Kind, Lane
+from threadkeep._log.values import pack
+
+
+class Identifier(NamedTuple):
+    value: str
+    field: str  # the JSON key that it stood under, or ""
+    seq: int
+    used: bool  # said by the user or passed to a tool, rather than only seen
+
+
+class Version(NamedTuple):
+    seq: int
+    held_by: int  # the entry itself, or its last replacement
+
+
+class Shortening(NamedTuple):
+    seq: int
+    position: int  # among the message's calls and results
+    chars: int  # of the preview; 0 for none
+
+
+class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
+    start: int = 1
+    # The messages before `start` that are still sent: the system prompt, and `kept`, which is the
+    # open turn's user message or a provider's compaction.
+    leading: tuple[Version, ...] = ()
+    kept: tuple[Version, ...] = ()
+    compaction: int = 0
+    shortened: tuple[Shortening, ...] = ()
+    thinking_from: int = 0
+    notes_from: int = 0
+    noted: bool = False  # whether the request tells the model that turns were left out
+    identifiers: tuple[Identifier, ...] = ()
+    had_tools: bool = False
+    moved_at: int = 0  # the last entry that moved the prefix
+    scale: float = 1.0  # real tokens for each estimated one, as last learned
+    reason: str = ""
+
+    def changed(self, **fields: Any) -> "Reduction":
+        return msgspec.structs.replace(self, **fields)
+
+    def draft(self) -> Draft:
+        body = msgspec.json.decode(msgspec.json.encode(self))
+        return Draft(Kind.REDUCTION, pack(body), Lane.REDUCTIONS)
+
+    @classmethod
+    def from_body(cls, body: object) -> "Reduction":
+        try:
+            return msgspec.convert(body, cls)
+        except msgspec.ValidationError as error:
+            raise damaged(f"A reduction cannot be read ({error})") from error
+
+    @property
+    def needs(self) -> set[int]:
+        """The entries before `start` that a request still reads."""
+        return {seq for version in (*self.leading, *self.kept) for seq in version}

@@ -1,0 +1,260 @@
+"""Puts messages in an order that the provider accepts. The log is never touched.
+
+What a reply and everything before it become never depends on what comes later, apart from a late
+result. That is what keeps the prefix still.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from threadkeep._context import wording
+from threadkeep._context.shorten import full_text
+from threadkeep._context.wording import Ours
+from threadkeep._formats.base import Format
+from threadkeep._formats.parts import (
+    Call,
+    Media,
+    Message,
+    Opaque,
+    Part,
+    Result,
+    Text,
+    Thinking,
+    is_answer,
+)
+
+_OPENING = Message("user", [Ours(wording.OPENING)])
+_GO_ON = Message("user", [Ours(wording.GO_ON)])
+
+
+class Piece(NamedTuple):
+    """A message and its entry. The items of one reply share the first one's number."""
+
+    seq: int
+    message: Message
+
+
+@dataclass(slots=True)
+class _Exchange:
+    """A reply, and all that follows it up to the next one."""
+
+    seq: int
+    reply: Message | None
+    answers: list[Part] = field(default_factory=list)
+    unanswered: dict[str, None] = field(default_factory=dict)
+    beside: list[Part] = field(default_factory=list)  # came in one message with the answers
+    after: list[Piece] = field(default_factory=list)
+
+
+class Repair:
+    def __init__(
+        self, format: Format, takes_system: bool, report: Callable[[int, str], None]
+    ) -> None:
+        self._format = format
+        self._takes_system = takes_system
+        self._report = report
+        self._exchanges = [_Exchange(0, None)]
+        self._sent_ids: set[str] = set()
+        # By the id in the log: the calls that wait for a result, each with the id that is sent.
+        self._waiting: dict[str, deque[tuple[_Exchange, str]]] = {}
+
+    def run(self, pieces: Iterable[Piece]) -> list[Piece]:
+        for seq, message in _whole_replies(pieces):
+            if message.role != "assistant":
+                self._add_other(seq, message)
+            elif (reply := self._sendable(seq, message)).parts:
+                self._add_reply(seq, reply)
+        exchanges = self._exchanges
+        repaired: list[Piece] = []
+        opened: set[str] = set()
+        for index, exchange in enumerate(exchanges):
+            following = exchanges[index + 1] if index + 1 < len(exchanges) else None
+            repaired += self._emit(exchange, following, opened)
+        return self._merged(repaired) if self._format.merges_user_turns else repaired
+
+    def _sendable(self, seq: int, reply: Message) -> Message:
+        if reply.parts and isinstance(reply.parts[-1], Thinking):
+            self._report(seq, "thinking that led to nothing is not sent")
+            return without_thinking(reply, self._format)
+        return reply
+
+    def _add_reply(self, seq: int, reply: Message) -> None:
+        exchange = _Exchange(seq, reply)
+        self._exchanges.append(exchange)
+        parts = list(reply.parts)
+        for index, part in enumerate(parts):
+            if isinstance(part, Call):
+                sent, name = self._fresh_id(part.id, seq), _legal(part.name, 64)
+                if sent != part.id or name != part.name:
+                    self._report(seq, "a call's id or name was reused or not allowed, and changed")
+                    parts[index] = replace(part, id=sent, name=name)
+                    exchange.reply = reply.having(parts)
+                self._wait(part.id, exchange, sent)
+            elif isinstance(part, Opaque) and part.opens and self._format.itemised:
+                self._wait(part.opens, exchange, part.opens)
+
+    def _wait(self, logged_id: str, exchange: _Exchange, sent_id: str) -> None:
+        queue = self._waiting.get(logged_id)
+        if not queue or queue[0][0] is not exchange:
+            queue = self._waiting[logged_id] = deque()
+        queue.append((exchange, sent_id))
+        exchange.unanswered[sent_id] = None
+
+    def _fresh_id(self, logged_id: str, seq: int) -> str:
+        longest = self._format.max_id_length
+        sent = base = _legal(logged_id, longest)
+        attempt = 0
+        while sent in self._sent_ids:
+            suffix = f"_{seq}" if not attempt else f"_{seq}_{len(self._sent_ids) + attempt}"
+            sent, attempt = base[: longest - len(suffix)] + suffix, attempt + 1
+        self._sent_ids.add(sent)
+        return sent
+
+    def _add_other(self, seq: int, message: Message) -> None:
+        current = self._exchanges[-1]
+        if not any(map(is_answer, message.parts)):
+            if message.parts:
+                current.after.append(Piece(seq, message))
+            return
+        answers_before = len(current.answers)
+        rest = [left for part in message.parts for left in self._place(seq, part)]
+        if rest and len(current.answers) > answers_before and not current.after:
+            current.beside += rest
+        elif rest:
+            current.after.append(Piece(seq, Message("user", rest)))
+
+    def _place(self, seq: int, part: Part) -> list[Part]:
+        """Hand an answer to its call. Returns what remains to be said in the user's turn."""
+        logged_id = part.id if isinstance(part, Result) else getattr(part, "closes", None)
+        if logged_id is None:
+            return [part]
+        if queue := self._waiting.get(logged_id):
+            exchange, sent_id = queue.popleft()
+            del exchange.unanswered[sent_id]
+            renamed = isinstance(part, Result) and sent_id != logged_id
+            exchange.answers.append(replace(part, id=sent_id) if renamed else part)  # type: ignore[arg-type]
+            return []
+        if not isinstance(part, Result):
+            self._report(seq, "an output without its call is not sent")
+            return []
+        self._report(seq, "a result without its call is sent as marked text")
+        media = [inner for inner in part.parts if isinstance(inner, Media)]
+        return [wording.stray_result(full_text(part)), *media]
+
+    def _emit(
+        self, exchange: _Exchange, following: _Exchange | None, opened: set[str]
+    ) -> list[Piece]:
+        pieces: list[Piece] = []
+        paused = False
+        if reply := exchange.reply:
+            if any(isinstance(part, Opaque) for part in reply.parts):
+                reply, paused = self._settle_pairs(exchange, reply, following, opened)
+            if reply.parts:
+                pieces.append(Piece(exchange.seq, reply))
+            for call in reply.calls if exchange.unanswered else ():
+                if call.id in exchange.unanswered:
+                    self._report(exchange.seq, f"{call.name} has no result: outcome unknown")
+                    exchange.answers.append(Result(call.id, [Text(wording.UNKNOWN_OUTCOME)]))
+        said = (
+            [Piece(0, Message("user", exchange.answers + exchange.beside))]
+            if exchange.answers
+            else []
+        )
+        said += self._with_system_placed(exchange.after, bool(said))
+        if not said and not exchange.reply:
+            first = following.reply.parts[0] if following and following.reply else None
+            said = [] if getattr(first, "stands_first", False) else [Piece(0, _OPENING)]
+        elif not said and pieces and not paused and self._format.strict_turns:
+            said = [Piece(0, _GO_ON)]
+        return pieces + said
+
+    def _settle_pairs(
+        self, exchange: _Exchange, reply: Message, following: _Exchange | None, opened: set[str]
+    ) -> tuple[Message, bool]:
+        """Drop the provider's own tool blocks that lack their other half, unless it is to come."""
+        closed = _closed_in(reply)
+        may_wait = not (self._format.itemised or exchange.after or exchange.beside)
+        kept: list[Part] = []
+        paused = False
+        for part in reply.parts:
+            if isinstance(part, Opaque) and part.opens:
+                if self._format.itemised:
+                    keep = part.opens not in exchange.unanswered
+                elif not (keep := part.opens in closed):
+                    keep = may_wait and (
+                        following is None or part.opens in _closed_in(following.reply)
+                    )
+                    paused |= keep
+                if not keep:
+                    continue
+                opened.add(part.opens)
+            elif isinstance(part, Opaque) and part.closes and part.closes not in opened:
+                continue
+            kept.append(part)
+        if len(kept) == len(reply.parts):
+            return reply, paused
+        self._report(exchange.seq, "a provider's tool block without its other half is not sent")
+        return self._sendable(exchange.seq, reply.having(kept)), paused
+
+    def _with_system_placed(self, pieces: list[Piece], follows_user: bool) -> list[Piece]:
+        system = [piece for piece in pieces if piece.message.role == "system"]
+        if not system or self._format.system_messages == "anywhere":
+            return pieces
+        others = [piece for piece in pieces if piece.message.role != "system"]
+        if self._takes_system and (others or follows_user):
+            # It has to follow the user's turn and come just before the reply.
+            parts = [part for piece in system for part in piece.message.parts]
+            return [*others, Piece(system[0].seq, system[0].message.having(parts))]
+        return [
+            Piece(seq, Message("user", [wording.marked("system", message.text, "system")]))
+            if message.role == "system"
+            else Piece(seq, message)
+            for seq, message in pieces
+        ]
+
+    @staticmethod
+    def _merged(pieces: list[Piece]) -> list[Piece]:
+        merged: list[Piece] = []
+        joined: list[Part] = []
+        for piece in pieces:
+            if merged and merged[-1].message.role == piece.message.role:
+                joined += piece.message.parts
+            else:
+                joined = list(piece.message.parts)
+                merged.append(Piece(piece.seq, piece.message.having(joined)))
+        return merged
+
+
+def without_thinking(reply: Message, format: Format) -> Message:
+    parts = [part for part in reply.parts if not isinstance(part, Thinking)]
+    return format.unlink(reply.having(parts))
+
+
+def _whole_replies(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Join the items of each reply. A pin between two of them moves behind the reply."""
+    reply: Piece | None = None
+    between: list[Piece] = []
+    for piece in pieces:
+        if piece.message.role != "assistant":
+            between.append(piece)
+        elif reply and reply.seq == piece.seq:
+            reply = Piece(
+                reply.seq, reply.message.having([*reply.message.parts, *piece.message.parts])
+            )
+        else:
+            yield from [reply, *between] if reply else between
+            reply, between = piece, []
+    yield from [reply, *between] if reply else between
+
+
+def _closed_in(reply: Message | None) -> set[str | None]:
+    return {part.closes for part in (reply.parts if reply else ()) if isinstance(part, Opaque)}
+
+
+@lru_cache(maxsize=4096)
+def _legal(name: str, longest: int) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:longest]) or "_"

@@ -1,0 +1,84 @@
+"""Short stand-ins for tool results and inputs, and the handles that read the originals back."""
+
+import re
+from dataclasses import replace
+
+from threadkeep._context import wording
+from threadkeep._context.identifiers import listed_within
+from threadkeep._errors import InputError, NotFoundError
+from threadkeep._formats.convert import stand_in
+from threadkeep._formats.parts import Call, Media, Message, Opaque, Result, Text, to_json
+from threadkeep._formats.record import Record
+from threadkeep._log.edits import find_standing
+from threadkeep._log.entries import Kind
+from threadkeep._log.reader import Reader
+
+_HANDLE = re.compile(r"tk:(\d{1,18})\.(\d{1,9})")
+_STAND_IN_CHARS = 240  # about what a stand-in takes: a shorter text is left as it is
+_KEPT_ARGUMENT_CHARS = 80
+_KEPT_ARGUMENTS = 12
+
+
+def tool_parts(message: Message) -> list[Call | Result]:
+    """A handle counts within these, which every format carries."""
+    return [part for part in message.parts if isinstance(part, Call | Result)]
+
+
+def handle_for(seq: int, position: int) -> str:
+    return f"tk:{seq}.{position}"
+
+
+def full_text(part: Call | Result) -> str:
+    if isinstance(part, Call):
+        return part.arguments
+    if all(isinstance(inner, Text) for inner in part.parts):
+        return part.text
+    return "\n".join(_as_text(inner) for inner in part.parts)
+
+
+def _as_text(part: object) -> str:
+    if isinstance(part, Media):
+        return part.readable_text or stand_in(part).text
+    return part.text if isinstance(part, Text) else to_json(getattr(part, "raw", None))
+
+
+def is_worth_shortening(part: Call | Result, chars: int) -> bool:
+    if isinstance(part, Result) and any(isinstance(p, Media | Opaque) for p in part.parts):
+        return True
+    return len(full_text(part)) > chars * 3 // 2 + _STAND_IN_CHARS
+
+
+def shortened(part: Call | Result, handle: str, chars: int) -> Call | Result:
+    text = full_text(part)
+    if isinstance(part, Call):
+        return replace(part, given=_short_arguments(part, handle))
+    if not chars:
+        short = wording.cleared(handle, listed_within(text, min(len(text) // 5, 200)))
+    elif len(text) <= chars:
+        short = text
+    else:
+        head, tail = chars * 3 // 4, len(text) - chars // 4
+        hidden = listed_within(text[max(head - 40, 0) : tail + 40], chars // 2)
+        short = wording.preview(handle, len(text), text[:head], text[tail:], hidden)
+    return replace(part, parts=[Text(short)])
+
+
+def _short_arguments(call: Call, handle: str) -> dict[str, object]:
+    arguments = list(call.input.items())[:_KEPT_ARGUMENTS]
+    kept = {
+        key: value for key, value in arguments if len(to_json({key: value})) <= _KEPT_ARGUMENT_CHARS
+    }
+    rest = to_json({key: value for key, value in call.input.items() if key not in kept})
+    return {**kept, "_cleared": wording.cleared(handle, listed_within(rest, 120))}
+
+
+def read_handle(reader: Reader, handle: object) -> str:
+    match = _HANDLE.fullmatch(handle.strip().rstrip(".")) if isinstance(handle, str) else None
+    if match is None:
+        raise InputError(f"{handle!r:.60} is not a handle. One looks like 'tk:12.0'.")
+    found, position = find_standing(reader, int(match[1])), int(match[2])
+    is_message = found.original.kind is Kind.MESSAGE
+    parts = tool_parts(Record.from_body(found.body(reader)).message) if is_message else []
+    if position >= len(parts):
+        raise NotFoundError(f"{reader.name} has no tool call or result at {match[0]}.")
+    return full_text(parts[position])

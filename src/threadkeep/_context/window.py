@@ -1,0 +1,191 @@
+"""The part of a log that the next request is built from, kept up to date entry by entry."""
+
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
+
+from threadkeep._context.inputs import Change, Inputs
+from threadkeep._context.reduction import Reduction, Version
+from threadkeep._formats.convert import continues
+from threadkeep._formats.parts import is_answer
+from threadkeep._formats.record import Record
+from threadkeep._log import edits
+from threadkeep._log.board import Posted, read_board, read_note
+from threadkeep._log.entries import BY_CONTEXT, Entry, Kind, Lane
+from threadkeep._log.reader import Reader
+
+
+@dataclass
+class Item:
+    """A message as it stands."""
+
+    seq: int
+    held_by: int
+    record: Record
+    leading: bool = False  # a system message ahead of all others
+    reply: int = 0  # for the assistant: the first entry of the reply that it is part of
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def version(self) -> Version:
+        return Version(self.seq, self.held_by)
+
+    @property
+    def starts_turn(self) -> bool:
+        message = self.record.message
+        return message.role == "user" and not any(map(is_answer, message.parts))
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    seq: int
+    reason: str
+    kind: Kind
+
+
+class Window:
+    """Loading it reads from the last reduction on. `catch_up` then reads only what is new."""
+
+    def __init__(self, reader: Reader, plan: Reduction | None = None) -> None:
+        """With `plan`, that takes the place of the last logged reduction."""
+        self._settled = reader.upto  # the plan already reflects the entries up to here
+        if plan is None:
+            entry = reader.latest(Lane.REDUCTIONS)
+            plan = Reduction.from_body(reader.body(entry)) if entry else Reduction()
+            self._settled = entry.seq if entry else 0
+        self.plan = plan
+        self.floor = reader.head.floor
+        self.upto = plan.start - 1
+        self.items: dict[int, Item] = {}
+        self.board: dict[int, Posted] = {}
+        self.moves: list[Move] = []  # since the request before this one
+        self.is_first_request = False
+        self.inputs: Inputs | None = None
+        self._inputs_entry = reader.latest(Lane.INPUTS)
+        self._calls: dict[str, int] = {}  # the reply of each call that has no result yet
+        self._last_reply = 0
+        self._at_opening = plan.start == 1
+
+        earlier = {entry.seq: entry for entry in reader.pick(plan.needs)}
+        for version in (*plan.leading, *plan.kept):
+            if version.held_by in earlier:
+                record = Record.from_body(edits.content(reader, earlier[version.held_by]))
+                reply = version.seq if record.message.role == "assistant" else 0
+                self.items[version.seq] = Item(*version, record, version in plan.leading, reply)
+        if self.upto:
+            self.board = {p.note.seq: p for p in read_board(reader.before(plan.start))}
+        self.catch_up(reader)
+
+    def catch_up(self, reader: Reader) -> bool:
+        """False if a new reduction or pruning means that the window has to be loaded again."""
+        if reader.head.floor != self.floor:
+            return False
+        for entry in reader.entries(self.upto + 1):
+            if entry.kind is Kind.REDUCTION and entry.seq > self._settled:
+                return False
+            self._apply(reader, entry)
+        self.upto = reader.upto
+        if entry_held := self._inputs_entry:
+            self.inputs = Inputs.from_body(reader.value(entry_held, reader.body(entry_held)[1]))
+            self._inputs_entry = None
+        return True
+
+    @property
+    def leading(self) -> list[Item]:
+        return list(takewhile(lambda item: item.leading, self.items.values()))
+
+    @property
+    def last_reply(self) -> int:
+        return next((item.reply for item in reversed(self.items.values()) if item.reply), 0)
+
+    @property
+    def turn_start(self) -> int:
+        """The newest turn's user message, or 0."""
+        return next((item.seq for item in reversed(self.items.values()) if item.starts_turn), 0)
+
+    def thinking_cut(self, binds: bool) -> int:
+        """The entry from which thinking may stay once the prefix moves.
+
+        Thinking signed over the old prefix goes. But a model that does not check that prefix wants
+        the thinking of a turn that is still running tools.
+        """
+        start, running = self.turn_start, False
+        for item in reversed(self.items.values()):
+            if item.reply and item.seq > start:
+                outcome = item.record.outcome
+                running = bool(item.record.message.calls or (outcome and outcome.stop == "paused"))
+                break
+        return max(self.plan.thinking_from, start if running and not binds else self.upto + 1)
+
+    def _apply(self, reader: Reader, entry: Entry) -> None:
+        if entry.kind is Kind.MESSAGE:
+            self._add(entry, Record.from_body(reader.body(entry)))
+        elif entry.kind in (Kind.PIN, Kind.NOTE):
+            note = read_note(entry.seq, reader.body(entry))
+            self.board[entry.seq] = Posted(note, entry.kind is Kind.PIN)
+        elif entry.kind in edits.EDITS:
+            self._edit(reader, entry)
+        elif entry.kind is Kind.INPUTS:
+            self._change_inputs(entry, Change(**reader.body(entry)[0]))
+        elif entry.kind is Kind.REDUCTION and entry.seq == self._settled == self.plan.moved_at:
+            self.moves.append(Move(entry.seq, self.plan.reason, entry.kind))
+
+    def _add(self, entry: Entry, record: Record) -> None:
+        message = record.message
+        if message.role == "assistant" or any(move.kind in BY_CONTEXT for move in self.moves):
+            self.moves = []
+        self.is_first_request = False
+        self._at_opening &= message.role == "system"
+        item = Item(entry.seq, entry.seq, record, self._at_opening)
+        if message.role == "assistant":
+            last = next(reversed(self.items.values()), None)
+            joins = last is not None and continues(last.record, record)
+            item.reply = self._last_reply = last.reply if last and joins else entry.seq
+            self._calls.update((call.id, item.reply) for call in message.calls)
+        self.items[entry.seq] = item
+        for result in message.results:
+            asked = self._calls.pop(result.id, self._last_reply)
+            if asked != self._last_reply:
+                self._move(entry, asked, f"a late result joined its call at entry {asked}")
+
+    def _edit(self, reader: Reader, entry: Entry) -> None:
+        seq = edits.target(entry)
+        body = edits.content(reader, entry) if entry.kind is Kind.REPLACE else None
+        shown = seq in self.items or seq in self.board
+        if body is None:
+            self.items.pop(seq, None)
+            self.board.pop(seq, None)
+        elif posted := self.board.get(seq):
+            self.board[seq] = Posted(read_note(seq, body), posted.pinned)
+        elif item := self.items.get(seq):
+            record = Record.from_body(body)
+            self.items[seq] = Item(seq, entry.seq, record, item.leading, item.reply)
+        if entry.seq > self._settled:
+            # A redacted message must not live on in the note.
+            identifiers = tuple(found for found in self.plan.identifiers if found.seq != seq)
+            shortened = tuple(short for short in self.plan.shortened if short.seq != seq)
+            noted = len(identifiers) < len(self.plan.identifiers)
+            self.plan = self.plan.changed(identifiers=identifiers, shortened=shortened)
+            shown |= noted
+        if shown:
+            self._move(entry, seq, f"entry {seq} was {'withdrawn' if body is None else 'replaced'}")
+
+    def _move(self, entry: Entry, place: int, reason: str) -> None:
+        self.moves.append(Move(entry.seq, reason, entry.kind))
+        answered_since = any(item.reply and item.seq > place for item in self.items.values())
+        if answered_since and entry.seq > self._settled:
+            self.plan = self.plan.changed(thinking_from=entry.seq, moved_at=entry.seq)
+
+    def _change_inputs(self, entry: Entry, change: Change) -> None:
+        self._inputs_entry = entry
+        self.is_first_request |= change.first
+        if change.moved:
+            self.moves.append(Move(entry.seq, change.moved, entry.kind))
+        if entry.seq > self._settled:
+            self.plan = apply_change(self.plan, change, entry.seq)
+
+
+def apply_change(plan: Reduction, change: Change, seq: int) -> Reduction:
+    # Usage from before the first request describes some other program's prompts.
+    moved_at = seq if change.moved or change.first else plan.moved_at
+    return plan.changed(thinking_from=change.thinking_from, scale=change.scale, moved_at=moved_at)

@@ -1,0 +1,242 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from threadkeep._formats.base import (
+    CachePlan,
+    Format,
+    count,
+    each,
+    has_block,
+    inside,
+    member,
+    optional,
+    raw_of,
+    read_role,
+    text_at,
+    without,
+)
+from threadkeep._formats.markers import MarkerStyle, place_markers
+from threadkeep._formats.parts import (
+    Call,
+    Compaction,
+    Media,
+    MediaKind,
+    Message,
+    Opaque,
+    Outcome,
+    Part,
+    Result,
+    Role,
+    Stop,
+    Text,
+    Thinking,
+    Tool,
+    Usage,
+    join_text,
+)
+from threadkeep._plain import Json
+
+IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+_STOPS: dict[str, Stop] = {
+    "tool_use": "wants_tools",
+    "max_tokens": "cut_off",
+    "schema_enforcement_failed": "cut_off",
+    "server_timeout": "cut_off",
+    "refusal": "refused",
+    "model_context_window_exceeded": "overflowed",
+    "pause_turn": "paused",
+    "compaction": "paused",
+}
+_MESSAGE_KEYS = ("role", "content", "clear_at", "output_config")
+_MARKABLE = ("text", "image", "document", "tool_use", "tool_result", "search_result")
+
+
+class Anthropic(Format):
+    name = "anthropic"
+    code = 0
+    marker = "cache_control"
+    strict_turns = True
+    flags_errors = True
+    system_messages = "by-model"
+
+    def claims(self, item: Json) -> bool:
+        # Asked last, so any block that the other formats did not know is ours.
+        return "clear_at" in item or has_block(
+            item, lambda b: b.get("type") != "text" or "cache_control" in b or "citations" in b
+        )
+
+    def is_response(self, value: Json) -> bool:
+        return value.get("role") == "assistant" and (
+            "stop_reason" in value or (value.get("type") == "message" and "usage" in value)
+        )
+
+    def items_of(self, response: Json) -> list[Json]:
+        return [{"role": "assistant", "content": member(response, "content", list, str)}]
+
+    def outcome(self, response: Json, message: Message) -> Outcome:
+        reason = text_at(response, "stop_reason")
+        stop = _STOPS.get(reason, "finished") if reason else None
+        if stop == "finished" and message.calls:
+            stop = "wants_tools"
+        usage, model = response.get("usage"), text_at(response, "model")
+        if not isinstance(usage, dict):
+            return Outcome(stop, model=model)
+        # The top-level figures leave compaction out.
+        iterations = usage.get("iterations")
+        steps = iterations if isinstance(iterations, list) and iterations else [usage]
+        read = sum(count(step, "cache_read_input_tokens") for step in steps)
+        written = sum(count(step, "cache_creation_input_tokens") for step in steps)
+        prompt = sum(count(step, "input_tokens") for step in steps) + read + written
+        total = Usage(prompt, sum(count(step, "output_tokens") for step in steps), read, written)
+        return Outcome(stop, total, model, prompt if len(steps) == 1 else None)
+
+    def read(self, item: Json) -> Message:
+        role = read_role(item, _ROLES)
+        content = member(item, "content", str, list)
+        parts = [Text(content)] if type(content) is str else each(item, "content", _read_block)
+        return Message(role, parts, text_at(item, "name"), item)
+
+    def write(self, message: Message) -> list[Json]:
+        content = [_write_block(part) for part in message.parts]
+        return [{**(message.raw or {}), "role": message.role, "content": content}]
+
+    def accepts(self, media: Media) -> bool:
+        on_the_web = (media.url or "").startswith("http")
+        if media.kind == "image":
+            return on_the_web or (bool(media.data) and media.mime in IMAGE_TYPES)
+        is_pdf = bool(media.data) and media.mime == "application/pdf"
+        return media.kind == "document" and (on_the_web or is_pdf or bool(media.readable_text))
+
+    def tidy(self, message: Message) -> Message:
+        raw = message.raw and {k: v for k, v in message.raw.items() if k in _MESSAGE_KEYS}
+        parts = [_uncited(part) if message.role == "user" else part for part in message.parts]
+        return Message(message.role, parts, message.speaker, raw)
+
+    def read_tool(self, tool: Json) -> Tool | None:
+        if "input_schema" not in tool:
+            return None
+        name, schema = member(tool, "name", str), member(tool, "input_schema", dict)
+        return Tool(name, optional(tool, "description", str), schema)
+
+    def write_tool(self, tool: Tool) -> Json:
+        described = {"description": tool.description} if tool.description else {}
+        return {"name": tool.name, **described, "input_schema": tool.schema}
+
+    def request(self, system: Sequence[Message], tools: Any, messages: list[Json]) -> Json:
+        request: Json = {"tools": tools} if tools else {}
+        parts = [part for message in system for part in message.parts]
+        if len(parts) == 1 and parts[0].raw is None:
+            request["system"] = join_text(parts)
+        elif parts:
+            request["system"] = [_write_block(part) for part in parts]
+        return {**request, "messages": messages}
+
+    def mark_cache(self, request: Json, plan: CachePlan) -> None:
+        system = request.get("system", [])
+        if isinstance(system, str):
+            system = [{"type": "text", "text": system}]
+            if plan.system:
+                request["system"] = system
+        place_markers(_STYLE, plan, request.get("tools", []), system, request["messages"])
+
+
+def _add_marker(blocks: list[Json], marker: Json) -> None:
+    for block in reversed(blocks):
+        is_tool = "input_schema" in block and not block.get("defer_loading")
+        if is_tool or block.get("type") in _MARKABLE:
+            block["cache_control"] = marker
+            return
+
+
+_STYLE = MarkerStyle(
+    lambda block: marker if isinstance(marker := block.get("cache_control"), dict) else None,
+    _add_marker,
+    "ephemeral",
+)
+
+
+def _uncited(part: Part) -> Part:
+    if isinstance(part, Text) and part.raw and "citations" in part.raw:
+        return replace(part, raw=without(part.raw, "citations"))
+    return part
+
+
+def _read_block(block: Json) -> Part:
+    match member(block, "type", str):
+        case "text":
+            return Text(member(block, "text", str), block)
+        case "tool_use":
+            call_id, name = member(block, "id", str), member(block, "name", str)
+            return Call(call_id, name, optional(block, "input", dict, str), block)
+        case "tool_result":
+            content = optional(block, "content", str, list)
+            parts = each(block, "content", _read_block) if type(content) is list else []
+            failed = block.get("is_error") is True or block.get("status") == "failed"
+            parts = [Text(content)] if type(content) is str else parts
+            return Result(member(block, "tool_use_id", str), parts, failed, block)
+        case "image":
+            return inside(block, "source", lambda source: _read_media("image", block, source))
+        case "document":
+            return inside(block, "source", lambda source: _read_media("document", block, source))
+        case "thinking":
+            signature = optional(block, "signature", str)
+            return Thinking(member(block, "thinking", str), signature or None, block)
+        case "redacted_thinking":
+            return Thinking("", member(block, "data", str), block)
+        case "compaction" if optional(block, "content", str):
+            signed = bool(block.get("signature"))
+            return Compaction(block["content"], text_at(block, "encrypted_content"), signed, block)
+        case kind if kind.endswith("_tool_use"):
+            return Opaque(kind, block, opens=text_at(block, "id"))
+        case kind:
+            return Opaque(kind, block, closes=text_at(block, "tool_use_id"))
+
+
+def _read_media(kind: MediaKind, block: Json, source: Json) -> Media:
+    media = Media(kind, text_at(source, "media_type"), name=text_at(block, "title"), raw=block)
+    match source.get("type"):
+        case "base64":
+            media.data = member(source, "data", str, bytes)
+        case "url":
+            media.url = member(source, "url", str)
+        case "text":
+            media.data = member(source, "data", str).encode("utf-8", "replace")
+            media.mime = "text/plain"
+        case "content":
+            text = member(source, "content", str, list)
+            if type(text) is list:
+                text = join_text(each(source, "content", _read_block))
+            media.data, media.mime = text.encode("utf-8", "replace"), "text/plain"
+    return media
+
+
+def _write_block(part: Part) -> Json:
+    if isinstance(part, Call):
+        fields = {"type": "tool_use", "id": part.id, "name": part.name, "input": part.input}
+        return {**(part.raw or {}), **fields}
+    if isinstance(part, Result):
+        block = {**(part.raw or {}), "type": "tool_result", "tool_use_id": part.id}
+        if len(part.parts) == 1 and isinstance(part.parts[0], Text) and not part.parts[0].raw:
+            block["content"] = part.text
+        else:
+            block["content"] = [_write_block(inner) for inner in part.parts]
+        return {**block, "is_error": True} if part.is_error and not part.raw else block
+    if isinstance(part, Text) and not part.raw:
+        return {"type": "text", "text": part.text}
+    if isinstance(part, Media) and not part.raw:
+        titled = {"title": part.name} if part.name and part.kind == "document" else {}
+        return {"type": part.kind, "source": _write_source(part), **titled}
+    return raw_of(part)
+
+
+def _write_source(media: Media) -> Json:
+    if not media.data:
+        return {"type": "url", "url": media.url}
+    if (text := media.readable_text) is not None:
+        return {"type": "text", "media_type": "text/plain", "data": text}
+    return {"type": "base64", "media_type": media.mime, "data": media.encoded}

@@ -1,0 +1,273 @@
+"""Amazon Bedrock's Converse API."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from threadkeep._formats.base import (
+    CachePlan,
+    Format,
+    count,
+    each,
+    has_block,
+    inside,
+    member,
+    optional,
+    raw_of,
+    read_role,
+    text_at,
+)
+from threadkeep._formats.markers import MarkerStyle, place_markers
+from threadkeep._formats.parts import (
+    Call,
+    Media,
+    MediaKind,
+    Message,
+    Opaque,
+    Outcome,
+    Part,
+    Result,
+    Role,
+    Stop,
+    Text,
+    Thinking,
+    Tool,
+    Usage,
+    from_base64,
+    join_text,
+    to_json,
+)
+from threadkeep._plain import Json, Refusal
+
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+_STOPS: dict[str, Stop] = {
+    "tool_use": "wants_tools",
+    "max_tokens": "cut_off",
+    "malformed_model_output": "cut_off",
+    "malformed_tool_use": "cut_off",
+    "guardrail_intervened": "refused",
+    "content_filtered": "refused",
+    "model_context_window_exceeded": "overflowed",
+}
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_MIME_TYPES: dict[MediaKind, dict[str, str]] = {
+    "image": {name: f"image/{name}" for name in ("png", "jpeg", "gif", "webp")},
+    "document": {
+        "pdf": "application/pdf",
+        "csv": "text/csv",
+        "doc": "application/msword",
+        "docx": f"{_OFFICE}.wordprocessingml.document",
+        "xls": "application/vnd.ms-excel",
+        "xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+        "html": "text/html",
+        "txt": "text/plain",
+        "md": "text/markdown",
+    },
+    "audio": {"wav": "audio/wav", "mp3": "audio/mp3"},
+    "video": {"mp4": "video/mp4", "webm": "video/webm"},
+}
+
+
+class Converse(Format):
+    name = "converse"
+    code = 1
+    marker = "cachePoint"
+    strict_turns = True
+    merges_user_turns = True
+    flags_errors = True
+    system_messages = "never"
+    stand_in_tool = Tool(
+        "no_tool", "No tools are available. Never call this.", {"type": "object", "properties": {}}
+    )
+
+    def claims(self, item: Json) -> bool:
+        return has_block(item, lambda block: "type" not in block)
+
+    def is_response(self, value: Json) -> bool:
+        return isinstance(value.get("output"), dict) and "role" not in value and "type" not in value
+
+    def items_of(self, response: Json) -> list[Json]:
+        return [inside(response, "output", lambda output: member(output, "message", dict))]
+
+    def outcome(self, response: Json, message: Message) -> Outcome:
+        reason = text_at(response, "stopReason")
+        stop = _STOPS.get(reason, "finished") if reason else None
+        if stop == "finished" and message.calls:
+            stop = "wants_tools"
+        usage = response.get("usage")
+        if not isinstance(usage, dict):
+            return Outcome(stop)
+        prompt, output = count(usage, "inputTokens"), count(usage, "outputTokens")
+        read, written = count(usage, "cacheReadInputTokens"), count(usage, "cacheWriteInputTokens")
+        # Models differ on whether inputTokens includes the cached part. The total tells.
+        if prompt + output != count(usage, "totalTokens") or prompt < read + written:
+            prompt += read + written
+        return Outcome(stop, Usage(prompt, output, read, written), prompt_size=prompt)
+
+    def read(self, item: Json) -> Message:
+        role = read_role(item, _ROLES)
+        return Message(role, each(item, "content", _read_block), text_at(item, "name"), item)
+
+    def write(self, message: Message) -> list[Json]:
+        return [{"role": message.role, "content": [_write_block(p) for p in message.parts]}]
+
+    def accepts(self, media: Media) -> bool:
+        return bool(media.content) and _format_of(media) is not None
+
+    def finish(self, messages: list[Message]) -> list[Message]:
+        names: set[str] = set()
+
+        def named(part: Part) -> Part:
+            if isinstance(part, Result) and any(isinstance(p, Media) for p in part.parts):
+                return replace(part, parts=[named(inner) for inner in part.parts])
+            if not (isinstance(part, Media) and part.kind == "document"):
+                return part
+            name = base = _document_name(part)
+            copy = len(names)
+            while name in names:
+                copy += 1
+                name = f"{base} ({copy})"
+            names.add(name)
+            raw = part.raw and {"document": {**part.raw["document"], "name": name}}
+            return replace(part, name=name, raw=raw)
+
+        finished = []
+        for message in messages:
+            parts = [named(part) for part in message.parts]
+            has_document = any(isinstance(p, Media) and p.kind == "document" for p in parts)
+            if has_document and not any(isinstance(p, Text) for p in parts):
+                parts.append(Text("(document)"))
+            finished.append(message.having(parts))
+        return finished
+
+    def read_tool(self, tool: Json) -> Tool | None:
+        if "toolSpec" not in tool:
+            return None
+        return inside(
+            tool,
+            "toolSpec",
+            lambda spec: Tool(
+                member(spec, "name", str),
+                optional(spec, "description", str),
+                inside(spec, "inputSchema", lambda schema: member(schema, "json", dict)),
+            ),
+        )
+
+    def write_tool(self, tool: Tool) -> Json:
+        described = {"description": tool.description} if tool.description else {}
+        return {"toolSpec": {"name": tool.name, **described, "inputSchema": {"json": tool.schema}}}
+
+    def request(self, system: Sequence[Message], tools: Any, messages: list[Json]) -> Json:
+        request: Json = {}
+        if tools:
+            request["toolConfig"] = tools if isinstance(tools, dict) else {"tools": tools}
+        if blocks := [_write_block(part) for message in system for part in message.parts]:
+            request["system"] = blocks
+        return {**request, "messages": messages}
+
+    def mark_cache(self, request: Json, plan: CachePlan) -> None:
+        tools = request.get("toolConfig", {}).get("tools", [])
+        place_markers(_STYLE, plan, tools, request.get("system", []), request["messages"])
+
+
+def _add_marker(blocks: list[Json], marker: Json) -> None:
+    if "reasoningContent" not in blocks[-1]:
+        blocks.append({"cachePoint": marker})
+
+
+_STYLE = MarkerStyle(
+    lambda block: marker if isinstance(marker := block.get("cachePoint"), dict) else None,
+    _add_marker,
+    "default",
+)
+
+
+def _read_block(block: Json) -> Part:
+    if len(block) != 1:
+        raise Refusal(
+            "must have a 'type', or be a Converse block with exactly one key, such as 'text'."
+        )
+    kind = next(iter(block))
+    if kind == "text":
+        return Text(member(block, kind, str), block)
+    if kind == "json":
+        return Text(to_json(block[kind]), block)
+    if kind in _MIME_TYPES:
+        return inside(block, kind, lambda body: _read_media(kind, block, body))
+    if kind in _READERS:
+        return inside(block, kind, lambda body: _READERS[kind](block, body))
+    return Opaque(kind, block)
+
+
+def _read_call(block: Json, body: Json) -> Part:
+    call_id = member(body, "toolUseId", str)
+    if body.get("type") == "server_tool_use":
+        return Opaque("server_tool_use", block)
+    return Call(call_id, member(body, "name", str), body.get("input"), block)
+
+
+def _read_result(block: Json, body: Json) -> Part:
+    call_id = member(body, "toolUseId", str)
+    if body.get("type"):
+        return Opaque("server_tool_result", block)
+    return Result(call_id, each(body, "content", _read_block), body.get("status") == "error", block)
+
+
+def _read_thinking(block: Json, body: Json) -> Part:
+    text = body.get("reasoningText")
+    seal = text_at(text, "signature") or optional(body, "redactedContent", bytes, str)
+    return Thinking(text_at(text, "text") or "", seal, block)
+
+
+def _read_cited(block: Json, body: Json) -> Part:
+    parts = each(body, "content", _read_block) if body.get("content") else []
+    return Text(join_text(parts), block)
+
+
+_READERS = {
+    "toolUse": _read_call,
+    "toolResult": _read_result,
+    "reasoningContent": _read_thinking,
+    "citationsContent": _read_cited,
+}
+
+
+def _read_media(kind: MediaKind, block: Json, body: Json) -> Media:
+    mime = _MIME_TYPES[kind].get(text_at(body, "format") or "")
+    source = member(body, "source", dict)
+    data = inside(body, "source", lambda s: optional(s, "bytes", bytes, str))
+    if (text := text_at(source, "text")) is not None:
+        data, mime = text.encode("utf-8", "replace"), "text/plain"
+    return Media(kind, mime, data, name=text_at(body, "name"), raw=block)
+
+
+def _format_of(media: Media) -> str | None:
+    known = (name for name, mime in _MIME_TYPES[media.kind].items() if mime == media.mime)
+    return next(known, "txt" if media.readable_text else None)
+
+
+def _document_name(media: Media) -> str:
+    words = re.sub(r"[^A-Za-z0-9()\[\]-]+", " ", media.name or "")[:150].split()
+    return " ".join(words) or "document"
+
+
+def _write_block(part: Part) -> Json:
+    if isinstance(part, Call):
+        body = part.raw["toolUse"] if part.raw else {}
+        return {"toolUse": {**body, "toolUseId": part.id, "name": part.name, "input": part.input}}
+    if isinstance(part, Result):
+        body = part.raw["toolResult"] if part.raw else {}
+        body = {**body, "toolUseId": part.id, "content": [_write_block(p) for p in part.parts]}
+        return {"toolResult": {**body, "status": "error"} if part.is_error else body}
+    if isinstance(part, Text) and not part.raw:
+        return {"text": part.text}
+    if isinstance(part, Media) and not part.raw:
+        named = {"name": _document_name(part)} if part.kind == "document" else {}
+        return {part.kind: {"format": _format_of(part), **named, "source": {"bytes": part.content}}}
+    # JSON files hold bytes as base64, as the wire does, and boto3 would encode that a second time.
+    if isinstance(part, Media) and isinstance(part.data, str) and part.content:
+        return {part.kind: {**raw_of(part)[part.kind], "source": {"bytes": part.content}}}
+    if isinstance(part, Thinking) and text_at(raw_of(part)["reasoningContent"], "redactedContent"):
+        return {"reasoningContent": {"redactedContent": from_base64(str(part.seal))}}
+    return raw_of(part)

@@ -1,0 +1,176 @@
+"""Carries messages and tool definitions to another format, and says what stays behind."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from threadkeep._errors import InputError
+from threadkeep._formats.base import Format, each
+from threadkeep._formats.parts import (
+    Call,
+    Compaction,
+    Media,
+    Message,
+    Opaque,
+    Part,
+    Result,
+    Role,
+    Text,
+    Thinking,
+    is_answer,
+)
+from threadkeep._formats.record import Record
+from threadkeep._formats.registry import CONVERSE, FORMATS
+from threadkeep._plain import Json, Refusal
+
+Report = Callable[[str], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """Something of entry `seq` that was left out or changed."""
+
+    seq: int
+    what: str
+
+    def __str__(self) -> str:
+        return f"entry {self.seq}: {self.what}"
+
+
+class Messages(list[Json]):
+    """A list of messages. `lost` says what a conversion could not carry."""
+
+    lost: Sequence[Loss] = ()
+
+
+def carry(message: Message, source: Format, target: Format, report: Report) -> Message:
+    """The message as `target` can write it."""
+    parts, speaker = list(message.parts), message.speaker
+    if source is not target:
+        parts = [p for part in parts if (p := _carry_part(part, message.role, target, report))]
+    if speaker and not target.names_speakers:
+        if message.role == "user" and not any(map(is_answer, parts)):
+            parts = _spoken_by(speaker, parts)
+        else:
+            report(f"the speaker's name has no place in {target.name}")
+        speaker = None
+    return Message(message.role, parts, speaker, message.raw if source is target else None)
+
+
+def _spoken_by(speaker: str, parts: list[Part]) -> list[Part]:
+    if parts and isinstance(parts[0], Text):
+        return [Text(f"{speaker}: {parts[0].text}"), *parts[1:]]
+    return [Text(f"{speaker}:"), *parts]
+
+
+def _carry_part(part: Part, role: Role, target: Format, report: Report) -> Part | None:
+    match part:
+        case Text():
+            raw = part.raw or {}
+            if raw.get("citations") or raw.get("citationsContent") or _is_annotated(raw):
+                report("citations stay with their provider; the text is carried")
+            return Text(part.text)
+        case Call():
+            return Call(part.id, part.name, part.given)
+        case Result():
+            parts = [p for inner in part.parts if (p := _carry_part(inner, role, target, report))]
+            if part.is_error and not target.flags_errors:
+                report(f"{target.name} has no error flag, so the result's text says so")
+                return Result(part.id, _spoken_by("Error", parts))
+            return Result(part.id, parts, part.is_error)
+        case Media():
+            return _carry_media(part, role, target, report)
+        case Thinking():
+            report("thinking is private to its provider")
+        case Compaction():
+            report("a compaction is private to its provider")
+        case Opaque() if part.type != "cachePoint":
+            report(f"a '{part.type:.60}' block is private to its provider")
+    return None
+
+
+def _is_annotated(raw: Json) -> bool:
+    content = raw.get("content")
+    return isinstance(content, list) and any(block.get("annotations") for block in content)
+
+
+def _carry_media(media: Media, role: Role, target: Format, report: Report) -> Part:
+    bare = Media(media.kind, media.mime, media.data, media.url, media.openai_file, media.name)
+    if role == "user" and target.accepts(bare):
+        return bare
+    if (text := media.readable_text) is not None:
+        report("a text document is carried as text")
+        return Text(f"{media.name}:\n{text}" if media.name else text)
+    report(f"{target.name} cannot take this {media.kind} here")
+    return stand_in(media)
+
+
+def stand_in(media: Media) -> Text:
+    label = media.name or (media.url or "")[:500]
+    return Text(f"[{media.kind} not shown: {label}]" if label else f"[{media.kind} not shown]")
+
+
+def convert(records: Iterable[tuple[int, Record]], target: Format) -> Messages:
+    """A history in one format. It is not repaired: only a request is."""
+    converted, lost = Messages(), []
+    run: list[Message] = []  # messages that the target holds as one
+
+    def flush() -> None:
+        if parts := [part for message in run for part in message.parts]:
+            converted.extend(_write_whole(run[0].having(parts), target))
+        run.clear()
+
+    previous: Record | None = None
+    for seq, record in records:
+        if record.format is target:
+            flush()
+            converted.extend(record.items)
+        else:
+            found: list[str] = []
+            message = carry(record.message, record.format, target, found.append)
+            lost += [Loss(seq, what) for what in dict.fromkeys(found)]
+            answers = bool(run and run[-1].results and message.results)
+            if not answers and not continues(previous, record):
+                flush()
+            run.append(message)
+        previous = record
+    flush()
+    converted.lost = lost
+    return converted
+
+
+def _write_whole(message: Message, target: Format) -> list[Json]:
+    only_text = len(message.parts) == 1 and isinstance(message.parts[0], Text)
+    if only_text and target is not CONVERSE and not message.speaker:
+        return [{"role": message.role, "content": message.text}]
+    return target.write(message)
+
+
+def continues(previous: Record | None, record: Record) -> bool:
+    """Whether the two are items of one reply, appended one by one."""
+    return previous is not None and all(
+        r.format.itemised and not r.is_response and r.message.role == "assistant"
+        for r in (previous, record)
+    )
+
+
+def convert_tools(tools: Any, target: Format) -> Any:
+    """Function tools of any format become the target's. Anything else passes as it is."""
+
+    def one(tool: Json) -> Json:
+        for source in FORMATS:
+            if (found := source.read_tool(tool)) is not None:
+                return tool if source is target else target.write_tool(found)
+        return tool
+
+    is_config = isinstance(tools, dict) and "tools" in tools
+    if not is_config and not isinstance(tools, list):
+        raise InputError("tools must be a list of tool definitions, as the provider takes them.")
+    try:
+        converted = each(tools if is_config else {"tools": tools}, "tools", one)
+    except Refusal as refusal:
+        refusal.path.pop(0)
+        raise refusal.as_error("tools") from None
+    if is_config and target is CONVERSE and converted:
+        return {**tools, "tools": converted}
+    return converted or None

@@ -1,0 +1,235 @@
+"""OpenAI's Chat Completions API, and the many servers that speak it."""
+
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
+
+from threadkeep._formats import openai_shared as shared
+from threadkeep._formats.base import (
+    CachePlan,
+    Format,
+    each,
+    has_block,
+    inside,
+    member,
+    optional,
+    raw_of,
+    read_role,
+    text_at,
+    without,
+)
+from threadkeep._formats.parts import (
+    Call,
+    Media,
+    Message,
+    Opaque,
+    Outcome,
+    Part,
+    Result,
+    Role,
+    Stop,
+    Text,
+    Thinking,
+    Tool,
+    join_text,
+)
+from threadkeep._plain import Json, Refusal
+
+_ROLES: dict[str, Role] = {**shared.ROLES, "tool": "user", "function": "user"}
+_STOPS: dict[str, Stop] = {"length": "cut_off", "content_filter": "refused"}
+_OWN_KEYS = ("tool_calls", "tool_call_id", "function_call", "refusal", "reasoning_content")
+_OWN_BLOCKS = ("image_url", "input_audio", "file")
+_AUDIO_TYPES = {"audio/wav": "wav", "audio/mp3": "mp3"}
+# Other servers want their reasoning back under one of these keys.
+_THINKING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
+_REQUEST_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", "extra_content")
+
+
+class OpenAIChat(Format):
+    name = "openai-chat"
+    code = 2
+    marker = shared.MARKER
+    max_id_length = 40
+    names_speakers = True
+
+    def claims(self, item: Json) -> bool:
+        return (
+            item.get("role") in ("tool", "function")
+            or any(key in item for key in _OWN_KEYS)
+            or has_block(item, lambda block: block.get("type") in _OWN_BLOCKS)
+        )
+
+    def is_response(self, value: Json) -> bool:
+        return "choices" in value and "role" not in value
+
+    def items_of(self, response: Json) -> list[Json]:
+        messages = each(response, "choices", lambda choice: member(choice, "message", dict))
+        if not messages:
+            raise Refusal("is empty, so the response holds no message to append.", "choices")
+        return messages[:1]
+
+    def outcome(self, response: Json, message: Message) -> Outcome:
+        choice = response["choices"][0]
+        stop: Stop | None = None
+        if reason := text_at(choice, "finish_reason"):
+            stop = _STOPS.get(reason, "wants_tools" if message.calls else "finished")
+        if stop and choice["message"].get("refusal"):
+            stop = "refused"
+        usage = shared.read_usage(response.get("usage"), "prompt_tokens", "completion_tokens")
+        return Outcome(stop, usage, text_at(response, "model"), usage.input if usage else None)
+
+    def read(self, item: Json) -> Message:
+        role = read_role(item, _ROLES)
+        may_be_empty = role == "assistant" or item["role"] in ("tool", "function")
+        content = (optional if may_be_empty else member)(item, "content", str, list)
+        parts: list[Part] = [Text(content)] if type(content) is str else []
+        if type(content) is list:
+            parts = each(item, "content", _read_block)
+        if item["role"] == "tool":
+            return Message(role, [Result(member(item, "tool_call_id", str), parts, raw=item)])
+        if item["role"] == "function":
+            return Message(role, [Result(f"call_{member(item, 'name', str)}", parts)])
+        if len(item) > 2 or content is None:
+            parts = [*_read_thinking(item), *parts, *_read_extras(item)]
+        return Message(role, parts, optional(item, "name", str), item)
+
+    def write(self, message: Message) -> list[Json]:
+        results = message.results
+        written = [_write_result(result) for result in results]
+        # A tool message holds only text, so its images and files follow in a user message.
+        lifted = [part for r in results for part in r.parts if isinstance(part, Media)]
+        said = [*lifted, *(p for p in message.parts if isinstance(p, Text | Media | Opaque))]
+        if results and not said:
+            return written
+        item = without(message.raw or {}, "tool_calls", "function_call", *_THINKING_KEYS)
+        item.setdefault("role", message.role)
+        item["content"] = _write_content(said) if said or not message.calls else None
+        if message.speaker:
+            item["name"] = re.sub(r"[\s<|\\/>]+", "_", message.speaker)[:64]
+        else:
+            item.pop("name", None)
+        for part in message.parts:
+            if isinstance(part, Thinking):
+                item.update(raw_of(part))
+        if message.calls:
+            item["tool_calls"] = [_write_call(call) for call in message.calls]
+        return [*written, item]
+
+    def accepts(self, media: Media) -> bool:
+        if media.kind == "image":
+            return bool(media.url or (media.data and media.mime))
+        if media.kind == "audio":
+            return bool(media.data) and media.mime in _AUDIO_TYPES
+        is_pdf = bool(media.data) and media.mime == "application/pdf"
+        return media.kind == "document" and (is_pdf or bool(media.openai_file))
+
+    def tidy(self, message: Message) -> Message:
+        raw = message.raw and _request_keys(message.raw)
+        parts = [
+            Result(p.id, p.parts, raw=_request_keys(p.raw))
+            if isinstance(p, Result) and p.raw
+            else p
+            for p in message.parts
+        ]
+        return Message(message.role, parts, message.speaker, raw)
+
+    def read_tool(self, tool: Json) -> Tool | None:
+        return inside(tool, "function", shared.read_function) if "function" in tool else None
+
+    def write_tool(self, tool: Tool) -> Json:
+        return {"type": "function", "function": shared.write_function(tool)}
+
+    def request(self, system: Sequence[Message], tools: Any, messages: list[Json]) -> Json:
+        leading = [item for message in system for item in self.write(message)]
+        return {**({"tools": tools} if tools else {}), "messages": leading + messages}
+
+    def mark_cache(self, request: Json, plan: CachePlan) -> None:
+        leading = list(takewhile(lambda m: _ROLES[m["role"]] == "system", request["messages"]))
+        shared.mark_system(request, leading[-1] if leading else None, "text", plan)
+
+
+def _request_keys(item: Json) -> Json:
+    return {key: value for key, value in item.items() if key in _REQUEST_KEYS}
+
+
+def _read_block(block: Json) -> Part:
+    match member(block, "type", str):
+        case "text":
+            return Text(member(block, "text", str), block)
+        case "refusal":
+            return Text(member(block, "refusal", str), block)
+        case "image_url" if type(block.get("image_url")) is str:
+            return shared.media_at("image", block["image_url"], {})
+        case "image_url":
+            url = inside(block, "image_url", lambda image: member(image, "url", str))
+            return shared.media_at("image", url, block)
+        case "input_audio":
+            data = inside(block, "input_audio", lambda audio: member(audio, "data", str))
+            return Media("audio", f"audio/{block['input_audio'].get('format')}", data, raw=block)
+        case "file":
+            return inside(block, "file", lambda file: shared.read_file(file, block))
+        case kind:
+            return Opaque(kind, block)
+
+
+def _read_thinking(item: Json) -> list[Part]:
+    return [
+        Thinking(text_at(item, key) or "", "", {key: item[key]})
+        for key in _THINKING_KEYS
+        if item.get(key)
+    ]
+
+
+def _read_extras(item: Json) -> list[Part]:
+    said = text_at(item, "refusal") or text_at(item.get("audio"), "transcript")
+    parts: list[Part] = [Text(said)] if said else []
+    if optional(item, "tool_calls", list):
+        parts += each(item, "tool_calls", _read_call)
+    if optional(item, "function_call", dict):
+        name, arguments = inside(item, "function_call", _read_function)
+        parts.append(Call(f"call_{name}", name, arguments))
+    return parts
+
+
+def _read_function(function: Json) -> tuple[str, Any]:
+    return member(function, "name", str), optional(function, "arguments", str, dict)
+
+
+def _read_call(call: Json) -> Call:
+    call_id = member(call, "id", str)
+    if call.get("type") == "custom":
+        name = inside(call, "custom", lambda custom: member(custom, "name", str))
+        return Call(call_id, name, text_at(call["custom"], "input") or "", call)
+    return Call(call_id, *inside(call, "function", _read_function), call)
+
+
+def _write_call(call: Call) -> Json:
+    raw = {**without(call.raw or {}, "index"), "id": call.id}
+    kind, key = ("custom", "input") if raw.get("type") == "custom" else ("function", "arguments")
+    body = {**raw.get(kind, {}), "name": call.name, key: call.arguments}
+    return {**raw, "type": kind, kind: body}
+
+
+def _write_result(result: Result) -> Json:
+    text = [part for part in result.parts if isinstance(part, Text)]
+    content = _write_content(text) if text or not result.parts else "(attached below)"
+    return {**(result.raw or {}), "role": "tool", "tool_call_id": result.id, "content": content}
+
+
+def _write_content(parts: Sequence[Part]) -> str | list[Json]:
+    if all(isinstance(part, Text) and not part.raw for part in parts):
+        return join_text(parts)
+    return [part.raw or _write_block(part) for part in parts]
+
+
+def _write_block(part: Part) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    assert isinstance(part, Media)
+    if part.kind == "image":
+        return {"type": "image_url", "image_url": {"url": shared.url_of(part)}}
+    if part.kind == "audio":
+        audio = {"data": part.encoded, "format": _AUDIO_TYPES[part.mime or ""]}
+        return {"type": "input_audio", "input_audio": audio}
+    return {"type": "file", "file": shared.write_file(part)}

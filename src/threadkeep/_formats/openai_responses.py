@@ -1,0 +1,261 @@
+"""OpenAI's Responses API. Each part of a reply is an item of its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from threadkeep._formats import openai_shared as shared
+from threadkeep._formats.base import (
+    CachePlan,
+    Format,
+    each,
+    has_block,
+    member,
+    optional,
+    raw_of,
+    read_role,
+    text_at,
+    without,
+)
+from threadkeep._formats.parts import (
+    Call,
+    Compaction,
+    Media,
+    Message,
+    Opaque,
+    Outcome,
+    Part,
+    Result,
+    Stop,
+    Text,
+    Thinking,
+    Tool,
+    join_text,
+)
+from threadkeep._plain import Json
+
+_OWN_BLOCKS = ("input_text", "input_image", "input_file", "output_text")
+_MESSAGE_KEYS = ("role", "content", "type", "id", "status", "phase")
+# Calls that the client answers with an item of the same name plus "_output".
+_ANSWERED_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+_USER_ITEMS = ("mcp_approval_response", "compaction_trigger")
+
+
+class OpenAIResponses(Format):
+    name = "openai-responses"
+    code = 3
+    marker = shared.MARKER
+    messages_key = "input"
+    itemised = True
+
+    def claims(self, item: Json) -> bool:
+        if "type" in item and "role" not in item:
+            return True
+        if has_block(item, lambda block: block.get("type") in _OWN_BLOCKS):
+            return True
+        is_message = item.get("type") == "message" or "phase" in item
+        return is_message and not has_block(item, lambda block: block.get("type") != "refusal")
+
+    def is_response(self, value: Json) -> bool:
+        return isinstance(value.get("output"), list) and "role" not in value and "type" not in value
+
+    def items_of(self, response: Json) -> list[Json]:
+        items: list[Json] = response["output"]
+        return items
+
+    def outcome(self, response: Json, message: Message) -> Outcome:
+        status = response.get("status", "completed")
+        stop: Stop | None = None
+        if status == "incomplete":
+            reason = text_at(response.get("incomplete_details"), "reason")
+            stop = "refused" if reason == "content_filter" else "cut_off"
+        elif text_at(response.get("error"), "code") == "context_length_exceeded":
+            stop = "overflowed"
+        elif status == "completed":
+            items = response["output"]
+            waits = any(isinstance(p, Opaque) and p.opens for p in message.parts)
+            refused = any(has_block(i, lambda b: b.get("type") == "refusal") for i in items)
+            stop = "refused" if refused else "wants_tools" if message.calls or waits else "finished"
+        usage = shared.read_usage(response.get("usage"), "input_tokens", "output_tokens")
+        return Outcome(stop, usage, text_at(response, "model"), usage.input if usage else None)
+
+    def read(self, item: Json) -> Message:
+        kind = optional(item, "type", str) or "message"
+        if kind != "message":
+            part = _read_item(kind, item)
+            answers = isinstance(part, Result) or kind.endswith("_call_output")
+            return Message("user" if answers or kind in _USER_ITEMS else "assistant", [part])
+        role, parts = read_role(item, shared.ROLES), _read_content(item, "content")
+        if role == "assistant":
+            return Message(role, [Text(join_text(parts), item)])
+        return Message(role, parts, text_at(item, "name"), item)
+
+    def read_response(self, response: Json) -> Message:
+        messages = each(response, "output", self.read)
+        if response.get("object") == "response.compaction":
+            # It repeats the user's messages, and has to be replayed whole.
+            pairs = zip(messages, response["output"], strict=True)
+            parts = [_as_compaction(message, item) for message, item in pairs]
+            return Message("assistant", parts)
+        return Message("assistant", [part for message in messages for part in message.parts])
+
+    def write(self, message: Message) -> list[Json]:
+        if message.role == "assistant":
+            return [_write_item(part) for part in message.parts]
+        # What a user message holds is content, apart from the items that answer calls.
+        alone = [p for p in message.parts if isinstance(p, Result) or _is_item(p)]
+        said = [p for p in message.parts if not isinstance(p, Result) and not _is_item(p)]
+        items = [_write_item(part) for part in alone]
+        if said or not items:
+            items.append({"role": message.role, **(message.raw or {}), "content": _content(said)})
+        return items
+
+    def accepts(self, media: Media) -> bool:
+        located = media.url or media.openai_file or (media.data and media.mime)
+        return media.kind in ("image", "document") and bool(located)
+
+    def tidy(self, message: Message) -> Message:
+        parts = [
+            Text(p.text, _request_keys(p.raw))
+            if message.role == "assistant" and isinstance(p, Text) and p.raw
+            else p
+            for p in message.parts
+        ]
+        return Message(
+            message.role, parts, message.speaker, message.raw and _request_keys(message.raw)
+        )
+
+    def finish(self, messages: list[Message]) -> list[Message]:
+        seen: set[str] = set()
+        finished = []
+        for message in messages:
+            ids = [i for part in message.parts if (i := text_at(part.raw, "id"))]
+            if message.role == "assistant" and ids:
+                # An id ties an item to its reasoning, and is refused without it or when repeated.
+                if not seen.isdisjoint(ids) or len(set(ids)) < len(ids):
+                    message = message.having([p for p in message.parts if type(p) is not Thinking])
+                    message = self.unlink(message)
+                seen.update(ids)
+            finished.append(message)
+        return finished
+
+    def unlink(self, message: Message) -> Message:
+        return message.having([p for part in message.parts if (p := _unlinked(part))])
+
+    def read_tool(self, tool: Json) -> Tool | None:
+        is_function = tool.get("type") == "function" and "function" not in tool
+        return shared.read_function(tool) if is_function else None
+
+    def write_tool(self, tool: Tool) -> Json:
+        return {"type": "function", **shared.write_function(tool), "strict": False}
+
+    def request(self, system: Sequence[Message], tools: Any, messages: list[Json]) -> Json:
+        request: Json = {"tools": tools} if tools else {}
+        if system:
+            request["instructions"] = "\n\n".join(message.text for message in system)
+        return {**request, "input": messages}
+
+    def mark_cache(self, request: Json, plan: CachePlan) -> None:
+        system = None
+        if plan.system and "instructions" in request:
+            # `instructions` is a string, which cannot carry a marker.
+            system = {"role": "developer", "content": request.pop("instructions")}
+            request["input"].insert(0, system)
+        shared.mark_system(request, system, "input_text", plan)
+
+
+def _request_keys(item: Json) -> Json:
+    return {key: value for key, value in item.items() if key in _MESSAGE_KEYS}
+
+
+def _is_item(part: Part) -> bool:
+    return isinstance(part, Opaque) and (
+        part.type.endswith("_call_output") or part.type in _USER_ITEMS
+    )
+
+
+def _as_compaction(message: Message, item: Json) -> Part:
+    return Compaction(message.text, text_at(item, "encrypted_content"), True, item)
+
+
+def _unlinked(part: Part) -> Part | None:
+    if not part.raw or "id" not in part.raw or isinstance(part, Compaction):
+        return part
+    if isinstance(part, Text):
+        phase = {"phase": part.raw["phase"]} if part.raw.get("phase") else {}
+        return Text(part.text, {"role": "assistant", "content": part.text, **phase})
+    if isinstance(part, Call):
+        return replace(part, raw=without(part.raw, "id"))
+    return None  # the provider's own tools' items cannot go without their ids
+
+
+def _read_item(kind: str, item: Json) -> Part:
+    match kind:
+        case "function_call" | "custom_tool_call":
+            given = optional(item, "arguments" if kind == "function_call" else "input", str, dict)
+            return Call(member(item, "call_id", str), member(item, "name", str), given, item)
+        case "function_call_output" | "custom_tool_call_output":
+            return Result(member(item, "call_id", str), _read_content(item, "output"), raw=item)
+        case "reasoning":
+            summary = each(item, "summary", _read_block) if item.get("summary") else []
+            return Thinking(join_text(summary), text_at(item, "encrypted_content") or "", item)
+        case "compaction":
+            return Compaction("", member(item, "encrypted_content", str), True, item)
+        case _ if kind in _ANSWERED_CALLS:
+            return Opaque(kind, item, opens=text_at(item, "call_id"))
+        case _ if kind.removesuffix("_output") in _ANSWERED_CALLS:
+            return Opaque(kind, item, closes=text_at(item, "call_id") or text_at(item, "id"))
+    return Opaque(kind, item)
+
+
+def _read_content(item: Json, key: str) -> list[Part]:
+    content = member(item, key, str, list)
+    return [Text(content)] if type(content) is str else each(item, key, _read_block)
+
+
+def _read_block(block: Json) -> Part:
+    match member(block, "type", str):
+        case "input_text" | "output_text" | "summary_text":
+            return Text(member(block, "text", str), block)
+        case "text":
+            return Text(member(block, "text", str))
+        case "refusal":
+            return Text(member(block, "refusal", str), block)
+        case "input_image" if url := optional(block, "image_url", str):
+            return shared.media_at("image", url, block)
+        case "input_image":
+            return Media("image", openai_file=member(block, "file_id", str), raw=block)
+        case "input_file":
+            return shared.read_file(block, block)
+        case kind:
+            return Opaque(kind, block)
+
+
+def _write_item(part: Part) -> Json:
+    if isinstance(part, Call):
+        item = {"type": "function_call", **(part.raw or {}), "call_id": part.id, "name": part.name}
+        key = "arguments" if item["type"] == "function_call" else "input"
+        return {**item, key: part.arguments}
+    if isinstance(part, Result):
+        item = {"type": "function_call_output", **(part.raw or {}), "call_id": part.id}
+        return {**item, "output": _content(part.parts)}
+    if isinstance(part, Text) and not part.raw:
+        return {"role": "assistant", "content": part.text}
+    return raw_of(part)
+
+
+def _content(parts: Sequence[Part]) -> str | list[Json]:
+    if all(isinstance(part, Text) and not part.raw for part in parts):
+        return join_text(parts)
+    return [part.raw or _write_block(part) for part in parts]
+
+
+def _write_block(part: Part) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    assert isinstance(part, Media)
+    if part.kind != "image":
+        return {"type": "input_file", **shared.write_file(part)}
+    file = part.openai_file
+    source = {"file_id": file} if file else {"image_url": shared.url_of(part)}
+    return {"type": "input_image", **source, "detail": "auto"}

@@ -1,0 +1,83 @@
+"""What OpenAI's two APIs have in common."""
+
+import mimetypes
+from typing import Any
+
+from threadkeep._formats.base import CachePlan, count, member, optional, text_at
+from threadkeep._formats.parts import Media, MediaKind, Role, Tool, Usage
+from threadkeep._plain import Json
+
+MARKER = "prompt_cache_breakpoint"
+ROLES: dict[str, Role] = {
+    "user": "user",
+    "assistant": "assistant",
+    "system": "system",
+    "developer": "system",
+}
+
+
+def media_at(kind: MediaKind, url: str, raw: Json) -> Media:
+    if url.startswith("data:") and ";base64," in url[:200]:
+        header, data = url[5:].split(";base64,", 1)
+        return Media(kind, header.partition(";")[0], data, raw=raw)
+    return Media(kind, url=url, raw=raw)
+
+
+def read_file(fields: Json, raw: Json) -> Media:
+    data = optional(fields, "file_data", str)
+    if data and not data.startswith("data:"):
+        media = Media("document", "application/pdf", data, raw=raw)
+    elif url := data or text_at(fields, "file_url"):
+        media = media_at("document", url, raw)
+    else:
+        media = Media("document", raw=raw)
+    media.name, media.openai_file = text_at(fields, "filename"), text_at(fields, "file_id")
+    return media
+
+
+def url_of(media: Media) -> str | None:
+    return f"data:{media.mime};base64,{media.encoded}" if media.data else media.url
+
+
+def write_file(media: Media) -> Json:
+    if media.openai_file:
+        return {"file_id": media.openai_file}
+    if not media.data:
+        return {"file_url": media.url}
+    name, extension = media.name or "document", mimetypes.guess_extension(media.mime or "") or ""
+    filename = name if name.lower().endswith(extension) else name + extension
+    return {"filename": filename, "file_data": url_of(media)}
+
+
+def read_usage(usage: Any, prompt_key: str, output_key: str) -> Usage | None:
+    if not isinstance(usage, dict):
+        return None
+    details = usage.get(f"{prompt_key}_details")
+    return Usage(
+        count(usage, prompt_key),
+        count(usage, output_key),
+        count(details, "cached_tokens"),
+        count(details, "cache_write_tokens"),
+    )
+
+
+def read_function(fields: Json) -> Tool:
+    schema = optional(fields, "parameters", dict) or {"type": "object", "properties": {}}
+    return Tool(member(fields, "name", str), optional(fields, "description", str), schema)
+
+
+def write_function(tool: Tool) -> Json:
+    described = {"description": tool.description} if tool.description else {}
+    return {"name": tool.name, **described, "parameters": tool.schema}
+
+
+def mark_system(request: Json, system: Json | None, text_type: str, plan: CachePlan) -> None:
+    """OpenAI marks the newest message itself. One more keeps the system prompt past a reduction."""
+    if plan.long:
+        request["prompt_cache_options"] = {"ttl": "12h"}
+    if system is None or not plan.system:
+        return
+    if isinstance(system["content"], str):
+        system["content"] = [{"type": text_type, "text": system["content"]}]
+    if not any(MARKER in block for block in system["content"]):
+        system["content"][-1][MARKER] = {"mode": "explicit"}

@@ -1,0 +1,201 @@
+"""What the rest of the code sees of a message, whatever its format.
+
+A part keeps the block that it was read from in `raw`. Writing it to the same format sends that
+block; a part with no `raw` is written from its fields.
+"""
+
+import base64
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from threadkeep._plain import Json
+
+Role = Literal["system", "user", "assistant"]
+MediaKind = Literal["image", "document", "audio", "video"]
+Stop = Literal["finished", "wants_tools", "cut_off", "refused", "overflowed", "paused"]
+
+
+@dataclass
+class Text:
+    text: str
+    raw: Json | None = None
+
+
+@dataclass
+class Media:
+    kind: MediaKind
+    mime: str | None = None
+    data: bytes | str | None = None  # a string is base64
+    url: str | None = None
+    openai_file: str | None = None
+    name: str | None = None
+    raw: Json | None = None
+
+    @cached_property
+    def content(self) -> bytes | None:
+        return from_base64(self.data) if isinstance(self.data, str) else self.data
+
+    @property
+    def encoded(self) -> str:
+        return self.data if isinstance(self.data, str) else to_base64(self.data or b"")
+
+    @property
+    def readable_text(self) -> str | None:
+        """The content of a document that is only text."""
+        is_text = (self.mime or "").startswith("text/") or self.mime == "application/json"
+        if self.kind != "document" or not is_text or self.content is None:
+            return None
+        return self.content.decode("utf-8", "replace")
+
+
+@dataclass
+class Call:
+    id: str
+    name: str
+    given: Any  # the arguments as the format holds them: an object, or JSON text
+    raw: Json | None = None
+
+    @cached_property
+    def input(self) -> Json:
+        """Arguments that are not a JSON object, such as cut-off ones, go under "_raw"."""
+        value = self.given
+        if isinstance(value, str):
+            try:
+                value = json.loads(value or "{}")
+            except (ValueError, RecursionError):
+                value = self.given
+        return value if isinstance(value, dict) else {} if value is None else {"_raw": value}
+
+    @cached_property
+    def arguments(self) -> str:
+        return self.given if isinstance(self.given, str) else to_json(self.input)
+
+
+@dataclass
+class Result:
+    id: str
+    parts: Sequence["Part"]
+    is_error: bool = False
+    raw: Json | None = None
+
+    @cached_property
+    def text(self) -> str:
+        return join_text(self.parts)
+
+
+@dataclass
+class Thinking:
+    text: str
+    seal: str | bytes | None  # the signature or ciphertext that the provider checks
+    raw: Json | None = None
+
+
+@dataclass
+class Compaction:
+    """The provider's own summary of everything before it."""
+
+    text: str
+    seal: str | None
+    stands_first: bool  # may open a request, with no user message ahead of it
+    raw: Json | None = None
+
+
+@dataclass
+class Opaque:
+    """A block that only its own provider reads. Some come in pairs, tied by an id."""
+
+    type: str
+    raw: Json | None
+    opens: str | None = None
+    closes: str | None = None
+
+
+Part = Text | Media | Call | Result | Thinking | Compaction | Opaque
+
+
+@dataclass
+class Message:
+    """Tool results count as the user's side. `raw` is the message that it was read from."""
+
+    role: Role
+    parts: Sequence[Part]
+    speaker: str | None = None
+    raw: Json | None = None
+
+    @property
+    def text(self) -> str:
+        """What was said, without calls, results or thinking."""
+        return join_text(self.parts)
+
+    @property
+    def calls(self) -> list[Call]:
+        return [part for part in self.parts if isinstance(part, Call)]
+
+    @property
+    def results(self) -> list[Result]:
+        return [part for part in self.parts if isinstance(part, Result)]
+
+    def having(self, parts: Sequence[Part]) -> "Message":
+        return Message(self.role, parts, self.speaker, self.raw)
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens of one model call. `input` is the whole prompt, cache reads and writes included."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a reply ended. `stop` is None if the provider never said, as when a stream breaks."""
+
+    stop: Stop | None
+    usage: Usage | None = None
+    model: str | None = None
+    prompt_size: int | None = None  # of the request as sent, where the usage tells it
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str | None
+    schema: Json
+
+
+def is_answer(part: Part) -> bool:
+    return isinstance(part, Result) or (isinstance(part, Opaque) and part.closes is not None)
+
+
+def join_text(parts: Sequence[Part]) -> str:
+    return "\n".join(part.text for part in parts if isinstance(part, Text))
+
+
+def leaves(parts: Sequence[Part]) -> Iterator[Part]:
+    """The parts, with each result replaced by what it holds."""
+    for part in parts:
+        if isinstance(part, Result):
+            yield from part.parts
+        else:
+            yield part
+
+
+def to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def from_base64(text: str) -> bytes | None:
+    try:
+        return base64.b64decode(text + "==")
+    except ValueError:
+        return None
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=to_base64)

@@ -1,0 +1,112 @@
+"""A message or a response as it is stored: verbatim, with its format's name."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from threadkeep._errors import InputError
+from threadkeep._formats.base import Format, describe
+from threadkeep._formats.parts import Call, Message, Outcome, Result, Thinking, leaves
+from threadkeep._formats.registry import CHAT, FORMATS, format_coded
+from threadkeep._plain import Json, Refusal, plain
+
+_RESPONSE, _INCOMPLETE = 1, 2
+
+
+@dataclass
+class Record:
+    format: Format
+    value: Json
+    is_response: bool = False
+    incomplete: bool = False
+
+    @property
+    def items(self) -> list[Json]:
+        """The messages, as they were given."""
+        return self.format.items_of(self.value) if self.is_response else [self.value]
+
+    @cached_property
+    def message(self) -> Message:
+        if self.is_response:
+            return self.format.read_response(self.value)
+        return self.format.read(self.value)
+
+    @cached_property
+    def outcome(self) -> Outcome | None:
+        return self.format.outcome(self.value, self.message) if self.is_response else None
+
+    def body(self) -> list[Any]:
+        flags = _RESPONSE * self.is_response | _INCOMPLETE * self.incomplete
+        return [self.format.code, self.value, flags]
+
+    @classmethod
+    def from_body(cls, body: list[Any]) -> "Record":
+        code, value, flags = body
+        return cls(format_coded(code), value, bool(flags & _RESPONSE), bool(flags & _INCOMPLETE))
+
+
+def to_records(given: object, format: Format | None, incomplete: bool = False) -> list[Record]:
+    """Check a message, a response or a list of them. `incomplete` applies to the replies."""
+    if not isinstance(given, list | tuple):
+        records = [to_record(given, "message", format)]
+    else:
+        records = [to_record(one, f"messages[{i}]", format) for i, one in enumerate(given)]
+    if incomplete:
+        replies = [record for record in records if record.message.role == "assistant"]
+        if not replies:
+            raise InputError("incomplete=True marks an assistant's reply, and this is not one.")
+        for reply in replies:
+            reply.incomplete = True
+    return records
+
+
+def to_record(given: object, place: str, format: Format | None = None) -> Record:
+    value = plain(given, place)
+    if type(value) is not dict:
+        raise InputError(
+            f"{place} is {describe(value)}. Give an SDK response, or a message such as "
+            "{'role': 'user', 'content': 'Hello'}."
+        )
+    try:
+        record = _detect(value, format)
+        _check_sides(record.message)
+    except Refusal as refusal:
+        raise refusal.as_error(place) from None
+    record.incomplete = record.outcome is not None and record.outcome.stop is None
+    return record
+
+
+def _detect(value: Json, format: Format | None) -> Record:
+    if len(value) == 2 and type(value.get("content")) is str and format is None:
+        return Record(CHAT, value)
+    if _is_stream_event(value):
+        raise Refusal(
+            "is one event of a stream. Append the final message, or what has arrived so far "
+            "with incomplete=True."
+        )
+    for candidate in [format] if format else FORMATS:
+        if candidate.is_response(value):
+            return Record(candidate, value, is_response=True)
+    if "role" not in value and "content" in value and "id" not in value and "call_id" not in value:
+        raise Refusal("is missing. It must be 'user', 'assistant', 'system' or 'tool'.", "role")
+    # Plain text is the same in three formats, and the widest of them reads it.
+    return Record(format or next((f for f in FORMATS if f.claims(value)), CHAT), value)
+
+
+def _is_stream_event(value: Json) -> bool:
+    kind = value.get("type") or value.get("object")
+    return isinstance(kind, str) and (
+        kind.startswith(("message_", "content_block_", "response.", "chat.completion.chunk"))
+        and kind != "response.compaction"
+    )
+
+
+def _check_sides(message: Message) -> None:
+    for part in message.parts:
+        if isinstance(part, Call | Thinking) and message.role != "assistant":
+            raise Refusal("holds a tool call or thinking, which only an assistant message may.")
+        if isinstance(part, Result):
+            if message.role != "user":
+                raise Refusal("holds a tool result, which belongs in a user or tool message.")
+            if any(isinstance(inner, Call | Result | Thinking) for inner in leaves([part])):
+                raise Refusal("holds a tool result with more than text and media inside it.")

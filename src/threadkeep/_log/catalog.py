@@ -1,0 +1,146 @@
+"""Finds, starts, forks and lists sessions."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import msgspec
+
+from threadkeep._backends.port import Check, Operation, Put
+from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
+from threadkeep._log import clock, keys
+from threadkeep._log.database import Database, attempts, damaged
+from threadkeep._log.entries import BY_CONTEXT, Lane
+from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader, session_name
+
+MAX_ID_LENGTH = 100_000
+
+
+def require_id(value: object, place: str) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_LENGTH:
+        raise InputError(
+            f"{place} must be a string of 1 to {MAX_ID_LENGTH:,} characters, not {value!r:.40}."
+        )
+    return str.__str__(value)
+
+
+def load(db: Database, log_keys: Sequence[bytes]) -> list[tuple[Log, Head]]:
+    """Those of the logs that exist, deleted ones that forks still read included."""
+    values = iter(db.get_many([(log, row) for log in log_keys for row in (keys.META, keys.HEAD)]))
+    logs = []
+    for key, meta, stored in zip(log_keys, values, values, strict=True):
+        if meta is not None and stored is not None:
+            head = Head.decode(stored)
+            logs.append((Log(db, key, Meta.decode(meta), head), head))
+    return logs
+
+
+def find(db: Database, session_id: str) -> Log | None:
+    name = keys.name(session_id)
+    while (key := db.get(name, keys.NAME)) is not None:
+        for log, head in load(db, [key]):
+            if not head.deleted:
+                return log
+        if db.get(name, keys.NAME) == key:
+            raise damaged(f"{session_name(session_id)} has a name but no log")
+    return None
+
+
+def open_log(db: Database, session_id: str, user: str | None, *, create: bool = True) -> Log:
+    require_id(session_id, "A session's id")
+    if user is not None:
+        require_id(user, "user")
+    while (log := find(db, session_id)) is None:
+        if not create:
+            raise NotFoundError(
+                f"{session_name(session_id)} does not exist. `threadkeep sessions` lists them."
+            )
+        key, now = keys.new_log(), clock.now()
+        meta = Meta(session_id, user, now, key if user is None else keys.user(user))
+        head = Head(0, 0, now, now)
+        if db.commit(_start(key, meta, head)):
+            return Log(db, key, meta, head)
+    if user is not None and log.meta.user != user:
+        holder = "was started without a user" if log.meta.user is None else "is another user's"
+        raise OwnershipError(f"{log.name} {holder}. Ids are unique in a store: choose another.")
+    return log
+
+
+def fork(parent: Log, session_id: str, at: int | None) -> Log:
+    """Start a session that reads the parent's entries up to `at`, and copies none of them."""
+    require_id(session_id, "A fork's id")
+    for _ in attempts(parent.name):
+        if find(parent.db, session_id) is not None:
+            raise ConflictError(f"{session_name(session_id)} already exists. Choose another id.")
+        log, operations = parent.read(lambda reader: _branch(parent, reader, session_id), at)
+        if parent.db.commit(operations):
+            return log
+    raise AssertionError("attempts() ends by raising")
+
+
+def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Operation]]:
+    key, now, at = keys.new_log(), clock.now(), reader.upto
+    ancestry = (*((log, min(last, at)) for log, last in parent.meta.ancestry), (parent.key, at))
+    meta = Meta(session_id, parent.meta.user, now, parent.meta.owner, parent.meta.id, ancestry)
+    caller_seq = next((e.seq for e in reader.backwards() if e.kind not in BY_CONTEXT), 0)
+    lanes = tuple(entry.seq if (entry := reader.latest(lane)) else 0 for lane in Lane)
+    head = Head(at, caller_seq, now, now, lanes, floor=reader.head.floor)
+    operations = _start(key, meta, head)
+    operations.append(Put(parent.key, keys.FORK + key, keys.number(at)))
+    # Upkeep changes the parent's head before it looks for forks, so it cannot miss this one.
+    operations.append(Check(parent.key, keys.HEAD, reader.head.encode()))
+    if reader.kept:
+        operations.append(Put(key, keys.KEPT, msgspec.msgpack.encode(sorted(reader.kept))))
+    return Log(parent.db, key, meta, head), operations
+
+
+def _start(key: bytes, meta: Meta, head: Head) -> list[Operation]:
+    operations: list[Operation] = [
+        Put(keys.name(meta.id), keys.NAME, key, None),
+        Put(key, keys.META, meta.encode(), None),
+        swap_head(key, None, head),
+        *relist(key, meta, None, head.listed),
+    ]
+    if meta.user is not None:
+        operations.append(Put(meta.owner, keys.MEMBER + key, keys.PRESENT))
+    return operations
+
+
+Position = tuple[int, bytes]
+"""A session's place in a listing: when it was last written, and its log."""
+
+
+def by_recency(
+    db: Database, user: str | None, before: Position | None = None
+) -> Iterator[tuple[Log, Head]]:
+    """Sessions, the last written first, read lazily."""
+    partition = keys.ALL_SESSIONS if user is None else keys.user(require_id(user, "user"))
+    high = keys.number(before[0]) + keys.LAST if before else keys.LAST
+    index = db.scan(partition, keys.RECENT, high=high, reverse=True)
+    waiting: list[tuple[Position, Head]] = []
+    while True:
+        rows = [(keys.read_number(key), key[1 + key[0] :]) for key, _ in islice(index, 100)]
+        heads = db.get_many([(log, keys.HEAD) for _, log in rows])
+        for (_, log), stored in zip(rows, heads, strict=True):
+            head = Head.decode(stored) if stored else None
+            if head and not head.deleted and (before is None or (head.updated, log) < before):
+                waiting.append(((head.updated, log), head))
+        # The index lags, so a session further down it may still be newer than these.
+        settled = rows[-1][0] + RELIST_AFTER if rows else -1
+        ready = sorted((s for s in waiting if s[0][0] > settled), key=lambda s: s[0], reverse=True)
+        if ready:
+            waiting = [session for session in waiting if session[0][0] <= settled]
+        for start in range(0, len(ready), 50):
+            yield from _describe(db, ready[start : start + 50])
+        if not rows:
+            return
+
+
+def _describe(db: Database, sessions: Sequence[tuple[Position, Head]]) -> list[tuple[Log, Head]]:
+    metas = db.get_many([(log, keys.META) for (_, log), _ in sessions])
+    return [
+        (Log(db, log, Meta.decode(meta), head), head)
+        for ((_, log), head), meta in zip(sessions, metas, strict=True)
+        if meta is not None
+    ]

@@ -1,0 +1,74 @@
+"""Entries as they stand after the later entries that replace or withdraw them.
+
+A replacement's body is [target, packed new body], and a withdrawal's is [target].
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from threadkeep._errors import InputError, NotFoundError
+from threadkeep._log.entries import Draft, Entry, Kind, Lane
+from threadkeep._log.reader import Reader
+from threadkeep._log.values import Packed, pack, unpack
+
+EDITS = (Kind.REPLACE, Kind.WITHDRAW)
+_EDIT_LANES = {Kind.MESSAGE: Lane.EDITS, Kind.PIN: Lane.BOARD, Kind.NOTE: Lane.BOARD}
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """An entry, and the entry that holds its present content: itself or its last replacement."""
+
+    original: Entry
+    version: Entry
+
+    def body(self, reader: Reader) -> Any:
+        return content(reader, self.version)
+
+
+def content(reader: Reader, entry: Entry) -> Any:
+    body = reader.body(entry)
+    return reader.value(entry, body[1]) if entry.kind is Kind.REPLACE else body
+
+
+def target(edit: Entry) -> int:
+    seq: int = unpack(edit.body)[0]
+    return seq
+
+
+def standing(entries: Iterable[Entry], *kinds: Kind) -> list[Standing]:
+    """The entries of these kinds that were not withdrawn, in their first order."""
+    found: dict[int, Standing] = {}
+    for entry in entries:
+        if entry.kind in kinds:
+            found[entry.seq] = Standing(entry, entry)
+        elif entry.kind in EDITS and (seq := target(entry)) in found:
+            if entry.kind is Kind.WITHDRAW:
+                del found[seq]
+            else:
+                found[seq] = Standing(found[seq].original, entry)
+    return list(found.values())
+
+
+def find_standing(reader: Reader, seq: int) -> Standing:
+    """The message, pin or note at `seq`. A replacement's number stands for what it replaced."""
+    entry = reader.entry(seq)
+    if entry.kind is Kind.REPLACE:
+        entry = reader.entry(target(entry))
+    if entry.kind not in _EDIT_LANES:
+        raise InputError(
+            f"Entry {seq} is of the kind '{entry.kind.name.lower()}', "
+            "and only a message, a pin or a note will do. entries() lists them."
+        )
+    found = standing([entry, *reader.lane(_EDIT_LANES[entry.kind], entry.seq + 1)], entry.kind)
+    if not found or found[0].original is not entry:
+        raise NotFoundError(f"Entry {entry.seq} was withdrawn. Append it again instead.")
+    return found[0]
+
+
+def draft_edit(original: Entry, replacement: Packed | None) -> Draft:
+    lane = _EDIT_LANES[original.kind]
+    if replacement is None:
+        return Draft(Kind.WITHDRAW, pack([original.seq]), lane)
+    return Draft(Kind.REPLACE, pack([original.seq, replacement]), lane)

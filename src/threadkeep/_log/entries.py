@@ -1,0 +1,97 @@
+"""Entries, and the rows that hold them. A batch shares few rows, so any size commits at once."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import msgspec
+
+from threadkeep._errors import InputError
+from threadkeep._log.compression import compress, expand
+from threadkeep._log.values import Packed, read_struct
+
+MAX_BATCH_BYTES = 256 * 2**20
+_MAX_ROWS = 8
+_ROW_BYTES = 32_768
+
+
+class Kind(IntEnum):
+    """The numbers are stored. Add to them; never change one."""
+
+    MESSAGE = 0
+    STATE = 1
+    PIN = 2
+    NOTE = 3
+    REPLACE = 4
+    WITHDRAW = 5
+    INPUTS = 6
+    REDUCTION = 7
+
+
+BY_CONTEXT = frozenset({Kind.INPUTS, Kind.REDUCTION})
+"""What `context()` writes. These do not upset a caller's `expect=`."""
+
+
+class Lane(IntEnum):
+    """An index of some of a log's entries, to find them without reading the rest."""
+
+    NONE = 0
+    STATE = 1
+    BOARD = 2  # pins, notes, and edits of them
+    EDITS = 3  # edits of messages
+    INPUTS = 4
+    REDUCTIONS = 5
+
+
+@dataclass(slots=True)
+class Draft:
+    """An entry before it has a number. `at` is (microseconds, UTC offset), by default now."""
+
+    kind: Kind
+    body: Packed
+    lane: Lane = Lane.NONE
+    at: tuple[int, int] | None = None
+
+
+class Entry(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+    seq: int
+    kind: Kind
+    at: int
+    body: bytes
+    lane: Lane = Lane.NONE
+    offset: int = 0
+    blobs: tuple[bytes, ...] = ()
+
+
+class _Row(msgspec.Struct, array_like=True, gc=False):
+    nonce: bytes  # tells our own commit from another writer's identical one
+    entries: Sequence[Entry]
+
+
+def number_drafts(drafts: Sequence[Draft], after: int, now: int) -> list[Entry]:
+    entries = []
+    for seq, draft in enumerate(drafts, after + 1):
+        at, offset = draft.at or (now, 0)
+        body = draft.body
+        entries.append(Entry(seq, draft.kind, at, body.data, draft.lane, offset, tuple(body.blobs)))
+    return entries
+
+
+def split_into_rows(entries: Sequence[Entry]) -> list[Sequence[Entry]]:
+    if len(entries) == 1:
+        return [entries]
+    total = sum(len(entry.body) for entry in entries)
+    if total > MAX_BATCH_BYTES:
+        raise InputError(f"The batch is over {MAX_BATCH_BYTES >> 20} MB. Append it in parts.")
+    rows = min(total // _ROW_BYTES + 1, _MAX_ROWS)
+    length = -(-len(entries) // rows)
+    return [entries[start : start + length] for start in range(0, len(entries), length)]
+
+
+def write_row(entries: Sequence[Entry]) -> bytes:
+    return compress(msgspec.msgpack.encode(_Row(os.urandom(4), entries)))
+
+
+def read_row(value: bytes) -> Sequence[Entry]:
+    return read_struct(expand(value), _Row).entries

@@ -1,0 +1,85 @@
+"""A log's two records: what never changes about it, and the head that every write swaps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from threadkeep._backends.port import Delete, Operation, Put
+from threadkeep._log import clock, keys
+from threadkeep._log.database import damaged
+from threadkeep._log.values import pack, read_struct, unpack
+
+RELIST_AFTER = 30 * clock.SECOND
+"""How far a session's place in the recency index may lag. Listing corrects for it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Meta:
+    id: str
+    user: str | None
+    created: int
+    owner: bytes  # whose blobs it shares
+    parent: str | None = None  # the id of the session that it was forked from
+    # The logs that hold its earlier entries, oldest first and the parent's last,
+    # each with the last entry to read there.
+    ancestry: tuple[tuple[bytes, int], ...] = ()
+
+    @property
+    def base(self) -> int:
+        """The last entry that belongs to an ancestor."""
+        return self.ancestry[-1][1] if self.ancestry else 0
+
+    def encode(self) -> bytes:
+        fields = (self.id, self.user, self.created, self.owner, self.parent, self.ancestry)
+        return pack(list(fields), inline=True).data
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Meta":
+        try:
+            return cls(*unpack(data))
+        except TypeError as error:
+            raise damaged("A session's description cannot be read") from error
+
+
+class Head(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+    seq: int
+    caller_seq: int  # the last entry that context() did not write
+    updated: int
+    listed: int  # its time in the recency index
+    lanes: tuple[int, ...] = ()  # each lane's last entry, by the lane's number
+    behind: bool = False  # whether its user's partition marks it as having unindexed entries
+    floor: int = 0  # entries below this were pruned, but for those in the KEPT row
+    deleted: bool = False  # it stays only while forks read its entries
+    revision: int = 0  # raised by upkeep, to fail the writers that read before it
+    lease: bytes = b""
+    lease_until: int = 0
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Head":
+        return read_struct(data, cls)
+
+    def last_in(self, lane: int) -> int:
+        return self.lanes[lane] if lane < len(self.lanes) else 0
+
+    def changed(self, **fields: Any) -> "Head":
+        return msgspec.structs.replace(self, **fields)
+
+
+def swap_head(log: bytes, old: Head | None, new: Head) -> Put:
+    return Put(log, keys.HEAD, new.encode(), old.encode() if old else None)
+
+
+def relist(log: bytes, meta: Meta, old: int | None, new: int | None) -> list[Operation]:
+    """Operations that move a session in the recency indexes. None stands for not listed."""
+    partitions = [keys.ALL_SESSIONS] if meta.user is None else [keys.ALL_SESSIONS, meta.owner]
+    operations: list[Operation] = []
+    for partition in partitions:
+        if old is not None:
+            operations.append(Delete(partition, keys.RECENT + keys.number(old) + log))
+        if new is not None:
+            operations.append(Put(partition, keys.RECENT + keys.number(new) + log, keys.PRESENT))
+    return operations

@@ -1,0 +1,215 @@
+"""Reads one session's entries, through the logs that it was forked from."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from threadkeep._errors import CorruptionError, InputError, NotFoundError, ThreadkeepError
+from threadkeep._log import keys
+from threadkeep._log.blobs import Blobs
+from threadkeep._log.database import Database, damaged
+from threadkeep._log.entries import Entry, Lane, read_row
+from threadkeep._log.head import Head, Meta
+from threadkeep._log.values import read_struct, unpack
+from threadkeep._plain import require_count
+
+
+class PrunedError(NotFoundError):
+    """Entries were pruned while they were being read."""
+
+
+class MissingRowError(CorruptionError):
+    """The head counts on a row that is not there."""
+
+
+class Reader:
+    """The entries up to one head, or to an earlier entry. They never change, short of pruning."""
+
+    def __init__(
+        self, db: Database, log: bytes, meta: Meta, head: Head, upto: int | None = None
+    ) -> None:
+        self._db = db
+        self._log = log
+        self._kept: frozenset[int] | None = None
+        self.meta = meta
+        self.head = head
+        self.upto = head.seq if upto is None else upto
+
+    def as_of(self, seq: int | None) -> "Reader":
+        if seq is None:
+            return self
+        if require_count(seq, "at") > self.upto:
+            raise InputError(
+                f"{self.name} has {self.upto} entries, so there is no entry {seq}. "
+                "Give a number that append() or head returned."
+            )
+        if seq < self.head.floor:
+            raise NotFoundError(
+                f"{self.name} was pruned before entry {self.head.floor}. Give that or a later one."
+            )
+        return Reader(self._db, self._log, self.meta, self.head, seq)
+
+    def before(self, seq: int) -> "Reader":
+        """What is left of the entries before this one, however far below the floor it lies."""
+        return Reader(self._db, self._log, self.meta, self.head, min(seq - 1, self.upto))
+
+    @property
+    def name(self) -> str:
+        return session_name(self.meta.id)
+
+    @property
+    def kept(self) -> frozenset[int]:
+        """The entries below the floor that are still part of the session."""
+        if self._kept is None:
+            stored = self._db.get(self._log, keys.KEPT) if self.head.floor else None
+            self._kept = read_struct(stored, frozenset[int]) if stored else frozenset()
+        return self._kept
+
+    def shows(self, seq: int) -> bool:
+        return 1 <= seq <= self.upto and (seq >= self.head.floor or seq in self.kept)
+
+    def entries(self, start: int = 1) -> Iterator[Entry]:
+        """In order, from `start` on. A missing or damaged entry is an error, never skipped."""
+        if start < self.head.floor:
+            yield from self.pick(seq for seq in self.kept if start <= seq < self.head.floor)
+        for log, low, high in self._segments(max(start, self.head.floor)):
+            wanted = low
+            for row in self._rows(log, low, min(high - low + 1, 256)):
+                for entry in row:
+                    if entry.seq == wanted <= high:
+                        wanted += 1
+                        yield entry
+                if wanted > high or row[-1].seq >= wanted:
+                    break
+            if wanted <= high:
+                raise self._missing(wanted)
+
+    def backwards(self) -> Iterator[Entry]:
+        """Newest first, down to the floor."""
+        high, length = self.upto, 8
+        while high >= max(self.head.floor, 1):
+            low = max(high - length + 1, self.head.floor, 1)
+            yield from reversed(list(self.as_of(high).entries(low)))
+            high, length = low - 1, min(length * 4, 512)
+
+    def pick(self, seqs: Iterable[int]) -> list[Entry]:
+        """These entries in order, leaving out any that were pruned."""
+        found: dict[int, Entry] = {}
+        wanted = sorted({seq for seq in seqs if self.shows(seq)})
+        for seq in wanted:
+            if seq not in found:
+                log = next(self._segments(seq))[0]
+                found.update(
+                    (entry.seq, entry)
+                    for entry in next(self._rows(log, seq, 1), ())
+                    if next(self._segments(entry.seq), (None,))[0] == log
+                )
+            if seq not in found:
+                raise self._missing(seq)
+        return [found[seq] for seq in wanted]
+
+    def entry(self, seq: int) -> Entry:
+        if not self.shows(require_count(seq, "The entry's number")):
+            raise NotFoundError(f"{self.name} has no entry {seq}, or it was pruned.")
+        return self.pick([seq])[0]
+
+    def lane(self, lane: Lane, start: int = 1, *, reverse: bool = False) -> Iterator[Entry]:
+        """The entries of one lane from `start` on, read lazily."""
+        last = self.head.last_in(lane)
+        if last < start:
+            return
+        awaited = last if self.shows(last) else None
+        for entry in self._marked(lane, start, reverse):
+            if entry.seq == awaited:
+                awaited = None
+            elif reverse and awaited:
+                break
+            yield entry
+        if awaited:
+            raise self._missing(awaited, "the index of entry")
+
+    def _marked(self, lane: Lane, start: int, reverse: bool) -> Iterator[Entry]:
+        segments = list(self._segments(start))
+        for log, low, high in reversed(segments) if reverse else segments:
+            for row in self._lane_rows(log, lane, low, high, reverse):
+                for entry in reversed(row) if reverse else row:
+                    if entry.lane == lane and low <= entry.seq <= high and self.shows(entry.seq):
+                        yield entry
+
+    def latest(self, lane: Lane) -> Entry | None:
+        return next(self.lane(lane, reverse=True), None)
+
+    def body(self, entry: Entry) -> Any:
+        return self.value(entry, entry.body)
+
+    def value(self, entry: Entry, packed: bytes) -> Any:
+        """Unpack the entry's body, or a packed value inside it. Blobs load only when met."""
+        loaded: dict[bytes, bytes] = {}
+
+        def load(digest: bytes) -> bytes:
+            if not loaded:
+                loaded.update(Blobs(self._db, self.meta.owner, self._log).load(entry.blobs))
+            if digest not in loaded:
+                raise self._missing(entry.seq, "a large value of entry")
+            return loaded[digest]
+
+        return unpack(packed, load)
+
+    def _segments(self, start: int) -> Iterator[tuple[bytes, int, int]]:
+        low = max(start, 1)
+        for log, last in (*self.meta.ancestry, (self._log, self.upto)):
+            high = min(last, self.upto)
+            if low <= high:
+                yield log, low, high
+                low = high + 1
+
+    def _rows(self, log: bytes, start: int, page: int) -> Iterator[Sequence[Entry]]:
+        try:
+            for key, value in self._db.scan(log, keys.ENTRY, keys.number(start), page=page):
+                yield read_row(value)
+                start = keys.read_number(key) + 1
+        except CorruptionError as error:
+            raise CorruptionError(f"{self.name} is damaged at entry {start}: {error}") from error
+
+    def _lane_rows(
+        self, log: bytes, lane: Lane, low: int, high: int, reverse: bool
+    ) -> Iterator[Sequence[Entry]]:
+        # A mark is keyed by the row's first entry in the lane, and holds the row's key.
+        prefix = keys.LANE + bytes([lane])
+        marks = self._db.scan(log, prefix, high=keys.number(high), reverse=True, page=4)
+        rows: list[bytes] = []
+        batch = 1
+        for _, row in marks:
+            if keys.read_number(row) < low:
+                break
+            rows.append(row)
+            if reverse and len(rows) == batch:
+                yield from self._fetch(log, rows)
+                rows, batch = [], min(batch * 4, 64)
+        yield from self._fetch(log, rows if reverse else rows[::-1])
+
+    def _fetch(self, log: bytes, rows: Sequence[bytes]) -> Iterator[Sequence[Entry]]:
+        values = self._db.get_many([(log, keys.ENTRY + row) for row in rows])
+        for row, value in zip(rows, values, strict=True):
+            if value is not None:
+                yield read_row(value)
+            elif self.shows(seq := keys.read_number(row)):
+                raise self._missing(seq)
+
+    def _missing(self, seq: int, what: str = "entry") -> ThreadkeepError:
+        if read_head(self._db, self._log, self.meta).floor > max(seq, self.head.floor):
+            return PrunedError(f"{self.name} was pruned during the read. Read it again.")
+        return MissingRowError(str(damaged(f"{self.name} is missing {what} {seq}")))
+
+
+def read_head(db: Database, log: bytes, meta: Meta) -> Head:
+    stored = db.get(log, keys.HEAD)
+    if stored is None or (head := Head.decode(stored)).deleted:
+        raise NotFoundError(
+            f"{session_name(meta.id)} was deleted. Open it again to start a new one with that id."
+        )
+    return head
+
+
+def session_name(session_id: str) -> str:
+    """For messages: short, and free of control characters."""
+    return f"Session {session_id[:80] + '…' * (len(session_id) > 80)!r}"

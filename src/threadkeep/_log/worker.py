@@ -1,0 +1,147 @@
+"""Runs queued jobs: now, in a loop, or on a background thread."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from threadkeep._errors import LeaseError, ThreadkeepError
+from threadkeep._log import clock, jobs
+from threadkeep._log.database import Database
+
+Handler = Callable[[jobs.Claim], None]
+"""Does a job. It may run more than once, so it commits its results through the claim."""
+
+_logger = logging.getLogger("threadkeep.jobs")
+_HOLD = 60 * clock.SECOND
+_POLL_SECONDS = 1.0
+_SETTLE_SECONDS = 5.0
+
+
+class Worker:
+    """Takes only the kinds of job that it has handlers for."""
+
+    def __init__(self, db: Database, handlers: Mapping[str, Handler], hold: int = _HOLD) -> None:
+        self.handlers = dict(handlers)
+        self._db = db
+        self._hold = hold
+        self._closed = False
+        self._reset()
+
+    def _reset(self) -> None:
+        self._process = os.getpid()
+        self._wake = threading.Event()
+        self._starting = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def run_due(self, stop: Callable[[], bool] = lambda: False) -> int:
+        """Run each job that is due, once. Returns how many ran."""
+        ran = 0
+        for kind in self.handlers:
+            for slot, listed in jobs.listed(self._db, kind, clock.now()):
+                if stop():
+                    return ran
+                if claim := jobs.claim(slot, listed, self._hold):
+                    self._run(claim)
+                    ran += 1
+        return ran
+
+    def drain(self) -> int:
+        """Run every job without its delay, and wait for those running elsewhere.
+
+        A job that fails is left to its back-off. Returns how many succeeded here.
+        """
+        succeeded, failed = 0, set()
+        while True:
+            ran = waiting = False
+            for kind in self.handlers:
+                for slot, listed in jobs.listed(self._db, kind):
+                    if (kind, slot.home) in failed:
+                        continue
+                    if claim := jobs.claim(slot, listed, self._hold, early=True):
+                        ran = True
+                        if self._run(claim):
+                            succeeded += 1
+                        else:
+                            failed.add((kind, slot.home))
+                    elif (job := slot.read()) and not job.failed:
+                        waiting = True
+            if not ran and not waiting:
+                return succeeded
+            if not ran:
+                time.sleep(0.02)
+
+    def work(self, stop: threading.Event) -> None:
+        """Run jobs as they fall due, until `stop` is set."""
+        self._loop(stop.is_set, stop)
+
+    def wake(self) -> None:
+        """Have the background thread look at the queue, starting it if need be."""
+        if self._process != os.getpid():
+            self._reset()  # threads do not survive fork()
+        with self._starting:
+            if self._thread is None and not self._closed:
+                arguments = (lambda: self._closed, self._wake)
+                self._thread = threading.Thread(
+                    target=self._loop, args=arguments, name="threadkeep-jobs", daemon=True
+                )
+                self._thread.start()
+        self._wake.set()
+
+    def close(self) -> None:
+        """A job that outlasts a short wait is abandoned. Its claim lapses, and it runs again."""
+        self._closed = True
+        self._wake.set()
+        thread = self._thread
+        if thread and thread is not threading.current_thread() and self._process == os.getpid():
+            thread.join(_SETTLE_SECONDS)
+
+    def _loop(self, stopped: Callable[[], bool], wake: threading.Event) -> None:
+        while not stopped():
+            try:
+                busy = self.run_due(stopped)
+            except ThreadkeepError as error:
+                busy = 0
+                if not stopped():
+                    _logger.warning("The job queue cannot be read: %s", error)
+            if not busy and wake.wait(_POLL_SECONDS) and not stopped():
+                wake.clear()
+
+    def _run(self, claim: jobs.Claim) -> bool:
+        try:
+            with renewing(lambda: claim.renew(self._hold), self._hold):
+                self.handlers[claim.slot.kind](claim)
+        except Exception as error:  # noqa: BLE001 - whatever it is, it becomes the job's state
+            # The message may quote a user's text, so it stays out of the log.
+            _logger.warning("A %s job failed with %s", claim.slot.kind, type(error).__name__)
+            with suppress(LeaseError):
+                claim.fail(f"{type(error).__name__}: {error}")
+            return False
+        with suppress(LeaseError):
+            claim.finish()
+        return True
+
+
+@contextmanager
+def renewing(renew: Callable[[], None], lifetime: int) -> Iterator[None]:
+    """Keep a lease or a claim alive from another thread, for as long as the block runs."""
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(lifetime / clock.SECOND / 3):
+            try:
+                renew()
+            except LeaseError:
+                return  # the holder finds out at its next write
+            except ThreadkeepError as error:
+                _logger.warning("A lease could not be renewed: %s", error)
+
+    thread = threading.Thread(target=beat, name="threadkeep-renewal", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

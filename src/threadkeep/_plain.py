@@ -1,0 +1,146 @@
+"""Turns what a caller hands in, SDK objects included, into plain JSON within stated limits."""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Any, Final
+
+from threadkeep._errors import InputError
+
+MAX_DEPTH: Final = 128
+MAX_BYTES: Final = 128 * 2**20
+MAX_VALUES: Final = 2_000_000
+
+Json = dict[str, Any]
+
+
+class Refusal(Exception):
+    """A fault inside a nested value. It gathers its path as the stack unwinds."""
+
+    def __init__(self, cause: str, *path: str | int) -> None:
+        self.cause = cause
+        self.path = list(path)
+
+    def within(self, *steps: str | int) -> "Refusal":
+        self.path[:0] = steps
+        return self
+
+    def as_error(self, root: str) -> InputError:
+        steps = [f".{s}" if _is_name(s) else f"[{ascii(s)[:60]}]" for s in self.path]
+        if len(steps) > 8:
+            steps[6:] = ["…"]
+        return InputError(f"{root}{''.join(steps)} {self.cause}")
+
+
+def _is_name(step: str | int) -> bool:
+    return isinstance(step, str) and step.isidentifier() and len(step) < 60
+
+
+class Allowance:
+    """Counts a value against the limits while it is walked, so that a refusal comes early."""
+
+    __slots__ = ("size", "values")
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.values = 0
+
+    def spend(self, size: int) -> None:
+        self.size += size
+        if self.size > MAX_BYTES:
+            raise Refusal(
+                f"takes the value past {MAX_BYTES >> 20} MB. Keep it in a file and store its path."
+            )
+
+    def enter(self, length: int, depth: int) -> None:
+        if depth >= MAX_DEPTH:
+            raise Refusal(f"is nested over {MAX_DEPTH} deep, or contains itself. Flatten it.")
+        self.values += length
+        if self.values > MAX_VALUES:
+            raise Refusal(f"takes the value past {MAX_VALUES:,} parts. Store it as a string.")
+
+
+def plain(value: object, place: str) -> Any:
+    """A copy made of dicts, lists, strings, numbers, booleans, None and bytes."""
+    try:
+        return _copy(value, 0, Allowance())
+    except Refusal as refusal:
+        raise refusal.as_error(place) from None
+
+
+def _copy(value: Any, depth: int, allowance: Allowance) -> Any:
+    kind = type(value)
+    if kind is str or kind is bytes:
+        allowance.spend(len(value))
+        return value
+    if value is None or kind is int or kind is bool or kind is float:
+        return value
+    if kind is not dict and kind is not list:
+        return _copy(_builtin(value), depth, allowance)
+    allowance.enter(len(value), depth)
+    copy = value.copy()
+    for key, member in value.items() if kind is dict else enumerate(value):
+        if kind is dict and type(key) is not str:
+            return _copy(_with_plain_keys(value), depth, allowance)
+        try:
+            copy[key] = _copy(member, depth + 1, allowance)
+        except Refusal as refusal:
+            raise refusal.within(key) from None
+    return copy
+
+
+def _with_plain_keys(value: dict[Any, Any]) -> Json:
+    for key in value:
+        if not isinstance(key, str):
+            raise Refusal(f"has a key of type {type(key).__name__}. JSON keys must be strings.")
+    return {str.__str__(key): member for key, member in value.items()}
+
+
+def _builtin(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if hasattr(type(value), "model_fields"):
+        return dict(_sent_fields(value))
+    raise Refusal(
+        f"is a {type(value).__name__}, which JSON cannot hold. Convert it to a string or a dict."
+    )
+
+
+# What the SDKs' parse() and stream() helpers add to a reply. The provider never said it.
+_PARSED_LOCALLY = {"parsed", "parsed_output", "parsed_arguments"}
+
+
+def _sent_fields(model: Any) -> Iterator[tuple[str, Any]]:
+    """The fields of a pydantic model that the provider sent, under their names on the wire."""
+    sent = model.model_fields_set
+    for name, field in type(model).model_fields.items():
+        if name in sent and name not in _PARSED_LOCALLY:
+            yield field.alias or name, getattr(model, name)
+    for name, value in (model.model_extra or {}).items():
+        if not name.startswith("__") and name not in _PARSED_LOCALLY:
+            yield name, value
+
+
+def require_text(value: object, place: str, *, limit: int = MAX_BYTES) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{place} must be a string, not {type(value).__name__}.")
+    if not value.strip():
+        raise InputError(f"{place} is empty. Give some text.")
+    if len(value) > limit:
+        raise InputError(f"{place} has {len(value):,} characters. The limit is {limit:,}.")
+    return str.__str__(value)
+
+
+def require_count(value: object, place: str, *, least: int = 0) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < least:
+        raise InputError(f"{place} must be a whole number of at least {least}, not {value!r:.60}.")
+    return value

@@ -1,0 +1,1 @@
+"""Retention, deletion, erasure, checking and copying."""
