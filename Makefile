@@ -9,7 +9,7 @@ demo: $(VENV)/.core
 	$(BIN)/threadkeep demo
 
 test: $(VENV)/.dev
-	PYTHON=$(BIN)/python scripts/install-services
+	$(BIN)/python scripts/install-services
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
 
 lint: $(VENV)/.dev

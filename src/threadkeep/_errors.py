@@ -45,6 +45,18 @@ class BudgetError(ThreadkeepError):
         self.parts = dict(parts or {})
 
 
+class ModelError(ThreadkeepError):
+    """A call to a model or an embedder failed. `status` is the HTTP status, where there was one."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ContextOverflowError(ModelError):
+    """The provider refused the prompt as too long for the model's window."""
+
+
 class StorageError(ThreadkeepError):
     """The store cannot be opened, read or written."""
 

@@ -49,6 +49,8 @@ def _details(reader: Reader, entry: entries.Entry) -> dict[str, Any]:
         return {"data": reader.value(entry, body[1]), "text": body[0]["moved"]}
     if entry.kind is Kind.REDUCTION:
         return {"data": body, "text": body.get("reason")}
+    if entry.kind not in (Kind.MESSAGE, Kind.PIN, Kind.NOTE, Kind.REPLACE):
+        return {"data": body}
     target = edits.target(entry) if entry.kind is Kind.REPLACE else None
     if entry.lane is entries.Lane.BOARD:
         return {"data": body, "target": target, "text": body["text"]}

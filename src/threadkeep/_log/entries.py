@@ -27,9 +27,12 @@ class Kind(IntEnum):
     WITHDRAW = 5
     INPUTS = 6
     REDUCTION = 7
+    TOOL = 8
+    FOLD = 9
+    RECALL = 10
 
 
-BY_CONTEXT = frozenset({Kind.INPUTS, Kind.REDUCTION})
+BY_CONTEXT = frozenset({Kind.INPUTS, Kind.REDUCTION, Kind.FOLD, Kind.RECALL})
 """What `context()` writes. These do not upset a caller's `expect=`."""
 
 
@@ -42,6 +45,8 @@ class Lane(IntEnum):
     EDITS = 3  # edits of messages
     INPUTS = 4
     REDUCTIONS = 5
+    TOOLS = 6
+    FOLDS = 7
 
 
 @dataclass(slots=True)
