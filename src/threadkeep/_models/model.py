@@ -1,0 +1,115 @@
+"""A model: its name, its limits, and the client that reaches it."""
+
+from typing import Any
+
+from threadkeep._errors import InputError
+from threadkeep._formats.registry import FormatName
+from threadkeep._models.clients import connect
+from threadkeep._models.connection import Connection
+from threadkeep._plain import Json, require_count, require_text
+
+FORMAT_OF_PREFIX: dict[str, FormatName] = {
+    "anthropic": "anthropic",
+    "bedrock": "anthropic",
+    "converse": "converse",
+    "openai": "openai-responses",
+    "openai-chat": "openai-chat",
+}
+DEFAULT_OUTPUT = 16_000
+# Most of Bedrock's other models refuse a larger limit.
+_OTHER_CONVERSE_OUTPUT = 8_192
+_ROOM_AFTER_THINKING = 4_096
+_LIMIT_REMEDY = "Pass max_output= instead."
+_CONTEXT_REMEDY = "It comes from the session: give it to the agent or to context()."
+_RESERVED = {
+    **dict.fromkeys(("max_tokens", "max_output_tokens", "max_completion_tokens"), _LIMIT_REMEDY),
+    **dict.fromkeys(("messages", "input", "system", "instructions", "tools"), _CONTEXT_REMEDY),
+    **dict.fromkeys(("model", "modelId"), "It is the part of the name after the prefix."),
+    **dict.fromkeys(
+        ("api_key", "base_url", "max_retries"),
+        "Set the SDK's environment variable, or pass an SDK client as client=.",
+    ),
+    "stream": "Use the agent's stream() instead.",
+}
+
+
+class Model:
+    """A provider's model, such as `Model("anthropic:claude-opus-5", thinking={...})`.
+
+    The prefix is `anthropic:`, `bedrock:`, `converse:`, `openai:` or `openai-chat:`. Keys and base
+    URLs come from the SDK's environment variables, or from `client` and `async_client`. No SDK is
+    imported until the first call, which raises MissingExtraError if it is absent. `options` are
+    keyword arguments of the SDK's call, sent every time.
+
+    `max_output` limits a reply, thinking included. It defaults to 16,000 tokens, and to no more
+    than a quarter of `window`. `window` is None unless it is given. A model may be shared between
+    threads and event loops.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        client: Any = None,
+        async_client: Any = None,
+        max_output: int | None = None,
+        window: int | None = None,
+        **options: Any,
+    ) -> None:
+        self.name = require_text(name, "A model's name", limit=2048)
+        self.prefix, _, self.id = name.partition(":")
+        if self.prefix not in FORMAT_OF_PREFIX or not self.id.strip():
+            prefixes = ", ".join(f"{prefix}:" for prefix in FORMAT_OF_PREFIX)
+            raise InputError(
+                f"{name!r:.80} does not name a provider and a model. Start with one of "
+                f"{prefixes} as in 'anthropic:claude-opus-5'."
+            )
+        for option in options.keys() & _RESERVED.keys():
+            raise InputError(f"{option}= is not an option of a Model. {_RESERVED[option]}")
+        self.format: FormatName = FORMAT_OF_PREFIX[self.prefix]
+        self.options: Json = options
+        self.window = None if window is None else require_count(window, "window", least=1)
+        self.max_output = self._output_limit(max_output)
+        self.connection: Connection = connect(self.prefix, self.name, client, async_client)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    @property
+    def thinking_budget(self) -> int:
+        """The tokens that the options set aside for Claude's thinking, or 0."""
+        fields = self.options.get("additionalModelRequestFields") or self.options
+        thinking = fields.get("thinking") if isinstance(fields, dict) else None
+        budget = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
+        return require_count(budget, "thinking's budget_tokens")
+
+    def _output_limit(self, given: int | None) -> int:
+        if given is None:
+            is_other = self.prefix == "converse" and "claude" not in self.id
+            limit = _OTHER_CONVERSE_OUTPUT if is_other else DEFAULT_OUTPUT
+            if self.window:
+                limit = max(min(limit, self.window // 4), 1)
+            if self.thinking_budget:
+                limit = max(limit, self.thinking_budget + _ROOM_AFTER_THINKING)
+        elif (limit := require_count(given, "max_output", least=1)) <= self.thinking_budget:
+            raise InputError(
+                f"max_output={limit} leaves nothing after {self.thinking_budget} tokens of "
+                "thinking. Raise it, or lower budget_tokens."
+            )
+        if self.window and limit >= self.window:
+            raise InputError(
+                f"An output limit of {limit} leaves no room for a prompt in a window of "
+                f"{self.window}. Lower max_output."
+            )
+        return limit
+
+
+def to_model(model: str | Model) -> Model:
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str):
+        raise InputError(
+            "model must be a name such as 'anthropic:claude-opus-5' or a threadkeep.Model, not "
+            f"{type(model).__name__}. An SDK client goes in Model(name, client=...)."
+        )
+    return Model(model)

@@ -1,0 +1,173 @@
+"""OpenTelemetry spans, by the GenAI conventions. They cost little unless tracing is configured."""
+
+import os
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from threadkeep._formats.parts import Call, Media, Message, Part, Result, Text, Thinking, to_json
+from threadkeep._formats.registry import format_named
+from threadkeep._models.completion import Completion
+from threadkeep._models.model import Model
+from threadkeep._plain import Json
+
+if TYPE_CHECKING:
+    from opentelemetry import trace
+
+T = TypeVar("T")
+
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_PROVIDERS = {"bedrock": "aws.bedrock", "converse": "aws.bedrock", "openai-chat": "openai"}
+_FINISH_REASONS = {
+    "finished": "stop",
+    "wants_tools": "tool_call",
+    "cut_off": "length",
+    "overflowed": "length",
+    "refused": "content_filter",
+    "paused": "paused",
+}
+
+
+class Span:
+    """An open span. It is the parent of new spans only inside `with span.current()`.
+
+    A generator's steps may run in different contexts, so never `yield` inside that block: wrap
+    each `await` in it, or iterate through `span.over(generator)`.
+    """
+
+    def __init__(self, span: "trace.Span") -> None:
+        self._span = span
+
+    def current(self) -> AbstractContextManager[object]:
+        from opentelemetry import trace
+
+        return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
+
+    async def over(self, generator: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+        """The generator's items. The span is current while it runs, and not while it waits."""
+        try:
+            while True:
+                try:
+                    with self.current():
+                        item = await anext(generator)
+                except StopAsyncIteration:
+                    return
+                yield item
+        finally:
+            with self.current():
+                await generator.aclose()
+
+    def fail(self, kind: str) -> None:
+        """Mark it as failed. Only the kind is kept, since an error's text may quote content."""
+        from opentelemetry import trace
+
+        self._span.set_attribute("error.type", kind)
+        self._span.set_status(trace.StatusCode.ERROR)
+
+    def report(self, completion: Completion) -> Completion:
+        """Record how a model call ended."""
+        record, usage = completion.record, completion.usage
+        reason = _FINISH_REASONS[completion.stop]
+        attributes: Json = {
+            "gen_ai.response.id": record.value.get("id"),
+            "gen_ai.response.model": record.value.get("model"),
+            "gen_ai.response.finish_reasons": [reason],
+            "gen_ai.usage.input_tokens": usage.input,
+            "gen_ai.usage.output_tokens": usage.output,
+            "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
+            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
+        }
+        if self.captures:
+            reply = {**_message(record.message), "finish_reason": reason}
+            attributes["gen_ai.output.messages"] = _json([reply])
+        self.set(attributes)
+        return completion
+
+    def set(self, attributes: Json) -> None:
+        self._span.set_attributes({k: v for k, v in attributes.items() if v is not None})
+
+    @property
+    def captures(self) -> bool:
+        asked = os.environ.get(_CAPTURE, "").lower() in ("true", "1", "span_only", "span_and_event")
+        return asked and self._span.is_recording()
+
+
+def agent_span(name: str, conversation_id: str) -> AbstractContextManager[Span]:
+    """One run of an agent. The block may hold a `yield`, as it does not make the span current."""
+    attributes = {"gen_ai.agent.name": name, "gen_ai.conversation.id": conversation_id}
+    return _span("invoke_agent", name, attributes)
+
+
+@contextmanager
+def tool_span(name: str, call_id: str) -> Iterator[Span]:
+    """One run of a tool. The span is current in the block, which must hold no `yield`."""
+    attributes = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call_id}
+    attributes["gen_ai.tool.type"] = "function"
+    with _span("execute_tool", name, attributes) as span, span.current():
+        yield span
+
+
+@contextmanager
+def model_span(model: Model, request: Json, max_output: int | None) -> Iterator[Span]:
+    attributes = {
+        "gen_ai.provider.name": _PROVIDERS.get(model.prefix, model.prefix),
+        "gen_ai.request.model": model.id,
+    }
+    with _span("chat", model.id, attributes) as span:
+        span.set({"gen_ai.request.max_tokens": max_output})
+        if span.captures:
+            span.set(_prompt(model, request))
+        yield span
+
+
+@contextmanager
+def _span(operation: str, subject: str, attributes: Json) -> Iterator[Span]:
+    from opentelemetry import trace
+
+    started = trace.get_tracer("threadkeep").start_span(
+        f"{operation} {subject}",
+        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
+        attributes={"gen_ai.operation.name": operation, **attributes},
+    )
+    span = Span(started)
+    try:
+        yield span
+    except Exception as error:
+        span.fail(type(error).__name__)
+        raise
+    finally:
+        started.end()
+
+
+def _prompt(model: Model, request: Json) -> Json:
+    format = format_named(model.format)
+    messages = [_message(format.read(item)) for item in request[format.messages_key]]
+    system = request.get("system") or request.get("instructions") or []
+    texts = [system] if isinstance(system, str) else [b["text"] for b in system if "text" in b]
+    instructions = _json([_part(Text(text)) for text in texts]) if texts else None
+    return {"gen_ai.input.messages": _json(messages), "gen_ai.system_instructions": instructions}
+
+
+def _message(message: Message) -> Json:
+    role = "tool" if message.results and not message.text else message.role
+    return {"role": role, "parts": [_part(part) for part in message.parts]}
+
+
+def _part(part: Part) -> Json:
+    match part:
+        case Text():
+            return {"type": "text", "content": part.text}
+        case Thinking():
+            return {"type": "reasoning", "content": part.text}
+        case Call():
+            return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": part.input}
+        case Result():
+            return {"type": "tool_call_response", "id": part.id, "response": part.text}
+        case Media():
+            return {"type": part.kind}
+    return {"type": type(part).__name__.lower()}
+
+
+def _json(value: Any) -> str:
+    # Lone surrogates would make an exporter drop the whole batch.
+    return to_json(value).encode("utf-8", "replace").decode()
