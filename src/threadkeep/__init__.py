@@ -1,6 +1,9 @@
 """threadkeep: the state layer for LLM agents. Start with `threadkeep.open`."""
 
+from threadkeep._api.aio import AsyncLease, AsyncSession, AsyncState, AsyncStore, open_async
 from threadkeep._api.history import Entry
+from threadkeep._api.lease import Lease
+from threadkeep._api.queue import JobInfo
 from threadkeep._api.session import Session
 from threadkeep._api.state import State
 from threadkeep._api.store import Page, SessionInfo, Store, open
@@ -10,10 +13,12 @@ from threadkeep._context.profile import ModelProfile, Prices
 from threadkeep._errors import (
     BudgetError,
     ConflictError,
+    ContextOverflowError,
     CorruptionError,
     InputError,
     LeaseError,
     MissingExtraError,
+    ModelError,
     NotFoundError,
     OwnershipError,
     StorageError,
@@ -28,17 +33,25 @@ from threadkeep._log.board import Note
 __version__ = "0.1.0"
 
 __all__ = [
+    "AsyncLease",
+    "AsyncSession",
+    "AsyncState",
+    "AsyncStore",
     "BudgetError",
     "ConflictError",
     "Context",
+    "ContextOverflowError",
     "CorruptionError",
     "Entry",
     "Explanation",
     "InputError",
+    "JobInfo",
+    "Lease",
     "LeaseError",
     "Loss",
     "Messages",
     "MissingExtraError",
+    "ModelError",
     "ModelProfile",
     "NotFoundError",
     "Note",
@@ -56,4 +69,5 @@ __all__ = [
     "Usage",
     "VersionError",
     "open",
+    "open_async",
 ]

@@ -5,6 +5,8 @@ from itertools import islice
 from typing import Any
 
 from threadkeep._api.history import Entry, read_entries, read_messages
+from threadkeep._api.lease import Lease
+from threadkeep._api.resources import Resources
 from threadkeep._api.state import State
 from threadkeep._context.builder import Builder, Order
 from threadkeep._context.explanation import Context
@@ -16,7 +18,7 @@ from threadkeep._errors import InputError
 from threadkeep._formats.convert import Messages
 from threadkeep._formats.record import Record, to_record, to_records
 from threadkeep._formats.registry import FormatName, format_named
-from threadkeep._log import board, catalog, clock, edits
+from threadkeep._log import board, catalog, clock, edits, leases
 from threadkeep._log.board import Note
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.log import Log
@@ -33,9 +35,10 @@ class Session:
     Every write is atomic, and durable when it returns.
     """
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, resources: Resources) -> None:
         self._log = log
-        self._builder = Builder(log)
+        self._resources = resources
+        self._builder = Builder()
         self._state = State(log)
 
     def __repr__(self) -> str:
@@ -118,7 +121,7 @@ class Session:
             order = Order(inputs, policy, profile)
         elif any(given is not None for given in (system, tools, model, policy)):
             raise InputError("Name the format too, as in context('anthropic', system=…).")
-        return self._builder.build(order, at=at, preview=preview)
+        return self._builder.build(self._log, order, at=at, preview=preview)
 
     def read(self, handle: str, *, offset: int = 0, limit: int | None = None) -> str:
         """The original of a tool result or input that a request shortened, or a page of it."""
@@ -156,7 +159,23 @@ class Session:
 
     def fork(self, id: str, *, at: int | None = None) -> "Session":
         """Start a session with this one's history, state, pins and user. Nothing is copied."""
-        return Session(catalog.fork(self._log, id, at))
+        return Session(catalog.fork(self._log, id, at), self._resources)
+
+    def lease(
+        self, *, ttl: clock.Duration = 60, wait: clock.Duration = 0, renew: bool = True
+    ) -> "Lease[Session]":
+        """Become the session's one owner, or raise LeaseError after `wait` seconds.
+
+        The lease runs out `ttl` seconds after its last renewal, which a thread does unless
+        `renew` is false. It keeps out other leases, not writers that hold none.
+        """
+        lifetime = clock.read_duration(ttl, "ttl")
+        if not lifetime:
+            raise InputError("A lease's ttl must be above zero.")
+        log = leases.acquire(self._log, lifetime, clock.read_duration(wait, "wait"))
+        owned = Session(log, self._resources)
+        owned._builder = self._builder  # so that a lease for each turn does not reload the window
+        return Lease(owned, log, lifetime, renew)
 
     def _post(self, kind: str, text: str, *, pinned: bool) -> int:
         def post(reader: Reader) -> tuple[list[Draft], int]:

@@ -6,9 +6,10 @@ from datetime import datetime
 from itertools import islice
 from typing import Self
 
+from threadkeep._api.queue import Queue
+from threadkeep._api.resources import Resources
 from threadkeep._api.session import Session
 from threadkeep._api.upkeep import Upkeep
-from threadkeep._backends.port import Backend
 from threadkeep._backends.sqlite import Durability
 from threadkeep._backends.urls import Location, connect
 from threadkeep._errors import InputError
@@ -16,6 +17,7 @@ from threadkeep._log import catalog, clock
 from threadkeep._log.database import Database
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
+from threadkeep._log.worker import Worker
 from threadkeep._plain import require_count
 
 
@@ -38,11 +40,12 @@ class Page(list[SessionInfo]):
         self.cursor = cursor
 
 
-class Store(Upkeep):
+class Store(Queue, Upkeep):
     """Get one from `threadkeep.open`. It is safe to share between threads."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._db = Database(backend)
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._db = resources.db
 
     def __enter__(self) -> Self:
         return self
@@ -51,6 +54,7 @@ class Store(Upkeep):
         self.close()
 
     def close(self) -> None:
+        self._resources.worker.close()
         self._db.backend.close()
 
     def session(self, id: str, *, user: str | None = None, create: bool = True) -> Session:
@@ -59,7 +63,7 @@ class Store(Upkeep):
         Without `user`, any existing session opens. With `create=False`, a missing one raises
         NotFoundError.
         """
-        return Session(catalog.open_log(self._db, id, user, create=create))
+        return Session(catalog.open_log(self._db, id, user, create=create), self._resources)
 
     def sessions(
         self, *, user: str | None = None, limit: int = 100, cursor: str | None = None
@@ -73,12 +77,13 @@ class Store(Upkeep):
         return Page((describe(*session) for session in page), more)
 
 
-def open(url: Location, *, durability: Durability = "full") -> Store:
+def open(url: Location, *, durability: Durability = "full", background: bool = True) -> Store:
     """Open a store: a file's path, ":memory:", "postgresql://…", "dynamodb://…", or a backend.
 
     A new file or PostgreSQL schema is set up on first use. `durability` applies to a file.
     """
-    return Store(connect(url, durability=durability))
+    db = Database(connect(url, durability=durability))
+    return Store(Resources(db, Worker(db, {}), background))
 
 
 def describe(log: Log, head: Head) -> SessionInfo:

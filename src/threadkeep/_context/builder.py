@@ -34,21 +34,20 @@ class Order:
 class Builder:
     """Keeps one session's window between calls. That is only a cache: the log decides."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._window: Window | None = None
         self._target: Target | None = None
 
-    def build(self, order: Order | None, *, at: int | None, preview: bool) -> Context:
+    def build(self, log: Log, order: Order | None, *, at: int | None, preview: bool) -> Context:
         """With no order, the inputs of the last request are used again."""
         if at is not None:
-            past = Builder(self._log)
-            return self._log.read(lambda reader: past._decide(reader, order, True), at)[1]
+            past = Builder()
+            return log.read(lambda reader: past._decide(reader, order, True), at)[1]
         with self._lock:
             if preview:
-                return self._log.read(lambda reader: self._decide(reader, order, True))[1]
-            return self._log.decide(lambda reader: self._decide(reader, order, False))
+                return log.read(lambda reader: self._decide(reader, order, True))[1]
+            return log.decide(lambda reader: self._decide(reader, order, False))
 
     def _decide(
         self, reader: Reader, order: Order | None, preview: bool
@@ -101,7 +100,7 @@ class Builder:
             first=old is None or window.is_first_request,
         )
         head = window.upto + (0 if preview else len(drafts))
-        return drafts, Context(request, measured.tokens, head, facts.explain)
+        return drafts, Context(request, measured.tokens, head, facts)
 
     def _load(self, reader: Reader) -> Window:
         # Taken out while it changes, so that a failed read cannot leave half an update behind.

@@ -1,7 +1,7 @@
 """A built request, and the account of how it came to be."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from threadkeep._context.calibration import Measure
@@ -62,11 +62,14 @@ class Context:
     tokens: int
     head: int
     """The last entry that it was built from. It will do for `expect=`."""
-    _explain: Callable[[], Explanation] = field(repr=False, compare=False)
+    _facts: "Facts" = field(repr=False, compare=False)
 
     def explain(self) -> Explanation:
         """Tokens by part, what was left out, the expected cost, and any move of the prefix."""
-        return self._explain()
+        return self._facts.explain()
+
+    def _load_prices(self) -> None:
+        cost_of(self._facts.profile, Usage(0, 0))
 
 
 @dataclass(frozen=True)

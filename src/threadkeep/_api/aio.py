@@ -1,0 +1,239 @@
+"""The async API: the same methods, each run by one hop to the store's executor.
+
+Cancelling a call lets a write that has started finish, so it is either whole or absent.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Coroutine, Generator
+from functools import partial, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from threadkeep._api.executor import Executor
+from threadkeep._api.lease import Lease
+from threadkeep._api.session import Session
+from threadkeep._api.state import State
+from threadkeep._api.store import Store, open
+from threadkeep._context.explanation import Context
+from threadkeep._errors import LeaseError
+from threadkeep._log import clock
+
+P = ParamSpec("P")
+S = TypeVar("S")
+T = TypeVar("T")
+U = TypeVar("U")
+Awaited = Coroutine[Any, Any, T]
+
+
+class _Twin(Generic[S]):
+    def __init__(self, sync: S, executor: Executor) -> None:
+        self._sync = sync
+        self._executor = executor
+
+    def _target(self) -> S:
+        return self._sync
+
+    async def _hop(self, work: Callable[[], T]) -> T:
+        return await self._executor.hop(work)
+
+
+def _awaited(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[Any, P], Awaited[T]]:
+    return _awaited_as(method, lambda result, executor: result)
+
+
+def _awaited_as(
+    method: Callable[Concatenate[S, P], T], wrap: Callable[[T, Executor], U]
+) -> Callable[Concatenate[Any, P], Awaited[U]]:
+    @wraps(method)
+    async def call(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> U:
+        return await self._hop(
+            lambda: wrap(method(self._target(), *args, **kwargs), self._executor)
+        )
+
+    return call
+
+
+def _with_prices(context: Context, executor: Executor) -> Context:
+    context._load_prices()  # or the first explain() would load them on the event loop
+    return context
+
+
+class AsyncState(_Twin[State]):
+    """`session.state`, with methods in place of subscripts."""
+
+    async def get(self, key: str, default: Any = None) -> Any:
+        return await self._hop(lambda: self._sync.get(key, default))
+
+    async def set(self, key: str, value: Any) -> None:
+        await self._hop(lambda: self._sync.__setitem__(key, value))
+
+    async def delete(self, key: str) -> None:
+        """Raises KeyError if there is no such key."""
+        await self._hop(lambda: self._sync.__delitem__(key))
+
+    async def keys(self) -> list[str]:
+        return await self._hop(lambda: list(self._sync))
+
+    update = _awaited(State.update)
+    modify = _awaited(State.modify)
+    snapshot = _awaited(State.snapshot)
+
+
+class AsyncSession(_Twin[Session]):
+    """A Session, awaited."""
+
+    def __repr__(self) -> str:
+        return repr(self._sync)
+
+    @property
+    def id(self) -> str:
+        return self._sync.id
+
+    @property
+    def user(self) -> str | None:
+        return self._sync.user
+
+    @property
+    def state(self) -> AsyncState:
+        return AsyncState(self._sync.state, self._executor)
+
+    async def head(self) -> int:
+        return await self._hop(lambda: self._sync.head)
+
+    async def fork(self, id: str, *, at: int | None = None) -> "AsyncSession":
+        return AsyncSession(await self._hop(lambda: self._sync.fork(id, at=at)), self._executor)
+
+    def lease(
+        self, *, ttl: clock.Duration = 60, wait: clock.Duration = 0, renew: bool = True
+    ) -> "AsyncLease":
+        """Await it, or use it in `async with`."""
+        return AsyncLease(self, partial(self._sync.lease, ttl=ttl, renew=renew), wait)
+
+    append = _awaited(Session.append)
+    messages = _awaited(Session.messages)
+    entries = _awaited(Session.entries)
+    context = _awaited_as(Session.context, _with_prices)
+    read = _awaited(Session.read)
+    pin = _awaited(Session.pin)
+    note = _awaited(Session.note)
+    pins = _awaited(Session.pins)
+    notes = _awaited(Session.notes)
+    replace = _awaited(Session.replace)
+    withdraw = _awaited(Session.withdraw)
+
+
+class AsyncLease:
+    """A Lease, awaited."""
+
+    session: AsyncSession
+
+    def __init__(
+        self, session: AsyncSession, take: Callable[[], Lease[Session]], wait: clock.Duration
+    ) -> None:
+        self._executor = session._executor
+        self._take = take
+        self._wait = clock.read_duration(wait, "wait") / clock.SECOND
+        self._lease: Lease[Session] | None = None
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self._acquire().__await__()
+
+    async def __aenter__(self) -> AsyncSession:
+        return (await self).session
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.release()
+
+    async def renew(self) -> None:
+        if self._lease is None:
+            raise LeaseError("The lease was never taken. Await it first.")
+        await self._executor.hop(self._lease.renew)
+
+    async def release(self) -> None:
+        import asyncio
+
+        if self._lease is not None:
+            # Shielded, since a release that was cancelled before it began would renew for ever.
+            await asyncio.shield(self._executor.hop(self._lease.release))
+
+    async def _acquire(self) -> Self:
+        import asyncio
+
+        # The wait is spent here: waiters asleep in the executor could starve the holder.
+        deadline = time.monotonic() + self._wait
+        while self._lease is None:
+            try:
+                self._lease = await self._executor.hop(self._take, undo=Lease.release)
+            except LeaseError:
+                if time.monotonic() >= deadline:
+                    raise
+                await asyncio.sleep(0.1)
+        self.session = AsyncSession(self._lease.session, self._executor)
+        return self
+
+
+class AsyncStore(_Twin[Store]):
+    """A Store, awaited. Get one from `threadkeep.open_async`."""
+
+    def __init__(self, connect: Callable[[], Store]) -> None:
+        self._executor = Executor()
+        self._connect = connect
+        self._opening = threading.Lock()
+        self._opened: Store | None = None
+        self._closed = False
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        await self._hop(self._target)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if not self._closed:
+            await self._hop(self._close)
+
+    async def work(self, stop: threading.Event | None = None) -> None:
+        """Be a worker, until `stop` is set or the call is cancelled."""
+        import asyncio
+
+        stop = stop or threading.Event()
+        working = asyncio.ensure_future(self._hop(lambda: self._target().work(stop)))
+        try:
+            await asyncio.shield(working)
+        finally:
+            stop.set()
+
+    def _target(self) -> Store:
+        with self._opening:
+            if self._opened is None:
+                self._opened = self._connect()
+            return self._opened
+
+    def _close(self) -> None:
+        with self._opening:
+            self._closed = True
+            self._executor.close()
+            if self._opened:
+                self._opened.close()
+
+    session = _awaited_as(Store.session, AsyncSession)
+    sessions = _awaited(Store.sessions)
+    drain = _awaited(Store.drain)
+    jobs = _awaited(Store.jobs)
+    retry_jobs = _awaited(Store.retry_jobs)
+
+
+def _opener(open_store: Callable[P, Store]) -> Callable[P, AsyncStore]:
+    @wraps(open_store, assigned=())
+    def open_async(*args: P.args, **kwargs: P.kwargs) -> AsyncStore:
+        """As `threadkeep.open`. Await it, or use it in `async with`."""
+        return AsyncStore(partial(open_store, *args, **kwargs))
+
+    return open_async
+
+
+open_async = _opener(open)

@@ -1,0 +1,66 @@
+"""A store's background jobs, as callers see and run them."""
+
+import threading
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from typing import Literal
+
+from threadkeep._api.resources import Resources
+from threadkeep._log import catalog, clock, jobs, keys
+from threadkeep._plain import require_count
+
+
+@dataclass(frozen=True, slots=True)
+class JobInfo:
+    kind: str
+    session: str | None
+    """None for a job on a whole scope, such as embedding."""
+    state: Literal["waiting", "running", "failed"]
+    due: datetime
+    attempts: int
+    error: str | None
+
+
+class Queue:
+    _resources: Resources
+
+    def drain(self) -> int:
+        """Run the queued jobs now, without their delays, and wait for those running elsewhere.
+
+        Returns how many succeeded. One that fails stays queued with its error: see `jobs`.
+        """
+        return self._resources.worker.drain()
+
+    def work(self, stop: threading.Event | None = None) -> None:
+        """Be a worker: run jobs as they fall due, until `stop` is set."""
+        self._resources.worker.work(stop or threading.Event())
+
+    def jobs(self, *, limit: int = 1000) -> list[JobInfo]:
+        """The jobs that wait, run or have failed for good, by kind and then by time."""
+        found = (
+            _describe(slot, job)
+            for slot, listed in jobs.listed(self._resources.db)
+            if (job := slot.read()) and job.listed == listed
+        )
+        return list(islice(found, require_count(limit, "limit")))
+
+    def retry_jobs(self) -> int:
+        """Queue the failed jobs again. Returns how many there were."""
+        revived = sum(jobs.revive(slot) for slot, _ in list(jobs.listed(self._resources.db)))
+        if revived:
+            self._resources.jobs_were_queued()
+        return revived
+
+
+def _describe(slot: jobs.Slot, job: jobs.Job) -> JobInfo:
+    logs = catalog.load(slot.db, [slot.home]) if slot.home.startswith(keys.LOG_PREFIX) else []
+    running = job.claim and job.due > clock.now()
+    return JobInfo(
+        slot.kind,
+        logs[0][0].meta.id if logs else None,
+        "failed" if job.failed else "running" if running else "waiting",
+        clock.to_datetime(job.due),
+        job.attempts,
+        job.error or None,
+    )
