@@ -1,0 +1,205 @@
+"""What waits for a person: calls that need approval, and calls whose outcome is unknown."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Literal
+
+from threadkeep._errors import ConflictError, InputError, NotFoundError
+from threadkeep._log import clock, tool_runs
+from threadkeep._log.database import Database
+from threadkeep._log.entries import Lane
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._log.tool_runs import Ledger, Status, ToolRun, fingerprint
+from threadkeep._plain import Json, require_text
+
+_ID = re.compile(r"(\d{1,18})-([0-9a-f]{8})")
+_PAST = {"approve": "approved", "deny": "denied", "settle": "settled", "rerun": "sent to run again"}
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A tool call that waits for a person."""
+
+    id: str
+    """Give this to approve(), deny() or settle(). It names this call and no other."""
+    status: Literal["awaiting_approval", "outcome_unknown"]
+    name: str
+    arguments: dict[str, Any]
+    session: str
+    since: datetime
+    idempotency_key: str
+    """What the tool was or will be given, to look the call up in the service behind it."""
+
+
+class Approvals:
+    """Decisions need neither the agent nor the session's lease. `Agent.resume` acts on them.
+
+    Repeating a decision changes nothing. A different one for the same id raises ConflictError.
+    """
+
+    _log: Log
+
+    def pending(self) -> list[Pending]:
+        """The calls that wait for a person, oldest first. A call that is running is not one."""
+        return read_pending(self._log)
+
+    def approve(self, id: str | Pending, *, arguments: Mapping[str, Any] | None = None) -> None:
+        """Let a call run once: as the model made it, or with these arguments in place of its."""
+        given = None if arguments is None else _json_object(arguments)
+
+        def approve(ledger: Ledger, run: ToolRun, decision: Json) -> None:
+            if given is not None and fingerprint(given) != fingerprint(run.arguments):
+                run = replace(run, arguments=given, edited=True)
+            ledger.record(replace(run, status="approved"), decision=decision)
+
+        self._decide(id, "awaiting_approval", "approve", given, approve)
+
+    def deny(self, id: str | Pending, reason: str | None = None) -> None:
+        """Refuse a call. The model is told so, with the reason."""
+        if reason is not None:
+            require_text(reason, "The reason")
+
+        def deny(ledger: Ledger, run: ToolRun, decision: Json) -> None:
+            ledger.record(replace(run, status="denied", reason=reason), decision=decision)
+
+        self._decide(id, "awaiting_approval", "deny", None, deny)
+
+    def settle(
+        self, id: str | Pending, result: object = None, *, error: bool = False, rerun: bool = False
+    ) -> None:
+        """Say what became of a call whose outcome is unknown, or have it run once more.
+
+        `result` is text or JSON, for the model to read. `error` says that the call failed.
+        """
+        if bool(rerun) == (result is not None) or (rerun and error):
+            raise InputError("settle() takes either the call's result or rerun=True.")
+        text = result if isinstance(result, str) else _json_text(result, "The result")
+
+        def settle(ledger: Ledger, run: ToolRun, decision: Json) -> None:
+            if _is_running(ledger.reader, run, self._log):
+                raise ConflictError(f"{run.name} is still running. Wait for its worker to end.")
+            if rerun:
+                ledger.record(replace(run, status="approved", rerun=True), decision=decision)
+            else:
+                ledger.settle(run, text, is_error=bool(error), decision=decision)
+
+        self._decide(id, "started", "rerun" if rerun else "settle", [text, bool(error)], settle)
+
+    def _decide(
+        self,
+        id: str | Pending,
+        wanted: Status,
+        verb: str,
+        detail: object,
+        apply: Callable[[Ledger, ToolRun, Json], None],
+    ) -> None:
+        name = id.id if isinstance(id, Pending) else id
+        if not isinstance(name, str) or not _ID.fullmatch(name):
+            raise InputError(f"{name!r:.60} is not a pending call's id. pending() lists them.")
+
+        def decide(ledger: Ledger) -> None:
+            run = next((run for run in ledger.runs.values() if run.id == name), None)
+            if run is None or run.status in ("approved", "denied"):
+                _require_repeat(ledger.reader, name, verb, detail)
+            elif run.status == wanted:
+                apply(ledger, run, {"id": name, "verb": verb, "detail": fingerprint(detail)})
+            elif run.status == "started":
+                raise ConflictError(f"Call {name} has started already. Use settle() for it.")
+            else:
+                raise ConflictError(f"Call {name} has not run. Use approve() or deny() for it.")
+
+        tool_runs.update(self._log, decide)
+
+
+def read_pending(log: Log) -> list[Pending]:
+    def read(reader: Reader) -> list[Pending]:
+        return [
+            _describe(reader, run)
+            for run in tool_runs.open_runs(reader)
+            if run.status == "awaiting_approval"
+            or (run.status == "started" and not _is_running(reader, run, log))
+        ]
+
+    return log.read(read)
+
+
+def pending_in_store(db: Database, user: str | None = None) -> Iterator[Pending]:
+    """What waits in every session, or in one user's. Reads only the sessions with open calls."""
+    for log in tool_runs.logs_with_open_runs(db):
+        if user is None or log.meta.user == user:
+            try:
+                yield from read_pending(log)
+            except NotFoundError:
+                continue  # deleted since the index was read
+
+
+def idempotency_key(run: ToolRun) -> str:
+    return fingerprint([run.digest, run.arguments])
+
+
+def _describe(reader: Reader, run: ToolRun) -> Pending:
+    return Pending(
+        run.id,
+        "outcome_unknown" if run.status == "started" else "awaiting_approval",
+        run.name,
+        run.arguments,
+        reader.meta.id,
+        clock.to_datetime(reader.entry(run.question).at),
+        idempotency_key(run),
+    )
+
+
+def _is_running(reader: Reader, run: ToolRun, log: Log) -> bool:
+    """Whether another worker started it and still holds the lease that it had then."""
+    head = reader.head
+    return run.lease == head.lease != log.lease and head.lease_until > clock.now()
+
+
+def _require_repeat(reader: Reader, id: str, verb: str, detail: object) -> None:
+    """For an id that no longer waits: passes only if it was given this same decision."""
+    question = int(id.partition("-")[0])
+    for entry in reader.lane(Lane.TOOLS, question + 1, reverse=True):
+        body = reader.body(entry)
+        decision = body.get("decision")
+        if decision is None or decision["id"] != id:
+            continue
+        if decision["verb"] != verb:
+            how = _PAST[decision["verb"]]
+        elif verb == "approve" and detail is not None:
+            how = _differs(fingerprint(body["arguments"]), detail, "approved with other arguments")
+        elif verb == "approve":
+            how = "approved with edited arguments" if body.get("edited") else ""
+        else:
+            how = _differs(decision["detail"], detail, "settled with another result")
+        if not how:
+            return
+        raise ConflictError(
+            f"Call {id} was already {how}, at entry {entry.seq}. Nothing was written.",
+            head=reader.upto,
+        )
+    raise NotFoundError(
+        f"{reader.name} has no waiting call {id}. It may have finished, or its message was "
+        "replaced or withdrawn. pending() lists what waits."
+    )
+
+
+def _differs(earlier: str, detail: object, how: str) -> str:
+    return "" if earlier == fingerprint(detail) else how
+
+
+def _json_text(value: object, place: str) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{place} must be plain JSON: {error}.") from None
+
+
+def _json_object(arguments: Mapping[str, Any]) -> Json:
+    if not isinstance(arguments, Mapping):
+        raise InputError("arguments must be a dict of all the call's arguments, by name.")
+    copy: Json = json.loads(_json_text(dict(arguments), "arguments"))
+    return copy
