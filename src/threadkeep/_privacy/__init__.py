@@ -1,1 +1,1 @@
-"""."""
+"""Finds credentials and personal details in text, and masks them."""
