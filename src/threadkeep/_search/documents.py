@@ -1,0 +1,87 @@
+"""Changes to what a space's index holds, as operations for the caller's own `space.commit`.
+
+Each function gives two unconditional operations, so a change is atomic with its cause. The next
+search sees it, and removes old terms and vectors from storage; `Search.catch_up` does so at once.
+With an embedder, add `Search.embedding_operations(space)` to a commit that puts documents.
+"""
+
+import os
+
+import msgspec
+
+from threadkeep._backends.port import Delete, Operation, Put
+from threadkeep._errors import InputError
+from threadkeep._log import keys
+from threadkeep._log.compression import compress, expand
+from threadkeep._log.head import Meta
+from threadkeep._log.spaces import Space
+from threadkeep._log.values import pack, unpack
+from threadkeep._search import rows
+from threadkeep._search.query import MESSAGE
+
+
+class Document(msgspec.Struct, frozen=True):
+    """Times are microseconds. It is found while `valid_from <= as_of < valid_until`.
+
+    From `expires` on it is never found, whatever `as_of` is. The text is stored as given.
+    """
+
+    id: str
+    kind: str
+    text: str
+    at: int
+    offset: int = 0
+    valid_from: int | None = None
+    valid_until: int | None = None
+    expires: int | None = None
+
+
+def put(space: Space, document: Document) -> list[Operation]:
+    """Add a document, or replace the one with its id."""
+    if document.kind == MESSAGE:
+        raise InputError(f"The kind {MESSAGE!r} is kept for messages. Choose another.")
+    key = _key(document.id)
+    value = compress(pack(list(msgspec.structs.astuple(document)), inline=True).data)
+    return [Put(space.partition, rows.DOCUMENT + key, value), mark_changed(space, key)]
+
+
+def remove(space: Space, document_id: str) -> list[Operation]:
+    key = _key(document_id)
+    return [Delete(space.partition, rows.DOCUMENT + key), mark_changed(space, key)]
+
+
+def suppress(space: Space, log: bytes, meta: Meta, *seqs: int) -> list[Operation]:
+    """Never find these messages again: in any fork, after a replacement or after a rebuild.
+
+    `log` and `meta` are of any session that shows them. One operation for each, and one more.
+    Call it once for a session in a commit, which may name a row only once.
+    """
+    marks = [rows.SUPPRESSED + origin(log, meta, seq) + keys.number(seq) for seq in set(seqs)]
+    return [*(Put(space.partition, mark, keys.PRESENT) for mark in marks), mark_changed(space, log)]
+
+
+def suppressed(space: Space, log: bytes, meta: Meta) -> set[int]:
+    """The numbers of this session's suppressed messages, inherited ones included."""
+    return {
+        seq
+        for holder in (*(ancestor for ancestor, _ in meta.ancestry), log)
+        for key, _ in space.db.scan(space.partition, rows.SUPPRESSED + holder)
+        if origin(log, meta, seq := keys.read_number(key)) == holder
+    }
+
+
+def origin(log: bytes, meta: Meta, seq: int) -> bytes:
+    """The log that stores a session's entry: its own, or one that it was forked from."""
+    return next((ancestor for ancestor, last in meta.ancestry if seq <= last), log)
+
+
+def mark_changed(space: Space, source: bytes) -> Put:
+    return Put(space.partition, rows.CHANGED + source, os.urandom(8))
+
+
+def decode(stored: bytes) -> Document:
+    return Document(*unpack(expand(stored)))
+
+
+def _key(document_id: str) -> bytes:
+    return rows.DOCUMENT_KEY + keys.digest(document_id)[:12]

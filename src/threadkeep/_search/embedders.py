@@ -1,0 +1,106 @@
+"""Embedders by name. Nothing is imported, loaded or contacted until the first text is embedded."""
+
+import importlib
+import json
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from threadkeep._errors import InputError, MissingExtraError
+
+Embed = Callable[[list[str]], Any]
+"""From texts to a matrix with a row for each."""
+
+Model = Callable[[list[str], bool], Any]
+"""The same, and told whether the texts are queries."""
+
+
+@dataclass
+class Embedder:
+    name: str
+    load: Callable[[], Model]
+
+    def __post_init__(self) -> None:
+        self._loading = threading.Lock()
+        self._model: Model | None = None
+
+    def __call__(self, texts: list[str], are_queries: bool) -> Any:
+        if self._model is None:
+            with self._loading:
+                self._model = self._model or self.load()
+        return self._model(texts, are_queries)
+
+
+def to_embedder(given: str | Embed) -> Embedder:
+    if callable(given):
+        return Embedder("callable", lambda: lambda texts, _: given(texts))
+    provider, _, name = given.partition(":") if isinstance(given, str) else ("", "", "")
+    if provider not in _LOADERS or not name:
+        raise InputError(
+            f"embedder={given!r:.80} names no embedder. Give 'onnx:REPO_OR_FOLDER', "
+            "'sentence-transformers:NAME', 'openai:NAME', 'bedrock:NAME', or a function from a "
+            "list of texts to a matrix."
+        )
+    return Embedder(given, lambda: _LOADERS[provider](name))
+
+
+def require(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError.needing(extra, "This embedder") from error
+
+
+def _onnx(name: str) -> Model:
+    from threadkeep._search.onnx import OnnxModel
+
+    return OnnxModel(name, lambda module: require(module, "onnx"))
+
+
+def _sentence_transformers(name: str) -> Model:
+    model = require("sentence_transformers", "sentence-transformers").SentenceTransformer(name)
+
+    def embed(texts: list[str], are_queries: bool) -> Any:
+        names = ("query",) if are_queries else ("document", "passage")
+        prompt = next(filter(None, map(model.prompts.get, names)), None)
+        return model.encode(texts, prompt=prompt, show_progress_bar=False)
+
+    return embed
+
+
+def _openai(name: str) -> Model:
+    # A query is embedded on the way to a reply, which the SDK's ten minutes would hold up.
+    client = require("openai", "openai").OpenAI(timeout=30)
+
+    def embed(texts: list[str], _: bool) -> Any:
+        data = client.embeddings.create(model=name, input=texts).data
+        return [item.embedding for item in sorted(data, key=lambda item: item.index)]
+
+    return embed
+
+
+def _bedrock(name: str) -> Model:
+    client = require("boto3", "bedrock").Session().client("bedrock-runtime")
+
+    def invoke(**body: object) -> Any:
+        return json.load(client.invoke_model(modelId=name, body=json.dumps(body))["body"])
+
+    def titan(texts: list[str], _: bool) -> Any:
+        return [invoke(inputText=text)["embedding"] for text in texts]
+
+    def cohere(texts: list[str], are_queries: bool) -> Any:
+        purpose = "search_query" if are_queries else "search_document"
+        found = invoke(texts=texts, input_type=purpose)["embeddings"]
+        return found["float"] if isinstance(found, dict) else found
+
+    return cohere if "cohere." in name else titan
+
+
+_LOADERS: dict[str, Callable[[str], Model]] = {
+    "onnx": _onnx,
+    "sentence-transformers": _sentence_transformers,
+    "openai": _openai,
+    "bedrock": _bedrock,
+}

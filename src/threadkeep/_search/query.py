@@ -1,0 +1,113 @@
+"""What is asked of a search, and what comes back. Times are microseconds since the epoch."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Final, Literal
+
+from threadkeep._errors import InputError
+from threadkeep._plain import require_count
+
+MESSAGE: Final = "message"
+"""The kind of every hit that is not a document."""
+
+Role = Literal["user", "assistant", "tool"]
+Mask = Callable[[str], str]
+Reranker = Callable[[str, list[str]], Iterable[float]]
+"""Scores each text against the query. Higher is better."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """One message or one document. `text` is masked; of a long one, it is the best passage."""
+
+    text: str
+    kind: str
+    at: int
+    offset: int
+    """The writer's UTC offset, in seconds."""
+    score: float
+    """Orders the hits of one search, and means nothing outside it."""
+    relevance: float
+    """From 0 to 1, comparable between searches: how much of the query this accounts for."""
+    owner: bytes
+    """Which of the searched owners it belongs to."""
+    passage: int = 0
+    partial: bool = False
+    """Whether there is more to the source than `text`."""
+    document: str | None = None
+    """A document's id. The fields below are a message's."""
+    session: str | None = None
+    log: bytes | None = None
+    seq: int | None = None
+    version: int | None = None
+    """The entry that holds the text: `seq`, or the one that replaced it."""
+    role: Role | None = None
+    """The text of an attached file counts as a tool's, never as the user's."""
+    speaker: str | None = None
+
+
+class Hits(list[Hit]):
+    """The best first. `damaged` holds an error message for each source that could not be read."""
+
+    def __init__(self, hits: Iterable[Hit] = (), damaged: Iterable[str] = ()) -> None:
+        super().__init__(hits)
+        self.damaged = tuple(damaged)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Entries `first` to `last` of a session, inherited ones included. None is its end."""
+
+    session: str
+    first: int = 1
+    last: int | None = None
+
+
+def _quarter_of_length(hit: Hit) -> int:
+    return len(hit.text) // 4 + 1
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    text: str
+    limit: int | None = 10
+    budget: int | None = None
+    """The most that the hits may `cost` together. One that does not fit is passed over."""
+    cost: Callable[[Hit], int] = _quarter_of_length
+    kinds: Collection[str] | None = None
+    """`MESSAGE` and kinds of document. None is all."""
+    roles: Collection[Role] | None = None
+    """Narrows the messages, and leaves documents alone."""
+    sessions: Collection[str] | None = None
+    """Only messages that these sessions show, and so no documents."""
+    since: int | None = None
+    until: int | None = None
+    """`since <= at < until`."""
+    as_of: int | None = None
+    """Messages written by then, and documents valid then. By default, documents valid now."""
+    exclude: Sequence[Span] = ()
+    accept: Callable[[Hit], bool] | None = None
+    """A last filter, asked in rank order. A refused hit counts towards no limit."""
+    relevant_only: bool = False
+    """For injection: return nothing unless something appears to bear on the query."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise InputError(f"The query must be a string, not {type(self.text).__name__}.")
+        for name in ("limit", "budget"):
+            if getattr(self, name) is not None:
+                require_count(getattr(self, name), name)
+        for name in ("kinds", "roles", "sessions"):
+            if isinstance(given := getattr(self, name), str):
+                raise InputError(f"{name} takes a list, such as [{given!r:.60}].")
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    passages: int
+    pending: int
+    """Passages that wait for a vector from this embedder. They are found by keyword meanwhile."""
+    failed: int
+    """Those of the pending that the embedder has refused at least once."""
+    pending_documents: frozenset[str]
+    damaged: tuple[str, ...]

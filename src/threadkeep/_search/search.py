@@ -1,0 +1,125 @@
+"""The way in to search. A store makes one `Search` and shares it between threads."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Final
+
+from threadkeep._backends.port import Operation, Put
+from threadkeep._errors import InputError
+from threadkeep._log import jobs
+from threadkeep._log.database import Database
+from threadkeep._log.log import Effects, Log
+from threadkeep._log.spaces import Space, open_space
+from threadkeep._log.worker import Handler
+from threadkeep._search import rows
+from threadkeep._search.embedders import Embed, to_embedder
+from threadkeep._search.query import Hits, Mask, Query, Reranker, Status
+
+if TYPE_CHECKING:
+    from threadkeep._search.engine import Engine
+
+EMBED_JOB: Final = "embed"
+
+
+class Search:
+    """An owner is `keys.user(id)` or `keys.shared_scope(name)`. Each has an index of its own.
+
+    All text passes `mask` before it is indexed, embedded, reranked or returned. `wake` is called
+    when a search has queued embedding. `cache_bytes` bounds the indexes kept in memory, except
+    that the one in use always stays. Making a `Search` loads and contacts nothing.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        *,
+        mask: Mask,
+        embedder: str | Embed | None = None,
+        reranker: Reranker | None = None,
+        wake: Callable[[], None] = lambda: None,
+        cache_bytes: int = 512 << 20,
+    ) -> None:
+        if reranker is not None and not callable(reranker):
+            raise InputError("reranker takes a function from a query and texts to their scores.")
+        self._db = db
+        self._mask = mask
+        self._embedder = None if embedder is None else to_embedder(embedder)
+        self._reranker = reranker
+        self._wake = wake
+        self._cache_bytes = cache_bytes
+
+    def find(self, owners: Sequence[bytes], query: Query, *, write: bool = True) -> Hits:
+        """Search these owners' messages and documents, including every write that has returned.
+
+        It catches the index up first, which swaps the head of each session that was behind. With
+        `write=False` it does so in memory, and stores nothing. A damaged source is logged, and
+        named in `Hits.damaged`; the rest are searched. If the embedder or the reranker fails, that
+        is logged and the search goes on without it.
+        """
+        return self._engine.find(owners, query, write, self._embed_space_later)
+
+    def find_in_session(self, log: Log, query: Query, *, at: int | None = None) -> Hits:
+        """Search one session by keyword, with an index made for the call. It writes nothing.
+
+        For a session with no user. With one, `Query(sessions=[id])` costs less.
+        """
+        return self._engine.find_in_session(log, query, at)
+
+    def read(
+        self, log: Log, seq: int, version: int, passage: int, *, at: int | None = None
+    ) -> str | None:
+        """A message hit's text again. None once it is replaced, withdrawn, pruned or suppressed."""
+        return self._engine.read(log, seq, version, passage, at)
+
+    def catch_up(self, owner: bytes) -> None:
+        """Index what is new, and remove from storage what was deleted, pruned or suppressed."""
+        self._engine.catch_up(owner, self._embed_space_later)
+
+    def rebuild(self, owner: bytes) -> None:
+        """Make the index again, after damage or a change of mask. If stopped, a search resumes it."""
+        self._engine.reset(owner)
+        self.catch_up(owner)
+
+    def status(self, owner: bytes) -> Status:
+        """Writes nothing."""
+        return self._engine.status(owner)
+
+    def evict(self, owner: bytes) -> None:
+        """Drop an owner's index from this process's memory. Call it after an erasure."""
+        if "_engine" in vars(self):
+            self._engine.cache.evict(owner)
+
+    @property
+    def handlers(self) -> dict[str, Handler]:
+        """For the store's `Worker`. Empty without an embedder."""
+        return {EMBED_JOB: lambda claim: self._engine.embed(claim)} if self._embedder else {}
+
+    def effects(self, log: Log) -> Effects | None:
+        """For `Log.append` and edits: queues embedding in the same commit, if there is any to do."""
+        if self._embedder is None or log.meta.user is None:
+            return None
+
+        def enqueue(_: object) -> list[Operation]:
+            space = open_space(self._db, log.meta.owner)
+            return [*self.embedding_operations(space), space.guard]
+
+        return enqueue
+
+    def embedding_operations(self, space: Space) -> list[Operation]:
+        """Up to four operations that queue embedding. If their commit fails, ask for them afresh."""
+        if self._embedder is None:
+            return []
+        job = jobs.Slot(self._db, EMBED_JOB, space.partition).enqueue()
+        return [*job, Put(space.partition, rows.OWNER, space.owner)]
+
+    def _embed_space_later(self, space: Space) -> None:
+        # A job that exists keeps its back-off, and one that has failed for good waits for a write.
+        if jobs.Slot(self._db, EMBED_JOB, space.partition).read() is None:
+            space.commit(self.embedding_operations(space))
+            self._wake()
+
+    @cached_property
+    def _engine(self) -> "Engine":
+        from threadkeep._search.engine import Engine
+
+        return Engine(self._db, self._mask, self._embedder, self._reranker, self._cache_bytes)
