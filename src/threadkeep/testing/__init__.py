@@ -1,6 +1,7 @@
 """Aids for testing an agent without a provider. Importing this loads no SDK and no pytest."""
 
+from ._model import ScriptedModel
 from ._script import Fault, Reply, ToolCall
 from ._server import LoopbackServer
 
-__all__ = ["Fault", "LoopbackServer", "Reply", "ToolCall"]
+__all__ = ["Fault", "LoopbackServer", "Reply", "ScriptedModel", "ToolCall"]

@@ -35,6 +35,10 @@ _KINDS = {
 }
 
 
+def quarter_of_characters(text: str) -> int:
+    return (len(text) + 3) // 4
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+import msgspec
+
 from threadkeep._errors import InputError
 
 Json = dict[str, Any]
@@ -99,15 +101,17 @@ class Received:
         return self.path.startswith("/model/")
 
 
-Step = Reply | Fault | str
+Step = Reply | Fault | str | Mapping[str, Any] | msgspec.Struct
 Steps = Iterable[Step] | Callable[[Received], Step]
 
 
 class Script:
     """Hands out steps, each once, to any number of threads."""
 
-    def __init__(self, steps: Steps) -> None:
-        if isinstance(steps, Step):
+    def __init__(self, steps: Steps | None) -> None:
+        if steps is None:
+            steps = _always_ok
+        if isinstance(steps, Reply | Fault | str | Mapping | msgspec.Struct):
             raise InputError("A script is a list of replies or a function: put this one in a list.")
         self._answer = steps if callable(steps) else None
         self._steps = deque(() if callable(steps) else map(_checked, steps))
@@ -126,7 +130,16 @@ def as_reply(step: Reply | Fault | str) -> Reply:
     return Reply(said) if isinstance(said, str) else said
 
 
+def _always_ok(_: Received) -> str:
+    return "OK"
+
+
 def _checked(step: object) -> Reply | Fault:
-    if not isinstance(step, Step):
-        raise InputError(f"A script's step must be a str, Reply or Fault, not {step!r}.")
+    if isinstance(step, Mapping | msgspec.Struct):
+        value = dict(step) if isinstance(step, Mapping) else step
+        return Reply(msgspec.json.encode(value).decode())
+    if not isinstance(step, Reply | Fault | str):
+        raise InputError(
+            f"A script's step must be a str, Reply or Fault, or a dict or Struct, not {step!r}."
+        )
     return Reply(step) if isinstance(step, str) else step

@@ -13,13 +13,9 @@ from threadkeep._errors import ThreadkeepError
 from . import _wire
 from ._bodies import new_id
 from ._cache import PromptCache
-from ._prompt import Reader
+from ._prompt import Reader, quarter_of_characters
 from ._provider import Provider, RefusalError
 from ._script import Fault, Received, Script, Steps
-
-
-def _quarter_of_characters(text: str) -> int:
-    return (len(text) + 3) // 4
 
 
 class LoopbackServer:
@@ -39,14 +35,14 @@ class LoopbackServer:
         script: Steps | None = None,
         *,
         window: int = 200_000,
-        count_tokens: Callable[[str], int] = _quarter_of_characters,
+        count_tokens: Callable[[str], int] = quarter_of_characters,
         bind_thinking: bool | None = None,
         cache_minimum: int | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.requests: list[Received] = []
         self._provider = Provider(
-            Script((lambda _: "OK") if script is None else script),
+            Script(script),
             Reader(count_tokens),
             PromptCache(clock, cache_minimum),
             window,

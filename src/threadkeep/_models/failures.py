@@ -1,0 +1,142 @@
+"""Whatever goes wrong in a model call, as a ModelError with a cause, a remedy and no key."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from threadkeep._errors import ContextOverflowError, InputError, ModelError, ThreadkeepError
+
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|context_window_exceeded"
+    r"|(prompt|input)( \w+){0,4} too (long|large)|too many (input tokens|total text bytes)"
+    r"|exceeds?( [\w']+){0,4} context|maximum (context|prompt|model) length"
+    r"|context (size|length|window)( \w+){0,2} exceeded|input (token count|tokens|length).* exceed",
+    re.IGNORECASE,
+)
+_SIZES = (
+    r"(?P<tokens>\d+) tokens > (?P<window>\d+)",
+    r"context limit: (?P<tokens>\d+) \+ \d+ > (?P<window>\d+)",
+    r"\((?P<tokens>\d+) tokens\) exceeds .*?\((?P<window>\d+) tokens\)",
+    r"(?:length is|limit of) (?P<window>\d+) tokens.*?"
+    r"(?:resulted in|requested|has)(?: about)? (?P<tokens>\d+)",
+)
+_ABOUT_SCHEMAS = re.compile(
+    r"response_format|json_schema|output_?config|text\.?format|structured.output|output format"
+    r"|schema",
+    re.IGNORECASE,
+)
+_SECRETS = re.compile(r"\b(?:sk-|ABSK|bedrock-api-key-)[\w*+/=-]{6,}|(?<=://)[^/\s@]+(?=@)")
+_SECRET_VARIABLES = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"),
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+)
+_SHORTEST_SECRET = 12  # shorter ones are placeholders, and may be ordinary words
+_LONGEST_DETAIL = 600
+_NO_CREDENTIALS = re.compile(r"credentials|api.key|authentication|region", re.IGNORECASE)
+
+
+class PromptTooLongError(ContextOverflowError):
+    """An overflow, with the prompt's `tokens` and the `window` where the provider gave them."""
+
+    tokens: int | None = None
+    window: int | None = None
+
+
+@contextmanager
+def translated(name: str, client: object = None) -> Iterator[None]:
+    """Wraps SDK code. The original error is not chained, because it may quote a key."""
+    try:
+        yield
+    except ThreadkeepError:
+        raise
+    # The SDKs let their transports' and parsers' errors through, and these share no base.
+    except Exception as error:  # noqa: BLE001
+        raise _from_sdk(name, error, client) from None
+
+
+def reported(
+    name: str, problem: object, status: int | None = None, client: object = None
+) -> ModelError:
+    """For an error body, event or message that the provider sent."""
+    if isinstance(problem, dict) and problem.get("error"):
+        problem = problem["error"]
+    fields = problem if isinstance(problem, dict) else {}
+    said = _cleaned(str(fields.get("message") or problem), client)
+    kinds = f"{fields.get('type')} {fields.get('code')}"
+    # Rate limits speak of too many tokens as well.
+    if status == 413 or (status != 429 and _OVERFLOW.search(f"{kinds} {said}")):
+        error = PromptTooLongError(
+            f"The prompt is too long for {name}: {said}. Lower the policy's budget or max_output.",
+            status=status,
+        )
+        if sizes := next(filter(None, (re.search(form, said) for form in _SIZES)), None):
+            error.tokens, error.window = int(sizes["tokens"]), int(sizes["window"])
+        elif type(fields.get("n_prompt_tokens")) is type(fields.get("n_ctx")) is int:
+            error.tokens, error.window = fields["n_prompt_tokens"], fields["n_ctx"]
+        return error
+    answered = f"answered {status}" if status else "failed"
+    return ModelError(f"{name} {answered}: {said}. {_remedy(name, status)}", status=status)
+
+
+def unreadable(name: str, cause: str) -> ModelError:
+    return ModelError(
+        f"{name} sent a reply that cannot be read: {cause.rstrip('.')}. Try again, and check "
+        "that the base URL serves this API."
+    )
+
+
+def refuses_schema(error: ModelError) -> bool:
+    if isinstance(error, ContextOverflowError) or error.status not in (400, 422):
+        return False
+    return bool(_ABOUT_SCHEMAS.search(str(error)))
+
+
+def _from_sdk(name: str, error: Exception, client: object) -> ThreadkeepError:
+    response = getattr(error, "response", None)
+    if isinstance(response, dict) and "Error" in response:  # botocore's
+        fault = response["Error"]
+        problem = {"code": fault.get("Code"), "message": fault.get("Message") or fault.get("Code")}
+        return reported(name, problem, response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    body, status = getattr(error, "body", None), getattr(error, "status_code", None)
+    if body or status:
+        # An error in mid-stream carries the 200 that opened the stream.
+        return reported(name, body or str(error), status if status != 200 else None, client)
+    if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
+        return unreadable(name, "it is not JSON")
+    kind, said = type(error).__name__, _cleaned(str(error), client)
+    if "unexpected keyword argument" in said or kind == "ParamValidationError":
+        return InputError(f"The SDK refused the call to {name}: {said}. Check the model's options.")
+    if isinstance(error, UnicodeEncodeError):
+        return InputError(f"The call to {name} cannot be encoded: {said}. Check the key and text.")
+    if _NO_CREDENTIALS.search(said):
+        return ModelError(f"{name} is not set up: {said}. {_remedy(name, 401)}")
+    return ModelError(
+        f"The call to {name} failed ({kind}: {said}). Check the network and the base URL, and "
+        "try again."
+    )
+
+
+def _remedy(name: str, status: int | None) -> str:
+    if status in (401, 403):
+        prefix = name.partition(":")[0].removesuffix("-chat")
+        on_aws = prefix in ("bedrock", "converse")
+        setting = "the AWS credentials and region" if on_aws else f"{prefix.upper()}_API_KEY"
+        return f"Check {setting}, or the client that you passed."
+    if status == 404:
+        return "Check the model's name and the base URL."
+    if status == 429:
+        return "Wait and try again, or raise the account's limits."
+    if status is None or status == 408 or status >= 500:
+        return "Try again later."
+    return "Check the model's name and options."
+
+
+def _cleaned(text: str, client: object) -> str:
+    secrets = [os.environ.get(variable) for variable in _SECRET_VARIABLES]
+    secrets += [getattr(client, field, None) for field in ("api_key", "auth_token")]
+    for secret in secrets:
+        if isinstance(secret, str) and len(secret.strip()) >= _SHORTEST_SECRET:
+            text = text.replace(secret.strip(), "[hidden]")
+    return " ".join(_SECRETS.sub("[hidden]", text).split())[:_LONGEST_DETAIL].rstrip(".")

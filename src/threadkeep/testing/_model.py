@@ -1,0 +1,147 @@
+"""A scripted model in the same process: the loopback server's provider, without the server."""
+
+import json
+import time
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any
+
+from threadkeep._errors import InputError, ModelError
+from threadkeep._formats.parts import to_json
+from threadkeep._formats.registry import FormatName, format_named
+from threadkeep._models.connection import Connection, Operation
+from threadkeep._models.failures import reported, unreadable
+from threadkeep._models.model import Model
+
+from . import _wire
+from ._cache import PromptCache
+from ._prompt import Reader, quarter_of_characters
+from ._provider import Provider, RefusalError
+from ._script import Fault, Json, Received, Script, Steps
+from ._streams import events
+
+
+class ScriptedModel(Model):
+    """A Model that answers from a script, with no SDK and no socket.
+
+    It takes LoopbackServer's scripts and options, and refuses what that refuses. `requests` lists
+    what it was sent. With no SDK to retry, each Fault raises at once. An exception in a script
+    function reaches the caller as it is. `name`, such as "anthropic:claude-opus-5", sets the format
+    and that model's rules.
+    """
+
+    def __init__(
+        self,
+        script: Steps | None = None,
+        *,
+        format: FormatName | None = None,
+        name: str | None = None,
+        window: int | None = None,
+        max_output: int | None = None,
+        count_tokens: Callable[[str], int] = quarter_of_characters,
+        bind_thinking: bool | None = None,
+        cache_minimum: int | None = None,
+        clock: Callable[[], float] = time.monotonic,
+        **options: Any,
+    ) -> None:
+        prefix = format_named(format or "anthropic").name.removesuffix("-responses")
+        super().__init__(
+            name or f"{prefix}:scripted", window=window, max_output=max_output, **options
+        )
+        if format not in (None, self.format):
+            raise InputError(f"{name} does not speak the format {format!r}. Give only the name.")
+        self.requests: list[Received] = []
+        provider = Provider(
+            Script(script),
+            Reader(count_tokens),
+            PromptCache(clock, cache_minimum),
+            window or 200_000,
+            bind_thinking,
+        )
+        self.connection = _Scripted(self, provider)
+
+
+class _Scripted(Connection):
+    def __init__(self, model: ScriptedModel, provider: Provider) -> None:
+        self._model = model
+        self._provider = provider
+
+    def send(self, operation: Operation, arguments: Json) -> Json:
+        request, fault = self._receive(operation, arguments, stream=False)
+        time.sleep(fault.delay)
+        return self._whole(request, fault)
+
+    async def send_async(self, operation: Operation, arguments: Json) -> Json:
+        import asyncio
+
+        request, fault = self._receive(operation, arguments, stream=False)
+        await asyncio.sleep(fault.delay)
+        return self._whole(request, fault)
+
+    def events(self, arguments: Json) -> Generator[Json, None, None]:
+        request, fault = self._receive("generate", arguments, stream=True)
+        time.sleep(fault.delay)
+        yield from self._streamed(request, fault)
+
+    async def events_async(self, arguments: Json) -> AsyncGenerator[Json, None]:
+        import asyncio
+
+        request, fault = self._receive("generate", arguments, stream=True)
+        await asyncio.sleep(fault.delay)
+        for event in self._streamed(request, fault):
+            yield event
+            await asyncio.sleep(0)
+
+    def _receive(
+        self, operation: Operation, arguments: Json, *, stream: bool
+    ) -> tuple[Received, Fault]:
+        model = self._model
+        sent = {key: value for key, value in arguments.items() if key != "timeout"}
+        body = _copied(sent)
+        if model.format == "converse" and operation == "count":
+            body = body["input"]["converse"]
+        body |= body.pop("extra_body", None) or {}
+        body.pop("modelId", None)
+        body.pop("extra_query", None)
+        headers = {key.lower(): value for key, value in body.pop("extra_headers", {}).items()}
+        if betas := body.pop("betas", None):
+            headers["anthropic-beta"] = ",".join(betas)
+        path = f"/model/{model.id}/converse" if model.format == "converse" else ""
+        request = Received(model.format, path, headers, body, model.id, operation, stream)
+        model.requests.append(request)
+        try:
+            request.response, fault = self._provider.respond(request)
+        except RefusalError as refusal:
+            request.violations += refusal.reasons
+            raise self._error(request, refusal) from None
+        return request, fault
+
+    def _body(self, request: Received, fault: Fault) -> Json:
+        if request.response is None:
+            raise self._error(request, _wire.scripted_error(fault.status or 500))
+        if fault.malformed:
+            raise unreadable(self._model.name, "it is not JSON")
+        return request.response
+
+    def _whole(self, request: Received, fault: Fault) -> Json:
+        body = self._body(request, fault)
+        if fault.break_stream_after is not None:
+            raise unreadable(self._model.name, "the connection dropped halfway")
+        return _copied(body)
+
+    def _streamed(self, request: Received, fault: Fault) -> Generator[Json, None, None]:
+        for name, data in events(request, self._body(request, fault))[: fault.break_stream_after]:
+            yield _copied({name: data} if request.format == "converse" else data)
+        if fault.status:
+            raise reported(self._model.name, str(_wire.scripted_error(fault.status)))
+        if fault.break_stream_after is not None:
+            raise ModelError(f"The connection to {self._model.name} dropped. Try again.")
+
+    def _error(self, request: Received, refusal: RefusalError) -> ModelError:
+        request.response = _wire.error(request, refusal)[1]
+        return reported(self._model.name, request.response, refusal.status)
+
+
+def _copied(value: Json) -> Json:
+    """As it would cross the wire."""
+    copy: Json = json.loads(to_json(value))
+    return copy
