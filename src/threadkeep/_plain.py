@@ -9,6 +9,7 @@ from threadkeep._errors import InputError
 MAX_DEPTH: Final = 128
 MAX_BYTES: Final = 128 * 2**20
 MAX_VALUES: Final = 2_000_000
+_MAX_INT_BITS: Final = 13_000  # Python refuses to write an integer of over 4,300 digits
 
 Json = dict[str, Any]
 
@@ -72,6 +73,8 @@ def _copy(value: Any, depth: int, allowance: Allowance) -> Any:
     if kind is str or kind is bytes:
         allowance.spend(len(value))
         return value
+    if kind is int and value.bit_length() > _MAX_INT_BITS:
+        raise Refusal("is a number too long for JSON. Give it as a string.")
     if value is None or kind is int or kind is bool or kind is float:
         return value
     if kind is not dict and kind is not list:

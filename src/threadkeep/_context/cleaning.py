@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from threadkeep._context import wording
 from threadkeep._formats.base import Format, without
-from threadkeep._formats.convert import Report, carry, stand_in
+from threadkeep._formats.convert import Report, carry, carry_media
 from threadkeep._formats.parts import (
     Call,
     Media,
@@ -17,6 +17,17 @@ from threadkeep._formats.parts import (
     Thinking,
 )
 from threadkeep._formats.record import Record
+from threadkeep._formats.registry import FORMATS
+
+_MARKERS = frozenset(format.marker for format in FORMATS)
+# Blocks that some format reads. One that was left unread is misplaced, or of another format.
+_READ_BLOCKS = frozenset(
+    (
+        *("text", "image", "document", "tool_use", "tool_result", "thinking", "redacted_thinking"),
+        *("image_url", "file", "refusal", "input_text", "output_text", "input_image", "input_file"),
+        *("message", "function_call", "function_call_output", "reasoning"),
+    )
+)
 
 
 def cleaned(record: Record, target: Format, report: Report) -> Message:
@@ -35,17 +46,23 @@ def cleaned(record: Record, target: Format, report: Report) -> Message:
     return message.having(parts)
 
 
+def _is_sendable(media: Media, target: Format) -> bool:
+    return target.takes_back(media) if media.raw else target.accepts(media)
+
+
 def _part(part: Part, role: Role, target: Format, report: Report) -> Part | None:
     # Markers that were logged with a message would pile up past the provider's limit.
-    if isinstance(part, Opaque) and part.type == target.marker:
+    if isinstance(part, Opaque) and part.type in _MARKERS:
         return None
-    if part.raw and target.marker in part.raw:
-        part = replace(part, raw=without(part.raw, target.marker))
+    if part.raw and not _MARKERS.isdisjoint(part.raw):
+        part = replace(part, raw=without(part.raw, *_MARKERS))
+    if isinstance(part, Opaque) and part.type in _READ_BLOCKS:
+        report(f"a '{part.type}' block has no place here in {target.name}")
+        return None
     if isinstance(part, Text) and not part.text.strip():
         return None
-    if isinstance(part, Media) and role != "user":
-        report(f"only the user's side may hold this {part.kind}")
-        return stand_in(part)
+    if isinstance(part, Media) and not (role == "user" and _is_sendable(part, target)):
+        return _part(carry_media(part, role, target, report), role, target, report)
     if isinstance(part, Result):
         inner = [p for one in part.parts if (p := _part(one, role, target, report))]
         if not inner and target.strict_turns:

@@ -7,7 +7,7 @@ from threadkeep._context.estimate import text_tokens
 from threadkeep._context.media import media_tokens
 from threadkeep._context.wording import Ours
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format
+from threadkeep._formats.base import Format, text_at
 from threadkeep._formats.parts import (
     Call,
     Compaction,
@@ -25,6 +25,7 @@ _PART_TOKENS = 4
 # A caller's counter is taken at its word, so only the built-in estimate adds these.
 _TOOL_PART_TOKENS = 16
 _TOOL_PROMPT_TOKENS = 350
+_LOW_DETAIL_TOKENS = 630  # OpenAI scales such an image to 512 pixels, whatever its size
 
 
 class Counter:
@@ -69,11 +70,18 @@ class Counter:
             case Media():
                 if (text := part.readable_text) is not None:
                     return self.text(text)
+                if _is_low_detail(part):
+                    return _LOW_DETAIL_TOKENS
                 return media_tokens(part.kind, part.mime, part.content)
             case Thinking() | Compaction():
                 # The seal may hold more than the text shows, at about four characters a token.
                 return self.text(part.text) + len(part.seal or "") // 4
         return self.text(to_json(part.raw))
+
+
+def _is_low_detail(media: Media) -> bool:
+    raw = media.raw or {}
+    return "low" in (text_at(raw, "detail"), text_at(raw.get("image_url"), "detail"))
 
 
 def label_of(part: Part, role: Role) -> str:

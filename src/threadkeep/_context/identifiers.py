@@ -11,6 +11,8 @@ _CANDIDATE = re.compile(r"[A-Za-z0-9_#/~][A-Za-z0-9_\-.@/:+#=?&%~]{4,}")
 _FIELD = re.compile(r"""["'](\w{1,40})\\?["']: ?\[?(?:\\?["'])?$""", re.ASCII)
 _TELLING = re.compile(r"\d|@.+\.|/.+[/.]")
 _QUANTITY = re.compile(r"\d\d?:\d\d(:\d\d)?(\+\d)?|\d{1,4}\.\d+|\d{1,3}-[a-z-]+")
+# JSON text writes Korean as \uc608, which is no code, and which would cling to one beside it.
+_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[nrt])")
 _LONGEST = 200
 _SCANNED_CHARS = 200_000
 
@@ -19,7 +21,8 @@ def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[Identifier]
     """In order of appearance. Of a very long text, only the two ends are searched."""
     if len(text) > _SCANNED_CHARS:
         text = f"{text[: _SCANNED_CHARS // 2]} {text[-_SCANNED_CHARS // 2 :]}"
-    text = text.replace("\\n", "  ")
+    if "\\" in text:
+        text = _ESCAPE.sub(" ", text)
     for match in _CANDIDATE.finditer(text):
         value = match[0].rstrip(".:-/?&=")
         if not 5 <= len(value) <= _LONGEST or _QUANTITY.fullmatch(value):

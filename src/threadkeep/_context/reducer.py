@@ -12,9 +12,9 @@ from threadkeep._context.layout import Layout, Target, lay_out, shown_items
 from threadkeep._context.note import choose_identifiers
 from threadkeep._context.policy import Policy
 from threadkeep._context.reduction import Reduction, Shortening
-from threadkeep._context.shorten import full_text, is_worth_shortening, tool_parts
+from threadkeep._context.shorten import ATTACHMENTS, full_text, is_worth_shortening, tool_parts
 from threadkeep._context.window import Window
-from threadkeep._formats.parts import Call, Compaction, Result, Thinking
+from threadkeep._formats.parts import Call, Compaction, Media, Result, Thinking
 
 # Shares of the room, which is the budget less the system prompt and tools.
 _OVERSIZED_UNSEEN = 0.75  # the model asked for it and has yet to read it
@@ -32,6 +32,11 @@ class _Spot:
     seq: int
     position: int
     part: Call | Result
+
+
+def _holds_image(part: Call | Result) -> bool:
+    inner = part.parts if isinstance(part, Result) else ()
+    return any(isinstance(one, Media) and one.readable_text is None for one in inner)
 
 
 class Reducer:
@@ -58,26 +63,49 @@ class Reducer:
             self._laid_out = plan, lay_out(self._window, plan, self._target)
         return self._laid_out[1]
 
-    def reduce(self, plan: Reduction) -> Reduction:
-        """`plan` itself if it will do. The result is over budget only if nothing would fit."""
+    def reduce(self, plan: Reduction, *, force: bool = False) -> Reduction:
+        """`plan` itself if it will do. The result is over budget only if nothing would fit.
+
+        `force` makes room even though the request still fits.
+        """
         plan = self._from_compaction(plan)
-        layout = self.layout(plan)
-        self._scale = measure(self._window, plan, layout, self._target).scale
-        self._fixed = ceil(layout.fixed_tokens * self._scale)
+        self._calibrate(plan)
         if self._policy.window:
             plan = self._last_messages(plan, self._policy.window)
         if self._policy.offload and self._policy.offload_over:
             plan = self._offload(plan, self._spots(plan), self._policy.offload_over)
         size = self._size(plan)
-        if size <= self._trigger(plan):
+        if size <= self._trigger(plan) and not force:
             return plan
         reason = f"the request had reached {size:,} tokens of its budget of {self._budget:,}"
         if self._policy.offload:
-            unseen = [spot for spot in self._spots(plan) if spot.seq > self._last_reply]
+            # A preview shows nothing of an image, so old turns go before one that is yet unseen.
+            unseen = [
+                spot
+                for spot in self._spots(plan)
+                if spot.seq > self._last_reply and not _holds_image(spot.part)
+            ]
             plan = self._offload(plan, unseen, self._room(_OVERSIZED_UNSEEN))
-        if self._size(plan) > self._trigger(plan):
+        if force or self._size(plan) > self._trigger(plan):
             plan = self._make_room(plan)
         return plan.changed(reason=reason)
+
+    def starts(self, plan: Reduction) -> list[int]:
+        """Every entry that a request may start at, in order."""
+        return self._starts(plan, self._seq)
+
+    def start_at(self, plan: Reduction, start: int) -> Reduction:
+        """Leave out what lies before `start`, and note the identifiers that it held."""
+        self._calibrate(plan)
+        plan = self._moved(plan, noted=False, identifiers=())
+        if start > plan.start:
+            plan = self._cut(plan, start)
+        return self._with_note(plan, min(self._policy.identifiers, self._room(_NOTE)))
+
+    def _calibrate(self, plan: Reduction) -> None:
+        layout = self.layout(plan)
+        self._scale = measure(self._window, plan, layout, self._target).scale
+        self._fixed = ceil(layout.fixed_tokens * self._scale)
 
     def _size(self, plan: Reduction) -> int:
         return measure(self._window, plan, self.layout(plan), self._target).tokens
@@ -164,7 +192,7 @@ class Reducer:
             return plan
         plan = plan.changed(shortened=tuple(Shortening(*k, n) for k, n in sorted(chars.items())))
         seen = [seq for seq in places if seq <= self._last_reply]
-        return self._moved(plan, within_turn=max(seen) > self._turn_start) if seen else plan
+        return self._moved(plan, within_turn=max(seen) >= self._turn_start) if seen else plan
 
     def _previews(self, spots: Sequence[_Spot], over: int) -> list[Shortening]:
         preview = min(self._room(_PREVIEW), over // 2, _LONGEST_PREVIEW_TOKENS)
@@ -196,6 +224,13 @@ class Reducer:
                 Shortening(spot.seq, spot.position, 0)
                 for spot in of_kind[: max(len(of_kind) - spared, 0)]
                 if spot.seq < boundary and is_worth_shortening(spot.part, 0)
+            ]
+        if policy.clear_results:
+            steps += [
+                Shortening(item.seq, ATTACHMENTS, 0)
+                for item in shown_items(self._window, plan)
+                if item.seq < min(boundary, self._last_reply)
+                and any(isinstance(part, Media) for part in self._target.clean(item)[0].parts)
             ]
         return steps
 

@@ -9,12 +9,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import zip_longest
+from typing import NamedTuple, cast
 
 from threadkeep._context import wording
 from threadkeep._context.shorten import full_text
 from threadkeep._context.wording import Ours
 from threadkeep._formats.base import Format
+from threadkeep._formats.convert import stand_in
 from threadkeep._formats.parts import (
     Call,
     Media,
@@ -48,6 +50,7 @@ class _Exchange:
     unanswered: dict[str, None] = field(default_factory=dict)
     beside: list[Part] = field(default_factory=list)  # came in one message with the answers
     after: list[Piece] = field(default_factory=list)
+    repeated: tuple[int, ...] = ()  # places in the reply of the provider's tools with a reused id
 
 
 class Repair:
@@ -58,7 +61,9 @@ class Repair:
         self._takes_system = takes_system
         self._report = report
         self._exchanges = [_Exchange(0, None)]
+        self._limits = format.most_in_a_message
         self._sent_ids: set[str] = set()
+        self._running: set[str] = set()  # the provider's own tools that have yet to give a result
         # By the id in the log: the calls that wait for a result, each with the id that is sent.
         self._waiting: dict[str, deque[tuple[_Exchange, str]]] = {}
 
@@ -70,16 +75,32 @@ class Repair:
                 self._add_reply(seq, reply)
         exchanges = self._exchanges
         repaired: list[Piece] = []
-        opened: set[str] = set()
-        for index, exchange in enumerate(exchanges):
-            following = exchanges[index + 1] if index + 1 < len(exchanges) else None
-            repaired += self._emit(exchange, following, opened)
-        return self._merged(repaired) if self._format.merges_user_turns else repaired
+        for exchange, following in zip_longest(exchanges, exchanges[1:]):
+            repaired += self._emit(exchange, following)
+        if self._format.merges_user_turns:
+            repaired = self._merged(repaired)
+        return [self._within_limits(p) for p in repaired] if self._limits else repaired
+
+    def _within_limits(self, piece: Piece) -> Piece:
+        parts = list(piece.message.parts)
+        if len(parts) <= min(self._limits.values()):
+            return piece
+        for kind, most in self._limits.items():
+            places = [i for i, p in enumerate(parts) if isinstance(p, Media) and p.kind == kind]
+            for index in places[most:]:
+                self._report(piece.seq, f"{self._format.name} takes {most} {kind}s in a message")
+                parts[index] = stand_in(cast(Media, parts[index]))
+        return Piece(piece.seq, piece.message.having(parts))
 
     def _sendable(self, seq: int, reply: Message) -> Message:
         if reply.parts and isinstance(reply.parts[-1], Thinking):
             self._report(seq, "thinking that led to nothing is not sent")
-            return without_thinking(reply, self._format)
+            if not self._format.itemised:  # a message's thinking goes whole or not at all
+                return without_thinking(reply, self._format)
+            parts = list(reply.parts)
+            while parts and isinstance(parts[-1], Thinking):
+                parts.pop()
+            return reply.having(parts)
         return reply
 
     def _add_reply(self, seq: int, reply: Message) -> None:
@@ -94,8 +115,13 @@ class Repair:
                     parts[index] = replace(part, id=sent, name=name)
                     exchange.reply = reply.having(parts)
                 self._wait(part.id, exchange, sent)
-            elif isinstance(part, Opaque) and part.opens and self._format.itemised:
-                self._wait(part.opens, exchange, part.opens)
+            elif isinstance(part, Opaque) and part.opens is not None:
+                # The provider's own blocks cannot be renamed, so a repeated one is left out.
+                if part.opens in self._sent_ids:
+                    exchange.repeated += (index,)
+                elif self._format.itemised:
+                    self._wait(part.opens, exchange, part.opens)
+                self._sent_ids.add(part.opens)
 
     def _wait(self, logged_id: str, exchange: _Exchange, sent_id: str) -> None:
         queue = self._waiting.get(logged_id)
@@ -132,7 +158,9 @@ class Repair:
         logged_id = part.id if isinstance(part, Result) else getattr(part, "closes", None)
         if logged_id is None:
             return [part]
-        if queue := self._waiting.get(logged_id):
+        # Only Responses has the client answer one of the provider's own blocks.
+        is_answerable = isinstance(part, Result) or self._format.itemised
+        if is_answerable and (queue := self._waiting.get(logged_id)):
             exchange, sent_id = queue.popleft()
             del exchange.unanswered[sent_id]
             renamed = isinstance(part, Result) and sent_id != logged_id
@@ -145,14 +173,12 @@ class Repair:
         media = [inner for inner in part.parts if isinstance(inner, Media)]
         return [wording.stray_result(full_text(part)), *media]
 
-    def _emit(
-        self, exchange: _Exchange, following: _Exchange | None, opened: set[str]
-    ) -> list[Piece]:
+    def _emit(self, exchange: _Exchange, following: _Exchange | None) -> list[Piece]:
         pieces: list[Piece] = []
         paused = False
         if reply := exchange.reply:
             if any(isinstance(part, Opaque) for part in reply.parts):
-                reply, paused = self._settle_pairs(exchange, reply, following, opened)
+                reply, paused = self._settle_pairs(exchange, reply, following)
             if reply.parts:
                 pieces.append(Piece(exchange.seq, reply))
             for call in reply.calls if exchange.unanswered else ():
@@ -173,32 +199,35 @@ class Repair:
         return pieces + said
 
     def _settle_pairs(
-        self, exchange: _Exchange, reply: Message, following: _Exchange | None, opened: set[str]
+        self, exchange: _Exchange, reply: Message, following: _Exchange | None
     ) -> tuple[Message, bool]:
-        """Drop the provider's own tool blocks that lack their other half, unless it is to come."""
-        closed = _closed_in(reply)
-        may_wait = not (self._format.itemised or exchange.after or exchange.beside)
+        """Drop the provider's own tool blocks that lack their other half, unless it is to come.
+
+        Also says whether the provider goes on from this reply with no word from the user.
+        """
+        may_wait = self._format.pauses and not (exchange.after or exchange.beside)
+        may_wait &= bool(reply.calls) or _is_paired(reply.parts[-1])
         kept: list[Part] = []
-        paused = False
-        for part in reply.parts:
-            if isinstance(part, Opaque) and part.opens:
+        for index, part in enumerate(reply.parts):
+            if isinstance(part, Opaque) and part.opens is not None:
                 if self._format.itemised:
                     keep = part.opens not in exchange.unanswered
-                elif not (keep := part.opens in closed):
-                    keep = may_wait and (
-                        following is None or part.opens in _closed_in(following.reply)
-                    )
-                    paused |= keep
-                if not keep:
+                elif not (keep := _closes(reply.parts[index:], part.opens)) and may_wait:
+                    later = following.reply if following else None
+                    keep = later is None or _closes(later.parts, part.opens)
+                if not keep or index in exchange.repeated:
                     continue
-                opened.add(part.opens)
-            elif isinstance(part, Opaque) and part.closes and part.closes not in opened:
-                continue
+                self._running.add(part.opens)
+            elif isinstance(part, Opaque) and part.closes is not None:
+                if part.closes not in self._running:
+                    continue
+                self._running.remove(part.closes)
             kept.append(part)
-        if len(kept) == len(reply.parts):
-            return reply, paused
-        self._report(exchange.seq, "a provider's tool block without its other half is not sent")
-        return self._sendable(exchange.seq, reply.having(kept)), paused
+        if len(kept) < len(reply.parts):
+            what = "a provider's tool block without its other half is not sent"
+            self._report(exchange.seq, what)
+            reply = self._sendable(exchange.seq, reply.having(kept))
+        return reply, self._format.pauses and any(map(_is_paired, reply.parts[-1:]))
 
     def _with_system_placed(self, pieces: list[Piece], follows_user: bool) -> list[Piece]:
         system = [piece for piece in pieces if piece.message.role == "system"]
@@ -251,8 +280,12 @@ def _whole_replies(pieces: Iterable[Piece]) -> Iterator[Piece]:
     yield from [reply, *between] if reply else between
 
 
-def _closed_in(reply: Message | None) -> set[str | None]:
-    return {part.closes for part in (reply.parts if reply else ()) if isinstance(part, Opaque)}
+def _closes(parts: Iterable[Part], call_id: str) -> bool:
+    return any(isinstance(part, Opaque) and part.closes == call_id for part in parts)
+
+
+def _is_paired(part: Part) -> bool:
+    return isinstance(part, Opaque) and (part.opens, part.closes) != (None, None)
 
 
 @lru_cache(maxsize=4096)

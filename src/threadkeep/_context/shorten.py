@@ -1,17 +1,21 @@
 """Short stand-ins for tool results and inputs, and the handles that read the originals back."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from threadkeep._context import wording
 from threadkeep._context.identifiers import listed_within
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._formats.convert import stand_in
-from threadkeep._formats.parts import Call, Media, Message, Opaque, Result, Text, to_json
+from threadkeep._formats.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
 from threadkeep._formats.record import Record
 from threadkeep._log.edits import find_standing
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
+
+ATTACHMENTS = -1
+"""The position that stands for all the images and files of a user's message."""
 
 _HANDLE = re.compile(r"tk:(\d{1,18})\.(\d{1,9})")
 _STAND_IN_CHARS = 240  # about what a stand-in takes: a shorter text is left as it is
@@ -46,6 +50,28 @@ def is_worth_shortening(part: Call | Result, chars: int) -> bool:
     if isinstance(part, Result) and any(isinstance(p, Media | Opaque) for p in part.parts):
         return True
     return len(full_text(part)) > chars * 3 // 2 + _STAND_IN_CHARS
+
+
+def with_shortened(message: Message, seq: int, chars: Mapping[int, int]) -> Message:
+    """`chars` gives the length of the preview at each position that is shortened."""
+    parts: list[Part] = []
+    position = 0
+    for part in message.parts:
+        if isinstance(part, Call | Result):
+            if position in chars:
+                part = shortened(part, handle_for(seq, position), chars[position])
+            position += 1
+        elif isinstance(part, Media) and ATTACHMENTS in chars:
+            part = stand_in(part)
+        parts.append(part)
+    return message.having(parts)
+
+
+def describe_shortening(seq: int, position: int, chars: int) -> str:
+    if position == ATTACHMENTS:
+        return f"entry {seq}: attachments cleared to fit the budget"
+    done = "swapped for a preview, as oversized" if chars else "cleared to fit the budget"
+    return f"entry {seq}: tool content {done} (handle {handle_for(seq, position)})"
 
 
 def shortened(part: Call | Result, handle: str, chars: int) -> Call | Result:

@@ -15,6 +15,7 @@ from threadkeep._formats.base import (
     optional,
     raw_of,
     read_role,
+    seal_at,
     text_at,
     without,
 )
@@ -61,6 +62,7 @@ class Anthropic(Format):
     code = 0
     marker = "cache_control"
     strict_turns = True
+    pauses = True
     flags_errors = True
     system_messages = "by-model"
 
@@ -112,9 +114,19 @@ class Anthropic(Format):
         is_pdf = bool(media.data) and media.mime == "application/pdf"
         return media.kind == "document" and (on_the_web or is_pdf or bool(media.readable_text))
 
+    def takes_back(self, media: Media) -> bool:
+        is_encoded = raw_of(media)["source"]["type"] == "base64"
+        return super().takes_back(media) and not (is_encoded and media.readable_text)
+
     def tidy(self, message: Message) -> Message:
         raw = message.raw and {k: v for k, v in message.raw.items() if k in _MESSAGE_KEYS}
-        parts = [_uncited(part) if message.role == "user" else part for part in message.parts]
+        if raw and message.role != "system":
+            raw = without(raw, "clear_at", "output_config")
+        parts = [
+            _uncited(part) if message.role == "user" else part
+            for part in message.parts
+            if not _is_empty_compaction(part)
+        ]
         return Message(message.role, parts, message.speaker, raw)
 
     def read_tool(self, tool: Json) -> Tool | None:
@@ -160,7 +172,15 @@ _STYLE = MarkerStyle(
 )
 
 
+def _is_empty_compaction(part: Part) -> bool:
+    """Null content, which marks a failed one, is replayed. An empty string is refused."""
+    raw = part.raw or {}
+    return raw.get("type") == "compaction" and raw.get("content") == ""
+
+
 def _uncited(part: Part) -> Part:
+    if isinstance(part, Result):
+        return replace(part, parts=[_uncited(inner) for inner in part.parts])
     if isinstance(part, Text) and part.raw and "citations" in part.raw:
         return replace(part, raw=without(part.raw, "citations"))
     return part
@@ -184,22 +204,23 @@ def _read_block(block: Json) -> Part:
         case "document":
             return inside(block, "source", lambda source: _read_media("document", block, source))
         case "thinking":
-            signature = optional(block, "signature", str)
-            return Thinking(member(block, "thinking", str), signature or None, block)
+            return Thinking(member(block, "thinking", str), seal_at(block, "signature"), block)
         case "redacted_thinking":
-            return Thinking("", member(block, "data", str), block)
+            return Thinking("", seal_at(block, "data"), block)
         case "compaction" if optional(block, "content", str):
             signed = bool(block.get("signature"))
             return Compaction(block["content"], text_at(block, "encrypted_content"), signed, block)
         case kind if kind.endswith("_tool_use"):
-            return Opaque(kind, block, opens=text_at(block, "id"))
+            return Opaque(kind, block, opens=member(block, "id", str))
+        case kind if kind.endswith("_tool_result"):
+            return Opaque(kind, block, closes=member(block, "tool_use_id", str))
         case kind:
             return Opaque(kind, block, closes=text_at(block, "tool_use_id"))
 
 
 def _read_media(kind: MediaKind, block: Json, source: Json) -> Media:
     media = Media(kind, text_at(source, "media_type"), name=text_at(block, "title"), raw=block)
-    match source.get("type"):
+    match member(source, "type", str):
         case "base64":
             media.data = member(source, "data", str, bytes)
         case "url":

@@ -1,11 +1,11 @@
 """What each format provides, and the checks that their readers share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar
 
-from threadkeep._formats.parts import Media, Message, Outcome, Part, Role, Tool
+from threadkeep._formats.parts import Media, MediaKind, Message, Outcome, Part, Role, Tool
 from threadkeep._plain import Json, Refusal
 
 T = TypeVar("T")
@@ -41,6 +41,9 @@ class Format(ABC):
     merges_user_turns: ClassVar[bool] = False
     # One reply is several messages, one for each part.
     itemised: ClassVar[bool] = False
+    # A reply may end in the provider's own tool, and is then sent back for it to go on.
+    pauses: ClassVar[bool] = False
+    most_in_a_message: ClassVar[Mapping[MediaKind, int]] = {}
     flags_errors: ClassVar[bool] = False
     names_speakers: ClassVar[bool] = False
     stand_in_tool: ClassVar[Tool | None] = None  # defined when tool blocks go with no tools
@@ -74,6 +77,11 @@ class Format(ABC):
     @abstractmethod
     def accepts(self, media: Media) -> bool:
         """Whether it can be written from its fields, on the user's side."""
+
+    def takes_back(self, media: Media) -> bool:
+        """Whether one of this format's own blocks can be sent as it stands."""
+        is_a_reference = media.data is None and media.url is None
+        return is_a_reference or (self.accepts(media) and media.mime == media.real_mime)
 
     def tidy(self, message: Message) -> Message:
         """One of this format's own messages, without what the provider refuses in a request."""
@@ -159,6 +167,12 @@ def count(holder: object, *path: str) -> int:
 def text_at(holder: object, key: str) -> str | None:
     value = holder.get(key) if isinstance(holder, dict) else None
     return value if isinstance(value, str) else None
+
+
+def seal_at(holder: object, key: str) -> str | None:
+    """A signature. A stream that broke off leaves it empty."""
+    seal = text_at(holder, key)
+    return seal if seal and not seal.isspace() else None
 
 
 def without(block: Json, *keys: str) -> Json:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 from threadkeep._formats.base import (
@@ -16,6 +17,7 @@ from threadkeep._formats.base import (
     optional,
     raw_of,
     read_role,
+    seal_at,
     text_at,
 )
 from threadkeep._formats.markers import MarkerStyle, place_markers
@@ -36,6 +38,7 @@ from threadkeep._formats.parts import (
     Usage,
     from_base64,
     join_text,
+    leaves,
     to_json,
 )
 from threadkeep._plain import Json, Refusal
@@ -75,6 +78,7 @@ class Converse(Format):
     marker = "cachePoint"
     strict_turns = True
     merges_user_turns = True
+    most_in_a_message = MappingProxyType({"image": 20, "document": 5})
     flags_errors = True
     system_messages = "never"
     stand_in_tool = Tool(
@@ -115,6 +119,13 @@ class Converse(Format):
     def accepts(self, media: Media) -> bool:
         return bool(media.content) and _format_of(media) is not None
 
+    def takes_back(self, media: Media) -> bool:
+        body = raw_of(media)[media.kind]
+        if media.kind in ("audio", "video"):  # Bedrock knows more of these types than we convert
+            return any(body["source"].values())
+        is_named = body.get("format", "txt") in tuple(_MIME_TYPES[media.kind])
+        return is_named and any(body["source"].values()) and super().takes_back(media)
+
     def finish(self, messages: list[Message]) -> list[Message]:
         names: set[str] = set()
 
@@ -134,6 +145,9 @@ class Converse(Format):
 
         finished = []
         for message in messages:
+            if not any(type(part) is Media for part in leaves(message.parts)):
+                finished.append(message)
+                continue
             parts = [named(part) for part in message.parts]
             has_document = any(isinstance(p, Media) and p.kind == "document" for p in parts)
             if has_document and not any(isinstance(p, Text) for p in parts):
@@ -184,6 +198,8 @@ _STYLE = MarkerStyle(
 
 
 def _read_block(block: Json) -> Part:
+    if "type" in block:
+        raise Refusal("has a 'type', which a Converse block has not. Keep to one format.")
     if len(block) != 1:
         raise Refusal(
             "must have a 'type', or be a Converse block with exactly one key, such as 'text'."
@@ -192,7 +208,8 @@ def _read_block(block: Json) -> Part:
     if kind == "text":
         return Text(member(block, kind, str), block)
     if kind == "json":
-        return Text(to_json(block[kind]), block)
+        # Only an object may stand here, so anything else is sent as its text.
+        return Text(to_json(block[kind]), block if type(block[kind]) is dict else None)
     if kind in _MIME_TYPES:
         return inside(block, kind, lambda body: _read_media(kind, block, body))
     if kind in _READERS:
@@ -201,22 +218,23 @@ def _read_block(block: Json) -> Part:
 
 
 def _read_call(block: Json, body: Json) -> Part:
-    call_id = member(body, "toolUseId", str)
+    call_id, name = member(body, "toolUseId", str), member(body, "name", str)
     if body.get("type") == "server_tool_use":
-        return Opaque("server_tool_use", block)
-    return Call(call_id, member(body, "name", str), body.get("input"), block)
+        member(body, "input", dict)
+        return Opaque("server_tool_use", block, opens=call_id)
+    return Call(call_id, name, body.get("input"), block)
 
 
 def _read_result(block: Json, body: Json) -> Part:
-    call_id = member(body, "toolUseId", str)
+    call_id, parts = member(body, "toolUseId", str), each(body, "content", _read_block)
     if body.get("type"):
-        return Opaque("server_tool_result", block)
-    return Result(call_id, each(body, "content", _read_block), body.get("status") == "error", block)
+        return Opaque("server_tool_result", block, closes=call_id)
+    return Result(call_id, parts, body.get("status") == "error", block)
 
 
 def _read_thinking(block: Json, body: Json) -> Part:
     text = body.get("reasoningText")
-    seal = text_at(text, "signature") or optional(body, "redactedContent", bytes, str)
+    seal = seal_at(text, "signature") or optional(body, "redactedContent", bytes, str) or None
     return Thinking(text_at(text, "text") or "", seal, block)
 
 
@@ -254,12 +272,12 @@ def _document_name(media: Media) -> str:
 
 def _write_block(part: Part) -> Json:
     if isinstance(part, Call):
-        body = part.raw["toolUse"] if part.raw else {}
-        return {"toolUse": {**body, "toolUseId": part.id, "name": part.name, "input": part.input}}
+        return {"toolUse": {"toolUseId": part.id, "name": part.name, "input": part.input}}
     if isinstance(part, Result):
-        body = part.raw["toolResult"] if part.raw else {}
-        body = {**body, "toolUseId": part.id, "content": [_write_block(p) for p in part.parts]}
-        return {"toolResult": {**body, "status": "error"} if part.is_error else body}
+        body: Json = {"toolUseId": part.id, "content": [_write_block(p) for p in part.parts]}
+        if part.is_error or (part.raw and "status" in part.raw["toolResult"]):
+            body["status"] = "error" if part.is_error else "success"
+        return {"toolResult": body}
     if isinstance(part, Text) and not part.raw:
         return {"text": part.text}
     if isinstance(part, Media) and not part.raw:

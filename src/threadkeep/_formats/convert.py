@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format, each
+from threadkeep._formats.base import Format, each, has_block
 from threadkeep._formats.parts import (
     Call,
     Compaction,
@@ -79,7 +79,7 @@ def _carry_part(part: Part, role: Role, target: Format, report: Report) -> Part 
                 return Result(part.id, _spoken_by("Error", parts))
             return Result(part.id, parts, part.is_error)
         case Media():
-            return _carry_media(part, role, target, report)
+            return carry_media(part, role, target, report)
         case Thinking():
             report("thinking is private to its provider")
         case Compaction():
@@ -90,12 +90,12 @@ def _carry_part(part: Part, role: Role, target: Format, report: Report) -> Part 
 
 
 def _is_annotated(raw: Json) -> bool:
-    content = raw.get("content")
-    return isinstance(content, list) and any(block.get("annotations") for block in content)
+    return has_block(raw, lambda block: bool(block.get("annotations")))
 
 
-def _carry_media(media: Media, role: Role, target: Format, report: Report) -> Part:
-    bare = Media(media.kind, media.mime, media.data, media.url, media.openai_file, media.name)
+def carry_media(media: Media, role: Role, target: Format, report: Report) -> Part:
+    """To be written from its fields, or as text where the target cannot take it."""
+    bare = Media(media.kind, media.real_mime, media.data, media.url, media.openai_file, media.name)
     if role == "user" and target.accepts(bare):
         return bare
     if (text := media.readable_text) is not None:

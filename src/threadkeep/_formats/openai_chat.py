@@ -43,7 +43,7 @@ _OWN_BLOCKS = ("image_url", "input_audio", "file")
 _AUDIO_TYPES = {"audio/wav": "wav", "audio/mp3": "mp3"}
 # Other servers want their reasoning back under one of these keys.
 _THINKING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
-_REQUEST_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", "extra_content")
+_REQUEST_KEYS = ("role", "content", "name", "tool_calls", "extra_content")
 
 
 class OpenAIChat(Format):
@@ -55,7 +55,7 @@ class OpenAIChat(Format):
 
     def claims(self, item: Json) -> bool:
         return (
-            item.get("role") in ("tool", "function")
+            item.get("role") in ("tool", "function", "developer")
             or any(key in item for key in _OWN_KEYS)
             or has_block(item, lambda block: block.get("type") in _OWN_BLOCKS)
         )
@@ -124,6 +124,10 @@ class OpenAIChat(Format):
         is_pdf = bool(media.data) and media.mime == "application/pdf"
         return media.kind == "document" and (is_pdf or bool(media.openai_file))
 
+    def takes_back(self, media: Media) -> bool:
+        # Compatible servers take more types than OpenAI does.
+        return shared.is_complete(media)
+
     def tidy(self, message: Message) -> Message:
         raw = message.raw and _request_keys(message.raw)
         parts = [
@@ -150,7 +154,8 @@ class OpenAIChat(Format):
 
 
 def _request_keys(item: Json) -> Json:
-    return {key: value for key, value in item.items() if key in _REQUEST_KEYS}
+    own = ("tool_call_id",) if item["role"] == "tool" else ()
+    return {key: value for key, value in item.items() if key in _REQUEST_KEYS or key in own}
 
 
 def _read_block(block: Json) -> Part:

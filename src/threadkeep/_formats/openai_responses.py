@@ -32,12 +32,15 @@ from threadkeep._formats.parts import (
     Tool,
     join_text,
 )
-from threadkeep._plain import Json
+from threadkeep._plain import Json, Refusal
 
 _OWN_BLOCKS = ("input_text", "input_image", "input_file", "output_text")
-_MESSAGE_KEYS = ("role", "content", "type", "id", "status", "phase")
+_MESSAGE_KEYS = ("role", "content", "type", "status")
+_REPLY_KEYS = (*_MESSAGE_KEYS, "id", "phase")
 # Calls that the client answers with an item of the same name plus "_output".
-_ANSWERED_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+_CALLS_WITHOUT_ID = ("shell_call", "apply_patch_call")
+_ANSWERED_CALLS = ("computer_call", "local_shell_call", *_CALLS_WITHOUT_ID)
+_ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
 _USER_ITEMS = ("mcp_approval_response", "compaction_trigger")
 
 
@@ -81,12 +84,18 @@ class OpenAIResponses(Format):
 
     def read(self, item: Json) -> Message:
         kind = optional(item, "type", str) or "message"
+        optional(item, "id", str)
         if kind != "message":
             part = _read_item(kind, item)
             answers = isinstance(part, Result) or kind.endswith("_call_output")
             return Message("user" if answers or kind in _USER_ITEMS else "assistant", [part])
         role, parts = read_role(item, shared.ROLES), _read_content(item, "content")
         if role == "assistant":
+            # Content in the user's block types is refused here, so it is written afresh.
+            is_input = has_block(item, lambda block: block["type"].startswith(("input_", "text")))
+            if is_input:
+                media = [part for part in parts if isinstance(part, Media)]
+                return Message(role, [Text(join_text(parts)), *media])
             return Message(role, [Text(join_text(parts), item)])
         return Message(role, parts, text_at(item, "name"), item)
 
@@ -114,6 +123,9 @@ class OpenAIResponses(Format):
         located = media.url or media.openai_file or (media.data and media.mime)
         return media.kind in ("image", "document") and bool(located)
 
+    def takes_back(self, media: Media) -> bool:
+        return shared.is_complete(media)
+
     def tidy(self, message: Message) -> Message:
         parts = [
             Text(p.text, _request_keys(p.raw))
@@ -129,10 +141,10 @@ class OpenAIResponses(Format):
         seen: set[str] = set()
         finished = []
         for message in messages:
-            ids = [i for part in message.parts if (i := text_at(part.raw, "id"))]
-            if message.role == "assistant" and ids:
+            if message.role == "assistant" and (ids := _ids(message)):
                 # An id ties an item to its reasoning, and is refused without it or when repeated.
-                if not seen.isdisjoint(ids) or len(set(ids)) < len(ids):
+                repeats = not seen.isdisjoint(ids) or len(set(ids)) < len(ids)
+                if repeats or any(map(_has_foreign_id, message.parts)):
                     message = message.having([p for p in message.parts if type(p) is not Thinking])
                     message = self.unlink(message)
                 seen.update(ids)
@@ -165,7 +177,19 @@ class OpenAIResponses(Format):
 
 
 def _request_keys(item: Json) -> Json:
-    return {key: value for key, value in item.items() if key in _MESSAGE_KEYS}
+    allowed = _REPLY_KEYS if item.get("role") == "assistant" else _MESSAGE_KEYS
+    return {key: value for key, value in item.items() if key in allowed}
+
+
+def _ids(message: Message) -> list[str]:
+    return [p.raw["id"] for p in message.parts if p.raw and p.raw.get("id") is not None]
+
+
+def _has_foreign_id(part: Part) -> bool:
+    """Frameworks and other servers make up ids, which OpenAI refuses."""
+    raw = part.raw or {}
+    prefix = _ID_PREFIXES.get(raw.get("type") or "message", "")
+    return raw.get("id") is not None and not raw["id"].startswith(prefix)
 
 
 def _is_item(part: Part) -> bool:
@@ -184,7 +208,7 @@ def _unlinked(part: Part) -> Part | None:
     if isinstance(part, Text):
         phase = {"phase": part.raw["phase"]} if part.raw.get("phase") else {}
         return Text(part.text, {"role": "assistant", "content": part.text, **phase})
-    if isinstance(part, Call):
+    if isinstance(part, Call) or (isinstance(part, Opaque) and part.type in _CALLS_WITHOUT_ID):
         return replace(part, raw=without(part.raw, "id"))
     return None  # the provider's own tools' items cannot go without their ids
 
@@ -197,14 +221,18 @@ def _read_item(kind: str, item: Json) -> Part:
         case "function_call_output" | "custom_tool_call_output":
             return Result(member(item, "call_id", str), _read_content(item, "output"), raw=item)
         case "reasoning":
-            summary = each(item, "summary", _read_block) if item.get("summary") else []
-            return Thinking(join_text(summary), text_at(item, "encrypted_content") or "", item)
+            summary = each(item, "summary", _read_block) if optional(item, "summary", list) else []
+            # With only an id, it is the provider that keeps the reasoning.
+            seal = text_at(item, "encrypted_content") or ("" if item.get("id") else None)
+            return Thinking(join_text(summary), seal, item if summary else {**item, "summary": []})
         case "compaction":
-            return Compaction("", member(item, "encrypted_content", str), True, item)
+            if not (seal := member(item, "encrypted_content", str)).strip():
+                raise Refusal("is empty, so the compaction holds nothing.", "encrypted_content")
+            return Compaction("", seal, True, item)
         case _ if kind in _ANSWERED_CALLS:
-            return Opaque(kind, item, opens=text_at(item, "call_id"))
+            return Opaque(kind, item, opens=member(item, "call_id", str))
         case _ if kind.removesuffix("_output") in _ANSWERED_CALLS:
-            return Opaque(kind, item, closes=text_at(item, "call_id") or text_at(item, "id"))
+            return Opaque(kind, item, closes=text_at(item, "call_id") or member(item, "id", str))
     return Opaque(kind, item)
 
 
@@ -215,12 +243,12 @@ def _read_content(item: Json, key: str) -> list[Part]:
 
 def _read_block(block: Json) -> Part:
     match member(block, "type", str):
-        case "input_text" | "output_text" | "summary_text":
+        case "input_text":
             return Text(member(block, "text", str), block)
-        case "text":
+        case "text" | "output_text" | "summary_text":
             return Text(member(block, "text", str))
         case "refusal":
-            return Text(member(block, "refusal", str), block)
+            return Text(member(block, "refusal", str))
         case "input_image" if url := optional(block, "image_url", str):
             return shared.media_at("image", url, block)
         case "input_image":

@@ -35,6 +35,12 @@ def read_file(fields: Json, raw: Json) -> Media:
     return media
 
 
+def is_complete(media: Media) -> bool:
+    """Whether a block says where its content is, and names a file that it holds."""
+    has_data = media.data and (media.kind != "document" or media.name)
+    return bool(media.openai_file or media.url or has_data)
+
+
 def url_of(media: Media) -> str | None:
     return f"data:{media.mime};base64,{media.encoded}" if media.data else media.url
 

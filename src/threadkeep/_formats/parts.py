@@ -6,16 +6,24 @@ block; a part with no `raw` is written from its fields.
 
 import base64
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from threadkeep._plain import Json
+from threadkeep._plain import MAX_DEPTH, Json, plain
 
 Role = Literal["system", "user", "assistant"]
 MediaKind = Literal["image", "document", "audio", "video"]
 Stop = Literal["finished", "wants_tools", "cut_off", "refused", "overflowed", "paused"]
+
+_SIGNATURES = {
+    "image/png": re.compile(rb"\x89PNG"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8"),
+    "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
+}
 
 
 @dataclass
@@ -37,6 +45,13 @@ class Media:
     @cached_property
     def content(self) -> bytes | None:
         return from_base64(self.data) if isinstance(self.data, str) else self.data
+
+    @property
+    def real_mime(self) -> str | None:
+        """The type that the bytes show, or else the declared one. Providers refuse a mismatch."""
+        start = from_base64(self.data[:16]) if isinstance(self.data, str) else self.data
+        shown = (mime for mime, sign in _SIGNATURES.items() if sign.match(start or b""))
+        return next(shown, self.mime) if self.kind == "image" else self.mime
 
     @property
     def encoded(self) -> str:
@@ -65,6 +80,8 @@ class Call:
         if isinstance(value, str):
             try:
                 value = json.loads(value or "{}")
+                if self.given.count("[") + self.given.count("{") >= MAX_DEPTH:
+                    plain(value, "arguments")  # refuses what is nested too deep to be written
             except (ValueError, RecursionError):
                 value = self.given
         return value if isinstance(value, dict) else {} if value is None else {"_raw": value}

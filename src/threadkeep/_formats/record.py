@@ -6,7 +6,7 @@ from typing import Any
 
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format, describe
-from threadkeep._formats.parts import Call, Message, Outcome, Result, Thinking, leaves
+from threadkeep._formats.parts import Call, Message, Opaque, Outcome, Result, Thinking, leaves
 from threadkeep._formats.registry import CHAT, FORMATS, format_coded
 from threadkeep._plain import Json, Refusal, plain
 
@@ -103,7 +103,8 @@ def _is_stream_event(value: Json) -> bool:
 
 def _check_sides(message: Message) -> None:
     for part in message.parts:
-        if isinstance(part, Call | Thinking) and message.role != "assistant":
+        is_providers_call = isinstance(part, Opaque) and part.opens is not None
+        if (is_providers_call or isinstance(part, Call | Thinking)) and message.role != "assistant":
             raise Refusal("holds a tool call or thinking, which only an assistant message may.")
         if isinstance(part, Result):
             if message.role != "user":

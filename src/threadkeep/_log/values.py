@@ -122,6 +122,8 @@ class _Packer:
         if kind is list or kind in _COLLECTIONS:
             members, size = self._tag_members(enumerate(value), len(value), depth)
             return (members if kind is list else Ext(_COLLECTIONS[kind], encode(members))), size
+        if kind is time and isinstance(value.tzinfo, ZoneInfo):
+            raise Refusal("is a time in a named zone, which would be lost. Store a datetime.")
         if kind in _SCALARS:
             code, flatten, _ = _SCALARS[kind]
             return Ext(code, encode(flatten(value))), 16
