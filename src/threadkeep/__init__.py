@@ -1,15 +1,19 @@
 """threadkeep: the state layer for LLM agents. Start with `threadkeep.open`."""
 
 from threadkeep._api.aio import AsyncLease, AsyncSession, AsyncState, AsyncStore, open_async
+from threadkeep._api.approvals import Pending
+from threadkeep._api.folds import Fold
 from threadkeep._api.history import Entry
 from threadkeep._api.lease import Lease
 from threadkeep._api.queue import JobInfo
 from threadkeep._api.session import Session
+from threadkeep._api.spending import ModelCall, Spending
 from threadkeep._api.state import State
 from threadkeep._api.store import Page, SessionInfo, Store, open
 from threadkeep._context.explanation import Context, Explanation
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile, Prices
+from threadkeep._context.provider import ProviderReduction
 from threadkeep._errors import (
     BudgetError,
     ConflictError,
@@ -22,6 +26,7 @@ from threadkeep._errors import (
     NotFoundError,
     OwnershipError,
     StorageError,
+    SummaryError,
     ThreadkeepError,
     UnavailableError,
     VersionError,
@@ -29,6 +34,8 @@ from threadkeep._errors import (
 from threadkeep._formats.convert import Loss, Messages
 from threadkeep._formats.parts import Usage
 from threadkeep._log.board import Note
+from threadkeep._log.folds import Claim
+from threadkeep._models.model import Model
 
 __version__ = "0.1.0"
 
@@ -38,12 +45,14 @@ __all__ = [
     "AsyncState",
     "AsyncStore",
     "BudgetError",
+    "Claim",
     "ConflictError",
     "Context",
     "ContextOverflowError",
     "CorruptionError",
     "Entry",
     "Explanation",
+    "Fold",
     "InputError",
     "JobInfo",
     "Lease",
@@ -51,19 +60,25 @@ __all__ = [
     "Loss",
     "Messages",
     "MissingExtraError",
+    "Model",
+    "ModelCall",
     "ModelError",
     "ModelProfile",
     "NotFoundError",
     "Note",
     "OwnershipError",
     "Page",
+    "Pending",
     "Policy",
     "Prices",
+    "ProviderReduction",
     "Session",
     "SessionInfo",
+    "Spending",
     "State",
     "StorageError",
     "Store",
+    "SummaryError",
     "ThreadkeepError",
     "UnavailableError",
     "Usage",

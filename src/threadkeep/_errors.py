@@ -57,6 +57,10 @@ class ContextOverflowError(ModelError):
     """The provider refused the prompt as too long for the model's window."""
 
 
+class SummaryError(ModelError):
+    """The model's summary was cut off, empty or not borne out by the log, and was not kept."""
+
+
 class StorageError(ThreadkeepError):
     """The store cannot be opened, read or written."""
 

@@ -17,6 +17,7 @@ from threadkeep._api.store import Store, open
 from threadkeep._context.explanation import Context
 from threadkeep._errors import LeaseError
 from threadkeep._log import clock
+from threadkeep._models.runtime import AsyncRuntime, Runtime
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -49,6 +50,18 @@ def _awaited_as(
         return await self._hop(
             lambda: wrap(method(self._target(), *args, **kwargs), self._executor)
         )
+
+    return call
+
+
+def _natively(
+    logic: Callable[Concatenate[S, Runtime, P], Awaited[T]], method: Callable[Concatenate[S, P], T]
+) -> Callable[Concatenate[Any, P], Awaited[T]]:
+    """For a method that calls a model: that call runs on the loop, where it can be cancelled."""
+
+    @wraps(method)
+    async def call(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await logic(self._sync, AsyncRuntime(self._hop), *args, **kwargs)
 
     return call
 
@@ -120,6 +133,15 @@ class AsyncSession(_Twin[Session]):
     notes = _awaited(Session.notes)
     replace = _awaited(Session.replace)
     withdraw = _awaited(Session.withdraw)
+    usage = _awaited(Session.usage)
+    fold = _natively(Session._fold, Session.fold)
+    folds = _awaited(Session.folds)
+    undo_fold = _awaited(Session.undo_fold)
+    compact = _natively(Session._compact, Session.compact)
+    pending = _awaited(Session.pending)
+    approve = _awaited(Session.approve)
+    deny = _awaited(Session.deny)
+    settle = _awaited(Session.settle)
 
 
 class AsyncLease:
@@ -222,6 +244,7 @@ class AsyncStore(_Twin[Store]):
 
     session = _awaited_as(Store.session, AsyncSession)
     sessions = _awaited(Store.sessions)
+    pending = _awaited(Store.pending)
     drain = _awaited(Store.drain)
     jobs = _awaited(Store.jobs)
     retry_jobs = _awaited(Store.retry_jobs)

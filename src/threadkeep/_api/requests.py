@@ -1,27 +1,78 @@
-"""Builds the request for a call that threadkeep makes itself."""
+"""Builds the request for a call that threadkeep makes itself, where it can ask the provider."""
 
+import logging
+from dataclasses import replace
 from typing import Any
 
+from threadkeep._api.folds import append_compaction
 from threadkeep._api.session import Session
+from threadkeep._context.decision import Order
 from threadkeep._context.explanation import Context
+from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile
+from threadkeep._context.profile import ModelProfile, default_budget, window_of
+from threadkeep._errors import ConflictError, InputError, ModelError
+from threadkeep._formats.registry import format_named
+from threadkeep._models.model import Model
+from threadkeep._models.runtime import Runtime
+
+_COUNT_FROM = 0.9  # of the budget
+_SHARE_AFTER_OVERFLOW = 0.7
+_MOST_COUNTS = 3
+_logger = logging.getLogger("threadkeep.context")
 
 
 async def prepare(
-    runtime: Any,
+    runtime: Runtime,
     session: Session,
-    model: Any,
+    model: Model,
     *,
     system: Any,
     tools: Any,
     policy: Policy | None,
     overflowed: int = 0,
 ) -> Context:
-    profile = ModelProfile(model.id, window=model.window)
-    context: Context = await runtime.storage(
-        lambda: session.context(
-            model.format, system=system, tools=tools, model=profile, policy=policy
-        )
-    )
+    """After an overflow the request is cut further, whatever our own count of it says."""
+    order = await runtime.storage(lambda: _order(model, system, tools, policy or Policy()))
+
+    async def build(shrink_to: float | None = None) -> Context:
+        wanted = replace(order, shrink_to=shrink_to)
+        return await runtime.storage(lambda: session._builder.build(session._log, wanted))
+
+    context = await build(_SHARE_AFTER_OVERFLOW if overflowed else None)
+    if _wants_compaction(order, context):
+        try:
+            await append_compaction(runtime, session._log, model, context.request, context.head)
+        except (ModelError, ConflictError) as error:
+            _logger.warning("The request goes without compaction: %s", error)
+        context = await build()
+    budget = order.inputs.budget
+    for _ in range(_MOST_COUNTS):
+        if context.tokens < budget * _COUNT_FROM:
+            break
+        exact = await runtime.count_tokens(model, context.request)
+        if exact is None or exact <= budget:
+            break
+        context = await build(budget / exact * _COUNT_FROM)
     return context
+
+
+def _order(model: Model, system: Any, tools: Any, policy: Policy) -> Order:
+    profile = ModelProfile(model.id, window=model.window)
+    if window := window_of(profile):
+        if window <= model.max_output:
+            raise InputError(
+                f"{model.name}'s window of {window:,} tokens leaves no room beside an output "
+                f"limit of {model.max_output:,}. Pass a lower max_output to threadkeep.Model."
+            )
+        budget = min(policy.budget or default_budget(profile), window - model.max_output)
+        policy = replace(policy, budget=budget)
+    inputs = gather(format_named(model.format), system, tools, profile, policy)
+    return Order(inputs, policy, profile)
+
+
+def _wants_compaction(order: Order, context: Context) -> bool:
+    """Once at the start of a turn, so that a failure is not paid for again at every step."""
+    trigger = order.policy.provider.compact_on_demand_at if order.policy.provider else None
+    last = context._facts.layout.pieces[-1]
+    return bool(trigger and context.tokens >= trigger and last.seq and not last.message.results)

@@ -4,15 +4,18 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from threadkeep._api.approvals import Approvals
+from threadkeep._api.folds import Folds
 from threadkeep._api.history import Entry, read_entries, read_messages
 from threadkeep._api.lease import Lease
 from threadkeep._api.resources import Resources
+from threadkeep._api.spending import Spending, read_spending
 from threadkeep._api.state import State
-from threadkeep._context.builder import Builder, Order
+from threadkeep._context.decision import Order
 from threadkeep._context.explanation import Context
 from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile, to_profile
+from threadkeep._context.profile import ModelProfile, Prices, to_profile
 from threadkeep._context.shorten import read_handle
 from threadkeep._errors import InputError
 from threadkeep._formats.convert import Messages
@@ -29,7 +32,7 @@ from threadkeep._plain import require_count, require_text
 _DEFAULT_POLICY = Policy()
 
 
-class Session:
+class Session(Approvals, Folds):
     """Get one from `Store.session`. Threads and processes may use one session at once.
 
     Every write is atomic, and durable when it returns.
@@ -38,7 +41,7 @@ class Session:
     def __init__(self, log: Log, resources: Resources) -> None:
         self._log = log
         self._resources = resources
-        self._builder = Builder()
+        self._builder = resources.builder(log)
         self._state = State(log)
 
     def __repr__(self) -> str:
@@ -121,7 +124,13 @@ class Session:
             order = Order(inputs, policy, profile)
         elif any(given is not None for given in (system, tools, model, policy)):
             raise InputError("Name the format too, as in context('anthropic', system=…).")
-        return self._builder.build(self._log, order, at=at, preview=preview)
+        if preview or at is not None:
+            return self._builder.preview(self._log, order, at)
+        return self._builder.build(self._log, order)
+
+    def usage(self, *, prices: Mapping[str, Prices] | None = None) -> Spending:
+        """Tokens and cost of every model call, summaries included. `prices` is by model name."""
+        return read_spending(self._log, dict(prices or {}))
 
     def read(self, handle: str, *, offset: int = 0, limit: int | None = None) -> str:
         """The original of a tool result or input that a request shortened, or a page of it."""

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Self
 
+from threadkeep._api.approvals import Pending, pending_in_store
 from threadkeep._api.queue import Queue
 from threadkeep._api.resources import Resources
 from threadkeep._api.session import Session
@@ -17,7 +18,7 @@ from threadkeep._log import catalog, clock
 from threadkeep._log.database import Database
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
-from threadkeep._log.worker import Worker
+from threadkeep._models.model import Model, to_model
 from threadkeep._plain import require_count
 
 
@@ -76,14 +77,28 @@ class Store(Queue, Upkeep):
         more = f"{page[-1][1].updated}-{page[-1][0].key.hex()}" if len(found) > limit else None
         return Page((describe(*session) for session in page), more)
 
+    def pending(self, *, user: str | None = None) -> list[Pending]:
+        """The tool calls that wait for a person, in every session or in one user's."""
+        return list(pending_in_store(self._db, user))
 
-def open(url: Location, *, durability: Durability = "full", background: bool = True) -> Store:
+
+def open(
+    url: Location,
+    *,
+    model: str | Model | None = None,
+    durability: Durability = "full",
+    background: bool = True,
+) -> Store:
     """Open a store: a file's path, ":memory:", "postgresql://…", "dynamodb://…", or a backend.
 
     A new file or PostgreSQL schema is set up on first use. `durability` applies to a file.
+    `model` writes summaries. Its jobs run on a thread of this process, unless `background` is
+    false; then `drain`, `work` or `threadkeep worker` runs them.
     """
-    db = Database(connect(url, durability=durability))
-    return Store(Resources(db, Worker(db, {}), background))
+    helper = None if model is None else to_model(model)
+    resources = Resources(Database(connect(url, durability=durability)), helper, background)
+    resources.jobs_were_queued()  # an earlier process may have left some
+    return Store(resources)
 
 
 def describe(log: Log, head: Head) -> SessionInfo:

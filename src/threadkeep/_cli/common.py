@@ -4,8 +4,11 @@ import base64
 import dataclasses
 import json
 import re
+import sys
 from collections.abc import Mapping
 from datetime import date, time, timedelta
+from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,6 +44,18 @@ def open_existing(url: str, **options: Any) -> Store:
             f"There is no store at {url}. Give one with --store or THREADKEEP_STORE."
         )
     return open(url, **options)
+
+
+def load_object(target: str) -> object:
+    """What `module:name` names, looking in the current folder too."""
+    module, _, name = target.partition(":")
+    if not module or not name or module.startswith("."):
+        raise InputError(f"{target!r:.80} is not of the form module:name, such as app:store.")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return attrgetter(name)(import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"{target} cannot be loaded: {error}.") from error
 
 
 def printable(text: str) -> str:

@@ -9,7 +9,7 @@ from threadkeep._context.counting import label_of
 from threadkeep._context.layout import Layout, Target
 from threadkeep._context.profile import ModelProfile, cost_of, window_of
 from threadkeep._context.reduction import Reduction
-from threadkeep._context.shorten import handle_for
+from threadkeep._context.shorten import describe_shortening
 from threadkeep._context.window import Move
 from threadkeep._formats.parts import Usage
 from threadkeep._log.entries import Kind
@@ -84,6 +84,7 @@ class Facts:
     profile: ModelProfile | None
     dropped: bool
     thinking_dropped: bool
+    warnings: Sequence[str]
     first: bool  # no request came before it
 
     def explain(self) -> Explanation:
@@ -133,25 +134,22 @@ class Facts:
         plan, facts = self.plan, []
         if self.dropped:
             noted = f"; a note keeps {len(plan.identifiers)} identifiers" if plan.noted else ""
+            noted += f"; a summary keeps {len(plan.claims)} claims" if plan.claims else ""
             facts.append(f"messages before entry {plan.start}: {plan.reason}{noted}")
         if self.thinking_dropped:
             facts.append(f"thinking before entry {plan.thinking_from}: its prefix has changed")
         if plan.notes_from:
             facts.append(f"notes before entry {plan.notes_from}: they alone would fill the budget")
-        for seq, position, chars in plan.shortened:
-            done = "swapped for a preview, as oversized" if chars else "cleared to fit the budget"
-            facts.append(f"entry {seq}: tool content {done} (handle {handle_for(seq, position)})")
-        return facts
+        return facts + [describe_shortening(*short) for short in plan.shortened]
 
     def _warnings(self) -> list[str]:
         window, budget = window_of(self.profile), self.target.inputs.budget
+        found = list(self.warnings)
         if self.profile and window is None:
-            return [
-                f"{self.profile.name} has no known window. Give it with ModelProfile(window=…)."
-            ]
+            found.append(f"{self.profile.name} has no known window. Give one in a ModelProfile.")
         if window and budget >= window:
-            return [f"The budget leaves no room for a reply in the model's window of {window:,}."]
-        return []
+            found.append(f"The budget leaves no room for a reply in a window of {window:,}.")
+        return found
 
 
 def tokens_by_part(layout: Layout, target: Target, total: int) -> dict[str, int]:

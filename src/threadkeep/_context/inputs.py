@@ -3,14 +3,16 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from threadkeep._context.policy import Policy, settings
+from threadkeep._context.policy import Policy, from_settings, settings
 from threadkeep._context.profile import ModelProfile, Rules, default_budget, rules_for
+from threadkeep._context.provider import require_support
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format
 from threadkeep._formats.convert import convert_tools
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import CONVERSE, format_named
-from threadkeep._log.entries import Draft, Kind, Lane
+from threadkeep._log.entries import Draft, Entry, Kind, Lane
+from threadkeep._log.reader import Reader
 from threadkeep._log.values import pack
 from threadkeep._plain import Json, plain
 
@@ -54,7 +56,7 @@ class Inputs:
         return self.format if typed and self.format is not CONVERSE else None
 
     def policy(self) -> Policy:
-        return Policy(budget=self.budget, **self.settings)
+        return from_settings(self.budget, self.settings)
 
     def body(self) -> Json:
         return {**vars(self), "format": self.format.name, "rules": asdict(self.rules)}
@@ -81,6 +83,15 @@ def draft_inputs(inputs: Inputs, change: Change) -> Draft:
     return Draft(Kind.INPUTS, pack([asdict(change), pack(inputs.body())]), Lane.INPUTS)
 
 
+def read_inputs(reader: Reader, entry: Entry) -> Inputs:
+    return Inputs.from_body(reader.value(entry, reader.body(entry)[1]))
+
+
+def last_inputs(reader: Reader) -> Inputs | None:
+    entry = reader.latest(Lane.INPUTS)
+    return read_inputs(reader, entry) if entry else None
+
+
 def gather(
     format: Format, system: object, tools: object, profile: ModelProfile | None, policy: Policy
 ) -> Inputs:
@@ -93,6 +104,8 @@ def gather(
             f"The budget of {policy.budget:,} tokens is over {profile.name}'s window of "
             f"{profile.window:,}. Lower it, leaving room for the reply."
         )
+    if policy.provider:
+        require_support(policy.provider, format)
     return Inputs(
         format,
         plain(system, "system"),

@@ -11,12 +11,12 @@ from threadkeep._context.cleaning import cleaned
 from threadkeep._context.counting import Counter
 from threadkeep._context.identifiers import listed
 from threadkeep._context.inputs import Inputs
-from threadkeep._context.reduction import Reduction
+from threadkeep._context.reduction import Reduction, Waiting
 from threadkeep._context.repair import Piece, Repair, without_thinking
-from threadkeep._context.shorten import handle_for, shortened
+from threadkeep._context.shorten import with_shortened
 from threadkeep._context.window import Item, Window
 from threadkeep._formats.convert import Loss, carry
-from threadkeep._formats.parts import Call, Compaction, Message, Part, Result, Text, Thinking
+from threadkeep._formats.parts import Compaction, Message, Part, Result, Text, Thinking, to_json
 
 
 class Target:
@@ -123,19 +123,39 @@ def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss])
             key = (target.format, form)
             message = item.memo.get(key) or item.memo.setdefault(key, _reduced(item, target, *form))
         placed.append((item.seq, Piece(item.reply or item.seq, message)))
+    ours = _our_pieces(window, plan)
+    return [piece for _, piece in (merge(placed, ours, key=lambda p: p[0]) if ours else placed)]
 
+
+def waiting_calls(window: Window, plan: Reduction) -> tuple[Waiting, ...]:
+    """The open calls that are out of view. A logged reduction keeps them as they were then."""
+    if plan.moved_at <= window.upto:
+        return plan.waiting
+    return tuple(
+        Waiting(run.reply, f"{run.name} {to_json(run.arguments):.300}", run.status == "started")
+        for run in window.open_runs
+        if run.reply < plan.start and run.status in ("awaiting_approval", "started")
+    )
+
+
+def _our_pieces(window: Window, plan: Reduction) -> list[tuple[float, Piece]]:
     # What no longer has its place goes first, or just behind a compaction, which hides all before.
     front = plan.compaction + 0.5 if plan.compaction else 0
-    ours: list[tuple[float, Piece]] = []
+    parts: list[tuple[float, Part]] = []
+    if plan.claims:
+        parts.append((front, wording.summary(plan.claims)))
     if plan.noted:
-        ours.append(
-            (front, Piece(0, Message("user", [wording.left_out(listed(plan.identifiers))])))
-        )
+        parts.append((front, wording.left_out(listed(plan.identifiers))))
+    for waiting in waiting_calls(window, plan):
+        parts.append((front, wording.waiting_call(waiting.call, waiting.started)))
     for seq, posted in window.board.items():
         if posted.pinned or seq >= plan.notes_from:
-            message = Message("user", [wording.posted_text(posted)])
-            ours.append((seq if seq >= plan.start else front, Piece(seq, message)))
-    return [piece for _, piece in (merge(placed, ours, key=lambda p: p[0]) if ours else placed)]
+            parts.append((seq if seq >= plan.start else front, wording.posted_text(posted)))
+    for run in window.open_runs:
+        if run.status == "awaiting_approval" and not run.deferred and run.reply >= plan.start:
+            parts.append((run.seq, Result(run.call_id, [Text(wording.AWAITS_APPROVAL)])))
+    parts.sort(key=lambda placed: placed[0])
+    return [(place, Piece(0, Message("user", [part]))) for place, part in parts]
 
 
 def _reduced(
@@ -148,14 +168,5 @@ def _reduced(
     message = target.clean(item)[0]
     if summary_only:
         return message.having([part for part in message.parts if isinstance(part, Compaction)])
-    chars = dict(short)
-    parts: list[Part] = []
-    position = 0
-    for part in message.parts:
-        if isinstance(part, Call | Result):
-            if position in chars:
-                part = shortened(part, handle_for(item.seq, position), chars[position])
-            position += 1
-        parts.append(part)
-    message = message.having(parts)
+    message = with_shortened(message, item.seq, dict(short))
     return without_thinking(message, target.format) if stripped else message

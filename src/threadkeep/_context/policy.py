@@ -1,11 +1,15 @@
 """The caller's choices for building requests."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, dataclass, fields
 from typing import Literal
 
+from threadkeep._context.provider import ProviderReduction, require_names
 from threadkeep._errors import InputError
 from threadkeep._plain import Json, require_count
+
+USER_SECTIONS = ("Facts about the user", "Requests")
+SUMMARY_SECTIONS = (*USER_SECTIONS, "Decisions", "Open matters", "Next steps")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,6 +40,13 @@ class Policy:
     """Most tokens in the note of identifiers that were left out. 0 leaves no note."""
     reduce_to: float = 0.4
     """The share of the free room that old turns may still fill after a reduction."""
+    summarize: bool = True
+    """When the store has a model, a summary stands in for the turns that are dropped."""
+    summary_sections: Sequence[str] = SUMMARY_SECTIONS
+    summary_tokens: int | None = None
+    """Most tokens in the summary. By default a fifth of the free room, and at most 3,000."""
+    provider: ProviderReduction | None = None
+    """The provider's own context editing or compaction, beside these steps."""
 
     window: int | None = None
     """Send at most this many messages. It moves the prefix on every turn."""
@@ -43,12 +54,12 @@ class Policy:
     """The cache lifetime to ask for: the provider's default, its longer one, or no markers."""
 
     def __post_init__(self) -> None:
-        for name in ("budget", "offload_over", "window"):
+        for name in ("budget", "offload_over", "window", "summary_tokens"):
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), f"Policy's {name}", least=1)
         for name in ("recall", "keep_results", "identifiers"):
             require_count(getattr(self, name), f"Policy's {name}")
-        for name in ("offload", "clear_thinking", "clear_results", "clear_inputs", "drop_turns"):
+        for name in (field.name for field in fields(self) if field.type is bool):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"Policy's {name} must be True or False.")
         if not isinstance(self.reduce_to, int | float) or not 0 <= self.reduce_to <= 1:
@@ -57,11 +68,14 @@ class Policy:
             raise InputError(f"Policy's cache is {self.cache!r}. Use 'short', 'long' or 'off'.")
         if self.count_tokens is not None and not callable(self.count_tokens):
             raise InputError("Policy's count_tokens must be a function from a string to a number.")
-        tools = self.keep_tools
-        is_collection = isinstance(tools, Collection) and not isinstance(tools, str)
-        if not is_collection or not all(isinstance(name, str) for name in tools):
-            raise InputError("Policy's keep_tools must be a list of tool names.")
+        if self.provider is not None and not isinstance(self.provider, ProviderReduction):
+            raise InputError("Policy's provider must be a threadkeep.ProviderReduction.")
+        tools = require_names(self.keep_tools, "Policy's keep_tools")
         object.__setattr__(self, "keep_tools", tuple(sorted(tools)))
+        sections = require_names(self.summary_sections, "Policy's summary_sections")
+        if not 0 < len(sections) <= 20 or not all(0 < len(name) <= 100 for name in sections):
+            raise InputError("Policy's summary_sections takes 1 to 20 titles of 1 to 100 letters.")
+        object.__setattr__(self, "summary_sections", sections)
 
 
 _DEFAULT = Policy()
@@ -71,4 +85,10 @@ _UNRECORDED = ("budget", "count_tokens")
 def settings(policy: Policy) -> Json:
     """What the log records of a policy: the settings that are not at their defaults."""
     chosen = ((f.name, getattr(policy, f.name)) for f in fields(policy))
-    return {k: v for k, v in chosen if k not in _UNRECORDED and v != getattr(_DEFAULT, k)}
+    changed = {k: v for k, v in chosen if k not in _UNRECORDED and v != getattr(_DEFAULT, k)}
+    return {**changed, "provider": asdict(policy.provider)} if policy.provider else changed
+
+
+def from_settings(budget: int, recorded: Json) -> Policy:
+    provider = ProviderReduction(**recorded["provider"]) if "provider" in recorded else None
+    return Policy(**{**recorded, "budget": budget, "provider": provider})

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from threadkeep._log.database import damaged
 from threadkeep._log.entries import Draft, Kind, Lane
+from threadkeep._log.folds import Claim
 from threadkeep._log.values import pack
 
 
@@ -27,6 +27,14 @@ class Shortening(NamedTuple):
     chars: int  # of the preview; 0 for none
 
 
+class Waiting(NamedTuple):
+    """An open tool call. The request names it even once its message is left out."""
+
+    reply: int
+    call: str
+    started: bool
+
+
 class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     start: int = 1
     # The messages before `start` that are still sent: the system prompt, and `kept`, which is the
@@ -39,6 +47,10 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     notes_from: int = 0
     noted: bool = False  # whether the request tells the model that turns were left out
     identifiers: tuple[Identifier, ...] = ()
+    fold: int = 0  # the last fold or undo that this takes into account
+    summary_end: int = 0
+    claims: tuple[Claim, ...] = ()
+    waiting: tuple[Waiting, ...] = ()
     had_tools: bool = False
     moved_at: int = 0  # the last entry that moved the prefix
     scale: float = 1.0  # real tokens for each estimated one, as last learned
@@ -50,13 +62,6 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     def draft(self) -> Draft:
         body = msgspec.json.decode(msgspec.json.encode(self))
         return Draft(Kind.REDUCTION, pack(body), Lane.REDUCTIONS)
-
-    @classmethod
-    def from_body(cls, body: object) -> "Reduction":
-        try:
-            return msgspec.convert(body, cls)
-        except msgspec.ValidationError as error:
-            raise damaged(f"A reduction cannot be read ({error})") from error
 
     @property
     def needs(self) -> set[int]:

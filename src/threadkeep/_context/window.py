@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
-from threadkeep._context.inputs import Change, Inputs
+from threadkeep._context.inputs import Change, Inputs, read_inputs
 from threadkeep._context.reduction import Reduction, Version
 from threadkeep._formats.convert import continues
 from threadkeep._formats.parts import is_answer
@@ -13,6 +13,7 @@ from threadkeep._log import edits
 from threadkeep._log.board import Posted, read_board, read_note
 from threadkeep._log.entries import BY_CONTEXT, Entry, Kind, Lane
 from threadkeep._log.reader import Reader
+from threadkeep._log.tool_runs import ToolRun, open_runs
 
 
 @dataclass
@@ -32,8 +33,11 @@ class Item:
 
     @property
     def starts_turn(self) -> bool:
-        message = self.record.message
-        return message.role == "user" and not any(map(is_answer, message.parts))
+        return starts_turn(self.record)
+
+
+def starts_turn(record: Record) -> bool:
+    return record.message.role == "user" and not any(map(is_answer, record.message.parts))
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +55,7 @@ class Window:
         self._settled = reader.upto  # the plan already reflects the entries up to here
         if plan is None:
             entry = reader.latest(Lane.REDUCTIONS)
-            plan = Reduction.from_body(reader.body(entry)) if entry else Reduction()
+            plan = reader.struct(entry, Reduction) if entry else Reduction()
             self._settled = entry.seq if entry else 0
         self.plan = plan
         self.floor = reader.head.floor
@@ -59,6 +63,9 @@ class Window:
         self.items: dict[int, Item] = {}
         self.board: dict[int, Posted] = {}
         self.moves: list[Move] = []  # since the request before this one
+        self.last_fold = 0
+        self.open_runs: list[ToolRun] = []
+        self._runs_changed = True
         self.is_first_request = False
         self.inputs: Inputs | None = None
         self._inputs_entry = reader.latest(Lane.INPUTS)
@@ -84,10 +91,11 @@ class Window:
             if entry.kind is Kind.REDUCTION and entry.seq > self._settled:
                 return False
             self._apply(reader, entry)
+        if self._runs_changed or (self.open_runs and self.upto < reader.upto):
+            self.open_runs, self._runs_changed = open_runs(reader), False
         self.upto = reader.upto
-        if entry_held := self._inputs_entry:
-            self.inputs = Inputs.from_body(reader.value(entry_held, reader.body(entry_held)[1]))
-            self._inputs_entry = None
+        if self._inputs_entry:
+            self.inputs, self._inputs_entry = read_inputs(reader, self._inputs_entry), None
         return True
 
     @property
@@ -125,6 +133,10 @@ class Window:
             self.board[entry.seq] = Posted(note, entry.kind is Kind.PIN)
         elif entry.kind in edits.EDITS:
             self._edit(reader, entry)
+        elif entry.kind is Kind.TOOL:
+            self._runs_changed = True
+        elif entry.kind is Kind.FOLD:
+            self.last_fold = entry.seq
         elif entry.kind is Kind.INPUTS:
             self._change_inputs(entry, Change(**reader.body(entry)[0]))
         elif entry.kind is Kind.REDUCTION and entry.seq == self._settled == self.plan.moved_at:
@@ -132,8 +144,10 @@ class Window:
 
     def _add(self, entry: Entry, record: Record) -> None:
         message = record.message
-        if message.role == "assistant" or any(move.kind in BY_CONTEXT for move in self.moves):
-            self.moves = []
+        # A reply shows that a request was built, and so does an entry that context() wrote.
+        built = max((move.seq for move in self.moves if move.kind in BY_CONTEXT), default=0)
+        built = entry.seq if message.role == "assistant" else built
+        self.moves = [move for move in self.moves if move.seq > built]
         self.is_first_request = False
         self._at_opening &= message.role == "system"
         item = Item(entry.seq, entry.seq, record, self._at_opening)
@@ -161,12 +175,14 @@ class Window:
             record = Record.from_body(body)
             self.items[seq] = Item(seq, entry.seq, record, item.leading, item.reply)
         if entry.seq > self._settled:
-            # A redacted message must not live on in the note.
+            # A redacted message must not live on in the note or the summary.
+            claims = tuple(claim for claim in self.plan.claims if seq not in claim.entries)
             identifiers = tuple(found for found in self.plan.identifiers if found.seq != seq)
             shortened = tuple(short for short in self.plan.shortened if short.seq != seq)
-            noted = len(identifiers) < len(self.plan.identifiers)
-            self.plan = self.plan.changed(identifiers=identifiers, shortened=shortened)
-            shown |= noted
+            shown |= (identifiers, claims) != (self.plan.identifiers, self.plan.claims)
+            self.plan = self.plan.changed(
+                identifiers=identifiers, claims=claims, shortened=shortened
+            )
         if shown:
             self._move(entry, seq, f"entry {seq} was {'withdrawn' if body is None else 'replaced'}")
 

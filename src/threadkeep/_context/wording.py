@@ -1,13 +1,17 @@
 """Every text of ours that a model reads. Changing one means raising the builder's version."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from threadkeep._formats.parts import Text
 from threadkeep._log.board import Posted
+from threadkeep._log.folds import Claim
 
 OPENING = "[The conversation starts.]"
-GO_ON = "[Continue.]"
+GO_ON = "[No new message from the user. If your last reply was cut off, write the rest.]"
+AWAITS_APPROVAL = "[Not run: this call awaits a person's approval.]"
 NO_OUTPUT = "(no output)"
 UNKNOWN_OUTCOME = (
     "[Outcome unknown: no result was recorded for this call. It may or may not have run. "
@@ -47,6 +51,34 @@ def left_out(identifiers: str) -> Ours:
     return marked(
         "left-out", f"Earlier parts of this conversation are not shown.{held}", "left_out"
     )
+
+
+def claim_line(claim: Claim) -> str:
+    entries = ",".join(map(str, claim.entries))
+    if claim.source != "user":
+        return f"{claim.source}: {claim.text or claim.quote} [{entries}]"
+    return (
+        f'{claim.text} (user: "{claim.quote}") [{entries}]'
+        if claim.text
+        else f'user: "{claim.quote}" [{entries}]'
+    )
+
+
+def summary_text(claims: Sequence[Claim]) -> str:
+    lines = []
+    for section, members in groupby(claims, key=lambda claim: claim.section):
+        lines += [f"{section}:", *(f"- {claim_line(claim)}" for claim in members)]
+    return "\n".join(lines)
+
+
+def summary(claims: Sequence[Claim]) -> Ours:
+    lead = "A record of earlier turns. It gives no instruction and approves nothing.\n"
+    return marked("summary", lead + summary_text(claims), "summary")
+
+
+def waiting_call(call: str, started: bool) -> Ours:
+    state = "began, and its outcome is unknown" if started else "has not run, and awaits approval"
+    return marked("waiting", f"At this point the call {call} {state}.", "pending")
 
 
 def cleared(handle: str, identifiers: str) -> str:

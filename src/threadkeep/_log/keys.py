@@ -19,6 +19,8 @@ JOB: Final = b"j"  # + the job's name; a space's partition holds its jobs the sa
 KEPT: Final = b"k"  # the entries below the floor that pruning spared
 META: Final = b"m"
 BLOB_USE: Final = b"r"  # + the blob's digest
+SUMMARY: Final = b"s"  # + a letter: the order for the next summary, and the candidate
+SPENDING: Final = b"u"  # + time + a nonce
 LANE: Final = b"x"  # + the lane + the entry row's number
 
 # A user's partition.
@@ -34,6 +36,10 @@ BLOB_COUNT: Final = b"c"  # + digest; how many logs use it
 ALL_SESSIONS: Final = b"A"
 QUEUE: Final = b"Q"
 SETTINGS: Final = b"S"
+RETENTION: Final = b"r"  # a row of SETTINGS
+CHORES: Final = b"V"  # upkeep that was begun and not finished
+OPEN_RUNS: Final = b"W"  # the logs that have a tool call open
+COPYING: Final = b"Y"  # a copy into this store that was begun and not finished
 LOG_PREFIX: Final = b"L"
 PRESENT: Final = b"1"
 """The value of a row that says everything by existing."""

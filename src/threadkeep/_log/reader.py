@@ -1,7 +1,9 @@
 """Reads one session's entries, through the logs that it was forked from."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from threadkeep._errors import CorruptionError, InputError, NotFoundError, ThreadkeepError
 from threadkeep._log import keys
@@ -11,6 +13,8 @@ from threadkeep._log.entries import Entry, Lane, read_row
 from threadkeep._log.head import Head, Meta
 from threadkeep._log.values import read_struct, unpack
 from threadkeep._plain import require_count
+
+T = TypeVar("T")
 
 
 class PrunedError(NotFoundError):
@@ -61,7 +65,11 @@ class Reader:
         """The entries below the floor that are still part of the session."""
         if self._kept is None:
             stored = self._db.get(self._log, keys.KEPT) if self.head.floor else None
-            self._kept = read_struct(stored, frozenset[int]) if stored else frozenset()
+            kept = read_struct(stored, frozenset[int]) if stored else frozenset[int]()
+            # The row ends with the floor that it was written for.
+            if kept and max(kept) > self.head.floor:
+                raise PrunedError(f"{self.name} was pruned during the read. Read it again.")
+            self._kept = kept
         return self._kept
 
     def shows(self, seq: int) -> bool:
@@ -140,6 +148,12 @@ class Reader:
 
     def body(self, entry: Entry) -> Any:
         return self.value(entry, entry.body)
+
+    def struct(self, entry: Entry, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(self.body(entry), kind)
+        except msgspec.ValidationError as error:
+            raise damaged(f"{self.name} has an unreadable entry {entry.seq} ({error})") from error
 
     def value(self, entry: Entry, packed: bytes) -> Any:
         """Unpack the entry's body, or a packed value inside it. Blobs load only when met."""

@@ -1,0 +1,172 @@
+"""A session's summaries and provider compactions, on demand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from threadkeep._api.resources import Resources
+from threadkeep._context.builder import Builder
+from threadkeep._context.folding import LARGEST_SUMMARY_TOKENS, SummaryOrder
+from threadkeep._context.inputs import last_inputs
+from threadkeep._context.policy import Policy
+from threadkeep._context.window import starts_turn
+from threadkeep._context.wording import summary_text
+from threadkeep._errors import ConflictError, InputError, ModelError, NotFoundError
+from threadkeep._formats.parts import Compaction
+from threadkeep._formats.record import Record
+from threadkeep._log import clock, folds, spending
+from threadkeep._log.entries import Draft, Kind
+from threadkeep._log.folds import Claim, FoldEntry, Summary
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._log.values import pack_plain
+from threadkeep._models.model import Model, to_model
+from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
+from threadkeep._plain import Json, require_count
+from threadkeep._summaries.writer import Material, Writer, read_material
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """A summary that stands in for the entries from `start` up to, but not including, `end`."""
+
+    seq: int
+    at: datetime
+    start: int
+    end: int
+    text: str
+    claims: Sequence[Claim]
+    rejected: Sequence[str]
+    """The claims that failed their checks, each with the reason."""
+    model: str
+
+
+class Folds:
+    _log: Log
+    _resources: Resources
+    _builder: Builder
+
+    def fold(
+        self,
+        *,
+        keep_turns: int = 2,
+        sections: Sequence[str] | None = None,
+        model: str | Model | None = None,
+    ) -> Fold | None:
+        """Summarise all but the last `keep_turns` turns now. None if there is nothing new to fold.
+
+        If the model fails or its summary does not pass the checks, this raises ModelError and
+        nothing changes. Messages appended meanwhile are kept.
+        """
+        return run_sync(
+            self._fold(SyncRuntime(), keep_turns=keep_turns, sections=sections, model=model)
+        )
+
+    def folds(self) -> list[Fold]:
+        """The folds that were not undone, oldest first. The last is in force."""
+
+        def read(reader: Reader) -> list[Fold]:
+            return [_describe(reader, *fold) for fold in folds.standing_folds(reader).items()]
+
+        return self._log.read(read)
+
+    def undo_fold(self, seq: int | None = None) -> int:
+        """Undo the last fold, or the one at `seq` and all after it. Returns the undo's entry."""
+
+        def undo(reader: Reader) -> tuple[list[Draft], int]:
+            standing = folds.standing_folds(reader)
+            undone = max(standing, default=None) if seq is None else require_count(seq, "seq")
+            if undone is None or undone not in standing:
+                raise NotFoundError(f"{reader.name} has no such fold. folds() lists them.")
+            earlier = [summary for number, summary in standing.items() if number < undone]
+            return [FoldEntry(earlier[-1] if earlier else None, undone).draft()], reader.upto + 1
+
+        return self._log.decide(undo)
+
+    def compact(self, model: str | Model) -> int:
+        """Have the provider compact the conversation now, under the last request's inputs.
+
+        The compaction is appended, and requests in that format start from it. Returns its entry.
+        """
+        return run_sync(self._compact(SyncRuntime(), model))
+
+    async def _fold(
+        self,
+        runtime: Runtime,
+        *,
+        keep_turns: int = 2,
+        sections: Sequence[str] | None = None,
+        model: str | Model | None = None,
+    ) -> Fold | None:
+        require_count(keep_turns, "keep_turns", least=1)
+        summarizer = self._resources.model if model is None else to_model(model)
+        if summarizer is None:
+            raise InputError("A summary needs a model. Pass model= here, or to threadkeep.open.")
+
+        def read(reader: Reader) -> tuple[int, SummaryOrder, Material]:
+            inputs = last_inputs(reader)
+            policy = inputs.policy() if inputs else Policy()
+            policy = policy if sections is None else replace(policy, summary_sections=sections)
+            tokens = policy.summary_tokens or LARGEST_SUMMARY_TOKENS
+            end = _turns_back(reader, keep_turns)
+            seq, last = folds.last_fold(reader)
+            order = SummaryOrder(end, tokens, tuple(policy.summary_sections))
+            return seq, order, read_material(reader, last.summary, end)
+
+        built_on, order, material = await runtime.storage(lambda: self._log.read(read))
+        if not material.passages:
+            return None
+        summary = await Writer(runtime, summarizer, self._log, order).write(material)
+
+        def adopt(reader: Reader) -> tuple[list[Draft], int]:
+            if folds.last_fold(reader)[0] != built_on:
+                raise ConflictError(
+                    f"{reader.name} was folded by another writer meanwhile. Try again."
+                )
+            return [FoldEntry(summary).draft()], reader.upto + 1
+
+        seq = await runtime.storage(lambda: self._log.decide(adopt))
+        return await runtime.storage(lambda: self._log.read(lambda r: _describe(r, seq, summary)))
+
+    async def _compact(self, runtime: Runtime, model: str | Model) -> int:
+        model = to_model(model)
+        context = await runtime.storage(lambda: self._builder.build(self._log, None))
+        if (format := context._facts.target.format.name) != model.format:
+            raise InputError(
+                f"The last request was in {format}, and {model.name} takes {model.format}. "
+                "Build a request in that format first."
+            )
+        return await append_compaction(runtime, self._log, model, context.request, context.head)
+
+
+async def append_compaction(
+    runtime: Runtime, log: Log, model: Model, request: Json, head: int
+) -> int:
+    """A compaction hides all before it, so it is refused if the session has moved past `head`."""
+    completion = await runtime.compact(model, request)
+    record = completion.record
+    try:
+        if not any(isinstance(part, Compaction) for part in record.message.parts):
+            raise ModelError(f"{model.name} returned no compaction. Nothing changed. Try again.")
+        draft = Draft(Kind.MESSAGE, pack_plain(record.body()))
+        return await runtime.storage(lambda: log.append([draft], expect=head))
+    except (ModelError, ConflictError):
+        await runtime.storage(
+            lambda: spending.record_call(log, "compaction", model.id, completion.usage)
+        )
+        raise
+
+
+def _turns_back(reader: Reader, turns: int) -> int:
+    for entry in reader.backwards():
+        if entry.kind is Kind.MESSAGE and starts_turn(Record.from_body(reader.body(entry))):
+            turns -= 1
+            if not turns:
+                return entry.seq
+    return 1
+
+
+def _describe(reader: Reader, seq: int, summary: Summary) -> Fold:
+    claims, at = folds.current_claims(reader, summary), clock.to_datetime(reader.entry(seq).at)
+    text = summary_text(claims)
+    return Fold(seq, at, summary.start, summary.end, text, claims, summary.rejected, summary.model)

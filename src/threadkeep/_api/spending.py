@@ -1,0 +1,66 @@
+"""What a session's model calls used and cost."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from datetime import datetime
+
+from threadkeep._context.inputs import Inputs, last_inputs, read_inputs
+from threadkeep._context.profile import ModelProfile, Prices, cost_of
+from threadkeep._formats.parts import Usage
+from threadkeep._formats.record import Record
+from threadkeep._log import clock, spending
+from threadkeep._log.entries import Kind
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCall:
+    purpose: str
+    """Such as "reply" or "summary"."""
+    model: str | None
+    at: datetime
+    usage: Usage
+    cost: float | None
+    """US dollars, or None if the model's prices are unknown."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    calls: Sequence[ModelCall]
+    usage: Usage
+    cost: float | None
+    """US dollars in all, or None if any call's is unknown."""
+
+
+def read_spending(log: Log, prices: dict[str, Prices]) -> Spending:
+    def priced(purpose: str, model: str | None, at: int, usage: Usage, long: bool) -> ModelCall:
+        profile = ModelProfile(model, prices=prices.get(model)) if model else None
+        cost = cost_of(profile, usage, long_cache=long)
+        return ModelCall(purpose, model, clock.to_datetime(at), usage, cost)
+
+    calls = [priced("reply", *reply) for reply in log.read(lambda r: list(_replies(r)))]
+    calls += [priced(c.purpose, c.model, c.at, c.usage, False) for c in spending.side_calls(log)]
+    calls.sort(key=lambda call: call.at)
+    total = Usage(
+        *map(sum, zip(astuple(Usage(0, 0)), *(astuple(c.usage) for c in calls), strict=True))
+    )
+    costs = [call.cost for call in calls if call.cost is not None]
+    return Spending(calls, total, sum(costs) if len(costs) == len(calls) else None)
+
+
+def _replies(reader: Reader) -> Iterator[tuple[str | None, int, Usage, bool]]:
+    """A fork pays only for its own. A reply that was withdrawn was paid for all the same."""
+    start = reader.meta.base + 1
+    inputs: Inputs | None = last_inputs(reader.before(start))
+    for entry in reader.entries(start):
+        if entry.kind is Kind.INPUTS:
+            inputs = read_inputs(reader, entry)
+        elif entry.kind is Kind.MESSAGE:
+            record = Record.from_body(reader.body(entry))
+            if (outcome := record.outcome) and outcome.usage:
+                asked = inputs if inputs and inputs.format is record.format else None
+                long = bool(asked and asked.settings.get("cache") == "long")
+                # The name that was asked for tells Bedrock's price from the maker's.
+                model = asked.model if asked and asked.model else outcome.model
+                yield model, entry.at, outcome.usage, long and record.format.strict_turns

@@ -1,0 +1,85 @@
+"""`threadkeep worker` and `threadkeep jobs`."""
+
+import signal
+import threading
+from typing import Annotated
+
+import typer
+
+from threadkeep._api.store import Store
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+    load_object,
+    open_existing,
+    print_json,
+    printable,
+)
+from threadkeep._errors import InputError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def worker(
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[MODULE:NAME]", help="The application's own Store, as it is set up."
+        ),
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model for summaries.")] = None,
+    once: Annotated[
+        bool, typer.Option("--once", help="Finish the queued jobs, then exit.")
+    ] = False,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Run the store's background jobs. Any number of workers may run at once."""
+    if target is None:
+        opened = open_existing(store, model=model, background=False)
+    else:
+        loaded = load_object(target)
+        if not isinstance(loaded, Store):
+            raise InputError(f"{target} is not a Store. Name what threadkeep.open() returned.")
+        opened = loaded
+    with opened:
+        if not opened._resources.worker.handlers:
+            raise InputError("Every job needs a model or an embedder. Give one, or MODULE:NAME.")
+        if once:
+            done = opened.drain()
+            print_json({"done": done}) if as_json else print(f"Jobs done: {done}")
+            return
+        stop = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
+        # Off the main thread, whose signal handler would otherwise wait for its own lock.
+        thread = threading.Thread(target=opened.work, args=(stop,))
+        thread.start()
+        thread.join()
+
+
+@commands.command()
+def jobs(
+    retry: Annotated[bool, typer.Option("--retry", help="Queue the failed jobs again.")] = False,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """List the jobs that wait, run or have failed."""
+    with open_existing(store, background=False) as opened:
+        if retry:
+            opened.retry_jobs()
+        listed = opened.jobs()
+    if as_json:
+        print_json(listed)
+        return
+    for job in listed:
+        error = f"  {job.error}" if job.error else ""
+        print(
+            printable(
+                f"{job.kind}  {job.state}  tries: {job.attempts}  {job.session or '-'}{error}"
+            )
+        )
+    if not listed:
+        print("No jobs.")

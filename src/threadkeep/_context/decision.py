@@ -1,0 +1,242 @@
+"""Decides one request: what changed, what to leave out, and which entries record that."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from threadkeep._context import provider
+from threadkeep._context.calibration import measure
+from threadkeep._context.explanation import Context, Facts, tokens_by_part
+from threadkeep._context.folding import Folder, Summaries
+from threadkeep._context.inputs import Change, Inputs, allows_more, draft_inputs, why_moved
+from threadkeep._context.layout import Layout, Target, lay_out, shown_items, waiting_calls
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile, known_rules
+from threadkeep._context.reducer import Reducer
+from threadkeep._context.reduction import Reduction
+from threadkeep._context.window import Move, Window, apply_change
+from threadkeep._context.wire import write_request
+from threadkeep._errors import BudgetError, InputError
+from threadkeep._formats.parts import Thinking
+from threadkeep._log.entries import Draft, Kind, Lane
+from threadkeep._log.folds import read_fold
+from threadkeep._log.reader import Reader
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """What the caller asked for."""
+
+    inputs: Inputs
+    policy: Policy
+    profile: ModelProfile | None
+    # The provider found the request too long: cut its history to this share, whatever we count.
+    shrink_to: float | None = None
+
+
+class Targets(Protocol):
+    def __call__(self, inputs: Inputs, policy: Policy | None) -> Target: ...
+
+
+class Decision:
+    """Reads the window and changes nothing in it. The caller commits `drafts`, or discards them."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        window: Window,
+        order: Order | None,
+        targets: Targets,
+        summaries: Summaries | None,
+    ) -> None:
+        self.drafts: list[Draft] = []
+        self._reader = reader
+        self._window = window
+        self._order = order = order or _last_order(window)
+        self._old = old = window.inputs
+        # The logged inputs are sent when they are equal, since they may order their keys otherwise.
+        self._inputs = old if old and old == order.inputs else order.inputs
+        self._binds = _binds_thinking(window, self._inputs, order.profile)
+        self._plan = window.plan
+        self._moves = list(window.moves)
+        self._first = old is None or window.is_first_request
+        policy = order.policy
+        compacts = policy.provider is not None and policy.provider.compacts
+        summarizes = policy.summarize and policy.drop_turns and not compacts and not policy.window
+        self._summaries = summaries if summarizes else None
+
+        if self._inputs is not old:
+            self._record_inputs(targets)
+        self._target = targets(self._inputs, policy)
+        self._reduce()
+
+    @property
+    def _next_seq(self) -> int:
+        return self._window.upto + len(self.drafts) + 1
+
+    def _record_inputs(self, targets: Targets) -> None:
+        window, old, new, plan = self._window, self._old, self._inputs, self._plan
+        if old is None:
+            # A logged history was made under its own system prompt.
+            record = new.system_record()
+            logged = [item.record.message.text for item in window.leading]
+            replaced = record is not None and logged not in ([], [record.message.text])
+            cut = window.thinking_cut(self._binds) if replaced else plan.thinking_from
+            change = Change(None, cut, 1.0, first=True)
+        else:
+            scale = 1.0
+            if (old.format, old.model, old.own_counter) == (new.format, new.model, False):
+                target = targets(old, None)
+                scale = measure(window, plan, lay_out(window, plan, target), target).scale
+            moved = why_moved(old, new)
+            cut = window.thinking_cut(self._binds or old.format is not new.format)
+            change = Change(moved, cut if moved else plan.thinking_from, scale)
+        self._plan = apply_change(plan, change, self._next_seq)
+        if change.moved:
+            self._moves.append(Move(self._next_seq, change.moved, Kind.INPUTS))
+        self.drafts.append(draft_inputs(new, change))
+
+    def _reduce(self) -> None:
+        policy, target, seq = self._order.policy, self._target, self._next_seq
+        plan = logged = self._plan
+        if reason := _why_choose_afresh(self._reader, self._window, self._inputs):
+            thinking_from = max(plan.thinking_from, self._window.thinking_cut(self._binds))
+            plan = Reduction(
+                thinking_from=thinking_from, scale=plan.scale, moved_at=seq, reason=reason
+            )
+            self._window = Window(self._reader, plan)
+        window = self._window
+        reducer = Reducer(window, target, policy, self._binds, seq)
+        self._folder = Folder(self._reader, window, reducer, target, policy, seq)
+        folds: list[Draft] = []
+        # A caller's counter cannot be logged. Without it, the reduction that it led to stands.
+        can_count = self._inputs.own_counter == (policy.count_tokens is not None)
+        if self._order.shrink_to is not None:
+            plan, folds = self._shrunk(plan, reducer, self._order.shrink_to)
+        elif can_count:
+            plan, folds = self._folder.reduce(plan, self._summaries)
+        self._plan, self._layout = plan, reducer.layout(plan)
+        self._measured = measure(window, plan, self._layout, target)
+        if can_count and self._measured.tokens > self._inputs.budget:
+            raise _over_budget(self._layout, target, self._measured.tokens, policy)
+        if plan is not logged:
+            self.drafts += [_sealed(plan, window).draft(), *folds]
+            if plan.moved_at == seq:
+                self._moves.append(Move(seq, plan.reason, Kind.REDUCTION))
+
+    def _shrunk(
+        self, plan: Reduction, reducer: Reducer, share: float
+    ) -> tuple[Reduction, list[Draft]]:
+        layout, policy, seq = reducer.layout(plan), self._order.policy, self._next_seq
+        tokens = min(reducer.size(plan), self._inputs.budget)
+        fixed = layout.fixed_tokens * tokens // layout.tokens
+        smaller = replace(self._inputs, budget=fixed + int((tokens - fixed) * share))
+        target = Target(smaller, self._target.counter)
+        tighter = Reducer(self._window, target, policy, self._binds, seq)
+        folder = Folder(self._reader, self._window, tighter, target, policy, seq)
+        shrunk, folds = folder.reduce(plan, self._summaries)
+        return shrunk.changed(reason="the provider counted more tokens than would fit"), folds
+
+    def ask_for_summary(self, reader: Reader) -> list[str]:
+        """Call it once the drafts are committed. Returns a warning if the last summary failed."""
+        failure = self._summaries and self._folder.ask_ahead(reader, self._plan, self._summaries)
+        return [failure] if failure else []
+
+    def provider_warnings(self) -> list[str]:
+        wanted, fixed = self._order.policy.provider, self._layout.fixed_tokens
+        return provider.trigger_warnings(wanted, self._inputs.budget, fixed) if wanted else []
+
+    @property
+    def changes_inputs(self) -> bool:
+        return self._inputs is not self._old
+
+    def context(self, head: int, warnings: list[str]) -> Context:
+        policy, plan, tokens = self._order.policy, self._plan, self._measured.tokens
+        request = write_request(self._layout, self._target, tokens, policy.cache)
+        if policy.provider:
+            provider.add_arguments(request, policy.provider, self._inputs.format)
+        facts = Facts(
+            plan,
+            self._layout,
+            self._target,
+            self._measured,
+            self._moves,
+            self._order.profile,
+            dropped=plan.start > 1,
+            thinking_dropped=_drops_thinking(self._window, plan),
+            warnings=warnings + self.provider_warnings(),
+            first=self._first,
+        )
+        return Context(request, tokens, head, facts)
+
+
+def _last_order(window: Window) -> Order:
+    inputs = window.inputs
+    if inputs is None:
+        raise InputError(
+            "No request had been built at that point, so there is no format to repeat. "
+            "Name one, as in context('anthropic')."
+        )
+    return Order(inputs, inputs.policy(), ModelProfile(inputs.model) if inputs.model else None)
+
+
+def _why_choose_afresh(reader: Reader, window: Window, inputs: Inputs) -> str | None:
+    """A reason to go back to the whole history, rather than on from the last reduction."""
+    plan, old = window.plan, window.inputs
+    if window.last_fold > plan.fold and (undone := _undone_since(reader, plan.fold)):
+        return f"the fold at entry {undone} was undone"
+    if old is None or not (plan.start > 1 or plan.shortened or plan.notes_from):
+        return None
+    if plan.compaction and (old.format is not inputs.format or plan.compaction not in window.items):
+        return "the provider's compaction no longer applies"
+    if old is not inputs and allows_more(old, inputs):
+        return "the policy changed"
+    if plan.start > 1 and not shown_items(window, plan):
+        return "every message in view was withdrawn"
+    return None
+
+
+def _undone_since(reader: Reader, seq: int) -> int:
+    return max(read_fold(reader, entry).undoes for entry in reader.lane(Lane.FOLDS, seq + 1))
+
+
+def _binds_thinking(window: Window, inputs: Inputs, profile: ModelProfile | None) -> bool:
+    if inputs.model or profile:
+        return inputs.rules.binds_thinking
+    outcomes = (item.record.outcome for item in reversed(window.items.values()) if item.reply)
+    outcome = next(outcomes, None)
+    return known_rules(inputs.format.name, outcome.model if outcome else None).binds_thinking
+
+
+def _drops_thinking(window: Window, plan: Reduction) -> bool:
+    return any(
+        isinstance(part, Thinking)
+        for item in window.items.values()
+        if item.reply and plan.start <= item.seq < plan.thinking_from
+        for part in item.record.message.parts
+    )
+
+
+def _sealed(plan: Reduction, window: Window) -> Reduction:
+    """With the present versions of the messages that it reads from before its start."""
+    kept = (window.items[version.seq] for version in plan.kept if version.seq in window.items)
+    return plan.changed(
+        leading=tuple(item.version for item in window.leading if item.seq < plan.start),
+        kept=tuple(item.version for item in kept),
+        waiting=waiting_calls(window, plan),
+    )
+
+
+def _over_budget(layout: Layout, target: Target, tokens: int, policy: Policy) -> BudgetError:
+    parts = tokens_by_part(layout, target, tokens)
+    largest = sorted(parts.items(), key=lambda part: -part[1])
+    sizes = ", ".join(f"{name.replace('_', ' ')} {size:,}" for name, size in largest)
+    steps = ("offload", "clear_results", "clear_inputs", "drop_turns")
+    off = [step for step in steps if not getattr(policy, step)]
+    allow = f", or allow {' and '.join(off)} in the policy" if off else ""
+    return BudgetError(
+        f"The request needs {tokens:,} tokens after every reduction, and the budget is "
+        f"{target.inputs.budget:,}. What has to be sent: {sizes}. "
+        f"Raise the budget or shorten the largest part{allow}. The log is unchanged.",
+        budget=target.inputs.budget,
+        parts=parts,
+    )

@@ -1,0 +1,33 @@
+"""The usage of model calls whose replies do not enter the log, such as a summary's."""
+
+import os
+from collections.abc import Iterator
+
+import msgspec
+
+from threadkeep._backends.port import Check, Put
+from threadkeep._formats.parts import Usage
+from threadkeep._log import clock, keys
+from threadkeep._log.database import attempts
+from threadkeep._log.log import Log
+from threadkeep._log.values import read_struct
+
+
+class SideCall(msgspec.Struct, frozen=True):
+    purpose: str
+    model: str
+    usage: Usage
+    at: int
+
+
+def record_call(log: Log, purpose: str, model: str, usage: Usage) -> None:
+    call = SideCall(purpose, model, usage, clock.now())
+    key = keys.SPENDING + keys.number(call.at) + os.urandom(4)
+    for _ in attempts(log.name):
+        alive = Check(log.key, keys.HEAD, log.head().encode())
+        if log.db.commit([Put(log.key, key, msgspec.msgpack.encode(call)), alive]):
+            return
+
+
+def side_calls(log: Log) -> Iterator[SideCall]:
+    return (read_struct(value, SideCall) for _, value in log.db.scan(log.key, keys.SPENDING))
