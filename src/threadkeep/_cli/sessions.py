@@ -1,5 +1,208 @@
-"""Commands."""
+"""The commands that look at sessions: sessions, show, context and fork."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Annotated, Any
 
 import typer
+from rich.cells import cell_len
+
+from threadkeep._api.history import Entry
+from threadkeep._api.session import Session
+from threadkeep._api.store import SessionInfo
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+    open_existing,
+    print_json,
+    printable,
+    to_json,
+)
+from threadkeep._cli.options import FORMAT_NAMES, At, Budget, Model
+from threadkeep._cli.terminal import one_line, warn
+from threadkeep._cli.turns import Turn, last_inputs, main_format, stored_turns
+from threadkeep._context.explanation import Context
+from threadkeep._context.policy import Policy
+from threadkeep._formats.parts import Call, Compaction, Media, Part, Result, Text, Thinking
 
 commands = typer.Typer()
+
+SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
+_SHOWN_CHARACTERS = 1_000
+_WIDEST_COLUMN = 40
+
+
+@commands.command()
+def sessions(
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="Sessions in a page.")] = 50,
+    cursor: Annotated[str | None, typer.Option(help="Go on from the page before.")] = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """List sessions, the last written first."""
+    with open_existing(store) as opened:
+        page = opened.sessions(user=user, limit=limit, cursor=cursor)
+    if as_json:
+        print_json({"sessions": page, "cursor": page.cursor})
+        return
+    print("\n".join(_listing(page)) if page else "No sessions.")
+    if page.cursor:
+        warn(f"There are more. Add --cursor {page.cursor}")
+
+
+@commands.command()
+def show(
+    id: SessionId,
+    at: At = None,
+    log: Annotated[
+        bool, typer.Option("--log", help="Every entry, with edits and reductions.")
+    ] = False,
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long texts.")] = False,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Print a session's messages, pins, notes and state."""
+    with open_existing(store) as opened:
+        session = opened.session(id, create=False)
+        head = session._log.reader(at).upto
+        facts: dict[str, Any] = {"id": session.id, "user": session.user, "head": head}
+        if log:
+            facts["entries"] = [e for e in session.entries(limit=head) if e.seq <= head]
+            blocks = [_entry_block(entry) for entry in facts["entries"]]
+        else:
+            turns = session._log.read(stored_turns, head)
+            facts["messages"] = [item for turn in turns for item in turn.record.items]
+            facts["pins"], facts["notes"] = session.pins(at=head), session.notes(at=head)
+            facts["state"] = session.state.snapshot(head)
+            blocks = [_turn_block(turn) for turn in turns]
+            blocks += [(f"#{n.seq} {n.kind}", [n.text]) for n in facts["pins"] + facts["notes"]]
+            if facts["state"]:
+                blocks.append(("state", [f"{k} = {v!r}" for k, v in facts["state"].items()]))
+    if as_json:
+        print_json(facts)
+        return
+    owner = "" if session.user is None else f", user {session.user}"
+    print(one_line(f"Session {session.id}{owner}, as of entry {head}"))
+    for title, texts in blocks:
+        print(f"\n{one_line(title)}")
+        for text in texts:
+            # Indented, so that no stored line passes for a heading.
+            print("  " + printable(text if full else _shortened(text)).replace("\n", "\n  "))
+
+
+@commands.command()
+def context(
+    id: SessionId,
+    format: Annotated[str | None, typer.Option(metavar="NAME", help=f"{FORMAT_NAMES}.")] = None,
+    budget: Budget = None,
+    model: Model = None,
+    system: Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")] = None,
+    at: At = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the request itself.")] = False,
+) -> None:
+    """Explain a session's next request. Nothing is written.
+
+    What you leave out is as it was in the last request.
+    """
+    options = {"format": format, "budget": budget, "model": model, "system": system}
+    with open_existing(store) as opened:
+        given = {name: value for name, value in options.items() if value is not None}
+        built = _preview(opened.session(id, create=False), given, at)
+    if as_json:
+        print_json(built.request)
+    else:
+        print(printable(str(built.explain())))
+
+
+@commands.command()
+def fork(
+    id: SessionId,
+    new_id: Annotated[str, typer.Argument(metavar="NEW", help="The fork's id.")],
+    at: At = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Start a session from another's history. Nothing is copied."""
+    with open_existing(store) as opened:
+        branch = opened.session(id, create=False).fork(new_id, at=at)
+        head = branch.head
+    if as_json:
+        print_json({"id": branch.id, "user": branch.user, "parent": id, "head": head})
+    else:
+        print(one_line(f"Forked {id} at entry {head} as {new_id}."))
+
+
+def _preview(session: Session, given: dict[str, Any], at: int | None) -> Context:
+    last = last_inputs(session, at)
+    if last and not given:
+        return session.context(at=at, preview=True)
+    if last.get("own_counter"):
+        warn("The last request had its own count_tokens. This one uses the built-in estimate.")
+    chosen = last | given
+    if "format" not in chosen:
+        chosen["format"] = main_format(session._log.read(stored_turns, at)).name
+    return session.context(
+        chosen["format"],
+        system=chosen.get("system"),
+        tools=chosen.get("tools"),
+        model=chosen.get("model"),
+        policy=Policy(budget=chosen.get("budget"), **chosen.get("settings", {})),
+        at=at,
+        preview=True,
+    )
+
+
+def _listing(page: Sequence[SessionInfo]) -> Iterator[str]:
+    """Ids come last and whole, to be copied."""
+    users = [one_line(info.user or "-") for info in page]
+    width = min(max(map(cell_len, ["User", *users])), _WIDEST_COLUMN)
+    yield f"{'Updated':<25}  Entries  {'User':<{width}}  Session"
+    for info, user in zip(page, users, strict=True):
+        padded = user + " " * (width - cell_len(user))
+        parent = "" if info.parent is None else f"  (fork of {one_line(info.parent)})"
+        yield f"{_time(info.updated)}  {info.head:>7,}  {padded}  {one_line(info.id)}{parent}"
+
+
+def _time(moment: datetime | None) -> str:
+    return moment.isoformat(" ", "seconds") if moment else ""
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _SHOWN_CHARACTERS:
+        return text
+    return f"{text[:_SHOWN_CHARACTERS]}… ({len(text):,} characters; --full shows all)"
+
+
+def _turn_block(turn: Turn) -> tuple[str, list[str]]:
+    message = turn.record.message
+    role = "tool" if message.results and not message.text else message.role
+    speaker = f" ({message.speaker})" if message.speaker else ""
+    title = (
+        f"#{turn.seq} {role}{speaker}  {_time(turn.at)}" + "  incomplete" * turn.record.incomplete
+    )
+    return title, [_describe(part) for part in message.parts]
+
+
+def _entry_block(entry: Entry) -> tuple[str, list[str]]:
+    target = f" of #{entry.target}" if entry.target else ""
+    title = f"#{entry.seq} {entry.kind}{target}  {_time(entry.at)}"
+    return title, [] if entry.data is None else [to_json(entry.data, indent=None)]
+
+
+def _describe(part: Part) -> str:
+    match part:
+        case Text():
+            return part.text
+        case Call():
+            return f"[call {part.id}] {part.name} {part.arguments}"
+        case Result():
+            label = "error from" if part.is_error else "result of"
+            return f"[{label} {part.id}] " + "\n".join(map(_describe, part.parts))
+        case Media():
+            return f"[{part.kind}] {part.name or part.url or part.mime or ''}"
+        case Thinking() | Compaction():
+            return f"[{type(part).__name__.lower()}] {part.text}"
+    return f"[{part.type}]"

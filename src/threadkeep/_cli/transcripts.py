@@ -1,5 +1,223 @@
-"""Commands."""
+"""The commands that read and write transcripts: demo, replay, import and export."""
+
+import sys
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Annotated, cast
 
 import typer
 
+from threadkeep._api.session import Session
+from threadkeep._api.store import Store, open
+from threadkeep._cli import importing
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+    open_existing,
+    print_json,
+    to_json,
+)
+from threadkeep._cli.conversations import Conversation, read_conversations
+from threadkeep._cli.options import FORMAT_NAMES, At, Budget, Model
+from threadkeep._cli.terminal import console, counted, one_line, progress, warn
+from threadkeep._cli.turns import DETAILS, last_inputs, stored_turns, write_exported
+from threadkeep._errors import InputError
+from threadkeep._formats.base import Format
+from threadkeep._formats.convert import convert_tools
+from threadkeep._formats.registry import FORMATS, FormatName, format_named
+from threadkeep._log.reader import session_name
+from threadkeep._plain import Json
+
 commands = typer.Typer()
+
+Files = Annotated[
+    list[str], typer.Argument(metavar="FILE...", help="JSON or JSONL, or - for standard input.")
+]
+UnusedStore = Annotated[
+    str | None,
+    typer.Option("--store", metavar="URL", help="Ignored: this command uses a store of its own."),
+]
+_SESSIONS_NAMED = 10
+
+
+class Counter(StrEnum):
+    estimate = "estimate"
+    chars = "chars"
+
+
+@commands.command()
+def demo(store: UnusedStore = None, as_json: AsJson = False) -> None:
+    """Take a tour on a sample conversation. No API key is needed."""
+    from threadkeep._cli.demo import run_demo
+
+    facts = run_demo(console(quiet=as_json))
+    if as_json:
+        print_json(facts)
+
+
+@commands.command()
+def replay(
+    files: Files,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--format",
+            metavar="NAME",
+            help=f"{FORMAT_NAMES}, or all. May be repeated. By default the transcript's own.",
+        ),
+    ] = None,
+    budget: Budget = None,
+    model: Model = None,
+    counter: Annotated[
+        Counter, typer.Option(help="The built-in estimate, or characters/4.")
+    ] = Counter.estimate,
+    join: Annotated[
+        bool, typer.Option("--join", help="Make one session, under the first system prompt.")
+    ] = False,
+    store: UnusedStore = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rebuild, check and price the request before every reply of a transcript.
+
+    Exits with 1 if any request is invalid or does not fit.
+    """
+    from threadkeep._cli.replay import Replay
+    from threadkeep._cli.report import print_report
+
+    targets = [target for name in formats or () for target in _formats_named(name)]
+    conversations = _read_all(files, None)
+    targets = list(dict.fromkeys(targets)) or [conversations[0].format]
+    job = Replay(conversations, join=join, budget=budget, model=model, counter=counter.value)
+    with progress("Replaying", job.requests * len(targets)) as advance:
+        report = job.run(targets, advance)
+    if as_json:
+        print_json(report)
+    else:
+        print_report(console(), report)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+@commands.command("import")
+def import_(
+    files: Files,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help="The owner, in place of any in the file.")
+    ] = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="ID", help="The id, in place of the file's.")
+    ] = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"{FORMAT_NAMES}. By default detected.")
+    ] = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Add transcripts to the store. What it already holds is not added again."""
+    conversations = _read_all(files, None if format is None else format_named(format))
+    if session is not None and len({conversation.id for conversation in conversations}) > 1:
+        raise InputError(
+            f"--session names one conversation, and there are {len(conversations):,}. "
+            "Leave it out, or import them one by one."
+        )
+    for conversation in conversations:
+        conversation.id = conversation.id if session is None else session
+        conversation.user = conversation.user if user is None else user
+    batches = importing.prepare(conversations)
+    results = []
+    with open(store) as opened, progress("Importing", len(batches)) as advance:
+        for batch in batches:
+            importing.check_against(opened, batch)
+        for batch in batches:
+            results.append(importing.write(opened, batch))
+            advance()
+    added = sum(result.added for result in results)
+    if as_json:
+        print_json({"added": added, "sessions": results})
+        return
+    if len(results) <= _SESSIONS_NAMED:
+        for result in results:
+            print(f"{one_line(result.id)}: {result.added:,} of {result.messages:,} added")
+    held = sum(result.messages for result in results) - added
+    already = f" The store already held {held:,}." * bool(held)
+    print(
+        f"Added {counted(added, 'message')} from {counted(len(results), 'conversation')}.{already}"
+    )
+
+
+@commands.command()
+def export(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[SESSION]...", help="By default every session.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"{FORMAT_NAMES}. By default as stored.")
+    ] = None,
+    at: At = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one array, not lines.")] = False,
+) -> None:
+    """Print sessions' messages, one conversation a line, as import reads them."""
+    target = None if format is None else format_named(format)
+    if at is not None and len(ids or ()) != 1:
+        raise InputError("--at is an entry of one session. Name exactly one.")
+    with open_existing(store) as opened:
+        names = ids or list(_every_id(opened, user))
+        sessions = [opened.session(name, user=user, create=False) for name in names]
+        exported = (_exported(session, target, at) for session in sessions)
+        lines = (
+            [to_json(list(exported))] if as_json else (to_json(c, indent=None) for c in exported)
+        )
+        for line in lines:
+            # A transcript is UTF-8 whatever the terminal's encoding.
+            sys.stdout.buffer.write(line.encode() + b"\n")
+        sys.stdout.buffer.flush()
+
+
+def _formats_named(name: str) -> list[Format]:
+    return sorted(FORMATS, key=lambda f: f.name) if name == "all" else [format_named(name)]
+
+
+def _read_all(files: list[str], format: Format | None) -> list[Conversation]:
+    return [found for file in files for found in read_conversations(file, format)]
+
+
+def _every_id(store: Store, user: str | None) -> Iterator[str]:
+    page = store.sessions(user=user)
+    yield from (info.id for info in page)
+    while page.cursor:
+        page = store.sessions(user=user, cursor=page.cursor)
+        yield from (info.id for info in page)
+
+
+def _exported(session: Session, target: Format | None, at: int | None) -> Json:
+    at = session.head if at is None else at
+    name, inputs = session_name(session.id), last_inputs(session, at)
+    tools = inputs.get("tools")
+    if target:
+        messages = session.messages(cast(FormatName, target.name), at=at)
+        for loss in messages.lost:
+            warn(f"{name}, {loss}")
+        written = [write_exported(message) for message in messages]
+        tools = tools and convert_tools(tools, target)
+    else:
+        turns = session._log.read(stored_turns, at)
+        written = [write_exported(turn.record.value, turn) for turn in turns]
+    others = {
+        "pins": session.pins(at=at),
+        "notes": session.notes(at=at),
+        "state": session.state.snapshot(at),
+        "the system= prompt": inputs.get("system"),
+    }
+    if left := [what for what, held in others.items() if held]:
+        warn(f"{name}: a transcript has no place for {', '.join(left)}")
+    details = [detail for _, detail in written]
+    optional = {"user": session.user, "tools": tools}
+    return {
+        "id": session.id,
+        **{key: value for key, value in optional.items() if value},
+        "messages": [message for message, _ in written],
+        **({DETAILS: details} if any(details) else {}),
+    }

@@ -1,0 +1,235 @@
+"""Finds the conversations in a transcript, whatever they are wrapped in."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from threadkeep._cli.json_file import STDIN, Node, read_json
+from threadkeep._cli.times import read_moment
+from threadkeep._cli.turns import (
+    DETAILS,
+    SESSION_KEYS,
+    Turn,
+    check,
+    first_of,
+    is_envelope,
+    main_format,
+    read_exported,
+    read_turn,
+)
+from threadkeep._errors import InputError
+from threadkeep._formats.base import Format, describe
+from threadkeep._formats.convert import convert_tools
+from threadkeep._formats.parts import to_base64
+from threadkeep._formats.registry import ANTHROPIC, CHAT, FORMATS, RESPONSES
+from threadkeep._log.catalog import MAX_ID_LENGTH
+from threadkeep._plain import plain
+
+_MOST_WRAPPERS = 6
+_SHAPES = (
+    "Give messages such as {'role': 'user', 'content': 'Hello'}: one a line, in an array, "
+    "or under 'messages'."
+)
+
+
+@dataclass(slots=True)
+class Conversation:
+    node: Node
+    turns: list[Turn]
+    format: Format
+    id: str = ""
+    user: str | None = None
+    tools: Any = None
+    model: str | None = None
+
+
+def read_conversations(path: str, format: Format | None = None) -> list[Conversation]:
+    """Every conversation of a file, checked. InputError names the file, line and place."""
+    nodes = list(read_json(path))
+    found = list(_among(nodes, (), format))
+    if not found:
+        raise InputError(f"{'standard input' if path == STDIN else path} is empty. {_SHAPES}")
+    for number, conversation in enumerate(found, 1):
+        conversation.id = conversation.id or _default_id(path, number, conversation)
+    return found
+
+
+def fingerprint(turn: Turn) -> bytes:
+    """Equal for the same message, whatever its time, key order or spelling of bytes."""
+    text = json.dumps(turn.record.items, sort_keys=True, default=to_base64)
+    return hashlib.sha256(text.encode()).digest()
+
+
+def _default_id(path: str, number: int, conversation: Conversation) -> str:
+    if path == STDIN:
+        digest = hashlib.sha256(b"".join(map(fingerprint, conversation.turns)))
+        return f"import-{digest.hexdigest()[:12]}"
+    # The first has no number, so that it keeps its id when the file grows.
+    return Path(path).stem + (f"-{number}" if number > 1 else "")
+
+
+def _among(
+    nodes: Sequence[Node], around: tuple[Node, ...], format: Format | None
+) -> Iterator[Conversation]:
+    """`nodes` are all messages or all hold conversations. `around` is the objects outside them."""
+    if nodes and _is_message(nodes[0].value):
+        yield from _from_messages(nodes, around, format)
+        return
+    for node in nodes:
+        if _is_message(node.value):
+            raise node.error(
+                "is a single message, after whole conversations. Put it in one of them."
+            )
+        # An id outside several conversations is not theirs.
+        yield from _inside(node, around if len(nodes) == 1 else (), format)
+
+
+def _inside(node: Node, around: tuple[Node, ...], format: Format | None) -> Iterator[Conversation]:
+    value = node.value
+    if type(value) not in (list, dict) or len(node.path) > _MOST_WRAPPERS:
+        raise node.error(f"is {describe(value)}, not a message or a conversation. {_SHAPES}")
+    if type(value) is list:
+        yield from _among(node.children(), around, format)
+    elif key := _messages_key(value):
+        yield _from_body(node.child(key), (node, *around), format)
+    else:
+        keys = [key for key, member in value.items() if _holds_messages(member)]
+        if sorted(keys) == ["request", "response"]:
+            for conversation in _inside(node.child("request"), (node, *around), format):
+                conversation.turns.append(read_turn(node.child("response"), format))
+                yield conversation
+        elif len(keys) == 1:
+            yield from _among([node.child(keys[0])], (node, *around), format)
+        elif keys:
+            raise node.error(
+                f"has messages under both {keys[0]!r:.40} and {keys[1]!r:.40}. Keep one, "
+                "or give each conversation as {'id': …, 'messages': […]}."
+            )
+        else:
+            raise node.error(f"has neither a 'role' nor 'messages'. {_SHAPES}")
+
+
+def _messages_key(value: dict[str, Any]) -> str | None:
+    if "messages" in value:
+        return "messages"
+    return "input" if type(value.get("input")) in (str, list) and "call_id" not in value else None
+
+
+def _is_message(value: Any) -> bool:
+    if type(value) is not dict or "messages" in value:
+        return False
+    if "role" in value or is_envelope(value) or any(f.is_response(value) for f in FORMATS):
+        return True
+    return _is_item(value) and not _messages_key(value) and not _has_role_inside(value)
+
+
+def _is_item(value: dict[str, Any]) -> bool:
+    """An item of the Responses API, or a message whose role is missing."""
+    return "type" in value or "content" in value
+
+
+def _has_role_inside(value: dict[str, Any]) -> bool:
+    return any(_holds_messages(member) for member in value.values())
+
+
+def _holds_messages(value: Any, depth: int = 0) -> bool:
+    if type(value) is dict:
+        speaks = "role" in value and ("content" in value or "tool_calls" in value)
+        if speaks or type(value.get("messages")) is list or ("model" in value and "input" in value):
+            return True
+        value = list(value.values())
+    if type(value) is not list or depth >= _MOST_WRAPPERS:
+        return False
+    return any(_holds_messages(member, depth + 1) for member in value)
+
+
+def _from_messages(
+    nodes: Sequence[Node], around: tuple[Node, ...], format: Format | None
+) -> Iterator[Conversation]:
+    """One conversation, or one for each session that the messages name."""
+    groups: dict[str, list[Node]] = {}
+    session = ""
+    for node in nodes:
+        if type(node.value) is dict and "messages" in node.value and "role" not in node.value:
+            raise node.error("is a conversation, after single messages. Give it a file of its own.")
+        session = _name(first_of(node, SESSION_KEYS)) or session
+        groups.setdefault(session, []).append(node)
+    for session, members in groups.items():
+        turns = [read_turn(node, format) for node in members]
+        conversation = _conversation(members[0], turns, around, format)
+        conversation.id = session or conversation.id
+        yield conversation
+
+
+def _from_body(messages: Node, around: tuple[Node, ...], format: Format | None) -> Conversation:
+    body = around[0]
+    if type(messages.value) is str and messages.path[-1] == "input":
+        said = {"role": "user", "content": messages.value}
+        turns = [Turn(check(messages, said, None), node=messages)]
+    elif type(messages.value) is not list:
+        raise messages.error(f"is {describe(messages.value)}. It must be a list of messages.")
+    elif DETAILS in body.value:
+        details = body.child(DETAILS)
+        if type(details.value) is not list or len(details.value) != len(messages.value):
+            raise details.error("must have one item for each message. Remove it to go on.")
+        turns = list(map(read_exported, messages.children(), details.children()))
+    else:
+        turns = [read_turn(node, format) for node in messages.children()]
+    return _conversation(body, turns, around, format)
+
+
+def _conversation(
+    node: Node, turns: list[Turn], around: tuple[Node, ...], format: Format | None
+) -> Conversation:
+    def member(*keys: str) -> Node | None:
+        return next(filter(None, (first_of(holder, keys) for holder in around)), None)
+
+    if (system := member("system", "instructions", "system_prompt")) and system.value:
+        record = check(system, {"role": "system", "content": system.value}, None)
+        if not turns or turns[0].record.value != record.value:
+            turns.insert(0, Turn(record, node=system))
+    if not any(turn.at for turn in turns) and turns and (time := member("created_at", "timestamp")):
+        turns[0].at = read_moment(time)
+    _fill_times(turns)
+
+    detected, format = format is None, format or main_format(turns)
+    if detected and format is CHAT:
+        # Plain text alone does not tell the format, but a request's own keys do.
+        format = RESPONSES if member("input") else ANTHROPIC if member("system") else CHAT
+    user, model = member("user_id", "userId", "user"), member("model", "modelId")
+    return Conversation(
+        node,
+        turns,
+        format,
+        _name(member(*SESSION_KEYS, "id")),
+        _name(user and (first_of(user, ["id"]) or user)) or None,
+        _tools(member("tools", "toolConfig"), format),
+        model.value if model and type(model.value) is str else None,
+    )
+
+
+def _fill_times(turns: Sequence[Turn]) -> None:
+    """A message with no time takes its neighbour's, rather than the time of the import."""
+    last = next((turn.at for turn in turns if turn.at), None)
+    for turn in turns:
+        turn.at = last = turn.at or last
+
+
+def _name(node: Node | None) -> str:
+    if node is None:
+        return ""
+    if type(node.value) not in (str, int) or len(str(node.value)) > MAX_ID_LENGTH:
+        raise node.error(f"must be a string of at most {MAX_ID_LENGTH:,} characters, or a number.")
+    return str(node.value)
+
+
+def _tools(node: Node | None, format: Format) -> Any:
+    if node is None:
+        return None
+    try:
+        return convert_tools(plain(node.value, "tools"), format)
+    except InputError as error:
+        raise InputError(f"{node.where()}: {error}") from None

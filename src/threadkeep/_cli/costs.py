@@ -1,0 +1,191 @@
+"""Sizes and prices requests by what is in them, for threadkeep and for the usual alternatives."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any, Literal
+
+from threadkeep._context.counting import Counter
+from threadkeep._formats.base import Format, without
+from threadkeep._formats.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
+from threadkeep._formats.registry import CHAT
+from threadkeep._plain import Json
+
+CACHE_READ, CACHE_WRITE = 0.1, 1.25
+"""Prices, as multiples of that of an uncached input token."""
+
+CounterName = Literal["estimate", "chars"]
+_MESSAGE_TOKENS = 4
+_LEAST_VALUE_LENGTH = 5
+
+
+def quarter(text: str) -> int:
+    return len(text) // 4
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """A message, or a request's tools. Two are equal if a cache would take one for the other."""
+
+    content: object
+    tokens: int = field(compare=False)
+    text: str = field(compare=False)
+    opens_turn: bool = field(default=False, compare=False)
+
+
+class Ruler:
+    """Counts every policy's messages in the same way."""
+
+    def __init__(self, counter: CounterName, format: Format = CHAT) -> None:
+        self.count_tokens = quarter if counter == "chars" else None
+        self._format = format
+        self._counter = Counter(format, self.count_tokens)
+        self._last: list[tuple[Json, Unit]] = []
+
+    def message(self, message: Message) -> Unit:
+        parts = _unmarked(message.parts)
+        text = "".join(map(_text_of, parts))
+        if self.count_tokens:
+            inner = (p for part in parts for p in (part.parts if type(part) is Result else [part]))
+            others = sum(self._counter.part(p) for p in inner if not isinstance(p, Text | Call))
+            tokens = _MESSAGE_TOKENS + quarter(text) + others
+        else:
+            tokens = sum(map(self._counter.part, parts))
+        content = (message.role, message.speaker, [_content_of(part) for part in parts])
+        return Unit(content, tokens, text, message.role == "user" and not message.results)
+
+    def tools(self, tools: Any) -> list[Unit]:
+        listed = tools["tools"] if isinstance(tools, dict) else tools or []
+        bare = [without(tool, "cache_control") for tool in listed if "cachePoint" not in tool]
+        return [Unit(bare, self._counter.tools(bare), "")] if bare else []
+
+    def request(self, request: Json) -> list[Unit]:
+        system = request.get("system") or request.get("instructions")
+        items = [{"role": "system", "content": system}] if system else []
+        items += request[self._format.messages_key]
+        # Most of a request is the one before it, which need not be read and counted again.
+        known = self._last
+        self._last = [
+            known[i]
+            if i < len(known) and known[i][0] == item
+            else (item, self.message(self._format.read(item)))
+            for i, item in enumerate(items)
+        ]
+        tools = self.tools(request.get("tools") or request.get("toolConfig"))
+        return tools + [unit for _, unit in self._last]
+
+
+def _unmarked(parts: Sequence[Part]) -> list[Part]:
+    return [part for part in parts if not (isinstance(part, Opaque) and part.type == "cachePoint")]
+
+
+def _text_of(part: Part) -> str:
+    if isinstance(part, Call):
+        return part.name + part.arguments
+    if isinstance(part, Result):
+        return "".join(map(_text_of, part.parts))
+    return part.text if isinstance(part, Text) else ""
+
+
+def _content_of(part: Part) -> object:
+    match part:
+        case Text():
+            return part.text
+        case Call():
+            return part.id, part.name, part.arguments
+        case Result():
+            return part.id, part.is_error, [_content_of(inner) for inner in part.parts]
+        case Media():
+            return part.data, part.url, part.openai_file
+    return to_json(without(part.raw or {}, "cache_control"))
+
+
+def values_used(calls: Sequence[Call], earlier: Sequence[Unit]) -> list[str]:
+    """The identifiers in the calls' arguments that the model had to take from earlier messages."""
+    return [
+        value
+        for call in calls
+        for value in _strings(call.input)
+        if len(value) >= _LEAST_VALUE_LENGTH
+        and " " not in value
+        and any(character.isdigit() for character in value)
+        and any(value in unit.text for unit in reversed(earlier))
+    ]
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _strings(member)
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """`cost` is input tokens a call, each weighted by its price. `values_kept` is a share."""
+
+    cost: float
+    mean_tokens: float
+    peak_tokens: int
+    prefix_changes: int
+    values_kept: float | None
+
+
+class Tally:
+    """Adds up one policy's requests. The cache never expires, and holds only the last request."""
+
+    def __init__(self) -> None:
+        self.sizes: list[int] = []
+        self.moves: list[int] = []  # positions in `sizes`
+        self._last: list[Unit] = []
+        self._same_session = False
+        self._cost = 0.0
+        self._values = self._kept = 0
+
+    def start_session(self) -> None:
+        self._same_session = False
+
+    def add(self, request: list[Unit], values: Sequence[str]) -> int:
+        """Returns the request's size."""
+        last, shared = self._last, len(self._last)
+        if request[:shared] != last:
+            pairs = enumerate(zip(last, request, strict=False))
+            shared = next((i for i, (old, new) in pairs if old != new), len(request))
+            if self._same_session:
+                self.moves.append(len(self.sizes))
+        fresh = sum(unit.tokens for unit in request[shared:])
+        cached = (self.sizes[-1] if last else 0) - sum(unit.tokens for unit in last[shared:])
+        self._cost += cached * CACHE_READ + fresh * CACHE_WRITE
+        self._values += len(values)
+        self._kept += sum(any(v in unit.text for unit in reversed(request)) for v in values)
+        self._last, self._same_session = request, True
+        self.sizes.append(cached + fresh)
+        return cached + fresh
+
+    def figures(self) -> Figures:
+        calls = len(self.sizes) or 1
+        return Figures(
+            self._cost / calls,
+            sum(self.sizes) / calls,
+            max(self.sizes, default=0),
+            len(self.moves),
+            self._kept / self._values if self._values else None,
+        )
+
+
+class Trimmer:
+    """The usual policy: the system prompt, and as many of the newest whole turns as fit."""
+
+    def __init__(self, history: Sequence[Unit]) -> None:
+        self._history = history
+        self._before = [0, *accumulate(unit.tokens for unit in history)]
+
+    def newest(self, end: int, room: int) -> Sequence[Unit]:
+        if self._before[end] <= room:
+            return self._history[:end]
+        start = bisect_left(self._before, self._before[end] - room, hi=end)
+        while start < end and not self._history[start].opens_turn:
+            start += 1
+        return self._history[start:end]

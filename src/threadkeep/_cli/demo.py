@@ -1,0 +1,144 @@
+"""A tour on a bundled conversation. It needs no key and no network, and leaves nothing behind."""
+
+import hashlib
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from textwrap import wrap
+from typing import Final
+
+from rich.console import Console
+from rich.rule import Rule
+from rich.text import Text
+
+from threadkeep._api.session import Session
+from threadkeep._api.store import Store, open
+from threadkeep._cli.common import to_json
+from threadkeep._cli.conversations import Conversation, read_conversations
+from threadkeep._cli.replay import Replay, append_record
+from threadkeep._cli.report import print_report
+from threadkeep._cli.terminal import progress
+from threadkeep._context.explanation import Context
+from threadkeep._context.policy import Policy
+from threadkeep._errors import ThreadkeepError
+from threadkeep._formats.registry import format_named
+
+FORMAT: Final = "anthropic"
+MODEL = "claude-opus-5"
+BUDGET = 6_000
+USER = "seoyun"
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """What the scenes share. `session` holds the sample up to its last question."""
+
+    out: Console
+    sample: Conversation
+    path: Path
+    store: Store
+    session: Session
+
+    @property
+    def system(self) -> str:
+        return self.sample.turns[0].record.message.text
+
+    def context(self, session: Session, system: str | None = None) -> Context:
+        policy = Policy(budget=BUDGET)
+        return session.context(FORMAT, system=system or self.system, model=MODEL, policy=policy)
+
+    def say(self, text: str, indent: str = "", style: str | None = None) -> None:
+        """Print each line wrapped under its own indent."""
+        for line in text.split("\n"):
+            hanging = indent + " " * (len(line) - len(line.lstrip()))
+            parts = wrap(line, self.out.width, initial_indent=indent, subsequent_indent=hanging)
+            self.out.print("\n".join(parts), style=style)
+
+
+def compare_costs(stage: Stage) -> object:
+    stage.say(
+        "A customer plans a trip to Jeju, in Korean and English. Before each reply, threadkeep "
+        "builds the request, and the provider's rules are checked. No model is called.\n"
+    )
+    replay = Replay([stage.sample], budget=BUDGET, model=MODEL)
+    with progress("Replaying", replay.requests) as advance:
+        report = replay.run([format_named(FORMAT)], advance)
+    print_report(stage.out, report)
+    return report
+
+
+def restart(stage: Stage) -> object:
+    stage.say("The session is in a SQLite file. A new process opens it and builds the request.\n")
+    ours = to_json(stage.context(stage.session).request)
+    command = ["-m", "threadkeep", "context", stage.session.id, "--json", "--store", stage.path]
+    child = subprocess.run([sys.executable, "-X", "utf8", *map(str, command)], capture_output=True)
+    if child.returncode:
+        raise ThreadkeepError(f"The new process failed: {child.stderr.decode(errors='replace')}")
+    theirs = child.stdout.decode().replace("\r\n", "\n").rstrip("\n")
+    digests = {}
+    for name, request in (("this process", ours), ("new process", theirs)):
+        digests[name] = hashlib.sha256(request.encode()).hexdigest()
+        stage.say(f"{name:<14}{len(request.encode()):,} bytes, sha256 {digests[name][:16]}", "  ")
+    if ours != theirs:
+        raise ThreadkeepError("The new process built another request. Please report this.")
+    stage.say("\nByte-identical, so the provider's cache survives a restart.", style="green")
+    return {"identical": ours == theirs, "sha256": digests}
+
+
+def explain(stage: Stage) -> object:
+    stage.say("context.explain() accounts for that request:\n")
+    explanation = stage.context(stage.session).explain()
+    stage.say(str(explanation), "  ")
+    return explanation
+
+
+def name_the_clock(stage: Stage) -> object:
+    stage.say("Someone adds the time to the system prompt. On the next turn, explain() says:\n")
+    branch = stage.session.fork("with-a-clock")
+    stage.context(branch, f"It is 09:41. {stage.system}")
+    branch.append({"role": "assistant", "content": "더 도와드릴 일이 있을까요?"})
+    branch.append({"role": "user", "content": "아니요, 고맙습니다!"})
+    explanation = stage.context(branch, f"It is 09:42. {stage.system}").explain()
+    stage.say("\n".join(explanation.reasons), "  ", "yellow")
+    stage.say(f"\n{explanation.cached_tokens:,} of {explanation.tokens:,} tokens would be cached.")
+    return explanation
+
+
+SCENES: list[tuple[str, Callable[[Stage], object]]] = [
+    ("What a long conversation costs", compare_costs),
+    ("A restart", restart),
+    ("What is in a request, and why", explain),
+    ("What broke the cache", name_the_clock),
+]
+"""Each prints its part, and returns its facts for --json."""
+
+
+def run_demo(out: Console) -> dict[str, object]:
+    with resources.as_file(resources.files(__package__) / "sample.jsonl") as file:
+        (sample,) = read_conversations(str(file))
+    facts = {}
+    with TemporaryDirectory(prefix="threadkeep-demo-") as folder:
+        path = Path(folder) / "demo.db"
+        with open(path, durability="process") as store:
+            stage = Stage(out, sample, path, store, store.session(sample.id, user=USER))
+            _converse(stage)
+            for number, (title, scene) in enumerate(SCENES, 1):
+                out.print(Rule(Text(f"{number}. {title}", "bold"), align="left", style="dim"))
+                facts[scene.__name__] = scene(stage)
+                out.print()
+    out.print("Try your own transcripts: threadkeep replay FILE --budget 16000")
+    return facts
+
+
+def _converse(stage: Stage) -> None:
+    """Append the sample as an application would, building a request before each reply."""
+    records = [turn.record for turn in stage.sample.turns[1:]]
+    last_reply = max(i for i, record in enumerate(records) if record.message.role == "assistant")
+    for record in records[:last_reply]:
+        if record.message.role == "assistant":
+            stage.context(stage.session)
+        append_record(stage.session, record)

@@ -1,0 +1,15 @@
+"""Options that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+FORMAT_NAMES = "anthropic, converse, openai-chat or openai-responses"
+
+At = Annotated[int | None, typer.Option(metavar="ENTRY", min=0, help="As of this entry.")]
+Budget = Annotated[
+    int | None, typer.Option(metavar="TOKENS", min=1, help="Most tokens in a request.")
+]
+Model = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Picks the window, prices and cache rules.")
+]

@@ -1,0 +1,75 @@
+"""Prints what a replay found."""
+
+import math
+
+from rich.console import Console
+from rich.table import Table
+
+from threadkeep._cli.chart import chart
+from threadkeep._cli.costs import CACHE_READ, CACHE_WRITE, Figures
+from threadkeep._cli.replay import Outcome, Report
+from threadkeep._cli.terminal import counted, one_line
+
+_PROBLEMS_SHOWN = 5
+_COUNTERS = {"estimate": "estimated tokens", "chars": "tokens (characters/4)"}
+
+
+def print_report(out: Console, report: Report) -> None:
+    joined = " joined" * (report.sessions < report.conversations)
+    out.print(
+        f"{counted(report.conversations, 'conversation')}{joined}, "
+        f"{counted(report.messages, 'message')}, "
+        f"budget {report.budget:,} {_COUNTERS[report.counter]}"
+    )
+    for outcome in report.formats:
+        _print_verdict(out, outcome, report.requests)
+    out.print()
+    out.print(_comparison(report))
+    out.print(
+        f"\nCost: input tokens a call, cached ones at {CACHE_READ} and the rest at {CACHE_WRITE}.\n"
+        "Values kept: identifiers that the next tool call used, still in the request.",
+        style="dim",
+    )
+    first = report.formats[0]
+    if first.tokens_by_request:
+        out.print(f"\nTokens by request ({first.format})")
+        sizes, moves = first.tokens_by_request, first.prefix_changed_at
+        out.print(chart(sizes, moves, report.budget, out.width, plain=out.options.ascii_only))
+
+
+def share(kept: float | None) -> str:
+    # Rounded down, so that 100% means all.
+    return "-" if kept is None else f"{math.floor(kept * 1000 + 1e-9) / 10:g}%"
+
+
+def _print_verdict(out: Console, outcome: Outcome, requests: int) -> None:
+    out.print(
+        f"{outcome.format}: {outcome.valid:,} of {counted(requests, 'request')} valid, "
+        f"{outcome.fit:,} fit",
+        style="red" if outcome.problems else "green",
+    )
+    for problem in outcome.problems[:_PROBLEMS_SHOWN]:
+        out.print(f"  {one_line(problem)}")
+    if (more := len(outcome.problems) - _PROBLEMS_SHOWN) > 0:
+        out.print(f"  and {more:,} more, which --json lists")
+
+
+def _comparison(report: Report) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Policy")
+    for heading in ("Cost", "Mean\ntokens", "Peak\ntokens", "Prefix\nchanges", "Values\nkept"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for outcome in report.formats:
+        # The mean of only those requests that could be built would flatter us.
+        whole = len(outcome.tokens_by_request) == report.requests
+        cells = _cells(outcome.figures) if whole else ["-"] * 5
+        table.add_row(f"threadkeep, {outcome.format}", *cells, style="bold")
+    table.add_row("trim each turn", *_cells(report.trim_each_turn))
+    table.add_row("send everything, cached", *_cells(report.everything_cached))
+    table.add_row("send everything, uncached", *_cells(report.everything_uncached))
+    return table
+
+
+def _cells(figures: Figures) -> list[str]:
+    numbers = (figures.cost, figures.mean_tokens, figures.peak_tokens, figures.prefix_changes)
+    return [*(f"{number:,.0f}" for number in numbers), share(figures.values_kept)]
