@@ -36,6 +36,7 @@ from threadkeep._formats.parts import Usage
 from threadkeep._log.board import Note
 from threadkeep._log.folds import Claim
 from threadkeep._models.model import Model
+from threadkeep._privacy.filter import Filter
 
 __version__ = "0.1.0"
 
@@ -52,6 +53,7 @@ __all__ = [
     "CorruptionError",
     "Entry",
     "Explanation",
+    "Filter",
     "Fold",
     "InputError",
     "JobInfo",

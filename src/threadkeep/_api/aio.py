@@ -5,65 +5,24 @@ Cancelling a call lets a write that has started finish, so it is either whole or
 
 import threading
 import time
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Generator
 from functools import partial, wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self
 
 from threadkeep._api.executor import Executor
+from threadkeep._api.handover import AsyncHandovers
 from threadkeep._api.lease import Lease
+from threadkeep._api.memory import AsyncMemories
 from threadkeep._api.session import Session
 from threadkeep._api.state import State
 from threadkeep._api.store import Store, open
+from threadkeep._api.twins import Twin, awaited, awaited_as, natively
+from threadkeep._api.upkeep import AsyncUpkeep
 from threadkeep._context.explanation import Context
 from threadkeep._errors import LeaseError
 from threadkeep._log import clock
-from threadkeep._models.runtime import AsyncRuntime, Runtime
 
 P = ParamSpec("P")
-S = TypeVar("S")
-T = TypeVar("T")
-U = TypeVar("U")
-Awaited = Coroutine[Any, Any, T]
-
-
-class _Twin(Generic[S]):
-    def __init__(self, sync: S, executor: Executor) -> None:
-        self._sync = sync
-        self._executor = executor
-
-    def _target(self) -> S:
-        return self._sync
-
-    async def _hop(self, work: Callable[[], T]) -> T:
-        return await self._executor.hop(work)
-
-
-def _awaited(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[Any, P], Awaited[T]]:
-    return _awaited_as(method, lambda result, executor: result)
-
-
-def _awaited_as(
-    method: Callable[Concatenate[S, P], T], wrap: Callable[[T, Executor], U]
-) -> Callable[Concatenate[Any, P], Awaited[U]]:
-    @wraps(method)
-    async def call(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> U:
-        return await self._hop(
-            lambda: wrap(method(self._target(), *args, **kwargs), self._executor)
-        )
-
-    return call
-
-
-def _natively(
-    logic: Callable[Concatenate[S, Runtime, P], Awaited[T]], method: Callable[Concatenate[S, P], T]
-) -> Callable[Concatenate[Any, P], Awaited[T]]:
-    """For a method that calls a model: that call runs on the loop, where it can be cancelled."""
-
-    @wraps(method)
-    async def call(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await logic(self._sync, AsyncRuntime(self._hop), *args, **kwargs)
-
-    return call
 
 
 def _with_prices(context: Context, executor: Executor) -> Context:
@@ -71,7 +30,7 @@ def _with_prices(context: Context, executor: Executor) -> Context:
     return context
 
 
-class AsyncState(_Twin[State]):
+class AsyncState(Twin[State]):
     """`session.state`, with methods in place of subscripts."""
 
     async def get(self, key: str, default: Any = None) -> Any:
@@ -87,12 +46,12 @@ class AsyncState(_Twin[State]):
     async def keys(self) -> list[str]:
         return await self._hop(lambda: list(self._sync))
 
-    update = _awaited(State.update)
-    modify = _awaited(State.modify)
-    snapshot = _awaited(State.snapshot)
+    update = awaited(State.update)
+    modify = awaited(State.modify)
+    snapshot = awaited(State.snapshot)
 
 
-class AsyncSession(_Twin[Session]):
+class AsyncSession(Twin[Session], AsyncHandovers):
     """A Session, awaited."""
 
     def __repr__(self) -> str:
@@ -122,26 +81,26 @@ class AsyncSession(_Twin[Session]):
         """Await it, or use it in `async with`."""
         return AsyncLease(self, partial(self._sync.lease, ttl=ttl, renew=renew), wait)
 
-    append = _awaited(Session.append)
-    messages = _awaited(Session.messages)
-    entries = _awaited(Session.entries)
-    context = _awaited_as(Session.context, _with_prices)
-    read = _awaited(Session.read)
-    pin = _awaited(Session.pin)
-    note = _awaited(Session.note)
-    pins = _awaited(Session.pins)
-    notes = _awaited(Session.notes)
-    replace = _awaited(Session.replace)
-    withdraw = _awaited(Session.withdraw)
-    usage = _awaited(Session.usage)
-    fold = _natively(Session._fold, Session.fold)
-    folds = _awaited(Session.folds)
-    undo_fold = _awaited(Session.undo_fold)
-    compact = _natively(Session._compact, Session.compact)
-    pending = _awaited(Session.pending)
-    approve = _awaited(Session.approve)
-    deny = _awaited(Session.deny)
-    settle = _awaited(Session.settle)
+    append = awaited(Session.append)
+    messages = awaited(Session.messages)
+    entries = awaited(Session.entries)
+    context = awaited_as(Session.context, _with_prices)
+    read = awaited(Session.read)
+    pin = awaited(Session.pin)
+    note = awaited(Session.note)
+    pins = awaited(Session.pins)
+    notes = awaited(Session.notes)
+    replace = awaited(Session.replace)
+    withdraw = awaited(Session.withdraw)
+    usage = awaited(Session.usage)
+    fold = natively(Session._fold, Session.fold)
+    folds = awaited(Session.folds)
+    undo_fold = awaited(Session.undo_fold)
+    compact = natively(Session._compact, Session.compact)
+    pending = awaited(Session.pending)
+    approve = awaited(Session.approve)
+    deny = awaited(Session.deny)
+    settle = awaited(Session.settle)
 
 
 class AsyncLease:
@@ -194,7 +153,7 @@ class AsyncLease:
         return self
 
 
-class AsyncStore(_Twin[Store]):
+class AsyncStore(Twin[Store], AsyncUpkeep, AsyncMemories):
     """A Store, awaited. Get one from `threadkeep.open_async`."""
 
     def __init__(self, connect: Callable[[], Store]) -> None:
@@ -242,12 +201,12 @@ class AsyncStore(_Twin[Store]):
             if self._opened:
                 self._opened.close()
 
-    session = _awaited_as(Store.session, AsyncSession)
-    sessions = _awaited(Store.sessions)
-    pending = _awaited(Store.pending)
-    drain = _awaited(Store.drain)
-    jobs = _awaited(Store.jobs)
-    retry_jobs = _awaited(Store.retry_jobs)
+    session = awaited_as(Store.session, AsyncSession)
+    sessions = awaited(Store.sessions)
+    pending = awaited(Store.pending)
+    drain = awaited(Store.drain)
+    jobs = awaited(Store.jobs)
+    retry_jobs = awaited(Store.retry_jobs)
 
 
 def _opener(open_store: Callable[P, Store]) -> Callable[P, AsyncStore]:

@@ -1,24 +1,67 @@
 """What the sessions of one store share."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from threadkeep._context.builder import Builder
+from threadkeep._errors import InputError
 from threadkeep._log.database import Database
-from threadkeep._log.log import Log
+from threadkeep._log.entries import Draft
+from threadkeep._log.log import Effects, Log
 from threadkeep._log.worker import Handler, Worker
 from threadkeep._models.model import Model
+from threadkeep._privacy.filter import Filter
+from threadkeep._search.embedders import Embed
+from threadkeep._search.query import Reranker
+from threadkeep._search.search import Search
 from threadkeep._summaries import background as summaries
 
 
 class Resources:
-    def __init__(self, db: Database, model: Model | None, background: bool) -> None:
+    def __init__(
+        self,
+        db: Database,
+        model: Model | None,
+        background: bool,
+        embedder: str | Embed | None,
+        reranker: Reranker | None,
+        filter: Filter | None,
+    ) -> None:
+        if filter is not None and not isinstance(filter, Filter):
+            raise InputError("filter must be a threadkeep.Filter.")
         self.db = db
         self.model = model
         self._background = background
-        handlers: dict[str, Handler] = {}
+        self.filter = filter or Filter()
+        self.search = Search(
+            db,
+            mask=self.filter.mask,
+            embedder=embedder,
+            reranker=reranker,
+            wake=self.jobs_were_queued,
+        )
+        handlers: dict[str, Handler] = dict(self.search.handlers)
         if model:
             handlers[summaries.JOB] = partial(summaries.run_job, model)
         self.worker = Worker(db, handlers)
+
+    def effects(self, log: Log) -> Effects | None:
+        """The jobs that a commit of messages queues. Call `jobs_were_queued` after it."""
+        return self.search.effects(log)
+
+    def append(
+        self,
+        log: Log,
+        drafts: Sequence[Draft],
+        *,
+        expect: int | None = None,
+        key: str | None = None,
+    ) -> int:
+        effects = self.effects(log)
+        seq = log.append(drafts, expect=expect, key=key, effects=effects)
+        if effects:
+            self.jobs_were_queued()
+        return seq
 
     def builder(self, log: Log) -> Builder:
         if self.model is None:

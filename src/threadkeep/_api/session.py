@@ -6,6 +6,7 @@ from typing import Any
 
 from threadkeep._api.approvals import Approvals
 from threadkeep._api.folds import Folds
+from threadkeep._api.handover import Handovers
 from threadkeep._api.history import Entry, read_entries, read_messages
 from threadkeep._api.lease import Lease
 from threadkeep._api.resources import Resources
@@ -32,7 +33,7 @@ from threadkeep._plain import require_count, require_text
 _DEFAULT_POLICY = Policy()
 
 
-class Session(Approvals, Folds):
+class Session(Approvals, Folds, Handovers):
     """Get one from `Store.session`. Threads and processes may use one session at once.
 
     Every write is atomic, and durable when it returns.
@@ -82,7 +83,8 @@ class Session(Approvals, Folds):
         """
         records = to_records(message, format_named(format) if format else None, incomplete)
         when = None if at is None else clock.read_time(at, "at")
-        return self._log.append(
+        return self._resources.append(
+            self._log,
             [Draft(Kind.MESSAGE, pack_plain(record.body()), at=when) for record in records],
             expect=None if expect is None else require_count(expect, "expect"),
             key=None if key is None else catalog.require_id(key, "key"),

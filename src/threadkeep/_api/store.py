@@ -7,8 +7,10 @@ from itertools import islice
 from typing import Self
 
 from threadkeep._api.approvals import Pending, pending_in_store
+from threadkeep._api.memory import Memories
 from threadkeep._api.queue import Queue
 from threadkeep._api.resources import Resources
+from threadkeep._api.resuming import Resuming
 from threadkeep._api.session import Session
 from threadkeep._api.upkeep import Upkeep
 from threadkeep._backends.sqlite import Durability
@@ -20,6 +22,9 @@ from threadkeep._log.head import Head
 from threadkeep._log.log import Log
 from threadkeep._models.model import Model, to_model
 from threadkeep._plain import require_count
+from threadkeep._privacy.filter import Filter
+from threadkeep._search.embedders import Embed
+from threadkeep._search.query import Reranker
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +46,7 @@ class Page(list[SessionInfo]):
         self.cursor = cursor
 
 
-class Store(Queue, Upkeep):
+class Store(Queue, Upkeep, Memories, Resuming):
     """Get one from `threadkeep.open`. It is safe to share between threads."""
 
     def __init__(self, resources: Resources) -> None:
@@ -86,6 +91,9 @@ def open(
     url: Location,
     *,
     model: str | Model | None = None,
+    embedder: str | Embed | None = None,
+    reranker: Reranker | None = None,
+    filter: Filter | None = None,
     durability: Durability = "full",
     background: bool = True,
 ) -> Store:
@@ -96,7 +104,12 @@ def open(
     false; then `drain`, `work` or `threadkeep worker` runs them.
     """
     helper = None if model is None else to_model(model)
-    resources = Resources(Database(connect(url, durability=durability)), helper, background)
+    db = Database(connect(url, durability=durability))
+    try:
+        resources = Resources(db, helper, background, embedder, reranker, filter)
+    except InputError:
+        db.backend.close()
+        raise
     resources.jobs_were_queued()  # an earlier process may have left some
     return Store(resources)
 

@@ -1,7 +1,11 @@
 """A store's operations: pruning, deleting, erasing, exporting, copying and checking."""
 
-from threadkeep._log.database import Database
+from threadkeep._api.resources import Resources
 
 
 class Upkeep:
-    _db: Database
+    _resources: Resources
+
+
+class AsyncUpkeep:
+    """The same methods, awaited."""

@@ -4,7 +4,16 @@ import sys
 
 import typer
 
-from threadkeep._cli import chat, sessions, transcripts, upkeep, worker
+from threadkeep._cli import (
+    chat,
+    frameworks,
+    handover,
+    memory,
+    sessions,
+    transcripts,
+    upkeep,
+    worker,
+)
 from threadkeep._cli.common import printable
 from threadkeep._errors import ThreadkeepError
 
@@ -15,7 +24,7 @@ app = typer.Typer(
     # A traceback's local variables would show store URLs and message text.
     pretty_exceptions_enable=False,
 )
-for module in (transcripts, sessions, chat, upkeep, worker):
+for module in (transcripts, sessions, chat, memory, handover, frameworks, upkeep, worker):
     app.add_typer(module.commands)
 
 

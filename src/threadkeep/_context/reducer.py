@@ -74,7 +74,7 @@ class Reducer:
             plan = self._last_messages(plan, self._policy.window)
         if self._policy.offload and self._policy.offload_over:
             plan = self._offload(plan, self._spots(plan), self._policy.offload_over)
-        size = self._size(plan)
+        size = self.size(plan)
         if size <= self._trigger(plan) and not force:
             return plan
         reason = f"the request had reached {size:,} tokens of its budget of {self._budget:,}"
@@ -86,7 +86,7 @@ class Reducer:
                 if spot.seq > self._last_reply and not _holds_image(spot.part)
             ]
             plan = self._offload(plan, unseen, self._room(_OVERSIZED_UNSEEN))
-        if force or self._size(plan) > self._trigger(plan):
+        if force or self.size(plan) > self._trigger(plan):
             plan = self._make_room(plan)
         return plan.changed(reason=reason)
 
@@ -107,7 +107,7 @@ class Reducer:
         self._scale = measure(self._window, plan, layout, self._target).scale
         self._fixed = ceil(layout.fixed_tokens * self._scale)
 
-    def _size(self, plan: Reduction) -> int:
+    def size(self, plan: Reduction) -> int:
         return measure(self._window, plan, self.layout(plan), self._target).tokens
 
     def _room(self, share: float) -> int:
@@ -124,12 +124,12 @@ class Reducer:
     def _make_room(self, plan: Reduction) -> Reduction:
         policy, budget = self._policy, self._budget
         boundary, spared = self._turn_start, policy.keep_results
-        least = self._size(self._deepest(plan, boundary, spared))
+        least = self.size(self._deepest(plan, boundary, spared))
         if least > budget:
             boundary, spared = max(self._last_reply, self._turn_start), 0
             plan = self._shrink_last_step(plan, boundary)
             plan = self._drop_notes(plan, boundary)
-            least = self._size(self._deepest(plan, boundary, spared))
+            least = self.size(self._deepest(plan, boundary, spared))
         if least > budget:
             return self._deepest(plan, boundary, spared)
         # Old turns kept beside a turn that nearly fills the budget would only go a step later.
@@ -147,9 +147,9 @@ class Reducer:
 
     def _until(self, goal: int, steps: int, take: Callable[[int], Reduction]) -> Reduction:
         """Take as few of the steps as reach the goal, or all of them."""
-        if self._size(furthest := take(steps)) > goal:
+        if self.size(furthest := take(steps)) > goal:
             return furthest
-        return take(bisect_left(range(steps), True, key=lambda n: self._size(take(n)) <= goal))
+        return take(bisect_left(range(steps), True, key=lambda n: self.size(take(n)) <= goal))
 
     def _deepest(self, plan: Reduction, boundary: int, spared: int) -> Reduction:
         """With every step taken on what lies before `boundary`."""
@@ -238,7 +238,7 @@ class Reducer:
         """When the newest reply and its results do not fit even alone."""
 
         def least(candidate: Reduction) -> int:
-            return self._size(self._deepest(candidate, boundary, 0))
+            return self.size(self._deepest(candidate, boundary, 0))
 
         if least(plan) <= self._budget:
             return plan
@@ -317,9 +317,9 @@ class Reducer:
         """The last resort. The oldest notes go first, and pins never do."""
         notes = [seq for seq, posted in self._window.board.items() if not posted.pinned]
         deepest = self._deepest(plan, boundary, 0)
-        if not notes or self._size(deepest) <= self._budget:
+        if not notes or self.size(deepest) <= self._budget:
             return plan
-        bare = self._size(deepest.changed(notes_from=self._seq))
+        bare = self.size(deepest.changed(notes_from=self._seq))
         goal = bare + max(self._budget - bare, 0) // 2
         chosen = self._until(
             goal, len(notes), lambda n: deepest.changed(notes_from=notes[n - 1] + 1 if n else 0)
@@ -327,7 +327,7 @@ class Reducer:
         return self._moved(plan, within_turn=True, notes_from=chosen.notes_from)
 
     def _with_note(self, plan: Reduction, tokens: int) -> Reduction:
-        tokens = min(tokens, self._budget - self._size(plan))
+        tokens = min(tokens, self._budget - self.size(plan))
 
         def fits(listing: str) -> bool:
             return self._target.counter.part(wording.left_out(listing)) * self._scale <= tokens - 1

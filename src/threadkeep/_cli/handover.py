@@ -1,0 +1,5 @@
+"""Commands on packets."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands on what is remembered."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,1 @@
+"""Packets of task state: written from a log, checked, and applied."""

@@ -1,0 +1,1 @@
+"""What is learned about a user or a scope, and how it is kept."""
