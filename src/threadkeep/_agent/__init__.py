@@ -1,1 +1,1 @@
-"""."""
+"""A small, durable agent loop. Start reading at loop.py."""

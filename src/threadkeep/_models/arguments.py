@@ -50,9 +50,8 @@ def output_limit(model: Model, max_output: int | None) -> int:
 def to_generate(model: Model, request: Json, max_output: int | None, schema: Json | None) -> Json:
     sent = _merged(_common(model, request), _limit(model, output_limit(model, max_output)))
     if model.format == "openai-responses":
-        # The log is the only copy, so reasoning has to come back in a form that can be replayed.
-        include = dict.fromkeys([*(sent.get("include") or ()), "reasoning.encrypted_content"])
-        sent = {"store": False, **sent, "include": list(include)}
+        # The log is the only copy. Reasoning comes back encrypted, so it can still be replayed.
+        sent = {"store": False, **sent}
     return sent if schema is None else _merged(sent, _structure(model, schema))
 
 

@@ -49,7 +49,7 @@ class Assembler(ABC):
         return sorted(self._blocks.items())
 
     def _with_input(self, index: int, call: Json) -> Json:
-        """Text that is not a JSON object stays text, so that the call cannot pass for a valid one."""
+        """Text that is not a JSON object stays text, so that the call cannot pass as valid."""
         if not (text := self._inputs.get(index, "").strip()):
             return call
         try:
@@ -229,8 +229,12 @@ class _Responses(Assembler):
         if "response" in event:
             self._response = event["response"]
             self.finished = kind in ("completed", "incomplete")
-        elif kind in ("output_item.added", "output_item.done"):
-            self._blocks[event.get("output_index", len(self._blocks))] = event["item"]
+        elif kind == "output_item.added":
+            # Its seal may be incomplete until the item is done.
+            item = without(event["item"], "encrypted_content")
+            self._blocks[event.get("output_index", len(self._blocks))] = item
+        elif kind == "output_item.done":
+            self._blocks[event.get("output_index", max(len(self._blocks) - 1, 0))] = event["item"]
         elif kind in ("reasoning_summary_text.delta", "reasoning_text.delta"):
             yield Delta("thinking", event["delta"])
         elif kind == "function_call_arguments.delta":
@@ -246,7 +250,9 @@ class _Responses(Assembler):
         return self._blocks.get(event.get("output_index", len(self._blocks) - 1), {})
 
     def whole(self) -> Json:
-        output = self._response.get("output") or [item for _, item in self._in_order()]
+        streamed = [item for _, item in self._in_order()]
+        sealed = {item.get("id"): item for item in streamed if item.get("encrypted_content")}
+        output = [sealed.get(i.get("id"), i) for i in self._response.get("output") or streamed]
         return {**self._response, "output": output}
 
     def partial(self) -> Json:

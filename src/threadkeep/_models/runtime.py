@@ -69,7 +69,7 @@ class Runtime(ABC):
         assembler = assembler_for(model.format)
         with model_span(model, request, arguments.output_limit(model, max_output)) as span:
             try:
-                async with aclosing(self._events(model, sent)) as events:
+                async with aclosing(span.over(self._events(model, sent))) as events:
                     async for event in events:
                         for delta in assembler.take(model.name, event):
                             yield delta

@@ -1,0 +1,213 @@
+"""`Agent`: its settings, and the blocking and async ways into the loop."""
+
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, overload
+
+from threadkeep._agent.drivers import AsyncDriver, Driver, SyncDriver
+from threadkeep._agent.events import Event, Reply
+from threadkeep._agent.loop import run_agent
+from threadkeep._agent.readback import READ_BACK, read_back_tool
+from threadkeep._agent.settings import Settings, System
+from threadkeep._agent.tools import Tool
+from threadkeep._agent.turn import is_speech
+from threadkeep._api.aio import AsyncSession
+from threadkeep._api.session import Session
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile, Prices, default_budget
+from threadkeep._errors import InputError
+from threadkeep._formats.convert import convert_tools
+from threadkeep._formats.record import Record, to_record
+from threadkeep._formats.registry import FORMATS, format_named
+from threadkeep._log import catalog, clock
+from threadkeep._models.model import Model, to_model
+from threadkeep._models.runtime import iterate_sync, run_sync
+from threadkeep._plain import Json, plain, require_count, require_text
+
+UserMessage = str | Mapping[str, Any]
+Later = Coroutine[Any, Any, Reply]
+
+
+class Agent:
+    """A model and its tools. It holds no conversation, so one agent serves any number of sessions.
+
+    `tools` are typed functions, plain or marked with `tool`. A dict among them defines a tool that
+    the provider runs itself. `max_steps` (model calls) and `max_cost` (US dollars) are checked
+    before each model call, and count from the start of each run() or resume(). `prices` overrides
+    the model's listed ones. With `max_parallel=1`, calls run one by one in the model's order.
+
+    A run holds the session's lease, which lapses `lease_ttl` seconds after its process dies.
+    Another run waits up to `lease_wait` seconds for it, then raises LeaseError and stores nothing.
+    """
+
+    def __init__(
+        self,
+        model: str | Model,
+        *,
+        system: System = None,
+        tools: Iterable[Callable[..., Any] | Mapping[str, Any]] = (),
+        policy: Policy | None = None,
+        name: str = "agent",
+        max_steps: int = 50,
+        max_cost: float | None = None,
+        prices: Prices | None = None,
+        max_parallel: int = 8,
+        lease_ttl: clock.Duration = 10,
+        lease_wait: clock.Duration = 120,
+    ) -> None:
+        self.model = to_model(model)
+        if not isinstance(policy, Policy | None) or not isinstance(prices, Prices | None):
+            raise InputError("policy must be a threadkeep.Policy, and prices a threadkeep.Prices.")
+        if max_cost is not None and not (type(max_cost) in (int, float) and max_cost > 0):
+            raise InputError(f"max_cost is {max_cost!r:.40}. Give US dollars, above zero.")
+        if not clock.read_duration(lease_ttl, "lease_ttl"):
+            raise InputError("lease_ttl must be above zero.")
+        clock.read_duration(lease_wait, "lease_wait")
+
+        policy = policy or Policy()
+        profile = ModelProfile(self.model.id, window=self.model.window, prices=prices)
+        own, providers = _sort_tools(tools, self.model)
+        if own:
+            # Offered from the first request on: adding it later would move the cached prefix.
+            budget = policy.budget
+            own[READ_BACK] = read_back_tool(lambda: budget or default_budget(profile))
+            policy = replace(policy, keep_tools={*policy.keep_tools, READ_BACK})
+        format = format_named(self.model.format)
+        self._settings = Settings(
+            name=require_text(name, "An agent's name", limit=200),
+            model=self.model,
+            profile=profile,
+            system=system,
+            tools=own,
+            definitions=[*(format.write_tool(t.definition) for t in own.values()), *providers],
+            policy=policy,
+            max_steps=require_count(max_steps, "max_steps", least=1),
+            max_cost=max_cost,
+            max_parallel=require_count(max_parallel, "max_parallel", least=1),
+            lease_ttl=lease_ttl,
+            lease_wait=lease_wait,
+        )
+
+    def __repr__(self) -> str:
+        return f"Agent({self.model.name!r}, name={self._settings.name!r})"
+
+    @overload
+    def run(self, session: Session, message: UserMessage, *, key: str | None = None) -> Reply: ...
+    @overload
+    def run(
+        self, session: AsyncSession, message: UserMessage, *, key: str | None = None
+    ) -> Later: ...
+    def run(
+        self, session: Session | AsyncSession, message: UserMessage, *, key: str | None = None
+    ) -> Reply | Later:
+        """Log the user's message, and work until the model answers or a person is needed.
+
+        If this raises ModelError, the message is stored and resume() goes on. A repeat with the
+        same `key` adds no message: it finishes that turn, or gives its answer again.
+        """
+        if isinstance(session, AsyncSession):
+            return self.run_async(session, message, key=key)
+        return run_sync(_reply(self._events(_blocking(session), _required(message), key, False)))
+
+    @overload
+    def resume(self, session: Session) -> Reply: ...
+    @overload
+    def resume(self, session: AsyncSession) -> Later: ...
+    def resume(self, session: Session | AsyncSession) -> Reply | Later:
+        """Go on after a crash, an error, a limit or a decision. It is always safe to call.
+
+        With nothing left to do, it gives the last answer again and calls no model.
+        """
+        if isinstance(session, AsyncSession):
+            return self.resume_async(session)
+        return run_sync(_reply(self._events(_blocking(session), None, None, False)))
+
+    def stream(
+        self, session: Session, message: UserMessage | None = None, *, key: str | None = None
+    ) -> Generator[Event, None, None]:
+        """run() as events, or resume() without a message. Nothing happens until it is read.
+
+        Close it if you leave early: it holds the lease until then.
+        """
+        return iterate_sync(self._events(_blocking(session), message, key, True))
+
+    async def run_async(
+        self, session: AsyncSession, message: UserMessage, *, key: str | None = None
+    ) -> Reply:
+        """Cancelling it stops async tools, whose outcome is then unknown, and waits for others."""
+        return await _reply(self._events(_awaiting(session), _required(message), key, False))
+
+    async def resume_async(self, session: AsyncSession) -> Reply:
+        return await _reply(self._events(_awaiting(session), None, None, False))
+
+    def stream_async(
+        self, session: AsyncSession, message: UserMessage | None = None, *, key: str | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """Read it inside `contextlib.aclosing` if you may leave early."""
+        return self._events(_awaiting(session), message, key, True)
+
+    def _events(
+        self, driver: Driver, message: UserMessage | None, key: str | None, streaming: bool
+    ) -> AsyncGenerator[Event, None]:
+        record = None if message is None else _user_record(message)
+        key = None if key is None else catalog.require_id(key, "key")
+        return run_agent(self._settings, driver, record, key, streaming)
+
+
+async def _reply(events: AsyncGenerator[Event, None]) -> Reply:
+    async with aclosing(events):
+        [reply] = [event.reply async for event in events if event.reply]
+    return reply
+
+
+def _blocking(session: object) -> Driver:
+    if isinstance(session, Session):
+        return SyncDriver(session)
+    remedy = "Use stream_async()." if isinstance(session, AsyncSession) else "See store.session()."
+    raise InputError(f"This takes a Session, not {type(session).__name__}. {remedy}")
+
+
+def _awaiting(session: object) -> Driver:
+    if isinstance(session, AsyncSession):
+        return AsyncDriver(session)
+    raise InputError(
+        f"This takes an AsyncSession, not {type(session).__name__}. "
+        "Open the store with open_async(), and await its session()."
+    )
+
+
+def _required(message: UserMessage | None) -> UserMessage:
+    if message is None:
+        raise InputError("run() needs the user's message. To go on without one, use resume().")
+    return message
+
+
+def _user_record(message: UserMessage) -> Record:
+    if isinstance(message, str):
+        if not message.strip():
+            raise InputError("The message is empty. To go on without one, use resume().")
+        message = {"role": "user", "content": message}
+    record = to_record(message, "message")
+    if not is_speech(record.message):
+        raise InputError("The message must be the user's. Add others with session.append().")
+    return record
+
+
+def _sort_tools(given: object, model: Model) -> tuple[dict[str, Tool], list[Json]]:
+    """The functions by name, and the definitions of the provider's own tools."""
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise InputError("tools must be a list of functions.")
+    own: dict[str, Tool] = {}
+    providers: list[Json] = []
+    for one in given:
+        if isinstance(one, Mapping):
+            providers += convert_tools([plain(one, "tools")], format_named(model.format))
+            if any(format.read_tool(providers[-1]) for format in FORMATS):
+                raise InputError("A schema alone cannot run. Give the tool's function instead.")
+            continue
+        tool = Tool(one)
+        if tool.name in own or tool.name == READ_BACK:
+            raise InputError(f"The name {tool.name} is taken. Use tool(function, name=…).")
+        own[tool.name] = tool
+    return own, providers

@@ -1,0 +1,69 @@
+"""Results of cacheable tools. They live where erasing the user, or the session, removes them."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from threadkeep._backends.port import Check, Delete, Operation, Put
+from threadkeep._log import clock, keys
+from threadkeep._log.database import attempts
+from threadkeep._log.log import Log
+from threadkeep._log.spaces import open_space
+from threadkeep._log.tool_runs import fingerprint
+from threadkeep._log.values import pack, unpack
+from threadkeep._plain import Json
+
+_RESULT = b"cr"  # + the call's digest + when it expires
+_EXPIRY = b"ct"  # + when it expires + the call's digest
+_SWEPT_AT_ONCE = 40
+
+
+class Slot:
+    """The place of one call's result. Make it before the tool runs, so an erasure cannot miss it."""
+
+    def __init__(self, log: Log, identity: str, arguments: Json, lifetime: int) -> None:
+        self._log = log
+        self._lifetime = lifetime
+        self._digest = bytes.fromhex(fingerprint([identity, arguments]))
+        self._space = None if log.meta.user is None else open_space(log.db, log.meta.owner)
+        self._partition = self._space.partition if self._space else log.key
+
+    def get(self) -> str | None:
+        """The newest result that is still fresh. Also removes expired rows, of any tool."""
+        self._sweep()
+        rows = self._log.db.scan(self._partition, _RESULT + self._digest, reverse=True, page=1)
+        for expires, value in islice(rows, 1):
+            stored, text = unpack(value)
+            # The tool's time to live may have been shortened since.
+            if clock.now() < min(keys.read_number(expires), stored + self._lifetime):
+                return str(text)
+        return None
+
+    def put(self, text: str) -> None:
+        now = clock.now()
+        expires = keys.number(now + self._lifetime)
+        value = pack([now, text], inline=True).data
+        self._commit(
+            [
+                Put(self._partition, _RESULT + self._digest + expires, value),
+                Put(self._partition, _EXPIRY + expires + self._digest, keys.PRESENT),
+            ]
+        )
+
+    def _sweep(self) -> None:
+        rows = self._log.db.scan(self._partition, _EXPIRY, high=keys.number(clock.now()))
+        expired: list[Operation] = []
+        for key, _ in islice(rows, _SWEPT_AT_ONCE):
+            expires, digest = key[: 1 + key[0]], key[1 + key[0] :]
+            expired.append(Delete(self._partition, _EXPIRY + key))
+            expired.append(Delete(self._partition, _RESULT + digest + expires))
+        if expired:
+            self._log.db.commit(expired)
+
+    def _commit(self, operations: Sequence[Operation]) -> None:
+        if self._space:
+            self._space.commit(operations)
+            return
+        for _ in attempts(self._log.name):
+            alive = Check(self._log.key, keys.HEAD, self._log.head().encode())
+            if self._log.db.commit([*operations, alive]):
+                return

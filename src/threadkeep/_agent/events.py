@@ -1,0 +1,47 @@
+"""What an agent tells its caller: events as it works, and a reply at the end."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from threadkeep._api.approvals import Pending
+from threadkeep._formats.parts import Usage
+
+Ending = Literal[
+    "finished", "pending", "cut_off", "refused", "overflowed", "step_limit", "cost_limit"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """How a run ended. `usage`, `cost` and `steps` cover the model calls of this run alone."""
+
+    text: str
+    """The model's last words in this turn. Empty if it has said nothing yet."""
+    stop: Ending
+    """After "pending", "step_limit" or "cost_limit", resume() goes on."""
+    pending: list[Pending]
+    """Every call in the session that waits for a person, earlier turns' included."""
+    usage: Usage
+    cost: float | None
+    """US dollars, or None for a model with no known prices."""
+    steps: int
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One thing that happened in a streamed run.
+
+    "text" and "thinking" carry the next piece in `text`. "tool_call" and "tool_result" name a
+    call. "retry" says to discard the pieces of the current reply, and why. "done" comes last.
+    """
+
+    kind: Literal["text", "thinking", "tool_call", "tool_result", "retry", "done"]
+    text: str = ""
+    name: str = ""
+    call_id: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    is_error: bool = False
+    reply: Reply | None = None

@@ -1,0 +1,192 @@
+"""The agent's loop: read where the turn stands, do the next thing, log it, and read again.
+
+A first run, a resume after a crash and a resume after an approval are all this same loop.
+"""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import astuple
+from functools import partial
+
+from threadkeep._agent.calls import Triage
+from threadkeep._agent.drivers import Driver
+from threadkeep._agent.events import Ending, Event, Reply
+from threadkeep._agent.settings import Settings
+from threadkeep._agent.turn import Turn, read_closed_turn, read_turn
+from threadkeep._api.aio import AsyncSession
+from threadkeep._api.approvals import read_pending
+from threadkeep._api.requests import prepare
+from threadkeep._errors import ContextOverflowError, InputError
+from threadkeep._formats.parts import Usage
+from threadkeep._formats.record import Record
+from threadkeep._log import edits
+from threadkeep._log.entries import Draft, Entry, Kind
+from threadkeep._log.reader import Reader
+from threadkeep._log.values import pack_plain
+from threadkeep._models.completion import BrokenStreamError, Completion
+from threadkeep._models.tracing import agent_span
+from threadkeep._plain import Json
+
+_OVERFLOW_RETRIES = 3
+_CUT_OFF_CALL_RETRIES = 2
+_BROKEN_STREAM_PAUSES = (0.2, 1.0)
+
+
+async def run_agent(
+    settings: Settings, driver: Driver, message: Record | None, key: str | None, streaming: bool
+) -> AsyncGenerator[Event, None]:
+    with agent_span(settings.name, driver.session.id) as span:
+        async with driver.leased(settings.lease_ttl, settings.lease_wait) as session:
+            run = Run(settings, driver, session, streaming)
+            async with aclosing(span.over(run.events(message, key))) as events:
+                async for event in events:
+                    yield event
+    # Only now, so that a caller who stops reading at this event leaves no lease behind.
+    yield Event("done", run.reply.text, reply=run.reply)
+
+
+class Run:
+    """One call of run() or resume(), under the session's lease."""
+
+    reply: Reply
+
+    def __init__(
+        self, settings: Settings, driver: Driver, session: AsyncSession, streaming: bool
+    ) -> None:
+        self._settings = settings
+        self._driver = driver
+        self._storage = driver.runtime.storage
+        self._session = session
+        self._log = session._sync._log
+        self._streaming = streaming
+        self._steps = 0
+        self._cut_off_in_a_row = 0
+        self._usage = Usage(0, 0)
+        self._cost: float | None = None
+
+    async def events(self, message: Record | None, key: str | None) -> AsyncGenerator[Event, None]:
+        settings = self._settings
+        if answered := await self._storage(partial(self._begin, message, key)):
+            await self._end(answered, _ending(answered))
+            return
+        while True:
+            turn = await self._storage(partial(self._log.read, read_turn))
+
+            calls = await self._storage(partial(Triage, self._session, settings.tools, turn))
+            for event in calls.events:
+                yield event
+            if calls.jobs:
+                async with aclosing(self._driver.run(calls.jobs, settings.max_parallel)) as results:
+                    async for result in results:
+                        if result:
+                            yield result
+            if calls.jobs or calls.wrote:
+                continue
+
+            if stop := self._why_stop(turn):
+                await self._end(turn, stop)
+                return
+            async with aclosing(self._step()) as pieces:
+                async for event in pieces:
+                    yield event
+
+    def _begin(self, message: Record | None, key: str | None) -> Turn | None:
+        """Log the message before all else. Gives its turn if `key` shows it to be an old one."""
+        self._cost = self._settings.cost(self._usage)
+        if self._cost is None and self._settings.max_cost is not None:
+            raise InputError(
+                f"max_cost needs the prices of {self._settings.model.name}, which are not known. "
+                "Give them with Agent(prices=Prices(input=…, output=…))."
+            )
+        if message is None:
+            return None
+        seq = self._log.append([_draft(message)], key=key)
+        return None if key is None else self._log.read(lambda r: read_closed_turn(r, seq))
+
+    def _why_stop(self, turn: Turn) -> Ending | None:
+        if turn.blocked:
+            return "pending"
+        if not turn.wants_model or self._cut_off_in_a_row > _CUT_OFF_CALL_RETRIES:
+            return _ending(turn)
+        if self._steps >= self._settings.max_steps:
+            return "step_limit"
+        if self._settings.max_cost is not None and (self._cost or 0) >= self._settings.max_cost:
+            return "cost_limit"
+        return None
+
+    async def _step(self) -> AsyncGenerator[Event, None]:
+        """Get one reply into the log, past overflows and broken streams."""
+        settings, overflows, pauses = self._settings, 0, iter(_BROKEN_STREAM_PAUSES)
+        while True:
+            context = await prepare(
+                self._driver.runtime,
+                self._session._sync,
+                settings.model,
+                system=settings.system,
+                tools=settings.definitions or None,
+                policy=settings.policy,
+                overflowed=overflows,
+            )
+            try:
+                async with aclosing(self._ask(context.request)) as pieces:
+                    async for piece in pieces:
+                        if isinstance(piece, Event):
+                            yield piece
+                        else:
+                            completion = piece
+            except ContextOverflowError:
+                if overflows == _OVERFLOW_RETRIES:
+                    raise
+            except BrokenStreamError as error:
+                if (pause := next(pauses, None)) is None:
+                    raise
+                yield Event("retry", str(error))
+                await self._driver.sleep(pause)
+                continue
+            else:
+                keep = completion.stop != "overflowed" or overflows == _OVERFLOW_RETRIES
+                await self._storage(partial(self._record, completion, keep))
+                if keep:
+                    return
+            overflows += 1
+            yield Event("retry", "The model's window overflowed, so the request is being reduced.")
+
+    async def _ask(self, request: Json) -> AsyncGenerator[Event | Completion, None]:
+        runtime, model = self._driver.runtime, self._settings.model
+        if not self._streaming:
+            yield await runtime.complete(model, request)
+            return
+        async with aclosing(runtime.stream(model, request)) as pieces:
+            async for piece in pieces:
+                yield piece if isinstance(piece, Completion) else Event(piece.kind, piece.text)
+
+    def _record(self, completion: Completion, keep: bool) -> None:
+        """A reply that is not kept was still paid for, so it is logged and withdrawn at once."""
+        draft = _draft(completion.record)
+        if keep:
+            self._log.append([draft])
+        else:
+            self._log.decide(lambda reader: ([draft, _withdrawal_of_next(reader)], None))
+        self._steps += 1
+        whole = completion.stop not in ("cut_off", "overflowed")
+        self._cut_off_in_a_row = 0 if whole or not keep else self._cut_off_in_a_row + 1
+        totals = zip(astuple(self._usage), astuple(completion.usage), strict=True)
+        self._usage = Usage(*(before + more for before, more in totals))
+        if self._cost is not None:
+            self._cost += self._settings.cost(completion.usage) or 0
+
+    async def _end(self, turn: Turn, stop: Ending) -> None:
+        pending = await self._storage(partial(read_pending, self._log))
+        self.reply = Reply(turn.text, stop, pending, self._usage, self._cost, self._steps)
+
+
+def _ending(turn: Turn) -> Ending:
+    return "finished" if turn.stop == "wants_tools" or turn.stop == "paused" else turn.stop
+
+
+def _draft(record: Record) -> Draft:
+    return Draft(Kind.MESSAGE, pack_plain(record.body()))
+
+
+def _withdrawal_of_next(reader: Reader) -> Draft:
+    return edits.draft_edit(Entry(reader.upto + 1, Kind.MESSAGE, 0, b""), None)

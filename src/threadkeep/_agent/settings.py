@@ -1,0 +1,36 @@
+"""An agent's checked settings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from threadkeep._agent.tools import Tool
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile, cost_of
+from threadkeep._formats.parts import Usage
+from threadkeep._log import clock
+from threadkeep._models.model import Model
+from threadkeep._plain import Json
+
+System = str | Sequence[Mapping[str, Any]] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    name: str
+    model: Model
+    profile: ModelProfile
+    system: System
+    tools: Mapping[str, Tool]
+    definitions: list[Json]  # of every tool, as the provider takes them
+    policy: Policy
+    max_steps: int
+    max_cost: float | None
+    max_parallel: int
+    lease_ttl: clock.Duration
+    lease_wait: clock.Duration
+
+    def cost(self, usage: Usage) -> float | None:
+        """The first use loads the price table, which blocks."""
+        long_cache = self.policy.cache == "long" and not self.model.format.startswith("openai")
+        return cost_of(self.profile, usage, long_cache=long_cache)

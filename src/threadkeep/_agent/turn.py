@@ -1,0 +1,103 @@
+"""Where a session's turn stands. The loop keeps nothing in memory that a crash could lose."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from threadkeep._formats.parts import Message, Stop
+from threadkeep._formats.record import Record
+from threadkeep._log import edits, tool_runs
+from threadkeep._log.entries import Entry, Kind
+from threadkeep._log.reader import Reader
+from threadkeep._log.tool_runs import ToolRun
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    text: str = ""  # of the model's last reply, unless the user has spoken since
+    stop: Stop = "finished"  # of that reply
+    user_spoke: bool = False  # since that reply
+    wants_model: bool = False  # once every call has an answer
+    runs: tuple[ToolRun, ...] = ()  # the open ones, of any reply
+    fresh: tuple[ToolRun, ...] = ()  # that reply's calls that nobody has taken up
+
+    @property
+    def blocked(self) -> bool:
+        return any(not run.deferred for run in self.runs)
+
+
+def read_turn(reader: Reader) -> Turn:
+    """Reads back only as far as the model's last reply."""
+    runs = tuple(tool_runs.open_runs(reader))
+    since: list[Message] = []
+    replies: list[tuple[int, Record]] = []  # newest first: a paused reply comes in several parts
+    for seq, record in _newest_first(reader):
+        if record.message.role == "assistant":
+            replies.append((seq, record))
+        elif replies:
+            break
+        else:
+            since.append(record.message)
+    user_spoke = any(map(is_speech, since))
+    if not replies:
+        return Turn(user_spoke=user_spoke, wants_model=user_spoke, runs=runs)
+
+    seq, record = replies[0]
+    stop, calls = stop_of(record), record.message.calls
+    answers = {result.id for message in since for result in message.results}
+    if stop == "refused":
+        answers -= {call.id for call in calls}
+    goes_on = stop == "paused" or record.incomplete or bool(calls and stop != "refused")
+    return Turn(
+        text="" if user_spoke else "".join(part.message.text for _, part in reversed(replies)),
+        stop=stop,
+        user_spoke=user_spoke,
+        wants_model=user_spoke or bool(answers) or goes_on,
+        runs=runs,
+        # A call that nobody took up does not run behind a newer message, which may retract it.
+        fresh=() if user_spoke or not calls else tuple(_fresh(reader, seq, record, runs)),
+    )
+
+
+def read_closed_turn(reader: Reader, start: int) -> Turn | None:
+    """The turn that the message at `start` began, if it had its answer before the next began."""
+    for entry in reader.entries(start + 1):
+        if entry.kind is Kind.MESSAGE and is_speech(Record.from_body(reader.body(entry)).message):
+            turn = read_turn(reader.before(entry.seq))
+            return None if turn.wants_model else turn
+    return None
+
+
+def is_speech(message: Message) -> bool:
+    return message.role == "user" and not message.results
+
+
+def stop_of(record: Record) -> Stop:
+    if record.incomplete:
+        return "cut_off"
+    return (record.outcome and record.outcome.stop) or "finished"
+
+
+def _fresh(
+    reader: Reader, reply: int, record: Record, runs: tuple[ToolRun, ...]
+) -> Iterator[ToolRun]:
+    calls = record.message.calls
+    answered, _ = tool_runs.answered_calls(reader, reply, calls)
+    taken = {run.position for run in runs if run.reply == reply}
+    ids = set()
+    for position, call in enumerate(calls):
+        # Results find their calls by id and order, so calls that share an id take turns.
+        if position not in answered and call.id not in ids:
+            ids.add(call.id)
+            if position not in taken:
+                yield tool_runs.new_run(reader, reply, position, call, "approved")
+
+
+def _newest_first(reader: Reader) -> Iterator[tuple[int, Record]]:
+    edited: dict[int, Entry] = {}
+    for entry in reader.backwards():
+        if entry.kind in edits.EDITS:
+            edited.setdefault(edits.target(entry), entry)
+        elif entry.kind is Kind.MESSAGE:
+            version = edited.get(entry.seq, entry)
+            if version.kind is not Kind.WITHDRAW:
+                yield entry.seq, Record.from_body(edits.content(reader, version))
