@@ -4,14 +4,15 @@ import threading
 import warnings
 
 from threadkeep._context.counting import Counter
-from threadkeep._context.decision import Decision, Order
+from threadkeep._context.decision import Decision, Mode, Order, Sources
 from threadkeep._context.explanation import Context
 from threadkeep._context.folding import Summaries
 from threadkeep._context.inputs import Inputs
 from threadkeep._context.layout import Target
 from threadkeep._context.policy import Policy
+from threadkeep._context.recall import Recaller
 from threadkeep._context.window import Window
-from threadkeep._log.entries import Draft
+from threadkeep._log.database import attempts
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 
@@ -19,21 +20,22 @@ from threadkeep._log.reader import Reader
 class Builder:
     """Keeps one session's window between calls. That is only a cache: the log decides."""
 
-    def __init__(self, summaries: Summaries | None = None) -> None:
+    def __init__(
+        self, summaries: Summaries | None = None, recaller: Recaller | None = None
+    ) -> None:
         self._summaries = summaries
+        self._recaller = recaller
         self._lock = threading.Lock()
         self._window: Window | None = None
         self._target: Target | None = None
 
     def build(self, log: Log, order: Order | None) -> Context:
         """With no order, the inputs of the last request are used again."""
-
-        def decide(reader: Reader) -> tuple[list[Draft], tuple[Reader, Decision]]:
-            decision = self._decide(reader, order)
-            return decision.drafts, (reader, decision)
-
         with self._lock:
-            reader, decision = log.decide(decide)
+            for _ in attempts(log.name):
+                reader, decision = log.read(lambda r: (r, self._decide(r, order, "build")))
+                if not decision.drafts or _commit(log, reader, decision):
+                    break
             head = reader.upto + len(decision.drafts)
             for warning in decision.provider_warnings() if decision.changes_inputs else ():
                 warnings.warn(warning, stacklevel=3)
@@ -42,17 +44,19 @@ class Builder:
 
     def preview(self, log: Log, order: Order | None, at: int | None) -> Context:
         """Writes nothing. The past is built apart, from the log alone."""
-        builder = self if at is None else Builder()
+        builder = self if at is None else Builder(recaller=self._recaller)
+        mode: Mode = "preview" if at is None else "past"
         with builder._lock:
-            return log.read(lambda r: builder._decide(r, order).context(r.upto, []), at)
+            return log.read(lambda r: builder._decide(r, order, mode).context(r.upto, []), at)
 
-    def _decide(self, reader: Reader, order: Order | None) -> Decision:
+    def _decide(self, reader: Reader, order: Order | None, mode: Mode) -> Decision:
         # Taken out while it changes, so that a failed read cannot leave half an update behind.
         window, self._window = self._window, None
         if window is None or not window.catch_up(reader):
             window = Window(reader)
         self._window = window
-        return Decision(reader, window, order, self._target_for, self._summaries)
+        sources = Sources(self._summaries, self._recaller, mode)
+        return Decision(reader, window, order, self._target_for, sources)
 
     def _target_for(self, inputs: Inputs, policy: Policy | None) -> Target:
         target, count_tokens = self._target, policy.count_tokens if policy else None
@@ -62,3 +66,12 @@ class Builder:
         if not target or target.inputs is not inputs or target.counter is not counter:
             target = self._target = Target(inputs, counter)
         return target
+
+
+def _commit(log: Log, reader: Reader, decision: Decision) -> bool:
+    head = reader.head
+    if decision.searched:
+        # A search marks the head as indexed, which changes nothing that the decision read.
+        fresh = log.head()
+        head = fresh if (fresh.seq, fresh.floor) == (head.seq, head.floor) else head
+    return log.try_append(head, decision.drafts)

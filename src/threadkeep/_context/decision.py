@@ -1,19 +1,27 @@
 """Decides one request: what changed, what to leave out, and which entries record that."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from threadkeep._context import provider
+from threadkeep._context import provider, recalling
 from threadkeep._context.calibration import measure
 from threadkeep._context.explanation import Context, Facts, tokens_by_part
 from threadkeep._context.folding import Folder, Summaries
 from threadkeep._context.inputs import Change, Inputs, allows_more, draft_inputs, why_moved
-from threadkeep._context.layout import Layout, Target, lay_out, shown_items, waiting_calls
+from threadkeep._context.layout import (
+    Layout,
+    Target,
+    lay_out,
+    shown_items,
+    shown_recalls,
+    waiting_calls,
+)
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile, known_rules
+from threadkeep._context.recall import RecallEntry, Recaller
 from threadkeep._context.reducer import Reducer
 from threadkeep._context.reduction import Reduction
-from threadkeep._context.window import Move, Window, apply_change
+from threadkeep._context.window import Move, Recall, Window, apply_change
 from threadkeep._context.wire import write_request
 from threadkeep._errors import BudgetError, InputError
 from threadkeep._formats.parts import Thinking
@@ -33,6 +41,17 @@ class Order:
     shrink_to: float | None = None
 
 
+Mode = Literal["build", "preview", "past"]
+
+
+class Sources(NamedTuple):
+    """What a request may draw on beside its own log."""
+
+    summaries: Summaries | None
+    recaller: Recaller | None
+    mode: Mode
+
+
 class Targets(Protocol):
     def __call__(self, inputs: Inputs, policy: Policy | None) -> Target: ...
 
@@ -46,9 +65,11 @@ class Decision:
         window: Window,
         order: Order | None,
         targets: Targets,
-        summaries: Summaries | None,
+        sources: Sources,
     ) -> None:
         self.drafts: list[Draft] = []
+        self.searched = False
+        self._sources = sources
         self._reader = reader
         self._window = window
         self._order = order = order or _last_order(window)
@@ -62,12 +83,13 @@ class Decision:
         policy = order.policy
         compacts = policy.provider is not None and policy.provider.compacts
         summarizes = policy.summarize and policy.drop_turns and not compacts and not policy.window
-        self._summaries = summaries if summarizes else None
+        self._summaries = sources.summaries if summarizes else None
 
         if self._inputs is not old:
             self._record_inputs(targets)
         self._target = targets(self._inputs, policy)
-        self._reduce()
+        self._record_removals()
+        self._settle()
 
     @property
     def _next_seq(self) -> int:
@@ -95,33 +117,100 @@ class Decision:
             self._moves.append(Move(self._next_seq, change.moved, Kind.INPUTS))
         self.drafts.append(draft_inputs(new, change))
 
-    def _reduce(self) -> None:
-        policy, target, seq = self._order.policy, self._target, self._next_seq
-        plan = logged = self._plan
-        if reason := _why_choose_afresh(self._reader, self._window, self._inputs):
-            thinking_from = max(plan.thinking_from, self._window.thinking_cut(self._binds))
-            plan = Reduction(
-                thinking_from=thinking_from, scale=plan.scale, moved_at=seq, reason=reason
+    def _choose_afresh(self) -> None:
+        window, plan, seq = self._window, self._plan, self._next_seq
+        if reason := _why_choose_afresh(self._reader, window, self._inputs):
+            self._plan = Reduction(
+                thinking_from=max(plan.thinking_from, window.thinking_cut(self._binds)),
+                recalls_from=min((r.seq for r in shown_recalls(window, plan)), default=seq),
+                scale=plan.scale,
+                moved_at=seq,
+                reason=reason,
             )
-            self._window = Window(self._reader, plan)
-        window = self._window
-        reducer = Reducer(window, target, policy, self._binds, seq)
-        self._folder = Folder(self._reader, window, reducer, target, policy, seq)
-        folds: list[Draft] = []
+            recalls, self._window = window.recalls, Window(self._reader, self._plan)
+            self._window.recalls = recalls  # these have their texts
+
+    def _record_removals(self) -> None:
+        if removal := recalling.refresh(self._window, self._sources.recaller):
+            self._plan, move = self._window.removing(self._plan, removal, self._next_seq)
+            self._moves.append(move)
+            self.drafts.append(removal.draft())
+
+    def _settle(self) -> None:
+        policy, target, seq = self._order.policy, self._target, self._next_seq
+        logged = self._plan
+        self._choose_afresh()
         # A caller's counter cannot be logged. Without it, the reduction that it led to stands.
-        can_count = self._inputs.own_counter == (policy.count_tokens is not None)
+        self._can_count = self._inputs.own_counter == (policy.count_tokens is not None)
+        self._folds: list[Draft] = []
+        self._look_at(self._window)
         if self._order.shrink_to is not None:
-            plan, folds = self._shrunk(plan, reducer, self._order.shrink_to)
-        elif can_count:
-            plan, folds = self._folder.reduce(plan, self._summaries)
-        self._plan, self._layout = plan, reducer.layout(plan)
+            self._plan, self._folds = self._shrunk(self._plan, self._reducer, self._order.shrink_to)
+        elif self._can_count:
+            self._reduce()
+        recall = self._recall(logged)
+
+        window, plan = self._window, self._plan
+        self._layout = self._reducer.layout(plan)
         self._measured = measure(window, plan, self._layout, target)
-        if can_count and self._measured.tokens > self._inputs.budget:
+        if self._can_count and self._measured.tokens > self._inputs.budget:
             raise _over_budget(self._layout, target, self._measured.tokens, policy)
         if plan is not logged:
-            self.drafts += [_sealed(plan, window).draft(), *folds]
+            self.drafts += [_sealed(plan, window).draft(), *self._folds]
             if plan.moved_at == seq:
                 self._moves.append(Move(seq, plan.reason, Kind.REDUCTION))
+        if recall:
+            self.drafts.append(RecallEntry(recall.turn, recall.mentions).draft())
+
+    def _look_at(self, window: Window) -> None:
+        policy, target, seq = self._order.policy, self._target, self._next_seq
+        self._reducer = Reducer(window, target, policy, self._binds, seq)
+        self._folder = Folder(self._reader, window, self._reducer, target, policy, seq)
+
+    def _reduce(self) -> None:
+        summaries = None if self._folds else self._summaries
+        self._plan, folds = self._folder.reduce(self._plan, summaries)
+        self._folds += folds
+
+    def _recall(self, logged: Reduction) -> Recall | None:
+        """Recall for a new turn, and bring back what lasts if a reduction took it out of view."""
+        window, policy, (_, recaller, mode) = self._window, self._order.policy, self._sources
+        has_memory = self._reader.meta.user is not None or policy.scopes
+        if (
+            not (recaller and has_memory and self._can_count)
+            or policy.recall == 0
+            or mode == "past"
+        ):
+            return None
+
+        def view() -> tuple[int, int]:
+            return self._plan.start, len(shown_recalls(window, self._plan))
+
+        query = recalling.open_query(window)
+        if query is None and view()[1] == len(shown_recalls(window, logged)):
+            return None
+        self.searched = True
+        chooser = recalling.Chooser(recaller, window, self._target, policy, mode == "build")
+        bare = self._reducer
+
+        def add(room: int) -> Recall:
+            layout = bare.layout(self._plan)
+            recall = chooser.choose(query, self._plan, layout, room, self._next_seq + 2)
+            if recall.mentions or self._reducer is not bare:
+                self._look_at(window.with_recall(recall))
+            return recall
+
+        room = bare.spare(self._plan, reducing=False)
+        if query is None:
+            recall = add(room // 2)
+            return recall if recall.mentions else None
+        if room < chooser.most and self._order.shrink_to is None:
+            room = bare.spare(self._plan, reducing=True)
+        recall, before = add(room), view()
+        if recall.mentions:
+            self._reduce()
+        # Making room for it changed what is in view, and with that what is worth recalling.
+        return recall if view() == before else add(bare.spare(self._plan, reducing=False))
 
     def _shrunk(
         self, plan: Reduction, reducer: Reducer, share: float
@@ -163,6 +252,9 @@ class Decision:
             self._order.profile,
             dropped=plan.start > 1,
             thinking_dropped=_drops_thinking(self._window, plan),
+            recalls_dropped=any(
+                plan.start <= r.seq < plan.recalls_from for r in self._window.recalls
+            ),
             warnings=warnings + self.provider_warnings(),
             first=self._first,
         )

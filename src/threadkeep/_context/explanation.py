@@ -84,6 +84,7 @@ class Facts:
     profile: ModelProfile | None
     dropped: bool
     thinking_dropped: bool
+    recalls_dropped: bool
     warnings: Sequence[str]
     first: bool  # no request came before it
 
@@ -140,6 +141,8 @@ class Facts:
             facts.append(f"thinking before entry {plan.thinking_from}: its prefix has changed")
         if plan.notes_from:
             facts.append(f"notes before entry {plan.notes_from}: they alone would fill the budget")
+        if self.recalls_dropped:
+            facts.append(f"what was recalled before entry {plan.recalls_from}: to make room")
         return facts + [describe_shortening(*short) for short in plan.shortened]
 
     def _warnings(self) -> list[str]:

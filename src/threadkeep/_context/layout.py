@@ -14,7 +14,7 @@ from threadkeep._context.inputs import Inputs
 from threadkeep._context.reduction import Reduction, Waiting
 from threadkeep._context.repair import Piece, Repair, without_thinking
 from threadkeep._context.shorten import with_shortened
-from threadkeep._context.window import Item, Window
+from threadkeep._context.window import Item, Recall, Window
 from threadkeep._formats.convert import Loss, carry
 from threadkeep._formats.parts import Compaction, Message, Part, Result, Text, Thinking, to_json
 
@@ -101,6 +101,19 @@ def shown_items(window: Window, plan: Reduction) -> list[Item]:
     ]
 
 
+def shown_recalls(window: Window, plan: Reduction) -> list[Recall]:
+    first, kept = max(plan.start, plan.recalls_from), {version.seq for version in plan.kept}
+    return [
+        recall
+        for recall in window.recalls
+        if recall.seq >= first
+        and (
+            not recall.turn
+            or (recall.turn in window.items and (recall.turn >= plan.start or recall.turn in kept))
+        )
+    ]
+
+
 def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss]) -> list[Piece]:
     short: dict[int, list[tuple[int, int]]] = {}
     for seq, position, chars in plan.shortened:
@@ -113,6 +126,10 @@ def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss])
         and item.seq < plan.thinking_from
         and any(isinstance(part, Thinking) for part in item.record.message.parts)
     }
+    recalls = shown_recalls(window, plan)
+    recalled: dict[int, list[Part]] = {}
+    for recall in recalls:
+        recalled.setdefault(recall.turn, []).extend(recall.parts)
     placed: list[tuple[float, Piece]] = []
     for item in items:
         message, lost = target.clean(item)
@@ -122,8 +139,10 @@ def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss])
         if any(form):
             key = (target.format, form)
             message = item.memo.get(key) or item.memo.setdefault(key, _reduced(item, target, *form))
+        if item.seq in recalled:
+            message = message.having([*message.parts, *recalled[item.seq]])
         placed.append((item.seq, Piece(item.reply or item.seq, message)))
-    ours = _our_pieces(window, plan)
+    ours = _our_pieces(window, plan, recalls)
     return [piece for _, piece in (merge(placed, ours, key=lambda p: p[0]) if ours else placed)]
 
 
@@ -138,7 +157,9 @@ def waiting_calls(window: Window, plan: Reduction) -> tuple[Waiting, ...]:
     )
 
 
-def _our_pieces(window: Window, plan: Reduction) -> list[tuple[float, Piece]]:
+def _our_pieces(
+    window: Window, plan: Reduction, recalls: list[Recall]
+) -> list[tuple[float, Piece]]:
     # What no longer has its place goes first, or just behind a compaction, which hides all before.
     front = plan.compaction + 0.5 if plan.compaction else 0
     parts: list[tuple[float, Part]] = []
@@ -151,6 +172,7 @@ def _our_pieces(window: Window, plan: Reduction) -> list[tuple[float, Piece]]:
     for seq, posted in window.board.items():
         if posted.pinned or seq >= plan.notes_from:
             parts.append((seq if seq >= plan.start else front, wording.posted_text(posted)))
+    parts += [(recall.seq, part) for recall in recalls if not recall.turn for part in recall.parts]
     for run in window.open_runs:
         if run.status == "awaiting_approval" and not run.deferred and run.reply >= plan.start:
             parts.append((run.seq, Result(run.call_id, [Text(wording.AWAITS_APPROVAL)])))

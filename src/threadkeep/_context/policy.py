@@ -20,8 +20,11 @@ class Policy:
     """Most tokens in a request. By default half the model's window and at most 100,000."""
     count_tokens: Callable[[str], int] | None = None
     """Counts a text in place of the built-in estimate, and is taken at its word."""
-    recall: int = 0
-    """Most tokens of memory to add to each user turn."""
+    recall: int | None = None
+    """Most tokens of memory to add to each user turn; 0 for none. By default a 25th of the budget,
+    from 200 to 1,500, beside the user's profile and rules."""
+    scopes: Collection[str] = ()
+    """Shared scopes to recall from, beside the session's user."""
 
     offload: bool = True
     """Swap an oversized tool result for a preview and a handle."""
@@ -57,7 +60,9 @@ class Policy:
         for name in ("budget", "offload_over", "window", "summary_tokens"):
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), f"Policy's {name}", least=1)
-        for name in ("recall", "keep_results", "identifiers"):
+        if self.recall is not None:
+            require_count(self.recall, "Policy's recall")
+        for name in ("keep_results", "identifiers"):
             require_count(getattr(self, name), f"Policy's {name}")
         for name in (field.name for field in fields(self) if field.type is bool):
             if not isinstance(getattr(self, name), bool):
@@ -70,8 +75,9 @@ class Policy:
             raise InputError("Policy's count_tokens must be a function from a string to a number.")
         if self.provider is not None and not isinstance(self.provider, ProviderReduction):
             raise InputError("Policy's provider must be a threadkeep.ProviderReduction.")
-        tools = require_names(self.keep_tools, "Policy's keep_tools")
-        object.__setattr__(self, "keep_tools", tuple(sorted(tools)))
+        for name in ("keep_tools", "scopes"):
+            names = require_names(getattr(self, name), f"Policy's {name}")
+            object.__setattr__(self, name, tuple(sorted(names)))
         sections = require_names(self.summary_sections, "Policy's summary_sections")
         if not 0 < len(sections) <= 20 or not all(0 < len(name) <= 100 for name in sections):
             raise InputError("Policy's summary_sections takes 1 to 20 titles of 1 to 100 letters.")

@@ -8,7 +8,7 @@ from math import ceil
 
 from threadkeep._context import wording
 from threadkeep._context.calibration import measure
-from threadkeep._context.layout import Layout, Target, lay_out, shown_items
+from threadkeep._context.layout import Layout, Target, lay_out, shown_items, shown_recalls
 from threadkeep._context.note import choose_identifiers
 from threadkeep._context.policy import Policy
 from threadkeep._context.reduction import Reduction, Shortening
@@ -90,6 +90,15 @@ class Reducer:
             plan = self._make_room(plan)
         return plan.changed(reason=reason)
 
+    def spare(self, plan: Reduction, *, reducing: bool) -> int:
+        """How much more the open turn could hold, as the counter counts: as is, or at best."""
+        self._calibrate(plan)
+        size = self.size(plan)
+        if reducing:
+            least = self.size(self._deepest(plan, self._turn_start, self._policy.keep_results))
+            size = min(size, least + min(self._policy.identifiers, self._room(_NOTE)) // 2)
+        return int((self._budget - size - 1) / self._scale)
+
     def starts(self, plan: Reduction) -> list[int]:
         """Every entry that a request may start at, in order."""
         return self._starts(plan, self._seq)
@@ -97,7 +106,7 @@ class Reducer:
     def start_at(self, plan: Reduction, start: int) -> Reduction:
         """Leave out what lies before `start`, and note the identifiers that it held."""
         self._calibrate(plan)
-        plan = self._moved(plan, noted=False, identifiers=())
+        plan = self._reopened(plan)
         if start > plan.start:
             plan = self._cut(plan, start)
         return self._with_note(plan, min(self._policy.identifiers, self._room(_NOTE)))
@@ -126,6 +135,9 @@ class Reducer:
         boundary, spared = self._turn_start, policy.keep_results
         least = self.size(self._deepest(plan, boundary, spared))
         if least > budget:
+            plan = self._without_recalls(plan, self._seq)
+            least = self.size(self._deepest(plan, boundary, spared))
+        if least > budget:
             boundary, spared = max(self._last_reply, self._turn_start), 0
             plan = self._shrink_last_step(plan, boundary)
             plan = self._drop_notes(plan, boundary)
@@ -138,7 +150,7 @@ class Reducer:
         note = min(policy.identifiers, self._room(_NOTE), (budget - least) * 3 // 4)
         goal = max(least + int((budget - least) * share) - note, least)
 
-        plan = self._moved(plan, noted=False, identifiers=())
+        plan = self._reopened(plan)
         shortenings = self._shortenings(plan, boundary, spared)
         plan = self._until(goal, len(shortenings), lambda n: self._shorten(plan, shortenings[:n]))
         cuts = self._cuts(plan, boundary)
@@ -153,10 +165,20 @@ class Reducer:
 
     def _deepest(self, plan: Reduction, boundary: int, spared: int) -> Reduction:
         """With every step taken on what lies before `boundary`."""
-        plan = self._moved(plan, noted=False, identifiers=())
+        plan = self._reopened(plan)
         if cuts := self._cuts(plan, boundary):
             plan = self._cut(plan, cuts[-1])
         return self._shorten(plan, self._shortenings(plan, boundary, spared))
+
+    def _reopened(self, plan: Reduction) -> Reduction:
+        """Without what can be made again: the note, and what earlier turns recalled."""
+        plan = self._without_recalls(plan, self._turn_start)
+        return self._moved(plan, noted=False, identifiers=())
+
+    def _without_recalls(self, plan: Reduction, before: int) -> Reduction:
+        if any(recall.seq < before for recall in shown_recalls(self._window, plan)):
+            return self._moved(plan, recalls_from=before)
+        return plan
 
     def _moved(self, plan: Reduction, within_turn: bool = False, **fields: object) -> Reduction:
         thinking_from = plan.thinking_from

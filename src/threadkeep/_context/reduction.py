@@ -45,6 +45,7 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     shortened: tuple[Shortening, ...] = ()
     thinking_from: int = 0
     notes_from: int = 0
+    recalls_from: int = 0
     noted: bool = False  # whether the request tells the model that turns were left out
     identifiers: tuple[Identifier, ...] = ()
     fold: int = 0  # the last fold or undo that this takes into account

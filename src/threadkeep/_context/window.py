@@ -1,13 +1,18 @@
 """The part of a log that the next request is built from, kept up to date entry by entry."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+from threadkeep._context import wording
 from threadkeep._context.inputs import Change, Inputs, read_inputs
+from threadkeep._context.recall import Mention, RecallEntry
 from threadkeep._context.reduction import Reduction, Version
 from threadkeep._formats.convert import continues
-from threadkeep._formats.parts import is_answer
+from threadkeep._formats.parts import Part, is_answer
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.board import Posted, read_board, read_note
@@ -40,6 +45,27 @@ def starts_turn(record: Record) -> bool:
     return record.message.role == "user" and not any(map(is_answer, record.message.parts))
 
 
+@dataclass
+class Recall:
+    """What a turn recalled. The texts are read again for each request, and None once gone."""
+
+    seq: int
+    turn: int
+    mentions: tuple[Mention, ...]
+    texts: list[str | None]
+    removed: set[int] = field(default_factory=set)  # the positions that the log records as gone
+
+    def show(self, position: int, text: str | None) -> None:
+        if text != self.texts[position]:
+            self.texts[position] = text
+            vars(self).pop("parts", None)
+
+    @cached_property
+    def parts(self) -> Sequence[Part]:
+        rules = (mention.is_rule for mention in self.mentions)
+        return wording.recalled(list(zip(self.texts, rules, strict=True)))
+
+
 @dataclass(frozen=True, slots=True)
 class Move:
     seq: int
@@ -62,6 +88,8 @@ class Window:
         self.upto = plan.start - 1
         self.items: dict[int, Item] = {}
         self.board: dict[int, Posted] = {}
+        self.recalls: list[Recall] = []
+        self.recalled_turn = -1
         self.moves: list[Move] = []  # since the request before this one
         self.last_fold = 0
         self.open_runs: list[ToolRun] = []
@@ -97,6 +125,19 @@ class Window:
         if self._inputs_entry:
             self.inputs, self._inputs_entry = read_inputs(reader, self._inputs_entry), None
         return True
+
+    def with_recall(self, recall: Recall) -> "Window":
+        """A view that also holds a recall which is not logged yet."""
+        view = copy(self)
+        view.recalls = [*self.recalls, recall]
+        return view
+
+    def removing(self, plan: Reduction, removal: RecallEntry, seq: int) -> tuple[Reduction, Move]:
+        """What logging `removal` as entry `seq` does to the request."""
+        first = min(entry for entry, _ in removal.removes)
+        place = next((r.turn for r in self.recalls if r.seq == first), 0) or first
+        reason = f"something recalled at entry {first} was forgotten, changed or removed"
+        return self._changed_at(plan, place, seq), Move(seq, reason, Kind.RECALL)
 
     @property
     def leading(self) -> list[Item]:
@@ -135,6 +176,8 @@ class Window:
             self._edit(reader, entry)
         elif entry.kind is Kind.TOOL:
             self._runs_changed = True
+        elif entry.kind is Kind.RECALL:
+            self._recall(entry.seq, reader.struct(entry, RecallEntry))
         elif entry.kind is Kind.FOLD:
             self.last_fold = entry.seq
         elif entry.kind is Kind.INPUTS:
@@ -162,6 +205,20 @@ class Window:
             if asked != self._last_reply:
                 self._move(entry, asked, f"a late result joined its call at entry {asked}")
 
+    def _recall(self, seq: int, recall: RecallEntry) -> None:
+        if not recall.removes:
+            self.recalled_turn = recall.turn
+            if mentions := recall.mentions:
+                self.recalls.append(Recall(seq, recall.turn, mentions, [None] * len(mentions)))
+            return
+        self.plan, move = self.removing(self.plan, recall, seq)
+        self.moves.append(move)
+        by_entry = {earlier.seq: earlier for earlier in self.recalls}
+        for entry, position in recall.removes:
+            if earlier := by_entry.get(entry):
+                earlier.removed.add(position)
+                earlier.show(position, None)
+
     def _edit(self, reader: Reader, entry: Entry) -> None:
         seq = edits.target(entry)
         body = edits.content(reader, entry) if entry.kind is Kind.REPLACE else None
@@ -188,9 +245,13 @@ class Window:
 
     def _move(self, entry: Entry, place: int, reason: str) -> None:
         self.moves.append(Move(entry.seq, reason, entry.kind))
+        self.plan = self._changed_at(self.plan, place, entry.seq)
+
+    def _changed_at(self, plan: Reduction, place: int, seq: int) -> Reduction:
         answered_since = any(item.reply and item.seq > place for item in self.items.values())
-        if answered_since and entry.seq > self._settled:
-            self.plan = self.plan.changed(thinking_from=entry.seq, moved_at=entry.seq)
+        if answered_since and seq > self._settled:
+            return plan.changed(thinking_from=seq, moved_at=seq)
+        return plan
 
     def _change_inputs(self, entry: Entry, change: Change) -> None:
         self._inputs_entry = entry
