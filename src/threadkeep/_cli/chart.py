@@ -11,13 +11,14 @@ _BLOCKS, _PLAIN = " ▁▂▃▄▅▆▇█░│└─^", "    #####:|+-^"
 def chart(
     sizes: Sequence[int], moves: Collection[int], budget: int, width: int, *, plain: bool = False
 ) -> Text:
-    """A bar for each request, up to the budget. `moves` are the positions of prefix changes.
+    """A bar for each request. `moves` are the positions of prefix changes.
 
     Requests that must share a column are drawn as their mean, shaded up to their peak.
     `plain` keeps to ASCII.
     """
     *levels, shade, side, corner, floor, mark = list(_PLAIN if plain else _BLOCKS)
-    top = max(budget, *sizes)
+    # Requests far under the budget would be drawn as a flat line.
+    top = max(budget, *sizes) if 2 * max(sizes) >= budget else max(2, *sizes)
     margin = len(f"{top:,}") + 1
     room = max(width - margin - 2, 10)
     columns = min(len(sizes), room)

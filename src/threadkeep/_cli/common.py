@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import json
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -33,15 +34,19 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 # Control codes but for tab and newline, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MAY_HOLD_A_PASSWORD = re.compile("@|password|pwd", re.IGNORECASE)
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def open_existing(url: str, **options: Any) -> Store:
     """Open a store without making a new file at a mistyped path."""
-    if not is_server(url) and url != ":memory:" and not Path(url).expanduser().exists():
+    # Unlike pathlib's, these functions do not raise for a path that is too long or names no home.
+    found = os.path.exists(os.path.expanduser(url))  # noqa: PTH110, PTH111
+    if not is_server(url) and url != ":memory:" and not found:
+        place = "that path" if _MAY_HOLD_A_PASSWORD.search(url) else f"{url:.300}"
         raise NotFoundError(
-            f"There is no store at {url}. Give one with --store or THREADKEEP_STORE."
+            f"There is no store at {place}. Give a file or a URL with --store or THREADKEEP_STORE."
         )
     return open(url, **options)
 
@@ -63,12 +68,13 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def to_json(value: object, *, indent: int | None = 2) -> str:
-    return printable(json.dumps(value, ensure_ascii=False, indent=indent, default=_jsonable))
+def to_json(value: object, *, indent: int | None = 2, ascii: bool = False) -> str:
+    return printable(json.dumps(value, ensure_ascii=ascii, indent=indent, default=_jsonable))
 
 
 def print_json(value: object) -> None:
-    print(to_json(value))
+    """Valid UTF-8, whatever the encoding of standard output."""
+    print(to_json(value, ascii=(sys.stdout.encoding or "").lower() not in ("utf-8", "utf8")))
 
 
 def _jsonable(value: object) -> object:

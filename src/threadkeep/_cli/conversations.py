@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from threadkeep._cli.times import read_moment
 from threadkeep._cli.turns import (
     DETAILS,
     SESSION_KEYS,
+    USER_KEYS,
     Turn,
     check,
     first_of,
@@ -29,6 +30,7 @@ from threadkeep._log.catalog import MAX_ID_LENGTH
 from threadkeep._plain import plain
 
 _MOST_WRAPPERS = 6
+_ID_KEYS = (*SESSION_KEYS, "id")
 _SHAPES = (
     "Give messages such as {'role': 'user', 'content': 'Hello'}: one a line, in an array, "
     "or under 'messages'."
@@ -78,13 +80,19 @@ def _among(
     if nodes and _is_message(nodes[0].value):
         yield from _from_messages(nodes, around, format)
         return
+    if len(nodes) > 1:
+        # An id outside several conversations is not theirs. A user or a system prompt is.
+        around = tuple(map(_without_ids, around))
     for node in nodes:
         if _is_message(node.value):
             raise node.error(
                 "is a single message, after whole conversations. Put it in one of them."
             )
-        # An id outside several conversations is not theirs.
-        yield from _inside(node, around if len(nodes) == 1 else (), format)
+        yield from _inside(node, around, format)
+
+
+def _without_ids(node: Node) -> Node:
+    return replace(node, value={k: v for k, v in node.value.items() if k not in _ID_KEYS})
 
 
 def _inside(node: Node, around: tuple[Node, ...], format: Format | None) -> Iterator[Conversation]:
@@ -161,6 +169,9 @@ def _from_messages(
         turns = [read_turn(node, format) for node in members]
         conversation = _conversation(members[0], turns, around, format)
         conversation.id = session or conversation.id
+        users = {_name(first_of(node, USER_KEYS)) for node in members} - {""}
+        if len(users) == 1:  # a group's chat is no one member's
+            conversation.user = conversation.user or users.pop()
         yield conversation
 
 
@@ -199,12 +210,12 @@ def _conversation(
     if detected and format is CHAT:
         # Plain text alone does not tell the format, but a request's own keys do.
         format = RESPONSES if member("input") else ANTHROPIC if member("system") else CHAT
-    user, model = member("user_id", "userId", "user"), member("model", "modelId")
+    user, model = member(*USER_KEYS, "user"), member("model", "modelId")
     return Conversation(
         node,
         turns,
         format,
-        _name(member(*SESSION_KEYS, "id")),
+        _name(member(*_ID_KEYS)),
         _name(user and (first_of(user, ["id"]) or user)) or None,
         _tools(member("tools", "toolConfig"), format),
         model.value if model and type(model.value) is str else None,

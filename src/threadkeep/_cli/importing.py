@@ -34,7 +34,7 @@ class Batch:
     def __init__(self, conversation: Conversation) -> None:
         require_id(conversation.id, "A session's id")
         if conversation.user is not None:
-            require_id(conversation.user, "user")
+            require_id(conversation.user, "A user's id")
         self.conversation = conversation
         self.prints = [fingerprint(turn) for turn in conversation.turns]
         self._drafts = [_draft(turn) for turn in conversation.turns]
@@ -100,7 +100,8 @@ def check_against(store: Store, batch: Batch) -> None:
 def write(store: Store, batch: Batch) -> Imported:
     """Atomic. Two imports of one conversation at the same moment add it once."""
     session = store.session(batch.conversation.id, user=batch.conversation.user)
-    return Imported(session.id, session.user, len(batch.prints), session._log.decide(batch.missing))
+    added = session._log.decide(batch.missing, store._resources.effects(session._log))
+    return Imported(session.id, session.user, len(batch.prints), added)
 
 
 def _draft(turn: Turn) -> Draft:

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,8 +46,9 @@ class Node:
     def where(self) -> str:
         """The file and line. This parses the text again, so it is for errors only."""
         position = self.start
-        for step in self.path:
-            position = _position_of(step, self.text, position)
+        with suppress(RecursionError):  # the stack is deeper now than at the first parse
+            for step in self.path:
+                position = _position_of(step, self.text, position)
         return f"{self.file}, line {_line_at(self.text, position)}"
 
     def error(self, cause: str) -> InputError:
@@ -115,15 +117,15 @@ def _parse(text: str, start: int, name: str) -> tuple[Any, int]:
 
 
 def _position_of(step: str | int, text: str, container: int) -> int:
-    position, index = _skip(_PUNCTUATION, text, container + 1), 0
+    position, index, found = _skip(_PUNCTUATION, text, container + 1), 0, container
     while text[position] not in "]}":
         key: str | int = index
         if isinstance(step, str):
             key, position = _pass_value(text, position)
         if key == step:
-            return position
+            found = position  # of a repeated key, the parser keeps the last
         position, index = _pass_value(text, position)[1], index + 1
-    return container
+    return found
 
 
 def _pass_value(text: str, position: int) -> tuple[Any, int]:

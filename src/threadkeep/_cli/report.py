@@ -30,6 +30,8 @@ def print_report(out: Console, report: Report) -> None:
         "Values kept: identifiers that the next tool call used, still in the request.",
         style="dim",
     )
+    if report.everything_cached.peak_tokens <= report.budget:
+        out.print("The whole history fits the budget. A lower --budget shows how it is reduced.")
     first = report.formats[0]
     if first.tokens_by_request:
         out.print(f"\nTokens by request ({first.format})")

@@ -89,7 +89,8 @@ def show(
         print(f"\n{one_line(title)}")
         for text in texts:
             # Indented, so that no stored line passes for a heading.
-            print("  " + printable(text if full else _shortened(text)).replace("\n", "\n  "))
+            shown = (text if full else _shortened(text)).replace("\r\n", "\n")
+            print("  " + printable(shown).replace("\n", "\n  "))
 
 
 @commands.command()

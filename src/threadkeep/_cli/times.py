@@ -18,6 +18,7 @@ _CLOCK = re.compile(
     r" ?(?:UTC|GMT|Z)?([+-]\d\d(?::?\d\d)?)?",
     re.I,
 )
+_KOREAN_ZONE = re.compile(r" ?\(?KST\)?$")
 _LAST_UNIX_SECOND = 1e11
 
 
@@ -37,7 +38,7 @@ def read_moment(node: Node) -> datetime:
     )
     for read in readers:
         with suppress(ValueError, OverflowError, OSError):
-            moment = read(text[:100])
+            moment = read(_KOREAN_ZONE.sub("+09:00", text[:100]))
             moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
             moment.astimezone(UTC)  # overflows at either end of the calendar
             return moment

@@ -23,6 +23,7 @@ DETAILS = "threadkeep"
 
 TIME_KEYS = ("timestamp", "created_at", "createdAt", "created", "at", "time", "ts", "date")
 SESSION_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId", "thread_id")
+USER_KEYS = ("user_id", "userId")
 _ROLE_WORDS = ("user", "human", "assistant", "ai", "system", "tool")
 
 

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import typer
@@ -14,8 +15,8 @@ from threadkeep._cli.common import (
     load_object,
     open_existing,
     print_json,
-    printable,
 )
+from threadkeep._cli.terminal import one_line
 from threadkeep._errors import InputError
 
 commands = typer.Typer()
@@ -29,7 +30,8 @@ def worker(
             metavar="[MODULE:NAME]", help="The application's own Store, as it is set up."
         ),
     ] = None,
-    model: Annotated[str | None, typer.Option(help="The model for summaries.")] = None,
+    model: Annotated[str | None, typer.Option(help="The model for summaries and memories.")] = None,
+    embedder: Annotated[str | None, typer.Option(help="The embedder for recall.")] = None,
     once: Annotated[
         bool, typer.Option("--once", help="Finish the queued jobs, then exit.")
     ] = False,
@@ -38,7 +40,9 @@ def worker(
 ) -> None:
     """Run the store's background jobs. Any number of workers may run at once."""
     if target is None:
-        opened = open_existing(store, model=model, background=False)
+        opened = open_existing(store, model=model, embedder=embedder, background=False)
+    elif model or embedder:
+        raise InputError(f"{target} has its own model and embedder. Leave those options out.")
     else:
         loaded = load_object(target)
         if not isinstance(loaded, Store):
@@ -46,7 +50,10 @@ def worker(
         opened = loaded
     with opened:
         if not opened._resources.worker.handlers:
-            raise InputError("Every job needs a model or an embedder. Give one, or MODULE:NAME.")
+            raise InputError(
+                "Every job needs a model or an embedder. Give --model, --embedder, or the "
+                "application's store as MODULE:NAME."
+            )
         if once:
             done = opened.drain()
             print_json({"done": done}) if as_json else print(f"Jobs done: {done}")
@@ -55,9 +62,8 @@ def worker(
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
         # Off the main thread, whose signal handler would otherwise wait for its own lock.
-        thread = threading.Thread(target=opened.work, args=(stop,))
-        thread.start()
-        thread.join()
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(opened.work, stop).result()
 
 
 @commands.command()
@@ -77,9 +83,7 @@ def jobs(
     for job in listed:
         error = f"  {job.error}" if job.error else ""
         print(
-            printable(
-                f"{job.kind}  {job.state}  tries: {job.attempts}  {job.session or '-'}{error}"
-            )
+            one_line(f"{job.kind}  {job.state}  tries: {job.attempts}  {job.session or '-'}{error}")
         )
     if not listed:
         print("No jobs.")
