@@ -131,7 +131,9 @@ FINISHED = dict(zip(FORMATS, ("end_turn", "end_turn", "stop", "completed"), stri
 
 
 _REPLY = r"'role': 'assistant'|'type': '\w+_call'"
-_PROVISIONAL = r"\[Outcome unknown|\[Continue|\[The conversation starts|'system'|server_tool_use"
+_PROVISIONAL = (
+    r"\[Outcome unknown|\[No new message|\[The conversation starts|'system'|server_tool_use"
+)
 
 
 def listed(request):

@@ -1,5 +1,8 @@
 """threadkeep: the state layer for LLM agents. Start with `threadkeep.open`."""
 
+from threadkeep._agent.agent import Agent
+from threadkeep._agent.events import Event, Reply
+from threadkeep._agent.tools import ToolContext, tool
 from threadkeep._api.aio import AsyncLease, AsyncSession, AsyncState, AsyncStore, open_async
 from threadkeep._api.approvals import Pending
 from threadkeep._api.folds import Fold
@@ -41,6 +44,7 @@ from threadkeep._privacy.filter import Filter
 __version__ = "0.1.0"
 
 __all__ = [
+    "Agent",
     "AsyncLease",
     "AsyncSession",
     "AsyncState",
@@ -52,6 +56,7 @@ __all__ = [
     "ContextOverflowError",
     "CorruptionError",
     "Entry",
+    "Event",
     "Explanation",
     "Filter",
     "Fold",
@@ -74,6 +79,7 @@ __all__ = [
     "Policy",
     "Prices",
     "ProviderReduction",
+    "Reply",
     "Session",
     "SessionInfo",
     "Spending",
@@ -82,9 +88,11 @@ __all__ = [
     "Store",
     "SummaryError",
     "ThreadkeepError",
+    "ToolContext",
     "UnavailableError",
     "Usage",
     "VersionError",
     "open",
     "open_async",
+    "tool",
 ]
