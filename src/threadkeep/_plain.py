@@ -10,6 +10,7 @@ MAX_DEPTH: Final = 128
 MAX_BYTES: Final = 128 * 2**20
 MAX_VALUES: Final = 2_000_000
 _MAX_INT_BITS: Final = 13_000  # Python refuses to write an integer of over 4,300 digits
+_MAX_COUNT: Final = 2**63 - 1
 
 Json = dict[str, Any]
 
@@ -123,11 +124,14 @@ _PARSED_LOCALLY = {"parsed", "parsed_output", "parsed_arguments"}
 
 
 def _sent_fields(model: Any) -> Iterator[tuple[str, Any]]:
-    """The fields of a pydantic model that the provider sent, under their names on the wire."""
+    """A pydantic model's fields under their names on the wire, but for those an SDK left blank."""
     sent = model.model_fields_set
     for name, field in type(model).model_fields.items():
-        if name in sent and name not in _PARSED_LOCALLY:
-            yield field.alias or name, getattr(model, name)
+        value = getattr(model, name, None)
+        # A default is data, unless it is None or a library's falsy mark for "not set".
+        is_data = name in sent or value or isinstance(value, str | int | float | list | dict)
+        if is_data and name not in _PARSED_LOCALLY:
+            yield field.alias or name, value
     for name, value in (model.model_extra or {}).items():
         if not name.startswith("__") and name not in _PARSED_LOCALLY:
             yield name, value
@@ -146,4 +150,6 @@ def require_text(value: object, place: str, *, limit: int = MAX_BYTES) -> str:
 def require_count(value: object, place: str, *, least: int = 0) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or value < least:
         raise InputError(f"{place} must be a whole number of at least {least}, not {value!r:.60}.")
+    if value > _MAX_COUNT:
+        raise InputError(f"{place} is too large. The limit is {_MAX_COUNT:,}.")
     return value

@@ -33,7 +33,7 @@ class Queue:
         return self._resources.worker.drain()
 
     def work(self, stop: threading.Event | None = None) -> None:
-        """Be a worker: run jobs as they fall due, until `stop` is set."""
+        """Be a worker: run jobs as they fall due, until `stop` is set or the store is closed."""
         self._resources.worker.work(stop or threading.Event())
 
     def jobs(self, *, limit: int = 1000) -> list[JobInfo]:

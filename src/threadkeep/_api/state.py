@@ -1,6 +1,6 @@
 """`session.state`."""
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, ItemsView, Iterator, MutableMapping, ValuesView
 from typing import Any, TypeVar
 
 from threadkeep._errors import InputError, ThreadkeepError
@@ -10,6 +10,8 @@ from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 
 T = TypeVar("T")
+
+_REQUIRED: Any = object()
 
 
 class _MissingKeyError(ThreadkeepError, KeyError):
@@ -58,8 +60,65 @@ class State(MutableMapping[str, Any]):
 
     def update(self, values: Any = (), /, **named: Any) -> None:
         """Set several keys atomically."""
-        changes = {k: state.pack_value(k, v) for k, v in dict(values, **named).items()}
+        try:
+            given = dict(values, **named)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"update() takes a mapping, pairs or keywords ({error}).") from error
+        changes = {key: state.pack_value(key, value) for key, value in given.items()}
         self._log.decide(lambda reader: (state.draft_changes(self._index(reader), changes), None))
+
+    # The mixins of MutableMapping take several steps, between which another writer could come.
+
+    def items(self) -> ItemsView[str, Any]:
+        """Of one moment. It does not follow later changes."""
+        return self.snapshot().items()
+
+    def values(self) -> ValuesView[Any]:
+        """Of one moment. It does not follow later changes."""
+        return self.snapshot().values()
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        """Of writers that race, one sets the key and all get its value."""
+
+        def fill(reader: Reader) -> tuple[list[Draft], Any]:
+            index = self._index(reader)
+            if key in index.holders:
+                return [], self._value(reader, index, key)
+            return state.draft_changes(index, {key: state.pack_value(key, default)}), default
+
+        return self._log.decide(fill)
+
+    def pop(self, key: str, default: Any = _REQUIRED) -> Any:
+        """Of callers that race, exactly one gets the value."""
+
+        def take(reader: Reader) -> tuple[list[Draft], Any]:
+            index = self._index(reader)
+            if key not in index.holders and default is not _REQUIRED:
+                return [], default
+            return state.draft_changes(index, {key: None}), self._value(reader, index, key)
+
+        return self._log.decide(take)
+
+    def popitem(self) -> tuple[str, Any]:
+        """Remove and return the key that was added last, with its value."""
+
+        def take(reader: Reader) -> tuple[list[Draft], tuple[str, Any]]:
+            index = self._index(reader)
+            if not index.holders:
+                raise _MissingKeyError("The state is empty.")
+            key = list(index.holders)[-1]
+            return state.draft_changes(index, {key: None}), (key, self._value(reader, index, key))
+
+        return self._log.decide(take)
+
+    def clear(self) -> None:
+        """Delete every key atomically."""
+
+        def delete(reader: Reader) -> tuple[list[Draft], None]:
+            index = self._index(reader)
+            return state.draft_changes(index, dict.fromkeys(index.holders)), None
+
+        self._log.decide(delete)
 
     def modify(self, key: str, change: Callable[[Any], T], default: Any = None) -> T:
         """Set a key to `change(value)` with no lost update. `change` may be called again."""

@@ -46,6 +46,7 @@ class Format(ABC):
     most_in_a_message: ClassVar[Mapping[MediaKind, int]] = {}
     flags_errors: ClassVar[bool] = False
     names_speakers: ClassVar[bool] = False
+    arguments_as_text: ClassVar[bool] = False
     stand_in_tool: ClassVar[Tool | None] = None  # defined when tool blocks go with no tools
     system_messages: ClassVar[Literal["anywhere", "by-model", "never"]] = "anywhere"
 

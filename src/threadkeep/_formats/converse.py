@@ -150,7 +150,7 @@ class Converse(Format):
                 continue
             parts = [named(part) for part in message.parts]
             has_document = any(isinstance(p, Media) and p.kind == "document" for p in parts)
-            if has_document and not any(isinstance(p, Text) for p in parts):
+            if has_document and not any(map(_is_text_block, parts)):
                 parts.append(Text("(document)"))
             finished.append(message.having(parts))
         return finished
@@ -185,6 +185,10 @@ class Converse(Format):
         place_markers(_STYLE, plan, tools, request.get("system", []), request["messages"])
 
 
+def _is_text_block(part: Part) -> bool:
+    return isinstance(part, Text) and (not part.raw or "text" in part.raw)
+
+
 def _add_marker(blocks: list[Json], marker: Json) -> None:
     if "reasoningContent" not in blocks[-1]:
         blocks.append({"cachePoint": marker})
@@ -210,6 +214,9 @@ def _read_block(block: Json) -> Part:
     if kind == "json":
         # Only an object may stand here, so anything else is sent as its text.
         return Text(to_json(block[kind]), block if type(block[kind]) is dict else None)
+    if kind == "guardContent" and isinstance(block[kind], dict):
+        said = text_at(block[kind].get("text"), "text")
+        return Text(said, block) if said else Opaque(kind, block)
     if kind in _MIME_TYPES:
         return inside(block, kind, lambda body: _read_media(kind, block, body))
     if kind in _READERS:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format, each, has_block
+from threadkeep._formats.base import Format, each
 from threadkeep._formats.parts import (
     Call,
     Compaction,
@@ -24,6 +24,15 @@ from threadkeep._formats.registry import CONVERSE, FORMATS
 from threadkeep._plain import Json, Refusal
 
 Report = Callable[[str], None]
+
+_CITATIONS = "citations stay with their provider; the text is carried"
+_BESIDE_TEXT = {
+    "citations": _CITATIONS,
+    "citationsContent": _CITATIONS,
+    "annotations": _CITATIONS,
+    "audio": "a spoken reply stays with its provider; any transcript is carried",
+    "guardContent": "the mark for a guardrail stays with Bedrock; the text is carried",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +57,7 @@ def carry(message: Message, source: Format, target: Format, report: Report) -> M
     parts, speaker = list(message.parts), message.speaker
     if source is not target:
         parts = [p for part in parts if (p := _carry_part(part, message.role, target, report))]
+        _report_beside_text(message.raw or {}, report)
     if speaker and not target.names_speakers:
         if message.role == "user" and not any(map(is_answer, parts)):
             parts = _spoken_by(speaker, parts)
@@ -66,12 +76,19 @@ def _spoken_by(speaker: str, parts: list[Part]) -> list[Part]:
 def _carry_part(part: Part, role: Role, target: Format, report: Report) -> Part | None:
     match part:
         case Text():
-            raw = part.raw or {}
-            if raw.get("citations") or raw.get("citationsContent") or _is_annotated(raw):
-                report("citations stay with their provider; the text is carried")
+            if part.raw:
+                _report_beside_text(part.raw, report)
+                _report_inside_reply(part.raw, report)
             return Text(part.text)
         case Call():
-            return Call(part.id, part.name, part.given)
+            call = Call(part.id, part.name, part.given)
+            if (
+                not target.arguments_as_text
+                and call.input is not call.given
+                and "_raw" in call.input
+            ):
+                report("arguments that are not a JSON object are carried under '_raw'")
+            return call
         case Result():
             parts = [p for inner in part.parts if (p := _carry_part(inner, role, target, report))]
             if part.is_error and not target.flags_errors:
@@ -89,8 +106,19 @@ def _carry_part(part: Part, role: Role, target: Format, report: Report) -> Part 
     return None
 
 
-def _is_annotated(raw: Json) -> bool:
-    return has_block(raw, lambda block: bool(block.get("annotations")))
+def _report_beside_text(raw: Json, report: Report) -> None:
+    for key, loss in _BESIDE_TEXT.items():
+        if raw.get(key):
+            report(loss)
+
+
+def _report_inside_reply(item: Json, report: Report) -> None:
+    """A reply's message in the Responses format is read as one text, whatever blocks it has."""
+    content = item.get("content") if item.get("role") == "assistant" else None
+    for block in content if type(content) is list else ():
+        _report_beside_text(block, report)
+        if block["type"] not in ("output_text", "refusal"):
+            report(f"a '{block['type']:.60}' block is private to its provider")
 
 
 def carry_media(media: Media, role: Role, target: Format, report: Report) -> Part:

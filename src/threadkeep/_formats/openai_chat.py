@@ -52,6 +52,7 @@ class OpenAIChat(Format):
     marker = shared.MARKER
     max_id_length = 40
     names_speakers = True
+    arguments_as_text = True
 
     def claims(self, item: Json) -> bool:
         return (

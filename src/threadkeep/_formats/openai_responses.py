@@ -42,6 +42,13 @@ _CALLS_WITHOUT_ID = ("shell_call", "apply_patch_call")
 _ANSWERED_CALLS = ("computer_call", "local_shell_call", *_CALLS_WITHOUT_ID)
 _ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
 _USER_ITEMS = ("mcp_approval_response", "compaction_trigger")
+# Typed objects that are easily appended by mistake. Any other unknown type is kept as an item.
+_CONTENT_BLOCKS = (
+    *_OWN_BLOCKS,
+    *("text", "image", "document", "thinking", "redacted_thinking", "refusal", "image_url", "file"),
+    *("tool_use", "tool_result", "server_tool_use", "input_audio", "search_result", "function"),
+)
+_NOT_MESSAGES = ("error", "ping", "human", "ai", "system", "tool", "user", "assistant")
 
 
 class OpenAIResponses(Format):
@@ -50,6 +57,7 @@ class OpenAIResponses(Format):
     marker = shared.MARKER
     messages_key = "input"
     itemised = True
+    arguments_as_text = True
 
     def claims(self, item: Json) -> bool:
         if "type" in item and "role" not in item:
@@ -229,6 +237,16 @@ def _read_item(kind: str, item: Json) -> Part:
             if not (seal := member(item, "encrypted_content", str)).strip():
                 raise Refusal("is empty, so the compaction holds nothing.", "encrypted_content")
             return Compaction("", seal, True, item)
+        case _ if kind in _CONTENT_BLOCKS:
+            raise Refusal(
+                f"is a '{kind}' block, which is only a part of a message. Append the whole "
+                "response, or put its blocks in a message's content."
+            )
+        case _ if kind in _NOT_MESSAGES:
+            raise Refusal(
+                f"has the type '{kind}' and no role, so it is no provider's message. "
+                "Give an SDK response, or a message with a role and content."
+            )
         case _ if kind in _ANSWERED_CALLS:
             return Opaque(kind, item, opens=member(item, "call_id", str))
         case _ if kind.removesuffix("_output") in _ANSWERED_CALLS:

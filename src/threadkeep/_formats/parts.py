@@ -6,6 +6,7 @@ block; a part with no `raw` is written from its fields.
 
 import base64
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ class Call:
         value = self.given
         if isinstance(value, str):
             try:
-                value = json.loads(value or "{}")
+                value = json.loads(value or "{}", parse_constant=_finite, parse_float=_finite)
                 if self.given.count("[") + self.given.count("{") >= MAX_DEPTH:
                     plain(value, "arguments")  # refuses what is nested too deep to be written
             except (ValueError, RecursionError):
@@ -184,6 +185,12 @@ class Tool:
     name: str
     description: str | None
     schema: Json
+
+
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError("JSON has no NaN or infinity")
+    return value
 
 
 def is_answer(part: Part) -> bool:

@@ -148,8 +148,8 @@ def _sealed(op: Operation) -> Operation:
 
 
 def unseal(partition: bytes, key: bytes, stored: bytes) -> bytes:
-    value = stored[4:]
-    if not isinstance(stored, bytes) or stored[:4] != _checksum(partition, key, value):
+    value = stored[4:] if isinstance(stored, bytes) else None
+    if value is None or stored[:4] != _checksum(partition, key, value):
         raise damaged(f"Row {partition.hex()}/{key.hex()} fails its checksum")
     return value
 

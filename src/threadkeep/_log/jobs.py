@@ -60,7 +60,8 @@ class Slot:
         if old is None or old.failed:
             return self.swap(old, Job(due, due))
         if old.claim:
-            return self.swap(old, old.changed(again=due))
+            again = due if debounce or not old.again else min(due, old.again)
+            return self.swap(old, old.changed(again=again))
         if old.attempts:
             due = max(due, old.due)  # new causes must not defeat the back-off
         elif not debounce:
@@ -136,7 +137,10 @@ def _after_failure(job: Job, error: str) -> Job:
     # Its text is part of a condition, which has to stay small.
     error = error[:500].encode("utf-8", "replace").decode()
     due = clock.now() + _FIRST_BACK_OFF * 4 ** (job.attempts - 1)
-    return Job(due, _NEVER if job.attempts >= MOST_ATTEMPTS else due, job.attempts, error=error)
+    if job.attempts < MOST_ATTEMPTS:
+        return Job(due, due, job.attempts, error=error)
+    # A cause that came during the last attempt gets its own attempts, as one just after it would.
+    return Job(due, due, error=error) if job.again else Job(due, _NEVER, job.attempts, error=error)
 
 
 def listed(db: Database, kind: str | None = None, upto: int = _NEVER) -> Iterator[tuple[Slot, int]]:

@@ -10,7 +10,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, Final, TypeVar
 from uuid import UUID
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from msgspec.msgpack import Ext, decode, encode
 
@@ -34,7 +34,10 @@ def _datetime_parts(value: datetime) -> list[Any]:
 
 def _datetime_from(parts: list[Any]) -> datetime:
     value = datetime.fromisoformat(parts[0]).replace(fold=parts[2])
-    return value.replace(tzinfo=ZoneInfo(parts[1])) if parts[1] else value
+    try:
+        return value.replace(tzinfo=ZoneInfo(parts[1])) if parts[1] else value
+    except (ZoneInfoNotFoundError, OSError):
+        return value  # this machine lacks the zone; the offset still gives the same moment
 
 
 _SCALARS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from threadkeep._errors import LeaseError, ThreadkeepError
+from threadkeep._errors import CorruptionError, LeaseError, NotFoundError, ThreadkeepError
 from threadkeep._log import clock, jobs
 from threadkeep._log.database import Database
 
@@ -28,6 +28,7 @@ class Worker:
         self._db = db
         self._hold = hold
         self._closed = False
+        self._damaged: set[jobs.Slot] = set()
         self._reset()
 
     def _reset(self) -> None:
@@ -43,7 +44,7 @@ class Worker:
             for slot, listed in jobs.listed(self._db, kind, clock.now()):
                 if stop():
                     return ran
-                if claim := jobs.claim(slot, listed, self._hold):
+                if claim := self._claim(slot, listed):
                     self._run(claim)
                     ran += 1
         return ran
@@ -74,8 +75,8 @@ class Worker:
                 time.sleep(0.02)
 
     def work(self, stop: threading.Event) -> None:
-        """Run jobs as they fall due, until `stop` is set."""
-        self._loop(stop.is_set, stop)
+        """Run jobs as they fall due, until `stop` is set or the store is closed."""
+        self._loop(lambda: stop.is_set() or self._closed, stop)
 
     def wake(self) -> None:
         """Have the background thread look at the queue, starting it if need be."""
@@ -109,6 +110,16 @@ class Worker:
             if not busy and wake.wait(_POLL_SECONDS) and not stopped():
                 wake.clear()
 
+    def _claim(self, slot: jobs.Slot, listed: int) -> jobs.Claim | None:
+        try:
+            return jobs.claim(slot, listed, self._hold)
+        except CorruptionError as error:
+            # It stays at the front of the queue, and must not hold up those behind it.
+            if slot not in self._damaged:
+                self._damaged.add(slot)
+                _logger.warning("A %s job cannot be read: %s", slot.kind, error)
+            return None
+
     def _run(self, claim: jobs.Claim) -> bool:
         try:
             with renewing(lambda: claim.renew(self._hold), self._hold):
@@ -133,7 +144,7 @@ def renewing(renew: Callable[[], None], lifetime: int) -> Iterator[None]:
         while not done.wait(lifetime / clock.SECOND / 3):
             try:
                 renew()
-            except LeaseError:
+            except (LeaseError, NotFoundError):
                 return  # the holder finds out at its next write
             except ThreadkeepError as error:
                 _logger.warning("A lease could not be renewed: %s", error)
