@@ -1,6 +1,6 @@
 """A message or a response as it is stored: verbatim, with its format's name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +8,7 @@ from threadkeep._errors import InputError
 from threadkeep._formats.base import Format, describe
 from threadkeep._formats.parts import Call, Message, Opaque, Outcome, Result, Thinking, leaves
 from threadkeep._formats.registry import CHAT, FORMATS, format_coded
+from threadkeep._formats.residue import restore, subtract
 from threadkeep._plain import Json, Refusal, plain
 
 _RESPONSE, _INCOMPLETE = 1, 2
@@ -19,6 +20,7 @@ class Record:
     value: Json
     is_response: bool = False
     incomplete: bool = False
+    residue: list[Any] | None = None  # [a framework's name, what its message holds beyond `value`]
 
     @property
     def items(self) -> list[Json]:
@@ -35,14 +37,25 @@ class Record:
     def outcome(self) -> Outcome | None:
         return self.format.outcome(self.value, self.message) if self.is_response else None
 
+    def carrying(self, framework: str, original: Any) -> "Record":
+        """This record, able to give back a framework's own message, which is plain JSON."""
+        return replace(self, residue=[framework, subtract(original, self.value)])
+
+    def original(self, framework: str) -> Any:
+        """What `carrying` was given, or None if the message did not come from that framework."""
+        if self.residue is None or self.residue[0] != framework:
+            return None
+        return restore(self.residue[1], self.value)
+
     def body(self) -> list[Any]:
         flags = _RESPONSE * self.is_response | _INCOMPLETE * self.incomplete
-        return [self.format.code, self.value, flags]
+        return [self.format.code, self.value, flags, *(self.residue or ())]
 
     @classmethod
     def from_body(cls, body: list[Any]) -> "Record":
-        code, value, flags = body
-        return cls(format_coded(code), value, bool(flags & _RESPONSE), bool(flags & _INCOMPLETE))
+        code, value, flags, *residue = body
+        is_response, incomplete = bool(flags & _RESPONSE), bool(flags & _INCOMPLETE)
+        return cls(format_coded(code), value, is_response, incomplete, residue or None)
 
 
 def to_records(given: object, format: Format | None, incomplete: bool = False) -> list[Record]:

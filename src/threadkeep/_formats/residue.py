@@ -1,0 +1,91 @@
+"""What a framework's message holds beyond its provider form, so that no text is stored twice.
+
+A residue is the framework's message with each part that the provider form also holds replaced by
+{"$": its place in that form}. The order of places is part of the stored format.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from threadkeep._formats.parts import from_base64
+from threadkeep._plain import Json
+
+_MARK = "$"
+_SHORTEST = 6
+_BASE64 = ";base64,"
+
+
+def subtract(original: Any, value: Json) -> Any:
+    """The residue of `original`. Both are plain JSON, with bytes allowed."""
+    places: dict[object, int] = {}
+    for place, part in enumerate(_parts(value)):
+        places.setdefault(_identity(part), place)
+
+    def reduce(part: Any) -> Any:
+        if (identity := _identity(part)) is not None and identity in places:
+            return {_MARK: places[identity]}
+        if type(part) is list:
+            return [reduce(member) for member in part]
+        if type(part) is not dict:
+            return part
+        members = {key: reduce(member) for key, member in part.items()}
+        return {_MARK: [members[_MARK]]} if _is_marked(part) else members
+
+    return reduce(original)
+
+
+def restore(residue: Any, value: Json) -> Any:
+    """The exact original, sharing no list or dict with `value`."""
+    parts = list(_parts(value))
+
+    def rebuild(part: Any) -> Any:
+        if type(part) is list:
+            return [rebuild(member) for member in part]
+        if type(part) is not dict:
+            return part
+        if not _is_marked(part):
+            return {key: rebuild(member) for key, member in part.items()}
+        mark = part[_MARK]
+        return _copy(parts[mark]) if type(mark) is int else {_MARK: rebuild(mark[0])}
+
+    return rebuild(residue)
+
+
+def _is_marked(part: Json) -> bool:
+    return len(part) == 1 and _MARK in part
+
+
+def _identity(part: Any) -> object:
+    """Equal only for exact copies: repr tells 1 from True, and one key order from another."""
+    if type(part) is str:
+        return part if len(part) >= _SHORTEST else None
+    if type(part) is bytes:
+        return (bytes, part)
+    return (repr(part),) if type(part) in (dict, list) and part else None
+
+
+def _parts(part: Any, key: str = "") -> Iterator[Any]:
+    """Every part, and what frameworks hold decoded: a call's arguments and a file's bytes."""
+    yield part
+    if type(part) is dict:
+        for name, member in part.items():
+            yield from _parts(member, name)
+    elif type(part) is list:
+        for member in part:
+            yield from _parts(member)
+    elif type(part) is str and key == "arguments":
+        with suppress(ValueError, RecursionError):
+            yield json.loads(part)
+    elif type(part) is str and part.startswith("data:") and _BASE64 in part[:200]:
+        encoded = part.partition(_BASE64)[2]
+        yield from (encoded, from_base64(encoded))
+    elif type(part) is str and key == "data":
+        yield from_base64(part)
+
+
+def _copy(part: Any) -> Any:
+    if type(part) is dict:
+        return {key: _copy(member) for key, member in part.items()}
+    return [_copy(member) for member in part] if type(part) is list else part
