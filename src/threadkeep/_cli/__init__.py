@@ -1,5 +1,6 @@
 """The `threadkeep` command."""
 
+import io
 import sys
 
 import typer
@@ -29,6 +30,8 @@ for module in (transcripts, sessions, chat, memory, handover, frameworks, upkeep
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the console may not know Korean
     try:
         app(prog_name="threadkeep")
     except ThreadkeepError as error:
