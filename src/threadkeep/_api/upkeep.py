@@ -1,11 +1,148 @@
 """A store's operations: pruning, deleting, erasing, exporting, copying and checking."""
 
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from threadkeep._api.history import read_entries
 from threadkeep._api.resources import Resources
+from threadkeep._api.twins import awaited
+from threadkeep._backends.urls import Location, connect
+from threadkeep._errors import CorruptionError
+from threadkeep._log import clock, keys, spaces
+from threadkeep._log.database import Database
+from threadkeep._log.reader import Reader
+from threadkeep._upkeep import checking, copying, deleting, exporting, measuring, pruning
+from threadkeep._upkeep.reports import (
+    CheckReport,
+    CopyReport,
+    DeleteReport,
+    EraseReport,
+    PruneReport,
+    Retention,
+    Stats,
+)
+
+_logger = logging.getLogger("threadkeep.upkeep")
 
 
 class Upkeep:
+    """All of it may run beside writers.
+
+    An interrupted `prune`, `delete` or `erase` is finished by the next of any of the three.
+    A dry run writes nothing, and reports what the real one would.
+    """
+
     _resources: Resources
+
+    def prune(
+        self,
+        *,
+        idle: clock.Duration | None = None,
+        older_than: clock.Duration | None = None,
+        keep: int | None = None,
+        user: str | None = None,
+        dry_run: bool = False,
+    ) -> PruneReport:
+        """Delete the sessions not written for `idle`, and shorten the others.
+
+        Entries go if they are `older_than` an age, or not among the newest `keep`. What the next
+        request, a fork, a pin, the state or an open tool call needs stays. With no rule, the
+        store's default applies.
+        """
+        rules = pruning.to_retention(idle, older_than, keep)
+        return pruning.prune(self._resources.db, rules, user, self._swept, dry_run=dry_run)
+
+    def retention(self) -> Retention:
+        """The store's default rules for `prune`."""
+        return pruning.read_retention(self._resources.db)
+
+    def set_retention(
+        self,
+        *,
+        idle: clock.Duration | None = None,
+        older_than: clock.Duration | None = None,
+        keep: int | None = None,
+    ) -> None:
+        """Replace the store's default rules. Nothing goes until `prune` runs."""
+        pruning.write_retention(self._resources.db, pruning.to_retention(idle, older_than, keep))
+
+    def delete(self, id: str, *, forks: bool = False, dry_run: bool = False) -> DeleteReport:
+        """Delete a session, or raise NotFoundError. Its forks stay whole, unless `forks` is true."""
+        db = self._resources.db
+        return deleting.delete(db, id, self._swept, with_forks=forks, dry_run=dry_run)
+
+    def erase(self, *, user: str, dry_run: bool = False) -> EraseReport:
+        """Remove a user's sessions, forks, large values, memories, indexes and jobs.
+
+        Writes and jobs that began before it fail. On SQLite the text has left the file and its
+        write-ahead log when this returns, which takes a rewrite of the file.
+        """
+        report = deleting.erase(self._resources.db, user, self._swept, dry_run=dry_run)
+        if not dry_run:
+            self._resources.search.evict(keys.user(user))
+        return report
+
+    def export(self, *, user: str) -> dict[str, Any]:
+        """All that is stored for a user: each session's entries, and what was derived from them."""
+        return exporting.export(self._resources.db, user, _exported_entries)
+
+    def copy(self, to: Location) -> CopyReport:
+        """Copy everything into an empty store on any backend, and verify it by reading it back.
+
+        After an interruption, call it again. Raises ConflictError if writers never let it settle.
+        """
+        target = connect(to)
+        try:
+            return copying.copy(self._resources.db, Database(target))
+        finally:
+            if target is not to:
+                target.close()
+
+    def backup(self, path: str | os.PathLike[str]) -> Path:
+        """Write a SQLite store, as it is at one instant, to a new file that opens as a store."""
+        return copying.backup(self._resources.db, path)
+
+    def check(self) -> CheckReport:
+        """Verify every checksum and reference, and name what is damaged. It writes nothing."""
+        return checking.check(self._resources.db)
+
+    def stats(self) -> Stats:
+        """Sizes, and the state of the job queue. It reads the whole store."""
+        return measuring.measure(self._resources.db)
+
+    def _swept(self, owner: bytes) -> None:
+        """Take removed entries out of what was derived from them."""
+        try:
+            if spaces.find_space(self._resources.db, owner):
+                self._resources.search.catch_up(owner)
+        except spaces.ErasedError:
+            pass  # all of it is gone
+        except CorruptionError as error:
+            # One user's damage must not stop the upkeep of the others.
+            _logger.warning("A search index could not be brought up to date. %s", error)
+
+
+def _exported_entries(reader: Reader) -> list[dict[str, Any]]:
+    names = ("target", "format", "stop", "usage", "incomplete")
+    return [
+        {"seq": entry.seq, "kind": entry.kind, "at": entry.at, "data": entry.data}
+        | {name: value for name in names if (value := getattr(entry, name))}
+        for entry in read_entries(reader, 1)
+    ]
 
 
 class AsyncUpkeep:
     """The same methods, awaited."""
+
+    prune = awaited(Upkeep.prune)
+    retention = awaited(Upkeep.retention)
+    set_retention = awaited(Upkeep.set_retention)
+    delete = awaited(Upkeep.delete)
+    erase = awaited(Upkeep.erase)
+    export = awaited(Upkeep.export)
+    copy = awaited(Upkeep.copy)
+    backup = awaited(Upkeep.backup)
+    check = awaited(Upkeep.check)
+    stats = awaited(Upkeep.stats)

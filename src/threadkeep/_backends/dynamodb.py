@@ -1,6 +1,6 @@
 """A store in one DynamoDB table, with its large values in S3."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from threadkeep._backends import dynamodb_setup, dynamodb_url
@@ -85,9 +85,15 @@ class DynamoDBBackend:
             keys = [item_key(*_row_of(item)) for item in items[start : start + _DELETE_BATCH]]
             deletes = [{"DeleteRequest": {"Key": key}} for key in keys]
             self._batch("batch_write_item", deletes, "UnprocessedItems")
-        if self._overflow.configured and (names := set(self._overflow.names(partition))):
-            written_since = {item["o"]["S"] for item in self._outline(partition) if "o" in item}
-            for name in names - written_since:
+        self.discard_strays(partition, lambda: True)
+
+    def discard_strays(self, partition: bytes, abandoned: Callable[[], bool]) -> None:
+        """Delete the objects that no row names. `abandoned` says if no commit can still do so."""
+        if not self._overflow.configured:
+            return
+        if (names := set(self._overflow.names(partition))) and abandoned():
+            named = {item["o"]["S"] for item in self._outline(partition) if "o" in item}
+            for name in names - named:
                 self._overflow.delete(partition, name)
 
     def partitions(self) -> Iterator[bytes]:

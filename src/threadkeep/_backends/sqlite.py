@@ -111,6 +111,11 @@ class SQLiteBackend:
         finally:
             reader.close()
 
+    def faults(self) -> list[str]:
+        """What SQLite finds wrong with the file's own structure."""
+        found = self._run(lambda cursor: cursor.execute("PRAGMA integrity_check(20)").fetchall())
+        return [str(text) for (text,) in found if text != "ok"]
+
     def close(self) -> None:
         with self._lock:
             self._refusal = "The store is closed. Open it again."

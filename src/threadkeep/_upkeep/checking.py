@@ -1,0 +1,176 @@
+"""Verifies every row's checksum and what it points at. It writes nothing."""
+
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from threadkeep._backends.sqlite import SQLiteBackend
+from threadkeep._errors import CorruptionError, NotFoundError
+from threadkeep._log import jobs, keys
+from threadkeep._log.compression import expand
+from threadkeep._log.database import Database
+from threadkeep._log.entries import Lane
+from threadkeep._log.head import Head, Meta, relist
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._log.values import read_struct
+from threadkeep._upkeep import chores, rows
+from threadkeep._upkeep.family import Member, read_family, read_member
+from threadkeep._upkeep.reports import CheckReport, Problem
+
+_PAUSES = (0.02, 0.1)
+_ADVICE = ". Run `threadkeep check`"
+
+
+def check(db: Database) -> CheckReport:
+    problems: list[Problem] = []
+    partitions: list[bytes] = []
+    try:
+        if isinstance(db.backend, SQLiteBackend):
+            problems += (Problem(f"SQLite reports: {fault}") for fault in db.backend.faults())
+        partitions = rows.partitions(db)
+    except CorruptionError as error:
+        problems.append(Problem(_cause(error)))
+    # Rows are not read at one instant. Only what is wrong at each look is damage, and not a write.
+    suspects = {partition: found for partition in partitions if (found := _look(db, partition))}
+    for pause in _PAUSES if suspects else ():
+        time.sleep(pause)
+        for partition, found in suspects.items():
+            again = set(_look(db, partition)) if found else set()
+            found[:] = [problem for problem in found if problem in again]
+    problems += (problem for found in suspects.values() for problem in found)
+    sessions = sum(partition.startswith(rows.NAME_PREFIX) for partition in partitions)
+    return CheckReport(sessions, tuple(dict.fromkeys(problems)))
+
+
+def _look(db: Database, partition: bytes) -> list[Problem]:
+    found: list[Problem] = []
+    session = None
+    try:
+        if partition.startswith(keys.LOG_PREFIX):
+            member = read_member(db, partition)
+            session = None if member.deleted else member.id
+            found += _bad_rows(db, partition, session)
+            found += () if found else _log_problems(db, member)
+        else:
+            found += _bad_rows(db, partition, None)
+            found += _pointer_problems(db, partition)
+    except CorruptionError as error:
+        found.append(Problem(_cause(error), session))
+    return found
+
+
+def _cause(error: CorruptionError) -> str:
+    return str(error).partition(_ADVICE)[0].rstrip(".") + "."
+
+
+def _bad_rows(db: Database, partition: bytes, session: str | None) -> Iterator[Problem]:
+    holds_jobs = partition.startswith((keys.LOG_PREFIX, rows.SPACE_PREFIX))
+    for row in rows.scan(db, partition):
+        if row.read(bytes) is None:
+            is_entry = partition.startswith(keys.LOG_PREFIX) and row.key.startswith(keys.ENTRY)
+            entry = keys.read_number(row.key[1:]) if is_entry and row.key[1:] else None
+            text = f"Row {partition.hex()}/{row.key.hex()} fails its checksum."
+            yield Problem(text, session, entry)
+        elif holds_jobs and row.key.startswith(keys.JOB):
+            slot = jobs.Slot(db, row.key[1:].decode(errors="replace"), partition)
+            pointer = slot.pointer(read_struct(row.value, jobs.Job).listed)
+            if rows.get(db, keys.QUEUE, pointer) is None:
+                yield Problem(f"A {slot.kind} job is missing from the queue.", session)
+
+
+def _log_problems(db: Database, member: Member) -> Iterator[Problem]:
+    log, meta, head = member.log, member.meta, member.head
+    if meta is None or head is None:
+        being_purged = rows.get(db, keys.CHORES, chores.PURGE + log)
+        if not being_purged and next(rows.scan(db, log), None):
+            yield Problem(f"Its {'description' if head else 'head'} is missing.", member.id)
+        return
+    if head.deleted:
+        return  # what its forks still read is checked with them
+    for what, place, value in _links(log, meta, head):
+        stored = rows.read(db, *place, bytes)
+        if stored is None or value not in (None, stored):
+            yield Problem(f"{what} is missing or wrong.", meta.id)
+    with suppress(NotFoundError):  # deleted meanwhile
+        yield from Log(db, log, meta, head).read(lambda r: list(_entry_problems(db, log, r)))
+
+
+def _links(
+    log: bytes, meta: Meta, head: Head
+) -> Iterator[tuple[str, tuple[bytes, bytes], bytes | None]]:
+    yield "Its name", (keys.name(meta.id), keys.NAME), log
+    for listing in relist(log, meta, None, head.listed):
+        yield "Its place in the list of sessions", (listing.partition, listing.key), None
+    if meta.user is not None:
+        yield "The link from its user", (meta.owner, keys.MEMBER + log), None
+    if meta.ancestry:
+        yield "The link from its parent", (meta.ancestry[-1][0], keys.FORK + log), None
+
+
+def _entry_problems(db: Database, log: bytes, reader: Reader) -> Iterator[Problem]:
+    session = reader.meta.id
+    lanes: dict[Lane, set[int]] = {lane: set() for lane in Lane}
+    blobs: dict[bytes, int] = {}
+    for entry in reader.entries():
+        lanes[entry.lane].add(entry.seq)
+        if entry.seq > reader.meta.base:
+            blobs.update(dict.fromkeys(entry.blobs, entry.seq))
+        places = [(keys.blobs(reader.meta.owner), keys.BLOB + digest) for digest in entry.blobs]
+        if not all(map(_is_sound_blob, rows.get_many(db, places))):
+            yield Problem("A large value of it is missing or damaged.", session, entry.seq)
+        else:
+            reader.body(entry)
+    del lanes[Lane.NONE]
+    for lane, seqs in lanes.items():
+        if unindexed := seqs - {entry.seq for entry in reader.lane(lane)}:
+            yield Problem(f"The {lane.name.lower()} index lacks it.", session, min(unindexed))
+    for digest in blobs.keys() - set(rows.suffixes(db, log, keys.BLOB_USE)):
+        yield Problem("A large value of it is not counted as in use.", session, blobs[digest])
+    newest = next(db.scan(log, keys.ENTRY, reverse=True, page=1), None)
+    head = rows.read(db, log, keys.HEAD, Head.decode)
+    if newest and head and (last := keys.read_number(newest[0])) > head.seq:
+        yield Problem("It is stored beyond the session's head.", session, last)
+
+
+def _is_sound_blob(row: rows.Row | None) -> bool:
+    return row is not None and hashlib.sha256(row.read(expand) or b"").digest() == row.key[1:]
+
+
+def _pointer_problems(db: Database, partition: bytes) -> Iterator[Problem]:
+    if partition == keys.COPYING:
+        yield Problem("A copy into this store is unfinished. Run `threadkeep copy` again.")
+    elif partition.startswith(rows.BLOBS_PREFIX):
+        yield from _blob_problems(db, partition)
+    elif partition.startswith(rows.NAME_PREFIX):
+        log = rows.read(db, partition, keys.NAME, bytes)
+        if log and (_is_gone(db, log) or read_member(db, log).deleted):
+            yield Problem(f"The name {partition.hex()} points at no session.")
+    elif partition == keys.ALL_SESSIONS or partition.startswith(rows.USER_PREFIX):
+        listed = (rows.listed_log(row.key) for row in rows.scan(db, partition, keys.RECENT))
+        for log in sorted({*listed, *rows.suffixes(db, partition, keys.MEMBER)}):
+            if _is_gone(db, log):
+                yield Problem(f"The session with log {log.hex()} is listed, but missing.")
+
+
+def _is_gone(db: Database, log: bytes) -> bool:
+    return not any(rows.get_many(db, [(log, keys.HEAD), (log, keys.META)]))
+
+
+def _blob_problems(db: Database, partition: bytes) -> Iterator[Problem]:
+    owner = partition[len(rows.BLOBS_PREFIX) :]
+    if owner.startswith(keys.LOG_PREFIX):
+        logs = [member.log for member, _ in read_family(db, owner).walk()]
+    else:
+        logs = rows.suffixes(db, owner, keys.MEMBER)
+    uses = Counter(digest for log in logs for digest in rows.suffixes(db, log, keys.BLOB_USE))
+    counted = rows.scan(db, partition, keys.BLOB_COUNT)
+    counts = {row.key[1:]: row.read(keys.read_number) for row in counted}
+    for digest in sorted({*uses, *counts, *rows.suffixes(db, partition, keys.BLOB)}):
+        if (count := counts.get(digest)) != uses[digest]:
+            yield Problem(
+                f"The large value {digest.hex()[:16]} has {uses[digest]} uses, "
+                f"and a count of {count or 0}."
+            )

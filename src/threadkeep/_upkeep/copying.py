@@ -1,0 +1,146 @@
+"""Copies a store row for row, and backs up a SQLite file."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from threadkeep._backends.port import MAX_OPERATIONS, Delete, Operation, Put
+from threadkeep._backends.sqlite import SQLiteBackend
+from threadkeep._errors import ConflictError, InputError, StorageError
+from threadkeep._log import keys
+from threadkeep._log.database import Database, retrying, unseal
+from threadkeep._upkeep import rows
+from threadkeep._upkeep.reports import CopyReport
+
+_MOST_PASSES = 6
+_BATCH_BYTES = 2 << 20
+_MARK = (keys.COPYING, b"c")
+
+
+def require_complete(db: Database) -> None:
+    """Half a copy must take no writes: the rest of the copy would undo them."""
+    if rows.get(db, *_MARK):
+        raise StorageError(
+            "This store holds an unfinished copy of another. Run the same `threadkeep copy` "
+            "again to finish it."
+        )
+
+
+def copy(source: Database, target: Database) -> CopyReport:
+    """Makes the two equal, again and again, until a whole pass finds them so.
+
+    Every row was then unchanged between two passes, so the copy is the source at one instant.
+    """
+    require_complete(source)
+    if rows.get(target, *_MARK) is None:
+        if rows.partitions(target):
+            raise InputError(
+                "The destination already holds data, and was left untouched. "
+                "Copy into a new file, schema or table."
+            )
+        target.commit([Put(*_MARK, keys.PRESENT)])
+    for _ in range(_MOST_PASSES):
+        if report := _Pass(source, target).run():
+            target.commit([Delete(*_MARK)])
+            return report
+    raise ConflictError(
+        "The store kept changing while it was copied. Stop its writers and run the same copy "
+        "again: it sends only what has changed."
+    )
+
+
+class _Pass:
+    def __init__(self, source: Database, target: Database) -> None:
+        self._source = source
+        self._target = target
+        self._sessions = self._rows = self._bytes = 0
+
+    def run(self) -> CopyReport | None:
+        """None if anything had to be written."""
+        batch: list[Operation] = []
+        size = 0
+        for operation in self._differences():
+            if len(batch) == MAX_OPERATIONS or size > _BATCH_BYTES:
+                self._write(batch)
+                batch, size = [], 0
+            batch.append(operation)
+            size += len(operation.value) if isinstance(operation, Put) else 0
+        if not batch:
+            return CopyReport(self._sessions, self._rows, self._bytes)
+        self._write(batch)
+        return None
+
+    def _write(self, batch: list[Operation]) -> None:
+        # Past `Database`, since the values carry their checksums already.
+        retrying(partial(self._target.backend.commit, batch))
+
+    def _differences(self) -> Iterator[Operation]:
+        present = set(rows.partitions(self._target))
+        for partition in sorted(present.union(rows.partitions(self._source)) - {keys.COPYING}):
+            copies = rows.scan(self._target, partition) if partition in present else iter(())
+            copied = next(copies, None)
+            for row in rows.scan(self._source, partition):
+                self._take(row)
+                while copied and copied.key < row.key:
+                    yield Delete(partition, copied.key)
+                    copied = next(copies, None)
+                same = copied == row
+                if copied and copied.key == row.key:
+                    copied = next(copies, None)
+                if not same:
+                    yield Put(partition, row.key, row.stored)
+            while copied:
+                yield Delete(partition, copied.key)
+                copied = next(copies, None)
+
+    def _take(self, row: rows.Row) -> None:
+        unseal(row.partition, row.key, row.stored)  # damage must not pass as verified
+        self._sessions += row.partition.startswith(rows.NAME_PREFIX)
+        self._rows += 1
+        self._bytes += row.size
+
+
+def backup(db: Database, path: str | os.PathLike[str]) -> Path:
+    if not isinstance(db.backend, SQLiteBackend):
+        raise InputError(
+            "Only a SQLite store is backed up this way. Use pg_dump or DynamoDB's backups, "
+            "or `threadkeep copy`."
+        )
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
+        raise InputError("A backup needs the path of a new file.")
+    target = Path(path).expanduser().absolute()
+    try:
+        # SQLite would replay a log that an earlier file of this name left behind.
+        if taken := [name for name in (target, f"{target}-wal") if os.path.lexists(name)]:
+            raise InputError(f"{taken[0]} exists, and was left untouched. Choose a new path.")
+        _write_backup(db.backend, target)
+    except OSError as error:
+        raise StorageError(
+            f"{target} cannot be written: {error.strerror}. Choose a folder that exists, "
+            "has room and may be written."
+        ) from error
+    return target
+
+
+def _write_backup(backend: SQLiteBackend, target: Path) -> None:
+    """The name appears only once the file is whole."""
+    handle, draft = tempfile.mkstemp(dir=target.parent, prefix=".threadkeep-", suffix=".partial")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            try:
+                backend.backup(Path(draft))
+            except StorageError as error:
+                raise type(error)(f"No backup was written to {target}. {error}") from error
+            os.fsync(file.fileno())
+        Path(draft).replace(target)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    with suppress(OSError):  # not every system can sync a folder
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

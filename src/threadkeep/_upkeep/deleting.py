@@ -1,0 +1,258 @@
+"""Deleting sessions and erasing users, and finishing either after an interruption."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Protocol, runtime_checkable
+
+import msgspec
+
+from threadkeep._backends.port import ANY, Check, Delete, Operation, Put
+from threadkeep._errors import CorruptionError, NotFoundError
+from threadkeep._log import clock, keys, spaces
+from threadkeep._log.catalog import require_id
+from threadkeep._log.database import Database, attempts, retrying
+from threadkeep._log.head import Head, Meta, relist
+from threadkeep._log.reader import session_name
+from threadkeep._upkeep import chores, rows
+from threadkeep._upkeep.family import Member, read_family, read_member
+from threadkeep._upkeep.reports import DeleteReport, EraseReport
+from threadkeep._upkeep.sweeping import sweep
+
+_logger = logging.getLogger("threadkeep.upkeep")
+
+Swept = Callable[[bytes], None]
+"""Is told of each owner whose entries were removed, before that chore is ticked off."""
+
+
+@runtime_checkable
+class _LeavesStrays(Protocol):
+    """A backend whose failed commits can leave data outside any row."""
+
+    def discard_strays(self, partition: bytes, abandoned: Callable[[], bool]) -> None: ...
+
+
+def delete(
+    db: Database, session_id: str, swept: Swept, *, with_forks: bool, dry_run: bool
+) -> DeleteReport:
+    log = _log_named(db, require_id(session_id, "A session's id"))
+    if log is None:
+        if not dry_run:
+            finish(db, swept)
+        raise NotFoundError(
+            f"{session_name(session_id)} does not exist. `threadkeep sessions` lists them."
+        )
+    if not dry_run:
+        _retire(db, log, lambda: rows.partitions(db), session_id, with_forks=with_forks)
+    forks = tuple(sorted(fork.id for fork in _live_forks(db, log)))
+    if not dry_run:
+        finish(db, swept)
+    if with_forks:
+        return DeleteReport((session_id, *forks), ())
+    return DeleteReport((session_id,), forks)
+
+
+def erase(db: Database, user: str, swept: Swept, *, dry_run: bool) -> EraseReport:
+    owner = keys.user(require_id(user, "user"))
+    members = _members(db, owner)
+    space = spaces.find_space(db, owner)
+    homes = [member.log for member in members] + ([space.partition] if space else [])
+    report = EraseReport(
+        sessions=tuple(sorted(member.id for member in members if not member.deleted)),
+        jobs=sum(len(rows.suffixes(db, home, keys.JOB)) for home in homes),
+    )
+    if not dry_run:
+        # Another machine's clock may be ahead of ours.
+        began = max([clock.now(), *(member.meta.created for member in members if member.meta)])
+        chore = Put(keys.CHORES, chores.ERASE + owner, msgspec.msgpack.encode(began))
+        db.commit([chore])
+        _erase(db, owner, began, swept)
+        db.commit([Delete(chore.partition, chore.key, chore.value)])
+        finish(db, swept)
+    return report
+
+
+def finish(db: Database, swept: Swept) -> None:
+    """Complete every prune, delete and erasure that was begun, by this process or another."""
+    _finish_sweeps(db, swept)
+    for owner, began, done in chores.pending(db, chores.ERASE, int):
+        try:
+            _erase(db, owner, began, swept)
+        except CorruptionError as error:
+            # One user's damage must not stop the upkeep of the others.
+            _logger.warning("An interrupted erasure cannot be finished. %s", error)
+        else:
+            db.commit([done])
+
+
+def _finish_sweeps(db: Database, swept: Swept) -> None:
+    for log, chore, _ in chores.pending(db, chores.SWEEP, chores.Sweep):
+        if chore.with_forks:
+            _retire_forks(db, log, chore.owner)
+    families: dict[tuple[bytes, bytes], dict[bytes, Delete]] = defaultdict(dict)
+    for log, chore, done in chores.pending(db, chores.SWEEP, chores.Sweep):
+        if not (chore.with_forks and _live_forks(db, log)):
+            families[chore.owner, chore.root][log] = done
+    for (owner, root), changed in families.items():
+        sweep(db, owner, root, changed)
+        if rows.get(db, keys.CHORES, chores.ERASE + owner) is None:
+            swept(owner)
+        for done in changed.values():
+            db.commit([done])
+    chores.purge_noted(db)
+
+
+def retirement(
+    log: bytes, meta: Meta, head: Head, *, with_forks: bool = False, named: bool = True
+) -> list[Operation]:
+    """The one commit that ends a session. It fails if anything was written after `head`."""
+    tombstone = head.changed(deleted=True, lease=b"", lease_until=0)
+    return [
+        *chores.withdraw(log, meta, head, tombstone, with_forks=with_forks),
+        Put(log, keys.META, replace(meta, id="", parent=None).encode()),
+        *relist(log, meta, head.listed, None),
+        *([Delete(keys.name(meta.id), keys.NAME)] if named else []),
+    ]
+
+
+def _retire(
+    db: Database,
+    log: bytes,
+    places: Callable[[], Sequence[bytes]],
+    session_id: str | None = None,
+    *,
+    with_forks: bool = False,
+) -> None:
+    """End a session, damaged or not. `places` are where to look for its owner and its parent."""
+    for _ in attempts("a session"):
+        member = read_member(db, log)
+        if member.deleted:
+            return
+        meta = member.meta or _rebuild_meta(db, log, places(), session_id or "")
+        head = member.head or Head(0, 0, 0, 0)
+        name = rows.get(db, keys.name(meta.id), keys.NAME)
+        named = name is not None and name.read(bytes) in (log, None)
+        operations = retirement(log, meta, head, with_forks=with_forks, named=named)
+        if member.head is None:
+            # No writer gets past a damaged head, so there is no race to lose.
+            swap = operations[0]
+            assert isinstance(swap, Put)
+            swap.expect = ANY if rows.get(db, log, keys.HEAD) else None
+            for index in (keys.ALL_SESSIONS, meta.owner):
+                listed = rows.scan(db, index, keys.RECENT)
+                rows.remove(db, (row for row in listed if rows.listed_log(row.key) == log))
+        if db.commit(operations):
+            return
+
+
+def _rebuild_meta(db: Database, log: bytes, places: Sequence[bytes], session_id: str) -> Meta:
+    """Enough of a lost description to delete by, from the rows that point at its log."""
+
+    def holder(prefix: bytes, key: bytes) -> bytes | None:
+        found = rows.get_many(db, [(place, key) for place in places if place.startswith(prefix)])
+        return next((row.partition for row in found if row), None)
+
+    line = [log]
+    while parent := holder(keys.LOG_PREFIX, keys.FORK + line[0]):
+        line.insert(0, parent)
+    user = holder(rows.USER_PREFIX, keys.MEMBER + log)
+    ancestry = tuple((ancestor, 0) for ancestor in line[:-1])
+    return Meta(session_id, "" if user else None, 0, user or line[0], None, ancestry)
+
+
+def _log_named(db: Database, session_id: str) -> bytes | None:
+    name = rows.get(db, keys.name(session_id), keys.NAME)
+    if name is None:
+        return None
+    if log := name.read(bytes):
+        return log
+    listed = (rows.listed_log(row.key) for row in rows.scan(db, keys.ALL_SESSIONS, keys.RECENT))
+    # If no log claims the damaged name, deleting an empty one frees it.
+    return next((log for log in listed if read_member(db, log).id == session_id), keys.new_log())
+
+
+def _live_forks(db: Database, log: bytes) -> list[Member]:
+    return [fork for fork, _ in read_family(db, log).walk() if fork.log != log and not fork.deleted]
+
+
+def _retire_forks(db: Database, log: bytes, owner: bytes) -> None:
+    for _ in attempts("a session's forks"):
+        if not (forks := _live_forks(db, log)):
+            return
+        for fork in forks:
+            _retire(db, fork.log, lambda: _relatives(db, log, owner))
+
+
+def _relatives(db: Database, log: bytes, owner: bytes) -> list[bytes]:
+    meta = read_member(db, log).meta
+    root = meta.ancestry[0][0] if meta and meta.ancestry else log
+    return [owner, *(member.log for member, _ in read_family(db, root).walk())]
+
+
+def _members(db: Database, owner: bytes) -> list[Member]:
+    return [read_member(db, log) for log in rows.suffixes(db, owner, keys.MEMBER)]
+
+
+def _erase(db: Database, owner: bytes, began: int, swept: Swept) -> None:
+    """Sessions started after `began` are new data and stay, unless they fork from older ones."""
+    for _ in attempts("the user's sessions"):
+        members = _members(db, owner)
+        if not (doomed := _older(members, began)):
+            break
+        for member in doomed:
+            _retire(db, member.log, partial(list, [owner, *(m.log for m in members)]))
+        _finish_sweeps(db, swept)
+        # Once more without the chores, in case one of those is what is damaged.
+        left = set(rows.suffixes(db, owner, keys.MEMBER))
+        for log in left & {member.log for member in doomed if member.deleted}:
+            sweep(db, owner, log, [log])
+    if space := spaces.find_space(db, owner):
+        rows.discard_jobs(db, space.partition)
+    spaces.erase_space(db, owner)
+    _erase_blobs(db, owner)
+    _erase_own_rows(db, owner)
+    chores.purge_noted(db)
+    retrying(db.backend.scrub)
+
+
+def _older(members: Iterable[Member], began: int) -> list[Member]:
+    metas = {member: member.meta for member in members}
+    new = {member.log for member, meta in metas.items() if meta and meta.created > began}
+    return [
+        member
+        for member, meta in metas.items()
+        if meta is None or not new.issuperset([member.log, *(log for log, _ in meta.ancestry)])
+    ]
+
+
+def _erase_blobs(db: Database, owner: bytes) -> None:
+    """What damage left uncounted. Purging the partition could take a new session's blobs."""
+    partition = keys.blobs(owner)
+    found = {row.key: row.stored if row.key[:1] == keys.BLOB_COUNT else None
+             for row in rows.scan(db, partition)}  # fmt: skip
+    logs = rows.suffixes(db, owner, keys.MEMBER)
+    for digest in {key[1:] for key in found}:
+        if not any(rows.get_many(db, [(log, keys.BLOB_USE + digest) for log in logs])):
+            count = keys.BLOB_COUNT + digest
+            uncount = Delete(partition, count, found.get(count))
+            retrying(partial(db.backend.commit, [uncount, Delete(partition, keys.BLOB + digest)]))
+    if isinstance(backend := db.backend, _LeavesStrays):
+        discard = partial(backend.discard_strays, partition)
+        retrying(lambda: discard(lambda: not rows.suffixes(db, owner, keys.MEMBER)))
+
+
+def _erase_own_rows(db: Database, owner: bytes) -> None:
+    """Row by row, since a session that began meanwhile has rows here too."""
+    for row in list(rows.scan(db, owner)):
+        kind = row.key[:1]
+        log = rows.listed_log(row.key) if kind == keys.RECENT else row.key[1:]
+        if kind not in (keys.MEMBER, keys.RECENT, keys.BEHIND):
+            if row.key != keys.SPACE:
+                rows.remove(db, [row])
+        elif not db.commit([Delete(owner, row.key), Check(log, keys.HEAD, None)]):
+            if kind == keys.MEMBER:
+                # Its entries may have been indexed in the space that was just erased.
+                mark = Put(owner, keys.BEHIND + log, keys.PRESENT)
+                db.commit([mark, Check(owner, row.key, keys.PRESENT)])

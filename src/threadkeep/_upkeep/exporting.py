@@ -1,0 +1,98 @@
+"""Everything that is stored for one user. A feature with rows of its own adds a line."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Final
+
+from threadkeep._errors import CorruptionError, NotFoundError
+from threadkeep._log import catalog, clock, keys, spaces, spending
+from threadkeep._log.compression import expand
+from threadkeep._log.database import Database, damaged
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._log.spaces import Space
+from threadkeep._log.values import unpack
+from threadkeep._search import rows as index
+from threadkeep._upkeep import rows
+from threadkeep._upkeep.family import unnamed
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """One part of an export, and the prefixes of the rows in the user's space that it stands for."""
+
+    prefixes: tuple[bytes, ...]
+    read: Callable[[Space], list[Any]]
+
+
+SECTIONS: Final[Mapping[str, Section]] = {}
+"""A row that no section stands for is exported all the same, under "other"."""
+
+# Bookkeeping, and indexes of what is exported anyway.
+_SPACE_BOOKKEEPING: Final = (
+    *(keys.JOB, index.SUPPRESSED, index.CHANGED, index.OWNER, index.VERSION),
+    *(index.MANIFEST, index.CURSOR, index.SEGMENT, index.VECTORS),
+)
+_LOG_ACCOUNTED_FOR: Final = (
+    *(keys.ENTRY, keys.HEAD, keys.FORK, keys.RETRY, keys.JOB, keys.KEPT),
+    *(keys.META, keys.BLOB_USE, keys.SPENDING, keys.LANE),
+)
+
+
+def export(db: Database, user: str, entries: Callable[[Reader], list[Json]]) -> Json:
+    owner = keys.user(catalog.require_id(user, "user"))
+    sessions = []
+    for key in rows.suffixes(db, owner, keys.MEMBER):
+        found = catalog.load(db, [key])
+        if not found and rows.get(db, owner, keys.MEMBER + key):
+            raise damaged(f"The user's session {unnamed(key)} is missing")
+        with suppress(NotFoundError):  # deleted, though its forks may show some of it
+            sessions += [_session(log, entries) for log, _ in found]
+    sessions.sort(key=lambda session: session["created"])
+    space = spaces.find_space(db, owner)
+    claimed = tuple(prefix for section in SECTIONS.values() for prefix in section.prefixes)
+    return {
+        "user": user,
+        "sessions": sessions,
+        **{name: section.read(space) if space else [] for name, section in SECTIONS.items()},
+        "other": _other(db, space.partition, _SPACE_BOOKKEEPING + claimed) if space else [],
+    }
+
+
+def _session(log: Log, entries: Callable[[Reader], list[Json]]) -> Json:
+    calls = spending.side_calls(log)
+    return {
+        "id": log.meta.id,
+        "parent": log.meta.parent,
+        "created": clock.to_datetime(log.meta.created),
+        "entries": log.read(entries),
+        "model_calls": [
+            {
+                "purpose": c.purpose,
+                "model": c.model,
+                "at": clock.to_datetime(c.at),
+                "usage": c.usage,
+            }
+            for c in calls
+        ],
+        "other": _other(log.db, log.key, _LOG_ACCOUNTED_FOR),
+    }
+
+
+def _other(db: Database, partition: bytes, known: Iterable[bytes]) -> list[Json]:
+    unknown = (row for row in rows.scan(db, partition) if not row.key.startswith(tuple(known)))
+    return [{"key": row.key.hex(), "value": _legible(row.value)} for row in unknown]
+
+
+def _legible(value: bytes) -> object:
+    """As far as the usual encodings go. What is in none of them stays bytes."""
+    if len(value) > 1:
+        with suppress(CorruptionError):
+            value = expand(value)
+    try:
+        return unpack(value)
+    except CorruptionError:
+        return value

@@ -1,0 +1,123 @@
+"""What each feature needs pruning to spare. A feature with entries or rows of its own adds a line."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Final
+
+from threadkeep._context.reduction import Reduction
+from threadkeep._formats.convert import continues
+from threadkeep._formats.record import Record
+from threadkeep._log import edits, folds, keys, state, tool_runs
+from threadkeep._log.entries import Kind, Lane
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._log.values import read_struct
+from threadkeep._summaries.background import BackgroundSummaries
+from threadkeep._upkeep.rows import Row
+
+Keeper = Callable[[Log, Reader, int], Iterable[int]]
+"""Given a session and the floor to be, the entries below it that have to stay. More do no harm."""
+
+
+@dataclass(frozen=True, slots=True)
+class RowRule:
+    """Rows in a log's partition that go when the entry which they belong to goes."""
+
+    prefix: bytes
+    entry: Callable[[bytes, bytes], int | None]  # from the rest of the key, and the value
+
+
+def request_start(reader: Reader) -> int | None:
+    """The entry from which the next request reads every one. None if no request was ever built."""
+    if entry := reader.latest(Lane.REDUCTIONS):
+        return min(reader.struct(entry, Reduction).start, entry.seq)
+    return 1 if reader.head.last_in(Lane.INPUTS) else None
+
+
+def _nothing(log: Log, reader: Reader, floor: int) -> Iterable[int]:
+    return ()
+
+
+def _state(log: Log, reader: Reader, floor: int) -> Iterable[int]:
+    index = state.read_index(reader.before(floor))
+    return [*index.holders.values(), *index.chain]
+
+
+def _board(log: Log, reader: Reader, floor: int) -> Iterable[int]:
+    posted = edits.standing(reader.before(floor).lane(Lane.BOARD), Kind.PIN, Kind.NOTE)
+    return [found.original.seq for found in posted]
+
+
+def _inputs(log: Log, reader: Reader, floor: int) -> Iterable[int]:
+    entry = reader.before(floor).latest(Lane.INPUTS)
+    return [entry.seq] if entry else []
+
+
+def _reduction(log: Log, reader: Reader, floor: int) -> Iterable[int]:
+    entry = reader.latest(Lane.REDUCTIONS)
+    return reader.struct(entry, Reduction).needs if entry else ()
+
+
+def _summaries(log: Log, reader: Reader, floor: int) -> Iterator[int]:
+    """The summary in force, and the edits that keep a redacted claim from coming back."""
+    last, fold = folds.last_fold(reader)
+    yield last
+    usable = [summary for seq, summary in folds.standing_folds(reader).items() if seq >= floor]
+    for summary in (
+        *usable,
+        fold.summary,
+        BackgroundSummaries(log, lambda: None).candidate(reader),
+    ):
+        if summary:
+            cited = {seq for claim in summary.claims for seq in claim.entries}
+            later = reader.lane(Lane.EDITS, summary.read_upto + 1)
+            yield from (edit.seq for edit in later if edits.target(edit) in cited)
+
+
+def _tool_runs(log: Log, reader: Reader, floor: int) -> Iterator[int]:
+    # Also as they stood at the floor, since a fork may branch anywhere from there on.
+    for view in (reader.before(floor), reader):
+        if (runs := tool_runs.open_runs(view)) and (latest := view.latest(Lane.TOOLS)):
+            yield latest.seq
+            for run in runs:
+                yield from (run.seq, run.question, *_exchanges_from(reader, run.reply))
+
+
+def _exchanges_from(reader: Reader, reply: int) -> Iterator[int]:
+    """A reply and the next, each with its results: they show whether a call is still open."""
+    last, replies = None, 0
+    for entry in reader.entries(reply):
+        if entry.kind is Kind.MESSAGE:
+            record = Record.from_body(reader.body(entry))
+            if not record.message.results and not (last and continues(last, record)):
+                if replies == 2:
+                    return
+                replies += record.message.role == "assistant"
+            last = record
+            yield entry.seq
+
+
+KEEPERS: Final[Mapping[Kind, Keeper]] = {
+    Kind.MESSAGE: _nothing,  # beyond those that keep the history well formed: see `cutting`
+    Kind.REPLACE: _nothing,  # an entry that stays keeps its last edit
+    Kind.WITHDRAW: _nothing,
+    Kind.STATE: _state,
+    Kind.PIN: _board,
+    Kind.NOTE: _board,
+    Kind.INPUTS: _inputs,
+    Kind.REDUCTION: _reduction,
+    Kind.FOLD: _summaries,
+    Kind.TOOL: _tool_runs,
+    Kind.RECALL: _nothing,
+}
+"""Entries of a kind that is not listed are never pruned."""
+
+ROW_RULES: Final = (RowRule(keys.RETRY, lambda _, value: read_struct(value, tuple[int, bytes])[0]),)
+"""Rows that no rule names stay until their session is deleted."""
+
+
+def entry_of(row: Row) -> int | None:
+    for rule in ROW_RULES:
+        if row.key.startswith(rule.prefix):
+            return row.read(lambda value: rule.entry(row.key[len(rule.prefix) :], value))  # noqa: B023
+    return None

@@ -1,0 +1,152 @@
+"""Expires idle sessions and shortens the others. One commit hides entries; a sweep frees them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+
+import msgspec
+
+from threadkeep._backends.port import Delete, Put
+from threadkeep._errors import ConflictError, CorruptionError, InputError, NotFoundError
+from threadkeep._log import catalog, clock, keys, tool_runs
+from threadkeep._log.database import Database, attempts
+from threadkeep._log.entries import Lane
+from threadkeep._log.head import Head
+from threadkeep._log.log import Log
+from threadkeep._log.values import read_struct
+from threadkeep._plain import require_count
+from threadkeep._upkeep import chores, rows
+from threadkeep._upkeep.cutting import Cut, plan_cut
+from threadkeep._upkeep.deleting import Swept, finish, retirement
+from threadkeep._upkeep.family import read_member, write_kept
+from threadkeep._upkeep.reports import Problem, PruneReport, Retention
+
+_MICROSECOND = timedelta(microseconds=1)
+# New entries in these lanes, or in none, never need an entry that was not needed before them.
+_HARMLESS_LANES = (Lane.STATE, Lane.BOARD)
+
+
+def to_retention(
+    idle: clock.Duration | None, older_than: clock.Duration | None, keep: int | None
+) -> Retention:
+    return Retention(
+        None if idle is None else clock.read_duration(idle, "idle") * _MICROSECOND,
+        None
+        if older_than is None
+        else clock.read_duration(older_than, "older_than") * _MICROSECOND,
+        None if keep is None else require_count(keep, "keep", least=1),
+    )
+
+
+def read_retention(db: Database) -> Retention:
+    stored = db.get(keys.SETTINGS, keys.RETENTION)
+    return Retention() if stored is None else read_struct(stored, Retention)
+
+
+def write_retention(db: Database, rules: Retention) -> None:
+    place = keys.SETTINGS, keys.RETENTION
+    db.commit(
+        [Delete(*place) if rules == Retention() else Put(*place, msgspec.msgpack.encode(rules))]
+    )
+
+
+def prune(
+    db: Database, rules: Retention, user: str | None, swept: Swept, *, dry_run: bool
+) -> PruneReport:
+    index = keys.ALL_SESSIONS if user is None else keys.user(catalog.require_id(user, "user"))
+    if not dry_run:
+        finish(db, swept)
+    if rules == Retention() and (rules := read_retention(db)) == Retention():
+        raise InputError(
+            "There is no rule to prune by, and the store has no default. Give idle, older_than or "
+            "keep, or set a default with set_retention() or `threadkeep retention`."
+        )
+    run = _Run(db, rules, dry_run)
+    for log in _logs(db, index):
+        run.visit(log)
+    if not dry_run:
+        finish(db, swept)
+    return run.report()
+
+
+def _logs(db: Database, index: bytes) -> Iterator[bytes]:
+    # A write moves a session towards the index's end, so this misses none.
+    return iter(
+        dict.fromkeys(rows.listed_log(row.key) for row in rows.scan(db, index, keys.RECENT))
+    )
+
+
+class _Run:
+    def __init__(self, db: Database, rules: Retention, dry_run: bool) -> None:
+        self._db = db
+        self._dry_run = dry_run
+        self._keep = rules.keep
+        now = clock.now()
+        self._idle_before, self._old_before = (
+            None if age is None else now - age // _MICROSECOND
+            for age in (rules.idle, rules.older_than)
+        )
+        self._expired: list[str] = []
+        self._held: set[str] = set()
+        self._lost: dict[str, int] = {}
+        self._skipped: list[Problem] = []
+
+    def report(self) -> PruneReport:
+        return PruneReport(
+            expired=tuple(sorted(self._expired)),
+            shortened=tuple(sorted(self._lost)),
+            entries=sum(self._lost.values()),
+            held=tuple(sorted(self._held)),
+            skipped=tuple(self._skipped),
+        )
+
+    def visit(self, key: bytes) -> None:
+        try:
+            with suppress(NotFoundError):  # deleted meanwhile
+                for log, head in catalog.load(self._db, [key]):
+                    if not head.deleted and not self._expire(log, head):
+                        self._shorten(log)
+        except (CorruptionError, ConflictError) as error:
+            self._skipped.append(Problem(str(error), read_member(self._db, key).id))
+
+    def _expire(self, log: Log, head: Head) -> bool:
+        for _ in attempts(log.name):
+            if self._idle_before is None or head.updated >= self._idle_before:
+                break
+            if (head.lease and head.lease_until > clock.now()) or log.read(tool_runs.open_runs):
+                self._held.add(log.meta.id)
+                break
+            # On condition of the head, so a session that was just written to does not expire.
+            if self._dry_run or self._db.commit(retirement(log.key, log.meta, head)):
+                self._expired.append(log.meta.id)
+                return True
+            head = log.head()
+        return False
+
+    def _shorten(self, log: Log) -> None:
+        if self._old_before is None and self._keep is None:
+            return
+        for _ in attempts(log.name):
+            head, cut = log.read(lambda r: (r.head, plan_cut(log, r, self._old_before, self._keep)))
+            if not cut.lost or self._dry_run or self._apply(log, head, cut):
+                if cut.lost:
+                    self._lost[log.meta.id] = cut.lost
+                if cut.held:
+                    self._held.add(log.meta.id)
+                return
+
+    def _apply(self, log: Log, planned_on: Head, cut: Cut) -> bool:
+        """False if the cut has to be planned again. Plain appends do not call for that."""
+        kept = write_kept(log.key, cut.floor, cut.kept)
+        for _ in attempts(log.name):
+            head = log.head()
+            if _basis(head) != _basis(planned_on):
+                break
+            shorter = chores.withdraw(log.key, log.meta, head, head.changed(floor=cut.floor))
+            if self._db.commit([*shorter, kept]):
+                return True
+        return False
+
+
+def _basis(head: Head) -> list[int]:
+    return [head.floor, *(head.last_in(lane) for lane in Lane if lane not in _HARMLESS_LANES)]

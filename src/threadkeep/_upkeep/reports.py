@@ -1,0 +1,82 @@
+"""What the operations report. A dry run reports what the real one would."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class Retention:
+    """What `prune` removes. A rule that is None removes nothing."""
+
+    idle: timedelta | None = None
+    older_than: timedelta | None = None
+    keep: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    text: str
+    session: str | None = None
+    entry: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PruneReport:
+    expired: tuple[str, ...]
+    shortened: tuple[str, ...]
+    entries: int
+    """How many entries the shortened sessions lost."""
+    held: tuple[str, ...]
+    """Sessions that the rules would take more of, but for their next request, lease or tool call."""
+    skipped: tuple[Problem, ...]
+    """Sessions that were passed over as damaged, or as too busy."""
+
+
+@dataclass(frozen=True, slots=True)
+class DeleteReport:
+    deleted: tuple[str, ...]
+    forks: tuple[str, ...]
+    """The forks that remain, and still hold the history that they share."""
+
+
+@dataclass(frozen=True, slots=True)
+class EraseReport:
+    sessions: tuple[str, ...]
+    jobs: int
+
+
+@dataclass(frozen=True, slots=True)
+class CopyReport:
+    """What the destination was verified to hold."""
+
+    sessions: int
+    rows: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class CheckReport:
+    sessions: int
+    problems: tuple[Problem, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """Sizes are of keys and compressed values, without the database's own overhead."""
+
+    sessions: int = 0
+    users: int = 0
+    entries: int = 0
+    """As stored: an entry that forks share counts once."""
+    bytes: int = 0
+    blobs: int = 0
+    blob_bytes: int = 0
+    jobs_waiting: int = 0
+    jobs_running: int = 0
+    jobs_failed: int = 0
+    unfinished: int = 0
+    """Steps of a prune, delete or erase that are under way or were interrupted."""
