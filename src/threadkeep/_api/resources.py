@@ -9,6 +9,7 @@ from threadkeep._log.database import Database
 from threadkeep._log.entries import Draft
 from threadkeep._log.log import Effects, Log
 from threadkeep._log.worker import Handler, Worker
+from threadkeep._memory.book import Services
 from threadkeep._models.model import Model
 from threadkeep._privacy.filter import Filter
 from threadkeep._search.embedders import Embed
@@ -40,6 +41,7 @@ class Resources:
             reranker=reranker,
             wake=self.jobs_were_queued,
         )
+        self.memory = Services(db, self.search, self.filter.mask, self.jobs_were_queued)
         handlers: dict[str, Handler] = dict(self.search.handlers)
         if model:
             handlers[summaries.JOB] = partial(summaries.run_job, model)

@@ -1,1 +1,1 @@
-"""What is learned about a user or a scope, and how it is kept."""
+"""Long-term memory. `book` stores it, `changes` alters it, `learning` and `injection` use it."""

@@ -1,0 +1,255 @@
+"""One scope's memories: reading them, and changing several in one commit.
+
+Every change swaps the scope's revision, so changes behave as if they ran one after another.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Final, TypeVar
+
+from threadkeep._backends.port import Delete, Operation, Put
+from threadkeep._errors import InputError, NotFoundError
+from threadkeep._log import keys
+from threadkeep._log.catalog import require_id
+from threadkeep._log.database import Database, attempts
+from threadkeep._log.spaces import Space, find_space, open_space
+from threadkeep._memory.records import STATEMENTS, MemoryKind, Record, decode, encode
+from threadkeep._memory.words import normal
+from threadkeep._search import documents
+from threadkeep._search.query import Mask
+from threadkeep._search.search import Search
+from threadkeep._summaries.evidence import tidy
+
+T = TypeVar("T")
+
+# Rows in a space's partition. This is part of the stored format.
+REVISION: Final = b"mv"
+RECORD: Final = b"mr"  # + id
+CURSOR: Final = b"mc"  # + a log; the last entry that was learned from
+FORGOTTEN: Final = b"mf"  # + a text's fingerprint; when it was forgotten
+INSTRUCTIONS: Final = b"mi"  # + a version's number
+FILE: Final = b"mn"  # + digest of a path
+EXPIRY: Final = b"mx"  # + time + id
+_BY_KIND: Final = b"mk"  # + the kind + NUL + id; for the kinds that are given whole
+_BY_TEXT: Final = b"mt"  # + fingerprint + id
+_BY_TOPIC: Final = b"ms"  # + fingerprint + id
+
+STANDING: Final[tuple[MemoryKind, ...]] = ("profile", "procedure")
+SEARCHED: Final[tuple[MemoryKind, ...]] = ("profile", "fact", "summary", "episode")
+MOST_CHARS: Final = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    db: Database
+    search: Search
+    mask: Mask
+    queued: Callable[[], None]
+
+    def clean(self, text: str) -> str:
+        """A text as it may be remembered."""
+        return self.mask(tidy(text))
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    services: Services
+    name: str
+    shared: bool = False
+
+    def __post_init__(self) -> None:
+        require_id(self.name, "A shared scope's name" if self.shared else "user")
+
+    @property
+    def owner(self) -> bytes:
+        return keys.shared_scope(self.name) if self.shared else keys.user(self.name)
+
+    def beside(self, shared: Iterable[str]) -> list["Scope"]:
+        """This scope, then the named ones."""
+        if isinstance(shared, str) or not isinstance(shared, Iterable):
+            raise InputError(f"shared takes a list of names, such as [{shared!r:.60}].")
+        return list(dict.fromkeys([self, *(Scope(self.services, name, True) for name in shared)]))
+
+    def read(self) -> "Book":
+        """Writes nothing, even for a scope that has never been used."""
+        return Book(find_space(self.services.db, self.owner))
+
+    def open(self) -> Space:
+        return open_space(self.services.db, self.owner)
+
+    def change(self, work: Callable[["Edit"], T], space: Space | None = None) -> T:
+        """Commit what `work` stages, atomically. It runs again if another change came first."""
+        space = space or self.open()
+        for _ in attempts("a memory scope"):
+            edit = Edit(space)
+            result = work(edit)
+            if not (operations := edit.operations()):
+                return result
+            embedding = self.services.search.embedding_operations(space) if edit.indexes else []
+            if space.commit([*operations, *embedding]):
+                if embedding:
+                    self.services.queued()
+                return result
+        raise AssertionError("attempts() ends by raising")
+
+
+class Book:
+    """Reads a scope, each memory once. An expired memory reads as absent."""
+
+    def __init__(self, space: Space | None) -> None:
+        self._space = space
+        self._stored: dict[str, Record | None] = {}
+        self._staged: dict[str, Record | None] = {}
+
+    def row(self, key: bytes) -> bytes | None:
+        return self._space.db.get(self._space.partition, key) if self._space else None
+
+    def rows(
+        self, prefix: bytes, low: bytes = b"", high: bytes = keys.LAST, *, reverse: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
+        if space := self._space:
+            yield from space.db.scan(space.partition, prefix, low, high, reverse=reverse)
+
+    def load(self, ids: Iterable[str]) -> list[Record]:
+        """Those that exist, expired ones included."""
+        ids = list(dict.fromkeys(ids))
+        if (space := self._space) and (new := [id for id in ids if id not in self._stored]):
+            values = space.db.get_many([(space.partition, RECORD + id.encode()) for id in new])
+            for id, value in zip(new, values, strict=True):
+                self._stored[id] = None if value is None else decode(value, Record)
+        return [record for id in ids if (record := self._staged.get(id, self._stored.get(id)))]
+
+    def find(self, id: str) -> Record | None:
+        is_id = isinstance(id, str) and id.isascii() and 0 < len(id) < 64
+        return next((r for r in self.load([id] if is_id else []) if not r.expired), None)
+
+    def get(self, id: str) -> Record:
+        if (record := self.find(id)) is None:
+            raise NotFoundError(f"This scope has no memory {id!r:.60}. list() shows those it has.")
+        return record
+
+    def all(self, after: str = "") -> Iterator[Record]:
+        """As stored, the oldest first."""
+        for key, value in self.rows(RECORD, after.encode()):
+            if key != after.encode() and not (record := decode(value, Record)).expired:
+                yield record
+
+    def standing(self, kind: MemoryKind) -> list[Record]:
+        """The profile or the procedures in force, the oldest first."""
+        return self._listed(_BY_KIND + kind.encode() + b"\0")
+
+    def saying(self, text: str) -> list[Record]:
+        return self._listed(_BY_TEXT + self.fingerprint(text))
+
+    def on_topic(self, about: str, topic: str) -> list[Record]:
+        return self._listed(_BY_TOPIC + self.fingerprint(about, topic)) if topic else []
+
+    def fingerprint(self, *texts: str) -> bytes:
+        """Salted by the space, so that equal texts of two scopes cannot be matched."""
+        salt = self._space.partition.hex() if self._space else ""
+        return keys.digest("\0".join([salt, *map(normal, texts)]))[:12]
+
+    def _listed(self, prefix: bytes) -> list[Record]:
+        ids = sorted({key.decode() for key, _ in self.rows(prefix)} | self._staged.keys())
+        return [
+            record
+            for record in self.load(ids)
+            if not record.expired and prefix + record.id.encode() in self._index_keys(record)
+        ]
+
+    def _index_keys(self, record: Record | None) -> set[bytes]:
+        if record is None:
+            return set()
+        prefixes = []
+        if record.kind in STANDING and record.state == "current":
+            prefixes.append(_BY_KIND + record.kind.encode() + b"\0")
+        if record.expires is not None:
+            prefixes.append(EXPIRY + keys.number(record.expires))
+        if record.topic and record.kind in (*STATEMENTS, "summary", "procedure"):
+            prefixes.append(_BY_TOPIC + self.fingerprint(record.about, record.topic))
+        # A procedure is listed by its first wording, so that a rollback touches few rows.
+        text = record.history[0].text if record.kind == "procedure" else record.text
+        prefixes.append(_BY_TEXT + self.fingerprint(text))
+        return {prefix + record.id.encode() for prefix in prefixes}
+
+
+class Edit(Book):
+    """Reads see what was staged, except for `all`, `row` and `rows`."""
+
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.space = space
+        self._revision = self.row(REVISION)
+        self._rows: dict[bytes, bytes | None] = {}
+        self._others: list[Operation] = []
+
+    def put(self, record: Record) -> Record:
+        self.load([record.id])
+        self._staged[record.id] = record
+        return record
+
+    def remove(self, id: str) -> None:
+        self.load([id])
+        self._staged[id] = None
+
+    def put_row(self, key: bytes, value: bytes | None) -> None:
+        self._rows[key] = value
+
+    def also(self, operations: Iterable[Operation]) -> None:
+        self._others += operations
+
+    @property
+    def indexes(self) -> bool:
+        return any(record and record.kind in SEARCHED for record in self._staged.values())
+
+    def operations(self) -> list[Operation]:
+        rows, others = dict(self._rows), list(self._others)
+        for id, new in self._staged.items():
+            if (old := self._stored[id]) == new:
+                continue
+            rows[RECORD + id.encode()] = None if new is None else encode(new)
+            was, now = self._index_keys(old), self._index_keys(new)
+            rows |= dict.fromkeys(was - now) | dict.fromkeys(now - was, keys.PRESENT)
+            if (document := _document(new)) != _document(old):
+                others += (
+                    documents.put(self.space, document)
+                    if document
+                    else documents.remove(self.space, _DOCUMENT_ID + id)
+                )
+        if not rows and not others:
+            return []
+        home = self.space.partition
+        return [
+            Put(home, REVISION, os.urandom(8), self._revision),
+            *(Delete(home, k) if v is None else Put(home, k, v) for k, v in rows.items()),
+            *others,
+        ]
+
+
+_DOCUMENT_ID: Final = "memory:"
+
+
+def memory_id(document: str) -> str:
+    return document.removeprefix(_DOCUMENT_ID)
+
+
+def _document(record: Record | None) -> documents.Document | None:
+    if record is None or record.kind not in SEARCHED:
+        return None
+    # The quote lets a question in the user's language find a memory written in another.
+    corrected = any(version.action == "corrected" for version in record.history)
+    quotes = [] if corrected else [evidence.quote for evidence in record.evidence[:3]]
+    subject = [record.topic, record.about if record.about != "user" else ""]
+    text = "\n".join(filter(None, dict.fromkeys([record.text, *subject, *quotes])))
+    first = record.evidence[0]
+    return documents.Document(
+        _DOCUMENT_ID + record.id,
+        record.kind,
+        text,
+        first.at,
+        first.offset,
+        record.valid_from,
+        record.valid_until,
+        record.expires,
+    )

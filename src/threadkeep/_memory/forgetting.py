@@ -1,0 +1,177 @@
+"""Removes memories, and keeps what they said from coming back through old messages.
+
+The messages are put out of reach first and the memory goes last, so that an interrupted call
+leaves the memory in sight, to be forgotten again.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+import msgspec
+
+from threadkeep._errors import NotFoundError
+from threadkeep._formats.record import Record as Stored
+from threadkeep._log import catalog, clock, keys
+from threadkeep._log.entries import Kind
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._log.spaces import Space
+from threadkeep._memory import procedures
+from threadkeep._memory.book import EXPIRY, FORGOTTEN, Book, Edit, Scope
+from threadkeep._memory.records import STATEMENTS, Record
+from threadkeep._memory.words import restates, words
+from threadkeep._search import documents
+from threadkeep._search.query import MESSAGE, Query
+from threadkeep._summaries.evidence import passages
+
+Place = tuple[bytes, int]
+"""A message: the log that stores it, and its number."""
+
+_BATCH = 64
+_MOST_ECHOES = 1_000
+_LONGEST_TURN = 40
+
+
+def forget(scope: Scope, id: str) -> None:
+    record, space = scope.read().get(id), scope.open()
+    texts = {version.text for version in record.history}
+    texts |= {e.quote for e in record.evidence if e.quote and record.kind in STATEMENTS}
+    places = record.places
+    if not scope.shared:
+        places |= _replies(scope, record) | _echoes(scope, texts)
+    _suppress(scope, space, places)
+    _clear_traces(scope, space, places, record)
+    scope.change(partial(_remove, id=id, remember=True), space)
+    scope.services.search.catch_up(scope.owner)
+
+
+def forget_messages(scope: Scope, log: Log, seqs: Iterable[int]) -> None:
+    """Stop recalling these messages, and forget what was learned from them."""
+    space = scope.open()
+    places = {(documents.origin(log.key, log.meta, seq), seq) for seq in seqs}
+    _suppress(scope, space, places)
+    for record in [record for record in Book(space).all() if record.places & places]:
+        with suppress(NotFoundError):  # it went with an earlier one
+            forget(scope, record.id)
+    scope.services.search.catch_up(scope.owner)
+
+
+def forget_all(scope: Scope) -> int:
+    """Every memory and message so far. Returns how many memories there were."""
+    space = scope.open()
+    if not scope.shared:
+        for log, _ in catalog.by_recency(scope.services.db, scope.name):
+            with suppress(NotFoundError):
+                seqs = message_numbers(log)
+                _suppress(scope, space, {(documents.origin(log.key, log.meta, n), n) for n in seqs})
+    ids = [record.id for record in Book(space).all()]
+    for id in ids:
+        scope.change(partial(_remove, id=id), space)
+    remove_expired(scope)
+    scope.services.search.catch_up(scope.owner)
+    return len(ids)
+
+
+def message_numbers(log: Log) -> list[int]:
+    return log.read(lambda reader: [e.seq for e in reader.entries() if e.kind is Kind.MESSAGE])
+
+
+def remove_expired(scope: Scope) -> int:
+    """An expired memory is out of sight at once. This takes it out of storage too."""
+    due = scope.read().rows(EXPIRY, high=keys.number(clock.now()) + keys.LAST)
+    ids = [key[1 + key[0] :].decode() for key, _ in due]
+
+    def remove(edit: Edit, id: str) -> None:
+        if edit.find(id) is None:
+            _remove(edit, id)
+
+    for id in ids:
+        scope.change(partial(remove, id=id))
+    return len(ids)
+
+
+def was_forgotten(book: Book, new: Record) -> bool:
+    """Whether the same was forgotten after this source was written. Said anew, it counts."""
+    stored = book.row(FORGOTTEN + book.fingerprint(new.text))
+    return stored is not None and new.evidence[0].at <= keys.read_number(stored)
+
+
+def _remove(edit: Edit, id: str, remember: bool = False) -> None:
+    for record in edit.load([id]):
+        edit.remove(id)
+        for version in record.history[-_BATCH // 2 :] if remember else ():
+            edit.put_row(FORGOTTEN + edit.fingerprint(version.text), keys.number(clock.now()))
+        if record.kind == "procedure":
+            procedures.publish(edit)
+
+
+def _suppress(scope: Scope, space: Space, places: set[Place]) -> None:
+    by_log: dict[bytes, list[int]] = defaultdict(list)
+    for key, seq in sorted(places):
+        by_log[key].append(seq)
+    for log, _ in catalog.load(space.db, list(by_log)):
+        for start in range(0, len(seqs := by_log[log.key]), _BATCH):
+            marks = documents.suppress(space, log.key, log.meta, *seqs[start : start + _BATCH])
+            # As a change, so that learning which read the message before this has to look again.
+            scope.change(partial(Edit.also, operations=marks), space)
+
+
+def _clear_traces(scope: Scope, space: Space, places: set[Place], gone: Record) -> None:
+    """Other memories of the same messages lose their quotes, or go too if they tell of it."""
+
+    def clear(edit: Edit, id: str) -> None:
+        for other in edit.load([id]):
+            told = [*(version.text for version in other.history), *other.steps]
+            if any(restates(text, gone.text) for text in told) or (
+                other.kind in ("summary", "episode") and gone.kind in STATEMENTS
+            ):
+                _remove(edit, id)
+            else:
+                evidence = tuple(
+                    msgspec.structs.replace(one, quote="") if one.places & places else one
+                    for one in other.evidence
+                )
+                edit.put(other.changed(evidence=evidence))
+
+    for other in Book(space).all() if places else ():
+        if other.id != gone.id and other.places & places:
+            scope.change(partial(clear, id=other.id), space)
+
+
+def _echoes(scope: Scope, texts: set[str]) -> set[Place]:
+    """The messages, in any session, that say the same."""
+    found: dict[bytes, set[int]] = defaultdict(set)
+    for text in texts:
+        query = Query(text, limit=_MOST_ECHOES, kinds=[MESSAGE])
+        for hit in scope.services.search.find([scope.owner], query):
+            if hit.log and hit.seq and restates(hit.text, text):
+                found[hit.log].add(hit.seq)
+    return {
+        (documents.origin(log.key, log.meta, seq), seq)
+        for log, _ in catalog.load(scope.services.db, list(found))
+        for seq in found[log.key]
+    }
+
+
+def _replies(scope: Scope, record: Record) -> set[Place]:
+    """What answered its sources in their own words, as in "Noted: no peanuts"."""
+    subject = words(" ".join([record.text, *(one.quote for one in record.evidence)]))
+
+    def answers(reader: Reader, seq: int) -> Iterator[int]:
+        for entry in islice(reader.entries(seq + 1), _LONGEST_TURN):
+            if entry.kind is Kind.MESSAGE:
+                said = list(passages(entry.seq, Stored.from_body(reader.body(entry)).message))
+                if any(passage.source == "user" for passage in said):
+                    return
+                if any(words(passage.text) & subject for passage in said):
+                    yield entry.seq
+
+    places: set[Place] = set()
+    for key, seq in record.places:
+        for log, _ in catalog.load(scope.services.db, [key]):
+            with suppress(NotFoundError):
+                places.update(log.read(lambda r: [(key, n) for n in answers(r, seq)]))  # noqa: B023
+    return places

@@ -1,0 +1,132 @@
+"""A memory as it is stored. Times are microseconds. This is part of the stored format."""
+
+import os
+from typing import Any, Final, Literal, TypeVar, get_args
+
+import msgspec
+
+from threadkeep._errors import InputError
+from threadkeep._log import clock
+from threadkeep._log.compression import compress, expand
+from threadkeep._log.database import damaged
+from threadkeep._log.values import pack, unpack
+
+T = TypeVar("T")
+
+MemoryKind = Literal["profile", "fact", "summary", "episode", "procedure"]
+Trust = Literal["caller", "user", "assistant", "tool"]
+"""Whose word it is. The caller is the application, or a person using it."""
+State = Literal["current", "retired", "proposed", "rejected"]
+Action = Literal["added", "merged", "corrected", "retired", "restored", "approved", "rejected"]
+
+KINDS: Final[tuple[MemoryKind, ...]] = get_args(MemoryKind)
+STATEMENTS: Final = ("profile", "fact")
+"""The kinds that say how things stand, so that a later one may replace an earlier."""
+RANK: Final[dict[Trust, int]] = {"tool": 0, "assistant": 1, "user": 2, "caller": 2}
+USER: Final = "user"
+
+
+class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
+    by: Trust
+    at: int
+    offset: int = 0
+    session: str | None = None
+    log: bytes | None = None  # the log that stores the entries, which a fork inherits from
+    entries: tuple[int, ...] = ()
+    quote: str = ""
+
+    @property
+    def places(self) -> set[tuple[bytes, int]]:
+        return {(self.log, seq) for seq in self.entries} if self.log else set()
+
+
+class Version(msgspec.Struct, frozen=True, omit_defaults=True):
+    action: Action
+    text: str
+    at: int
+    trust: Trust
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    id: str
+    kind: MemoryKind
+    history: tuple[Version, ...]  # only ever grows, since requests point into it
+    evidence: tuple[Evidence, ...]  # the earliest first
+    valid_from: int
+    valid_until: int | None = None
+    state: State = "current"
+    about: str = USER
+    topic: str = ""
+    confidence: float = 1.0
+    happened: str = ""  # the ISO date of the event that it tells of
+    expires: int | None = None
+    replaced_by: str | None = None
+    steps: tuple[str, ...] = ()
+    succeeded: bool | None = None
+
+    @property
+    def text(self) -> str:
+        return self.history[-1].text
+
+    @property
+    def trust(self) -> Trust:
+        return self.history[-1].trust
+
+    @property
+    def trusted(self) -> bool:
+        return RANK[self.trust] == RANK["user"]
+
+    @property
+    def version(self) -> int:
+        return len(self.history)
+
+    @property
+    def places(self) -> set[tuple[bytes, int]]:
+        return {place for evidence in self.evidence for place in evidence.places}
+
+    @property
+    def expired(self) -> bool:
+        return self.expires is not None and self.expires <= clock.now()
+
+    def holds_at(self, time: int) -> bool:
+        ended = self.valid_until is not None and self.valid_until <= time
+        return self.state in ("current", "retired") and self.valid_from <= time and not ended
+
+    def changed(self, **fields: Any) -> "Record":
+        return msgspec.structs.replace(self, **fields)
+
+    def after(
+        self, action: Action, text: str | None = None, trust: Trust | None = None, **fields: Any
+    ) -> "Record":
+        """The next version."""
+        version = Version(action, text or self.text, clock.now(), trust or self.trust)
+        return self.changed(history=(*self.history, version), **fields)
+
+
+def new_record(kind: MemoryKind, text: str, evidence: Evidence, **fields: Any) -> Record:
+    fields.setdefault("valid_from", evidence.at)
+    history = (Version("added", text, clock.now(), evidence.by),)
+    return Record(id=new_id(), kind=kind, history=history, evidence=(evidence,), **fields)
+
+
+def new_id() -> str:
+    """Ids sort by the time that they were made."""
+    return f"{clock.now():013x}{os.urandom(2).hex()}"
+
+
+def require_kind(kind: object, choices: tuple[str, ...] = KINDS) -> Any:
+    if kind not in choices:
+        raise InputError(f"{kind!r:.40} is not a kind here. Choose from {', '.join(choices)}.")
+    return kind
+
+
+def encode(value: object) -> bytes:
+    # By way of pack(), since a session's id may hold what MessagePack refuses.
+    return compress(pack(msgspec.to_builtins(value, builtin_types=(bytes,)), inline=True).data)
+
+
+def decode(stored: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(unpack(expand(stored)), kind)
+    except msgspec.ValidationError as error:
+        raise damaged(f"A memory's row cannot be read ({error})") from error
