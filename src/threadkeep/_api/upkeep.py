@@ -69,7 +69,7 @@ class Upkeep:
         pruning.write_retention(self._resources.db, pruning.to_retention(idle, older_than, keep))
 
     def delete(self, id: str, *, forks: bool = False, dry_run: bool = False) -> DeleteReport:
-        """Delete a session, or raise NotFoundError. Its forks stay whole, unless `forks` is true."""
+        """Delete a session, or raise NotFoundError. Its forks stay whole, or go with `forks`."""
         db = self._resources.db
         return deleting.delete(db, id, self._swept, with_forks=forks, dry_run=dry_run)
 

@@ -65,8 +65,7 @@ class SQLiteBackend:
     def __init__(self, path: str | os.PathLike[str], *, durability: Durability = "full") -> None:
         if durability not in _SYNCHRONOUS:
             raise InputError(f"durability is {durability!r}. Use 'full' or 'process'.")
-        # Absolute, so that reconnecting after a change of directory finds the same file.
-        self._path = MEMORY if path == MEMORY else str(Path(path).expanduser().absolute())
+        self._path = MEMORY if path == MEMORY else str(file_path(path))
         self._durability = durability
         self._lock = threading.Lock()
         self._cursor: apsw.Cursor | None = None
@@ -177,6 +176,19 @@ class SQLiteBackend:
         if self._cursor is not None:
             self._cursor.connection.close()
             self._cursor = None
+
+
+def file_path(path: str | os.PathLike[str]) -> Path:
+    """Absolute, so that reconnecting after a change of directory finds the same file."""
+    try:
+        whole = Path(path).expanduser().absolute()
+        if b"\0" not in str(whole).encode():
+            return whole
+    except (RuntimeError, UnicodeError, TypeError, OSError):
+        pass
+    raise InputError(
+        f"{path!a:.200} is not a usable path. Give an absolute one, in valid Unicode with no NUL."
+    )
 
 
 def _wait_while_busy(attempts: int) -> bool:

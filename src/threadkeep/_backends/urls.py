@@ -13,13 +13,19 @@ if TYPE_CHECKING:
     from threadkeep._backends.postgres import PostgresBackend
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_NEAR_URL = re.compile(
+    r"://|^\W*(?:postgres(?:ql)?|dynamodb)(?:\+\w+)?(?::|//)|[^/\\:]{2}:[^/\\]*@[^/\\]",
+    re.IGNORECASE,
+)
+_SETTINGS = re.compile(r"\b(host|dbname|password)=")
 _FORMS = "a file path, ':memory:', 'postgresql://…' or 'dynamodb://TABLE?bucket=…'"
 
 Location = str | os.PathLike[str] | Backend
 
 
 def is_server(location: str) -> bool:
-    return bool(_SCHEME.match(location))
+    """Whether it is meant as a server's address, rightly written or not."""
+    return any(form.search(location) for form in (_NEAR_URL, _SETTINGS))
 
 
 def connect(
@@ -30,13 +36,16 @@ def connect(
         if isinstance(location, Backend):
             return location
         raise InputError(f"A store is {_FORMS}, or a backend. Got {type(location).__name__}.")
-    url = os.fspath(location)
+    url = os.fsdecode(location)
     if not url.strip() or "\0" in url:
         raise InputError(f"The store's location is empty or holds a NUL. Give {_FORMS}.")
     match = _SCHEME.match(url)
     if match is None:
-        if re.search(r"\b(host|dbname|password)=", url):
+        if _SETTINGS.search(url):
             raise InputError("Give PostgreSQL's settings as a URL: 'postgresql://user@host/db'.")
+        if _NEAR_URL.search(url):
+            # Not quoted: it may hold a password.
+            raise InputError(f"The store's location looks like a mistyped URL. Give {_FORMS}.")
         return SQLiteBackend(url, durability=durability)
     scheme = match[1].lower()
     rest = url[match.end() :]

@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from threadkeep._backends.port import MAX_OPERATIONS, Delete, Operation, Put
-from threadkeep._backends.sqlite import SQLiteBackend
+from threadkeep._backends.sqlite import MEMORY, SQLiteBackend, file_path
+from threadkeep._backends.urls import is_server
 from threadkeep._errors import ConflictError, InputError, StorageError
 from threadkeep._log import keys
 from threadkeep._log.database import Database, retrying, unseal
@@ -109,9 +110,9 @@ def backup(db: Database, path: str | os.PathLike[str]) -> Path:
             "Only a SQLite store is backed up this way. Use pg_dump or DynamoDB's backups, "
             "or `threadkeep copy`."
         )
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
-        raise InputError("A backup needs the path of a new file.")
-    target = Path(path).expanduser().absolute()
+    if isinstance(path, str) and (is_server(path) or path == MEMORY):
+        raise InputError("A backup goes to a new file. For another kind of store, use copy.")
+    target = file_path(path)
     try:
         # SQLite would replay a log that an earlier file of this name left behind.
         if taken := [name for name in (target, f"{target}-wal") if os.path.lexists(name)]:

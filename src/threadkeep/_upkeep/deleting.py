@@ -251,8 +251,9 @@ def _erase_own_rows(db: Database, owner: bytes) -> None:
         if kind not in (keys.MEMBER, keys.RECENT, keys.BEHIND):
             if row.key != keys.SPACE:
                 rows.remove(db, [row])
-        elif not db.commit([Delete(owner, row.key), Check(log, keys.HEAD, None)]):
-            if kind == keys.MEMBER:
-                # Its entries may have been indexed in the space that was just erased.
-                mark = Put(owner, keys.BEHIND + log, keys.PRESENT)
-                db.commit([mark, Check(owner, row.key, keys.PRESENT)])
+            continue
+        removed = db.commit([Delete(owner, row.key), Check(log, keys.HEAD, None)])
+        if not removed and kind == keys.MEMBER:
+            # Its entries may have been indexed in the space that was just erased.
+            mark = Put(owner, keys.BEHIND + log, keys.PRESENT)
+            db.commit([mark, Check(owner, row.key, keys.PRESENT)])

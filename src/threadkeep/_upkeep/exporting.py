@@ -22,7 +22,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    """One part of an export, and the prefixes of the rows in the user's space that it stands for."""
+    """One part of an export, and the prefixes of the space's rows that it stands for."""
 
     prefixes: tuple[bytes, ...]
     read: Callable[[Space], list[Any]]

@@ -1,4 +1,4 @@
-"""What each feature needs pruning to spare. A feature with entries or rows of its own adds a line."""
+"""What each feature needs pruning to spare. One with its own entries or rows adds a line."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass

@@ -32,10 +32,8 @@ def _counted(row: rows.Row) -> dict[str, int]:
         return {"blobs": 1, "blob_bytes": row.size}
     if home == keys.LOG_PREFIX and kind == keys.ENTRY:
         return {"entries": len(row.read(read_row) or ())}
-    if home in (keys.LOG_PREFIX, rows.SPACE_PREFIX) and kind == keys.JOB:
-        if job := row.read(lambda value: read_struct(value, jobs.Job)):
-            running = job.claim and job.due > clock.now()
-            return {
-                "jobs_failed" if job.failed else "jobs_running" if running else "jobs_waiting": 1
-            }
+    is_job = home in (keys.LOG_PREFIX, rows.SPACE_PREFIX) and kind == keys.JOB
+    if is_job and (job := row.read(lambda value: read_struct(value, jobs.Job))):
+        running = job.claim and job.due > clock.now()
+        return {"jobs_failed" if job.failed else "jobs_running" if running else "jobs_waiting": 1}
     return {}

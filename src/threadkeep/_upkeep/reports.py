@@ -27,7 +27,7 @@ class PruneReport:
     entries: int
     """How many entries the shortened sessions lost."""
     held: tuple[str, ...]
-    """Sessions that the rules would take more of, but for their next request, lease or tool call."""
+    """Sessions that the rules would take more of, but for a request, lease or tool call."""
     skipped: tuple[Problem, ...]
     """Sessions that were passed over as damaged, or as too busy."""
 
