@@ -6,6 +6,7 @@ from threadkeep._formats.parts import Message, Text
 from threadkeep._formats.registry import format_named
 from threadkeep._models.runtime import AsyncRuntime, SyncRuntime, run_sync
 
+CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 NAMES = [
     "anthropic:claude-opus-5",
     "bedrock:us.anthropic.claude-opus-5-v1:0",

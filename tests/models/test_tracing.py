@@ -3,31 +3,12 @@ import json
 
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from tests.models.driving import Driver, asking
+from tests.models.driving import CAPTURE, Driver, asking
 from threadkeep._errors import ModelError
 from threadkeep._models.model import Model
 from threadkeep._models.tracing import agent_span, tool_span
 from threadkeep.testing import Fault, ScriptedModel
-
-CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-
-
-@pytest.fixture
-def spans(monkeypatch):
-    monkeypatch.delenv(CAPTURE, raising=False)
-    provider, exporter = TracerProvider(), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    # The global provider can be set only once in a process.
-    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
-    return lambda: [
-        span
-        for span in exporter.get_finished_spans()
-        if span.instrumentation_scope.name == "threadkeep"
-    ]
 
 
 def test_a_call_has_a_span_with_content_only_if_asked(serve, name, driver, spans, monkeypatch):

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Mapping
 from contextlib import aclosing
-from dataclasses import replace
 from typing import Any, overload
 
 from threadkeep._agent.drivers import AsyncDriver, Driver, SyncDriver
@@ -15,7 +14,7 @@ from threadkeep._agent.turn import is_speech
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.session import Session
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile, Prices, default_budget
+from threadkeep._context.profile import ModelProfile, Prices
 from threadkeep._errors import InputError
 from threadkeep._formats.convert import convert_tools
 from threadkeep._formats.record import Record, to_record
@@ -70,9 +69,7 @@ class Agent:
         own, providers = _sort_tools(tools, self.model)
         if own:
             # Offered from the first request on: adding it later would move the cached prefix.
-            budget = policy.budget
-            own[READ_BACK] = read_back_tool(lambda: budget or default_budget(profile))
-            policy = replace(policy, keep_tools={*policy.keep_tools, READ_BACK})
+            own[READ_BACK] = read_back_tool(self.model, policy)
         format = format_named(self.model.format)
         self._settings = Settings(
             name=require_text(name, "An agent's name", limit=200),

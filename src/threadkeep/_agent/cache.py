@@ -18,7 +18,7 @@ _SWEPT_AT_ONCE = 40
 
 
 class Slot:
-    """The place of one call's result. Make it before the tool runs, so an erasure cannot miss it."""
+    """Where one call's result goes. Make it before the tool runs, so no erasure can miss it."""
 
     def __init__(self, log: Log, identity: str, arguments: Json, lifetime: int) -> None:
         self._log = log

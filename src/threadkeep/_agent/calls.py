@@ -11,9 +11,8 @@ from threadkeep._agent.tools import Tool, ToolContext, logger, result_text
 from threadkeep._agent.turn import Turn, read_turn
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.approvals import idempotency_key
+from threadkeep._api.session import Session
 from threadkeep._context.wording import UNKNOWN_OUTCOME
-from threadkeep._log import tool_runs
-from threadkeep._log.log import Log
 from threadkeep._log.tool_runs import Ledger, ToolRun, fingerprint
 from threadkeep._models.tracing import Span
 
@@ -31,21 +30,23 @@ _NOT_WHOLE = {"cut_off": _CUT_OFF, "overflowed": _CUT_OFF, "refused": "Not run: 
 class Job:
     """A call that may run. Its start is committed before the tool runs, and its result after."""
 
-    def __init__(self, log: Log, run: ToolRun, tool: Tool, bound: dict[str, Any]) -> None:
+    def __init__(self, session: Session, run: ToolRun, tool: Tool, bound: dict[str, Any]) -> None:
         self.run = run
         self.tool = tool
         self.bound = bound
         self.cached: str | None = None
-        self._log = log
+        self._session = session
         self._slot: Slot | None = None
 
     def start(self) -> bool:
         """False if the call or its decision has changed, and the tool must not run."""
-        log, tool = self._log, self.tool
+        log, tool = self._session._log, self.tool
         if tool.cache:
             self._slot = Slot(log, tool.identity, self.run.arguments, tool.cache)
             self.cached = self._slot.get()
-        return _if_unchanged(log, self.run, lambda ledger: ledger.start(self.run, log.lease))
+        return _if_unchanged(
+            self._session, self.run, lambda ledger: ledger.start(self.run, log.lease)
+        )
 
     def succeed(self, value: object) -> Event:
         text = result_text(value)
@@ -66,7 +67,7 @@ class Job:
                 if run.digest == self.run.digest:
                     ledger.settle(run, text, is_error=is_error)
 
-        tool_runs.update(self._log, settle)
+        self._session._update_runs(settle)
         return _event("tool_result", self.run, text, is_error)
 
 
@@ -120,7 +121,7 @@ class Triage:
         context = ToolContext(self.session._sync, self.session, run.call_id, idempotency_key(run))
         try:
             bound = tool.bind(run.arguments, context)
-        except Exception as error:  # a validator of the caller's may raise anything
+        except Exception as error:  # noqa: BLE001 (the caller's validators may raise anything)
             known = isinstance(error, BadArgumentsError)
             self._refuse(run, str(error) if known else f"Invalid arguments. {error!r}")
             return
@@ -128,7 +129,7 @@ class Triage:
             self._commit(run, lambda ledger: ledger.ask(run))
         else:
             self.events.append(_event("tool_call", run))
-            self.jobs.append(Job(self._log, run, tool, bound))
+            self.jobs.append(Job(self.session._sync, run, tool, bound))
 
     def _refuse(self, run: ToolRun, text: str) -> None:
         if self._commit(run, lambda ledger: ledger.settle(run, text, is_error=True)):
@@ -136,10 +137,10 @@ class Triage:
 
     def _commit(self, run: ToolRun, change: Callable[[Ledger], object]) -> bool:
         self.wrote = True
-        return _if_unchanged(self._log, run, change)
+        return _if_unchanged(self.session._sync, run, change)
 
 
-def _if_unchanged(log: Log, run: ToolRun, change: Callable[[Ledger], object]) -> bool:
+def _if_unchanged(session: Session, run: ToolRun, change: Callable[[Ledger], object]) -> bool:
     """People decide and edit without the lease, so each commit checks that its run still stands."""
 
     def apply(ledger: Ledger) -> bool:
@@ -149,7 +150,7 @@ def _if_unchanged(log: Log, run: ToolRun, change: Callable[[Ledger], object]) ->
         change(ledger)
         return True
 
-    return tool_runs.update(log, apply)
+    return session._update_runs(apply)
 
 
 def _content(run: ToolRun) -> str:

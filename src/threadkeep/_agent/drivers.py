@@ -126,7 +126,7 @@ class AsyncDriver(Driver):
         with tool_span(job.tool.name, job.run.call_id) as span:
             try:
                 value = job.cached or await job.tool.function(**job.bound)
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 (it becomes the call's result)
                 failure = error
                 return await storage(lambda: job.fail(failure, span))
         return await storage(lambda: job.succeed(value))
@@ -162,7 +162,7 @@ def _run_blocking(job: Job) -> Event | None:
             value = job.cached or job.tool.function(**job.bound)
             if inspect.isawaitable(value):
                 value = _wait_for(value)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (it becomes the call's result)
             return job.fail(error, span)
     return job.succeed(value)
 

@@ -19,17 +19,17 @@ from threadkeep._api.requests import prepare
 from threadkeep._errors import ContextOverflowError, InputError
 from threadkeep._formats.parts import Usage
 from threadkeep._formats.record import Record
-from threadkeep._log import edits
+from threadkeep._log import edits, spending
 from threadkeep._log.entries import Draft, Entry, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.values import pack_plain
-from threadkeep._models.completion import BrokenStreamError, Completion
+from threadkeep._models.completion import BrokenStreamError, Completion, DamagedReplyError
 from threadkeep._models.tracing import agent_span
 from threadkeep._plain import Json
 
 _OVERFLOW_RETRIES = 3
 _CUT_OFF_CALL_RETRIES = 2
-_BROKEN_STREAM_PAUSES = (0.2, 1.0)
+_DAMAGED_REPLY_PAUSES = (0.2, 1.0)
 
 
 async def run_agent(
@@ -58,6 +58,7 @@ class Run:
         self._storage = driver.runtime.storage
         self._session = session
         self._log = session._sync._log
+        self._resources = session._sync._resources
         self._streaming = streaming
         self._steps = 0
         self._cut_off_in_a_row = 0
@@ -100,7 +101,7 @@ class Run:
             )
         if message is None:
             return None
-        seq = self._log.append([_draft(message)], key=key)
+        seq = self._resources.append(self._log, [_draft(message)], key=key)
         return None if key is None else self._log.read(lambda r: read_closed_turn(r, seq))
 
     def _why_stop(self, turn: Turn) -> Ending | None:
@@ -115,8 +116,8 @@ class Run:
         return None
 
     async def _step(self) -> AsyncGenerator[Event, None]:
-        """Get one reply into the log, past overflows and broken streams."""
-        settings, overflows, pauses = self._settings, 0, iter(_BROKEN_STREAM_PAUSES)
+        """Get one reply into the log, past overflows and damaged replies."""
+        settings, overflows, pauses = self._settings, 0, iter(_DAMAGED_REPLY_PAUSES)
         while True:
             context = await prepare(
                 self._driver.runtime,
@@ -137,7 +138,8 @@ class Run:
             except ContextOverflowError:
                 if overflows == _OVERFLOW_RETRIES:
                     raise
-            except BrokenStreamError as error:
+            except DamagedReplyError as error:
+                await self._storage(partial(self._record_broken, error))
                 if (pause := next(pauses, None)) is None:
                     raise
                 yield Event("retry", str(error))
@@ -164,16 +166,25 @@ class Run:
         """A reply that is not kept was still paid for, so it is logged and withdrawn at once."""
         draft = _draft(completion.record)
         if keep:
-            self._log.append([draft])
+            self._resources.append(self._log, [draft])
         else:
             self._log.decide(lambda reader: ([draft, _withdrawal_of_next(reader)], None))
         self._steps += 1
         whole = completion.stop not in ("cut_off", "overflowed")
         self._cut_off_in_a_row = 0 if whole or not keep else self._cut_off_in_a_row + 1
-        totals = zip(astuple(self._usage), astuple(completion.usage), strict=True)
+        self._spend(completion.usage)
+
+    def _record_broken(self, error: DamagedReplyError) -> None:
+        outcome = error.record.outcome if isinstance(error, BrokenStreamError) else None
+        if outcome and outcome.usage:
+            spending.record_call(self._log, "broken reply", self._settings.model.id, outcome.usage)
+            self._spend(outcome.usage)
+
+    def _spend(self, usage: Usage) -> None:
+        totals = zip(astuple(self._usage), astuple(usage), strict=True)
         self._usage = Usage(*(before + more for before, more in totals))
         if self._cost is not None:
-            self._cost += self._settings.cost(completion.usage) or 0
+            self._cost += self._settings.cost(usage) or 0
 
     async def _end(self, turn: Turn, stop: Ending) -> None:
         pending = await self._storage(partial(read_pending, self._log))

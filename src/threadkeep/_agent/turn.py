@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from threadkeep._formats.parts import Message, Stop
+from threadkeep._formats.parts import Compaction, Message, Stop
 from threadkeep._formats.record import Record
 from threadkeep._log import edits, tool_runs
 from threadkeep._log.entries import Entry, Kind
@@ -31,6 +31,8 @@ def read_turn(reader: Reader) -> Turn:
     since: list[Message] = []
     replies: list[tuple[int, Record]] = []  # newest first: a paused reply comes in several parts
     for seq, record in _newest_first(reader):
+        if _only_compacts(record):
+            continue
         if record.message.role == "assistant":
             replies.append((seq, record))
         elif replies:
@@ -75,6 +77,13 @@ def stop_of(record: Record) -> Stop:
     if record.incomplete:
         return "cut_off"
     return (record.outcome and record.outcome.stop) or "finished"
+
+
+def _only_compacts(record: Record) -> bool:
+    """Such a response answers nothing, so the turn stands where it stood before it."""
+    parts = record.message.parts
+    alone = bool(parts) and all(isinstance(part, Compaction) for part in parts)
+    return alone or record.value.get("object") == "response.compaction"
 
 
 def _fresh(

@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+from threadkeep._api.resources import Resources
 from threadkeep._errors import ConflictError, InputError, NotFoundError
 from threadkeep._log import clock, tool_runs
 from threadkeep._log.database import Database
@@ -15,6 +16,8 @@ from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_runs import Ledger, Status, ToolRun, fingerprint
 from threadkeep._plain import Json, require_text
+
+T = TypeVar("T")
 
 _ID = re.compile(r"(\d{1,18})-([0-9a-f]{8})")
 _PAST = {"approve": "approved", "deny": "denied", "settle": "settled", "rerun": "sent to run again"}
@@ -42,6 +45,7 @@ class Approvals:
     """
 
     _log: Log
+    _resources: Resources
 
     def pending(self) -> list[Pending]:
         """The calls that wait for a person, oldest first. A call that is running is not one."""
@@ -112,7 +116,15 @@ class Approvals:
             else:
                 raise ConflictError(f"Call {name} has not run. Use approve() or deny() for it.")
 
-        tool_runs.update(self._log, decide)
+        self._update_runs(decide)
+
+    def _update_runs(self, work: Callable[[Ledger], T]) -> T:
+        """One commit to the ledger, with the jobs that its results call for."""
+        effects = self._resources.effects(self._log)
+        result = tool_runs.update(self._log, work, effects)
+        if effects:
+            self._resources.jobs_were_queued()
+        return result
 
 
 def read_pending(log: Log) -> list[Pending]:

@@ -57,16 +57,21 @@ async def prepare(
     return context
 
 
+def budget_for(model: Model, policy: Policy) -> int:
+    """The policy's budget, lowered if a whole reply would not fit the window beside it."""
+    profile = ModelProfile(model.id, window=model.window)
+    budget, window = policy.budget or default_budget(profile), window_of(profile)
+    if window and window <= model.max_output:
+        raise InputError(
+            f"{model.name}'s window of {window:,} tokens leaves no room beside an output "
+            f"limit of {model.max_output:,}. Pass a lower max_output to threadkeep.Model."
+        )
+    return min(budget, window - model.max_output) if window else budget
+
+
 def _order(model: Model, system: Any, tools: Any, policy: Policy) -> Order:
     profile = ModelProfile(model.id, window=model.window)
-    if window := window_of(profile):
-        if window <= model.max_output:
-            raise InputError(
-                f"{model.name}'s window of {window:,} tokens leaves no room beside an output "
-                f"limit of {model.max_output:,}. Pass a lower max_output to threadkeep.Model."
-            )
-        budget = min(policy.budget or default_budget(profile), window - model.max_output)
-        policy = replace(policy, budget=budget)
+    policy = replace(policy, budget=budget_for(model, policy))
     inputs = gather(format_named(model.format), system, tools, profile, policy)
     return Order(inputs, policy, profile)
 

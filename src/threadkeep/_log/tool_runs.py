@@ -21,7 +21,7 @@ from threadkeep._log import catalog, edits, keys
 from threadkeep._log.database import Database
 from threadkeep._log.entries import Draft, Entry, Kind, Lane
 from threadkeep._log.head import Head
-from threadkeep._log.log import Log
+from threadkeep._log.log import Effects, Log
 from threadkeep._log.reader import PrunedError, Reader
 from threadkeep._log.values import pack, pack_plain
 from threadkeep._plain import Json
@@ -30,9 +30,7 @@ T = TypeVar("T")
 
 Status = Literal["awaiting_approval", "approved", "denied", "started"]
 
-OPEN_RUNS: Final = b"W"
-"""The partition with a row for each log that has an open run. A row holds only the log's key."""
-_LOG: Final = b"w"
+_LOG: Final = b"w"  # + a log's key, in the partition of open runs
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,32 +222,37 @@ class Ledger:
             self.drafts.append(Draft(Kind.MESSAGE, pack_plain(Record(format, item).body())))
 
 
-def update(log: Log, work: Callable[[Ledger], T]) -> T:
-    """Commit what `work` adds to the ledger, with the store's index. `work` may be asked again."""
-    any_open = False
+def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None) -> T:
+    """Commit what `work` adds to the ledger, with the store's index. `work` may be asked again.
+
+    `effects` join a commit that holds a result.
+    """
+    any_open = any_result = False
 
     def decide(reader: Reader) -> tuple[list[Draft], T]:
-        nonlocal any_open
+        nonlocal any_open, any_result
         ledger = Ledger(reader)
         result = work(ledger)
         any_open = bool(ledger.runs)
+        any_result = any(draft.kind is Kind.MESSAGE for draft in ledger.drafts)
         return ledger.drafts, result
 
-    def index(_: Head) -> list[Operation]:
-        return [index_row(log.key) if any_open else Delete(OPEN_RUNS, _LOG + log.key)]
+    def index(head: Head) -> list[Operation]:
+        row = index_row(log.key) if any_open else Delete(keys.OPEN_RUNS, _LOG + log.key)
+        return [row, *(effects(head) if effects and any_result else ())]
 
     return log.decide(decide, index)
 
 
 def index_row(log: bytes) -> Put:
-    return Put(OPEN_RUNS, _LOG + log, keys.PRESENT)
+    return Put(keys.OPEN_RUNS, _LOG + log, keys.PRESENT)
 
 
 def logs_with_open_runs(db: Database) -> Iterator[Log]:
     """From the index, which may name too many. Rows of deleted sessions go as they are met."""
-    rows = db.scan(OPEN_RUNS, _LOG)
+    rows = db.scan(keys.OPEN_RUNS, _LOG)
     while batch := [key for key, _ in islice(rows, 50)]:
         live = {log.key: log for log, head in catalog.load(db, batch) if not head.deleted}
-        if gone := [Delete(OPEN_RUNS, _LOG + key) for key in batch if key not in live]:
+        if gone := [Delete(keys.OPEN_RUNS, _LOG + key) for key in batch if key not in live]:
             db.commit(gone)
         yield from live.values()

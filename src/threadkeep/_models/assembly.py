@@ -171,6 +171,7 @@ class _Chat(Assembler):
         super().__init__()
         self._message: Json = {"role": "assistant", "content": None}
         self._finish_reason: str | None = None
+        self._renumbered: dict[int | None, int] = {}
 
     def _add(self, event: Json) -> Iterator[Delta]:
         self._response |= _given(without(event, "choices", "obfuscation"))
@@ -196,10 +197,11 @@ class _Chat(Assembler):
 
     def _extend_call(self, piece: Json) -> None:
         latest = max(self._blocks, default=0)
-        index = piece.get("index", latest)
+        given = piece.get("index")
+        index = latest if given is None else self._renumbered.get(given, given)
         # Some servers number every call 0, or not at all. A new id then starts a new call.
         if piece.get("id") and self._blocks.get(index, piece).get("id", piece["id"]) != piece["id"]:
-            index = latest + 1
+            index = self._renumbered[given] = latest + 1
         call = self._blocks.setdefault(index, {})
         call |= {key: value for key, value in without(piece, "index", "function").items() if value}
         call.setdefault("type", "function")

@@ -12,7 +12,7 @@ from typing import Any
 from threadkeep._errors import InputError, MissingExtraError
 from threadkeep._formats.base import without
 from threadkeep._models.connection import Connection, Operation
-from threadkeep._models.failures import translated, unreadable
+from threadkeep._models.failures import reading_stream, translated, unreadable
 from threadkeep._plain import Json, plain
 
 _EXTRAS = {"converse": "bedrock", "openai-chat": "openai"}
@@ -102,7 +102,7 @@ class _Converse(_Blocking):
         client = self._blocking_client()
         with translated(self._name):
             stream = client.converse_stream(**arguments)["stream"]
-            with closing(stream):
+            with closing(stream), reading_stream(self._name):
                 yield from stream
 
 
@@ -150,7 +150,11 @@ class _Paired(_Blocking):
 
     def events(self, arguments: Json) -> Generator[Json, None, None]:
         client = self._blocking_client()
-        with translated(self._name, client), self._open(client, arguments) as stream:
+        with (
+            translated(self._name, client),
+            self._open(client, arguments) as stream,
+            reading_stream(self._name, client),
+        ):
             for event in stream:
                 yield plain(event, "event")
 
@@ -168,8 +172,9 @@ class _Paired(_Blocking):
         client = await self._loop_client()
         with translated(self._name, client):
             async with await self._open(client, arguments) as stream:
-                async for event in stream:
-                    yield plain(event, "event")
+                with reading_stream(self._name, client):
+                    async for event in stream:
+                        yield plain(event, "event")
 
     async def _loop_client(self) -> Any:
         """A client for the running loop, since connections belong to the loop that opened them."""

@@ -32,7 +32,11 @@ class Completion:
         return self.record.message.text
 
 
-class BrokenStreamError(ModelError):
+class DamagedReplyError(ModelError):
+    """The provider took the request, and its reply came damaged. The SDKs do not retry this."""
+
+
+class BrokenStreamError(DamagedReplyError):
     """A stream failed, or just ended, after it had begun and before the reply was whole.
 
     `record` is what had arrived, marked incomplete. It may hold no parts. Its calls must not run.

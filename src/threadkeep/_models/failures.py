@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from threadkeep._errors import ContextOverflowError, InputError, ModelError, ThreadkeepError
+from threadkeep._models.completion import DamagedReplyError
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|context_window_exceeded"
@@ -56,6 +57,18 @@ def translated(name: str, client: object = None) -> Iterator[None]:
         raise _from_sdk(name, error, client) from None
 
 
+@contextmanager
+def reading_stream(name: str, client: object = None) -> Iterator[None]:
+    """As `translated`, for a stream that has been opened."""
+    try:
+        with translated(name, client):
+            yield
+    except ModelError as error:
+        if isinstance(error, ContextOverflowError):
+            raise
+        raise DamagedReplyError(str(error), status=error.status) from None
+
+
 def reported(
     name: str, problem: object, status: int | None = None, client: object = None
 ) -> ModelError:
@@ -81,7 +94,7 @@ def reported(
 
 
 def unreadable(name: str, cause: str) -> ModelError:
-    return ModelError(
+    return DamagedReplyError(
         f"{name} sent a reply that cannot be read: {cause.rstrip('.')}. Try again, and check "
         "that the base URL serves this API."
     )

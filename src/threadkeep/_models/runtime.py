@@ -11,7 +11,7 @@ from threadkeep._formats.record import Record
 from threadkeep._formats.registry import format_named
 from threadkeep._models import arguments
 from threadkeep._models.assembly import assembler_for
-from threadkeep._models.completion import BrokenStreamError, Completion, Delta
+from threadkeep._models.completion import BrokenStreamError, Completion, DamagedReplyError, Delta
 from threadkeep._models.connection import Operation
 from threadkeep._models.failures import reported, unreadable
 from threadkeep._models.model import Model
@@ -74,7 +74,7 @@ class Runtime(ABC):
                         for delta in assembler.take(model.name, event):
                             yield delta
                 if not assembler.finished:
-                    raise ModelError(f"{model.name} ended its stream early. Try again.")
+                    raise DamagedReplyError(f"{model.name} ended its stream early. Try again.")
             except ModelError as error:
                 if not assembler.begun or isinstance(error, ContextOverflowError):
                     raise

@@ -8,6 +8,7 @@ from typing import Any
 from threadkeep._errors import InputError, ModelError
 from threadkeep._formats.parts import to_json
 from threadkeep._formats.registry import FormatName, format_named
+from threadkeep._models.completion import DamagedReplyError
 from threadkeep._models.connection import Connection, Operation
 from threadkeep._models.failures import reported, unreadable
 from threadkeep._models.model import Model
@@ -132,9 +133,10 @@ class _Scripted(Connection):
         for name, data in events(request, self._body(request, fault))[: fault.break_stream_after]:
             yield _copied({name: data} if request.format == "converse" else data)
         if fault.status:
-            raise reported(self._model.name, str(_wire.scripted_error(fault.status)))
+            error = reported(self._model.name, str(_wire.scripted_error(fault.status)))
+            raise DamagedReplyError(str(error))
         if fault.break_stream_after is not None:
-            raise ModelError(f"The connection to {self._model.name} dropped. Try again.")
+            raise DamagedReplyError(f"The connection to {self._model.name} dropped. Try again.")
 
     def _error(self, request: Received, refusal: RefusalError) -> ModelError:
         request.response = _wire.error(request, refusal)[1]
