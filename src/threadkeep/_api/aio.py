@@ -47,6 +47,12 @@ class AsyncState(Twin[State]):
         return await self._hop(lambda: list(self._sync))
 
     update = awaited(State.update)
+    pop = awaited(State.pop)
+    popitem = awaited(State.popitem)
+    setdefault = awaited(State.setdefault)
+    clear = awaited(State.clear)
+    items = awaited(State.items)
+    values = awaited(State.values)
     modify = awaited(State.modify)
     snapshot = awaited(State.snapshot)
 

@@ -84,8 +84,8 @@ def number_drafts(drafts: Sequence[Draft], after: int, now: int) -> list[Entry]:
 
 
 def split_into_rows(entries: Sequence[Entry]) -> list[Sequence[Entry]]:
-    if len(entries) == 1:
-        return [entries]
+    if len(entries) <= 1:
+        return [entries] if entries else []
     total = sum(len(entry.body) for entry in entries)
     if total > MAX_BATCH_BYTES:
         raise InputError(f"The batch is over {MAX_BATCH_BYTES >> 20} MB. Append it in parts.")

@@ -11,6 +11,7 @@ LAST: Final = b"\xff" * 64
 NAME: Final = b"n"
 
 # A log's partition. The head sorts just after the entries, so the two share a page.
+GRAPH: Final = b"c"  # + a letter: a graph's checkpoints and their pending writes
 ENTRY: Final = b"e"  # + the number of the row's last entry
 HEAD: Final = b"f"
 FORK: Final = b"g"  # + the fork's log; holds the entry that it branches at
