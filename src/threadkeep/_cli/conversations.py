@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -70,7 +71,8 @@ def _default_id(path: str, number: int, conversation: Conversation) -> str:
         digest = hashlib.sha256(b"".join(map(fingerprint, conversation.turns)))
         return f"import-{digest.hexdigest()[:12]}"
     # The first has no number, so that it keeps its id when the file grows.
-    return Path(path).stem + (f"-{number}" if number > 1 else "")
+    # macOS may spell a Korean file name letter by letter, which no keyboard types.
+    return unicodedata.normalize("NFC", Path(path).stem) + (f"-{number}" if number > 1 else "")
 
 
 def _among(

@@ -1,0 +1,122 @@
+"""What holds for every subcommand."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import threadkeep as tk
+from tests.cli.transcripts import CHAT, COMMAND, spawn
+from tests.histories import user
+from threadkeep._cli import app
+
+HEAVY = {"anthropic", "openai", "boto3", "botocore", "numpy", "psycopg", "pydantic", "httpx"}
+HEAVY |= {"fastapi", "uvicorn", "mcp", "onnxruntime", "langgraph", "strands", "agents"}
+
+
+def leaves(command, path=()):
+    if not hasattr(command, "commands"):
+        yield " ".join(path), command
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from leaves(inner, (*path, name))
+
+
+COMMANDS = dict(leaves(typer.main.get_command(app)))
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_subcommand_has_store_json_and_help(run, name):
+    options = {flag for parameter in COMMANDS[name].params for flag in parameter.opts}
+    assert {"--store", "--json"} <= options
+    assert COMMANDS[name].help
+    assert f"threadkeep {name}" in run(*name.split(), "--help").out
+
+
+def test_help_loads_no_sdk():
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip().split(".")[0] for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & HEAVY
+
+
+def test_the_option_names_the_store_before_the_environment_does(run, write, monkeypatch):
+    monkeypatch.setenv("THREADKEEP_STORE", "from-env.db")
+    run("import", write(CHAT))
+    run("import", write(CHAT, "other.json"), "--store", "from-option.db")
+    assert [info["id"] for info in run("sessions", "--json").json["sessions"]] == ["chat"]
+    assert {path.name for path in Path().glob("*.db")} == {"from-env.db", "from-option.db"}
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["typo.db", "x" * 5_000, "~no-such-user/a.db", "host=db password=hunter2", "pg:/u:hunter2@db"],
+    ids=["typo", "long", "no home", "settings", "one slash"],
+)
+def test_reading_a_mistyped_store_makes_no_file_and_shows_no_password(run, url):
+    done = run("sessions", "--store", url, code=1)
+    assert "There is no store" in done.err
+    assert "hunter2" not in done.err
+    assert list(Path().iterdir()) == []
+
+
+def test_a_file_that_is_no_store_is_left_as_it_was(run, write):
+    before = Path(write(CHAT)).read_bytes()
+    done = run("import", "chat.json", "--store", "chat.json", code=1)
+    assert "not a threadkeep store" in done.err
+    assert Path("chat.json").read_bytes() == before
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp949"])
+def test_json_is_utf8_and_text_is_printed_in_any_encoding(run, write, encoding):
+    run("import", write([user("제주 🙂")]))
+    for command in (["export"], ["show", "chat", "--json"]):
+        done = spawn(*command, PYTHONIOENCODING=encoding)
+        assert json.loads(done.stdout.decode())["messages"] == [user("제주 🙂")]
+    done = spawn("show", "chat", PYTHONIOENCODING=encoding)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("command", [["export"], ["show", "chat", "--full"]])
+def test_a_pipe_that_closes_early_gives_no_traceback(run, write, command):
+    run("import", write([user("long " * 100_000)]))
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, *command], **pipes) as child:
+        child.stdout.close()
+        assert child.stderr.read() == b""
+
+
+APPLICATION = """
+import threadkeep
+store = threadkeep.open(
+    "threadkeep.db", embedder=lambda texts: [[1.0, len(text)] for text in texts], background=False
+)
+"""
+
+
+def test_a_worker_finishes_the_jobs_of_the_applications_store(run, write):
+    write(APPLICATION, "application.py")
+    queue = "from application import store; store.session('a', user='u').append(%r)"
+    subprocess.run([sys.executable, "-c", queue % user("hello")], check=True)
+    assert "waiting" in run("jobs").out
+    assert json.loads(spawn("worker", "application:store", "--once", "--json").stdout)["done"] >= 1
+    assert run("jobs", "--json").json == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "--model"),
+        (["nonsense"], "module:name"),
+        (["json:missing"], "cannot be loaded"),
+        (["json:dumps"], "not a Store"),
+        (["app:store", "--model", "openai:m"], "its own model"),
+    ],
+)
+def test_a_worker_with_nothing_to_run_says_why(run, monkeypatch, arguments, cause):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    tk.open("threadkeep.db").close()
+    assert cause in run("worker", "--once", *arguments, code=1).err

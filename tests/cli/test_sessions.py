@@ -1,0 +1,148 @@
+"""sessions, show, context and fork."""
+
+import json
+import re
+
+import pytest
+from rich.cells import cell_len
+
+import threadkeep as tk
+from tests.cli.transcripts import CHAT, MORE
+from tests.histories import FORMATS, TOOLS, assistant, reply, result, user
+from threadkeep._log.entries import Draft, Kind
+from threadkeep._log.values import pack_plain
+from threadkeep._rules import violations
+
+CONTROLS = "\x1b[2J\x1b]0;title\x07\x9b31m\r\x08\u202e\ud800[red]:smile:"
+
+
+@pytest.fixture
+def store():
+    with tk.open("threadkeep.db") as opened:
+        yield opened
+
+
+@pytest.fixture
+def session(store):
+    session = store.session("여행", user="민아")
+    session.append(CHAT + MORE[:1], at="2026-03-21T09:30+09:00")
+    return session
+
+
+def test_sessions_are_listed_newest_first_in_pages(run, store):
+    assert run("sessions").out == "No sessions.\n"
+    for id in "abc":
+        store.session(id, user="joon" if id == "b" else "mina").append(MORE)
+    first = run("sessions", "--limit", 2, "--json").json
+    assert first["cursor"] in run("sessions", "--limit", 2).err
+    rest = run("sessions", "--cursor", first["cursor"], "--json").json
+    assert [info["id"] for info in first["sessions"] + rest["sessions"]] == ["c", "b", "a"]
+    assert len(run("sessions", "--user", "joon", "--json").json["sessions"]) == 1
+
+
+def test_columns_line_up_with_korean_names(run, store):
+    for id, name in (("a", "김민아"), ("b", "jo")):
+        store.session(id, user=name).append(MORE)
+    rows = run("sessions").out.splitlines()
+    assert len({cell_len(row.rsplit(" ", 1)[0]) for row in rows}) == 1
+
+
+def test_show_prints_messages_pins_and_state(run, session):
+    session.pin("환불 금지")
+    session.state["step"] = 3
+    session.append(assistant("one\r\ntwo"))
+    out = run("show", "여행").out
+    assert "#1 user  2026-03-21 09:30:00+09:00\n  제주 항공편\n" in out
+    for expected in ("[call call_1] look", "KE1201", "환불 금지", "step = 3", "  one\n  two\n"):
+        assert expected in out
+    earlier = run("show", "여행", "--at", 4, "--json").json
+    assert (earlier["messages"], earlier["pins"], earlier["state"]) == (CHAT, [], {})
+
+
+def test_show_shortens_long_texts_unless_told_not_to(run, session):
+    session.append(assistant("가" * 5_000))
+    assert "5,000 characters; --full" in run("show", "여행").out
+    assert "가" * 5_000 in run("show", "여행", "--full").out
+
+
+def test_only_the_log_shows_what_was_withdrawn(run, session):
+    session.withdraw(5)
+    assert "고맙습니다" not in run("show", "여행").out
+    assert re.search("고맙습니다.*#6 withdraw of #5", run("show", "여행", "--log").out, re.S)
+
+
+def test_an_empty_session_is_shown_and_exported(run, store):
+    store.session("empty")
+    assert run("show", "empty", "--log", "--json").json["entries"] == []
+    assert run("export", "empty").json["messages"] == []
+
+
+@pytest.mark.parametrize("kind", [kind for kind in Kind if kind > Kind.REDUCTION])
+def test_entries_of_other_layers_are_shown_in_the_log_and_passed_over_elsewhere(run, session, kind):
+    session._log.append([Draft(kind, pack_plain({"text": "\x1b[2J", "raw": b"\xff"}))])
+    assert f"#6 {kind.name.lower()}" in run("show", "여행", "--log").out
+    last = run("show", "여행", "--log", "--json").json["entries"][-1]
+    assert last["data"] == {"text": "\x1b[2J", "raw": "/w=="}
+    assert run("show", "여행", "--json").json["messages"] == CHAT + MORE[:1]
+    assert run("export").json["messages"] == CHAT + MORE[:1]
+
+
+def test_context_repeats_the_last_request_and_writes_nothing(run, session):
+    policy = tk.Policy(budget=900)
+    context = session.context("anthropic", system="Be brief.", tools=TOOLS, policy=policy)
+    head = session.head
+    assert run("context", "여행", "--json").json == context.request
+    assert "of a budget of 900" in run("context", "여행").out
+    assert "of a budget of 2,000" in run("context", "여행", "--budget", 2_000).out
+    for format in FORMATS:
+        request = run("context", "여행", "--format", format, "--json").json
+        assert violations(format, request) == []
+        assert "Be brief." in json.dumps(request)
+    assert "Raise the budget" in run("context", "여행", "--budget", 5, code=1).err
+    assert session.head == head
+
+
+def test_fork_starts_from_an_entry_and_overwrites_nothing(run, store, session):
+    made = run("fork", "여행", "둘째", "--at", 4, "--json").json
+    assert made == {"id": "둘째", "user": "민아", "parent": "여행", "head": 4}
+    assert "둘째  (fork of 여행)" in run("sessions").out
+    run("fork", "여행", "둘째", code=1)
+    assert store.session("둘째").messages() == CHAT
+
+
+@pytest.mark.parametrize("command", ["show", "context", "export"])
+def test_a_mistyped_id_starts_no_session(run, store, command):
+    assert "does not exist" in run(command, "nope", code=1).err
+    assert store.sessions() == []
+
+
+def test_stored_text_sends_no_control_codes(run, write, store):
+    session = store.session(CONTROLS, user=CONTROLS)
+    session.append({**user(CONTROLS), "name": CONTROLS})
+    session.append(reply("anthropic", CONTROLS, [(CONTROLS, {CONTROLS: 1})], CONTROLS))
+    session.append([result("anthropic", CONTROLS, CONTROLS), user([{"type": CONTROLS}])])
+    session.pin(CONTROLS)
+    session.note(CONTROLS, CONTROLS)
+    session.state[CONTROLS] = CONTROLS
+    file = write(run("export").out)
+    commands = [
+        ("sessions",),
+        ("show", CONTROLS),
+        ("show", CONTROLS, "--log"),
+        ("context", CONTROLS, "--format", "converse"),
+        ("export", "--format", "openai-chat"),
+        ("import", file),
+    ]
+    done = [run(*command, *flag) for command in commands for flag in ([], ["--json"])]
+    done += [run("fork", CONTROLS, "b"), run("show", CONTROLS, "--at", 99, code=1)]
+    done += [run("replay", file, "--budget", 1, code=1)]
+    for one in done:
+        assert (one.out + one.err).replace("\n", "").isprintable()
+    assert "[red]:smile:" in run("show", CONTROLS).out
+    assert run("show", CONTROLS, "--json").json["id"] == CONTROLS
+
+
+def test_stored_text_cannot_pass_for_a_heading_or_a_row(run, store):
+    store.session("a\nb").append(user("hi\n\n#2 assistant"))
+    assert len(run("sessions").out.splitlines()) == 2
+    assert "\n#2" not in run("show", "a\nb").out
