@@ -21,6 +21,7 @@ Model = Callable[[list[str], bool], Any]
 class Embedder:
     name: str
     load: Callable[[], Model]
+    is_function: bool = False
 
     def __post_init__(self) -> None:
         self._loading = threading.Lock()
@@ -35,7 +36,8 @@ class Embedder:
 
 def to_embedder(given: str | Embed) -> Embedder:
     if callable(given):
-        return Embedder("callable", lambda: lambda texts, _: given(texts))
+        name = getattr(given, "__qualname__", type(given).__qualname__)
+        return Embedder(name, lambda: lambda texts, _: given(texts), is_function=True)
     provider, _, name = given.partition(":") if isinstance(given, str) else ("", "", "")
     if provider not in _LOADERS or not name:
         raise InputError(

@@ -1,6 +1,10 @@
 """Where the index's rows live in a space's partition. This is part of the stored format."""
 
+from functools import partial
 from typing import Final
+
+from threadkeep._log import keys
+from threadkeep._log.database import Database, retrying
 
 # What the index is built from. A rebuild keeps these.
 DOCUMENT: Final = b"d"  # + the document's key
@@ -10,9 +14,22 @@ OWNER: Final = b"w"  # the partition that points at the space, for its embedding
 
 VERSION: Final = b"h"  # a nonce, swapped by every change to the rows below
 MANIFEST: Final = b"i"
-CURSOR: Final = b"k"  # + a log; how far it has been read
 SEGMENT: Final = b"s"  # + its name
 VECTORS: Final = b"v"  # + its name
 
 DOCUMENT_KEY: Final = b"D"
 """Starts a document's key, as `keys.LOG_PREFIX` starts a log's."""
+
+
+def suffixes(db: Database, partition: bytes, prefix: bytes, page: int = 256) -> list[bytes]:
+    """The keys under a prefix, without it. Damage to a row's value does not hide it."""
+    found: list[bytes] = []
+    while True:
+        low = prefix + found[-1] + b"\0" if found else prefix
+        some = retrying(partial(db.backend.scan, partition, low, prefix + keys.LAST, limit=page))
+        found += (key[len(prefix) :] for key, _ in some)
+        if len(some) < page:
+            return found
+
+
+CURSOR: Final = b"k"

@@ -1,0 +1,25 @@
+"""How far a session has been indexed, and which messages it shows."""
+
+import msgspec
+
+
+class Cursor(msgspec.Struct, array_like=True, frozen=True):
+    id: str
+    ancestry: tuple[tuple[bytes, int], ...]
+    upto: int
+    floor: int
+    kept: frozenset[int]
+    edits: dict[int, int]
+    """For each edited message, the entry that replaces it, or 0 if it was withdrawn."""
+
+    def holder(self, log: bytes, seq: int) -> bytes:
+        """The log that stores an entry. `log` is this session's own."""
+        return next((ancestor for ancestor, last in self.ancestry if seq <= last), log)
+
+    def shows(self, log: bytes, holder: bytes, seq: int, version: int) -> bool:
+        return (
+            version <= self.upto
+            and self.edits.get(seq, seq) == version
+            and (seq >= self.floor or seq in self.kept)
+            and self.holder(log, version) == holder
+        )

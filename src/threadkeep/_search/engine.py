@@ -1,0 +1,214 @@
+"""Joins the parts of a search. `Search` documents these methods."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from threadkeep._errors import ModelError, NotFoundError
+from threadkeep._formats.record import Record
+from threadkeep._log import clock, edits, keys
+from threadkeep._log.database import Database, attempts
+from threadkeep._log.entries import Kind
+from threadkeep._log.jobs import Claim
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._log.spaces import ErasedError, Space, find_space, open_space
+from threadkeep._search import documents, passages, ranking, rows, selecting
+from threadkeep._search.cache import Cache
+from threadkeep._search.catching_up import CatchUp
+from threadkeep._search.changes import Change
+from threadkeep._search.embedders import Embedder
+from threadkeep._search.embedding import Embedding, cosines, pending_states
+from threadkeep._search.index import Index, IndexDamagedError, MovedOnError
+from threadkeep._search.layout import Layout
+from threadkeep._search.query import Hit, Hits, Mask, Query, Reranker, Status
+from threadkeep._search.segments import DOCUMENT, Array, Column
+from threadkeep._search.snapshot import Snapshot
+from threadkeep._search.texts import Texts
+from threadkeep._search.vectors import DONE, REFUSED, Vectors
+
+_logger = logging.getLogger("threadkeep.search")
+
+EmbedLater = Callable[[Space], None]
+
+
+@dataclass(frozen=True, slots=True)
+class _View:
+    """An owner's index, caught up."""
+
+    owner: bytes
+    index: Index
+    snapshot: Snapshot
+    vectors: Sequence[Vectors | None] = ()
+    damaged: Sequence[str] = ()
+
+
+class Engine:
+    def __init__(
+        self,
+        db: Database,
+        mask: Mask,
+        embedder: Embedder | None,
+        reranker: Reranker | None,
+        cache_bytes: int,
+    ) -> None:
+        self._db = db
+        self._mask = mask
+        self._embedding = embedder and Embedding(embedder)
+        self._reranker = reranker
+        self.cache = Cache(cache_bytes)
+
+    def find(
+        self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
+    ) -> Hits:
+        views = [self._view(owner, write) for owner in dict.fromkeys(owners)]
+        damaged = [message for view in views for message in view.damaged]
+        views = [view for view in views if len(view.snapshot)]
+        text, vector = passages.clean(query.text, self._mask), None
+        if self._embedding and text.strip() and any(any(view.vectors) for view in views):
+            vector = self._embedding.of_query(text)
+        streams = []
+        for view in views:
+            near = None
+            if self._embedding and (vector is not None or not any(view.vectors)):
+                own = self._embedding.own(view.vectors)
+                if vector is not None:
+                    near = cosines(view.snapshot, own, vector)
+                if write:
+                    self._queue_pending(view, own, embed_later)
+            streams.append(self._ranked(view, query, text, near, damaged))
+        hits = selecting.choose(streams, query, text, self._reranker)
+        return Hits(hits, dict.fromkeys(damaged))
+
+    def find_in_session(self, log: Log, query: Query, at: int | None) -> Hits:
+        owner = log.meta.owner
+        space = None if log.meta.user is None else find_space(self._db, owner)
+
+        def build(reader: Reader) -> _View:
+            index = self._new_index(owner, space)
+            snapshot, done = index.snapshot, False
+            while not done:
+                change = Change(snapshot, space, self._mask)
+                done = change.read_session(log.key, reader)
+                snapshot = Snapshot(snapshot.names, index.changed(change, in_one_commit=False)[0])
+            return _View(owner, index, snapshot)
+
+        view, text = log.read(build, at), passages.clean(query.text, self._mask)
+        damaged: list[str] = []
+        streams = [self._ranked(view, query, text, None, damaged)] if len(view.snapshot) else []
+        return Hits(selecting.choose(streams, query, text, self._reranker), damaged)
+
+    def read(self, log: Log, seq: int, version: int, passage: int, at: int | None) -> str | None:
+        def read(reader: Reader) -> str | None:
+            found = edits.find_standing(reader, seq)
+            if found.original.kind is not Kind.MESSAGE or found.version.seq != version:
+                return None
+            cut = passages.of_message(Record.from_body(found.body(reader)).message, self._mask)
+            return cut[min(passage, len(cut) - 1)].text if cut else None
+
+        if space := None if log.meta.user is None else find_space(self._db, log.meta.owner):
+            mark = rows.SUPPRESSED + documents.origin(log.key, log.meta, seq) + keys.number(seq)
+            if self._db.get(space.partition, mark):
+                return None
+        try:
+            return log.read(read, at)
+        except NotFoundError:
+            return None
+
+    def catch_up(self, owner: bytes, embed_later: EmbedLater) -> None:
+        view = self._view(owner, True)
+        if self._embedding:
+            self._queue_pending(view, self._own(view), embed_later)
+
+    def reset(self, owner: bytes) -> None:
+        if space := find_space(self._db, owner):
+            self.cache.evict(owner)
+            self._new_index(owner, space).reset()
+
+    def status(self, owner: bytes) -> Status:
+        view = self._view(owner, False)
+        snapshot = view.snapshot
+        if self._embedding is None:
+            return Status(len(snapshot), 0, 0, frozenset(), tuple(view.damaged))
+        states = pending_states(snapshot, self._own(view))
+        slots = np.flatnonzero((states != DONE) & (snapshot[Column.ROLE] == DOCUMENT))
+        items = [snapshot.item(slot) for slot in slots.tolist()]
+        view.index.texts.fetch(items)
+        sources = (view.index.texts.read(snapshot, item) for item in items)
+        waiting = frozenset(source.document for source in sources if source and source.document)
+        pending, failed = int((states != DONE).sum()), int((states == REFUSED).sum())
+        return Status(len(snapshot), pending, failed, waiting, tuple(view.damaged))
+
+    def embed(self, claim: Claim) -> None:
+        assert self._embedding
+        owner = self._db.get(claim.slot.home, rows.OWNER)
+        space = find_space(self._db, owner) if owner else None
+        if space is None or space.partition != claim.slot.home:
+            return
+        with suppress(ErasedError):
+            view = self._view(space.owner, True)
+            self._embedding.fill(view.index, view.snapshot, view.vectors)
+        self.cache.weigh(space.owner)
+
+    def _ranked(
+        self, view: _View, query: Query, text: str, near: Array | None, damaged: list[str]
+    ) -> Iterator[Hit]:
+        index, now = view.index, clock.now()
+        layout = index.layout
+        if layout is None or not layout.fits(view.snapshot):
+            layout = index.layout = Layout(view.snapshot)
+        allowed = selecting.allowed(layout, query, now)
+        scores = ranking.score(layout, text, near, now if query.as_of is None else query.as_of)
+        kept = scores.by_unit * allowed
+        return selecting.ranked_hits(
+            view.owner, layout, index.texts, replace(scores, by_unit=kept), query, damaged
+        )
+
+    def _view(self, owner: bytes, write: bool) -> _View:
+        for _ in attempts("the search index"):
+            with suppress(ErasedError, MovedOnError):
+                return self._caught_up(owner, write)
+        raise AssertionError("attempts() ends by raising")
+
+    def _caught_up(self, owner: bytes, write: bool) -> _View:
+        space = find_space(self._db, owner)
+        if space is None and write and next(self._db.scan(owner, keys.MEMBER, page=1), None):
+            space = open_space(self._db, owner)
+        if space is None:
+            index = self._new_index(owner, None)
+        else:
+            index = self.cache.get(space, lambda: self._new_index(owner, space))
+        with index.lock:
+            run = CatchUp(self._db, owner, index, self._mask, write)
+            snapshot = run.run()
+            vectors: Sequence[Vectors | None] = [None] * len(snapshot.parts)
+            try:
+                vectors = index.vectors(snapshot.parts) if self._embedding else vectors
+            except IndexDamagedError as error:
+                _logger.warning("Vectors are damaged, and will be made again. %s", error)
+                if write:
+                    index.reset()
+                    raise MovedOnError from error
+        self.cache.weigh(owner)
+        return _View(owner, index, snapshot, vectors, tuple(run.damaged.values()))
+
+    def _new_index(self, owner: bytes, space: Space | None) -> Index:
+        return Index(space, Texts(self._db, owner, space.partition if space else None, self._mask))
+
+    def _own(self, view: _View) -> Sequence[Vectors | None]:
+        """If a function fails to show what it does, no vector is known to be its own."""
+        assert self._embedding
+        try:
+            return self._embedding.own(view.vectors)
+        except ModelError:
+            return [None] * len(view.vectors)
+
+    def _queue_pending(
+        self, view: _View, own: Sequence[Vectors | None], embed_later: EmbedLater
+    ) -> None:
+        if view.index.space and (pending_states(view.snapshot, own) != DONE).any():
+            with suppress(ErasedError):
+                embed_later(view.index.space)

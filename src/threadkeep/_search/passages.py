@@ -1,0 +1,92 @@
+"""What is searchable in a message, masked and cut into passages."""
+
+import re
+from dataclasses import dataclass
+from typing import Final
+
+from threadkeep._formats.parts import Call, Media, Message, Result, Text, leaves, to_json
+from threadkeep._search.query import Mask, Role
+
+_LONGEST: Final = 900
+_BREAKS: Final = ("\n\n", "\n", ". ", "? ", "! ", "。", "}, ", ", ", " ", ",")
+# Frameworks store the requests that we built, and tools return what we recalled.
+_OPENING: Final = re.compile(r"<threadkeep:([\w-]{1,40})[^<>]{0,200}>")
+_SURROGATE: Final = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    text: str
+    role: Role | None = None
+    speaker: str | None = None
+
+
+def of_message(message: Message, mask: Mask) -> list[Passage]:
+    """What was said comes first. Calls, results and attached files count as a tool's."""
+    if message.role == "system":
+        return []
+    speaker = clean(message.speaker, mask)[:100] if message.speaker else None
+    said = cut(clean(_without_ours(message.text), mask))
+    handled = cut(clean(_without_ours("\n".join(_handled(message))), mask))
+    return [
+        *(Passage(text, message.role, speaker) for text in said),
+        *(Passage(text, "tool") for text in handled),
+    ]
+
+
+def of_document(text: str, mask: Mask) -> list[Passage]:
+    return [Passage(piece) for piece in cut(clean(text, mask))]
+
+
+def clean(text: str, mask: Mask) -> str:
+    """Masked, and safe to encode."""
+    return mask(text if text.isascii() else _SURROGATE.sub("\ufffd", text)) if text else ""
+
+
+def cut(text: str) -> list[str]:
+    pieces, start = [], 0
+    while (left := len(text) - start) > _LONGEST:
+        reach = min(_LONGEST, left * 2 // 3)  # leaves no scrap at the end
+        breaks = ((text.rfind(mark, start + reach // 2, start + reach), mark) for mark in _BREAKS)
+        end = next((at + len(mark) for at, mark in breaks if at >= 0), start + reach)
+        pieces.append(text[start:end])
+        start = end
+    return [stripped for piece in (*pieces, text[start:]) if (stripped := piece.strip())]
+
+
+def _handled(message: Message) -> list[str]:
+    texts = []
+    for part in message.parts:
+        if isinstance(part, Call):
+            texts.append(f"{part.name} {to_json(part.input)}")
+        for leaf in leaves([part]):
+            if isinstance(leaf, Text) and isinstance(part, Result):
+                texts.append(_unescaped(leaf.text))
+            elif isinstance(leaf, Media) and leaf.readable_text:
+                texts.append(leaf.readable_text)
+    return texts
+
+
+def _unescaped(text: str) -> str:
+    """`json.dumps` writes Korean as escapes, which no query would meet."""
+    if "\\u" not in text or text.lstrip()[:1] not in '{["':
+        return text
+    return re.sub(r"\\\\|\\u([0-9a-cefA-CEF][0-9a-fA-F]{3}|[dD][0-7][0-9a-fA-F]{2})", _letter, text)
+
+
+def _letter(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16)) if escape[1] else escape[0]
+
+
+def _without_ours(text: str) -> str:
+    kept, done, unclosed = [], 0, set()
+    for opening in _OPENING.finditer(text):
+        closing = f"</threadkeep:{opening[1]}>"
+        if opening.start() < done or closing in unclosed:
+            continue
+        if (end := text.find(closing, opening.end())) < 0:
+            unclosed.add(closing)
+        else:
+            kept.append(text[done : opening.start()])
+            done = end + len(closing)
+    return "".join([*kept, text[done:]])

@@ -1,0 +1,108 @@
+"""Reads the text of indexed passages back from the logs and documents that hold it."""
+
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Final
+
+from threadkeep._errors import CorruptionError, NotFoundError
+from threadkeep._formats.record import Record
+from threadkeep._log import edits, keys
+from threadkeep._log.database import Database
+from threadkeep._log.entries import Entry, Kind, read_row
+from threadkeep._log.head import Head, Meta
+from threadkeep._log.reader import Reader, read_head
+from threadkeep._search import documents, passages, rows
+from threadkeep._search.passages import Passage
+from threadkeep._search.query import Mask
+from threadkeep._search.snapshot import Item, Snapshot
+
+_MOST_BYTES: Final = 48 << 20
+_OVERHEAD: Final = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    passages: Sequence[Passage]
+    document: str | None = None
+
+    def passage(self, index: int) -> Passage:
+        # Under another mask than the index was made with, there may be fewer.
+        return self.passages[min(index, len(self.passages) - 1)]
+
+
+class Texts:
+    """Keeps what it has read, which cannot go stale: an item names one version of one text."""
+
+    def __init__(self, db: Database, owner: bytes, partition: bytes | None, mask: Mask) -> None:
+        self._db = db
+        self._owner = owner
+        self._partition = partition
+        self._mask = mask
+        self._clear()
+
+    def _clear(self) -> None:
+        self.size = 0
+        self._sources: dict[tuple[bytes, int], Source] = {}
+        self._entries: dict[tuple[bytes, int], Entry] = {}
+
+    def fetch(self, items: Sequence[Item]) -> None:
+        """Get in one request those that have a row to themselves, as most do."""
+        if self.size > _MOST_BYTES:
+            self._clear()
+        names = {(item.holder, item.version): item for item in items}
+        wanted = [v for k, v in names.items() if k not in self._sources and k not in self._entries]
+        with suppress(CorruptionError):  # `read` will say which
+            found = self._db.get_many([self._place(item) for item in wanted])
+            for item, row in zip(wanted, found, strict=True):
+                self._take(item, row)
+
+    def read(self, snapshot: Snapshot, item: Item) -> Source | None:
+        """None if it has gone since the snapshot. Raises CorruptionError."""
+        name = item.holder, item.version
+        if name not in self._sources:
+            if item.seq:
+                self._read_message(snapshot, item)
+            else:
+                self._take(item, self._db.get(*self._place(item)))
+        return self._sources.get(name)
+
+    def _place(self, item: Item) -> tuple[bytes, bytes]:
+        if item.seq:
+            return item.holder, keys.ENTRY + keys.number(item.version)
+        assert self._partition
+        return self._partition, rows.DOCUMENT + item.holder
+
+    def _take(self, item: Item, row: bytes | None) -> None:
+        if row and item.seq:
+            entries = read_row(row)
+            self._entries.update(((item.holder, entry.seq), entry) for entry in entries)
+            self.size += sum(len(entry.body) for entry in entries) + _OVERHEAD * len(entries)
+        elif row and zlib.crc32(row) == item.version:
+            document = documents.decode(row)
+            self._keep(item, Source(passages.of_document(document.text, self._mask), document.id))
+
+    def _read_message(self, snapshot: Snapshot, item: Item) -> None:
+        name = item.holder, item.version
+        if name not in self._entries:
+            later = self._db.scan(item.holder, keys.ENTRY, keys.number(item.version), page=1)
+            self._take(item, next((row for _, row in later), None))
+        log = snapshot.showing(item)
+        session = snapshot.cursors[log].id if log in snapshot.cursors else ""
+        meta = Meta(session, None, 0, self._owner, None, ((item.holder, item.version),))
+        with suppress(NotFoundError):
+            if (entry := self._entries.get(name)) is None:
+                # The reader tells damage from pruning and deletion.
+                entry = Reader(self._db, log, meta, read_head(self._db, log, meta)).entry(
+                    item.version
+                )
+            if entry.kind in (Kind.MESSAGE, Kind.REPLACE):
+                body = edits.content(Reader(self._db, log, meta, Head(0, 0, 0, 0)), entry)
+                message = Record.from_body(body).message
+                self._keep(item, Source(passages.of_message(message, self._mask)))
+
+    def _keep(self, item: Item, source: Source) -> None:
+        if source.passages:
+            self._sources[item.holder, item.version] = source
+            self.size += sum(len(passage.text) + _OVERHEAD for passage in source.passages)

@@ -1,0 +1,94 @@
+"""The vectors of one segment's passages, all from one embedder."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Final
+
+import msgspec
+import numpy as np
+
+from threadkeep._log.compression import compress, expand
+from threadkeep._log.values import read_struct
+from threadkeep._search.segments import Array
+
+WAITING, DONE, REFUSED = range(3)
+_LEVELS: Final = 127
+
+
+class Maker(msgspec.Struct, array_like=True, frozen=True):
+    """Tells one embedder from another. A function has no name, so `sample` shows what it does."""
+
+    name: str
+    sample: bytes = b""
+
+    def matches(self, other: "Maker") -> bool:
+        if self == other or not any(self.sample) or len(self.sample) != len(other.sample):
+            return self == other
+        ours, theirs = (np.frombuffer(m.sample, np.int8).astype(float) for m in (self, other))
+        return bool(ours @ theirs > 0.995 * np.linalg.norm(ours) * np.linalg.norm(theirs))
+
+
+class _Stored(msgspec.Struct, array_like=True):
+    maker: Maker
+    width: int
+    states: bytes
+    matrix: bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Vectors:
+    maker: Maker
+    states: Array
+    matrix: Array  # rows of unit length, or of zeros; no columns until one is DONE
+    name: bytes = field(default_factory=lambda: os.urandom(8))
+
+    @classmethod
+    def blank(cls, maker: Maker, length: int, width: int) -> "Vectors":
+        return cls(maker, np.zeros(length, np.uint8), np.zeros((length, width), np.float32))
+
+    @property
+    def width(self) -> int:
+        return int(self.matrix.shape[1])
+
+    def encode(self) -> bytes:
+        states, matrix = compress(self.states.tobytes()), quantize(self.matrix).tobytes()
+        return msgspec.msgpack.encode(_Stored(self.maker, self.width, states, matrix))
+
+    @classmethod
+    def decode(cls, name: bytes, data: bytes) -> "Vectors":
+        stored = read_struct(data, _Stored)
+        states = np.frombuffer(expand(stored.states), np.uint8)
+        matrix = np.frombuffer(stored.matrix, np.int8).reshape(len(states), stored.width)
+        return cls(stored.maker, states, unit_rows(matrix), name)
+
+    def keeping(self, kept: Array) -> "Vectors":
+        return Vectors(self.maker, self.states[kept], self.matrix[kept])
+
+
+def join(
+    first: Vectors | None, first_length: int, second: Vectors | None, second_length: int
+) -> Vectors | None:
+    """Where their embedders differ the later stays, and the other's passages wait again."""
+    if (lead := second or first) is None:
+        return None
+    alike = [v if v and v.maker.matches(lead.maker) else None for v in (first, second)]
+    width = lead.width or max(vectors.width for vectors in alike if vectors)
+    joined = Vectors.blank(lead.maker, first_length + second_length, width)
+    for vectors, place in zip(alike, (slice(first_length), slice(first_length, None)), strict=True):
+        if vectors and vectors.width in (0, width):
+            joined.states[place] = vectors.states
+            joined.matrix[place, : vectors.width] = vectors.matrix
+    return joined
+
+
+def quantize(matrix: Array) -> Array:
+    """A byte for each number, which moves a cosine by about 0.001. Doing it again changes none."""
+    largest = np.abs(matrix).max(axis=1, keepdims=True, initial=1e-30)
+    levels: Array = np.rint(matrix * (_LEVELS / largest)).astype(np.int8)
+    return levels
+
+
+def unit_rows(matrix: Array) -> Array:
+    rows = matrix.astype(np.float32)
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows)).clip(min=1e-20)[:, None]
+    return rows
