@@ -85,7 +85,8 @@ def try_transcript(data, chooser):
             except tk.ThreadkeepError as error:
                 raise AssertionError("An export cannot be imported.") from error
             assert list(map(fingerprint, back.turns)) == batch.prints
-    Replay(conversations, budget=2_000).run([format_named(chooser.choice(FORMATS))])
+    report = Replay(conversations).run([format_named(chooser.choice(FORMATS))])
+    assert report.ok, report.formats[0]
 
 
 def url(chooser):

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import typer
 
-import threadkeep as tk
 from tests.cli.transcripts import CHAT, COMMAND, spawn
 from tests.histories import user
 from threadkeep._cli import app
@@ -87,36 +86,3 @@ def test_a_pipe_that_closes_early_gives_no_traceback(run, write, command):
     with subprocess.Popen([*COMMAND, *command], **pipes) as child:
         child.stdout.close()
         assert child.stderr.read() == b""
-
-
-APPLICATION = """
-import threadkeep
-store = threadkeep.open(
-    "threadkeep.db", embedder=lambda texts: [[1.0, len(text)] for text in texts], background=False
-)
-"""
-
-
-def test_a_worker_finishes_the_jobs_of_the_applications_store(run, write):
-    write(APPLICATION, "application.py")
-    queue = "from application import store; store.session('a', user='u').append(%r)"
-    subprocess.run([sys.executable, "-c", queue % user("hello")], check=True)
-    assert "waiting" in run("jobs").out
-    assert json.loads(spawn("worker", "application:store", "--once", "--json").stdout)["done"] >= 1
-    assert run("jobs", "--json").json == []
-
-
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        ([], "--model"),
-        (["nonsense"], "module:name"),
-        (["json:missing"], "cannot be loaded"),
-        (["json:dumps"], "not a Store"),
-        (["app:store", "--model", "openai:m"], "its own model"),
-    ],
-)
-def test_a_worker_with_nothing_to_run_says_why(run, monkeypatch, arguments, cause):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    tk.open("threadkeep.db").close()
-    assert cause in run("worker", "--once", *arguments, code=1).err

@@ -71,6 +71,12 @@ def test_only_the_log_shows_what_was_withdrawn(run, session):
     assert re.search("고맙습니다.*#6 withdraw of #5", run("show", "여행", "--log").out, re.S)
 
 
+def test_the_log_says_why_the_prefix_moved(run, session):
+    for minute in (41, 42):
+        session.context("anthropic", system=f"It is 09:{minute}.")
+    assert "the system prompt changed at character 10" in run("show", "여행", "--log").out
+
+
 def test_an_empty_session_is_shown_and_exported(run, store):
     store.session("empty")
     assert run("show", "empty", "--log", "--json").json["entries"] == []

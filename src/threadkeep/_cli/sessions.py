@@ -190,7 +190,8 @@ def _turn_block(turn: Turn) -> tuple[str, list[str]]:
 def _entry_block(entry: Entry) -> tuple[str, list[str]]:
     target = f" of #{entry.target}" if entry.target else ""
     title = f"#{entry.seq} {entry.kind}{target}  {_time(entry.at)}"
-    return title, [] if entry.data is None else [to_json(entry.data, indent=None)]
+    reason = [entry.text] if entry.text and entry.kind in ("inputs", "reduction") else []
+    return title, reason + ([] if entry.data is None else [to_json(entry.data, indent=None)])
 
 
 def _describe(part: Part) -> str:

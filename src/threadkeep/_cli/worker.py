@@ -33,7 +33,7 @@ def worker(
     model: Annotated[str | None, typer.Option(help="The model for summaries and memories.")] = None,
     embedder: Annotated[str | None, typer.Option(help="The embedder for recall.")] = None,
     once: Annotated[
-        bool, typer.Option("--once", help="Finish the queued jobs, then exit.")
+        bool, typer.Option("--once", help="Run the queued jobs, then exit: 1 if any failed.")
     ] = False,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
@@ -55,8 +55,7 @@ def worker(
                 "application's store as MODULE:NAME."
             )
         if once:
-            done = opened.drain()
-            print_json({"done": done}) if as_json else print(f"Jobs done: {done}")
+            _drain(opened, as_json)
             return
         stop = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -64,6 +63,16 @@ def worker(
         # Off the main thread, whose signal handler would otherwise wait for its own lock.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(opened.work, stop).result()
+
+
+def _drain(store: Store, as_json: bool) -> None:
+    done, failed = store.drain(), sum(job.error is not None for job in store.jobs())
+    if as_json:
+        print_json({"done": done, "failed": failed})
+    else:
+        print(f"Jobs done: {done}." + f" Failed: {failed}. See `threadkeep jobs`." * bool(failed))
+    if failed:
+        raise typer.Exit(1)
 
 
 @commands.command()
