@@ -28,6 +28,8 @@ from threadkeep._errors import (
     ModelError,
     NotFoundError,
     OwnershipError,
+    PermissionsError,
+    ResumeError,
     StorageError,
     SummaryError,
     ThreadkeepError,
@@ -36,10 +38,21 @@ from threadkeep._errors import (
 )
 from threadkeep._formats.convert import Loss, Messages
 from threadkeep._formats.parts import Usage
+from threadkeep._handover.permissions import Permissions
 from threadkeep._log.board import Note
 from threadkeep._log.folds import Claim
 from threadkeep._models.model import Model
 from threadkeep._privacy.filter import Filter
+from threadkeep._upkeep.reports import (
+    CheckReport,
+    CopyReport,
+    DeleteReport,
+    EraseReport,
+    Problem,
+    PruneReport,
+    Retention,
+    Stats,
+)
 
 __version__ = "0.1.0"
 
@@ -50,12 +63,16 @@ __all__ = [
     "AsyncState",
     "AsyncStore",
     "BudgetError",
+    "CheckReport",
     "Claim",
     "ConflictError",
     "Context",
     "ContextOverflowError",
+    "CopyReport",
     "CorruptionError",
+    "DeleteReport",
     "Entry",
+    "EraseReport",
     "Event",
     "Explanation",
     "Filter",
@@ -76,14 +93,21 @@ __all__ = [
     "OwnershipError",
     "Page",
     "Pending",
+    "Permissions",
+    "PermissionsError",
     "Policy",
     "Prices",
+    "Problem",
     "ProviderReduction",
+    "PruneReport",
     "Reply",
+    "ResumeError",
+    "Retention",
     "Session",
     "SessionInfo",
     "Spending",
     "State",
+    "Stats",
     "StorageError",
     "Store",
     "SummaryError",

@@ -1,6 +1,6 @@
 """Every error that threadkeep raises. Each message gives the cause and the remedy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 
 class ThreadkeepError(Exception):
@@ -43,6 +43,18 @@ class BudgetError(ThreadkeepError):
         super().__init__(message)
         self.budget = budget
         self.parts = dict(parts or {})
+
+
+class PermissionsError(ThreadkeepError):
+    """The call, or a grant, goes beyond the session's permissions."""
+
+
+class ResumeError(ThreadkeepError):
+    """A packet's conditions or artifacts do not hold. Nothing was created."""
+
+    def __init__(self, message: str, *, problems: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.problems = list(problems)
 
 
 class ModelError(ThreadkeepError):

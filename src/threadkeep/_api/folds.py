@@ -6,6 +6,7 @@ from datetime import datetime
 
 from threadkeep._api.resources import Resources
 from threadkeep._context.builder import Builder
+from threadkeep._context.explanation import Context
 from threadkeep._context.folding import LARGEST_SUMMARY_TOKENS, SummaryOrder
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
@@ -22,7 +23,7 @@ from threadkeep._log.reader import Reader
 from threadkeep._log.values import pack_plain
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
-from threadkeep._plain import Json, require_count
+from threadkeep._plain import require_count
 from threadkeep._summaries.writer import Material, Writer, read_material
 
 
@@ -136,20 +137,18 @@ class Folds:
                 f"The last request was in {format}, and {model.name} takes {model.format}. "
                 "Build a request in that format first."
             )
-        return await append_compaction(runtime, self._log, model, context.request, context.head)
+        return await append_compaction(runtime, self._log, model, context)
 
 
-async def append_compaction(
-    runtime: Runtime, log: Log, model: Model, request: Json, head: int
-) -> int:
-    """A compaction hides all before it, so it is refused if the session has moved past `head`."""
-    completion = await runtime.compact(model, request)
+async def append_compaction(runtime: Runtime, log: Log, model: Model, context: Context) -> int:
+    """A compaction hides all before it, so it is refused if the session has moved on meanwhile."""
+    completion = await runtime.compact(model, context._for_compaction())
     record = completion.record
     try:
         if not any(isinstance(part, Compaction) for part in record.message.parts):
             raise ModelError(f"{model.name} returned no compaction. Nothing changed. Try again.")
         draft = Draft(Kind.MESSAGE, pack_plain(record.body()))
-        return await runtime.storage(lambda: log.append([draft], expect=head))
+        return await runtime.storage(lambda: log.append([draft], expect=context.head))
     except (ModelError, ConflictError):
         await runtime.storage(
             lambda: spending.record_call(log, "compaction", model.id, completion.usage)

@@ -142,12 +142,25 @@ class Session(Approvals, Folds, Handovers):
 
     def pin(self, text: str) -> int:
         """Keep a text verbatim in every later request. Pinning it again changes nothing."""
-        return self._post("pin", require_text(text, "A pin"), pinned=True)
+        return board.post(self._log, "pin", text, pinned=True)
 
-    def note(self, kind: str, text: str) -> int:
-        """Keep a decision, a step done or the like in view. A repeat changes nothing."""
-        kind = require_text(kind, "A note's kind", limit=100)
-        return self._post(kind, require_text(text, "A note"), pinned=False)
+    def note(
+        self,
+        kind: str,
+        text: str,
+        *,
+        by: board.Speaker = "caller",
+        reason: str | None = None,
+        sources: Sequence[int | str] = (),
+        irreversible: bool = False,
+    ) -> int:
+        """Keep a decision, a step done or the like in view. A repeat changes nothing.
+
+        `by` is whose word it is, and `sources` are entries, paths, URLs or handles behind it.
+        """
+        return board.post(
+            self._log, kind, text, by=by, reason=reason, sources=sources, irreversible=irreversible
+        )
 
     def pins(self, *, at: int | None = None) -> list[Note]:
         return [posted.note for posted in self._log.read(board.read_board, at) if posted.pinned]
@@ -187,15 +200,6 @@ class Session(Approvals, Folds, Handovers):
         owned = Session(log, self._resources)
         owned._builder = self._builder  # so that a lease for each turn does not reload the window
         return Lease(owned, log, lifetime, renew)
-
-    def _post(self, kind: str, text: str, *, pinned: bool) -> int:
-        def post(reader: Reader) -> tuple[list[Draft], int]:
-            for posted in board.read_board(reader):
-                if (posted.pinned, posted.note.kind, posted.note.text) == (pinned, kind, text):
-                    return [], posted.note.seq
-            return [board.draft_note(kind, text, pinned=pinned)], reader.upto + 1
-
-        return self._log.decide(post)
 
     def _edit(self, seq: int, new: object, expect: int | None) -> int:
         def edit(reader: Reader) -> tuple[list[Draft], int]:

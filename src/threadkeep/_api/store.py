@@ -15,7 +15,7 @@ from threadkeep._api.session import Session
 from threadkeep._api.upkeep import Upkeep
 from threadkeep._backends.sqlite import Durability
 from threadkeep._backends.urls import Location, connect
-from threadkeep._errors import InputError
+from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._log import catalog, clock
 from threadkeep._log.database import Database
 from threadkeep._log.head import Head
@@ -25,6 +25,7 @@ from threadkeep._plain import require_count
 from threadkeep._privacy.filter import Filter
 from threadkeep._search.embedders import Embed
 from threadkeep._search.query import Reranker
+from threadkeep._upkeep.copying import require_complete
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,8 +107,9 @@ def open(
     helper = None if model is None else to_model(model)
     db = Database(connect(url, durability=durability))
     try:
+        require_complete(db)
         resources = Resources(db, helper, background, embedder, reranker, filter)
-    except InputError:
+    except ThreadkeepError:
         db.backend.close()
         raise
     resources.jobs_were_queued()  # an earlier process may have left some

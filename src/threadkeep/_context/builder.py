@@ -6,7 +6,7 @@ import warnings
 from threadkeep._context.counting import Counter
 from threadkeep._context.decision import Decision, Mode, Order, Sources
 from threadkeep._context.explanation import Context
-from threadkeep._context.folding import Summaries
+from threadkeep._context.folding import Condense, Summaries
 from threadkeep._context.inputs import Inputs
 from threadkeep._context.layout import Target
 from threadkeep._context.policy import Policy
@@ -21,10 +21,12 @@ class Builder:
     """Keeps one session's window between calls. That is only a cache: the log decides."""
 
     def __init__(
-        self, summaries: Summaries | None = None, recaller: Recaller | None = None
+        self,
+        summaries: Summaries | None = None,
+        recaller: Recaller | None = None,
+        condense: Condense | None = None,
     ) -> None:
-        self._summaries = summaries
-        self._recaller = recaller
+        self._sources = Sources(summaries, recaller, condense)
         self._lock = threading.Lock()
         self._window: Window | None = None
         self._target: Target | None = None
@@ -44,7 +46,7 @@ class Builder:
 
     def preview(self, log: Log, order: Order | None, at: int | None) -> Context:
         """Writes nothing. The past is built apart, from the log alone."""
-        builder = self if at is None else Builder(recaller=self._recaller)
+        builder = self if at is None else Builder(*self._sources._replace(summaries=None))
         mode: Mode = "preview" if at is None else "past"
         with builder._lock:
             return log.read(lambda r: builder._decide(r, order, mode).context(r.upto, []), at)
@@ -55,8 +57,7 @@ class Builder:
         if window is None or not window.catch_up(reader):
             window = Window(reader)
         self._window = window
-        sources = Sources(self._summaries, self._recaller, mode)
-        return Decision(reader, window, order, self._target_for, sources)
+        return Decision(reader, window, order, self._target_for, self._sources, mode)
 
     def _target_for(self, inputs: Inputs, policy: Policy | None) -> Target:
         target, count_tokens = self._target, policy.count_tokens if policy else None

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 from threadkeep._context import provider, recalling
 from threadkeep._context.calibration import measure
 from threadkeep._context.explanation import Context, Facts, tokens_by_part
-from threadkeep._context.folding import Folder, Summaries
+from threadkeep._context.folding import Condense, Folder, Summaries
 from threadkeep._context.inputs import Change, Inputs, allows_more, draft_inputs, why_moved
 from threadkeep._context.layout import (
     Layout,
@@ -47,9 +47,9 @@ Mode = Literal["build", "preview", "past"]
 class Sources(NamedTuple):
     """What a request may draw on beside its own log."""
 
-    summaries: Summaries | None
-    recaller: Recaller | None
-    mode: Mode
+    summaries: Summaries | None = None
+    recaller: Recaller | None = None
+    condense: Condense | None = None
 
 
 class Targets(Protocol):
@@ -66,10 +66,12 @@ class Decision:
         order: Order | None,
         targets: Targets,
         sources: Sources,
+        mode: Mode,
     ) -> None:
         self.drafts: list[Draft] = []
         self.searched = False
         self._sources = sources
+        self._mode = mode
         self._reader = reader
         self._window = window
         self._order = order = order or _last_order(window)
@@ -82,7 +84,9 @@ class Decision:
         self._first = old is None or window.is_first_request
         policy = order.policy
         compacts = policy.provider is not None and policy.provider.compacts
-        summarizes = policy.summarize and policy.drop_turns and not compacts and not policy.window
+        stands_in = policy.drop_turns and not compacts and not policy.window
+        summarizes = stands_in and policy.summarize and not policy.handover
+        self._condense = sources.condense if stands_in and policy.handover else None
         self._summaries = sources.summaries if summarizes else None
 
         if self._inputs is not old:
@@ -146,7 +150,7 @@ class Decision:
         self._look_at(self._window)
         if self._order.shrink_to is not None:
             self._plan, self._folds = self._shrunk(self._plan, self._reducer, self._order.shrink_to)
-        elif self._can_count:
+        if self._can_count:
             self._reduce()
         recall = self._recall(logged)
 
@@ -171,10 +175,13 @@ class Decision:
         summaries = None if self._folds else self._summaries
         self._plan, folds = self._folder.reduce(self._plan, summaries)
         self._folds += folds
+        if self._condense:
+            self._plan = self._folder.hand_over(self._plan, self._condense)
 
     def _recall(self, logged: Reduction) -> Recall | None:
         """Recall for a new turn, and bring back what lasts if a reduction took it out of view."""
-        window, policy, (_, recaller, mode) = self._window, self._order.policy, self._sources
+        window, policy, mode = self._window, self._order.policy, self._mode
+        recaller = self._sources.recaller
         has_memory = self._reader.meta.user is not None or policy.scopes
         if (
             not (recaller and has_memory and self._can_count)

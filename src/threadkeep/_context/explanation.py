@@ -2,20 +2,24 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from threadkeep._context.calibration import Measure
 from threadkeep._context.counting import label_of
 from threadkeep._context.layout import Layout, Target
 from threadkeep._context.profile import ModelProfile, cost_of, window_of
 from threadkeep._context.reduction import Reduction
+from threadkeep._context.repair import Piece
 from threadkeep._context.shorten import describe_shortening
 from threadkeep._context.window import Move
+from threadkeep._context.wire import write_request
 from threadkeep._formats.parts import Usage
+from threadkeep._formats.registry import RESPONSES
 from threadkeep._log.entries import Kind
 from threadkeep._plain import Json
 
 _LISTED = 12
+_CARRIED = ("pins", "notes", "recall")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +71,18 @@ class Context:
     def explain(self) -> Explanation:
         """Tokens by part, what was left out, the expected cost, and any move of the prefix."""
         return self._facts.explain()
+
+    def _for_compaction(self) -> Json:
+        """OpenAI copies user messages into its compaction, where ours could not be taken back."""
+        layout, target = self._facts.layout, self._facts.target
+        if target.format is not RESPONSES:
+            return self.request
+        pieces = [
+            Piece(seq, message.having(parts))
+            for seq, message in layout.pieces
+            if (parts := [p for p in message.parts if label_of(p, message.role) not in _CARRIED])
+        ]
+        return write_request(replace(layout, pieces=pieces), target, self.tokens, "off")
 
     def _load_prices(self) -> None:
         cost_of(self._facts.profile, Usage(0, 0))
@@ -136,6 +152,7 @@ class Facts:
         if self.dropped:
             noted = f"; a note keeps {len(plan.identifiers)} identifiers" if plan.noted else ""
             noted += f"; a summary keeps {len(plan.claims)} claims" if plan.claims else ""
+            noted += "; a handover stands in for them" if plan.briefing else ""
             facts.append(f"messages before entry {plan.start}: {plan.reason}{noted}")
         if self.thinking_dropped:
             facts.append(f"thinking before entry {plan.thinking_from}: its prefix has changed")

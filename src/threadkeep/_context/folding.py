@@ -38,6 +38,10 @@ class Summaries(Protocol):
         """Have one prepared, once for each occasion. Returns why the last one failed, if it did."""
 
 
+Condense = Callable[[Reader, int, int, Callable[[str], int], str | None], tuple[str, str]]
+"""Hands over the messages before an entry, in so many tokens, building on the last packet."""
+
+
 class Folder:
     """Wraps one use of a Reducer. `seq` is the entry that the reduction would become."""
 
@@ -79,6 +83,19 @@ class Folder:
             reason = f"{reduced.reason}, and the summary no longer fitted"
             reduced = self._reducer.reduce(bare, force=True).changed(reason=reason)
         return reduced, []
+
+    def hand_over(self, plan: Reduction, condense: Condense) -> Reduction:
+        if plan.briefing is not None or plan.start <= max(plan.compaction, 1):
+            return plan
+
+        def brief(tokens: int) -> tuple[str, str]:
+            packet, text = condense(
+                self._reader, plan.start, tokens, self._target.counter.text, plan.packet
+            )
+            return packet, text
+
+        reason = plan.reason if plan.moved_at == self._seq else "older turns were handed over"
+        return self._reducer.briefed(plan, self._allowance(plan), brief).changed(reason=reason)
 
     def ask_ahead(self, reader: Reader, plan: Reduction, summaries: Summaries) -> str | None:
         """Order the next summary in good time. Returns why the last one failed, if it did."""

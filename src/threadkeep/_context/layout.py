@@ -141,7 +141,10 @@ def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss])
             message = item.memo.get(key) or item.memo.setdefault(key, _reduced(item, target, *form))
         if item.seq in recalled:
             message = message.having([*message.parts, *recalled[item.seq]])
-        placed.append((item.seq, Piece(item.reply or item.seq, message)))
+        place = item.seq if item.seq >= plan.compaction else plan.compaction + 0.75
+        placed.append((place, Piece(item.reply or item.seq, message)))
+    if plan.compaction:
+        placed.sort(key=lambda p: p[0])
     ours = _our_pieces(window, plan, recalls)
     return [piece for _, piece in (merge(placed, ours, key=lambda p: p[0]) if ours else placed)]
 
@@ -165,6 +168,8 @@ def _our_pieces(
     parts: list[tuple[float, Part]] = []
     if plan.claims:
         parts.append((front, wording.summary(plan.claims)))
+    if plan.briefing:
+        parts.append((front, wording.marked("handover", plan.briefing, "summary")))
     if plan.noted:
         parts.append((front, wording.left_out(listed(plan.identifiers))))
     for waiting in waiting_calls(window, plan):

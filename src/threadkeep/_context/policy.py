@@ -47,7 +47,9 @@ class Policy:
     """When the store has a model, a summary stands in for the turns that are dropped."""
     summary_sections: Sequence[str] = SUMMARY_SECTIONS
     summary_tokens: int | None = None
-    """Most tokens in the summary. By default a fifth of the free room, and at most 3,000."""
+    """Most tokens in a summary or handover. By default a fifth of the free room, up to 3,000."""
+    handover: bool = False
+    """A handover packet of the dropped turns stands in for them, in place of a summary."""
     provider: ProviderReduction | None = None
     """The provider's own context editing or compaction, beside these steps."""
 

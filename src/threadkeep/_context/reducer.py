@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import ceil
 
 from threadkeep._context import wording
@@ -11,7 +11,7 @@ from threadkeep._context.calibration import measure
 from threadkeep._context.layout import Layout, Target, lay_out, shown_items, shown_recalls
 from threadkeep._context.note import choose_identifiers
 from threadkeep._context.policy import Policy
-from threadkeep._context.reduction import Reduction, Shortening
+from threadkeep._context.reduction import Reduction, Shortening, Version
 from threadkeep._context.shorten import ATTACHMENTS, full_text, is_worth_shortening, tool_parts
 from threadkeep._context.window import Window
 from threadkeep._formats.parts import Call, Compaction, Media, Result, Thinking
@@ -23,6 +23,9 @@ _PREVIEW = 0.2
 _NOTE = 0.2
 _CROWDED = 0.75
 _LONGEST_PREVIEW_TOKENS = 2000
+
+Brief = Callable[[int], tuple[str, str]]
+"""From a number of tokens to a packet and its text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +114,15 @@ class Reducer:
             plan = self._cut(plan, start)
         return self._with_note(plan, min(self._policy.identifiers, self._room(_NOTE)))
 
+    def briefed(self, plan: Reduction, tokens: int, brief: Brief) -> Reduction:
+        """With a handover of at most `tokens` in place of the note, if one fits."""
+        self._calibrate(plan)
+        bare = self._moved(plan, noted=False, identifiers=(), briefing="")
+        packet, text = brief(max(min(tokens, self.spare(bare, reducing=False) - 4), 0))
+        if text and self.size(shown := bare.changed(packet=packet, briefing=text)) <= self._budget:
+            return shown
+        return plan.changed(packet=packet, briefing="")
+
     def _calibrate(self, plan: Reduction) -> None:
         layout = self.layout(plan)
         self._scale = measure(self._window, plan, layout, self._target).scale
@@ -173,7 +185,7 @@ class Reducer:
     def _reopened(self, plan: Reduction) -> Reduction:
         """Without what can be made again: the note, and what earlier turns recalled."""
         plan = self._without_recalls(plan, self._turn_start)
-        return self._moved(plan, noted=False, identifiers=())
+        return self._moved(plan, noted=False, identifiers=(), briefing=None)
 
     def _without_recalls(self, plan: Reduction, before: int) -> Reduction:
         if any(recall.seq < before for recall in shown_recalls(self._window, plan)):
@@ -323,17 +335,24 @@ class Reducer:
         for item in reversed(self._window.items.values()):
             if item.seq <= max(plan.compaction, plan.start - 1):
                 break
-            if any(isinstance(part, Compaction) for part in self._target.clean(item)[0].parts):
+            parts = self._target.clean(item)[0].parts
+            if any(isinstance(part, Compaction) for part in parts):
+                is_alone = all(isinstance(p, Compaction) and p.stands_first for p in parts)
                 # The provider ignores what stands before it, so no thinking depends on that.
                 return plan.changed(
                     start=item.seq,
                     compaction=item.seq,
-                    kept=(),
+                    kept=self._unanswered_before(item.seq) if is_alone else (),
                     shortened=tuple(short for short in plan.shortened if short.seq >= item.seq),
                     moved_at=self._seq,
                     reason=f"the provider compacted the conversation at entry {item.seq}",
                 )
         return plan
+
+    def _unanswered_before(self, seq: int) -> tuple[Version, ...]:
+        """The user's words that a compaction took in before they had a reply. They follow it."""
+        earlier = (item for item in reversed(self._window.items.values()) if item.seq < seq)
+        return tuple(item.version for item in takewhile(lambda i: i.starts_turn, earlier))[::-1]
 
     def _drop_notes(self, plan: Reduction, boundary: int) -> Reduction:
         """The last resort. The oldest notes go first, and pins never do."""

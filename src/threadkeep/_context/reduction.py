@@ -51,6 +51,8 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     fold: int = 0  # the last fold or undo that this takes into account
     summary_end: int = 0
     claims: tuple[Claim, ...] = ()
+    packet: str | None = None  # the last automatic handover, which the next one builds on
+    briefing: str | None = None  # its text, or None if that has to be made again
     waiting: tuple[Waiting, ...] = ()
     had_tools: bool = False
     moved_at: int = 0  # the last entry that moved the prefix

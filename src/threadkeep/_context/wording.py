@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from threadkeep._formats.parts import Text
-from threadkeep._log.board import Posted
+from threadkeep._log.board import Posted, note_line
 from threadkeep._log.folds import Claim
 
 OPENING = "[The conversation starts.]"
@@ -43,7 +43,7 @@ def posted_text(posted: Posted) -> Ours:
     note = posted.note
     if posted.pinned:
         return Ours(f"<threadkeep:pin>{note.text}</threadkeep:pin>", label="pins")
-    return marked("note", f"{note.kind}: {note.text}", "notes")
+    return marked("note", note_line(note), "notes")
 
 
 def stray_result(text: str) -> Ours:

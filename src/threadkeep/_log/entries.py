@@ -30,6 +30,8 @@ class Kind(IntEnum):
     TOOL = 8
     FOLD = 9
     RECALL = 10
+    HANDOVER = 11
+    PERMISSIONS = 12
 
 
 BY_CONTEXT = frozenset({Kind.INPUTS, Kind.REDUCTION, Kind.FOLD, Kind.RECALL})
@@ -47,6 +49,8 @@ class Lane(IntEnum):
     REDUCTIONS = 5
     TOOLS = 6
     FOLDS = 7
+    HANDOVER = 8
+    PERMISSIONS = 9
 
 
 @dataclass(slots=True)

@@ -1,0 +1,53 @@
+"""Scripted summarisers, and a chat to run them on."""
+
+import json
+import re
+
+import threadkeep as tk
+from tests.histories import assistant, quarter, texts, user
+from threadkeep._rules import violations
+from threadkeep.testing import ScriptedModel
+
+POLICY = tk.Policy(budget=1500, count_tokens=quarter, recall=0)
+
+
+def offered(request):
+    """The (entry, source, text) of each message that a summariser was given."""
+    prompt = "\n".join(texts(request.body["messages"]))
+    found = re.findall(r"^\[(\d+)\] (user|assistant|tool): (.*)$", prompt, re.MULTILINE)
+    return [(int(seq), source, text) for seq, source, text in found]
+
+
+def claim(seq, quote, text="", source="user", section="Requests"):
+    return {"section": section, "source": source, "entries": [seq], "quote": quote, "text": text}
+
+
+def answer(*claims, outdated=()):
+    return json.dumps({"claims": claims, "outdated": list(outdated)})
+
+
+def first_sentences(request):
+    """Quotes the opening of the first and the last thing that the user said."""
+    said = [(seq, text) for seq, source, text in offered(request) if source == "user"]
+    return answer(*(claim(seq, text.split(".")[0][:80]) for seq, text in said[:1] + said[-1:]))
+
+
+def summariser(script=first_sentences, **options):
+    return ScriptedModel(script, **options)
+
+
+def turn(n):
+    return [user(f"Question number {n}. " + "Some detail. " * 15), assistant(f"Answer {n}. " * 10)]
+
+
+def turns(session, count, start=0):
+    session.append([message for n in range(start, start + count) for message in turn(n)])
+
+
+def shown(session, policy=POLICY, format="anthropic"):
+    """The words of the next request, which has to be valid and fit."""
+    context = session.context(format, system="Be brief.", policy=policy)
+    assert violations(format, context.request) == []
+    assert context.tokens <= policy.budget
+    assert "threadkeep:" not in repr(context.request.get("system"))
+    return "\n".join(texts(context.request))
