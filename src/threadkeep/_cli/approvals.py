@@ -1,0 +1,109 @@
+"""`threadkeep approvals`."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from threadkeep._api.approvals import Pending
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+    open_existing,
+    print_json,
+    to_json,
+)
+from threadkeep._cli.terminal import one_line
+from threadkeep._errors import InputError
+
+commands = typer.Typer()
+
+
+def _call_id(help: str) -> Any:
+    return typer.Option(metavar="CALL", help=help)
+
+
+@commands.command()
+def approvals(
+    id: Annotated[
+        str | None, typer.Argument(metavar="[SESSION]", help="A decision needs it.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    approve: Annotated[str | None, _call_id("Let this call run.")] = None,
+    arguments: Annotated[
+        str | None, typer.Option(metavar="JSON", help="With --approve: replace its arguments.")
+    ] = None,
+    deny: Annotated[str | None, _call_id("Refuse this call.")] = None,
+    reason: Annotated[str | None, typer.Option(help="With --deny: for the model.")] = None,
+    settle: Annotated[str | None, _call_id("Give the result of an unknown outcome.")] = None,
+    result: Annotated[str | None, typer.Option(help="With --settle: for the model.")] = None,
+    error: Annotated[bool, typer.Option("--error", help="With --settle: it failed.")] = False,
+    rerun: Annotated[str | None, _call_id("Let an unknown outcome's call run again.")] = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """List the tool calls that wait for a person, or decide on one."""
+    decisions = {"approved": approve, "denied": deny, "settled": settle, "rerun": rerun}
+    given = {verb: call for verb, call in decisions.items() if call is not None}
+    if len(given) > 1:
+        raise InputError("Give only one of --approve, --deny, --settle and --rerun.")
+    if given and id is None:
+        raise InputError("A decision needs the session: threadkeep approvals SESSION --approve …")
+    for detail, flag, owner, needed in (
+        (arguments, "--arguments", approve, "--approve"),
+        (reason, "--reason", deny, "--deny"),
+        (result, "--result", settle, "--settle"),
+        (error or None, "--error", settle, "--settle"),
+        (settle, "--settle", result, "--result"),
+    ):
+        if detail is not None and owner is None:
+            raise InputError(f"{flag} needs {needed}.")
+
+    with open_existing(store, background=False) as opened:
+        if id is None:
+            _list(opened.pending(user=user), as_json)
+            return
+        session = opened.session(id, user=user, create=False)
+        if approve is not None:
+            session.approve(
+                approve, arguments=None if arguments is None else json_object(arguments)
+            )
+        elif deny is not None:
+            session.deny(deny, reason)
+        elif settle is not None:
+            session.settle(settle, result, error=error)
+        elif rerun is not None:
+            session.settle(rerun, rerun=True)
+        else:
+            _list(session.pending(), as_json)
+            return
+    [(verb, call)] = given.items()
+    if as_json:
+        print_json({"session": id, "id": call, "decision": verb})
+    else:
+        print(f"Recorded: {call} {verb}. The agent acts on it when the session is resumed.")
+
+
+def describe(pending: Pending) -> str:
+    """The arguments are shown whole, since they are what a person approves."""
+    status, call = pending.status.replace("_", " "), to_json(pending.arguments, indent=None)
+    when = f"{pending.since:%Y-%m-%d %H:%M %Z}"
+    return one_line(f"{pending.session}  {pending.id}  {status}  {when}  {pending.name} {call}")
+
+
+def _list(waiting: list[Pending], as_json: bool) -> None:
+    if as_json:
+        print_json(waiting)
+    else:
+        print("\n".join(map(describe, waiting)) or "Nothing waits.")
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{text!r:.60} is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise InputError(f'{text!r:.60} is not a JSON object, such as {{"amount": 20}}.')
+    return value

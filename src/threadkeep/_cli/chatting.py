@@ -1,0 +1,173 @@
+"""The terminal chat: reads lines, streams replies, and obeys slash commands."""
+
+import sys
+from collections.abc import Callable
+from contextlib import closing, suppress
+from importlib import import_module
+
+from threadkeep._agent.agent import Agent
+from threadkeep._agent.events import Event, Reply
+from threadkeep._agent.turn import read_turn
+from threadkeep._api.session import Session
+from threadkeep._cli.approvals import describe
+from threadkeep._cli.common import printable, to_json
+from threadkeep._cli.terminal import counted, one_line, warn
+from threadkeep._errors import InputError, ThreadkeepError
+from threadkeep._models.model import Model
+
+_HELP = """\
+/pin TEXT            keep this in every later request
+/explain             what the next request holds, and why
+/fold                summarise all but the last two turns
+/undo                undo the last fold
+/fork ID [ENTRY]     go on in a new session, from here or from an earlier entry
+/approve CALL        let a waiting tool call run
+/deny CALL [REASON]  refuse it
+/resume              finish a turn that was interrupted
+/quit                leave (or Ctrl-D); Ctrl-C stops a reply
+Start with // to send a message that begins with a slash."""
+_SHOWN_CHARACTERS = 200
+
+
+class Chat:
+    def __init__(self, agent: Agent, session: Session, summarizer: Model, as_json: bool) -> None:
+        self._agent = agent
+        self._session = session
+        self._summarizer = summarizer
+        self._as_json = as_json
+        self._mid_line = False
+        self._commands: dict[str, Callable[[str], None]] = {
+            "/pin": self._pin,
+            "/explain": lambda _: self._say(str(self._session.context(preview=True).explain())),
+            "/fold": self._fold,
+            "/undo": self._undo,
+            "/fork": self._fork,
+            "/approve": self._approve,
+            "/deny": self._deny,
+            "/resume": lambda _: self._answer(None),
+            "/help": lambda _: self._say(_HELP),
+        }
+
+    def run(self) -> None:
+        """At a terminal an error is shown and the chat goes on. Piped input stops at the first."""
+        interactive = sys.stdin.isatty()
+        if interactive:
+            with suppress(ImportError):
+                import_module("readline")  # gives input() editing and history
+        self._greet()
+        while True:
+            try:
+                line = input("> " if interactive and not self._as_json else "").strip()
+            except (EOFError, KeyboardInterrupt):
+                return
+            except UnicodeDecodeError as error:
+                raise InputError(f"The input is not {error.encoding} text.") from None
+            if line in ("/quit", "/exit"):
+                return
+            try:
+                self._obey(line)
+            except (ThreadkeepError, KeyboardInterrupt) as error:
+                self._end_line()
+                if not interactive:
+                    raise
+                warn(str(error) or "Stopped.")
+                self._offer_resume()
+
+    def _greet(self) -> None:
+        session = self._session
+        state = f"Resuming at entry {session.head} of" if session.head else "Starting"
+        self._say(f"{state} {one_line(session.id)} with {self._agent.model.name}. Try /help.")
+        if text := session._log.read(read_turn).text:
+            self._say(f"Last reply: {text}")
+        self._offer_resume()
+
+    def _offer_resume(self) -> None:
+        waiting = self._session.pending()
+        for pending in waiting:
+            self._say(describe(pending))
+        if not waiting and self._session._log.read(read_turn).wants_model:
+            self._say("The last turn is stored but unfinished. /resume finishes it.")
+
+    def _obey(self, line: str) -> None:
+        name, _, rest = line.partition(" ")
+        if name in self._commands:
+            self._commands[name](rest.strip())
+        elif line.startswith("/") and not line.startswith("//"):
+            raise InputError(f"There is no command {name:.40}. /help lists them.")
+        elif line:
+            self._answer(line.removeprefix("/"))
+
+    def _answer(self, message: str | None) -> None:
+        with closing(self._agent.stream(self._session, message)) as events:
+            for event in events:
+                if self._as_json:
+                    print(to_json(event, indent=None), flush=True)
+                else:
+                    self._show(event)
+
+    def _show(self, event: Event) -> None:
+        if event.kind == "text":
+            print(printable(event.text), end="", flush=True)
+            self._mid_line = not event.text.endswith("\n")
+        elif event.kind == "retry":
+            self._say(f"[Starting the reply again. {event.text}]")
+        elif event.kind in ("tool_call", "tool_result"):
+            called = event.kind == "tool_call"
+            detail = to_json(event.arguments, indent=None) if called else f"gave: {event.text}"
+            self._say(one_line(f"[{event.name} {detail[:_SHOWN_CHARACTERS]}]"))
+        elif event.reply:
+            for pending in event.reply.pending:
+                self._say(describe(pending))
+            self._say(status_line(event.reply))
+
+    def _pin(self, text: str) -> None:
+        self._say(f"Pinned at entry {self._session.pin(text)}.")
+
+    def _fold(self, _: str) -> None:
+        fold = self._session.fold(model=self._summarizer)
+        self._say(f"Folded at entry {fold.seq}:\n{fold.text}" if fold else "Nothing to fold yet.")
+
+    def _undo(self, _: str) -> None:
+        if not self._session.folds():
+            raise InputError("There is no fold to undo. To take back a turn, use /fork ID ENTRY.")
+        self._session.undo_fold()
+        self._say("The last fold is undone.")
+
+    def _fork(self, rest: str) -> None:
+        id, _, at = rest.partition(" ")
+        if not id or (at and not (at.isdecimal() and len(at) < 19)):
+            raise InputError("Use /fork ID, or /fork ID ENTRY with an entry's number.")
+        self._session = self._session.fork(id, at=int(at) if at else None)
+        self._say(f"Now in the fork {id}.")
+        self._offer_resume()
+
+    def _approve(self, call: str) -> None:
+        self._session.approve(call)
+        self._answer(None)
+
+    def _deny(self, rest: str) -> None:
+        call, _, reason = rest.partition(" ")
+        self._session.deny(call, reason or None)
+        self._answer(None)
+
+    def _say(self, text: str) -> None:
+        self._end_line()
+        notice = {"kind": "notice", "text": text}
+        print(to_json(notice, indent=None) if self._as_json else printable(text), flush=True)
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            print()
+        self._mid_line = False
+
+
+def status_line(reply: Reply) -> str:
+    usage = reply.usage
+    facts = [
+        f"{counted(usage.input, 'token')} in, {usage.output:,} out",
+        f"{usage.cache_read / (usage.input or 1):.0%} cached",
+        "cost unknown" if reply.cost is None else f"${reply.cost:.4f}",
+    ]
+    if reply.stop != "finished":
+        facts.append(reply.stop.replace("_", " "))
+    return f"[{' | '.join(facts)}]"
