@@ -86,7 +86,8 @@ def try_transcript(data, chooser):
                 raise AssertionError("An export cannot be imported.") from error
             assert list(map(fingerprint, back.turns)) == batch.prints
     report = Replay(conversations).run([format_named(chooser.choice(FORMATS))])
-    assert report.ok, report.formats[0]
+    # A damaged tool definition is sent as it was given, and replay rightly reports it.
+    assert all("tools[" in problem for problem in report.formats[0].problems), report
 
 
 def url(chooser):
