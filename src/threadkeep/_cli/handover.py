@@ -1,5 +1,242 @@
 """Commands on packets."""
 
+import re
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from threadkeep._api.store import open
+from threadkeep._backends.urls import is_server
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+    load_object,
+    open_existing,
+    print_json,
+    printable,
+)
+from threadkeep._cli.json_file import STDIN, Node, read_json
+from threadkeep._errors import InputError, VersionError
+from threadkeep._handover.markdown import differences
+from threadkeep._handover.packet import (
+    Condition,
+    Packet,
+    from_value,
+    to_value,
+)
+from threadkeep._handover.permissions import Permissions
+from threadkeep._handover.resuming import UNMET
+from threadkeep._handover.transcript import parsed
+
 commands = typer.Typer()
+handover = typer.Typer(help="Write, show, compare, verify and resume packets of task state.")
+commands.add_typer(handover, name="handover", no_args_is_help=True)
+
+File = Annotated[str, typer.Argument(metavar="PACKET", help="A packet's file, or - for stdin.")]
+Root = Annotated[str, typer.Option(metavar="FOLDER", help="The folder that artifacts are in.")]
+PermissionsFile = Annotated[
+    str | None, typer.Option(metavar="FILE", help="JSON permissions, to narrow those in force.")
+]
+Functions = Annotated[
+    str | None, typer.Option(metavar="MODULE:NAME", help="A dict of your functions, by name.")
+]
+
+
+@handover.command()
+def write(
+    session: Annotated[str, typer.Argument(help="The session to hand over.")],
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="By default stdout.")
+    ] = None,
+    budget: Annotated[
+        int, typer.Option(metavar="TOKENS", min=1, help="Most tokens that it shows a model.")
+    ] = 2_000,
+    goal: Annotated[str | None, typer.Option(help="In place of the session's own.")] = None,
+    next_task: Annotated[str | None, typer.Option(help="Steers what is kept.")] = None,
+    artifact: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="A file to hash. Repeatable.")
+    ] = None,
+    condition: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CHECK[=JSON]", help='Such as env={"name":"CI"}. Repeatable.'),
+    ] = None,
+    root: Root = ".",
+    permissions: PermissionsFile = None,
+    reducers: Functions = None,
+    model: Annotated[str | None, typer.Option(help="A model to propose more items.")] = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Write a session's packet as JSON."""
+    with open_existing(store) as opened:
+        packet = opened.session(session, create=False).handover(
+            budget,
+            goal=goal,
+            permissions=_permissions(permissions),
+            next_task=next_task,
+            artifacts=artifact or [],
+            conditions=[_condition(text) for text in condition or []],
+            root=root,
+            reducers=_functions(reducers),
+            model=model,
+        )
+    if output in (None, STDIN):
+        print_json(to_value(packet))
+        return
+    _save(packet, output or "", store)
+    if as_json:
+        print_json({"file": output, "tokens": packet.tokens, "budget": budget})
+    else:
+        print(printable(f"Wrote {output}: {packet.tokens:,} of {budget:,} tokens."))
+
+
+@handover.command()
+def show(file: File, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """Print a packet as Markdown. No store is opened."""
+    packet = _load(file)
+    if as_json:
+        print_json(to_value(packet))
+    else:
+        print(printable(packet.to_markdown()), end="")
+
+
+@handover.command()
+def compare(old: File, new: File, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """Show what one packet adds to another, and what it lacks. No store is opened."""
+    found = differences(_load(old), _load(new))
+    if as_json:
+        print_json(found)
+        return
+    for name, change in found.items():
+        print(name)
+        for sign, lines in (("-", change["removed"]), ("+", change["added"])):
+            for line in lines:
+                print(printable(f"  {sign} {line}".replace("\n", f"\n  {sign}   ")))
+    if not found:
+        print("The packets say the same.")
+
+
+@handover.command()
+def verify(
+    file: File,
+    reducers: Functions = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Check a packet against its source. Exits with 1 if it differs, or the source is not there."""
+    packet = _load(file)
+    with open_existing(store) as opened:
+        report = opened.verify(packet, reducers=_functions(reducers))
+    if as_json:
+        names = ("ok", "checked", "problems", "unchecked")
+        print_json({name: getattr(report, name) for name in names})
+    else:
+        for label, lines in (("Wrong", report.problems), ("Unchecked", report.unchecked)):
+            for line in lines:
+                print(printable(f"{label}: {line}"))
+        verdict = "Verified" if report.ok else "Not verified"
+        print(f"{verdict}: {report.checked:,} parts checked, {len(report.problems):,} wrong.")
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+@handover.command()
+def resume(
+    file: File,
+    session: Annotated[str, typer.Argument(help="The new session's id.")],
+    user: Annotated[str | None, typer.Option(help="For a packet that names no user.")] = None,
+    root: Root = ".",
+    permissions: PermissionsFile = None,
+    checkers: Functions = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on though a condition or artifact fails.")
+    ] = False,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Start a session from a packet."""
+    packet = _load(file)
+    options: dict[str, Any] = {"user": user, "permissions": _permissions(permissions), "root": root}
+    options |= {"checkers": _functions(checkers), "force": force}
+    if not is_server(store) and not Path(store).expanduser().exists():
+        # Opening a store makes its file, which a refused packet must not leave behind.
+        with open(":memory:") as trial:
+            trial.resume(packet, session, **options)
+    with open(store) as opened:
+        successor = opened.resume(packet, session, **options)
+        problems = [note.text for note in successor.notes() if note.kind == UNMET]
+    waiting = [f"{call.name} ({call.status.replace('_', ' ')})" for call in packet.pending]
+    if as_json:
+        source = packet.source.session
+        print_json({"session": session, "from": source, "unmet": problems, "pending": waiting})
+        return
+    print(printable(f"Started {session} from {packet.source.session}."))
+    for label, lines in (("Unmet", problems), ("Open call", waiting)):
+        for line in lines:
+            print(printable(f"{label}: {line}"))
+
+
+@handover.command()
+def schema(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """Print the packet's JSON Schema."""
+    print_json(Packet.json_schema())
+
+
+def _only_value(file: str) -> Node:
+    nodes = list(islice(read_json(file), 2))
+    if not nodes:
+        raise InputError(f"{'Standard input' if file == STDIN else file} is empty.")
+    if len(nodes) > 1:
+        raise InputError(f"{nodes[1].where()}: a second JSON value starts. Keep one to a file.")
+    return nodes[0]
+
+
+def _load(file: str) -> Packet:
+    node = _only_value(file)
+    try:
+        return from_value(node.value)
+    except (InputError, VersionError) as error:
+        raise type(error)(f"{_blamed(node, str(error)).where()}: {error}") from None
+
+
+def _blamed(node: Node, message: str) -> Node:
+    """The value that a message points at, as in "at `$.decisions[1].by`"."""
+    path = re.search(r"`\$([\w.\[\]]*)`", message)
+    for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path[1] if path else ""):
+        try:
+            node = node.child(name or int(index))
+        except (LookupError, TypeError):
+            break
+    return node
+
+
+def _save(packet: Packet, file: str, store: str) -> None:
+    path = Path(file)
+    try:
+        if not is_server(store) and path.exists() and path.samefile(Path(store).expanduser()):
+            raise InputError(f"{file} is the store itself. Write the packet to another file.")
+        path.write_text(packet.to_json() + "\n", encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{file} cannot be written: {error.strerror}.") from error
+
+
+def _permissions(file: str | None) -> Permissions | None:
+    return None if file is None else Permissions.from_dict(_only_value(file).value)
+
+
+def _functions(target: str | None) -> Any:
+    return None if target is None else load_object(target)
+
+
+def _condition(text: str) -> Condition:
+    check, _, given = text.partition("=")
+    arguments = parsed(given or "{}")
+    if not check.strip() or not isinstance(arguments, dict):
+        raise InputError(
+            f"--condition is {text!r:.80}. Give a checker's name and a JSON object, "
+            """as in 'exists={"path": "data.csv"}'."""
+        )
+    return Condition(check.strip(), arguments)

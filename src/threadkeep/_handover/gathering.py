@@ -1,0 +1,186 @@
+"""Reads a log into a packet that holds everything. The budget is applied afterwards."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from threadkeep._handover import observations
+from threadkeep._handover.identifiers import ranked_identifiers
+from threadkeep._handover.packet import (
+    SECTIONS,
+    Item,
+    Omission,
+    OpenCall,
+    Origin,
+    Packet,
+    changed,
+    from_value,
+    items_of,
+)
+from threadkeep._handover.permissions import read_permissions
+from threadkeep._handover.showing import KINDS, MESSAGES, field_for, pending_posting
+from threadkeep._handover.state import masked, write_state
+from threadkeep._handover.statistics import Reducer, tally
+from threadkeep._handover.transcript import Transcript
+from threadkeep._log import state
+from threadkeep._log.board import Citation, Note, Posted, read_board
+from threadkeep._log.entries import Lane
+from threadkeep._log.reader import Reader
+from threadkeep._log.tool_runs import open_runs
+from threadkeep._privacy.filter import mask_credentials
+
+
+def received_packet(reader: Reader) -> Packet | None:
+    """The packet that the session was resumed from."""
+    entry = reader.latest(Lane.HANDOVER)
+    return None if entry is None else from_value(reader.body(entry))
+
+
+def origin_of(reader: Reader, head: int) -> Origin:
+    return Origin(session=reader.meta.id, started=reader.meta.created, head=head)
+
+
+def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Transcript]:
+    origin = origin_of(reader, reader.upto)
+    received = received_packet(reader)
+    earlier = received or Packet(version=1, lineage=())
+    transcript = Transcript(reader, len(earlier.lineage))
+    board = read_board(reader)
+    noted = _noted(board, earlier, transcript)
+    said = list(observations.user_words(transcript))
+    goal = noted["goal"].pop() if noted["goal"] else None
+    if goal is None and said:
+        goal = changed(said.pop(0), kind=None)
+    action = noted["next_action"][-1] if noted["next_action"] else None
+    # A recommendation that was handed to this session is stale once the session has acted.
+    acted = any(message.role == "assistant" for message in transcript.messages.values())
+    if action and (action != earlier.next_action or not acted):
+        noted["next_action"].pop()
+    else:
+        action = None
+    for name in ("goal", "next_action"):
+        noted["observations"] += (superseded(name, item) for item in noted.pop(name))
+    refuted = {item.text for item in noted["rejected"]}
+    noted["hypotheses"] = [item for item in noted["hypotheses"] if item.text not in refuted]
+    noted["steps"] += observations.calls_made(transcript)
+    noted["verbatim"] += [
+        *said,
+        *observations.grounds_of(noted["decisions"], transcript),
+        *observations.notable_results(transcript),
+        *observations.last_reply(transcript),
+    ]
+    values, packed, hidden = write_state(state.read_values(reader, state.read_index(reader)))
+    standing = {(posted.note.kind, posted.note.text) for posted in board}
+    sections: dict[str, Any] = {name: tuple(dict.fromkeys(noted[name])) for name in SECTIONS}
+    listed = any(kind == "identifiers" for kind, _ in standing)
+    packet = Packet(
+        version=1,
+        lineage=(*earlier.lineage, origin),
+        user=reader.meta.user,
+        goal=goal,
+        permissions=read_permissions(reader),
+        pending=(*_still_open(earlier, standing), *_open_calls(reader, transcript)),
+        statistics=tally(earlier.statistics, transcript.exchanges, reducers),
+        identifiers=tuple(ranked_identifiers(transcript, earlier.identifiers if listed else ())),
+        next_action=action,
+        state=values,
+        packed_state=packed,
+        omitted=(*map(_in_brief, earlier.omitted), *_never_held(reader, transcript, hidden)),
+        **sections,
+    )
+    return packet, transcript
+
+
+def superseded(name: str, item: Item) -> Item:
+    """A goal or a next action that a newer one has replaced, as an observation."""
+    return changed(item, kind=f"earlier {KINDS[name]}")
+
+
+def _noted(board: list[Posted], earlier: Packet, transcript: Transcript) -> dict[str, list[Item]]:
+    quotes = {(item.text, item.sources): item.quote for _, item in items_of(earlier)}
+    noted: dict[str, list[Item]] = {name: [] for name in KINDS}
+    for posted in board:
+        note = posted.note
+        if note.by == "threadkeep":
+            continue
+        name = "constraints" if posted.pinned else field_for(note.kind)
+        item = Item(
+            text=mask_credentials(note.text),
+            by=note.by,
+            kind=None if posted.pinned or note.kind == KINDS[name] else mask_credentials(note.kind),
+            reason=note.reason and mask_credentials(note.reason),
+            irreversible=note.irreversible,
+            quote=quotes.get((note.text, note.sources)),
+            sources=_sources(note, transcript),
+        )
+        noted[name].append(item)
+    return noted
+
+
+def _sources(note: Note, transcript: Transcript) -> tuple[Citation, ...]:
+    if any(source.session for source in note.sources):
+        return note.sources  # it came in a packet, and still cites where it was first said
+    cited = [
+        transcript.cite(source.entry, source.handle)
+        if source.entry is not None
+        else changed(source, path=masked(source.path), url=masked(source.url))
+        for source in note.sources
+    ]
+    return (transcript.cite(note.seq), *cited)
+
+
+def _still_open(earlier: Packet, standing: set[tuple[str, str]]) -> Iterator[OpenCall]:
+    for call in earlier.pending:
+        note = pending_posting(call).note
+        if (note.kind, note.text) in standing:
+            yield call
+
+
+def _open_calls(reader: Reader, transcript: Transcript) -> Iterator[OpenCall]:
+    runs = open_runs(reader)
+    for run in runs:
+        if run.status != "denied":
+            # An approval does not travel: it is for one run, which the old session may still make.
+            began = run.status == "started" or run.rerun
+            yield OpenCall(
+                status="outcome_unknown" if began else "awaiting_approval",
+                name=run.name,
+                arguments=_arguments(run.arguments),
+                id=run.id,
+                source=transcript.cite(run.reply),
+            )
+    taken_up = {(run.reply, run.call_id) for run in runs}
+    for seq, call in transcript.unanswered:
+        if (seq, call.id) not in taken_up:
+            yield OpenCall(
+                status="outcome_unknown",
+                name=call.name,
+                arguments=_arguments(call.input),
+                source=transcript.cite(seq),
+            )
+
+
+def _arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    values, packed, _ = write_state(arguments)
+    return {
+        key: repr(masked(arguments[key])) if key in packed else values[key] for key in arguments
+    }
+
+
+def _in_brief(omission: Omission) -> Omission:
+    ranges = omission.entries
+    return changed(omission, entries=ranges and ((ranges[0][0], ranges[-1][1]),))
+
+
+def _never_held(
+    reader: Reader, transcript: Transcript, hidden: Iterable[str]
+) -> Iterator[Omission]:
+    session, hop, seqs = transcript.session, transcript.hop, list(transcript.messages)
+    if seqs:
+        entries = ((seqs[0], seqs[-1]),)
+        yield Omission(what=MESSAGES, count=len(seqs), session=session, hop=hop, entries=entries)
+    if reader.head.floor > 1:
+        what = f"results pruned before entry {reader.head.floor}, which no statistic counts"
+        yield Omission(what=what, count=0, session=session, hop=hop)
+    for key in hidden:
+        what = f"a credential in state[{key!r:.80}], which was masked"
+        yield Omission(what=what, count=1, session=session, hop=hop)

@@ -1,0 +1,79 @@
+"""Starts a packet's successor in one commit, so that it is either whole or absent."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from threadkeep._errors import ConflictError, OwnershipError
+from threadkeep._handover.gathering import received_packet
+from threadkeep._handover.packet import Packet, to_value
+from threadkeep._handover.permissions import draft_permissions
+from threadkeep._handover.showing import ours, postings
+from threadkeep._handover.state import read_state
+from threadkeep._log import catalog, clock, keys, state
+from threadkeep._log.board import draft_posted
+from threadkeep._log.database import Database, attempts
+from threadkeep._log.entries import Draft, Kind, Lane, number_drafts
+from threadkeep._log.head import Head, Meta
+from threadkeep._log.log import Log, advance
+from threadkeep._log.reader import session_name
+from threadkeep._log.values import pack, unpack
+
+UNMET = "unmet condition"
+
+
+def user_for(packet: Packet, user: str | None) -> str | None:
+    if user is not None and packet.user not in (None, user):
+        raise OwnershipError(
+            "The packet is another user's, and erasing that user must cover its successor. "
+            "Leave user= out."
+        )
+    chosen = packet.user if user is None else user
+    return None if chosen is None else catalog.require_id(chosen, "user")
+
+
+def find_successor(db: Database, packet: Packet, id: str, user: str | None) -> Log | None:
+    """The session that an earlier try started. Raises ConflictError if the id is another's."""
+    log = catalog.find(db, catalog.require_id(id, "A session's id"))
+    if log is not None and (log.meta.user != user or log.read(received_packet) != packet):
+        raise ConflictError(f"{session_name(id)} already exists. Resume under a new id.")
+    return log
+
+
+def start_successor(
+    db: Database, packet: Packet, id: str, user: str | None, problems: Sequence[str]
+) -> Log:
+    drafts = _drafts(packet, problems)
+    for _ in attempts(session_name(id)):
+        if log := find_successor(db, packet, id, user):
+            return log
+        key, now = keys.new_log(), clock.now()
+        meta = Meta(id, user, now, key if user is None else keys.user(user))
+        entries = number_drafts(drafts, 0, now)
+        head = advance(Head(0, 0, now, now), entries, now)
+        log = Log(db, key, meta, head)
+        if db.commit([*catalog._start(key, meta, head), *log.row_operations(entries)]):
+            return log
+    raise AssertionError("attempts() ends by raising")
+
+
+def _drafts(packet: Packet, problems: Sequence[str]) -> list[Draft]:
+    drafts = [Draft(Kind.HANDOVER, pack(to_value(packet), inline=True), Lane.HANDOVER)]
+    if packet.permissions is not None:
+        drafts.append(draft_permissions(packet.permissions))
+    values = {
+        key: pack(value, f"The packet's state[{key[:60]!a}]", inline=True)
+        for key, value in read_state(packet).items()
+    }
+    drafts += state.draft_changes(state.StateIndex(), values)
+    board = [*postings(packet), *(ours(UNMET, problem) for problem in problems)]
+    once = {posted.note.text if posted.pinned else posted: posted for posted in board}
+    drafts += map(draft_posted, once.values())
+    return [_without_blobs(draft) for draft in drafts]
+
+
+def _without_blobs(draft: Draft) -> Draft:
+    """Any number of blobs would not fit one commit."""
+    body = draft.body
+    if not body.blobs:
+        return draft
+    return replace(draft, body=pack(unpack(body.data, body.blobs.__getitem__), inline=True))

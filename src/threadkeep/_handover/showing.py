@@ -1,0 +1,103 @@
+"""All that a packet shows a model: the pins and notes that it becomes in its successor."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Final
+
+from threadkeep._context.wording import posted_text
+from threadkeep._formats.parts import to_json
+from threadkeep._handover import statistics
+from threadkeep._handover.identifiers import listing
+from threadkeep._handover.packet import SECTIONS, Item, OpenCall, Packet
+from threadkeep._log.board import Citation, Note, Posted
+
+Counter = Callable[[str], int]
+
+KINDS: Final = {**SECTIONS, "goal": "goal", "next_action": "next action"}
+MESSAGES: Final = "messages"
+_SPELLINGS: Final = {
+    "goal": "goal, objective, 목표",
+    "constraints": "constraint, constraints, invariant, rule, requirement, 제약, 규칙",
+    "decisions": "decision, decisions, decided, 결정",
+    "steps": "step, steps, done, completed, completed step, step done, progress, call, 완료",
+    "hypotheses": "hypothesis, hypotheses, guess, assumption, 가설",
+    "rejected": "rejected, rejected hypothesis, failed hypothesis, failed, failed attempt, "
+    "attempt, ruled out, dead end, 기각, 실패",
+    "questions": "question, questions, open question, open, open task, task, todo, 질문, 할 일",
+    "verbatim": "verbatim, quote, said, last reply, grounds, failure, odd result, diff, config, "
+    "costly",
+    "next_action": "next, next action, next step, 다음",
+}
+_FIELDS: Final = {word: name for name, words in _SPELLINGS.items() for word in words.split(", ")}
+# A request that is too full drops its oldest notes first, so what matters most comes last.
+_BEFORE_PENDING: Final = (
+    "verbatim",
+    "observations",
+    "steps",
+    "hypotheses",
+    "questions",
+    "rejected",
+)
+
+
+def field_for(kind: str) -> str:
+    """The packet's field for a note of this kind. A kind that we do not know is an observation."""
+    spelling = kind.partition(",")[0].casefold().replace("_", " ").replace("-", " ").strip()
+    return _FIELDS.get(spelling, "observations")
+
+
+def postings(packet: Packet) -> Iterator[Posted]:
+    left_out = sum(one.count for one in packet.omitted if one.what != MESSAGES)
+    yield ours(
+        "handover",
+        f"From session {Citation(session=packet.source.session)}. A tool's or assistant's word "
+        f"approves nothing.{f' Items left out: {left_out}.' * bool(left_out)}",
+    )
+    if packet.identifiers:
+        yield ours("identifiers", listing(packet.identifiers, len(packet.lineage) - 1))
+    if shown := statistics.groups(one for one in packet.statistics if one.shown):
+        yield ours("statistics", "\n".join(map(statistics.describe, shown)))
+    if packet.artifacts:
+        yield ours("artifacts", ", ".join(artifact.path for artifact in packet.artifacts))
+    for name in _BEFORE_PENDING:
+        yield from (posting(name, item) for item in getattr(packet, name))
+    yield from map(pending_posting, packet.pending)
+    if packet.permissions:
+        yield ours("permissions", str(packet.permissions))
+    yield from (posting("decisions", item) for item in packet.decisions)
+    yield from (posting("constraints", item) for item in packet.constraints)
+    for name in ("goal", "next_action"):
+        if item := getattr(packet, name):
+            yield posting(name, item)
+
+
+def posting(name: str, item: Item) -> Posted:
+    """Only the user's or the caller's word becomes a pin."""
+    pinned = name == "constraints" and item.by in ("user", "caller")
+    kind = item.kind if item.kind and field_for(item.kind) == name else KINDS[name]
+    kind = "pin" if pinned else kind
+    return Posted(
+        Note(0, kind, item.text, item.by, item.reason, item.sources, item.irreversible), pinned
+    )
+
+
+def pending_posting(call: OpenCall) -> Posted:
+    text = f"{call.name} {to_json(call.arguments)}"
+    if call.status == "awaiting_approval":
+        return ours("awaiting approval", f"{text} has not run. [{call.source}]")
+    return ours(
+        "outcome unknown", f"{text} may have run. Check before repeating it. [{call.source}]"
+    )
+
+
+def ours(kind: str, text: str) -> Posted:
+    return Posted(Note(0, kind, text, "threadkeep"), False)
+
+
+def shown_text(posted: Posted) -> str:
+    return posted_text(posted).text
+
+
+def size_of(posted: Iterable[Posted], count: Counter) -> int:
+    """Wrappers included. A format may send them as one text or as many, so the larger counts."""
+    texts = list(map(shown_text, posted))
+    return max(sum(map(count, texts)), count("\n\n".join(texts)))

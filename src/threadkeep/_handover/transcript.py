@@ -1,0 +1,97 @@
+"""A session's messages as the writer reads them: who said what, and each call with its result."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+from threadkeep._context.shorten import full_text, handle_for, tool_parts
+from threadkeep._formats.parts import Call, Message
+from threadkeep._formats.record import Record
+from threadkeep._log import edits
+from threadkeep._log.board import Citation
+from threadkeep._log.entries import Kind, Lane
+from threadkeep._log.reader import Reader
+from threadkeep._privacy.filter import mask_credentials
+from threadkeep._summaries.evidence import Passage, passages
+
+
+@dataclass
+class Exchange:
+    """A call and its result. `call` is None if that is no longer in the log."""
+
+    call: Call | None
+    raw: str
+    is_error: bool
+    source: Citation
+    waited: int  # microseconds
+
+    @property
+    def tool(self) -> str:
+        return self.call.name if self.call else "unknown"
+
+    @cached_property
+    def text(self) -> str:
+        """Masked as a whole, since an excerpt could cut a credential out of recognition."""
+        return mask_credentials(self.raw)
+
+    @cached_property
+    def value(self) -> Any:
+        return parsed(self.text)
+
+
+class Transcript:
+    """The messages from entry `start` up to `end`, with edits applied."""
+
+    def __init__(self, reader: Reader, hop: int, start: int = 1, end: int | None = None) -> None:
+        self.session, self.hop = reader.meta.id, hop
+        self.messages: dict[int, Message] = {}
+        self.exchanges: list[Exchange] = []
+        self.unanswered: list[tuple[int, Call]] = []
+        stop = reader.upto + 1 if end is None else end
+        covered = takewhile(lambda entry: entry.seq < stop, reader.entries(start))
+        times = {}
+        for one in edits.standing([*covered, *reader.lane(Lane.EDITS, stop)], Kind.MESSAGE):
+            seq = one.original.seq
+            message = self.messages[seq] = Record.from_body(one.body(reader)).message
+            times[seq] = one.original.at
+            for position, part in enumerate(tool_parts(message)):
+                if isinstance(part, Call):
+                    self.unanswered.append((seq, part))
+                    continue
+                asked, call = self._answer(part.id) or (seq, None)
+                source = self.cite(seq, handle_for(seq, position))
+                waited = times[seq] - times[asked]
+                self.exchanges.append(
+                    Exchange(call, full_text(part), part.is_error, source, waited)
+                )
+
+    def cite(self, entry: int | None, handle: str | None = None) -> Citation:
+        return Citation(session=self.session, hop=self.hop, entry=entry, handle=handle)
+
+    def said(self, role: str) -> Iterator[tuple[int, str]]:
+        for seq, message in self.messages.items():
+            if message.role == role and message.text.strip():
+                yield seq, message.text
+
+    def passages(self, seq: int) -> list[Passage]:
+        """Masked, as a packet quotes them."""
+        found = passages(seq, self.messages[seq]) if seq in self.messages else ()
+        return [Passage(seq, one.source, mask_credentials(one.text)) for one in found]
+
+    def _answer(self, id: str) -> tuple[int, Call] | None:
+        # Models reuse ids: a result belongs to the first such call of the newest reply with one.
+        places = [at for at, (_, call) in enumerate(self.unanswered) if call.id == id]
+        if not places:
+            return None
+        return self.unanswered.pop(max(places, key=lambda at: (self.unanswered[at][0], -at)))
+
+
+def parsed(text: str) -> Any:
+    """The JSON value that a text is, or None."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None

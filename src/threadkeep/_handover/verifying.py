@@ -1,0 +1,187 @@
+"""Checks a packet against the logs that it was written from, by reading them again."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from threadkeep._errors import NotFoundError, PermissionsError
+from threadkeep._handover import statistics
+from threadkeep._handover.gathering import gather, received_packet, superseded
+from threadkeep._handover.identifiers import sightings
+from threadkeep._handover.packet import Item, Origin, Packet, changed, items_of
+from threadkeep._handover.selecting import is_exact
+from threadkeep._handover.showing import KINDS
+from threadkeep._handover.statistics import Reducer
+from threadkeep._handover.transcript import Transcript
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader, session_name
+from threadkeep._summaries.evidence import Unfounded, check
+
+_LEAST_SUPPORT = 0.5
+
+
+@dataclass(slots=True)
+class Verification:
+    """What `verify` found. It is true when `ok` is."""
+
+    checked: int = 0
+    """How many of the packet's parts were compared with its source."""
+    problems: list[str] = field(default_factory=list)
+    """Where the packet and a log disagree."""
+    unchecked: list[str] = field(default_factory=list)
+    """What no log at hand could confirm."""
+
+    @property
+    def ok(self) -> bool:
+        """The source was at hand, and nothing disagrees with it."""
+        return self.checked > 0 and not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    packet: Packet, find: Callable[[Origin], Log | None], reducers: Mapping[str, Reducer]
+) -> Verification:
+    """What a session received is checked against its own source in turn, while that is at hand."""
+    report = Verification()
+    current: Packet | None = packet
+    while current is not None:
+        log, name = find(current.source), session_name(current.source.session)
+        if log is None:
+            report.unchecked.append(f"{name} is not at hand, so what it said is unconfirmed.")
+            break
+        found, current = _against(log, current, reducers)
+        first = not report.checked
+        lead = "" if first else f"In the packet from {name[0].lower()}{name[1:]}: "
+        report.checked = report.checked or found.checked
+        report.problems += (lead + problem for problem in found.problems)
+        report.unchecked += (lead + part for part in found.unchecked)
+    return report
+
+
+def _against(
+    log: Log, packet: Packet, reducers: Mapping[str, Reducer]
+) -> tuple[Verification, Packet | None]:
+    def read(reader: Reader) -> tuple[Verification, Packet | None]:
+        head = packet.source.head
+        if head > reader.upto:
+            return Verification(1, [f"{log.name} has no entry {head}."]), None
+        if head < reader.head.floor:
+            return Verification(0, [], [f"{log.name} has been pruned since."]), None
+        reader = reader.as_of(head)
+        return _Comparison(packet, reader, reducers).run(), received_packet(reader)
+
+    try:
+        return log.read(read)
+    except NotFoundError:
+        return Verification(0, [], [f"{log.name} has been deleted."]), None
+
+
+class _Comparison:
+    def __init__(self, packet: Packet, reader: Reader, reducers: Mapping[str, Reducer]) -> None:
+        self._packet = packet
+        self._reader = reader
+        self._reducers = reducers
+        self._truth, self._transcript = gather(reader, reducers)
+        self._report = Verification()
+
+    def run(self) -> Verification:
+        packet, truth = self._packet, self._truth
+        same = (packet.lineage, packet.user) == (truth.lineage, truth.user)
+        self._expect(same, "The lineage or the user is not the session's.")
+        self._items()
+        self._identifiers()
+        self._statistics()
+        self._permissions()
+        self._expect(packet.pending == truth.pending, "The open calls are not the session's.")
+        same = (packet.state, packet.packed_state) == (truth.state, truth.packed_state)
+        self._expect(same, "The state is not the session's.")
+        return self._report
+
+    def _expect(self, holds: bool, problem: str, *, prunable: bool = False) -> None:
+        if not holds and prunable and self._reader.head.floor > 1:
+            self._report.unchecked.append(f"{problem} Its entries may have been pruned.")
+            return
+        self._report.checked += 1
+        if not holds:
+            self._report.problems.append(problem)
+
+    def _is_pruned(self, item: Item) -> bool:
+        hop = self._transcript.hop
+        return any(
+            s.hop == hop and s.entry and not self._reader.shows(s.entry) for s in item.sources
+        )
+
+    def _items(self) -> None:
+        logged, held = dict.fromkeys(items_of(self._truth)), dict.fromkeys(items_of(self._packet))
+        goal, given = self._truth.goal, (self._transcript.cite(None),)
+        replaced = False
+        for name, item in held:
+            what = f"The {KINDS[name]} {item.text!r:.100}"
+            if name == "goal" and item.by == "caller" and item.sources == given and item != goal:
+                replaced = True
+                self._report.unchecked.append(f"{what} was given at the handover, and not logged.")
+                continue
+            holds = (name, item) in logged or bool(goal and item == superseded("goal", goal))
+            holds = holds or (item.quote is not None and _is_founded(item, self._transcript))
+            cited = ", ".join(map(str, item.sources)) or "no entry"
+            problem = f"{what} is not what the log has as the {item.by}'s word at {cited}."
+            self._expect(holds, problem, prunable=self._is_pruned(item))
+        for name, item in logged:
+            if is_exact(name, item) and not (name == "goal" and replaced):
+                problem = f"The log's {KINDS[name]} {item.text!r:.100} is missing from the packet."
+                self._expect((name, item) in held, problem, prunable=name == "goal")
+
+    def _identifiers(self) -> None:
+        held, received = self._packet.identifiers, received_packet(self._reader)
+        known = set(sightings(self._transcript, {one.source.entry or 0 for one in held}))
+        known.update(received.identifiers if received else ())
+        for one in held:
+            problem = f"The identifier {one.field} {one.value!r:.100} is not at {one.source}."
+            pruned = not self._reader.shows(one.source.entry or 0)
+            self._expect(one in known, problem, prunable=pruned)
+
+    def _statistics(self) -> None:
+        custom = {one.tool for one in self._packet.statistics if one.custom}
+        unreadable = (custom - set(self._reducers)) & {e.tool for e in self._transcript.exchanges}
+        for tool in sorted(unreadable):
+            self._report.unchecked.append(f"The statistics of {tool!r:.60} need their reducer.")
+        for problem in _miscounts(self._packet, self._truth, unreadable):
+            self._expect(problem is None, problem or "", prunable=True)
+
+    def _permissions(self) -> None:
+        held, limit = self._packet.permissions, self._truth.permissions
+        try:
+            within = limit is None or (held is not None and limit.narrow(held) == held)
+        except PermissionsError:
+            within = False
+        self._expect(within, "The permissions are wider than the session's.")
+
+
+def _miscounts(packet: Packet, truth: Packet, skipped: set[str]) -> Iterator[str | None]:
+    counted = {statistics.key_of(one): one for one in truth.statistics if one.tool not in skipped}
+    for one in packet.statistics:
+        if one.tool not in skipped:
+            real = counted.pop(statistics.key_of(one), None)
+            logged = statistics.describe((real,)) if real else "no such result"
+            problem = f"The packet has {statistics.describe((one,))}, and the log {logged}."
+            yield None if changed(one, shown=False) == real else problem
+    for one in counted.values():
+        yield f"The packet lacks the log's {statistics.describe((one,))}."
+
+
+def _is_founded(item: Item, transcript: Transcript) -> bool:
+    """The checks that a model's proposal passed when it was written."""
+    entries = [source.entry or 0 for source in item.sources]
+    if item.by == "caller" or item.reason or item.sources != tuple(map(transcript.cite, entries)):
+        return False
+    known = {seq: passages for seq in entries if (passages := transcript.passages(seq))}
+    try:
+        grounds = check(item.text, item.by, entries, item.quote or "", known)
+    except Unfounded:
+        return False
+    if item.by == "user":
+        # A sentence that ran on was cut at a length, so reading it again may give more of it.
+        whole = item.text == grounds.quote or (len(item.text) > 240 and item.text in grounds.quote)
+        return whole and item.text == item.quote
+    return grounds.support >= _LEAST_SUPPORT
