@@ -38,8 +38,11 @@ from threadkeep._errors import (
 )
 from threadkeep._formats.convert import Loss, Messages
 from threadkeep._formats.parts import Usage
+from threadkeep._handover.packet import Condition, Packet
 from threadkeep._handover.permissions import Permissions
-from threadkeep._log.board import Note
+from threadkeep._handover.statistics import Reading
+from threadkeep._handover.verifying import Verification
+from threadkeep._log.board import Citation, Note
 from threadkeep._log.folds import Claim
 from threadkeep._models.model import Model
 from threadkeep._privacy.filter import Filter
@@ -64,7 +67,9 @@ __all__ = [
     "AsyncStore",
     "BudgetError",
     "CheckReport",
+    "Citation",
     "Claim",
+    "Condition",
     "ConflictError",
     "Context",
     "ContextOverflowError",
@@ -91,6 +96,7 @@ __all__ = [
     "NotFoundError",
     "Note",
     "OwnershipError",
+    "Packet",
     "Page",
     "Pending",
     "Permissions",
@@ -100,6 +106,7 @@ __all__ = [
     "Problem",
     "ProviderReduction",
     "PruneReport",
+    "Reading",
     "Reply",
     "ResumeError",
     "Retention",
@@ -115,6 +122,7 @@ __all__ = [
     "ToolContext",
     "UnavailableError",
     "Usage",
+    "Verification",
     "VersionError",
     "open",
     "open_async",

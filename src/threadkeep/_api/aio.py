@@ -209,6 +209,8 @@ class AsyncStore(Twin[Store], AsyncUpkeep, AsyncMemories):
 
     session = awaited_as(Store.session, AsyncSession)
     sessions = awaited(Store.sessions)
+    resume = awaited_as(Store.resume, AsyncSession)
+    verify = awaited(Store.verify)
     pending = awaited(Store.pending)
     drain = awaited(Store.drain)
     jobs = awaited(Store.jobs)
