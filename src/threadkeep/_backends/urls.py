@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _NEAR_URL = re.compile(
-    r"://|^\W*(?:postgres(?:ql)?|dynamodb)(?:\+\w+)?(?::|//)|[^/\\:]{2}:[^/\\]*@[^/\\]",
+    r"://|^\W*(?:postgres(?:ql)?|dynamodb)(?:\+\w+)?(?::|//)|^[^/\\:]{2,}:.*@",
     re.IGNORECASE,
 )
 _SETTINGS = re.compile(r"\b(host|dbname|password)=")
