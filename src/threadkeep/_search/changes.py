@@ -146,7 +146,7 @@ class Change:
         for index, passage in enumerate(found):
             text = passage.text
             names = number(source), number(holder), number(kind or passage.speaker)
-            shape = ROLES.index(passage.role), len(text), "?" in text or "？" in text
+            shape = ROLES.index(passage.role), len(text), passages.traits(text)
             self._records.append((*names, seq, version, index, *shape, *times))
             self._terms.append(index_terms(text))
 

@@ -34,7 +34,7 @@ _MONTH: Final = (
 _DAY: Final = r"(?P<d>[0-3]?[0-9])(?:st|nd|rd|th)?\b"
 _YEAR: Final = r"(?P<y>(?:19|20)[0-9][0-9])"
 _PATTERNS: Final = [
-    re.compile(pattern, re.IGNORECASE)
+    re.compile(pattern, re.IGNORECASE | re.ASCII)
     for pattern in (
         rf"\b{_YEAR}[-./](?P<m>[01]?[0-9])[-./](?P<d>[0-3]?[0-9])(?![0-9])",
         rf"(?:{_YEAR}년 ?)?(?P<m>[01]?[0-9])월(?: ?(?P<d>[0-3]?[0-9])일)?",
@@ -75,17 +75,15 @@ class Dates:
     def __bool__(self) -> bool:
         return bool(self._periods or self._ranges)
 
-    def closeness(self, days: Array) -> Array:
+    def closeness(self, known: Array) -> Array:
         """1 for a day that is named, and less for those just after, when it may be told of."""
-        known, places = np.unique(days, return_inverse=True)
         near = np.zeros(len(known), np.float32)
         years = {(_EPOCH + timedelta(int(day))).year for day in known.clip(-700_000, 2_900_000)}
         for first, last in (*self._ranges, *self._named_ranges(years)):
             inside = np.where(known >= first, 1.0, 0.5 * np.exp(-np.abs(first - known) / 2))
             later = 0.8 * np.exp(-np.abs(known - last) / _TOLD_WITHIN)
             near = np.maximum(near, np.where(known > last, later, inside), dtype=np.float32)
-        closeness: Array = near[places]
-        return closeness
+        return near
 
     def _named_ranges(self, years: set[int]) -> Iterator[tuple[int, int]]:
         for given, month, day in self._periods[:16]:
@@ -100,5 +98,5 @@ class Dates:
 def _period(found: dict[str, str | None]) -> Period:
     year, month, day = found.get("y"), found.get("m"), found.get("d")
     if month and not month.isdigit():
-        month = str(_MONTHS.index(month[:3].casefold()[:3]) + 1)
+        month = str(_MONTHS.index(month[:3].lower()) + 1)
     return (int(year) if year else None, int(month) if month else None, int(day) if day else None)

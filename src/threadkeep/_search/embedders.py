@@ -55,6 +55,11 @@ def require(module: str, extra: str) -> ModuleType:
         raise MissingExtraError.needing(extra, "This embedder") from error
 
 
+def prompt_for(prompts: dict[str, str], are_queries: bool) -> str | None:
+    names = ("query",) if are_queries else ("document", "passage")
+    return next(filter(None, map(prompts.get, names)), None)
+
+
 def _onnx(name: str) -> Model:
     from threadkeep._search.onnx import OnnxModel
 
@@ -65,8 +70,7 @@ def _sentence_transformers(name: str) -> Model:
     model = require("sentence_transformers", "sentence-transformers").SentenceTransformer(name)
 
     def embed(texts: list[str], are_queries: bool) -> Any:
-        names = ("query",) if are_queries else ("document", "passage")
-        prompt = next(filter(None, map(model.prompts.get, names)), None)
+        prompt = prompt_for(model.prompts, are_queries)
         return model.encode(texts, prompt=prompt, show_progress_bar=False)
 
     return embed

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Final
 
 import numpy as np
@@ -13,7 +14,7 @@ from threadkeep._search.embedders import Embedder
 from threadkeep._search.index import Index, MovedOnError
 from threadkeep._search.segments import TOOL, Array, Column, Segment
 from threadkeep._search.snapshot import Item, Snapshot
-from threadkeep._search.vectors import DONE, REFUSED, Maker, Vectors, quantize, unit_rows
+from threadkeep._search.vectors import DONE, REFUSED, Maker, Nearness, Vectors, quantize, unit_rows
 
 _logger = logging.getLogger("threadkeep.search")
 _BATCH: Final = 64
@@ -21,35 +22,59 @@ _SAVE_SECONDS: Final = 5.0
 _MOST_FAILURES_IN_A_ROW: Final = 16
 _TOOL_PASSAGES: Final = 4  # the rest of a long output is found by keyword
 _LONGEST_QUERY: Final = 2_000
-_SAMPLE: Final = "Where shall we meet for dinner on Friday? 금요일 저녁에 어디서 만날까요?"
+# They show what a function does, and what cosine means "unrelated". Part of the stored format.
+_SAMPLES: Final = [
+    "Granite weathers slowly in a dry climate.",
+    "The committee adjourned without a vote.",
+    "Tighten each bolt before fitting the cover.",
+    "밀물과 썰물은 달의 인력 때문에 생긴다.",
+    "An octave spans twelve semitones.",
+]
 
 
 class Embedding:
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
-        self._maker = None if embedder.is_function else Maker(embedder.name)
 
+    @cached_property
     def maker(self) -> Maker:
-        if self._maker is None:
-            sample = quantize(self._run([_SAMPLE], False))
-            self._maker = Maker(self._embedder.name, sample.tobytes())
-        return self._maker
+        sample = quantize(self._samples).tobytes() if self._embedder.is_function else b""
+        return Maker(self._embedder.name, sample)
+
+    @cached_property
+    def _samples(self) -> Array:
+        return self.run(list(_SAMPLES), False)
 
     def of_query(self, text: str) -> Array | None:
         """None if the embedder fails. One that is not installed is an error."""
         half = _LONGEST_QUERY // 2
         try:
-            self.maker()
-            vector: Array = self._run([text[:half] + text[half:][-half:]], True)[0]
+            width = self._samples.shape[1]
+            vector: Array = self.run([text[:half] + text[half:][-half:]], True)[0]
         except ModelError as error:
             cause = type(error.__cause__).__name__ if error.__cause__ else error
             _logger.warning("The embedder failed (%s), so this search is by keyword only.", cause)
             return None
-        return vector
+        return vector if len(vector) == width and vector.any() else None
 
     def own(self, found: Sequence[Vectors | None]) -> list[Vectors | None]:
         """Those that this embedder made."""
-        return [some if some and some.maker.matches(self.maker()) else None for some in found]
+        ours = {
+            maker: maker.matches(self.maker) for maker in {some.maker for some in found if some}
+        }
+        return [some if some and ours[some.maker] else None for some in found]
+
+    def nearness(
+        self, snapshot: Snapshot, own: Sequence[Vectors | None], query: Array
+    ) -> Nearness | None:
+        cosines = np.full(len(snapshot), np.nan, np.float32)
+        for (_, span), vectors in zip(snapshot.spans(), own, strict=True):
+            if vectors and vectors.width == len(query):
+                np.matmul(vectors.matrix, query, out=cosines[span])
+                cosines[span][vectors.states != DONE] = np.nan
+        if np.isnan(cosines).all():
+            return None
+        return Nearness(cosines, float(np.median(self._samples @ query)))
 
     def fill(self, index: Index, snapshot: Snapshot, found: Sequence[Vectors | None]) -> None:
         """Embed what waits, the newest first. Raises ModelError at the end if any was refused."""
@@ -66,7 +91,7 @@ class Embedding:
         if run.error:
             raise run.error
 
-    def _run(self, texts: list[str], are_queries: bool) -> Array:
+    def run(self, texts: list[str], are_queries: bool) -> Array:
         try:
             matrix = np.asarray(self._embedder(texts, are_queries), np.float32)
         except MissingExtraError:
@@ -119,7 +144,7 @@ class _Run:
         if not batch:
             return
         try:
-            matrix = self._embedding._run([text for _, text in batch], False)
+            matrix = self._embedding.run([text for _, text in batch], False)
         except ModelError as error:
             self._failures += 1
             if len(batch) == 1:
@@ -172,7 +197,7 @@ class _Run:
     ) -> Vectors:
         widths = [len(vector) for vector in share.values() if vector is not None]
         width = widths[-1] if widths else old.width if old else 0
-        new = Vectors.blank(self._embedding.maker(), len(segment), width)
+        new = Vectors.blank(self._embedding.maker, len(segment), width)
         if old and old.width in (0, width):
             new.states[:], new.matrix[:, : old.width] = old.states, old.matrix
         good = {row: v for row, v in share.items() if v is not None and len(v) == width}
@@ -192,15 +217,3 @@ def pending_states(snapshot: Snapshot, own: Sequence[Vectors | None]) -> Array:
             states[span] = vectors.states
     states[(snapshot[Column.ROLE] == TOOL) & (snapshot[Column.PASSAGE] >= _TOOL_PASSAGES)] = DONE
     return states
-
-
-def cosines(snapshot: Snapshot, own: Sequence[Vectors | None], query: Array) -> Array | None:
-    """By slot, and NaN where a passage has no vector. None if none has."""
-    found = np.full(len(snapshot), np.nan, np.float32)
-    usable = False
-    for (_, span), vectors in zip(snapshot.spans(), own, strict=True):
-        if vectors and vectors.width == len(query):
-            np.matmul(vectors.matrix, query, out=found[span])
-            found[span][vectors.states != DONE] = np.nan
-            usable = usable or bool((vectors.states == DONE).any())
-    return found if usable and query.any() else None

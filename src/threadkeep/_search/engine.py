@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,19 +16,19 @@ from threadkeep._log.jobs import Claim
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 from threadkeep._log.spaces import ErasedError, Space, find_space, open_space
-from threadkeep._search import documents, passages, ranking, rows, selecting
+from threadkeep._search import documents, passages, ranking, relevance, rows, selecting
 from threadkeep._search.cache import Cache
 from threadkeep._search.catching_up import CatchUp
 from threadkeep._search.changes import Change
 from threadkeep._search.embedders import Embedder
-from threadkeep._search.embedding import Embedding, cosines, pending_states
+from threadkeep._search.embedding import Embedding, pending_states
 from threadkeep._search.index import Index, IndexDamagedError, MovedOnError
 from threadkeep._search.layout import Layout
 from threadkeep._search.query import Hit, Hits, Mask, Query, Reranker, Status
-from threadkeep._search.segments import DOCUMENT, Array, Column
+from threadkeep._search.segments import DOCUMENT, Column
 from threadkeep._search.snapshot import Snapshot
 from threadkeep._search.texts import Texts
-from threadkeep._search.vectors import DONE, REFUSED, Vectors
+from threadkeep._search.vectors import DONE, REFUSED, Nearness, Vectors
 
 _logger = logging.getLogger("threadkeep.search")
 
@@ -76,7 +76,7 @@ class Engine:
             if self._embedding and (vector is not None or not any(view.vectors)):
                 own = self._embedding.own(view.vectors)
                 if vector is not None:
-                    near = cosines(view.snapshot, own, vector)
+                    near = self._embedding.nearness(view.snapshot, own, vector)
                 if write:
                     self._queue_pending(view, own, embed_later)
             streams.append(self._ranked(view, query, text, near, damaged))
@@ -154,18 +154,17 @@ class Engine:
         self.cache.weigh(space.owner)
 
     def _ranked(
-        self, view: _View, query: Query, text: str, near: Array | None, damaged: list[str]
+        self, view: _View, query: Query, text: str, near: Nearness | None, damaged: list[str]
     ) -> Iterator[Hit]:
         index, now = view.index, clock.now()
         layout = index.layout
         if layout is None or not layout.fits(view.snapshot):
             layout = index.layout = Layout(view.snapshot)
         allowed = selecting.allowed(layout, query, now)
-        scores = ranking.score(layout, text, near, now if query.as_of is None else query.as_of)
-        kept = scores.by_unit * allowed
-        return selecting.ranked_hits(
-            view.owner, layout, index.texts, replace(scores, by_unit=kept), query, damaged
-        )
+        scores = ranking.score(layout, text, near, allowed, query.as_of or now)
+        if query.relevant_only:
+            scores = relevance.narrow(layout, scores)
+        return selecting.ranked_hits(view.owner, layout, index.texts, scores, query, damaged)
 
     def _view(self, owner: bytes, write: bool) -> _View:
         for _ in attempts("the search index"):

@@ -8,6 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from threadkeep._log import clock
+from threadkeep._search.dates import DAY
+from threadkeep._search.passages import Trait
 from threadkeep._search.segments import DOCUMENT, TOOL, Array, Column
 from threadkeep._search.snapshot import Snapshot
 from threadkeep._search.terms import query_words
@@ -33,6 +36,9 @@ class Layout:
         self.thread_starts = np.flatnonzero(~self.follows)
         self.thread_lengths = np.diff(self.thread_starts, append=len(threads))
         self._columns: dict[Column, Array] = {}
+        self._traits: dict[Trait, Array] = {}
+        self.priors: dict[bool, Array] = {}
+        """Kept here for `ranking`."""
 
     def __len__(self) -> int:
         return len(self.firsts)
@@ -84,9 +90,11 @@ class Layout:
 
     @cached_property
     def thread_of(self) -> Array:
-        """By slot."""
-        threads: Array = self.across_thread(np.arange(len(self.thread_starts)))[self.unit_of]
-        return threads
+        return self.across_thread(np.arange(len(self.thread_starts)))
+
+    @cached_property
+    def mean_passage(self) -> float:
+        return float(self.snapshot[Column.LENGTH].mean())
 
     @cached_property
     def lengths(self) -> Array:
@@ -94,6 +102,22 @@ class Layout:
         by_slot = self.snapshot[Column.LENGTH]
         lengths: Array = np.bincount(self.unit_of, by_slot, len(self)).astype(np.float32)
         return lengths
+
+    def having(self, trait: Trait) -> Array:
+        """1 for each unit that has it, and 0 for the rest."""
+        if trait not in self._traits:
+            self._traits[trait] = self.best(self.snapshot[Column.TRAITS] & trait > 0).astype(
+                np.float32
+            )
+        return self._traits[trait]
+
+    @cached_property
+    def days(self) -> tuple[Array, Array]:
+        """The distinct days, by each writer's own clock, and each unit's place among them."""
+        local = (self[Column.AT] + self[Column.OFFSET] * clock.SECOND) // DAY
+        changes = np.flatnonzero(np.diff(local, prepend=local[0] - 1))
+        known, places = np.unique(local[changes], return_inverse=True)
+        return known, np.repeat(places, np.diff(changes, append=len(local)))
 
     @cached_property
     def is_document(self) -> Array:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Final
 
 from threadkeep._formats.parts import Call, Media, Message, Result, Text, leaves, to_json
@@ -12,6 +13,25 @@ _BREAKS: Final = ("\n\n", "\n", ". ", "? ", "! ", "。", "}, ", ", ", " ", ",")
 # Frameworks store the requests that we built, and tools return what we recalled.
 _OPENING: Final = re.compile(r"<threadkeep:([\w-]{1,40})[^<>]{0,200}>")
 _SURROGATE: Final = re.compile("[\ud800-\udfff]")
+
+
+class Trait(IntEnum):
+    """Bits that say what sort of text a passage is. They are stored."""
+
+    ASKS = 1
+    PERSONAL = 2  # the writer speaks of themselves
+    DATED = 4  # it says when something happens
+
+
+_TRAITS: Final = {
+    Trait.ASKS: re.compile("[?？]"),
+    Trait.PERSONAL: re.compile(r"\b(?:i|my|we|our|저는|제가|나는|내가|난|제|내|우리|저희)\b"),
+    Trait.DATED: re.compile(
+        r"\b(?:yesterday|today|tomorrow|tonight|ago|recently|since|(?:19|20)\d\d"
+        r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|(?:last|next) \w+|week|weekend|month|year)s?\b"
+        r"|어제|오늘|내일|지난|작년|내년|다음 ?[주달]|요일|\d[년월일]"
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +56,11 @@ def of_message(message: Message, mask: Mask) -> list[Passage]:
 
 def of_document(text: str, mask: Mask) -> list[Passage]:
     return [Passage(piece) for piece in cut(clean(text, mask))]
+
+
+def traits(text: str) -> int:
+    lowered = text.lower()
+    return sum(trait for trait, pattern in _TRAITS.items() if pattern.search(lowered))
 
 
 def clean(text: str, mask: Mask) -> str:

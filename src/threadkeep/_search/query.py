@@ -28,7 +28,7 @@ class Hit:
     score: float
     """Orders the hits of one search, and means nothing outside it."""
     relevance: float
-    """From 0 to 1, comparable between searches: how much of the query this accounts for."""
+    """From 0 to 1, comparable between searches. From 0.5 up, it appears to bear on the query."""
     owner: bytes
     """Which of the searched owners it belongs to."""
     passage: int = 0

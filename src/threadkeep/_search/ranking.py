@@ -1,54 +1,130 @@
-"""Scores every unit of one owner against a query, from that owner's statistics alone."""
+"""Scores every unit of one owner against a query, from that owner's statistics alone.
+
+A score is evidence times priors. The evidence is what matches in the unit, in the turns around it
+and in its session. The priors say who spoke and when, and cannot lift a unit that has no evidence.
+"""
 
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 
+from threadkeep._search import keywords
 from threadkeep._search.layout import Layout
-from threadkeep._search.segments import Array, Column
-from threadkeep._search.terms import query_words
-
-W = dict(
-    k1=1.0,
-    b=0.5,
-    prev=0.25,
-    ask=0.3,
-    nxt=0.25,
-    prev2=0.2,
-    nxt2=0.1,
-    thread=0.4,
-    speaker=0.6,
-    name=0.1,
-    date=0.6,
-    vec=0.6,
-    length=0.1,
-    asks=0.0,
-    cover=0.3,
-    opener=0.0,
-)
+from threadkeep._search.passages import Trait
+from threadkeep._search.reading import Reading, read
+from threadkeep._search.relevance import Scores, relevance
+from threadkeep._search.segments import ASSISTANT, TOOL, Array, Column
+from threadkeep._search.vectors import Nearness
 
 
 @dataclass(frozen=True, slots=True)
-class Scores:
-    by_unit: Array
-    """Zero for a unit that nothing connects with the query."""
-    by_slot: Array
-    relevance: Array
+class _Spread:
+    """The shares of a unit's match that go to others."""
+
+    next: float
+    answer: float  # added to `next` if the unit asks something
+    previous: float
+    second_next: float  # most often the same speaker, going on
+    second_previous: float
 
 
-def score(layout: Layout, text: str, cosines: Array | None, now: int) -> Scores:
-    snapshot = layout.snapshot
-    words = query_words(text)
-    terms = {t: w * (word.importance or 1) for word in words for t, w in word.terms.items()}
-    by_slot = np.zeros(len(snapshot), np.float32)
-    covered = np.zeros(len(snapshot), np.float32)
-    lengths, total = snapshot[Column.LENGTH], 1e-9
-    for weight, (slots, counts) in zip(
-        terms.values(), snapshot.postings(np.array(list(terms), np.int64))
-    ):
-        idf = weight * np.log(1 + (len(snapshot) - len(slots) + 0.5) / (len(slots) + 0.5))
-        by_slot[slots] += idf * counts / (counts + 0.5 + 0.5 * lengths[slots] / lengths.mean())
-        covered[slots] += weight
-        total += weight
-    own = layout.best(by_slot)
-    return Scores(own, by_slot, layout.best(covered) / total)
+_WORDS: Final = _Spread(0.2, 0.5, 0.22, 0.3, 0.1)
+_MEANING: Final = _Spread(0.0, 0.5, 0.15, 0.1, 0.0)
+_MEANING_WEIGHT: Final = 1.0
+_SESSION_WEIGHT: Final = 0.2
+_WHOLE_QUERY_WEIGHT: Final = 0.4
+_DATE_WEIGHT: Final = 0.03
+
+# Priors, as factors.
+_NAMED_SPEAKER: Final = 2.2
+_NAMED_DATE: Final = 4.0
+_SAYS_WHEN: Final = 1.7
+_TRAITS: Final = {Trait.ASKS: 0.9, Trait.PERSONAL: 1.12, Trait.DATED: 1.12}
+_DOCUMENT: Final = 1.5  # makes up for having no neighbours
+_TOOL: Final = 0.5
+_UNNAMED_ASSISTANT: Final = 0.85
+_LONG_REPLY: Final = ((400, 1_000), (1.0, 0.6))  # by characters
+_SCRAP: Final = ((10, 100), (0.9, 1.0))
+
+
+def score(layout: Layout, text: str, near: Nearness | None, allowed: Array, now: int) -> Scores:
+    reading = read(text, layout.speakers, now)
+    matches = keywords.match(layout, reading.words, allowed)
+    own = _scaled(matches.own) + _WHOLE_QUERY_WEIGHT * matches.held**2
+    evidence = _with_neighbours(layout, own, _WORDS)
+    by_slot, similarity = _scaled(matches.by_slot), None
+    if near:
+        standing_out, similarity = _meaning(layout, near, allowed)
+        by_slot += standing_out
+        meaning = _MEANING_WEIGHT * layout.best(standing_out) * allowed
+        evidence += _with_neighbours(layout, meaning, _MEANING)
+        own += meaning
+    priors = _priors(layout, reading)
+    closeness = None
+    if reading.dates:
+        days, places = layout.days
+        closeness = reading.dates.closeness(days)[places]
+        evidence += _DATE_WEIGHT * closeness * (closeness > 0.5)
+        priors = priors * _NAMED_DATE**closeness
+    if reading.speakers:
+        spoke = np.isin(layout[Column.LABEL], reading.speakers)
+        evidence += spoke * np.float32(0.01)
+        priors = priors * (1 + spoke * np.float32(_NAMED_SPEAKER - 1))
+    scores = (evidence + _SESSION_WEIGHT * _scaled(matches.thread) * (evidence > 0)) * priors
+    scores *= allowed
+    if best := (scores * (own > 0)).max():
+        # What only stands near a match never comes before every match.
+        scores[(own == 0) & (scores >= best)] = best * 0.999
+    bearing = relevance(layout, reading, matches, similarity, closeness) * allowed
+    # So that one owner's weak best does not rank beside another's strong one.
+    return Scores(_scaled(scores) * (0.1 + bearing.max()), by_slot, bearing)
+
+
+def _meaning(layout: Layout, near: Nearness, allowed: Array) -> tuple[Array, Array]:
+    """How far each slot stands out from the rest, and each unit's similarity from 0 to 1."""
+    similarity = np.fmax(near.cosines - near.unrelated, 0) / max(1 - near.unrelated, 0.01)
+    by_unit = layout.best(similarity) * allowed
+    # The padding is for a small index, whose middle passage may well be relevant.
+    usual = float(np.median(np.append(similarity[:: len(similarity) // 1024 + 1], np.zeros(16))))
+    # If nothing stands out by much, the best of it must not count as a full match.
+    reach = max(float(by_unit.max()) - usual, 0.2)
+    return (np.maximum(similarity - usual, 0) / reach) ** 2, by_unit
+
+
+def _with_neighbours(layout: Layout, own: Array, shares: _Spread) -> Array:
+    before, after = layout.before(own), layout.after(own)
+    total: Array = own + shares.next * before + shares.previous * after
+    total += shares.answer * layout.before(own * layout.having(Trait.ASKS))
+    total += shares.second_next * layout.before(before)
+    if shares.second_previous:
+        total += shares.second_previous * layout.after(after)
+    return total
+
+
+def _priors(layout: Layout, reading: Reading) -> Array:
+    of_assistant = reading.asks_of_assistant
+    if of_assistant not in layout.priors:
+        roles = layout[Column.ROLE]
+        priors = np.interp(layout.lengths, *_SCRAP).astype(np.float32)
+        for trait, factor in _TRAITS.items():
+            priors *= 1 + (factor - 1) * layout.having(trait)
+        priors[layout.is_document] *= _DOCUMENT
+        priors[roles == TOOL] *= _TOOL
+        replies = np.flatnonzero(roles == ASSISTANT)
+        if of_assistant:
+            priors[replies] *= _NAMED_SPEAKER**0.5
+        else:
+            # A reply repeats the user's words at length, and would crowd out what the user said.
+            priors[replies] *= np.interp(layout.lengths[replies], *_LONG_REPLY)
+            priors[replies[layout[Column.LABEL][replies] == 0]] *= _UNNAMED_ASSISTANT
+        layout.priors[of_assistant] = priors
+    found = layout.priors[of_assistant]
+    return (
+        found * (1 + (_SAYS_WHEN - 1) * layout.having(Trait.DATED)) if reading.asks_when else found
+    )
+
+
+def _scaled(values: Array) -> Array:
+    scaled: Array = values / (values.max() or np.float32(1))
+    return scaled

@@ -39,7 +39,7 @@ class Column(IntEnum):
     PASSAGE = 5
     ROLE = 6
     LENGTH = 7  # in characters
-    ASKS = 8  # whether it holds a question
+    TRAITS = 8  # see `passages.Trait`
     AT = 9
     OFFSET = 10
     VALID_FROM = 11

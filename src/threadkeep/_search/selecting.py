@@ -14,6 +14,7 @@ from threadkeep._errors import CorruptionError
 from threadkeep._search.layout import Layout
 from threadkeep._search.query import MESSAGE, Hit, Query, Reranker
 from threadkeep._search.ranking import Scores
+from threadkeep._search.relevance import RELEVANT
 from threadkeep._search.segments import ROLES, Array, Column
 from threadkeep._search.snapshot import Snapshot
 from threadkeep._search.texts import Texts
@@ -119,7 +120,9 @@ def choose(
             passed_over += 1
         if len(chosen) == query.limit or not left or (chosen and passed_over > _MOST_PASSED_OVER):
             break
-    return chosen
+    # What made the others worth giving may itself have been refused.
+    is_moot = query.relevant_only and all(hit.relevance < RELEVANT for hit in chosen)
+    return [] if is_moot else chosen
 
 
 def _reranked(hits: list[Hit], text: str, reranker: Reranker) -> list[Hit]:

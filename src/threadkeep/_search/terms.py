@@ -31,6 +31,9 @@ _LONGEST_CACHED: Final = 48
 _MOST_QUERY_WORDS: Final = 512
 _PREFIX: Final = 5
 
+FAINT: Final = 0.05
+"""The importance of a word that is searched for only for want of better."""
+
 _stemmer = threading.local()
 
 
@@ -41,6 +44,10 @@ class Word:
     text: str
     terms: dict[int, float]
     importance: float
+
+    @property
+    def bare(self) -> str:
+        return _without_particle(self.text)
 
 
 def index_terms(text: str) -> list[int]:
@@ -63,7 +70,8 @@ def query_words(text: str) -> list[Word]:
         terms = {_hash(term): weight for term, weight in _terms(run)}
         is_acronym = len(word) > 1 and run[0].isupper() and word != "ok" and not text.isupper()
         words[word] = Word(word, terms, 1.0 if is_acronym else _importance(word))
-    return [word for word in words.values() if word.importance] or list(words.values())
+    telling = [word for word in words.values() if word.importance]
+    return telling or [Word(word.text, word.terms, FAINT) for word in words.values()]
 
 
 def forget_words() -> None:

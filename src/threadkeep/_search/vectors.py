@@ -28,6 +28,14 @@ class Maker(msgspec.Struct, array_like=True, frozen=True):
         return bool(ours @ theirs > 0.995 * np.linalg.norm(ours) * np.linalg.norm(theirs))
 
 
+@dataclass(frozen=True, slots=True)
+class Nearness:
+    cosines: Array
+    """Between the query and each slot. NaN where there is no vector."""
+    unrelated: float
+    """The query's cosine with texts that have nothing to do with it, which varies by model."""
+
+
 class _Stored(msgspec.Struct, array_like=True):
     maker: Maker
     width: int

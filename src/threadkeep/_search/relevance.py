@@ -1,0 +1,71 @@
+"""Whether a unit bears on a query at all, which its rank among the others cannot tell."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Final
+
+import numpy as np
+
+from threadkeep._search.keywords import Matches
+from threadkeep._search.layout import Layout
+from threadkeep._search.reading import Reading
+from threadkeep._search.segments import Array
+from threadkeep._search.terms import FAINT
+
+RELEVANT: Final = 0.5
+
+# What counts as relevant, among few messages and among many, where chance matches are common.
+# A memory was picked out as worth keeping, so it is always held to the first.
+_SIZES: Final = (math.log(10), math.log(400))
+_COVERAGE: Final = (0.15, 0.4)
+_SIMILARITY: Final = (0.25, 0.45)
+_RARE_WORDS: Final = 2.2  # this many settle it, however long the query
+_OF_A_SPEAKER: Final = 0.6  # a query that names someone who spoke needs less else
+_LEAST_OF_BEST: Final = 0.08
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    by_unit: Array
+    """Zero for a unit that is filtered out, or that nothing connects with the query."""
+    by_slot: Array
+    """Picks a unit's best passage."""
+    relevance: Array
+
+
+def relevance(
+    layout: Layout,
+    reading: Reading,
+    matches: Matches,
+    similarity: Array | None,
+    closeness: Array | None,
+) -> Array:
+    """From 0 to 1 for each unit, with RELEVANT where it just reaches what is asked of it."""
+
+    def against(values: Array, bars: tuple[float, float], most: float = 1.0) -> Array:
+        usual = float(np.interp(math.log(len(layout)), _SIZES, bars))
+        usual *= _OF_A_SPEAKER if reading.speakers else 1
+        ratios = values / min(usual, most)
+        ratios[layout.is_document] *= min(usual, most) / min(bars[0], most)
+        return ratios
+
+    strongest = max((word.importance for word in reading.words), default=0.0)
+    if strongest <= FAINT and not reading.speakers:
+        return np.zeros(len(layout), np.float32)  # "thanks", "ok"
+    rare = _RARE_WORDS * (1 + math.log(1 + len(layout) / 3)) / matches.weight
+    ratios = against(matches.covered, _COVERAGE, rare) * (1 if reading.speakers else strongest)
+    if similarity is not None:
+        ratios = np.maximum(ratios, against(similarity, _SIMILARITY))
+    if closeness is not None and strongest < 1:  # "What did we talk about yesterday?"
+        ratios = np.maximum(ratios, 1.2 * closeness)
+    bounded: Array = ratios / (1 + ratios)
+    return bounded
+
+
+def narrow(layout: Layout, scores: Scores) -> Scores:
+    """Each memory has to be relevant itself. One relevant message brings its weaker fellows."""
+    relevant = scores.relevance >= RELEVANT
+    kept = relevant & layout.is_document
+    if (relevant & ~layout.is_document).any():
+        kept |= ~layout.is_document & (scores.by_unit >= _LEAST_OF_BEST * scores.by_unit.max())
+    return replace(scores, by_unit=scores.by_unit * kept)
