@@ -1,17 +1,23 @@
 """One user's memory, or a shared scope's."""
 
 import builtins
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
+from threadkeep._api import memory_anthropic
+from threadkeep._api.memory_procedures import Procedures
 from threadkeep._api.resources import Resources
 from threadkeep._context.estimate import text_tokens
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import catalog, clock
 from threadkeep._log.log import Log
-from threadkeep._memory import changes, forgetting, recall
+from threadkeep._log.spaces import find_space
+from threadkeep._memory import changes, exporting, files, forgetting, recall
 from threadkeep._memory.book import MOST_CHARS, Scope, memory_id
+from threadkeep._memory.learning import Learner
 from threadkeep._memory.records import (
     KINDS,
     USER,
@@ -20,15 +26,20 @@ from threadkeep._memory.records import (
     Record,
     new_record,
     require_kind,
+    require_kinds,
 )
-from threadkeep._memory.views import Hit, MemoryItem, describe
+from threadkeep._memory.settings import Learning, expiry, to_learning
+from threadkeep._memory.toolbox import Toolbox
+from threadkeep._memory.views import Hit, Learned, MemoryItem, describe
+from threadkeep._models.model import Model, to_model
+from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._plain import require_count, require_text
 from threadkeep._search.query import Query
 
 _LABEL_CHARS = 200
 
 
-class Memory:
+class Memory(Procedures):
     """Get one from `Store.memory`. Every change is atomic, and durable when it returns."""
 
     def __init__(self, scope: Scope, resources: Resources) -> None:
@@ -60,7 +71,7 @@ class Memory:
             Evidence("caller", time, offset),
             topic="" if topic is None else self._clean(topic, "topic", _LABEL_CHARS),
             about=self._clean(about, "about", _LABEL_CHARS),
-            expires=None if ttl is None else clock.now() + read_ttl(ttl),
+            expires=expiry(ttl),
             succeeded=True if kind == "episode" else None,
         )
         return describe(self._scope, self._scope.change(lambda edit: changes.state(edit, new)))
@@ -76,12 +87,12 @@ class Memory:
         sessions: Collection[str] | None = None,
         since: clock.Time | None = None,
         until: clock.Time | None = None,
-        shared: Iterable[str] = (),
+        scopes: Iterable[str] = (),
     ) -> builtins.list[Hit]:
         """Past messages and memories that bear on `query`, the best first. It calls no model.
 
         It gives `limit` hits, or as many as fit in `budget` tokens, or else ten. `as_of` searches
-        what held then. `sessions` narrows it to those sessions' messages. `shared` names shared
+        what held then. `sessions` narrows it to those sessions' messages. `scopes` names shared
         scopes to search as well.
         """
         asked = Query(
@@ -96,7 +107,7 @@ class Memory:
         )
         cost = None if budget is None else lambda found: text_tokens(found.text)
         return [
-            found.public() for found in recall.find(self._scope.beside(shared), asked, cost=cost)
+            found.public() for found in recall.find(self._scope.beside(scopes), asked, cost=cost)
         ]
 
     def list(
@@ -125,7 +136,7 @@ class Memory:
         return self._describe(islice(records, most))
 
     def get(self, id: str) -> MemoryItem:
-        """One memory with its sources and history. Raises NotFoundError if it is not this scope's."""
+        """One memory with its sources and history. NotFoundError if this scope lacks it."""
         return self._describe([self._scope.read().get(id)])[0]
 
     def correct(self, id: str, text: str) -> MemoryItem:
@@ -159,6 +170,76 @@ class Memory:
         log = self._log(session)
         forgetting.forget_messages(self._scope, log, forgetting.message_numbers(log))
 
+    def forget_all(self) -> int:
+        """Forget every memory, file and message so far. Returns how many memories there were."""
+        return forgetting.forget_all(self._scope)
+
+    def export(self) -> dict[str, Any]:
+        """Every memory with its sources and history, the instructions' versions, and the files."""
+        space = find_space(self._resources.db, self._scope.owner)
+        return {name: read(space) for name, read in exporting.SECTIONS.items()}
+
+    def learn(
+        self,
+        session: str | None = None,
+        *,
+        learning: Learning | None = None,
+        model: str | Model | None = None,
+    ) -> Learned:
+        """Learn now from one session, by its id, or from all the user's, from where it stopped.
+
+        `learning` and `model` stand in for the store's. If the model fails, this raises
+        ModelError: what was learned by then stays, and the next call takes up the rest.
+        """
+        return run_sync(self._learn(SyncRuntime(), session, learning=learning, model=model))
+
+    def tools(
+        self, session: str | None = None, *, scopes: Iterable[str] = (), write: bool = True
+    ) -> builtins.list[Callable[..., str]]:
+        """Typed functions for a model to call, bound to this scope: no argument names another.
+
+        They are search_memory, which also reads `scopes`; with a session's id, search_history;
+        and with `write`, remember and forget_memory.
+        """
+        log = None if session is None else self._log(session)
+        box = Toolbox(self._scope.services, self._scope, self._scope.beside(scopes)[1:], log)
+        searches = [box.search_memory, *([box.search_history] if log else [])]
+        return [*searches, *([box.remember, box.forget_memory] if write else [])]
+
+    def file_command(self, command: Mapping[str, Any]) -> str:
+        """Run one call of Anthropic's memory tool on this scope's files, and give its result."""
+        return files.run(self._scope, command)
+
+    def anthropic_tool(self) -> Any:
+        """Anthropic's memory tool on this scope's files, for that SDK's `tool_runner`."""
+        return memory_anthropic.sync_tool(self.file_command)
+
+    async def _learn(
+        self,
+        runtime: Runtime,
+        session: str | None = None,
+        *,
+        learning: Learning | None = None,
+        model: str | Model | None = None,
+    ) -> Learned:
+        resources, scope = self._resources, self._scope
+        if scope.shared:
+            raise InputError("A shared scope has no sessions to learn from. Use remember().")
+        learner = Learner(
+            runtime,
+            scope,
+            resources.learning if learning is None else to_learning(learning),
+            resources.model if model is None else to_model(model),
+        )
+        if session is not None:
+            await learner.learn(await runtime.storage(partial(self._log, session)))
+        else:
+            listed = await runtime.storage(lambda: [*catalog.by_recency(resources.db, scope.name)])
+            for log, _ in reversed(listed):
+                with suppress(NotFoundError):  # deleted meanwhile
+                    await learner.learn(log)
+        return learner.result
+
     def _log(self, session: str) -> Log:
         log = catalog.find(self._resources.db, catalog.require_id(session, "A session's id"))
         if log is None or self._scope.shared or log.meta.user != self._scope.name:
@@ -178,17 +259,9 @@ class Memory:
         return [describe(self._scope, record, record.id in waiting) for record in records]
 
 
-def read_ttl(ttl: clock.Duration) -> int:
-    if not (lifetime := clock.read_duration(ttl, "ttl")):
-        raise InputError("ttl must be above zero. Leave it out for a memory that never expires.")
-    return lifetime
-
-
 def _time(value: clock.Time | None, place: str) -> int | None:
     return None if value is None else clock.read_time(value, place)[0]
 
 
 def _kinds(kinds: Collection[str] | None, choices: tuple[str, ...]) -> tuple[str, ...]:
-    if isinstance(kinds, str) or not isinstance(kinds, Iterable | None):
-        raise InputError(f"kinds takes a list, such as [{kinds!r:.40}].")
-    return choices if kinds is None else tuple(require_kind(kind, choices) for kind in kinds)
+    return choices if kinds is None else require_kinds(kinds, choices)

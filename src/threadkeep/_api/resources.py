@@ -5,11 +5,15 @@ from functools import partial
 
 from threadkeep._context.builder import Builder
 from threadkeep._errors import InputError
+from threadkeep._handover.condensing import condense
 from threadkeep._log.database import Database
 from threadkeep._log.entries import Draft
 from threadkeep._log.log import Effects, Log
 from threadkeep._log.worker import Handler, Worker
+from threadkeep._memory import learning as learner
 from threadkeep._memory.book import Services
+from threadkeep._memory.injection import SessionRecaller
+from threadkeep._memory.settings import Learning, to_learning
 from threadkeep._models.model import Model
 from threadkeep._privacy.filter import Filter
 from threadkeep._search.embedders import Embed
@@ -27,6 +31,7 @@ class Resources:
         embedder: str | Embed | None,
         reranker: Reranker | None,
         filter: Filter | None,
+        learning: Learning | bool = True,
     ) -> None:
         if filter is not None and not isinstance(filter, Filter):
             raise InputError("filter must be a threadkeep.Filter.")
@@ -45,11 +50,19 @@ class Resources:
         handlers: dict[str, Handler] = dict(self.search.handlers)
         if model:
             handlers[summaries.JOB] = partial(summaries.run_job, model)
+        self.learning = to_learning(learning)
+        self._learns = learning is not False and bool(model or self.learning.extractor)
+        if self._learns:
+            handlers[learner.JOB] = partial(learner.run_job, self.memory, self.learning, model)
         self.worker = Worker(db, handlers)
 
     def effects(self, log: Log) -> Effects | None:
         """The jobs that a commit of messages queues. Call `jobs_were_queued` after it."""
-        return self.search.effects(log)
+        learn = learner.effects(self.learning, log) if self._learns else None
+        embed = self.search.effects(log)
+        if embed and learn:
+            return lambda head: [*embed(head), *learn(head)]
+        return embed or learn
 
     def append(
         self,
@@ -66,9 +79,8 @@ class Resources:
         return seq
 
     def builder(self, log: Log) -> Builder:
-        if self.model is None:
-            return Builder()
-        return Builder(summaries.BackgroundSummaries(log, self.jobs_were_queued))
+        folds = self.model and summaries.BackgroundSummaries(log, self.jobs_were_queued)
+        return Builder(folds, SessionRecaller(self.memory, log), condense)
 
     def jobs_were_queued(self) -> None:
         if self._background and self.worker.handlers:

@@ -67,9 +67,8 @@ class Scope:
 
     def beside(self, shared: Iterable[str]) -> list["Scope"]:
         """This scope, then the named ones."""
-        if isinstance(shared, str) or not isinstance(shared, Iterable):
-            raise InputError(f"shared takes a list of names, such as [{shared!r:.60}].")
-        return list(dict.fromkeys([self, *(Scope(self.services, name, True) for name in shared)]))
+        others = (Scope(self.services, name, True) for name in shared_names(shared))
+        return list(dict.fromkeys([self, *others]))
 
     def read(self) -> "Book":
         """Writes nothing, even for a scope that has never been used."""
@@ -92,6 +91,12 @@ class Scope:
                     self.services.queued()
                 return result
         raise AssertionError("attempts() ends by raising")
+
+
+def shared_names(names: Iterable[str]) -> list[str]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise InputError(f"scopes takes a list of names, such as [{names!r:.60}].")
+    return [require_id(name, "A shared scope's name") for name in names]
 
 
 class Book:

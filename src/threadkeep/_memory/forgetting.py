@@ -19,7 +19,7 @@ from threadkeep._log.entries import Kind
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 from threadkeep._log.spaces import Space
-from threadkeep._memory import procedures
+from threadkeep._memory import files, procedures
 from threadkeep._memory.book import EXPIRY, FORGOTTEN, Book, Edit, Scope
 from threadkeep._memory.records import STATEMENTS, Record
 from threadkeep._memory.words import restates, words
@@ -60,7 +60,7 @@ def forget_messages(scope: Scope, log: Log, seqs: Iterable[int]) -> None:
 
 
 def forget_all(scope: Scope) -> int:
-    """Every memory and message so far. Returns how many memories there were."""
+    """Every memory, file and message so far. Returns how many memories there were."""
     space = scope.open()
     if not scope.shared:
         for log, _ in catalog.by_recency(scope.services.db, scope.name):
@@ -70,6 +70,8 @@ def forget_all(scope: Scope) -> int:
     ids = [record.id for record in Book(space).all()]
     for id in ids:
         scope.change(partial(_remove, id=id), space)
+    for file in files.all_files(Book(space)):
+        scope.change(partial(files.remove, path=file.path), space)
     remove_expired(scope)
     scope.services.search.catch_up(scope.owner)
     return len(ids)

@@ -1,6 +1,7 @@
 """A memory as it is stored. Times are microseconds. This is part of the stored format."""
 
 import os
+from collections.abc import Iterable
 from typing import Any, Final, Literal, TypeVar, get_args
 
 import msgspec
@@ -103,9 +104,11 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         return self.changed(history=(*self.history, version), **fields)
 
 
-def new_record(kind: MemoryKind, text: str, evidence: Evidence, **fields: Any) -> Record:
+def new_record(
+    kind: MemoryKind, text: str, evidence: Evidence, trust: Trust | None = None, **fields: Any
+) -> Record:
     fields.setdefault("valid_from", evidence.at)
-    history = (Version("added", text, clock.now(), evidence.by),)
+    history = (Version("added", text, clock.now(), trust or evidence.by),)
     return Record(id=new_id(), kind=kind, history=history, evidence=(evidence,), **fields)
 
 
@@ -118,6 +121,12 @@ def require_kind(kind: object, choices: tuple[str, ...] = KINDS) -> Any:
     if kind not in choices:
         raise InputError(f"{kind!r:.40} is not a kind here. Choose from {', '.join(choices)}.")
     return kind
+
+
+def require_kinds(kinds: object, choices: tuple[str, ...] = KINDS) -> tuple[Any, ...]:
+    if isinstance(kinds, str) or not isinstance(kinds, Iterable):
+        raise InputError(f"kinds takes a list, such as [{kinds!r:.40}].")
+    return tuple(require_kind(kind, choices) for kind in kinds)
 
 
 def encode(value: object) -> bytes:

@@ -111,15 +111,15 @@ class Proposal:
     diff: str
 
 
-def describe(scope: Scope, record: Record, pending: bool = False) -> MemoryItem:
+def describe(scope: Scope | None, record: Record, pending: bool = False) -> MemoryItem:
     offset = record.evidence[0].offset
     return MemoryItem(
         id=record.id,
         kind=record.kind,
         text=record.text,
         state=record.state,
-        scope=scope.name,
-        shared=scope.shared,
+        scope=scope.name if scope else "",
+        shared=bool(scope and scope.shared),
         about=record.about,
         topic=record.topic or None,
         trust=record.trust,

@@ -1,0 +1,39 @@
+"""Memory tools for an agent that serves many users."""
+
+from collections.abc import Callable, Iterable
+
+from threadkeep._agent.tools import ToolContext, tool
+from threadkeep._memory.book import Scope, shared_names
+from threadkeep._memory.toolbox import Toolbox
+
+
+def memory_tools(*, scopes: Iterable[str] = (), write: bool = True) -> list[Callable[..., str]]:
+    """search_memory, search_history, remember and forget_memory, on each run's own user.
+
+    `scopes` names shared scopes to search as well. With `write=False` there are only the searches.
+    """
+    names = shared_names(scopes)
+
+    def box(context: ToolContext) -> Toolbox:
+        session = context.session
+        services = session._resources.memory
+        own = None if session.user is None else Scope(services, session.user)
+        return Toolbox(services, own, [Scope(services, n, True) for n in names], session._log)
+
+    def search_memory(context: ToolContext, query: str, limit: int = 8) -> str:
+        return box(context).search_memory(query, limit)
+
+    def search_history(context: ToolContext, query: str, limit: int = 8) -> str:
+        return box(context).search_history(query, limit)
+
+    def remember(context: ToolContext, text: str, quote: str = "", topic: str = "") -> str:
+        return box(context).remember(text, quote, topic)
+
+    def forget_memory(context: ToolContext, id: str) -> str:
+        return box(context).forget_memory(id)
+
+    functions: list[Callable[..., str]] = [search_memory, search_history]
+    functions += [remember, forget_memory] if write else []
+    for function in functions:
+        function.__doc__ = getattr(Toolbox, function.__name__).__doc__
+    return [tool(function, idempotent=True) for function in functions]

@@ -1,0 +1,230 @@
+"""Chooses what a user's turn recalls, and gives its text again for every later request."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from threadkeep._context.recall import Pointer, Recalled, Wanted
+from threadkeep._errors import NotFoundError
+from threadkeep._formats.record import Record as Stored
+from threadkeep._log import catalog, clock, edits, keys
+from threadkeep._log.entries import Lane
+from threadkeep._log.head import Head
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._memory import recall, wording
+from threadkeep._memory.book import REVISION, Book, Scope, Services
+from threadkeep._memory.recall import Found
+from threadkeep._memory.records import Record
+from threadkeep._memory.words import normal
+from threadkeep._search.documents import origin
+from threadkeep._search.query import Query, Span
+
+_MOST_EXAMPLES = 2
+
+
+# The two kinds of pointer, told apart by their tags. They are stored in logs.
+class _ToMemory(NamedTuple):
+    tag: str
+    scope: str  # a shared one's name, or "" for the session's user
+    id: str
+    version: int
+    day: str
+    ended: int
+
+
+class _ToMessage(NamedTuple):
+    tag: str
+    log: str
+    seq: int
+    version: int
+    passage: int
+    role: str
+
+
+def _read(pointer: Pointer) -> _ToMemory | _ToMessage:
+    fields: Any = pointer
+    return _ToMemory(*fields) if pointer[0] == "m" else _ToMessage(*fields)
+
+
+@dataclass(frozen=True, slots=True)
+class _Shown:
+    stamp: object  # of what the text was read from
+    text: str | None
+    expires: int | None = None
+
+
+class SessionRecaller:
+    def __init__(self, services: Services, log: Log) -> None:
+        self._services = services
+        self._log = log
+        self._shown: dict[Pointer, _Shown] = {}
+        self._partitions: dict[str, bytes | None] = {}
+
+    def choose(self, wanted: Wanted) -> Sequence[Recalled]:
+        names = [*([""] if self._log.meta.user is not None else []), *wanted.scopes]
+        scopes = [self._scope(name) for name in dict.fromkeys(names)]
+        # Of each memory in view, the last word on it.
+        seen = {
+            (pointer.scope, pointer.id): pointer
+            for pointer in sorted(p for p in map(_read, wanted.in_view) if isinstance(p, _ToMemory))
+        }
+        chosen, room = [], wanted.tokens
+        for one in self._lasting(scopes, seen, wanted):
+            if (cost := wanted.cost(one.text)) <= room:
+                chosen.append(one)
+                room -= cost
+        if wanted.query and scopes and (room := min(room, wanted.hit_tokens)) > 0:
+            taken = {*seen, *((p.pointer[1], p.pointer[2]) for p in chosen)}
+            chosen += self._search(scopes, wanted, room, taken)
+        return chosen
+
+    def _lasting(
+        self, scopes: Sequence[Scope], seen: dict[tuple[str, str], _ToMemory], wanted: Wanted
+    ) -> Iterator[Recalled]:
+        """Changes to what is in view, then the rules and the profile that are not."""
+        books = {scope: scope.read() for scope in scopes}
+        for scope, book in books.items():
+            for record in book.load(id for name, id in seen if name == _name(scope)):
+                last = seen[_name(scope), record.id]
+                was = (record.history[last.version - 1].text, bool(last.ended))
+                if not record.expired and was != (record.text, record.state != "current"):
+                    yield _of_memory(scope, record)
+        for kind in ("procedure", "profile"):
+            for scope, book in books.items():
+                for record in book.standing(kind):
+                    if (_name(scope), record.id) not in seen and not self._in_view(record, wanted):
+                        yield _of_memory(scope, record)
+
+    def _search(
+        self, scopes: Sequence[Scope], wanted: Wanted, room: int, taken: set[Any]
+    ) -> list[Recalled]:
+        texts: dict[str, Pointer] = {}
+        examples: set[str] = set()
+
+        def accept(found: Found) -> bool:
+            record, pointer = found.record, _recalled(found).pointer
+            if record is None:
+                if pointer in wanted.in_view or wanted.shows(found.text):
+                    return False
+            elif (_name(found.scope), record.id) in taken or self._in_view(record, wanted):
+                return False
+            elif record.kind == "episode":
+                if not record.succeeded or len(examples - {record.id}) >= _MOST_EXAMPLES:
+                    return False
+                examples.add(record.id)
+            return texts.setdefault(normal(f"{found.hit.speaker} {found.text}"), pointer) == pointer
+
+        query = Query(
+            wanted.query or "",
+            limit=None,
+            budget=room,
+            exclude=[Span(self._log.meta.id, max(wanted.start, 1))],
+            relevant_only=True,
+        )
+        found = recall.find(
+            scopes,
+            query,
+            cost=lambda one: wanted.cost(_recalled(one).text),
+            accept=accept,
+            write=wanted.write,
+        )
+        return [_recalled(one) for one in found]
+
+    def _in_view(self, record: Record, wanted: Wanted) -> bool:
+        """A rule is given even so, since only then does the model know that it was approved."""
+        if record.kind == "procedure":
+            return False
+        log = self._log
+        said_here = record.version == 1 and any(
+            seq >= wanted.start and origin(log.key, log.meta, seq) == holder
+            for holder, seq in record.places
+        )
+        return said_here or (record.kind != "episode" and wanted.shows(record.text))
+
+    def show(self, pointers: Sequence[Pointer]) -> Sequence[str | None]:
+        read = [_read(pointer) for pointer in pointers]
+        names = {p.scope if isinstance(p, _ToMemory) else "" for p in read}
+        revisions, heads = self._stamps(names, {p.log for p in read if isinstance(p, _ToMessage)})
+        books: dict[str, Book] = {}
+        logs: dict[str, list[Log]] = {}
+        shown: dict[Pointer, _Shown] = {}
+        for p in read:
+            stamp = (
+                revisions[p.scope] if isinstance(p, _ToMemory) else (revisions[""], heads[p.log])
+            )
+            if (known := self._shown.get(p)) and known.stamp == stamp:
+                shown[p] = known
+            elif isinstance(p, _ToMemory):
+                if p.scope not in books:
+                    books[p.scope] = self._scope(p.scope).read()
+                    books[p.scope].load(q.id for q in read if isinstance(q, _ToMemory))
+                record = books[p.scope].find(p.id)
+                text = record and wording.memory(record, p.version, p.day, p.scope, bool(p.ended))
+                shown[p] = _Shown(stamp, text, record.expires if record else None)
+            else:
+                if p.log not in logs:
+                    loaded = catalog.load(self._services.db, [bytes.fromhex(p.log)])
+                    logs[p.log] = [log for log, _ in loaded if log.meta.user == self._log.meta.user]
+                shown[p] = _Shown(stamp, self._message(logs[p.log][0], p) if logs[p.log] else None)
+        self._shown, now = shown, clock.now()
+        return [None if (shown[p].expires or now + 1) <= now else shown[p].text for p in read]
+
+    def _stamps(self, names: set[str], logs: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """In one read, what changes whenever a text from these scopes or logs may have."""
+        while True:
+            known = {name: home for name in names if (home := self._partitions.get(name))}
+            rows = [(self._scope(name).owner, keys.SPACE) for name in names]
+            rows += [(home, REVISION) for home in known.values()]
+            rows += [(bytes.fromhex(log), keys.HEAD) for log in logs]
+            values = iter(self._services.db.get_many(rows))
+            homes = {name: next(values) for name in names}
+            if all(home == known.get(name) for name, home in homes.items()):
+                break
+            self._partitions |= homes
+        revisions = dict.fromkeys(names) | {name: (h, next(values)) for name, h in known.items()}
+        return revisions, {log: _head_stamp(next(values)) for log in logs}
+
+    def _message(self, log: Log, to: _ToMessage) -> str | None:
+        def heading(reader: Reader) -> tuple[str, str | None]:
+            entry = reader.entry(to.seq)
+            version = entry if to.version == to.seq else reader.entry(to.version)
+            speaker = Stored.from_body(edits.content(reader, version)).message.speaker
+            return wording.day(entry.at, entry.offset), speaker and self._services.mask(speaker)
+
+        with suppress(NotFoundError):
+            text = self._services.search.read(log, to.seq, to.version, to.passage)
+            if text is not None:
+                day, speaker = log.read(heading)
+                return wording.message(text, day, to.role, speaker)
+        return None
+
+    def _scope(self, name: str) -> Scope:
+        return Scope(self._services, name or self._log.meta.user or "", shared=bool(name))
+
+
+def _head_stamp(stored: bytes | None) -> object:
+    head = Head.decode(stored) if stored else None
+    return head and (head.deleted, head.floor, head.revision, head.last_in(Lane.EDITS))
+
+
+def _name(scope: Scope) -> str:
+    return scope.name if scope.shared else ""
+
+
+def _of_memory(scope: Scope, record: Record) -> Recalled:
+    ended, name, day = record.state != "current", _name(scope), wording.day_of(record)
+    pointer = _ToMemory("m", name, record.id, record.version, day, int(ended))
+    text = wording.memory(record, record.version, day, name, ended)
+    return Recalled(tuple(pointer), text, record.kind == "procedure")  # type: ignore[arg-type]
+
+
+def _recalled(found: Found) -> Recalled:
+    if found.record:
+        return _of_memory(found.scope, found.record)
+    hit, role = found.hit, found.hit.role or "tool"
+    pointer = ("e", (hit.log or b"").hex(), hit.seq or 0, hit.version or 0, hit.passage, role)
+    return Recalled(
+        pointer, wording.message(hit.text, wording.day(hit.at, hit.offset), role, hit.speaker)
+    )
