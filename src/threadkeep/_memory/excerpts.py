@@ -33,7 +33,8 @@ _OURS = re.compile(r"<threadkeep:([\w-]+)[^>]*>.*?(?:</threadkeep:\1>|\Z)", re.D
 _SMALL_TALK = words(
     """hi hello hey thanks thank ok okay yes yeah yep sure bye goodbye good great nice cool fine
     morning night evening please lol haha hmm oh wow got see later much lot doing going well right
-    안녕 감사 고마워 고맙습니다 네 예 응 아니요 좋아 좋네요 알겠어요 그래 잘 수고 반가워 반갑습니다"""
+    안녕 감사 고마워 고맙습니다 네 예 응 아니요 좋아 좋네요 알겠어요
+    그래 잘 수고 반가워 반갑습니다"""
 )
 
 

@@ -182,7 +182,8 @@ class Learner:
         answer = await self._ask(log, prompts.CONSOLIDATE, "\n".join(lines), prompts.Decisions)
         plans = {}
         for decision in answer.decisions:
-            if allowed := {old.id for old in related.get(id := ids.get(decision.new, ""), ())}:
+            id = ids.get(decision.new, "")
+            if allowed := {old.id for old in related.get(id, ())}:
                 named = [ids[number] for number in decision.old if number in ids]
                 for other in (other for other in named if other not in allowed):
                     self._refuse(listed[other].text, "it was to be replaced by another subject")

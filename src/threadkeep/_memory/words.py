@@ -17,7 +17,8 @@ _FUNCTION_WORDS = frozenset(
     t that the their them there they this to user ve very was we were what when which who will with
     would you your don doesn didn isn
     저 나 제 내 우리 사용 고객 그 이 것 수 안 못 좀
-    있다 있어 있음 있습 한다 해요 했다 합니 입니 이다 은 는 가 을 를 에 에서 의 도 로 으로""".split()  # noqa: SIM905
+    있다 있어 있음 있습 한다 해요 했다 합니 입니 이다
+    은 는 가 을 를 에 에서 의 도 로 으로""".split()  # noqa: SIM905
 )
 
 
