@@ -56,7 +56,7 @@ def write_messages(url: str, turns: int, tokens: int) -> list[str]:
 def chat(
     options: argparse.Namespace, file: Path, summaries: bool, messages: list[str]
 ) -> tuple[int, set[str]]:
-    """One process's share. Gives the requests that had to be retried, and failed summaries' causes."""
+    """One process's share. Gives the number of retries, and the causes of failed summaries."""
     name, window = f"{options.prefix}:local", options.window
     model = tk.Model(name, window=window, max_output=options.reply_tokens)
     policy = tk.Policy(budget=options.budget or window - options.reply_tokens)

@@ -42,7 +42,7 @@ async def prepare(
     context = await build(_SHARE_AFTER_OVERFLOW if overflowed else None)
     if _wants_compaction(order, context):
         try:
-            await append_compaction(runtime, session._log, model, context.request, context.head)
+            await append_compaction(runtime, session._log, model, context)
         except (ModelError, ConflictError) as error:
             _logger.warning("The request goes without compaction: %s", error)
         context = await build()
