@@ -180,3 +180,14 @@ def test_changing_a_request_changes_nothing_in_the_next(session, format):
 
     empty(request)
     assert repr(valid(session, format)) == before
+
+
+@each_format
+@pytest.mark.parametrize(
+    "bad", [{}, {"name": "book"}, {**TOOLS[0], "name": "a b"}, {**TOOLS[0], "name": ""}, TOOLS[0]]
+)
+def test_a_tool_that_no_provider_takes_is_refused_by_its_place(session, format, bad):
+    head = session.append(user("Hi"))
+    with pytest.raises(tk.InputError, match=r"tools\[1\]"):
+        session.context(format, tools=[*TOOLS, bad])
+    assert session.head == head

@@ -6,9 +6,9 @@ from typing import Any
 from threadkeep._context.policy import Policy, from_settings, settings
 from threadkeep._context.profile import ModelProfile, Rules, default_budget, rules_for
 from threadkeep._context.provider import require_support
+from threadkeep._context.tools import listed_tools, read_tools
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format
-from threadkeep._formats.convert import convert_tools
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import CONVERSE, format_named
 from threadkeep._log.entries import Draft, Entry, Kind, Lane
@@ -109,7 +109,7 @@ def gather(
     return Inputs(
         format,
         plain(system, "system"),
-        None if tools is None else convert_tools(plain(tools, "tools"), format),
+        read_tools(tools, format),
         profile.name if profile else None,
         rules_for(format.name, profile),
         policy.budget or default_budget(profile),
@@ -166,9 +166,8 @@ def _tools_change(old: Inputs, new: Inputs) -> str:
 
 
 def _by_name(inputs: Inputs) -> Json:
-    tools = inputs.tools["tools"] if isinstance(inputs.tools, dict) else inputs.tools or []
     named = {}
-    for tool in tools:
+    for tool in listed_tools(inputs.tools):
         read = inputs.format.read_tool(tool)
         named[read.name if read else str(tool.get("name") or tool.get("type"))] = tool
     return named
