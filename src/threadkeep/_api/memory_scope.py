@@ -74,7 +74,9 @@ class Memory(Procedures):
             expires=expiry(ttl),
             succeeded=True if kind == "episode" else None,
         )
-        return describe(self._scope, self._scope.change(lambda edit: changes.state(edit, new)))
+        scope, space = self._scope, self._scope.open()
+        forgetting.remove_expired(scope.services, space)
+        return describe(scope, scope.change(lambda edit: changes.state(edit, new), space))
 
     def recall(
         self,
@@ -152,23 +154,23 @@ class Memory(Procedures):
         """Undo a retirement. A memory that replaced it stays, until it is retired in its turn."""
         return describe(self._scope, self._scope.change(lambda edit: changes.restore(edit, id)))
 
-    def forget(self, what: str | MemoryItem | Hit) -> None:
+    def forget(self, what: str | MemoryItem | Hit) -> int:
         """Remove a memory with its history, or stop recalling a message. It cannot be undone.
 
         The messages that it came from, or that repeat it, are never recalled or learned from
-        again. They stay in their sessions' logs.
+        again. They stay in their sessions' logs. Returns how many memories went, since a summary
+        of the same messages goes too.
         """
         if not isinstance(what, str | MemoryItem | Hit):
             raise InputError(f"forget() takes a memory's id or a hit, not {type(what).__name__}.")
         if isinstance(what, Hit) and what.session is not None and what.seq and what.id is None:
-            forgetting.forget_messages(self._scope, self._log(what.session), [what.seq])
-        else:
-            forgetting.forget(self._scope, what if isinstance(what, str) else what.id or "")
+            return forgetting.forget_messages(self._scope, self._log(what.session), [what.seq])
+        return forgetting.forget(self._scope, what if isinstance(what, str) else what.id or "")
 
-    def forget_session(self, session: str) -> None:
+    def forget_session(self, session: str) -> int:
         """Forget what was learned from a session, and stop recalling its messages so far."""
         log = self._log(session)
-        forgetting.forget_messages(self._scope, log, forgetting.message_numbers(log))
+        return forgetting.forget_messages(self._scope, log, forgetting.message_numbers(log))
 
     def forget_all(self) -> int:
         """Forget every memory, file and message so far. Returns how many memories there were."""

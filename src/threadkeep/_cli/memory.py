@@ -1,5 +1,271 @@
-"""Commands on what is remembered."""
+"""`threadkeep memory …`: see, correct and remove what is remembered."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
 
 import typer
 
+from threadkeep._api.memory_scope import Memory
+from threadkeep._cli import memory_score
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+    open_existing,
+    print_json,
+    printable,
+    read_duration,
+)
+from threadkeep._cli.terminal import counted, one_line
+from threadkeep._errors import InputError
+from threadkeep._memory.records import require_kind
+from threadkeep._memory.views import Hit, MemoryItem
+
 commands = typer.Typer()
+memory = typer.Typer(help="See, correct and remove what is remembered.", no_args_is_help=True)
+commands.add_typer(memory, name="memory")
+
+User = Annotated[str | None, typer.Option("--user", metavar="ID", help="Whose memory.")]
+Shared = Annotated[
+    str | None, typer.Option("--scope", metavar="NAME", help="A shared scope, in place of a user.")
+]
+Id = Annotated[str, typer.Argument(metavar="ID", help="A memory's id, as `list` shows it.")]
+Kinds = Annotated[
+    list[str] | None, typer.Option("--kind", metavar="KIND", help="Only these. May be repeated.")
+]
+AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="What held at this ISO 8601 time.")]
+
+
+@contextmanager
+def _opened(store: str, user: str | None, scope: str | None, **options: Any) -> Iterator[Memory]:
+    if (user is None) == (scope is None):
+        raise InputError("Say whose memory, with either --user ID or --scope NAME.")
+    with open_existing(store, background=False, **options) as opened:
+        yield opened.memory(user, scope=scope)
+
+
+@memory.command("list")
+def list_memories(
+    user: User = None,
+    scope: Shared = None,
+    kind: Kinds = None,
+    as_of: AsOf = None,
+    all: Annotated[bool, typer.Option("--all", help="Retired and proposed ones too.")] = False,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """List the memories."""
+    kinds: Any = kind or None
+    with _opened(store, user, scope) as opened:
+        items = opened.list(kinds=kinds, as_of=as_of, all=all)
+    _print(items, [_item_line(item) for item in items] or ["No memories."], as_json)
+
+
+@memory.command()
+def search(
+    query: str,
+    user: User = None,
+    scope: Shared = None,
+    kind: Kinds = None,
+    as_of: AsOf = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most hits to show.")] = 10,
+    embedder: Annotated[str | None, typer.Option(help="The application's embedder.")] = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Search memories and past messages."""
+    kinds: Any = kind or None
+    with _opened(store, user, scope, embedder=embedder) as opened:
+        hits = opened.recall(query, limit=limit, kinds=kinds, as_of=as_of)
+    _print(hits, [_hit_line(hit) for hit in hits] or ["Nothing was found."], as_json)
+
+
+@memory.command()
+def trace(
+    id: Id,
+    user: User = None,
+    scope: Shared = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Show where a memory came from, and how it has changed."""
+    with _opened(store, user, scope) as opened:
+        item = opened.get(id)
+    until = f" until {item.valid_until:%Y-%m-%d}" if item.valid_until else ""
+    lines = [
+        _item_line(item),
+        f"About {item.about}{f', on {item.topic}' if item.topic else ''}. "
+        f"Confidence {item.confidence:.0%}. Held from {item.valid_from:%Y-%m-%d}{until}.",
+        *([f"Replaced by {item.replaced_by}."] if item.replaced_by else []),
+        *([f"Expires {item.expires:%Y-%m-%d %H:%M} UTC."] if item.expires else []),
+        *(f"Step {number}: {step}" for number, step in enumerate(item.steps, 1)),
+        "Sources:",
+    ]
+    for source in item.sources:
+        place = f"  {source.session} #{','.join(map(str, source.entries))}" * bool(source.session)
+        quote = f'  "{source.quote}"' * bool(source.quote)
+        lines.append(f"  {source.at:%Y-%m-%d %H:%M}  {source.by}{place}{quote}")
+    lines += ["History:", *(f"  {v.at:%Y-%m-%d %H:%M}  {v.action}  {v.text}" for v in item.history)]
+    _print(item, lines, as_json)
+
+
+@memory.command()
+def remember(
+    text: str,
+    user: User = None,
+    scope: Shared = None,
+    kind: Annotated[
+        str, typer.Option(help="profile, fact, summary, episode or procedure.")
+    ] = "fact",
+    topic: Annotated[str | None, typer.Option(help="It replaces the last on this topic.")] = None,
+    ttl: Annotated[str | None, typer.Option(help="How long it lasts, such as 30d.")] = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Add a memory."""
+    lifetime = None if ttl is None else read_duration(ttl, "--ttl")
+    with _opened(store, user, scope) as opened:
+        item = opened.remember(text, kind=require_kind(kind), topic=topic, ttl=lifetime)
+    _print(item, [_item_line(item)], as_json)
+
+
+@memory.command()
+def correct(
+    id: Id,
+    text: str,
+    user: User = None,
+    scope: Shared = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Reword a memory. Its history keeps the old text."""
+    with _opened(store, user, scope) as opened:
+        item = opened.correct(id, text)
+    _print(item, [_item_line(item)], as_json)
+
+
+def _add_change(name: str, description: str) -> None:
+    @memory.command(name, help=description)
+    def change(
+        id: Id,
+        user: User = None,
+        scope: Shared = None,
+        store: StoreUrl = DEFAULT_STORE,
+        as_json: AsJson = False,
+    ) -> None:
+        with _opened(store, user, scope) as opened:
+            item = getattr(opened, name)(id)
+        _print(item, [_item_line(item)], as_json)
+
+
+_add_change("retire", "Mark a memory as no longer true.")
+_add_change("restore", "Undo a retirement.")
+_add_change("approve", "Put a proposed procedure in force.")
+_add_change("reject", "Turn a proposed procedure down.")
+
+
+@memory.command()
+def forget(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A memory's id.")] = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="ID", help="All that came from this session.")
+    ] = None,
+    all: Annotated[bool, typer.Option("--all", help="Everything in the scope.")] = False,
+    user: User = None,
+    scope: Shared = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a memory for good, and stop recalling the messages that it came from."""
+    if [id is not None, session is not None, all].count(True) != 1:
+        raise InputError("Give one of a memory's id, --session ID and --all.")
+    with _opened(store, user, scope) as opened:
+        if id is not None:
+            count = opened.forget(id)
+        else:
+            count = opened.forget_all() if session is None else opened.forget_session(session)
+    _print({"forgotten": count}, [f"Memories forgotten: {count:,}"], as_json)
+
+
+@memory.command()
+def export(
+    user: User = None,
+    scope: Shared = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Print every memory with its sources and history, as JSON."""
+    with _opened(store, user, scope) as opened:
+        print_json(opened.export())
+
+
+@memory.command()
+def instructions(
+    user: User = None,
+    scope: Shared = None,
+    version: Annotated[int | None, typer.Option(min=0, help="Show an earlier version.")] = None,
+    rollback: Annotated[
+        int | None, typer.Option(metavar="VERSION", min=0, help="Go back to this version.")
+    ] = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Show the procedures in force, their last change, and those that await approval."""
+    with _opened(store, user, scope) as opened:
+        if rollback is not None:
+            opened.rollback(rollback)
+        shown, waiting = opened.instructions(version), opened.proposals()
+    if as_json:
+        print_json({"instructions": shown, "proposals": waiting})
+        return
+    parts = [f"Version {shown.version}\n{shown.text or 'No procedures.'}", shown.diff]
+    parts += [f"Awaits approval: {one.item.id} ({one.item.trust})\n{one.diff}" for one in waiting]
+    print(printable("\n\n".join(filter(None, parts))))
+
+
+ModelName = Annotated[str, typer.Option(metavar="NAME", help="Such as anthropic:claude-opus-5.")]
+
+
+@memory.command()
+def learn(
+    model: ModelName,
+    user: User = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session.")] = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Learn now from a user's messages, from where it last stopped."""
+    if user is None:
+        raise InputError("Say whose sessions, with --user ID.")
+    with _opened(store, user, None) as opened:
+        learned = opened.learn(session, model=model)
+    lines = [f"{change.action}  {_item_line(change.item)}" for change in learned.changes]
+    lines += [f"refused  {reason}" for reason in learned.refused]
+    lines.append(
+        f"{counted(len(learned.changes), 'change')}, {counted(learned.calls, 'model call')}."
+    )
+    _print(learned, lines, as_json)
+
+
+@memory.command()
+def score(model: ModelName, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """Score a model's learning on small Korean and English conversations. It uses no store."""
+    report = memory_score.score(model)
+    _print(report, memory_score.lines(report), as_json)
+
+
+def _print(value: object, lines: Sequence[str], as_json: bool) -> None:
+    print_json(value) if as_json else print("\n".join(map(one_line, lines)))
+
+
+def _item_line(item: MemoryItem) -> str:
+    state = "" if item.state == "current" else f"({item.state}) "
+    return (
+        f"{item.id}  {item.valid_from:%Y-%m-%d}  {item.kind:9}  {item.trust:9}  {state}{item.text}"
+    )
+
+
+def _hit_line(hit: Hit) -> str:
+    place = hit.id or f"{hit.session} #{hit.seq}"
+    return f"{place}  {hit.at:%Y-%m-%d}  {hit.kind:9}  {hit.trust:9}  {hit.text}"

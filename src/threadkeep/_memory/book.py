@@ -51,6 +51,20 @@ class Services:
         """A text as it may be remembered."""
         return self.mask(tidy(text))
 
+    def change(self, space: Space, work: Callable[["Edit"], T]) -> T:
+        """Commit what `work` stages, atomically. It runs again if another change came first."""
+        for _ in attempts("a memory scope"):
+            edit = Edit(space)
+            result = work(edit)
+            if not (operations := edit.operations()):
+                return result
+            embedding = self.search.embedding_operations(space) if edit.indexes else []
+            if space.commit([*operations, *embedding]):
+                if embedding:
+                    self.queued()
+                return result
+        raise AssertionError("attempts() ends by raising")
+
 
 @dataclass(frozen=True, slots=True)
 class Scope:
@@ -78,19 +92,7 @@ class Scope:
         return open_space(self.services.db, self.owner)
 
     def change(self, work: Callable[["Edit"], T], space: Space | None = None) -> T:
-        """Commit what `work` stages, atomically. It runs again if another change came first."""
-        space = space or self.open()
-        for _ in attempts("a memory scope"):
-            edit = Edit(space)
-            result = work(edit)
-            if not (operations := edit.operations()):
-                return result
-            embedding = self.services.search.embedding_operations(space) if edit.indexes else []
-            if space.commit([*operations, *embedding]):
-                if embedding:
-                    self.services.queued()
-                return result
-        raise AssertionError("attempts() ends by raising")
+        return self.services.change(space or self.open(), work)
 
 
 def shared_names(names: Iterable[str]) -> list[str]:

@@ -20,7 +20,7 @@ from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 from threadkeep._log.spaces import Space
 from threadkeep._memory import files, procedures
-from threadkeep._memory.book import EXPIRY, FORGOTTEN, Book, Edit, Scope
+from threadkeep._memory.book import EXPIRY, FORGOTTEN, Book, Edit, Scope, Services
 from threadkeep._memory.records import STATEMENTS, Record
 from threadkeep._memory.words import restates, words
 from threadkeep._search import documents
@@ -35,7 +35,8 @@ _MOST_ECHOES = 1_000
 _LONGEST_TURN = 40
 
 
-def forget(scope: Scope, id: str) -> None:
+def forget(scope: Scope, id: str) -> int:
+    """Returns how many memories went: this one, and those that told of it."""
     record, space = scope.read().get(id), scope.open()
     texts = {version.text for version in record.history}
     texts |= {e.quote for e in record.evidence if e.quote and record.kind in STATEMENTS}
@@ -43,20 +44,23 @@ def forget(scope: Scope, id: str) -> None:
     if not scope.shared:
         places |= _replies(scope, record) | _echoes(scope, texts)
     _suppress(scope, space, places)
-    _clear_traces(scope, space, places, record)
+    others = _clear_traces(scope, space, places, record)
     scope.change(partial(_remove, id=id, remember=True), space)
     scope.services.search.catch_up(scope.owner)
+    return 1 + others
 
 
-def forget_messages(scope: Scope, log: Log, seqs: Iterable[int]) -> None:
+def forget_messages(scope: Scope, log: Log, seqs: Iterable[int]) -> int:
     """Stop recalling these messages, and forget what was learned from them."""
     space = scope.open()
     places = {(documents.origin(log.key, log.meta, seq), seq) for seq in seqs}
     _suppress(scope, space, places)
+    count = 0
     for record in [record for record in Book(space).all() if record.places & places]:
         with suppress(NotFoundError):  # it went with an earlier one
-            forget(scope, record.id)
+            count += forget(scope, record.id)
     scope.services.search.catch_up(scope.owner)
+    return count
 
 
 def forget_all(scope: Scope) -> int:
@@ -72,7 +76,7 @@ def forget_all(scope: Scope) -> int:
         scope.change(partial(_remove, id=id), space)
     for file in files.all_files(Book(space)):
         scope.change(partial(files.remove, path=file.path), space)
-    remove_expired(scope)
+    remove_expired(scope.services, space)
     scope.services.search.catch_up(scope.owner)
     return len(ids)
 
@@ -81,9 +85,9 @@ def message_numbers(log: Log) -> list[int]:
     return log.read(lambda reader: [e.seq for e in reader.entries() if e.kind is Kind.MESSAGE])
 
 
-def remove_expired(scope: Scope) -> int:
+def remove_expired(services: Services, space: Space) -> int:
     """An expired memory is out of sight at once. This takes it out of storage too."""
-    due = scope.read().rows(EXPIRY, high=keys.number(clock.now()) + keys.LAST)
+    due = Book(space).rows(EXPIRY, high=keys.number(clock.now()) + keys.LAST)
     ids = [key[1 + key[0] :].decode() for key, _ in due]
 
     def remove(edit: Edit, id: str) -> None:
@@ -91,7 +95,9 @@ def remove_expired(scope: Scope) -> int:
             _remove(edit, id)
 
     for id in ids:
-        scope.change(partial(remove, id=id))
+        services.change(space, partial(remove, id=id))
+    if ids:
+        services.search.catch_up(space.owner)
     return len(ids)
 
 
@@ -121,10 +127,10 @@ def _suppress(scope: Scope, space: Space, places: set[Place]) -> None:
             scope.change(partial(Edit.also, operations=marks), space)
 
 
-def _clear_traces(scope: Scope, space: Space, places: set[Place], gone: Record) -> None:
+def _clear_traces(scope: Scope, space: Space, places: set[Place], gone: Record) -> int:
     """Other memories of the same messages lose their quotes, or go too if they tell of it."""
 
-    def clear(edit: Edit, id: str) -> None:
+    def clear(edit: Edit, id: str) -> bool:
         for other in edit.load([id]):
             told = [*(version.text for version in other.history), *other.steps]
             if any(restates(text, gone.text) for text in told) or (

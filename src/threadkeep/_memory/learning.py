@@ -89,7 +89,7 @@ class Learner:
         """If the model fails, this raises ModelError, and what is left is read next time."""
         until = await self._storage(lambda: log.head().seq)
         space = await self._storage(self._scope.open)
-        await self._storage(partial(forgetting.remove_expired, self._scope))
+        await self._storage(partial(forgetting.remove_expired, self._scope.services, space))
         read = partial(excerpts.read_next, self._scope.services, space, log, until)
         room = await self._storage(self._room)
         rest = await self._storage(read)

@@ -13,6 +13,7 @@ from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 from threadkeep._log.spaces import Space
 from threadkeep._log.values import unpack
+from threadkeep._memory import exporting as memory
 from threadkeep._search import rows as index
 from threadkeep._upkeep import rows
 from threadkeep._upkeep.family import unnamed
@@ -28,13 +29,15 @@ class Section:
     read: Callable[[Space], list[Any]]
 
 
-SECTIONS: Final[Mapping[str, Section]] = {}
+SECTIONS: Final[Mapping[str, Section]] = {
+    **{name: Section((memory.PREFIX,), read) for name, read in memory.SECTIONS.items()},
+}
 """A row that no section stands for is exported all the same, under "other"."""
 
 # Bookkeeping, and indexes of what is exported anyway.
 _SPACE_BOOKKEEPING: Final = (
     *(keys.JOB, index.SUPPRESSED, index.CHANGED, index.OWNER, index.VERSION),
-    *(index.MANIFEST, index.CURSOR, index.SEGMENT, index.VECTORS),
+    *(index.MANIFEST, index.SEGMENT, index.VECTORS),
 )
 _LOG_ACCOUNTED_FOR: Final = (
     *(keys.ENTRY, keys.HEAD, keys.FORK, keys.RETRY, keys.JOB, keys.KEPT),
