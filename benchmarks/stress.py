@@ -8,6 +8,7 @@ doubled or partial, or `check` finds damage. The seed fixes the work and the del
 """
 
 import argparse
+import logging
 import multiprocessing
 import random
 import sys
@@ -41,6 +42,7 @@ def batch(name: str, chooser: random.Random) -> list[dict[str, str]]:
 def write(url: str, writer: str, seed: int, acknowledgements: Any) -> None:
     """Appends until it is killed, and reports each batch once its append has returned."""
     chooser = random.Random(f"{seed}/{writer}")
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns of each failed reconnection
     store = tk.open(url)
     sessions = [store.session(name, user="mina") for name in SESSIONS]
     for number in count():

@@ -16,6 +16,7 @@ class Proxy:
 
     def __init__(self, target_port: int) -> None:
         self.lost_replies = 0
+        self._down = False
         self._target_port = target_port
         self._clients: set[socket.socket] = set()
         self._marker: bytes | None = None
@@ -43,6 +44,11 @@ class Proxy:
             with suppress(OSError):  # It has just closed by itself.
                 client.shutdown(socket.SHUT_RDWR)
 
+    def go_down(self) -> None:
+        """Cut every connection, and each new one as it comes."""
+        self._down = True
+        self.drop_connections()
+
     def drop_reply_to(self, marker: bytes) -> None:
         """Forward the next request that holds `marker`, and cut the connection as the reply comes.
 
@@ -59,6 +65,9 @@ class Proxy:
 
     def _relay(self, client: socket.socket, address, listener) -> None:
         self._clients.add(client)
+        if self._down:
+            self._clients.discard(client)
+            return
         doomed = False
         # When either side goes away, so does the other.
         with (

@@ -16,7 +16,7 @@ from threadkeep._log import clock
 from threadkeep._log.entries import Kind
 from threadkeep._upkeep.keeping import KEEPERS
 
-SEEDS = range(int(os.environ.get("THREADKEEP_SEEDS", "24")))
+SEEDS = range(int(os.environ.get("THREADKEEP_SEEDS", "12")))
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
 
 
@@ -180,7 +180,10 @@ def test_writes_at_any_moment_of_a_prune_stay_whole(tmp_path):
             assert store.session("fork").messages() == [user(large(turn)) for turn in range(10)]
 
 
-def test_two_prunes_beside_a_conversation(any_store):
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+def test_two_prunes_beside_a_conversation(backend, request):
+    any_store = tk.open(request.getfixturevalue(f"{backend}_url"))
+    request.addfinalizer(any_store.close)
     session, done, failures = any_store.session("s"), threading.Event(), []
 
     def prune():

@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -128,12 +129,16 @@ class SQLiteBackend:
                 return work(self._cursor, *arguments)
             except apsw.Error as error:
                 kind = CorruptionError if isinstance(error, apsw.CorruptError) else StorageError
-                remedy = _REMEDIES.get(type(error), "failed. Run `threadkeep check` on it")
+                remedy = _REMEDIES.get(type(error), "failed. If it fails again, restore a backup")
                 raise kind(f"{self._path} {remedy}. SQLite said: {error}") from error
 
     def _connect(self) -> apsw.Cursor:
         if self._refusal:
             raise StorageError(self._refusal)
+        # SQLite takes a file of one byte for an empty one, and would write over it.
+        with suppress(OSError):
+            if self._path != MEMORY and Path(self._path).stat().st_size == 1:
+                raise StorageError(f"{self._path} {_REMEDIES[apsw.NotADBError]}.")
         connection = apsw.Connection(self._path)
         try:
             connection.set_busy_handler(_wait_while_busy)

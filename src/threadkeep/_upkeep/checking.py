@@ -18,6 +18,7 @@ from threadkeep._log.reader import Reader
 from threadkeep._log.values import read_struct
 from threadkeep._upkeep import chores, rows
 from threadkeep._upkeep.family import Member, read_family, read_member
+from threadkeep._upkeep.orphans import orphaned_spaces
 from threadkeep._upkeep.reports import CheckReport, Problem
 
 _PAUSES = (0.02, 0.1)
@@ -31,6 +32,8 @@ def check(db: Database) -> CheckReport:
         if isinstance(db.backend, SQLiteBackend):
             problems += (Problem(f"SQLite reports: {fault}") for fault in db.backend.faults())
         partitions = rows.partitions(db)
+        for space in sorted(orphaned_spaces(db, partitions)[0]):
+            problems.append(Problem(f"The memories and index in {space.hex()} have no owner."))
     except CorruptionError as error:
         problems.append(Problem(_cause(error)))
     # Rows are not read at one instant. Only what is wrong at each look is damage, and not a write.
@@ -106,6 +109,8 @@ def _links(
         yield "Its place in the list of sessions", (listing.partition, listing.key), None
     if meta.user is not None:
         yield "The link from its user", (meta.owner, keys.MEMBER + log), None
+    if meta.user is not None and head.behind:
+        yield "Its mark as waiting to be indexed", (meta.owner, keys.BEHIND + log), None
     if meta.ancestry:
         yield "The link from its parent", (meta.ancestry[-1][0], keys.FORK + log), None
 

@@ -10,7 +10,7 @@ from threadkeep._log import edits
 from threadkeep._log.entries import Kind
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
-from threadkeep._upkeep.keeping import KEEPERS, request_start
+from threadkeep._upkeep.keeping import AGED_ROWS, KEEPERS, request_start
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +21,13 @@ class Cut:
     held: bool = False  # the rule asked for entries that the next request reads
 
 
-def plan_cut(log: Log, reader: Reader, before: int | None, keep: int | None) -> Cut:
+def rows_cutoff(reader: Reader, before: int | None, keep: int | None) -> int:
+    """The time before which rows that age count as old: by a count, that of the oldest entry."""
+    oldest = reader.pick([reader.upto - keep + 1]) if keep and reader.upto > keep else []
+    return max([before or 0, *(entry.at for entry in oldest)])
+
+
+def plan_cut(log: Log, reader: Reader, before: int | None, keep: int | None, cutoff: int) -> Cut:
     """`before` is a time, and `keep` a number of entries. The last entry always stays."""
     wanted = max(reader.head.floor, 1 if keep is None else reader.upto - keep + 1)
     if before is not None:
@@ -35,6 +41,8 @@ def plan_cut(log: Log, reader: Reader, before: int | None, keep: int | None) -> 
     needed = set(_framing(reader, floor))
     for keeper in set(KEEPERS.values()):
         needed.update(keeper(log, reader, floor))
+    for aged in AGED_ROWS:
+        needed.update(aged.needed_entries(log, cutoff))
     shown, last_edits = set(), {}
     for entry in reader.before(floor).entries():
         shown.add(entry.seq)

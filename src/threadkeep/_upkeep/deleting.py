@@ -18,6 +18,7 @@ from threadkeep._log.head import Head, Meta, relist
 from threadkeep._log.reader import session_name
 from threadkeep._upkeep import chores, rows
 from threadkeep._upkeep.family import Member, read_family, read_member
+from threadkeep._upkeep.orphans import erase_astray_space
 from threadkeep._upkeep.reports import DeleteReport, EraseReport
 from threadkeep._upkeep.sweeping import sweep
 
@@ -57,8 +58,8 @@ def delete(
 def erase(db: Database, user: str, swept: Swept, *, dry_run: bool) -> EraseReport:
     owner = keys.user(require_id(user, "user"))
     members = _members(db, owner)
-    space = spaces.find_space(db, owner)
-    homes = [member.log for member in members] + ([space.partition] if space else [])
+    space = rows.read(db, owner, keys.SPACE, bytes)
+    homes = [member.log for member in members] + ([space] if space else [])
     report = EraseReport(
         sessions=tuple(sorted(member.id for member in members if not member.deleted)),
         jobs=sum(len(rows.suffixes(db, home, keys.JOB)) for home in homes),
@@ -192,7 +193,10 @@ def _relatives(db: Database, log: bytes, owner: bytes) -> list[bytes]:
 
 
 def _members(db: Database, owner: bytes) -> list[Member]:
-    return [read_member(db, log) for log in rows.suffixes(db, owner, keys.MEMBER)]
+    """By both of the user's lists, so that a row lost from one leaves no session behind."""
+    listed = (rows.listed_log(row.key) for row in rows.scan(db, owner, keys.RECENT))
+    logs = {*listed, *rows.suffixes(db, owner, keys.MEMBER)}
+    return [read_member(db, log) for log in sorted(logs)]
 
 
 def _erase(db: Database, owner: bytes, began: int, swept: Swept) -> None:
@@ -208,6 +212,7 @@ def _erase(db: Database, owner: bytes, began: int, swept: Swept) -> None:
         left = set(rows.suffixes(db, owner, keys.MEMBER))
         for log in left & {member.log for member in doomed if member.deleted}:
             sweep(db, owner, log, [log])
+    erase_astray_space(db, owner)
     if space := spaces.find_space(db, owner):
         rows.discard_jobs(db, space.partition)
     spaces.erase_space(db, owner)

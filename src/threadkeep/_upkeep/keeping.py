@@ -7,7 +7,7 @@ from typing import Final
 from threadkeep._context.reduction import Reduction
 from threadkeep._formats.convert import continues
 from threadkeep._formats.record import Record
-from threadkeep._log import edits, folds, keys, state, tool_runs
+from threadkeep._log import checkpoints_pruning, edits, folds, keys, state, tool_runs
 from threadkeep._log.entries import Kind, Lane
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
@@ -25,6 +25,14 @@ class RowRule:
 
     prefix: bytes
     entry: Callable[[bytes, bytes], int | None]  # from the rest of the key, and the value
+
+
+@dataclass(frozen=True, slots=True)
+class AgedRows:
+    """Rows in a log's partition that go by their own age, and read entries until then."""
+
+    drop_older: Callable[[Log, int], None]
+    needed_entries: Callable[[Log, int], Iterable[int]]  # by the rows that `drop_older` leaves
 
 
 def request_start(reader: Reader) -> int | None:
@@ -113,7 +121,8 @@ KEEPERS: Final[Mapping[Kind, Keeper]] = {
 """Entries of a kind that is not listed are never pruned."""
 
 ROW_RULES: Final = (RowRule(keys.RETRY, lambda _, value: read_struct(value, tuple[int, bytes])[0]),)
-"""Rows that no rule names stay until their session is deleted."""
+AGED_ROWS: Final = (AgedRows(checkpoints_pruning.drop_older, checkpoints_pruning.needed_entries),)
+"""Rows that neither table names stay until their session is deleted."""
 
 
 def entry_of(row: Row) -> int | None:

@@ -16,9 +16,10 @@ from threadkeep._log.log import Log
 from threadkeep._log.values import read_struct
 from threadkeep._plain import require_count
 from threadkeep._upkeep import chores, rows
-from threadkeep._upkeep.cutting import Cut, plan_cut
+from threadkeep._upkeep.cutting import Cut, plan_cut, rows_cutoff
 from threadkeep._upkeep.deleting import Swept, finish, retirement
 from threadkeep._upkeep.family import read_member, write_kept
+from threadkeep._upkeep.keeping import AGED_ROWS
 from threadkeep._upkeep.reports import Problem, PruneReport, Retention
 
 _MICROSECOND = timedelta(microseconds=1)
@@ -124,10 +125,14 @@ class _Run:
         return False
 
     def _shorten(self, log: Log) -> None:
-        if self._old_before is None and self._keep is None:
+        before, keep = self._old_before, self._keep
+        if before is None and keep is None:
             return
+        cutoff = log.read(lambda reader: rows_cutoff(reader, before, keep))
+        for aged in AGED_ROWS if cutoff and not self._dry_run else ():
+            aged.drop_older(log, cutoff)
         for _ in attempts(log.name):
-            head, cut = log.read(lambda r: (r.head, plan_cut(log, r, self._old_before, self._keep)))
+            head, cut = log.read(lambda r: (r.head, plan_cut(log, r, before, keep, cutoff)))
             if not cut.lost or self._dry_run or self._apply(log, head, cut):
                 if cut.lost:
                     self._lost[log.meta.id] = cut.lost
