@@ -2,12 +2,16 @@
 
 from threadkeep._agent.agent import Agent
 from threadkeep._agent.events import Event, Reply
+from threadkeep._agent.memory_tools import memory_tools
+from threadkeep._agent.notes import take_note
 from threadkeep._agent.tools import ToolContext, tool
 from threadkeep._api.aio import AsyncLease, AsyncSession, AsyncState, AsyncStore, open_async
 from threadkeep._api.approvals import Pending
 from threadkeep._api.folds import Fold
 from threadkeep._api.history import Entry
 from threadkeep._api.lease import Lease
+from threadkeep._api.memory import AsyncMemory
+from threadkeep._api.memory_scope import Memory
 from threadkeep._api.queue import JobInfo
 from threadkeep._api.session import Session
 from threadkeep._api.spending import ModelCall, Spending
@@ -44,6 +48,17 @@ from threadkeep._handover.statistics import Reading
 from threadkeep._handover.verifying import Verification
 from threadkeep._log.board import Citation, Note
 from threadkeep._log.folds import Claim
+from threadkeep._memory.settings import Candidate, Learning, Utterance
+from threadkeep._memory.views import (
+    Hit,
+    Instructions,
+    Learned,
+    MemoryChange,
+    MemoryItem,
+    MemorySource,
+    MemoryVersion,
+    Proposal,
+)
 from threadkeep._models.model import Model
 from threadkeep._privacy.filter import Filter
 from threadkeep._upkeep.reports import (
@@ -62,10 +77,12 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "AsyncLease",
+    "AsyncMemory",
     "AsyncSession",
     "AsyncState",
     "AsyncStore",
     "BudgetError",
+    "Candidate",
     "CheckReport",
     "Citation",
     "Claim",
@@ -82,11 +99,20 @@ __all__ = [
     "Explanation",
     "Filter",
     "Fold",
+    "Hit",
     "InputError",
+    "Instructions",
     "JobInfo",
+    "Learned",
+    "Learning",
     "Lease",
     "LeaseError",
     "Loss",
+    "Memory",
+    "MemoryChange",
+    "MemoryItem",
+    "MemorySource",
+    "MemoryVersion",
     "Messages",
     "MissingExtraError",
     "Model",
@@ -104,6 +130,7 @@ __all__ = [
     "Policy",
     "Prices",
     "Problem",
+    "Proposal",
     "ProviderReduction",
     "PruneReport",
     "Reading",
@@ -122,9 +149,12 @@ __all__ = [
     "ToolContext",
     "UnavailableError",
     "Usage",
+    "Utterance",
     "Verification",
     "VersionError",
+    "memory_tools",
     "open",
     "open_async",
+    "take_note",
     "tool",
 ]

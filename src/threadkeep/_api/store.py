@@ -20,6 +20,7 @@ from threadkeep._log import catalog, clock
 from threadkeep._log.database import Database
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
+from threadkeep._memory.settings import Learning
 from threadkeep._models.model import Model, to_model
 from threadkeep._plain import require_count
 from threadkeep._privacy.filter import Filter
@@ -95,20 +96,22 @@ def open(
     embedder: str | Embed | None = None,
     reranker: Reranker | None = None,
     filter: Filter | None = None,
+    learning: Learning | bool = True,
     durability: Durability = "full",
     background: bool = True,
 ) -> Store:
     """Open a store: a file's path, ":memory:", "postgresql://…", "dynamodb://…", or a backend.
 
     A new file or PostgreSQL schema is set up on first use. `durability` applies to a file.
-    `model` writes summaries. Its jobs run on a thread of this process, unless `background` is
-    false; then `drain`, `work` or `threadkeep worker` runs them.
+    `model` writes summaries and learns memories; `learning` says how, and False leaves that to
+    `Memory.learn`. `embedder`, `reranker` and `filter` shape recall. Jobs run on a thread of this
+    process, unless `background` is false; then `drain`, `work` or `threadkeep worker` runs them.
     """
     helper = None if model is None else to_model(model)
     db = Database(connect(url, durability=durability))
     try:
         require_complete(db)
-        resources = Resources(db, helper, background, embedder, reranker, filter)
+        resources = Resources(db, helper, background, embedder, reranker, filter, learning)
     except ThreadkeepError:
         db.backend.close()
         raise

@@ -25,7 +25,19 @@ app = typer.Typer(
     # A traceback's local variables would show store URLs and message text.
     pretty_exceptions_enable=False,
 )
-for module in (transcripts, sessions, chat, memory, handover, frameworks, upkeep, worker):
+for module in (
+    transcripts,
+    sessions,
+    chat,
+    memory,
+    handover,
+    serve,
+    ui,
+    mcp,
+    frameworks,
+    upkeep,
+    worker,
+):
     app.add_typer(module.commands)
 
 

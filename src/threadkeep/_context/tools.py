@@ -1,4 +1,4 @@
-"""Checks the caller's tool definitions. They cannot be repaired: the model's calls depend on them."""
+"""Checks tool definitions. They cannot be repaired, since the model's calls depend on them."""
 
 import re
 from typing import Any

@@ -1,0 +1,5 @@
+"""The command that serves MCP over stdio."""
+
+import typer
+
+commands = typer.Typer()

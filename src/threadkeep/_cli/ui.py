@@ -1,0 +1,5 @@
+"""The command that opens the inspector."""
+
+import typer
+
+commands = typer.Typer()
