@@ -11,9 +11,10 @@ from threadkeep._search.segments import Array, Column
 from threadkeep._search.terms import Word
 
 _SATURATION: Final = 0.9
-_LENGTH_EFFECT: Final = 0.5
+_LENGTH_EFFECT: Final = 0.8
 _MOST_WORDS: Final = 48
 _BESIDE: Final = 0.7
+_WHOLE_WORD: Final = (0.42, 0.75)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,12 +53,17 @@ def match(layout: Layout, words: Sequence[Word], allowed: Array) -> Matches:
             lengths = snapshot[Column.LENGTH][slots].astype(np.float32) / layout.mean_passage
             damping = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * lengths)
             by_slot[slots] += counts / (counts + damping) * (weight * rarity[term])
-            shares[units] += share * weights[at] / sum(word.terms.values())
+            shares[units] += share / sum(word.terms.values())
             thread += weight * _by_thread(layout, units)
-        alone += shares
-        covered += np.maximum(
-            shares, _BESIDE * np.maximum(layout.before(shares), layout.after(shares))
-        )
+        units = np.flatnonzero(shares)
+        alone[units] += weights[at] * shares[units]
+        # A syllable or a prefix in common is not the word.
+        low, high = _WHOLE_WORD
+        whole = weights[at] * ((shares[units] - low) / (high - low)).clip(0, 1)
+        shares[units] = whole
+        for beside in layout.either_side(units):
+            shares[beside] = np.maximum(shares[beside], _BESIDE * whole)
+        covered += shares
     total = sum(weights) or 1.0
     by_unit = layout.across_thread(thread.astype(np.float32))
     return Matches(by_slot, layout.best(by_slot), by_unit, alone / total, covered / total, total)

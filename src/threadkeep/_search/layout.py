@@ -77,6 +77,10 @@ class Layout:
         np.multiply(values[1:], self.follows[1:], out=shifted[:-1])
         return shifted
 
+    def either_side(self, units: Array) -> tuple[Array, Array]:
+        """The unit before each of these, and the one after. With none, a unit stands for itself."""
+        return units - self.follows[units], units + self.follows.take(units + 1, mode="wrap")
+
     def across_thread(self, by_thread: Array) -> Array:
         return np.repeat(by_thread, self.thread_lengths)
 

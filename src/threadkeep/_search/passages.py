@@ -28,7 +28,8 @@ _TRAITS: Final = {
     Trait.PERSONAL: re.compile(r"\b(?:i|my|we|our|저는|제가|나는|내가|난|제|내|우리|저희)\b"),
     Trait.DATED: re.compile(
         r"\b(?:yesterday|today|tomorrow|tonight|ago|recently|since|(?:19|20)\d\d"
-        r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|(?:last|next) \w+|week|weekend|month|year)s?\b"
+        r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|(?:last|next) \w+"
+        r"|week|weekend|month|year)s?\b"
         r"|어제|오늘|내일|지난|작년|내년|다음 ?[주달]|요일|\d[년월일]"
     ),
 }

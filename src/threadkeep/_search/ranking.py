@@ -29,15 +29,17 @@ class _Spread:
     second_previous: float
 
 
-_WORDS: Final = _Spread(0.2, 0.5, 0.22, 0.3, 0.1)
-_MEANING: Final = _Spread(0.0, 0.5, 0.15, 0.1, 0.0)
-_MEANING_WEIGHT: Final = 1.0
-_SESSION_WEIGHT: Final = 0.2
-_WHOLE_QUERY_WEIGHT: Final = 0.4
+_WORDS: Final = _Spread(0.15, 0.45, 0.12, 0.35, 0.1)
+_MEANING: Final = _Spread(0.1, 0.6, 0.2, 0.1, 0.0)
+_MEANING_WEIGHT: Final = 0.9
+_SESSION_WEIGHT: Final = 0.5
+_SESSION_MEANING_WEIGHT: Final = 0.4
+_COVERED_WEIGHT: Final = 0.5
+_WHOLE_QUERY_WEIGHT: Final = 1.0
 _DATE_WEIGHT: Final = 0.03
 
 # Priors, as factors.
-_NAMED_SPEAKER: Final = 2.2
+_NAMED_SPEAKER: Final = 2.8
 _NAMED_DATE: Final = 4.0
 _SAYS_WHEN: Final = 1.7
 _TRAITS: Final = {Trait.ASKS: 0.9, Trait.PERSONAL: 1.12, Trait.DATED: 1.12}
@@ -45,14 +47,14 @@ _DOCUMENT: Final = 1.5  # makes up for having no neighbours
 _TOOL: Final = 0.5
 _UNNAMED_ASSISTANT: Final = 0.85
 _LONG_REPLY: Final = ((400, 1_000), (1.0, 0.6))  # by characters
-_SCRAP: Final = ((10, 100), (0.9, 1.0))
 
 
 def score(layout: Layout, text: str, near: Nearness | None, allowed: Array, now: int) -> Scores:
     reading = read(text, layout.speakers, now)
     matches = keywords.match(layout, reading.words, allowed)
     own = _scaled(matches.own) + _WHOLE_QUERY_WEIGHT * matches.held**2
-    evidence = _with_neighbours(layout, own, _WORDS)
+    evidence = _with_neighbours(layout, own, _WORDS) + _COVERED_WEIGHT * matches.covered**2
+    session = _SESSION_WEIGHT * _scaled(matches.thread)
     by_slot, similarity = _scaled(matches.by_slot), None
     if near:
         standing_out, similarity = _meaning(layout, near, allowed)
@@ -60,6 +62,8 @@ def score(layout: Layout, text: str, near: Nearness | None, allowed: Array, now:
         meaning = _MEANING_WEIGHT * layout.best(standing_out) * allowed
         evidence += _with_neighbours(layout, meaning, _MEANING)
         own += meaning
+        best_in_session = np.maximum.reduceat(meaning, layout.thread_starts)
+        session += _SESSION_MEANING_WEIGHT * layout.across_thread(best_in_session**2)
     priors = _priors(layout, reading)
     closeness = None
     if reading.dates:
@@ -71,7 +75,7 @@ def score(layout: Layout, text: str, near: Nearness | None, allowed: Array, now:
         spoke = np.isin(layout[Column.LABEL], reading.speakers)
         evidence += spoke * np.float32(0.01)
         priors = priors * (1 + spoke * np.float32(_NAMED_SPEAKER - 1))
-    scores = (evidence + _SESSION_WEIGHT * _scaled(matches.thread) * (evidence > 0)) * priors
+    scores = (evidence + session * (evidence > 0)) * priors
     scores *= allowed
     if best := (scores * (own > 0)).max():
         # What only stands near a match never comes before every match.
@@ -106,7 +110,7 @@ def _priors(layout: Layout, reading: Reading) -> Array:
     of_assistant = reading.asks_of_assistant
     if of_assistant not in layout.priors:
         roles = layout[Column.ROLE]
-        priors = np.interp(layout.lengths, *_SCRAP).astype(np.float32)
+        priors = np.ones(len(layout), np.float32)
         for trait, factor in _TRAITS.items():
             priors *= 1 + (factor - 1) * layout.having(trait)
         priors[layout.is_document] *= _DOCUMENT

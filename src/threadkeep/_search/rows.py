@@ -30,6 +30,3 @@ def suffixes(db: Database, partition: bytes, prefix: bytes, page: int = 256) -> 
         found += (key[len(prefix) :] for key, _ in some)
         if len(some) < page:
             return found
-
-
-CURSOR: Final = b"k"

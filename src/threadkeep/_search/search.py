@@ -76,7 +76,7 @@ class Search:
         self._engine.catch_up(owner, self._embed_space_later)
 
     def rebuild(self, owner: bytes) -> None:
-        """Make the index again, after damage or a change of mask. If stopped, a search resumes it."""
+        """Make the index again, as after a change of mask. If stopped, a search resumes it."""
         self._engine.reset(owner)
         self.catch_up(owner)
 
@@ -95,7 +95,7 @@ class Search:
         return {EMBED_JOB: lambda claim: self._engine.embed(claim)} if self._embedder else {}
 
     def effects(self, log: Log) -> Effects | None:
-        """For `Log.append` and edits: queues embedding in the same commit, if there is any to do."""
+        """For `Log.append` and edits: queues any embedding in the same commit."""
         if self._embedder is None or log.meta.user is None:
             return None
 
@@ -106,7 +106,7 @@ class Search:
         return enqueue
 
     def embedding_operations(self, space: Space) -> list[Operation]:
-        """Up to four operations that queue embedding. If their commit fails, ask for them afresh."""
+        """Up to four operations that queue embedding. If their commit fails, ask afresh."""
         if self._embedder is None:
             return []
         job = jobs.Slot(self._db, EMBED_JOB, space.partition).enqueue()

@@ -127,10 +127,10 @@ def _terms(run: re.Match[str]) -> list[tuple[str, float]]:
 
 
 def _korean(word: str) -> list[tuple[str, float]]:
-    """Syllable pairs and the first syllable, which no particle or ending changes."""
+    """Syllables and pairs of them. No particle or ending changes the first, so it counts most."""
     stem = len(_without_particle(word))
     pairs = [(word[i : i + 2], 1.0 if i + 2 <= stem else 0.4) for i in range(len(word) - 1)]
-    return [*pairs, (word[0], 1.0)]
+    return [*pairs, (word[0], 1.0), *((syllable, 0.3) for syllable in word[1:stem])]
 
 
 def _without_particle(word: str) -> str:
