@@ -1,0 +1,167 @@
+"""Removes a graph's checkpoints, and finds what those that remain still need."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from itertools import accumulate
+from typing import Any
+
+from threadkeep._backends.port import MAX_OPERATIONS, Delete
+from threadkeep._log import checkpoints, clock, edits, keys
+from threadkeep._log.checkpoints import Link, Rows, Saved, checkpoint_key, read_link
+from threadkeep._log.database import attempts
+from threadkeep._log.entries import Kind
+from threadkeep._log.head import Head, swap_head
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+
+Choice = Callable[[list[Saved], str | None], Iterable[Saved]]
+"""Picks the checkpoints that stay, given all of them and the id of the root graph's latest."""
+
+
+def needed_entries(log: Log, before: int) -> set[int]:
+    """The entries that pruning must keep, for the checkpoints that `drop_older` leaves."""
+    rows = Rows(log)
+    if (tip := rows.tip()) == checkpoints.Tip():
+        return set()
+    kept = list(_since(before)(list(rows.history(None)), tip.id))
+    spans = sorted(_reach(rows, [tip.messages, *map(_trees, kept)])[1])
+    return log.read(lambda reader: _entries_in(reader, spans)) if spans else set()
+
+
+def drop_older(log: Log, before: int) -> None:
+    """Remove the checkpoints made before that time, but for those that the thread resumes from."""
+    if Rows(log).tip() != checkpoints.Tip():
+        keep_only(log, _since(before))
+
+
+def latest_of_each(history: list[Saved], tip: str | None) -> list[Saved]:
+    return _with_deltas(history, _latest(history, tip))
+
+
+def keep_only(log: Log, choose: Choice) -> None:
+    """Writers may go on meanwhile. An interruption leaves only rows that the next call removes."""
+    rows = Rows(log)
+    for _ in attempts(log.name):
+        head, tip = log.head(), rows.tip()
+        stored = [keys.GRAPH + key for key, _ in log.db.scan(log.key, keys.GRAPH)]
+        history = list(rows.history(None))
+        kept = list(choose(history, tip.id))
+        # Writes can be ahead of their checkpoint. Those of a run that lost a race never get one.
+        known = {checkpoint_key(saved.namespace, saved.id) for saved in history}
+        owners = {checkpoint_key(saved.namespace, saved.id) for saved in kept}
+        early = []
+        for key in stored:
+            if key.startswith(checkpoints.CHECKPOINT):
+                owner, id, _task = checkpoints.split_key(key)
+                if owner not in known and id > (tip.id or ""):
+                    early.append(key)
+        trees = [tip.messages, *map(_trees, kept), *(rows.get(*early))]
+        needed = {checkpoints.TIP, *early, *_reach(rows, trees)[0]}
+        spent = [
+            key
+            for key in stored  # checkpoints sort before the values that they point at
+            if key not in needed
+            and not (
+                key.startswith(checkpoints.CHECKPOINT) and checkpoints.split_key(key)[0] in owners
+            )
+        ]
+        if _remove(log, head, spent):
+            return
+
+
+def _remove(log: Log, head: Head, spent: Sequence[bytes]) -> bool:
+    """Raising the revision tells writers that a row they counted on may be gone."""
+    for start in range(0, len(spent), MAX_OPERATIONS - 1):
+        deletes = [Delete(log.key, key) for key in spent[start : start + MAX_OPERATIONS - 1]]
+        old, head = head, head.changed(revision=head.revision + 1)
+        if not log.db.commit([swap_head(log.key, old, head), *deletes]):
+            return False
+    return True
+
+
+def _since(before: int) -> Choice:
+    def choose(history: list[Saved], tip: str | None) -> list[Saved]:
+        def resumable(saved: Saved) -> bool:
+            # A namespace with a task's id in it belongs to one step of the root graph.
+            parents = saved.metadata.get("parents") or {}
+            return ":" not in saved.namespace or parents.get("") == tip
+
+        recent = [saved for saved in history if _time(saved) >= before]
+        return _with_deltas(history, [*recent, *filter(resumable, _latest(history, tip))])
+
+    return choose
+
+
+def _time(saved: Saved) -> int:
+    try:
+        return int(datetime.fromisoformat(saved.body["ts"]).timestamp() * clock.SECOND)
+    except (KeyError, TypeError, ValueError):
+        return 0
+
+
+def _latest(history: list[Saved], tip: str | None) -> list[Saved]:
+    eligible = (saved for saved in reversed(history) if saved.namespace or saved.id == tip)
+    return list({saved.namespace: saved for saved in eligible}.values())
+
+
+def _with_deltas(history: list[Saved], kept: list[Saved]) -> list[Saved]:
+    """Adds the ancestors whose writes a delta channel is rebuilt from."""
+    by_id = {(saved.namespace, saved.id): saved for saved in history}
+    found = {(saved.namespace, saved.id): saved for saved in kept}
+    walked: set[tuple[str, str, str]] = set()
+    for start in kept:
+        for channel in start.metadata.get("counters_since_delta_snapshot") or ():
+            saved: Saved | None = start
+            while saved and (step := (saved.namespace, saved.id, channel)) not in walked:
+                walked.add(step)
+                found[saved.namespace, saved.id] = saved
+                if channel in saved.values or channel not in saved.body["channel_versions"]:
+                    break
+                saved = by_id.get((saved.namespace, saved.parent or ""))
+    return list(found.values())
+
+
+def _trees(saved: Saved) -> list[Any]:
+    return [*saved.values.values(), saved.messages, *(tree for _, _, tree in saved.pending())]
+
+
+def _reach(rows: Rows, trees: list[Any]) -> tuple[set[bytes], set[tuple[int, int]]]:
+    """The rows and the spans of entries that the trees point at, however indirectly."""
+    reached: set[bytes] = set()
+    spans: set[tuple[int, int]] = set()
+    while trees:
+        found: set[bytes] = set()
+        while trees:
+            tree = trees.pop()
+            if (node := read_link(tree)) is None:
+                if type(tree) in (dict, list):
+                    trees += tree.values() if type(tree) is dict else tree
+            elif node[0] == Link.RUN:
+                spans.add((node[1], node[2]))
+            elif node[0] == Link.GROUP:
+                spans.update((seq, seq) for seq in node[1:])
+            else:
+                is_transcript = node[0] == Link.TRANSCRIPT
+                found.add(
+                    (checkpoints.TRANSCRIPT if is_transcript else checkpoints.VALUE) + node[1]
+                )
+        trees = rows.get(*(found - reached))
+        reached |= found
+    return reached, spans
+
+
+def _entries_in(reader: Reader, spans: list[tuple[int, int]]) -> set[int]:
+    """With what they replace and every edit of them, or a withdrawn message would come back."""
+    firsts = [first for first, _ in spans]
+    reaches = list(accumulate((last for _, last in spans), max))
+    starts, originals, targets = set(firsts), set(), {}
+    for entry in reader.entries(firsts[0]):
+        if entry.kind in edits.EDITS:
+            targets[entry.seq] = edits.target(entry)
+            if entry.seq in starts:
+                originals.add(targets[entry.seq])
+        elif entry.kind is Kind.MESSAGE:
+            if entry.seq <= reaches[bisect_right(firsts, entry.seq) - 1]:
+                originals.add(entry.seq)
+    return originals | {seq for seq, target in targets.items() if target in originals}
