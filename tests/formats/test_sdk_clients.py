@@ -33,7 +33,7 @@ def converse(request, stream):
         return api.converse(modelId=model, **request)
     assembler = assembler_for("converse")  # boto3 has no helper that gathers a stream
     for event in api.converse_stream(modelId=model, **request)["stream"]:
-        assembler.take(*next(iter(event.items())))
+        assembler.take("", event)
     return assembler.whole()
 
 

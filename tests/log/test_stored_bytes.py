@@ -1,4 +1,4 @@
-"""What reaches the database: its size, its limits, and what happens when it is not as we left it."""
+"""What reaches the database: its size, its limits, and damage to it."""
 
 import base64
 import random

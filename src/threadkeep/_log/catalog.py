@@ -59,7 +59,7 @@ def open_log(db: Database, session_id: str, user: str | None, *, create: bool = 
         key, now = keys.new_log(), clock.now()
         meta = Meta(session_id, user, now, key if user is None else keys.user(user))
         head = Head(0, 0, now, now)
-        if db.commit(_start(key, meta, head)):
+        if db.commit(start_operations(key, meta, head)):
             return Log(db, key, meta, head)
     if user is not None and log.meta.user != user:
         holder = "was started without a user" if log.meta.user is None else "is another user's"
@@ -86,7 +86,11 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
     caller_seq = next((e.seq for e in reader.backwards() if e.kind not in BY_CONTEXT), 0)
     lanes = tuple(entry.seq if (entry := reader.latest(lane)) else 0 for lane in Lane)
     head = Head(at, caller_seq, now, now, lanes, floor=reader.head.floor)
-    operations = _start(key, meta, head)
+    # The search index has to learn of it: it may show messages that its parent has withdrawn.
+    head = head.changed(behind=meta.user is not None)
+    operations = start_operations(key, meta, head)
+    if head.behind:
+        operations.append(Put(meta.owner, keys.BEHIND + key, keys.PRESENT))
     operations.append(Put(parent.key, keys.FORK + key, keys.number(at)))
     # Upkeep changes the parent's head before it looks for forks, so it cannot miss this one.
     operations.append(Check(parent.key, keys.HEAD, reader.head.encode()))
@@ -95,7 +99,7 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
     return Log(parent.db, key, meta, head), operations
 
 
-def _start(key: bytes, meta: Meta, head: Head) -> list[Operation]:
+def start_operations(key: bytes, meta: Meta, head: Head) -> list[Operation]:
     operations: list[Operation] = [
         Put(keys.name(meta.id), keys.NAME, key, None),
         Put(key, keys.META, meta.encode(), None),

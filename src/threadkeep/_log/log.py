@@ -113,7 +113,7 @@ class Log:
         extra: Sequence[Operation] = (),
         effects: Effects | None = None,
     ) -> bool:
-        """One commit on top of `head`. False if that is no longer the head."""
+        """One commit on top of `head`, with or without entries. False if that is no longer the head."""
         self.require_lease(head)
         now = max(clock.now(), head.updated + 1)
         entries = number_drafts(drafts, head.seq, now)
@@ -189,7 +189,8 @@ def advance(head: Head, entries: Sequence[Entry], now: int) -> Head:
         if entry.lane:
             padded = lanes + (0,) * (entry.lane - len(lanes))
             lanes = (*padded[: entry.lane], entry.seq, *padded[entry.lane + 1 :])
-    return head.changed(seq=entries[-1].seq, caller_seq=caller_seq, updated=now, lanes=lanes)
+    seq = entries[-1].seq if entries else head.seq
+    return head.changed(seq=seq, caller_seq=caller_seq, updated=now, lanes=lanes)
 
 
 def lane_marks(row: Sequence[Entry]) -> list[bytes]:

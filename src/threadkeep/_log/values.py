@@ -86,6 +86,12 @@ def pack_plain(value: object) -> Packed:
     return Packed(data) if len(data) < BLOB_BYTES else pack(value)
 
 
+def as_blob(packed: Packed) -> Packed:
+    """The same value, held in a blob whatever its size."""
+    digest = hashlib.sha256(packed.data).digest()
+    return Packed(encode(Ext(_BLOB_SHA256, digest)), {**packed.blobs, digest: packed.data})
+
+
 class _Packer:
     # Room for the lists that an entry wraps round a value which was checked on its own.
     _WRAPPING = 4
