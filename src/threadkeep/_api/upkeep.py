@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,8 @@ from threadkeep._errors import CorruptionError
 from threadkeep._log import clock, keys, spaces
 from threadkeep._log.database import Database
 from threadkeep._log.reader import Reader
-from threadkeep._upkeep import checking, copying, deleting, exporting, measuring, pruning
+from threadkeep._memory.forgetting import remove_expired
+from threadkeep._upkeep import checking, copying, deleting, exporting, measuring, pruning, rows
 from threadkeep._upkeep.reports import (
     CheckReport,
     CopyReport,
@@ -49,10 +52,15 @@ class Upkeep:
 
         Entries go if they are `older_than` an age, or not among the newest `keep`. What the next
         request, a fork, a pin, the state or an open tool call needs stays. With no rule, the
-        store's default applies.
+        store's default applies. Memories past their own time to live leave storage too.
         """
         rules = pruning.to_retention(idle, older_than, keep)
-        return pruning.prune(self._resources.db, rules, user, self._swept, dry_run=dry_run)
+        db = self._resources.db
+        report = pruning.prune(db, rules, user, self._swept, dry_run=dry_run)
+        if not dry_run:
+            for owner in rows.owners(db) if user is None else [keys.user(user)]:
+                self._in_space(owner, partial(remove_expired, self._resources.memory))
+        return report
 
     def retention(self) -> Retention:
         """The store's default rules for `prune`."""
@@ -114,14 +122,17 @@ class Upkeep:
 
     def _swept(self, owner: bytes) -> None:
         """Take removed entries out of what was derived from them."""
+        self._in_space(owner, lambda _: self._resources.search.catch_up(owner))
+
+    def _in_space(self, owner: bytes, work: Callable[[spaces.Space], object]) -> None:
         try:
-            if spaces.find_space(self._resources.db, owner):
-                self._resources.search.catch_up(owner)
+            if space := spaces.find_space(self._resources.db, owner):
+                work(space)
         except spaces.ErasedError:
             pass  # all of it is gone
         except CorruptionError as error:
             # One user's damage must not stop the upkeep of the others.
-            _logger.warning("A search index could not be brought up to date. %s", error)
+            _logger.warning("A user's index or memories could not be tidied. %s", error)
 
 
 def _exported_entries(reader: Reader) -> list[dict[str, Any]]:

@@ -71,8 +71,8 @@ def read_family(db: Database, log: bytes) -> Member:
 
 def read_member(db: Database, log: bytes) -> Member:
     found = rows.get_many(db, [(log, keys.HEAD), (log, keys.META), (log, keys.KEPT)])
-    head = found[0] and found[0].read(Head.decode)
-    meta = found[1] and found[1].read(Meta.decode)
+    head = found[0].read(Head.decode) if found[0] else None
+    meta = found[1].read(Meta.decode) if found[1] else None
     kept = (found[2] and found[2].read(_read_kept)) or frozenset()
     # The rows are not read at one instant, so the floor is the one that the kept entries go with.
     floor = min(head.floor, max(kept, default=0)) if head else 0

@@ -8,14 +8,13 @@ from threadkeep._log.database import Database, damaged
 from threadkeep._upkeep import rows
 
 _SPACE_LENGTH = len(keys.new_space())
-_OWNER_PREFIXES = (rows.USER_PREFIX, keys.shared_scope("")[:1])
 
 
 def orphaned_spaces(db: Database, partitions: Sequence[bytes]) -> tuple[set[bytes], set[bytes]]:
     """Those among `partitions`, and the owners whose pointer is damaged."""
     spaces = {partition for partition in partitions if partition.startswith(rows.SPACE_PREFIX)}
     # Listed afresh, since a listing that met a new space may have passed its owner already.
-    owners = [owner for owner in rows.partitions(db) if owner.startswith(_OWNER_PREFIXES)]
+    owners = rows.owners(db)
     unreadable = set()
     for row in filter(None, rows.get_many(db, [(owner, keys.SPACE) for owner in owners])):
         if (pointer := row.read(bytes)) is None:

@@ -114,7 +114,8 @@ class _Run:
         for _ in attempts(log.name):
             if self._idle_before is None or head.updated >= self._idle_before:
                 break
-            if (head.lease and head.lease_until > clock.now()) or log.read(tool_runs.open_runs):
+            waiting = log.read(tool_runs.open_runs)
+            if waiting or (head.lease and head.lease_until > clock.now()):
                 self._held.add(log.meta.id)
                 break
             # On condition of the head, so a session that was just written to does not expire.

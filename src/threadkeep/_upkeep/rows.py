@@ -77,6 +77,12 @@ def partitions(db: Database) -> list[bytes]:
     return retrying(lambda: sorted(db.backend.partitions()))
 
 
+def owners(db: Database) -> list[bytes]:
+    """The partitions of all users and shared scopes."""
+    prefixes = (USER_PREFIX, keys.shared_scope("")[:1])
+    return [partition for partition in partitions(db) if partition.startswith(prefixes)]
+
+
 def remove(db: Database, rows: Iterable[Row]) -> None:
     """Unconditionally, and not atomically."""
     deletes = [Delete(row.partition, row.key) for row in rows]
