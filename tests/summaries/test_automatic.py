@@ -28,7 +28,7 @@ def chat(store, count, policy=POLICY):
 
 def test_many_turns_fold_at_a_time_and_the_prefix_holds_in_between(store_url):
     model = summariser()
-    with tk.open(store_url, model=model, background=False) as store:
+    with tk.open(store_url, model=model, background=False, learning=False) as store:
         contexts = list(chat(store, 45))
         folds = store.session("s").folds()
 
@@ -73,7 +73,7 @@ def test_a_reply_never_waits_for_a_summary():
 )
 def test_a_failing_model_is_reported_and_not_asked_in_a_loop(step, cause):
     model = summariser(lambda request: step)
-    with tk.open(":memory:", model=model, background=False) as store:
+    with tk.open(":memory:", model=model, background=False, learning=False) as store:
         contexts = list(chat(store, 45))
 
         assert store.session("s").folds() == []
@@ -84,7 +84,7 @@ def test_a_failing_model_is_reported_and_not_asked_in_a_loop(step, cause):
 
 def test_the_policy_can_switch_summaries_off():
     model = summariser()
-    with tk.open(":memory:", model=model, background=False) as store:
+    with tk.open(":memory:", model=model, background=False, learning=False) as store:
         assert list(chat(store, 30, replace(POLICY, summarize=False)))[-1].explain().left_out
     assert model.requests == []
 
@@ -105,7 +105,7 @@ class Dying(SQLiteBackend):
             os._exit(9)
         return done
 
-store = tk.open(Dying(path), model=summariser(), background=False)
+store = tk.open(Dying(path), model=summariser(), background=False, learning=False)
 session = store.session("s")
 if way == "on demand":
     session.fold()
@@ -130,7 +130,7 @@ def test_killed_at_each_write_it_reopens_to_the_old_view_or_the_new(tmp_path, wa
             said = shown(session)
             assert not store.check().problems
             assert ("threadkeep:summary" in said) == bool(session.folds())
-            assert "Answer 13." in said
+            assert session.messages()[-1]["content"] in said
             assert "Question number 0" in said or "threadkeep:left-out" in said
             if code != 9:
                 assert (code, len(session.folds())) == (0, 1)

@@ -24,7 +24,7 @@ from threadkeep.testing import Fault, Reply, ScriptedModel, ToolCall
 def test_pins_and_notes_outlast_ten_folds_and_a_restart(tmp_path, format):
     model = summariser()
     for round in range(10):
-        with tk.open(tmp_path / "a.db", model=model, background=False) as store:
+        with tk.open(tmp_path / "a.db", model=model, background=False, learning=False) as store:
             session = store.session("s")
             session.pin("never touch prod.db")
             for step in (1, 2, 3):

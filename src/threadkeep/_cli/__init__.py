@@ -9,9 +9,12 @@ from threadkeep._cli import (
     chat,
     frameworks,
     handover,
+    mcp,
     memory,
+    serve,
     sessions,
     transcripts,
+    ui,
     upkeep,
     worker,
 )

@@ -148,8 +148,6 @@ class Reducer:
         least = self.size(self._deepest(plan, boundary, spared))
         if least > budget:
             plan = self._without_recalls(plan, self._seq)
-            least = self.size(self._deepest(plan, boundary, spared))
-        if least > budget:
             boundary, spared = max(self._last_reply, self._turn_start), 0
             plan = self._shrink_last_step(plan, boundary)
             plan = self._drop_notes(plan, boundary)
