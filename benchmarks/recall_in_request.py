@@ -37,7 +37,9 @@ def measure(store: tk.Store, sample: dict[str, Any]) -> Iterator[tuple[float, fl
         for seq, message in enumerate(store.session(name).messages(), 1)
     }
     spent = 0
-    latest = {place for place in reversed(tokens) if (spent := spent + tokens[place]) <= BUDGET}
+    latest = {
+        place for place in reversed(tokens) if (spent := spent + len(texts[place]) / 4) <= BUDGET
+    }
     for question, evidence in questions:
         session = store.session("question", user=sample["sample_id"])
         session.append({"role": "user", "content": question})

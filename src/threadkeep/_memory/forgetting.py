@@ -133,20 +133,20 @@ def _clear_traces(scope: Scope, space: Space, places: set[Place], gone: Record) 
     def clear(edit: Edit, id: str) -> bool:
         for other in edit.load([id]):
             told = [*(version.text for version in other.history), *other.steps]
-            if any(restates(text, gone.text) for text in told) or (
-                other.kind in ("summary", "episode") and gone.kind in STATEMENTS
-            ):
+            repeats = other.about == gone.about and any(restates(t, gone.text) for t in told)
+            if repeats or (other.kind in ("summary", "episode") and gone.kind in STATEMENTS):
                 _remove(edit, id)
-            else:
-                evidence = tuple(
-                    msgspec.structs.replace(one, quote="") if one.places & places else one
-                    for one in other.evidence
-                )
-                edit.put(other.changed(evidence=evidence))
+                return True
+            evidence = tuple(
+                msgspec.structs.replace(one, quote="") if one.places & places else one
+                for one in other.evidence
+            )
+            edit.put(other.changed(evidence=evidence))
+        return False
 
-    for other in Book(space).all() if places else ():
-        if other.id != gone.id and other.places & places:
-            scope.change(partial(clear, id=other.id), space)
+    others = Book(space).all() if places else ()
+    ids = [other.id for other in others if other.id != gone.id and other.places & places]
+    return sum(scope.change(partial(clear, id=id), space) for id in ids)
 
 
 def _echoes(scope: Scope, texts: set[str]) -> set[Place]:
