@@ -263,3 +263,13 @@ def test_spans_nest_and_hold_no_content(session, way, bank, spans):
     assert outer.attributes["gen_ai.conversation.id"] == session.id
     assert {span.parent.span_id for span in inner} == {outer.context.span_id}
     assert not any("secret" in span.to_json() for span in spans())
+
+
+def test_erasing_a_user_empties_their_cache(store):
+    results = iter(["before", "after"])
+    rate = tk.tool(lambda: next(results), name="rate", cache=60)
+    for expected in ("before", "after"):
+        agent = scripted([calling("rate"), "Done."], rate)
+        agent.run(store.session("s", user="mina"), "Rate?")
+        assert told(agent) == [expected]
+        store.erase(user="mina")

@@ -197,7 +197,7 @@ class _Chat(Assembler):
 
     def _extend_call(self, piece: Json) -> None:
         latest = max(self._blocks, default=0)
-        given = piece.get("index")
+        given: Any = piece.get("index")
         index = latest if given is None else self._renumbered.get(given, given)
         # Some servers number every call 0, or not at all. A new id then starts a new call.
         if piece.get("id") and self._blocks.get(index, piece).get("id", piece["id"]) != piece["id"]:
