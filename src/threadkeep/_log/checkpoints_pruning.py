@@ -1,6 +1,6 @@
 """Removes a graph's checkpoints, and finds what those that remain still need."""
 
-from bisect import bisect_right
+from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from itertools import accumulate
@@ -161,7 +161,6 @@ def _entries_in(reader: Reader, spans: list[tuple[int, int]]) -> set[int]:
             targets[entry.seq] = edits.target(entry)
             if entry.seq in starts:
                 originals.add(targets[entry.seq])
-        elif entry.kind is Kind.MESSAGE:
-            if entry.seq <= reaches[bisect_right(firsts, entry.seq) - 1]:
-                originals.add(entry.seq)
+        elif entry.kind is Kind.MESSAGE and entry.seq <= reaches[bisect(firsts, entry.seq) - 1]:
+            originals.add(entry.seq)
     return originals | {seq for seq, target in targets.items() if target in originals}

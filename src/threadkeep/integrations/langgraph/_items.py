@@ -1,0 +1,114 @@
+"""Private copies of a thread's messages. Nodes change messages in place, so none is shared."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from threadkeep._formats.parts import Role
+from threadkeep.integrations.langgraph._types import assemble
+from threadkeep.integrations.langgraph._values import ATOMS, Values
+
+
+class Item:
+    """One version of one message: LangChain's, or a dict in a provider's format."""
+
+    __slots__ = ("_extra", "_fields", "_kind", "_mutable", "digest", "message", "slot")
+
+    def __init__(self, message: Any) -> None:
+        self.message = message
+        self.slot: Slot | None = None  # the entries that hold it
+        self.digest: bytes | None = None  # the row that holds it, for one that had no entry
+        self._kind = type(message)
+        is_dict = self._kind is dict
+        self._fields = message if is_dict else message.__dict__
+        self._extra = None if is_dict else message.__pydantic_extra__
+        self._mutable = [pair for pair in self._fields.items() if type(pair[1]) not in ATOMS]
+
+    def matches(self, message: Any) -> bool:
+        try:
+            if type(message) is not self._kind:
+                return False
+            if self._kind is dict:
+                return bool(message == self._fields)
+            return bool(
+                message.__dict__ == self._fields and message.__pydantic_extra__ == self._extra
+            )
+        except ValueError:  # it holds an array, which has no single truth value
+            return False
+
+    def copy(self) -> Any:
+        fields = self._fields.copy()
+        for name, value in self._mutable:
+            fields[name] = _copy(value)
+        if self._kind is dict:
+            return fields
+        if self._extra is None or self.message.__pydantic_private__:
+            return deepcopy(self.message)
+        given = self.message.__pydantic_fields_set__.copy()
+        return assemble(self._kind, fields, _copy(self._extra), given)
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """One place in the session's history: one entry, or the entries of one reply."""
+
+    seqs: tuple[int, ...]  # the entries that hold its content
+    origins: tuple[int, ...]  # the MESSAGE entries that those are, or replace
+    items: list[Item]
+    role: Role
+    is_foreign: bool = False
+
+    def fits(self, items: Sequence[Any], at: int) -> bool:
+        return self.items == items[at : at + len(self.items)]
+
+
+class Items:
+    """Finds the private copy that equals a message."""
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self._by_key: dict[object, list[Item]] = {}
+        self.count = 0
+
+    def of(self, message: Any, place: str = "message") -> Item:
+        key = _key(message)
+        versions = self._by_key.get(key, ())
+        for item in versions:
+            if item.matches(message):
+                return item
+        tree = self._values.flatten(message, place)
+        # Some values never compare equal to their copy, such as NaN, arrays and errors.
+        for item in versions[:1]:
+            if repr(self._values.flatten(item.message)) == repr(tree):
+                return item
+        return self._add(key, self._values.revive(tree))
+
+    def adopt(self, message: Any) -> Item:
+        """For a message that was just read from the store, and so is already private."""
+        key = _key(message)
+        known = (item for item in self._by_key.get(key, ()) if item.matches(message))
+        return next(known, None) or self._add(key, message)
+
+    def _add(self, key: object, message: Any) -> Item:
+        item = Item(message)
+        self._by_key.setdefault(key, []).insert(0, item)
+        self.count += 1
+        return item
+
+
+def _key(message: Any) -> object:
+    fields = message if type(message) is dict else message.__dict__
+    key = fields.get("id") or fields.get("tool_call_id") or fields.get("content")
+    return key if key and type(key) is str else repr(fields)
+
+
+def _copy(value: Any) -> Any:
+    kind = type(value)
+    if kind is dict:
+        if not value:
+            return {}
+        return {key: v if type(v) in ATOMS else _copy(v) for key, v in value.items()}
+    if kind is list:
+        return [v if type(v) in ATOMS else _copy(v) for v in value] if value else []
+    return deepcopy(value)

@@ -1,0 +1,178 @@
+"""Keeps a session's messages equal to the graph's, in both directions."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from itertools import chain, pairwise
+
+from threadkeep._formats.convert import continues
+from threadkeep._formats.record import Record
+from threadkeep._log import edits
+from threadkeep._log.checkpoints import Tip
+from threadkeep._log.entries import Draft, Entry, Kind, Lane
+from threadkeep._log.values import as_blob, pack_plain
+from threadkeep.integrations.langgraph._items import Item, Slot
+from threadkeep.integrations.langgraph._messages import FRAMEWORK, record_of
+from threadkeep.integrations.langgraph._shelf import Shelf
+
+_WORTH_SHARING = 256
+
+
+def items_of(slots: Sequence[Slot]) -> list[Item]:
+    return list(chain.from_iterable(slot.items for slot in slots))
+
+
+class History:
+    """The session's messages: those of the tip, and what other writers have done since."""
+
+    def __init__(self, tip: Tip, slots: list[Slot]) -> None:
+        self.tip = tip
+        self.slots = slots
+        self.last_message = tip.last_message
+        self.changed_at = 0  # the last entry by which another writer changed the messages
+        self._upto = tip.upto
+
+    def catch_up(self, shelf: Shelf) -> None:
+        reader = shelf.reader
+        changes = [
+            entry
+            for entry in reader.entries(self._upto + 1)
+            if entry.kind is Kind.MESSAGE or entry.lane is Lane.EDITS
+        ]
+        if changes:
+            self.slots = self._applying(changes, shelf)
+            self.changed_at = changes[-1].seq
+            added = [entry.seq for entry in changes if entry.kind is Kind.MESSAGE]
+            if not reader.head.floor or self._upto >= reader.head.floor:
+                shelf.following.update(pairwise([self.last_message, *added]))
+            self.last_message = max([self.last_message, *added])
+        self._upto = reader.upto
+
+    def _applying(self, changes: list[Entry], shelf: Shelf) -> list[Slot]:
+        """Slots are made afresh from the first one that a change may touch."""
+        edited = {edits.target(entry) for entry in changes if entry.kind in edits.EDITS}
+        touched = (i for i, slot in enumerate(self.slots) if not edited.isdisjoint(slot.origins))
+        ends_abroad = bool(self.slots) and self.slots[-1].is_foreign
+        start = next(touched, len(self.slots) - ends_abroad)
+        held = {
+            seq: origin
+            for slot in self.slots[start:]
+            for seq, origin in zip(slot.seqs, slot.origins, strict=True)
+        }
+        by_seq = {entry.seq: entry for entry in shelf.reader.pick(held)}
+        standing = {origin: by_seq[seq] for seq, origin in held.items()}
+        for entry in changes:
+            if entry.kind is Kind.MESSAGE:
+                standing[entry.seq] = entry
+            elif (target := edits.target(entry)) in standing:
+                standing[target] = entry
+                if entry.kind is Kind.WITHDRAW:
+                    del standing[target]
+        groups: list[list[Entry]] = []
+        previous = None
+        for entry in standing.values():
+            record = Record.from_body(edits.content(shelf.reader, entry))
+            is_ours = record.residue is not None and record.residue[0] == FRAMEWORK
+            if is_ours or not continues(previous, record):
+                groups.append([])
+            groups[-1].append(entry)
+            previous = None if is_ours else record
+        return [*self.slots[:start], *map(shelf.slot_of, groups)]
+
+
+class Rewrite:
+    """The entries that turn a history into `wanted`, touching as few messages as it can.
+
+    A session's order is that of its MESSAGE entries. So a message can be replaced or withdrawn
+    where it stands, but one that moves up, or follows an insertion, needs a new entry.
+    """
+
+    def __init__(
+        self, shelf: Shelf, history: History, wanted: list[Item], at: tuple[int, int] | None
+    ) -> None:
+        self.drafts: list[Draft] = []
+        self.slots: list[Slot] = []
+        self.last_message = history.last_message
+        self._shelf = shelf
+        self._at = at
+        self._records: dict[Item, Record] = {}
+        old = items_of(history.slots)
+        if old == wanted[: len(old)]:
+            self.slots, done = history.slots.copy(), len(old)
+        else:
+            done = self._edit(history.slots, wanted)
+        for item in wanted[done:]:
+            self._write(item, None)
+
+    def _edit(self, slots: list[Slot], wanted: list[Item]) -> int:
+        """Returns how many of `wanted` have found a place among the old slots."""
+        places: dict[Item, deque[int]] = defaultdict(deque)
+        for index, slot in enumerate(slots):
+            places[slot.items[0]].append(index)
+        awaited = Counter(wanted)
+        start = done = 0
+        while done < len(wanted) and start < len(slots):
+            item, same = wanted[done], places[wanted[done]]
+            while same and same[0] < start:
+                same.popleft()
+            kept = same[0] if same and slots[same[0]].fits(wanted, done) else None
+            aligned = start + 1 < len(slots) and slots[start + 1].fits(wanted, done + 1)
+            if kept != start and aligned and self._can_hold(slots[start], item):
+                found, kept = start, None
+            elif (found := kept) is None:
+                found = self._vacancy(slots, start, item, awaited)
+            if found is None:
+                break
+            self._withdraw(slots[start:found])
+            if kept is None:
+                self._write(item, slots[found].origins[0])
+            else:
+                self.slots.append(slots[found])
+            awaited.subtract(self.slots[-1].items)
+            start, done = found + 1, done + len(self.slots[-1].items)
+        self._withdraw(slots[start:])
+        return done
+
+    def _vacancy(
+        self, slots: list[Slot], start: int, item: Item, awaited: Counter[Item]
+    ) -> int | None:
+        """The slot of the item's earlier version, or a dropped one that precedes a kept one."""
+        id, spare = getattr(item.message, "id", None), None
+        for index in range(start, len(slots)):
+            slot = slots[index]
+            if awaited[slot.items[0]] > 0:
+                return spare
+            if self._can_hold(slot, item):
+                if id is not None and getattr(slot.items[0].message, "id", None) == id:
+                    return index
+                spare = index if spare is None else spare
+        return None
+
+    def _can_hold(self, slot: Slot, item: Item) -> bool:
+        return len(slot.seqs) == 1 and slot.role == self._record(item).message.role
+
+    def _record(self, item: Item) -> Record:
+        if item not in self._records:
+            self._records[item] = record_of(item.message, self._shelf.plain)
+        return self._records[item]
+
+    def _withdraw(self, slots: list[Slot]) -> None:
+        for slot in slots:
+            self.drafts += (edits.draft_edit(_message_at(seq), None) for seq in slot.origins)
+
+    def _write(self, item: Item, replacing: int | None) -> None:
+        record = self._record(item)
+        body = pack_plain(record.body())
+        if item.slot and len(body.data) >= _WORTH_SHARING:
+            body = as_blob(body)  # however often it moves, its later entries share one copy
+        seq = self._shelf.reader.upto + len(self.drafts) + 1
+        if replacing is None:
+            self.drafts.append(Draft(Kind.MESSAGE, body, at=self._at))
+            after, self.last_message = self.last_message, seq
+        else:
+            self.drafts.append(edits.draft_edit(_message_at(replacing), body))
+            after = 0
+        self.slots.append(self._shelf.place(item, seq, replacing or seq, record, after))
+
+
+def _message_at(seq: int) -> Entry:
+    return Entry(seq, Kind.MESSAGE, 0, b"")

@@ -1,0 +1,242 @@
+"""An AIMessage as the provider said it, signatures included, and a provider's reply as one."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage
+
+from threadkeep._formats.base import Format, count, text_at, without
+from threadkeep._formats.parts import Call, Message, Part, Text, Thinking, from_base64, to_base64
+from threadkeep._formats.record import Record, to_record
+from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
+from threadkeep._plain import Json, plain
+
+_CALL_BLOCKS = ("tool_use", "function_call", "custom_tool_call", "tool_call", "invalid_tool_call")
+_FORMAT_OF_BLOCK: dict[str, Format] = {
+    "thinking": ANTHROPIC,
+    "redacted_thinking": ANTHROPIC,
+    "reasoning_content": CONVERSE,
+    "function_call": RESPONSES,
+    "custom_tool_call": RESPONSES,
+}
+_PROVIDERS: dict[str, Format] = {"anthropic": ANTHROPIC, "bedrock_converse": CONVERSE}
+# LangChain's own blocks, which no provider takes as they are.
+_STANDARD_ONLY = (
+    *("server_tool_call", "server_tool_call_chunk", "server_tool_result", "tool_call_chunk"),
+    *("image", "audio", "video", "file", "text-plain"),
+)
+
+
+def from_reply(message: AIMessage) -> Record:
+    """`tool_calls` decides which calls there are, since that is what a graph edits and runs."""
+    content, metadata = plain(message.content, "content"), message.response_metadata
+    blocks = [_unwrapped(b) for b in (content if type(content) is list else [content]) if b]
+    format = _format_of(blocks, metadata)
+    asked: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+    calls = [
+        Call(call.get("id") or f"call_{index}", call.get("name") or "unknown", call.get("args"))
+        for index, call in enumerate(plain(asked, "tool_calls"))
+    ]
+    parts = list(_parts(_joined(blocks) if format is RESPONSES else blocks, calls, format))
+    if format is CHAT:
+        extras = message.additional_kwargs
+        if refusal := text_at(extras, "refusal"):
+            parts.append(Text(refusal))
+        if thought := text_at(extras, "reasoning_content"):
+            parts.insert(0, Thinking(thought, "", {"reasoning_content": thought}))
+    items = format.write(Message("assistant", parts))
+    if format is not RESPONSES and not (message.usage_metadata or _stop_reason(metadata)):
+        return to_record(items[0], "message", format)
+    return to_record(_response(format, items, message), "message", format)
+
+
+def _unwrapped(block: Any) -> Json:
+    if not isinstance(block, dict):
+        return {"type": "text", "text": str(block)}
+    if block.get("type") == "non_standard" and isinstance(block.get("value"), dict):
+        block = block["value"]
+    return _without_indexes(block)
+
+
+def _without_indexes(block: Json) -> Json:
+    """Streaming numbers each block, and each member of its lists."""
+    return {
+        key: [without(m, "index") if type(m) is dict else m for m in value]
+        if type(value) is list
+        else value
+        for key, value in without(block, "index").items()
+    }
+
+
+def _format_of(blocks: list[Json], metadata: Json) -> Format:
+    provider = text_at(metadata, "model_provider")
+    for block in blocks:
+        if (kind := text_at(block, "type")) in _FORMAT_OF_BLOCK:
+            return _FORMAT_OF_BLOCK[kind]
+    if provider in _PROVIDERS:
+        return _PROVIDERS[provider]
+    linked = any((text_at(block, "id") or "").startswith(("rs_", "msg_")) for block in blocks)
+    if linked or metadata.get("object") == "response":
+        return RESPONSES
+    return ANTHROPIC if any(block.get("type") == "tool_use" for block in blocks) else CHAT
+
+
+def _parts(blocks: list[Json], calls: list[Call], format: Format) -> Iterator[Part]:
+    waiting = list(calls)
+    for block in blocks:
+        kind = text_at(block, "type")
+        if kind in _CALL_BLOCKS:
+            call_id = block.get("call_id") or block.get("id")
+            if call := next((call for call in waiting if call.id == call_id), None):
+                waiting.remove(call)
+                yield _as_given(call, block, format)
+        elif kind == "text" and format is not RESPONSES:
+            cited = format is ANTHROPIC and block.get("citations")
+            if text := text_at(block, "text"):
+                yield Text(text, without(block, "id") if cited else None)
+        elif kind and kind not in _STANDARD_ONLY and (native := _native(block, format)):
+            item = native if format is RESPONSES else {"role": "assistant", "content": [native]}
+            yield from format.read(item).parts
+    yield from waiting
+
+
+def _as_given(call: Call, block: Json, format: Format) -> Call:
+    """With the block's other fields, and its very text unless the graph changed the arguments."""
+    if format is ANTHROPIC and block["type"] == "tool_use":
+        extras = {key: value for key, value in block.items() if value is not None}
+        return Call(call.id, call.name, call.given, without(extras, "partial_json"))
+    if format is not RESPONSES:
+        return call
+    if block["type"] == "custom_tool_call":
+        return Call(call.id, call.name, call.input.get("__arg1", block.get("input")), block)
+    if block["type"] != "function_call":
+        item_id = text_at(block.get("extras"), "item_id")
+        return Call(call.id, call.name, call.given, {"id": item_id} if item_id else None)
+    said = Call(call.id, call.name, block.get("arguments"), block)
+    return said if said.input == call.input else Call(call.id, call.name, call.given, block)
+
+
+def _native(block: Json, format: Format) -> Json | None:
+    """A block other than a call, as the provider takes it back."""
+    if format is CHAT:
+        return None
+    if format is RESPONSES:
+        return block
+    thought = block.get("reasoning_content")
+    if block["type"] == "reasoning":
+        signature = text_at(block.get("extras"), "signature")
+        thought = {"text": block.get("reasoning", ""), "signature": signature}
+    if not isinstance(thought, dict):
+        if format is ANTHROPIC and "partial_json" in block:
+            return {
+                **without(block, "partial_json"),
+                "input": Call("", "", block["partial_json"]).input,
+            }
+        if block["type"] == "thinking":
+            return {"type": "thinking", "thinking": "", **without(block, "text")}
+        return block if format is ANTHROPIC else None
+    text, signature = thought.get("text") or "", thought.get("signature") or ""
+    if format is ANTHROPIC:
+        return {"type": "thinking", "thinking": text, "signature": signature}
+    if hidden := thought.get("redacted_content"):
+        data = from_base64(hidden) if isinstance(hidden, str) else hidden
+        return {"reasoningContent": {"redactedContent": data}}
+    return {"reasoningContent": {"reasoningText": {"text": text, "signature": signature}}}
+
+
+def _joined(blocks: list[Json]) -> list[Json]:
+    """The Responses items that LangChain split into blocks."""
+    items: list[Json] = []
+    for block in blocks:
+        kind, id = block.get("type"), block.get("id")
+        if kind in ("text", "refusal"):
+            phase = {"phase": block["phase"]} if block.get("phase") else {}
+            linked = {"id": id, "status": "completed"} if id else {}
+            item, key = {"type": "message", "role": "assistant", **linked, **phase}, "content"
+            text = {"type": "output_text", "text": block.get("text") or "", "annotations": []}
+            members = [text if kind == "text" else {"type": kind, kind: block.get(kind) or ""}]
+        elif kind == "reasoning" and "summary" not in block:
+            item = {**without(block, "reasoning", "extras"), **(block.get("extras") or {})}
+            key, said = "summary", block.get("reasoning")
+            members = [{"type": "summary_text", "text": said}] if said else []
+        else:
+            items.append(block)
+            continue
+        if id and items and items[-1].get("id") == id and key in items[-1]:
+            items[-1] = {**item, **items[-1], key: [*items[-1][key], *members]}
+        else:
+            items.append({**item, key: members})
+    return items
+
+
+def _stop_reason(metadata: Json) -> str | None:
+    reasons = (text_at(metadata, key) for key in ("stop_reason", "stopReason", "finish_reason"))
+    return next(filter(None, reasons), None)
+
+
+def _response(format: Format, items: list[Json], message: AIMessage) -> Json:
+    """The envelope, so that usage, cost and the stop reason are known."""
+    metadata, usage = message.response_metadata, message.usage_metadata
+    reason, model = _stop_reason(metadata), text_at(metadata, "model_name")
+    prompt, output = count(usage, "input_tokens"), count(usage, "output_tokens")
+    read = count(usage, "input_token_details", "cache_read")
+    writes = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+    whole, *by_lifetime = (count(usage, "input_token_details", key) for key in writes)
+    written = whole or sum(by_lifetime)
+    fresh, details = max(prompt - read - written, 0), {"cached_tokens": read}
+    if written:
+        details["cache_write_tokens"] = written
+    response: Json
+    counts: Json
+    if format is ANTHROPIC:
+        response = {**items[0], "stop_reason": reason or "end_turn"}
+        counts = {"input_tokens": fresh, "output_tokens": output}
+        counts |= {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+    elif format is CONVERSE:
+        response = {"output": {"message": items[0]}, "stopReason": reason or "end_turn"}
+        counts = {"inputTokens": fresh, "outputTokens": output, "totalTokens": prompt + output}
+        counts |= {"cacheReadInputTokens": read, "cacheWriteInputTokens": written}
+    elif format is RESPONSES:
+        response = {"output": items, "status": text_at(metadata, "status") or "completed"}
+        if cause := text_at(metadata.get("incomplete_details"), "reason"):
+            response["incomplete_details"] = {"reason": cause}
+        counts = {"input_tokens": prompt, "output_tokens": output, "input_tokens_details": details}
+    else:
+        response = {"choices": [{"message": items[0], "finish_reason": reason or "stop"}]}
+        counts = {"prompt_tokens": prompt, "completion_tokens": output}
+        counts["prompt_tokens_details"] = details
+    return response | ({"model": model} if model else {}) | ({"usage": counts} if usage else {})
+
+
+def to_reply(records: Sequence[Record], id: str) -> AIMessage:
+    """In LangChain's standard blocks, which each of its chat models turns into what it takes."""
+    format = records[0].format
+    message = Message("assistant", [part for record in records for part in record.message.parts])
+    calls = [{"name": call.name, "args": call.input, "id": call.id} for call in message.calls]
+    if format is CHAT or all(isinstance(part, Text | Call) for part in message.parts):
+        return AIMessage(message.text, tool_calls=calls, id=id)
+    provider = next((name for name, own in _PROVIDERS.items() if own is format), "openai")
+    blocks = [block for part in message.parts for block in _standard_blocks(part, format)]
+    metadata = {"model_provider": provider, "output_version": "v1"}
+    return AIMessage(list(blocks), tool_calls=calls, id=id, response_metadata=metadata)
+
+
+def _standard_blocks(part: Part, format: Format) -> list[Json]:
+    raw = part.raw or {}
+    item_id = text_at(raw, "id") if format is RESPONSES else None
+    linked = {"id": item_id} if item_id else {}
+    if isinstance(part, Text):
+        return [{"type": "text", "text": part.text, **linked}]
+    if isinstance(part, Call):
+        call = {"type": "tool_call", "id": part.id, "name": part.name, "args": part.input}
+        return [{**call, "extras": {"item_id": item_id}} if item_id else call]
+    if isinstance(part, Thinking) and format is RESPONSES:
+        extras = without(raw, "type", "id", "summary")
+        texts = [{"reasoning": text_at(one, "text") or ""} for one in raw["summary"]] or [{}]
+        return [{"type": "reasoning", **linked, **text, "extras": extras} for text in texts]
+    if isinstance(part, Thinking) and format is CONVERSE and not part.text:
+        seal = to_base64(part.seal) if isinstance(part.seal, bytes) else part.seal
+        raw = {"type": "reasoning_content", "reasoning_content": {"redacted_content": seal}}
+    elif isinstance(part, Thinking) and raw.get("type") != "redacted_thinking":
+        return [{"type": "reasoning", "reasoning": part.text, "extras": {"signature": part.seal}}]
+    return [{"type": "non_standard", "value": raw}]

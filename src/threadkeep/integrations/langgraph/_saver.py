@@ -1,0 +1,273 @@
+"""LangGraph's checkpointer interface, over a store."""
+
+import copy
+import sys
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from functools import wraps
+from operator import attrgetter
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
+
+from threadkeep._api.aio import AsyncStore
+from threadkeep._api.executor import Executor
+from threadkeep._api.store import Store
+from threadkeep._api.twins import Awaited
+from threadkeep._errors import InputError, NotFoundError
+from threadkeep._log.checkpoints import Saved
+from threadkeep._log.reader import session_name
+from threadkeep._plain import require_text
+from threadkeep.integrations.langgraph._races import Seen
+from threadkeep.integrations.langgraph._step import Step
+from threadkeep.integrations.langgraph._thread import Thread
+from threadkeep.integrations.langgraph._threads import Threads
+from threadkeep.integrations.langgraph._types import shape_of
+from threadkeep.integrations.langgraph._values import Values
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def connection(store: Store | AsyncStore) -> tuple[Callable[[], Store], Executor]:
+    """How to reach the store, which may open it, and where to run work off the event loop."""
+    if isinstance(store, AsyncStore):
+        return store._target, store._executor
+    if isinstance(store, Store):
+        return lambda: store, Executor()
+    raise InputError(
+        f"{store!r:.60} is not a store. Pass what threadkeep.open or open_async returned."
+    )
+
+
+def _awaited(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Awaited[T]]:
+    @wraps(method)
+    async def call(self: "ThreadkeepSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        # By name, so that a subclass's method serves both ways.
+        return await self._executor.hop(lambda: getattr(self, method.__name__)(*args, **kwargs))
+
+    return call
+
+
+class ThreadkeepSaver(BaseCheckpointSaver[int]):
+    """A checkpointer, sync and async at once. Each thread is the session with that id.
+
+    `allow` lists the application's own types that the state may hold. `user_key` is the config
+    key that names a thread's user, and `messages_key` the channel that holds its conversation.
+    A run that another writer overtakes raises ConflictError. The store stays the caller's to close.
+    """
+
+    def __init__(
+        self,
+        store: Store | AsyncStore,
+        *,
+        allow: Iterable[type] = (),
+        user_key: str = "user_id",
+        messages_key: str = "messages",
+    ) -> None:
+        super().__init__()
+        opened, self._executor = connection(store)
+        self._user_key = require_text(user_key, "user_key")
+        self._threads = Threads(opened, Values(allow), require_text(messages_key, "messages_key"))
+        self._derived: dict[frozenset[type], Threads] = {}
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        namespace, id = _position(config)
+        # A run starts its session here, since its first writes may overtake its first checkpoint.
+        create = _is_running(config)
+        return self._use(config, lambda thread: thread.get(namespace, id, marked=True), create)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """The newest first. Without a thread id it reads every thread, or every one of a user."""
+        given = (config or {}).get("configurable") or {}
+        user, namespace, only = (
+            self._user(given),
+            given.get("checkpoint_ns"),
+            given.get("checkpoint_id"),
+        )
+        end = _position(before)[1] if before else None
+        threads, revive = self._threads, self._threads.values.revive
+
+        def matches(saved: Saved) -> bool:
+            if (only and saved.id != only) or (end and saved.id >= end):
+                return False
+            metadata = revive(saved.metadata) if filter else {}
+            return all(metadata.get(key) == value for key, value in (filter or {}).items())
+
+        def candidates(thread: Thread) -> Iterable[Saved]:
+            if namespace is not None:
+                return thread.rows.history(namespace, only or end)
+            return sorted(thread.rows.history(None), key=attrgetter("id"), reverse=True)
+
+        def load(id: str, saved: Saved) -> CheckpointTuple | None:
+            return threads.use(id, user, lambda t: t.get(saved.namespace, saved.id, marked=False))
+
+        left = sys.maxsize if limit is None else limit
+        for id in threads.ids(user) if given.get("thread_id") is None else [_thread_id(given)]:
+            for saved in (threads.use(id, user, candidates) if left > 0 else None) or ():
+                if matches(saved) and (found := load(id, saved)):
+                    yield found
+                    if (left := left - 1) == 0:
+                        return
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        """Atomic: the checkpoint and the session's messages change together."""
+        namespace, parent = _position(config)
+        # Only a config that has been through a graph has a recursion limit.
+        guarded = isinstance(parent, Seen) or "recursion_limit" in config
+        metadata = get_checkpoint_metadata(config, metadata)
+        step = Step(namespace, parent, checkpoint, metadata, new_versions, guarded)
+        self._change(config, lambda thread: thread.put(step))
+        place = {"thread_id": config["configurable"]["thread_id"], "checkpoint_ns": namespace}
+        return {"configurable": {**place, "checkpoint_id": str.__str__(checkpoint["id"])}}
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        namespace, id = _position(config)
+        if id is None:
+            raise InputError("Writes belong to a checkpoint. Give its checkpoint_id in the config.")
+        if writes:
+            self._change(config, lambda t: t.put_writes(namespace, id, writes, task_id, task_path))
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        found = self._use(config, lambda thread: thread.deltas(*_position(config), channels))
+        return found or {channel: {"writes": []} for channel in channels}
+
+    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        found = self._use(config, lambda thread: thread.transcript(_position(config)[0], ref))
+        if found is None:
+            raise _gone(config)
+        return found
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Delete the session, as `Store.delete` does."""
+        self._threads.delete(str(thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """It reads every thread's checkpoints. Messages that go are withdrawn, not erased."""
+        if run_ids:
+            self._threads.delete_runs(set(_strings(run_ids, "run_ids")))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Start a new thread, of the same user, with this one's whole history."""
+        self._threads.copy(str(source_thread_id), str(target_thread_id))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Keep each namespace's latest checkpoint and what its delta channels need, or "delete"."""
+        actions = {"keep_latest": self._threads.keep_latest, "delete": self._threads.delete}
+        if strategy not in actions:
+            raise InputError(f"strategy is {strategy!r:.40}. Use 'keep_latest' or 'delete'.")
+        for id in _strings(thread_ids, "thread_ids"):
+            actions[strategy](id)
+
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
+        """Under LANGGRAPH_STRICT_MSGPACK, a graph passes the types that its schema names."""
+        named = (getattr(sys.modules.get(name[0]), name[-1], None) for name in extra_allowlist)
+        kinds = frozenset(k for k in named if isinstance(k, type) and shape_of(k, ""))
+        if kinds <= self._threads.values.allowed.keys():
+            return self
+        if kinds not in self._derived:
+            self._derived[kinds] = self._threads.allowing(kinds)
+        clone = copy.copy(self)
+        clone._threads, clone._derived = self._derived[kinds], {kinds: self._derived[kinds]}
+        return clone
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        listed = self.list(config, filter=filter, before=before, limit=limit)
+        while found := await self._executor.hop(lambda: next(listed, None)):
+            yield found
+
+    aget_tuple = _awaited(get_tuple)
+    aput = _awaited(put)
+    aput_writes = _awaited(put_writes)
+    aget_delta_channel_history = _awaited(get_delta_channel_history)
+    aget_transcript = _awaited(get_transcript)
+    adelete_thread = _awaited(delete_thread)
+    adelete_for_runs = _awaited(delete_for_runs)
+    acopy_thread = _awaited(copy_thread)
+    aprune = _awaited(prune)
+
+    def _use(
+        self, config: RunnableConfig, work: Callable[[Thread], T], create: bool = False
+    ) -> T | None:
+        given = config.get("configurable") or {}
+        return self._threads.use(_thread_id(given), self._user(given), work, create=create)
+
+    def _change(self, config: RunnableConfig, work: Callable[[Thread], None]) -> None:
+        """A run never brings back a thread that was deleted or erased while it ran."""
+        if self._use(config, lambda thread: [work(thread)], not _is_running(config)) is None:
+            raise _gone(config)
+
+    def _user(self, given: Mapping[str, Any]) -> str | None:
+        user = given.get(self._user_key)
+        return None if user is None else str(user)
+
+
+def _thread_id(given: Mapping[str, Any]) -> str:
+    if given.get("thread_id") is None:
+        raise InputError("The config names no thread. Pass {'configurable': {'thread_id': …}}.")
+    return str(given["thread_id"])
+
+
+def _position(config: RunnableConfig) -> tuple[str, str | None]:
+    given = config.get("configurable") or {}
+    return given.get("checkpoint_ns") or "", given.get("checkpoint_id") or None
+
+
+def _is_running(config: RunnableConfig) -> bool:
+    return "__pregel_runtime" in (config.get("configurable") or {})
+
+
+def _gone(config: RunnableConfig) -> NotFoundError:
+    name = session_name(_thread_id(config["configurable"]))
+    return NotFoundError(f"{name} was deleted during this run. Invoke the graph to start it anew.")
+
+
+def _strings(ids: Sequence[str], place: str) -> Iterator[str]:
+    if isinstance(ids, str):
+        raise InputError(f"{place} must be a list of ids, not one string.")
+    return map(str, ids)

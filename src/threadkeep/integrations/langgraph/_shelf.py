@@ -1,0 +1,255 @@
+"""One thread's values: messages point at their entries, and other large parts are stored once."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from threadkeep._formats.record import Record
+from threadkeep._log import checkpoints, edits
+from threadkeep._log.checkpoints import NODE, Link, Rows, link, read_link
+from threadkeep._log.database import damaged
+from threadkeep._log.entries import Entry, Kind
+from threadkeep._log.reader import MissingRowError, Reader
+from threadkeep.integrations.langgraph._items import Item, Items, Slot
+from threadkeep.integrations.langgraph._messages import messages_from, original_of
+from threadkeep.integrations.langgraph._values import Values
+
+_OWN_ROW_BYTES = 512
+_CHUNK_BYTES = 1024
+_LINK_BYTES = 20
+
+
+class Shelf(Values):
+    """Remembers what it has read and written. Drop it when the log's revision changes.
+
+    Writing stages rows in `staged`. Call `settle` once they are committed, or else `undo`.
+    """
+
+    def __init__(self, values: Values, rows: Rows, reader: Reader) -> None:
+        vars(self).update(vars(values))
+        self.plain = values
+        self.reader = reader
+        self.items = Items(values)
+        self.staged: dict[bytes, Any] = {}
+        self.links: dict[bytes, Any] = {}  # rows whose message now has an entry to point at
+        self.following: dict[int, int] = {}  # from a MESSAGE entry to the next one
+        self._rows = rows
+        self._slots: dict[tuple[int, ...], Slot] = {}
+        self._stored: set[bytes] = set()
+        self._loose: dict[bytes, Item] = {}
+        self._undo: list[Callable[[], object]] = []
+
+    def store(self, value: Any, place: str) -> Any:
+        return self._spill(self.flatten(value, place))[0]
+
+    def store_messages(self, members: Sequence[Any]) -> Any:
+        """`members` are all slots, or all items."""
+        return self._spill(self._runs(members))[0]
+
+    def settle(self) -> None:
+        self._stored.update(self.staged)
+        self._undo.clear()
+        self.undo()
+
+    def undo(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+        self.staged, self.links = {}, {}
+
+    def place(self, item: Item, seq: int, origin: int, record: Record, after: int) -> Slot:
+        """Note that entry `seq` is about to hold the item. `after` is the MESSAGE before it."""
+        slot = self._slots[seq,] = Slot((seq,), (origin,), [item], record.message.role)
+        self._undo += (partial(self._slots.pop, (seq,)), partial(setattr, item, "slot", item.slot))
+        if item.slot is None and item.digest in self._stored:
+            self.links[item.digest] = link(Link.RUN, seq, seq)
+        item.slot = slot
+        if after:
+            self.following[after] = seq
+            self._undo.append(partial(self.following.pop, after))
+        return slot
+
+    def slots_in(self, tree: Any) -> list[Slot]:
+        return list(self._members(tree))
+
+    def items_in(self, tree: Any) -> list[Any]:
+        """A stored list's members: an Item for each message, and any other value as it is."""
+        found: list[Any] = []
+        for member in self._members(tree):
+            if type(member) is Slot:
+                found += member.items
+            else:
+                found.append(member if type(member) is Item else self.revive(member))
+        return found
+
+    def slot_of(self, entries: Sequence[Entry]) -> Slot:
+        seqs = tuple(entry.seq for entry in entries)
+        if seqs not in self._slots:
+            origins = tuple(e.seq if e.kind is Kind.MESSAGE else edits.target(e) for e in entries)
+            records = [Record.from_body(edits.content(self.reader, entry)) for entry in entries]
+            original = original_of(records[0], self.plain) if len(records) == 1 else None
+            is_foreign = original is None
+            messages = messages_from(records, f"tk-{origins[0]}") if is_foreign else [original]
+            items = [self.items.adopt(message) for message in messages]
+            slot = Slot(seqs, origins, items, records[0].message.role, is_foreign)
+            self._slots[seqs] = slot
+            for item in items:
+                item.slot = item.slot or slot
+        return self._slots[seqs]
+
+    def _flatten(self, value: Any, depth: int) -> Any:
+        if type(value) not in self.message_types:
+            return super()._flatten(value, depth)
+        return self._runs([self.items.of(value)])[0]
+
+    def _flatten_list(self, value: list[Any], depth: int) -> list[Any]:
+        messages = self.message_types
+        return self._runs(
+            [
+                self.items.of(member)
+                if type(member) in messages
+                else self._member(i, member, depth)
+                for i, member in enumerate(value)
+            ]
+        )
+
+    def _runs(self, members: Sequence[Any]) -> list[Any]:
+        """Slots, items and trees as a list of trees, in which neighbouring entries are one run."""
+        trees: list[Any] = []
+        run: list[int] | None = None
+        following, covered = self.following, 0
+        for index, member in enumerate(members):
+            if index < covered:
+                continue
+            slot = member
+            if type(member) is Item and (slot := member.slot) and len(slot.items) > 1:
+                slot = slot if slot.fits(members, index) else None
+                covered = index + len(slot.items) if slot else 0
+            if type(slot) is not Slot:
+                trees.append(self._loose_link(member) if type(member) is Item else member)
+                run = None
+            elif len(slot.seqs) > 1:
+                trees.append(link(Link.GROUP, *slot.seqs))
+                run = None
+            elif run and following.get(run[2]) == slot.seqs[0]:
+                run[2] = slot.seqs[0]
+            else:
+                trees.append(link(Link.RUN, *slot.seqs * 2))
+                run = trees[-1][NODE]
+        return trees
+
+    def _loose_link(self, item: Item) -> Any:
+        if item.digest not in self._stored:
+            item.digest = self._stage(self.plain.flatten(item.message))
+            self._loose[item.digest] = item
+        return link(Link.MESSAGE, item.digest)
+
+    def _stage(self, tree: Any) -> bytes:
+        if (digest := checkpoints.digest(tree)) not in self._stored:
+            self.staged[digest] = tree
+        return digest
+
+    def _spill(self, tree: Any) -> tuple[Any, int]:
+        """The tree with its large parts moved to rows of their own, and roughly its size."""
+        kind = type(tree)
+        if kind is list:
+            tree, size = self._chunked([self._spill(member) for member in tree])
+        elif kind is not dict:
+            size = len(tree) + 1 if kind is str or kind is bytes else 5
+        elif read_link(tree):
+            size = _LINK_BYTES
+        elif NODE in tree:
+            state, size = self._spill(tree[NODE][1])
+            tree = {NODE: [tree[NODE][0], state]}
+        else:
+            members = {key: self._spill(member) for key, member in tree.items()}
+            tree = {key: member for key, (member, _) in members.items()}
+            size = 1 + sum(len(key) + size for key, (_, size) in members.items())
+        if size < _OWN_ROW_BYTES:
+            return tree, size
+        return link(Link.VALUE, self._stage(tree)), _LINK_BYTES
+
+    def _chunked(self, members: list[tuple[Any, int]]) -> tuple[list[Any], int]:
+        """Cut from the front, so that a list which only grows keeps its earlier chunks."""
+        chunks: list[tuple[Any, int]] = []
+        tail: list[Any] = []
+        size = 1
+        for member, member_size in members:
+            tail.append(member)
+            size += member_size
+            if size >= _CHUNK_BYTES:
+                chunks.append((link(Link.CHUNK, self._stage(tail)), _LINK_BYTES))
+                tail, size = [], 1
+        front, front_size = self._chunked(chunks) if chunks else ([], 0)
+        return front + tail, front_size + size
+
+    def _revive_list(self, tree: list[Any]) -> list[Any]:
+        return [item.copy() if type(item) is Item else item for item in self.items_in(tree)]
+
+    def _revive_node(self, node: list[Any]) -> Any:
+        if type(node[0]) is not int:
+            return super()._revive_node(node)
+        if node[0] == Link.VALUE:
+            return self.revive(self._fetch([node[1]])[node[1]])
+        return self._revive_list([{NODE: node}])[0]
+
+    def _members(self, tree: Any) -> Iterator[Any]:
+        """A stored list's slots, loose items and other trees."""
+        if node := read_link(tree):
+            tree = self._fetch([node[1]])[node[1]]
+        nodes = [read_link(member) for member in tree]
+        wanted = (node[1] for node in nodes if node and node[0] <= Link.MESSAGE)
+        rows = self._fetch(digest for digest in wanted if digest not in self._loose)
+        for member, node in zip(tree, nodes, strict=True):
+            if node is None:
+                yield member
+            elif node[0] == Link.VALUE:
+                yield rows[node[1]]
+            elif node[0] == Link.CHUNK:
+                yield from self._members(rows[node[1]])
+            elif node[0] == Link.MESSAGE:
+                yield self._loose.get(node[1]) or self._load_loose(node[1], rows[node[1]])
+            elif node[0] == Link.RUN:
+                yield from self._run(node[1], node[2])
+            else:
+                known = self._slots.get(tuple(node[1:]))
+                yield known or self.slot_of([self.reader.entry(seq) for seq in node[1:]])
+
+    def _load_loose(self, digest: bytes, tree: Any) -> Item:
+        if node := read_link(tree):
+            item = self._run(node[1], node[2])[0].items[0]
+        else:
+            item = self.items.adopt(self.plain.revive(tree))
+        item.digest = digest
+        self._loose[digest] = item
+        return item
+
+    def _run(self, first: int, last: int) -> list[Slot]:
+        slots: list[Slot] = []
+        seq, previous = first, 0
+        while slot := self._slots.get((seq,)):
+            slots.append(slot)
+            if seq == last:
+                return slots
+            seq, previous = self.following.get(seq, 0), seq
+        for entry in self.reader.before(last + 1).entries(previous + 1 if previous else first):
+            if entry.kind is Kind.MESSAGE or entry.seq == first:
+                slots.append(self.slot_of([entry]))
+                if previous:
+                    self.following[previous] = entry.seq
+                previous = entry.seq
+        if not slots or (slots[0].seqs, slots[-1].seqs) != ((first,), (last,)):
+            raise self._missing(f"entries {first} to {last}")
+        return slots
+
+    def _fetch(self, digests: Iterable[bytes]) -> dict[bytes, Any]:
+        wanted = list(dict.fromkeys(digests))
+        trees = self._rows.get(*(checkpoints.VALUE + digest for digest in wanted))
+        if None in trees:
+            raise self._missing("a value")
+        self._stored.update(wanted)
+        return dict(zip(wanted, trees, strict=True))
+
+    def _missing(self, what: str) -> MissingRowError:
+        return MissingRowError(
+            str(damaged(f"{self.reader.name} is missing {what} of a checkpoint"))
+        )

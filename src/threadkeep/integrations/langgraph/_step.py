@@ -1,0 +1,167 @@
+"""What saving one checkpoint writes."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.graph.message import add_messages
+from langgraph.types import Overwrite
+
+from threadkeep._errors import InputError
+from threadkeep._formats.record import to_record
+from threadkeep._log.checkpoints import NODE, Rows, Saved, checkpoint_key
+from threadkeep._plain import Json
+from threadkeep.integrations.langgraph import _races
+from threadkeep.integrations.langgraph._items import Item
+from threadkeep.integrations.langgraph._mirror import History, Rewrite, items_of
+from threadkeep.integrations.langgraph._shelf import Shelf
+from threadkeep.integrations.langgraph._transcripts import Transcript, as_write
+from threadkeep.integrations.langgraph._types import BUILT_IN
+
+OPENING = "00000000-0000-6000-8000-000000000000"
+"""The id under which a conversation begun elsewhere is read. It is never stored."""
+
+
+@dataclass
+class Step:
+    namespace: str
+    parent: str | None
+    checkpoint: Checkpoint
+    metadata: CheckpointMetadata
+    new_versions: ChannelVersions
+    guarded: bool  # whether a run saves it, which has to lose if another got there first
+    at: tuple[int, int] | None = None
+
+    def change(
+        self, shelf: Shelf, rows: Rows, history: History, key: str
+    ) -> tuple[dict[bytes, Any], Rewrite | None, str]:
+        namespace, id, tip = self.namespace, str.__str__(self.checkpoint["id"]), history.tip.id
+        own_key = checkpoint_key(namespace, id)
+        is_replay = rows.get(own_key)[0] is not None
+        leads = not namespace and (id >= (tip or "") or (self.guarded and not is_replay))
+        leads &= not (is_replay and history.changed_at)
+        parent_id = None if self.parent == OPENING else self.parent
+        parent = rows.find(namespace, parent_id) if parent_id else None
+        tasks = parent.tasks if parent else {}
+        if self.parent == OPENING:
+            tasks = rows.tasks(namespace, OPENING)
+        if not namespace and self.guarded and not is_replay:
+            _races.require_unmoved(shelf.reader.name, self.parent, tip, history.changed_at, tasks)
+        values = self.checkpoint["channel_values"]
+        transcripts: dict[str, Transcript] = {}
+        for channel, value in values.items():
+            if write := as_write(value):
+                transcripts[channel] = Transcript(shelf, rows, namespace, write.transcript_id)
+                transcripts[channel].apply(write, is_replay=is_replay)
+
+        trees: Json = {}
+        rewrite = messages = None
+        if leads:
+            wanted, spelled = self._conversation(shelf, rows, history, parent, key, transcripts)
+            rewrite = Rewrite(shelf, history, wanted, self.at)
+            messages = shelf.store_messages(rewrite.slots)
+            if spelled:
+                trees[key], messages = messages, None
+            elif key not in values and (history.changed_at or self.parent == OPENING):
+                # A delta channel is rebuilt from writes, and other writers' messages are not.
+                trees[key] = {NODE: [BUILT_IN[_DeltaSnapshot].name, {"value": messages}]}
+        else:
+            messages = []
+            if not namespace and (items := _as_items(shelf, values.get(key))) is not None:
+                trees[key], messages = shelf.store_messages(items), None
+        for channel, value in values.items():
+            if channel in transcripts:
+                trees[channel] = transcripts[channel].pointer(value.head)
+            elif channel not in trees:
+                inherits = parent and channel in parent.values and self._is_same(channel, parent)
+                trees[channel] = (
+                    parent.values[channel] if parent and inherits else shelf.store(value, channel)
+                )
+
+        body = {k: v for k, v in self.checkpoint.items() if k not in ("id", "channel_values")}
+        body = shelf.plain.flatten(body, "checkpoint")
+        metadata = shelf.plain.flatten(self.metadata, "metadata")
+        saved = Saved(namespace, id, parent_id, body, metadata, trees, messages)
+        return {own_key: saved.row(), **dict(t.row() for t in transcripts.values())}, rewrite, id
+
+    def _is_same(self, channel: str, parent: Saved) -> bool:
+        version = self.checkpoint["channel_versions"].get(channel)
+        return (
+            version is not None
+            and channel not in self.new_versions
+            and version == parent.body["channel_versions"].get(channel)
+        )
+
+    def _conversation(
+        self,
+        shelf: Shelf,
+        rows: Rows,
+        history: History,
+        parent: Saved | None,
+        key: str,
+        transcripts: dict[str, Transcript],
+    ) -> tuple[list[Item], bool]:
+        """The messages at this checkpoint, and whether the channel's value is just that list."""
+        value: Any = self.checkpoint["channel_values"].get(key)
+        follows_tip = (parent.id if parent else None) == history.tip.id
+
+        def inherited() -> list[Item]:
+            return items_of(history.slots) if follows_tip else conversation_at(shelf, parent, key)
+
+        if key in transcripts:
+            members = transcripts[key].members[: value.head]
+            return members if all(type(m) is Item for m in members) else inherited(), False
+        is_same = parent is not None and self._is_same(key, parent)
+        if is_same and type(value) is list and parent and parent.messages is None:
+            return inherited(), True
+        is_snapshot = isinstance(value, _DeltaSnapshot)
+        if (items := _as_items(shelf, value.value if is_snapshot else value)) is not None:
+            return items, not is_snapshot
+        items = inherited()
+        if value is None and self.parent and not is_same:
+            anchor = parent or Saved("", OPENING, None, {}, {}, {}, tasks=rows.tasks("", OPENING))
+            writes = [shelf.revive(tree) for _, channel, tree in anchor.pending() if channel == key]
+            items = _replay(shelf, items, writes)
+        return items, False
+
+
+def conversation_at(shelf: Shelf, saved: Saved | None, key: str) -> list[Item]:
+    if saved is None:
+        return []
+    return shelf.items_in(saved.values.get(key, []) if saved.messages is None else saved.messages)
+
+
+def _as_items(shelf: Shelf, value: Any) -> list[Item] | None:
+    """None unless it is a list of messages."""
+    if type(value) is not list:
+        return None
+    kinds = set(map(type, value))
+    if not kinds <= {dict, *shelf.message_types}:
+        return None
+    items = list(map(shelf.items.of, value))
+    if dict in kinds:
+        try:
+            for item in items:
+                if type(item.message) is dict and item.slot is None:
+                    to_record(item.message, "message")
+        except InputError:
+            return None
+    return items
+
+
+def _replay(shelf: Shelf, items: list[Item], writes: list[Any]) -> list[Item]:
+    """A delta channel's messages. Its reducer is out of reach, so `add_messages` stands in.
+
+    This shapes only what the session shows, and the channel's next snapshot corrects it.
+    """
+    messages: Any = [item.message for item in items]
+    if any(getattr(message, "id", None) is None for message in messages):
+        messages = [item.copy() for item in items]  # add_messages gives them ids, in place
+    for write in writes:
+        with suppress(ValueError, TypeError, NotImplementedError):  # not messages
+            if isinstance(write, Overwrite):
+                messages, write = [], write.value or []
+            messages = add_messages(messages, write)
+    return _as_items(shelf, messages) or []

@@ -1,0 +1,244 @@
+"""One thread: a session's log, read and written as checkpoints."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
+
+from threadkeep._api.resources import Resources
+from threadkeep._backends.port import MAX_OPERATIONS, Check, Operation
+from threadkeep._log import checkpoints, clock, keys
+from threadkeep._log.checkpoints import Rows, Saved, Tip, Writes, checkpoint_key, id_key
+from threadkeep._log.database import attempts
+from threadkeep._log.head import Head
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep.integrations.langgraph import _races
+from threadkeep.integrations.langgraph._mirror import History, Rewrite, items_of
+from threadkeep.integrations.langgraph._shelf import Shelf
+from threadkeep.integrations.langgraph._step import OPENING, Step, conversation_at
+from threadkeep.integrations.langgraph._transcripts import Transcript, revive_channel
+from threadkeep.integrations.langgraph._values import Values
+
+T = TypeVar("T")
+Change = tuple[dict[bytes, Any], Rewrite | None, str | None]
+"""Rows to write; and where the messages or the latest checkpoint change, the entries and its id."""
+
+_ROWS_IN_COMMIT = 24  # the rest is left to the entries, their blobs and their jobs
+_SPARE_ITEMS = 2_000
+
+
+class Thread:
+    """Every read starts from the session's head and every write swaps it, so what is remembered
+    here is never stale, and writers on any machine take turns."""
+
+    def __init__(self, log: Log, resources: Resources, values: Values, messages_key: str) -> None:
+        self.log = log
+        self.rows = Rows(log)
+        self._resources = resources
+        self._values = values
+        self._key = messages_key
+        self._lock = threading.RLock()
+        self._head: Head | None = None
+        self._shelf: Shelf
+        self._history: History
+
+    def get(self, namespace: str, id: str | None, *, marked: bool) -> CheckpointTuple | None:
+        return self._read(lambda: self._get(namespace, id, marked))
+
+    def deltas(
+        self, namespace: str, id: str | None, channels: Sequence[str]
+    ) -> dict[str, DeltaChannelHistory]:
+        def walk() -> dict[str, DeltaChannelHistory]:
+            found: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
+            unseeded, start = set(channels), self._find(namespace, id)
+            for saved in self.rows.lineage(namespace, start.parent if start else None):
+                for task, channel, tree in reversed(saved.pending()):
+                    if channel in unseeded:
+                        found[channel]["writes"].append((task, channel, self._shelf.revive(tree)))
+                for channel in unseeded & saved.values.keys():
+                    found[channel]["seed"] = revive_channel(self._shelf, saved.values[channel])
+                if not (unseeded := unseeded - saved.values.keys()):
+                    break
+            for history in found.values():
+                history["writes"].reverse()
+            return found
+
+        return self._read(walk)
+
+    def transcript(self, namespace: str, ref: _TranscriptRef) -> _Transcript:
+        return self._read(
+            lambda: Transcript(self._shelf, self.rows, namespace, ref.transcript_id).read(ref.head)
+        )
+
+    def put(self, step: Step) -> None:
+        with self._lock:
+            self._write(lambda: step.change(self._shelf, self.rows, self._history, self._key))
+            if isinstance(step.parent, _races.Seen):
+                step.parent.has_child = True
+
+    def put_writes(
+        self, namespace: str, id: str, writes: Sequence[tuple[str, Any]], task: str, path: str
+    ) -> None:
+        key = checkpoint_key(namespace, id) + id_key(task)
+
+        def change() -> Change:
+            if isinstance(id, _races.Seen) and not id.has_child:
+                tasks = self.rows.tasks(namespace, id)
+                _races.require_unmoved(self.log.name, id, self._history.tip.id, 0, tasks)
+            stored = self.rows.get(key)[0]
+            found = {index: [index, *rest] for index, *rest in (stored[1] if stored else ())}
+            for position, (channel, value) in enumerate(writes):
+                # An error or an interrupt replaces the one before. Other writes are made once.
+                index = WRITES_IDX_MAP.get(channel, position)
+                if index < 0 or index not in found:
+                    found[index] = [index, channel, self._shelf.store(value, channel)]
+            merged: list[Any] = [found[index] for index in sorted(found)]
+            return {key: Writes(path or (stored[0] if stored else ""), merged)}, None, None
+
+        with self._lock:
+            self._write(change)
+            if isinstance(id, _races.Seen):
+                id.tasks.add(task)
+
+    def step_back(self, doomed: Iterable[str]) -> None:
+        """If the root graph's latest checkpoint is one of these, the newest other takes over."""
+        gone = set(doomed)
+
+        def change() -> Change:
+            shelf, history = self._shelf, self._history
+            if history.tip.id not in gone:
+                return {}, None, None
+            saved = next((one for one in self.rows.history("") if one.id not in gone), None)
+            wanted = conversation_at(shelf, saved, self._key)
+            since = history.tip.upto if saved else 0
+            abroad = [s for s in history.slots if s.is_foreign and s.origins[0] > since]
+            rewrite = Rewrite(shelf, history, wanted + items_of(abroad), None)
+            return {}, rewrite, saved.id if saved else None
+
+        self._write(change)
+
+    def _read(self, work: Callable[[], T]) -> T:
+        def refreshed(reader: Reader) -> T:
+            self._refresh(reader)
+            return work()
+
+        with self._lock:
+            return self.log.read(refreshed)
+
+    def _refresh(self, reader: Reader) -> None:
+        seen, self._head = self._head, None  # so that an error below leaves nothing half known
+        head = reader.head
+        if (
+            seen is None
+            or (seen.revision, seen.floor) != (head.revision, head.floor)
+            or self._shelf.items.count > 2 * len(self._history.slots) + _SPARE_ITEMS
+        ):
+            self._shelf, seen = Shelf(self._values, self.rows, reader), None
+        self._shelf.reader = reader
+        self._shelf.undo()
+        if seen != head:
+            tip = self.rows.tip()
+            # The tip and the head are read one after the other, and must be of the same moment.
+            if tip.upto > head.seq:
+                return self._refresh(self.log.reader())
+            if seen is None or tip != self._history.tip:
+                self._history = History(tip, self._shelf.slots_in(tip.messages))
+            self._history.catch_up(self._shelf)
+        self._head = head
+        return None
+
+    def _find(self, namespace: str, id: str | None) -> Saved | None:
+        if namespace:
+            return self.rows.find(namespace, id) if id else next(self.rows.history(namespace), None)
+        history = self._history
+        if (id := id or history.tip.id or OPENING) != OPENING:
+            return self.rows.find("", id)
+        if history.tip.id or not history.slots:
+            return None
+        # A conversation begun elsewhere has messages and no checkpoint.
+        begun = clock.to_datetime(self.log.meta.created).isoformat()
+        body = {"v": 4, "ts": begun, "channel_versions": {}, "versions_seen": {}}
+        metadata = {"source": "update", "step": -1, "parents": {}}
+        return Saved("", id, None, body, metadata, {}, tasks=self.rows.tasks("", id))
+
+    def _get(self, namespace: str, id: str | None, marked: bool) -> CheckpointTuple | None:
+        if (saved := self._find(namespace, id)) is None:
+            return None
+        shelf, history, id = self._shelf, self._history, saved.id
+        checkpoint = shelf.plain.revive(saved.body)
+        is_latest = not namespace and id == (history.tip.id or OPENING)
+        overlaid = is_latest and (history.changed_at or id == OPENING)
+        values = {
+            channel: revive_channel(shelf, tree)
+            for channel, tree in saved.values.items()
+            if not (overlaid and channel == self._key)
+        }
+        if overlaid:
+            values[self._key] = [item.copy() for item in items_of(history.slots)]
+            versions = checkpoint["channel_versions"]
+            versions.setdefault(self._key, min(versions.values(), default=1))
+        if marked and not namespace:
+            id = _races.Seen.of(id, history.tip.id, shelf.reader.upto, saved.tasks)
+        place = {"thread_id": self.log.meta.id, "checkpoint_ns": namespace}
+        return CheckpointTuple(
+            {"configurable": {**place, "checkpoint_id": id}},
+            {**checkpoint, "id": id, "channel_values": values},  # type: ignore[typeddict-item]
+            shelf.plain.revive(saved.metadata),
+            {"configurable": {**place, "checkpoint_id": saved.parent}} if saved.parent else None,
+            [(task, channel, shelf.revive(tree)) for task, channel, tree in saved.pending()],
+        )
+
+    def _write(self, decide: Callable[[], Change]) -> None:
+        def attempt(reader: Reader) -> bool:
+            self._refresh(reader)
+            return self._commit(*decide())
+
+        with self._lock:
+            for _ in attempts(self.log.name):
+                if self.log.read(attempt):
+                    return
+
+    def _commit(self, trees: Mapping[bytes, Any], rewrite: Rewrite | None, id: str | None) -> bool:
+        if not trees and rewrite is None:
+            return True
+        shelf, head = self._shelf, self._shelf.reader.head
+        final = [self.rows.put(key, tree) for key, tree in trees.items()]
+        drafts, history = rewrite.drafts if rewrite else [], self._history
+        if rewrite:
+            messages = history.tip.messages
+            if drafts or history.changed_at:
+                messages = shelf.store_messages(rewrite.slots)
+            tip = Tip(id, head.seq + len(drafts), rewrite.last_message, messages or [])
+            history = History(tip, rewrite.slots)
+            final.append(self.rows.put(checkpoints.TIP, tip))
+        values, links = self._value_rows(shelf.staged), self._value_rows(shelf.links)
+        # Values that do not fit go ahead, since nothing points at them yet.
+        ahead = len(values) > _ROWS_IN_COMMIT
+        if ahead and not commit_beside(self.log, head, values):
+            return False
+        final += [*([] if ahead else values), *links[:_ROWS_IN_COMMIT]]
+        effects = self._resources.effects(self.log) if drafts else None
+        if not self.log.try_append(head, drafts, final, effects):
+            return False
+        shelf.settle()
+        self._head, self._history = self.log._last_seen, history
+        if effects:
+            self._resources.jobs_were_queued()
+        # If this fails, those messages merely stay stored twice.
+        commit_beside(self.log, self.log._last_seen, links[_ROWS_IN_COMMIT:])
+        return True
+
+    def _value_rows(self, trees: Mapping[bytes, Any]) -> list[Any]:
+        return [self.rows.put(checkpoints.VALUE + digest, tree) for digest, tree in trees.items()]
+
+
+def commit_beside(log: Log, head: Head, operations: Sequence[Operation]) -> bool:
+    """Any number of operations, in as many commits as it takes, while the head stays put."""
+    unmoved, size = Check(log.key, keys.HEAD, head.encode()), MAX_OPERATIONS - 1
+    return all(
+        log.db.commit([*operations[start : start + size], unmoved])
+        for start in range(0, len(operations), size)
+    )

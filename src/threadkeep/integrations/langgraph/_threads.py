@@ -1,0 +1,122 @@
+"""A store's threads: finds and starts them, remembers the recent ones, and acts on whole ones."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from threadkeep._api.store import Store
+from threadkeep._backends.port import Put
+from threadkeep._errors import ConflictError, NotFoundError
+from threadkeep._log import catalog, checkpoints, checkpoints_pruning, keys
+from threadkeep._log.checkpoints import Saved
+from threadkeep._log.database import attempts
+from threadkeep._log.log import Log
+from threadkeep._log.reader import session_name
+from threadkeep.integrations.langgraph._thread import Thread, commit_beside
+from threadkeep.integrations.langgraph._values import Values
+
+T = TypeVar("T")
+
+_REMEMBERED = 64
+
+
+class Threads:
+    def __init__(self, store: Callable[[], Store], values: Values, messages_key: str) -> None:
+        self.values = values
+        self._store = store
+        self._messages_key = messages_key
+        self._recent: OrderedDict[str, Thread] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def allowing(self, kinds: Collection[type]) -> "Threads":
+        return Threads(self._store, Values([*self.values.allowed, *kinds]), self._messages_key)
+
+    def use(
+        self, id: str, user: str | None, work: Callable[[Thread], T], *, create: bool = False
+    ) -> T | None:
+        """None if there is no such thread. Raises OwnershipError if it is not `user`'s."""
+        while thread := self._open(id, user, create):
+            try:
+                return work(thread)
+            except NotFoundError:
+                if not self._is_deleted(thread.log):
+                    raise
+                self._forget(id)
+        return None
+
+    def ids(self, user: str | None = None) -> Iterator[str]:
+        return (log.meta.id for log, _ in list(catalog.by_recency(self._store()._db, user)))
+
+    def delete(self, id: str) -> None:
+        self._forget(id)
+        with suppress(NotFoundError):
+            self._store().delete(id)
+
+    def keep_latest(self, id: str) -> None:
+        choose = checkpoints_pruning.latest_of_each
+        self.use(id, None, lambda thread: checkpoints_pruning.keep_only(thread.log, choose))
+
+    def delete_runs(self, run_ids: Collection[str]) -> None:
+        def is_doomed(saved: Saved) -> bool:
+            return str(self.values.revive(saved.metadata.get("run_id"))) in run_ids
+
+        def survivors(history: list[Saved], tip: str | None) -> list[Saved]:
+            return [saved for saved in history if not is_doomed(saved) or saved.id == tip]
+
+        def delete(thread: Thread) -> None:
+            if doomed := list(filter(is_doomed, thread.rows.history(None))):
+                thread.step_back(saved.id for saved in doomed if not saved.namespace)
+                checkpoints_pruning.keep_only(thread.log, survivors)
+
+        for id in self.ids():
+            self.use(id, None, delete)
+
+    def copy(self, source: str, target: str) -> None:
+        """The target is a fork, which shares the source's messages and has rows of its own."""
+        db = self._store()._db
+        log = catalog.open_log(db, source, None, create=False)
+        for _ in attempts(log.name):
+            head, rows = log.head(), list(db.scan(log.key, keys.GRAPH))
+            if log.head() == head:
+                break
+        fork = catalog.fork(log, target, head.seq)
+        # Values first and the tip last, so that no reader meets half a checkpoint.
+        puts = [Put(fork.key, keys.GRAPH + key, value) for key, value in reversed(rows)]
+        puts.sort(key=lambda put: put.key == checkpoints.TIP)
+        started = fork.head()
+        if not (
+            commit_beside(fork, started, puts[:-1]) and fork.try_append(started, [], puts[-1:])
+        ):
+            raise ConflictError(
+                f"{session_name(target)} was written to while it was being copied into. "
+                "Delete it and copy again."
+            )
+
+    def _open(self, id: str, user: str | None, create: bool) -> Thread | None:
+        with self._lock:
+            thread = self._recent.get(id)
+            if thread and user in (None, thread.log.meta.user):
+                self._recent.move_to_end(id)
+                return thread
+        store = self._store()
+        try:
+            log = catalog.open_log(store._db, id, user, create=create)
+        except NotFoundError:
+            return None
+        with self._lock:
+            thread = self._recent.get(id)
+            if thread is None or thread.log.key != log.key:
+                thread = Thread(log, store._resources, self.values, self._messages_key)
+                self._recent[id] = thread
+            if len(self._recent) > _REMEMBERED:
+                self._recent.popitem(last=False)
+            return thread
+
+    def _forget(self, id: str) -> None:
+        with self._lock:
+            self._recent.pop(id, None)
+
+    def _is_deleted(self, log: Log) -> bool:
+        return all(head.deleted for _, head in catalog.load(log.db, [log.key]))

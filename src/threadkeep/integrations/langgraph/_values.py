@@ -1,0 +1,120 @@
+"""Graph values as plain data. What is stored can name only a type on the allow-list."""
+
+import sys
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from threadkeep._errors import InputError
+from threadkeep._log.checkpoints import NODE
+from threadkeep._plain import MAX_DEPTH, Refusal
+from threadkeep.integrations.langgraph._types import (
+    ARRAY,
+    BUILT_IN,
+    NUMPY_SCALAR,
+    PAIRS,
+    Shape,
+    allowed_shapes,
+)
+
+ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+class Values:
+    """`flatten` gives JSON, with bytes allowed, in which an object is {"@": [its type, state]}."""
+
+    def __init__(self, allow: Iterable[type] = ()) -> None:
+        self.allowed = allowed_shapes(allow)
+        self._shapes = {**BUILT_IN, **self.allowed}
+        shapes = (*self._shapes.values(), PAIRS, ARRAY, NUMPY_SCALAR)
+        self._builders = {shape.name: shape.build for shape in shapes}
+        self.message_types = frozenset(k for k in self._shapes if issubclass(k, BaseMessage))
+
+    def flatten(self, value: Any, place: str = "value") -> Any:
+        """Raises InputError, naming the field, for a value that would not come back."""
+        try:
+            return self._flatten(value, 0)
+        except Refusal as refusal:
+            raise refusal.as_error(place) from None
+
+    def revive(self, tree: Any) -> Any:
+        """A fresh copy of what was flattened."""
+        kind = type(tree)
+        if kind is list:
+            return self._revive_list(tree)
+        if kind is not dict:
+            return tree
+        if NODE in tree:
+            return self._revive_node(tree[NODE])
+        return {key: self.revive(member) for key, member in tree.items()}
+
+    def _revive_list(self, tree: list[Any]) -> list[Any]:
+        return [self.revive(member) for member in tree]
+
+    def _revive_node(self, node: list[Any]) -> Any:
+        name, state = node
+        if name not in self._builders:
+            raise InputError(
+                f"A stored value is a {name!s:.200}, which is not on the allow-list, so it was "
+                "not loaded. Pass that class in allow=[…]."
+            )
+        state = self.revive(state)
+        try:
+            return self._builders[name](state)
+        except (TypeError, ValueError, LookupError) as error:
+            raise InputError(
+                f"A stored {name} no longer fits its class ({error!s:.200}). "
+                "Change the class so that it accepts the stored value."
+            ) from error
+
+    def _flatten(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind in ATOMS:
+            return value
+        if depth >= MAX_DEPTH - 8:
+            raise Refusal("is nested too deep, or contains itself. Flatten it.")
+        if kind is list:
+            return self._flatten_list(value, depth)
+        if kind is dict and NODE not in value and all(type(key) is str for key in value):
+            return {key: self._member(key, member, depth) for key, member in value.items()}
+        shape = PAIRS if kind is dict else self._shapes.get(kind) or _numpy_shape(value)
+        if shape is None:
+            return self._flatten(_plainer(value), depth + 1)
+        return {NODE: [shape.name, self._flatten(shape.state(value), depth + 2)]}
+
+    def _flatten_list(self, value: list[Any], depth: int) -> list[Any]:
+        return [self._member(index, member, depth) for index, member in enumerate(value)]
+
+    def _member(self, key: str | int, member: Any, depth: int) -> Any:
+        try:
+            return self._flatten(member, depth + 1)
+        except Refusal as refusal:
+            raise refusal.within(key) from None
+
+
+def _numpy_shape(value: Any) -> Shape | None:
+    if (numpy := sys.modules.get("numpy")) is None:
+        return None
+    if isinstance(value, numpy.ndarray):
+        return ARRAY
+    return NUMPY_SCALAR if isinstance(value, numpy.number | numpy.bool_) else None
+
+
+def _plainer(value: Any) -> Any:
+    """What LangGraph's own savers keep of an error, or of a subclass of a built-in type."""
+    if isinstance(value, BaseException):
+        return repr(value)
+    if not isinstance(value, Enum):
+        if isinstance(value, str):
+            return str.__str__(value)
+        for base in (dict, list, int, float):
+            if isinstance(value, base):
+                return base(value)
+    kind = type(value)
+    raise Refusal(
+        f"is a {kind.__module__}.{kind.__qualname__}, which is not on the allow-list. Pass "
+        f"allow=[{kind.__name__}] if it is a Pydantic model, dataclass, enum or named tuple; "
+        "otherwise store plain data."
+    )
