@@ -4,7 +4,8 @@
 
 FOLDER holds tau-bench/airline.jsonl. Each run is cut before each tool call and handed over with no
 model. A value is a string of five or more characters, with a digit and no space, that the call
-uses and the run held before. All is measured on the successor's request, at characters/4.
+uses and the run held before. All is measured on the successor's request, where a message
+counts 4 + characters/4.
 """
 
 import argparse
@@ -85,8 +86,9 @@ def measure(history: list[dict[str, Any]], budgets: list[int], totals: dict[int,
                     elsewhere.resume(packet, f"{index}-{budget}").context("openai-chat").request
                 )
                 shown = "\n\n".join(map(text_of, request["messages"]))
-                total.update(goal=first in shown, tokens=len(shown) // 4)
-                total["largest"] = max(total["largest"], len(shown) // 4)
+                size = sum(4 + len(text_of(sent)) // 4 for sent in request["messages"])
+                total.update(goal=first in shown, tokens=size)
+                total["largest"] = max(total["largest"], size)
                 for value in values:
                     named = fields.get(value)
                     total["kept"] += is_under(shown, value, named) if named else value in shown
@@ -110,9 +112,7 @@ def main() -> None:
     for line in file.read_text(encoding="utf-8").splitlines()[: arguments.runs]:
         measure(json.loads(line)["messages"], arguments.budgets, totals)
 
-    print(
-        "| Budget | Values kept | In the run's tail | First message | Mean size | Largest | Refused |"
-    )
+    print("| Budget | Values kept | In the tail | First message | Mean size | Largest | Refused |")
     print("|--:|--:|--:|--:|--:|--:|--:|")
     for budget, t in totals.items():
         shares = (t["kept"] / t["values"], t["tail"] / t["values"], t["goal"] / t["cuts"])

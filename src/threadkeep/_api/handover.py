@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 from threadkeep._api.resources import Resources
@@ -164,8 +163,8 @@ def _counter(count_tokens: Callable[[str], int] | None) -> Callable[[str], int]:
 
     def count(text: str) -> int:
         tokens: Any = count_tokens(text)
-        if not isinstance(tokens, Real) or not 0 <= tokens < math.inf:
+        if not hasattr(tokens, "__float__") or not 0 <= tokens < math.inf:
             raise InputError(f"count_tokens returned {tokens!r:.60}. It must return a count.")
-        return math.ceil(tokens)
+        return math.ceil(float(tokens))
 
     return count

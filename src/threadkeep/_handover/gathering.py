@@ -14,7 +14,6 @@ from threadkeep._handover.packet import (
     Packet,
     changed,
     from_value,
-    items_of,
 )
 from threadkeep._handover.permissions import read_permissions
 from threadkeep._handover.showing import KINDS, MESSAGES, field_for, pending_posting
@@ -45,7 +44,7 @@ def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Tra
     earlier = received or Packet(version=1, lineage=())
     transcript = Transcript(reader, len(earlier.lineage))
     board = read_board(reader)
-    noted = _noted(board, earlier, transcript)
+    noted = _noted(board, transcript)
     said = list(observations.user_words(transcript))
     goal = noted["goal"].pop() if noted["goal"] else None
     if goal is None and said:
@@ -95,8 +94,7 @@ def superseded(name: str, item: Item) -> Item:
     return changed(item, kind=f"earlier {KINDS[name]}")
 
 
-def _noted(board: list[Posted], earlier: Packet, transcript: Transcript) -> dict[str, list[Item]]:
-    quotes = {(item.text, item.sources): item.quote for _, item in items_of(earlier)}
+def _noted(board: list[Posted], transcript: Transcript) -> dict[str, list[Item]]:
     noted: dict[str, list[Item]] = {name: [] for name in KINDS}
     for posted in board:
         note = posted.note
@@ -109,7 +107,6 @@ def _noted(board: list[Posted], earlier: Packet, transcript: Transcript) -> dict
             kind=None if posted.pinned or note.kind == KINDS[name] else mask_credentials(note.kind),
             reason=note.reason and mask_credentials(note.reason),
             irreversible=note.irreversible,
-            quote=quotes.get((note.text, note.sources)),
             sources=_sources(note, transcript),
         )
         noted[name].append(item)

@@ -1,5 +1,6 @@
 """The identifiers of a transcript under their field names, the likeliest to be needed first."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice, zip_longest
@@ -9,12 +10,13 @@ from threadkeep._context.identifiers import in_text
 from threadkeep._handover.packet import Identifier
 from threadkeep._handover.state import masked
 from threadkeep._handover.statistics import place
-from threadkeep._handover.transcript import Transcript, parsed
+from threadkeep._handover.transcript import Exchange, Transcript, parsed
 from threadkeep._log.board import Citation, Speaker
 from threadkeep._privacy.filter import mask_credentials
 
 _MOST_SIGHTINGS = 20_000
 _LONGEST = 200
+_DURATION = re.compile(r"[\d.]+(?:m?s|%)")
 
 
 def ranked_identifiers(transcript: Transcript, earlier: Sequence[Identifier]) -> list[Identifier]:
@@ -40,7 +42,7 @@ def ranked_identifiers(transcript: Transcript, earlier: Sequence[Identifier]) ->
 
 def sightings(transcript: Transcript, entries: Iterable[int] | None = None) -> Iterator[Identifier]:
     """The newest first."""
-    results: dict[int | None, list[Any]] = {}
+    results: dict[int | None, list[Exchange]] = {}
     for exchange in transcript.exchanges:
         results.setdefault(exchange.source.entry, []).append(exchange)
     for seq in reversed(transcript.messages) if entries is None else entries:
@@ -92,7 +94,7 @@ def _in_value(root: Any, by: Speaker, source: Citation) -> Iterator[Identifier]:
             ):
                 yield Identifier(value=text, field=field, by=by, source=source)
                 continue
-            for one in in_text(text):
+            for one in (one for one in in_text(text) if not _DURATION.fullmatch(one.value)):
                 yield Identifier(value=one.value, field=one.field or field, by=by, source=source)
 
 

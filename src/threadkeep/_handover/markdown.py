@@ -91,7 +91,8 @@ def _omission(omission: Omission) -> str:
             yield str(low) if low == high else f"{low}-{high}"
 
     entries = f", entries {', '.join(ranges())}" if omission.entries else ""
-    return f"{omission.what}{f' ({omission.count})' * bool(omission.count)}: {omission.session}{entries}"
+    count = f" ({omission.count})" if omission.count else ""
+    return f"{omission.what}{count}: {omission.session}{entries}"
 
 
 def _bullet(text: str) -> str:

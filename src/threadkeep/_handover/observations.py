@@ -14,6 +14,7 @@ from threadkeep._privacy.filter import mask_credentials
 
 USER_WORDS, LAST_REPLY, CALL, GROUNDS, COSTLY = "said", "last reply", "call", "grounds", "costly"
 PART = ", in part"
+_NOTE_TOOL = "take_note"  # its notes are in the packet already
 _EXCERPT_CHARS = 1200
 _COSTLY_WAIT = 10 * clock.SECOND
 _USUAL = 3  # results that must agree before another is the odd one out
@@ -47,7 +48,7 @@ def calls_made(transcript: Transcript) -> Iterator[Item]:
     done = {
         f"{one.tool} {subject_of(one)}": one.source
         for one in transcript.exchanges
-        if one.call and failure_of(one) is None
+        if one.call and one.tool != _NOTE_TOOL and failure_of(one) is None
     }
     for text, source in done.items():
         yield _quoted(CALL, text, "tool", source)

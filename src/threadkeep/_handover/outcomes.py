@@ -25,8 +25,8 @@ _CAUSES = [
     )
 ]
 _VARYING = re.compile(
-    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.:+Z]*|\b0x[0-9a-fA-F]{6,}\b|\b\d+\.\d+ ?m?s\b|\b\d+ ?ms\b"
-    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.:+Z]*|\b0x[0-9a-fA-F]{6,}\b|\b\d+\.\d+ ?m?s\b"
+    r"|\b\d+ ?ms\b|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
 )
 _EXIT_CODES = ("exit_code", "exitCode", "returncode", "return_code")
 _STREAMS = ("error", "stderr", "stdout", "output", "message")

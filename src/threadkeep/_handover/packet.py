@@ -40,7 +40,7 @@ class Part(
     """Unknown fields are refused: a misspelt "constraints" must not read as none."""
 
 
-class Item(Part, kw_only=True):
+class Item(Part, frozen=True, kw_only=True):
     """One statement, whose word it is, and where it comes from."""
 
     text: Words
@@ -52,7 +52,7 @@ class Item(Part, kw_only=True):
     sources: tuple[Citation, ...] = ()
 
 
-class Identifier(Part, kw_only=True):
+class Identifier(Part, frozen=True, kw_only=True):
     """A code, id or address, with the JSON key that it stood under."""
 
     value: Words
@@ -61,7 +61,7 @@ class Identifier(Part, kw_only=True):
     source: Citation
 
 
-class Measure(Part, kw_only=True):
+class Measure(Part, frozen=True, kw_only=True):
     """A series of numbers. Its total is an exact fraction, so that means merge without drift."""
 
     count: Annotated[int, Meta(ge=1, le=2**53)]
@@ -79,7 +79,7 @@ class Measure(Part, kw_only=True):
         return float(Fraction(self.total) / self.count)
 
 
-class Statistic(Part, kw_only=True):
+class Statistic(Part, frozen=True, kw_only=True):
     """How often a tool gave one outcome for one subject, which by default is its arguments."""
 
     tool: str
@@ -94,7 +94,7 @@ class Statistic(Part, kw_only=True):
     shown: bool = False  # the others cost no tokens, and keep later counts exact
 
 
-class OpenCall(Part, kw_only=True):
+class OpenCall(Part, frozen=True, kw_only=True):
     """A tool call that awaits approval, or that may or may not have run."""
 
     status: Literal["awaiting_approval", "outcome_unknown"]
@@ -104,21 +104,21 @@ class OpenCall(Part, kw_only=True):
     source: Citation
 
 
-class Artifact(Part, kw_only=True):
+class Artifact(Part, frozen=True, kw_only=True):
     """A file that the work needs, relative to the work's folder."""
 
     path: Words
     sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 
 
-class Condition(Part):
+class Condition(Part, frozen=True):
     """What must hold for the work to go on: a checker's name, and the data that it reads."""
 
     check: Words
     arguments: dict[str, Any] = {}
 
 
-class Omission(Part, kw_only=True):
+class Omission(Part, frozen=True, kw_only=True):
     """What the packet leaves out, and the ranges of a session's entries that hold it."""
 
     what: str
@@ -128,7 +128,7 @@ class Omission(Part, kw_only=True):
     entries: tuple[tuple[Count, Count], ...] = ()
 
 
-class Origin(Part, kw_only=True):
+class Origin(Part, frozen=True, kw_only=True):
     """A session that the work passed through, and its last entry at the time."""
 
     session: Words
@@ -136,7 +136,7 @@ class Origin(Part, kw_only=True):
     head: Count
 
 
-class Packet(Part, kw_only=True):
+class Packet(Part, frozen=True, kw_only=True):
     """The state of a task, for another session to continue."""
 
     version: Literal[1]

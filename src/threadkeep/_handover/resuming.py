@@ -51,7 +51,7 @@ def start_successor(
         entries = number_drafts(drafts, 0, now)
         head = advance(Head(0, 0, now, now), entries, now)
         log = Log(db, key, meta, head)
-        if db.commit([*catalog._start(key, meta, head), *log.row_operations(entries)]):
+        if db.commit([*catalog.start_operations(key, meta, head), *log.row_operations(entries)]):
             return log
     raise AssertionError("attempts() ends by raising")
 

@@ -4,11 +4,12 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final
 
 from threadkeep._handover import observations, statistics
 from threadkeep._handover.packet import Identifier, Item, Omission, Packet, changed, items_of
-from threadkeep._handover.showing import Counter, ours, posting
+from threadkeep._handover.showing import FRAMING, Counter, ours, posting
 from threadkeep._log.board import Citation, Posted
 
 # The next question is unknown, so after what goes first, each kind gets a share of the room.
@@ -33,7 +34,7 @@ class Candidate:
     value: Any  # an Item, an Identifier, or a group of statistics
     queue: str
 
-    @property
+    @cached_property
     def text(self) -> str:
         if isinstance(self.value, Identifier):
             return f"{self.value.field} {self.value.value}"
@@ -63,6 +64,7 @@ class Selection:
         self._size = size
         self._candidates = list(_candidates(everything))
         self._headings: set[object] = set()
+        self._item_costs: dict[Candidate, int] = {}
 
     def exact(self) -> Packet:
         return self._packet([])
@@ -74,7 +76,7 @@ class Selection:
         chosen: list[Candidate] = []
         spent = dict.fromkeys(_SHARES, 0.0)
         misses = dict.fromkeys(queues, 0)
-        while name := _next_queue(queues, spent):
+        while name := self._next_queue(queues, spent):
             candidate = queues[name].popleft()
             cost, headings = self._cost(candidate)
             if cost <= room:
@@ -91,21 +93,34 @@ class Selection:
             del chosen[-max(len(chosen) * (size - budget) // size // 2, 1) :]
         return changed(packet, budget=budget, tokens=size)
 
+    def _next_queue(
+        self, queues: dict[str, deque[Candidate]], spent: dict[str, float]
+    ) -> str | None:
+        """The one that would be furthest behind its share, were its next candidate taken."""
+
+        def used(name: str) -> float:
+            return (spent[name] + self._cost(queues[name][0])[0]) / _SHARES[name]
+
+        first = next((name for name in _FIRST if queues[name]), None)
+        return first or min((name for name in _SHARES if queues[name]), key=used, default=None)
+
     def _cost(self, candidate: Candidate) -> tuple[int, set[object]]:
         value = candidate.value
         if isinstance(value, Item):
-            return self._count(self._render(posting(candidate.field, value))) + 1, set()
+            if candidate not in self._item_costs:
+                text = self._render(posting(candidate.field, value))
+                self._item_costs[candidate] = self._count(text) + FRAMING
+            return self._item_costs[candidate], set()
         # The first of a kind pays for the note that they share, and so on for its line and field.
-        parts: dict[object, str] = {
-            candidate.field: self._render(ours(candidate.field, "")) + "\n\n"
-        }
+        parts: dict[object, str] = {candidate.field: self._render(ours(candidate.field, ""))}
         if isinstance(value, Identifier):
             here = value.source.hop == len(self._everything.lineage) - 1
             parts[value.source] = f"\n#{value.source.entry}" if here else f"\n{value.source}"
             parts[value.source, value.field] = f"{value.field}: " * bool(value.field)
         text = f"{value.value}, " if isinstance(value, Identifier) else f"{candidate.text}\n"
         new = "".join(part for key, part in parts.items() if key not in self._headings)
-        return self._count(f"{new}{text} "), set(parts)
+        framing = FRAMING * (candidate.field not in self._headings)
+        return self._count(f"{new}{text} ") + framing, set(parts)
 
     def _packet(self, chosen: Sequence[Candidate]) -> Packet:
         everything, kept = self._everything, set(chosen)
@@ -177,12 +192,6 @@ def _queues(candidates: Sequence[Candidate], task: str | None) -> dict[str, dequ
         name: deque(sorted((c for c in candidates if c.queue == name), key=worth, reverse=True))
         for name in (*_FIRST, *_SHARES)
     }
-
-
-def _next_queue(queues: dict[str, deque[Candidate]], spent: dict[str, float]) -> str | None:
-    waiting = [name for name in _SHARES if queues[name]]
-    behind = min(waiting, key=lambda name: spent[name] / _SHARES[name], default=None)
-    return next((name for name in _FIRST if queues[name]), behind)
 
 
 def _omissions(packet: Packet, left: Sequence[Candidate]) -> tuple[Omission, ...]:

@@ -14,6 +14,7 @@ Counter = Callable[[str], int]
 
 KINDS: Final = {**SECTIONS, "goal": "goal", "next_action": "next action"}
 MESSAGES: Final = "messages"
+FRAMING: Final = 4  # the tokens round a message, which in some formats each note is
 _SPELLINGS: Final = {
     "goal": "goal, objective, 목표",
     "constraints": "constraint, constraints, invariant, rule, requirement, 제약, 규칙",
@@ -100,4 +101,4 @@ def shown_text(posted: Posted) -> str:
 def size_of(posted: Iterable[Posted], count: Counter) -> int:
     """Wrappers included. A format may send them as one text or as many, so the larger counts."""
     texts = list(map(shown_text, posted))
-    return max(sum(map(count, texts)), count("\n\n".join(texts)))
+    return max(sum(count(text) + FRAMING for text in texts), count("\n\n".join(texts)))

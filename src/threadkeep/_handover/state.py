@@ -15,7 +15,7 @@ _DEEPEST_JSON = 100
 
 
 def masked(value: Any, key: object = None) -> Any:
-    """A copy with credentials masked. The key is read too, since "password" is what gives one away."""
+    """A copy with credentials masked. Keys are read too: "password" is what gives one away."""
     if type(value) is dict:
         return {name: masked(member, name) for name, member in value.items()}
     if type(value) in (list, tuple, set, frozenset):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any
 
 from threadkeep._errors import InputError
@@ -45,7 +46,10 @@ Group = tuple[Statistic, ...]
 
 
 def tally(
-    earlier: Sequence[Statistic], exchanges: Iterable[Exchange], reducers: Mapping[str, Reducer]
+    earlier: Sequence[Statistic],
+    exchanges: Iterable[Exchange],
+    reducers: Mapping[str, Reducer],
+    most: int | None = None,
 ) -> tuple[Statistic, ...]:
     """The earlier counts with these results added, in the order of their last results."""
     found: dict[object, Statistic] = {}
@@ -55,7 +59,7 @@ def tally(
         reducer = reducers.get(exchange.tool)
         for reading in _reduced(reducer, exchange) if reducer else [_read(exchange)]:
             _add(found, _counted_once(reading, exchange, custom=reducer is not None))
-    return _bounded(list(found.values()))
+    return _bounded(list(found.values()), most or MOST_STATISTICS)
 
 
 def subject_of(exchange: Exchange) -> str:
@@ -93,7 +97,7 @@ def describe(group: Group) -> str:
             _add(pooled, changed(one, subject=OTHERS))
         group = tuple(pooled.values())
     text = f"{group[0].tool} {group[0].subject}: {_outcome(group[0])}"
-    for before, one in zip(group, group[1:], strict=False):
+    for before, one in pairwise(group):
         text += f"; {'then' if place(one.first) >= place(before.last) else 'and'} {_outcome(one)}"
     return text
 
@@ -190,11 +194,11 @@ def _joined(one: Measure, other: Measure) -> Measure:
     )
 
 
-def _bounded(statistics: list[Statistic]) -> tuple[Statistic, ...]:
+def _bounded(statistics: list[Statistic], most: int) -> tuple[Statistic, ...]:
     """Past the limit, the rarest give up their subjects. Each tool's totals stay exact."""
     named = [one for one in statistics if one.subject != OTHERS]
     rarest = sorted(named, key=lambda one: (one.count, one.failed))
-    pooled = set(map(key_of, rarest[: max(len(named) - MOST_STATISTICS, 0)]))
+    pooled = set(map(key_of, rarest[: max(len(named) - most, 0)]))
     found: dict[object, Statistic] = {}
     for one in statistics:
         if key_of(one) in pooled:
