@@ -4,7 +4,7 @@ import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-WAIT = 120
+WAIT = 600  # only bounds a failure, so it allows for a very busy machine
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["threadkeep", "pytest", "boto3", "psycopg"])
 _barriers = []

@@ -70,6 +70,6 @@ def test_an_outage_that_lasts_says_so_and_a_key_settles_it(sqlite_url, monkeypat
     with tk.open(backend := Unreliable(sqlite_url)) as store:
         session = store.session("s")
         backend.faults = [lambda commit: commit()] * 3
-        with pytest.raises(tk.UnavailableError, match="may or may not.*key="):
+        with pytest.raises(tk.UnavailableError, match=r"may or may not.*key="):
             session.append(user("once"), key="k")
         assert session.append(user("once"), key="k") == session.head == 1

@@ -12,7 +12,7 @@ SESSIONS = 6
 
 
 def test_several_workers_share_the_jobs_and_stop_on_a_signal(serve, store_url):
-    server = serve(lambda request: {"claims": []})
+    server = serve(lambda request: {"claims": [], "outdated": []})
     with tk.open(store_url, model=MODEL, background=False) as store:
         for n in range(SESSIONS):
             session = store.session(str(n))
