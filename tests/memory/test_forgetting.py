@@ -56,7 +56,7 @@ def test_a_removal_during_extraction_is_not_undone_by_it(store_url, remove):
 
 def test_forgetting_a_message_takes_what_was_learned_from_it(store, memory):
     teach(store, Pupil(ASTHMA, BUSAN), "I have asthma.", "I live in Busan.")
-    [hit] = memory.recall("asthma", kinds=["message"])
+    hit = memory.recall("asthma", kinds=["message"])[0]
     with pytest.raises(tk.NotFoundError):
         store.memory("joon").forget(hit)
     assert memory.forget(hit) == 1

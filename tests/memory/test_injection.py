@@ -81,6 +81,7 @@ def test_what_was_learned_from_a_turn_in_view_is_not_repeated(store):
 def test_the_profile_and_dropped_turns_come_back_after_a_reduction(memory, session):
     memory.remember("Speaks Korean", kind="profile")
     session.append([user("My aunt keeps alpacas."), assistant("Lovely.")])
+    session.append([user("Indeed."), assistant("Quite.")] * 2)
     policy = tk.Policy(budget=1_000, recall=200)
     for n in range(12):
         session.append(user(f"Filler {n}. " + "la " * 100))

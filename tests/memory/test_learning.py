@@ -90,6 +90,15 @@ def test_another_subject_cannot_be_retired_and_any_retirement_can_be_undone(stor
     assert memory.restore(retired.id) in memory.list()
 
 
+@pytest.mark.parametrize("topic", ["nut allergy", None])
+@pytest.mark.parametrize("job", ["Works at a bakery", "Works at a nut factory"])
+def test_shared_words_do_not_make_one_subject(store, memory, topic, job):
+    memory.remember("Allergic to nuts", topic=topic)
+    said = f"Though allergic to nuts, she {job.lower()}."
+    teach(store, Pupil(lesson(job.lower(), job, topic="job")), said)
+    assert texts(memory.list()) == ["Allergic to nuts", job]
+
+
 @pytest.mark.parametrize(
     ("merged", "expected"),
     [

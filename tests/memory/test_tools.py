@@ -126,6 +126,7 @@ def test_anthropics_tool_runner_uses_the_scope(serve, tmp_path, awaited):
     create = calling("memory", command="create", path="/memories/a", file_text="Likes tea")
     server = serve([create, calling("memory", command="delete", path="/memories"), "Done."])
     call = {"model": "claude-opus-5", "max_tokens": 100, "messages": [user("Remember tea")]}
+    call["thread"] = False  # the loopback server keeps no conversation of its own
 
     async def run():
         async with tk.open_async(tmp_path / "a.db") as store, anthropic.AsyncAnthropic() as client:

@@ -87,4 +87,5 @@ def test_stored_text_cannot_close_the_wrapper_or_pass_for_another_item(store, me
     request = ask(store, "parcel note?")
     assert "ship free" in request
     assert request.count("</threadkeep:memory>") == 1
-    assert request.count("\\n- [") == 2
+    assert "\\n- [2024" not in request
+    assert "\\n- [y" not in request

@@ -205,8 +205,12 @@ class Memory(Procedures):
         """
         log = None if session is None else self._log(session)
         box = Toolbox(self._scope.services, self._scope, self._scope.beside(scopes)[1:], log)
-        searches = [box.search_memory, *([box.search_history] if log else [])]
-        return [*searches, *([box.remember, box.forget_memory] if write else [])]
+        tools: builtins.list[Callable[..., str]] = [box.search_memory]
+        if log:
+            tools.append(box.search_history)
+        if write:
+            tools += [box.remember, box.forget_memory]
+        return tools
 
     def file_command(self, command: Mapping[str, Any]) -> str:
         """Run one call of Anthropic's memory tool on this scope's files, and give its result."""

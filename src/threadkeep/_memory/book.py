@@ -15,7 +15,7 @@ from threadkeep._log.catalog import require_id
 from threadkeep._log.database import Database, attempts
 from threadkeep._log.spaces import Space, find_space, open_space
 from threadkeep._memory.records import STATEMENTS, MemoryKind, Record, decode, encode
-from threadkeep._memory.words import normal
+from threadkeep._memory.words import is_translation, normal
 from threadkeep._search import documents
 from threadkeep._search.query import Mask
 from threadkeep._search.search import Search
@@ -247,6 +247,7 @@ def _document(record: Record | None) -> documents.Document | None:
     # The quote lets a question in the user's language find a memory written in another.
     corrected = any(version.action == "corrected" for version in record.history)
     quotes = [] if corrected else [evidence.quote for evidence in record.evidence[:3]]
+    quotes = [quote for quote in quotes if is_translation(record.text, quote)]
     subject = [record.topic, record.about if record.about != "user" else ""]
     text = "\n".join(filter(None, dict.fromkeys([record.text, *subject, *quotes])))
     first = record.evidence[0]

@@ -44,11 +44,13 @@ def related(scope: Scope, book: Book, new: Record, earlier: Sequence[Record]) ->
 def same_subject(old: Record, new: Record) -> bool:
     if normal(old.about) != normal(new.about):
         return False
-    was, now = words(old.topic), words(new.topic)
-    shared = share(words(old.text), words(f"{new.text} {new.evidence[0].quote}"))
+    was, now, said, says = (words(text) for text in (old.topic, new.topic, old.text, new.text))
+    kept, repeated = share(said, says), share(says, said)
+    if kept == 1 and negates(old.text) != negates(new.text):
+        return True
     if was and now:
-        return len(was & now) * 2 >= len(was | now) or shared > 0.5
-    return shared >= 0.5 or bool(now & words(old.text) or was & words(new.text))
+        return len(was & now) * 2 >= len(was | now) or (kept > 0.5 and repeated >= 0.5)
+    return min(kept, repeated) >= 0.5 or share(now, said) > 0.5 or share(was, says) > 0.5
 
 
 def only_repeats(scope: Scope, new: Record) -> bool:

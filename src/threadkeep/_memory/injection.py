@@ -161,8 +161,10 @@ class SessionRecaller:
                     books[p.scope] = self._scope(p.scope).read()
                     books[p.scope].load(q.id for q in read if isinstance(q, _ToMemory))
                 record = books[p.scope].find(p.id)
-                text = record and wording.memory(record, p.version, p.day, p.scope, bool(p.ended))
-                shown[p] = _Shown(stamp, text, record.expires if record else None)
+                shown[p] = _Shown(stamp, None)
+                if record:
+                    text = wording.memory(record, p.version, p.day, p.scope, bool(p.ended))
+                    shown[p] = _Shown(stamp, text, record.expires)
             else:
                 if p.log not in logs:
                     loaded = catalog.load(self._services.db, [bytes.fromhex(p.log)])
@@ -217,7 +219,7 @@ def _of_memory(scope: Scope, record: Record) -> Recalled:
     ended, name, day = record.state != "current", _name(scope), wording.day_of(record)
     pointer = _ToMemory("m", name, record.id, record.version, day, int(ended))
     text = wording.memory(record, record.version, day, name, ended)
-    return Recalled(tuple(pointer), text, record.kind == "procedure")  # type: ignore[arg-type]
+    return Recalled(tuple(pointer), text, record.kind == "procedure")
 
 
 def _recalled(found: Found) -> Recalled:

@@ -59,7 +59,9 @@ class Proposed(msgspec.Struct):
     def candidate(self) -> Candidate:
         sure = min(self.confidence, 1.0) if self.confidence > 0 else 0.0
         entries = [max(seq, 0) for seq in self.entries]
-        return Candidate(**msgspec.structs.asdict(self) | {"confidence": sure, "entries": entries})
+        fields = msgspec.structs.asdict(self)
+        fields.update(confidence=sure, entries=entries)
+        return Candidate(**fields)
 
 
 class Extracted(msgspec.Struct):
