@@ -1,5 +1,186 @@
 """Commands that run the server and manage its tokens."""
 
+import logging
+import os
+import signal
+import sys
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from threadkeep._api.store import Store, open
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+    load_object,
+    open_existing,
+    print_json,
+    read_duration,
+    to_json,
+)
+from threadkeep._cli.terminal import one_line
+from threadkeep._errors import MissingExtraError
+from threadkeep._server import tokens
+from threadkeep._server.settings import Settings
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
 commands = typer.Typer()
+token = typer.Typer(help="Issue, list and revoke the server's tokens.", no_args_is_help=True)
+commands.add_typer(token, name="token")
+
+_DEFAULTS = Settings()
+
+
+@commands.command()
+def serve(
+    target: Annotated[
+        str | None,
+        typer.Argument(metavar="[MODULE:NAME]", help="An Agent or a LangGraph graph to host."),
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8420,
+    model: Annotated[str | None, typer.Option(help="The model for summaries and memories.")] = None,
+    embedder: Annotated[str | None, typer.Option(help="The embedder for recall.")] = None,
+    oidc_issuer: Annotated[
+        str | None,
+        typer.Option(envvar="THREADKEEP_OIDC_ISSUER", metavar="URL", help="Accept its tokens."),
+    ] = None,
+    oidc_audience: Annotated[
+        str | None,
+        typer.Option(envvar="THREADKEEP_OIDC_AUDIENCE", help="The audience that they must name."),
+    ] = None,
+    shared_scope: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A scope that every user may read.")
+    ] = None,
+    max_body: Annotated[
+        int, typer.Option(min=1, metavar="BYTES", help="The largest request body.")
+    ] = _DEFAULTS.max_body,
+    rate: Annotated[
+        int, typer.Option(min=0, help="Requests a second for each user's tokens; 0 for any.")
+    ] = _DEFAULTS.rate,
+    service_rate: Annotated[
+        int, typer.Option(min=0, help="The same for the service token.")
+    ] = _DEFAULTS.service_rate,
+    max_runs: Annotated[
+        int, typer.Option(min=1, help="Most runs at once in this process.")
+    ] = _DEFAULTS.max_runs,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Log no line for each request.")] = False,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Serve the store over HTTP. THREADKEEP_TOKEN is the service token, or else one is made."""
+    require_server_extra()
+    from threadkeep._server.app import create_app
+
+    settings = Settings(
+        token=os.environ.get("THREADKEEP_TOKEN"),
+        oidc_issuer=oidc_issuer,
+        oidc_audience=oidc_audience,
+        shared_scopes=shared_scope or (),
+        max_body=max_body,
+        rate=rate,
+        service_rate=service_rate,
+        max_runs=max_runs,
+    )
+    hosted = None if target is None else load_object(target)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("threadkeep.server").setLevel(logging.WARNING if quiet else logging.INFO)
+    with open(store, model=model, embedder=embedder) as opened:
+        _run(create_app(opened, settings, hosted), opened, settings, host, port, as_json)
+
+
+def require_server_extra() -> None:
+    if not all(map(find_spec, ("fastapi", "uvicorn", "jwt", "prometheus_client"))):
+        raise MissingExtraError.needing("server", "The server")
+
+
+def _run(
+    app: "FastAPI", store: Store, settings: Settings, host: str, port: int, as_json: bool
+) -> None:
+    from threadkeep._server.running import listen, make_server, url_of
+
+    server = make_server(app)
+    # uvicorn raises the signal again when it is done, which would skip closing the store.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    with listen(host, port) as listener:
+        made = None if settings.token else tokens.make_service_token(store._db)
+        if as_json:
+            print(to_json({"url": url_of(listener), "token": made}, indent=None))
+        else:
+            print(f"Serving on {url_of(listener)}")
+            if made:
+                print(f"Service token, shown only this once: {made}")
+            elif not settings.token:
+                print(
+                    "The earlier service token applies. `threadkeep token reset` makes a new one."
+                )
+        sys.stdout.flush()
+        server.run([listener])
+
+
+@token.command()
+def issue(
+    user: Annotated[str, typer.Argument(help="The one user that it acts for.")],
+    label: Annotated[str | None, typer.Option(help="What it is for.")] = None,
+    ttl: Annotated[str | None, typer.Option(help="How long it lasts, such as 30d.")] = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Print a new token for one user. The store keeps only its hash."""
+    lifetime = None if ttl is None else read_duration(ttl, "--ttl")
+    with open_existing(store, background=False) as opened:
+        issued = tokens.issue(opened._db, user, label=label, ttl=lifetime)
+    if as_json:
+        print_json(issued)
+    else:
+        print(issued.token)
+
+
+@token.command("list")
+def list_tokens(
+    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """List the users' tokens."""
+    with open_existing(store, background=False) as opened:
+        listed = tokens.listed(opened._db, user)
+    if as_json:
+        print_json(listed)
+        return
+    for info in listed:
+        until = f"until {info.expires:%Y-%m-%d %H:%M} UTC" if info.expires else "no expiry"
+        print(one_line(f"{info.id}  {info.user}  {until}  {info.label or ''}"))
+    if not listed:
+        print("No tokens.")
+
+
+@token.command()
+def revoke(
+    id: Annotated[str, typer.Argument(help="The id that `token list` shows.")],
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Revoke a user's token, at once in every server."""
+    with open_existing(store, background=False) as opened:
+        revoked = tokens.revoke(opened._db, id)
+    if as_json:
+        print_json(revoked)
+    else:
+        print(f"Revoked {revoked.id}.")
+
+
+@token.command()
+def reset(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """Print a new service token in place of the one that was made. THREADKEEP_TOKEN overrides it."""
+    with open_existing(store, background=False) as opened:
+        made = tokens.make_service_token(opened._db, replace=True)
+    if as_json:
+        print_json({"token": made})
+    else:
+        print(made)

@@ -1,0 +1,87 @@
+"""Who is calling, and for which user."""
+
+import hmac
+from dataclasses import dataclass
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
+
+from threadkeep._errors import InputError
+from threadkeep._log import keys
+from threadkeep._log.catalog import require_id
+from threadkeep._log.database import Database
+from threadkeep._server import tokens
+from threadkeep._server.encoding import unescape
+from threadkeep._server.errors import HttpError, forbidden
+from threadkeep._server.oidc import Issuer
+from threadkeep._server.settings import Settings
+
+USER_HEADER = "x-memory-user-id"
+# Its own header, so that no user's id can pass for the encoding of another's.
+ENCODED_USER_HEADER = "x-memory-user-id-encoded"
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    user: str | None
+    """None only for the service token with no user named, which reaches everyone's sessions."""
+    is_service: bool
+
+    def require_user(self) -> str:
+        if self.user is None:
+            raise InputError(f"This acts for one user. Name them in the {USER_HEADER} header.")
+        return self.user
+
+    def require_service(self, action: str) -> None:
+        if not self.is_service:
+            raise forbidden(f"Only the service token may {action}.")
+
+    def may_see(self, owner: str | None) -> bool:
+        return self.user is None or self.user == owner
+
+
+class Access:
+    def __init__(self, db: Database, settings: Settings) -> None:
+        self._db = db
+        self._service = None if settings.token is None else keys.digest(settings.token)
+        issuer, audience = settings.oidc_issuer, settings.oidc_audience
+        self._issuer = Issuer(issuer, audience) if issuer and audience else None
+
+    async def identify(self, headers: Headers) -> Caller:
+        """Stored tokens are looked up each time, so a revocation holds at once everywhere."""
+        given = headers.getlist("authorization")
+        scheme, _, token = given[0].partition(" ") if len(given) == 1 else ("", "", "")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            raise _unauthorized("Send a token in the header `Authorization: Bearer …`.")
+        if self._service and hmac.compare_digest(self._service, keys.digest(token)):
+            return Caller(_named_user(headers), is_service=True)
+        caller = await run_in_threadpool(self._look_up, token)
+        named = _named_user(headers)
+        if caller.is_service:
+            return Caller(named, is_service=True)
+        if named not in (None, caller.user):
+            raise forbidden(f"This token acts for its own user. Leave {USER_HEADER} out.")
+        return caller
+
+    def _look_up(self, token: str) -> Caller:
+        if self._service is None and tokens.is_service_token(self._db, token):
+            return Caller(None, is_service=True)
+        user = tokens.user_of(self._db, token) or (self._issuer and self._issuer.user_of(token))
+        if not user:
+            raise _unauthorized("The token is wrong, expired or revoked.")
+        return Caller(user, is_service=False)
+
+
+def _named_user(headers: Headers) -> str | None:
+    """An empty or doubled header is refused: read as none, it would reach every user."""
+    plain, encoded = headers.getlist(USER_HEADER), headers.getlist(ENCODED_USER_HEADER)
+    given = [*(value.replace("%", "%25") for value in plain), *encoded]
+    if len(given) > 1:
+        raise InputError("Several headers name a user. Send one.")
+    if not given:
+        return None
+    return require_id(unescape(given[0].encode("latin-1"), "The user's id"), USER_HEADER)
+
+
+def _unauthorized(message: str) -> HttpError:
+    return HttpError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})

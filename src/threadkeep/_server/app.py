@@ -1,0 +1,50 @@
+"""Puts the application together."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from threadkeep._api.store import Store
+from threadkeep._server import operations, v1
+from threadkeep._server.errors import reshape_framework_errors
+from threadkeep._server.gate import Gate
+from threadkeep._server.openapi import complete_openapi
+from threadkeep._server.service import Service
+from threadkeep._server.settings import Settings
+
+PUBLIC = (
+    *("/health", "/ready", "/openapi.json", "/docs"),
+    # The inspector's page and files:
+)
+"""The paths that need no token. They hold no stored data. A final `*` matches any ending."""
+
+VERBATIM = ("/v1/", "/inspector/")
+"""Under these, a path parameter may hold any character. Their routes must be a `Router`'s."""
+
+
+def create_app(store: Store, settings: Settings, target: object = None) -> FastAPI:
+    """`target` is an agent or a graph to host. The store stays the caller's to close."""
+    app = FastAPI(
+        title="threadkeep",
+        version=version("threadkeep"),
+        description="Sessions, context, memory and handover. Send `Authorization: Bearer TOKEN`.",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        # FastAPI's own would record paths and exceptions, which can hold ids and text.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.service = service = Service(store, settings, hosts=target is not None)
+    for router in (operations.router, *v1.ROUTERS):
+        app.include_router(router)
+
+    # Azure AI Foundry's memory stores, under /foundry:
+
+    # MCP, at /mcp:
+
+    # The inspector, at / with its data under /inspector:
+
+    reshape_framework_errors(app)
+    complete_openapi(app, PUBLIC)
+    app.add_middleware(Gate, service=service, public=PUBLIC, verbatim=VERBATIM)
+    return app

@@ -1,0 +1,91 @@
+"""JSON in and out, with key order and lone surrogates kept."""
+
+import base64
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+
+from threadkeep._errors import InputError
+
+
+def decode(body: bytes) -> Any:
+    try:
+        return json.loads(body.decode("utf-8-sig"), parse_constant=_finite, parse_float=_finite)
+    except json.JSONDecodeError as error:
+        raise InputError(f"The body is not JSON: {error}.") from None
+    except (ValueError, RecursionError):
+        raise InputError(
+            "The body must be JSON in UTF-8, with no NaN and no number out of range."
+        ) from None
+
+
+def encode(value: object) -> bytes:
+    """Bytes become base64, as on the providers' own wires."""
+    try:
+        text = _dump(value)
+    except (TypeError, ValueError):
+        text = _dump(_within_json(value))
+    # A lone surrogate has no UTF-8 form, and Python's escape for it is JSON's too.
+    return text.encode("utf-8", "backslashreplace")
+
+
+def unescape(encoded: str | bytes, place: str) -> str:
+    """Percent-encoded UTF-8. Bad bytes are refused, since replacing them would merge two ids."""
+    try:
+        return unquote_to_bytes(encoded).decode("utf-8", "surrogatepass")
+    except UnicodeError:
+        raise InputError(f"{place} is not percent-encoded UTF-8.") from None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError
+    return number
+
+
+def _dump(value: object) -> str:
+    return json.dumps(
+        value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_simpler
+    )
+
+
+def _simpler(value: Any) -> object:
+    match value:
+        case bytes():
+            return base64.b64encode(value).decode()
+        case date() | time():
+            return value.isoformat()
+        case timedelta():
+            return value.total_seconds()
+        case set() | frozenset():
+            return list(value)
+        case Mapping():
+            return dict(value)
+        case msgspec.Struct():
+            return msgspec.structs.asdict(value)
+    if dataclasses.is_dataclass(value):
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    return dict(value) if hasattr(type(value), "model_fields") else str(value)
+
+
+def _within_json(value: Any) -> object:
+    """For what Python code stored: NaN becomes null, and any key a string."""
+    match value:
+        case float():
+            return value if math.isfinite(value) else None
+        case int():
+            return value if value.bit_length() < 13_000 else hex(value)
+        case str() | None:
+            return value
+        case dict():
+            return {str(key): _within_json(member) for key, member in value.items()}
+        case list() | tuple():
+            return [_within_json(member) for member in value]
+    return _within_json(_simpler(value))

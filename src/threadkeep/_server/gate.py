@@ -1,0 +1,106 @@
+"""What every request passes first: the token, the limits, and then the log and the metrics.
+
+A path needs a token unless it is listed as public, so a new route cannot forget to ask for one.
+"""
+
+import time
+from collections.abc import Collection
+from http import HTTPMethod
+from urllib.parse import quote_from_bytes
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from threadkeep._log import keys
+from threadkeep._server.access import Access
+from threadkeep._server.errors import describe, error_response, logger
+from threadkeep._server.limits import RateLimit, read_body, require_shallow
+from threadkeep._server.service import Service
+
+_SMALL_BODY = 2**16
+_HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
+
+
+def is_public(path: str, public: Collection[str]) -> bool:
+    """An entry that ends in `*` stands for every path that starts so."""
+    return any(path.startswith(one[:-1]) if one[-1] == "*" else path == one for one in public)
+
+
+class Gate:
+    def __init__(
+        self, app: ASGIApp, service: Service, public: Collection[str], verbatim: tuple[str, ...]
+    ) -> None:
+        self._app = app
+        self._public = public
+        self._verbatim = verbatim
+        self._metrics = service.metrics
+        self._max_body = service.settings.max_body
+        self._access = Access(service.store._db, service.settings)
+        self._user_rate = RateLimit(service.settings.rate)
+        self._service_rate = RateLimit(service.settings.service_rate)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        elif scope["type"] == "http":
+            with self._metrics.in_flight.track_inprogress():
+                await self._answer(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, status = time.perf_counter(), 0
+        state = scope.setdefault("state", {})
+
+        async def sending(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, headers = message["status"], list(message.get("headers", ()))
+                named = {name for name, _ in headers}
+                message["headers"] = headers + [h for h in _HEADERS if h[0] not in named]
+            await send(message)
+
+        try:
+            await self._app(scope, await self._admit(scope, receive), sending)
+        except ClientDisconnect:
+            status = 499
+        except Exception as error:  # noqa: BLE001 (uvicorn would log its text)
+            trusted = "caller" in state and state["caller"].is_service
+            if status:
+                describe(error, trusted=trusted)  # too late for an answer, but not for the log
+            else:
+                await error_response(error, trusted=trusted)(scope, receive, sending)
+        finally:
+            self._record(scope, status, time.perf_counter() - began)
+
+    async def _admit(self, scope: Scope, receive: Receive) -> Receive:
+        if scope["path"].startswith(self._verbatim):
+            # Routed before it is decoded, so that an id may hold a slash.
+            scope["path"] = quote_from_bytes(scope["raw_path"], safe="/%")
+            scope["threadkeep.undecoded"] = True
+        request, limit = Request(scope, receive), _SMALL_BODY
+        if not is_public(scope["path"], self._public):
+            scope["state"]["caller"] = caller = await self._access.identify(request.headers)
+            if caller.is_service:
+                self._service_rate.spend(None)
+            else:
+                self._user_rate.spend(keys.digest(caller.require_user()))
+            limit = self._max_body
+        body = await read_body(request, limit)
+        if len(body) > _SMALL_BODY:
+            await run_in_threadpool(require_shallow, body)
+        else:
+            require_shallow(body)
+        waiting: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return waiting.pop() if waiting else await receive()
+
+        return replay
+
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        """By the route's pattern: a path or a query string can hold ids and text."""
+        route = getattr(scope.get("route"), "path", None) or "-"
+        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "-"
+        self._metrics.requests.labels(method, route, status).inc()
+        self._metrics.seconds.labels(method, route).observe(seconds)
+        logger.info("%s %s %d %.1f ms", method, route, status, seconds * 1000)

@@ -1,0 +1,84 @@
+"""Limits on a request's size, nesting and rate."""
+
+import asyncio
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Hashable
+
+import numpy as np
+from starlette.requests import Request
+
+from threadkeep._errors import InputError
+from threadkeep._plain import MAX_DEPTH, MAX_VALUES
+from threadkeep._server.errors import HttpError
+from threadkeep._server.settings import BODY_SECONDS, BURST_SECONDS
+
+_MOST_CALLERS = 50_000
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+_CHUNK = 2**18
+
+
+class RateLimit:
+    """A token bucket for each caller, in this process. Use it from the event loop only."""
+
+    def __init__(self, per_second: int) -> None:
+        self._rate = per_second
+        self._buckets: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()
+
+    def spend(self, caller: Hashable) -> None:
+        if not self._rate:
+            return
+        now, full = time.monotonic(), self._rate * BURST_SECONDS
+        left, then = self._buckets.pop(caller, (full, now))
+        left = min(full, left + (now - then) * self._rate)
+        self._buckets[caller] = (left - 1 if left >= 1 else left, now)
+        if len(self._buckets) > _MOST_CALLERS:
+            self._buckets.popitem(last=False)
+        if left < 1:
+            wait = math.ceil((1 - left) / self._rate)
+            message = f"Over {self._rate} requests a second. Try again in {wait} s."
+            raise HttpError(429, "rate_limited", message, {"Retry-After": str(wait)})
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """A body that declares itself too large is refused unread."""
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > limit:
+        raise _too_large(limit)
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise _too_large(limit)
+    except TimeoutError:
+        raise HttpError(408, "timeout", f"The body took over {BODY_SECONDS} s to come.") from None
+    return bytes(body)
+
+
+def require_shallow(body: bytes) -> None:
+    """Measures JSON without building it."""
+    if len(body) < MAX_VALUES and body.count(b"[") + body.count(b"{") <= MAX_DEPTH:
+        return
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    quoted = depth = values = 0
+    for start in range(0, len(marks), _CHUNK):
+        chunk = marks[start : start + _CHUNK]
+        inside = (np.cumsum(chunk == ord('"')) + quoted) % 2
+        bare = np.where(inside, 0, chunk)
+        opens, closes = np.isin(bare, list(b"[{")), np.isin(bare, list(b"]}"))
+        depths = np.cumsum(opens.astype(np.int8) - closes) + depth
+        values += int(opens.sum() + (bare == ord(",")).sum())
+        if depths.max() > MAX_DEPTH:
+            raise InputError(f"The body is nested over {MAX_DEPTH} deep. Flatten it.")
+        if values > MAX_VALUES:
+            raise InputError(f"The body has over {MAX_VALUES:,} parts. Send it in pieces.")
+        quoted, depth = int(inside[-1]), int(depths[-1])
+
+
+def _too_large(limit: int) -> HttpError:
+    message = f"The body is over {limit:,} bytes. Send less at once, or raise --max-body."
+    return HttpError(413, "too_large", message)

@@ -1,0 +1,117 @@
+"""Verifies OpenID Connect tokens against one issuer's published keys."""
+
+import json
+import math
+import threading
+import time
+from http.client import HTTPException
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import urlopen
+
+import jwt
+
+from threadkeep._errors import InputError
+from threadkeep._server.errors import HttpError, logger
+
+# Never a shared-secret one, for which a public key would do as the secret.
+_ALGORITHMS = [
+    *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
+    "EdDSA",
+]
+_LONGEST_TOKEN = 32_768
+_LEEWAY_SECONDS = 30
+_KEYS_SECONDS = 300
+_REFETCH_SECONDS = 5  # so that made-up key ids cannot flood the issuer
+_FETCH_SECONDS = 5
+
+
+class Issuer:
+    def __init__(self, url: str, audience: str) -> None:
+        if not _is_safe(url):
+            raise InputError("The OIDC issuer must be an https:// URL, or http:// on loopback.")
+        self._url = url
+        self._audience = audience
+        self._keys: list[dict[str, Any]] = []
+        self._fetched = self._tried = -math.inf
+        self._lock = threading.Lock()
+
+    def user_of(self, token: str) -> str | None:
+        """The subject, or `tenant_object` for Entra ID. None if the token does not verify."""
+        if len(token) > _LONGEST_TOKEN:
+            return None
+        try:
+            header = jwt.get_unverified_header(token)
+        except (jwt.PyJWTError, RecursionError):
+            return None
+        if header.get("alg") not in _ALGORITHMS:
+            return None
+        for key in self._candidates(header.get("kid")):
+            if claims := self._verified(token, key, header["alg"]):
+                tenant, person = claims.get("tid"), claims.get("oid")
+                if tenant and person and isinstance(tenant, str) and isinstance(person, str):
+                    return f"{tenant}_{person}"
+                return claims.get("sub") or None
+        return None
+
+    def _verified(self, token: str, key: dict[str, Any], algorithm: str) -> dict[str, Any] | None:
+        if key.get("alg", algorithm) != algorithm or key.get("use", "sig") != "sig":
+            return None
+        try:
+            return jwt.decode(
+                token,
+                jwt.PyJWK(key, algorithm),
+                [algorithm],
+                options={"require": ["exp", "iss", "aud"]},
+                audience=self._audience,
+                issuer=self._url,
+                leeway=_LEEWAY_SECONDS,
+            )
+        except (jwt.PyJWTError, ValueError, TypeError):
+            return None
+
+    def _candidates(self, id: object) -> list[dict[str, Any]]:
+        def matching() -> list[dict[str, Any]]:
+            return [key for key in self._keys if id in (None, key.get("kid"))]
+
+        known = matching()
+        stale = time.monotonic() - self._fetched > _KEYS_SECONDS
+        # Those with a known key do not wait for another thread's fetch.
+        if (stale or not known) and self._lock.acquire(blocking=not known):
+            try:
+                if time.monotonic() - self._tried > _REFETCH_SECONDS:
+                    self._fetch()
+            finally:
+                self._lock.release()
+        if not self._keys:
+            raise HttpError(503, "unavailable", "The token issuer's keys cannot be fetched.")
+        return matching()
+
+    def _fetch(self) -> None:
+        """If the issuer is down, the keys that it last published stay in use."""
+        try:
+            discovery = _get(f"{self._url.rstrip('/')}/.well-known/openid-configuration")
+            self._keys = [dict(key) for key in _get(discovery["jwks_uri"])["keys"]]
+            self._fetched = time.monotonic()
+        except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
+            logger.warning("The OIDC issuer's keys cannot be fetched: %r", error)
+        finally:
+            self._tried = time.monotonic()
+
+
+def _is_safe(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+    return bool(parts.hostname) and (parts.scheme == "https" or (parts.scheme == "http" and local))
+
+
+def _get(url: str) -> Any:
+    if not _is_safe(url):
+        raise ValueError("the address is not https")
+    with urlopen(url, timeout=_FETCH_SECONDS) as response:
+        if not _is_safe(response.url):
+            raise ValueError("it redirects to an address that is not https")
+        return json.loads(response.read(2**20))

@@ -1,0 +1,132 @@
+"""Routes whose JSON, in and out, and whose path parameters are kept verbatim."""
+
+import inspect
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import APIRouter, Path, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict
+
+from threadkeep._errors import InputError
+from threadkeep._server.encoding import decode, encode, unescape
+from threadkeep._server.errors import Failure
+
+T = TypeVar("T")
+
+SessionRef = Annotated[str, Path(description="The session's id, percent-encoded, or its `ref`.")]
+Time = str | float
+
+
+class Arguments(BaseModel):
+    """A request's body. A misspelt field is refused, and not read as one left out."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    def given(self, *without: str) -> dict[str, Any]:
+        """The fields that were sent and not null, so that the library's defaults apply."""
+        return {
+            name: value
+            for name in self.model_fields_set.difference(without)
+            if (value := getattr(self, name)) is not None
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Listed(Generic[T]):
+    items: list[T]
+
+
+@dataclass(frozen=True, slots=True)
+class Paged(Generic[T]):
+    """Pass `cursor` to get the next page. It is null on the last."""
+
+    items: list[T]
+    cursor: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """The number of the last entry written."""
+
+    seq: int
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(encode(value), status, media_type="application/json")
+
+
+def idempotency_key(request: Request, key: str | None) -> str | None:
+    """From the body's `key`, or from the header that HTTP clients know."""
+    header = request.headers.get("idempotency-key")
+    if None not in (header, key) and header != key:
+        raise InputError("The Idempotency-Key header and the body's key differ. Send one.")
+    return header if key is None else key
+
+
+class _Parsed(Request):
+    async def json(self) -> Any:
+        return self.scope["threadkeep.json"]
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def verbatim(request: Request) -> Response:
+            scope, body = request.scope, await request.body()
+            if scope.get("threadkeep.undecoded"):
+                given = scope["path_params"].items()
+                scope["path_params"] = {name: unescape(v, "The path") for name, v in given}
+            scope["threadkeep.json"] = decode(body) if body else None
+            # No cookie authorises a request, so a body of any declared type is safe to read.
+            others = [header for header in scope["headers"] if header[0] != b"content-type"]
+            scope["headers"] = [*others, (b"content-type", b"application/json")]
+            parsed = _Parsed(scope, request.receive)
+            parsed._body = body
+            return await handle(parsed)
+
+        return verbatim
+
+
+class Router(APIRouter):
+    """An endpoint returns a Response, None for 204, or any value, which its annotation documents.
+
+    A plain `def` runs on a thread, and may block.
+    """
+
+    def __init__(self, prefix: str = "", tag: str | None = None, **options: Any) -> None:
+        failure = {"model": Failure, "description": "An error"}
+        super().__init__(
+            prefix=prefix,
+            tags=[tag] if tag else None,
+            route_class=_Route,
+            responses={"4XX": failure, "5XX": failure},
+            generate_unique_id_function=lambda route: f"{tag}_{route.name}" if tag else route.name,
+            **options,
+        )
+
+    def add_api_route(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        if inspect.signature(endpoint).return_annotation is None:
+            options["status_code"] = 204
+        status = options.get("status_code") or 200
+        options["response_model"] = None  # see openapi.py
+
+        def answer(result: object) -> Response:
+            if isinstance(result, Response):
+                return result
+            return Response(status_code=204) if status == 204 else json_response(result, status)
+
+        @wraps(endpoint)
+        def blocking(**arguments: Any) -> Response:
+            return answer(endpoint(**arguments))
+
+        @wraps(endpoint)
+        async def awaiting(**arguments: Any) -> Response:
+            return answer(await endpoint(**arguments))
+
+        wrapped = awaiting if inspect.iscoroutinefunction(endpoint) else blocking
+        wrapped.__dict__["answers"] = inspect.signature(endpoint).return_annotation
+        super().add_api_route(path, wrapped, **options)

@@ -1,0 +1,46 @@
+"""What the operator chooses for a server."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Final
+
+from threadkeep._errors import InputError
+from threadkeep._plain import require_count
+
+MAX_HEAD_BYTES: Final = 2 * 2**20
+"""The request line and the headers. The longest id fits, percent-encoded."""
+BODY_SECONDS: Final = 60
+BURST_SECONDS: Final = 5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    token: str | None = field(default=None, repr=False)
+    """The service token. Without one, the token whose hash is in the store applies."""
+    oidc_issuer: str | None = None
+    oidc_audience: str | None = None
+    shared_scopes: Collection[str] = ()
+    """The shared scopes that a user's token may read."""
+    max_body: int = 16 * 2**20
+    rate: int = 100
+    """Requests a second for each user's tokens together. 0 sets no limit."""
+    service_rate: int = 5_000
+    max_runs: int = 200
+    grace: float = 20
+    """Seconds that requests, and then runs, get to finish at a shutdown."""
+    run_ttl: float = 10
+    """Seconds without a sign of life, after which a run counts as interrupted."""
+
+    def __post_init__(self) -> None:
+        token = self.token
+        if token is not None and not (token and all("!" <= letter <= "~" for letter in token)):
+            raise InputError(
+                "THREADKEEP_TOKEN must be printable ASCII with no spaces, and not empty. "
+                "Unset it to have a token made."
+            )
+        if bool(self.oidc_issuer) != bool(self.oidc_audience):
+            raise InputError("OIDC needs both --oidc-issuer and --oidc-audience.")
+        for name in ("max_body", "max_runs"):
+            require_count(getattr(self, name), name, least=1)
+        for name in ("rate", "service_rate"):
+            require_count(getattr(self, name), name)

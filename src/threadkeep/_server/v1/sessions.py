@@ -1,0 +1,121 @@
+"""Sessions, their forks and their state."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import Body, Query, Request
+
+from threadkeep._api.session import Session
+from threadkeep._api.store import SessionInfo, describe
+from threadkeep._errors import ConflictError, NotFoundError
+from threadkeep._server.routing import Arguments, Paged, Router, SessionRef, idempotency_key
+from threadkeep._server.service import Calling, reference
+from threadkeep._upkeep.reports import DeleteReport
+
+router = Router("/v1/sessions", "sessions")
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+@dataclass(frozen=True, slots=True)
+class SessionView:
+    """`ref` stands for the id in any path, and needs no encoding."""
+
+    id: str
+    ref: str
+    user: str | None
+    head: int
+    created: datetime
+    updated: datetime
+    parent: str | None
+
+
+class NewSession(Arguments):
+    id: str | None = None
+    key: str | None = None
+
+
+class NewFork(NewSession):
+    at: int | None = None
+
+
+def view(session: Session | SessionInfo) -> SessionView:
+    s = describe(session._log, session._log.head()) if isinstance(session, Session) else session
+    return SessionView(s.id, reference(s.id), s.user, s.head, s.created, s.updated, s.parent)
+
+
+@router.post("")
+def start(call: Calling, request: Request, body: NewSession | None = None) -> SessionView:
+    """Open a session, or start it. Without `id` the server makes one, the same for the same key."""
+    body = body or NewSession()
+    id = call.new_id(body.id, idempotency_key(request, body.key), "start")
+    return view(call.store.session(id, user=call.caller.user))
+
+
+@router.get("")
+def sessions(call: Calling, limit: Limit = 100, cursor: str | None = None) -> Paged[SessionView]:
+    """The user's sessions, or everyone's, the last written first."""
+    page = call.store.sessions(user=call.caller.user, limit=limit, cursor=cursor)
+    return Paged([view(info) for info in page], page.cursor)
+
+
+@router.get("/{session}")
+def get(call: Calling, session: SessionRef) -> SessionView:
+    """One session."""
+    return view(call.session(session))
+
+
+@router.delete("/{session}")
+def delete(
+    call: Calling, session: SessionRef, forks: bool = False, dry_run: bool = False
+) -> DeleteReport:
+    """Delete a session. Its forks stay whole, or go with `forks`."""
+    found = call.session(session)
+    report = call.store.delete(found.id, forks=forks, dry_run=dry_run)
+    call.service.evict(found.user)
+    return report
+
+
+@router.post("/{session}/forks")
+def fork(
+    call: Calling, request: Request, session: SessionRef, body: NewFork | None = None
+) -> SessionView:
+    """Start a session with this one's history, as of entry `at`. A key makes a retry harmless."""
+    parent, body = call.session(session), body or NewFork()
+    key = idempotency_key(request, body.key)
+    id = call.new_id(body.id, key, f"fork {parent._log.key.hex()}")
+    try:
+        return view(parent.fork(id, at=body.at))
+    except ConflictError:
+        earlier = None if key is None else call.service.find(reference(id))
+        ancestry = earlier._log.meta.ancestry if earlier else ()
+        if earlier and ancestry:
+            log, at = ancestry[-1]
+            if log == parent._log.key and body.at in (None, at):
+                return view(earlier)
+        raise
+
+
+@router.get("/{session}/state")
+def state(call: Calling, session: SessionRef, at: int | None = None) -> dict[str, Any]:
+    """Every key and value: now, or as of entry `at`."""
+    return call.session(session).state.snapshot(at)
+
+
+@router.patch("/{session}/state")
+def update_state(
+    call: Calling, session: SessionRef, values: Annotated[dict[str, Any], Body()]
+) -> None:
+    """Set the body's keys atomically. Other keys stay, and null is a value like any other."""
+    call.session(session).state.update(values)
+
+
+@router.delete("/{session}/state/{key}")
+def delete_state(call: Calling, session: SessionRef, key: str) -> None:
+    """Delete one key."""
+    found = call.session(session)
+    try:
+        del found.state[key]
+    except KeyError:
+        raise NotFoundError(f"The state has no key {key!r:.80}.") from None

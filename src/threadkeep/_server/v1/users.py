@@ -1,0 +1,62 @@
+"""A user as a whole: who they are, their tokens, export and erasure."""
+
+from typing import Any
+
+from threadkeep._server import tokens
+from threadkeep._server.access import Caller
+from threadkeep._server.routing import Arguments, Listed, Router
+from threadkeep._server.service import Calling
+from threadkeep._server.tokens import IssuedToken, TokenInfo
+from threadkeep._upkeep.reports import EraseReport
+
+router = Router("/v1", "users")
+
+
+class Erasure(Arguments):
+    dry_run: bool = False
+
+
+class NewToken(Arguments):
+    label: str | None = None
+    ttl: float | None = None
+
+
+@router.get("/me")
+def me(call: Calling) -> Caller:
+    """Whom this request acts for."""
+    return call.caller
+
+
+@router.get("/export")
+def export(call: Calling) -> dict[str, Any]:
+    """All that is stored for the user."""
+    user = call.caller.require_user()
+    return {**call.store.export(user=user), "tokens": tokens.listed(call.store._db, user)}
+
+
+@router.post("/erase")
+def erase(call: Calling, body: Erasure | None = None) -> EraseReport:
+    """Remove the user's sessions, memories, runs and tokens. It cannot be undone."""
+    user = call.caller.require_user()
+    report = call.store.erase(user=user, **(body or Erasure()).given())
+    call.service.evict(user)
+    return report
+
+
+@router.post("/tokens")
+def issue_token(call: Calling, body: NewToken | None = None) -> IssuedToken:
+    """Issue a token for the user, for `ttl` seconds or until it is revoked. It is shown once."""
+    call.caller.require_service("issue tokens")
+    return tokens.issue(call.store._db, call.caller.require_user(), **(body or NewToken()).given())
+
+
+@router.get("/tokens")
+def list_tokens(call: Calling) -> Listed[TokenInfo]:
+    """The user's tokens, without their secrets."""
+    return Listed(tokens.listed(call.store._db, call.caller.require_user()))
+
+
+@router.delete("/tokens/{id}")
+def revoke_token(call: Calling, id: str) -> None:
+    """Revoke one of the user's tokens, at once in every process."""
+    tokens.revoke(call.store._db, id, call.caller.require_user())
