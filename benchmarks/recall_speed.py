@@ -142,7 +142,7 @@ def disk(folder: Path, scratch: Path) -> float:
     import threadkeep as tk
 
     size = 0
-    with tk.open(scratch / "disk.db", durability="normal") as store:
+    with tk.open(scratch / "disk.db", durability="process") as store:
         session, memory = store.session("long", user="mina"), store.memory("mina")
         for turn in tool_turns(folder):
             for message in turn:

@@ -40,7 +40,7 @@ class Change:
 
     @property
     def is_full(self) -> bool:
-        return len(self._records) + len(self.cursors) >= MOST_PASSAGES - 64
+        return len(self._records) + len(self.cursors) >= MOST_PASSAGES * 0.98
 
     def segments(self) -> Iterator[Segment]:
         for start in range(0, len(self._records) or bool(self.cursors), MOST_PASSAGES):

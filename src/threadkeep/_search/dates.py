@@ -47,9 +47,9 @@ _PATTERNS: Final = [
 ]
 # How many days back each starts and ends. They are wide, since people use them loosely.
 _RELATIVE: Final = {
-    re.compile(r"\byesterday\b|\blast night\b|어제|어젯밤", re.IGNORECASE): (1, 1),
-    re.compile(r"\blast week(end)?\b|지난 ?주|저번 ?주", re.IGNORECASE): (13, 2),
-    re.compile(r"\blast month\b|지난 ?달|저번 ?달", re.IGNORECASE): (60, 10),
+    re.compile(r"\byesterday\b|\blast night\b|어제\w*|어젯밤\w*", re.IGNORECASE): (1, 1),
+    re.compile(r"\blast week(end)?\b|(지난|저번) ?주\w*", re.IGNORECASE): (13, 2),
+    re.compile(r"\blast month\b|(지난|저번) ?달\w*", re.IGNORECASE): (60, 10),
 }
 _TOLD_WITHIN: Final = 7.0
 
@@ -69,6 +69,8 @@ class Dates:
             for pattern, (first, last) in _RELATIVE.items()
             if pattern.search(text)
         ]
+        for pattern in _RELATIVE:
+            text = pattern.sub(" ", text)
         self.rest = text
         """The query without its dates."""
 

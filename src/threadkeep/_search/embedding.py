@@ -18,6 +18,8 @@ from threadkeep._search.vectors import DONE, REFUSED, Maker, Nearness, Vectors, 
 
 _logger = logging.getLogger("threadkeep.search")
 _BATCH: Final = 64
+_MOST_EXACT: Final = 10_000
+_SHORTLIST: Final = 3_000
 _SAVE_SECONDS: Final = 5.0
 _MOST_FAILURES_IN_A_ROW: Final = 16
 _TOOL_PASSAGES: Final = 4  # the rest of a long output is found by keyword
@@ -65,16 +67,26 @@ class Embedding:
         return [some if some and ours[some.maker] else None for some in found]
 
     def nearness(
-        self, snapshot: Snapshot, own: Sequence[Vectors | None], query: Array
+        self, snapshot: Snapshot, own: Sequence[Vectors | None], query: Array, allowed: Array
     ) -> Nearness | None:
-        cosines = np.full(len(snapshot), np.nan, np.float32)
+        """Among many `allowed` slots, only the likeliest of each segment are compared in full."""
+        cosines = np.full(len(snapshot), -1, np.float32)
+        count, typical = max(int(np.count_nonzero(allowed)), 1), []
+        share = 1.0 if count <= _MOST_EXACT else _SHORTLIST / count
         for (_, span), vectors in zip(snapshot.spans(), own, strict=True):
             if vectors and vectors.width == len(query):
-                np.matmul(vectors.matrix, query, out=cosines[span])
-                cosines[span][vectors.states != DONE] = np.nan
-        if np.isnan(cosines).all():
+                rows = np.flatnonzero(allowed[span] & (vectors.states == DONE))
+                sample = rows[:: count // 256 + 1]
+                rows = vectors.likeliest(rows, query, max(int(len(rows) * share), 64))
+                found = vectors.cosines(np.concatenate([rows, sample]), query)
+                cosines[span][rows] = found[: len(rows)]
+                typical.append(found[len(rows) :])
+        if not any(map(len, typical)):
             return None
-        return Nearness(cosines, float(np.median(self._samples @ query)))
+        unrelated = float(np.median(self._samples @ query))
+        # The padding is for a small index, whose middle passage may well be relevant.
+        usual = float(np.median(np.concatenate([*typical, np.full(16, unrelated)])))
+        return Nearness(cosines, unrelated, max(usual, unrelated))
 
     def fill(self, index: Index, snapshot: Snapshot, found: Sequence[Vectors | None]) -> None:
         """Embed what waits, the newest first. Raises ModelError at the end if any was refused."""
@@ -204,8 +216,7 @@ class _Run:
         new.states[list(share)] = REFUSED
         if good:
             new.states[list(good)] = DONE
-            # As another process will read them, so that both give the same scores.
-            new.matrix[list(good)] = unit_rows(quantize(np.stack(list(good.values()))))
+            new.matrix[list(good)] = quantize(np.stack(list(good.values())))
         return new
 
 
@@ -215,5 +226,7 @@ def pending_states(snapshot: Snapshot, own: Sequence[Vectors | None]) -> Array:
     for (_, span), vectors in zip(snapshot.spans(), own, strict=True):
         if vectors:
             states[span] = vectors.states
-    states[(snapshot[Column.ROLE] == TOOL) & (snapshot[Column.PASSAGE] >= _TOOL_PASSAGES)] = DONE
+    if (states != DONE).any():
+        is_tool = snapshot[Column.ROLE] == TOOL
+        states[is_tool & (snapshot[Column.PASSAGE] >= _TOOL_PASSAGES)] = DONE
     return states

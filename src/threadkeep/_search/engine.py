@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,10 +25,10 @@ from threadkeep._search.embedding import Embedding, pending_states
 from threadkeep._search.index import Index, IndexDamagedError, MovedOnError
 from threadkeep._search.layout import Layout
 from threadkeep._search.query import Hit, Hits, Mask, Query, Reranker, Status
-from threadkeep._search.segments import DOCUMENT, Column
+from threadkeep._search.segments import DOCUMENT, Array, Column
 from threadkeep._search.snapshot import Snapshot
 from threadkeep._search.texts import Texts
-from threadkeep._search.vectors import DONE, REFUSED, Nearness, Vectors
+from threadkeep._search.vectors import DONE, REFUSED, Vectors
 
 _logger = logging.getLogger("threadkeep.search")
 
@@ -72,14 +72,11 @@ class Engine:
             vector = self._embedding.of_query(text)
         streams = []
         for view in views:
-            near = None
             if self._embedding and (vector is not None or not any(view.vectors)):
-                own = self._embedding.own(view.vectors)
-                if vector is not None:
-                    near = self._embedding.nearness(view.snapshot, own, vector)
+                view = replace(view, vectors=self._embedding.own(view.vectors))
                 if write:
-                    self._queue_pending(view, own, embed_later)
-            streams.append(self._ranked(view, query, text, near, damaged))
+                    self._queue_pending(view, view.vectors, embed_later)
+            streams.append(self._ranked(view, query, text, vector, damaged))
         hits = selecting.choose(streams, query, text, self._reranker)
         return Hits(hits, dict.fromkeys(damaged))
 
@@ -154,13 +151,17 @@ class Engine:
         self.cache.weigh(space.owner)
 
     def _ranked(
-        self, view: _View, query: Query, text: str, near: Nearness | None, damaged: list[str]
+        self, view: _View, query: Query, text: str, vector: Array | None, damaged: list[str]
     ) -> Iterator[Hit]:
         index, now = view.index, clock.now()
         layout = index.layout
         if layout is None or not layout.fits(view.snapshot):
             layout = index.layout = Layout(view.snapshot)
         allowed = selecting.allowed(layout, query, now)
+        near = None
+        if self._embedding and vector is not None:
+            by_slot = allowed[layout.unit_of]
+            near = self._embedding.nearness(view.snapshot, view.vectors, vector, by_slot)
         scores = ranking.score(layout, text, near, allowed, query.as_of or now)
         if query.relevant_only:
             scores = relevance.narrow(layout, scores)

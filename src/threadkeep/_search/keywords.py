@@ -14,7 +14,6 @@ _SATURATION: Final = 0.9
 _LENGTH_EFFECT: Final = 0.8
 _MOST_WORDS: Final = 48
 _BESIDE: Final = 0.7
-_WHOLE_WORD: Final = (0.42, 0.75)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +54,10 @@ def match(layout: Layout, words: Sequence[Word], allowed: Array) -> Matches:
             by_slot[slots] += counts / (counts + damping) * (weight * rarity[term])
             shares[units] += share / sum(word.terms.values())
             thread += weight * _by_thread(layout, units)
-        units = np.flatnonzero(shares)
+        units = np.flatnonzero(shares > 0)
         alone[units] += weights[at] * shares[units]
         # A syllable or a prefix in common is not the word.
-        low, high = _WHOLE_WORD
+        low, high = word.whole
         whole = weights[at] * ((shares[units] - low) / (high - low)).clip(0, 1)
         shares[units] = whole
         for beside in layout.either_side(units):

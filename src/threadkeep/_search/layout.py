@@ -23,6 +23,7 @@ class Layout:
         place = thread << 32 | snapshot[Column.SEQ]
         self._order = place.argsort(kind="stable")
         place, versions = place[self._order], snapshot[Column.VERSION][self._order]
+        versions |= snapshot[Column.HOLDER][self._order] << 32
         opens = np.ones(len(place), bool)
         opens[1:] = (place[1:] != place[:-1]) | (versions[1:] != versions[:-1])
         self._starts = np.flatnonzero(opens)
@@ -33,6 +34,7 @@ class Layout:
         self.follows = np.zeros(len(threads), bool)
         """Whether a unit is in the same conversation as the one before it."""
         self.follows[1:] = threads[1:] == threads[:-1]
+        self._links = self.follows[1:].astype(np.float32)
         self.thread_starts = np.flatnonzero(~self.follows)
         self.thread_lengths = np.diff(self.thread_starts, append=len(threads))
         self._columns: dict[Column, Array] = {}
@@ -68,13 +70,15 @@ class Layout:
 
     def before(self, values: Array) -> Array:
         """For each unit, the value of the one before it, or zero."""
-        shifted = np.zeros_like(values)
-        np.multiply(values[:-1], self.follows[1:], out=shifted[1:])
+        shifted = np.empty_like(values)
+        shifted[0] = 0
+        np.multiply(values[:-1], self._links, out=shifted[1:])
         return shifted
 
     def after(self, values: Array) -> Array:
-        shifted = np.zeros_like(values)
-        np.multiply(values[1:], self.follows[1:], out=shifted[:-1])
+        shifted = np.empty_like(values)
+        shifted[-1] = 0
+        np.multiply(values[1:], self._links, out=shifted[:-1])
         return shifted
 
     def either_side(self, units: Array) -> tuple[Array, Array]:

@@ -57,9 +57,9 @@ def score(layout: Layout, text: str, near: Nearness | None, allowed: Array, now:
     session = _SESSION_WEIGHT * _scaled(matches.thread)
     by_slot, similarity = _scaled(matches.by_slot), None
     if near:
-        standing_out, similarity = _meaning(layout, near, allowed)
+        standing_out, similarity = _meaning(layout, near)
         by_slot += standing_out
-        meaning = _MEANING_WEIGHT * layout.best(standing_out) * allowed
+        meaning = _MEANING_WEIGHT * layout.best(standing_out)
         evidence += _with_neighbours(layout, meaning, _MEANING)
         own += meaning
         best_in_session = np.maximum.reduceat(meaning, layout.thread_starts)
@@ -85,12 +85,11 @@ def score(layout: Layout, text: str, near: Nearness | None, allowed: Array, now:
     return Scores(_scaled(scores) * (0.1 + bearing.max()), by_slot, bearing)
 
 
-def _meaning(layout: Layout, near: Nearness, allowed: Array) -> tuple[Array, Array]:
+def _meaning(layout: Layout, near: Nearness) -> tuple[Array, Array]:
     """How far each slot stands out from the rest, and each unit's similarity from 0 to 1."""
-    similarity = np.fmax(near.cosines - near.unrelated, 0) / max(1 - near.unrelated, 0.01)
-    by_unit = layout.best(similarity) * allowed
-    # The padding is for a small index, whose middle passage may well be relevant.
-    usual = float(np.median(np.append(similarity[:: len(similarity) // 1024 + 1], np.zeros(16))))
+    scale = max(1 - near.unrelated, 0.01)
+    similarity = np.maximum(near.cosines - near.unrelated, 0) / scale
+    by_unit, usual = layout.best(similarity), (near.usual - near.unrelated) / scale
     # If nothing stands out by much, the best of it must not count as a full match.
     reach = max(float(by_unit.max()) - usual, 0.2)
     return (np.maximum(similarity - usual, 0) / reach) ** 2, by_unit

@@ -19,7 +19,7 @@ RELEVANT: Final = 0.5
 _SIZES: Final = (math.log(10), math.log(400))
 _COVERAGE: Final = (0.15, 0.4)
 _SIMILARITY: Final = (0.25, 0.45)
-_RARE_WORDS: Final = 2.2  # this many settle it, however long the query
+_RARE_WORDS: Final = (0.9, 2.2)  # this many settle it, however long the query
 _OF_A_SPEAKER: Final = 0.6  # a query that names someone who spoke needs less else
 _LEAST_OF_BEST: Final = 0.08
 
@@ -41,21 +41,28 @@ def relevance(
     closeness: Array | None,
 ) -> Array:
     """From 0 to 1 for each unit, with RELEVANT where it just reaches what is asked of it."""
-
-    def against(values: Array, bars: tuple[float, float], most: float = 1.0) -> Array:
-        usual = float(np.interp(math.log(len(layout)), _SIZES, bars))
-        usual *= _OF_A_SPEAKER if reading.speakers else 1
-        ratios = values / min(usual, most)
-        ratios[layout.is_document] *= min(usual, most) / min(bars[0], most)
-        return ratios
-
     strongest = max((word.importance for word in reading.words), default=0.0)
     if strongest <= FAINT and not reading.speakers:
         return np.zeros(len(layout), np.float32)  # "thanks", "ok"
-    rare = _RARE_WORDS * (1 + math.log(1 + len(layout) / 3)) / matches.weight
-    ratios = against(matches.covered, _COVERAGE, rare) * (1 if reading.speakers else strongest)
+    rare_word = (1 + math.log(1 + len(layout) / 3)) / matches.weight
+
+    def bars(size: float) -> tuple[float, float]:
+        coverage, rare_words, similar = (
+            float(np.interp(size, _SIZES, ends)) for ends in (_COVERAGE, _RARE_WORDS, _SIMILARITY)
+        )
+        ease = _OF_A_SPEAKER if reading.speakers else 1
+        return min(ease * coverage, rare_words * rare_word), ease * similar
+
+    def against(values: Array, of_messages: float, of_documents: float) -> Array:
+        ratios = values / of_messages
+        ratios[layout.is_document] *= of_messages / of_documents
+        return ratios
+
+    by_words, by_meaning = zip(bars(math.log(len(layout))), bars(0), strict=True)
+    ratios = against(matches.covered * (matches.held > 0), *by_words)
+    ratios *= 1 if reading.speakers else strongest
     if similarity is not None:
-        ratios = np.maximum(ratios, against(similarity, _SIMILARITY))
+        ratios = np.maximum(ratios, against(similarity, *by_meaning))
     if closeness is not None and strongest < 1:  # "What did we talk about yesterday?"
         ratios = np.maximum(ratios, 1.2 * closeness)
     bounded: Array = ratios / (1 + ratios)

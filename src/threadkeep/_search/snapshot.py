@@ -114,17 +114,17 @@ class Snapshot:
 
     def postings(self, terms: Array) -> list[tuple[Array, Array]]:
         """For each term, the slots that hold it and how often."""
-        slots: list[list[Array]] = [[np.zeros(0, np.intp)] for _ in terms]
+        slots: list[list[Array]] = [[np.zeros(0, np.uint16)] for _ in terms]
         counts: list[list[Array]] = [[np.zeros(0, np.uint8)] for _ in terms]
-        for part, span in self.spans():
+        for part in self.parts:
             segment = part.segment
-            if not len(segment.terms):
-                continue
-            places = segment.terms[:-1].searchsorted(terms)
-            found = np.flatnonzero(segment.terms[places] == terms)
-            lows, highs = segment.starts[places[found]], segment.starts[places[found] + 1]
-            first = np.intp(span.start)
-            for term, low, high in zip(found.tolist(), lows.tolist(), highs.tolist(), strict=True):
-                slots[term].append(np.add(segment.rows[low:high], first, dtype=np.intp))
-                counts[term].append(segment.counts[low:high])
-        return [(np.concatenate(s), np.concatenate(c)) for s, c in zip(slots, counts, strict=True)]
+            lows = segment.starts[segment.terms.searchsorted(terms)].tolist()
+            highs = segment.starts[segment.terms.searchsorted(terms, "right")].tolist()
+            for term, span in enumerate(map(slice, lows, highs)):
+                slots[term].append(segment.rows[span])
+                counts[term].append(segment.counts[span])
+        firsts = np.append(0, self.bounds[:-1])
+        return [
+            (firsts.repeat([*map(len, rows)]) + np.concatenate(rows), np.concatenate(often))
+            for rows, often in zip(slots, counts, strict=True)
+        ]

@@ -12,7 +12,7 @@ from typing import Final
 
 import Stemmer
 
-from threadkeep._search.words import COMMON, FRAMING, IRREGULAR, PARTICLES
+from threadkeep._search.words import COMMON, ENDINGS, FRAMING, IRREGULAR, PARTICLES
 
 _HANGUL: Final = "가-힣"
 # Thai, Lao, Burmese, Khmer, kana and Han put no spaces between words.
@@ -44,6 +44,15 @@ class Word:
     text: str
     terms: dict[int, float]
     importance: float
+
+    @property
+    def whole(self) -> tuple[float, float]:
+        """The share of its terms that other words have by chance, and the share that only it has."""
+        if not "가" <= self.text[0] <= "힣":
+            return 0.42, 0.75
+        total = sum(self.terms.values())
+        is_one_syllable = len(self.bare) == 1 or self.text[1:] in ENDINGS
+        return (0.9 / total, 1.5 / total) if is_one_syllable else (2.0 / total, 2.8 / total)
 
     @property
     def bare(self) -> str:
@@ -130,7 +139,9 @@ def _korean(word: str) -> list[tuple[str, float]]:
     """Syllables and pairs of them. No particle or ending changes the first, so it counts most."""
     stem = len(_without_particle(word))
     pairs = [(word[i : i + 2], 1.0 if i + 2 <= stem else 0.4) for i in range(len(word) - 1)]
-    return [*pairs, (word[0], 1.0), *((syllable, 0.3) for syllable in word[1:stem])]
+    # An ending can change a syllable's last consonant, as in 가다, 간다 and 갔다.
+    unclosed = unicodedata.normalize("NFD", word[0])[:2]
+    return [*pairs, (word[0], 1.0), (unclosed, 0.5), *((one, 0.3) for one in word[1:stem])]
 
 
 def _without_particle(word: str) -> str:

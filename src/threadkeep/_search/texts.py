@@ -1,5 +1,6 @@
 """Reads the text of indexed passages back from the logs and documents that hold it."""
 
+import threading
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -40,19 +41,21 @@ class Texts:
         self._owner = owner
         self._partition = partition
         self._mask = mask
+        self._lock = threading.Lock()
         self._clear()
 
     def _clear(self) -> None:
         self.size = 0
         self._sources: dict[tuple[bytes, int], Source] = {}
-        self._entries: dict[tuple[bytes, int], Entry] = {}
+        self._entries: dict[bytes, dict[int, Entry]] = {}
 
     def fetch(self, items: Sequence[Item]) -> None:
         """Get in one request those that have a row to themselves, as most do."""
-        if self.size > _MOST_BYTES:
-            self._clear()
+        with self._lock:  # not between another thread's keeping a text and taking it
+            if self.size > _MOST_BYTES:
+                self._clear()
         names = {(item.holder, item.version): item for item in items}
-        wanted = [v for k, v in names.items() if k not in self._sources and k not in self._entries]
+        wanted = [v for k, v in names.items() if k not in self._sources and self._entry(v) is None]
         with suppress(CorruptionError):  # `read` will say which
             found = self._db.get_many([self._place(item) for item in wanted])
             for item, row in zip(wanted, found, strict=True):
@@ -61,12 +64,15 @@ class Texts:
     def read(self, snapshot: Snapshot, item: Item) -> Source | None:
         """None if it has gone since the snapshot. Raises CorruptionError."""
         name = item.holder, item.version
-        if name not in self._sources:
-            if item.seq:
+        with self._lock:
+            if name not in self._sources and item.seq:
                 self._read_message(snapshot, item)
-            else:
+            elif name not in self._sources:
                 self._take(item, self._db.get(*self._place(item)))
-        return self._sources.get(name)
+            return self._sources.get(name)
+
+    def _entry(self, item: Item) -> Entry | None:
+        return self._entries.get(item.holder, {}).get(item.version)
 
     def _place(self, item: Item) -> tuple[bytes, bytes]:
         if item.seq:
@@ -77,22 +83,21 @@ class Texts:
     def _take(self, item: Item, row: bytes | None) -> None:
         if row and item.seq:
             entries = read_row(row)
-            self._entries.update(((item.holder, entry.seq), entry) for entry in entries)
-            self.size += sum(len(entry.body) for entry in entries) + _OVERHEAD * len(entries)
+            self._entries.setdefault(item.holder, {}).update({e.seq: e for e in entries})
+            self.size += sum([len(entry.body) for entry in entries]) + _OVERHEAD * len(entries)
         elif row and zlib.crc32(row) == item.version:
             document = documents.decode(row)
             self._keep(item, Source(passages.of_document(document.text, self._mask), document.id))
 
     def _read_message(self, snapshot: Snapshot, item: Item) -> None:
-        name = item.holder, item.version
-        if name not in self._entries:
+        if self._entry(item) is None:
             later = self._db.scan(item.holder, keys.ENTRY, keys.number(item.version), page=1)
             self._take(item, next((row for _, row in later), None))
         log = snapshot.showing(item)
         session = snapshot.cursors[log].id if log in snapshot.cursors else ""
         meta = Meta(session, None, 0, self._owner, None, ((item.holder, item.version),))
         with suppress(NotFoundError):
-            if (entry := self._entries.get(name)) is None:
+            if (entry := self._entry(item)) is None:
                 # The reader tells damage from pruning and deletion.
                 entry = Reader(self._db, log, meta, read_head(self._db, log, meta)).entry(
                     item.version

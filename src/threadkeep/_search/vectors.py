@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Final
 
 import msgspec
@@ -13,6 +14,7 @@ from threadkeep._search.segments import Array
 
 WAITING, DONE, REFUSED = range(3)
 _LEVELS: Final = 127
+_LEAST_SKETCHED: Final = 128  # fewer numbers have too few signs to tell vectors apart
 
 
 class Maker(msgspec.Struct, array_like=True, frozen=True):
@@ -31,9 +33,11 @@ class Maker(msgspec.Struct, array_like=True, frozen=True):
 @dataclass(frozen=True, slots=True)
 class Nearness:
     cosines: Array
-    """Between the query and each slot. NaN where there is no vector."""
+    """Between the query and each slot. -1 where it has no vector, or was not compared."""
     unrelated: float
     """The query's cosine with texts that have nothing to do with it, which varies by model."""
+    usual: float
+    """Its cosine with a typical passage here."""
 
 
 class _Stored(msgspec.Struct, array_like=True):
@@ -47,19 +51,19 @@ class _Stored(msgspec.Struct, array_like=True):
 class Vectors:
     maker: Maker
     states: Array
-    matrix: Array  # rows of unit length, or of zeros; no columns until one is DONE
+    matrix: Array  # quantized rows, or zeros; no columns until one is DONE
     name: bytes = field(default_factory=lambda: os.urandom(8))
 
     @classmethod
     def blank(cls, maker: Maker, length: int, width: int) -> "Vectors":
-        return cls(maker, np.zeros(length, np.uint8), np.zeros((length, width), np.float32))
+        return cls(maker, np.zeros(length, np.uint8), np.zeros((length, width), np.int8))
 
     @property
     def width(self) -> int:
         return int(self.matrix.shape[1])
 
     def encode(self) -> bytes:
-        states, matrix = compress(self.states.tobytes()), quantize(self.matrix).tobytes()
+        states, matrix = compress(self.states.tobytes()), self.matrix.tobytes()
         return msgspec.msgpack.encode(_Stored(self.maker, self.width, states, matrix))
 
     @classmethod
@@ -67,7 +71,28 @@ class Vectors:
         stored = read_struct(data, _Stored)
         states = np.frombuffer(expand(stored.states), np.uint8)
         matrix = np.frombuffer(stored.matrix, np.int8).reshape(len(states), stored.width)
-        return cls(stored.maker, states, unit_rows(matrix), name)
+        return cls(stored.maker, states, matrix, name)
+
+    def cosines(self, rows: Array, query: Array) -> Array:
+        found = self.matrix[rows].astype(np.float32)
+        cosines: Array = found @ query / np.sqrt(np.vecdot(found, found)).clip(min=1)
+        return cosines
+
+    def likeliest(self, rows: Array, query: Array, count: int) -> Array:
+        """Those of the rows that most often lie on the query's side of the centre."""
+        if len(rows) <= count or self.width < _LEAST_SKETCHED:
+            return rows
+        centre, sides = self._sketch
+        differing = np.bitwise_count(sides ^ _sides(query[None, :] > centre))
+        distances = differing.sum(axis=0, dtype=np.uint16)[rows]
+        likeliest: Array = rows[distances.argpartition(count)[:count]]
+        return likeliest
+
+    @cached_property
+    def _sketch(self) -> tuple[Array, Array]:
+        sample = self.matrix[self.states == DONE][:: len(self.matrix) // 256 + 1]
+        levels = np.floor(sample.mean(axis=0)).astype(np.int8)
+        return unit_rows(sample).mean(axis=0), _sides(self.matrix > levels)
 
     def keeping(self, kept: Array) -> "Vectors":
         return Vectors(self.maker, self.states[kept], self.matrix[kept])
@@ -89,8 +114,15 @@ def join(
     return joined
 
 
+def _sides(above: Array) -> Array:
+    """A column of 64-bit words for each row of truths."""
+    packed = np.zeros((len(above), -(-above.shape[1] // 64) * 8), np.uint8)
+    packed[:, : -(-above.shape[1] // 8)] = np.packbits(above, axis=1)
+    return np.ascontiguousarray(packed.view(np.uint64).T)
+
+
 def quantize(matrix: Array) -> Array:
-    """A byte for each number, which moves a cosine by about 0.001. Doing it again changes none."""
+    """A byte for each number, which moves a cosine by about 0.001."""
     largest = np.abs(matrix).max(axis=1, keepdims=True, initial=1e-30)
     levels: Array = np.rint(matrix * (_LEVELS / largest)).astype(np.int8)
     return levels

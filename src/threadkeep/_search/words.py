@@ -1,4 +1,4 @@
-"""Word lists. `IRREGULAR` shapes stored terms; the others only weigh the words of a query."""
+"""Word lists. `PARTICLES` and `IRREGULAR` shape stored terms; the rest weigh a query's words."""
 
 from typing import Final
 
@@ -40,6 +40,12 @@ PARTICLES: Final = _words(
     보다 처럼 이랑 하고 이나 에는 에도 에서는 에서도 으로는 로는 에게는 이야 예요 이에요
     입니다 이다 이라고 라고 인가요 이었지 였지"""
 )
+
+ENDINGS: Final = _words(
+    """다 고 지 어 아 요 니 나 까 게 던 면 어요 아요 나요 지요 는다 는지 는데 니까 을까 을까요 을래
+    으면 었어 았어 었지 았지 었나요 았나요 었어요 았어요 습니다"""
+)
+"""What follows the stem of a Korean verb."""
 
 IRREGULAR: Final = {
     form: forms.split()[0]

@@ -1,0 +1,48 @@
+"""What the search tests share. They use the search layer itself, below `store.memory`."""
+
+from threadkeep._log import keys
+from threadkeep._log.spaces import open_space
+from threadkeep._search import documents
+from threadkeep._search.query import Query
+
+MINA = keys.user("mina")
+
+
+def user(text, **more):
+    return {"role": "user", "content": text, **more}
+
+
+def assistant(text, **more):
+    return {"role": "assistant", "content": text, **more}
+
+
+def search(store):
+    return store._resources.search
+
+
+def find(store, text, *, write=True, **options):
+    return search(store).find([MINA], Query(text, **options), write=write)
+
+
+def texts(store, text, **options):
+    return [hit.text for hit in find(store, text, **options)]
+
+
+def apart(store, *said, owner="mina"):
+    """A session for each text, so that none is found as another's neighbour."""
+    for text in said:
+        number = len(store.sessions(limit=1_000))
+        store.session(f"s{number}", user=owner).append(user(text))
+
+
+def space(store):
+    return open_space(store._db, MINA)
+
+
+def put(store, id, text, kind="fact", **times):
+    home, document = space(store), documents.Document(id, kind, text, 1, **times)
+    assert home.commit([*documents.put(home, document), *search(store).embedding_operations(home)])
+
+
+def rows(store, prefix):
+    return dict(store._db.scan(space(store).partition, prefix))
