@@ -40,6 +40,8 @@ def random_inputs(chatter, format):
         count_tokens=quarter if chance(0.6) else None,
         offload_over=100 if chance(0.1) else None,
         window=pick([1, 4, 9]) if chance(0.1) else None,
+        recall=pick([None, None, 0, 700]),
+        handover=chance(0.2),
         keep_results=pick([0, 3]),
         identifiers=pick([0, 500, 500]),
         reduce_to=pick([0, 0.4, 0.4, 1]),
@@ -96,7 +98,9 @@ def check_request(session, context, inputs):
 def test_every_request_keeps_the_promises(store, seed):
     format = FORMATS[seed % 4]
     chatter = Chatter(seed, FORMATS if seed % 3 == 0 else [format])
-    session, inputs = store.session("s"), random_inputs(chatter, format)
+    session = store.session("s", user="mina" if seed % 5 < 2 else None)
+    inputs = random_inputs(chatter, format)
+    store.memory("mina").remember("Lives in Busan.", kind="profile")
     built, last, newest = [], None, None
     for _ in range(70):
         is_current = bool(built) and built[-1][0] == session.head
@@ -132,6 +136,10 @@ def test_every_request_keeps_the_promises(store, seed):
         last = context.request
         built.append((context.head, context.request, inputs))
     for head, request, inputs in built:
+        if "[removed]" in repr(session.context(at=head).request) and "[removed]" not in repr(
+            request
+        ):
+            continue  # it had recalled a message that was edited since
         assert repr(session.context(**inputs, at=head).request) == repr(request)
         # A caller's counter is not logged, and only it knows which places are worth a marker.
         same = prefix_units if inputs["policy"].count_tokens else repr

@@ -1,5 +1,6 @@
 """Builds a session's next request, and logs what it decided so that it decides only once."""
 
+import os
 import threading
 import warnings
 
@@ -27,9 +28,16 @@ class Builder:
         condense: Condense | None = None,
     ) -> None:
         self._sources = Sources(summaries, recaller, condense)
-        self._lock = threading.Lock()
+        self._owner = os.getpid(), threading.Lock()
         self._window: Window | None = None
         self._target: Target | None = None
+
+    @property
+    def _lock(self) -> threading.Lock:
+        # After a fork, the thread that held it, and was changing the window, does not exist.
+        if self._owner[0] != os.getpid():
+            self._owner, self._window = (os.getpid(), threading.Lock()), None
+        return self._owner[1]
 
     def build(self, log: Log, order: Order | None) -> Context:
         """With no order, the inputs of the last request are used again."""
@@ -55,7 +63,7 @@ class Builder:
         # Taken out while it changes, so that a failed read cannot leave half an update behind.
         window, self._window = self._window, None
         if window is None or not window.catch_up(reader):
-            window = Window(reader)
+            window = Window(reader, earlier=window)
         self._window = window
         return Decision(reader, window, order, self._target_for, self._sources, mode)
 

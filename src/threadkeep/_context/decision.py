@@ -131,7 +131,7 @@ class Decision:
                 moved_at=seq,
                 reason=reason,
             )
-            recalls, self._window = window.recalls, Window(self._reader, self._plan)
+            recalls, self._window = window.recalls, Window(self._reader, self._plan, window)
             self._window.recalls = recalls  # these have their texts
 
     def _record_removals(self) -> None:

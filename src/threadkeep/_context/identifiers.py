@@ -25,6 +25,8 @@ def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[Identifier]
         text = _ESCAPE.sub(" ", text)
     for match in _CANDIDATE.finditer(text):
         value = match[0].rstrip(".:-/?&=")
+        if value.isalpha() and not value.isupper():  # most are plain words
+            continue
         if not 5 <= len(value) <= _LONGEST or _QUANTITY.fullmatch(value):
             continue
         # A booking code may be all letters.
@@ -35,11 +37,18 @@ def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[Identifier]
 
 def in_message(message: Message, seq: int) -> Iterator[Identifier]:
     for part in message.parts:
-        if isinstance(part, Call):
-            yield from in_text(part.arguments, seq, used=True)
-        elif isinstance(part, Text | Result):
-            used = isinstance(part, Text) and message.role == "user"
-            yield from in_text(part.text, seq, used)
+        if isinstance(part, Call | Text | Result):
+            used = isinstance(part, Call) or (isinstance(part, Text) and message.role == "user")
+            yield from (Identifier(value, field, seq, used) for value, field in in_part(part))
+
+
+def in_part(part: Call | Text | Result) -> list[tuple[str, str]]:
+    """Values with their fields. The part remembers them, since every reduction asks again."""
+    found: list[tuple[str, str]] | None = vars(part).get("_identifiers")
+    if found is None:
+        text = part.arguments if isinstance(part, Call) else part.text
+        found = vars(part)["_identifiers"] = [(one.value, one.field) for one in in_text(text)]
+    return found
 
 
 def distinct(found: Iterable[Identifier]) -> list[Identifier]:
@@ -61,11 +70,11 @@ def listed(found: Iterable[Identifier]) -> str:
     return "; ".join(f"{field}: " * bool(field) + ", ".join(values) for field, values in groups)
 
 
-def listed_within(text: str, chars: int) -> str:
-    """As many of a text's identifiers as fit, taking from each field in turn."""
+def listed_within(found: Iterable[Identifier], chars: int) -> str:
+    """As many as fit, taking from each field in turn."""
     ranks: dict[str, int] = {}
     ranked = []
-    for one in distinct(in_text(text)):
+    for one in distinct(found):
         ranks[one.field] = rank = ranks.get(one.field, 0) + 1
         ranked.append((rank, one))
     chosen = []

@@ -7,6 +7,7 @@ import msgspec
 from threadkeep._log.entries import Draft, Kind, Lane
 from threadkeep._log.folds import Claim
 from threadkeep._log.values import pack
+from threadkeep._plain import plain
 
 
 class Identifier(NamedTuple):
@@ -63,7 +64,7 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.structs.replace(self, **fields)
 
     def draft(self) -> Draft:
-        body = msgspec.json.decode(msgspec.json.encode(self))
+        body = plain(msgspec.to_builtins(self), "a reduction")
         return Draft(Kind.REDUCTION, pack(body), Lane.REDUCTIONS)
 
     @property

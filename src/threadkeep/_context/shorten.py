@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from threadkeep._context import wording
-from threadkeep._context.identifiers import listed_within
+from threadkeep._context.identifiers import in_message, in_text, listed_within
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._formats.convert import stand_in
 from threadkeep._formats.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
@@ -79,12 +79,13 @@ def shortened(part: Call | Result, handle: str, chars: int) -> Call | Result:
     if isinstance(part, Call):
         return replace(part, given=_short_arguments(part, handle))
     if not chars:
-        short = wording.cleared(handle, listed_within(text, min(len(text) // 5, 200)))
+        held = in_message(Message("user", [part]), 0) if text is part.text else in_text(text)
+        short = wording.cleared(handle, listed_within(held, min(len(text) // 5, 200)))
     elif len(text) <= chars:
         short = text
     else:
         head, tail = chars * 3 // 4, len(text) - chars // 4
-        hidden = listed_within(text[max(head - 40, 0) : tail + 40], chars // 2)
+        hidden = listed_within(in_text(text[max(head - 40, 0) : tail + 40]), chars // 2)
         short = wording.preview(handle, len(text), text[:head], text[tail:], hidden)
     return replace(part, parts=[Text(short)])
 
@@ -95,7 +96,7 @@ def _short_arguments(call: Call, handle: str) -> dict[str, object]:
         key: value for key, value in arguments if len(to_json({key: value})) <= _KEPT_ARGUMENT_CHARS
     }
     rest = to_json({key: value for key, value in call.input.items() if key not in kept})
-    return {**kept, "_cleared": wording.cleared(handle, listed_within(rest, 120))}
+    return {**kept, "_cleared": wording.cleared(handle, listed_within(in_text(rest), 120))}
 
 
 def read_handle(reader: Reader, handle: object) -> str:

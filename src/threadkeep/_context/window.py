@@ -76,8 +76,11 @@ class Move:
 class Window:
     """Loading it reads from the last reduction on. `catch_up` then reads only what is new."""
 
-    def __init__(self, reader: Reader, plan: Reduction | None = None) -> None:
-        """With `plan`, that takes the place of the last logged reduction."""
+    def __init__(
+        self, reader: Reader, plan: Reduction | None = None, earlier: "Window | None" = None
+    ) -> None:
+        """`plan` takes the place of the last logged reduction. `earlier` lends what it has read."""
+        self._lent = {item.held_by: item for item in earlier.items.values()} if earlier else {}
         self._settled = reader.upto  # the plan already reflects the entries up to here
         if plan is None:
             entry = reader.latest(Lane.REDUCTIONS)
@@ -101,15 +104,16 @@ class Window:
         self._last_reply = 0
         self._at_opening = plan.start == 1
 
-        earlier = {entry.seq: entry for entry in reader.pick(plan.needs)}
+        needed = {entry.seq: entry for entry in reader.pick(plan.needs)}
         for version in (*plan.leading, *plan.kept):
-            if version.held_by in earlier:
-                record = Record.from_body(edits.content(reader, earlier[version.held_by]))
+            if version.held_by in needed:
+                record = Record.from_body(edits.content(reader, needed[version.held_by]))
                 reply = version.seq if record.message.role == "assistant" else 0
                 self.items[version.seq] = Item(*version, record, version in plan.leading, reply)
         if self.upto:
             self.board = {p.note.seq: p for p in read_board(reader.before(plan.start))}
         self.catch_up(reader)
+        self._lent = {}
 
     def catch_up(self, reader: Reader) -> bool:
         """False if a new reduction or pruning means that the window has to be loaded again."""
@@ -168,7 +172,7 @@ class Window:
 
     def _apply(self, reader: Reader, entry: Entry) -> None:
         if entry.kind is Kind.MESSAGE:
-            self._add(entry, Record.from_body(reader.body(entry)))
+            self._add(reader, entry)
         elif entry.kind in (Kind.PIN, Kind.NOTE):
             note = read_note(entry.seq, reader.body(entry))
             self.board[entry.seq] = Posted(note, entry.kind is Kind.PIN)
@@ -185,7 +189,9 @@ class Window:
         elif entry.kind is Kind.REDUCTION and entry.seq == self._settled == self.plan.moved_at:
             self.moves.append(Move(entry.seq, self.plan.reason, entry.kind))
 
-    def _add(self, entry: Entry, record: Record) -> None:
+    def _add(self, reader: Reader, entry: Entry) -> None:
+        lent = self._lent.get(entry.seq)
+        record = lent.record if lent else Record.from_body(reader.body(entry))
         message = record.message
         # A reply shows that a request was built, and so does an entry that context() wrote.
         built = max((move.seq for move in self.moves if move.kind in BY_CONTEXT), default=0)
@@ -193,7 +199,7 @@ class Window:
         self.moves = [move for move in self.moves if move.seq > built]
         self.is_first_request = False
         self._at_opening &= message.role == "system"
-        item = Item(entry.seq, entry.seq, record, self._at_opening)
+        item = Item(entry.seq, entry.seq, record, self._at_opening, memo=lent.memo if lent else {})
         if message.role == "assistant":
             last = next(reversed(self.items.values()), None)
             joins = last is not None and continues(last.record, record)

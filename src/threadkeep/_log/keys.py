@@ -22,10 +22,12 @@ META: Final = b"m"
 BLOB_USE: Final = b"r"  # + the blob's digest
 SUMMARY: Final = b"s"  # + a letter: the order for the next summary, and the candidate
 SPENDING: Final = b"u"  # + time + a nonce
+RUN: Final = b"v"  # + a letter: the server's runs and their events
 LANE: Final = b"x"  # + the lane + the entry row's number
 
 # A user's partition.
 BEHIND: Final = b"d"  # + a log whose entries the search index has to look at again
+TOKEN: Final = b"k"  # + the id of a token for the server
 SPACE: Final = b"p"  # names the partition of what is derived for the user, such as memories
 MEMBER: Final = b"s"  # + a log of theirs, deleted ones that forks still read included
 RECENT: Final = b"t"  # + time + log; also in the partition of all sessions
@@ -38,6 +40,7 @@ ALL_SESSIONS: Final = b"A"
 QUEUE: Final = b"Q"
 SETTINGS: Final = b"S"
 RETENTION: Final = b"r"  # a row of SETTINGS
+SERVICE_TOKEN: Final = b"t"  # a row of SETTINGS
 CHORES: Final = b"V"  # upkeep that was begun and not finished
 OPEN_RUNS: Final = b"W"  # the logs that have a tool call open
 COPYING: Final = b"Y"  # a copy into this store that was begun and not finished
