@@ -93,7 +93,8 @@ ORDINARY = [
     "I forgot my password. The key is practice. My password is too short.",
     "The password was changed yesterday, and the token is expired. The secret is patience.",
     "My passport is expired. The API key is invalid. Password: required",
-    "비밀번호를 잊어버렸어요. 비밀번호는 8자리예요. 비밀번호 5회 오류. 비밀번호는 뭐예요? 키는 180cm",
+    "비밀번호를 잊어버렸어요. 비밀번호는 8자리예요. 비밀번호 5회 오류. "
+    "비밀번호는 뭐예요? 키는 180cm",
     "계좌에 10000000원 있어요. 은행은 2024-05-15에 가요.",
     'api_key=os.environ["KEY"], password=${PASSWORD}, api_key="<your key>"',
     "git@example.com:a/b.git logo@2x.png https://example.com:8080/a?b=1 192.168.100.200",

@@ -11,14 +11,15 @@ _OWNER: Final = r"(?: (?:for|of|to|on|at)(?: [\w@.'-]{1,40}){1,4}?| (?:i|we) (?:
 _ADVERB: Final = r"(?: (?:now|still|just|actually|currently|simply|probably|literally))?"
 _PARTICLE: Final = r"(?: ?값)?(?:은|는|이|가|을|를|도|로|으로)"
 _LINK: Final = (
-    r"(?:(?P<assigned>(?:\\?[\"'`\]]|\*\*){0,2}[ \t]{0,20}(?::=|=>|=(?!=)|: str =|:(?:\*\*(?= ))?|>)"
+    r"(?:(?P<assigned>(?:\\?[\"'`\]]|\*\*){0,2}[ \t]{0,20}"
+    r"(?::=|=>|=(?!=)|: str =|:(?:\*\*(?= ))?|>)"
     r"[ \t]{0,20}(?:\r?\n[ \t]{0,20}(?=\S{1,200}(?:\n|\Z))(?!\S*:))?)"
     rf"|(?P<said>{_OWNER}(?:(?: is| was|['’]s| will be| should be| has been){_ADVERB}"
     r"(?: (?:set|changed|reset|updated) to)?(?: ?[:,-])?|:)\s{1,4})"
     rf"|(?P<particle>{_PARTICLE}(?: (?:이제|그냥|지금|현재|아마|바로|원래))? ?:?\s{{0,4}})"
     rf"|(?P<near>{_OWNER} (?:to|as|-|->|→) |[ \t]{{0,4}}))"
 )
-# An unquoted value is judged by its start, which keeps a run of names from being read over and over.
+# An unquoted value is judged by its start, so that a run of names is not read over and over.
 _JUDGED: Final = 256
 _REST: Final = r"[\w.+/=%~-]*"
 _VALUE: Final = (
@@ -27,17 +28,24 @@ _VALUE: Final = (
     r"|[\"'‘“`]?(?P<bare>(?:(?!\\[nr\"]|</|[&;,][a-zA-Z_]{2,30}=|,[\"'])[!#-_a-~])"
     rf"{{1,{_JUDGED}}}+)"
 )
-_COUNTER: Final = r"자리|글자|자(?!나)|회|번(?!이[에야]|입)|개|일|분|초|시간|년|단계|차|가지| (?:char|digit|letter)"
+_COUNTER: Final = (
+    r"자리|글자|자(?!나)|회|번(?!이[에야]|입)|개|일|분|초|시간|년|단계|차|가지"
+    r"| (?:char|digit|letter)"
+)
 _HANGUL_PASSWORD: Final = (
     r"(?!뭐|무엇|뭔|어디|어떤|언제|몇|비밀|필수|선택|아니|그대로|기본|문제|동일|숫자|영문|개인|보안|생일|생년|"
     r"[이그저][거것]|[가-힣]{0,9}(?:번호|자리|정보|[어아해여와꿔워돼져셔려]야))"
     r"([가-힣][가-힣!-+\-/-~]{1,40}?)(?:이에요|예요|에요|입니다|이야|야|이고|인데|이라고|이다|임)(?![가-힣])"
 )
-_VALUE_FIRST: Final = r"(?<![!-~])([!-~]{4,64})(?: is (?:my|the|our)|[이가] (?:내|제|저의|나의|우리))(?: [\w가-힣-]{1,12})? \Z"
+_VALUE_FIRST: Final = (
+    r"(?<![!-~])([!-~]{4,64})(?: is (?:my|the|our)|[이가] (?:내|제|저의|나의|우리))"
+    r"(?: [\w가-힣-]{1,12})? \Z"
+)
 _SECRET_QUALIFIER: Final = (
     r"(?:api|access|secret|private|auth|client|app|license|licence|signing|encryption|master|account"
     r"|subscription|service|bearer|refresh|session|security|bot|admin|ssh|webhook|recovery|openai"
-    r"|anthropic|aws|github|slack|stripe|jwt|인증|액세스|엑세스|시크릿|비밀|개인|접근|리프레시)[ _.-]?\Z"
+    r"|anthropic|aws|github|slack|stripe|jwt"
+    r"|인증|액세스|엑세스|시크릿|비밀|개인|접근|리프레시)[ _.-]?\Z"
 )
 _PLAIN_QUALIFIER: Final = (
     r"(?:primary|foreign|cache|sort|partition|idempotency|public|object|s3|issue|project|row|hash"

@@ -20,23 +20,29 @@ _GRAMMAR: Final = _words(
     ok okay yes don't can't i'm it's i'll i've btw lol until unless per via through"""
 )
 _STATES: Final = _words(
-    """wrong right correct incorrect invalid valid weak strong short long secure insecure safe unsafe
-    easy hard simple complex difficult good bad fine great terrible old new same different empty blank
-    set reset unset lost forgotten stolen broken hidden written known unknown sent kept shown given
-    gone due optional mandatory necessary important private confidential sensitive case case-sensitive
-    unique visible available unavailable impossible ready temporary random part null none nil true
-    false undefined string str text required expired changed locked blocked saved stored hashed
-    encrypted compromised leaked hacked needed rejected accepted updated protected disabled enabled
-    missing working failing expiring going getting used shared provided generated printed attached
-    best better enough longer shorter stronger weaker complicated annoying useless cute nice loose"""
+    """wrong right correct incorrect invalid valid weak strong short long secure insecure safe
+    unsafe easy hard simple complex difficult good bad fine great terrible old new same different
+    empty blank set reset unset lost forgotten stolen broken hidden written known unknown sent kept
+    shown given gone due optional mandatory necessary important private confidential sensitive case
+    case-sensitive unique visible available unavailable impossible ready temporary random part null
+    none nil true false undefined string str text required expired changed locked blocked saved
+    stored hashed encrypted compromised leaked hacked needed rejected accepted updated protected
+    disabled enabled missing working failing expiring going getting used shared provided generated
+    printed attached best better enough longer shorter stronger weaker complicated annoying useless
+    cute nice loose"""
 )
 _PLACEHOLDER: Final = (
     r"(?i)[*x•.#_-]+|<[^>]*>?|\$?\{.*|\$\(.*|(?-i:\$[A-Z_]+)|%s|%\(\w+\)s|\[.*\]|\(.*\)"
-    r"|(?:your|insert|enter)[ _-][a-z _-]*|null|none|nil|true|false|undefined|string|str|redacted|n/a"
-    r"|(?:os|process|env|self|settings|config|args|request|secrets)\.[a-z_].*|[a-z_.]+[(\[](?:[\"')].*)?"
+    r"|(?:your|insert|enter)[ _-][a-z _-]*"
+    r"|null|none|nil|true|false|undefined|string|str|redacted|n/a"
+    r"|(?:os|process|env|self|settings|config|args|request|secrets)\.[a-z_].*"
+    r"|[a-z_.]+[(\[](?:[\"')].*)?"
     r"|(?-i:[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD))|[a-z_]*(?:_key|_token|_password)|https?://.*"
 )
-_IDENTIFIER: Final = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[a-z]+(?:[_:.-][a-z]+)*[_:#-]\d+|.*/.*\.\w{2,5}"
+_IDENTIFIER: Final = (
+    r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"|[a-z]+(?:[_:.-][a-z]+)*[_:#-]\d+|.*/.*\.\w{2,5}"
+)
 
 
 def is_placeholder(value: str) -> bool:

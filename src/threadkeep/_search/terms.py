@@ -47,7 +47,7 @@ class Word:
 
     @property
     def whole(self) -> tuple[float, float]:
-        """The share of its terms that other words have by chance, and the share that only it has."""
+        """The share of its terms that other words have by chance, and one that they lack."""
         if not "가" <= self.text[0] <= "힣":
             return 0.42, 0.75
         total = sum(self.terms.values())
