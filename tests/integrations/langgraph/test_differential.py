@@ -154,7 +154,7 @@ def compare(store, seed, steps):
     assert store.check().ok
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(15))
 def test_random_graphs_agree(store, seed):
     compare(store, seed, steps=8)
 

@@ -1,4 +1,4 @@
-"""Real LangChain chat models and real SDKs take turns on one thread, against the loopback server."""
+"""Real LangChain chat models and SDKs take turns on one thread, against the loopback server."""
 
 import anthropic
 import openai

@@ -193,10 +193,18 @@ def test_a_conversation_moves_between_a_plain_session_and_a_graph(store, channel
     assert sum(entry.kind == "message" for entry in session.entries()) == 7
 
 
+def test_a_session_emptied_elsewhere_starts_a_graph(store):
+    session = store.session("t")
+    session.withdraw(session.append({"role": "user", "content": "never mind"}))
+    assert texts(chat(ThreadkeepSaver(store)).invoke(say("a"), config())) == ["a", "re: a"]
+
+
 def test_messages_kept_as_dicts_are_the_sessions_too(store):
-    state = TypedDict("State", {"chat": Annotated[list, operator.add]})
+    class State(TypedDict):
+        chat: Annotated[list, operator.add]
+
     reply = {"role": "assistant", "content": "ok"}
-    builder = StateGraph(state).add_node("n", lambda s: {"chat": [reply]}).add_edge(START, "n")
+    builder = StateGraph(State).add_node("n", lambda s: {"chat": [reply]}).add_edge(START, "n")
     for _ in range(2):
         graph = builder.compile(checkpointer=ThreadkeepSaver(store, messages_key="chat"))
         result = graph.invoke({"chat": [{"role": "user", "content": "go"}]}, config())

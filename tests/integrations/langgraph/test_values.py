@@ -34,7 +34,10 @@ from tests.integrations.langgraph.graphs import chat, config
 from threadkeep._formats.residue import restore, subtract
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 
-PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+PNG = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
+    "DUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 
 
 class Size(enum.StrEnum):

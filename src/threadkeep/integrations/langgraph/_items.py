@@ -1,13 +1,22 @@
 """Private copies of a thread's messages. Nodes change messages in place, so none is shared."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from threadkeep._formats.parts import Role
 from threadkeep.integrations.langgraph._types import assemble
 from threadkeep.integrations.langgraph._values import ATOMS, Values
+
+_COMPARED: tuple[tuple[Callable[[Any], Any], Callable[[Any], Any]], ...] = (
+    (type, attrgetter("_kind")),
+    (attrgetter("__dict__"), attrgetter("_fields")),
+    (attrgetter("__pydantic_extra__"), attrgetter("_extra")),
+)
 
 
 class Item:
@@ -23,7 +32,11 @@ class Item:
         is_dict = self._kind is dict
         self._fields = message if is_dict else message.__dict__
         self._extra = None if is_dict else message.__pydantic_extra__
-        self._mutable = [pair for pair in self._fields.items() if type(pair[1]) not in ATOMS]
+        self._mutable = [
+            (name, _copier(value))
+            for name, value in self._fields.items()
+            if type(value) not in ATOMS
+        ]
 
     def matches(self, message: Any) -> bool:
         try:
@@ -39,14 +52,14 @@ class Item:
 
     def copy(self) -> Any:
         fields = self._fields.copy()
-        for name, value in self._mutable:
-            fields[name] = _copy(value)
+        for name, copy in self._mutable:
+            fields[name] = copy()
         if self._kind is dict:
             return fields
         if self._extra is None or self.message.__pydantic_private__:
             return deepcopy(self.message)
         given = self.message.__pydantic_fields_set__.copy()
-        return assemble(self._kind, fields, _copy(self._extra), given)
+        return assemble(self._kind, fields, _copy(self._extra) if self._extra else {}, given)
 
 
 @dataclass(eq=False, slots=True)
@@ -84,6 +97,14 @@ class Items:
                 return item
         return self._add(key, self._values.revive(tree))
 
+    def of_each(self, messages: list[Any], likely: list[Item]) -> list[Item]:
+        """A list usually starts with the items that it held before, and those compare in bulk."""
+        front = messages[: len(likely)]
+        with suppress(AttributeError, ValueError):  # dicts and arrays go one by one
+            if all([*map(theirs, front)] == [*map(ours, likely)] for theirs, ours in _COMPARED):
+                return [*likely, *map(self.of, messages[len(likely) :])]
+        return [*map(self.of, messages)]
+
     def adopt(self, message: Any) -> Item:
         """For a message that was just read from the store, and so is already private."""
         key = _key(message)
@@ -101,6 +122,10 @@ def _key(message: Any) -> object:
     fields = message if type(message) is dict else message.__dict__
     key = fields.get("id") or fields.get("tool_call_id") or fields.get("content")
     return key if key and type(key) is str else repr(fields)
+
+
+def _copier(value: Any) -> Callable[[], Any]:
+    return type(value) if type(value) in (dict, list) and not value else partial(_copy, value)
 
 
 def _copy(value: Any) -> Any:

@@ -24,9 +24,10 @@ def items_of(slots: Sequence[Slot]) -> list[Item]:
 class History:
     """The session's messages: those of the tip, and what other writers have done since."""
 
-    def __init__(self, tip: Tip, slots: list[Slot]) -> None:
+    def __init__(self, tip: Tip, slots: list[Slot], items: list[Item] | None = None) -> None:
         self.tip = tip
         self.slots = slots
+        self.items = items_of(slots) if items is None else items
         self.last_message = tip.last_message
         self.changed_at = 0  # the last entry by which another writer changed the messages
         self._upto = tip.upto
@@ -40,6 +41,7 @@ class History:
         ]
         if changes:
             self.slots = self._applying(changes, shelf)
+            self.items = items_of(self.slots)
             self.changed_at = changes[-1].seq
             added = [entry.seq for entry in changes if entry.kind is Kind.MESSAGE]
             if not reader.head.floor or self._upto >= reader.head.floor:
@@ -95,13 +97,16 @@ class Rewrite:
         self._shelf = shelf
         self._at = at
         self._records: dict[Item, Record] = {}
-        old = items_of(history.slots)
+        old = history.items
         if old == wanted[: len(old)]:
             self.slots, done = history.slots.copy(), len(old)
         else:
             done = self._edit(history.slots, wanted)
         for item in wanted[done:]:
             self._write(item, None)
+        self.items = wanted
+        is_new = self.drafts or history.changed_at
+        self.tree = shelf.store_messages(self.slots) if is_new else history.tip.messages or []
 
     def _edit(self, slots: list[Slot], wanted: list[Item]) -> int:
         """Returns how many of `wanted` have found a place among the old slots."""

@@ -15,7 +15,7 @@ from threadkeep._log.checkpoints import NODE, Rows, Saved, checkpoint_key
 from threadkeep._plain import Json
 from threadkeep.integrations.langgraph import _races
 from threadkeep.integrations.langgraph._items import Item
-from threadkeep.integrations.langgraph._mirror import History, Rewrite, items_of
+from threadkeep.integrations.langgraph._mirror import History, Rewrite
 from threadkeep.integrations.langgraph._shelf import Shelf
 from threadkeep.integrations.langgraph._transcripts import Transcript, as_write
 from threadkeep.integrations.langgraph._types import BUILT_IN
@@ -39,7 +39,8 @@ class Step:
     ) -> tuple[dict[bytes, Any], Rewrite | None, str]:
         namespace, id, tip = self.namespace, str.__str__(self.checkpoint["id"]), history.tip.id
         own_key = checkpoint_key(namespace, id)
-        is_replay = rows.get(own_key)[0] is not None
+        is_newest = not namespace and id > (tip or "")
+        is_replay = not is_newest and rows.get(own_key)[0] is not None
         leads = not namespace and (id >= (tip or "") or (self.guarded and not is_replay))
         leads &= not (is_replay and history.changed_at)
         parent_id = None if self.parent == OPENING else self.parent
@@ -61,7 +62,7 @@ class Step:
         if leads:
             wanted, spelled = self._conversation(shelf, rows, history, parent, key, transcripts)
             rewrite = Rewrite(shelf, history, wanted, self.at)
-            messages = shelf.store_messages(rewrite.slots)
+            messages = rewrite.tree
             if spelled:
                 trees[key], messages = messages, None
             elif key not in values and (history.changed_at or self.parent == OPENING):
@@ -69,7 +70,7 @@ class Step:
                 trees[key] = {NODE: [BUILT_IN[_DeltaSnapshot].name, {"value": messages}]}
         else:
             messages = []
-            if not namespace and (items := _as_items(shelf, values.get(key))) is not None:
+            if not namespace and (items := _as_items(shelf, values.get(key), [])) is not None:
                 trees[key], messages = shelf.store_messages(items), None
         for channel, value in values.items():
             if channel in transcripts:
@@ -108,7 +109,7 @@ class Step:
         follows_tip = (parent.id if parent else None) == history.tip.id
 
         def inherited() -> list[Item]:
-            return items_of(history.slots) if follows_tip else conversation_at(shelf, parent, key)
+            return history.items if follows_tip else conversation_at(shelf, parent, key)
 
         if key in transcripts:
             members = transcripts[key].members[: value.head]
@@ -117,7 +118,8 @@ class Step:
         if is_same and type(value) is list and parent and parent.messages is None:
             return inherited(), True
         is_snapshot = isinstance(value, _DeltaSnapshot)
-        if (items := _as_items(shelf, value.value if is_snapshot else value)) is not None:
+        items = _as_items(shelf, value.value if is_snapshot else value, history.items)
+        if items is not None:
             return items, not is_snapshot
         items = inherited()
         if value is None and self.parent and not is_same:
@@ -133,14 +135,14 @@ def conversation_at(shelf: Shelf, saved: Saved | None, key: str) -> list[Item]:
     return shelf.items_in(saved.values.get(key, []) if saved.messages is None else saved.messages)
 
 
-def _as_items(shelf: Shelf, value: Any) -> list[Item] | None:
+def _as_items(shelf: Shelf, value: Any, likely: list[Item]) -> list[Item] | None:
     """None unless it is a list of messages."""
     if type(value) is not list:
         return None
     kinds = set(map(type, value))
     if not kinds <= {dict, *shelf.message_types}:
         return None
-    items = list(map(shelf.items.of, value))
+    items = shelf.items.of_each(value, likely)
     if dict in kinds:
         try:
             for item in items:
@@ -164,4 +166,4 @@ def _replay(shelf: Shelf, items: list[Item], writes: list[Any]) -> list[Item]:
             if isinstance(write, Overwrite):
                 messages, write = [], write.value or []
             messages = add_messages(messages, write)
-    return _as_items(shelf, messages) or []
+    return _as_items(shelf, messages, items) or []

@@ -42,6 +42,7 @@ class Thread:
         self._key = messages_key
         self._lock = threading.RLock()
         self._head: Head | None = None
+        self._item_limit: int | None = None  # past it, old versions of messages are let go
         self._shelf: Shelf
         self._history: History
 
@@ -131,12 +132,14 @@ class Thread:
     def _refresh(self, reader: Reader) -> None:
         seen, self._head = self._head, None  # so that an error below leaves nothing half known
         head = reader.head
+        if seen is not None and self._item_limit is None:
+            self._item_limit = 2 * self._shelf.items.count + _SPARE_ITEMS
         if (
             seen is None
             or (seen.revision, seen.floor) != (head.revision, head.floor)
-            or self._shelf.items.count > 2 * len(self._history.slots) + _SPARE_ITEMS
+            or self._shelf.items.count > (self._item_limit or 0)
         ):
-            self._shelf, seen = Shelf(self._values, self.rows, reader), None
+            self._shelf, seen, self._item_limit = Shelf(self._values, self.rows, reader), None, None
         self._shelf.reader = reader
         self._shelf.undo()
         if seen != head:
@@ -156,7 +159,7 @@ class Thread:
         history = self._history
         if (id := id or history.tip.id or OPENING) != OPENING:
             return self.rows.find("", id)
-        if history.tip.id or not history.slots:
+        if history.tip.id or not (history.slots or history.changed_at):
             return None
         # A conversation begun elsewhere has messages and no checkpoint.
         begun = clock.to_datetime(self.log.meta.created).isoformat()
@@ -177,7 +180,7 @@ class Thread:
             if not (overlaid and channel == self._key)
         }
         if overlaid:
-            values[self._key] = [item.copy() for item in items_of(history.slots)]
+            values[self._key] = [item.copy() for item in history.items]
             versions = checkpoint["channel_versions"]
             versions.setdefault(self._key, min(versions.values(), default=1))
         if marked and not namespace:
@@ -208,11 +211,8 @@ class Thread:
         final = [self.rows.put(key, tree) for key, tree in trees.items()]
         drafts, history = rewrite.drafts if rewrite else [], self._history
         if rewrite:
-            messages = history.tip.messages
-            if drafts or history.changed_at:
-                messages = shelf.store_messages(rewrite.slots)
-            tip = Tip(id, head.seq + len(drafts), rewrite.last_message, messages or [])
-            history = History(tip, rewrite.slots)
+            tip = Tip(id, head.seq + len(drafts), rewrite.last_message, rewrite.tree)
+            history = History(tip, rewrite.slots, rewrite.items)
             final.append(self.rows.put(checkpoints.TIP, tip))
         values, links = self._value_rows(shelf.staged), self._value_rows(shelf.links)
         # Values that do not fit go ahead, since nothing points at them yet.
@@ -221,14 +221,20 @@ class Thread:
             return False
         final += [*([] if ahead else values), *links[:_ROWS_IN_COMMIT]]
         effects = self._resources.effects(self.log) if drafts else None
-        if not self.log.try_append(head, drafts, final, effects):
+        heads: list[Head] = []
+
+        def noting_head(new: Head) -> Sequence[Operation]:
+            heads.append(new)
+            return effects(new) if effects else ()
+
+        if not self.log.try_append(head, drafts, final, noting_head):
             return False
         shelf.settle()
-        self._head, self._history = self.log._last_seen, history
+        self._head, self._history = heads[-1], history
         if effects:
             self._resources.jobs_were_queued()
         # If this fails, those messages merely stay stored twice.
-        commit_beside(self.log, self.log._last_seen, links[_ROWS_IN_COMMIT:])
+        commit_beside(self.log, heads[-1], links[_ROWS_IN_COMMIT:])
         return True
 
     def _value_rows(self, trees: Mapping[bytes, Any]) -> list[Any]:
