@@ -57,7 +57,8 @@ class Layout:
 
     def slots(self, unit: int) -> Array:
         end = self._starts[unit + 1] if unit + 1 < len(self) else None
-        return self._order[self._starts[unit] : end]
+        slots: Array = self._order[self._starts[unit] : end]
+        return slots
 
     def best(self, by_slot: Array) -> Array:
         """For each unit, the highest value among its passages."""

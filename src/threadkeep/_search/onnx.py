@@ -80,7 +80,7 @@ class OnnxModel:
         if self._pooling.get("pooling_mode_cls_token"):
             return output[:, 0]
         if self._pooling.get("pooling_mode_lasttoken"):
-            return output[np.arange(len(tokens)), lengths - 1]
+            return np.asarray(output[np.arange(len(tokens)), lengths - 1])
         mean: Array = (output * mask[:, :, None]).sum(axis=1) / lengths[:, None]
         return mean
 

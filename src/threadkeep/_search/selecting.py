@@ -13,8 +13,7 @@ import numpy as np
 from threadkeep._errors import CorruptionError
 from threadkeep._search.layout import Layout
 from threadkeep._search.query import MESSAGE, Hit, Query, Reranker
-from threadkeep._search.ranking import Scores
-from threadkeep._search.relevance import RELEVANT
+from threadkeep._search.relevance import RELEVANT, Scores
 from threadkeep._search.segments import ROLES, Array, Column
 from threadkeep._search.snapshot import Snapshot
 from threadkeep._search.texts import Texts
@@ -96,8 +95,8 @@ def ranked_hits(
             if not item.seq:
                 yield hit
             elif cursor := snapshot.cursors.get(log := snapshot.showing(item, among)):
-                place = {"session": cursor.id, "log": log, "seq": item.seq, "version": item.version}
-                yield replace(hit, role=passage.role, speaker=passage.speaker, **place)  # type: ignore[arg-type]
+                hit = replace(hit, session=cursor.id, log=log, seq=item.seq, version=item.version)
+                yield replace(hit, role=passage.role, speaker=passage.speaker)
 
 
 def choose(

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Final
 
-import Stemmer
+import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
 from threadkeep._search.words import COMMON, ENDINGS, FRAMING, IRREGULAR, PARTICLES
 
