@@ -118,6 +118,13 @@ def test_only_the_users_and_the_callers_constraints_become_pins(store, session):
         assert [n.by for n in session.notes() if n.kind == "constraint"] == ["assistant", "tool"]
 
 
+def test_the_goal_seeds_recall(store, session):
+    store.memory("mina").remember("Invoice rounding goes to the nearest won.")
+    say(session, GOAL)
+    successor = store.resume(session.handover(), "next")
+    assert "nearest won" in shown(successor, policy=tk.Policy(recall=500))
+
+
 def test_a_successor_can_retire_what_it_received(store, session):
     debugging(session).note("next", "Run the tests.", reason="The fix is in.")
     successor = store.resume(session.handover(), "next")

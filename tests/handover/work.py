@@ -57,8 +57,8 @@ def strings(value):
             yield from strings(member)
 
 
-def shown(session, format="anthropic", **options):
-    request = session.context(format, **options).request
+def shown(session, format="anthropic", policy=None):
+    request = session.context(format, policy=policy or tk.Policy(recall=0)).request
     texts = strings(request.get("messages") or request["input"])
     return "\n".join(text for text in texts if len(text) > 12)
 

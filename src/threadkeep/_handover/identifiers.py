@@ -16,6 +16,7 @@ from threadkeep._privacy.filter import mask_credentials
 
 _MOST_SIGHTINGS = 20_000
 _LONGEST = 200
+_NUMBERED_FIELD = re.compile(r"[a-z]+\d")  # "address2"
 _DURATION = re.compile(r"[\d.]+(?:m?s|%)")
 
 
@@ -81,7 +82,8 @@ def _in_value(root: Any, by: Speaker, source: Citation) -> Iterator[Identifier]:
         field, value, is_key = waiting.pop()
         if isinstance(value, dict):
             for key, member in reversed(value.items()):
-                waiting += [(field, key, True), (key[:60], member, False)]
+                waiting += [(field, key, True)] * (not _NUMBERED_FIELD.fullmatch(key))
+                waiting.append((key[:60], member, False))
         elif isinstance(value, list):
             waiting += [(field, member, False) for member in reversed(value)]
         elif isinstance(value, str | int) and not isinstance(value, bool):

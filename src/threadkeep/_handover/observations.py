@@ -22,7 +22,8 @@ _DIFF = re.compile(r"^(?:diff --git |--- .*\n\+\+\+ |@@ -\d)", re.MULTILINE)
 _CONFIG = re.compile(r"\.(?:toml|ya?ml|ini|cfg|conf|properties)\b|config\.\w+|Dockerfile")
 _NUMBERS = re.compile(r"\d+(?:\.\d+)?")
 _BINDING = re.compile(
-    r"\b(?:never|always|must|do not|don['’]t|only|at most|at least|no more than|make sure)\b"
+    r"\b(?:never|always|must|only|at most|at least|no more than|make sure)\b"
+    r"|(?<!\bI )\bdo(?: not|n['’]t)\b"
     r"|절대|반드시|항상|꼭|지 ?마|말아|말고|안 ?[돼됩]|금지",
     re.IGNORECASE,
 )

@@ -199,7 +199,7 @@ class Packet(Part, frozen=True, kw_only=True):
 
     @staticmethod
     def json_schema() -> Json:
-        schema = msgspec.json.schema(Packet)
+        schema = json.loads(json.dumps(msgspec.json.schema(Packet)))  # its defaults are tuples
         schema["$defs"]["Permissions"]["additionalProperties"] = False
         return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
