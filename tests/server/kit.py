@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from typing import NamedTuple
 from urllib.parse import quote
 
 import httpx
@@ -44,6 +45,26 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "It never happened."
         time.sleep(0.02)
     return result
+
+
+class Sent(NamedTuple):
+    id: int | None
+    kind: str
+    data: object
+
+
+def events(client, run_path, after=0):
+    """A run's server-sent events, as they come."""
+    with client.stream("GET", f"{run_path}/events", headers={"Last-Event-ID": str(after)}) as got:
+        assert got.headers["content-type"].startswith("text/event-stream"), got.read()
+        fields = {}
+        for line in got.iter_lines():
+            if line:
+                fields.update([line.split(": ", 1)])
+            elif "data" in fields:
+                id = int(fields["id"]) if "id" in fields else None
+                yield Sent(id, fields["event"], json.loads(fields["data"]))
+                fields = {}
 
 
 class Site(contextlib.ExitStack):

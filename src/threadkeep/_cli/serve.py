@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -56,6 +56,10 @@ def serve(
     shared_scope: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A scope that every user may read.")
     ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE:TYPE", help="A type that the graph's state may hold."),
+    ] = None,
     max_body: Annotated[
         int, typer.Option(min=1, metavar="BYTES", help="The largest request body.")
     ] = _DEFAULTS.max_body,
@@ -81,6 +85,7 @@ def serve(
         oidc_issuer=oidc_issuer,
         oidc_audience=oidc_audience,
         shared_scopes=shared_scope or (),
+        allow=[cast(type, load_object(name)) for name in allow or ()],
         max_body=max_body,
         rate=rate,
         service_rate=service_rate,
@@ -177,7 +182,7 @@ def revoke(
 
 @token.command()
 def reset(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
-    """Print a new service token in place of the one that was made. THREADKEEP_TOKEN overrides it."""
+    """Replace the service token that the first start made, and print the new one."""
     with open_existing(store, background=False) as opened:
         made = tokens.make_service_token(opened._db, replace=True)
     if as_json:

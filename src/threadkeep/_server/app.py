@@ -9,8 +9,10 @@ from threadkeep._server import operations, v1
 from threadkeep._server.errors import reshape_framework_errors
 from threadkeep._server.gate import Gate
 from threadkeep._server.openapi import complete_openapi
+from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Service
 from threadkeep._server.settings import Settings
+from threadkeep._server.v1 import runs
 
 PUBLIC = (
     *("/health", "/ready", "/openapi.json", "/docs"),
@@ -37,6 +39,9 @@ def create_app(store: Store, settings: Settings, target: object = None) -> FastA
     app.state.service = service = Service(store, settings, hosts=target is not None)
     for router in (operations.router, *v1.ROUTERS):
         app.include_router(router)
+    if target is not None:
+        app.state.runner = Runner(service, runs.host_for(target, store, settings.allow))
+        app.include_router(runs.router)
 
     # Azure AI Foundry's memory stores, under /foundry:
 

@@ -21,6 +21,8 @@ class Settings:
     oidc_audience: str | None = None
     shared_scopes: Collection[str] = ()
     """The shared scopes that a user's token may read."""
+    allow: Collection[type] = ()
+    """The application's own types that a hosted graph's state may hold."""
     max_body: int = 16 * 2**20
     rate: int = 100
     """Requests a second for each user's tokens together. 0 sets no limit."""

@@ -96,7 +96,7 @@ def restrict(call: Calling, session: SessionRef, body: Restriction) -> dict[str,
 
 @router.post("/resume")
 def resume(call: Calling, request: Request, body: Resumption) -> SessionView:
-    """Start a session from a packet. Artifacts and conditions on files or variables need `force`."""
+    """Start a session from a packet. One that depends on files or variables needs `force`."""
     id = call.new_id(body.id, idempotency_key(request, body.key), "resume")
     packet = _read(body.packet)
     if packet.user is not None and not call.caller.may_see(packet.user):

@@ -1,0 +1,68 @@
+"""What a server can host, and an agent as one such thing."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from threadkeep._agent.agent import Agent
+from threadkeep._api.aio import AsyncSession
+from threadkeep._errors import InputError
+from threadkeep._server.runs.journal import Status
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One attempt at a run. `message` or `input` is what the run began with."""
+
+    session: AsyncSession
+    run: str
+    message: Any = None
+    input: Any = None
+    answer: Any = None
+    trusted: bool = True  # False for input from a user's token
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """An event. The last one of an attempt has the run's new status."""
+
+    kind: str
+    data: object
+    status: Status = "running"
+
+
+class Host(Protocol):
+    def steps(self, task: Task) -> AsyncGenerator[Step, None]:
+        """Raises InputError for a bad task, and does nothing more until it is read."""
+
+
+_FIELDS = {
+    "tool_call": ("name", "call_id", "arguments"),
+    "tool_result": ("name", "call_id", "text", "is_error"),
+}
+
+
+class AgentHost:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+
+    def steps(self, task: Task) -> AsyncGenerator[Step, None]:
+        if task.input is not None or task.answer is not None:
+            raise InputError(
+                "`input` and `answer` are for a graph. An agent takes `message`, and its calls "
+                "are decided under the session's /pending."
+            )
+        # With the key, a later attempt adds the message only if the first did not get that far.
+        events = self._agent.stream_async(task.session, task.message, key=f"run {task.run}")
+
+        async def steps() -> AsyncGenerator[Step, None]:
+            async with aclosing(events):
+                async for event in events:
+                    if reply := event.reply:
+                        yield Step("done", reply, "pending" if reply.stop == "pending" else "done")
+                    else:
+                        names = _FIELDS.get(event.kind, ("text",))
+                        yield Step(event.kind, {name: getattr(event, name) for name in names})
+
+        return steps()

@@ -1,0 +1,129 @@
+"""A session's runs as rows in its log's partition, so that they go when it does.
+
+Every write swaps the run's record, which fences a process that was taken for dead.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from itertools import islice
+from typing import Any, Final, Literal
+
+from threadkeep._backends.port import Check, Put
+from threadkeep._errors import NotFoundError
+from threadkeep._log import clock, keys
+from threadkeep._log.compression import compress, expand
+from threadkeep._log.log import Log
+from threadkeep._log.values import pack, unpack
+
+_RUNS: Final = b"v"
+_LATEST: Final = _RUNS + b"c"
+_RECORD: Final = _RUNS + b"r"  # + the run
+_INPUT: Final = _RUNS + b"i"  # + the run
+_EVENTS: Final = _RUNS + b"e"  # + the run + the number of the row's last event
+_ROWS_A_READ: Final = 64
+
+Status = Literal["running", "done", "pending", "failed", "interrupted"]
+Event = tuple[str, bytes]
+"""Its kind, and its data as JSON."""
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    id: str
+    entry: int  # the run is pruned with this entry, its first
+    created: int
+    status: Status
+    until: int  # past this, a running one has lost its process
+    events: int = 0
+    nonce: bytes = b""  # so that no two writes are alike
+
+    @property
+    def standing(self) -> Status:
+        lapsed = self.status == "running" and self.until < clock.now()
+        return "interrupted" if lapsed else self.status
+
+
+class Journal:
+    def __init__(self, log: Log, ttl: float) -> None:
+        self._log = log
+        self._db = log.db
+        self._ttl = round(ttl * clock.SECOND)
+
+    def find(self, id: str) -> Run | None:
+        well_formed = len(id) == 32 and id.isascii()
+        stored = self._db.get(self._log.key, _RECORD + id.encode()) if well_formed else None
+        return None if stored is None else Run(*_read(stored))
+
+    def get(self, id: str) -> Run:
+        if (run := self.find(id)) is None:
+            raise NotFoundError("The session has no such run. GET its /runs to list them.")
+        return run
+
+    def latest(self) -> Run | None:
+        stored = self._db.get(self._log.key, _LATEST)
+        return None if stored is None else self.find(_read(stored))
+
+    def listed(self) -> list[Run]:
+        runs = (Run(*_read(value)) for _, value in self._db.scan(self._log.key, _RECORD))
+        return sorted(runs, key=lambda run: run.created, reverse=True)
+
+    def input(self, run: Run) -> Any:
+        stored = self._db.get(self._log.key, _INPUT + run.id.encode())
+        return None if stored is None else _read(stored)
+
+    def events(self, id: str, after: int) -> list[tuple[int, Event]]:
+        """The next few, each with its number."""
+        rows = self._db.scan(self._log.key, _EVENTS + id.encode(), keys.number(after + 1))
+        numbered: list[tuple[int, Event]] = []
+        for key, value in islice(rows, _ROWS_A_READ):
+            batch = _read(value)
+            numbered += enumerate(batch, keys.read_number(key) - len(batch) + 1)
+        return [(number, event) for number, event in numbered if number > after]
+
+    def begin(self, id: str, input: Any) -> Run | None:
+        """Make it the session's latest. None if another is running, or got there first."""
+        key, now = self._log.key, clock.now()
+        pointer = self._db.get(key, _LATEST)
+        before = None if pointer is None else self.find(_read(pointer))
+        if before and before.standing == "running":
+            return None
+        run = Run(id, self._log.head().seq + 1, now, "running", now + self._ttl, 0, os.urandom(8))
+        writes = [
+            self._swap(None, run),
+            Put(key, _INPUT + id.encode(), _write(run, input)),
+            Put(key, _LATEST, _write(run, id), pointer),
+        ]
+        if before:
+            writes.append(self._swap(before, self._changed(before, before.standing, 0)))
+        return run if self._commit(writes) else None
+
+    def advance(self, run: Run, events: Sequence[Event], status: Status = "running") -> Run | None:
+        """Add events and show a sign of life. None if the run was changed or deleted meanwhile."""
+        new = self._changed(run, status, len(events))
+        writes = [self._swap(run, new)]
+        if events:
+            row = _EVENTS + run.id.encode() + keys.number(new.events)
+            writes.append(Put(self._log.key, row, _write(run, list(events))))
+        return new if self._commit(writes) else None
+
+    def _changed(self, run: Run, status: Status, more: int) -> Run:
+        until, events = clock.now() + self._ttl, run.events + more
+        return replace(run, status=status, until=until, events=events, nonce=os.urandom(8))
+
+    def _swap(self, old: Run | None, new: Run) -> Put:
+        expected = None if old is None else _write(old, astuple(old))
+        return Put(self._log.key, _RECORD + new.id.encode(), _write(new, astuple(new)), expected)
+
+    def _commit(self, writes: Sequence[Put]) -> bool:
+        undeleted = Check(keys.name(self._log.meta.id), keys.NAME, self._log.key)
+        return self._db.commit([*writes, undeleted])
+
+
+def _write(run: Run, value: object) -> bytes:
+    """The entry comes first in every row, where pruning reads it."""
+    return compress(pack([run.entry, value], inline=True).data)
+
+
+def _read(stored: bytes) -> Any:
+    return unpack(expand(stored))[1]

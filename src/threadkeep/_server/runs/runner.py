@@ -1,0 +1,194 @@
+"""Starts and resumes runs in this process, and follows those of any process."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
+
+from threadkeep._api.aio import AsyncSession
+from threadkeep._api.executor import Executor
+from threadkeep._api.session import Session
+from threadkeep._errors import ConflictError, LeaseError, ThreadkeepError
+from threadkeep._log import catalog, keys
+from threadkeep._server.encoding import encode
+from threadkeep._server.errors import HttpError, describe
+from threadkeep._server.runs.hosts import Host, Step, Task
+from threadkeep._server.runs.journal import Event, Journal, Run, Status
+from threadkeep._server.service import Service
+
+_BATCH_SECONDS = 0.04
+_POLL_SECONDS = (0.03, 0.25)
+_BEATS_A_TTL = 10
+_KEEP_ALIVE_SECONDS = 15
+
+
+class Runner:
+    def __init__(self, service: Service, host: Host) -> None:
+        self._host = host
+        self._settings = service.settings
+        self._executor = Executor()
+        self._hop = self._executor.hop
+        self._working: set[asyncio.Task[None]] = set()
+        self._starting = 0
+        service.metrics.runs.set_function(lambda: len(self._working))
+
+    def journal(self, session: Session) -> Journal:
+        return Journal(session._log, self._settings.run_ttl)
+
+    async def start(
+        self, session: Session, given: dict[str, Any], key: str | None, *, trusted: bool
+    ) -> Run:
+        """`given` holds `message` or `input`. With a key that was used, it gives that run."""
+        journal = self.journal(session)
+        id = secrets.token_hex(16)
+        if key is not None:
+            id = keys.digest(catalog.require_id(key, "key"))[:16].hex()
+        task = Task(AsyncSession(session, self._executor), id, trusted=trusted, **given)
+        steps = self._host.steps(task)
+        while (earlier := await self._hop(partial(journal.find, id))) is None:
+            await self._hop(session._log.head)  # or a deleted session would keep this looping
+            await self._require_idle(journal, but=id)
+            if run := await self._launch(journal, partial(journal.begin, id, given), steps):
+                return run
+        if await self._hop(partial(journal.input, earlier)) != given:
+            raise ConflictError("That key started a run with other input. Use a new key.")
+        return earlier
+
+    async def resume(self, session: Session, id: str, answer: Any, expect: int | None) -> Run:
+        """The same run goes on, and so do the numbers of its events."""
+        journal = self.journal(session)
+        given = await self._hop(lambda: journal.input(journal.get(id))) or {}
+        task = Task(AsyncSession(session, self._executor), id, answer=answer, **given)
+        steps = self._host.steps(task)
+        while True:
+            await self._hop(session._log.head)
+            latest = await self._require_idle(journal)
+            if latest is None or latest.id != id:
+                raise ConflictError("A later run has followed this one. Resume that, or start one.")
+            if expect not in (None, latest.events):
+                raise ConflictError(f"The run is at event {latest.events}. Read its events first.")
+            if answer is not None and latest.status == "done":
+                raise ConflictError("The run is done, and waits for no answer.")
+            claim = partial(journal.advance, latest, [("resumed", b"{}")])
+            if run := await self._launch(journal, claim, steps):
+                return run
+
+    async def follow(self, session: Session, id: str, after: int) -> AsyncIterator[bytes]:
+        """Server-sent events, read from the store: none is seen that a kill could lose."""
+        journal = self.journal(session)
+        pause, sent = _POLL_SECONDS[0], time.monotonic()
+        while run := await self._hop(partial(journal.find, id)):
+            behind = run.events > after
+            if behind and (events := await self._hop(partial(journal.events, id, after))):
+                yield b"".join(
+                    b"id: %d\nevent: %s\ndata: %s\n\n" % (number, kind.encode(), data)
+                    for number, (kind, data) in events
+                )
+                after, pause, sent = events[-1][0], _POLL_SECONDS[0], time.monotonic()
+                continue
+            if (status := run.standing) != "running":
+                if status == "interrupted":
+                    yield b"event: interrupted\ndata: {}\n\n"
+                return
+            if time.monotonic() - sent > _KEEP_ALIVE_SECONDS:
+                yield b": waiting\n\n"
+                sent = time.monotonic()
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.3, _POLL_SECONDS[1])
+
+    async def close(self) -> None:
+        """Runs that outlast the grace are marked as interrupted, for any process to resume."""
+        if self._working:
+            await asyncio.wait(self._working, timeout=self._settings.grace)
+        for task in self._working:
+            task.cancel()
+        await asyncio.gather(*self._working, return_exceptions=True)
+        self._executor.close()
+
+    async def _require_idle(self, journal: Journal, but: str | None = None) -> Run | None:
+        """The latest run. One that says it is running is watched until it moves or lapses."""
+        first = await self._hop(journal.latest)
+        run = first
+        while run and run.standing == "running" and run.id != but:
+            if run != first:
+                raise LeaseError(f"Run {run.id} is at work in this session. Wait for it to end.")
+            await asyncio.sleep(_POLL_SECONDS[1])
+            run = await self._hop(journal.latest)
+        return run
+
+    async def _launch(
+        self, journal: Journal, claim: "partial[Run | None]", steps: AsyncGenerator[Step, None]
+    ) -> Run | None:
+        if len(self._working) + self._starting >= self._settings.max_runs:
+            message = "The server has too many runs at work. Try again shortly."
+            raise HttpError(429, "rate_limited", message, {"Retry-After": "1"})
+        self._starting += 1
+        try:
+            run = await self._hop(claim)
+        finally:
+            self._starting -= 1
+        if run:
+            beat = self._settings.run_ttl / _BEATS_A_TTL
+            task = asyncio.create_task(_Attempt(journal, run, self._executor, beat).work(steps))
+            self._working.add(task)
+            task.add_done_callback(self._working.discard)
+        return run
+
+
+class _Attempt:
+    """One task takes the host's steps while another stores them in batches."""
+
+    def __init__(self, journal: Journal, run: Run, executor: Executor, beat: float) -> None:
+        self._journal = journal
+        self._run: Run | None = run  # None once it is no longer ours
+        self._hop = executor.hop
+        self._beat = beat
+        self._waiting: list[Event] = []
+        self._news = asyncio.Event()
+        self._ending: Status = "interrupted"
+
+    async def work(self, steps: AsyncGenerator[Step, None]) -> None:
+        taking = asyncio.create_task(self._take(steps))
+        storing = asyncio.create_task(self._store(taking))
+        try:
+            await asyncio.wait([storing])
+        finally:
+            # The signs of life go on while a tool that cannot be cancelled finishes.
+            taking.cancel()
+            await asyncio.wait([taking, storing])
+
+    async def _take(self, steps: AsyncGenerator[Step, None]) -> None:
+        try:
+            async with aclosing(steps):
+                async for step in steps:
+                    self._waiting.append((step.kind, encode(step.data)))
+                    if step.status != "running":
+                        self._ending = step.status
+                        return  # before any wait, so that a client never sees it ahead of status
+                    self._news.set()
+        except Exception as error:  # noqa: BLE001 (it becomes the run's last event)
+            self._waiting.append(("error", encode({"error": describe(error, trusted=False)[1]})))
+            self._ending = "failed"
+        finally:
+            self._news.set()
+
+    async def _store(self, taking: "asyncio.Task[None]") -> None:
+        while self._run and self._run.status == "running":
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), self._beat)
+            self._news.clear()
+            ended = taking.done() or self._ending != "interrupted"
+            batch, self._waiting = self._waiting, []
+            status = self._ending if ended else "running"
+            try:
+                self._run = await self._hop(
+                    partial(self._journal.advance, self._run, batch, status)
+                )
+            except ThreadkeepError as error:
+                describe(error, trusted=False)  # logs it; the run lapses, and can be resumed
+                return
+            if not ended:
+                await asyncio.sleep(_BATCH_SECONDS)
