@@ -41,6 +41,7 @@ class AsyncMemory(Twin[Memory]):
     forget_session = awaited(Memory.forget_session)
     forget_all = awaited(Memory.forget_all)
     export = awaited(Memory.export)
+    reindex = awaited(Memory.reindex)
     learn = natively(Memory._learn, Memory.learn)
     instructions = awaited(Memory.instructions)
     proposals = awaited(Memory.proposals)

@@ -181,6 +181,10 @@ class Memory(Procedures):
         space = find_space(self._resources.db, self._scope.owner)
         return {name: read(space) for name, read in exporting.SECTIONS.items()}
 
+    def reindex(self) -> None:
+        """Build the search index again, as after a change of filter. No model is called."""
+        self._resources.search.rebuild(self._scope.owner)
+
     def learn(
         self,
         session: str | None = None,
