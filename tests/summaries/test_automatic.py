@@ -77,6 +77,7 @@ def test_a_failing_model_is_reported_and_not_asked_in_a_loop(step, cause):
         contexts = list(chat(store, 45))
 
         assert store.session("s").folds() == []
+        assert cause in store.session("s").context(preview=True).explain().warnings[0]
     moves = sum(context.explain().prefix_moved for context in contexts)
     assert cause in " ".join(contexts[-1].explain().warnings)
     assert len(model.requests) <= 5 * (2 * moves + 1)

@@ -49,15 +49,15 @@ class Builder:
             head = reader.upto + len(decision.drafts)
             for warning in decision.provider_warnings() if decision.changes_inputs else ():
                 warnings.warn(warning, stacklevel=3)
-            failures = decision.ask_for_summary(log.reader() if decision.drafts else reader)
-            return decision.context(head, failures)
+            decision.ask_for_summary(log.reader() if decision.drafts else reader)
+            return decision.context(head)
 
     def preview(self, log: Log, order: Order | None, at: int | None) -> Context:
         """Writes nothing. The past is built apart, from the log alone."""
         builder = self if at is None else Builder(*self._sources._replace(summaries=None))
         mode: Mode = "preview" if at is None else "past"
         with builder._lock:
-            return log.read(lambda r: builder._decide(r, order, mode).context(r.upto, []), at)
+            return log.read(lambda r: builder._decide(r, order, mode).context(r.upto), at)
 
     def _decide(self, reader: Reader, order: Order | None, mode: Mode) -> Decision:
         # Taken out while it changes, so that a failed read cannot leave half an update behind.

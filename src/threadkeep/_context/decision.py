@@ -232,10 +232,10 @@ class Decision:
         shrunk, folds = folder.reduce(plan, self._summaries)
         return shrunk.changed(reason="the provider counted more tokens than would fit"), folds
 
-    def ask_for_summary(self, reader: Reader) -> list[str]:
-        """Call it once the drafts are committed. Returns a warning if the last summary failed."""
-        failure = self._summaries and self._folder.ask_ahead(reader, self._plan, self._summaries)
-        return [failure] if failure else []
+    def ask_for_summary(self, reader: Reader) -> None:
+        """Call it once the drafts are committed."""
+        if self._summaries:
+            self._folder.ask_ahead(reader, self._plan, self._summaries)
 
     def provider_warnings(self) -> list[str]:
         wanted, fixed = self._order.policy.provider, self._layout.fixed_tokens
@@ -245,7 +245,8 @@ class Decision:
     def changes_inputs(self) -> bool:
         return self._inputs is not self._old
 
-    def context(self, head: int, warnings: list[str]) -> Context:
+    def context(self, head: int) -> Context:
+        failure = self._summaries and self._summaries.failure()
         policy, plan, tokens = self._order.policy, self._plan, self._measured.tokens
         request = write_request(self._layout, self._target, tokens, policy.cache)
         if policy.provider:
@@ -262,7 +263,7 @@ class Decision:
             recalls_dropped=any(
                 plan.start <= r.seq < plan.recalls_from for r in self._window.recalls
             ),
-            warnings=warnings + self.provider_warnings(),
+            warnings=([failure] if failure else []) + self.provider_warnings(),
             first=self._first,
         )
         return Context(request, tokens, head, facts)

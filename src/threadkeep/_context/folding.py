@@ -34,8 +34,11 @@ class Summaries(Protocol):
     def candidate(self, reader: Reader) -> Summary | None:
         """A finished summary that covers more than the one in force."""
 
-    def ask(self, reader: Reader, occasion: str, order: Callable[[], SummaryOrder]) -> str | None:
-        """Have one prepared, once for each occasion. Returns why the last one failed, if it did."""
+    def ask(self, reader: Reader, occasion: str, order: Callable[[], SummaryOrder]) -> None:
+        """Have one prepared, once for each occasion."""
+
+    def failure(self) -> str:
+        """Why the last one failed, if it did."""
 
 
 Condense = Callable[[Reader, int, int, Callable[[str], int], str | None], tuple[str, str]]
@@ -97,18 +100,18 @@ class Folder:
         reason = plan.reason if plan.moved_at == self._seq else "older turns were handed over"
         return self._reducer.briefed(plan, self._allowance(plan), brief).changed(reason=reason)
 
-    def ask_ahead(self, reader: Reader, plan: Reduction, summaries: Summaries) -> str | None:
-        """Order the next summary in good time. Returns why the last one failed, if it did."""
+    def ask_ahead(self, reader: Reader, plan: Reduction, summaries: Summaries) -> None:
+        """Order the next summary in good time."""
         filling = self._fullness(plan) >= _ASK_AT
         if not filling and plan.start <= max(plan.summary_end, 1):
-            return None
+            return
 
         def order() -> SummaryOrder:
             end = self._verbatim_from(plan) if filling else plan.start
             return SummaryOrder(end, self._allowance(plan), tuple(self._policy.summary_sections))
 
         occasion = f"{plan.start}/{plan.fold}/{len(plan.shortened)}/{filling}"
-        return summaries.ask(reader, occasion, order)
+        summaries.ask(reader, occasion, order)
 
     def _showing(self, plan: Reduction, summary: Summary, reason: str | None) -> Reduction:
         claims = claims_within(

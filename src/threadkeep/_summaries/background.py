@@ -41,7 +41,7 @@ class BackgroundSummaries:
     def candidate(self, reader: Reader) -> Summary | None:
         return _candidate(self._log, reader)
 
-    def ask(self, reader: Reader, occasion: str, order: Callable[[], SummaryOrder]) -> str | None:
+    def ask(self, reader: Reader, occasion: str, order: Callable[[], SummaryOrder]) -> None:
         log = self._log
         stored = log.db.get(log.key, _ORDER)
         placed = read_struct(stored, _Placed) if stored else None
@@ -55,7 +55,10 @@ class BackgroundSummaries:
             # If another writer got in between, the next request asks again.
             if log.db.commit(operations):
                 self._queued()
-        return placed.failure or None if placed else None
+
+    def failure(self) -> str:
+        stored = self._log.db.get(self._log.key, _ORDER)
+        return read_struct(stored, _Placed).failure if stored else ""
 
 
 def run_job(model: Model, claim: jobs.Claim) -> None:
