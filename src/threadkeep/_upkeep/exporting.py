@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import catalog, clock, keys, spaces, spending
+from threadkeep._log import catalog, checkpoints, clock, keys, spaces, spending
 from threadkeep._log.compression import expand
 from threadkeep._log.database import Database, damaged
 from threadkeep._log.log import Log
@@ -41,7 +41,7 @@ _SPACE_BOOKKEEPING: Final = (
 )
 _LOG_ACCOUNTED_FOR: Final = (
     *(keys.ENTRY, keys.HEAD, keys.FORK, keys.RETRY, keys.JOB, keys.KEPT),
-    *(keys.META, keys.BLOB_USE, keys.SPENDING, keys.LANE),
+    *(keys.META, keys.BLOB_USE, keys.SPENDING, keys.LANE, keys.GRAPH),
 )
 
 
@@ -81,6 +81,7 @@ def _session(log: Log, entries: Callable[[Reader], list[Json]]) -> Json:
             }
             for c in calls
         ],
+        "checkpoints": checkpoints.Rows(log).legible(),
         "other": _other(log.db, log.key, _LOG_ACCOUNTED_FOR),
     }
 
