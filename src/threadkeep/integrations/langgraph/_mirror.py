@@ -121,9 +121,10 @@ class Rewrite:
                 same.popleft()
             kept = same[0] if same and slots[same[0]].fits(wanted, done) else None
             aligned = start + 1 < len(slots) and slots[start + 1].fits(wanted, done + 1)
+            found = kept
             if kept != start and aligned and self._can_hold(slots[start], item):
                 found, kept = start, None
-            elif (found := kept) is None:
+            elif kept is None:
                 found = self._vacancy(slots, start, item, awaited)
             if found is None:
                 break

@@ -153,7 +153,7 @@ def _joined(blocks: list[Json]) -> list[Json]:
             phase = {"phase": block["phase"]} if block.get("phase") else {}
             linked = {"id": id, "status": "completed"} if id else {}
             item, key = {"type": "message", "role": "assistant", **linked, **phase}, "content"
-            text = {"type": "output_text", "text": block.get("text") or "", "annotations": []}
+            text: Json = {"type": "output_text", "text": block.get("text") or "", "annotations": []}
             members = [text if kind == "text" else {"type": kind, kind: block.get(kind) or ""}]
         elif kind == "reasoning" and "summary" not in block:
             item = {**without(block, "reasoning", "extras"), **(block.get("extras") or {})}

@@ -61,7 +61,8 @@ def _awaited(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[A
     @wraps(method)
     async def call(self: "ThreadkeepSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
         # By name, so that a subclass's method serves both ways.
-        return await self._executor.hop(lambda: getattr(self, method.__name__)(*args, **kwargs))
+        own: Callable[P, T] = getattr(self, method.__name__)
+        return await self._executor.hop(lambda: own(*args, **kwargs))
 
     return call
 
@@ -237,7 +238,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         given = config.get("configurable") or {}
         return self._threads.use(_thread_id(given), self._user(given), work, create=create)
 
-    def _change(self, config: RunnableConfig, work: Callable[[Thread], None]) -> None:
+    def _change(self, config: RunnableConfig, work: Callable[[Thread], object]) -> None:
         """A run never brings back a thread that was deleted or erased while it ran."""
         if self._use(config, lambda thread: [work(thread)], not _is_running(config)) is None:
             raise _gone(config)

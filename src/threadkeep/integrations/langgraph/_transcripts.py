@@ -26,6 +26,7 @@ class Transcript:
         self._digest = checkpoints.digest([namespace, id])
         stored = rows.get(checkpoints.TRANSCRIPT + self._digest)[0]
         self.exists = stored is not None
+        self._fork: list[Any] | None
         tree, ids, self._fork = stored or ([], [], None)
         self.members = shelf.items_in(tree)
         self._ids: dict[int, str] = dict(ids)  # by seq, where it is not the message's own id

@@ -109,7 +109,8 @@ def _plainer(value: Any) -> Any:
     if not isinstance(value, Enum):
         if isinstance(value, str):
             return str.__str__(value)
-        for base in (dict, list, int, float):
+        bases: tuple[Any, ...] = (dict, list, int, float)
+        for base in bases:
             if isinstance(value, base):
                 return base(value)
     kind = type(value)
