@@ -1,6 +1,7 @@
 """A tour on a bundled conversation. It needs no key and no network, and leaves nothing behind."""
 
 import hashlib
+import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -8,10 +9,10 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from textwrap import wrap
 from typing import Final
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.rule import Rule
 from rich.text import Text
 
@@ -26,11 +27,14 @@ from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ThreadkeepError
 from threadkeep._formats.registry import format_named
+from threadkeep._handover.packet import Packet
 
 FORMAT: Final = "anthropic"
 MODEL = "claude-opus-5"
 BUDGET = 6_000
 USER = "seoyun"
+HANDOVER_BUDGET = 600
+LATER_QUESTIONS = ("제가 매운 걸 잘 먹던가요?", "Who is allergic to shellfish?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +58,9 @@ class Stage:
     def say(self, text: str, indent: str = "", style: str | None = None) -> None:
         """Print each line wrapped under its own indent."""
         for line in text.split("\n"):
-            hanging = indent + " " * (len(line) - len(line.lstrip()))
-            parts = wrap(line, self.out.width, initial_indent=indent, subsequent_indent=hanging)
-            self.out.print("\n".join(parts), style=style)
+            hanging = len(indent) + len(line) - len(line.lstrip())
+            text = Text(line.lstrip(), style or "")
+            self.out.print(Padding(text, (0, 0, 0, hanging), expand=False))
 
 
 def compare_costs(stage: Stage) -> object:
@@ -108,11 +112,51 @@ def name_the_clock(stage: Stage) -> object:
     return explanation
 
 
+def recall(stage: Stage) -> object:
+    stage.say("A week later she starts a second session. Each turn recalls what bears on it:\n")
+    later, recalled = stage.store.session("a-week-later", user=USER), {}
+    for question in LATER_QUESTIONS:
+        later.append({"role": "user", "content": question})
+        context = later.context(FORMAT, system=stage.system, policy=Policy(recall=220))
+        _, *added = context.request["messages"][-1]["content"]
+        recalled[question] = lines = [
+            line.removesuffix("</threadkeep:memory>")
+            for block in added
+            for line in block["text"].splitlines()
+            if line.startswith("- ")
+        ]
+        stage.say(question, "  ", "bold")
+        stage.say("\n".join(lines[:2]), "    ")
+        later.append({"role": "assistant", "content": "…"})
+    return recalled
+
+
+def hand_over(stage: Stage) -> object:
+    stage.session.pin("Ask before any charge to her card.")
+    stage.session.note(
+        "decision", "Keep the morning flight.", reason="Her mother tires by evening."
+    )
+    packet = stage.session.handover(budget=HANDOVER_BUDGET)
+    with open(":memory:") as elsewhere:
+        successor = elsewhere.resume(Packet.from_json(packet.to_json()), "successor")
+        request = successor.context("openai-responses").request
+    verified = stage.store.verify(packet).ok
+    stage.say(
+        f"The task moves to another store and provider in {packet.tokens} tokens, with no model. "
+        f"Checked against the log: {'all true' if verified else 'NOT true'}. The successor reads:\n"
+    )
+    for item in request["input"]:
+        stage.say(re.sub(r"</?threadkeep:\w+>", "", item["content"]), "  ")
+    return {"tokens": packet.tokens, "verified": verified, "request": request}
+
+
 SCENES: list[tuple[str, Callable[[Stage], object]]] = [
     ("What a long conversation costs", compare_costs),
     ("A restart", restart),
     ("What is in a request, and why", explain),
     ("What broke the cache", name_the_clock),
+    ("Recall in a second session", recall),
+    ("A handover", hand_over),
 ]
 """Each prints its part, and returns its facts for --json."""
 

@@ -32,6 +32,7 @@ class Kind(IntEnum):
     RECALL = 10
     HANDOVER = 11
     PERMISSIONS = 12
+    DELEGATION = 13
 
 
 BY_CONTEXT = frozenset({Kind.INPUTS, Kind.REDUCTION, Kind.FOLD, Kind.RECALL})
@@ -51,6 +52,7 @@ class Lane(IntEnum):
     FOLDS = 7
     HANDOVER = 8
     PERMISSIONS = 9
+    DELEGATION = 10
 
 
 @dataclass(slots=True)
