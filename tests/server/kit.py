@@ -67,6 +67,24 @@ def events(client, run_path, after=0):
                 fields = {}
 
 
+def begin(client, **body):
+    at = f"/v1/sessions/{ok(client.post('/v1/sessions'))['id']}"
+    return at, f"{at}/runs/{ok(client.post(f'{at}/runs', json=body))['id']}"
+
+
+def text_of(sent):
+    return "".join(event.data["text"] for event in sent if event.kind == "text")
+
+
+def until(kind, stream):
+    seen = []
+    for event in stream:
+        seen.append(event)
+        if event.kind == kind:
+            return seen
+    raise AssertionError(f"No {kind} among {seen}")
+
+
 class Site(contextlib.ExitStack):
     url: str
 

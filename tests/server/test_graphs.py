@@ -5,8 +5,7 @@ from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
-from tests.server.kit import events, ok, refusal, said
-from tests.server.test_runs import begin, text_of, until
+from tests.server.kit import begin, events, ok, refusal, said, text_of, until
 
 
 def graph_of(*nodes):

@@ -5,7 +5,7 @@ from itertools import islice
 import pytest
 
 import threadkeep as tk
-from tests.server.kit import events, ok, refusal, said, wait_for
+from tests.server.kit import begin, events, ok, refusal, said, text_of, until, wait_for
 from threadkeep.testing import Fault, Reply, ScriptedModel, ToolCall
 
 HOSTED = """
@@ -25,24 +25,6 @@ agent = tk.Agent("anthropic:claude-opus-5", tools=[mail], lease_ttl=2)
 
 def calling(name):
     return Reply("One moment, please.", calls=[ToolCall(name, {})])
-
-
-def begin(client, **body):
-    at = f"/v1/sessions/{ok(client.post('/v1/sessions'))['id']}"
-    return at, f"{at}/runs/{ok(client.post(f'{at}/runs', json=body))['id']}"
-
-
-def text_of(sent):
-    return "".join(event.data["text"] for event in sent if event.kind == "text")
-
-
-def until(kind, stream):
-    seen = []
-    for event in stream:
-        seen.append(event)
-        if event.kind == kind:
-            return seen
-    raise AssertionError(f"No {kind} among {seen}")
 
 
 class Held:
@@ -154,9 +136,9 @@ def test_pruning_takes_old_runs_with_their_messages(start, store):
     list(events(mina, old))
     session = store.session(at.rpartition("/")[2])
     for number in range(20):
-        session.append([said(f"Question {number}."), said("Answer.", "assistant")])
+        session.append([said(f"Question {number}."), said("Answer. " * 40, "assistant")])
     session.append(said("Last."))
-    session.context("anthropic", policy=tk.Policy(window=3))
+    session.context("anthropic", policy=tk.Policy(budget=400))
     new = f"{at}/runs/{ok(mina.post(f'{at}/runs'))['id']}"
     sent = list(events(mina, new))
     store.prune(keep=6)

@@ -60,6 +60,10 @@ def serve(
         list[str] | None,
         typer.Option(metavar="MODULE:TYPE", help="A type that the graph's state may hold."),
     ] = None,
+    foundry_model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=MODEL", help="The model for a Foundry store's chat_model."),
+    ] = None,
     max_body: Annotated[
         int, typer.Option(min=1, metavar="BYTES", help="The largest request body.")
     ] = _DEFAULTS.max_body,
@@ -86,6 +90,7 @@ def serve(
         oidc_audience=oidc_audience,
         shared_scopes=shared_scope or (),
         allow=[cast(type, load_object(name)) for name in allow or ()],
+        foundry_models=dict(pair.partition("=")[::2] for pair in foundry_model or ()),
         max_body=max_body,
         rate=rate,
         service_rate=service_rate,
@@ -108,11 +113,11 @@ def _run(
 ) -> None:
     from threadkeep._server.running import listen, make_server, url_of
 
-    server = make_server(app)
-    # uvicorn raises the signal again when it is done, which would skip closing the store.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, server.handle_exit)
     with listen(host, port) as listener:
+        server = make_server(app)
+        # uvicorn raises the signal again when it is done, which would skip closing the store.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
         made = None if settings.token else tokens.make_service_token(store._db)
         if as_json:
             print(to_json({"url": url_of(listener), "token": made}, indent=None))

@@ -13,7 +13,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from threadkeep._log import keys
-from threadkeep._server.access import Access
 from threadkeep._server.errors import describe, error_response, logger
 from threadkeep._server.limits import RateLimit, read_body, require_shallow
 from threadkeep._server.service import Service
@@ -36,7 +35,7 @@ class Gate:
         self._verbatim = verbatim
         self._metrics = service.metrics
         self._max_body = service.settings.max_body
-        self._access = Access(service.store._db, service.settings)
+        self._access = service.access
         self._user_rate = RateLimit(service.settings.rate)
         self._service_rate = RateLimit(service.settings.service_rate)
 

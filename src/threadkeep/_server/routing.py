@@ -75,7 +75,12 @@ class _Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
+        known = {field.alias for field in self.dependant.query_params}
+
         async def verbatim(request: Request) -> Response:
+            # Ignoring ?dry_run= or ?user= where it does not apply would do real harm.
+            if self.path.startswith("/v1/") and (unknown := request.query_params.keys() - known):
+                raise InputError(f"This route has no query parameter {min(unknown)!r:.40}.")
             scope, body = request.scope, await request.body()
             if scope.get("threadkeep.undecoded"):
                 given = scope["path_params"].items()

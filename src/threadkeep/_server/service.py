@@ -15,7 +15,7 @@ from threadkeep._api.session import Session
 from threadkeep._api.store import Store
 from threadkeep._errors import NotFoundError
 from threadkeep._log import catalog, keys
-from threadkeep._server.access import Caller
+from threadkeep._server.access import Access, Caller
 from threadkeep._server.errors import forbidden
 from threadkeep._server.metrics import Metrics
 from threadkeep._server.settings import Settings
@@ -34,6 +34,7 @@ class Service:
         self.store = store
         self.settings = settings
         self.hosts = hosts
+        self.access = Access(store._db, settings)
         self.metrics = Metrics()
         self._sessions: OrderedDict[bytes, Session] = OrderedDict()
         self._lock = threading.Lock()

@@ -1,10 +1,11 @@
 """What the operator chooses for a server."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
 from threadkeep._errors import InputError
+from threadkeep._models.model import Model
 from threadkeep._plain import require_count
 
 MAX_HEAD_BYTES: Final = 2 * 2**20
@@ -23,6 +24,8 @@ class Settings:
     """The shared scopes that a user's token may read."""
     allow: Collection[type] = ()
     """The application's own types that a hosted graph's state may hold."""
+    foundry_models: Mapping[str, str | Model] = field(default_factory=dict)
+    """The model for each `chat_model` that a Foundry memory store may name."""
     max_body: int = 16 * 2**20
     rate: int = 100
     """Requests a second for each user's tokens together. 0 sets no limit."""

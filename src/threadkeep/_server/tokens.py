@@ -21,8 +21,6 @@ from threadkeep._upkeep import rows
 _USER_TOKEN = re.compile(r"tku_([0-9a-f]{64})[\w-]{43}", re.ASCII)
 _SERVICE_TOKEN = re.compile(r"tks_[\w-]{43}", re.ASCII)
 _ID_BYTES = 8
-_ROW = b"k"  # in the user's partition, + the id
-_SERVICE_ROW = b"t"  # in the settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +50,7 @@ def issue(
     token = f"tku_{keys.digest(user).hex()}{secrets.token_urlsafe(32)}"
     hashed = keys.digest(token)
     value = pack([hashed, user, label, now, expires], inline=True).data
-    db.commit([Put(owner, _ROW + hashed[:_ID_BYTES], value)])
+    db.commit([Put(owner, keys.TOKEN + hashed[:_ID_BYTES], value)])
     info = _describe(value)
     return IssuedToken(info.id, user, label, info.created, info.expires, token)
 
@@ -62,7 +60,7 @@ def user_of(db: Database, token: str) -> str | None:
     if not (match := _USER_TOKEN.fullmatch(token)):
         return None
     hashed = keys.digest(token)
-    stored = db.get(rows.USER_PREFIX + bytes.fromhex(match[1]), _ROW + hashed[:_ID_BYTES])
+    stored = db.get(rows.USER_PREFIX + bytes.fromhex(match[1]), keys.TOKEN + hashed[:_ID_BYTES])
     if stored is None:
         return None
     known, user, _, _, expires = unpack(stored)
@@ -76,14 +74,14 @@ def listed(db: Database, user: str | None = None) -> list[TokenInfo]:
         owners = [p for p in rows.partitions(db) if p.startswith(rows.USER_PREFIX)]
     else:
         owners = [keys.user(require_id(user, "user"))]
-    found = (_describe(value) for owner in owners for _, value in db.scan(owner, _ROW))
+    found = (_describe(value) for owner in owners for _, value in db.scan(owner, keys.TOKEN))
     return sorted(found, key=lambda info: info.created)
 
 
 def revoke(db: Database, id: str, user: str | None = None) -> TokenInfo:
     for info in listed(db, user):
         if info.id == id:
-            db.commit([Delete(keys.user(info.user), _ROW + bytes.fromhex(id))])
+            db.commit([Delete(keys.user(info.user), keys.TOKEN + bytes.fromhex(id))])
             return info
     # The id is left out, in case the token itself was given in its place.
     raise NotFoundError("There is no token with that id. `threadkeep token list` shows the ids.")
@@ -92,12 +90,12 @@ def revoke(db: Database, id: str, user: str | None = None) -> TokenInfo:
 def make_service_token(db: Database, *, replace: bool = False) -> str | None:
     """None if the store has one already, and it is not to be replaced."""
     token = f"tks_{secrets.token_urlsafe(32)}"
-    row = Put(keys.SETTINGS, _SERVICE_ROW, keys.digest(token), ANY if replace else None)
+    row = Put(keys.SETTINGS, keys.SERVICE_TOKEN, keys.digest(token), ANY if replace else None)
     return token if db.commit([row]) else None
 
 
 def is_service_token(db: Database, token: str) -> bool:
-    known = _SERVICE_TOKEN.fullmatch(token) and db.get(keys.SETTINGS, _SERVICE_ROW)
+    known = _SERVICE_TOKEN.fullmatch(token) and db.get(keys.SETTINGS, keys.SERVICE_TOKEN)
     return bool(known and hmac.compare_digest(known, keys.digest(token)))
 
 

@@ -8,10 +8,11 @@ from threadkeep._context.reduction import Reduction
 from threadkeep._formats.convert import continues
 from threadkeep._formats.record import Record
 from threadkeep._log import checkpoints_pruning, edits, folds, keys, state, tool_runs
+from threadkeep._log.compression import expand
 from threadkeep._log.entries import Kind, Lane
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import read_struct
+from threadkeep._log.values import read_struct, unpack
 from threadkeep._summaries.background import BackgroundSummaries
 from threadkeep._upkeep.rows import Row
 
@@ -120,7 +121,10 @@ KEEPERS: Final[Mapping[Kind, Keeper]] = {
 }
 """Entries of a kind that is not listed are never pruned."""
 
-ROW_RULES: Final = (RowRule(keys.RETRY, lambda _, value: read_struct(value, tuple[int, bytes])[0]),)
+ROW_RULES: Final = (
+    RowRule(keys.RETRY, lambda _, value: read_struct(value, tuple[int, bytes])[0]),
+    RowRule(keys.RUN, lambda _, value: unpack(expand(value))[0]),
+)
 AGED_ROWS: Final = (AgedRows(checkpoints_pruning.drop_older, checkpoints_pruning.needed_entries),)
 """Rows that neither table names stay until their session is deleted."""
 

@@ -40,6 +40,7 @@ class Host(Protocol):
 _FIELDS = {
     "tool_call": ("name", "call_id", "arguments"),
     "tool_result": ("name", "call_id", "text", "is_error"),
+    "subagent": ("name", "call_id", "inner"),
 }
 
 

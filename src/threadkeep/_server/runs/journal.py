@@ -16,11 +16,10 @@ from threadkeep._log.compression import compress, expand
 from threadkeep._log.log import Log
 from threadkeep._log.values import pack, unpack
 
-_RUNS: Final = b"v"
-_LATEST: Final = _RUNS + b"c"
-_RECORD: Final = _RUNS + b"r"  # + the run
-_INPUT: Final = _RUNS + b"i"  # + the run
-_EVENTS: Final = _RUNS + b"e"  # + the run + the number of the row's last event
+_LATEST: Final = keys.RUN + b"c"
+_RECORD: Final = keys.RUN + b"r"  # + the run
+_INPUT: Final = keys.RUN + b"i"  # + the run
+_EVENTS: Final = keys.RUN + b"e"  # + the run + the number of the row's last event
 _ROWS_A_READ: Final = 64
 
 Status = Literal["running", "done", "pending", "failed", "interrupted"]

@@ -41,7 +41,7 @@ class Runner:
     async def start(
         self, session: Session, given: dict[str, Any], key: str | None, *, trusted: bool
     ) -> Run:
-        """`given` holds `message` or `input`. With a key that was used, it gives that run."""
+        """`given` holds the fields of a Task. With a key that was used, it gives that run."""
         journal = self.journal(session)
         id = secrets.token_hex(16)
         if key is not None:
@@ -61,7 +61,7 @@ class Runner:
         """The same run goes on, and so do the numbers of its events."""
         journal = self.journal(session)
         given = await self._hop(lambda: journal.input(journal.get(id))) or {}
-        task = Task(AsyncSession(session, self._executor), id, answer=answer, **given)
+        task = Task(AsyncSession(session, self._executor), id, **{**given, "answer": answer})
         steps = self._host.steps(task)
         while True:
             await self._hop(session._log.head)

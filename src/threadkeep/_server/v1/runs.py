@@ -36,6 +36,7 @@ _LAST_EVENT = 2**63
 class NewRun(Arguments):
     message: str | dict[str, Any] | None = None
     input: Any = None
+    answer: Any = None
     key: str | None = None
 
 
@@ -75,7 +76,7 @@ def host_for(target: object, store: Store, allow: Iterable[type]) -> Host:
 async def start(
     call: Calling, request: Request, session: SessionRef, body: NewRun | None = None
 ) -> RunView:
-    """Start a run on the user's `message`, or on a graph's `input`.
+    """Start a run on the user's `message`, or on a graph's `input` or `answer`.
 
     It goes on whether or not anyone listens. A repeat with the same key gives the same run.
     """
