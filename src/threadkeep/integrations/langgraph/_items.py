@@ -12,6 +12,7 @@ from threadkeep._formats.parts import Role
 from threadkeep.integrations.langgraph._types import assemble
 from threadkeep.integrations.langgraph._values import ATOMS, Values
 
+_EMPTY: dict[type, Any] = {dict: {}, list: []}
 _COMPARED: tuple[tuple[Callable[[Any], Any], Callable[[Any], Any]], ...] = (
     (type, attrgetter("_kind")),
     (attrgetter("__dict__"), attrgetter("_fields")),
@@ -30,8 +31,9 @@ class Item:
         self.digest: bytes | None = None  # the row that holds it, for one that had no entry
         self._kind = type(message)
         is_dict = self._kind is dict
-        self._fields = message if is_dict else message.__dict__
-        self._extra = None if is_dict else message.__pydantic_extra__
+        fields = message if is_dict else message.__dict__
+        self._fields = {name: _shared(value) for name, value in fields.items()}
+        self._extra = None if is_dict else _shared(message.__pydantic_extra__)
         self._mutable = [
             (name, _copier(value))
             for name, value in self._fields.items()
@@ -82,6 +84,8 @@ class Items:
     def __init__(self, values: Values) -> None:
         self._values = values
         self._by_key: dict[object, list[Item]] = {}
+        self._columned: list[Item] = []
+        self._columns: list[list[Any]] = [[] for _ in _COMPARED]  # what is compared of those
         self.count = 0
 
     def of(self, message: Any, place: str = "message") -> Item:
@@ -99,9 +103,14 @@ class Items:
 
     def of_each(self, messages: list[Any], likely: list[Item]) -> list[Item]:
         """A list usually starts with the items that it held before, and those compare in bulk."""
-        front = messages[: len(likely)]
+        if likely[: len(self._columned)] != self._columned:
+            self._columned, self._columns = [], [[] for _ in _COMPARED]
+        for column, (_, ours) in zip(self._columns, _COMPARED, strict=True):
+            column += map(ours, likely[len(self._columned) :])
+        self._columned, front = likely, messages[: len(likely)]
         with suppress(AttributeError, ValueError):  # dicts and arrays go one by one
-            if all([*map(theirs, front)] == [*map(ours, likely)] for theirs, ours in _COMPARED):
+            pairs = zip(self._columns, _COMPARED, strict=True)
+            if all([*map(theirs, front)] == column for column, (theirs, _) in pairs):
                 return [*likely, *map(self.of, messages[len(likely) :])]
         return [*map(self.of, messages)]
 
@@ -124,8 +133,13 @@ def _key(message: Any) -> object:
     return key if key and type(key) is str else repr(fields)
 
 
+def _shared(value: Any) -> Any:
+    """Most fields are empty. With one object for them all, a long list compares much faster."""
+    return _EMPTY[type(value)] if type(value) in _EMPTY and not value else value
+
+
 def _copier(value: Any) -> Callable[[], Any]:
-    return type(value) if type(value) in (dict, list) and not value else partial(_copy, value)
+    return type(value) if type(value) in _EMPTY and not value else partial(_copy, value)
 
 
 def _copy(value: Any) -> Any:

@@ -106,7 +106,7 @@ class Rewrite:
             self._write(item, None)
         self.items = wanted
         is_new = self.drafts or history.changed_at
-        self.tree = shelf.store_messages(self.slots) if is_new else history.tip.messages or []
+        self.tree = shelf.store_slots(self.slots) if is_new else history.tip.messages or []
 
     def _edit(self, slots: list[Slot], wanted: list[Item]) -> int:
         """Returns how many of `wanted` have found a place among the old slots."""

@@ -37,14 +37,28 @@ class Shelf(Values):
         self._slots: dict[tuple[int, ...], Slot] = {}
         self._stored: set[bytes] = set()
         self._loose: dict[bytes, Item] = {}
+        self._last_runs: tuple[list[Slot], list[Any]] = [], []
         self._undo: list[Callable[[], object]] = []
 
     def store(self, value: Any, place: str) -> Any:
         return self._spill(self.flatten(value, place))[0]
 
     def store_messages(self, members: Sequence[Any]) -> Any:
-        """`members` are all slots, or all items."""
+        """`members` are items, or trees of other values."""
         return self._spill(self._runs(members))[0]
+
+    def store_slots(self, slots: list[Slot]) -> Any:
+        """The same as `store_messages`, at the cost of what was appended since the last call."""
+        known, trees = self._last_runs
+        if slots[: len(known)] != known:
+            known, trees = [], []
+        added = self._runs(slots[len(known) :])
+        if trees and added:
+            last, first = trees[-1][NODE], added[0][NODE]
+            if last[0] == first[0] == Link.RUN and self.following.get(last[2]) == first[1]:
+                trees, added[0] = trees[:-1], link(Link.RUN, last[1], first[2])
+        self._last_runs = slots, trees + added
+        return self._spill(trees + added)[0]
 
     def settle(self) -> None:
         self._stored.update(self.staged)
