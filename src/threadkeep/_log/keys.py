@@ -26,6 +26,7 @@ RUN: Final = b"v"  # + a letter: the server's runs and their events
 LANE: Final = b"x"  # + the lane + the entry row's number
 
 # A user's partition.
+ANNEX: Final = b"a"  # + the owner of a further space of theirs
 BEHIND: Final = b"d"  # + a log whose entries the search index has to look at again
 TOKEN: Final = b"k"  # + the id of a token for the server
 SPACE: Final = b"p"  # names the partition of what is derived for the user, such as memories
@@ -37,6 +38,7 @@ BLOB: Final = b"b"  # + digest
 BLOB_COUNT: Final = b"c"  # + digest; how many logs use it
 
 ALL_SESSIONS: Final = b"A"
+FOUNDRY: Final = b"F"  # the memory stores of the Azure-compatible API
 QUEUE: Final = b"Q"
 SETTINGS: Final = b"S"
 RETENTION: Final = b"r"  # a row of SETTINGS
