@@ -1,0 +1,216 @@
+"""What every framework's adapter needs of a session: its history, a turn's writes, requests, tools."""
+
+import marshal
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from threadkeep._agent.memory_tools import memory_tools
+from threadkeep._agent.readback import read_back_tool
+from threadkeep._agent.tools import Tool, ToolContext
+from threadkeep._api.aio import AsyncSession
+from threadkeep._api.executor import Executor
+from threadkeep._api.session import Session
+from threadkeep._context.decision import Order
+from threadkeep._context.explanation import Context
+from threadkeep._context.inputs import gather
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile, rules_for, to_profile
+from threadkeep._errors import ConflictError, InputError, NotFoundError
+from threadkeep._formats import parts
+from threadkeep._formats.base import Format
+from threadkeep._formats.record import Record
+from threadkeep._log import edits
+from threadkeep._log.entries import Draft, Entry, Kind, Lane
+from threadkeep._log.reader import Reader
+from threadkeep._log.state import Changes, draft_changes
+from threadkeep._log.values import pack_plain
+from threadkeep._models.model import Model
+
+T = TypeVar("T")
+
+_EXECUTOR = Executor()  # for sessions of a sync store, which has none
+_SHARE_AFTER_OVERFLOW = 0.7
+
+
+def copied(value: T) -> T:
+    """A deep copy of plain JSON, many times faster than copy.deepcopy."""
+    duplicate: T = marshal.loads(marshal.dumps(value))  # type: ignore[arg-type]
+    return duplicate
+
+
+@dataclass(slots=True)
+class Stored:
+    """A message as it stands. `memo` is the adapter's, for what it derives from the record."""
+
+    entry: Entry
+    record: Record
+    memo: dict[str, Any] = field(default_factory=dict)
+
+
+class Link:
+    """Every method but `hop` blocks: from an event loop, call them through it."""
+
+    def __init__(
+        self,
+        session: Session | AsyncSession,
+        framework: str,
+        policy: Policy | None = None,
+        model: str | ModelProfile | None = None,
+    ) -> None:
+        if not isinstance(session, Session | AsyncSession):
+            raise InputError(
+                f"{session!r:.60} is not a session. Pass what store.session(id, user=…) gives, "
+                "awaited if the store is async."
+            )
+        if policy is not None and not isinstance(policy, Policy):
+            raise InputError(f"policy must be a threadkeep.Policy, not {type(policy).__name__}.")
+        if policy and policy.provider:
+            raise InputError(
+                f"Policy's provider cannot be passed on through {framework}. Leave it out."
+            )
+        self.awaited = AsyncSession(session, _EXECUTOR) if isinstance(session, Session) else session
+        self.session = self.awaited._sync
+        self.hop = self.awaited._executor.hop
+        self.framework = framework
+        self.policy = policy or Policy()
+        self.last_context: Context | None = None
+        self._profile = to_profile(model)
+        self._lock = threading.Lock()
+        self._messages: dict[int, Stored] = {}
+        self._upto = 0
+        self._floor = 0
+
+    def history(self) -> tuple[list[Stored], int]:
+        """The messages with edits applied, and the head. Only new entries are read."""
+        with self._lock:
+            self.session._log.read(self._catch_up)
+            return list(self._messages.values()), self._upto
+
+    def _catch_up(self, reader: Reader) -> None:
+        if reader.head.floor != self._floor:
+            self._messages, self._upto, self._floor = {}, 0, reader.head.floor
+        messages = self._messages
+        for entry in reader.entries(self._upto + 1):
+            if entry.kind is Kind.MESSAGE:
+                messages[entry.seq] = Stored(entry, Record.from_body(reader.body(entry)))
+            elif entry.lane is Lane.EDITS and (seq := edits.target(entry)) in messages:
+                if entry.kind is Kind.WITHDRAW:
+                    del messages[seq]
+                else:
+                    record = Record.from_body(edits.content(reader, entry))
+                    messages[seq] = Stored(messages[seq].entry, record)
+        self._upto = reader.upto
+
+    def context(
+        self,
+        format: Format,
+        system: Any,
+        tools: Sequence[parts.Tool],
+        model: str | None,
+        *,
+        overflowed: bool = False,
+    ) -> Context:
+        profile = self._profile or to_profile(model or None)
+        if profile and rules_for(format.name, profile).binds_thinking:
+            # Each framework words a request its own way, so a signature holds under one only.
+            # Logged as another model, a change of framework drops the earlier thinking.
+            profile = replace(profile, name=f"{self.framework}:{profile.name}")
+        written = [format.write_tool(tool) for tool in tools]
+        inputs = gather(format, system or None, written, profile, self.policy)
+        order = Order(inputs, self.policy, profile, _SHARE_AFTER_OVERFLOW if overflowed else None)
+        self.last_context = self.session._builder.build(self.session._log, order)
+        return self.last_context
+
+    def tools(self, write: bool) -> list["SessionTool"]:
+        """The memory tools, and the one that reads back what a request shortened."""
+        found = [
+            Tool(function) for function in memory_tools(scopes=self.policy.scopes, write=write)
+        ]
+        # The model is not known yet. It only sizes a page when the policy sets no budget.
+        found.append(read_back_tool(Model("openai-chat:unknown"), self.policy))
+        return [SessionTool(self, tool) for tool in found]
+
+
+class SessionTool:
+    def __init__(self, link: Link, tool: Tool) -> None:
+        self.definition = tool.definition
+        self._link = link
+        self._tool = tool
+
+    async def run(self, arguments: dict[str, Any]) -> str:
+        """The model's own mistakes are told to it. A failure of the store is raised."""
+        context = ToolContext(self._link.session, self._link.awaited, "", "")
+        try:
+            bound = self._tool.bind(arguments, context)
+            return await self._link.hop(lambda: str(self._tool.function(**bound)))
+        except (InputError, NotFoundError, ValueError) as error:
+            return f"Error: {error}"
+
+
+class Turn:
+    """One run's writes. They fail once another writer has changed the messages that it saw.
+
+    Pins, notes and state may be written meanwhile, as the run's own tools do.
+    """
+
+    def __init__(self, link: Link, head: int) -> None:
+        self._session = link.session
+        self._head = head
+
+    def save(
+        self,
+        records: Sequence[Record] = (),
+        changed: Sequence[tuple[Stored, Record | None]] = (),
+        state: Changes | None = None,
+    ) -> None:
+        """In one commit: replace or withdraw messages, add others, and change the state."""
+        session, log = self._session, self._session._log
+        drafts = [
+            edits.draft_edit(old.entry, new and pack_plain(new.body())) for old, new in changed
+        ]
+        drafts += [Draft(Kind.MESSAGE, pack_plain(record.body())) for record in records]
+        while drafts or state:
+            changes = draft_changes(log.read(session.state._index), state) if state else []
+            try:
+                self._head = session._resources.append(log, drafts + changes, expect=self._head)
+                return
+            except ConflictError:
+                before = self._head
+                self.require_alone()
+                if self._head == before:  # a lost lease, which no retry will mend
+                    raise
+
+    def is_alone(self) -> bool:
+        def read(reader: Reader) -> bool:
+            if reader.head.caller_seq > self._head and any(
+                entry.kind is Kind.MESSAGE or entry.lane is Lane.EDITS
+                for entry in reader.entries(self._head + 1)
+            ):
+                return False
+            self._head = reader.upto
+            return True
+
+        return self._session._log.read(read)
+
+    def require_alone(self) -> None:
+        if not self.is_alone():
+            raise ConflictError(
+                f"{self._session._log.name} was continued by another writer during this run, which "
+                "saves nothing more. Run it again, and hold session.lease() to take turns.",
+                head=self._session.head,
+            )
+
+
+def by_class(instance: object, table: Mapping[str, T], default: T) -> T:
+    """Looks a class up by name, since importing it would import its provider's SDK."""
+    names = (kind.__name__ for kind in type(instance).__mro__)
+    return next((table[name] for name in names if name in table), default)
+
+
+def remembered(stored: Stored, name: str, derive: Callable[[Record], T]) -> T:
+    if name not in stored.memo:
+        stored.memo[name] = derive(stored.record)
+    found: T = stored.memo[name]
+    return found
