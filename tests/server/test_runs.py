@@ -131,14 +131,14 @@ def test_erasure_stops_a_run_and_leaves_none_of_it(start, store):
 
 
 def test_pruning_takes_old_runs_with_their_messages(start, store):
-    mina = start(tk.Agent(ScriptedModel(["One.", "Two."]))).user("mina")
+    agent = tk.Agent(ScriptedModel(["One.", "Two."]), policy=tk.Policy(budget=400))
+    mina = start(agent).user("mina")
     at, old = begin(mina, message="First.")
     list(events(mina, old))
     session = store.session(at.rpartition("/")[2])
     for number in range(20):
         session.append([said(f"Question {number}."), said("Answer. " * 40, "assistant")])
     session.append(said("Last."))
-    session.context("anthropic", policy=tk.Policy(budget=400))
     new = f"{at}/runs/{ok(mina.post(f'{at}/runs'))['id']}"
     sent = list(events(mina, new))
     store.prune(keep=6)

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from threadkeep._api.store import Store
-from threadkeep._server import operations, v1
+from threadkeep._server import inspector, operations, v1
 from threadkeep._server.errors import reshape_framework_errors
 from threadkeep._server.gate import Gate
 from threadkeep._server.openapi import complete_openapi
@@ -14,10 +14,7 @@ from threadkeep._server.service import Service
 from threadkeep._server.settings import Settings
 from threadkeep._server.v1 import runs
 
-PUBLIC = (
-    *("/health", "/ready", "/openapi.json", "/docs"),
-    # The inspector's page and files:
-)
+PUBLIC = ("/health", "/ready", "/openapi.json", "/docs", *inspector.PUBLIC)
 """The paths that need no token. They hold no stored data. A final `*` matches any ending."""
 
 VERBATIM = ("/v1/", "/inspector/")
@@ -37,7 +34,7 @@ def create_app(store: Store, settings: Settings, target: object = None) -> FastA
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service = service = Service(store, settings, hosts=target is not None)
-    for router in (operations.router, *v1.ROUTERS):
+    for router in (operations.router, *v1.ROUTERS, *inspector.ROUTERS):
         app.include_router(router)
     if target is not None:
         app.state.runner = Runner(service, runs.host_for(target, store, settings.allow))
@@ -46,8 +43,6 @@ def create_app(store: Store, settings: Settings, target: object = None) -> FastA
     # Azure AI Foundry's memory stores, under /foundry:
 
     # MCP, at /mcp:
-
-    # The inspector, at / with its data under /inspector:
 
     reshape_framework_errors(app)
     complete_openapi(app, PUBLIC)

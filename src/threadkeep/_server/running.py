@@ -1,5 +1,6 @@
 """Runs the application on uvicorn."""
 
+import logging
 import socket
 
 import uvicorn
@@ -31,6 +32,8 @@ def url_of(listener: socket.socket) -> str:
 
 def make_server(app: FastAPI) -> uvicorn.Server:
     """Start it with `run([listener])`. It stops at SIGINT, SIGTERM or `should_exit`."""
+    # It would show paths and query strings, to any handler that a hosted application adds.
+    logging.getLogger("uvicorn.access").disabled = True
     config = uvicorn.Config(
         app,
         http="h11",  # the parser that bounds a request's head, and takes a long path
@@ -38,7 +41,7 @@ def make_server(app: FastAPI) -> uvicorn.Server:
         ws="none",
         lifespan="on",
         log_config=None,
-        access_log=False,  # it would show paths and query strings
+        access_log=False,
         server_header=False,
         timeout_keep_alive=75,  # outlasts a load balancer's idle connections
         timeout_graceful_shutdown=app.state.service.settings.grace,
