@@ -4,7 +4,9 @@ from threadkeep._agent.agent import Agent
 from threadkeep._agent.events import Event, Reply
 from threadkeep._agent.memory_tools import memory_tools
 from threadkeep._agent.notes import take_note
+from threadkeep._agent.subagents import subagent
 from threadkeep._agent.tools import ToolContext, tool
+from threadkeep._agent.touches import Touches
 from threadkeep._api.aio import AsyncLease, AsyncSession, AsyncState, AsyncStore, open_async
 from threadkeep._api.approvals import Pending
 from threadkeep._api.folds import Fold
@@ -147,6 +149,7 @@ __all__ = [
     "SummaryError",
     "ThreadkeepError",
     "ToolContext",
+    "Touches",
     "UnavailableError",
     "Usage",
     "Utterance",
@@ -155,6 +158,7 @@ __all__ = [
     "memory_tools",
     "open",
     "open_async",
+    "subagent",
     "take_note",
     "tool",
 ]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from functools import partial, wraps
 from typing import Any, ParamSpec, Self
 
+from threadkeep._api.delegation import AsyncDelegations
 from threadkeep._api.executor import Executor
 from threadkeep._api.handover import AsyncHandovers
 from threadkeep._api.lease import Lease
@@ -57,7 +58,7 @@ class AsyncState(Twin[State]):
     snapshot = awaited(State.snapshot)
 
 
-class AsyncSession(Twin[Session], AsyncHandovers):
+class AsyncSession(Twin[Session], AsyncDelegations, AsyncHandovers):
     """A Session, awaited."""
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from threadkeep._api.approvals import Approvals
+from threadkeep._api.delegation import Delegations
 from threadkeep._api.folds import Folds
 from threadkeep._api.handover import Handovers
 from threadkeep._api.history import Entry, read_entries, read_messages
@@ -33,7 +34,7 @@ from threadkeep._plain import require_count, require_text
 _DEFAULT_POLICY = Policy()
 
 
-class Session(Approvals, Folds, Handovers):
+class Session(Approvals, Delegations, Folds, Handovers):
     """Get one from `Store.session`. Threads and processes may use one session at once.
 
     Every write is atomic, and durable when it returns.
