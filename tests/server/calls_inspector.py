@@ -1,3 +1,16 @@
 """How to call the inspector's routes. See test_route_table.py."""
 
-CALLS = {"GET /static/{file}": lambda world: {"path": {"file": "index.html"}}}
+from tests.server.kit import ok
+
+
+def _last_turn(world):
+    turns = ok(world.service.get(f"/inspector/sessions/{world.ids['session']}/turns"))["items"]
+    return {"path": {"seq": turns[-1]["seq"]}}
+
+
+CALLS = {
+    "GET /static/{file}": lambda world: {"path": {"file": "index.html"}},
+    "GET /inspector/reference/of-{id}": lambda world: {"path": {"id": "any/id"}},
+    "GET /inspector/sessions": lambda world: [{}, {"params": {"q": "mina"}}],
+    "GET /inspector/sessions/{session}/requests/{seq}": _last_turn,
+}

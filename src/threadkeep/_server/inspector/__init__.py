@@ -1,6 +1,6 @@
 """The inspector: a page, and the private read-only routes that it needs beside /v1."""
 
-from threadkeep._server.inspector import page
+from threadkeep._server.inspector import page, routes
 
 PUBLIC = ("/", "/static/*")
-ROUTERS = (page.router,)
+ROUTERS = (page.router, routes.router)

@@ -1,0 +1,141 @@
+"""The request behind one reply, part by part, and what changed from the request before it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher, unified_diff
+from functools import cached_property
+from typing import Any
+
+from threadkeep._api.session import Session
+from threadkeep._context.inputs import last_inputs
+from threadkeep._context.tools import listed_tools
+from threadkeep._errors import InputError
+from threadkeep._formats.base import Format
+from threadkeep._formats.record import to_record
+from threadkeep._plain import Json
+from threadkeep._server.inspector import turns
+from threadkeep._server.inspector.blocks import block, blocks_of, pretty
+
+_MARKERS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
+_PREFIX_ORDER = ("tools", "toolConfig", "system", "instructions", "messages", "input")
+_LONGEST_DIFF = 2_000  # lines a side; comparing takes quadratic time at worst
+
+
+@dataclass(frozen=True)
+class _Part:
+    section: str
+    value: Any
+    format: Format
+
+    @cached_property
+    def bare(self) -> str:
+        """Markers move on with every turn, and are no part of what the provider caches."""
+        return pretty(_unmarked(self.value))
+
+    def shown(self, status: str, diff: str | None = None) -> Json:
+        exact = pretty(self.value)
+        label, blocks = self._read()
+        return {
+            "section": self.section,
+            "label": label,
+            "status": status,
+            "marked": any(f'"{marker}": ' in exact for marker in _MARKERS),
+            "blocks": blocks,
+            "json": exact,
+            "diff": diff,
+        }
+
+    def _read(self) -> tuple[str, list[Json]]:
+        value = self.value
+        if self.section in ("tools", "toolConfig") and isinstance(value, dict):
+            if tool := self.format.read_tool(value):
+                return "tool", [block("text", f"{tool.name}: {tool.description or ''}")]
+        elif self.section in ("messages", "input"):
+            try:
+                message = to_record(value, "message", self.format).message
+            except InputError:  # an item that is valid only beside its neighbours
+                return "item", []
+            role = "tool" if message.results and not message.text else message.role
+            return role, blocks_of(message.parts)
+        text = value.get("text") if isinstance(value, dict) else value
+        label = "system" if self.section == "instructions" else self.section
+        return label, [block("text", text)] if isinstance(text, str) else []
+
+
+def describe(session: Session, seq: int) -> Json | None:
+    replies = [turn.seq for turn in turns.of(session)]
+    if seq not in replies:
+        raise InputError(f"Entry {seq} does not begin a reply. Choose a turn of the chart.")
+    if (format := _format_before(session, seq)) is None:
+        return None
+    context = session.context(at=seq - 1)
+    before = None
+    if (turn := replies.index(seq)) and (earlier := _format_before(session, replies[turn - 1])):
+        before = _split(session.context(at=replies[turn - 1] - 1).request, earlier)
+    return {
+        "format": format.name,
+        "explanation": context.explain(),
+        "compared": before is not None,
+        "parts": list(_compare(before or [], _split(context.request, format))),
+        "json": pretty(context.request),
+    }
+
+
+def _format_before(session: Session, seq: int) -> Format | None:
+    """None if no request had been built by then, or pruning has taken what it was built from."""
+    reader = session._log.reader()
+    inputs = last_inputs(reader.before(seq)) if seq > reader.head.floor else None
+    return inputs.format if inputs else None
+
+
+def _split(request: Json, format: Format) -> list[_Part]:
+    parts = []
+    for section in dict.fromkeys([*(key for key in _PREFIX_ORDER if key in request), *request]):
+        value = request[section]
+        members = listed_tools(value) if section == "toolConfig" else value
+        listed = members if isinstance(members, list) and section in _PREFIX_ORDER else [members]
+        parts += [_Part(section, member, format) for member in listed]
+    return parts
+
+
+def _unmarked(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_unmarked(one) for one in value if _unmarked(one) != {} or one == {}]
+    if not isinstance(value, dict):
+        return value
+    kept = {key: member for key, member in value.items() if key not in _MARKERS}
+    if isinstance(content := kept.get("content"), list):
+        content = kept["content"] = _unmarked(content)
+        # A string has to become a block to carry a marker.
+        if len(content) == 1 and isinstance(content[0], dict):
+            only = content[0]
+            kept["content"] = only["text"] if only.keys() == {"type", "text"} else content
+    return kept
+
+
+def _compare(before: list[_Part], after: list[_Part]) -> Iterator[Json]:
+    old_keys, new_keys = ([(p.section, p.bare) for p in side] for side in (before, after))
+    # The usual case is a shared start, which is quick to find.
+    pairs = enumerate(zip(old_keys, new_keys, strict=False))
+    held = next((i for i, (was, now) in pairs if was != now), min(len(before), len(after)))
+    yield from (part.shown("same") for part in after[:held])
+    before, after = before[held:], after[held:]
+    matcher = SequenceMatcher(None, old_keys[held:], new_keys[held:])
+    for action, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+        old, new = before[old_from:old_to], after[new_from:new_to]
+        if action == "equal":
+            yield from (part.shown("same") for part in new)
+        elif [part.section for part in old] == [part.section for part in new]:
+            for was, now in zip(old, new, strict=True):
+                yield now.shown("same") if was.bare == now.bare else _changed(was, now)
+        else:
+            yield from (part.shown("removed") for part in old)
+            yield from (part.shown("added") for part in new)
+
+
+def _changed(was: _Part, now: _Part) -> Json:
+    # Split at escaped line ends too, so that a long prompt shows only the line that changed.
+    old, new = (part.bare.replace("\\n", "\\n\n").split("\n") for part in (was, now))
+    if max(len(old), len(new)) > _LONGEST_DIFF:
+        return now.shown("changed")
+    return now.shown("changed", "\n".join(list(unified_diff(old, new, n=1, lineterm=""))[2:]))

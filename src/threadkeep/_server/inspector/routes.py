@@ -1,0 +1,71 @@
+"""What the page cannot get from /v1. It changes with the page, and is no promise to others."""
+
+from collections import Counter
+from itertools import islice
+from typing import Annotated
+
+from fastapi import Query
+
+from threadkeep._log import catalog
+from threadkeep._plain import Json
+from threadkeep._server.inspector import listing, requests, transcript, turns
+from threadkeep._server.routing import Listed, Paged, Router, SessionRef
+from threadkeep._server.service import Calling, reference
+
+router = Router("/inspector", "inspector", include_in_schema=False)
+
+Seq = Annotated[int, Query(ge=1, le=2**53)]
+
+_SESSIONS_READ_FOR_USERS = 1_000
+_JOBS_SHOWN = 300
+
+
+@router.get("/reference/of-{id}")
+def reference_of(id: str) -> str:
+    """Reads nothing. The prefix keeps a browser from resolving an id such as ".."."""
+    return reference(id)
+
+
+@router.get("/users")
+def users(call: Calling) -> Listed[str]:
+    """Those of the newest sessions."""
+    newest = islice(catalog.by_recency(call.store._db, call.caller.user), _SESSIONS_READ_FOR_USERS)
+    return Listed(list(dict.fromkeys(log.meta.user for log, _ in newest if log.meta.user)))
+
+
+@router.get("/sessions")
+def sessions(call: Calling, q: str = "", cursor: str | None = None) -> Paged[Json]:
+    return listing.matching(call, q, cursor)
+
+
+@router.get("/sessions/{session}")
+def outline(call: Calling, session: SessionRef) -> Json:
+    return listing.outline(call.session(session))
+
+
+@router.get("/sessions/{session}/transcript")
+def transcript_page(call: Calling, session: SessionRef, start: Seq = 1) -> Listed[Json]:
+    return Listed(call.session(session)._log.read(lambda reader: transcript.page(reader, start)))
+
+
+@router.get("/sessions/{session}/transcript/{seq}")
+def whole_entry(call: Calling, session: SessionRef, seq: int) -> Json:
+    return call.session(session)._log.read(lambda reader: transcript.whole(reader, seq))
+
+
+@router.get("/sessions/{session}/turns")
+def turn_figures(call: Calling, session: SessionRef) -> Listed[turns.Turn]:
+    return Listed(turns.of(call.session(session)))
+
+
+@router.get("/sessions/{session}/requests/{seq}")
+def request_for(call: Calling, session: SessionRef, seq: int) -> Json | None:
+    """The request that the reply at `seq` answered. Null if none had been built by then."""
+    return requests.describe(call.session(session), seq)
+
+
+@router.get("/jobs")
+def jobs(call: Calling) -> Json:
+    call.caller.require_service("see the jobs")
+    found = sorted(call.store.jobs(limit=2**31), key=lambda job: job.state != "failed")
+    return {"items": found[:_JOBS_SHOWN], "counts": Counter(job.state for job in found)}
