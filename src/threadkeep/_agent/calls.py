@@ -1,9 +1,11 @@
 """Decides what becomes of each tool call, and runs it between two commits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from threadkeep._agent.boundary import Boundary
 from threadkeep._agent.cache import Slot
 from threadkeep._agent.events import Event
 from threadkeep._agent.schemas import BadArgumentsError
@@ -13,12 +15,17 @@ from threadkeep._api.aio import AsyncSession
 from threadkeep._api.approvals import idempotency_key
 from threadkeep._api.session import Session
 from threadkeep._context.wording import UNKNOWN_OUTCOME
+from threadkeep._errors import InputError, PermissionsError
+from threadkeep._log import delegations
 from threadkeep._log.tool_runs import Ledger, ToolRun, fingerprint
 from threadkeep._models.tracing import Span
 
 _AWAITING = (
     "[This call has not run: it waits for a person's approval. Its outcome will follow. "
     "Do not call it again.]"
+)
+_DELEGATED = (
+    "[The subagent has paused, and its outcome will follow. Do not call it again for this task.]"
 )
 _DUPLICATE = "Not run: the same call, made earlier, still waits for a person. Do not call it again."
 _CUT_OFF = (
@@ -35,22 +42,35 @@ class Job:
         self.tool = tool
         self.bound = bound
         self.cached: str | None = None
-        self._session = session
+        self.refusal: Event | None = None
+        self.session = session
         self._slot: Slot | None = None
 
+    def is_allowed(self) -> bool:
+        """Asked again at the last moment: an earlier call may have made a symlink since."""
+        try:
+            Boundary.of(self.session._log).require(self.tool, self.bound)
+        except PermissionsError as error:
+            self.refusal = _refuse(self.session, self.run, error)
+            return False
+        return True
+
     def start(self) -> bool:
-        """False if the call or its decision has changed, and the tool must not run."""
-        log, tool = self._session._log, self.tool
+        """False if the call, its decision or its permission has changed, and it must not run."""
+        log, tool = self.session._log, self.tool
+        if not self.is_allowed():
+            return False
         if tool.cache:
             self._slot = Slot(log, tool.identity, self.run.arguments, tool.cache)
             self.cached = self._slot.get()
-        return _if_unchanged(
-            self._session, self.run, lambda ledger: ledger.start(self.run, log.lease)
-        )
+        return self.commit(lambda ledger: ledger.start(self.run, log.lease))
+
+    def commit(self, change: Callable[[Ledger], object]) -> bool:
+        return _if_unchanged(self.session, self.run, change)
 
     def succeed(self, value: object) -> Event:
         text = result_text(value)
-        event = self._finish(text, is_error=False)
+        event = self.finish(text, is_error=False)
         if self._slot and self.cached is None:
             self._slot.put(text)
         return event
@@ -58,16 +78,16 @@ class Job:
     def fail(self, error: Exception, span: Span) -> Event:
         span.fail(type(error).__name__)
         logger.info("The tool %s raised an exception", self.tool.name, exc_info=error)
-        return self._finish(f"{type(error).__name__}: {error}", is_error=True)
+        return self.finish(f"{type(error).__name__}: {error}", is_error=True)
 
-    def _finish(self, text: str, *, is_error: bool) -> Event:
+    def finish(self, text: str, *, is_error: bool) -> Event:
         def settle(ledger: Ledger) -> None:
             # It is gone if its message was withdrawn, or a person settled it in the meantime.
             for run in list(ledger.runs.values()):
                 if run.digest == self.run.digest:
                     ledger.settle(run, text, is_error=is_error)
 
-        self._session._update_runs(settle)
+        self.session._update_runs(settle)
         return _event("tool_result", self.run, text, is_error)
 
 
@@ -78,6 +98,8 @@ class Triage:
     session: AsyncSession
     tools: Mapping[str, Tool]
     turn: Turn
+    boundary: Boundary
+    paused: Collection[str]  # the digests of calls whose subagents can go no further in this run
     events: list[Event] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     wrote: bool = False
@@ -90,14 +112,16 @@ class Triage:
             self._take_up(run)
 
     def _continue(self, run: ToolRun) -> None:
-        tool = self.tools.get(run.name)
         if run.status == "denied":
             reason = f" The reason: {run.reason}" if run.reason else ""
             self._refuse(run, f"Not run: a person denied this call.{reason}")
-        elif run.status == "approved" or (run.status == "started" and tool and tool.idempotent):
+        elif run.status == "approved":
             self._review(run, may_ask=False)
+        elif run.status == "started" and (job := self._again(run)):
+            self._accept(job)
         elif self.turn.user_spoke and not run.deferred:
             text = UNKNOWN_OUTCOME if run.status == "started" else _AWAITING
+            text = _DELEGATED if run.digest in self.paused else text
             self._commit(run, lambda ledger: ledger.defer(run, text))
         elif run.seq <= self._log.meta.base:
             # A fork makes the run its own, which also lists it in the store's index.
@@ -112,32 +136,77 @@ class Triage:
         else:
             self._review(run, may_ask=True)
 
+    def _again(self, run: ToolRun) -> Job | None:
+        """For a call that has started. It is never refused, as that would say it did not run."""
+        tool = self.tools.get(run.name)
+        if delegations.own_child(self._log, run.child):
+            if not (tool and tool.subagent):
+                raise InputError(
+                    f"{self._log.name} waits for the subagent {run.name}, which this agent lacks. "
+                    "Resume it with an agent that has it."
+                )
+            # Its own calls are held to the boundary, so it may go on under any.
+            job = Job(self.session._sync, run, tool, {})
+            return None if run.digest in self.paused else job
+        with suppress(BadArgumentsError, PermissionsError):
+            return self._job(run) if tool and tool.idempotent and not tool.subagent else None
+        return None
+
     def _review(self, run: ToolRun, *, may_ask: bool) -> None:
+        try:
+            job = self._job(run)
+        except (BadArgumentsError, PermissionsError) as error:
+            self._refuse(run, error)
+            return
+        if may_ask and job.tool.needs_approval(job.bound):
+            self._commit(run, lambda ledger: ledger.ask(run))
+        else:
+            self._accept(job)
+
+    def _job(self, run: ToolRun) -> Job:
         """The one gate before every run of a tool, with the arguments that it would get."""
+        self.boundary.require_named(run.name)
         tool = self.tools.get(run.name)
         if tool is None:
-            self._refuse(run, f"There is no such tool. Use one of: {', '.join(self.tools)}.")
-            return
+            known = ", ".join(filter(self.boundary.names, self.tools))
+            advice = f"Use one of: {known}." if known else "Answer without tools."
+            raise BadArgumentsError(f"There is no such tool. {advice}")
         context = ToolContext(self.session._sync, self.session, run.call_id, idempotency_key(run))
         try:
             bound = tool.bind(run.arguments, context)
-        except Exception as error:  # noqa: BLE001 (the caller's validators may raise anything)
-            known = isinstance(error, BadArgumentsError)
-            self._refuse(run, str(error) if known else f"Invalid arguments. {error!r}")
-            return
-        if may_ask and tool.needs_approval(bound):
-            self._commit(run, lambda ledger: ledger.ask(run))
-        else:
-            self.events.append(_event("tool_call", run))
-            self.jobs.append(Job(self.session._sync, run, tool, bound))
+        except BadArgumentsError:
+            raise
+        except Exception as error:  # the caller's validators may raise anything
+            raise BadArgumentsError(f"Invalid arguments. {error!r}") from error
+        self.boundary.require(tool, bound)
+        return Job(self.session._sync, run, tool, bound)
 
-    def _refuse(self, run: ToolRun, text: str) -> None:
-        if self._commit(run, lambda ledger: ledger.settle(run, text, is_error=True)):
-            self.events += [_event("tool_call", run), _event("tool_result", run, text, True)]
+    def _accept(self, job: Job) -> None:
+        self.events.append(_event("tool_call", job.run))
+        self.jobs.append(job)
+
+    def _refuse(self, run: ToolRun, why: str | Exception) -> None:
+        self.wrote = True
+        if result := _refuse(self.session._sync, run, why):
+            self.events += [_event("tool_call", run), result]
 
     def _commit(self, run: ToolRun, change: Callable[[Ledger], object]) -> bool:
         self.wrote = True
         return _if_unchanged(self.session._sync, run, change)
+
+
+def _refuse(session: Session, run: ToolRun, why: str | Exception) -> Event | None:
+    """Answer a call without running it. One that has started keeps its unknown outcome."""
+    fault = str(why).removesuffix(".") if isinstance(why, PermissionsError) else None
+    text = f"Not run: this session's permissions refuse it: {fault}." if fault else str(why)
+    if run.status == "started" or not _if_unchanged(
+        session, run, lambda ledger: ledger.settle(run, text, is_error=True, refused=fault)
+    ):
+        return None
+    if fault:
+        # The reason quotes arguments, so it is kept only in the session, where erasure finds it.
+        logger.warning("Refused a call of %.64r in %s", run.name, session._log.name)
+    return _event("tool_result", run, text, True)
 
 
 def _if_unchanged(session: Session, run: ToolRun, change: Callable[[Ledger], object]) -> bool:

@@ -2,10 +2,11 @@
 
 import contextvars
 import inspect
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing
 from typing import TYPE_CHECKING, Any
 
 from threadkeep._agent.calls import Job
@@ -14,11 +15,14 @@ from threadkeep._api.aio import AsyncSession
 from threadkeep._api.executor import Executor
 from threadkeep._api.session import Session
 from threadkeep._log import clock
-from threadkeep._models.runtime import AsyncRuntime, Runtime, SyncRuntime
+from threadkeep._models.runtime import AsyncRuntime, Runtime, SyncRuntime, iterate_sync
 from threadkeep._models.tracing import tool_span
 
 if TYPE_CHECKING:
     from asyncio import Task
+    from concurrent.futures import Future
+
+Work = AsyncGenerator[Event, None]
 
 
 class Driver(ABC):
@@ -32,8 +36,16 @@ class Driver(ABC):
         """The session as its one owner. A lease that the caller already holds is used as it is."""
 
     @abstractmethod
-    def run(self, jobs: Sequence[Job], at_once: int) -> AsyncGenerator[Event | None, None]:
-        """Each job's result as it ends. No tool is left running when this ends, however it does."""
+    def on(self, session: Session) -> "Driver":
+        """A driver of the same kind for another session."""
+
+    @abstractmethod
+    def merge(self, works: Sequence[Work], at_once: int) -> Work:
+        """Their events as they come. No tool is left running when this ends, however it does."""
+
+    @abstractmethod
+    async def call(self, job: Job) -> Event | None:
+        """Run a tool, and log its result."""
 
     @abstractmethod
     async def sleep(self, seconds: float) -> None: ...
@@ -58,20 +70,43 @@ class SyncDriver(Driver):
         finally:
             executor.close()
 
-    async def run(self, jobs: Sequence[Job], at_once: int) -> AsyncGenerator[Event | None, None]:
-        from concurrent.futures import ThreadPoolExecutor, as_completed
+    def on(self, session: Session) -> Driver:
+        return SyncDriver(session)
 
-        if len(jobs) == 1 or at_once == 1:
-            for job in jobs:
-                yield _run_blocking(job)
+    async def merge(self, works: Sequence[Work], at_once: int) -> Work:
+        from concurrent.futures import ThreadPoolExecutor
+        from queue import SimpleQueue
+
+        if len(works) == 1 or at_once == 1:
+            for work in works:
+                async with aclosing(work):
+                    async for event in work:
+                        yield event
             return
+        news: SimpleQueue[Event | Future[None]] = SimpleQueue()
+        leaving = threading.Event()
+
+        def pump(work: Work) -> None:
+            with closing(iterate_sync(work)) as events:
+                for event in events:
+                    news.put(event)
+                    if leaving.is_set():
+                        return
+
         pool = ThreadPoolExecutor(at_once, thread_name_prefix="threadkeep-tool")
         try:
-            runs = [pool.submit(contextvars.copy_context().run, _run_blocking, j) for j in jobs]
-            for ended in as_completed(runs):
-                yield ended.result()
+            for work in works:
+                pool.submit(contextvars.copy_context().run, pump, work).add_done_callback(news.put)
+            for _ in works:
+                while isinstance(item := news.get(), Event):
+                    yield item
+                item.result()
         finally:
+            leaving.set()
             pool.shutdown(cancel_futures=True)
+
+    async def call(self, job: Job) -> Event | None:
+        return _run_blocking(job)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -93,36 +128,39 @@ class AsyncDriver(Driver):
             async with self._twin.lease(ttl=ttl, wait=wait) as owned:
                 yield owned
 
-    async def run(self, jobs: Sequence[Job], at_once: int) -> AsyncGenerator[Event | None, None]:
+    def on(self, session: Session) -> Driver:
+        return AsyncDriver(AsyncSession(session, self._twin._executor))
+
+    async def merge(self, works: Sequence[Work], at_once: int) -> Work:
         import asyncio
 
         room = asyncio.Semaphore(at_once)
-        threads = Executor()  # not the store's, which slow tools would starve
+        news: asyncio.Queue[Event | Task[None]] = asyncio.Queue()
 
-        async def run_one(job: Job) -> Event | None:
-            async with room:
-                if job.tool.is_async:
-                    return await self._run_awaiting(job)
-                # A thread cannot be stopped, so a cancellation waits for its result to be logged.
-                return await threads.hop(lambda: _run_blocking(job))
+        async def pump(work: Work) -> None:
+            async with room, aclosing(work):
+                async for event in work:
+                    news.put_nowait(event)
 
-        tasks = [asyncio.create_task(run_one(job)) for job in jobs]
+        tasks = [asyncio.create_task(pump(work)) for work in works]
+        for task in tasks:
+            task.add_done_callback(news.put_nowait)
         try:
-            running = set(tasks)
-            while running:
-                ended, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                for task in ended:
-                    yield task.result()
+            for _ in tasks:
+                while isinstance(item := await news.get(), Event):
+                    yield item
+                item.result()
         finally:
-            try:
-                await _stop(tasks)
-            finally:
-                threads.close()
+            await _stop(tasks)
 
-    async def _run_awaiting(self, job: Job) -> Event | None:
+    async def call(self, job: Job) -> Event | None:
+        if not job.tool.is_async:
+            with closing(Executor()) as thread:  # not the store's, which slow tools would starve
+                # A thread cannot be stopped, so a cancellation waits for its result to be logged.
+                return await thread.hop(lambda: _run_blocking(job))
         storage = self.runtime.storage
         if not await storage(job.start):
-            return None
+            return job.refusal
         with tool_span(job.tool.name, job.run.call_id) as span:
             try:
                 value = job.cached or await job.tool.function(**job.bound)
@@ -156,7 +194,7 @@ async def _stop(tasks: "Sequence[Task[Any]]") -> None:
 
 def _run_blocking(job: Job) -> Event | None:
     if not job.start():
-        return None
+        return job.refusal
     with tool_span(job.tool.name, job.run.call_id) as span:
         try:
             value = job.cached or job.tool.function(**job.bound)

@@ -3,19 +3,21 @@
 A first run, a resume after a crash and a resume after an approval are all this same loop.
 """
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import astuple
 from functools import partial
 
-from threadkeep._agent.calls import Triage
+from threadkeep._agent.boundary import Boundary
+from threadkeep._agent.calls import Job, Triage
+from threadkeep._agent.delegating import Delegation
 from threadkeep._agent.drivers import Driver
 from threadkeep._agent.events import Ending, Event, Reply
+from threadkeep._agent.meter import Meter
 from threadkeep._agent.settings import Settings
 from threadkeep._agent.turn import Turn, read_closed_turn, read_turn
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.approvals import read_pending
-from threadkeep._api.requests import prepare
+from threadkeep._api.requests import order_for, prepare
 from threadkeep._errors import ContextOverflowError, InputError
 from threadkeep._formats.parts import Usage
 from threadkeep._formats.record import Record
@@ -33,11 +35,17 @@ _DAMAGED_REPLY_PAUSES = (0.2, 1.0)
 
 
 async def run_agent(
-    settings: Settings, driver: Driver, message: Record | None, key: str | None, streaming: bool
+    settings: Settings,
+    driver: Driver,
+    message: Record | None,
+    key: str | None,
+    streaming: bool,
+    above: Meter | None = None,
 ) -> AsyncGenerator[Event, None]:
+    """`above` is the meter of the run that this one works for."""
     with agent_span(settings.name, driver.session.id) as span:
         async with driver.leased(settings.lease_ttl, settings.lease_wait) as session:
-            run = Run(settings, driver, session, streaming)
+            run = Run(settings, driver, session, streaming, above)
             async with aclosing(span.over(run.events(message, key))) as events:
                 async for event in events:
                     yield event
@@ -51,7 +59,12 @@ class Run:
     reply: Reply
 
     def __init__(
-        self, settings: Settings, driver: Driver, session: AsyncSession, streaming: bool
+        self,
+        settings: Settings,
+        driver: Driver,
+        session: AsyncSession,
+        streaming: bool,
+        above: Meter | None,
     ) -> None:
         self._settings = settings
         self._driver = driver
@@ -62,8 +75,9 @@ class Run:
         self._streaming = streaming
         self._steps = 0
         self._cut_off_in_a_row = 0
-        self._usage = Usage(0, 0)
-        self._cost: float | None = None
+        self._meter = Meter(settings.max_cost, above)
+        self._out_of_tokens = False
+        self._paused: dict[str, Ending] = {}  # why subagents stopped, by their calls' digests
 
     async def events(self, message: Record | None, key: str | None) -> AsyncGenerator[Event, None]:
         settings = self._settings
@@ -73,30 +87,34 @@ class Run:
         while True:
             turn = await self._storage(partial(self._log.read, read_turn))
 
-            calls = await self._storage(partial(Triage, self._session, settings.tools, turn))
+            boundary = await self._storage(partial(Boundary.of, self._log))
+            calls = await self._storage(
+                partial(Triage, self._session, settings.tools, turn, boundary, self._paused)
+            )
             for event in calls.events:
                 yield event
             if calls.jobs:
-                async with aclosing(self._driver.run(calls.jobs, settings.max_parallel)) as results:
+                async with aclosing(self._work(calls.jobs)) as results:
                     async for result in results:
-                        if result:
-                            yield result
+                        yield result
             if calls.jobs or calls.wrote:
                 continue
 
             if stop := self._why_stop(turn):
                 await self._end(turn, stop)
                 return
-            async with aclosing(self._step()) as pieces:
+            async with aclosing(self._step(boundary)) as pieces:
                 async for event in pieces:
                     yield event
 
     def _begin(self, message: Record | None, key: str | None) -> Turn | None:
         """Log the message before all else. Gives its turn if `key` shows it to be an old one."""
-        self._cost = self._settings.cost(self._usage)
-        if self._cost is None and self._settings.max_cost is not None:
+        settings = self._settings
+        order_for(settings.model, settings.system, settings.provider_tools or None, settings.policy)
+        self._spend(Usage(0, 0))  # so that the cost is None from the start if it cannot be known
+        if settings.max_cost is not None and (model := next(settings.unpriced(), None)):
             raise InputError(
-                f"max_cost needs the prices of {self._settings.model.name}, which are not known. "
+                f"max_cost needs the prices of {model}, which are not known. "
                 "Give them with Agent(prices=Prices(input=…, output=…))."
             )
         if message is None:
@@ -104,30 +122,62 @@ class Run:
         seq = self._resources.append(self._log, [_draft(message)], key=key)
         return None if key is None else self._log.read(lambda r: read_closed_turn(r, seq))
 
+    async def _work(self, jobs: Sequence[Job]) -> AsyncGenerator[Event, None]:
+        driver, meter = self._driver, self._meter
+        resume = partial(run_agent, message=None, key=None, streaming=self._streaming, above=meter)
+        delegations: list[Delegation] = []
+
+        async def work(job: Job) -> AsyncGenerator[Event, None]:
+            if job.tool.subagent:
+                delegations.append(one := Delegation(job, job.tool.subagent, meter))
+                async with aclosing(one.events(driver, resume)) as events:
+                    async for event in events:
+                        yield event
+            elif result := await driver.call(job):
+                yield result
+
+        merged = driver.merge([*map(work, jobs)], self._settings.max_parallel)
+        async with aclosing(merged):
+            async for event in merged:
+                yield event
+        for one in delegations:
+            if one.error:
+                raise one.error
+            if one.paused:
+                self._paused[one.job.run.digest] = one.paused
+
     def _why_stop(self, turn: Turn) -> Ending | None:
+        if "cost_limit" in self._paused.values():
+            return "cost_limit"
         if turn.blocked:
             return "pending"
         if not turn.wants_model or self._cut_off_in_a_row > _CUT_OFF_CALL_RETRIES:
             return _ending(turn)
         if self._steps >= self._settings.max_steps:
             return "step_limit"
-        if self._settings.max_cost is not None and (self._cost or 0) >= self._settings.max_cost:
+        if self._meter.at_cost_limit:
             return "cost_limit"
-        return None
+        return "token_limit" if self._out_of_tokens else None
 
-    async def _step(self) -> AsyncGenerator[Event, None]:
-        """Get one reply into the log, past overflows and damaged replies."""
+    async def _step(self, boundary: Boundary) -> AsyncGenerator[Event, None]:
+        """Get one reply into the log, past overflows and damaged replies, if the budget allows."""
         settings, overflows, pauses = self._settings, 0, iter(_DAMAGED_REPLY_PAUSES)
+        tools = [one for name, one in settings.definitions.items() if boundary.names(name)]
+        tools += filter(boundary.admits, settings.provider_tools)
         while True:
             context = await prepare(
                 self._driver.runtime,
                 self._session._sync,
                 settings.model,
                 system=settings.system,
-                tools=settings.definitions or None,
+                tools=tools or None,
                 policy=settings.policy,
                 overflowed=overflows,
             )
+            affords = partial(self._meter.affords, boundary, context.tokens)
+            if boundary.budgets and not await self._storage(affords):
+                self._out_of_tokens = True
+                return
             try:
                 async with aclosing(self._ask(context.request)) as pieces:
                     async for piece in pieces:
@@ -181,14 +231,12 @@ class Run:
             self._spend(outcome.usage)
 
     def _spend(self, usage: Usage) -> None:
-        totals = zip(astuple(self._usage), astuple(usage), strict=True)
-        self._usage = Usage(*(before + more for before, more in totals))
-        if self._cost is not None:
-            self._cost += self._settings.cost(usage) or 0
+        self._meter.add(usage, self._settings.cost(usage))
 
     async def _end(self, turn: Turn, stop: Ending) -> None:
         pending = await self._storage(partial(read_pending, self._log))
-        self.reply = Reply(turn.text, stop, pending, self._usage, self._cost, self._steps)
+        meter = self._meter
+        self.reply = Reply(turn.text, stop, pending, meter.usage, meter.cost, self._steps)
 
 
 def _ending(turn: Turn) -> Ending:

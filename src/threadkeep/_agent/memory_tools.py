@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from threadkeep._agent.tools import ToolContext, tool
+from threadkeep._agent.touches import Touches
 from threadkeep._memory.book import Scope, shared_names
 from threadkeep._memory.toolbox import Toolbox
 
@@ -36,4 +37,4 @@ def memory_tools(*, scopes: Iterable[str] = (), write: bool = True) -> list[Call
     functions += [remember, forget_memory] if write else []
     for function in functions:
         function.__doc__ = getattr(Toolbox, function.__name__).__doc__
-    return [tool(function, idempotent=True) for function in functions]
+    return [tool(function, idempotent=True, touches=Touches()) for function in functions]

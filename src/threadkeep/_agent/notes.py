@@ -3,9 +3,10 @@
 from typing import Literal
 
 from threadkeep._agent.tools import ToolContext, tool
+from threadkeep._agent.touches import Touches
 
 
-@tool(idempotent=True)
+@tool(idempotent=True, touches=Touches())
 def take_note(
     context: ToolContext,
     kind: Literal[

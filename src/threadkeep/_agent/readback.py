@@ -1,6 +1,7 @@
 """The built-in tool that reads back what a request shortened."""
 
 from threadkeep._agent.tools import Tool, ToolContext, tool
+from threadkeep._agent.touches import Touches
 from threadkeep._api.requests import budget_for
 from threadkeep._context.estimate import text_tokens
 from threadkeep._context.policy import Policy
@@ -15,7 +16,7 @@ _HEADING_TOKENS = 40
 def read_back_tool(model: Model, policy: Policy) -> Tool:
     count = policy.count_tokens or text_tokens
 
-    @tool(name=READ_BACK, idempotent=True)
+    @tool(name=READ_BACK, idempotent=True, touches=Touches())
     def read(context: ToolContext, handle: str, offset: int = 0) -> str:
         """Read a page of a tool result that was shortened, by its handle, such as tk:12.0."""
         text = context.session.read(handle)

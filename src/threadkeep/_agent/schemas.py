@@ -7,10 +7,13 @@ import typing
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from threadkeep._errors import InputError
 from threadkeep._plain import Json
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 _LISTED_ERRORS = 8
 # Google's, NumPy's and Sphinx's ways to list parameters. Deeper lines continue the one above.
@@ -72,10 +75,21 @@ class Signature:
         try:
             values = self._model.model_validate(arguments)
         except pydantic.ValidationError as error:
-            faults = error.errors()[:_LISTED_ERRORS]
-            lines = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults]
-            raise BadArgumentsError("Invalid arguments.\n" + "\n".join(lines)) from None
+            raise BadArgumentsError(f"Invalid arguments.\n{list_faults(error)}") from None
         return {name: getattr(values, f"field_{index}") for index, name in enumerate(self.names)}
+
+
+def list_faults(error: "ValidationError") -> str:
+    faults = error.errors()[:_LISTED_ERRORS]
+    return "\n".join(f"{'.'.join(map(str, f['loc'])) or 'value'}: {f['msg']}" for f in faults)
+
+
+def fixed_arguments(function: Callable[..., Any]) -> list[object]:
+    """What partial() fixes: it tells two uses of one function apart."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return [repr(function.args), repr(function.keywords), *fixed_arguments(function.func)]
+    return []
 
 
 def read_docstring(text: str) -> tuple[str, dict[str, str]]:

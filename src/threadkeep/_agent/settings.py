@@ -1,13 +1,15 @@
 """An agent's checked settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from threadkeep._agent.results import ResultFormat
 from threadkeep._agent.tools import Tool
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile, cost_of
 from threadkeep._formats.parts import Usage
+from threadkeep._handover.permissions import Permissions
 from threadkeep._log import clock
 from threadkeep._models.model import Model
 from threadkeep._plain import Json
@@ -22,7 +24,8 @@ class Settings:
     profile: ModelProfile
     system: System
     tools: Mapping[str, Tool]
-    definitions: list[Json]  # of every tool, as the provider takes them
+    definitions: Mapping[str, Json]  # of those tools, as the provider takes them
+    provider_tools: Sequence[Json]
     policy: Policy
     max_steps: int
     max_cost: float | None
@@ -34,3 +37,18 @@ class Settings:
         """The first use loads the price table, which blocks."""
         long_cache = self.policy.cache == "long" and not self.model.format.startswith("openai")
         return cost_of(self.profile, usage, long_cache=long_cache)
+
+    def unpriced(self) -> Iterator[str]:
+        """The models with no known prices: this agent's, and its subagents'."""
+        if self.cost(Usage(0, 0)) is None:
+            yield self.model.name
+        for tool in self.tools.values():
+            if tool.subagent:
+                yield from tool.subagent.settings.unpriced()
+
+
+@dataclass(frozen=True, slots=True)
+class Subagent:
+    settings: Settings
+    result: ResultFormat
+    permissions: Permissions | None

@@ -4,22 +4,28 @@ import inspect
 import logging
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import wraps
-from typing import Any, TypeVar, cast, overload
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
-from threadkeep._agent.schemas import Signature
+from threadkeep._agent.schemas import Signature, fixed_arguments
+from threadkeep._agent.touches import Touches
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.session import Session
 from threadkeep._api.state import State
 from threadkeep._context.wording import NO_OUTPUT
-from threadkeep._errors import InputError
+from threadkeep._errors import InputError, PermissionsError
 from threadkeep._formats import parts
 from threadkeep._log import clock
 from threadkeep._log.tool_runs import fingerprint
 
+if TYPE_CHECKING:
+    from threadkeep._agent.settings import Subagent
+
 F = TypeVar("F", bound=Callable[..., Any])
 Approval = bool | Callable[..., object]
+Declaration = Touches | Callable[..., Touches]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _OPTIONS = "_threadkeep_tool"
@@ -49,6 +55,8 @@ class _Options:
     idempotent: bool = False
     approval: Approval = False
     cache: int = 0
+    touches: Declaration | None = None
+    subagent: "Subagent | None" = None
 
 
 @overload
@@ -58,18 +66,20 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    idempotent: bool = False,
-    approval: Approval = False,
+    idempotent: bool | None = None,
+    approval: Approval | None = None,
     cache: clock.Duration | None = None,
+    touches: Declaration | None = None,
 ) -> F: ...
 @overload
 def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    idempotent: bool = False,
-    approval: Approval = False,
+    idempotent: bool | None = None,
+    approval: Approval | None = None,
     cache: clock.Duration | None = None,
+    touches: Declaration | None = None,
 ) -> Callable[[F], F]: ...
 def tool(
     function: F | None = None,
@@ -77,22 +87,37 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    idempotent: bool = False,
-    approval: Approval = False,
+    idempotent: bool | None = None,
+    approval: Approval | None = None,
     cache: clock.Duration | None = None,
+    touches: Declaration | None = None,
 ) -> F | Callable[[F], F]:
     """Say how an agent may run a function. It can still be called as before.
 
     `idempotent` lets it run again after a crash. `approval` is True, or a function that takes any
     of the tool's parameters by name and says whether this call needs it. `cache` is how long a
-    result is reused for the same user and arguments, in seconds or as a timedelta.
+    result is reused for the same user and arguments, in seconds or as a timedelta. `touches` is
+    a Touches, or a function like `approval` that gives one. A restricted session requires it.
+
+    If the function is a tool already, or a partial() of one, it keeps what is not given here.
     """
-    if not isinstance(idempotent, bool):
+    if not isinstance(idempotent, bool | None):
         raise InputError("idempotent must be True or False.")
-    if not isinstance(approval, bool) and (not callable(approval) or _is_async(approval)):
+    if not isinstance(approval, bool | None) and (not callable(approval) or _is_async(approval)):
         raise InputError("approval must be True, False or a function that is not async.")
-    lifetime = 0 if cache is None else clock.read_duration(cache, "cache")
-    options = _Options(name, description, idempotent, approval, lifetime)
+    if not isinstance(touches, Touches | None) and (not callable(touches) or _is_async(touches)):
+        raise InputError("touches must be a threadkeep.Touches, or a function that is not async.")
+    if not isinstance(description, str | None):
+        raise InputError("A tool's description must be a string.")
+    options: dict[str, Any] = {
+        "name": name,
+        "description": description,
+        "idempotent": idempotent,
+        "approval": approval,
+        "cache": None if cache is None else clock.read_duration(cache, "cache"),
+        "touches": touches,
+    }
+    given = {option: value for option, value in options.items() if value is not None}
 
     def mark(function: F) -> F:
         _require_function(function)
@@ -107,10 +132,15 @@ def tool(
         marked = wraps(function)(call_async if _is_async(function) else call)
         if not hasattr(function, "__name__"):
             marked.__name__ = ""
-        setattr(marked, _OPTIONS, options)
+        setattr(marked, _OPTIONS, replace(_options_of(function), **given))
         return cast(F, marked)
 
     return mark if function is None else mark(function)
+
+
+def delegating(marked: F, subagent: "Subagent") -> F:
+    setattr(marked, _OPTIONS, replace(getattr(marked, _OPTIONS), subagent=subagent))
+    return marked
 
 
 class Tool:
@@ -118,7 +148,7 @@ class Tool:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         _require_function(function)
-        options: _Options = getattr(function, _OPTIONS, _Options())
+        options = _options_of(function)
         name = options.name or getattr(function, "__name__", "")
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise InputError(
@@ -130,41 +160,56 @@ class Tool:
         self.is_async = _is_async(function)
         self.idempotent = options.idempotent
         self.cache = options.cache
+        self.subagent = options.subagent
         self.signature = Signature(function, name, ToolContext)
         description = options.description or self.signature.description or None
         self.definition = parts.Tool(name, description, self.signature.schema)
         origin = [getattr(function, part, "") for part in ("__module__", "__qualname__")]
-        self.identity = fingerprint([name, origin, self.signature.schema])
-        self._approval = options.approval
-        self._approval_takes = self._predicate_parameters()
+        self.identity = fingerprint(
+            [name, origin, self.signature.schema, *fixed_arguments(function)]
+        )
+        self._approval = self._asking(options.approval, "approval predicate")
+        self._touches = self._asking(options.touches, "touches function")
 
     def bind(self, arguments: dict[str, Any], context: ToolContext) -> dict[str, Any]:
-        return self.signature.check(arguments) | dict.fromkeys(self.signature.injected, context)
+        """From a copy, since a tool may change what it is given."""
+        checked = self.signature.check(deepcopy(arguments))
+        return checked | dict.fromkeys(self.signature.injected, context)
 
     def needs_approval(self, bound: dict[str, Any]) -> bool:
-        if isinstance(self._approval, bool):
-            return self._approval
         try:
-            return bool(self._approval(**{name: bound[name] for name in self._approval_takes}))
+            return bool(self._approval(bound))
         except Exception:
             logger.exception("The approval predicate of %s failed, so a person is asked", self.name)
             return True
 
-    def _predicate_parameters(self) -> list[str]:
-        if isinstance(self._approval, bool):
-            return []
-        offered = [*self.signature.names, *self.signature.injected]
-        predicate = inspect.signature(self._approval)
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in predicate.parameters.values())
-        taken = [name for name in offered if takes_all or name in predicate.parameters]
+    def touches(self, bound: dict[str, Any]) -> Touches:
+        """Raises PermissionsError if the tool does not say."""
         try:
-            predicate.bind(**dict.fromkeys(taken))
+            declared = self._touches(bound)
+        except Exception as error:
+            logger.exception("The touches function of %s failed, so it is refused", self.name)
+            raise PermissionsError(f"what the call touches is not known: {error!r}") from error
+        if not isinstance(declared, Touches):
+            raise PermissionsError(f"the tool {self.name} does not declare what it touches")
+        return declared
+
+    def _asking(self, option: object, what: str) -> Callable[[dict[str, Any]], object]:
+        """An option is a value, or a function that takes any of the tool's parameters by name."""
+        if not callable(option):
+            return lambda bound: option
+        offered = [*self.signature.names, *self.signature.injected]
+        signature = inspect.signature(option)
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+        taken = [name for name in offered if takes_all or name in signature.parameters]
+        try:
+            signature.bind(**dict.fromkeys(taken))
         except TypeError as error:
             raise InputError(
-                f"The approval predicate of {self.name} does not fit it: {error}. It takes any of "
+                f"The {what} of {self.name} does not fit it: {error}. It takes any of "
                 f"the tool's parameters by name: {', '.join(offered) or 'there are none'}."
             ) from None
-        return taken
+        return lambda bound: option(**{name: bound[name] for name in taken})
 
 
 def result_text(value: object) -> str:
@@ -177,6 +222,12 @@ def result_text(value: object) -> str:
         return pydantic_core.to_json(value, fallback=str).decode()
     except ValueError:
         return repr(value)
+
+
+def _options_of(function: object) -> _Options:
+    if isinstance(options := getattr(function, _OPTIONS, None), _Options):
+        return options
+    return _options_of(function.func) if isinstance(function, partial) else _Options()
 
 
 def _is_async(function: Callable[..., Any]) -> bool:

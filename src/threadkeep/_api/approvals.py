@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from threadkeep._api.resources import Resources
 from threadkeep._errors import ConflictError, InputError, NotFoundError
-from threadkeep._log import clock, tool_runs
+from threadkeep._log import clock, delegations, tool_runs
 from threadkeep._log.database import Database
 from threadkeep._log.entries import Lane
 from threadkeep._log.log import Log
@@ -36,6 +37,8 @@ class Pending:
     since: datetime
     idempotency_key: str
     """What the tool was or will be given, to look the call up in the service behind it."""
+    subagent: str | None = None
+    """The session of the subagent that made the call. Decide and resume on `session` all the same."""
 
 
 class Approvals:
@@ -48,7 +51,7 @@ class Approvals:
     _resources: Resources
 
     def pending(self) -> list[Pending]:
-        """The calls that wait for a person, oldest first. A call that is running is not one."""
+        """The calls that wait for a person, subagents' included. A call that is running is not one."""
         return read_pending(self._log)
 
     def approve(self, id: str | Pending, *, arguments: Mapping[str, Any] | None = None) -> None:
@@ -84,10 +87,11 @@ class Approvals:
         text = result if isinstance(result, str) else _json_text(result, "The result")
 
         def settle(ledger: Ledger, run: ToolRun, decision: Json) -> None:
-            if _is_running(ledger.reader, run, self._log):
+            if _is_running(ledger.reader, run, self._log.lease):
                 raise ConflictError(f"{run.name} is still running. Wait for its worker to end.")
             if rerun:
-                ledger.record(replace(run, status="approved", rerun=True), decision=decision)
+                again = replace(run, status="approved", rerun=True, child=None)
+                ledger.record(again, decision=decision)
             else:
                 ledger.settle(run, text, is_error=bool(error), decision=decision)
 
@@ -116,27 +120,47 @@ class Approvals:
             else:
                 raise ConflictError(f"Call {name} has not run. Use approve() or deny() for it.")
 
-        self._update_runs(decide)
+        try:
+            self._update_runs(decide)
+        except NotFoundError:
+            for log in _subagents(self._log):
+                with suppress(NotFoundError):
+                    return _update_runs(log, self._resources, decide)
+            raise
 
     def _update_runs(self, work: Callable[[Ledger], T]) -> T:
-        """One commit to the ledger, with the jobs that its results call for."""
-        effects = self._resources.effects(self._log)
-        result = tool_runs.update(self._log, work, effects)
-        if effects:
-            self._resources.jobs_were_queued()
-        return result
+        return _update_runs(self._log, self._resources, work)
+
+
+def _update_runs(log: Log, resources: Resources, work: Callable[[Ledger], T]) -> T:
+    """One commit to the ledger, with the jobs that its results call for."""
+    effects = resources.effects(log)
+    result = tool_runs.update(log, work, effects)
+    if effects:
+        resources.jobs_were_queued()
+    return result
+
+
+def _subagents(log: Log) -> Iterator[Log]:
+    """At every depth, the newest first. A fork has no say in those of its origin."""
+    for child in reversed(delegations.children(log)):
+        if delegations.own_child(log, child.key):
+            yield child
+            yield from _subagents(child)
 
 
 def read_pending(log: Log) -> list[Pending]:
-    def read(reader: Reader) -> list[Pending]:
-        return [
-            _describe(reader, run)
-            for run in tool_runs.open_runs(reader)
-            if run.status == "awaiting_approval"
-            or (run.status == "started" and not _is_running(reader, run, log))
-        ]
+    def read(reader: Reader) -> Iterator[Pending]:
+        for run in tool_runs.open_runs(reader):
+            if child := delegations.own_child(log, run.child):
+                for one in read_pending(child):
+                    yield replace(one, session=log.meta.id, subagent=one.subagent or one.session)
+            elif run.status == "awaiting_approval" or (
+                run.status == "started" and not _is_running(reader, run, log.lease)
+            ):
+                yield _describe(reader, run)
 
-    return log.read(read)
+    return log.read(lambda reader: list(read(reader)))
 
 
 def pending_in_store(db: Database, user: str | None = None) -> Iterator[Pending]:
@@ -144,9 +168,15 @@ def pending_in_store(db: Database, user: str | None = None) -> Iterator[Pending]
     for log in tool_runs.logs_with_open_runs(db):
         if user is None or log.meta.user == user:
             try:
-                yield from read_pending(log)
+                yield from () if _is_awaited(log) else read_pending(log)
             except NotFoundError:
                 continue  # deleted since the index was read
+
+
+def _is_awaited(log: Log) -> bool:
+    """Then its calls are listed as its parent's."""
+    parent = delegations.parent_of(log)
+    return bool(parent and any(run.child == log.key for run in parent.read(tool_runs.open_runs)))
 
 
 def idempotency_key(run: ToolRun) -> str:
@@ -165,10 +195,10 @@ def _describe(reader: Reader, run: ToolRun) -> Pending:
     )
 
 
-def _is_running(reader: Reader, run: ToolRun, log: Log) -> bool:
+def _is_running(reader: Reader, run: ToolRun, ours: bytes | None) -> bool:
     """Whether another worker started it and still holds the lease that it had then."""
     head = reader.head
-    return run.lease == head.lease != log.lease and head.lease_until > clock.now()
+    return run.lease == head.lease != ours and head.lease_until > clock.now()
 
 
 def _require_repeat(reader: Reader, id: str, verb: str, detail: object) -> None:

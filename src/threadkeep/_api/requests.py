@@ -33,7 +33,7 @@ async def prepare(
     overflowed: int = 0,
 ) -> Context:
     """After an overflow the request is cut further, whatever our own count of it says."""
-    order = await runtime.storage(lambda: _order(model, system, tools, policy or Policy()))
+    order = await runtime.storage(lambda: order_for(model, system, tools, policy or Policy()))
 
     async def build(shrink_to: float | None = None) -> Context:
         wanted = replace(order, shrink_to=shrink_to)
@@ -69,7 +69,8 @@ def budget_for(model: Model, policy: Policy) -> int:
     return min(budget, window - model.max_output) if window else budget
 
 
-def _order(model: Model, system: Any, tools: Any, policy: Policy) -> Order:
+def order_for(model: Model, system: Any, tools: Any, policy: Policy) -> Order:
+    """Raises InputError if no request can be made of these."""
     profile = ModelProfile(model.id, window=model.window)
     policy = replace(policy, budget=budget_for(model, policy))
     inputs = gather(format_named(model.format), system, tools, profile, policy)

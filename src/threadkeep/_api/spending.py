@@ -1,6 +1,6 @@
 """What a session's model calls used and cost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from threadkeep._context.inputs import Inputs, last_inputs, read_inputs
 from threadkeep._context.profile import ModelProfile, Prices, cost_of
 from threadkeep._formats.parts import Usage
 from threadkeep._formats.record import Record
-from threadkeep._log import clock, spending
+from threadkeep._log import clock, delegations, spending
 from threadkeep._log.entries import Kind
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
@@ -47,6 +47,30 @@ def read_spending(log: Log, prices: dict[str, Prices]) -> Spending:
     )
     costs = [call.cost for call in calls if call.cost is not None]
     return Spending(calls, total, sum(costs) if len(costs) == len(calls) else None)
+
+
+class Tally:
+    """Counts sessions' tokens, prompts and replies alike. Asked again, it reads only what is new."""
+
+    def __init__(self) -> None:
+        self._counted: dict[bytes, tuple[int, int]] = {}  # the last entry read, and the tokens
+
+    def total(self, log: Log) -> int:
+        """With its subagents', and with the replies that a fork inherited."""
+        upto, tokens = self._counted.get(log.key, (0, 0))
+
+        def count(reader: Reader) -> tuple[int, int]:
+            new = (entry for entry in reader.entries(upto + 1) if entry.kind is Kind.MESSAGE)
+            outcomes = (Record.from_body(reader.body(entry)).outcome for entry in new)
+            return reader.upto, tokens + _tokens(o.usage for o in outcomes if o and o.usage)
+
+        counted = self._counted[log.key] = log.read(count)
+        beside = _tokens(call.usage for call in spending.side_calls(log))
+        return counted[1] + beside + sum(map(self.total, delegations.children(log)))
+
+
+def _tokens(usages: Iterable[Usage]) -> int:
+    return sum(usage.input + usage.output for usage in usages)
 
 
 def _replies(reader: Reader) -> Iterator[tuple[str | None, int, Usage, bool]]:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from importlib import import_module
 
 from threadkeep._agent.agent import Agent
@@ -23,6 +24,8 @@ _HELP = """\
 /fork ID [ENTRY]     go on in a new session, from here or from an earlier entry
 /approve CALL        let a waiting tool call run
 /deny CALL [REASON]  refuse it
+/settle CALL RESULT  say what became of a call whose outcome is unknown
+/rerun CALL          run it again instead
 /resume              finish a turn that was interrupted
 /quit                leave (or Ctrl-D); Ctrl-C stops a reply
 Start with // to send a message that begins with a slash."""
@@ -44,6 +47,8 @@ class Chat:
             "/fork": self._fork,
             "/approve": self._approve,
             "/deny": self._deny,
+            "/settle": self._settle,
+            "/rerun": self._rerun,
             "/resume": lambda _: self._answer(None),
             "/help": lambda _: self._say(_HELP),
         }
@@ -115,6 +120,8 @@ class Chat:
             called = event.kind == "tool_call"
             detail = to_json(event.arguments, indent=None) if called else f"gave: {event.text}"
             self._say(one_line(f"[{event.name} {detail[:_SHOWN_CHARACTERS]}]"))
+        elif event.inner and event.inner.kind in ("tool_call", "tool_result", "subagent"):
+            self._show(replace(event.inner, name=f"{event.name} > {event.inner.name}"))
         elif event.reply:
             for pending in event.reply.pending:
                 self._say(describe(pending))
@@ -148,6 +155,17 @@ class Chat:
     def _deny(self, rest: str) -> None:
         call, _, reason = rest.partition(" ")
         self._session.deny(call, reason or None)
+        self._answer(None)
+
+    def _settle(self, rest: str) -> None:
+        call, _, result = rest.partition(" ")
+        if not result:
+            raise InputError("Use /settle CALL RESULT, or /rerun CALL.")
+        self._session.settle(call, result)
+        self._answer(None)
+
+    def _rerun(self, call: str) -> None:
+        self._session.settle(call, rerun=True)
         self._answer(None)
 
     def _say(self, text: str) -> None:

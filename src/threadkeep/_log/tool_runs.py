@@ -52,6 +52,7 @@ class ToolRun:
     rerun: bool = False  # approved to run again after an unknown outcome
     deferred: bool = False  # the conversation went on without its result
     lease: bytes | None = None  # of the worker that started it
+    child: bytes | None = None  # the log of the subagent that works on it
     seq: int = 0  # the entry that holds this status
 
     @property
@@ -191,12 +192,21 @@ class Ledger:
         self._answer(run.reply, Result(run.call_id, [Text(text)]))
 
     def settle(
-        self, run: ToolRun, text: str, *, is_error: bool = False, decision: Json | None = None
+        self,
+        run: ToolRun,
+        text: str,
+        *,
+        is_error: bool = False,
+        decision: Json | None = None,
+        refused: str | None = None,
     ) -> None:
-        """Close a run, and log the call's result."""
+        """Close a run, and log the call's result. `refused` is how it went beyond permissions."""
         self.runs.pop(run.place, None)
         names = ("reply", "position", "call_id", "name", "digest", "question")
-        self._add({name: getattr(run, name) for name in names} | {"status": "settled"}, decision)
+        body = {name: getattr(run, name) for name in names} | {"status": "settled"}
+        if refused:
+            body |= {"refused": refused, "arguments": run.arguments}
+        self._add(body, decision)
         call_id, arguments = run.call_id, to_json(run.arguments)
         if run.edited:
             text = f"[The approver changed the arguments to {arguments}.]\n{text}"

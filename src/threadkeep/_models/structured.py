@@ -91,13 +91,13 @@ def _read(model: Model, completion: Completion, output: type[Any] | Json) -> Any
     if completion.stop in ("cut_off", "overflowed", "paused"):
         message = f"{model.name}'s answer was cut off. Raise max_output, or ask about less."
         raise BadOutputError(message, cause="cut off", usage=usage)
-    text = _THINKING.sub("", completion.text)
+    text = without_thinking(completion.text)
     if not text.strip():
         message = f"{model.name}'s answer was empty. Try again, or use another model."
         raise BadOutputError(message, cause="empty", usage=usage)
     problems = []
     # The longest first: prose may hold a small object, which a lenient schema would accept.
-    for _, value in sorted(_objects(text), key=lambda found: -found[0]):
+    for _, value in sorted(json_objects(text), key=lambda found: -found[0]):
         try:
             if not isinstance(output, dict):
                 return msgspec.convert(value, output)
@@ -114,7 +114,11 @@ def _read(model: Model, completion: Completion, output: type[Any] | Json) -> Any
     )
 
 
-def _objects(text: str) -> Iterator[tuple[int, Json]]:
+def without_thinking(text: str) -> str:
+    return _THINKING.sub("", text)
+
+
+def json_objects(text: str) -> Iterator[tuple[int, Json]]:
     """Each outermost JSON object in the text, with its length."""
     decoder, position = json.JSONDecoder(strict=False), 0
     while start := _OBJECT_START.search(text, position):

@@ -1,0 +1,38 @@
+"""Counts what a run spends against its cost limit, and its session against a token budget."""
+
+import threading
+from dataclasses import astuple
+
+from threadkeep._agent.boundary import Boundary
+from threadkeep._api.spending import Tally
+from threadkeep._formats.parts import Usage
+
+
+class Meter:
+    """What a subagent spends also counts on the meter of the run `above` it."""
+
+    def __init__(self, max_cost: float | None, above: "Meter | None") -> None:
+        self.usage = Usage(0, 0)
+        self.cost: float | None = 0.0
+        self._max_cost = max_cost
+        self._above = above
+        self._tally = Tally()
+        self._lock = threading.Lock()  # subagents run side by side
+
+    def add(self, usage: Usage, cost: float | None) -> None:
+        with self._lock:
+            totals = zip(astuple(self.usage), astuple(usage), strict=True)
+            self.usage = Usage(*(before + more for before, more in totals))
+            self.cost = None if self.cost is None or cost is None else self.cost + cost
+        if self._above:
+            self._above.add(usage, cost)
+
+    @property
+    def at_cost_limit(self) -> bool:
+        """Its own, or that of any run above."""
+        own = self._max_cost is not None and (self.cost or 0) >= self._max_cost
+        return own or bool(self._above and self._above.at_cost_limit)
+
+    def affords(self, boundary: Boundary, tokens: int) -> bool:
+        """Read from the logs, so that no restart and no other worker resets it."""
+        return all(self._tally.total(log) + tokens < budget for log, budget in boundary.budgets)

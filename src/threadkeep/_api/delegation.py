@@ -1,0 +1,25 @@
+"""Leads from a session to its subagents' sessions, and back."""
+
+from threadkeep._api.twins import awaited
+from threadkeep._log import delegations
+from threadkeep._log.log import Log
+
+
+class Delegations:
+    _log: Log
+
+    def subagents(self) -> list[str]:
+        """The ids of the sessions that this one handed a task to, oldest first."""
+        return [child.meta.id for child in delegations.children(self._log)]
+
+    def delegated_by(self) -> str | None:
+        """The id of the session that handed this one its task, for as long as that exists."""
+        parent = delegations.parent_of(self._log)
+        return parent.meta.id if parent else None
+
+
+class AsyncDelegations:
+    """The same methods, awaited."""
+
+    subagents = awaited(Delegations.subagents)
+    delegated_by = awaited(Delegations.delegated_by)

@@ -1,0 +1,64 @@
+"""The links between a session and the sessions in which its subagents work.
+
+Each end records the other's log, since an id can be used again once its session is deleted.
+"""
+
+from collections.abc import Iterator
+
+from threadkeep._log import catalog
+from threadkeep._log.database import Database
+from threadkeep._log.entries import Draft, Kind, Lane
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._log.values import pack
+
+
+def draft_parent(parent: Log) -> Draft:
+    """A child's first entry."""
+    return _draft({"parent": parent.meta.id, "log": parent.key.hex()})
+
+
+def draft_child(child: Log) -> Draft:
+    return _draft({"child": child.meta.id, "log": child.key.hex()})
+
+
+def parent_of(log: Log) -> Log | None:
+    """None too once the parent is deleted."""
+    key = log.read(_parent_key)
+    return None if key is None else _live(log.db, key)
+
+
+def ancestors(log: Log) -> Iterator[Log]:
+    """The nearest first."""
+    while parent := parent_of(log):
+        yield (log := parent)
+
+
+def children(log: Log) -> list[Log]:
+    """Oldest first. A fork's include those that it inherited."""
+
+    def read(reader: Reader) -> list[bytes]:
+        bodies = map(reader.body, reader.lane(Lane.DELEGATION))
+        return [bytes.fromhex(body["log"]) for body in bodies if "child" in body]
+
+    return [child for key in log.read(read) if (child := _live(log.db, key))]
+
+
+def own_child(log: Log, key: bytes | None) -> Log | None:
+    """The child, unless it was deleted or works for the session that this one was forked from."""
+    child = None if key is None else _live(log.db, key)
+    return child if child and child.read(_parent_key) == log.key else None
+
+
+def _parent_key(reader: Reader) -> bytes | None:
+    first = next(reader.lane(Lane.DELEGATION), None)
+    body = reader.body(first) if first else {}
+    return bytes.fromhex(body["log"]) if "parent" in body else None
+
+
+def _live(db: Database, key: bytes) -> Log | None:
+    return next((log for log, head in catalog.load(db, [key]) if not head.deleted), None)
+
+
+def _draft(body: dict[str, str]) -> Draft:
+    return Draft(Kind.DELEGATION, pack(body, inline=True), Lane.DELEGATION)
