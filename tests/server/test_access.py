@@ -1,5 +1,7 @@
 import logging
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -133,6 +135,20 @@ def test_one_users_rate_does_not_hold_up_another(start):
     assert (refusal(refused), refused.headers["retry-after"]) == ((429, "rate_limited"), "1")
     ok(jun.get("/v1/me"))
     wait_for(lambda: mina.get("/v1/me").is_success)
+
+
+def test_one_users_slow_requests_do_not_hold_up_another(site, store, monkeypatch):
+    mina, jun, go = site.user("mina"), site.user("jun"), threading.Event()
+    monkeypatch.setattr(store, "export", lambda user: go.wait(120) and {})
+    with ThreadPoolExecutor(50) as pool:
+        slow = [pool.submit(mina.get, "/v1/export") for _ in range(50)]
+        try:
+            metrics = site.service()
+            wait_for(lambda: "requests_in_flight 51.0" in metrics.get("/metrics").text)
+            ok(jun.get("/v1/me"))
+        finally:
+            go.set()
+    assert all(one.result().is_success for one in slow)
 
 
 @pytest.mark.parametrize("fault", [None, RuntimeError])

@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
 
 from threadkeep._api.store import Store
 from threadkeep._server import inspector, operations, v1
@@ -47,4 +48,5 @@ def create_app(store: Store, settings: Settings, target: object = None) -> FastA
     reshape_framework_errors(app)
     complete_openapi(app, PUBLIC)
     app.add_middleware(Gate, service=service, public=PUBLIC, verbatim=VERBATIM)
+    list(iter_route_contexts(app.routes))  # or FastAPI would build them during the first requests
     return app

@@ -14,10 +14,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from threadkeep._log import keys
 from threadkeep._server.errors import describe, error_response, logger
-from threadkeep._server.limits import RateLimit, read_body, require_shallow
+from threadkeep._server.limits import SMALL_BODY, RateLimit, read_body, require_shallow
 from threadkeep._server.service import Service
 
-_SMALL_BODY = 2**16
 _HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
 
 
@@ -76,7 +75,7 @@ class Gate:
             # Routed before it is decoded, so that an id may hold a slash.
             scope["path"] = quote_from_bytes(scope["raw_path"], safe="/%")
             scope["threadkeep.undecoded"] = True
-        request, limit = Request(scope, receive), _SMALL_BODY
+        request, limit = Request(scope, receive), SMALL_BODY
         if not is_public(scope["path"], self._public):
             scope["state"]["caller"] = caller = await self._access.identify(request.headers)
             if caller.is_service:
@@ -85,7 +84,7 @@ class Gate:
                 self._user_rate.spend(keys.digest(caller.require_user()))
             limit = self._max_body
         body = await read_body(request, limit)
-        if len(body) > _SMALL_BODY:
+        if len(body) > SMALL_BODY:
             await run_in_threadpool(require_shallow, body)
         else:
             require_shallow(body)

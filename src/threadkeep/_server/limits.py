@@ -5,15 +5,21 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from weakref import WeakValueDictionary
 
 import numpy as np
 from starlette.requests import Request
 
 from threadkeep._errors import InputError
 from threadkeep._plain import MAX_DEPTH, MAX_VALUES
+from threadkeep._server.access import Caller
 from threadkeep._server.errors import HttpError
 from threadkeep._server.settings import BODY_SECONDS, BURST_SECONDS
 
+SMALL_BODY = 2**16
+"""Larger ones are worked on off the event loop."""
+_AT_ONCE = 8
 _MOST_CALLERS = 50_000
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _CHUNK = 2**18
@@ -39,6 +45,18 @@ class RateLimit:
             wait = math.ceil((1 - left) / self._rate)
             message = f"Over {self._rate} requests a second. Try again in {wait} s."
             raise HttpError(429, "rate_limited", message, {"Retry-After": str(wait)})
+
+
+class Turns:
+    """Queues a user's requests past the first few, so that slow ones cannot take every thread."""
+
+    def __init__(self) -> None:
+        self._busy: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    def of(self, caller: Caller) -> AbstractAsyncContextManager[object]:
+        if caller.is_service:
+            return nullcontext()
+        return self._busy.setdefault(caller.require_user(), asyncio.Semaphore(_AT_ONCE))
 
 
 async def read_body(request: Request, limit: int) -> bytes:

@@ -8,6 +8,7 @@ from fastapi.routing import iter_route_contexts
 
 from threadkeep._plain import Json
 from threadkeep._server.access import ENCODED_USER_HEADER, USER_HEADER
+from threadkeep._server.errors import Failure
 from threadkeep._server.gate import is_public
 
 _USER_HEADERS = {
@@ -40,10 +41,10 @@ def _add_answers(schema: Json, app: FastAPI) -> None:
                 places.append(responses[str(route.status_code or 200)])
                 kinds.append(kind)
     described, parts = msgspec.json.schema_components(
-        kinds, ref_template="#/components/schemas/{name}"
+        [Failure, *kinds], ref_template="#/components/schemas/{name}"
     )
     schema["components"]["schemas"].update(parts)
-    for place, answer in zip(places, described, strict=True):
+    for place, answer in zip(places, described[1:], strict=True):
         place["content"] = {"application/json": {"schema": answer}}
 
 

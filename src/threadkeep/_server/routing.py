@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import wraps
 from typing import Annotated, Any, Generic, TypeVar
@@ -9,15 +10,18 @@ from typing import Annotated, Any, Generic, TypeVar
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict
+from starlette.concurrency import run_in_threadpool
 
 from threadkeep._errors import InputError
 from threadkeep._server.encoding import decode, encode, unescape
-from threadkeep._server.errors import Failure
+from threadkeep._server.limits import SMALL_BODY
 
 T = TypeVar("T")
 
 SessionRef = Annotated[str, Path(description="The session's id, percent-encoded, or its `ref`.")]
 Time = str | float
+
+_FAILURE = {"$ref": "#/components/schemas/Failure"}
 
 
 class Arguments(BaseModel):
@@ -85,13 +89,18 @@ class _Route(APIRoute):
             if scope.get("threadkeep.undecoded"):
                 given = scope["path_params"].items()
                 scope["path_params"] = {name: unescape(v, "The path") for name, v in given}
-            scope["threadkeep.json"] = decode(body) if body else None
+            if len(body) > SMALL_BODY:
+                scope["threadkeep.json"] = await run_in_threadpool(decode, body)
+            else:
+                scope["threadkeep.json"] = decode(body) if body else None
             # No cookie authorises a request, so a body of any declared type is safe to read.
             others = [header for header in scope["headers"] if header[0] != b"content-type"]
             scope["headers"] = [*others, (b"content-type", b"application/json")]
             parsed = _Parsed(scope, request.receive)
             parsed._body = body
-            return await handle(parsed)
+            caller = scope["state"].get("caller")
+            async with request.app.state.service.turns.of(caller) if caller else nullcontext():
+                return await handle(parsed)
 
         return verbatim
 
@@ -103,7 +112,7 @@ class Router(APIRouter):
     """
 
     def __init__(self, prefix: str = "", tag: str | None = None, **options: Any) -> None:
-        failure = {"model": Failure, "description": "An error"}
+        failure = {"description": "An error", "content": {"application/json": {"schema": _FAILURE}}}
         super().__init__(
             prefix=prefix,
             tags=[tag] if tag else None,

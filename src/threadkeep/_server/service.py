@@ -17,6 +17,7 @@ from threadkeep._errors import NotFoundError
 from threadkeep._log import catalog, keys
 from threadkeep._server.access import Access, Caller
 from threadkeep._server.errors import forbidden
+from threadkeep._server.limits import Turns
 from threadkeep._server.metrics import Metrics
 from threadkeep._server.settings import Settings
 
@@ -35,6 +36,7 @@ class Service:
         self.settings = settings
         self.hosts = hosts
         self.access = Access(store._db, settings)
+        self.turns = Turns()
         self.metrics = Metrics()
         self._sessions: OrderedDict[bytes, Session] = OrderedDict()
         self._lock = threading.Lock()

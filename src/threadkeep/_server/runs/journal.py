@@ -23,7 +23,7 @@ _EVENTS: Final = keys.RUN + b"e"  # + the run + the number of the row's last eve
 _ROWS_A_READ: Final = 64
 
 Status = Literal["running", "done", "pending", "failed", "interrupted"]
-Event = tuple[str, bytes]
+Event = tuple[str, str]
 """Its kind, and its data as JSON."""
 
 

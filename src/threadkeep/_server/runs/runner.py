@@ -72,29 +72,30 @@ class Runner:
                 raise ConflictError(f"The run is at event {latest.events}. Read its events first.")
             if answer is not None and latest.status == "done":
                 raise ConflictError("The run is done, and waits for no answer.")
-            claim = partial(journal.advance, latest, [("resumed", b"{}")])
+            claim = partial(journal.advance, latest, [("resumed", "{}")])
             if run := await self._launch(journal, claim, steps):
                 return run
 
-    async def follow(self, session: Session, id: str, after: int) -> AsyncIterator[bytes]:
+    async def follow(self, session: Session, id: str, after: int) -> AsyncIterator[str]:
         """Server-sent events, read from the store: none is seen that a kill could lose."""
         journal = self.journal(session)
         pause, sent = _POLL_SECONDS[0], time.monotonic()
         while run := await self._hop(partial(journal.find, id)):
             behind = run.events > after
             if behind and (events := await self._hop(partial(journal.events, id, after))):
-                yield b"".join(
-                    b"id: %d\nevent: %s\ndata: %s\n\n" % (number, kind.encode(), data)
+                yield "".join(
+                    f"id: {number}\nevent: {kind}\ndata: {data}\n\n"
                     for number, (kind, data) in events
                 )
                 after, pause, sent = events[-1][0], _POLL_SECONDS[0], time.monotonic()
                 continue
-            if (status := run.standing) != "running":
+            # DynamoDB may show a commit's record a moment before its events.
+            if not behind and (status := run.standing) != "running":
                 if status == "interrupted":
-                    yield b"event: interrupted\ndata: {}\n\n"
+                    yield "event: interrupted\ndata: {}\n\n"
                 return
             if time.monotonic() - sent > _KEEP_ALIVE_SECONDS:
-                yield b": waiting\n\n"
+                yield ": waiting\n\n"
                 sent = time.monotonic()
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, _POLL_SECONDS[1])
@@ -164,13 +165,14 @@ class _Attempt:
         try:
             async with aclosing(steps):
                 async for step in steps:
-                    self._waiting.append((step.kind, encode(step.data)))
+                    self._waiting.append((step.kind, encode(step.data).decode()))
                     if step.status != "running":
                         self._ending = step.status
                         return  # before any wait, so that a client never sees it ahead of status
                     self._news.set()
         except Exception as error:  # noqa: BLE001 (it becomes the run's last event)
-            self._waiting.append(("error", encode({"error": describe(error, trusted=False)[1]})))
+            failure = {"error": describe(error, trusted=False)[1]}
+            self._waiting.append(("error", encode(failure).decode()))
             self._ending = "failed"
         finally:
             self._news.set()
