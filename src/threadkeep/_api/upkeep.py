@@ -13,6 +13,8 @@ from threadkeep._api.twins import awaited
 from threadkeep._backends.urls import Location, connect
 from threadkeep._errors import CorruptionError
 from threadkeep._log import clock, keys, spaces
+from threadkeep._log.annexes import Annex
+from threadkeep._log.catalog import require_id
 from threadkeep._log.database import Database
 from threadkeep._log.reader import Reader
 from threadkeep._memory.forgetting import remove_expired
@@ -58,7 +60,7 @@ class Upkeep:
         db = self._resources.db
         report = pruning.prune(db, rules, user, self._swept, dry_run=dry_run)
         if not dry_run:
-            for owner in rows.owners(db) if user is None else [keys.user(user)]:
+            for owner in rows.owners(db) if user is None else _owners_for(db, user):
                 self._in_space(owner, partial(remove_expired, self._resources.memory))
         return report
 
@@ -87,9 +89,10 @@ class Upkeep:
         Writes and jobs that began before it fail. On SQLite the text has left the file and its
         write-ahead log when this returns, which takes a rewrite of the file.
         """
+        owners = _owners_for(self._resources.db, user)
         report = deleting.erase(self._resources.db, user, self._swept, dry_run=dry_run)
-        if not dry_run:
-            self._resources.search.evict(keys.user(user))
+        for owner in () if dry_run else owners:
+            self._resources.search.evict(owner)
         return report
 
     def export(self, *, user: str) -> dict[str, Any]:
@@ -133,6 +136,12 @@ class Upkeep:
         except CorruptionError as error:
             # One user's damage must not stop the upkeep of the others.
             _logger.warning("A user's index or memories could not be tidied. %s", error)
+
+
+def _owners_for(db: Database, user: str) -> list[bytes]:
+    """The user's partition, and those of their annexes."""
+    own = keys.user(require_id(user, "user"))
+    return [own, *(Annex(db, holder, own).owner for holder in rows.suffixes(db, own, keys.ANNEX))]
 
 
 def _exported_entries(reader: Reader) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ import msgspec
 
 from threadkeep._backends.port import ANY, Check, Delete, Operation, Put
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import clock, keys, spaces
+from threadkeep._log import annexes, clock, keys, spaces
 from threadkeep._log.catalog import require_id
 from threadkeep._log.database import Database, attempts, retrying
 from threadkeep._log.head import Head, Meta, relist
@@ -212,14 +212,22 @@ def _erase(db: Database, owner: bytes, began: int, swept: Swept) -> None:
         left = set(rows.suffixes(db, owner, keys.MEMBER))
         for log in left & {member.log for member in doomed if member.deleted}:
             sweep(db, owner, log, [log])
-    erase_astray_space(db, owner)
-    if space := spaces.find_space(db, owner):
-        rows.discard_jobs(db, space.partition)
-    spaces.erase_space(db, owner)
+    _erase_space(db, owner)
+    for holder in rows.suffixes(db, owner, keys.ANNEX):
+        annex = annexes.Annex(db, holder, owner)
+        _erase_space(db, annex.owner)
+        annex.erase()
     _erase_blobs(db, owner)
     _erase_own_rows(db, owner)
     chores.purge_noted(db)
     retrying(db.backend.scrub)
+
+
+def _erase_space(db: Database, owner: bytes) -> None:
+    erase_astray_space(db, owner)
+    if space := spaces.find_space(db, owner):
+        rows.discard_jobs(db, space.partition)
+    spaces.erase_space(db, owner)
 
 
 def _older(members: Iterable[Member], began: int) -> list[Member]:
@@ -254,7 +262,7 @@ def _erase_own_rows(db: Database, owner: bytes) -> None:
         kind = row.key[:1]
         log = rows.listed_log(row.key) if kind == keys.RECENT else row.key[1:]
         if kind not in (keys.MEMBER, keys.RECENT, keys.BEHIND):
-            if row.key != keys.SPACE:
+            if kind not in (keys.SPACE, keys.ANNEX):
                 rows.remove(db, [row])
             continue
         removed = db.commit([Delete(owner, row.key), Check(log, keys.HEAD, None)])

@@ -1,0 +1,85 @@
+"""An annex is a further space of a user's, kept apart from their own memory by some holder.
+
+The user and the holder both list it, so that it goes with whichever of them goes first.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from threadkeep._backends.port import Check, Delete, Put
+from threadkeep._log import keys
+from threadkeep._log.database import Database, attempts
+from threadkeep._log.spaces import Space, erase_space, find_space
+from threadkeep._log.values import pack, unpack
+
+LABEL: Final = b"a"
+"""The row of its space that says, in names, whose it is."""
+TAG_BYTES: Final = 12
+
+
+def owner_of(tag: bytes) -> bytes:
+    """Upkeep takes it for a shared scope's partition, but no scope's name is this short."""
+    return keys.shared_scope("")[:1] + tag
+
+
+def read_label(db: Database, partition: bytes) -> dict[str, str] | None:
+    stored = db.get(partition, LABEL)
+    return None if stored is None else dict(unpack(stored))
+
+
+@dataclass(frozen=True, slots=True)
+class Annex:
+    """`holder` and `user` are partitions."""
+
+    db: Database
+    holder: bytes
+    user: bytes
+
+    @property
+    def owner(self) -> bytes:
+        return owner_of(hashlib.sha256(self.holder + self.user).digest()[:TAG_BYTES])
+
+    def find(self) -> Space | None:
+        return find_space(self.db, self.owner)
+
+    def is_listed(self) -> bool:
+        """Whether anything of it is stored, though its erasure may have begun."""
+        return any(self.db.get_many(self._links))
+
+    def start(self, label: dict[str, str], conditions: Sequence[Check]) -> None:
+        """Try once to make it, and then `find` tells. `open_space` would leave it unlisted."""
+        if self.db.get(self.owner, keys.SPACE) is not None:
+            if self.find() is None:
+                erase_space(self.db, self.owner)
+            return
+        partition = keys.new_space()
+        self.db.commit(
+            [
+                Put(self.owner, keys.SPACE, partition, None),
+                Put(partition, LABEL, pack(label, inline=True).data),
+                *(Put(*link, keys.PRESENT) for link in self._links),
+                *conditions,
+            ]
+        )
+
+    def erase(self) -> None:
+        """Safe to repeat after an interruption, since the lists are changed last."""
+        for _ in attempts("a memory scope"):
+            erase_space(self.db, self.owner)
+            unlisted = [Delete(*link) for link in self._links]
+            if self.db.commit([Check(self.owner, keys.SPACE, None), *unlisted]):
+                return
+
+    @property
+    def _links(self) -> list[tuple[bytes, bytes]]:
+        return [(self.user, keys.ANNEX + self.holder), (self.holder, keys.ANNEX + self.user)]
+
+
+def of_user(db: Database, user: bytes) -> list[Annex]:
+    return [Annex(db, holder, user) for holder, _ in db.scan(user, keys.ANNEX)]
+
+
+def of_holder(db: Database, holder: bytes) -> list[Annex]:
+    return [Annex(db, holder, user) for user, _ in db.scan(holder, keys.ANNEX)]
