@@ -1,5 +1,37 @@
 """The command that serves MCP over stdio."""
 
+from importlib.util import find_spec
+from typing import Annotated
+
 import typer
 
+from threadkeep._api.store import open
+from threadkeep._cli.common import DEFAULT_STORE, AsJson, StoreUrl
+from threadkeep._errors import MissingExtraError
+
 commands = typer.Typer()
+
+
+@commands.command()
+def mcp(
+    user: Annotated[
+        str, typer.Option(envvar="THREADKEEP_USER", help="The one user that the tools act for.")
+    ],
+    shared_scope: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A shared scope to search as well.")
+    ] = None,
+    embedder: Annotated[str | None, typer.Option(help="The embedder for recall.")] = None,
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Offer only the tools that read.")
+    ] = False,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Offer memory, history, notes and handover to an MCP client, over stdio. It speaks JSON."""
+    if find_spec("mcp") is None:
+        raise MissingExtraError.needing("mcp", "threadkeep mcp")
+    from threadkeep._server.mcp_server import serve_stdio
+    from threadkeep._server.mcp_tools import Tools
+
+    with open(store, embedder=embedder) as opened:
+        serve_stdio(Tools(opened, user, shared_scope or ()), write=not read_only)

@@ -1,0 +1,99 @@
+"""A scope's memories as Foundry's items: showing, listing and searching them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Final, Literal
+
+from threadkeep._api.memory_scope import Memory
+from threadkeep._log import clock, keys
+from threadkeep._memory.book import RECORD
+from threadkeep._memory.records import STATEMENTS, MemoryKind, Record, decode
+from threadkeep._memory.words import words
+from threadkeep._plain import Json
+from threadkeep._server.foundry.scopes import StoreScope, missing
+
+ItemKind = Literal["user_profile", "chat_summary", "procedural"]
+
+PREFIX: Final = "mem"
+# A fact, since a profile's size is capped for the sake of requests that these never enter.
+STORED_AS: Final[dict[ItemKind, MemoryKind]] = {
+    "user_profile": "fact",
+    "chat_summary": "summary",
+    "procedural": "procedure",
+}
+_SHOWN_AS: Final[dict[MemoryKind, ItemKind]] = {
+    "profile": "user_profile",
+    "fact": "user_profile",
+    "summary": "chat_summary",
+    "episode": "chat_summary",
+    "procedure": "procedural",
+}
+_ID = re.compile("[0-9a-f]{17}")
+_CARRIED = 20
+
+
+def show(scope: StoreScope, record: Record) -> Json:
+    return {
+        "memory_id": scope.public_id(PREFIX, record.id),
+        "updated_at": record.history[-1].at // clock.SECOND,
+        "scope": scope.name,
+        "content": record.text,
+        "kind": _SHOWN_AS[record.kind],
+    }
+
+
+def current(scope: StoreScope, id: str) -> Record:
+    record = scope.read().find(id)
+    if record is None or record.state != "current":
+        raise missing()
+    return record
+
+
+def scan(
+    scope: StoreScope, kind: ItemKind | None = None, start: str | None = None, *, reverse: bool
+) -> Iterator[Record]:
+    """By the time of creation, from the public id `start` on, which need not exist any more."""
+    edge = found[0].encode() if start and (found := _ID.search(start)) else None
+    low, high = (b"", edge or keys.LAST) if reverse else (edge or b"", keys.LAST)
+    for _, stored in scope.read().rows(RECORD, low, high, reverse=reverse):
+        record = decode(stored, Record)
+        shown = record.state == "current" and not record.expired
+        if shown and kind in (None, _SHOWN_AS[record.kind]):
+            yield record
+
+
+def standing(scope: StoreScope, most: int) -> list[Record]:
+    """What holds in any conversation: the profile, and the procedures."""
+    book = scope.read()
+    found = {record.id: record for record in book.standing("profile")}
+    for record in scan(scope, reverse=True):
+        if len(found) >= most:
+            break
+        if record.kind in STATEMENTS:
+            found.setdefault(record.id, record)
+    return _together(list(found.values()), book.standing("procedure"), most)
+
+
+def relevant(scope: StoreScope, memory: Memory, query: str, most: int) -> list[Record]:
+    book, asked = scope.read(), words(query)
+    hits = book.load(hit.id for hit in memory.recall(query, limit=most) if hit.id)
+    # The index leaves procedures out, since a request gets them whole.
+    shared = [(len(asked & words(rule.text)), rule) for rule in book.standing("procedure")]
+    rules = [rule for count, rule in sorted(shared, key=lambda pair: -pair[0]) if count]
+    return _together(hits, rules, most)
+
+
+def search_id(nonce: str, found: Sequence[Record]) -> str:
+    """It names what was found, so that a search writes nothing and any process can go on."""
+    return "_".join(["search", nonce, *(record.id for record in found[:_CARRIED])])
+
+
+def found_before(scope: StoreScope, search: str) -> list[Record]:
+    records = scope.read().load(_ID.findall(search)[:_CARRIED])
+    return [record for record in records if record.state == "current" and not record.expired]
+
+
+def _together(memories: list[Record], rules: list[Record], most: int) -> list[Record]:
+    """Procedures get half of the room, and whatever the memories leave."""
+    rules = rules[: max(most // 2, most - len(memories))]
+    return [*memories[: most - len(rules)], *rules]

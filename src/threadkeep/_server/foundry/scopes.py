@@ -1,0 +1,111 @@
+"""A store's scopes, and who may reach them. Each is an annex of the user that it is named after."""
+
+import re
+from dataclasses import dataclass
+from typing import Final
+
+from threadkeep._api.memory_scope import Memory
+from threadkeep._api.resources import Resources
+from threadkeep._errors import InputError, NotFoundError
+from threadkeep._log import annexes, keys
+from threadkeep._log.annexes import Annex
+from threadkeep._log.catalog import require_id
+from threadkeep._log.database import Database, attempts
+from threadkeep._log.spaces import Space, find_space
+from threadkeep._memory.book import Book, Scope
+from threadkeep._server.access import Caller
+from threadkeep._server.errors import forbidden
+from threadkeep._server.foundry import stores
+from threadkeep._server.foundry.stores import MemoryStore
+
+CALLERS_USER: Final = "{{$userId}}"
+_PUBLIC_ID = re.compile(f"([a-z]+)_([0-9a-f]{{17}})([0-9a-f]{{{2 * annexes.TAG_BYTES}}})")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoreScope(Scope):
+    """Tied to one space, so that work which outlives the scope's deletion writes nothing."""
+
+    space: Space
+
+    @property
+    def owner(self) -> bytes:
+        return self.space.owner
+
+    def read(self) -> Book:
+        return Book(self.space)
+
+    def open(self) -> Space:
+        return self.space
+
+    def public_id(self, prefix: str, id: str) -> str:
+        """Requests for one item or update name no scope, so the id has to."""
+        return f"{prefix}_{id}{self.owner[-annexes.TAG_BYTES :].hex()}"
+
+    def own_id(self, prefix: str, public_id: str) -> str | None:
+        """The reverse, or None for an id that is not this scope's."""
+        parts = _PUBLIC_ID.fullmatch(public_id)
+        return parts[2] if parts and self.public_id(prefix, parts[2]) == public_id else None
+
+
+class Scopes:
+    """Those of one store."""
+
+    def __init__(self, resources: Resources, store: MemoryStore) -> None:
+        self.resources = resources
+        self.store = store
+
+    def annex(self, name: str) -> Annex:
+        return Annex(self.resources.db, self.store.partition, keys.user(name))
+
+    def find(self, name: str) -> StoreScope | None:
+        space = self.annex(name).find()
+        return space and StoreScope(self.resources.memory, name, True, space=space)
+
+    def open(self, name: str) -> StoreScope:
+        for _ in attempts("a memory scope"):
+            if scope := self.find(name):
+                return scope
+            exists = stores.unchanged(self.resources.db, self.store)
+            self.annex(name).start({"memory_store": self.store.name, "scope": name}, [exists])
+        raise AssertionError("attempts() ends by raising")
+
+    def locate(self, caller: Caller, prefix: str, public_id: str) -> tuple[StoreScope, str]:
+        """Its scope, and its id there. Another user's or store's is the same as a missing one."""
+        db, parts = self.resources.db, _PUBLIC_ID.fullmatch(public_id)
+        if parts and parts[1] == prefix:
+            space = find_space(db, annexes.owner_of(bytes.fromhex(parts[3])))
+            label = space and annexes.read_label(db, space.partition)
+            scope = self.find(label["scope"]) if label else None
+            if scope and scope.space == space and _may_reach(caller, scope.name):
+                return scope, parts[2]
+        raise missing()
+
+    def memory(self, scope: StoreScope) -> Memory:
+        return Memory(scope, self.resources)
+
+
+def resolve(caller: Caller, given: str) -> str:
+    """The name of the scope that a request means."""
+    if given == CALLERS_USER:
+        return caller.require_user()
+    if given != caller.user and "{{" in given:
+        # Read as a static scope, a misspelling would put every user's memories together.
+        raise InputError(f"The only placeholder in a scope is {CALLERS_USER}, standing alone.")
+    if not _may_reach(caller, require_id(given, "scope")):
+        raise forbidden(f"A user's token reaches only its own scope. Use {CALLERS_USER}.")
+    return given
+
+
+def names_in(db: Database, partition: bytes) -> tuple[str, str] | None:
+    """The store and the scope that a space is for."""
+    label = annexes.read_label(db, partition)
+    return (label["memory_store"], label["scope"]) if label else None
+
+
+def missing() -> NotFoundError:
+    return NotFoundError("This store has nothing with that id. It may have expired.")
+
+
+def _may_reach(caller: Caller, scope: str) -> bool:
+    return caller.is_service or caller.user == scope

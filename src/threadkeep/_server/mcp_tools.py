@@ -1,0 +1,209 @@
+"""What the MCP tools do. Their user is fixed here, where no argument can reach it."""
+
+import os
+import secrets
+from collections.abc import Iterable
+from typing import Literal
+
+from threadkeep._api.session import Session
+from threadkeep._api.store import Store
+from threadkeep._errors import InputError
+from threadkeep._handover.packet import SECTIONS, Item, Packet, changed
+from threadkeep._handover.showing import shown_text
+from threadkeep._log import board
+from threadkeep._memory.toolbox import Toolbox
+from threadkeep._plain import require_count
+
+NoteKind = Literal[
+    "goal",
+    "decision",
+    "constraint",
+    "step",
+    "observation",
+    "hypothesis",
+    "rejected hypothesis",
+    "question",
+    "verbatim",
+    "next action",
+]
+
+READING = ("search_memory", "search_history", "list_sessions", "read_notes", "handover")
+WRITING = ("remember", "forget_memory", "take_note", "resume")
+_MOST_SESSIONS = 100
+
+
+class Tools:
+    """Each method in READING and WRITING is a tool, and its docstring is written for the model."""
+
+    def __init__(self, store: Store, user: str, scopes: Iterable[str] = ()) -> None:
+        self._store = store
+        self._user = user
+        self._memory = store.memory(user)
+        own, *shared = self._memory._scope.beside(scopes)
+        self._toolbox = lambda log=None: Toolbox(own.services, own, shared, log)
+
+    def search_memory(self, query: str, limit: int = 8) -> str:
+        """Search what is remembered about the user, and all their earlier conversations.
+
+        Args:
+            query: The words to look for, in the language that they were likely said in.
+            limit: The most results to give.
+        """
+        return self._toolbox().search_memory(query, limit)
+
+    def remember(self, text: str, topic: str = "") -> str:
+        """Keep a fact about the user for later conversations.
+
+        Args:
+            text: One statement that stands alone, in the user's language.
+            topic: The one question that it answers, such as "home city". It replaces your earlier
+                answer.
+        """
+        return self._toolbox().remember(text, topic=topic)
+
+    def forget_memory(self, id: str) -> str:
+        """Remove one memory for good. Use it only when the user asks for that.
+
+        Args:
+            id: The memory's id, as search_memory gives it.
+        """
+        return self._toolbox().forget_memory(id)
+
+    def list_sessions(self, limit: int = 20) -> str:
+        """List the user's sessions, the last written first. A session is a conversation or a task.
+
+        Args:
+            limit: The most sessions to give.
+        """
+        most = min(require_count(limit, "limit", least=1), _MOST_SESSIONS)
+        lines = [
+            f"{one.id} ({one.head} entries, last written {one.updated:%Y-%m-%d %H:%M} UTC)"
+            for one in self._store.sessions(user=self._user, limit=most)
+        ]
+        return "\n".join(lines) or "There are no sessions."
+
+    def search_history(self, session: str, query: str, limit: int = 8) -> str:
+        """Search the messages and tool results of one session.
+
+        Args:
+            session: The session's id, as list_sessions gives it.
+            query: The words or codes to look for.
+            limit: The most results to give.
+        """
+        return self._toolbox(self._session(session)._log).search_history(query, limit)
+
+    def take_note(
+        self,
+        kind: NoteKind,
+        text: str,
+        session: str | None = None,
+        reason: str | None = None,
+        sources: list[str] | None = None,
+        irreversible: bool = False,
+    ) -> str:
+        """Keep a note for whoever continues this task.
+
+        Args:
+            kind: "step" is work that is done. "verbatim" is text whose exact wording matters.
+            text: One statement that can be understood alone.
+            session: The task's session. Leave it out for a task's first note, which starts one.
+            reason: Why it was decided, or the evidence against a hypothesis.
+            sources: Paths such as src/app.py:10-20, or URLs.
+            irreversible: True for a decision that cannot be taken back.
+        """
+        is_new = session is None
+        found = self._start() if session is None else self._session(session)
+        try:
+            # In the assistant's name whatever it says, so that it can never become a pin.
+            found.note(
+                kind,
+                text,
+                by="assistant",
+                reason=reason if reason and reason.strip() else None,
+                sources=sources or (),
+                irreversible=irreversible,
+            )
+        except InputError:
+            if is_new:
+                self._store.delete(found.id)
+            raise
+        return f"Noted in session {found.id}"
+
+    def read_notes(self, session: str) -> str:
+        """Read a session's notes and pinned rules.
+
+        Args:
+            session: The session's id.
+        """
+        posted = self._session(session)._log.read(board.read_board)
+        return "\n".join(map(shown_text, posted)) or "There are no notes."
+
+    def handover(self, session: str, budget: int = 2_000, next_task: str | None = None) -> str:
+        """Write the state of a session's task as a JSON packet, to be resumed elsewhere.
+
+        Args:
+            session: The session's id.
+            budget: The most tokens that the packet may show its reader.
+            next_task: What comes next, which steers what is kept.
+        """
+        packet = self._session(session).handover(budget, next_task=next_task)
+        # A session's state is never shown to a model.
+        return changed(packet, state={}, packed_state={}).to_json(indent=None)
+
+    def resume(
+        self,
+        session: str | None = None,
+        packet: str | None = None,
+        budget: int = 2_000,
+        force: bool = False,
+    ) -> str:
+        """Continue a task in a new session, and read where it stands. Give session or packet.
+
+        Args:
+            session: The id of the session that has the task so far.
+            packet: The JSON text that handover gave, for a task from another store.
+            budget: With session, the most tokens to carry over.
+            force: Go on although the packet's files or conditions cannot be confirmed.
+        """
+        if session is not None and packet is None:
+            received = self._session(session).handover(budget)
+        elif packet is not None and session is None:
+            received = _as_the_models_word(Packet.from_json(packet))
+        else:
+            raise InputError("Give either session or packet.")
+        successor = self._store.resume(
+            received,
+            _new_id(),
+            user=self._user,
+            # A packet must not be a way to look at this machine's files or environment.
+            root=os.devnull,
+            checkers=dict.fromkeys(("exists", "env"), lambda **_: "it is not checked over MCP"),
+            force=force,
+        )
+        return f"Resumed in session {successor.id}\n{self.read_notes(successor.id)}"
+
+    def _session(self, id: str) -> Session:
+        """Another user's is the same as a missing one."""
+        return Session(self._memory._log(id), self._store._resources)
+
+    def _start(self) -> Session:
+        return self._store.session(_new_id(), user=self._user)
+
+
+def _new_id() -> str:
+    """Ids are unique in a store, so a caller who could choose one could probe for others'."""
+    return secrets.token_hex(16)
+
+
+def _as_the_models_word(packet: Packet) -> Packet:
+    """The model may have written it, so it sets no pin and no state, and quotes no user."""
+
+    def lowered(item: Item) -> Item:
+        return item if item.by == "tool" else changed(item, by="assistant")
+
+    lists = {name: tuple(map(lowered, getattr(packet, name))) for name in SECTIONS}
+    single = {name: lowered(v) for name in ("goal", "next_action") if (v := getattr(packet, name))}
+    identifiers = tuple(
+        one if one.by == "tool" else changed(one, by="assistant") for one in packet.identifiers
+    )
+    return changed(packet, **lists, **single, identifiers=identifiers, state={}, packed_state={})
