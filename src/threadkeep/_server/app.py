@@ -6,8 +6,9 @@ from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 
 from threadkeep._api.store import Store
-from threadkeep._server import inspector, operations, v1
+from threadkeep._server import inspector, mcp_http, operations, v1
 from threadkeep._server.errors import reshape_framework_errors
+from threadkeep._server.foundry import routes as foundry
 from threadkeep._server.gate import Gate
 from threadkeep._server.openapi import complete_openapi
 from threadkeep._server.runs.runner import Runner
@@ -40,10 +41,8 @@ def create_app(store: Store, settings: Settings, target: object = None) -> FastA
     if target is not None:
         app.state.runner = Runner(service, runs.host_for(target, store, settings.allow))
         app.include_router(runs.router)
-
-    # Azure AI Foundry's memory stores, under /foundry:
-
-    # MCP, at /mcp:
+    foundry.mount(app)
+    mcp_http.mount(app)
 
     reshape_framework_errors(app)
     complete_openapi(app, PUBLIC)
