@@ -1,4 +1,4 @@
-"""What every framework's adapter needs of a session: its history, a turn's writes, requests, tools."""
+"""What every adapter needs of a session: its history, a turn's writes, requests and tools."""
 
 import marshal
 import threading

@@ -65,7 +65,7 @@ def user_record(parts: Sequence[Part], target: Format) -> Record:
 def reply_record(parts: Sequence[Part], format: Format, outcome: Outcome) -> Record:
     """The response as that provider would have sent it, with its usage and stop reason.
 
-    A Thinking's `raw` is its OpenAI item, or at least holds that item's id.
+    A part has a `raw` only in that format. For OpenAI's reasoning, its id will do.
     """
     kept = [
         written
@@ -129,6 +129,8 @@ def _thinking(part: Thinking, format: Format) -> Thinking | None:
         raw = {"reasoningContent": {"redactedContent": seal} if type(seal) is bytes else signed}
     elif isinstance(seal, bytes):
         raw = {"type": "redacted_thinking", "data": to_base64(seal)}
+    elif part.raw and part.raw.get("type") == "redacted_thinking":
+        raw = part.raw
     else:
         raw = {"type": "thinking", "thinking": text, "signature": seal}
     return Thinking(text, seal, raw)

@@ -1,0 +1,81 @@
+"""A session's messages as the SDK's items, and the way back."""
+
+import marshal
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from agents import ModelResponse
+
+from threadkeep._formats.base import without
+from threadkeep._formats.convert import convert
+from threadkeep._formats.parts import Outcome, Usage
+from threadkeep._formats.record import Record, to_record
+from threadkeep._formats.registry import RESPONSES
+from threadkeep._plain import Json, plain
+from threadkeep.integrations._link import Stored, remembered
+from threadkeep.integrations._translation import response_record
+
+_MADE_UP_ID = "__fake_id__"  # for models whose API has no ids
+
+
+def items_of(stored: Stored) -> list[Json]:
+    """A copy, which the caller may change."""
+    frozen = remembered(
+        stored, "items", lambda r: marshal.dumps(list(convert([(0, r)], RESPONSES)))
+    )
+    items: list[Json] = marshal.loads(frozen)
+    return items
+
+
+def last_items(history: Sequence[Stored], limit: int) -> list[Json]:
+    found: list[Json] = []
+    for stored in reversed(history):
+        if len(found) >= limit:
+            break
+        found += reversed(items_of(stored))
+    return found[:limit][::-1]
+
+
+def reply_of(response: ModelResponse, model: str | None) -> Record:
+    used, details = response.usage, response.usage.input_tokens_details
+    written = getattr(details, "cache_write_tokens", 0) or 0
+    usage = Usage(used.input_tokens, used.output_tokens, details.cached_tokens or 0, written)
+    items = [
+        without(item, "status") if item.get("status") is None else item
+        for item in plain(response.to_input_items(), "response")
+    ]
+    return response_record(items, RESPONSES, Outcome("finished", usage, model))
+
+
+def to_records(items: Sequence[Any], saved: Record | None, held: Record | None) -> list[Record]:
+    """Leaves out the items of the reply that was `saved` ahead of its tools.
+
+    Those of the reply that is `held` become one response, with its usage.
+    """
+    given = [to_record(item, f"items[{i}]", RESPONSES) for i, item in enumerate(items)]
+    records: list[Record] = []
+    for is_reply, run in groupby(given, lambda record: record.message.role == "assistant"):
+        group = list(run)
+        names = {identity(record.value) for record in group}
+        if is_reply and saved and (known := set(map(identity, saved.items))) & names:
+            if any(name[1] == "call_id" for name in known & names) or names <= known:
+                group = [record for record in group if identity(record.value) not in known]
+        if is_reply and group and held and names <= set(map(identity, held.items)):
+            group = [with_items(held, [record.value for record in group])]
+        records += group
+    return records
+
+
+def with_items(response: Record, items: list[Json]) -> Record:
+    return replace(response, value={**response.value, "output": items})
+
+
+def identity(item: Json) -> tuple[str, str, str]:
+    """The same for an item before and after the runner has tidied it."""
+    kind = item.get("type") or "message"
+    for key in ("call_id", "encrypted_content", "id"):
+        if item.get(key) and item[key] != _MADE_UP_ID:
+            return kind, key, item[key]
+    return kind, "content", repr([item.get(key) for key in ("role", "content", "summary")])

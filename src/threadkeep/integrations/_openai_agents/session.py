@@ -1,0 +1,232 @@
+"""A Session for the runner, with the input filter and the hooks that go with it."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any, cast
+from weakref import WeakKeyDictionary
+
+from agents import (
+    Agent,
+    FunctionTool,
+    Handoff,
+    ModelResponse,
+    RunConfig,
+    RunContextWrapper,
+    RunHooks,
+    SessionSettings,
+    TResponseInputItem,
+    handoff,
+)
+from agents.memory.session import SessionABC
+from agents.models import get_default_model
+from agents.run_config import CallModelData, ModelInputData
+
+from threadkeep._api.aio import AsyncSession
+from threadkeep._api.session import Session
+from threadkeep._context.explanation import Context
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile
+from threadkeep._errors import InputError
+from threadkeep._formats.parts import Tool
+from threadkeep._formats.record import Record, to_record
+from threadkeep._formats.registry import RESPONSES
+from threadkeep._plain import Json, require_count
+from threadkeep.integrations._link import Link, SessionTool, Turn
+from threadkeep.integrations._openai_agents.items import (
+    identity,
+    items_of,
+    last_items,
+    reply_of,
+    to_records,
+    with_items,
+)
+
+Wrapper = RunContextWrapper[Any] | None
+
+
+@dataclass
+class _Run:
+    turn: Turn
+    held: Record | None = None  # the final reply, which a guardrail may yet refuse
+
+
+class ThreadkeepSession(SessionABC):
+    """`Runner.run(agent, prompt, **keep.run_options())`, or only `session=keep` for storage alone.
+
+    `model` overrides what is known of the agent's model, as in `Session.context`.
+    """
+
+    def __init__(
+        self,
+        session: Session | AsyncSession,
+        *,
+        policy: Policy | None = None,
+        model: str | ModelProfile | None = None,
+        session_settings: SessionSettings | None = None,
+    ) -> None:
+        self._link = Link(session, "openai-agents", policy, model)
+        self.session_id = session.id
+        self.session_settings = session_settings
+        self.hooks: RunHooks[Any] = _Hooks(self)
+        """Save a reply before its tools run, and log its usage."""
+        self._runs: WeakKeyDictionary[RunContextWrapper[Any], _Run] = WeakKeyDictionary()
+        self._model: str | None = None
+
+    @property
+    def last_context(self) -> Context | None:
+        """The last request that was built, for `explain()`."""
+        return self._link.last_context
+
+    def run_options(self, run_config: RunConfig | None = None) -> dict[str, Any]:
+        """The runner's `session`, `hooks` and `run_config`, which is yours with the filter added."""
+        config = run_config or RunConfig()
+        for name in _REWRITING:
+            if getattr(config, name):
+                raise InputError(
+                    f"RunConfig's {name} would have no effect, since requests are built from the "
+                    "session. Leave it out, or pass only session= for storage alone."
+                )
+
+        async def input_filter(data: CallModelData[Any]) -> ModelInputData:
+            return await self._link.hop(lambda: self._request(data, config.model))
+
+        config = replace(config, call_model_input_filter=input_filter)
+        return {"session": self, "hooks": self.hooks, "run_config": config}
+
+    async def input_filter(self, data: CallModelData[Any]) -> ModelInputData:
+        """A `call_model_input_filter` that gives the session's context and recall."""
+        return await self._link.hop(lambda: self._request(data, None))
+
+    def tools(self, *, write: bool = True) -> list[FunctionTool]:
+        """The memory tools and read_result. With `write=False` they only read."""
+        return [_function_tool(tool) for tool in self._link.tools(write)]
+
+    async def get_items(
+        self, limit: int | None = None, *, wrapper: Wrapper = None
+    ) -> list[TResponseInputItem]:
+        if limit is None and self.session_settings:
+            limit = self.session_settings.limit
+
+        def read() -> list[Any]:
+            history, head = self._link.history()
+            self._run(wrapper, head)
+            if limit is not None:
+                return last_items(history, require_count(limit, "limit"))
+            return [item for stored in history for item in items_of(stored)]
+
+        return await self._link.hop(read)
+
+    async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
+        def add() -> None:
+            history, head = self._link.history()
+            run = self._run(wrapper, head)
+            replies = (s.record for s in reversed(history) if s.record.message.role == "assistant")
+            last = next(replies, None)
+            is_ahead = last and last.outcome and last.outcome.stop == "wants_tools"
+            run.turn.save(to_records(items, last if is_ahead else None, run.held))
+
+        await self._link.hop(add)
+
+    async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
+        """The log keeps it, with an entry that withdraws it."""
+
+        def pop() -> Any:
+            history, head = self._link.history()
+            last = next((stored for stored in reversed(history) if items_of(stored)), None)
+            if last is None:
+                return None
+            *rest, item = items_of(last)
+            turn, record = self._run(wrapper, head).turn, last.record
+            if rest and record.is_response and record.format is RESPONSES:
+                turn.save(changed=[(last, with_items(record, rest))])
+            else:
+                turn.save([to_record(one, "item", RESPONSES) for one in rest], [(last, None)])
+            return item
+
+        return cast(TResponseInputItem | None, await self._link.hop(pop))
+
+    async def clear_session(self, *, wrapper: Wrapper = None) -> None:
+        """Withdraws every message, atomically. Only deleting the session erases them."""
+
+        def clear() -> None:
+            history, head = self._link.history()
+            self._run(wrapper, head).turn.save(changed=[(stored, None) for stored in history])
+
+        await self._link.hop(clear)
+
+    def _run(self, wrapper: Wrapper, head: int | None = None) -> _Run:
+        if wrapper is not None and wrapper in self._runs:
+            return self._runs[wrapper]
+        run = _Run(Turn(self._link, self._link.session.head if head is None else head))
+        if wrapper is not None:
+            self._runs[wrapper] = run
+        return run
+
+    def _request(self, data: CallModelData[Any], model: object) -> ModelInputData:
+        agent, given = data.agent, cast(list[Json], data.model_data.input)
+        handoffs = [h if isinstance(h, Handoff) else handoff(h) for h in agent.handoffs]
+        if any(one.input_filter for one in handoffs):
+            raise InputError(
+                f"A handoff of {agent.name!r} has an input_filter, but the next agent's request "
+                "would hold the whole session. Call that agent as a tool, or pass only session=."
+            )
+        newest = last_items(self._link.history()[0], _LOOK_BACK)
+        if given and identity(given[-1]) not in map(identity, newest):
+            raise InputError(
+                "This run's input is not in the session. Give the runner session= as well as the "
+                "filter, and give an agent that runs as a tool a RunConfig of its own."
+            )
+        tools = [
+            Tool(tool.name, tool.description, tool.params_json_schema)
+            for tool in agent.tools
+            if isinstance(tool, FunctionTool)
+        ]
+        tools += [Tool(h.tool_name, h.tool_description, h.input_json_schema) for h in handoffs]
+        chosen = model or agent.model or get_default_model()
+        self._model = (
+            str(getattr(chosen, "model", chosen if isinstance(chosen, str) else "")) or None
+        )
+        unique = list({tool.name: tool for tool in tools}.values())
+        context = self._link.context(RESPONSES, data.model_data.instructions, unique, self._model)
+        return ModelInputData(context.request["input"], context.request.get("instructions"))
+
+    def _heard(self, wrapper: Wrapper, response: ModelResponse) -> None:
+        run, reply = self._run(wrapper), reply_of(response, self._model)
+        run.held = None
+        if reply.outcome and reply.outcome.stop == "wants_tools":
+            run.turn.save([reply])
+        else:
+            run.held = reply
+
+
+_LOOK_BACK = 200
+_REWRITING = (
+    "call_model_input_filter",
+    "session_input_callback",
+    "handoff_input_filter",
+    "nest_handoff_history",
+)
+
+
+class _Hooks(RunHooks[Any]):
+    def __init__(self, session: ThreadkeepSession) -> None:
+        self._session = session
+
+    async def on_llm_end(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        await self._session._link.hop(lambda: self._session._heard(context, response))
+
+
+def _function_tool(tool: SessionTool) -> FunctionTool:
+    async def run(context: object, arguments: str) -> str:
+        try:
+            given = json.loads(arguments or "{}")
+        except ValueError:
+            given = None
+        return await tool.run(given) if isinstance(given, dict) else "Error: give a JSON object."
+
+    name, schema = tool.definition.name, tool.definition.schema
+    return FunctionTool(
+        name, tool.definition.description or "", schema, run, strict_json_schema=False
+    )

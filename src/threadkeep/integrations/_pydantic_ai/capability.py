@@ -1,0 +1,208 @@
+"""A capability that restores and saves a run's history, and builds each request from the log."""
+
+import copy
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from pydantic_ai import AgentRunResult, ModelRequestNode, RunContext, Tool, UserPromptNode
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart
+from pydantic_ai.models import ModelRequestContext
+
+from threadkeep._api.aio import AsyncSession
+from threadkeep._api.session import Session
+from threadkeep._context.explanation import Context
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile
+from threadkeep._errors import ConflictError, InputError
+from threadkeep._formats import parts
+from threadkeep.integrations._link import Link, SessionTool, Turn
+from threadkeep.integrations._pydantic_ai import messages
+from threadkeep.integrations._translation import outgoing, system_text
+
+
+class ThreadkeepCapability(AbstractCapability[Any]):
+    """Give it to an agent or to one run, in `capabilities`, and pass no `message_history`.
+
+    `model` overrides what is known of the run's model, as in `Session.context`.
+    """
+
+    def __init__(
+        self,
+        session: Session | AsyncSession,
+        *,
+        policy: Policy | None = None,
+        model: str | ModelProfile | None = None,
+    ) -> None:
+        self._link = Link(session, messages.NAME, policy, model)
+        self._run = _Run(self._link)
+
+    @property
+    def last_context(self) -> Context | None:
+        """The last request that was built, for `explain()`."""
+        return self._link.last_context
+
+    def tools(self, *, write: bool = True) -> list[Tool[Any]]:
+        """The memory tools and read_result. With `write=False` they only read."""
+        return [_tool(tool) for tool in self._link.tools(write)]
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None  # a session cannot stand in a spec
+
+    async def for_run(self, ctx: RunContext[Any]) -> "ThreadkeepCapability":
+        own = copy.copy(self)
+        own._run = _Run(self._link)
+        return own
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
+        try:
+            result: AgentRunResult[Any] = await handler()
+        except ConflictError:
+            raise
+        except BaseException:
+            await self._save()  # the results of tools that did finish, or a broken-off reply
+            raise
+        await self._save(result.all_messages())
+        return result
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        run = self._run
+        if isinstance(node, UserPromptNode):
+            resumes = node.deferred_tool_results is not None
+            ctx.messages[:] = await self._link.hop(lambda: run.begin(ctx, resumes))
+        else:
+            if isinstance(node, ModelRequestNode) and node.is_resuming_without_prompt:
+                run.resumed = node.request
+            await self._save(ctx.messages)
+        return node
+
+    async def before_tool_execute(self, ctx: RunContext[Any], *, args: Any, **call: Any) -> Any:
+        await self._save(ctx.messages)  # a streamed run can reach a tool within one node
+        return args
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        self._run.messages = ctx.messages
+        request_context.messages = await self._link.hop(lambda: self._run.request(request_context))
+        settings, cache = request_context.model_settings or {}, self._link.policy.cache
+        chosen = {**(request_context.model.settings or {}), **settings}
+        if cache != "off" and not any(key.endswith("cache") or "_cache_" in key for key in chosen):
+            # Pydantic AI has no place for a marker on a tool's result, and so places them itself.
+            request_context.model_settings = {
+                **settings,
+                "cache": "1h" if cache == "long" else True,
+            }
+        return request_context
+
+    async def _save(self, history: list[ModelMessage] | None = None) -> None:
+        run = self._run
+        run.messages = run.messages if history is None else history
+        if run.unsaved():
+            await self._link.hop(run.save)
+
+
+class _Run:
+    def __init__(self, link: Link) -> None:
+        self.messages: list[ModelMessage] = []
+        self.resumed: ModelRequest | None = None  # already in the log, and sent again
+        self._link = link
+        self._turn = Turn(link, 0)
+        self._id: str | None = None
+        self._format = messages.format_of(None)
+        self._saved: dict[object, ModelMessage] = {}
+        self._lock = threading.Lock()
+
+    def begin(self, ctx: RunContext[Any], resumes: bool) -> list[ModelMessage]:
+        history, head = self._link.history()
+        self._turn, self._id = Turn(self._link, head), ctx.run_id
+        self._format = messages.format_of(ctx.model)
+        restored = messages.to_history(history)
+        if not history:
+            restored = list(ctx.messages)
+            self._turn.save([messages.to_record(one, self._format) for one in restored])
+        elif ctx.messages and _last_reply(ctx.messages) != _last_reply(restored):
+            raise InputError(
+                "message_history differs from the session's own history. Leave it out, or "
+                "pass it with a new session, which then starts from it."
+            )
+        # Or Pydantic AI would run the open calls again, or refuse a new prompt.
+        return restored if resumes else [*restored, *messages.unknown_outcomes(restored)]
+
+    def unsaved(self) -> list[ModelMessage]:
+        found = []
+        for message in reversed(self.messages if self._id else []):
+            if message.run_id != self._id or _identity(message) in self._saved:
+                break
+            if self.resumed is None or _identity(message) != _identity(self.resumed):
+                found.append(message)
+        return found[::-1]
+
+    def save(self) -> None:
+        with self._lock:
+            new = self.unsaved()
+            self._turn.save([messages.to_record(one, self._format) for one in new])
+            self._saved |= {_identity(one): one for one in new}
+
+    def request(self, call: ModelRequestContext) -> list[ModelMessage]:
+        self._format = messages.format_of(call.model)
+        self.save()
+        parameters, standing = call.model_request_parameters, messages.standing_parts(call.messages)
+        prompts = [*standing, *(parameters.instruction_parts or ())]
+        context = self._link.context(
+            self._format,
+            "\n\n".join(prompt.content for prompt in prompts),
+            [
+                parts.Tool(tool.name, tool.description, tool.parameters_json_schema)
+                for tool in parameters.declared_tool_defs.values()
+            ],
+            call.model.model_name,
+        )
+        history, _ = self._link.history()
+        self._turn.require_alone()
+        request = messages.to_messages(outgoing(context, history, messages.pairs_of))
+        if not prompts and (logged := system_text(context)):
+            standing = [SystemPromptPart(logged)]
+        if isinstance(request[-1], ModelResponse):  # OpenAI goes on from a reply; Pydantic AI not
+            request.append(ModelRequest([]))
+        first, last = cast(ModelRequest, request[0]), cast(ModelRequest, request[-1])
+        instructions = getattr(call.messages[-1], "instructions", None)
+        added = self._added(call.messages, standing)
+        request[-1] = replace(last, parts=[*last.parts, *added], instructions=instructions)
+        first = request[-1] if first is last else first
+        request[0] = replace(first, parts=[*standing, *first.parts])
+        return request
+
+    def _added(self, sent: Sequence[ModelMessage], standing: Sequence[object]) -> list[Any]:
+        """What other capabilities put at the end of this one request."""
+        own = [part for message in _since_reply(self.messages) for part in message.parts]
+        parts = (part for message in _since_reply(sent) for part in message.parts)
+        return [part for part in parts if part not in own and part not in standing]
+
+
+def _since_reply(history: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
+    start = len(history)
+    while start and isinstance(history[start - 1], ModelRequest):
+        start -= 1
+    return history[start:]
+
+
+def _last_reply(history: Sequence[ModelMessage]) -> object:
+    end = len(history) - len(_since_reply(history))
+    return history[end - 1].parts if end else None
+
+
+def _identity(message: ModelMessage) -> object:
+    """Survives the copies that Pydantic AI and history processors make of a message."""
+    return message.kind, message.timestamp or id(message)
+
+
+def _tool(tool: SessionTool) -> Tool[Any]:
+    async def run(**arguments: Any) -> str:
+        return await tool.run(arguments)
+
+    definition = tool.definition
+    return Tool.from_schema(run, definition.name, definition.description, definition.schema)

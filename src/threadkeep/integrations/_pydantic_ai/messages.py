@@ -1,0 +1,257 @@
+"""Pydantic AI's requests and responses."""
+
+import json
+import mimetypes
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from pydantic_ai import messages as ai
+
+from threadkeep._context import wording
+from threadkeep._formats.base import Format
+from threadkeep._formats.convert import stand_in
+from threadkeep._formats.parts import (
+    Call,
+    Media,
+    MediaKind,
+    Outcome,
+    Part,
+    Result,
+    Stop,
+    Text,
+    Thinking,
+    Usage,
+)
+from threadkeep._formats.record import Record
+from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
+from threadkeep._plain import plain
+from threadkeep.integrations._link import Stored, by_class, remembered
+from threadkeep.integrations._translation import Outgoing, Pair, reply_record, user_record
+
+NAME = "pydantic-ai"
+_FORMATS = {
+    "AnthropicModel": ANTHROPIC,
+    "BedrockConverseModel": CONVERSE,
+    "OpenAIResponsesModel": RESPONSES,
+}
+_STOPS: dict[object, Stop] = {"length": "cut_off", "content_filter": "refused"}
+_URLS: dict[MediaKind, Any] = {
+    "image": ai.ImageUrl,
+    "document": ai.DocumentUrl,
+    "audio": ai.AudioUrl,
+    "video": ai.VideoUrl,
+}
+
+
+def format_of(model: Any) -> Format:
+    while hasattr(model, "wrapped"):
+        model = model.wrapped
+    return by_class(model, _FORMATS, CHAT)
+
+
+def to_record(message: ai.ModelMessage, format: Format) -> Record:
+    parts = [pair.part for pair in _pairs(message, format) if pair.part]
+    if isinstance(message, ai.ModelRequest):
+        record = user_record(parts, format)
+    else:
+        used = message.usage
+        usage = Usage(
+            used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens
+        )
+        stop = _STOPS.get(
+            message.finish_reason, "wants_tools" if message.tool_calls else "finished"
+        )
+        broke_off = message.state == "interrupted"
+        outcome = Outcome(None if broke_off else stop, usage, message.model_name)
+        record = reply_record(parts, format, outcome)
+    dumped = json.loads(ai.ModelMessagesTypeAdapter.dump_json([message]))[0]
+    return replace(record, value=plain(record.value, "message")).carrying(NAME, dumped)
+
+
+def original(stored: Stored) -> ai.ModelMessage | None:
+    def revive(record: Record) -> ai.ModelMessage | None:
+        if (dumped := record.original(NAME)) is None:
+            return None
+        return ai.ModelMessagesTypeAdapter.validate_json(json.dumps([dumped]))[0]
+
+    return remembered(stored, "original", revive)
+
+
+def pairs_of(stored: Stored) -> list[Pair] | None:
+    if (message := original(stored)) is None:
+        return None
+    return remembered(stored, "pairs", lambda record: _pairs(message, record.format))
+
+
+def standing_parts(messages: Sequence[ai.ModelMessage]) -> list[ai.SystemPromptPart]:
+    """The system prompt, which Pydantic AI keeps at the front of the first request."""
+    found = []
+    for part in messages[0].parts if messages else ():
+        if not isinstance(part, ai.SystemPromptPart):
+            break
+        found.append(part)
+    return found
+
+
+def to_history(history: Iterable[Stored]) -> list[ai.ModelMessage]:
+    def one(stored: Stored) -> Outgoing:
+        message = stored.record.message
+        own = original(stored) is not None
+        pairs = [] if own else [Pair(part, None) for part in message.parts]
+        return Outgoing(message.role, pairs, stored if own else None)
+
+    return to_messages(map(one, history))
+
+
+def to_messages(outgoing: Iterable[Outgoing]) -> list[ai.ModelMessage]:
+    written: list[ai.ModelMessage] = []
+    names: dict[str, str] = {}
+    for one in outgoing:
+        message = original(one.whole) if one.whole else None
+        if message is None and one.role == "assistant":
+            said = [native or _reply_part(part) for part, native in one.pairs]
+            message = ai.ModelResponse([part for part in said if part])
+        elif message is None:
+            parts = [n or _request_part(p, one.role == "system", names) for p, n in one.pairs]
+            message = ai.ModelRequest(_joined([part for part in parts if part]))
+        if isinstance(message, ai.ModelResponse):
+            names.update((call.tool_call_id, call.tool_name) for call in message.tool_calls)
+        if one.whole is None and written and type(written[-1]) is type(message):
+            written[-1] = replace(
+                written[-1], parts=cast(Any, [*written[-1].parts, *message.parts])
+            )
+        else:
+            written.append(message)
+    return written
+
+
+def unknown_outcomes(messages: Sequence[ai.ModelMessage]) -> list[ai.ModelRequest]:
+    """A request that answers the last response's open calls, if it has any."""
+    answered = set()
+    for message in reversed(messages):
+        if isinstance(message, ai.ModelRequest):
+            answered |= {p.tool_call_id for p in message.parts if isinstance(p, ai.ToolReturnPart)}
+            continue
+        results = [
+            ai.ToolReturnPart(call.tool_name, wording.UNKNOWN_OUTCOME, call.tool_call_id)
+            for call in message.tool_calls
+            if call.tool_call_id not in answered
+        ]
+        return [ai.ModelRequest(results)] if results else []
+    return []
+
+
+def _pairs(message: ai.ModelMessage, format: Format) -> list[Pair]:
+    if isinstance(message, ai.ModelResponse):
+        return [Pair(_read_reply(part, format), part) for part in message.parts]
+    # Beside results, a "user prompt" is what a tool returned with them, and no word of the user's.
+    by_tool = any(isinstance(part, ai.ToolReturnPart) for part in message.parts)
+    pairs: list[Pair] = []
+    for part in message.parts[len(standing_parts([message])) :]:
+        if isinstance(part, ai.UserPromptPart):
+            is_text = isinstance(part.content, str)
+            for item in [part.content] if is_text else part.content:
+                read = _read_content(item)
+                if by_tool and isinstance(read, Text):
+                    read = wording.stray_result(read.text)
+                if not isinstance(item, ai.CachePoint):  # saved ones would pile up
+                    pairs.append(
+                        Pair(read, part if is_text else replace(part, content=[cast(Any, item)]))
+                    )
+        else:
+            pairs.append(Pair(_read_request(part), part))
+    if pairs and not any(pair.part for pair in pairs):
+        pairs[0] = Pair(wording.marked("system", pairs[0].native.part_kind), pairs[0].native)
+    return pairs
+
+
+def _read_request(part: Any) -> Part | None:
+    if isinstance(part, ai.ToolReturnPart):
+        said = Text(part.model_response_str(wrap_if_error=False))
+        files = [_read_content(file) for file in part.files]
+        return Result(part.tool_call_id, [said, *files], part.outcome in ("failed", "retried"))
+    if hasattr(part, "model_response"):  # a retry, which answers a call if it names a tool
+        if getattr(part, "tool_name", None):
+            return Result(part.tool_call_id, [Text(part.model_response())], True)
+        return wording.marked("system", part.model_response())
+    content = (
+        part.model_content() if hasattr(part, "model_content") else getattr(part, "content", None)
+    )
+    text = getattr(content, "content", content)
+    return wording.marked("system", text) if isinstance(text, str) and text else None
+
+
+def _read_content(item: Any) -> Part:
+    if isinstance(item, str | ai.TextContent):
+        return Text(item if isinstance(item, str) else item.content)
+    if isinstance(item, ai.BinaryContent):
+        kind = item.media_type.partition("/")[0]
+        return Media(
+            cast(MediaKind, kind if kind in _URLS else "document"), item.media_type, item.data
+        )
+    for kind, type_ in _URLS.items():
+        if isinstance(item, type_):
+            return Media(kind, url=item.url)
+    return wording.marked("file", getattr(item, "file_id", item.kind))
+
+
+def _read_reply(part: Any, format: Format) -> Part | None:
+    # OpenAI ties a reply's items to its reasoning by their ids.
+    linked = {"id": part.id} if format is RESPONSES and getattr(part, "id", None) else None
+    if isinstance(part, ai.TextPart):
+        content = [{"type": "output_text", "text": part.content, "annotations": []}]
+        item = {"type": "message", "role": "assistant", "status": "completed", "content": content}
+        return Text(part.content, linked and item | linked)
+    if isinstance(part, ai.ToolCallPart):
+        return Call(part.tool_call_id, part.tool_name, part.args or {}, linked)
+    if not isinstance(part, ai.ThinkingPart):
+        return None
+    if part.id == "redacted_content" and part.signature:
+        return Thinking("", part.signature.encode())
+    if part.id == "redacted_thinking":
+        return Thinking("", part.signature, {"type": "redacted_thinking", "data": part.signature})
+    return Thinking(part.content, part.signature, linked)
+
+
+def _reply_part(part: Part | None) -> Any:
+    if isinstance(part, Call):
+        return ai.ToolCallPart(part.name, part.input, part.id)
+    return ai.TextPart(part.text) if isinstance(part, Text) else None
+
+
+def _request_part(part: Part | None, is_system: bool, names: dict[str, str]) -> Any:
+    if isinstance(part, Result):
+        files = [_content(inner) for inner in part.parts if isinstance(inner, Media)]
+        content = [part.text, *files] if files else part.text
+        name = names.get(part.id, "unknown")
+        return ai.ToolReturnPart(
+            name, content, part.id, outcome="failed" if part.is_error else "success"
+        )
+    if isinstance(part, Text):
+        return ai.SystemPromptPart(part.text) if is_system else ai.UserPromptPart(part.text)
+    return ai.UserPromptPart([_content(part)]) if isinstance(part, Media) else None
+
+
+def _content(media: Media) -> Any:
+    if media.content and media.real_mime:
+        return ai.BinaryContent(media.content, media_type=media.real_mime)
+    if not media.url:
+        return stand_in(media).text
+    usual = "image/jpeg" if media.kind == "image" else "application/pdf"
+    mime = media.mime or mimetypes.guess_type(media.url)[0] or usual
+    return _URLS[media.kind](media.url, media_type=mime)
+
+
+def _joined(parts: list[Any]) -> list[Any]:
+    """Some models would send each of the user's parts as a message of its own."""
+    joined: list[Any] = []
+    for part in parts:
+        if joined and all(isinstance(p, ai.UserPromptPart) for p in (joined[-1], part)):
+            both = [
+                [p.content] if isinstance(p.content, str) else p.content for p in (joined[-1], part)
+            ]
+            joined[-1] = replace(joined[-1], content=[*both[0], *both[1]])
+        else:
+            joined.append(part)
+    return joined

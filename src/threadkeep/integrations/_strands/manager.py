@@ -1,0 +1,272 @@
+"""A session manager that saves each message as it happens, and builds each request from the log."""
+
+import asyncio
+from typing import Any, cast
+
+from strands import Agent
+from strands.agent.state import AgentState
+from strands.hooks import (
+    AfterInvocationEvent,
+    AfterModelCallEvent,
+    AgentInitializedEvent,
+    BeforeInvocationEvent,
+    HookOrder,
+    HookRegistry,
+    MessageAddedEvent,
+    MultiAgentInitializedEvent,
+)
+from strands.middleware import InvokeModelContext, InvokeModelStage
+from strands.session.session_manager import SessionManager
+from strands.tools.tools import PythonAgentTool
+from strands.types.content import Message
+from strands.types.exceptions import ContextWindowOverflowException
+from strands.types.session import SessionAgent
+from strands.types.tools import AgentTool, ToolResult, ToolUse
+
+from threadkeep._api.aio import AsyncSession
+from threadkeep._api.session import Session
+from threadkeep._context.explanation import Context
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile
+from threadkeep._errors import InputError
+from threadkeep._formats.parts import Tool
+from threadkeep._formats.record import Record
+from threadkeep._log.state import pack_value
+from threadkeep._plain import Json, plain
+from threadkeep.integrations._link import Link, SessionTool, Stored, Turn, copied
+from threadkeep.integrations._strands import messages
+from threadkeep.integrations._translation import outgoing, system_text
+
+_LOOK_BACK = 50  # Strands changes only its newest messages
+# Keys of session.state.
+_STATE = "strands:state:"
+_INTERNAL = "strands:internal"
+_AT_CHECKPOINT = "strands:checkpoint"
+
+
+class ThreadkeepSessionManager(SessionManager):
+    """For one agent: `Agent(session_manager=ThreadkeepSessionManager(session))`.
+
+    `model` overrides what is known of the agent's model, as in `Session.context`.
+    """
+
+    def __init__(
+        self,
+        session: Session | AsyncSession,
+        *,
+        policy: Policy | None = None,
+        model: str | ModelProfile | None = None,
+    ) -> None:
+        self._link = Link(session, messages.NAME, policy, model)
+        self.session_id = session.id
+        self._agent: Agent | None = None
+        self._turn = Turn(self._link, 0)
+        self._saved_state: Json = {}
+        self._unsaved: list[Message] = []
+        self._model: Any = None  # that was last called, which a router may have chosen
+        self._stop: str | None = None
+        self._is_running = False
+        self._overflowed = False
+        self._at_checkpoint = False
+
+    @property
+    def last_context(self) -> Context | None:
+        """The last request that was built, for `explain()`."""
+        return self._link.last_context
+
+    def tools(self, *, write: bool = True) -> list[AgentTool]:
+        """The memory tools and read_result. With `write=False` they only read."""
+        return [_agent_tool(tool) for tool in self._link.tools(write)]
+
+    def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
+        # The base class's hooks would write on the event loop. Ours come last, to save a message
+        # as the other hooks leave it.
+        last = HookOrder.SDK_LAST + 1
+        registry.add_callback(AgentInitializedEvent, lambda event: self.initialize(event.agent))
+        registry.add_callback(MultiAgentInitializedEvent, _refuse_graph)
+        registry.add_callback(BeforeInvocationEvent, self._begin, order=HookOrder.SDK_FIRST - 1)
+        registry.add_callback(AfterModelCallEvent, self._note_outcome)
+        registry.add_callback(MessageAddedEvent, self._added, order=last)
+        registry.add_callback(AfterInvocationEvent, self._end, order=last)
+
+    def initialize(self, agent: Any, **kwargs: Any) -> None:
+        """Restore the agent. A new session takes the messages and state that it starts with."""
+        if self._agent is not None or not isinstance(agent, Agent):
+            raise InputError("A session manager serves one Agent. Give each its own session.")
+        if agent.model.stateful:
+            raise InputError(
+                "A stateful model keeps the conversation at its provider. Pass stateful=False."
+            )
+        self._agent, self._model = agent, agent.model
+        agent.add_middleware(InvokeModelStage.Input, self._request)
+        self._restore(agent, adopt=True)
+        self._save(agent)
+
+    def append_message(self, message: Message, agent: Any, **kwargs: Any) -> None:
+        self._unsaved.append(message)
+        self._save(agent)
+
+    def redact_latest_message(self, redact_message: Message, agent: Any, **kwargs: Any) -> None:
+        self._unsaved.append(redact_message)
+        self.sync_agent(agent)
+
+    def sync_agent(self, agent: Any, **kwargs: Any) -> None:
+        """Save `agent.state` now. Within an invocation, the next hook does so off the loop."""
+        if not (_on_a_loop() and self._is_running):
+            self._save(agent)
+
+    async def _begin(self, event: BeforeInvocationEvent) -> None:
+        def refresh() -> None:
+            if not self._turn.is_alone():
+                self._restore(event.agent, adopt=False)
+
+        self._at_checkpoint = False
+        await self._link.hop(refresh)
+        self._is_running = True
+
+    def _note_outcome(self, event: AfterModelCallEvent) -> None:
+        self._stop = event.stop_response.stop_reason if event.stop_response else None
+        self._overflowed = isinstance(event.exception, ContextWindowOverflowException)
+
+    async def _added(self, event: MessageAddedEvent) -> None:
+        await self._link.hop(lambda: self.append_message(event.message, event.agent))
+
+    async def _end(self, event: AfterInvocationEvent) -> None:
+        self._is_running = False
+        self._at_checkpoint = bool(event.result and event.result.stop_reason == "checkpoint")
+        if self._unsaved or self._state_changes(event.agent):
+            await self._link.hop(lambda: self._save(event.agent))
+
+    async def _request(self, call: InvokeModelContext) -> InvokeModelContext:
+        return await self._link.hop(lambda: self._build(call))
+
+    def _build(self, call: InvokeModelContext) -> InvokeModelContext:
+        self._model, own = call.model, call.agent.messages[-1:]
+        self._save(call.agent, recheck=own)  # a hook may have masked it since it was added
+        given = call.system_prompt or []
+        blocks = [{"text": given}] if isinstance(given, str) else given
+        context = self._link.context(
+            format := messages.format_of(call.model),
+            "\n".join(block["text"] for block in blocks if "text" in block),
+            [
+                Tool(s["name"], s.get("description"), s["inputSchema"]["json"])
+                for s in call.tool_specs
+            ],
+            _model_id(call.model),
+            overflowed=self._overflowed,
+        )
+        history, _ = self._link.history()
+        self._turn.require_alone()
+        long = self._link.policy.cache == "long" and context._facts.target.inputs.rules.cache_long
+        marker = {"cachePoint": {"type": "default", **({"ttl": "1h"} if long else {})}}
+        request = messages.to_request(outgoing(context, history, messages.pairs_of), marker)
+        # What other middleware added to this one request, such as a MemoryManager's hits.
+        added = [
+            b
+            for m in call.messages[-1:]
+            for b in m["content"]
+            if own and b not in own[0]["content"]
+        ]
+        request[-1]["content"] += added
+        system = [{"text": text}] if (text := system_text(context)) else []
+        logged = context.request.get("system")
+        if isinstance(logged, list) and any(format.marker in block for block in logged):
+            system.append(cast(Any, marker))
+        return call.replace(
+            messages=cast(Any, request),
+            system_prompt=cast(Any, system or None),
+            projected_input_tokens=context.tokens,
+            dynamic_trailing_blocks=len(added),
+        )
+
+    def _restore(self, agent: Any, *, adopt: bool) -> None:
+        history, head = self._link.history()
+        self._turn, self._unsaved = Turn(self._link, head), []
+        state = self._link.session.state.snapshot(at=head)
+        self._saved_state = saved = {k: v for k, v in state.items() if k.startswith("strands:")}
+        if saved:
+            kept = {k.removeprefix(_STATE): v for k, v in saved.items() if k.startswith(_STATE)}
+            agent.state = AgentState(kept)
+            internal = copied(saved.get(_INTERNAL, {}))
+            SessionAgent(agent.agent_id, {}, {}, internal).initialize_internal_state(agent)
+        if adopt and not history:
+            self._unsaved = list(agent.messages)
+            return
+        restored = messages.to_history(history)
+        interrupted = saved.get(_INTERNAL, {}).get("interrupt_state", {}).get("activated")
+        self._at_checkpoint = bool(saved.get(_AT_CHECKPOINT))
+        if restored and not (interrupted or self._at_checkpoint):
+            # Or Strands would run these calls again, or record that they had failed.
+            restored += messages.unknown_outcomes(restored[-1])
+        agent.messages = restored
+
+    def _save(self, agent: Any, recheck: list[Message] | None = None) -> None:
+        unsaved, self._unsaved = self._unsaved, []
+        history = self._link.history()[0] if unsaved or recheck else []
+        added: list[Record] = []
+        changed: list[tuple[Stored, Record | None]] = []
+        for message in [*unsaved, *(recheck or ())]:
+            old = _stored_as(message, history)
+            if old is None and any(message is one for one in unsaved):
+                added.append(self._record(message))
+            elif old and (messages.original(old) or {})["content"] != message["content"]:
+                changed.append((old, self._record(message)))
+        changes = self._state_changes(agent)
+        packed = {k: pack_value(k, v[0]) if v else None for k, v in changes.items()}
+        self._turn.save(added, changed, packed)
+        for key, value in changes.items():
+            self._saved_state.pop(key, None)
+            self._saved_state |= {key: value[0]} if value else {}
+
+    def _record(self, message: Message) -> Record:
+        stop = self._stop if message["role"] == "assistant" else None
+        self._stop = None
+        model = self._model
+        return messages.to_record(message, messages.format_of(model), _model_id(model), stop)
+
+    def _state_changes(self, agent: Any) -> dict[str, list[Any]]:
+        """Each changed key with its new value, or with none if it was deleted."""
+        now = SessionAgent.from_agent(agent)
+        state = {_STATE + key: value for key, value in now.state.items()}
+        state[_INTERNAL] = now._internal_state
+        if self._at_checkpoint:
+            state[_AT_CHECKPOINT] = True
+        state, saved = plain(state, "agent.state"), self._saved_state
+        changed = {k: [v] for k, v in state.items() if k not in saved or repr(saved[k]) != repr(v)}
+        return changed | {key: [] for key in saved if key not in state}
+
+
+def _stored_as(message: Message, history: list[Stored]) -> Stored | None:
+    wanted = message.get("tracking_id")
+    for stored in reversed(history[-_LOOK_BACK:]) if wanted else ():
+        if (messages.original(stored) or {}).get("tracking_id") == wanted:
+            return stored
+    return None
+
+
+def _model_id(model: Any) -> str | None:
+    config = model.get_config()
+    name = config.get("model_id") if isinstance(config, dict) else None
+    return name if isinstance(name, str) else None
+
+
+def _on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _refuse_graph(event: MultiAgentInitializedEvent) -> None:
+    raise InputError("A Graph or Swarm cannot be saved here: a session holds one conversation.")
+
+
+def _agent_tool(tool: SessionTool) -> AgentTool:
+    async def run(use: ToolUse, **state: Any) -> ToolResult:
+        text = await tool.run(use["input"])
+        return {"toolUseId": use["toolUseId"], "status": "success", "content": [{"text": text}]}
+
+    name, schema = tool.definition.name, {"json": tool.definition.schema}
+    spec = {"name": name, "description": tool.definition.description, "inputSchema": schema}
+    return PythonAgentTool(name, cast(Any, spec), cast(Any, run))

@@ -1,0 +1,69 @@
+"""A user's memory as a store for Strands' MemoryManager."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from strands.memory.types import MemoryEntry, MemoryStore, SearchOptions
+
+from threadkeep._api.aio import AsyncSession
+from threadkeep._api.memory_scope import Memory
+from threadkeep._api.session import Session
+from threadkeep._errors import InputError
+from threadkeep._memory.book import Scope, shared_names
+from threadkeep._memory.toolbox import Toolbox
+from threadkeep.integrations._link import Link
+from threadkeep.integrations._strands.messages import NAME
+
+
+class ThreadkeepMemoryStore(MemoryStore):
+    """The memory of the session's user. `scopes` names shared scopes to search as well."""
+
+    def __init__(
+        self,
+        session: Session | AsyncSession,
+        *,
+        name: str = "threadkeep",
+        description: str | None = "What is remembered of the user, and earlier conversations.",
+        max_search_results: int | None = 8,
+        writable: bool = True,
+        scopes: Iterable[str] = (),
+    ) -> None:
+        self._link = Link(session, NAME)
+        if session.user is None:
+            raise InputError("The session has no user, and so no memory. Start it with user=.")
+        self.name = name
+        self.description = description
+        self.max_search_results = max_search_results
+        self.writable = writable
+        self.extraction = None  # the store learns from the log itself, with sources
+        self._scopes = shared_names(scopes)
+        resources = self._link.session._resources
+        scope = Scope(resources.memory, session.user)
+        self._memory = Memory(scope, resources)
+        self._toolbox = Toolbox(resources.memory, scope, [], self._link.session._log)
+
+    async def search(self, query: str, options: SearchOptions | None = None) -> list[MemoryEntry]:
+        limit = (options or {}).get("max_search_results", self.max_search_results)
+        hits = await self._link.hop(
+            lambda: self._memory.recall(query, limit=limit, scopes=self._scopes)
+        )
+        return [
+            MemoryEntry(
+                hit.text,
+                self.name,
+                {
+                    "kind": hit.kind,
+                    "trust": hit.trust,
+                    "at": hit.at.isoformat(),
+                    "id": hit.id,
+                    "session": hit.session,
+                },
+            )
+            for hit in hits
+        ]
+
+    async def add(self, content: str, metadata: dict[str, Any] | None = None) -> None:
+        """It is the model that calls this, so the text is kept as unverified."""
+        if not self.writable:
+            raise InputError(f"The memory store {self.name!r} was made with writable=False.")
+        await self._link.hop(lambda: self._toolbox.remember(content))

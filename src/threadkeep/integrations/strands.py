@@ -1,0 +1,10 @@
+"""threadkeep under Strands Agents."""
+
+from threadkeep.integrations._versions import require_framework
+
+require_framework("strands", "strands-agents>=1.70,<2")
+
+from threadkeep.integrations._strands.manager import ThreadkeepSessionManager  # noqa: E402
+from threadkeep.integrations._strands.memory import ThreadkeepMemoryStore  # noqa: E402
+
+__all__ = ["ThreadkeepMemoryStore", "ThreadkeepSessionManager"]
