@@ -101,6 +101,24 @@ def test_a_chat_with_the_applications_agent(serve, chat, command, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("line", "result"), [("/settle {} paid", "paid"), ("/rerun {}", "refunded 5")]
+)
+def test_a_chat_settles_an_unknown_outcome(serve, chat, monkeypatch, line, result):
+    def refund(amount: int):
+        raise Crash
+
+    server = serve(["Refunded."])
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("chat_app.py").write_text(APP)
+    with tk.open("crashed.db") as store, pytest.raises(Crash):
+        scripted([calling("refund", amount=5)], refund).run(store.session("s"), "Refund me.")
+    options = ("s", "--agent", "chat_app:agent", "--store", "crashed.db")
+    call = re.search(r"(\S+)  outcome unknown", chat("", *options).out)[1]
+    assert "Refunded." in chat(line.format(call), *options).out
+    assert messages_of(server.requests[-1])[-1].results[0].text == result
+
+
+@pytest.mark.parametrize(
     "options",
     [["s"], ["--model", "opus"], ["--agent", "os:sep"], ["--agent", "a:b", "--budget", 5]],
 )

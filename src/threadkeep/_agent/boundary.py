@@ -1,4 +1,4 @@
-"""Holds each call to the session's permissions. It believes what tools declare: it is no sandbox."""
+"""Holds each call to the session's permissions. It believes tools, and is no sandbox."""
 
 import os
 import shlex
@@ -43,7 +43,7 @@ class Boundary:
         return tool == READ_BACK or all(granted(one, "tools", tool) for one in self.grants)
 
     def admits(self, definition: Json) -> bool:
-        """Of a tool that the provider runs. Its calls cannot be checked, so it counts as network."""
+        """A tool that the provider runs cannot be checked call by call, and counts as network."""
         name = definition.get("name") or definition.get("type") or ANY
         return self.names(str(name)) and all(one.network for one in self.grants)
 

@@ -20,7 +20,7 @@ Ending = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """How a run ended. `usage` and `cost` cover this run and its subagents; `steps`, its own calls."""
+    """How a run ended. `usage` and `cost` cover this run with its subagents; `steps`, without."""
 
     text: str
     """The model's last words in this turn. Empty if it has said nothing yet."""

@@ -38,7 +38,7 @@ class Pending:
     idempotency_key: str
     """What the tool was or will be given, to look the call up in the service behind it."""
     subagent: str | None = None
-    """The session of the subagent that made the call. Decide and resume on `session` all the same."""
+    """The session of the subagent that made the call. Still decide and resume on `session`."""
 
 
 class Approvals:
@@ -51,7 +51,7 @@ class Approvals:
     _resources: Resources
 
     def pending(self) -> list[Pending]:
-        """The calls that wait for a person, subagents' included. A call that is running is not one."""
+        """The calls that wait for a person, subagents' included. A running call is not one."""
         return read_pending(self._log)
 
     def approve(self, id: str | Pending, *, arguments: Mapping[str, Any] | None = None) -> None:

@@ -50,7 +50,7 @@ def read_spending(log: Log, prices: dict[str, Prices]) -> Spending:
 
 
 class Tally:
-    """Counts sessions' tokens, prompts and replies alike. Asked again, it reads only what is new."""
+    """Counts sessions' tokens, in and out alike. Asked again, it reads only what is new."""
 
     def __init__(self) -> None:
         self._counted: dict[bytes, tuple[int, int]] = {}  # the last entry read, and the tokens
