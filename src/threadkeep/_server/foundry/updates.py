@@ -1,4 +1,4 @@
-"""A scope's queue of updates: at most one that runs, and one that waits out its delay.
+"""A scope's queue of updates: those that are due, in order, and one that waits out its delay.
 
 Every step is a change of the scope's memory, committed with what it does to the scope's job. The
 rows are part of the stored format.
@@ -53,7 +53,7 @@ class Update(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class _Queue(msgspec.Struct, frozen=True):
-    running: str | None = None
+    due: tuple[str, ...] = ()  # the first may be running
     waiting: str | None = None
 
 
@@ -80,11 +80,13 @@ def submit(scope: StoreScope, said: Sequence[Said], delay: int, previous: str | 
             earlier += _take_messages(edit, waiting.id)
             _put(edit, waiting.changed(status="superseded", superseded_by=new.id))
         edit.put_row(_MESSAGES + new.id.encode(), encode(_joined(earlier, said)))
-        edit.put_row(_QUEUE, encode(_Queue(queue.running, new.id)))
+        # By the delay and not the time, since another server's clock may be behind.
+        joined = _Queue(queue.due, new.id) if delay else _Queue((*queue.due, new.id))
+        edit.put_row(_QUEUE, encode(joined))
         job = _slot(edit).read()
-        if queue.running is None:
+        if not queue.due:
             _schedule(edit, new)
-        elif job is None or job.failed:  # otherwise the running one's end schedules it
+        elif job is None or job.failed:  # otherwise the end of the one before schedules it
             edit.also(_slot(edit).enqueue())
         return _put(edit, new)
 
@@ -92,17 +94,16 @@ def submit(scope: StoreScope, said: Sequence[Said], delay: int, previous: str | 
 
 
 def take(scope: StoreScope) -> Update | None:
-    """The update that an earlier try left unfinished, or else the waiting one if it is due."""
+    """The first update that is due, which an earlier try may have left unfinished."""
 
     def stage(edit: Edit) -> Update | None:
         queue = _queue(edit)
-        if (update := find(edit, queue.running or queue.waiting)) is None:
+        if (update := find(edit, next(iter(queue.due), queue.waiting))) is None:
             return None
-        if queue.running is None:
-            if update.due > clock.now():
-                _schedule(edit, update)
-                return None
-            edit.put_row(_QUEUE, encode(_Queue(update.id)))
+        if not queue.due:
+            _schedule(edit, update)
+            return None
+        edit.put_row(_QUEUE, encode(queue))
         return _put(edit, update.changed(status="in_progress", tries=update.tries + 1))
 
     return scope.change(stage)
@@ -115,7 +116,7 @@ def record(scope: StoreScope, update: Update, scratch: Sequence[bytes] = ()) -> 
 
 def _record(edit: Edit, update: Update, scratch: Sequence[bytes]) -> None:
     queue = _queue(edit)
-    if queue.running != update.id:
+    if queue.due[:1] != (update.id,):
         return  # a worker that took the job over has finished it
     _put(edit, update)
     if update.status == "in_progress":
@@ -124,9 +125,9 @@ def _record(edit: Edit, update: Update, scratch: Sequence[bytes]) -> None:
         edit.put_row(row, None)
     if update.status == "completed":
         edit.put_row(_MESSAGES + update.id.encode(), None)
-    edit.put_row(_QUEUE, encode(_Queue(None, queue.waiting)))
-    if waiting := find(edit, queue.waiting):
-        _schedule(edit, waiting)
+    edit.put_row(_QUEUE, encode(_Queue(queue.due[1:], queue.waiting)))
+    if following := find(edit, next(iter(queue.due[1:]), queue.waiting)):
+        _schedule(edit, following)
 
 
 def _joined(earlier: Sequence[Said], later: Sequence[Said]) -> list[Said]:
@@ -138,7 +139,7 @@ def _joined(earlier: Sequence[Said], later: Sequence[Said]) -> list[Said]:
 def _tidy(edit: Edit, queue: _Queue) -> None:
     for _, stored in islice(edit.rows(_UPDATE), _TIDIED_AT_ONCE):
         old = decode(stored, Update)
-        if old.due + KEPT_FOR < clock.now() and old.id not in (queue.running, queue.waiting):
+        if old.due + KEPT_FOR < clock.now() and old.id not in (*queue.due, queue.waiting):
             edit.put_row(_UPDATE + old.id.encode(), None)
             edit.put_row(_MESSAGES + old.id.encode(), None)
 
@@ -154,8 +155,12 @@ def _put(edit: Edit, update: Update) -> Update:
 
 
 def _queue(book: Book) -> _Queue:
+    """As of now. Once its delay is over an update is not superseded, however busy the workers."""
     stored = book.row(_QUEUE)
-    return _Queue() if stored is None else decode(stored, _Queue)
+    queue = _Queue() if stored is None else decode(stored, _Queue)
+    if (waiting := find(book, queue.waiting)) and waiting.due <= clock.now():
+        return _Queue((*queue.due, waiting.id))
+    return queue
 
 
 def _slot(edit: Edit) -> jobs.Slot:
