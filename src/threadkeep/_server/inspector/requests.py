@@ -100,7 +100,7 @@ def _split(request: Json, format: Format) -> list[_Part]:
 
 def _unmarked(value: Any) -> Any:
     if isinstance(value, list):
-        return [_unmarked(one) for one in value if _unmarked(one) != {} or one == {}]
+        return [bare for one in value if (bare := _unmarked(one)) != {} or one == {}]
     if not isinstance(value, dict):
         return value
     kept = {key: member for key, member in value.items() if key not in _MARKERS}

@@ -1,7 +1,6 @@
 """A page of a session's log, as rows to read."""
 
 from collections.abc import Iterable
-from itertools import islice
 
 from threadkeep._context.inputs import read_inputs
 from threadkeep._context.recall import RecallEntry
@@ -21,7 +20,7 @@ _BLOCK_CHARS = 4_000
 
 def page(reader: Reader, start: int) -> list[Json]:
     """Long texts are cut, with their `length`. `whole` has the rest."""
-    rows = _rows(reader, islice(reader.entries(start), PAGE), start)
+    rows = _rows(reader, reader.before(start + PAGE).entries(start), start)
     for row in rows:
         for shown in row["blocks"]:
             if len(text := shown["text"]) > _BLOCK_CHARS:

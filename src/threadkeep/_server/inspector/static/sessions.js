@@ -1,0 +1,80 @@
+// The list of sessions, and the search through them.
+
+import { get, post } from "./api.js";
+import { h } from "./dom.js";
+import { counted, number, time } from "./format.js";
+import { href, remember } from "./place.js";
+import { hitCard } from "./recall.js";
+import { recentUsers, userField } from "./users.js";
+import { badge, empty, form, heading, load, paged, region, table } from "./widgets.js";
+
+const USERS_SEARCHED = 5;
+const COLUMNS = [
+  ["Session", "id"],
+  ["Opens with", "wide"],
+  ["User", "id"],
+  ["Entries", "figure"],
+  ["Last written", "figure"],
+];
+
+export async function sessions(values, me) {
+  const users = await recentUsers();
+  const query = h("input.grow", {
+    type: "search",
+    value: values.q,
+    placeholder: "Search ids, users and messages",
+    "aria-label": "Search",
+  });
+  const who = userField(users, values.user, "All users");
+  const results = h("div.stack");
+  const show = () =>
+    load(results, async () => {
+      const [q, user] = [query.value.trim(), who.read()];
+      const fetchPage = (cursor) => get("inspector/sessions", { user, query: { q, cursor } });
+      const list = await paged(fetchPage, (page, first) => listed(page, first, q || user));
+      return [list, q && messages(q, user ? [user] : users)];
+    });
+  const search = () => {
+    remember("sessions", { q: query.value.trim(), user: who.read() });
+    show();
+  };
+  show();
+  return h(
+    "div.page",
+    heading("Sessions", "The last written first."),
+    form("row", search, query, me.is_service && who.element, h("button", "Search")),
+    results,
+  );
+}
+
+function listed(page, first, narrowed) {
+  if (page.items.length) return table(COLUMNS, page.items.map(row));
+  if (page.cursor) return h("p.muted", "No match among these sessions. There are older ones.");
+  if (!first) return h("p.muted", "There are no more.");
+  return narrowed
+    ? h("p.muted", "No session's id, user or opening words match.")
+    : empty("No sessions yet", "They appear here when your application starts one.");
+}
+
+function row(session) {
+  return [
+    h("a.name", { href: href("session", { ref: session.ref }), title: session.id }, session.id),
+    h("div.row.line", session.parent && badge("fork"), h("span.name", session.opening)),
+    session.user && h("a.name.quiet", { href: href("memory", { user: session.user }) }, session.user),
+    number(session.head),
+    time(session.updated),
+  ];
+}
+
+/** Each user has an index of their own, so there is no search across them all. */
+function messages(query, users) {
+  const searched = users.slice(0, USERS_SEARCHED);
+  const body = { query, kinds: ["message"], limit: 10 };
+  const found = region("div.stack", async () => {
+    const asked = searched.map((user) => post("v1/memory/recall", { user, body }));
+    const hits = (await Promise.all(asked)).flatMap((answer) => answer.items);
+    return hits.length ? hits.map(hitCard) : h("p.muted", "No message matches.");
+  });
+  const partly = `Of the ${counted(searched.length, "user")} who wrote last. Name a user for others.`;
+  return [h("h2", "In messages"), users.length > searched.length && h("p.muted", partly), found];
+}

@@ -1,0 +1,140 @@
+// A session's log, a page of entries at a time.
+
+import { get } from "./api.js";
+import { blockBody, blockView } from "./blocks.js";
+import { fill, h } from "./dom.js";
+import { number, sentence, time, words } from "./format.js";
+import { href } from "./place.js";
+import { badge, button, empty, folded, form, load } from "./widgets.js";
+
+const PAGE = 100; // as in transcript.py
+const LANDMARKS = { reduction: "warn", fold: "accent", handover: "accent" };
+const EVENTS = { inputs: "Inputs", tool: "Tool run" };
+const USUAL_STOPS = ["finished", "wants_tools"];
+
+/** `onChoose` is given the entry of the reply whose request is wanted. */
+export function transcriptPane(outline, onChoose) {
+  const path = `inspector/sessions/${outline.ref}/transcript`;
+  const list = h("div.pane-body.entries", { tabindex: 0, role: "group", "aria-label": "Entries" });
+  const range = h("span.muted.grow");
+  let turnOf = new Map();
+  let [start, marked, wanted] = [0, 0, 0];
+  let loading = null;
+
+  function decorate() {
+    for (const slot of list.querySelectorAll(".turn:empty")) {
+      const seq = Number(slot.closest("[data-seq]").dataset.seq);
+      if (turnOf.has(seq)) fill(slot, button(`Turn ${number(turnOf.get(seq))}`, () => onChoose(seq)));
+    }
+    list.querySelector(".chosen")?.classList.remove("chosen");
+    list.querySelector(`[data-seq="${marked}"]`)?.classList.add("chosen");
+  }
+
+  async function reveal(seq) {
+    wanted = Math.min(Math.max(Math.floor(seq), 1), Math.max(outline.head, 1));
+    const first = wanted - ((wanted - 1) % PAGE);
+    if (first !== start) {
+      start = first;
+      const last = Math.min(first + PAGE - 1, outline.head);
+      fill(range, last > 0 && `${number(first)}–${number(last)} of ${number(outline.head)}`);
+      loading = load(list, async () => {
+        const { items } = await get(path, { query: { start: first } });
+        return rows(items, first, outline, path);
+      });
+    }
+    if (!(await loading)) return;
+    decorate();
+    const row = list.querySelector(`[data-seq="${wanted}"]`);
+    list.scrollTop = row ? row.offsetTop - list.clientHeight / 3 : 0;
+  }
+
+  const entry = h("input.entry", { type: "number", min: 1, placeholder: "Entry", "aria-label": "Go to entry" });
+  const step = (sign, label, seq) => button(sign, () => reveal(seq()), { "aria-label": label, title: label });
+  const element = h(
+    "section.card.pane",
+    { "aria-label": "Transcript" },
+    form(
+      "row.line.pane-head",
+      () => reveal(Number(entry.value)),
+      h("h2", "Transcript"),
+      range,
+      entry,
+      step("«", "First page", () => 1),
+      step("‹", "Earlier page", () => start - 1),
+      step("›", "Later page", () => start + PAGE),
+      step("»", "Last page", () => outline.head),
+    ),
+    list,
+  );
+  return {
+    element,
+    reveal,
+    mark(seq) {
+      marked = seq;
+      decorate();
+    },
+    know(turns) {
+      turnOf = new Map(turns.map((turn, index) => [turn.seq, index + 1]));
+      decorate();
+    },
+  };
+}
+
+function rows(items, first, outline, path) {
+  if (!outline.head) return empty("This session is empty");
+  const onPage = (at) => Math.max(at, 1) >= first && at < first + PAGE;
+  const placed = items.map((item) => [item.seq, item.role ? message(item, path) : event(item, path)]);
+  for (const fork of outline.forks.filter(({ at }) => onPage(at))) {
+    const link = h("a.name", { href: href("session", { ref: fork.ref, at: fork.at }) }, fork.id);
+    placed.push([fork.at, landmark("Fork", link, "branches off here")]);
+  }
+  if (outline.parent && onPage(outline.base)) {
+    const to = href("session", { ref: outline.parent_ref, at: outline.base });
+    placed.push([outline.base, landmark("Fork", "all above is shared with", h("a.name", { href: to }, outline.parent))]);
+  }
+  if (first < outline.floor) {
+    placed.push([0, landmark("Pruned", `entries before ${number(outline.floor)} were removed, but for those still needed`)]);
+  }
+  return placed.sort(([one], [other]) => one - other).map(([, row]) => row);
+}
+
+const landmark = (label, ...text) =>
+  h("div.entry.event", h("span.seq"), h("div.row", badge(label, "accent"), text.map((one) => h("span.name", one))));
+
+const blocksOf = (item, path, show = blockView) =>
+  item.blocks.map((block, index) =>
+    show(block, async () => (await get(`${path}/${item.seq}`)).blocks[index].text),
+  );
+
+function message(item, path) {
+  const { edit, stop } = item;
+  const head = h(
+    "div.row.entry-head",
+    h("b.role", sentence(item.role)),
+    item.speaker && item.speaker !== item.role && h("span.muted.name", item.speaker),
+    item.target && badge(`replaces entry ${item.target}`, "warn"),
+    edit && badge(`${edit.withdrawn ? "withdrawn" : "replaced"} at entry ${edit.seq}`, "warn"),
+    stop && !USUAL_STOPS.includes(stop) && badge(words(stop), "bad"),
+    h("span.turn"),
+    time(item.at),
+  );
+  const blocks = () => blocksOf(item, path);
+  return h(
+    `article.entry.by-${item.role}`,
+    { "data-seq": item.seq },
+    h("span.seq", item.seq),
+    h("div.stack.tight", head, edit ? folded("earlier", "What it said", blocks) : blocks()),
+  );
+}
+
+function event(item, path) {
+  const label = badge(EVENTS[item.kind] ?? sentence(item.kind), LANDMARKS[item.kind]);
+  const summary = [label, h("span.text", sentence(item.summary))];
+  const opened = () => blocksOf(item, path, blockBody);
+  return h(
+    "div.entry.event",
+    { "data-seq": item.seq },
+    h("span.seq", item.seq),
+    item.blocks.length ? folded("note", summary, opened, item.kind === "fold") : h("div.row.line", summary),
+  );
+}
