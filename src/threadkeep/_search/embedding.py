@@ -67,15 +67,18 @@ class Embedding:
         return [some if some and ours[some.maker] else None for some in found]
 
     def nearness(
-        self, snapshot: Snapshot, own: Sequence[Vectors | None], query: Array, allowed: Array
+        self, snapshot: Snapshot, own: Sequence[Vectors | None], query: Array, allowed: Array | None
     ) -> Nearness | None:
         """Among many `allowed` slots, only the likeliest of each segment are compared in full."""
         cosines = np.full(len(snapshot), -1, np.float32)
-        count, typical = max(int(np.count_nonzero(allowed)), 1), []
+        count = max(len(snapshot) if allowed is None else int(np.count_nonzero(allowed)), 1)
+        typical = []
         share = 1.0 if count <= _MOST_EXACT else _SHORTLIST / count
         for (_, span), vectors in zip(snapshot.spans(), own, strict=True):
             if vectors and vectors.width == len(query):
-                rows = np.flatnonzero(allowed[span] & (vectors.states == DONE))
+                rows = (
+                    vectors.done if allowed is None else vectors.done[allowed[span][vectors.done]]
+                )
                 sample = rows[:: count // 256 + 1]
                 rows = vectors.likeliest(rows, query, max(int(len(rows) * share), 64))
                 found = vectors.cosines(np.concatenate([rows, sample]), query)

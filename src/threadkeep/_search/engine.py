@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from threadkeep._log.jobs import Claim
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 from threadkeep._log.spaces import ErasedError, Space, find_space, open_space
-from threadkeep._search import documents, passages, ranking, relevance, rows, selecting
+from threadkeep._search import documents, passages, ranking, relevance, rows, selecting, turns
 from threadkeep._search.cache import Cache
 from threadkeep._search.catching_up import CatchUp
 from threadkeep._search.changes import Change
@@ -64,10 +65,12 @@ class Engine:
     def find(
         self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
     ) -> Hits:
+        text, vector = passages.clean(query.text, self._mask), None
+        if query.relevant_only and not (text := turns.without_small_talk(text)):
+            return Hits()
         views = [self._view(owner, write) for owner in dict.fromkeys(owners)]
         damaged = [message for view in views for message in view.damaged]
         views = [view for view in views if len(view.snapshot)]
-        text, vector = passages.clean(query.text, self._mask), None
         if self._embedding and text.strip() and any(any(view.vectors) for view in views):
             vector = self._embedding.of_query(text)
         streams = []
@@ -156,16 +159,16 @@ class Engine:
         index, now = view.index, clock.now()
         layout = index.layout
         if layout is None or not layout.fits(view.snapshot):
-            layout = index.layout = Layout(view.snapshot)
+            layout = index.layout = Layout.of(view.snapshot)
         allowed = selecting.allowed(layout, query, now)
         near = None
         if self._embedding and vector is not None:
-            by_slot = allowed[layout.unit_of]
+            by_slot = None if allowed.all() else allowed.take(layout.unit_of)
             near = self._embedding.nearness(view.snapshot, view.vectors, vector, by_slot)
-        scores = ranking.score(layout, text, near, allowed, query.as_of or now)
+        rounds = ranking.score(layout, text, near, allowed, query.as_of or now, query.limit or 0)
         if query.relevant_only:
-            scores = relevance.narrow(layout, scores)
-        return selecting.ranked_hits(view.owner, layout, index.texts, scores, query, damaged)
+            rounds = map(relevance.narrow, islice(rounds, 1))
+        return selecting.ranked_hits(view.owner, index.texts, rounds, query, damaged)
 
     def _view(self, owner: bytes, write: bool) -> _View:
         for _ in attempts("the search index"):

@@ -17,30 +17,55 @@ from threadkeep._search.terms import query_words
 
 
 class Layout:
-    def __init__(self, snapshot: Snapshot) -> None:
+    """All of a snapshot's units, or some of them. Values "by passage" follow `slots`."""
+
+    def __init__(
+        self, snapshot: Snapshot, slots: Array, opens: Array, whole: "tuple[Layout, Array] | None"
+    ) -> None:
         self.snapshot = snapshot
-        thread = snapshot[Column.SOURCE] << 1 | (snapshot[Column.ROLE] == TOOL)
-        place = thread << 32 | snapshot[Column.SEQ]
-        self._order = place.argsort(kind="stable")
-        place, versions = place[self._order], snapshot[Column.VERSION][self._order]
-        versions |= snapshot[Column.HOLDER][self._order] << 32
-        opens = np.ones(len(place), bool)
-        opens[1:] = (place[1:] != place[:-1]) | (versions[1:] != versions[:-1])
-        self._starts = np.flatnonzero(opens)
-        self.firsts = self._order[self._starts]
+        self.slots = slots
+        self._starts, self._later = opens.nonzero()[0], (~opens).nonzero()[0]
+        self.firsts = slots[self._starts]
         """Each unit's first slot."""
-        self._later = np.flatnonzero(~opens)
-        threads = place[self._starts] >> 32
-        self.follows = np.zeros(len(threads), bool)
-        """Whether a unit is in the same conversation as the one before it."""
-        self.follows[1:] = threads[1:] == threads[:-1]
-        self._links = self.follows[1:].astype(np.float32)
-        self.thread_starts = np.flatnonzero(~self.follows)
-        self.thread_lengths = np.diff(self.thread_starts, append=len(threads))
         self._columns: dict[Column, Array] = {}
         self._traits: dict[Trait, Array] = {}
-        self.priors: dict[bool, Array] = {}
-        """Kept here for `ranking`."""
+        self.follows = np.zeros(len(self), bool)
+        """Whether a unit comes just after the one before it, in one conversation."""
+        if whole:
+            parent, units = whole
+            self.follows[1:] = parent.follows[units[1:]] & (np.diff(units) == 1)
+            self.thread_of: Array = parent.thread_of[units]
+            self.thread_lengths: Array = parent.thread_lengths
+        else:
+            threads = _threads(snapshot)[self.firsts]
+            self.follows[1:] = threads[1:] == threads[:-1]
+            self.thread_lengths = np.diff((~self.follows).nonzero()[0], append=len(self))
+            self.thread_of = np.arange(len(self.thread_lengths)).repeat(self.thread_lengths)
+        self.total: int = whole[0].total if whole else len(self)
+        """The snapshot's units."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Layout":
+        place = _threads(snapshot) << 32 | snapshot[Column.SEQ]
+        slots = place.argsort(kind="stable")
+        place, versions = (
+            place[slots],
+            (snapshot[Column.HOLDER] << 32 | snapshot[Column.VERSION])[slots],
+        )
+        opens = np.ones(len(place), bool)
+        opens[1:] = (place[1:] != place[:-1]) | (versions[1:] != versions[:-1])
+        return cls(snapshot, slots, opens, None)
+
+    def only(self, units: Array) -> "Layout":
+        """These units, given in ascending order."""
+        starts = self._starts[units]
+        ends = np.where(
+            units + 1 < len(self), self._starts.take(units + 1, mode="clip"), len(self.slots)
+        )
+        sizes = ends - starts
+        within = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
+        slots = self.slots[starts.repeat(sizes) + within]
+        return Layout(self.snapshot, slots, within == 0, (self, units))
 
     def __len__(self) -> int:
         return len(self.firsts)
@@ -55,18 +80,13 @@ class Layout:
         ours, theirs = ([part.segment for part in one.parts] for one in (self.snapshot, snapshot))
         return ours == theirs
 
-    def slots(self, unit: int) -> Array:
-        end = self._starts[unit + 1] if unit + 1 < len(self) else None
-        slots: Array = self._order[self._starts[unit] : end]
-        return slots
+    def passages(self, unit: int) -> slice:
+        return slice(self._starts[unit], self._starts[unit + 1] if unit + 1 < len(self) else None)
 
-    def best(self, by_slot: Array) -> Array:
+    def best(self, by_passage: Array) -> Array:
         """For each unit, the highest value among its passages."""
-        best: Array = by_slot[self.firsts]
-        if len(self._later):
-            np.maximum.at(
-                best, self.unit_of[self._order[self._later]], by_slot[self._order[self._later]]
-            )
+        best: Array = by_passage[self._starts]
+        np.maximum.at(best, self._later_units, by_passage[self._later])
         return best
 
     def before(self, values: Array) -> Array:
@@ -86,20 +106,27 @@ class Layout:
         """The unit before each of these, and the one after. With none, a unit stands for itself."""
         return units - self.follows[units], units + self.follows.take(units + 1, mode="wrap")
 
-    def across_thread(self, by_thread: Array) -> Array:
-        return np.repeat(by_thread, self.thread_lengths)
+    @cached_property
+    def _links(self) -> Array:
+        return self.follows[1:].astype(np.float32)
 
     @cached_property
-    def unit_of(self) -> Array:
-        units = np.empty(len(self._order), np.intp)
-        units[self._order] = np.repeat(
-            np.arange(len(self)), np.diff(self._starts, append=len(units))
-        )
+    def _later_units(self) -> Array:
+        units: Array = self._later - np.arange(1, len(self._later) + 1)
         return units
 
     @cached_property
-    def thread_of(self) -> Array:
-        return self.across_thread(np.arange(len(self.thread_starts)))
+    def unit_of(self) -> Array:
+        """By slot. -1 for one that is not among these."""
+        units = np.full(len(self.snapshot), -1, np.int32)
+        units[self.firsts] = np.arange(len(self), dtype=np.int32)
+        units[self.slots[self._later]] = self._later_units
+        return units
+
+    @cached_property
+    def thread_of_slot(self) -> Array:
+        threads: Array = self.thread_of.take(self.unit_of)
+        return threads
 
     @cached_property
     def mean_passage(self) -> float:
@@ -108,16 +135,15 @@ class Layout:
     @cached_property
     def lengths(self) -> Array:
         """Each unit's characters."""
-        by_slot = self.snapshot[Column.LENGTH]
-        lengths: Array = np.bincount(self.unit_of, by_slot, len(self)).astype(np.float32)
+        by_passage = self.snapshot[Column.LENGTH][self.slots]
+        lengths: Array = np.add.reduceat(by_passage, self._starts).astype(np.float32)
         return lengths
 
     def having(self, trait: Trait) -> Array:
         """1 for each unit that has it, and 0 for the rest."""
         if trait not in self._traits:
-            self._traits[trait] = self.best(self.snapshot[Column.TRAITS] & trait > 0).astype(
-                np.float32
-            )
+            marked = self.snapshot[Column.TRAITS][self.slots] & trait > 0
+            self._traits[trait] = self.best(marked.astype(np.float32))
         return self._traits[trait]
 
     @cached_property
@@ -143,3 +169,8 @@ class Layout:
             for number in numbers
             if number
         }
+
+
+def _threads(snapshot: Snapshot) -> Array:
+    threads: Array = snapshot[Column.SOURCE] << 1 | (snapshot[Column.ROLE] == TOOL)
+    return threads

@@ -4,16 +4,18 @@ A score is evidence times priors. The evidence is what matches in the unit, in t
 and in its session. The priors say who spoke and when, and cannot lift a unit that has no evidence.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
 
 from threadkeep._search import keywords
+from threadkeep._search.keywords import Lookup
 from threadkeep._search.layout import Layout
 from threadkeep._search.passages import Trait
 from threadkeep._search.reading import Reading, read
-from threadkeep._search.relevance import Scores, relevance
+from threadkeep._search.relevance import Judge, Scores
 from threadkeep._search.segments import ASSISTANT, TOOL, Array, Column
 from threadkeep._search.vectors import Nearness
 
@@ -47,23 +49,66 @@ _DOCUMENT: Final = 1.5  # makes up for having no neighbours
 _TOOL: Final = 0.5
 _UNNAMED_ASSISTANT: Final = 0.85
 _LONG_REPLY: Final = ((400, 1_000), (1.0, 0.6))  # by characters
+_ROUGH_PRIORS: Final = np.array([_DOCUMENT, 1, _UNNAMED_ASSISTANT, _TOOL], np.float32)  # by role
+
+_CANDIDATES: Final = 300  # of each signal
+_CROWD: Final = 16  # with fewer units for each candidate, choosing them saves nothing
 
 
-def score(layout: Layout, text: str, near: Nearness | None, allowed: Array, now: int) -> Scores:
+def score(
+    layout: Layout, text: str, near: Nearness | None, allowed: Array, now: int, wanted: int
+) -> Iterator[Scores]:
+    """In a large index, first of the likeliest units alone, and then, if asked, of them all."""
     reading = read(text, layout.speakers, now)
-    matches = keywords.match(layout, reading.words, allowed)
-    own = _scaled(matches.own) + _WHOLE_QUERY_WEIGHT * matches.held**2
+    open_slots = None if allowed.all() else allowed.take(layout.unit_of)
+    lookup = keywords.look_up(layout, reading.words, open_slots)
+    count = max(_CANDIDATES, 4 * wanted)
+    # A date alone can make a unit the best.
+    if len(layout) > _CROWD * count and not reading.dates:
+        units = _candidates(layout, reading, lookup, near, count)
+        if len(units):
+            yield _score(layout.only(units), reading, lookup, near, allowed[units])
+    yield _score(layout, reading, lookup, near, allowed)
+
+
+def _candidates(
+    layout: Layout, reading: Reading, lookup: Lookup, near: Nearness | None, count: int
+) -> Array:
+    """The best by words and by meaning, with the turns around them."""
+    signals = [(lookup.by_slot, 0.0), *([(near.cosines, near.usual)] if near else [])]
+    roles, labels = layout.snapshot[Column.ROLE], layout.snapshot[Column.LABEL]
+    best = []
+    for values, floor in signals:
+        slots = (values > floor).nonzero()[0]
+        if len(slots) > count:
+            rough = (values[slots] - floor) * _ROUGH_PRIORS[roles[slots]]
+            if reading.speakers:
+                rough[np.isin(labels[slots], reading.speakers)] *= _NAMED_SPEAKER
+            slots = slots[rough.argpartition(-count)[-count:]]
+        best.append(layout.unit_of[slots])
+    chosen = np.zeros(len(layout), bool)
+    chosen[(np.concatenate(best)[:, None] + np.arange(-2, 3)).clip(0, len(layout) - 1)] = True
+    return chosen.nonzero()[0]
+
+
+def _score(
+    layout: Layout, reading: Reading, lookup: Lookup, near: Nearness | None, allowed: Array
+) -> Scores:
+    matches = keywords.match(layout, lookup)
+    by_passage, similarity = _scaled(lookup.by_slot[layout.slots]), None
+    own = layout.best(by_passage) + _WHOLE_QUERY_WEIGHT * matches.held**2
     evidence = _with_neighbours(layout, own, _WORDS) + _COVERED_WEIGHT * matches.covered**2
-    session = _SESSION_WEIGHT * _scaled(matches.thread)
-    by_slot, similarity = _scaled(matches.by_slot), None
+    by_thread = _SESSION_WEIGHT * _scaled(lookup.by_thread)
     if near:
         standing_out, similarity = _meaning(layout, near)
-        by_slot += standing_out
+        by_passage += standing_out
         meaning = _MEANING_WEIGHT * layout.best(standing_out)
         evidence += _with_neighbours(layout, meaning, _MEANING)
         own += meaning
-        best_in_session = np.maximum.reduceat(meaning, layout.thread_starts)
-        session += _SESSION_MEANING_WEIGHT * layout.across_thread(best_in_session**2)
+        best_in_session = np.zeros(len(by_thread), meaning.dtype)
+        np.maximum.at(best_in_session, layout.thread_of, meaning)
+        by_thread += _SESSION_MEANING_WEIGHT * best_in_session**2
+    session = by_thread[layout.thread_of]
     priors = _priors(layout, reading)
     closeness = None
     if reading.dates:
@@ -80,15 +125,16 @@ def score(layout: Layout, text: str, near: Nearness | None, allowed: Array, now:
     if best := (scores * (own > 0)).max():
         # What only stands near a match never comes before every match.
         scores[(own == 0) & (scores >= best)] = best * 0.999
-    bearing = relevance(layout, reading, matches, similarity, closeness) * allowed
+    judge = Judge(layout, reading, lookup, matches)
+    bearing, leaders = judge.relevance(scores, similarity, closeness)
     # So that one owner's weak best does not rank beside another's strong one.
-    return Scores(_scaled(scores) * (0.1 + bearing.max()), by_slot, bearing)
+    return Scores(layout, _scaled(scores) * (0.1 + bearing.max()), by_passage, bearing, leaders)
 
 
 def _meaning(layout: Layout, near: Nearness) -> tuple[Array, Array]:
-    """How far each slot stands out from the rest, and each unit's similarity from 0 to 1."""
+    """How far each passage stands out from the rest, and each unit's similarity from 0 to 1."""
     scale = max(1 - near.unrelated, 0.01)
-    similarity = np.maximum(near.cosines - near.unrelated, 0) / scale
+    similarity = np.maximum(near.cosines[layout.slots] - near.unrelated, 0) / scale
     by_unit, usual = layout.best(similarity), (near.usual - near.unrelated) / scale
     # If nothing stands out by much, the best of it must not count as a full match.
     reach = max(float(by_unit.max()) - usual, 0.2)
@@ -106,26 +152,22 @@ def _with_neighbours(layout: Layout, own: Array, shares: _Spread) -> Array:
 
 
 def _priors(layout: Layout, reading: Reading) -> Array:
-    of_assistant = reading.asks_of_assistant
-    if of_assistant not in layout.priors:
-        roles = layout[Column.ROLE]
-        priors = np.ones(len(layout), np.float32)
-        for trait, factor in _TRAITS.items():
-            priors *= 1 + (factor - 1) * layout.having(trait)
-        priors[layout.is_document] *= _DOCUMENT
-        priors[roles == TOOL] *= _TOOL
-        replies = np.flatnonzero(roles == ASSISTANT)
-        if of_assistant:
-            priors[replies] *= _NAMED_SPEAKER**0.5
-        else:
-            # A reply repeats the user's words at length, and would crowd out what the user said.
-            priors[replies] *= np.interp(layout.lengths[replies], *_LONG_REPLY)
-            priors[replies[layout[Column.LABEL][replies] == 0]] *= _UNNAMED_ASSISTANT
-        layout.priors[of_assistant] = priors
-    found = layout.priors[of_assistant]
-    return (
-        found * (1 + (_SAYS_WHEN - 1) * layout.having(Trait.DATED)) if reading.asks_when else found
-    )
+    roles = layout[Column.ROLE]
+    priors = np.ones(len(layout), np.float32)
+    for trait, factor in _TRAITS.items():
+        priors *= 1 + (factor - 1) * layout.having(trait)
+    priors[layout.is_document] *= _DOCUMENT
+    priors[roles == TOOL] *= _TOOL
+    replies = np.flatnonzero(roles == ASSISTANT)
+    if reading.asks_of_assistant:
+        priors[replies] *= _NAMED_SPEAKER**0.5
+    else:
+        # A reply repeats the user's words at length, and would crowd out what the user said.
+        priors[replies] *= np.interp(layout.lengths[replies], *_LONG_REPLY)
+        priors[replies[layout[Column.LABEL][replies] == 0]] *= _UNNAMED_ASSISTANT
+    if reading.asks_when:
+        priors *= 1 + (_SAYS_WHEN - 1) * layout.having(Trait.DATED)
+    return priors
 
 
 def _scaled(values: Array) -> Array:

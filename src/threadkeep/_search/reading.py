@@ -20,6 +20,7 @@ _DATE_IMPORTANCE: Final = 0.2
 
 @dataclass(frozen=True, slots=True)
 class Reading:
+    text: str
     words: list[Word]
     speakers: list[int]
     dates: Dates
@@ -41,4 +42,4 @@ def read(text: str, speakers: dict[int, set[str]], now: int) -> Reading:
         return word if word.text in undated else replace(word, importance=_DATE_IMPORTANCE)
 
     asks = bool(_ASKS_WHEN.search(lowered)), bool(_ASKS_OF_ASSISTANT.search(lowered))
-    return Reading([*map(weighed, words)], named, dates, *asks)
+    return Reading(text, [*map(weighed, words)], named, dates, *asks)

@@ -1,15 +1,17 @@
 """Whether a unit bears on a query at all, which its rank among the others cannot tell."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Final
 
 import numpy as np
 
-from threadkeep._search.keywords import Matches
+from threadkeep._search import keywords, turns
+from threadkeep._search.keywords import Lookup, Matches
 from threadkeep._search.layout import Layout
 from threadkeep._search.reading import Reading
-from threadkeep._search.segments import Array
+from threadkeep._search.segments import ASSISTANT, USER, Array, Column
 from threadkeep._search.terms import FAINT
 
 RELEVANT: Final = 0.5
@@ -20,59 +22,125 @@ _SIZES: Final = (math.log(10), math.log(400))
 _COVERAGE: Final = (0.15, 0.4)
 _SIMILARITY: Final = (0.25, 0.45)
 _RARE_WORDS: Final = (0.9, 2.2)  # this many settle it, however long the query
-_OF_A_SPEAKER: Final = 0.6  # a query that names someone who spoke needs less else
+_OF_A_SPEAKER: Final = 0.6  # a query about someone who spoke needs less else
+_OF_A_SENTENCE: Final = 0.45  # each sentence of a long turn is one more chance to match
+_OF_A_LONG_REPLY: Final = 0.7  # it holds most everyday words, and a few of any subject
+_LONG_REPLY: Final = 250  # characters
+_POINTED_AT: Final = 1.2
 _LEAST_OF_BEST: Final = 0.08
 
 
 @dataclass(frozen=True, slots=True)
 class Scores:
+    layout: Layout
     by_unit: Array
     """Zero for a unit that is filtered out, or that nothing connects with the query."""
-    by_slot: Array
+    by_passage: Array
     """Picks a unit's best passage."""
     relevance: Array
+    leaders: list[int]
+    """The best unit for each subject of the query that has a relevant one."""
 
 
-def relevance(
-    layout: Layout,
-    reading: Reading,
-    matches: Matches,
-    similarity: Array | None,
-    closeness: Array | None,
-) -> Array:
-    """From 0 to 1 for each unit, with RELEVANT where it just reaches what is asked of it."""
-    strongest = max((word.importance for word in reading.words), default=0.0)
-    if strongest <= FAINT and not reading.speakers:
-        return np.zeros(len(layout), np.float32)  # "thanks", "ok"
-    rare_word = (1 + math.log(1 + len(layout) / 3)) / matches.weight
+class Judge:
+    """Gives ratios, which are 1 where a unit just reaches what is asked of it."""
 
-    def bars(size: float) -> tuple[float, float]:
-        coverage, rare_words, similar = (
-            float(np.interp(size, _SIZES, ends)) for ends in (_COVERAGE, _RARE_WORDS, _SIMILARITY)
+    def __init__(self, layout: Layout, reading: Reading, lookup: Lookup, matches: Matches) -> None:
+        self._layout = layout
+        self._reading = reading
+        self._matches = matches
+        self._specificity = {word.text: turns.specificity(word) for word in reading.words}
+        self._weights = {
+            word.text: lookup.weights[word.text] * self._specificity[word.text] / word.importance
+            for word in reading.words
+        }
+        self._sentences = turns.sentences(reading.text)
+        self._size = math.log(layout.total)
+        self._wary = is_long_reply(layout) & (not reading.asks_of_assistant)
+
+    def relevance(
+        self, scores: Array, similarity: Array | None, closeness: Array | None
+    ) -> tuple[Array, list[int]]:
+        """From 0 to 1 for each unit that has a score, and the leaders."""
+        ratios, leaders = np.zeros(len(self._layout), np.float32), []
+        strongest = max((word.importance for word in self._reading.words), default=0.0)
+        if strongest <= FAINT and not self._reading.speakers:
+            return ratios, []
+        for some in self._by_words():
+            if (reaching := scores * (some >= 1)).any():
+                leaders.append(int(reaching.argmax()))
+            ratios = np.maximum(ratios, some)
+        if similarity is not None:
+            ease = _OF_A_SPEAKER if self._reading.speakers else 1
+            bars = (ease * _bar(size, _SIMILARITY) for size in (self._size, 0))
+            ratios = np.maximum(ratios, self._against(similarity, *bars, _SIMILARITY[1]))
+        if closeness is not None and strongest < 1:  # "What did we talk about yesterday?"
+            ratios = np.maximum(ratios, 1.2 * closeness)
+        return ratios / (1 + ratios) * (scores > 0), leaders
+
+    def _by_words(self) -> Iterator[Array]:
+        """For the whole query, for each of its sentences, and for each thing that it points at."""
+        sentences = self._sentences
+        yield self._covering(self._weights, len(sentences) == 1 and sentences[0].of_self, 0)
+        for sentence in sentences if len(sentences) > 1 else ():
+            weights = {text: w for text, w in self._weights.items() if text in sentence.words}
+            if sentence.of_self or sum(self._specificity[text] == 1 for text in weights) > 1:
+                yield self._covering(weights, sentence.of_self, _OF_A_SENTENCE)
+        is_theirs = self._layout.is_document | (self._layout[Column.ROLE] == USER)
+        for text in sorted(turns.pointed_at(self._reading.text) & self._matches.words.keys()):
+            if self._specificity[text] == 1:
+                units, whole = self._matches.words[text]
+                ratios = np.zeros(len(self._layout), np.float32)
+                ratios[units] = _POINTED_AT * whole * is_theirs[units]
+                yield ratios
+
+    def _covering(self, weights: dict[str, float], of_self: bool, least: float) -> Array:
+        total = sum(weights.values()) or 1.0
+        covered = keywords.cover(self._layout, self._matches.words, weights) / total
+        is_personal = of_self or bool(self._reading.speakers)
+        ease = _OF_A_SPEAKER if is_personal else 1
+        rare_word = (1 + math.log(1 + self._layout.total / 3)) / total
+        of_messages, of_documents = (
+            min(ease * max(_bar(size, _COVERAGE), least), _bar(size, _RARE_WORDS) * rare_word)
+            for size in (self._size, 0)
         )
-        ease = _OF_A_SPEAKER if reading.speakers else 1
-        return min(ease * coverage, rare_words * rare_word), ease * similar
+        # Everyday words alone are a chance match, unless they are all that was asked.
+        anchored = np.zeros(len(self._layout), bool)
+        subjects = [text for text in weights if self._specificity[text] == 1]
+        for text in self._matches.words.keys() & (weights if is_personal else subjects or weights):
+            units, whole = self._matches.words[text]
+            anchored[units[whole > 0]] = True
+        covered *= anchored * np.float32(1 if subjects or is_personal else 0.4)
+        of_replies = min(_OF_A_LONG_REPLY, 2 * _RARE_WORDS[1] * rare_word)
+        return self._against(covered, of_messages, of_documents, of_replies)
 
-    def against(values: Array, of_messages: float, of_documents: float) -> Array:
-        ratios = values / of_messages
-        ratios[layout.is_document] *= of_messages / of_documents
+    def _against(self, values: Array, messages: float, documents: float, replies: float) -> Array:
+        ratios = values / messages
+        ratios[self._layout.is_document] *= messages / documents
+        ratios[self._wary] *= messages / max(replies, messages)
         return ratios
 
-    by_words, by_meaning = zip(bars(math.log(len(layout))), bars(0), strict=True)
-    ratios = against(matches.covered * (matches.held > 0), *by_words)
-    ratios *= 1 if reading.speakers else strongest
-    if similarity is not None:
-        ratios = np.maximum(ratios, against(similarity, *by_meaning))
-    if closeness is not None and strongest < 1:  # "What did we talk about yesterday?"
-        ratios = np.maximum(ratios, 1.2 * closeness)
-    bounded: Array = ratios / (1 + ratios)
-    return bounded
+
+def is_long_reply(layout: Layout) -> Array:
+    """A speaker with a name is taken for a person."""
+    unnamed = (layout[Column.ROLE] == ASSISTANT) & (layout[Column.LABEL] == 0)
+    marked: Array = unnamed & (layout.lengths > _LONG_REPLY)
+    return marked
 
 
-def narrow(layout: Layout, scores: Scores) -> Scores:
+def narrow(scores: Scores) -> Scores:
     """Each memory has to be relevant itself. One relevant message brings its weaker fellows."""
-    relevant = scores.relevance >= RELEVANT
+    layout, by_unit = scores.layout, scores.by_unit.copy()
+    best, relevant = by_unit.max(), scores.relevance >= RELEVANT
+    by_unit[scores.leaders] = np.maximum(by_unit[scores.leaders], 0.9 * best)
     kept = relevant & layout.is_document
     if (relevant & ~layout.is_document).any():
-        kept |= ~layout.is_document & (scores.by_unit >= _LEAST_OF_BEST * scores.by_unit.max())
-    return replace(scores, by_unit=scores.by_unit * kept)
+        answers = layout.before(relevant.astype(np.float32)) > 0
+        welcome = relevant | answers | ~(layout.is_document | is_long_reply(layout))
+        kept |= welcome & (by_unit >= _LEAST_OF_BEST * best)
+    return replace(scores, by_unit=by_unit * kept)
+
+
+def _bar(size: float, ends: tuple[float, float]) -> float:
+    along = min(max((size - _SIZES[0]) / (_SIZES[1] - _SIZES[0]), 0), 1)
+    return ends[0] + along * (ends[1] - ends[0])

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from itertools import chain
 from typing import Any, Final, TypeAlias
 
@@ -89,7 +90,7 @@ class Segment:
     def __len__(self) -> int:
         return int(self.table.shape[1])
 
-    @property
+    @cached_property
     def size(self) -> int:
         arrays = (self.table, self.terms, self.starts, self.rows, self.counts)
         return sum(array.nbytes for array in arrays) + 300 * len(self.cursors)

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import Final
 
@@ -38,8 +39,11 @@ def allowed(layout: Layout, query: Query, now: int) -> Array:
     if query.until is not None:
         marked &= layout[Column.AT] < query.until
     if query.kinds is not None:
-        of_kind = snapshot.named(Column.LABEL, query.kinds)[layout.firsts]
-        marked &= np.where(is_document, of_kind, MESSAGE in query.kinds)
+        documents = is_document.nonzero()[0]
+        numbers = [snapshot.names.numbers.get(kind, -1) for kind in query.kinds]
+        marked[documents] &= np.isin(layout[Column.LABEL][documents], numbers)
+        if MESSAGE not in query.kinds:
+            marked &= is_document
     if query.roles is not None:
         codes = [code for code, role in enumerate(ROLES) if role is None or role in query.roles]
         marked &= np.isin(layout[Column.ROLE], codes)
@@ -57,14 +61,30 @@ def allowed(layout: Layout, query: Query, now: int) -> Array:
 
 
 def ranked_hits(
-    owner: bytes, layout: Layout, texts: Texts, scores: Scores, query: Query, damaged: list[str]
+    owner: bytes, texts: Texts, rounds: Iterable[Scores], query: Query, damaged: list[str]
 ) -> Iterator[Hit]:
     """The best first, read from storage only as far as they are asked for."""
-    snapshot, seen = layout.snapshot, set()
+    seen: set[tuple[bytes, int, int]] = set()
+    lowest = math.inf
+    for scores in rounds:
+        for hit in _hits(owner, texts, scores, query, seen, damaged):
+            yield hit if hit.score <= lowest else replace(hit, score=lowest)
+            lowest = min(lowest, hit.score)
+
+
+def _hits(
+    owner: bytes,
+    texts: Texts,
+    scores: Scores,
+    query: Query,
+    seen: set[tuple[bytes, int, int]],
+    damaged: list[str],
+) -> Iterator[Hit]:
+    layout, snapshot = scores.layout, scores.layout.snapshot
     among = None if query.sessions is None else _logs(snapshot, query.sessions)
     for units in _best_first(scores.by_unit, min(query.limit or 32, 64)):
-        choices = (layout.slots(unit) for unit in units)
-        slots = [int(some[scores.by_slot[some].argmax()]) for some in choices]
+        choices = map(layout.passages, units)
+        slots = [int(layout.slots[some][scores.by_passage[some].argmax()]) for some in choices]
         items = [snapshot.item(slot) for slot in slots]
         texts.fetch(items)
         for unit, slot, item in zip(units, slots, items, strict=True):
@@ -80,7 +100,8 @@ def ranked_hits(
             if source is None:
                 continue
             passage, record = source.passage(item.passage), snapshot.record(slot)
-            hit = Hit(
+            hit = partial(
+                Hit,
                 passage.text,
                 MESSAGE if item.seq else snapshot.names.names[record[Column.LABEL]],
                 record[Column.AT],
@@ -93,10 +114,9 @@ def ranked_hits(
                 source.document,
             )
             if not item.seq:
-                yield hit
+                yield hit()
             elif cursor := snapshot.cursors.get(log := snapshot.showing(item, among)):
-                hit = replace(hit, session=cursor.id, log=log, seq=item.seq, version=item.version)
-                yield replace(hit, role=passage.role, speaker=passage.speaker)
+                yield hit(cursor.id, log, item.seq, item.version, passage.role, passage.speaker)
 
 
 def choose(

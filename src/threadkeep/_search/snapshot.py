@@ -116,13 +116,13 @@ class Snapshot:
         """For each term, the slots that hold it and how often."""
         slots: list[list[Array]] = [[np.zeros(0, np.uint16)] for _ in terms]
         counts: list[list[Array]] = [[np.zeros(0, np.uint8)] for _ in terms]
+        edges = np.stack([terms, terms + 1], axis=1)
         for part in self.parts:
             segment = part.segment
-            lows = segment.starts[segment.terms.searchsorted(terms)].tolist()
-            highs = segment.starts[segment.terms.searchsorted(terms, "right")].tolist()
-            for term, span in enumerate(map(slice, lows, highs)):
-                slots[term].append(segment.rows[span])
-                counts[term].append(segment.counts[span])
+            spans = segment.starts[segment.terms.searchsorted(edges)].tolist()
+            for (low, high), its_slots, its_counts in zip(spans, slots, counts, strict=True):
+                its_slots.append(segment.rows[low:high])
+                its_counts.append(segment.counts[low:high])
         firsts = np.append(0, self.bounds[:-1])
         return [
             (firsts.repeat([*map(len, rows)]) + np.concatenate(rows), np.concatenate(often))

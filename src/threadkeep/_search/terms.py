@@ -27,6 +27,9 @@ _RUN: Final = re.compile(
 _JOINT: Final = re.compile(r"[-_./:+#]+|(?<=[a-z]{2})(?=[A-Z][a-z])")
 _ACCENT: Final = re.compile("[\u0300-\u036f]")
 _LABEL: Final = re.compile(r"\[removed: ([a-z ]+)\]")
+_KOREAN_ASKING: Final = re.compile(
+    "(?:뭐|무엇|어디|언제|누구|얼마)[이였인예에라]?[었]?(?:[야지죠요]|[가나]요|더라)"
+)
 _LONGEST_CACHED: Final = 48
 _MOST_QUERY_WORDS: Final = 512
 _PREFIX: Final = 5
@@ -90,7 +93,9 @@ def forget_words() -> None:
 def _importance(word: str) -> float:
     if word in COMMON or _without_particle(word) in COMMON - {"이", "그", "제", "수"}:
         return 0.0
-    return 0.4 if IRREGULAR.get(word, word) in FRAMING or _stem(word) in FRAMING else 1.0
+    if _KOREAN_ASKING.fullmatch(word):
+        return 0.0
+    return 0.4 if IRREGULAR.get(word, word) in FRAMING or stem(word) in FRAMING else 1.0
 
 
 def _normal(text: str) -> str:
@@ -127,21 +132,21 @@ def _terms(run: re.Match[str]) -> list[tuple[str, float]]:
     parts = [part for part in _JOINT.split(text) if part]
     if parts != [text]:
         # An identifier is found whole, and by its parts.
-        return [(_plain(text), 1.0), *((_stem(_plain(part)), 0.6) for part in parts)]
-    stem = _stem(word := _plain(text))
+        return [(_plain(text), 1.0), *((stem(_plain(part)), 0.6) for part in parts)]
+    root = stem(word := _plain(text))
     if len(word) >= _PREFIX and word.isalpha():
         # Meets what the stemmer keeps apart, and the inflections of other languages.
-        return [(stem, 1.0), (word[:_PREFIX] + "*", 0.3)]
-    return [(stem, 1.0)]
+        return [(root, 1.0), (word[:_PREFIX] + "*", 0.3)]
+    return [(root, 1.0)]
 
 
 def _korean(word: str) -> list[tuple[str, float]]:
     """Syllables and pairs of them. No particle or ending changes the first, so it counts most."""
-    stem = len(_without_particle(word))
-    pairs = [(word[i : i + 2], 1.0 if i + 2 <= stem else 0.4) for i in range(len(word) - 1)]
+    root = len(_without_particle(word))
+    pairs = [(word[i : i + 2], 1.0 if i + 2 <= root else 0.4) for i in range(len(word) - 1)]
     # An ending can change a syllable's last consonant, as in 가다, 간다 and 갔다.
     unclosed = unicodedata.normalize("NFD", word[0])[:2]
-    return [*pairs, (word[0], 1.0), (unclosed, 0.5), *((one, 0.3) for one in word[1:stem])]
+    return [*pairs, (word[0], 1.0), (unclosed, 0.5), *((one, 0.3) for one in word[1:root])]
 
 
 def _without_particle(word: str) -> str:
@@ -158,9 +163,10 @@ def _plain(word: str) -> str:
     return unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", word))) or word
 
 
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
     if not word.isascii():
         return word
     if not hasattr(_stemmer, "english"):
         _stemmer.english = Stemmer.Stemmer("english", 0)  # one is not safe to share
-    return str(_stemmer.english.stemWord(IRREGULAR.get(word, word)))
+    root = str(_stemmer.english.stemWord(IRREGULAR.get(word, word)))
+    return root.removesuffix("i") if len(root) > 6 else root  # joins allergy and allergic

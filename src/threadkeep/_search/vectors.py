@@ -62,6 +62,11 @@ class Vectors:
     def width(self) -> int:
         return int(self.matrix.shape[1])
 
+    @cached_property
+    def done(self) -> Array:
+        """The rows that have a vector. Ask only once it is filled in."""
+        return (self.states == DONE).nonzero()[0]
+
     def encode(self) -> bytes:
         states, matrix = compress(self.states.tobytes()), self.matrix.tobytes()
         return msgspec.msgpack.encode(_Stored(self.maker, self.width, states, matrix))
@@ -84,8 +89,10 @@ class Vectors:
             return rows
         centre, sides = self._sketch
         differing = np.bitwise_count(sides ^ _sides(query[None, :] > centre))
-        distances = differing.sum(axis=0, dtype=np.uint16)[rows]
-        likeliest: Array = rows[distances.argpartition(count)[:count]]
+        distances = np.add.reduce(differing, axis=0, dtype=np.int16)
+        if len(rows) < len(distances):
+            distances = distances[rows]
+        likeliest: Array = rows[(distances <= np.partition(distances, count)[count]).nonzero()[0]]
         return likeliest
 
     @cached_property

@@ -35,6 +35,43 @@ FRAMING: Final = _words(
 )
 """Words that more often frame a question than name its subject."""
 
+CHATTER: Final = _words(
+    """good morning afternoon evening night day today tomorrow weekend see later soon talk chat meet
+    welcome cheers appreciate thx ty np kk help helpful lot ton bunch really got get understand
+    understood make sense work fine well right correct exactly true agree indeed totally definitely
+    absolutely wonderful amazing excellent fantastic lovely brilliant interesting funny fun glad
+    happy love like sorry apologies oops bad worry problem never mind nevermind nothing go going
+    ahead continue proceed next keep try retry stop wait hold moment second question quick one ask
+    hope take care new year luck back still anyway actually maybe guess think know look seem sound
+    clear noted gotcha k um uh ah yay nah im thats let's everything way need feel friend"""
+)
+"""A sentence of only these and common words is small talk."""
+
+EVERYDAY: Final = _words(
+    """write read explain suggest recommend show find start begin end finish put come bring turn set
+    add change create prepare follow check pick choose list give tell say want use time week month
+    hour minute first two three few little big small long short easy hard simple best better
+    different able possible idea example detail tip advice option step part point people someone
+    stuff bit usually often always sometimes already even though however instead without around
+    tonight unrelated mean call"""
+)
+"""Words that turn up whatever the subject."""
+
+KOREAN_CHATTER: Final = _words(
+    """안녕 반가 반갑 고마 고맙 감사 땡큐 수고 고생 미안 죄송 괜찮 좋 알겠 알았 알 이해 도움 도와 질문
+    궁금 계속 다시 아침 하루 밤 주말 오늘 내일 보내 지내 기분 정말 진짜 너무 아주 많 잘 자 재밌 재미 웃기
+    맞 그렇 그래 그럼 그러 아니 아뇨 네 넵 예 응 오 와 우와 음 아 오케이 최고 대박 멋지 멋져 훌륭 완벽
+    덕분 부탁 드려 드립 잠깐 잠시 또 더 하나 다음 이만 나중 뵙 봐 봬 하 해 했 주 줘 되 돼 됐 있 없 새해
+    복 받 화이팅 파이팅 편안 즐거 많이 어때 어떤가 줄래 줄"""
+)
+"""Stems, which take any ending."""
+
+KOREAN_EVERYDAY: Final = _words(
+    """추천 설명 정리 작성 요약 알려 말 얘기 이야기 생각 방법 준비 시작 끝 끝내 확인 사용 필요 가능 고려
+    관한 관해 대한 대해 위한 위해 때문 때 경우 정도 같 다른 이런 그런 이번 지금 요즘 조금 가지 쓰 써 쓸
+    만들 찾 골라 싶 볼 할 한 두 세 번 중 등 안 못 않 사람 시간 간단 자세 쉽"""
+)
+
 PARTICLES: Final = _words(
     """은 는 이 가 을 를 의 에 도 만 과 와 로 랑 으로 에서 에게 한테 께서 부터 까지
     보다 처럼 이랑 하고 이나 에는 에도 에서는 에서도 으로는 로는 에게는 이야 예요 이에요
