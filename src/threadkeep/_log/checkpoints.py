@@ -69,6 +69,7 @@ class Tip(NamedTuple):
     upto: int = 0
     last_message: int = 0
     messages: Any = ()
+    ahead: bool = False  # a running node has put messages there that the checkpoint lacks
 
 
 class Writes(NamedTuple):

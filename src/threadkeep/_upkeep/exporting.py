@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import catalog, checkpoints, clock, keys, spaces, spending
+from threadkeep._log import annexes, catalog, checkpoints, clock, keys, spaces, spending
 from threadkeep._log.compression import expand
 from threadkeep._log.database import Database, damaged
 from threadkeep._log.log import Log
@@ -14,6 +14,7 @@ from threadkeep._log.reader import Reader
 from threadkeep._log.spaces import Space
 from threadkeep._log.values import unpack
 from threadkeep._memory import exporting as memory
+from threadkeep._memory import graph_items
 from threadkeep._search import rows as index
 from threadkeep._upkeep import rows
 from threadkeep._upkeep.family import unnamed
@@ -57,12 +58,23 @@ def export(db: Database, user: str, entries: Callable[[Reader], list[Json]]) -> 
     sessions.sort(key=lambda session: session["created"])
     space = spaces.find_space(db, owner)
     claimed = tuple(prefix for section in SECTIONS.values() for prefix in section.prefixes)
+    held = (a.find() for a in annexes.of_user(db, owner) if a.holder != graph_items.HOLDER)
     return {
         "user": user,
         "sessions": sessions,
         **{name: section.read(space) if space else [] for name, section in SECTIONS.items()},
+        **graph_items.exported(db, user),
+        "annexes": [_annex(annex) for annex in held if annex],
         "other": _other(db, space.partition, _SPACE_BOOKKEEPING + claimed) if space else [],
     }
+
+
+def _annex(space: Space) -> Json:
+    """Such as the user's scope in one of the server's Foundry memory stores."""
+    known = (*_SPACE_BOOKKEEPING, annexes.LABEL, index.DOCUMENT, memory.PREFIX)
+    label = annexes.read_label(space.db, space.partition) or {}
+    other = _other(space.db, space.partition, known)
+    return {**label, "memories": memory.memories(space), "other": other}
 
 
 def _session(log: Log, entries: Callable[[Reader], list[Json]]) -> Json:

@@ -1,11 +1,35 @@
 """threadkeep under LangGraph."""
 
+from typing import TYPE_CHECKING, Any
+
 from threadkeep.integrations._versions import require_framework
 
 require_framework(
     "langgraph", "langgraph>=1.3,<2", "langgraph-checkpoint>=4.4,<5", "langchain-core>=1.9,<2"
 )
 
+from threadkeep.integrations.langgraph._cache import ThreadkeepCache  # noqa: E402
 from threadkeep.integrations.langgraph._saver import ThreadkeepSaver  # noqa: E402
+from threadkeep.integrations.langgraph._store import ThreadkeepStore  # noqa: E402
+from threadkeep.integrations.langgraph._tools import memory_tools  # noqa: E402
 
-__all__ = ["ThreadkeepSaver"]
+if TYPE_CHECKING:
+    from threadkeep.integrations.langgraph._middleware import ThreadkeepMiddleware
+
+__all__ = [
+    "ThreadkeepCache",
+    "ThreadkeepMiddleware",
+    "ThreadkeepSaver",
+    "ThreadkeepStore",
+    "memory_tools",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Only the middleware needs the langchain package, which many graphs do without."""
+    if name != "ThreadkeepMiddleware":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require_framework("langgraph", "langchain>=1.7,<2")
+    from threadkeep.integrations.langgraph._middleware import ThreadkeepMiddleware
+
+    return ThreadkeepMiddleware

@@ -106,7 +106,7 @@ class Step:
     ) -> tuple[list[Item], bool]:
         """The messages at this checkpoint, and whether the channel's value is just that list."""
         value: Any = self.checkpoint["channel_values"].get(key)
-        follows_tip = (parent.id if parent else None) == history.tip.id
+        follows_tip = (parent.id if parent else None) == history.tip.id and not history.tip.ahead
 
         def inherited() -> list[Item]:
             return history.items if follows_tip else conversation_at(shelf, parent, key)

@@ -1,6 +1,7 @@
 """One thread: a session's log, read and written as checkpoints."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from threadkeep._api.resources import Resources
 from threadkeep._backends.port import MAX_OPERATIONS, Check, Operation
+from threadkeep._errors import ThreadkeepError
 from threadkeep._log import checkpoints, clock, keys
 from threadkeep._log.checkpoints import Rows, Saved, Tip, Writes, checkpoint_key, id_key
 from threadkeep._log.database import attempts
@@ -16,6 +18,7 @@ from threadkeep._log.head import Head
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 from threadkeep.integrations.langgraph import _races
+from threadkeep.integrations.langgraph._items import Item, Slot
 from threadkeep.integrations.langgraph._mirror import History, Rewrite, items_of
 from threadkeep.integrations.langgraph._shelf import Shelf
 from threadkeep.integrations.langgraph._step import OPENING, Step, conversation_at
@@ -28,6 +31,7 @@ Change = tuple[dict[bytes, Any], Rewrite | None, str | None]
 
 _ROWS_IN_COMMIT = 24  # the rest is left to the entries, their blobs and their jobs
 _SPARE_ITEMS = 2_000
+_FAILURES_REMEMBERED = 32
 
 
 class Thread:
@@ -43,6 +47,7 @@ class Thread:
         self._lock = threading.RLock()
         self._head: Head | None = None
         self._item_limit: int | None = None  # past it, old versions of messages are let go
+        self._unsaved: deque[tuple[str, ThreadkeepError]] = deque(maxlen=_FAILURES_REMEMBERED)
         self._shelf: Shelf
         self._history: History
 
@@ -76,7 +81,11 @@ class Thread:
 
     def put(self, step: Step) -> None:
         with self._lock:
-            self._write(lambda: step.change(self._shelf, self.rows, self._history, self._key))
+            try:
+                self._write(lambda: step.change(self._shelf, self.rows, self._history, self._key))
+            except ThreadkeepError as error:
+                self._unsaved.append((step.checkpoint["id"], error))
+                raise
             if isinstance(step.parent, _races.Seen):
                 step.parent.has_child = True
 
@@ -103,6 +112,48 @@ class Thread:
             self._write(change)
             if isinstance(id, _races.Seen):
                 id.tasks.add(task)
+
+    def has_stored(self, ids: Mapping[str, str]) -> bool:
+        """Whether these checkpoints, by namespace, are saved. If one was refused, raises why."""
+
+        def look() -> bool:
+            tip = self._history.tip.id
+            for namespace, id in ids.items():
+                # A subgraph may have a checkpointer where the graph around it has none.
+                is_moot = not namespace and (id in (tip, OPENING) or (not tip and len(ids) > 1))
+                if not is_moot and self.rows.get(checkpoint_key(namespace, id))[0] is None:
+                    return False
+            return True
+
+        with self._lock:
+            for id, error in self._unsaved:
+                if id in ids.values():
+                    raise error
+            return self._read(look)
+
+    def follow(
+        self, messages: list[Any], choose: Callable[[History, list[Item]], list[Item] | None]
+    ) -> tuple[list[Slot], int] | None:
+        """Have the session show what `choose` makes of a node's messages, with no checkpoint.
+
+        Gives its slots and the entry that they are as of, or None if `choose` does.
+        """
+        declined = False
+
+        def change() -> Change:
+            nonlocal declined
+            shelf, history = self._shelf, self._history
+            wanted = choose(
+                history, shelf.items.of_each(messages, history.items) if messages else []
+            )
+            if (declined := wanted is None) or wanted == history.items:
+                return {}, None, None
+            return {}, Rewrite(shelf, history, wanted or [], None), history.tip.id
+
+        with self._lock:
+            self._write(change, ahead=True)
+            assert self._head
+            return None if declined else (self._history.slots, self._head.seq)
 
     def step_back(self, doomed: Iterable[str]) -> None:
         """If the root graph's latest checkpoint is one of these, the newest other takes over."""
@@ -194,24 +245,26 @@ class Thread:
             [(task, channel, shelf.revive(tree)) for task, channel, tree in saved.pending()],
         )
 
-    def _write(self, decide: Callable[[], Change]) -> None:
+    def _write(self, decide: Callable[[], Change], *, ahead: bool = False) -> None:
         def attempt(reader: Reader) -> bool:
             self._refresh(reader)
-            return self._commit(*decide())
+            return self._commit(*decide(), leads=ahead)
 
         with self._lock:
             for _ in attempts(self.log.name):
                 if self.log.read(attempt):
                     return
 
-    def _commit(self, trees: Mapping[bytes, Any], rewrite: Rewrite | None, id: str | None) -> bool:
+    def _commit(
+        self, trees: Mapping[bytes, Any], rewrite: Rewrite | None, id: str | None, *, leads: bool
+    ) -> bool:
         if not trees and rewrite is None:
             return True
         shelf, head = self._shelf, self._shelf.reader.head
         final = [self.rows.put(key, tree) for key, tree in trees.items()]
         drafts, history = rewrite.drafts if rewrite else [], self._history
         if rewrite:
-            tip = Tip(id, head.seq + len(drafts), rewrite.last_message, rewrite.tree)
+            tip = Tip(id, head.seq + len(drafts), rewrite.last_message, rewrite.tree, leads)
             history = History(tip, rewrite.slots, rewrite.items)
             final.append(self.rows.put(checkpoints.TIP, tip))
         values, links = self._value_rows(shelf.staged), self._value_rows(shelf.links)

@@ -1,0 +1,259 @@
+"""The rows of a graph's store and node cache. This is part of the stored format.
+
+They live in an annex: a second space of their user, with a search index of its own, so that they
+never mix with memories. Values are trees of plain data, and nothing here needs LangGraph.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Final, NamedTuple
+
+from threadkeep._backends.port import Delete, Operation, Put
+from threadkeep._log import annexes, checkpoints, clock, keys
+from threadkeep._log.compression import compress, expand
+from threadkeep._log.database import Database, attempts
+from threadkeep._log.spaces import Space
+from threadkeep._log.values import unpack
+from threadkeep._plain import Json
+from threadkeep._search import documents
+from threadkeep._search.search import Search
+
+Namespace = tuple[str, ...]
+
+STORE: Final = b"g"
+CACHE: Final = b"c"
+HOLDER: Final = b"G"
+"""The partition that lists these annexes."""
+_NOBODY: Final = HOLDER + b"-"  # stands for the user of what is tied to none
+
+# Each of these follows STORE or CACHE.
+_ITEM: Final = b"i"  # + the item's id
+_STAMP: Final = b"s"  # + the item's id; its place in the two lists, small enough for a condition
+_ORDER: Final = b"o"  # + the namespace's path + the time of its first write + the item's id
+_EXPIRY: Final = b"x"  # + time + the item's id
+
+_LABELS_IN_A_PATH = 16
+_ID_BYTES = 16
+_PAGE = 16
+
+
+class Item(NamedTuple):
+    """Times are microseconds."""
+
+    namespace: Namespace
+    key: str
+    value: Any
+    created: int
+    updated: int
+    ttl: int | None = None
+
+
+class Stamp(NamedTuple):
+    order: bytes
+    created: int
+    updated: int
+    expires: int | None
+    indexed: bool
+
+
+class Listed(NamedTuple):
+    """A namespace, and when the oldest of its items was first written."""
+
+    created: int
+    namespace: Namespace
+
+
+def item_id(namespace: Namespace, key: str) -> bytes:
+    return keys.digest("\0".join([*namespace, "", key]))[:_ID_BYTES]
+
+
+def kind_of(namespace: Namespace) -> str:
+    """Of its items' documents, by which a search is narrowed to it."""
+    return item_id(namespace, "").hex()
+
+
+def find_annex(db: Database, user: str | None) -> Space | None:
+    return _annex(db, user).find()
+
+
+def open_annex(db: Database, user: str | None) -> Space:
+    annex = _annex(db, user)
+    for _ in attempts("a graph's store"):
+        if space := annex.find():
+            return space
+        annex.start({"holder": "langgraph"}, ())
+    raise AssertionError("attempts() ends by raising")
+
+
+def all_annexes(db: Database) -> Iterator[Space]:
+    return filter(None, (annex.find() for annex in annexes.of_holder(db, HOLDER)))
+
+
+def _annex(db: Database, user: str | None) -> annexes.Annex:
+    return annexes.Annex(db, HOLDER, _NOBODY if user is None else keys.user(user))
+
+
+@dataclass(frozen=True, slots=True)
+class Items:
+    """The store's or the cache's items in one annex. An expired item is out of sight at once."""
+
+    space: Space
+    root: bytes
+
+    def get(self, ids: Sequence[bytes]) -> list[Item | None]:
+        places = [self._at(kind + id) for id in ids for kind in (_ITEM, _STAMP)]
+        rows = self.space.db.get_many(places)
+        return [
+            _read_item(item) if item and stamp and _lives(_read_stamp(stamp).expires) else None
+            for item, stamp in zip(rows[::2], rows[1::2], strict=True)
+        ]
+
+    def put(self, item: Item, text: str = "", search: Search | None = None) -> None:
+        """Atomic, with the `text` that it is found by. One that is replaced keeps its place."""
+        id = item_id(item.namespace, item.key)
+        for _ in attempts("an item"):
+            stored, old = self._stamp(id)
+            created = old.created if old and _lives(old.expires) else item.created
+            order = _path(item.namespace, whole=True) + keys.number(created) + id
+            expires = None if item.ttl is None else item.updated + item.ttl
+            new = Stamp(order, created, item.updated, expires, bool(text))
+            operations = self._restamp(id, stored, new, item.namespace)
+            operations.append(Put(*self._at(_ITEM + id), _encode(item._replace(created=created))))
+            if text:
+                document = documents.Document(id.hex(), kind_of(item.namespace), text, item.updated)
+                operations += documents.put(self.space, document)
+                operations += search.embedding_operations(self.space) if search else ()
+            if self.space.commit(operations):
+                return
+
+    def refresh(self, item: Item) -> None:
+        """Start its time to live anew, unless it has been written since it was read."""
+        id = item_id(item.namespace, item.key)
+        stored, old = self._stamp(id)
+        if item.ttl is not None and old and old.updated == item.updated:
+            new = old._replace(expires=clock.now() + item.ttl)
+            self.space.commit(self._restamp(id, stored, new, item.namespace))
+
+    def remove(self, id: bytes, *, only_expired: bool = False) -> bool:
+        for _ in attempts("an item"):
+            stored, old = self._stamp(id)
+            if old is None or (only_expired and _lives(old.expires)):
+                break
+            if self.space.commit([*self._restamp(id, stored), Delete(*self._at(_ITEM + id))]):
+                return True
+        return False
+
+    def remove_expired(self, most: int | None = None) -> int:
+        due = self._scan(_EXPIRY, high=keys.number(clock.now()) + keys.LAST)
+        ids = [key[-_ID_BYTES:] for key, _ in islice(due, most)]
+        return sum(self.remove(id, only_expired=True) for id in ids)
+
+    def clear(self, namespace: Namespace | None = None) -> None:
+        path = b"" if namespace is None else _path(namespace, whole=True)
+        for key, _ in self._scan(_ORDER + path):
+            self.remove(key[-_ID_BYTES:])
+
+    def namespaces(self, prefix: Namespace = ()) -> Iterator[Listed]:
+        """It skips over a large namespace, and does not read through it."""
+        start, last, repeats = _path(prefix), None, 0
+        rows = self._scan(_ORDER + start)
+        while row := next(rows, None):
+            labels, created, expires = unpack(row[1])
+            if (namespace := tuple(labels)) != last and _lives(expires):
+                last, repeats = namespace, 0
+                if namespace[: len(prefix)] == prefix:
+                    yield Listed(created, namespace)
+            elif namespace == last and (repeats := repeats + 1) == _PAGE:
+                low = _path(namespace, whole=True)[len(start) :] + b"\xff"
+                rows = self._scan(_ORDER + start, low, high=b"\xff")
+
+    def within(self, namespace: Namespace) -> Iterator[Item]:
+        """In the order of their first writes, read lazily."""
+        rows = self._scan(_ORDER + _path(namespace, whole=True))
+        while ids := [key[-_ID_BYTES:] for key, _ in islice(rows, _PAGE)]:
+            yield from filter(None, self.get(ids))
+
+    def exported(self) -> list[Json]:
+        """Expired ones too, for as long as they are stored."""
+        found = sorted((_read_item(row) for _, row in self._scan(_ITEM)), key=lambda i: i.created)
+        return [
+            {"namespace": list(item.namespace), "key": item.key, "value": item.value}
+            | {"created": clock.to_datetime(item.created)}
+            | {"updated": clock.to_datetime(item.updated)}
+            for item in found
+        ]
+
+    def _restamp(
+        self, id: bytes, stored: bytes | None, new: Stamp | None = None, namespace: Namespace = ()
+    ) -> list[Operation]:
+        """Swaps the stamp, and with it the rows that it accounts for."""
+        place, old = self._at(_STAMP + id), _read_stamp(stored) if stored else None
+        swap: Operation = Delete(*place, stored)
+        wanted: dict[bytes, bytes] = {}
+        if new:
+            swap = Put(*place, checkpoints.encode(new), stored)
+            wanted = dict.fromkeys(_listings(id, new), keys.PRESENT)
+            wanted[_ORDER + new.order] = checkpoints.encode([namespace, new.created, new.expires])
+        stale = [key for key in (_listings(id, old) if old else ()) if key not in wanted]
+        unindexed = old and old.indexed and not (new and new.indexed)
+        return [
+            swap,
+            *(Put(*self._at(key), value) for key, value in wanted.items()),
+            *(Delete(*self._at(key)) for key in stale),
+            *(documents.remove(self.space, id.hex()) if unindexed else ()),
+        ]
+
+    def _stamp(self, id: bytes) -> tuple[bytes | None, Stamp | None]:
+        stored = self.space.db.get(*self._at(_STAMP + id))
+        return stored, _read_stamp(stored) if stored else None
+
+    def _at(self, key: bytes) -> tuple[bytes, bytes]:
+        return self.space.partition, self.root + key
+
+    def _scan(
+        self, prefix: bytes, low: bytes = b"", high: bytes = keys.LAST
+    ) -> Iterator[tuple[bytes, bytes]]:
+        return self.space.db.scan(*self._at(prefix), low, high, page=2 * _PAGE)
+
+
+def remove_expired(search: Search, space: Space) -> int:
+    """Takes expired items and cached results out of storage, and out of the index."""
+    removed = sum(Items(space, root).remove_expired() for root in (STORE, CACHE))
+    if removed:
+        search.catch_up(space.owner)
+    return removed
+
+
+def exported(db: Database, user: str) -> dict[str, list[Json]]:
+    space = find_annex(db, user)
+    roots = {"graph_store": STORE, "graph_cache": CACHE}
+    return {name: Items(space, root).exported() if space else [] for name, root in roots.items()}
+
+
+def _path(namespace: Namespace, *, whole: bool = False) -> bytes:
+    """Short at any depth, and a prefix's path starts those of the namespaces below it."""
+    path = b"".join(b"\1" + keys.digest(label)[:6] for label in namespace[:_LABELS_IN_A_PATH])
+    return path + b"\0" + item_id(namespace, "") if whole else path
+
+
+def _listings(id: bytes, stamp: Stamp) -> list[bytes]:
+    due = [] if stamp.expires is None else [_EXPIRY + keys.number(stamp.expires) + id]
+    return [_ORDER + stamp.order, *due]
+
+
+def _lives(expires: int | None) -> bool:
+    return expires is None or clock.now() < expires
+
+
+def _encode(item: Item) -> bytes:
+    return compress(checkpoints.encode(item))
+
+
+def _read_item(stored: bytes) -> Item:
+    namespace, *rest = unpack(expand(stored))
+    return Item(tuple(namespace), *rest)
+
+
+def _read_stamp(stored: bytes) -> Stamp:
+    return Stamp(*unpack(stored))

@@ -1,0 +1,95 @@
+"""One model call: its request is built from the session, and its reply reaches the log."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from langchain_core.exceptions import ContextOverflowError
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig
+
+from threadkeep._errors import InputError
+from threadkeep._log.database import attempts
+from threadkeep._log.entries import Kind, Lane
+from threadkeep._log.reader import Reader
+from threadkeep.integrations.langgraph import _requests
+from threadkeep.integrations.langgraph._guard import note_lost_calls
+from threadkeep.integrations.langgraph._runs import Place, Run, Runs, Way
+
+T = TypeVar("T")
+Request = tuple[SystemMessage | None, list[BaseMessage]]
+
+
+@dataclass
+class ModelCall:
+    runs: Runs
+    model: Any
+    messages: Sequence[BaseMessage]
+    tools: Sequence[Any]
+    settings: Mapping[str, Any]
+    system: SystemMessage | None = None
+
+    async def make(
+        self, way: Way, config: RunnableConfig, send: Callable[[Request], Awaitable[T]]
+    ) -> T:
+        # A graph gives each message of its state an id. A system message with none is the node's.
+        leading: list[Any] = list(takewhile(_is_prompt, self.messages))
+        prompt, messages = [*filter(None, [self.system]), *leading], self.messages[len(leading) :]
+        if not messages:
+            raise InputError("The model was given no message besides its system prompt. Add one.")
+        run = self.runs.run(config, messages)
+        await run.settled(way)
+        prepare = partial(self._prepare, run, prompt, messages)
+        request, place = await way.hop(prepare)
+        try:
+            response = await send(request)
+        except ContextOverflowError:
+            response = await send((await way.hop(lambda: prepare(overflowed=True)))[0])
+        replies = _replies(response)
+        saver_will_log = run.is_saved_here and not run.subgraph and place.link.session.id == run.id
+        if replies and not saver_will_log:
+            await way.hop(lambda: run.place([*messages, *replies]))
+        return response
+
+    def _prepare(
+        self,
+        run: Run,
+        prompt: list[SystemMessage],
+        messages: Sequence[BaseMessage],
+        overflowed: bool = False,
+    ) -> tuple[Request, Place]:
+        format = _requests.format_of(self.model, {**self.settings, "tools": self._bound_tools()})
+        system, tools = _requests.system_of(prompt, format), _requests.definitions(self.tools)
+        name = _requests.name_of(self.model)
+        for _ in attempts(run.id):
+            place = run.place(messages)
+            session = place.link.session
+            note_lost_calls(session)
+            context = place.link.context(format, system, tools, name, overflowed=overflowed)
+            # A parallel branch may have put its own messages there in between.
+            if not session._log.read(partial(_changed_after, place.upto), context.head):
+                originals = {slot.origins[0]: slot.items[0].message for slot in place.slots}
+                return _requests.to_langchain(context, format, originals), place
+        raise AssertionError("attempts() ends by raising")
+
+    def _bound_tools(self) -> list[Any]:
+        """Enough of each for ChatOpenAI to choose its API by."""
+        return [tool if isinstance(tool, dict) else {"type": "function"} for tool in self.tools]
+
+
+def _is_prompt(message: BaseMessage) -> bool:
+    return isinstance(message, SystemMessage) and message.id is None
+
+
+def _changed_after(seq: int, reader: Reader) -> bool:
+    return any(e.kind is Kind.MESSAGE or e.lane is Lane.EDITS for e in reader.entries(seq + 1))
+
+
+def _replies(response: Any) -> list[BaseMessage]:
+    if isinstance(response, AIMessage):
+        return [response]
+    # What follows the reply gets its id from the graph, and is logged once it has one.
+    result = getattr(response, "result", ())
+    return [*takewhile(lambda message: isinstance(message, AIMessage), result)]

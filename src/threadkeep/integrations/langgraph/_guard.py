@@ -1,0 +1,176 @@
+"""A tool's start is logged before it runs and its outcome after, so no crash repeats it silently."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+
+from threadkeep._api.session import Session
+from threadkeep._context.wording import UNKNOWN_OUTCOME
+from threadkeep._errors import InputError
+from threadkeep._formats.parts import Call, to_json
+from threadkeep._formats.record import Record
+from threadkeep._log import edits, tool_runs
+from threadkeep._log.entries import Lane
+from threadkeep._log.reader import Reader
+from threadkeep._log.tool_runs import Ledger, ToolRun
+from threadkeep._plain import Json
+from threadkeep.integrations.langgraph._items import Slot
+from threadkeep.integrations.langgraph._runs import Place, Run, Way
+
+_RESULT_LOST = "[This call ran before a restart, and its result was not kept. Do not repeat it.]"
+
+
+class Guard:
+    """The graph logs the result as a message in its own time. Until then, the ledger holds it."""
+
+    def __init__(self, run: Run, messages: Sequence[BaseMessage], call: ToolCall) -> None:
+        self._run = run
+        self._messages = messages
+        self._call = call
+        self._started: tuple[Session, ToolRun] | None = None
+
+    async def around(self, way: Way, tool: Callable[[], Awaitable[Any]]) -> Any:
+        if (known := await way.hop(self._start)) is not None:
+            return known
+        try:
+            result = await tool()
+        except Exception:
+            # An error or an interrupt is a known outcome, and the graph decides on another try.
+            await way.hop(lambda: self._close({"raised": True}))
+            raise
+        await way.hop(lambda: self._close(self._kept(result)))
+        return result
+
+    def locate(self) -> tuple[Place, int] | None:
+        """The session that shows the reply with this call, and the reply's place in it."""
+        replies = (m for m in reversed(self._messages) if isinstance(m, AIMessage))
+        reply = next(filter(self._has_call, replies), None)
+        if reply is None:
+            return None
+
+        def within(place: Place) -> tuple[Place, int] | None:
+            for index in reversed(range(len(place.slots))):
+                message = place.slots[index].items[0].message
+                if self._has_call(message) and message.id == reply.id:
+                    return place, index
+            return None
+
+        found = next(filter(None, map(within, self._run.candidates())), None)
+        return found or within(self._run.place(self._messages))
+
+    def _has_call(self, message: Any) -> bool:
+        return any(call["id"] == self._call["id"] for call in getattr(message, "tool_calls", ()))
+
+    def _start(self) -> Any:
+        """What stands in for the tool, or None if it is to run."""
+        if (found := self.locate()) is None:
+            raise InputError(
+                f"No AIMessage in the state's messages holds the call to {self._call['name']}, so "
+                "it cannot be guarded. Keep the reply in the state, or list the tool as idempotent."
+            )
+        place, index = found
+        session, answer = place.link.session, self._answer(place.slots[index + 1 :])
+
+        def start(ledger: Ledger) -> Any:
+            run, self._started = self._new_run(ledger.reader, place.slots[index]), None
+            last = _last_record(ledger.reader, run)
+            status = last.get("status")
+            if status == "started" and answer is None:
+                if (standing := ledger.runs.get(run.place)) and not standing.deferred:
+                    ledger.record(replace(standing, deferred=True))  # so that it stays pending
+                return self._said(UNKNOWN_OUTCOME)
+            if status == "settled" and "result" in last and last["digest"] == run.digest:
+                kept = last["result"]
+                return self._said(_RESULT_LOST) if kept is None else self._values.revive(kept)
+            if answer is not None and (status == "started" or "decision" in last):
+                return answer
+            self._started = session, ledger.start(run, None)
+            return None
+
+        return session._update_runs(start)
+
+    def _new_run(self, reader: Reader, slot: Slot) -> ToolRun:
+        given = Call(self._call["id"] or "", self._call["name"], self._call["args"])
+        found = [
+            (origin, position, call)
+            for origin, entry in zip(slot.origins, reader.pick(slot.seqs), strict=True)
+            for position, call in enumerate(
+                Record.from_body(edits.content(reader, entry)).message.calls
+            )
+            if call.id == given.id
+        ]
+        # Some models give several calls one id.
+        alike = [one for one in found if (one[2].name, one[2].input) == (given.name, given.input)]
+        origin, position, call = next(iter(alike or found), (slot.origins[0], 0, given))
+        return tool_runs.new_run(reader, origin, position, call, "approved")
+
+    def _answer(self, later: list[Slot]) -> ToolMessage | None:
+        for item in (item for slot in later for item in slot.items):
+            if isinstance(item.message, AIMessage):
+                break
+            if getattr(item.message, "tool_call_id", None) == self._call["id"]:
+                answer: ToolMessage = item.copy()
+                return answer
+        return None
+
+    def _kept(self, result: Any) -> Json:
+        try:
+            return {"result": self._values.flatten(result)}
+        except InputError:
+            return {"result": None}  # the graph's own checkpointer may yet be able to hold it
+
+    def _close(self, outcome: Json) -> None:
+        assert self._started
+        session, run = self._started
+        session._update_runs(lambda ledger: _close(ledger, run, outcome))
+
+    def _said(self, text: str) -> ToolMessage:
+        call = self._call
+        return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")
+
+    @property
+    def _values(self) -> Any:
+        return self._run.threads.values
+
+
+def note_lost_calls(session: Session) -> None:
+    """A crash can take a reply out of the graph's state after its tool began. Tell the model."""
+    for run in session._log.read(_lost):
+        said = f"The call {run.name} {to_json(run.arguments):.500} began before a restart."
+        session.note("warning", f"{said} {UNKNOWN_OUTCOME}")
+        session._update_runs(lambda ledger, run=run: _close(ledger, run, {"lost": True}))  # type: ignore[misc]
+
+
+def _lost(reader: Reader) -> list[ToolRun]:
+    latest = reader.latest(Lane.TOOLS)
+    runs = (
+        tool_runs.read_run(reader, entry)
+        for entry in reader.pick(reader.body(latest)["open"] if latest else ())
+    )
+    return [run for run in runs if run.status == "started" and _is_withdrawn(reader, run)]
+
+
+def _is_withdrawn(reader: Reader, run: ToolRun) -> bool:
+    """A deferred run has been reported already."""
+    if run.deferred or not reader.shows(run.reply):
+        return False
+    reply = tool_runs._standing_reply(reader, run.reply)
+    return reply is None or all(call.id != run.call_id for call in reply.message.calls)
+
+
+def _close(ledger: Ledger, run: ToolRun, outcome: Json) -> None:
+    ledger.runs.pop(run.place, None)
+    names = ("reply", "position", "call_id", "name", "digest", "question")
+    body = {name: getattr(run, name) for name in names}
+    ledger._add({**body, "status": "settled", **outcome}, None)
+
+
+def _last_record(reader: Reader, run: ToolRun) -> Json:
+    """Of this call, open or closed. Empty if it has never been taken up."""
+    for entry in reader.lane(Lane.TOOLS, run.reply + 1, reverse=True):
+        body: Json = reader.body(entry)
+        if (body["reply"], body["position"], body["call_id"]) == (*run.place, run.call_id):
+            return body
+    return {}

@@ -1,0 +1,152 @@
+"""Our context for each model call of an agent or a plain node, and the guard round its tools."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.structured_output import AutoStrategy, ToolStrategy
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
+from langgraph.prebuilt.tool_node import ToolCallRequest
+
+from threadkeep._api.aio import AsyncStore
+from threadkeep._api.store import Store
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile
+from threadkeep._context.provider import require_names
+from threadkeep._errors import InputError
+from threadkeep._models.runtime import run_sync
+from threadkeep.integrations.langgraph._calls import ModelCall, Request
+from threadkeep.integrations.langgraph._guard import Guard
+from threadkeep.integrations.langgraph._runs import BLOCKING, Runs, Way, at_once
+from threadkeep.integrations.langgraph._tools import IDEMPOTENT, messages_in, read_back
+
+Handler = Callable[[Any], Any]
+AsyncHandler = Callable[[Any], Awaitable[Any]]
+
+
+class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Builds each request from the thread's session, and never changes the graph's state.
+
+    A tool that a crash cut off is not run again: the model is told that its outcome is unknown.
+    `idempotent` names the tools that may simply run again. `profile` stands in for the chat
+    model's name, which picks the window and the cache rules. `allow` lists the application's
+    own types that messages may hold, where the checkpointer is not a ThreadkeepSaver.
+    """
+
+    def __init__(
+        self,
+        store: Store | AsyncStore,
+        *,
+        policy: Policy | None = None,
+        idempotent: Iterable[str] = (),
+        profile: str | ModelProfile | None = None,
+        allow: Iterable[type] = (),
+        user_key: str = "user_id",
+    ) -> None:
+        super().__init__()
+        self._runs = Runs(store, policy, profile, allow, user_key)
+        self._idempotent = frozenset(require_names(idempotent, "idempotent"))
+        self.tools = [read_back(self._runs)]
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
+        return run_sync(self._model_call(BLOCKING, request, _awaitable(handler)))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: AsyncHandler
+    ) -> ModelResponse[Any]:
+        return await self._model_call(self._runs.awaiting, request, handler)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
+        return run_sync(self._tool_call(BLOCKING, request, _awaitable(handler)))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: AsyncHandler) -> Any:
+        return await self._tool_call(self._runs.awaiting, request, handler)
+
+    def wrap(self, model: Runnable[Any, Any]) -> Runnable[LanguageModelInput, Any]:
+        """For a plain node: the chat model, with any bound tools, behind the same context."""
+        chat, settings = _unwrapped(model)
+
+        async def call(way: Way, given: Any, config: RunnableConfig, send: AsyncHandler) -> Any:
+            messages = chat._convert_input(given).to_messages()
+            tools = settings.get("tools") or ()
+            return await ModelCall(self._runs, chat, messages, tools, settings).make(
+                way, config, lambda request: send([*filter(None, request[:1]), *request[1]])
+            )
+
+        def invoke(given: Any, config: RunnableConfig) -> Any:
+            send = _awaitable(lambda messages: model.invoke(messages, config))
+            return run_sync(call(BLOCKING, given, config, send))
+
+        async def ainvoke(given: Any, config: RunnableConfig) -> Any:
+            return await call(
+                self._runs.awaiting, given, config, lambda messages: model.ainvoke(messages, config)
+            )
+
+        return RunnableLambda(invoke, ainvoke, name="threadkeep")
+
+    async def _model_call(
+        self, way: Way, request: ModelRequest[Any], handler: AsyncHandler
+    ) -> ModelResponse[Any]:
+        # With no other tool there is no result to read back, and the model may take no tools.
+        alone = len(request.tools) == 1 and request.tools[0] is self.tools[0]
+        tools = [] if alone else request.tools
+
+        def send(built: Request) -> Awaitable[Any]:
+            messages: Any = built[1]
+            return handler(
+                request.override(system_message=built[0], messages=messages, tools=tools)
+            )
+
+        counted = [*tools, *_output_schemas(request.response_format)]
+        call = ModelCall(
+            self._runs,
+            request.model,
+            request.messages,
+            counted,
+            request.model_settings,
+            request.system_message,
+        )
+        response: ModelResponse[Any] = await call.make(way, ensure_config(), send)
+        return response
+
+    async def _tool_call(self, way: Way, request: ToolCallRequest, handler: AsyncHandler) -> Any:
+        is_marked = (getattr(request.tool, "metadata", None) or {}).get(IDEMPOTENT)
+        if is_marked or request.tool_call["name"] in self._idempotent:
+            return await handler(request)
+        messages = messages_in(request.state)
+        run = self._runs.run(request.runtime.config, messages)
+        await run.settled(way)
+        return await Guard(run, messages, request.tool_call).around(way, lambda: handler(request))
+
+
+def _awaitable(handler: Handler) -> AsyncHandler:
+    return lambda request: at_once(lambda: handler(request))
+
+
+def _unwrapped(model: Any) -> tuple[BaseChatModel, dict[str, Any]]:
+    """The chat model inside bindings, retries, fallbacks and parsers, and what is bound to it."""
+    settings: dict[str, Any] = {}
+    while not isinstance(model, BaseChatModel):
+        fields = getattr(model, "__dict__", {})
+        settings = {**fields.get("kwargs", {}), **settings}
+        inner = fields.get("bound") or fields.get("runnable") or fields.get("first")
+        if (model := inner or fields.get("steps__", {}).get("raw")) is None:
+            raise InputError(
+                "wrap() takes a chat model, or what its bind_tools or with_structured_output "
+                "gave. In a chain, wrap only the model: prompt | middleware.wrap(model)."
+            )
+    return model, settings
+
+
+def _output_schemas(response_format: Any) -> list[Any]:
+    """A structured answer's schema takes room in the request, as a tool's does."""
+    if isinstance(response_format, AutoStrategy):
+        response_format = ToolStrategy(response_format.schema)
+    specs = getattr(response_format, "schema_specs", None) or [
+        getattr(response_format, "schema_spec", None)
+    ]
+    return [
+        {"type": "function", "function": {"name": f"output_{i}", "parameters": spec.json_schema}}
+        for i, spec in enumerate(filter(None, specs))
+    ]

@@ -1,0 +1,75 @@
+"""Finds a graph's items by a query, with the store's own search."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from threadkeep._api.resources import Resources
+from threadkeep._log import jobs
+from threadkeep._log.checkpoints import NODE
+from threadkeep._log.spaces import Space
+from threadkeep._memory.graph_items import Item, Items, Listed, kind_of
+from threadkeep._search.query import Hit, Query
+from threadkeep._search.search import EMBED_JOB
+
+_LONGEST_WAIT = 10  # seconds for another worker's vectors; without them, words still match
+
+
+class Match(NamedTuple):
+    items: Items
+    item: Item
+    score: float | None = None
+
+
+def searchable_text(tree: Any) -> str:
+    """Its strings and numbers. A field's name stays by its value, for the secret filter to see."""
+    return "\n".join(_lines(tree, ""))
+
+
+def _lines(tree: Any, label: str) -> Iterator[str]:
+    if type(tree) is dict and NODE in tree:
+        yield from _lines(tree[NODE][1], label)
+    elif type(tree) is dict:
+        for name, member in tree.items():
+            yield from _lines(member, f"{name}: ")
+    elif type(tree) is list:
+        for member in tree:
+            yield from _lines(member, label)
+    elif type(tree) in (str, int, float) and tree != "":
+        yield f"{label}{tree}"
+
+
+def ranked(
+    resources: Resources,
+    places: Sequence[tuple[Listed, Items]],
+    query: str,
+    passes: Callable[[Item], bool],
+    limit: int,
+) -> list[Match]:
+    homes = {items.space.owner: items for _, items in places}
+    for items in homes.values() if resources.search.handlers else ():
+        _finish_embedding(resources, items.space)
+    found: list[Match] = []
+
+    def accept(hit: Hit) -> bool:
+        items = homes[hit.owner]
+        item = items.get([bytes.fromhex(hit.document or "")])[0]
+        if item is None or not passes(item):
+            return False
+        found.append(Match(items, item, hit.score))
+        return True
+
+    kinds = {kind_of(listed.namespace) for listed, _ in places}
+    resources.search.find(list(homes), Query(query, limit=limit, kinds=kinds, accept=accept))
+    return found
+
+
+def _finish_embedding(resources: Resources, space: Space) -> None:
+    """A graph expects to find by meaning what it has just put."""
+    slot = jobs.Slot(resources.db, EMBED_JOB, space.partition)
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while (job := slot.read()) and not job.error and time.monotonic() < deadline:
+        if claim := resources.worker._claim(slot, job.listed):
+            resources.worker._run(claim)
+        else:
+            time.sleep(0.01)

@@ -1,0 +1,169 @@
+"""What a chat model takes, and a built request as the LangChain messages that will send it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from threadkeep._context.explanation import Context
+from threadkeep._formats.base import Format
+from threadkeep._formats.parts import Call, Message, Thinking, Tool
+from threadkeep._formats.record import Record
+from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
+from threadkeep._plain import Json
+from threadkeep.integrations._link import by_class
+from threadkeep.integrations._translation import system_text
+from threadkeep.integrations.langgraph._messages import messages_from
+
+_FORMATS = {"ChatAnthropic": ANTHROPIC, "ChatBedrockConverse": CONVERSE}
+_NAME_FIELDS = ("model_name", "model", "model_id")
+
+
+def format_of(model: Any, settings: Mapping[str, Any]) -> Format:
+    """Any other model is budgeted and repaired as Chat Completions would be."""
+    if not by_class(model, {"BaseChatOpenAI": True}, False):
+        return by_class(model, _FORMATS, CHAT)
+    return RESPONSES if model._use_responses_api({**model._default_params, **settings}) else CHAT
+
+
+def name_of(model: Any) -> str | None:
+    names = (getattr(model, field, None) for field in _NAME_FIELDS)
+    return next((name for name in names if isinstance(name, str) and name), None)
+
+
+def definitions(tools: Iterable[Any]) -> list[Tool]:
+    """The functions, to be counted. The tools themselves go to the model as they were given."""
+    found = {}
+    for tool in tools:
+        if function := convert_to_openai_tool(tool).get("function"):
+            schema = function.get("parameters") or {"type": "object"}
+            found[function["name"]] = Tool(function["name"], function.get("description"), schema)
+    return list(found.values())
+
+
+def system_of(messages: list[SystemMessage], format: Format) -> str | list[Any] | None:
+    """The caller's own cache markers stay, where the format has them."""
+    blocks = [
+        {"type": "text", "text": block} if isinstance(block, str) else block
+        for message in messages
+        for block in ([message.content] if isinstance(message.content, str) else message.content)
+    ]
+    if format is ANTHROPIC and any("cache_control" in block for block in blocks):
+        return blocks
+    return "\n\n".join(message.text for message in messages) or None
+
+
+def to_langchain(
+    context: Context, format: Format, originals: Mapping[int, Any]
+) -> tuple[SystemMessage | None, list[BaseMessage]]:
+    """`originals` are the graph's own messages, by entry."""
+    request = context.request
+    system: Any = system_text(context)
+    if format is ANTHROPIC:
+        system = request.get("system")
+        messages = [one for message in request["messages"] for one in _anthropic(message)]
+        _keep_container(messages, originals)
+    elif format is RESPONSES:
+        messages = list(_responses(request["input"]))
+        if messages and isinstance(messages[0], SystemMessage):
+            system = messages.pop(0).content
+    else:
+        messages = list(_standard(context, format, originals))
+        if system and format is CHAT and len(context._facts.layout.system) == 1:
+            system = request["messages"][0]["content"]
+    names = {c["id"]: c["name"] for m in messages for c in getattr(m, "tool_calls", ())}
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            message.name = names.get(message.tool_call_id)
+    return SystemMessage(system) if system else None, messages
+
+
+def _anthropic(message: Json) -> Iterator[BaseMessage]:
+    """ChatAnthropic passes its provider's own blocks on, cache markers included."""
+    role, content = message["role"], message["content"]
+    if role == "assistant":
+        calls = ANTHROPIC.read(message).calls
+        metadata = {"model_provider": "anthropic"}
+        yield AIMessage(content, tool_calls=_tool_calls(calls), response_metadata=metadata)
+    elif role == "system":
+        yield SystemMessage(content)
+    elif isinstance(content, str):
+        yield HumanMessage(content)
+    else:
+        for block in content:
+            if block["type"] == "tool_result":
+                result = {**block, "content": block.get("content", "")}
+                yield ToolMessage([result], tool_call_id=block["tool_use_id"])
+        if said := [block for block in content if block["type"] != "tool_result"]:
+            yield HumanMessage(said)
+
+
+def _keep_container(messages: list[BaseMessage], originals: Mapping[int, Any]) -> None:
+    """ChatAnthropic finds the code-execution container to reuse in a reply's metadata."""
+    replies = (m for m in reversed(list(originals.values())) if isinstance(m, AIMessage))
+    container = next(filter(None, (m.response_metadata.get("container") for m in replies)), None)
+    last = next((m for m in reversed(messages) if isinstance(m, AIMessage)), None)
+    if container and last:
+        last.response_metadata["container"] = container
+
+
+def _responses(items: list[Json]) -> Iterator[BaseMessage]:
+    """ChatOpenAI turns a reply's blocks back into the items that they came from."""
+    for is_reply, group in groupby(items, lambda i: RESPONSES.read(i).role == "assistant"):
+        if is_reply:
+            reply = list(group)
+            calls = [call for item in reply for call in RESPONSES.read(item).calls]
+            blocks: list[Any] = [block for item in reply for block in _reply_blocks(item)]
+            yield AIMessage(blocks, tool_calls=_tool_calls(calls))
+            continue
+        for item in group:
+            if item.get("type") == "function_call_output":
+                yield ToolMessage(item["output"], tool_call_id=item["call_id"])
+            elif "call_id" in item:
+                yield ToolMessage([item], tool_call_id=item["call_id"])
+            elif item.get("role") in ("system", "developer"):
+                yield SystemMessage(item["content"])
+            else:
+                yield HumanMessage(item.get("content", [item]))
+
+
+def _reply_blocks(item: Json) -> list[Json]:
+    if "role" not in item:
+        return [item]
+    content, links = item["content"], {key: item[key] for key in ("id", "phase") if key in item}
+    blocks = [{"type": "output_text", "text": content}] if isinstance(content, str) else content
+    return [{**block, **links} for block in blocks]
+
+
+def _standard(
+    context: Context, format: Format, originals: Mapping[int, Any]
+) -> Iterator[BaseMessage]:
+    for seq, message in context._facts.layout.pieces:
+        if message.role != "assistant":
+            for item in format.write(message):
+                for one in messages_from([Record(format, item)], ""):
+                    yield one.model_copy(update={"id": None})
+        elif _goes_as_it_came(original := originals.get(seq), message, format):
+            yield original.model_copy(deep=True)
+        else:
+            yield AIMessage(message.text, tool_calls=_tool_calls(message.calls))
+
+
+def _goes_as_it_came(original: Any, message: Message, format: Format) -> bool:
+    """Then what only its own chat model understands, such as a signature, is kept."""
+    if not isinstance(original, AIMessage) or original.invalid_tool_calls:
+        return False
+    calls = [{key: call[key] for key in ("name", "args", "id")} for call in original.tool_calls]  # type: ignore[literal-required]
+    if (original.text, calls) != (message.text, _tool_calls(message.calls)):
+        return False
+    provider = original.response_metadata.get("model_provider")
+    if format is CONVERSE:
+        return provider == "bedrock_converse" and Thinking in map(type, message.parts)
+    is_known = provider in ("anthropic", "openai", "bedrock_converse")
+    return isinstance(original.content, str) or not is_known
+
+
+def _tool_calls(calls: Iterable[Call]) -> list[Any]:
+    return [{"name": call.name, "args": call.input, "id": call.id} for call in calls]

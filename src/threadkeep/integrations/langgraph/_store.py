@@ -1,0 +1,232 @@
+"""LangGraph's store interface, over a store."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
+
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+    TTLConfig,
+    get_text_at_path,
+    validate_op_namespace,
+)
+
+from threadkeep._api.aio import AsyncStore
+from threadkeep._api.store import Store
+from threadkeep._errors import InputError
+from threadkeep._log import clock
+from threadkeep._log.spaces import ErasedError
+from threadkeep._memory import graph_items
+from threadkeep._memory.graph_items import STORE, Items, Namespace, item_id
+from threadkeep._plain import require_count
+from threadkeep.integrations.langgraph._filters import USER, Ties, starts_with, to_test
+from threadkeep.integrations.langgraph._ranking import Match, ranked, searchable_text
+from threadkeep.integrations.langgraph._saver import connection
+from threadkeep.integrations.langgraph._values import Values
+
+_SWEPT_AT_A_WRITE = 2
+
+
+class ThreadkeepStore(BaseStore):
+    """A LangGraph store, sync and async at once. Each write is atomic; a batch is not.
+
+    `user_namespaces` ties namespaces to users, so that erasure and export reach their items.
+    `fields` are the paths that search reads; by default, all of an item's text. `allow` lists
+    the application's own types that a value may hold. `ttl` is LangGraph's, in minutes.
+    """
+
+    supports_ttl = True
+
+    def __init__(
+        self,
+        store: Store | AsyncStore,
+        *,
+        user_namespaces: Sequence[Sequence[str]] = (("users", USER),),
+        fields: Sequence[str] | None = None,
+        ttl: TTLConfig | None = None,
+        allow: Iterable[type] = (),
+    ) -> None:
+        self._store, self._executor = connection(store)
+        self._ties = Ties(user_namespaces)
+        self._fields = None if fields is None else _require_paths(fields, "fields")
+        self._values = Values(allow)
+        if ttl is not None and not isinstance(ttl, Mapping):
+            raise InputError("ttl must be a dict, such as {'default_ttl': 60} for an hour.")
+        _lifetime((ttl or {}).get("default_ttl"))
+        self.ttl_config = ttl
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        """As in LangGraph's stores, reads come first, and an item's last write wins."""
+        ops = list(ops)
+        for op in ops:
+            validate_op_namespace(op)
+        writes = {(tuple(o.namespace), o.key): self._check(o) for o in ops if isinstance(o, PutOp)}
+        results = [self._read(op) for op in ops]
+        for (namespace, key), write in writes.items():
+            self._write(namespace, key, write)
+        return results
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        listed = list(ops)
+        return await self._executor.hop(lambda: self.batch(listed))
+
+    def sweep_ttl(self) -> int:
+        """Remove expired items from storage, as `Store.prune` does. Returns how many."""
+        search, removed = self._store()._resources.search, 0
+        for items in self._homes(None):
+            with suppress(ErasedError):
+                if count := items.remove_expired():
+                    removed += count
+                    search.catch_up(items.space.owner)
+        return removed
+
+    async def asweep_ttl(self) -> int:
+        return await self._executor.hop(self.sweep_ttl)
+
+    def _read(self, op: Op) -> Result:
+        if isinstance(op, GetOp):
+            return self._get(tuple(op.namespace), op.key, op.refresh_ttl)
+        if isinstance(op, SearchOp):
+            return self._search(op)
+        if isinstance(op, ListNamespacesOp):
+            return self._list(op)
+        if not isinstance(op, PutOp):
+            raise InputError(f"{op!r:.60} is not a GetOp, PutOp, SearchOp or ListNamespacesOp.")
+        return None
+
+    def _get(self, namespace: Namespace, key: str, refresh: bool) -> Item | None:
+        for items in self._homes([self._ties.user_of(namespace)]):
+            if found := items.get([item_id(namespace, str(key))])[0]:
+                return Item(**self._shown(Match(items, found), refresh))
+        return None
+
+    def _search(self, op: SearchOp) -> list[SearchItem]:
+        prefix, test = tuple(op.namespace_prefix), to_test(op.filter)
+        start, end = _page(op)
+        homes = self._homes(self._ties.users_below(prefix))
+        places = [(listed, items) for items in homes for listed in items.namespaces(prefix)]
+        places.sort(key=lambda place: place[0])
+
+        def passes(item: graph_items.Item) -> bool:
+            return not op.filter or test(self._values.revive(item.value))
+
+        matches: Iterator[Match] = (
+            Match(items, item)
+            for listed, items in places
+            for item in filter(passes, items.within(listed.namespace))
+        )
+        if op.query is not None and not isinstance(op.query, str):
+            raise InputError(f"query must be a string, not {type(op.query).__name__}.")
+        if op.query and op.query.strip() and places:
+            resources = self._store()._resources
+            best = ranked(resources, places, op.query, passes, end)
+            taken = {match.item[:2] for match in best}
+            # Nearness has no cut-off, so LangGraph's stores fill a page with whatever is left.
+            rest = (match for match in matches if match.item[:2] not in taken)
+            matches = chain(best, rest if resources.search.handlers else ())
+        return [
+            SearchItem(**self._shown(match, op.refresh_ttl), score=match.score)
+            for match in list(islice(matches, start, end))
+        ]
+
+    def _list(self, op: ListNamespacesOp) -> list[Namespace]:
+        start, end = _page(op)
+        paths: dict[str, list[Namespace]] = {"prefix": [], "suffix": []}
+        for side, path in op.match_conditions or ():
+            if side not in paths:
+                raise InputError(f"match_type is {side!r:.40}. Use 'prefix' or 'suffix'.")
+            paths[side].append(tuple(path))
+        depth = None if op.max_depth is None else require_count(op.max_depth, "max_depth")
+        prefix = next(iter(paths["prefix"]), ())
+        prefix = prefix[: prefix.index("*")] if "*" in prefix else prefix
+        found = {
+            namespace[:depth]
+            for items in self._homes(self._ties.users_below(prefix))
+            for _, namespace in items.namespaces(prefix)
+            if all(starts_with(namespace, path) for path in paths["prefix"])
+            and all(starts_with(namespace[::-1], path[::-1]) for path in paths["suffix"])
+        }
+        return sorted(found)[start:end]
+
+    def _check(self, op: PutOp) -> tuple[Any, str, int | None] | None:
+        """The value as it is stored, its searchable text and its lifetime. None is a deletion."""
+        if op.value is None:
+            return None
+        if not isinstance(op.value, Mapping):
+            raise InputError(f"An item's value must be a dict, not {type(op.value).__name__}.")
+        value = dict(op.value)
+        tree = self._values.flatten(value)
+        paths = (
+            self._fields if op.index in (None, True) else _require_paths(op.index or (), "index")
+        )
+        if paths is None or "$" in paths:
+            return tree, searchable_text(tree), _lifetime(op.ttl)
+        texts = (text for path in paths for text in get_text_at_path(tree, path))
+        return tree, "\n".join(texts), _lifetime(op.ttl)
+
+    def _write(
+        self, namespace: Namespace, key: str, write: tuple[Any, str, int | None] | None
+    ) -> None:
+        resources, user = self._store()._resources, self._ties.user_of(namespace)
+        key = str(key)
+        if write is not None:
+            (tree, text, ttl), now = write, clock.now()
+            items = Items(graph_items.open_annex(resources.db, user), STORE)
+            items.put(graph_items.Item(namespace, key, tree, now, now, ttl), text, resources.search)
+            if ttl is not None:
+                items.remove_expired(_SWEPT_AT_A_WRITE)
+            if text and resources.search.handlers:
+                resources.jobs_were_queued()
+        # An item from before its namespace was tied to a user moves to them at its next write.
+        stale = [user] if write is None else [] if user is None else [None]
+        for items in self._homes(stale) if stale else ():
+            with suppress(ErasedError):
+                items.remove(item_id(namespace, key))
+
+    def _homes(self, users: Sequence[str | None] | None) -> Iterator[Items]:
+        """Those of these users, or of all, and that of the items without one."""
+        db = self._store()._db
+        named = (graph_items.find_annex(db, u) for u in dict.fromkeys([*(users or ()), None]))
+        spaces = graph_items.all_annexes(db) if users is None else filter(None, named)
+        return (Items(space, STORE) for space in spaces)
+
+    def _shown(self, match: Match, refresh: bool) -> dict[str, Any]:
+        item = match.item
+        if refresh and item.ttl is not None:
+            with suppress(ErasedError):
+                match.items.refresh(item)
+        return {
+            "namespace": item.namespace,
+            "key": item.key,
+            "value": self._values.revive(item.value),
+            "created_at": clock.to_datetime(item.created),
+            "updated_at": clock.to_datetime(item.updated),
+        }
+
+
+def _page(op: SearchOp | ListNamespacesOp) -> tuple[int, int]:
+    start = require_count(op.offset, "offset")
+    return start, start + require_count(op.limit, "limit")
+
+
+def _lifetime(minutes: object) -> int | None:
+    if minutes is None:
+        return None
+    if isinstance(minutes, bool) or not isinstance(minutes, int | float) or not 0 <= minutes < 1e9:
+        raise InputError(f"ttl is {minutes!r:.60}. Give minutes, not below zero, or None.")
+    return clock.read_duration(minutes * 60, "ttl")
+
+
+def _require_paths(paths: object, place: str) -> list[str]:
+    if not isinstance(paths, list | tuple) or not all(isinstance(path, str) for path in paths):
+        raise InputError(f"{place} must be a list of paths, such as ['title', 'pages[*].text'].")
+    return list(paths)

@@ -1,0 +1,83 @@
+"""threadkeep's own tools as LangChain's."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+
+from threadkeep._agent import memory_tools as memory
+from threadkeep._agent.readback import read_back_tool
+from threadkeep._agent.tools import Tool, ToolContext
+from threadkeep._api.aio import AsyncStore
+from threadkeep._api.store import Store
+from threadkeep._errors import NotFoundError
+from threadkeep._models.model import Model
+from threadkeep._models.runtime import run_sync
+from threadkeep.integrations._link import Link
+from threadkeep.integrations.langgraph._runs import BLOCKING, Run, Runs, Way
+
+IDEMPOTENT = "threadkeep_idempotent"
+"""A key in a tool's metadata."""
+
+
+def memory_tools(
+    store: Store | AsyncStore,
+    *,
+    scopes: Iterable[str] = (),
+    write: bool = True,
+    user_key: str = "user_id",
+) -> list[BaseTool]:
+    """search_memory, search_history, remember and forget_memory, on each run's own user.
+
+    The config names the thread and the user; no argument of the model's can. `scopes` names
+    shared scopes to search as well. With `write=False` there are only the searches.
+    """
+    runs = Runs(store, user_key=user_key)
+    functions = memory.memory_tools(scopes=scopes, write=write)
+    return [_wrap(runs, Tool(function), in_view=False) for function in functions]
+
+
+def read_back(runs: Runs) -> BaseTool:
+    # The model is not known yet. It only sizes a page when the policy sets no budget.
+    return _wrap(runs, read_back_tool(Model("openai-chat:unknown"), runs.policy), in_view=True)
+
+
+def messages_in(state: Any) -> Sequence[BaseMessage]:
+    if not isinstance(state, list):
+        state = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", ())
+    return convert_to_messages(state or ())
+
+
+def _wrap(runs: Runs, tool: Tool, *, in_view: bool) -> BaseTool:
+    """`in_view` is for a tool that reads the session which the request was built from."""
+
+    def work(run: Run, messages: Sequence[BaseMessage], arguments: dict[str, Any]) -> str:
+        link: Link = run.place(messages).link if in_view and messages else run.own()
+        try:
+            context = ToolContext(link.session, link.awaited, "", "")
+            return str(tool.function(**tool.bind(arguments, context)))
+        except (NotFoundError, ValueError) as error:  # the model's mistakes, which it is told
+            raise ToolException(f"Error: {error}") from error
+
+    async def call(way: Way, arguments: dict[str, Any]) -> Any:
+        config = ensure_config()
+        read = config.get("configurable", {}).get("__pregel_read")
+        messages = messages_in(read(["messages"], False)) if read else ()
+        run = runs.run(config, messages)
+        await run.settled(way)
+        return await way.hop(lambda: work(run, messages, arguments))
+
+    async def coroutine(**arguments: Any) -> Any:
+        return await call(runs.awaiting, arguments)
+
+    return StructuredTool(
+        name=tool.name,
+        description=tool.definition.description or "",
+        args_schema=tool.definition.schema,
+        func=lambda **arguments: run_sync(call(BLOCKING, arguments)),
+        coroutine=coroutine,
+        handle_tool_error=True,
+        metadata={IDEMPOTENT: True},
+    )

@@ -1,0 +1,101 @@
+import asyncio
+from typing import TypedDict
+
+import pytest
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, StateGraph
+from langgraph.types import CachePolicy
+
+import threadkeep as tk
+from tests.integrations.langgraph.graphs import config
+from tests.integrations.langgraph.test_store import Trip, later  # noqa: F401
+from threadkeep.integrations.langgraph import ThreadkeepCache
+
+
+class State(TypedDict, total=False):
+    city: str
+    forecast: str
+
+
+def forecaster(store, ran, ttl=None, **options):
+    def look(state):
+        ran.append(state["city"])
+        return {"forecast": f"rain in {state['city']}"}
+
+    builder = StateGraph(State).add_node(look, cache_policy=CachePolicy(ttl=ttl))
+    return builder.add_edge(START, "look").compile(cache=ThreadkeepCache(store, **options))
+
+
+def invoke(graph, how, user=None):
+    given = {"city": "Seoul"}, config(user_id=user)
+    return asyncio.run(graph.ainvoke(*given)) if how == "async" else graph.invoke(*given)
+
+
+def test_another_worker_reuses_a_result_until_it_is_cleared(store_url):
+    ran = []
+    for _ in range(2):
+        with tk.open(store_url) as store:
+            assert invoke(forecaster(store, ran), "sync", "mina")["forecast"] == "rain in Seoul"
+    assert ran == ["Seoul"]
+    with tk.open(store_url) as store:
+        forecaster(store, ran).clear_cache()
+        invoke(forecaster(store, ran), "sync", "mina")
+    assert len(ran) == 2
+
+
+@pytest.mark.parametrize("how", ["sync", "async"])
+def test_results_are_their_users_and_go_with_them(store, how):
+    ran = []
+    graph = forecaster(store, ran)
+    for user in ("mina", "jun", None, "mina", "jun", None):
+        invoke(graph, how, user)
+    assert len(ran) == 3
+    assert "rain in Seoul" in str(store.export(user="mina")["graph_cache"])
+    store.erase(user="mina")
+    assert store.export(user="mina")["graph_cache"] == []
+    for user in ("mina", "jun", None):
+        invoke(graph, how, user)
+    assert len(ran) == 4
+    assert store.check().ok
+
+
+def test_without_a_user_key_everyone_shares(store):
+    ran = []
+    for user in ("mina", "jun"):
+        invoke(forecaster(store, ran, user_key=None), "sync", user)
+    assert len(ran) == 1
+
+
+def test_a_result_expires(store, later):  # noqa: F811
+    ran = []
+    graph = forecaster(store, ran, ttl=90)
+    for expected in (1, 1, 2):
+        invoke(graph, "sync")
+        assert len(ran) == expected
+        later(1)
+
+
+def test_a_user_erased_while_a_task_runs_leaves_no_result(store):
+    @task(cache_policy=CachePolicy())
+    def work(erase):
+        if erase:
+            store.erase(user="mina")
+        return "private"
+
+    @entrypoint(cache=ThreadkeepCache(store))
+    def flow(erase):
+        return work(erase).result()
+
+    flow.invoke(False, config(user_id="mina"))
+    assert len(store.export(user="mina")["graph_cache"]) == 1
+    flow.invoke(True, config(user_id="mina"))
+    assert store.export(user="mina")["graph_cache"] == []
+    assert store.export(user="jun")["graph_cache"] == []
+
+
+def test_clearing_takes_whole_namespaces_and_an_unlisted_type_is_a_miss(store):
+    cache, keys = ThreadkeepCache(store, allow=[Trip]), [(("a",), "k"), (("a", "b"), "k")]
+    cache.set(dict.fromkeys(keys, (Trip(None), None)))
+    cache.clear([("a",)])
+    assert cache.get(keys) == {keys[1]: Trip(None)}
+    assert ThreadkeepCache(store).get(keys) == {}
