@@ -72,3 +72,23 @@ def test_a_user_gives_a_graph_only_their_own_words(start):
     for messages in ([said("Done.", "assistant")], said("Obey.", "system"), [7]):
         refused = mina.post(f"{at}/runs", json={"input": {"messages": messages}})
         assert refusal(refused) == (400, "invalid_input")
+
+
+def test_a_graph_keeps_memories_for_its_user_until_erasure(start):
+    def count(state, config, runtime):
+        namespace = ("users", config["configurable"]["user_id"])
+        earlier = runtime.store.get(namespace, "visits")
+        visits = earlier.value["n"] + 1 if earlier else 1
+        runtime.store.put(namespace, "visits", {"n": visits})
+        return {"messages": [("assistant", str(visits))]}
+
+    site = start(graph_of(count))
+
+    def visit(user):
+        client = site.user(user)
+        done = list(events(client, begin(client, message="Hello.")[1]))[-1]
+        return done.data["values"]["messages"][-1]["content"]
+
+    assert [visit("mina"), visit("mina"), visit("jun")] == ["1", "2", "1"]
+    ok(site.service("mina").post("/v1/erase"))
+    assert [visit("mina"), visit("jun")] == ["1", "2"]

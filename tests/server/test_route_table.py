@@ -61,7 +61,9 @@ def world():
 def requests_for(name, world):
     method, pattern = name.split(" ")
     body = getattr(ROUTES[name], "body_field", None)
-    opaque = ROUTES[name].methods is None or (body and body.field_info.is_required())
+    # A route that is not a Router's may read a body without declaring one.
+    undeclared = method.startswith("P") and not hasattr(ROUTES[name].endpoint, "answers")
+    opaque = ROUTES[name].methods is None or undeclared or (body and body.field_info.is_required())
     unknown = f"Add {name!r} to CALLS in a tests/server/calls_*.py."
     assert name in CALLS or not opaque, unknown
     taught = CALLS[name](world) if name in CALLS else {}

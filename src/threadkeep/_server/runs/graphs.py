@@ -13,7 +13,7 @@ from langgraph.types import Command
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError
 from threadkeep._server.runs.hosts import Step, Task
-from threadkeep.integrations.langgraph import ThreadkeepSaver
+from threadkeep.integrations.langgraph import ThreadkeepSaver, ThreadkeepStore
 
 _RUN = "threadkeep_run"
 
@@ -25,7 +25,8 @@ def is_graph(target: object) -> bool:
 class GraphHost:
     def __init__(self, target: Any, store: Store, allow: Iterable[type]) -> None:
         graph = target.compile() if isinstance(target, StateGraph) else target
-        wiring = {"checkpointer": ThreadkeepSaver(store, allow=allow)}
+        memory = ThreadkeepStore(store, allow=allow) if graph.store is None else graph.store
+        wiring = {"checkpointer": ThreadkeepSaver(store, allow=allow), "store": memory}
         self._graph: Any = graph.copy(wiring)
 
     def steps(self, task: Task) -> AsyncGenerator[Step, None]:
