@@ -11,6 +11,7 @@ from threadkeep._errors import InputError
 from threadkeep._handover.packet import SECTIONS, Item, Packet, changed
 from threadkeep._handover.showing import shown_text
 from threadkeep._log import board
+from threadkeep._log.log import Log
 from threadkeep._memory.toolbox import Toolbox
 from threadkeep._plain import require_count
 
@@ -39,8 +40,7 @@ class Tools:
         self._store = store
         self._user = user
         self._memory = store.memory(user)
-        own, *shared = self._memory._scope.beside(scopes)
-        self._toolbox = lambda log=None: Toolbox(own.services, own, shared, log)
+        self._scopes = self._memory._scope.beside(scopes)
 
     def search_memory(self, query: str, limit: int = 8) -> str:
         """Search what is remembered about the user, and all their earlier conversations.
@@ -111,7 +111,6 @@ class Tools:
             sources: Paths such as src/app.py:10-20, or URLs.
             irreversible: True for a decision that cannot be taken back.
         """
-        is_new = session is None
         found = self._start() if session is None else self._session(session)
         try:
             # In the assistant's name whatever it says, so that it can never become a pin.
@@ -124,7 +123,7 @@ class Tools:
                 irreversible=irreversible,
             )
         except InputError:
-            if is_new:
+            if session is None:
                 self._store.delete(found.id)
             raise
         return f"Noted in session {found.id}"
@@ -181,6 +180,10 @@ class Tools:
             force=force,
         )
         return f"Resumed in session {successor.id}\n{self.read_notes(successor.id)}"
+
+    def _toolbox(self, log: Log | None = None) -> Toolbox:
+        own, *shared = self._scopes
+        return Toolbox(own.services, own, shared, log)
 
     def _session(self, id: str) -> Session:
         """Another user's is the same as a missing one."""

@@ -60,7 +60,7 @@ class Scopes:
 
     def find(self, name: str) -> StoreScope | None:
         space = self.annex(name).find()
-        return space and StoreScope(self.resources.memory, name, True, space=space)
+        return StoreScope(self.resources.memory, name, True, space=space) if space else None
 
     def open(self, name: str) -> StoreScope:
         for _ in attempts("a memory scope"):
