@@ -109,10 +109,11 @@ def test_a_chat_settles_an_unknown_outcome(serve, chat, monkeypatch, line, resul
 
     server = serve(["Refunded."])
     monkeypatch.setattr(sys, "path", [*sys.path])
-    Path("chat_app.py").write_text(APP)
+    monkeypatch.delitem(sys.modules, "crashed_app", raising=False)
+    Path("crashed_app.py").write_text(APP)
     with tk.open("crashed.db") as store, pytest.raises(Crash):
         scripted([calling("refund", amount=5)], refund).run(store.session("s"), "Refund me.")
-    options = ("s", "--agent", "chat_app:agent", "--store", "crashed.db")
+    options = ("s", "--agent", "crashed_app:agent", "--store", "crashed.db")
     call = re.search(r"(\S+)  outcome unknown", chat("", *options).out)[1]
     assert "Refunded." in chat(line.format(call), *options).out
     assert messages_of(server.requests[-1])[-1].results[0].text == result

@@ -255,6 +255,30 @@ def test_the_parents_cost_limit_pauses_a_child(session, bank):
         scripted([], unpriced, max_cost=1).run(session, "Go.")
 
 
+def test_a_long_child_keeps_its_task_and_pins_in_view(session):
+    def look():
+        return "A striped animal. " * 40
+
+    small = {"policy": tk.Policy(budget=900)}
+    tool, worker = helper([*[calling("look")] * 20, "Three."], look, agent=small)
+    session.pin("Never round.")
+    scripted([ASK, "Done."], tool).run(session, "Go.")
+    assert sent(worker).count("A striped animal.") < 200
+    assert (sent(worker).count("Count the zebras."), sent(worker).count("Never round.")) == (1, 1)
+
+
+def test_a_waiting_child_survives_pruning_and_a_copy(store, session, bank, tmp_path):
+    tool, _ = helper([calling("refund", amount=9), "Refunded."], *bank.tools)
+    agent = scripted([ASK, "Done."], tool)
+    [pending] = agent.run(session, "Go.").pending
+    store.prune(keep=1)
+    store.backup(tmp_path / "copy.db")
+    with tk.open(tmp_path / "copy.db") as copy:
+        moved = copy.session(session.id)
+        moved.approve(pending)
+        assert (agent.resume(moved).text, bank.done) == ("Done.", [("refund", 9)])
+
+
 def test_the_task_is_not_the_users_word_and_erasure_covers_the_child():
     heard = []
     learning = tk.Learning(extractor=lambda said: heard.extend(said) or [])

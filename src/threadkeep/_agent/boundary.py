@@ -32,11 +32,13 @@ class Boundary:
     @classmethod
     def of(cls, log: Log) -> "Boundary":
         grants, budgets = [], []
-        for holder in (log, *delegations.ancestors(log)):
-            held = holder.read(_ever_held)
+        holder: Log | None = log
+        while holder:
+            held, parent = holder.read(lambda r: (_ever_held(r), delegations.parent_of(log.db, r)))
             grants += held
             if held and held[0].budget is not None:
                 budgets.append((holder, held[0].budget))
+            holder = parent
         return cls(grants, budgets)
 
     def names(self, tool: str) -> bool:

@@ -94,10 +94,11 @@ class Delegation:
             return None
         if reply.stop != "finished":
             return self._fail(f"{_ENDINGS[reply.stop]}.")
+        format = self._subagent.result
         try:
-            result = self._subagent.result.check(reply.text)
+            result = format.check(reply.text)
         except BadResultError as error:
-            if child._log.decide(partial(_correction, str(error))):
+            if child._log.decide(partial(_correction, f"{error}\n{format.instruction}")):
                 return None
             return self._fail(f"its answer does not fit the declared format.\n{error}")
         return self.job.finish(result, is_error=False)
@@ -110,5 +111,5 @@ class Delegation:
 def _correction(faults: str, reader: Reader) -> tuple[list[Draft], bool]:
     if sum(is_speech(record.message) for _, record in read_records(reader)) > _CORRECTIONS:
         return [], False
-    text = f"That is no valid result.\n{faults}\nDo not repeat the work. Give only the result."
+    text = f"That is no valid result.\n{faults}\nDo not repeat the work."
     return [draft_brief(text)], True

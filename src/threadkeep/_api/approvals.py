@@ -175,7 +175,7 @@ def pending_in_store(db: Database, user: str | None = None) -> Iterator[Pending]
 
 def _is_awaited(log: Log) -> bool:
     """Then its calls are listed as its parent's."""
-    parent = delegations.parent_of(log)
+    parent = log.read(lambda reader: delegations.parent_of(log.db, reader))
     return bool(parent and any(run.child == log.key for run in parent.read(tool_runs.open_runs)))
 
 

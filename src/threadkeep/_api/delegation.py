@@ -14,7 +14,7 @@ class Delegations:
 
     def delegated_by(self) -> str | None:
         """The id of the session that handed this one its task, for as long as that exists."""
-        parent = delegations.parent_of(self._log)
+        parent = self._log.read(lambda reader: delegations.parent_of(self._log.db, reader))
         return parent.meta.id if parent else None
 
 

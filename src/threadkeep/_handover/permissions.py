@@ -29,7 +29,7 @@ class Permissions:
     """The words that a command may start with, such as "pytest" or "git diff"."""
     network: bool = False
     budget: int | None = None
-    """Most tokens for the session's model calls. None sets no limit of its own."""
+    """Most tokens for the model calls of the session and its subagents. None adds no limit."""
 
     def __post_init__(self) -> None:
         for name, (normal, _) in _LISTS.items():

@@ -3,8 +3,6 @@
 Each end records the other's log, since an id can be used again once its session is deleted.
 """
 
-from collections.abc import Iterator
-
 from threadkeep._log import catalog
 from threadkeep._log.database import Database
 from threadkeep._log.entries import Draft, Kind, Lane
@@ -22,16 +20,10 @@ def draft_child(child: Log) -> Draft:
     return _draft({"child": child.meta.id, "log": child.key.hex()})
 
 
-def parent_of(log: Log) -> Log | None:
+def parent_of(db: Database, reader: Reader) -> Log | None:
     """None too once the parent is deleted."""
-    key = log.read(_parent_key)
-    return None if key is None else _live(log.db, key)
-
-
-def ancestors(log: Log) -> Iterator[Log]:
-    """The nearest first."""
-    while parent := parent_of(log):
-        yield (log := parent)
+    key = _parent_key(reader)
+    return None if key is None else _live(db, key)
 
 
 def children(log: Log) -> list[Log]:
