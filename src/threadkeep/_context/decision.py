@@ -1,32 +1,25 @@
 """Decides one request: what changed, what to leave out, and which entries record that."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from threadkeep._context import provider, recalling
+from threadkeep._context.afresh import revised
 from threadkeep._context.calibration import measure
-from threadkeep._context.explanation import Context, Facts, tokens_by_part
-from threadkeep._context.folding import Condense, Folder, Summaries
-from threadkeep._context.inputs import Change, Inputs, allows_more, draft_inputs, why_moved
-from threadkeep._context.layout import (
-    Layout,
-    Target,
-    lay_out,
-    shown_items,
-    shown_recalls,
-    waiting_calls,
-)
+from threadkeep._context.explanation import Context, Facts, over_budget
+from threadkeep._context.folding import Condense, Summaries
+from threadkeep._context.inputs import Change, Inputs, draft_inputs, why_moved
+from threadkeep._context.layout import Target, lay_out, waiting_calls
+from threadkeep._context.planning import Planner, StandIns
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile, known_rules
 from threadkeep._context.recall import RecallEntry, Recaller
-from threadkeep._context.reducer import Reducer
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Move, Recall, Window, apply_change
 from threadkeep._context.wire import write_request
-from threadkeep._errors import BudgetError, InputError
+from threadkeep._errors import InputError
 from threadkeep._formats.parts import Thinking
-from threadkeep._log.entries import Draft, Kind, Lane
-from threadkeep._log.folds import read_fold
+from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.reader import Reader
 
 
@@ -82,16 +75,10 @@ class Decision:
         self._plan = window.plan
         self._moves = list(window.moves)
         self._first = old is None or window.is_first_request
-        policy = order.policy
-        compacts = policy.provider is not None and policy.provider.compacts
-        stands_in = policy.drop_turns and not compacts and not policy.window
-        summarizes = stands_in and policy.summarize and not policy.handover
-        self._condense = sources.condense if stands_in and policy.handover else None
-        self._summaries = sources.summaries if summarizes else None
 
         if self._inputs is not old:
             self._record_inputs(targets)
-        self._target = targets(self._inputs, policy)
+        self._target = targets(self._inputs, order.policy)
         self._record_removals()
         self._settle()
 
@@ -121,19 +108,6 @@ class Decision:
             self._moves.append(Move(self._next_seq, change.moved, Kind.INPUTS))
         self.drafts.append(draft_inputs(new, change))
 
-    def _choose_afresh(self) -> None:
-        window, plan, seq = self._window, self._plan, self._next_seq
-        if reason := _why_choose_afresh(self._reader, window, self._inputs):
-            self._plan = Reduction(
-                thinking_from=max(plan.thinking_from, window.thinking_cut(self._binds)),
-                recalls_from=min((r.seq for r in shown_recalls(window, plan)), default=seq),
-                scale=plan.scale,
-                moved_at=seq,
-                reason=reason,
-            )
-            recalls, self._window = window.recalls, Window(self._reader, self._plan, window)
-            self._window.recalls = recalls  # these have their texts
-
     def _record_removals(self) -> None:
         if removal := recalling.refresh(self._window, self._sources.recaller):
             self._plan, move = self._window.removing(self._plan, removal, self._next_seq)
@@ -142,100 +116,48 @@ class Decision:
 
     def _settle(self) -> None:
         policy, target, seq = self._order.policy, self._target, self._next_seq
-        logged = self._plan
-        self._choose_afresh()
+        reader, logged, binds = self._reader, self._plan, self._binds
+        window, plan = revised(reader, self._window, logged, self._inputs, binds, seq)
+        stand_ins = StandIns(self._sources.summaries, self._sources.condense).allowed_by(policy)
+        self._planner = planner = Planner(
+            reader, window, plan, target, policy, stand_ins, binds_thinking=binds, seq=seq
+        )
         # A caller's counter cannot be logged. Without it, the reduction that it led to stands.
         self._can_count = self._inputs.own_counter == (policy.count_tokens is not None)
-        self._folds: list[Draft] = []
-        self._look_at(self._window)
         if self._order.shrink_to is not None:
-            self._plan, self._folds = self._shrunk(self._plan, self._reducer, self._order.shrink_to)
+            planner.shrink(self._order.shrink_to)
+        self._window, recall = window, None
         if self._can_count:
-            self._reduce()
-        recall = self._recall(logged)
+            planner.reduce()
+            recall = self._recall(logged)
 
-        window, plan = self._window, self._plan
-        self._layout = self._reducer.layout(plan)
+        self._plan = plan = planner.plan
+        self._layout = planner.layout
         self._measured = measure(window, plan, self._layout, target)
         if self._can_count and self._measured.tokens > self._inputs.budget:
-            raise _over_budget(self._layout, target, self._measured.tokens, policy)
+            raise over_budget(self._layout, target, self._measured.tokens, policy)
         if plan is not logged:
-            self.drafts += [_sealed(plan, window).draft(), *self._folds]
+            self.drafts += [_sealed(plan, window).draft(), *planner.folds]
             if plan.moved_at == seq:
                 self._moves.append(Move(seq, plan.reason, Kind.REDUCTION))
         if recall:
             self.drafts.append(RecallEntry(recall.turn, recall.mentions).draft())
 
-    def _look_at(self, window: Window) -> None:
-        policy, target, seq = self._order.policy, self._target, self._next_seq
-        self._reducer = Reducer(window, target, policy, self._binds, seq)
-        self._folder = Folder(self._reader, window, self._reducer, target, policy, seq)
-
-    def _reduce(self) -> None:
-        summaries = None if self._folds else self._summaries
-        self._plan, folds = self._folder.reduce(self._plan, summaries)
-        self._folds += folds
-        if self._condense:
-            self._plan = self._folder.hand_over(self._plan, self._condense)
-
     def _recall(self, logged: Reduction) -> Recall | None:
-        """Recall for a new turn, and bring back what lasts if a reduction took it out of view."""
-        window, policy, mode = self._window, self._order.policy, self._mode
-        recaller = self._sources.recaller
+        window, policy, recaller = self._window, self._order.policy, self._sources.recaller
         has_memory = self._reader.meta.user is not None or policy.scopes
-        if (
-            not (recaller and has_memory and self._can_count)
-            or policy.recall == 0
-            or mode == "past"
-        ):
+        if not (recaller and has_memory) or policy.recall == 0 or self._mode == "past":
             return None
-
-        def view() -> tuple[int, int]:
-            return self._plan.start, len(shown_recalls(window, self._plan))
-
-        query = recalling.open_query(window)
-        if query is None and view()[1] == len(shown_recalls(window, logged)):
+        if not recalling.is_due(window, self._planner.plan, logged):
             return None
         self.searched = True
-        chooser = recalling.Chooser(recaller, window, self._target, policy, mode == "build")
-        bare = self._reducer
-
-        def add(room: int) -> Recall:
-            layout = bare.layout(self._plan)
-            recall = chooser.choose(query, self._plan, layout, room, self._next_seq + 2)
-            if recall.mentions or self._reducer is not bare:
-                self._look_at(window.with_recall(recall))
-            return recall
-
-        room = bare.spare(self._plan, reducing=False)
-        if query is None:
-            recall = add(room // 2)
-            return recall if recall.mentions else None
-        if room < chooser.most and self._order.shrink_to is None:
-            room = bare.spare(self._plan, reducing=True)
-        recall, before = add(room), view()
-        if recall.mentions:
-            self._reduce()
-        # Making room for it changed what is in view, and with that what is worth recalling.
-        return recall if view() == before else add(bare.spare(self._plan, reducing=False))
-
-    def _shrunk(
-        self, plan: Reduction, reducer: Reducer, share: float
-    ) -> tuple[Reduction, list[Draft]]:
-        layout, policy, seq = reducer.layout(plan), self._order.policy, self._next_seq
-        tokens = min(reducer.size(plan), self._inputs.budget)
-        fixed = layout.fixed_tokens * tokens // layout.tokens
-        smaller = replace(self._inputs, budget=fixed + int((tokens - fixed) * share))
-        target = Target(smaller, self._target.counter)
-        tighter = Reducer(self._window, target, policy, self._binds, seq)
-        folder = Folder(self._reader, self._window, tighter, target, policy, seq)
-        shrunk, folds = folder.reduce(plan, self._summaries)
-        return shrunk.changed(reason="the provider counted more tokens than would fit"), folds
+        chooser = recalling.Chooser(recaller, window, self._target, policy, self._mode == "build")
+        return recalling.settle(self._planner, chooser, self._next_seq + 2)
 
     def ask_for_summary(self, reader: Reader) -> None:
         """Call it once the drafts are committed."""
-        if self._summaries:
-            self._folder.ask_ahead(reader, self._plan, self._summaries)
+        if self._can_count:
+            self._planner.ask_for_summary(reader)
 
     def provider_warnings(self) -> list[str]:
         wanted, fixed = self._order.policy.provider, self._layout.fixed_tokens
@@ -246,7 +168,6 @@ class Decision:
         return self._inputs is not self._old
 
     def context(self, head: int) -> Context:
-        failure = self._summaries and self._summaries.failure()
         policy, plan, tokens = self._order.policy, self._plan, self._measured.tokens
         request = write_request(self._layout, self._target, tokens, policy.cache)
         if policy.provider:
@@ -263,10 +184,14 @@ class Decision:
             recalls_dropped=any(
                 plan.start <= r.seq < plan.recalls_from for r in self._window.recalls
             ),
-            warnings=([failure] if failure else []) + self.provider_warnings(),
+            warnings=self._warnings(),
             first=self._first,
         )
         return Context(request, tokens, head, facts)
+
+    def _warnings(self) -> list[str]:
+        failure = self._planner.summary_failure()
+        return [*filter(None, [failure]), *self.provider_warnings()]
 
 
 def _last_order(window: Window) -> Order:
@@ -277,26 +202,6 @@ def _last_order(window: Window) -> Order:
             "Name one, as in context('anthropic')."
         )
     return Order(inputs, inputs.policy(), ModelProfile(inputs.model) if inputs.model else None)
-
-
-def _why_choose_afresh(reader: Reader, window: Window, inputs: Inputs) -> str | None:
-    """A reason to go back to the whole history, rather than on from the last reduction."""
-    plan, old = window.plan, window.inputs
-    if window.last_fold > plan.fold and (undone := _undone_since(reader, plan.fold)):
-        return f"the fold at entry {undone} was undone"
-    if old is None or not (plan.start > 1 or plan.shortened or plan.notes_from):
-        return None
-    if plan.compaction and (old.format is not inputs.format or plan.compaction not in window.items):
-        return "the provider's compaction no longer applies"
-    if old is not inputs and allows_more(old, inputs):
-        return "the policy changed"
-    if plan.start > 1 and not shown_items(window, plan):
-        return "every message in view was withdrawn"
-    return None
-
-
-def _undone_since(reader: Reader, seq: int) -> int:
-    return max(read_fold(reader, entry).undoes for entry in reader.lane(Lane.FOLDS, seq + 1))
 
 
 def _binds_thinking(window: Window, inputs: Inputs, profile: ModelProfile | None) -> bool:
@@ -323,20 +228,4 @@ def _sealed(plan: Reduction, window: Window) -> Reduction:
         leading=tuple(item.version for item in window.leading if item.seq < plan.start),
         kept=tuple(item.version for item in kept),
         waiting=waiting_calls(window, plan),
-    )
-
-
-def _over_budget(layout: Layout, target: Target, tokens: int, policy: Policy) -> BudgetError:
-    parts = tokens_by_part(layout, target, tokens)
-    largest = sorted(parts.items(), key=lambda part: -part[1])
-    sizes = ", ".join(f"{name.replace('_', ' ')} {size:,}" for name, size in largest)
-    steps = ("offload", "clear_results", "clear_inputs", "drop_turns")
-    off = [step for step in steps if not getattr(policy, step)]
-    allow = f", or allow {' and '.join(off)} in the policy" if off else ""
-    return BudgetError(
-        f"The request needs {tokens:,} tokens after every reduction, and the budget is "
-        f"{target.inputs.budget:,}. What has to be sent: {sizes}. "
-        f"Raise the budget or shorten the largest part{allow}. The log is unchanged.",
-        budget=target.inputs.budget,
-        parts=parts,
     )

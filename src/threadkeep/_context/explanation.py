@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from threadkeep._context.calibration import Measure
 from threadkeep._context.counting import label_of
 from threadkeep._context.layout import Layout, Target
+from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile, cost_of, window_of
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.repair import Piece
 from threadkeep._context.shorten import describe_shortening
 from threadkeep._context.window import Move
 from threadkeep._context.wire import write_request
+from threadkeep._errors import BudgetError
 from threadkeep._formats.parts import Usage
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._log.entries import Kind
@@ -181,3 +183,19 @@ def tokens_by_part(layout: Layout, target: Target, total: int) -> dict[str, int]
     scaled = {name: tokens * total // layout.tokens for name, tokens in parts.items() if tokens}
     scaled[max(scaled, key=scaled.__getitem__)] += total - sum(scaled.values())
     return scaled
+
+
+def over_budget(layout: Layout, target: Target, tokens: int, policy: Policy) -> BudgetError:
+    parts = tokens_by_part(layout, target, tokens)
+    largest = sorted(parts.items(), key=lambda part: -part[1])
+    sizes = ", ".join(f"{name.replace('_', ' ')} {size:,}" for name, size in largest)
+    steps = ("offload", "clear_results", "clear_inputs", "drop_turns")
+    off = [step for step in steps if not getattr(policy, step)]
+    allow = f", or allow {' and '.join(off)} in the policy" if off else ""
+    return BudgetError(
+        f"The request needs {tokens:,} tokens after every reduction, and the budget is "
+        f"{target.inputs.budget:,}. What has to be sent: {sizes}. "
+        f"Raise the budget or shorten the largest part{allow}. The log is unchanged.",
+        budget=target.inputs.budget,
+        parts=parts,
+    )

@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from threadkeep._context import wording
 from threadkeep._context.layout import Layout, Target, shown_recalls
+from threadkeep._context.planning import Planner
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Mention, RecallEntry, Recaller, Wanted, checksum
 from threadkeep._context.reduction import Reduction
@@ -97,6 +98,39 @@ class Chooser:
 
     def _tokens(self, lines: Sequence[tuple[str, bool]]) -> int:
         return sum(map(self._target.counter.part, wording.recalled(lines)))
+
+
+def is_due(window: Window, plan: Reduction, logged: Reduction) -> bool:
+    """For a new turn, and to bring back what lasts if `plan` takes it out of view."""
+    hidden = len(shown_recalls(window, plan)) != len(shown_recalls(window, logged))
+    return hidden or open_query(window) is not None
+
+
+def settle(planner: Planner, chooser: Chooser, seq: int) -> Recall | None:
+    """What to log as recalled, with room made for it. `seq` lies after the planner's entries."""
+    window, bare = planner.window, planner.reducer
+    query = open_query(window)
+
+    def view() -> tuple[int, int]:
+        return planner.plan.start, len(shown_recalls(window, planner.plan))
+
+    def add(room: int) -> Recall:
+        recall = chooser.choose(query, planner.plan, bare.layout(planner.plan), room, seq)
+        if recall.mentions or planner.reducer is not bare:
+            planner.look_at(window.with_recall(recall))
+        return recall
+
+    room = bare.spare(planner.plan, reducing=False)
+    if query is None:
+        recall = add(room // 2)
+        return recall if recall.mentions else None
+    if room < chooser.most and not planner.is_shrunk:
+        room = bare.spare(planner.plan, reducing=True)
+    recall, before = add(room), view()
+    if recall.mentions:
+        planner.reduce()
+    # Making room for it changed what is in view, and with that what is worth recalling.
+    return recall if view() == before else add(bare.spare(planner.plan, reducing=False))
 
 
 def _allowance(policy: Policy, budget: int) -> tuple[int, int]:

@@ -2,19 +2,28 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from math import ceil
 
 from threadkeep._context import wording
 from threadkeep._context.calibration import measure
+from threadkeep._context.compaction import from_compaction
 from threadkeep._context.layout import Layout, Target, lay_out, shown_items, shown_recalls
 from threadkeep._context.note import choose_identifiers
 from threadkeep._context.policy import Policy
-from threadkeep._context.reduction import Reduction, Shortening, Version
-from threadkeep._context.shorten import ATTACHMENTS, full_text, is_worth_shortening, tool_parts
+from threadkeep._context.reduction import Reduction, Shortening
+from threadkeep._context.shorten import full_text
+from threadkeep._context.spots import (
+    Spot,
+    attachments,
+    clearings,
+    cut_to,
+    of_kind,
+    previews,
+    spots_in,
+)
 from threadkeep._context.window import Window
-from threadkeep._formats.parts import Call, Compaction, Media, Result, Thinking
+from threadkeep._formats.parts import Call, Result, Thinking
 
 # Shares of the room, which is the budget less the system prompt and tools.
 _OVERSIZED_UNSEEN = 0.75  # the model asked for it and has yet to read it
@@ -26,20 +35,6 @@ _LONGEST_PREVIEW_TOKENS = 2000
 
 Brief = Callable[[int], tuple[str, str]]
 """From a number of tokens to a packet and its text."""
-
-
-@dataclass(frozen=True, slots=True)
-class _Spot:
-    """A call or a result that may be shortened."""
-
-    seq: int
-    position: int
-    part: Call | Result
-
-
-def _holds_image(part: Call | Result) -> bool:
-    inner = part.parts if isinstance(part, Result) else ()
-    return any(isinstance(one, Media) and one.readable_text is None for one in inner)
 
 
 class Reducer:
@@ -71,7 +66,7 @@ class Reducer:
 
         `force` makes room even though the request still fits.
         """
-        plan = self._from_compaction(plan)
+        plan = from_compaction(self._window, plan, self._target, self._seq)
         self._calibrate(plan)
         if self._policy.window:
             plan = self._last_messages(plan, self._policy.window)
@@ -84,9 +79,7 @@ class Reducer:
         if self._policy.offload:
             # A preview shows nothing of an image, so old turns go before one that is yet unseen.
             unseen = [
-                spot
-                for spot in self._spots(plan)
-                if spot.seq > self._last_reply and not _holds_image(spot.part)
+                s for s in self._spots(plan) if s.seq > self._last_reply and not s.holds_image
             ]
             plan = self._offload(plan, unseen, self._room(_OVERSIZED_UNSEEN))
         if force or self.size(plan) > self._trigger(plan):
@@ -201,17 +194,8 @@ class Reducer:
 
     # Shortening calls and results
 
-    def _spots(self, plan: Reduction) -> list[_Spot]:
-        spots, spared = [], set()
-        for item in shown_items(self._window, plan):
-            for position, part in enumerate(tool_parts(self._target.clean(item)[0])):
-                if isinstance(part, Call):
-                    spared.discard(part.id)
-                    if part.name in self._policy.keep_tools:
-                        spared.add(part.id)
-                if part.id not in spared:
-                    spots.append(_Spot(item.seq, position, part))
-        return spots
+    def _spots(self, plan: Reduction) -> list[Spot]:
+        return spots_in(shown_items(self._window, plan), self._target, self._policy)
 
     def _shorten(self, plan: Reduction, wanted: Sequence[Shortening]) -> Reduction:
         chars = {(short.seq, short.position): short.chars for short in plan.shortened}
@@ -226,18 +210,11 @@ class Reducer:
         seen = [seq for seq in places if seq <= self._last_reply]
         return self._moved(plan, within_turn=max(seen) >= self._turn_start) if seen else plan
 
-    def _previews(self, spots: Sequence[_Spot], over: int) -> list[Shortening]:
+    def _previews(self, spots: Sequence[Spot], over: int) -> list[Shortening]:
         preview = min(self._room(_PREVIEW), over // 2, _LONGEST_PREVIEW_TOKENS)
-        found = []
-        for spot in spots:
-            tokens = self._target.counter.part(spot.part) * self._scale
-            if isinstance(spot.part, Result) and tokens > over:
-                chars = max(int(len(full_text(spot.part)) * preview / tokens), 1)
-                if is_worth_shortening(spot.part, chars):
-                    found.append(Shortening(spot.seq, spot.position, chars))
-        return found
+        return previews(spots, self._target, self._scale, over, preview)
 
-    def _offload(self, plan: Reduction, spots: Sequence[_Spot], over: int) -> Reduction:
+    def _offload(self, plan: Reduction, spots: Sequence[Spot], over: int) -> Reduction:
         done = {short[:2] for short in plan.shortened}
         fresh = [spot for spot in spots if (spot.seq, spot.position) not in done]
         offloaded = self._shorten(plan, self._previews(fresh, over))
@@ -250,20 +227,10 @@ class Reducer:
         policy, spots = self._policy, self._spots(plan)
         older = [spot for spot in spots if spot.seq < boundary]
         steps = self._previews(older, self._room(_OVERSIZED_SEEN)) if policy.offload else []
-        for kind, allowed in ((Result, policy.clear_results), (Call, policy.clear_inputs)):
-            of_kind = [spot for spot in spots if isinstance(spot.part, kind)] if allowed else []
-            steps += [
-                Shortening(spot.seq, spot.position, 0)
-                for spot in of_kind[: max(len(of_kind) - spared, 0)]
-                if spot.seq < boundary and is_worth_shortening(spot.part, 0)
-            ]
+        steps += clearings(spots, policy, boundary, spared)
         if policy.clear_results:
-            steps += [
-                Shortening(item.seq, ATTACHMENTS, 0)
-                for item in shown_items(self._window, plan)
-                if item.seq < min(boundary, self._last_reply)
-                and any(isinstance(part, Media) for part in self._target.clean(item)[0].parts)
-            ]
+            items = shown_items(self._window, plan)
+            steps += attachments(items, self._target, min(boundary, self._last_reply))
         return steps
 
     def _shrink_last_step(self, plan: Reduction, boundary: int) -> Reduction:
@@ -277,16 +244,12 @@ class Reducer:
         spots = [spot for spot in self._spots(plan) if spot.seq >= boundary]
         comfortable = self._fixed + self._room(_CROWDED)
         if self._policy.clear_inputs:
-            calls = [
-                s for s in spots if isinstance(s.part, Call) and is_worth_shortening(s.part, 0)
-            ]
-            plan = self._shorten(plan, [Shortening(call.seq, call.position, 0) for call in calls])
-        results = [spot for spot in spots if isinstance(spot.part, Result) and self._policy.offload]
+            plan = self._shorten(plan, cut_to(of_kind(spots, Call), 0))
+        results = of_kind(spots, Result) if self._policy.offload else []
         chars = max((len(full_text(spot.part)) for spot in results), default=0)
         while chars and least(plan) > (comfortable if chars > 400 else self._budget):
             chars = min(chars // 2, self._budget * 4) if chars > 100 else 0
-            worthwhile = [spot for spot in results if is_worth_shortening(spot.part, chars)]
-            plan = self._shorten(plan, [Shortening(s.seq, s.position, chars) for s in worthwhile])
+            plan = self._shorten(plan, cut_to(results, chars))
         return plan
 
     # Leaving messages out
@@ -328,29 +291,6 @@ class Reducer:
 
         start = next((start for start in starts if count_from(start) <= most), starts[-1])
         return self._cut(plan, start).changed(reason=f"the window holds the last {most} messages")
-
-    def _from_compaction(self, plan: Reduction) -> Reduction:
-        for item in reversed(self._window.items.values()):
-            if item.seq <= max(plan.compaction, plan.start - 1):
-                break
-            parts = self._target.clean(item)[0].parts
-            if any(isinstance(part, Compaction) for part in parts):
-                is_alone = all(isinstance(p, Compaction) and p.stands_first for p in parts)
-                # The provider ignores what stands before it, so no thinking depends on that.
-                return plan.changed(
-                    start=item.seq,
-                    compaction=item.seq,
-                    kept=self._unanswered_before(item.seq) if is_alone else (),
-                    shortened=tuple(short for short in plan.shortened if short.seq >= item.seq),
-                    moved_at=self._seq,
-                    reason=f"the provider compacted the conversation at entry {item.seq}",
-                )
-        return plan
-
-    def _unanswered_before(self, seq: int) -> tuple[Version, ...]:
-        """The user's words that a compaction took in before they had a reply. They follow it."""
-        earlier = (item for item in reversed(self._window.items.values()) if item.seq < seq)
-        return tuple(item.version for item in takewhile(lambda i: i.starts_turn, earlier))[::-1]
 
     def _drop_notes(self, plan: Reduction, boundary: int) -> Reduction:
         """The last resort. The oldest notes go first, and pins never do."""

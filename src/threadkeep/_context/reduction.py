@@ -56,6 +56,7 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     briefing: str | None = None  # its text, or None if that has to be made again
     waiting: tuple[Waiting, ...] = ()
     had_tools: bool = False
+    pruned: int = 0  # the floor, once pruning has reached past `start`
     moved_at: int = 0  # the last entry that moved the prefix
     scale: float = 1.0  # real tokens for each estimated one, as last learned
     reason: str = ""
