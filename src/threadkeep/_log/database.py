@@ -15,6 +15,7 @@ T = TypeVar("T")
 _RETRY_PAUSES = (0.0, 0.05, 0.2, 0.5, 1.0, 2.0)
 _RETRY_SECONDS = 15
 _CONTENTION_SECONDS = 120
+_LONGEST_PAUSE = 2.0
 _LARGEST_PAGE = 512
 _jitter = random.SystemRandom()  # workers often seed the shared generator alike
 
@@ -114,9 +115,11 @@ def attempts(subject: str) -> Iterator[int]:
     yield 0
     deadline = time.monotonic() + _CONTENTION_SECONDS
     attempt = 1
-    while time.monotonic() < deadline:
+    while (started := time.monotonic()) < deadline:
         yield attempt
-        time.sleep(_jitter.uniform(0, min(0.001 * 2 ** min(attempt, 8), 0.1)))
+        # In units of one attempt, or writers on a slow link would only keep each other busy.
+        unit = max(time.monotonic() - started, 0.001)
+        time.sleep(_jitter.uniform(0, min(unit * 2 ** min(attempt + 1, 6), _LONGEST_PAUSE)))
         attempt += 1
     raise ConflictError(
         f"Other writers kept changing {subject} for {_CONTENTION_SECONDS} s. "
