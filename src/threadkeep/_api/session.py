@@ -210,7 +210,9 @@ class Session(Approvals, Delegations, Folds, Handovers):
             body = None if new is None else _replacement(found, found.body(reader), new)
             return [edits.draft_edit(found.original, body)], reader.upto + 1
 
-        return self._log.decide(edit)
+        entry = self._log.decide(edit)
+        self._resources.edited(self._log, seq)
+        return entry
 
 
 def _replacement(found: edits.Standing, old: Any, new: object) -> Packed:

@@ -42,6 +42,7 @@ FOUNDRY: Final = b"F"  # the memory stores of the Azure-compatible API
 QUEUE: Final = b"Q"
 SETTINGS: Final = b"S"
 RETENTION: Final = b"r"  # a row of SETTINGS
+FILTER: Final = b"f"  # a row of SETTINGS
 SERVICE_TOKEN: Final = b"t"  # a row of SETTINGS
 CHORES: Final = b"V"  # upkeep that was begun and not finished
 OPEN_RUNS: Final = b"W"  # the logs that have a tool call open
