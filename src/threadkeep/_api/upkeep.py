@@ -17,6 +17,7 @@ from threadkeep._log.annexes import Annex
 from threadkeep._log.catalog import require_id
 from threadkeep._log.database import Database
 from threadkeep._log.reader import Reader
+from threadkeep._memory import graph_items
 from threadkeep._memory.forgetting import remove_expired
 from threadkeep._upkeep import checking, copying, deleting, exporting, measuring, pruning, rows
 from threadkeep._upkeep.reports import (
@@ -47,21 +48,24 @@ class Upkeep:
         idle: clock.Duration | None = None,
         older_than: clock.Duration | None = None,
         keep: int | None = None,
+        force: bool = False,
         user: str | None = None,
         dry_run: bool = False,
     ) -> PruneReport:
         """Delete the sessions not written for `idle`, and shorten the others.
 
         Entries go if they are `older_than` an age, or not among the newest `keep`. What the next
-        request, a fork, a pin, the state or an open tool call needs stays. With no rule, the
-        store's default applies. Memories past their own time to live leave storage too.
+        request, a fork, a pin, the state or an open tool call needs stays; with `force`, the next
+        request loses its old messages too. With no rule, the store's default applies. Memories past
+        their own time to live leave storage too.
         """
-        rules = pruning.to_retention(idle, older_than, keep)
+        rules = pruning.to_retention(idle, older_than, keep, force)
         db = self._resources.db
         report = pruning.prune(db, rules, user, self._swept, dry_run=dry_run)
         if not dry_run:
             for owner in rows.owners(db) if user is None else _owners_for(db, user):
                 self._in_space(owner, partial(remove_expired, self._resources.memory))
+                self._in_space(owner, partial(graph_items.remove_expired, self._resources.search))
         return report
 
     def retention(self) -> Retention:
@@ -74,9 +78,11 @@ class Upkeep:
         idle: clock.Duration | None = None,
         older_than: clock.Duration | None = None,
         keep: int | None = None,
+        force: bool = False,
     ) -> None:
         """Replace the store's default rules. Nothing goes until `prune` runs."""
-        pruning.write_retention(self._resources.db, pruning.to_retention(idle, older_than, keep))
+        rules = pruning.to_retention(idle, older_than, keep, force)
+        pruning.write_retention(self._resources.db, rules)
 
     def delete(self, id: str, *, forks: bool = False, dry_run: bool = False) -> DeleteReport:
         """Delete a session, or raise NotFoundError. Its forks stay whole, or go with `forks`."""
