@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint check constraints
+.PHONY: demo test lint check bench constraints
 
 demo: $(VENV)/.core
 	$(BIN)/threadkeep demo
@@ -19,6 +19,10 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 check: lint test
+
+bench: $(VENV)/.dev
+	$(BIN)/python scripts/install-services
+	$(BIN)/python benchmarks/run_all.py $(DATA) $(ARGS)
 
 # Pins today's newest versions of everything that the tests use.
 constraints: $(BIN)/uv

@@ -18,7 +18,17 @@ from itertools import chain, islice
 from pathlib import Path
 
 import apsw
-from turns import Table, Turn, build, grow, mean_ms, real_turns, take_turn, to_json
+from turns import (
+    Table,
+    Turn,
+    build,
+    grow,
+    mean_ms,
+    real_turns,
+    take_recalling_turn,
+    take_turn,
+    to_json,
+)
 
 import threadkeep as tk
 
@@ -94,6 +104,12 @@ def measure_flatness(table: Table, paths: dict[int, Path], data: str) -> None:
         for n, path in paths.items()
     }
     compare("Peak Python memory to reopen and take 100 turns", peaks, "MB", 1.3)
+    with ExitStack() as stack:
+        sessions = {n: open_session(stack.enter_context(tk.open(p))) for n, p in paths.items()}
+        works = {n: partial(take_recalling_turn, s, real_turns(data)) for n, s in sessions.items()}
+        for work in works.values():
+            work()  # the first recall indexes the whole history
+        compare("Append and context with recall", mean_ms(9, works, block=10), "ms", 1.3)
 
 
 def measure_peer(table: Table, folder: Path, data: str) -> None:

@@ -45,14 +45,22 @@ def to_json(message: dict[str, Any]) -> str:
     return json.dumps(message, ensure_ascii=False, separators=(",", ":"))
 
 
-def build(session: tk.Session) -> tk.Context:
-    return session.context("openai-chat", system=SYSTEM, tools=TOOLS, policy=POLICY)
+def build(session: tk.Session, policy: tk.Policy = POLICY) -> tk.Context:
+    return session.context("openai-chat", system=SYSTEM, tools=TOOLS, policy=policy)
 
 
 def take_turn(session: tk.Session, turns: Iterator[Turn]) -> None:
     """Save one turn in one commit, and build the request that follows it."""
     session.append(next(turns))
     build(session)
+
+
+def take_recalling_turn(session: tk.Session, turns: Iterator[Turn]) -> None:
+    """The request follows the user's message, so it searches all that the user ever said."""
+    question, *rest = next(turns)
+    session.append(question)
+    build(session, tk.Policy(budget=POLICY.budget))
+    session.append(rest)
 
 
 def grow(session: tk.Session, turns: Iterator[Turn], length: int, step: int = 10) -> tk.Session:
