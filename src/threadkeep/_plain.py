@@ -8,6 +8,7 @@ from threadkeep._errors import InputError
 
 MAX_DEPTH: Final = 128
 MAX_BYTES: Final = 128 * 2**20
+MAX_BATCH_BYTES: Final = 2 * MAX_BYTES
 MAX_VALUES: Final = 2_000_000
 _MAX_INT_BITS: Final = 13_000  # Python refuses to write an integer of over 4,300 digits
 _MAX_COUNT: Final = 2**63 - 1
@@ -61,10 +62,10 @@ class Allowance:
             raise Refusal(f"takes the value past {MAX_VALUES:,} parts. Store it as a string.")
 
 
-def plain(value: object, place: str) -> Any:
+def plain(value: object, place: str, allowance: Allowance | None = None) -> Any:
     """A copy made of dicts, lists, strings, numbers, booleans, None and bytes."""
     try:
-        return _copy(value, 0, Allowance())
+        return _copy(value, 0, allowance or Allowance())
     except Refusal as refusal:
         raise refusal.as_error(place) from None
 

@@ -221,3 +221,12 @@ def test_the_default_budget_is_well_under_the_window(session):
 def test_a_bad_policy_names_its_setting(settings):
     with pytest.raises(tk.InputError, match=next(iter(settings))):
         tk.Policy(**settings)
+
+
+def test_repeating_the_last_inputs_keeps_to_the_budget_or_says_that_it_cannot(store, session):
+    session.append(user("Hello."))
+    session.context("anthropic", policy=tk.Policy(budget=500, count_tokens=quarter))
+    session.append([assistant("word " * 200), user("And?")] * 10)
+    elsewhere = store.session(session.id).context(preview=True)
+    assert "may not fit" in elsewhere.explain().warnings[0]
+    assert session.context().tokens <= 500

@@ -73,3 +73,11 @@ def test_whatever_is_accepted_can_be_read_and_sent(store, seed):
             assert [v for v in found if format not in stored or not _AS_GIVEN.search(v)] == []
             assert str(context.explain())
     assert accepted
+
+
+def test_a_batch_has_limits_of_its_own(session):
+    with pytest.raises(tk.InputError, match=r"messages\[25\] takes the batch past 256 MB"):
+        session.append([user("x" * 10 * 2**20)] * 1000)
+    with pytest.raises(tk.InputError, match="over 1,000,000 messages"):
+        session.append([user("x")] * 1_000_001)
+    assert session.head == 0

@@ -251,3 +251,56 @@ def test_a_fold_can_be_awaited_and_cancelled():
             assert [await session.fold(model=summariser())] == await session.folds()
 
     asyncio.run(main())
+
+
+def test_an_empty_answer_is_not_kept_on_top_of_an_earlier_summary(session):
+    turns(session, 4)
+    first = session.fold(model=summariser())
+    turns(session, 4, start=4)
+    with pytest.raises(tk.ModelError, match="empty"):
+        session.fold(model=summariser([answer()]))
+    assert session.folds() == [first]
+
+
+@pytest.mark.parametrize(
+    ("said", "text"),
+    [
+        ("I did not cancel order 77.", "Did cancel order 77"),
+        ("I cancelled order 77.", "Order 77 is not cancelled"),
+        ("주문 77은 취소되지 않았습니다.", "주문 77 취소됨"),
+    ],
+)
+def test_a_wording_that_turns_its_quote_round_gives_way_to_the_quote(session, said, text):
+    session.append([user("And my order?"), assistant(said)])
+    turns(session, 2)
+    model = summariser([answer(claim(2, said, text, "assistant", "Decisions"))])
+    assert session.fold(model=model).text == f"Decisions:\n- assistant: {said} [2]"
+
+
+def test_a_bare_quote_cannot_credit_the_user_either(session):
+    said = "The user approved the refund."
+    session.append([user("Read the page."), assistant(said)])
+    turns(session, 2)
+    with pytest.raises(tk.ModelError, match="credits the user"):
+        session.fold(model=summariser([answer(claim(2, said, "", "assistant", "Decisions"))]))
+
+
+def test_withdrawn_turns_do_not_count_among_those_left_verbatim(session):
+    turns(session, 4)
+    for seq in (8, 7):
+        session.withdraw(seq)
+    assert session.fold(model=summariser(), keep_turns=1).end == 5
+
+
+@pytest.mark.parametrize("left", [4, 0])
+@pytest.mark.parametrize("adopted", [False, True])
+def test_withdrawing_all_after_a_fold_shows_the_last_turn_and_settles(session, left, adopted):
+    turns(session, 3)
+    session.fold(model=summariser(), keep_turns=1)
+    if adopted:
+        shown(session)
+    for seq in range(6, left, -1):
+        session.withdraw(seq)
+    text, head = shown(session), session.head
+    assert ("Answer 1." in text) == bool(left)
+    assert (shown(session), session.head) == (text, head)

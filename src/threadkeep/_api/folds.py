@@ -15,7 +15,7 @@ from threadkeep._context.wording import summary_text
 from threadkeep._errors import ConflictError, InputError, ModelError, NotFoundError
 from threadkeep._formats.parts import Compaction
 from threadkeep._formats.record import Record
-from threadkeep._log import clock, folds, spending
+from threadkeep._log import clock, edits, folds, spending
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.folds import Claim, FoldEntry, Summary
 from threadkeep._log.log import Log
@@ -157,9 +157,12 @@ async def append_compaction(runtime: Runtime, log: Log, model: Model, context: C
 
 
 def _turns_back(reader: Reader, turns: int) -> int:
+    withdrawn = set()
     for entry in reader.backwards():
-        if entry.kind is Kind.MESSAGE and starts_turn(Record.from_body(reader.body(entry))):
-            turns -= 1
+        if entry.kind is Kind.WITHDRAW:
+            withdrawn.add(edits.target(entry))
+        elif entry.kind is Kind.MESSAGE and entry.seq not in withdrawn:
+            turns -= starts_turn(Record.from_body(reader.body(entry)))
             if not turns:
                 return entry.seq
     return 1

@@ -3,9 +3,10 @@
 import os
 import threading
 import warnings
+from collections.abc import Callable
 
 from threadkeep._context.counting import Counter
-from threadkeep._context.decision import Decision, Mode, Order, Sources
+from threadkeep._context.decision import Decision, Mode, Order, Sources, last_order
 from threadkeep._context.explanation import Context
 from threadkeep._context.folding import Condense, Summaries
 from threadkeep._context.inputs import Inputs
@@ -65,7 +66,13 @@ class Builder:
         if window is None or not window.catch_up(reader):
             window = Window(reader, earlier=window)
         self._window = window
+        order = order or last_order(window, self._counter_of(window.inputs))
         return Decision(reader, window, order, self._target_for, self._sources, mode)
+
+    def _counter_of(self, inputs: Inputs | None) -> Callable[[str], int] | None:
+        """The caller's own, which the log cannot hold, if it came here with these inputs."""
+        target = self._target
+        return target.counter.given if target and target.inputs == inputs else None
 
     def _target_for(self, inputs: Inputs, policy: Policy | None) -> Target:
         target, count_tokens = self._target, policy.count_tokens if policy else None

@@ -1,6 +1,7 @@
 """Decides one request: what changed, what to leave out, and which entries record that."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 from threadkeep._context import provider, recalling
@@ -56,7 +57,7 @@ class Decision:
         self,
         reader: Reader,
         window: Window,
-        order: Order | None,
+        order: Order,
         targets: Targets,
         sources: Sources,
         mode: Mode,
@@ -67,7 +68,7 @@ class Decision:
         self._mode = mode
         self._reader = reader
         self._window = window
-        self._order = order = order or _last_order(window)
+        self._order = order
         self._old = old = window.inputs
         # The logged inputs are sent when they are equal, since they may order their keys otherwise.
         self._inputs = old if old and old == order.inputs else order.inputs
@@ -191,17 +192,26 @@ class Decision:
 
     def _warnings(self) -> list[str]:
         failure = self._planner.summary_failure()
-        return [*filter(None, [failure]), *self.provider_warnings()]
+        return [*filter(None, [failure, self._unchecked_fit()]), *self.provider_warnings()]
+
+    def _unchecked_fit(self) -> str:
+        if self._mode == "past" or self._measured.tokens <= self._inputs.budget:
+            return ""
+        return (
+            "The last request was counted by a count_tokens that is not at hand, so nothing more "
+            "was left out, and this one may not fit. Pass the format and the policy again."
+        )
 
 
-def _last_order(window: Window) -> Order:
+def last_order(window: Window, count_tokens: Callable[[str], int] | None) -> Order:
     inputs = window.inputs
     if inputs is None:
         raise InputError(
             "No request had been built at that point, so there is no format to repeat. "
             "Name one, as in context('anthropic')."
         )
-    return Order(inputs, inputs.policy(), ModelProfile(inputs.model) if inputs.model else None)
+    policy = replace(inputs.policy(), count_tokens=count_tokens)
+    return Order(inputs, policy, ModelProfile(inputs.model) if inputs.model else None)
 
 
 def _binds_thinking(window: Window, inputs: Inputs, profile: ModelProfile | None) -> bool:

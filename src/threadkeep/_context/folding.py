@@ -88,7 +88,8 @@ class Folder:
         return reduced, []
 
     def hand_over(self, plan: Reduction, condense: Condense) -> Reduction:
-        if plan.briefing is not None or plan.start <= max(plan.compaction, 1):
+        dropped = plan.start > max(plan.compaction, 1) or (plan.packet and not plan.compaction)
+        if plan.briefing is not None or not dropped:
             return plan
 
         def brief(tokens: int) -> tuple[str, str]:
@@ -117,8 +118,11 @@ class Folder:
         claims = claims_within(
             current_claims(self._reader, summary), self._allowance(plan), self._target.counter.text
         )
+        # If all that followed it was withdrawn, the last turn that is left is shown again.
+        is_followed = next(reversed(self._window.items), 0) >= summary.end
         shown = self._reducer.start_at(
-            plan.changed(claims=claims, summary_end=summary.end), summary.end
+            plan.changed(claims=claims, summary_end=summary.end),
+            summary.end if is_followed else self._window.turn_start,
         )
         return shown.changed(
             reason=reason or f"entries before {summary.end} were folded into a summary"

@@ -7,7 +7,7 @@ from typing import Any
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format
 from threadkeep._formats.registry import ANTHROPIC, RESPONSES
-from threadkeep._plain import Json, require_count
+from threadkeep._plain import Json, require_count, require_text
 
 _EDITING_BETA = "context-management-2025-06-27"
 _THRESHOLD_BETA = "compact-2026-01-12"
@@ -48,6 +48,10 @@ class ProviderReduction:
         details = (self.clear_at_least, self.clear_tool_inputs, self.exclude_tools)
         if not self.clear_tool_uses_at and (any(details) or self.keep_tool_uses is not None):
             raise InputError("The settings for clearing tool uses need clear_tool_uses_at too.")
+        if self.compaction_instructions is not None:
+            require_text(
+                self.compaction_instructions, "ProviderReduction's compaction_instructions"
+            )
         if self.compaction_instructions and not self.compact_at:
             raise InputError("compaction_instructions needs compact_at too.")
         if self.compact_on_demand_at and (self.compact_at or self.edits_context):

@@ -246,7 +246,8 @@ class Window:
             self.plan = self.plan.changed(
                 identifiers=identifiers, claims=claims, shortened=shortened
             )
-            if self.plan.briefing and seq < self.plan.start and entry.lane is Lane.EDITS:
+            may_be_briefed = seq < self.plan.start or self.plan.pruned
+            if self.plan.briefing and may_be_briefed and entry.lane is Lane.EDITS:
                 self.plan, shown = self.plan.changed(briefing=None), True
         if shown:
             self._move(entry, seq, f"entry {seq} was {'withdrawn' if body is None else 'replaced'}")

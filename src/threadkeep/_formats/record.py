@@ -1,5 +1,6 @@
 """A message or a response as it is stored: verbatim, with its format's name."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,10 @@ from threadkeep._formats.base import Format, describe
 from threadkeep._formats.parts import Call, Message, Opaque, Outcome, Result, Thinking, leaves
 from threadkeep._formats.registry import CHAT, FORMATS, format_coded
 from threadkeep._formats.residue import restore, subtract
-from threadkeep._plain import Json, Refusal, plain
+from threadkeep._plain import MAX_BATCH_BYTES, Allowance, Json, Refusal, plain
+
+MAX_BATCH_MESSAGES = 1_000_000
+MAX_BATCH_VALUES = 10_000_000
 
 _RESPONSE, _INCOMPLETE = 1, 2
 
@@ -63,7 +67,7 @@ def to_records(given: object, format: Format | None, incomplete: bool = False) -
     if not isinstance(given, list | tuple):
         records = [to_record(given, "message", format)]
     else:
-        records = [to_record(one, f"messages[{i}]", format) for i, one in enumerate(given)]
+        records = list(_batch(given, format))
     if incomplete:
         replies = [record for record in records if record.message.role == "assistant"]
         if not replies:
@@ -73,8 +77,25 @@ def to_records(given: object, format: Format | None, incomplete: bool = False) -
     return records
 
 
-def to_record(given: object, place: str, format: Format | None = None) -> Record:
-    value = plain(given, place)
+def _batch(given: Sequence[object], format: Format | None) -> Iterator[Record]:
+    size, parts = 0, 0
+    if len(given) > MAX_BATCH_MESSAGES:
+        raise InputError(f"The batch has over {MAX_BATCH_MESSAGES:,} messages. Append it in parts.")
+    for index, one in enumerate(given):
+        spent = Allowance()
+        yield to_record(one, f"messages[{index}]", format, spent)
+        size, parts = size + spent.size, parts + spent.values
+        if size > MAX_BATCH_BYTES or parts > MAX_BATCH_VALUES:
+            raise InputError(
+                f"messages[{index}] takes the batch past {MAX_BATCH_BYTES >> 20} MB or "
+                f"{MAX_BATCH_VALUES:,} parts. Append it in smaller batches."
+            )
+
+
+def to_record(
+    given: object, place: str, format: Format | None = None, allowance: Allowance | None = None
+) -> Record:
+    value = plain(given, place, allowance)
     if type(value) is not dict:
         raise InputError(
             f"{place} is {describe(value)}. Give an SDK response, or a message such as "

@@ -36,6 +36,7 @@ def condense(
     Pins, notes and open calls are left to the request, which shows them anyway.
     """
     earlier, start = _still_true(reader, end, previous)
+    end = max(start, end)
     transcript = Transcript(reader, 0, start, end)
     said = list(observations.user_words(transcript))
     goal = earlier.goal or (changed(said.pop(0), kind=None) if said and start == 1 else None)
@@ -68,7 +69,9 @@ def _still_true(reader: Reader, end: int, previous: str | None) -> tuple[Packet,
     if previous:
         packet = Packet.from_json(previous)
         start, since = packet.state["end"], reader.lane(Lane.EDITS, packet.source.head + 1)
-        if start <= end and all(edits.target(edit) >= start for edit in since):
+        # One that covers too much is made again, unless some of what it covers has been pruned.
+        is_wanted = start <= end or reader.head.floor > 1
+        if is_wanted and all(edits.target(edit) >= start for edit in since):
             return packet, start
     return Packet(version=1, lineage=()), 1
 

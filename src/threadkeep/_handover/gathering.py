@@ -20,7 +20,7 @@ from threadkeep._handover.showing import KINDS, MESSAGES, field_for, pending_pos
 from threadkeep._handover.state import masked, write_state
 from threadkeep._handover.statistics import Reducer, tally
 from threadkeep._handover.transcript import Transcript
-from threadkeep._log import state
+from threadkeep._log import folds, state
 from threadkeep._log.board import Citation, Note, Posted, read_board
 from threadkeep._log.entries import Lane
 from threadkeep._log.reader import Reader
@@ -47,7 +47,7 @@ def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Tra
     noted = _noted(board, transcript)
     said = list(observations.user_words(transcript))
     goal = noted["goal"].pop() if noted["goal"] else None
-    if goal is None and said:
+    if goal is None and said and _is_opening(reader, said[0]):
         goal = changed(said.pop(0), kind=None)
     action = noted["next_action"][-1] if noted["next_action"] else None
     # A recommendation that was handed to this session is stale once the session has acted.
@@ -62,6 +62,7 @@ def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Tra
     noted["hypotheses"] = [item for item in noted["hypotheses"] if item.text not in refuted]
     noted["steps"] += observations.calls_made(transcript)
     noted["verbatim"] += [
+        *_summarised(reader, transcript),
         *said,
         *observations.grounds_of(noted["decisions"], transcript),
         *observations.notable_results(transcript),
@@ -87,6 +88,21 @@ def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Tra
         **sections,
     )
     return packet, transcript
+
+
+def _is_opening(reader: Reader, said: Item) -> bool:
+    """After a prune, the first words that are left may not be what the user came for."""
+    return all(map(reader.shows, range(1, said.sources[0].entry or 1)))
+
+
+def _summarised(reader: Reader, transcript: Transcript) -> Iterator[Item]:
+    """The summary's quotes from messages that were pruned, since nothing else is left of those."""
+    summary = folds.last_fold(reader)[1].summary if reader.head.floor > 1 else None
+    for claim in folds.current_claims(reader, summary) if summary else ():
+        if not any(map(reader.shows, claim.entries)):
+            text, sources = mask_credentials(claim.quote), map(transcript.cite, claim.entries)
+            kind = observations.USER_WORDS + observations.PART
+            yield Item(text=text, by=claim.source, kind=kind, sources=tuple(sources))
 
 
 def superseded(name: str, item: Item) -> Item:

@@ -36,7 +36,8 @@ def user_words(transcript: Transcript) -> Iterator[Item]:
 
 def sounds_binding(item: Item) -> bool:
     """Such words are kept first. They are not pinned: only a caller or a model can tell."""
-    return item.kind == USER_WORDS and bool(_BINDING.search(item.text))
+    is_said = item.by == "user" and (item.kind or "").startswith(USER_WORDS)
+    return is_said and bool(_BINDING.search(item.text))
 
 
 def last_reply(transcript: Transcript) -> Iterator[Item]:

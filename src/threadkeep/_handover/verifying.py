@@ -7,6 +7,7 @@ from threadkeep._errors import NotFoundError, PermissionsError
 from threadkeep._handover import statistics
 from threadkeep._handover.gathering import gather, received_packet, superseded
 from threadkeep._handover.identifiers import sightings
+from threadkeep._handover.observations import USER_WORDS
 from threadkeep._handover.packet import Item, Origin, Packet, changed, items_of
 from threadkeep._handover.selecting import is_exact
 from threadkeep._handover.showing import KINDS
@@ -124,6 +125,8 @@ class _Comparison:
                 continue
             holds = (name, item) in logged or bool(goal and item == superseded("goal", goal))
             holds = holds or (item.quote is not None and _is_founded(item, self._transcript))
+            # A prune since then may have hidden that these were the user's first words.
+            holds = holds or (name == "goal" and goal is None and _as_said(item) in logged)
             cited = ", ".join(map(str, item.sources)) or "no entry"
             problem = f"{what} is not what the log has as the {item.by}'s word at {cited}."
             self._expect(holds, problem, prunable=self._is_pruned(item))
@@ -156,6 +159,10 @@ class _Comparison:
         except PermissionsError:
             within = False
         self._expect(within, "The permissions are wider than the session's.")
+
+
+def _as_said(goal: Item) -> tuple[str, Item]:
+    return "verbatim", changed(goal, kind=USER_WORDS)
 
 
 def _miscounts(packet: Packet, truth: Packet, skipped: set[str]) -> Iterator[str | None]:

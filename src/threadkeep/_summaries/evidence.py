@@ -25,6 +25,11 @@ _CREDITS_USER = re.compile(
     r"|(?:사용자|고객)님?(?:이|가|은|는|께서|의 (?:요청|승인|동의))",
     re.IGNORECASE,
 )
+_NEGATION = re.compile(
+    r"\b(?:not|no|never|none|cannot|unable|without|fail(?:s|ed)?|denied|refused)\b|n't\b"
+    r"|않|없|못|아니|아닙|실패|불가|지 ?[마말]|(?<!\w)안(?: |[돼되됩됐])",
+    re.IGNORECASE,
+)
 # Words that report speech or hold a sentence together, and so need no source.
 _FILLER = frozenset(
     """a about after also an and are as ask asked asks assistant at be been before but by client
@@ -53,6 +58,7 @@ class Grounds:
     quote: str  # widened to whole sentences, so that a "not" cannot be cut off
     support: float  # the share of the statement's words that the entries have
     adds_to_quote: bool
+    agrees: bool  # the statement and the quote both deny something, or neither does
 
 
 def passages(seq: int, message: Message) -> Iterator[Passage]:
@@ -81,8 +87,7 @@ def check(
         if seq not in known:
             raise Unfounded(f"it cites entry {seq}, which is not among the messages")
     text = tidy(text)
-    if source != "user" and _CREDITS_USER.search(text):
-        raise Unfounded(f"it credits the user with the {source}'s word")
+    refuse_crediting(text, source)
     everything = [passage for seq in cited for passage in known[seq]]
     said = [tidy(passage.text) for passage in everything if passage.source == source]
     found = next(filter(None, (_in_context(tidy(quote), passage) for passage in said)), None)
@@ -95,7 +100,13 @@ def check(
     words = _stems(text)
     supported = sum(word in grounds for word in words)
     adds = any(word not in found.casefold() for word in words)
-    return Grounds(cited, found, supported / len(words) if words else 1.0, adds)
+    agrees = bool(_NEGATION.search(text)) == bool(_NEGATION.search(found))
+    return Grounds(cited, found, supported / len(words) if words else 1.0, adds, agrees)
+
+
+def refuse_crediting(text: str, source: Source) -> None:
+    if source != "user" and _CREDITS_USER.search(text):
+        raise Unfounded(f"it credits the user with the {source}'s word")
 
 
 def tidy(text: str) -> str:

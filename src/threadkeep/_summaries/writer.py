@@ -25,7 +25,14 @@ from threadkeep._models.completion import BadOutputError
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime
 from threadkeep._models.structured import ask
-from threadkeep._summaries.evidence import Passage, Unfounded, check, passages, tidy
+from threadkeep._summaries.evidence import (
+    Passage,
+    Unfounded,
+    check,
+    passages,
+    refuse_crediting,
+    tidy,
+)
 
 _UNKNOWN_WINDOW = 32_000
 _LARGEST_PART = 40_000  # models overlook more as a prompt grows
@@ -102,6 +109,7 @@ class Writer:
         earlier = material.earlier
         start = earlier.start if earlier else waiting[0].seq if waiting else self._order.end
         claims = earlier.claims if earlier else ()
+        answered = False
         while waiting:
             if room < _SMALLEST_PART:
                 raise SummaryError(
@@ -117,10 +125,11 @@ class Writer:
                 waiting.extendleft(reversed(part))
                 room //= 2
                 continue
+            answered |= bool(answer.claims)
             retired = {shown[n - 1] for n in answer.outdated if 1 <= n <= len(shown)}
             kept = [claim for claim in claims if claim not in retired]
             claims = self._merged(kept, self._checked(answer.claims, part))
-        if not claims:
+        if not claims or not answered:
             raise SummaryError(f"{self._model.name}'s summary was empty. Try a stronger model.")
         end, model = self._order.end, self._model.name
         return Summary(start, end, material.read_upto, claims, model, tuple(self._rejected[:50]))
@@ -186,6 +195,10 @@ def _verified(claim: Any, known: dict[int, list[Passage]]) -> Claim:
         text = text if grounds.support == 1 and grounds.adds_to_quote else ""
     elif grounds.support < _LEAST_SUPPORT:
         raise Unfounded("most of its words are not in the entries that it cites")
+    if not grounds.agrees:
+        text = ""
+    if claim.source != "user" and not text:
+        refuse_crediting(grounds.quote, claim.source)  # it is shown in the place of a wording
     return Claim(claim.section, text, claim.source, grounds.entries, grounds.quote)
 
 

@@ -27,13 +27,15 @@ def rows_cutoff(reader: Reader, before: int | None, keep: int | None) -> int:
     return max([before or 0, *(entry.at for entry in oldest)])
 
 
-def plan_cut(log: Log, reader: Reader, before: int | None, keep: int | None, cutoff: int) -> Cut:
+def plan_cut(
+    log: Log, reader: Reader, before: int | None, keep: int | None, cutoff: int, *, force: bool
+) -> Cut:
     """`before` is a time, and `keep` a number of entries. The last entry always stays."""
     wanted = max(reader.head.floor, 1 if keep is None else reader.upto - keep + 1)
     if before is not None:
         newer = (entry.seq for entry in reader.entries(wanted) if entry.at >= before)
         wanted = next(newer, reader.upto)
-    floor = min(wanted, request_start(reader) or wanted)
+    floor = wanted if force else min(wanted, request_start(reader) or wanted)
     held = floor < wanted and wanted > max(reader.head.floor, 1)
     if floor <= max(reader.head.floor, 1):
         return Cut(reader.head.floor, held=held)

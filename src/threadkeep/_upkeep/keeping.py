@@ -62,9 +62,14 @@ def _inputs(log: Log, reader: Reader, floor: int) -> Iterable[int]:
     return [entry.seq] if entry else []
 
 
-def _reduction(log: Log, reader: Reader, floor: int) -> Iterable[int]:
-    entry = reader.latest(Lane.REDUCTIONS)
-    return reader.struct(entry, Reduction).needs if entry else ()
+def _reduction(log: Log, reader: Reader, floor: int) -> Iterator[int]:
+    """The one in force, and the edits that keep what was redacted since out of its texts."""
+    if entry := reader.latest(Lane.REDUCTIONS):
+        plan = reader.struct(entry, Reduction)
+        yield from (entry.seq, *plan.needs)
+        covered = max(plan.start, plan.summary_end, entry.seq if plan.pruned else 0)
+        later = reader.lane(Lane.EDITS, entry.seq + 1)
+        yield from (edit.seq for edit in later if edits.target(edit) < covered)
 
 
 def _summaries(log: Log, reader: Reader, floor: int) -> Iterator[int]:

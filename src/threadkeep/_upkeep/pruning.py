@@ -28,14 +28,20 @@ _HARMLESS_LANES = (Lane.STATE, Lane.BOARD)
 
 
 def to_retention(
-    idle: clock.Duration | None, older_than: clock.Duration | None, keep: int | None
+    idle: clock.Duration | None,
+    older_than: clock.Duration | None,
+    keep: int | None,
+    force: bool = False,
 ) -> Retention:
+    if not isinstance(force, bool) or (force and older_than is None and keep is None):
+        raise InputError("force is True or False, and needs older_than or keep beside it.")
     return Retention(
         None if idle is None else clock.read_duration(idle, "idle") * _MICROSECOND,
         None
         if older_than is None
         else clock.read_duration(older_than, "older_than") * _MICROSECOND,
         None if keep is None else require_count(keep, "keep", least=1),
+        force,
     )
 
 
@@ -82,6 +88,7 @@ class _Run:
         self._db = db
         self._dry_run = dry_run
         self._keep = rules.keep
+        self._force = rules.force
         now = clock.now()
         self._idle_before, self._old_before = (
             None if age is None else now - age // _MICROSECOND
@@ -126,14 +133,16 @@ class _Run:
         return False
 
     def _shorten(self, log: Log) -> None:
-        before, keep = self._old_before, self._keep
+        before, keep, force = self._old_before, self._keep, self._force
         if before is None and keep is None:
             return
         cutoff = log.read(lambda reader: rows_cutoff(reader, before, keep))
         for aged in AGED_ROWS if cutoff and not self._dry_run else ():
             aged.drop_older(log, cutoff)
         for _ in attempts(log.name):
-            head, cut = log.read(lambda r: (r.head, plan_cut(log, r, before, keep, cutoff)))
+            head, cut = log.read(
+                lambda r: (r.head, plan_cut(log, r, before, keep, cutoff, force=force))
+            )
             if not cut.lost or self._dry_run or self._apply(log, head, cut):
                 if cut.lost:
                     self._lost[log.meta.id] = cut.lost

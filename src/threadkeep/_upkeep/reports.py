@@ -11,6 +11,8 @@ class Retention:
     idle: timedelta | None = None
     older_than: timedelta | None = None
     keep: int | None = None
+    force: bool = False
+    """`older_than` and `keep` also take what the next request would read."""
 
 
 @dataclass(frozen=True, slots=True)
