@@ -26,7 +26,7 @@ RUN: Final = b"v"  # + a letter: the server's runs and their events
 LANE: Final = b"x"  # + the lane + the entry row's number
 
 # A user's partition.
-ANNEX: Final = b"a"  # + the owner of a further space of theirs
+ANNEX: Final = b"a"  # + the holder of a further space of theirs
 BEHIND: Final = b"d"  # + a log whose entries the search index has to look at again
 TOKEN: Final = b"k"  # + the id of a token for the server
 SPACE: Final = b"p"  # names the partition of what is derived for the user, such as memories
