@@ -7,14 +7,16 @@ from itertools import takewhile
 from typing import Any, TypeVar
 
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 
 from threadkeep._errors import InputError
 from threadkeep._log.database import attempts
 from threadkeep._log.entries import Kind, Lane
 from threadkeep._log.reader import Reader
+from threadkeep._models.failures import PromptTooLongError, reported
 from threadkeep.integrations.langgraph import _requests
+from threadkeep.integrations.langgraph._following import is_system
 from threadkeep.integrations.langgraph._guard import note_lost_calls
 from threadkeep.integrations.langgraph._runs import Place, Run, Runs, Way
 
@@ -26,7 +28,7 @@ Request = tuple[SystemMessage | None, list[BaseMessage]]
 class ModelCall:
     runs: Runs
     model: Any
-    messages: Sequence[BaseMessage]
+    messages: Sequence[Any]
     tools: Sequence[Any]
     settings: Mapping[str, Any]
     system: SystemMessage | None = None
@@ -34,8 +36,7 @@ class ModelCall:
     async def make(
         self, way: Way, config: RunnableConfig, send: Callable[[Request], Awaitable[T]]
     ) -> T:
-        # A graph gives each message of its state an id. A system message with none is the node's.
-        leading: list[Any] = list(takewhile(_is_prompt, self.messages))
+        leading: list[Any] = convert_to_messages(takewhile(is_system, self.messages))
         prompt, messages = [*filter(None, [self.system]), *leading], self.messages[len(leading) :]
         if not messages:
             raise InputError("The model was given no message besides its system prompt. Add one.")
@@ -45,10 +46,12 @@ class ModelCall:
         request, place = await way.hop(prepare)
         try:
             response = await send(request)
-        except ContextOverflowError:
+        except Exception as error:
+            if not _is_overflow(error):
+                raise
             response = await send((await way.hop(lambda: prepare(overflowed=True)))[0])
         replies = _replies(response)
-        saver_will_log = run.is_saved_here and not run.subgraph and place.link.session.id == run.id
+        saver_will_log = run.saver and not run.subgraph and place.link.session.id == run.id
         if replies and not saver_will_log:
             await way.hop(lambda: run.place([*messages, *replies]))
         return response
@@ -57,7 +60,7 @@ class ModelCall:
         self,
         run: Run,
         prompt: list[SystemMessage],
-        messages: Sequence[BaseMessage],
+        messages: Sequence[Any],
         overflowed: bool = False,
     ) -> tuple[Request, Place]:
         format = _requests.format_of(self.model, {**self.settings, "tools": self._bound_tools()})
@@ -79,8 +82,13 @@ class ModelCall:
         return [tool if isinstance(tool, dict) else {"type": "function"} for tool in self.tools]
 
 
-def _is_prompt(message: BaseMessage) -> bool:
-    return isinstance(message, SystemMessage) and message.id is None
+def _is_overflow(error: Exception) -> bool:
+    """LangChain knows fewer of the providers' wordings than we do."""
+    status = getattr(error, "status_code", None)
+    worded = status in (400, 413) and isinstance(
+        reported("", str(error), status), PromptTooLongError
+    )
+    return worded or isinstance(error, ContextOverflowError)
 
 
 def _changed_after(seq: int, reader: Reader) -> bool:
@@ -90,6 +98,4 @@ def _changed_after(seq: int, reader: Reader) -> bool:
 def _replies(response: Any) -> list[BaseMessage]:
     if isinstance(response, AIMessage):
         return [response]
-    # What follows the reply gets its id from the graph, and is logged once it has one.
-    result = getattr(response, "result", ())
-    return [*takewhile(lambda message: isinstance(message, AIMessage), result)]
+    return list(getattr(response, "result", ()))

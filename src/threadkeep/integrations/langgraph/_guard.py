@@ -1,10 +1,10 @@
-"""A tool's start is logged before it runs and its outcome after, so no crash repeats it silently."""
+"""A tool's start and outcome are logged, so that no crash repeats it silently."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from threadkeep._api.session import Session
 from threadkeep._context.wording import UNKNOWN_OUTCOME
@@ -25,7 +25,7 @@ _RESULT_LOST = "[This call ran before a restart, and its result was not kept. Do
 class Guard:
     """The graph logs the result as a message in its own time. Until then, the ledger holds it."""
 
-    def __init__(self, run: Run, messages: Sequence[BaseMessage], call: ToolCall) -> None:
+    def __init__(self, run: Run, messages: Sequence[Any], call: ToolCall) -> None:
         self._run = run
         self._messages = messages
         self._call = call
@@ -43,7 +43,7 @@ class Guard:
         await way.hop(lambda: self._close(self._kept(result)))
         return result
 
-    def locate(self) -> tuple[Place, int] | None:
+    def _locate(self) -> tuple[Place, int] | None:
         """The session that shows the reply with this call, and the reply's place in it."""
         replies = (m for m in reversed(self._messages) if isinstance(m, AIMessage))
         reply = next(filter(self._has_call, replies), None)
@@ -65,7 +65,7 @@ class Guard:
 
     def _start(self) -> Any:
         """What stands in for the tool, or None if it is to run."""
-        if (found := self.locate()) is None:
+        if (found := self._locate()) is None:
             raise InputError(
                 f"No AIMessage in the state's messages holds the call to {self._call['name']}, so "
                 "it cannot be guarded. Keep the reply in the state, or list the tool as idempotent."

@@ -17,6 +17,7 @@ from threadkeep._context.provider import require_names
 from threadkeep._errors import InputError
 from threadkeep._models.runtime import run_sync
 from threadkeep.integrations.langgraph._calls import ModelCall, Request
+from threadkeep.integrations.langgraph._following import steady
 from threadkeep.integrations.langgraph._guard import Guard
 from threadkeep.integrations.langgraph._runs import BLOCKING, Runs, Way, at_once
 from threadkeep.integrations.langgraph._tools import IDEMPOTENT, messages_in, read_back
@@ -68,7 +69,8 @@ class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
         chat, settings = _unwrapped(model)
 
         async def call(way: Way, given: Any, config: RunnableConfig, send: AsyncHandler) -> Any:
-            messages = chat._convert_input(given).to_messages()
+            listed = isinstance(given, list | tuple)
+            messages = steady(given) if listed else chat._convert_input(given).to_messages()
             tools = settings.get("tools") or ()
             return await ModelCall(self._runs, chat, messages, tools, settings).make(
                 way, config, lambda request: send([*filter(None, request[:1]), *request[1]])

@@ -4,13 +4,13 @@ import asyncio
 import re
 import threading
 import time
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from threadkeep._api.aio import AsyncStore
@@ -19,15 +19,24 @@ from threadkeep._api.store import Store
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile, to_profile
 from threadkeep._errors import ConflictError, InputError, NotFoundError
-from threadkeep._log import catalog, delegations, keys
+from threadkeep._log import catalog, keys
 from threadkeep._log.log import Log
 from threadkeep._log.reader import session_name
 from threadkeep._plain import require_text
 from threadkeep.integrations._link import Link
-from threadkeep.integrations.langgraph._items import Item, Slot
+from threadkeep.integrations.langgraph._following import (
+    Choice,
+    continuing,
+    extending,
+    keeping_foreign,
+    steady,
+    under_prompt,
+    without_prompt,
+)
+from threadkeep.integrations.langgraph._items import Slot
 from threadkeep.integrations.langgraph._messages import FRAMEWORK
-from threadkeep.integrations.langgraph._mirror import History
 from threadkeep.integrations.langgraph._saver import ThreadkeepSaver, connection
+from threadkeep.integrations.langgraph._sides import Hider, adopt
 from threadkeep.integrations.langgraph._thread import Thread
 from threadkeep.integrations.langgraph._threads import Threads
 from threadkeep.integrations.langgraph._values import Values
@@ -79,6 +88,7 @@ class Runs:
         self.policy = policy or Policy()
         self.user_key = require_text(user_key, "user_key")
         self.threads = Threads(self.store, Values(allow), "messages")
+        self.hider = Hider()
         self._profile = to_profile(profile)
         self._links: OrderedDict[bytes, Link] = OrderedDict()
         self._lock = threading.Lock()
@@ -99,23 +109,25 @@ class Runs:
             self._links.move_to_end(log.key)
             return self._links[log.key]
 
-    def run(self, config: RunnableConfig, messages: Sequence[BaseMessage]) -> "Run":
+    def run(self, config: RunnableConfig, messages: Sequence[Any]) -> "Run":
         given = config.get("configurable") or {}
         saver, user = given.get("__pregel_checkpointer"), given.get(self.user_key)
         user = None if user is None else str(user)
-        first = messages[0].id or repr(messages[0].content) if messages else ""
+        said = without_prompt(messages)
+        first = _identity(said[0]) if said else ""
         opening = keys.digest(repr([user, first])).hex()[:16]
         named = given.get("thread_id") is not None
-        is_ours = isinstance(saver, ThreadkeepSaver)
-        is_saving = is_ours and given.get("__pregel_durability") != "exit"
+        ours = saver if isinstance(saver, ThreadkeepSaver) else None
+        is_saving = ours and given.get("__pregel_durability") != "exit"
         return Run(
             self,
-            saver._threads if is_ours else self.threads,
+            ours._threads if ours else self.threads,
             str(given["thread_id"]) if named else f"{FRAMEWORK}-{opening}",
             user,
             _TASK_ID.sub("", given.get("checkpoint_ns") or "").rpartition("|")[0],
             opening,
-            is_ours,
+            config,
+            ours,
             is_whole=saver is not None or not named,
             checkpoints=dict(given.get("checkpoint_map") or {}) if is_saving else {},
         )
@@ -131,7 +143,8 @@ class Run:
     user: str | None
     subgraph: str  # its path, which is the same at every call; empty in the root graph
     opening: str  # tells one conversation of a subgraph from another
-    is_saved_here: bool  # by a ThreadkeepSaver, so that the session is the graph's own state
+    config: RunnableConfig
+    saver: ThreadkeepSaver | None  # with one, the session is the graph's own state
     is_whole: bool  # else the state holds this run's messages, and the session the earlier ones
     checkpoints: dict[str, str]  # those that the node started from, by namespace
 
@@ -139,6 +152,8 @@ class Run:
         """LangGraph saves a checkpoint while the next node runs. This waits for that write."""
         pause, deadline = 0.0005, time.monotonic() + _LONGEST_WAIT
         while self.checkpoints and not await way.hop(self._is_stored):
+            assert self.saver
+            self.saver._require_unfailed(self.config)
             if time.monotonic() > deadline:
                 raise ConflictError(
                     f"A checkpoint of {session_name(self.id)} was not saved within "
@@ -155,52 +170,48 @@ class Run:
 
     def candidates(self) -> list[Place]:
         """The sessions that may show the node's messages, as they stand."""
-        own = self._use(self.id, lambda thread: self._follow(thread, [], None))
-        aside = self.threads.use(
-            self._side_id(own.link), None, lambda thread: self._follow(thread, [], None)
-        )
+        own = self._use(self.id, self._standing)
+        aside = self.threads.use(self._side_id(own.link), None, self._standing)
         return [place for place in (aside, own) if place]
 
-    def place(self, messages: Sequence[BaseMessage]) -> Place:
+    def place(self, messages: Sequence[Any]) -> Place:
         """The thread's session, if that leaves the graph's state alone. Else one beside it."""
-        if self.is_saved_here or not self.subgraph:
-            choose = self._extending if self.is_saved_here else self._merging
-            if place := self._use(self.id, lambda thread: self._follow(thread, messages, choose)):
-                return place
+        choose: Choice | None = None
+        if self.saver:
+            choose = partial(extending, may_begin=not self.subgraph)
+        elif not (self.subgraph or self._is_aside(messages)):
+            choose = keeping_foreign if self.is_whole else continuing
+        if choose:
+            follow = partial(self._follow, messages=messages, choose=choose, learns=not self.saver)
+            found: Place | None = self._use(self.id, follow)
+            if found:
+                return found
         own = self.own()
-        side = self._side_id(own)
 
-        def follow(thread: Thread) -> Place:
-            _adopt(own.session, self.runs.link(thread.log).session)
-            place = self._follow(thread, messages, _keeping_foreign)
-            assert place
+        def follow_beside(thread: Thread) -> Place:
+            adopt(own.session, self.runs.link(thread.log).session)
+            place: Place = self._follow(thread, messages, keeping_foreign)
+            self.runs.hider.hide(thread.log, [seq for slot in place.slots for seq in slot.origins])
             return place
 
-        return self._use(side, follow, own.session.user)
+        return self._use(self._side_id(own), follow_beside, own.session.user)
 
-    def _extending(self, history: History, items: list[Item]) -> list[Item] | None:
-        """A subgraph's new messages go ahead of the checkpoint that will hold or withdraw them."""
-        known = history.items
-        if known == items:
-            return items
-        may_lead = not history.changed_at and bool(known or not self.subgraph)
-        return items if may_lead and items[: len(known)] == known else None
-
-    def _merging(self, history: History, items: list[Item]) -> list[Item]:
-        if self.is_whole:
-            return _keeping_foreign(history, items)
-        known, first = history.items, items[0].message.id if items else None
-        for start, item in enumerate(known):
-            tail = item is items[0] and known[start:] == items[: len(known) - start]
-            if tail or (first and getattr(item.message, "id", None) == first):
-                return _keeping_foreign(history, [*known[:start], *items])
-        is_resent = any(isinstance(item.message, AIMessage) for item in items)
-        return items if is_resent else [*known, *items]
-
-    def _follow(self, thread: Thread, messages: Sequence[BaseMessage], choose: Any) -> Any:
+    def _follow(
+        self, thread: Thread, messages: Sequence[Any], choose: Choice, *, learns: bool = False
+    ) -> Any:
         link = self.runs.link(thread.log)
-        found = thread.follow(list(messages), choose or (lambda history, _: history.items))
+        found = thread.follow(without_prompt(messages), under_prompt(choose), learns=learns)
         return found and Place(link, *found)
+
+    def _standing(self, thread: Thread) -> Place:
+        found = thread.follow([], lambda history, _: history.items, learns=False)
+        assert found
+        return Place(self.runs.link(thread.log), *found)
+
+    def _is_aside(self, messages: Sequence[Any]) -> bool:
+        """Whether a node asks something of its own, which is no part of the conversation."""
+        held = {_identity(message) for message in steady(state_messages(self.config))}
+        return bool(held) and held.isdisjoint(map(_identity, messages))
 
     def _side_id(self, own: Link) -> str:
         unique = keys.digest(repr([own.session._log.key, self.subgraph, self.opening]))
@@ -208,42 +219,23 @@ class Run:
 
     def _use(self, id: str, work: Callable[[Thread], T], user: str | None = None) -> T:
         # A run never brings back a thread that its saver has seen deleted.
-        create = id != self.id or not self.is_saved_here
+        create = id != self.id or not self.saver
         found = self.threads.use(id, user or self.user, lambda t: [work(t)], create=create)
         if found is None:
             raise NotFoundError(
-                f"{session_name(id)} was deleted during this run. Invoke the graph to start it anew."
+                f"{session_name(id)} was deleted during this run. Invoke the graph again."
             )
         return found[0]
 
 
-def _keeping_foreign(history: History, items: list[Item]) -> list[Item]:
-    """Messages that other code wrote stay, each after the message that it followed."""
-    wanted = set(items)
-    after: defaultdict[Item | None, list[Item]] = defaultdict(list)
-    previous = None
-    for slot in history.slots:
-        if slot.items[-1] in wanted:
-            previous = slot.items[-1]
-        elif slot.is_foreign:
-            after[previous] += slot.items
-    merged = after.pop(None, [])
-    for item in items:
-        merged += [item, *after.pop(item, ())]
-    return merged
+def _identity(message: Any) -> str:
+    return getattr(message, "id", None) or repr(message)
 
 
-def _adopt(parent: Session, child: Session) -> None:
-    """Link the two, as a subagent's session is, and give the child the parent's pins."""
-    if not child.head:
-        with suppress(ConflictError):  # a parallel branch has done it
-            child._log.append([delegations.draft_parent(parent._log)], expect=0)
-            parent._log.append([delegations.draft_child(child._log)])
-    wanted = [pin.text for pin in parent.pins()]
-    held = {pin.text: pin.seq for pin in child.pins()}
-    for text in held.keys() - set(wanted):
-        with suppress(NotFoundError):
-            child.withdraw(held[text])
-    for text in wanted:
-        if text not in held:
-            child.pin(text)
+def state_messages(config: RunnableConfig) -> list[Any]:
+    """Those of the graph that is running. Empty outside one, or if it has no such channel."""
+    read = (config.get("configurable") or {}).get("__pregel_read")
+    with suppress(KeyError):
+        found = read(["messages"], False).get("messages") if read else None
+        return list(found) if isinstance(found, Sequence) else []
+    return []

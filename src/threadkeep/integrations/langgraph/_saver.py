@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from collections import deque
 from collections.abc import (
     AsyncIterator,
     Callable,
@@ -11,6 +12,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from contextlib import suppress
 from functools import wraps
 from operator import attrgetter
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -44,6 +46,8 @@ from threadkeep.integrations.langgraph._values import Values
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_FAILURES_REMEMBERED = 256
 
 
 def connection(store: Store | AsyncStore) -> tuple[Callable[[], Store], Executor]:
@@ -87,12 +91,18 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         opened, self._executor = connection(store)
         self._user_key = require_text(user_key, "user_key")
         self._threads = Threads(opened, Values(allow), require_text(messages_key, "messages_key"))
+        # So that a node which waits for a checkpoint learns that it will never come.
+        self._failures: deque[tuple[object, Exception]] = deque(maxlen=_FAILURES_REMEMBERED)
         self._derived: dict[frozenset[type], Threads] = {}
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         namespace, id = _position(config)
         # A run starts its session here, since its first writes may overtake its first checkpoint.
         create = _is_running(config)
+        if self._failures and not namespace:  # a caller may use one RunControl for many runs
+            for failure in [one for one in self._failures.copy() if one[0] is _control(config)]:
+                with suppress(ValueError):
+                    self._failures.remove(failure)
         return self._use(config, lambda thread: thread.get(namespace, id, marked=True), create)
 
     def list(
@@ -178,7 +188,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         return found
 
     def delete_thread(self, thread_id: str) -> None:
-        """Delete the session, as `Store.delete` does."""
+        """Delete the session, as `Store.delete` does, and those of its subagents."""
         self._threads.delete(str(thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
@@ -240,8 +250,19 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
 
     def _change(self, config: RunnableConfig, work: Callable[[Thread], object]) -> None:
         """A run never brings back a thread that was deleted or erased while it ran."""
-        if self._use(config, lambda thread: [work(thread)], not _is_running(config)) is None:
-            raise _gone(config)
+        try:
+            if self._use(config, lambda thread: [work(thread)], not _is_running(config)) is None:
+                raise _gone(config)
+        except Exception as error:
+            if (control := _control(config)) is not None:
+                self._failures.append((control, error))
+            raise
+
+    def _require_unfailed(self, config: RunnableConfig) -> None:
+        """Raises what a write of the same run has raised."""
+        for control, error in self._failures.copy():
+            if control is _control(config):
+                raise error
 
     def _user(self, given: Mapping[str, Any]) -> str | None:
         user = given.get(self._user_key)
@@ -261,6 +282,11 @@ def _position(config: RunnableConfig) -> tuple[str, str | None]:
 
 def _is_running(config: RunnableConfig) -> bool:
     return "__pregel_runtime" in (config.get("configurable") or {})
+
+
+def _control(config: RunnableConfig) -> object:
+    """The one object that all the configs of a run share."""
+    return getattr((config.get("configurable") or {}).get("__pregel_runtime"), "control", None)
 
 
 def _gone(config: RunnableConfig) -> NotFoundError:

@@ -1,7 +1,6 @@
 """One thread: a session's log, read and written as checkpoints."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -10,7 +9,6 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from threadkeep._api.resources import Resources
 from threadkeep._backends.port import MAX_OPERATIONS, Check, Operation
-from threadkeep._errors import ThreadkeepError
 from threadkeep._log import checkpoints, clock, keys
 from threadkeep._log.checkpoints import Rows, Saved, Tip, Writes, checkpoint_key, id_key
 from threadkeep._log.database import attempts
@@ -31,7 +29,6 @@ Change = tuple[dict[bytes, Any], Rewrite | None, str | None]
 
 _ROWS_IN_COMMIT = 24  # the rest is left to the entries, their blobs and their jobs
 _SPARE_ITEMS = 2_000
-_FAILURES_REMEMBERED = 32
 
 
 class Thread:
@@ -47,7 +44,6 @@ class Thread:
         self._lock = threading.RLock()
         self._head: Head | None = None
         self._item_limit: int | None = None  # past it, old versions of messages are let go
-        self._unsaved: deque[tuple[str, ThreadkeepError]] = deque(maxlen=_FAILURES_REMEMBERED)
         self._shelf: Shelf
         self._history: History
 
@@ -81,11 +77,7 @@ class Thread:
 
     def put(self, step: Step) -> None:
         with self._lock:
-            try:
-                self._write(lambda: step.change(self._shelf, self.rows, self._history, self._key))
-            except ThreadkeepError as error:
-                self._unsaved.append((step.checkpoint["id"], error))
-                raise
+            self._write(lambda: step.change(self._shelf, self.rows, self._history, self._key))
             if isinstance(step.parent, _races.Seen):
                 step.parent.has_child = True
 
@@ -114,7 +106,7 @@ class Thread:
                 id.tasks.add(task)
 
     def has_stored(self, ids: Mapping[str, str]) -> bool:
-        """Whether these checkpoints, by namespace, are saved. If one was refused, raises why."""
+        """Whether these checkpoints, by namespace, are saved."""
 
         def look() -> bool:
             tip = self._history.tip.id
@@ -125,18 +117,19 @@ class Thread:
                     return False
             return True
 
-        with self._lock:
-            for id, error in self._unsaved:
-                if id in ids.values():
-                    raise error
-            return self._read(look)
+        return self._read(look)
 
     def follow(
-        self, messages: list[Any], choose: Callable[[History, list[Item]], list[Item] | None]
+        self,
+        messages: list[Any],
+        choose: Callable[[History, list[Item]], list[Item] | None],
+        *,
+        learns: bool,
     ) -> tuple[list[Slot], int] | None:
         """Have the session show what `choose` makes of a node's messages, with no checkpoint.
 
-        Gives its slots and the entry that they are as of, or None if `choose` does.
+        Gives its slots and the entry that they are as of, or None if `choose` does. Unless it
+        `learns`, no job is queued for the new messages.
         """
         declined = False
 
@@ -151,7 +144,7 @@ class Thread:
             return {}, Rewrite(shelf, history, wanted or [], None), history.tip.id
 
         with self._lock:
-            self._write(change, ahead=True)
+            self._write(change, ahead=True, jobs=learns)
             assert self._head
             return None if declined else (self._history.slots, self._head.seq)
 
@@ -245,10 +238,12 @@ class Thread:
             [(task, channel, shelf.revive(tree)) for task, channel, tree in saved.pending()],
         )
 
-    def _write(self, decide: Callable[[], Change], *, ahead: bool = False) -> None:
+    def _write(
+        self, decide: Callable[[], Change], *, ahead: bool = False, jobs: bool = True
+    ) -> None:
         def attempt(reader: Reader) -> bool:
             self._refresh(reader)
-            return self._commit(*decide(), leads=ahead)
+            return self._commit(*decide(), leads=ahead, jobs=jobs)
 
         with self._lock:
             for _ in attempts(self.log.name):
@@ -256,7 +251,13 @@ class Thread:
                     return
 
     def _commit(
-        self, trees: Mapping[bytes, Any], rewrite: Rewrite | None, id: str | None, *, leads: bool
+        self,
+        trees: Mapping[bytes, Any],
+        rewrite: Rewrite | None,
+        id: str | None,
+        *,
+        leads: bool,
+        jobs: bool,
     ) -> bool:
         if not trees and rewrite is None:
             return True
@@ -273,7 +274,7 @@ class Thread:
         if ahead and not commit_beside(self.log, head, values):
             return False
         final += [*([] if ahead else values), *links[:_ROWS_IN_COMMIT]]
-        effects = self._resources.effects(self.log) if drafts else None
+        effects = self._resources.effects(self.log) if drafts and jobs else None
         heads: list[Head] = []
 
         def noting_head(new: Head) -> Sequence[Operation]:

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from threadkeep._api.store import Store
 from threadkeep._backends.port import Put
-from threadkeep._errors import ConflictError, NotFoundError
-from threadkeep._log import catalog, checkpoints, checkpoints_pruning, keys
+from threadkeep._errors import ConflictError, CorruptionError, NotFoundError
+from threadkeep._log import catalog, checkpoints, checkpoints_pruning, delegations, keys
 from threadkeep._log.checkpoints import Saved
 from threadkeep._log.database import attempts
 from threadkeep._log.log import Log
@@ -51,6 +51,11 @@ class Threads:
 
     def delete(self, id: str) -> None:
         self._forget(id)
+        with suppress(NotFoundError, CorruptionError):  # damage must not stop a deletion
+            log = catalog.open_log(self._store()._db, id, None, create=False)
+            for child in delegations.children(log):
+                if delegations.own_child(log, child.key):
+                    self.delete(child.meta.id)
         with suppress(NotFoundError):
             self._store().delete(id)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
@@ -16,7 +15,8 @@ from threadkeep._errors import NotFoundError
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import run_sync
 from threadkeep.integrations._link import Link
-from threadkeep.integrations.langgraph._runs import BLOCKING, Run, Runs, Way
+from threadkeep.integrations.langgraph._following import steady
+from threadkeep.integrations.langgraph._runs import BLOCKING, Run, Runs, Way, state_messages
 
 IDEMPOTENT = "threadkeep_idempotent"
 """A key in a tool's metadata."""
@@ -44,16 +44,16 @@ def read_back(runs: Runs) -> BaseTool:
     return _wrap(runs, read_back_tool(Model("openai-chat:unknown"), runs.policy), in_view=True)
 
 
-def messages_in(state: Any) -> Sequence[BaseMessage]:
+def messages_in(state: Any) -> list[Any]:
     if not isinstance(state, list):
         state = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", ())
-    return convert_to_messages(state or ())
+    return steady(state or ())
 
 
 def _wrap(runs: Runs, tool: Tool, *, in_view: bool) -> BaseTool:
     """`in_view` is for a tool that reads the session which the request was built from."""
 
-    def work(run: Run, messages: Sequence[BaseMessage], arguments: dict[str, Any]) -> str:
+    def work(run: Run, messages: Sequence[Any], arguments: dict[str, Any]) -> str:
         link: Link = run.place(messages).link if in_view and messages else run.own()
         try:
             context = ToolContext(link.session, link.awaited, "", "")
@@ -63,8 +63,7 @@ def _wrap(runs: Runs, tool: Tool, *, in_view: bool) -> BaseTool:
 
     async def call(way: Way, arguments: dict[str, Any]) -> Any:
         config = ensure_config()
-        read = config.get("configurable", {}).get("__pregel_read")
-        messages = messages_in(read(["messages"], False)) if read else ()
+        messages = steady(state_messages(config))
         run = runs.run(config, messages)
         await run.settled(way)
         return await way.hop(lambda: work(run, messages, arguments))
