@@ -255,6 +255,13 @@ def test_the_parents_cost_limit_pauses_a_child(session, bank):
         scripted([], unpriced, max_cost=1).run(session, "Go.")
 
 
+def test_a_blank_task_and_a_result_that_is_not_a_number_go_back(session):
+    tool, _ = helper(["NaN", "\ud800", "2.5"], result=float)
+    agent = scripted([calling("helper", task=" "), ASK, "Done."], tool)
+    agent.run(session, "Go.")
+    assert [text.partition("\n")[0] for text in told(agent)] == ["Invalid arguments.", "2.5"]
+
+
 def test_a_long_child_keeps_its_task_and_pins_in_view(session):
     def look():
         return "A striped animal. " * 40

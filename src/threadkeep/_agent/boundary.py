@@ -95,7 +95,7 @@ def _faults(touches: Touches, permissions: Permissions) -> Iterator[str]:
 
 def _line(command: Command) -> str:
     words = words_of(command) if isinstance(command, str) else command
-    return shlex.join(map(os.fspath, words))
+    return shlex.join(os.fspath(word) for word in words)
 
 
 def _is_inside(path: str, grants: Iterable[str]) -> bool:

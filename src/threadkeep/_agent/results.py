@@ -36,6 +36,7 @@ class ResultFormat:
     def check(self, reply: str) -> str:
         """What the parent's model reads: the text, or the value's JSON with no prose round it."""
         import pydantic
+        import pydantic_core
 
         if not (text := without_thinking(reply).strip()):
             raise BadResultError("The reply is empty.")
@@ -44,11 +45,14 @@ class ResultFormat:
         # Only the likeliest is tried: a small object in the prose must not stand in for a bad one.
         for candidate in (text, *sorted(_embedded(text), key=len, reverse=True)[:1]):
             try:
+                pydantic_core.from_json(candidate, allow_inf_nan=False)  # NaN would come up as null
+            except (ValueError, TypeError):
+                continue
+            try:
                 value = self._adapter.validate_json(candidate)
                 return self._adapter.dump_json(value, by_alias=True).decode()
             except pydantic.ValidationError as error:
-                if error.errors()[0]["type"] != "json_invalid":
-                    raise BadResultError(list_faults(error)) from None
+                raise BadResultError(list_faults(error)) from None
             except Exception as error:  # the caller's validators may raise anything
                 raise BadResultError(repr(error)) from error
         raise BadResultError("The reply is not JSON.")

@@ -1,7 +1,7 @@
 """An agent as another agent's tool."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from threadkeep._agent.agent import Agent
 from threadkeep._agent.results import ResultFormat
@@ -26,10 +26,14 @@ def subagent(
     `result` is the type of its answer: anything that pydantic validates. `permissions` narrow the
     calling session's, which the child otherwise inherits. The name is by default the agent's.
     """
+    from pydantic import StringConstraints
+
     if not isinstance(agent, Agent):
         raise InputError(f"A subagent must be a threadkeep.Agent, not {type(agent).__name__}.")
 
-    def delegate(task: str) -> None:
+    def delegate(
+        task: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)],
+    ) -> None:
         """
         Args:
             task: All that it needs to know. It does not see this conversation.
