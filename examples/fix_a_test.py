@@ -11,6 +11,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import threadkeep as tk
 from threadkeep.testing import Reply, ScriptedModel, ToolCall
@@ -72,7 +73,7 @@ def investigate(store: tk.Store) -> str:
         budget=100_000,
     )
     session.restrict(allowed)
-    script = [
+    script: list[Any] = [
         call("run", command=TEST),
         call("read", path="shop/money.py"),
         call(
@@ -91,7 +92,7 @@ def finish(store: tk.Store, packet: tk.Packet) -> None:
     session = store.resume(packet, "finish")
     print("Carried over:", session.pins()[0].text, "Rejected:", packet.rejected[0].text)
 
-    fixer_script = [
+    fixer_script: list[Any] = [
         call("write", path="shop/../tests/test_money.py", text=""),
         call("write", path="shop/money.py", text=FIXED),
         call("run", command=TEST),
@@ -105,7 +106,7 @@ def finish(store: tk.Store, packet: tk.Packet) -> None:
             tools=["write", "run"], write=["shop/money.py"], commands=[TEST]
         ),
     )
-    script = [
+    script: list[Any] = [
         call("fixer", task="Make half() in shop/money.py round halves up, with integers."),
         call("run", command=TEST),
         "half() now rounds up, and the test passes.",
