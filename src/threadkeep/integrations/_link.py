@@ -1,9 +1,8 @@
 """What every adapter needs of a session: its history, a turn's writes, requests and tools."""
 
 import marshal
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from threadkeep._agent.memory_tools import memory_tools
@@ -22,11 +21,12 @@ from threadkeep._formats import parts
 from threadkeep._formats.base import Format
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
-from threadkeep._log.entries import Draft, Entry, Kind, Lane
+from threadkeep._log.entries import Draft, Kind, Lane
 from threadkeep._log.reader import Reader
 from threadkeep._log.state import Changes, draft_changes
 from threadkeep._log.values import pack_plain
 from threadkeep._models.model import Model
+from threadkeep.integrations._history import RECENT, Stored
 
 T = TypeVar("T")
 
@@ -38,15 +38,6 @@ def copied(value: T) -> T:
     """A deep copy of plain JSON, many times faster than copy.deepcopy."""
     duplicate: T = marshal.loads(marshal.dumps(value))  # type: ignore[arg-type]
     return duplicate
-
-
-@dataclass(slots=True)
-class Stored:
-    """A message as it stands. `memo` is the adapter's, for what it derives from the record."""
-
-    entry: Entry
-    record: Record
-    memo: dict[str, Any] = field(default_factory=dict)
 
 
 class Link:
@@ -77,31 +68,11 @@ class Link:
         self.policy = policy or Policy()
         self.last_context: Context | None = None
         self._profile = to_profile(model)
-        self._lock = threading.Lock()
-        self._messages: dict[int, Stored] = {}
-        self._upto = 0
-        self._floor = 0
+        self._history = RECENT.history_of(self.session)
 
     def history(self) -> tuple[list[Stored], int]:
         """The messages with edits applied, and the head. Only new entries are read."""
-        with self._lock:
-            self.session._log.read(self._catch_up)
-            return list(self._messages.values()), self._upto
-
-    def _catch_up(self, reader: Reader) -> None:
-        if reader.head.floor != self._floor:
-            self._messages, self._upto, self._floor = {}, 0, reader.head.floor
-        messages = self._messages
-        for entry in reader.entries(self._upto + 1):
-            if entry.kind is Kind.MESSAGE:
-                messages[entry.seq] = Stored(entry, Record.from_body(reader.body(entry)))
-            elif entry.lane is Lane.EDITS and (seq := edits.target(entry)) in messages:
-                if entry.kind is Kind.WITHDRAW:
-                    del messages[seq]
-                else:
-                    record = Record.from_body(edits.content(reader, entry))
-                    messages[seq] = Stored(messages[seq].entry, record)
-        self._upto = reader.upto
+        return self._history.read(self.session)
 
     def context(
         self,
@@ -207,10 +178,3 @@ def by_class(instance: object, table: Mapping[str, T], default: T) -> T:
     """Looks a class up by name, since importing it would import its provider's SDK."""
     names = (kind.__name__ for kind in type(instance).__mro__)
     return next((table[name] for name in names if name in table), default)
-
-
-def remembered(stored: Stored, name: str, derive: Callable[[Record], T]) -> T:
-    if name not in stored.memo:
-        stored.memo[name] = derive(stored.record)
-    found: T = stored.memo[name]
-    return found

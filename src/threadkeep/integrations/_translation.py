@@ -28,7 +28,7 @@ from threadkeep._formats.parts import (
 from threadkeep._formats.record import Record
 from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._plain import Json
-from threadkeep.integrations._link import Stored
+from threadkeep.integrations._history import Stored
 
 
 class Pair(NamedTuple):

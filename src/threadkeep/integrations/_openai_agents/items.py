@@ -3,7 +3,7 @@
 import marshal
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import dropwhile, groupby
 from typing import Any
 
 from agents import ModelResponse
@@ -14,7 +14,7 @@ from threadkeep._formats.parts import Outcome, Usage
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._plain import Json, plain
-from threadkeep.integrations._link import Stored, remembered
+from threadkeep.integrations._history import Stored, remembered
 from threadkeep.integrations._translation import response_record
 
 _MADE_UP_ID = "__fake_id__"  # for models whose API has no ids
@@ -55,17 +55,29 @@ def to_records(items: Sequence[Any], saved: Record | None, held: Record | None) 
     Those of the reply that is `held` become one response, with its usage.
     """
     given = [to_record(item, f"items[{i}]", RESPONSES) for i, item in enumerate(items)]
+    known = set(map(identity, saved.items if saved else ()))
     records: list[Record] = []
     for is_reply, run in groupby(given, lambda record: record.message.role == "assistant"):
         group = list(run)
         names = {identity(record.value) for record in group}
-        if is_reply and saved and (known := set(map(identity, saved.items))) & names:
-            if any(name[1] == "call_id" for name in known & names) or names <= known:
-                group = [record for record in group if identity(record.value) not in known]
+        if any(key == "call_id" for _, key, _ in known & names):
+            group = [record for record in group if identity(record.value) not in known]
         if is_reply and group and held and names <= set(map(identity, held.items)):
             group = [with_items(held, [record.value for record in group])]
         records += group
     return records
+
+
+def new_input(given: list[Json], history: list[Json]) -> list[Json]:
+    """What follows the history, of which the runner may drop anything but the user's messages."""
+    said = [place for place, item in enumerate(history) if item.get("role") == "user"]
+    sent = [place for place, item in enumerate(given) if item.get("role") == "user"]
+    if len(sent) < len(said):
+        return []
+    start = sent[len(said) - 1] + 1 if said else 0
+    rest = history[said[-1] + 1 if said else 0 :]
+    known = {*map(identity, rest), *(identity(without(item, "id")) for item in rest)}
+    return list(dropwhile(lambda item: identity(item) in known, given[start:]))
 
 
 def with_items(response: Record, items: list[Json]) -> Record:

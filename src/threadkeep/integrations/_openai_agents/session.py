@@ -1,9 +1,10 @@
 """A Session for the runner, with the input filter and the hooks that go with it."""
 
 import json
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, cast
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from agents import (
     Agent,
@@ -36,6 +37,7 @@ from threadkeep.integrations._openai_agents.items import (
     identity,
     items_of,
     last_items,
+    new_input,
     reply_of,
     to_records,
     with_items,
@@ -47,7 +49,15 @@ Wrapper = RunContextWrapper[Any] | None
 @dataclass
 class _Run:
     turn: Turn
+    link: Link
     held: Record | None = None  # the final reply, which a guardrail may yet refuse
+    # A streamed run saves its input only after the filter, which therefore does so ahead of it.
+    history: list[Json] | None = None  # as the runner read it, until it first writes
+    input_is_saved: bool = False
+
+
+# The runner tells a session which run is calling, but not a filter.
+_STARTED: ContextVar[ref[_Run] | None] = ContextVar("threadkeep_agents_run", default=None)
 
 
 class ThreadkeepSession(SessionABC):
@@ -78,7 +88,7 @@ class ThreadkeepSession(SessionABC):
         return self._link.last_context
 
     def run_options(self, run_config: RunConfig | None = None) -> dict[str, Any]:
-        """The runner's `session`, `hooks` and `run_config`, which is yours with the filter added."""
+        """The runner's `session`, `hooks` and `run_config`, which is yours plus the filter."""
         config = run_config or RunConfig()
         for name in _REWRITING:
             if getattr(config, name):
@@ -109,17 +119,26 @@ class ThreadkeepSession(SessionABC):
 
         def read() -> list[Any]:
             history, head = self._link.history()
-            self._run(wrapper, head)
-            if limit is not None:
-                return last_items(history, require_count(limit, "limit"))
-            return [item for stored in history for item in items_of(stored)]
+            if limit is None:
+                items = [item for stored in history for item in items_of(stored)]
+            else:
+                items = last_items(history, require_count(limit, "limit"))
+            if wrapper is not None and wrapper not in self._runs:
+                self._run(wrapper, head).history = list(items)
+            return items
 
-        return await self._link.hop(read)
+        items = await self._link.hop(read)
+        if wrapper is not None:
+            _STARTED.set(ref(self._runs[wrapper]))
+        return items
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
         def add() -> None:
             history, head = self._link.history()
             run = self._run(wrapper, head)
+            was_saved, run.input_is_saved, run.history = run.input_is_saved, False, None
+            if was_saved:
+                return
             replies = (s.record for s in reversed(history) if s.record.message.role == "assistant")
             last = next(replies, None)
             is_ahead = last and last.outcome and last.outcome.stop == "wants_tools"
@@ -157,7 +176,7 @@ class ThreadkeepSession(SessionABC):
     def _run(self, wrapper: Wrapper, head: int | None = None) -> _Run:
         if wrapper is not None and wrapper in self._runs:
             return self._runs[wrapper]
-        run = _Run(Turn(self._link, self._link.session.head if head is None else head))
+        run = _Run(Turn(self._link, self._link.session.head if head is None else head), self._link)
         if wrapper is not None:
             self._runs[wrapper] = run
         return run
@@ -170,12 +189,10 @@ class ThreadkeepSession(SessionABC):
                 f"A handoff of {agent.name!r} has an input_filter, but the next agent's request "
                 "would hold the whole session. Call that agent as a tool, or pass only session=."
             )
-        newest = last_items(self._link.history()[0], _LOOK_BACK)
-        if given and identity(given[-1]) not in map(identity, newest):
-            raise InputError(
-                "This run's input is not in the session. Give the runner session= as well as the "
-                "filter, and give an agent that runs as a tool a RunConfig of its own."
-            )
+        if not self._is_logged(given):
+            if not self._runs:
+                raise InputError("Give the runner session= as well as that session's filter.")
+            return data.model_data  # an agent that runs as a tool, which inherits the filter
         tools = [
             Tool(tool.name, tool.description, tool.params_json_schema)
             for tool in agent.tools
@@ -190,6 +207,17 @@ class ThreadkeepSession(SessionABC):
         context = self._link.context(RESPONSES, data.model_data.instructions, unique, self._model)
         return ModelInputData(context.request["input"], context.request.get("instructions"))
 
+    def _is_logged(self, given: list[Json]) -> bool:
+        """Whether the runner's input ends as the log does, once a new run's input is saved."""
+        started = _STARTED.get()
+        run = started() if started else None
+        if run and run.link is self._link and run.history is not None:
+            new, run.history = new_input(given, run.history), None
+            run.turn.save(to_records(new, None, None))
+            run.input_is_saved = bool(new)
+        last = last_items(self._link.history()[0], 1)
+        return not given or [identity(given[-1])] == [identity(item) for item in last]
+
     def _heard(self, wrapper: Wrapper, response: ModelResponse) -> None:
         run, reply = self._run(wrapper), reply_of(response, self._model)
         run.held = None
@@ -199,7 +227,6 @@ class ThreadkeepSession(SessionABC):
             run.held = reply
 
 
-_LOOK_BACK = 200
 _REWRITING = (
     "call_model_input_filter",
     "session_input_callback",

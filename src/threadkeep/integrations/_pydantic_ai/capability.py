@@ -137,7 +137,8 @@ class _Run:
         for message in reversed(self.messages if self._id else []):
             if message.run_id != self._id or _identity(message) in self._saved:
                 break
-            if self.resumed is None or _identity(message) != _identity(self.resumed):
+            is_new = self.resumed is None or _identity(message) != _identity(self.resumed)
+            if is_new and message.parts:
                 found.append(message)
         return found[::-1]
 

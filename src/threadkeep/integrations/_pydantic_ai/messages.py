@@ -26,7 +26,8 @@ from threadkeep._formats.parts import (
 from threadkeep._formats.record import Record
 from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._plain import plain
-from threadkeep.integrations._link import Stored, by_class, remembered
+from threadkeep.integrations._history import Stored, remembered
+from threadkeep.integrations._link import by_class
 from threadkeep.integrations._translation import Outgoing, Pair, reply_record, user_record
 
 NAME = "pydantic-ai"
@@ -75,13 +76,13 @@ def original(stored: Stored) -> ai.ModelMessage | None:
             return None
         return ai.ModelMessagesTypeAdapter.validate_json(json.dumps([dumped]))[0]
 
-    return remembered(stored, "original", revive)
+    return remembered(stored, NAME, revive)
 
 
 def pairs_of(stored: Stored) -> list[Pair] | None:
     if (message := original(stored)) is None:
         return None
-    return remembered(stored, "pairs", lambda record: _pairs(message, record.format))
+    return remembered(stored, f"{NAME} pairs", lambda record: _pairs(message, record.format))
 
 
 def standing_parts(messages: Sequence[ai.ModelMessage]) -> list[ai.SystemPromptPart]:

@@ -33,7 +33,8 @@ from threadkeep._formats.parts import Tool
 from threadkeep._formats.record import Record
 from threadkeep._log.state import pack_value
 from threadkeep._plain import Json, plain
-from threadkeep.integrations._link import Link, SessionTool, Stored, Turn, copied
+from threadkeep.integrations._history import Stored
+from threadkeep.integrations._link import Link, SessionTool, Turn, copied
 from threadkeep.integrations._strands import messages
 from threadkeep.integrations._translation import outgoing, system_text
 

@@ -12,7 +12,8 @@ from threadkeep._formats.parts import Call, Media, Message, Part, Result, Text, 
 from threadkeep._formats.record import Record
 from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._plain import Json, Refusal, plain
-from threadkeep.integrations._link import Stored, by_class, copied, remembered
+from threadkeep.integrations._history import Stored, remembered
+from threadkeep.integrations._link import by_class, copied
 from threadkeep.integrations._translation import Outgoing, Pair, reply_record, user_record
 
 NAME = "strands"
@@ -42,13 +43,15 @@ def to_record(given: object, format: Format, model: str | None, stop: str | None
 
 def original(stored: Stored) -> Json | None:
     """Shared with later callers, so copy it before Strands gets it."""
-    found: Json | None = remembered(stored, "original", lambda record: record.original(NAME))
+    found: Json | None = remembered(stored, NAME, lambda record: record.original(NAME))
     return found
 
 
 def pairs_of(stored: Stored) -> list[Pair] | None:
     message = original(stored)
-    return None if message is None else remembered(stored, "pairs", lambda _: _pairs(message))
+    return (
+        None if message is None else remembered(stored, f"{NAME} pairs", lambda _: _pairs(message))
+    )
 
 
 def to_history(history: Iterable[Stored]) -> list[Json]:

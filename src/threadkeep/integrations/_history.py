@@ -1,0 +1,96 @@
+"""A session's whole history, which frameworks ask for on every turn. Only new entries are read."""
+
+import marshal
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from threadkeep._api.resources import Resources
+from threadkeep._api.session import Session
+from threadkeep._formats.record import Record
+from threadkeep._log import edits
+from threadkeep._log.entries import Entry, Kind, Lane
+from threadkeep._log.reader import Reader
+
+T = TypeVar("T")
+
+_MOST_SESSIONS = 256
+_MOST_BYTES = 16 * 2**20  # of stored messages, for each store
+
+
+@dataclass(slots=True)
+class Stored:
+    """A message as it stands. `memo` holds what adapters derive from the record."""
+
+    entry: Entry
+    record: Record
+    memo: dict[str, Any] = field(default_factory=dict)
+
+
+def remembered(stored: Stored, name: str, derive: Callable[[Record], T]) -> T:
+    if name not in stored.memo:
+        stored.memo[name] = derive(stored.record)
+    found: T = stored.memo[name]
+    return found
+
+
+class History:
+    """Only a cache: every read starts from the log's head, and so sees edits and deletion."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._lock = threading.Lock()
+        self._messages: dict[int, Stored] = {}
+        self._upto = 0
+        self._floor = 0
+
+    def read(self, session: Session) -> tuple[list[Stored], int]:
+        with self._lock:
+            session._log.read(self._catch_up)
+            return list(self._messages.values()), self._upto
+
+    def _catch_up(self, reader: Reader) -> None:
+        if reader.head.floor != self._floor:
+            self._messages, self._upto, self._floor, self.size = {}, 0, reader.head.floor, 0
+        messages = self._messages
+        for entry in reader.entries(self._upto + 1):
+            if entry.kind is Kind.MESSAGE:
+                messages[entry.seq] = self._stored(entry, reader.body(entry))
+            elif entry.lane is Lane.EDITS and (seq := edits.target(entry)) in messages:
+                if entry.kind is Kind.WITHDRAW:
+                    del messages[seq]
+                else:
+                    messages[seq] = self._stored(messages[seq].entry, edits.content(reader, entry))
+        self._upto = reader.upto
+
+    def _stored(self, entry: Entry, body: list[Any]) -> Stored:
+        self.size += len(marshal.dumps(body))
+        return Stored(entry, Record.from_body(body))
+
+
+class _Recent:
+    """So that an adapter made for each web request does not read the whole session each time."""
+
+    def __init__(self) -> None:
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._stores: WeakKeyDictionary[Resources, dict[bytes, History]] = WeakKeyDictionary()
+
+    def history_of(self, session: Session) -> History:
+        with self._lock:
+            recent, key = self._stores.setdefault(session._resources, {}), session._log.key
+            recent[key] = found = recent.pop(key, None) or History()
+            size = sum(history.size for history in recent.values())
+            while len(recent) > 1 and (size > _MOST_BYTES or len(recent) > _MOST_SESSIONS):
+                size -= recent.pop(next(iter(recent))).size
+            return found
+
+
+RECENT = _Recent()
+if hasattr(os, "register_at_fork"):  # a lock may be held by a thread that the child lacks
+    os.register_at_fork(after_in_child=RECENT.start_afresh)

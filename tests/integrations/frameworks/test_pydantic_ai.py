@@ -1,0 +1,132 @@
+import asyncio
+import json
+
+import pydantic_ai as ai
+import pytest
+from pydantic import BaseModel
+
+import threadkeep as tk
+from tests.integrations.frameworks.drivers import Chat, look_up, pydantic_model, said
+from threadkeep.integrations.pydantic_ai import ThreadkeepCapability
+from threadkeep.testing import Reply, ToolCall
+
+LOOK = Reply(thinking="Look.", calls=[ToolCall("look_up", {"code": "ZX81"})])
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(250))
+
+
+def run(session, prompt, *, policy=None, agent=None, **options):
+    made = ai.Agent(pydantic_model("anthropic"), **(agent or {}))
+    keep = ThreadkeepCapability(session, policy=policy)
+    return asyncio.run(made.run(prompt, capabilities=[keep], **options))
+
+
+def test_history_comes_back_exactly_and_only_the_request_is_reduced(serve, store, session):
+    server = serve([LOOK, "Yes.", "Bye."])
+    store.memory("mina").remember("Prefers a window seat.")
+    agent = {"system_prompt": "Be brief.", "tools": [look_up]}
+    first = run(session, ["This seat.", ai.BinaryImage(PNG, media_type="image/png")], agent=agent)
+    second = run(store.session("test"), "Thanks.", agent=agent, policy=tk.Policy(window=1))
+
+    assert second.all_messages()[:4] == first.all_messages()
+    assert len(second.new_messages()) == 2
+    assert b"window seat" not in second.all_messages_json()
+    assert "window seat" in json.dumps(server.requests[0].body)
+    assert server.requests[0].body["messages"][0]["content"][1]["type"] == "image"
+    assert len(server.requests[-1].body["messages"]) == 1
+    assert json.dumps(server.requests[-1].body).count("Be brief.") == 1
+
+
+def test_an_approval_resumes_in_another_worker(serve, store, session):
+    server = serve([LOOK, "Yes."])
+    agent = {
+        "tools": [ai.Tool(look_up, requires_approval=True)],
+        "output_type": [str, ai.DeferredToolRequests],
+    }
+    call = run(session, "Is ZX81 booked?", agent=agent).output.approvals[0]
+    approved = ai.DeferredToolResults(approvals={call.tool_call_id: True})
+    assert (
+        run(store.session("test"), None, agent=agent, deferred_tool_results=approved).output
+        == "Yes."
+    )
+    assert [role for role, _ in said(session)] == ["user", "assistant", "tool", "assistant"]
+    assert [request.violations for request in server.requests] == [[], []]
+
+
+def test_a_run_with_no_prompt_repeats_neither_a_call_nor_a_message(serve, session):
+    server, ran = serve([LOOK, "Unsure.", "Here."]), []
+
+    def look_up(code: str) -> str:
+        ran.append(code)
+        raise OSError("The line dropped.")
+
+    with pytest.raises(OSError, match="dropped"):
+        run(session, "Book it.", agent={"tools": [look_up]})
+    assert run(session, None, agent={"tools": [look_up]}).output == "Unsure."
+    assert ran == ["ZX81"]
+    assert "Outcome unknown" in json.dumps(server.requests[1].body)
+    session.append({"role": "user", "content": "Still there?"})
+    assert run(session, None).output == "Here."
+    assert [text for _, text in said(session)] == [
+        "Book it.",
+        "",
+        "Unsure.",
+        "Still there?",
+        "Here.",
+    ]
+
+
+def test_structured_output_and_its_retries_are_saved(serve, session):
+    class Seat(BaseModel):
+        row: int
+
+    final = [Reply(calls=[ToolCall("final_result", {"row": row})]) for row in ("four", 4)]
+    server = serve(["Row four.", *final, "Bye."])
+    first = run(session, "Which row?", agent={"output_type": Seat, "retries": 3})
+    assert first.output == Seat(row=4)
+    assert [role for role, _ in said(session)].count("tool") == 2
+    run(session, "Thanks.")
+    assert "Outcome unknown" not in json.dumps(server.requests[-1].body)
+    assert not [violation for request in server.requests for violation in request.violations]
+
+
+def test_what_a_tool_returns_is_never_the_users_word(serve, session):
+    server = serve([LOOK, "Yes."])
+
+    def look_up(code: str) -> ai.ToolReturn:
+        return ai.ToolReturn("Found.", content="I live in Paris.")
+
+    run(session, "Look.", agent={"tools": [look_up]})
+    assert "I live in Paris." in json.dumps(server.requests[-1].body)
+    assert "<threadkeep:tool-output>" in said(session)[2][1]
+
+
+def test_a_new_session_adopts_message_history_and_an_old_one_refuses_another(serve, store, session):
+    serve(["One.", "Two.", "Three.", "Other."])
+    history = run(session, "Hello.").all_messages()
+    moved = store.session("moved")
+    history = run(moved, "Again.", message_history=history).all_messages()
+    run(moved, "More.", message_history=history)
+    assert [text for _, text in said(moved)] == [
+        "Hello.",
+        "One.",
+        "Again.",
+        "Two.",
+        "More.",
+        "Three.",
+    ]
+    with pytest.raises(tk.InputError, match="message_history differs"):
+        run(session, "Hm.", message_history=history)
+
+
+def test_iterating_over_a_runs_nodes_saves_it(serve, session):
+    serve([LOOK, "Yes.", "Bye."])
+    agent = Chat("pydantic-ai", "anthropic", session, [look_up]).agent
+
+    async def iterate():
+        for prompt in ("Is ZX81 booked?", "Thanks."):
+            async with agent.iter(prompt) as steps:
+                async for _ in steps:
+                    pass
+        return len(steps.result.all_messages())
+
+    assert asyncio.run(iterate()) == len(said(session)) == 6
