@@ -164,7 +164,7 @@ class Memory(Procedures):
         if not isinstance(what, str | MemoryItem | Hit):
             raise InputError(f"forget() takes a memory's id or a hit, not {type(what).__name__}.")
         if isinstance(what, Hit) and what.session is not None and what.seq and what.id is None:
-            return forgetting.forget_messages(self._scope, self._log(what.session), [what.seq])
+            return forgetting.forget_hit(self._scope, self._log(what.session), what.seq, what.text)
         return forgetting.forget(self._scope, what if isinstance(what, str) else what.id or "")
 
     def forget_session(self, session: str) -> int:
@@ -182,7 +182,7 @@ class Memory(Procedures):
         return {name: read(space) for name, read in exporting.SECTIONS.items()}
 
     def reindex(self) -> None:
-        """Build the search index again, as after a change of filter. No model is called."""
+        """Build the search index again. No model is called, apart from the embedder."""
         self._resources.search.rebuild(self._scope.owner)
 
     def learn(

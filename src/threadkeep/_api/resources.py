@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 
 from threadkeep._context.builder import Builder
-from threadkeep._errors import InputError
 from threadkeep._handover.condensing import condense
 from threadkeep._log.database import Database
 from threadkeep._log.entries import Draft
 from threadkeep._log.log import Effects, Log
 from threadkeep._log.worker import Handler, Worker
 from threadkeep._memory import learning as learner
+from threadkeep._memory import retracting
 from threadkeep._memory.book import Services
 from threadkeep._memory.injection import SessionRecaller
 from threadkeep._memory.settings import Learning, to_learning
+from threadkeep._memory.stored_filter import StoredFilter
 from threadkeep._models.model import Model
 from threadkeep._privacy.filter import Filter
 from threadkeep._search.embedders import Embed
@@ -33,20 +34,19 @@ class Resources:
         filter: Filter | None,
         learning: Learning | bool = True,
     ) -> None:
-        if filter is not None and not isinstance(filter, Filter):
-            raise InputError("filter must be a threadkeep.Filter.")
         self.db = db
         self.model = model
         self._background = background
-        self.filter = filter or Filter()
+        self.filter = StoredFilter(db, filter)
         self.search = Search(
             db,
             mask=self.filter.mask,
+            fingerprint=self.filter.fingerprint,
             embedder=embedder,
             reranker=reranker,
             wake=self.jobs_were_queued,
         )
-        self.memory = Services(db, self.search, self.filter.mask, self.jobs_were_queued)
+        self.memory = Services(db, self.search, self.filter, self.jobs_were_queued)
         handlers: dict[str, Handler] = dict(self.search.handlers)
         if model:
             handlers[summaries.JOB] = partial(summaries.run_job, model)
@@ -55,6 +55,7 @@ class Resources:
         if self._learns:
             handlers[learner.JOB] = partial(learner.run_job, self.memory, self.learning, model)
         self.worker = Worker(db, handlers)
+        self.filter.save()
 
     def effects(self, log: Log) -> Effects | None:
         """The jobs that a commit of messages queues. Call `jobs_were_queued` after it."""
@@ -77,6 +78,10 @@ class Resources:
         if effects:
             self.jobs_were_queued()
         return seq
+
+    def edited(self, log: Log, seq: int) -> None:
+        """Call it after the caller has replaced or withdrawn a message."""
+        retracting.retract_edited(self.memory, log, seq)
 
     def builder(self, log: Log) -> Builder:
         folds = self.model and summaries.BackgroundSummaries(log, self.jobs_were_queued)

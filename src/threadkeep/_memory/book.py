@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Final, TypeVar
 
+import msgspec
+
 from threadkeep._backends.port import Delete, Operation, Put
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import keys
@@ -15,9 +17,9 @@ from threadkeep._log.catalog import require_id
 from threadkeep._log.database import Database, attempts
 from threadkeep._log.spaces import Space, find_space, open_space
 from threadkeep._memory.records import STATEMENTS, MemoryKind, Record, decode, encode
+from threadkeep._memory.stored_filter import StoredFilter
 from threadkeep._memory.words import is_translation, normal
 from threadkeep._search import documents
-from threadkeep._search.query import Mask
 from threadkeep._search.search import Search
 from threadkeep._summaries.evidence import tidy
 
@@ -44,8 +46,17 @@ MOST_CHARS: Final = 10_000
 class Services:
     db: Database
     search: Search
-    mask: Mask
+    filter: StoredFilter
     queued: Callable[[], None]
+
+    def mask(self, text: str) -> str:
+        return self.filter.mask(text)
+
+    def masked(self, record: Record) -> Record:
+        """For a model or a hit, since the filter may have been tightened since it was stored."""
+        history = (msgspec.structs.replace(v, text=self.mask(v.text)) for v in record.history)
+        steps = tuple(map(self.mask, record.steps))
+        return record.changed(history=tuple(history), steps=steps, topic=self.mask(record.topic))
 
     def clean(self, text: str) -> str:
         """A text as it may be remembered."""

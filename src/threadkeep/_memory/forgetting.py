@@ -33,6 +33,7 @@ Place = tuple[bytes, int]
 _BATCH = 64
 _MOST_ECHOES = 1_000
 _LONGEST_TURN = 40
+_FEWEST_ECHOED = 3  # words; fewer stand in many messages by chance
 
 
 def forget(scope: Scope, id: str) -> int:
@@ -42,12 +43,22 @@ def forget(scope: Scope, id: str) -> int:
     texts |= {e.quote for e in record.evidence if e.quote and record.kind in STATEMENTS}
     places = record.places
     if not scope.shared:
-        places |= _replies(scope, record) | _echoes(scope, texts)
+        subject = " ".join([record.text, *(one.quote for one in record.evidence)])
+        places |= _replies(scope, places, subject) | _echoes(scope, texts)
     _suppress(scope, space, places)
     others = _clear_traces(scope, space, places, record)
-    scope.change(partial(_remove, id=id, remember=True), space)
+    scope.change(partial(remove, id=id, remember=True), space)
     scope.services.search.catch_up(scope.owner)
     return 1 + others
+
+
+def forget_hit(scope: Scope, log: Log, seq: int, text: str) -> int:
+    """As `forget_messages`, and the replies to it and its repeats are not recalled either."""
+    echoes = _replies(scope, {(documents.origin(log.key, log.meta, seq), seq)}, text)
+    if len(words(text)) >= _FEWEST_ECHOED:
+        echoes |= _echoes(scope, {text})
+    _suppress(scope, scope.open(), echoes)
+    return forget_messages(scope, log, [seq])
 
 
 def forget_messages(scope: Scope, log: Log, seqs: Iterable[int]) -> int:
@@ -73,7 +84,7 @@ def forget_all(scope: Scope) -> int:
                 _suppress(scope, space, {(documents.origin(log.key, log.meta, n), n) for n in seqs})
     ids = [record.id for record in Book(space).all()]
     for id in ids:
-        scope.change(partial(_remove, id=id), space)
+        scope.change(partial(remove, id=id), space)
     for file in files.all_files(Book(space)):
         scope.change(partial(files.remove, path=file.path), space)
     remove_expired(scope.services, space)
@@ -90,12 +101,12 @@ def remove_expired(services: Services, space: Space) -> int:
     due = Book(space).rows(EXPIRY, high=keys.number(clock.now()) + keys.LAST)
     ids = [key[1 + key[0] :].decode() for key, _ in due]
 
-    def remove(edit: Edit, id: str) -> None:
+    def remove_if_due(edit: Edit, id: str) -> None:
         if edit.find(id) is None:
-            _remove(edit, id)
+            remove(edit, id)
 
     for id in ids:
-        services.change(space, partial(remove, id=id))
+        services.change(space, partial(remove_if_due, id=id))
     if ids:
         services.search.catch_up(space.owner)
     return len(ids)
@@ -107,7 +118,7 @@ def was_forgotten(book: Book, new: Record) -> bool:
     return stored is not None and new.evidence[0].at <= keys.read_number(stored)
 
 
-def _remove(edit: Edit, id: str, remember: bool = False) -> None:
+def remove(edit: Edit, id: str, remember: bool = False) -> None:
     for record in edit.load([id]):
         edit.remove(id)
         for version in record.history[-_BATCH // 2 :] if remember else ():
@@ -135,7 +146,7 @@ def _clear_traces(scope: Scope, space: Space, places: set[Place], gone: Record) 
             told = [*(version.text for version in other.history), *other.steps]
             repeats = other.about == gone.about and any(restates(t, gone.text) for t in told)
             if repeats or (other.kind in ("summary", "episode") and gone.kind in STATEMENTS):
-                _remove(edit, id)
+                remove(edit, id)
                 return True
             evidence = tuple(
                 msgspec.structs.replace(one, quote="") if one.places & places else one
@@ -164,9 +175,9 @@ def _echoes(scope: Scope, texts: set[str]) -> set[Place]:
     }
 
 
-def _replies(scope: Scope, record: Record) -> set[Place]:
-    """What answered its sources in their own words, as in "Noted: no peanuts"."""
-    subject = words(" ".join([record.text, *(one.quote for one in record.evidence)]))
+def _replies(scope: Scope, sources: set[Place], text: str) -> set[Place]:
+    """What answered these messages in their own words, as in "Noted: no peanuts"."""
+    subject = words(text)
 
     def answers(reader: Reader, seq: int) -> Iterator[int]:
         for entry in islice(reader.entries(seq + 1), _LONGEST_TURN):
@@ -178,7 +189,7 @@ def _replies(scope: Scope, record: Record) -> set[Place]:
                     yield entry.seq
 
     places: set[Place] = set()
-    for key, seq in record.places:
+    for key, seq in sources:
         for log, _ in catalog.load(scope.services.db, [key]):
             with suppress(NotFoundError):
                 places.update(log.read(lambda r: [(key, n) for n in answers(r, seq)]))  # noqa: B023

@@ -13,7 +13,7 @@ from threadkeep._log.entries import Lane
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
-from threadkeep._memory import recall, wording
+from threadkeep._memory import recall, retracting, wording
 from threadkeep._memory.book import REVISION, Book, Scope, Services
 from threadkeep._memory.recall import Found
 from threadkeep._memory.records import Record
@@ -94,7 +94,9 @@ class SessionRecaller:
         for kind in ("procedure", "profile"):
             for scope, book in books.items():
                 for record in book.standing(kind):
-                    if (_name(scope), record.id) not in seen and not self._in_view(record, wanted):
+                    if (_name(scope), record.id) not in seen and not self._is_left_out(
+                        record, wanted
+                    ):
                         yield _of_memory(scope, record)
 
     def _search(
@@ -108,7 +110,7 @@ class SessionRecaller:
             if record is None:
                 if pointer in wanted.in_view or wanted.shows(found.text):
                     return False
-            elif (_name(found.scope), record.id) in taken or self._in_view(record, wanted):
+            elif (_name(found.scope), record.id) in taken or self._is_left_out(record, wanted):
                 return False
             elif record.kind == "episode":
                 if not record.succeeded or len(examples - {record.id}) >= _MOST_EXAMPLES:
@@ -122,6 +124,7 @@ class SessionRecaller:
             budget=room,
             exclude=[Span(self._log.meta.id, max(wanted.start, 1))],
             relevant_only=True,
+            branch=self._log.meta.id,
         )
         found = recall.find(
             scopes,
@@ -132,16 +135,30 @@ class SessionRecaller:
         )
         return [_recalled(one) for one in found]
 
-    def _in_view(self, record: Record, wanted: Wanted) -> bool:
-        """A rule is given even so, since only then does the model know that it was approved."""
+    def _is_left_out(self, record: Record, wanted: Wanted) -> bool:
+        """What is in view is, but not a rule, since only then does the model know that it was approved."""
         if record.kind == "procedure":
             return False
         log = self._log
+        if self._is_left_behind(record):
+            return True
         said_here = record.version == 1 and any(
             seq >= wanted.start and origin(log.key, log.meta, seq) == holder
             for holder, seq in record.places
         )
         return said_here or (record.kind != "episode" and wanted.shows(record.text))
+
+    def _is_left_behind(self, record: Record) -> bool:
+        """Whether it comes only from its ancestors' messages that this fork never had or took back."""
+        reach = dict(self._log.meta.ancestry)
+        return all(
+            one.log in reach
+            and (
+                one.entries[0] > reach[one.log]
+                or not retracting.stands(self._services, self._log, record, one)
+            )
+            for one in record.evidence
+        )
 
     def show(self, pointers: Sequence[Pointer]) -> Sequence[str | None]:
         read = [_read(pointer) for pointer in pointers]
@@ -150,10 +167,12 @@ class SessionRecaller:
         books: dict[str, Book] = {}
         logs: dict[str, list[Log]] = {}
         shown: dict[Pointer, _Shown] = {}
+        masking = self._services.filter.fingerprint(fresh=False)
         for p in read:
-            stamp = (
+            source = (
                 revisions[p.scope] if isinstance(p, _ToMemory) else (revisions[""], heads[p.log])
             )
+            stamp = masking, source
             if (known := self._shown.get(p)) and known.stamp == stamp:
                 shown[p] = known
             elif isinstance(p, _ToMemory):
@@ -163,6 +182,7 @@ class SessionRecaller:
                 record = books[p.scope].find(p.id)
                 shown[p] = _Shown(stamp, None)
                 if record:
+                    record = self._services.masked(record)
                     text = wording.memory(record, p.version, p.day, p.scope, bool(p.ended))
                     shown[p] = _Shown(stamp, text, record.expires)
             else:
@@ -218,7 +238,7 @@ def _name(scope: Scope) -> str:
 def _of_memory(scope: Scope, record: Record) -> Recalled:
     ended, name, day = record.state != "current", _name(scope), wording.day_of(record)
     pointer = _ToMemory("m", name, record.id, record.version, day, int(ended))
-    text = wording.memory(record, record.version, day, name, ended)
+    text = wording.memory(scope.services.masked(record), record.version, day, name, ended)
     return Recalled(tuple(pointer), text, record.kind == "procedure")
 
 

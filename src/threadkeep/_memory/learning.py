@@ -16,7 +16,7 @@ from threadkeep._formats.parts import Usage
 from threadkeep._log import catalog, clock, jobs, keys, spending
 from threadkeep._log.log import Effects, Log
 from threadkeep._log.spaces import Space
-from threadkeep._memory import changes, consolidation, excerpts, forgetting, prompts
+from threadkeep._memory import changes, consolidation, excerpts, forgetting, prompts, retracting
 from threadkeep._memory.book import CURSOR, Book, Edit, Scope, Services
 from threadkeep._memory.changes import Done
 from threadkeep._memory.consolidation import Plan
@@ -87,9 +87,12 @@ class Learner:
 
     async def learn(self, log: Log) -> None:
         """If the model fails, this raises ModelError, and what is left is read next time."""
+        await self._storage(self._scope.services.filter.fingerprint)  # takes up a new filter
         until = await self._storage(lambda: log.head().seq)
         space = await self._storage(self._scope.open)
         await self._storage(partial(forgetting.remove_expired, self._scope.services, space))
+        done = await self._storage(partial(excerpts.cursor, Book(space), log))
+        await self._storage(partial(retracting.retract_replaced, self._scope.services, log, done))
         read = partial(excerpts.read_next, self._scope.services, space, log, until)
         room = await self._storage(self._room)
         rest = await self._storage(read)
@@ -130,7 +133,8 @@ class Learner:
         book, text = self._scope.read(), " ".join(one.text for one in said if one.by == "user")
         known = [*book.standing("profile"), *consolidation.similar(self._scope, text, _MOST_TOPICS)]
         known += book.standing("procedure")
-        return list(dict.fromkeys(r.topic for r in known if r.topic and r.trusted))[:_MOST_TOPICS]
+        topics = dict.fromkeys(r.topic for r in known if r.topic and r.trusted)
+        return [*map(self._scope.services.mask, topics)][:_MOST_TOPICS]
 
     def _vet(
         self, log: Log, said: Sequence[Utterance], candidates: Sequence[Candidate]
@@ -175,8 +179,11 @@ class Learner:
         listed = {one.id: one for record in asked for one in (*related[record.id], record)}
         numbers = {id: number for number, id in enumerate(listed, 1)}
         ids = {number: id for id, number in numbers.items()}
+        masked = self._scope.services.masked
         lines = [
-            prompts.memory_line(numbers[id], one, [numbers[r.id] for r in related.get(id, ())])
+            prompts.memory_line(
+                numbers[id], masked(one), [numbers[r.id] for r in related.get(id, ())]
+            )
             for id, one in listed.items()
         ]
         answer = await self._ask(log, prompts.CONSOLIDATE, "\n".join(lines), prompts.Decisions)
@@ -206,6 +213,8 @@ class Learner:
             log.head()  # raises if the session was deleted
             hidden = suppressed(space, log.key, log.meta) & set(record.evidence[0].entries)
             if hidden or forgetting.was_forgotten(edit, record):
+                return []
+            if not retracting.stands(self._scope.services, log, record, record.evidence[0]):
                 return []
             on_topic = {old.id: old for old in changes.same_topic(edit, record)}
             if any(_is_repeat(old, record) for old in on_topic.values()):

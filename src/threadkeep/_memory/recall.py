@@ -53,7 +53,9 @@ def find(
 
     def resolve(hit: search.Hit) -> Found | None:
         record = books[hit.owner].find(memory_id(hit.document)) if hit.document else None
-        return None if hit.document and record is None else Found(by_owner[hit.owner], hit, record)
+        if hit.document and record is None:
+            return None
+        return Found(by_owner[hit.owner], hit, record and scopes[0].services.masked(record))
 
     if query.kinds is None:
         query = replace(query, kinds=RECALLED)  # the index holds others' documents too

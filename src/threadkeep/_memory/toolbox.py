@@ -108,7 +108,7 @@ class Toolbox:
                 return excerpts.utterances(self._services, reader, entries, hidden), last
 
             said, last = log.read(recent)
-            vetter = Vetter(self._services, log, said, Learning())
+            vetter = Vetter(self._services, log, said, Learning(), saw_more=True)
             for one in reversed(said if quote else ()):
                 with suppress(Unfounded):
                     return vetter.vet(Candidate(text, quote, [one.seq], topic=topic))

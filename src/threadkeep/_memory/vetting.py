@@ -28,9 +28,17 @@ _REWORDED_CONFIDENCE = 0.7
 
 
 class Vetter:
+    """`saw_more` says that whoever proposes has read more than `said`, as an agent has."""
+
     def __init__(
-        self, services: Services, log: Log, said: Sequence[Utterance], learning: Learning
+        self,
+        services: Services,
+        log: Log,
+        said: Sequence[Utterance],
+        learning: Learning,
+        saw_more: bool = False,
     ) -> None:
+        self._saw_more = saw_more
         self._services = services
         self._log = log
         self._said = said
@@ -138,6 +146,11 @@ class Vetter:
             return (text, "assistant", False) if len(borrowed) > 1 else (quote, "user", True)
         if translated and self._from_tools(text):
             raise Unfounded("its words come from a tool's output, not from the user")
+        # Words cannot show where a translation came from, nor what was read elsewhere.
+        if (translated and self._words["tool"] | self._words["assistant"]) or (
+            self._saw_more and strange
+        ):
+            return quote, "user", True
         if len(borrowed) > 1 or strange & self._words["tool"] or negates(text) != negates(quote):
             return quote, "user", True
         return text, "user", not translated

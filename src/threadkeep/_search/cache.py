@@ -20,12 +20,13 @@ class Cache:
         self._indexes: dict[bytes, tuple[Index, int]] = {}
         self._bytes = 0
 
-    def get(self, space: Space, make: Callable[[], Index]) -> Index:
+    def get(self, space: Space, mask: str, make: Callable[[], Index]) -> Index:
         if self._process != os.getpid():
             self._reset()  # a thread that held a lock did not survive fork()
         with self._lock:
             index, size = self._indexes.pop(space.owner, (None, 0))
-            if index is None or index.space != space:  # an erased owner has a new space
+            # An erased owner has a new space.
+            if index is None or (index.space, index.mask) != (space, mask):
                 index = make()
             self._indexes[space.owner] = index, size
             return index

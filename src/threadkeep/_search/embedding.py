@@ -19,7 +19,7 @@ from threadkeep._search.vectors import DONE, REFUSED, Maker, Nearness, Vectors, 
 _logger = logging.getLogger("threadkeep.search")
 _BATCH: Final = 64
 _MOST_EXACT: Final = 10_000
-_SHORTLIST: Final = 3_000
+_SHORTLIST: Final = 1_500
 _SAVE_SECONDS: Final = 5.0
 _MOST_FAILURES_IN_A_ROW: Final = 16
 _TOOL_PASSAGES: Final = 4  # the rest of a long output is found by keyword
@@ -79,8 +79,8 @@ class Embedding:
                 rows = (
                     vectors.done if allowed is None else vectors.done[allowed[span][vectors.done]]
                 )
-                sample = rows[:: count // 256 + 1]
-                rows = vectors.likeliest(rows, query, max(int(len(rows) * share), 64))
+                sample = rows[:: count // 128 + 1]
+                rows = vectors.likeliest(rows, query, max(int(len(rows) * share), 48))
                 found = vectors.cosines(np.concatenate([rows, sample]), query)
                 cosines[span][rows] = found[: len(rows)]
                 typical.append(found[len(rows) :])

@@ -52,12 +52,14 @@ class Engine:
         self,
         db: Database,
         mask: Mask,
+        fingerprint: Callable[[], str],
         embedder: Embedder | None,
         reranker: Reranker | None,
         cache_bytes: int,
     ) -> None:
         self._db = db
         self._mask = mask
+        self._fingerprint = fingerprint
         self._embedding = embedder and Embedding(embedder)
         self._reranker = reranker
         self.cache = Cache(cache_bytes)
@@ -65,12 +67,14 @@ class Engine:
     def find(
         self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
     ) -> Hits:
-        text, vector = passages.clean(query.text, self._mask), None
-        if query.relevant_only and not (text := turns.without_small_talk(text)):
+        if query.relevant_only and not turns.without_small_talk(query.text):
             return Hits()
         views = [self._view(owner, write) for owner in dict.fromkeys(owners)]
         damaged = [message for view in views for message in view.damaged]
         views = [view for view in views if len(view.snapshot)]
+        text, vector = passages.clean(query.text, self._mask), None
+        if query.relevant_only:
+            text = turns.without_small_talk(text)
         if self._embedding and text.strip() and any(any(view.vectors) for view in views):
             vector = self._embedding.of_query(text)
         streams = []
@@ -88,7 +92,7 @@ class Engine:
         space = None if log.meta.user is None else find_space(self._db, owner)
 
         def build(reader: Reader) -> _View:
-            index = self._new_index(owner, space)
+            index = self._new_index(owner, space, self._fingerprint())
             snapshot, done = index.snapshot, False
             while not done:
                 change = Change(snapshot, space, self._mask)
@@ -126,7 +130,7 @@ class Engine:
     def reset(self, owner: bytes) -> None:
         if space := find_space(self._db, owner):
             self.cache.evict(owner)
-            self._new_index(owner, space).reset()
+            self._new_index(owner, space, self._fingerprint()).reset()
 
     def status(self, owner: bytes) -> Status:
         view = self._view(owner, False)
@@ -177,13 +181,13 @@ class Engine:
         raise AssertionError("attempts() ends by raising")
 
     def _caught_up(self, owner: bytes, write: bool) -> _View:
-        space = find_space(self._db, owner)
+        space, mask = find_space(self._db, owner), self._fingerprint()
         if space is None and write and next(self._db.scan(owner, keys.MEMBER, page=1), None):
             space = open_space(self._db, owner)
         if space is None:
-            index = self._new_index(owner, None)
+            index = self._new_index(owner, None, mask)
         else:
-            index = self.cache.get(space, lambda: self._new_index(owner, space))
+            index = self.cache.get(space, mask, lambda: self._new_index(owner, space, mask))
         with index.lock:
             run = CatchUp(self._db, owner, index, self._mask, write)
             snapshot = run.run()
@@ -198,8 +202,9 @@ class Engine:
         self.cache.weigh(owner)
         return _View(owner, index, snapshot, vectors, tuple(run.damaged.values()))
 
-    def _new_index(self, owner: bytes, space: Space | None) -> Index:
-        return Index(space, Texts(self._db, owner, space.partition if space else None, self._mask))
+    def _new_index(self, owner: bytes, space: Space | None, mask: str) -> Index:
+        texts = Texts(self._db, owner, space.partition if space else None, self._mask)
+        return Index(space, texts, mask)
 
     def _own(self, view: _View) -> Sequence[Vectors | None]:
         """If a function fails to show what it does, no vector is known to be its own."""

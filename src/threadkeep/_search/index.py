@@ -28,13 +28,14 @@ class MovedOnError(Exception):
 
 
 class IndexDamagedError(CorruptionError):
-    """The index's own rows are damaged. It can be made again from what it indexes."""
+    """The index's own rows are damaged or outdated. It can be made again from what it indexes."""
 
 
 class Index:
     """Hold `lock` to load or change it. `snapshot` may be searched without."""
 
-    def __init__(self, space: Space | None, texts: Texts) -> None:
+    def __init__(self, space: Space | None, texts: Texts, mask: str) -> None:
+        self.mask = mask
         self.space = space
         self.texts = texts
         self.lock = threading.RLock()
@@ -60,6 +61,8 @@ class Index:
         manifest = Manifest.decode(stored) if stored else None
         if manifest is None or manifest.version != version or manifest.layout != LAYOUT:
             raise self._lacking(version)
+        if manifest.mask != self.mask:
+            raise IndexDamagedError("The filter has changed.")
         known = {part.segment.name: part.segment for part in self.snapshot.parts}
         wanted = [name for name, _ in manifest.parts if name not in known]
         for name, data in zip(wanted, self._require(rows.SEGMENT, wanted, version), strict=True):
@@ -147,7 +150,7 @@ class Index:
     def _swap(self, new: Snapshot, old_version: bytes | None) -> list[Operation]:
         assert self.space and new.version
         names = [(part.segment.name, part.vectors) for part in new.parts]
-        manifest = Manifest(LAYOUT, new.version, new.complete, names)
+        manifest = Manifest(LAYOUT, new.version, new.complete, names, self.mask)
         return [
             Put(self.space.partition, rows.VERSION, new.version, old_version),
             Put(self.space.partition, rows.MANIFEST, manifest.encode()),

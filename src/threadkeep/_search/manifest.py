@@ -16,6 +16,7 @@ class Manifest(msgspec.Struct, array_like=True, frozen=True):
     version: bytes
     complete: bool
     parts: list[tuple[bytes, bytes | None]]  # the names of a segment and of its vectors
+    mask: str = ""  # the fingerprint of the filter that it was made under
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)

@@ -86,6 +86,8 @@ class Query:
     as_of: int | None = None
     """Messages written by then, and documents valid then. By default, documents valid now."""
     exclude: Sequence[Span] = ()
+    branch: str | None = None
+    """A session. Of the forks in its family, only the messages that it shows itself."""
     accept: Callable[[Hit], bool] | None = None
     """A last filter, asked in rank order. A refused hit counts towards no limit."""
     relevant_only: bool = False

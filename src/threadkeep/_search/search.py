@@ -26,7 +26,8 @@ class Search:
 
     All text passes `mask` before it is indexed, embedded, reranked or returned. `wake` is called
     when a search has queued embedding. `cache_bytes` bounds the indexes kept in memory, except
-    that the one in use always stays. Making a `Search` loads and contacts nothing.
+    that the one in use always stays. Making a `Search` loads and contacts nothing. An index that was
+    made under another `fingerprint` of the mask is made again.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Search:
         db: Database,
         *,
         mask: Mask,
+        fingerprint: Callable[[], str] = str,
         embedder: str | Embed | None = None,
         reranker: Reranker | None = None,
         wake: Callable[[], None] = lambda: None,
@@ -43,6 +45,7 @@ class Search:
             raise InputError("reranker takes a function from a query and texts to their scores.")
         self._db = db
         self._mask = mask
+        self._fingerprint = fingerprint
         self._embedder = None if embedder is None else to_embedder(embedder)
         self._reranker = reranker
         self._wake = wake
@@ -76,7 +79,7 @@ class Search:
         self._engine.catch_up(owner, self._embed_space_later)
 
     def rebuild(self, owner: bytes) -> None:
-        """Make the index again, as after a change of mask. If stopped, a search resumes it."""
+        """Make the index again. If stopped, a search resumes it."""
         self._engine.reset(owner)
         self.catch_up(owner)
 
@@ -122,4 +125,11 @@ class Search:
     def _engine(self) -> "Engine":
         from threadkeep._search.engine import Engine
 
-        return Engine(self._db, self._mask, self._embedder, self._reranker, self._cache_bytes)
+        return Engine(
+            self._db,
+            self._mask,
+            self._fingerprint,
+            self._embedder,
+            self._reranker,
+            self._cache_bytes,
+        )

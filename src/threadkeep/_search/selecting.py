@@ -57,6 +57,14 @@ def allowed(layout: Layout, query: Query, now: int) -> Array:
             seqs = layout[Column.SEQ]
             inside = (seqs >= span.first) & (True if span.last is None else seqs <= span.last)
             marked &= ~(inside & snapshot.shown_by(log, snapshot.cursors[log])[layout.firsts])
+    for log in _logs(snapshot, [query.branch] if query.branch else []):
+        cursor = snapshot.cursors[log]
+        root = cursor.holder(log, 0)
+        kin = {other for other, its in snapshot.cursors.items() if its.holder(other, 0) == root}
+        if len(kin) > 1:
+            kin.update(holder for one in list(kin) for holder, _ in snapshot.cursors[one].ancestry)
+            unseen = snapshot.named(Column.HOLDER, kin) & ~snapshot.shown_by(log, cursor)
+            marked &= ~unseen[layout.firsts]
     return marked
 
 

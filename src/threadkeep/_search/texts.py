@@ -83,8 +83,11 @@ class Texts:
     def _take(self, item: Item, row: bytes | None) -> None:
         if row and item.seq:
             entries = read_row(row)
-            self._entries.setdefault(item.holder, {}).update({e.seq: e for e in entries})
-            self.size += sum([len(entry.body) for entry in entries]) + _OVERHEAD * len(entries)
+            numbers: Sequence[int] = range(entries[0].seq, entries[-1].seq + 1)
+            if len(numbers) != len(entries):  # pruning has thinned the row
+                numbers = [entry.seq for entry in entries]
+            self._entries.setdefault(item.holder, {}).update(zip(numbers, entries, strict=True))
+            self.size += 4 * len(row) + _OVERHEAD * len(entries)
         elif row and zlib.crc32(row) == item.version:
             document = documents.decode(row)
             self._keep(item, Source(passages.of_document(document.text, self._mask), document.id))

@@ -79,7 +79,7 @@ class Vectors:
         return cls(stored.maker, states, matrix, name)
 
     def cosines(self, rows: Array, query: Array) -> Array:
-        found = self.matrix[rows].astype(np.float32)
+        found = self.matrix.take(rows, axis=0).astype(np.float32)
         cosines: Array = found @ query / np.sqrt(np.vecdot(found, found)).clip(min=1)
         return cosines
 
