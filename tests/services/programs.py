@@ -1,4 +1,4 @@
-"""Find and install PostgreSQL and PgBouncer. Standard library only: it runs before any venv."""
+"""Find and install the tests' programs. Standard library only: it runs before any venv."""
 
 import fcntl
 import os
@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from html import escape
 from pathlib import Path
 
 REMEDIES = {
     "PostgreSQL": "Debian's postgresql or conda-forge's postgresql",
     "pgvector": "Debian's postgresql-NN-pgvector, or micromamba so that the script can fetch it",
     "PgBouncer": "your system's pgbouncer package",
+    "Chromium": "your system's chromium package or Google Chrome",
 }
 
 
@@ -72,6 +74,25 @@ def pgbouncer_program() -> Path:
     raise MissingServiceError("PgBouncer")
 
 
+def chromium_program() -> Path:
+    # Debian's launcher looks under /usr, so an unpacked copy is started directly.
+    unpacked = home() / "debian/usr/lib/chromium/chromium"
+    mac = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+    for name in (str(unpacked), "chromium", "chromium-browser", "google-chrome", mac):
+        if found := shutil.which(name):
+            return Path(found)
+    raise MissingServiceError("Chromium")
+
+
+def chromium_environment() -> dict[str, str]:
+    """An unpacked copy has to be told where its libraries and fonts are."""
+    if not chromium_program().is_relative_to(home()):
+        return dict(os.environ)
+    env = environment() | {"FONTCONFIG_FILE": str(home() / "fonts.conf")}
+    folders = [*home().glob("debian/usr/lib/*-linux-*/pulseaudio"), env.get("LD_LIBRARY_PATH")]
+    return env | {"LD_LIBRARY_PATH": os.pathsep.join(map(str, filter(None, folders)))}
+
+
 def _run(*command: object, cwd: Path | None = None) -> str:
     words = [str(word) for word in command]
     env = os.environ | {"LC_ALL": "C"}
@@ -112,6 +133,14 @@ def _unpack_from_debian(package: str, companion: str | None = None) -> None:
             _run("dpkg", "-x", archive, home() / "debian")
 
 
+def _chromium_from_debian() -> None:
+    folders = ("/usr/share/fonts", home() / "debian/usr/share/fonts")
+    listed = "".join(f"<dir>{escape(str(folder))}</dir>" for folder in folders)
+    cache = '<cachedir prefix="xdg">fontconfig</cachedir>'
+    (home() / "fonts.conf").write_text(f"<fontconfig>{listed}{cache}</fontconfig>")
+    _unpack_from_debian("chromium")
+
+
 def install() -> None:
     """Install what is missing. What cannot be installed is reported, and is not an error."""
     steps = [
@@ -119,6 +148,7 @@ def install() -> None:
         (require_pgvector, "apt-get", lambda: _unpack_from_debian("postgresql", "pgvector")),
         (postgres_bin, "apt-get", lambda: _unpack_from_debian("postgresql")),
         (pgbouncer_program, "apt-get", lambda: _unpack_from_debian("pgbouncer")),
+        (chromium_program, "apt-get", _chromium_from_debian),
     ]
     os.umask(0o022)
     try:
@@ -133,7 +163,7 @@ def install() -> None:
                         print(f"{tool} failed: {error.stderr or error}", file=sys.stderr)
     except OSError as error:
         print(f"Cannot install into {home()}: {error}. Set THREADKEEP_SERVICES.", file=sys.stderr)
-    for find in (require_pgvector, pgbouncer_program):
+    for find in (require_pgvector, pgbouncer_program, chromium_program):
         if complaint := _complaint(find):
             print(complaint, file=sys.stderr)
 

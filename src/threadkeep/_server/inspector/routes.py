@@ -44,8 +44,11 @@ def outline(call: Calling, session: SessionRef) -> Json:
 
 
 @router.get("/sessions/{session}/transcript")
-def transcript_page(call: Calling, session: SessionRef, start: Seq = 1) -> Listed[Json]:
-    return Listed(call.session(session)._log.read(lambda reader: transcript.page(reader, start)))
+def transcript_page(
+    call: Calling, session: SessionRef, start: Seq = 1, end: Seq = 101
+) -> Listed[Json]:
+    log = call.session(session)._log
+    return Listed(log.read(lambda reader: transcript.page(reader, start, end)))
 
 
 @router.get("/sessions/{session}/transcript/{seq}")

@@ -14,13 +14,13 @@ from threadkeep._log.reader import Reader
 from threadkeep._plain import Json
 from threadkeep._server.inspector.blocks import block, blocks_of, pretty
 
-PAGE = 100
+_MOST_ROWS = 500
 _BLOCK_CHARS = 4_000
 
 
-def page(reader: Reader, start: int) -> list[Json]:
+def page(reader: Reader, start: int, end: int) -> list[Json]:
     """Long texts are cut, with their `length`. `whole` has the rest."""
-    rows = _rows(reader, reader.before(start + PAGE).entries(start), start)
+    rows = _rows(reader, reader.before(min(end, start + _MOST_ROWS)).entries(start), start)
     for row in rows:
         for shown in row["blocks"]:
             if len(text := shown["text"]) > _BLOCK_CHARS:
@@ -75,10 +75,10 @@ def _details(reader: Reader, entry: Entry) -> Json:
             recall = reader.struct(entry, RecallEntry)
             if recall.removes:
                 return _event(f"{len(recall.removes)} recalled earlier and since removed")
-            return _event(f"{len(recall.mentions)} recalled for entry {recall.turn}")
+            return _event(f"{len(recall.mentions) or 'nothing'} recalled for entry {recall.turn}")
         case Kind.TOOL:
             body = reader.body(entry)
-            return _event(_tool_status(body), pretty(body))
+            return _event(f"{body['name']}: {body['status'].replace('_', ' ')}", pretty(body))
         case Kind.HANDOVER:
             source = reader.body(entry)["lineage"][-1]
             return _event(f"resumed from {source['session']} at its entry {source['head']}")
@@ -120,8 +120,3 @@ def _fold(reader: Reader, entry: Entry) -> Json:
     made = fold.summary
     summary = f"entries {made.start} to {made.end - 1}, summarised by {made.model}"
     return _event(summary, summary_text(made.claims), "text")
-
-
-def _tool_status(body: Json) -> str:
-    run = body.get("run") or body
-    return f"{run.get('name', '')} {str(run.get('status', '')).replace('_', ' ')}".strip()

@@ -46,7 +46,11 @@ export function ask({ title, text, field, verb, danger, work, after }) {
       text && h("p.text", text),
       field && h("label.stack.tight", field.label, field.input),
       problem,
-      h("div.row.end", button("Cancel", () => dialog.close()), confirm),
+      h(
+        "div.row.end",
+        button("Cancel", () => dialog.close()),
+        confirm,
+      ),
     ),
   );
   document.body.append(dialog);

@@ -29,10 +29,19 @@ function card(call, me, after) {
       "div.row",
       h("h2.code.text", call.name),
       badge(words(call.status), isUnknown ? "bad" : "warn"),
-      h("span.row.end.muted", call.subagent && ["by", sessionLink(call.subagent), "for"], sessionLink(call.session), time(call.since)),
+      h(
+        "span.row.end.muted",
+        call.subagent && ["by", sessionLink(call.subagent), "for"],
+        sessionLink(call.session),
+        time(call.since),
+      ),
     ),
-    h("pre.whole", json(call.arguments)),
-    isUnknown && h("p.muted.text", `It may or may not have run. Look it up by its key, ${call.idempotency_key}.`),
+    h("pre", json(call.arguments)),
+    isUnknown &&
+      h(
+        "p.muted.text",
+        `It may or may not have run. Look it up by its key, ${call.idempotency_key}.`,
+      ),
     h("div.row", isUnknown ? me.is_service && settling(decide, after) : approving(decide, after)),
   );
 }
@@ -54,7 +63,10 @@ function settling(decide, after) {
   const settle = (title, error) => () =>
     ask({
       title,
-      field: { label: "The result that the model is given", input: h("textarea", { required: true }) },
+      field: {
+        label: "The result that the model is given",
+        input: h("textarea", { required: true }),
+      },
       verb: "Settle",
       work: (result) => decide("settle", { result, error }, "Settled."),
       after,

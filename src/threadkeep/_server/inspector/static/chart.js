@@ -50,8 +50,18 @@ function plots(columns, slots) {
       bars("fresh", (column) => column.input / input),
       bars("cached", (column) => column.cached / input),
     ),
-    plot("share", "Cached", "to 100%", bars("cached", (column) => column.cached / column.input)),
-    plot("cost", "Cost", cost ? `to ${dollars(cost)}` : "unknown", bars("paid", (c) => c.cost / cost)),
+    plot(
+      "share",
+      "Cached",
+      "to 100%",
+      bars("cached", (column) => column.cached / column.input),
+    ),
+    plot(
+      "cost",
+      "Cost",
+      cost ? `to ${dollars(cost)}` : "unknown",
+      bars("paid", (c) => c.cost / cost),
+    ),
   ];
 }
 
@@ -135,7 +145,11 @@ export function chart(turns, onChoose) {
       key("cached", "read from cache"),
       key("fresh", "not cached"),
       key("moved", "prefix changed"),
-      h("span.end", `Turns 1 to ${number(turns.length)}`, size > 1 && `, the mean of ${size} a column`),
+      h(
+        "span.end",
+        `Turns 1 to ${number(turns.length)}`,
+        size > 1 && `, the mean of ${size} a column`,
+      ),
     ),
   ];
   const select = (index) => {

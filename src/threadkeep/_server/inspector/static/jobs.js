@@ -28,7 +28,11 @@ export async function jobs() {
   const { items, counts } = await get("inspector/jobs");
   const tally = Object.keys(TONES).map((state) => `${number(counts[state] ?? 0)} ${state}`);
   const isPartial = sum(Object.values(counts), (count) => count) > items.length;
-  const remedy = ["Remove the cause, then queue the failed jobs again with ", h("code", "threadkeep worker --retry"), "."];
+  const remedy = [
+    "Remove the cause, then queue the failed jobs again with ",
+    h("code", "threadkeep worker --retry"),
+    ".",
+  ];
   return h(
     "div.page",
     heading("Jobs", tally.join(" · ")),

@@ -43,7 +43,7 @@ function signOut(problem) {
     h("button.primary", "Sign in"),
   );
   fill(nav);
-  fill(account, themeSwitch());
+  fill(account, themeSwitch);
   load(main, () => asking).then(() => input.focus());
 }
 
@@ -61,9 +61,20 @@ function draw() {
   load(fill(main), async () => {
     me ??= await get("v1/me");
     const offered = ["sessions", "memory", "approvals", ...(me.is_service ? ["jobs"] : [])];
-    fill(nav, links(offered.map((name) => [VIEWS.get(name)[0], href(name)]), section));
+    fill(
+      nav,
+      links(
+        offered.map((name) => [VIEWS.get(name)[0], href(name)]),
+        section,
+      ),
+    );
     const who = h("span.muted.name", me.user ?? "Service token");
-    fill(account, who, themeSwitch(), button("Sign out", () => signOut()));
+    fill(
+      account,
+      who,
+      themeSwitch,
+      button("Sign out", () => signOut()),
+    );
     return show ? show(values, me) : empty("There is no such view", "Choose one above.");
   }).then((shown) => shown && document.activeElement === document.body && main.focus());
 }

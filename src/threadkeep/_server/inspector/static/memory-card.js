@@ -34,7 +34,13 @@ function provenance(item) {
     h("li", h("p.text", version.text), h("div.row.facts", badge(version.action), time(version.at))),
   );
   return [
-    item.steps.length > 0 && [h("h3", "Steps"), h("ol", item.steps.map((step) => h("li.text.code", step)))],
+    item.steps.length > 0 && [
+      h("h3", "Steps"),
+      h(
+        "ol",
+        item.steps.map((step) => h("li.text.code", step)),
+      ),
+    ],
     h("h3", "Sources"),
     h("ul.lines", sourceLines(item)),
     h("h3", "History"),
@@ -74,7 +80,12 @@ export function memoryCard(first, owner) {
   const draw = () =>
     fill(
       card,
-      h("div.row.line.start", h("p.text.grow.statement", item.text), button("Correct", correct), button("Forget", forget, { class: "risky" })),
+      h(
+        "div.row.line.start",
+        h("p.text.grow.statement", item.text),
+        button("Correct", correct),
+        button("Forget", forget, { class: "risky" }),
+      ),
       h(
         "div.row.muted",
         badge(item.kind, "accent"),
@@ -86,7 +97,11 @@ export function memoryCard(first, owner) {
         item.valid_until && h("span", "until ", time(item.valid_until)),
         item.expires && h("span", "expires ", time(item.expires)),
       ),
-      folded("note", `${counted(item.sources.length, "source")}, ${counted(item.history.length, "version")}`, () => provenance(item)),
+      folded(
+        "note",
+        `${counted(item.sources.length, "source")}, ${counted(item.history.length, "version")}`,
+        () => provenance(item),
+      ),
     );
   return draw();
 }

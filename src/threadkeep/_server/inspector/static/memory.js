@@ -26,9 +26,14 @@ export async function memory(values, me) {
   const [tab, label, show] = TABS.find(([name]) => name === values.tab) ?? TABS[0];
 
   const who = userField(users, user, "User");
-  const shared = h("input.user", { value: scope, placeholder: "Or a shared scope", "aria-label": "Shared scope" });
+  const shared = h("input.user", {
+    value: scope,
+    placeholder: "Or a shared scope",
+    "aria-label": "Shared scope",
+  });
   who.input.addEventListener("input", () => (shared.value = ""));
-  const open = () => go("memory", shared.value ? { scope: shared.value, tab } : { user: who.read(), tab });
+  const open = () =>
+    go("memory", shared.value ? { scope: shared.value, tab } : { user: who.read(), tab });
   const chooser = form("row", open, me.is_service && who.element, shared, h("button", "Open"));
   if (!user && !scope) {
     const hint = "No session has a user. Enter a user's id above to see their memory.";
@@ -37,11 +42,20 @@ export async function memory(values, me) {
   const tabs = TABS.map(([name, title]) => [title, href("memory", { user, scope, tab: name })]);
   return h(
     "div.page",
-    heading("Memory", scope ? `The shared scope ${scope}` : `What is remembered of ${user}`, chooser),
+    heading(
+      "Memory",
+      scope ? `The shared scope ${scope}` : `What is remembered of ${user}`,
+      chooser,
+    ),
     h(
       "div.row",
       h("nav.switch", { "aria-label": "Memory" }, links(tabs, label)),
-      user && h("span.row.end", h("a", { href: href("sessions", { user }) }, "Their sessions"), eraser(user)),
+      user &&
+        h(
+          "span.row.end",
+          h("a", { href: href("sessions", { user }) }, "Their sessions"),
+          eraser(user),
+        ),
     ),
     show(owner),
   );
@@ -52,7 +66,9 @@ function items(owner, all) {
     get("v1/memory/items", { ...owner, query: { ...owner.query, all, cursor } });
   const hint = "Memories come from remember(), or are learned when the store has a model.";
   const show = (page) =>
-    page.items.length ? page.items.map((item) => memoryCard(item, owner)) : empty("No memories", hint);
+    page.items.length
+      ? page.items.map((item) => memoryCard(item, owner))
+      : empty("No memories", hint);
   return region("div.stack", () => paged(fetchPage, show));
 }
 
@@ -61,13 +77,18 @@ function eraser(user) {
     ask({
       title: "Erase this user?",
       text: `This removes ${counted(sessions.length, "session")} and every memory and token of ${user}. It cannot be undone.`,
-      field: { label: "Type “erase” to confirm", input: h("input", { required: true, pattern: "erase" }) },
+      field: {
+        label: "Type “erase” to confirm",
+        input: h("input", { required: true, pattern: "erase" }),
+      },
       verb: "Erase",
       danger: true,
       work: () => post("v1/erase", { user }).then(() => `Erased ${user}.`),
       after: () => go("sessions"),
     });
   const count = () =>
-    post("v1/erase", { user, body: { dry_run: true } }).then(question, (error) => announce(error.message, true));
+    post("v1/erase", { user, body: { dry_run: true } }).then(question, (error) =>
+      announce(error.message, true),
+    );
   return button("Erase user…", count, { class: "risky" });
 }

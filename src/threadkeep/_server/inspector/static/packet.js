@@ -14,7 +14,10 @@ export function packetView(outline, values) {
   const show = () =>
     load(body, async () => {
       const packet = isDraft
-        ? await post(`v1/sessions/${ref}/handover`, { body: { budget: Number(budget.value) }, exact: true })
+        ? await post(`v1/sessions/${ref}/handover`, {
+            body: { budget: Number(budget.value) },
+            exact: true,
+          })
         : await get(`v1/sessions/${ref}/received`, { exact: true });
       return contents(packet, await post("v1/verify", { body: { packet } }));
     });
@@ -30,7 +33,8 @@ export function packetView(outline, values) {
     form(
       "row",
       show,
-      outline.resumed && h("nav.switch", { "aria-label": "Packet" }, links(choices, choices[+isDraft][0])),
+      outline.resumed &&
+        h("nav.switch", { "aria-label": "Packet" }, links(choices, choices[+isDraft][0])),
       h("span.muted.grow", hint),
       isDraft && [h("label.row", "Budget", budget), h("button", "Rebuild")],
     ),
@@ -44,7 +48,8 @@ function source({ session, entry, path, lines, url }) {
   return session && sessionLink(session, entry, entry ? `${session} #${entry}` : session);
 }
 
-const line = (content, ...facts) => h("li", h("div.stack.tight", content), h("div.row.facts", facts));
+const line = (content, ...facts) =>
+  h("li", h("div.stack.tight", content), h("div.row.facts", facts));
 const code = (text) => h("p.text.code", text);
 
 const item = (one) =>
@@ -63,7 +68,11 @@ const statistic = (one) =>
   );
 
 const call = (one) =>
-  line(code(`${one.name} ${JSON.stringify(one.arguments)}`), source(one.source), badge(words(one.status), "warn"));
+  line(
+    code(`${one.name} ${JSON.stringify(one.arguments)}`),
+    source(one.source),
+    badge(words(one.status), "warn"),
+  );
 
 const data = (one) => line(code(JSON.stringify(one)));
 
@@ -81,7 +90,11 @@ const SECTIONS = [
   ["questions", "Open questions", item],
   ["statistics", "Tool results", statistic],
   ["verbatim", "Word for word", item],
-  ["identifiers", "Identifiers", (one) => line(code(`${one.field ? `${one.field}: ` : ""}${one.value}`), source(one.source))],
+  [
+    "identifiers",
+    "Identifiers",
+    (one) => line(code(`${one.field ? `${one.field}: ` : ""}${one.value}`), source(one.source)),
+  ],
   ["artifacts", "Artifacts", (one) => line([code(one.path), h("p.text.code.muted", one.sha256)])],
   ["conditions", "Conditions", data],
   ["state", "State", data],
@@ -105,7 +118,11 @@ function contents(packet, verdict) {
       verdict.unchecked.length > 0 && badge("not all could be checked", "warn"),
       verdict.ok && !doubts.length && badge(checked, "good"),
     ),
-    doubts.length > 0 && h("div.callout.warn", doubts.map((text) => h("p.text", text))),
+    doubts.length > 0 &&
+      h(
+        "div.callout.warn",
+        doubts.map((text) => h("p.text", text)),
+      ),
     sections.length > 0 && h("div.card", sections),
     folded("note", "The packet as JSON", () => h("pre", json(packet))),
   ];

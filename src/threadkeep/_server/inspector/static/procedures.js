@@ -16,12 +16,17 @@ export function procedures(owner) {
     return [
       h("h2", "Proposed"),
       cards.length ? cards : empty("Nothing awaits approval"),
-      h("h2", "In force", instructions.version > 0 && h("span.muted", ` · version ${instructions.version}`)),
+      h(
+        "h2",
+        "In force",
+        instructions.version > 0 && h("span.muted", ` · version ${instructions.version}`),
+      ),
       instructions.text
         ? h(
             "div.card.padded.stack.tight",
             h("p.text", instructions.text),
-            instructions.diff && folded("note", "What this version changed", () => diff(instructions.diff)),
+            instructions.diff &&
+              folded("note", "What this version changed", () => diff(instructions.diff)),
           )
         : empty("No procedure is in force"),
     ];
@@ -37,7 +42,9 @@ function proposal({ item, diff: change }, owner, reload) {
     h("ul.lines", sourceLines(item)),
     h(
       "div.row",
-      action("Approve", decide("approve", "The procedure is in force."), reload, { class: "primary" }),
+      action("Approve", decide("approve", "The procedure is in force."), reload, {
+        class: "primary",
+      }),
       action("Reject", decide("reject", "Rejected."), reload),
     ),
   );

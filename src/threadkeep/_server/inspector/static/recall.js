@@ -22,8 +22,16 @@ export function hitCard(hit) {
 }
 
 export function recall(owner) {
-  const query = h("input.grow", { type: "search", required: true, placeholder: "What would the user ask?", "aria-label": "Query" });
-  const results = h("div.stack", empty("Try a recall", "Memories and past messages are shown, the best first."));
+  const query = h("input.grow", {
+    type: "search",
+    required: true,
+    placeholder: "What would the user ask?",
+    "aria-label": "Query",
+  });
+  const results = h(
+    "div.stack",
+    empty("Try a recall", "Memories and past messages are shown, the best first."),
+  );
   const search = () =>
     load(results, async () => {
       const { items } = await post("v1/memory/recall", { ...owner, body: { query: query.value } });

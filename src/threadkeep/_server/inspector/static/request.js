@@ -10,17 +10,34 @@ import { badge, diff, empty, folded, load } from "./widgets.js";
 const TONES = { added: "good", removed: "bad", changed: "warn" };
 const SETTLE_MS = 120; // a held arrow key should not ask for every turn on its way
 const LONGEST_RUN = 6;
-const HUES = ["system", "tools", "user", "assistant", "tool_calls", "tool_results", "recall"];
+const HUES = [
+  "system",
+  "tools",
+  "user",
+  "assistant",
+  "tool_calls",
+  "tool_results",
+  "recall",
+  "left_out",
+  "pins",
+  "summary",
+  "thinking",
+];
 
 export function requestPane(ref) {
   const title = h("h2", "Request");
   const tools = h("span.row.line.end");
-  const body = h("div.pane-body.stack.padded", { tabindex: 0, role: "group", "aria-label": "Parts" });
+  const body = h("div.pane-body.stack.padded", {
+    tabindex: 0,
+    role: "group",
+    "aria-label": "Parts",
+  });
   let waiting;
 
   function show(turn, index) {
     clearTimeout(waiting);
-    if (!turn) return load(body, () => empty("No reply yet", "Each reply's request is shown here."));
+    if (!turn)
+      return load(body, () => empty("No reply yet", "Each reply's request is shown here."));
     fill(title, `Request for turn ${number(index + 1)}`);
     fill(tools);
     let built = null;
@@ -46,16 +63,28 @@ function account(built) {
   const held = built.compared ? "The prefix held." : "There is no earlier request to compare with.";
   const facts = (title, lines) =>
     lines.length > 0 &&
-    folded("note", counted(lines.length, ...title), () => h("ul", lines.map((line) => h("li.text", line))));
+    folded("note", counted(lines.length, ...title), () =>
+      h(
+        "ul",
+        lines.map((line) => h("li.text", line)),
+      ),
+    );
   return [
     sizes(built.explanation),
     reasons.length
-      ? h("div.callout.warn", h("b", "The prefix changed"), reasons.map((line) => h("p.text", sentence(line))))
+      ? h(
+          "div.callout.warn",
+          h("b", "The prefix changed"),
+          reasons.map((line) => h("p.text", sentence(line))),
+        )
       : h("div.callout", held),
     facts(["thing left out or shortened", "things left out or shortened"], left_out),
     facts(["repair"], changed),
     facts(["warning"], warnings),
-    h("div.parts", runsOf(built.parts).map((run) => runView(run, built.compared))),
+    h(
+      "div.parts",
+      runsOf(built.parts).map((run) => runView(run, built.compared)),
+    ),
     folded("note", "The whole request as JSON", () => h("pre", built.json)),
   ];
 }
@@ -72,7 +101,11 @@ function sizes({ tokens, budget, parts }) {
   );
   return h(
     "div.stack.tight",
-    h("p", h("b", `About ${number(tokens)} tokens`), h("span.muted", ` of a budget of ${number(budget)}`)),
+    h(
+      "p",
+      h("b", `About ${number(tokens)} tokens`),
+      h("span.muted", ` of a budget of ${number(budget)}`),
+    ),
     h("div.meter", slices),
     h("div.row.legend", keys),
   );

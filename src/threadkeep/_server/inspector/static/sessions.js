@@ -59,8 +59,13 @@ function listed(page, first, narrowed) {
 function row(session) {
   return [
     h("a.name", { href: href("session", { ref: session.ref }), title: session.id }, session.id),
-    h("div.row.line", session.parent && badge("fork"), h("span.name", session.opening)),
-    session.user && h("a.name.quiet", { href: href("memory", { user: session.user }) }, session.user),
+    h(
+      "div.row.line",
+      session.parent && badge("fork"),
+      session.opening ? h("span.name", session.opening) : h("span.muted", "no user message"),
+    ),
+    session.user &&
+      h("a.name.quiet", { href: href("memory", { user: session.user }) }, session.user),
     number(session.head),
     time(session.updated),
   ];

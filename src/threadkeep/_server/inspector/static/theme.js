@@ -5,19 +5,16 @@ import { button } from "./widgets.js";
 
 const KEY = "threadkeep.theme";
 const root = document.documentElement;
+const system = matchMedia("(prefers-color-scheme: dark)");
+const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : system.matches);
+const relabel = () => fill(themeSwitch, isDark() ? "Light theme" : "Dark theme");
+
+export const themeSwitch = button("", () => {
+  root.dataset.theme = isDark() ? "light" : "dark";
+  localStorage.setItem(KEY, root.dataset.theme);
+  relabel();
+});
+
 root.dataset.theme = localStorage.getItem(KEY) ?? "";
-
-function other() {
-  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  return (root.dataset.theme || system) === "dark" ? "light" : "dark";
-}
-
-export function themeSwitch() {
-  const label = () => (other() === "dark" ? "Dark theme" : "Light theme");
-  const control = button(label(), () => {
-    root.dataset.theme = other();
-    localStorage.setItem(KEY, root.dataset.theme);
-    fill(control, label());
-  });
-  return control;
-}
+system.addEventListener("change", relabel);
+relabel();

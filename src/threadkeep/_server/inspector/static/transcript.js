@@ -7,7 +7,7 @@ import { number, sentence, time, words } from "./format.js";
 import { href } from "./place.js";
 import { badge, button, empty, folded, form, load } from "./widgets.js";
 
-const PAGE = 100; // as in transcript.py
+const PAGE = 100;
 const LANDMARKS = { reduction: "warn", fold: "accent", handover: "accent" };
 const EVENTS = { inputs: "Inputs", tool: "Tool run" };
 const USUAL_STOPS = ["finished", "wants_tools"];
@@ -24,7 +24,11 @@ export function transcriptPane(outline, onChoose) {
   function decorate() {
     for (const slot of list.querySelectorAll(".turn:empty")) {
       const seq = Number(slot.closest("[data-seq]").dataset.seq);
-      if (turnOf.has(seq)) fill(slot, button(`Turn ${number(turnOf.get(seq))}`, () => onChoose(seq)));
+      if (turnOf.has(seq))
+        fill(
+          slot,
+          button(`Turn ${number(turnOf.get(seq))}`, () => onChoose(seq)),
+        );
     }
     list.querySelector(".chosen")?.classList.remove("chosen");
     list.querySelector(`[data-seq="${marked}"]`)?.classList.add("chosen");
@@ -38,7 +42,7 @@ export function transcriptPane(outline, onChoose) {
       const last = Math.min(first + PAGE - 1, outline.head);
       fill(range, last > 0 && `${number(first)}–${number(last)} of ${number(outline.head)}`);
       loading = load(list, async () => {
-        const { items } = await get(path, { query: { start: first } });
+        const { items } = await get(path, { query: { start: first, end: first + PAGE } });
         return rows(items, first, outline, path);
       });
     }
@@ -48,8 +52,14 @@ export function transcriptPane(outline, onChoose) {
     list.scrollTop = row ? row.offsetTop - list.clientHeight / 3 : 0;
   }
 
-  const entry = h("input.entry", { type: "number", min: 1, placeholder: "Entry", "aria-label": "Go to entry" });
-  const step = (sign, label, seq) => button(sign, () => reveal(seq()), { "aria-label": label, title: label });
+  const entry = h("input.entry", {
+    type: "number",
+    min: 1,
+    placeholder: "Entry",
+    "aria-label": "Go to entry",
+  });
+  const step = (sign, label, seq) =>
+    button(sign, () => reveal(seq()), { "aria-label": label, title: label });
   const element = h(
     "section.card.pane",
     { "aria-label": "Transcript" },
@@ -83,23 +93,43 @@ export function transcriptPane(outline, onChoose) {
 function rows(items, first, outline, path) {
   if (!outline.head) return empty("This session is empty");
   const onPage = (at) => Math.max(at, 1) >= first && at < first + PAGE;
-  const placed = items.map((item) => [item.seq, item.role ? message(item, path) : event(item, path)]);
+  const placed = items.map((item) => [
+    item.seq,
+    item.role ? message(item, path) : event(item, path),
+  ]);
   for (const fork of outline.forks.filter(({ at }) => onPage(at))) {
     const link = h("a.name", { href: href("session", { ref: fork.ref, at: fork.at }) }, fork.id);
     placed.push([fork.at, landmark("Fork", link, "branches off here")]);
   }
   if (outline.parent && onPage(outline.base)) {
     const to = href("session", { ref: outline.parent_ref, at: outline.base });
-    placed.push([outline.base, landmark("Fork", "all above is shared with", h("a.name", { href: to }, outline.parent))]);
+    placed.push([
+      outline.base,
+      landmark("Fork", "all above is shared with", h("a.name", { href: to }, outline.parent)),
+    ]);
   }
   if (first < outline.floor) {
-    placed.push([0, landmark("Pruned", `entries before ${number(outline.floor)} were removed, but for those still needed`)]);
+    placed.push([
+      0,
+      landmark(
+        "Pruned",
+        `entries before ${number(outline.floor)} were removed, but for those still needed`,
+      ),
+    ]);
   }
   return placed.sort(([one], [other]) => one - other).map(([, row]) => row);
 }
 
 const landmark = (label, ...text) =>
-  h("div.entry.event", h("span.seq"), h("div.row", badge(label, "accent"), text.map((one) => h("span.name", one))));
+  h(
+    "div.entry.event",
+    h("span.seq"),
+    h(
+      "div.row",
+      badge(label, "accent"),
+      text.map((one) => h("span.name", one)),
+    ),
+  );
 
 const blocksOf = (item, path, show = blockView) =>
   item.blocks.map((block, index) =>
@@ -129,12 +159,14 @@ function message(item, path) {
 
 function event(item, path) {
   const label = badge(EVENTS[item.kind] ?? sentence(item.kind), LANDMARKS[item.kind]);
-  const summary = [label, h("span.text", sentence(item.summary))];
+  const summary = [label, h("span.text", item.summary)];
   const opened = () => blocksOf(item, path, blockBody);
   return h(
     "div.entry.event",
     { "data-seq": item.seq },
     h("span.seq", item.seq),
-    item.blocks.length ? folded("note", summary, opened, item.kind === "fold") : h("div.row.line", summary),
+    item.blocks.length
+      ? folded("note", summary, opened, item.kind === "fold")
+      : h("div.row.line", summary),
   );
 }

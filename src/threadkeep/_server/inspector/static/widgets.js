@@ -23,8 +23,16 @@ export function links(entries, current) {
 
 export function table(columns, rows) {
   const cell = (tag, index, content) => h(`${tag}.${columns[index][1]}`, content);
-  const head = h("tr", columns.map(([title], index) => cell("th", index, title)));
-  const body = rows.map((row) => h("tr", row.map((one, index) => cell("td", index, one))));
+  const head = h(
+    "tr",
+    columns.map(([title], index) => cell("th", index, title)),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      row.map((one, index) => cell("td", index, one)),
+    ),
+  );
   return h("div.card.scrolls", h("table", h("thead", head), h("tbody", body)));
 }
 
@@ -49,7 +57,10 @@ export function diff(text) {
   const kinds = { "+": "added", "-": "removed", "@": "muted" };
   const lines = text.trimEnd().split("\n");
   const shown = lines[0].startsWith("--- ") ? lines.slice(2) : lines;
-  return h("pre.diff", shown.map((line) => h(`span.${kinds[line[0]] ?? "same"}`, line)));
+  return h(
+    "pre.diff",
+    shown.map((line) => h(`span.${kinds[line[0]] ?? "same"}`, line)),
+  );
 }
 
 const latest = new WeakMap();

@@ -1,0 +1,118 @@
+"""A watched browser tab, and things to store with markup in every field."""
+
+import json
+from urllib.parse import quote
+
+from playwright.sync_api import expect
+
+import threadkeep as tk
+from tests.server.kit import TOKEN
+from tests.services import programs
+from threadkeep._log import jobs
+from threadkeep.testing import Reply, ScriptedModel, ToolCall
+
+CLAUDE = "anthropic:claude-opus-5"
+_REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation",
+    (event) => console.error("Policy violation:", event.violatedDirective))"""
+
+
+def markup(field):
+    return (
+        f"{field} 한글 \"'></p><img class=planted src=x onerror=alert(1)><script>alert(2)</script>"
+    )
+
+
+USER, SESSION = markup("user"), markup("session")
+
+
+def launch(playwright):
+    return playwright.chromium.launch(
+        executable_path=programs.chromium_program(),
+        env=programs.chromium_environment(),
+        args=["--disable-gpu", "--disable-quic", "--no-proxy-server"],
+    )
+
+
+class Tab:
+    def __init__(self, page, url):
+        self.page, self.url = page, url
+        self.problems, self.requests, self.refusals = [], [], []
+        page.add_init_script(_REPORT_VIOLATIONS)
+        page.on("console", lambda said: said.type == "error" and self.problems.append(said.text))
+        page.on("pageerror", lambda error: self.problems.append(str(error)))
+        page.on("dialog", lambda dialog: (self.problems.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: self.requests.append(request.url))
+
+    def open(self, view="sessions", token=TOKEN, **values):
+        if self.page.url == "about:blank":
+            self.page.goto(f"{self.url}/#token={token}")
+            expect(self.page.get_by_role("heading", name="Sessions")).to_be_visible()
+        # In the page's addresses, a value is the inside of a JSON string.
+        given = {name: json.dumps(str(value))[1:-1] for name, value in values.items()}
+        pairs = "&".join(f"{name}={quote(value, safe='')}" for name, value in given.items())
+        self.page.goto(f"{self.url}/#/{view}?{pairs}")
+        return self.settled()
+
+    def settled(self):
+        self.page.evaluate("new Promise((resolve) => setTimeout(resolve))")  # past `hashchange`
+        expect(self.page.locator("[aria-busy]")).to_have_count(0)
+        return self.page
+
+    def press(self, name, within=None):
+        """A button or a link, by the keyboard."""
+        within = within or self.page
+        options = {"name": name, "exact": True}
+        button, link = (within.get_by_role(role, **options) for role in ("button", "link"))
+        button.or_(link).first.press("Enter")
+
+    def unfold(self):
+        self.settled()
+        closed = self.page.locator("details:not([open])")
+        while closed.count():
+            closed.evaluate_all("(all) => all.forEach((one) => (one.open = true))")
+            self.settled()
+
+    def shows(self, *texts, within="main"):
+        for text in texts:
+            expect(self.page.locator(within)).to_contain_text(text, use_inner_text=True)
+        assert not self.page.locator(".planted, body script").count()
+
+    def shows_markup(self, *fields, within="main"):
+        self.shows(*map(markup, fields), within=within)
+
+    def require_clean(self):
+        """`refusals` lists the failed requests that a test means to cause, which Chromium logs."""
+        meant = [p for p in self.problems if any(word in p for word in self.refusals)]
+        assert [problem for problem in self.problems if problem not in meant] == []
+        assert all(url.startswith(f"{self.url}/") for url in self.requests)
+        assert not any(TOKEN in url.partition("#")[0] for url in self.requests)
+
+
+def converse(session, turns, *, name=CLAUDE, system="Be brief. " * 900, budget=50_000):
+    """An agent's turns, whose replies carry the emulator's usage."""
+    model = ScriptedModel(lambda request: "Noted. " * 40, name=name)
+    agent = tk.Agent(model, system=system, policy=tk.Policy(budget=budget, recall=0))
+    for number in range(turns):
+        agent.run(session, f"Question {number}. " + "Some detail. " * 60)
+    return model
+
+
+def ask_for_approval(session, **arguments):
+    """Returns the agent, and the list of the arguments that its tool ran with."""
+    ran = []
+
+    def refund(order: str, amount: int) -> str:
+        ran.append((order, amount))
+        return "refunded"
+
+    script = [Reply(calls=[ToolCall("refund", arguments)]), "Done."]
+    agent = tk.Agent(ScriptedModel(script), tools=[tk.tool(refund, approval=True)])
+    agent.run(session, "Please refund it.")
+    return agent, ran
+
+
+def fail_a_job(session, error, kind="learn"):
+    """Stored as the worker leaves it after the last attempt."""
+    slot = jobs.Slot(session._log.db, kind, session._log.key)
+    spent = jobs.Job(0, 0, attempts=jobs.MOST_ATTEMPTS)
+    assert slot.db.commit(slot.swap(slot.read(), jobs._after_failure(spent, error)))

@@ -1,0 +1,148 @@
+"""The figures and requests that the page is given, against what the model really got."""
+
+import json
+
+import pytest
+
+import threadkeep as tk
+from tests.inspector.kit import CLAUDE, converse
+from tests.server.kit import ok, refusal, said
+from tests.summaries.scripts import summariser
+from threadkeep._context.builder import Builder
+from threadkeep._server.inspector import listing
+
+AT = "/inspector/sessions/test"
+MODELS = [CLAUDE, "bedrock:anthropic.claude-opus-5", "openai:gpt-5.6", "openai-chat:gpt-5.6"]
+
+
+@pytest.fixture
+def client(site):
+    return site.service()
+
+
+def turns_of(client, at=AT):
+    return ok(client.get(f"{at}/turns"))["items"]
+
+
+def request_of(client, turn):
+    return ok(client.get(f"{AT}/requests/{turn['seq']}"))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_request_is_the_one_that_was_sent(client, session, name):
+    model = converse(session, 12, name=name, budget=4_500)
+    head, turns = session.head, turns_of(client)
+    assert any(turn["causes"] for turn in turns)
+    answered = [sent for sent in model.requests if "Noted." in str(sent.response)]  # not counts
+    for number, (turn, sent) in enumerate(zip(turns, answered, strict=True)):
+        shown = request_of(client, turn)
+        request = json.loads(shown["json"])
+        assert request == {key: sent.body[key] for key in request} != {}
+        news = [(part["label"], part["status"]) for part in shown["parts"]]
+        news = [one for one in news if one[1] != "same"]
+        if number and not turn["causes"]:
+            assert news == [("assistant", "added"), ("user", "added")]
+        elif number:
+            assert {"removed", "changed"} & {status for _, status in news}
+    assert session.head == head
+
+
+def test_the_chart_agrees_with_usage_and_explain(client, session):
+    def talk(turns, **options):
+        converse(session, turns, **{"budget": 4_500} | options)
+        turns_of(client)  # so that later calls go on from here
+
+    talk(2)
+    session.replace(1, said("Redacted."))
+    talk(10)
+    session.withdraw(1)  # out of view by now
+    talk(1)
+    talk(1, budget=50_000)  # brings the old turns back
+    session.withdraw(turns_of(client)[1]["seq"])
+    talk(1, budget=50_000, system="Be kind. " * 900)
+    session.fold(model=summariser())
+    talk(1, budget=50_000, system="Be kind. " * 900)
+
+    turns = turns_of(client)
+    replies = [call for call in session.usage().calls if call.purpose == "reply"]
+    assert [(t["input"], t["cached"], t["output"], t["cost"]) for t in turns] == [
+        (call.usage.input, call.usage.cache_read, call.usage.output, call.cost) for call in replies
+    ]
+    for turn in turns:
+        reasons = session.context(at=turn["seq"] - 1).explain().reasons
+        assert turn["causes"] == [reason.partition(": ")[2] for reason in reasons]
+    causes = " ".join(cause for turn in turns for cause in turn["causes"])
+    assert all(word in causes for word in ("replaced", "withdrawn", "system prompt", "policy"))
+    session.fork("cold")
+    assert turns_of(client, "/inspector/sessions/cold") == turns
+
+
+def test_the_chart_builds_no_request(client, session, monkeypatch):
+    converse(session, 3)
+    monkeypatch.delattr(Builder, "_decide")
+    assert len(turns_of(client)) == 3
+
+
+def test_a_changed_prompt_shows_the_line_that_changed(client, session):
+    rules = "".join(f"Rule {number}.\n" for number in range(50))
+    for day in ("Monday", "Tuesday"):
+        converse(session, 1, system=f"{rules}It is {day}.\n{rules}")
+    [part] = [p for p in request_of(client, turns_of(client)[1])["parts"] if p["diff"]]
+    assert [line for line in part["diff"].split("\n") if line[0] in "+-"] == [
+        "-It is Monday.\\n",
+        "+It is Tuesday.\\n",
+    ]
+
+
+def test_a_reply_stored_without_a_request(client, session):
+    session.append([said("Hello"), said("Hi", "assistant")])
+    [turn] = turns_of(client)
+    assert (turn["input"], turn["cost"], request_of(client, turn)) == (None, None, None)
+    assert refusal(client.get(f"{AT}/requests/1"))[0] in (400, 422)
+
+
+def test_a_pruned_session_can_still_be_read(client, store, session):
+    for number in range(20):
+        session.append(said(f"Old {number}. " * 100))
+        session.context("anthropic", policy=tk.Policy(budget=2_000, recall=0))
+        session.append(said("Yes.", "assistant"))
+    converse(session, 2, budget=4_500)
+    before = turns_of(client)
+    store.prune(keep=12)
+    assert ok(client.get(AT))["floor"] > 1
+    after = turns_of(client)
+    assert len(after) < len(before) and after[-1] == before[-1]
+    assert [request_of(client, turn) for turn in after][-1]["compared"]
+    assert "Old 0." not in client.get(f"{AT}/transcript").text
+
+
+def test_a_list_shows_no_redacted_opening(client, session):
+    session.replace(session.append(said("My PIN is 4821")), said("[redacted]"))
+    assert ok(client.get("/inspector/sessions"))["items"][0]["opening"] == "[redacted]"
+    assert ok(client.get("/inspector/sessions?q=4821"))["items"] == []
+
+
+def test_a_long_search_goes_on_by_its_cursor(client, store, monkeypatch):
+    monkeypatch.setattr(listing, "_PAGES_SEARCHED", 1)
+    for number in range(60):
+        store.session(f"s{number}").append(said("Needle" if number == 0 else "Hay"))
+    first = ok(client.get("/inspector/sessions?q=needle"))
+    rest = ok(client.get("/inspector/sessions", params={"q": "needle", "cursor": first["cursor"]}))
+    assert (first["items"], [one["id"] for one in rest["items"]]) == ([], ["s0"])
+
+
+def test_a_user_sees_only_themselves(site, store, session):
+    store.session("other", user="jun")
+    jun = site.user("jun")
+    assert ok(jun.get("/inspector/users"))["items"] == ["jun"]
+    assert [one["id"] for one in ok(jun.get("/inspector/sessions"))["items"]] == ["other"]
+    assert refusal(jun.get("/inspector/jobs"))[0] == 403
+
+
+def test_the_page_is_public_strict_and_out_of_the_api(site):
+    nobody = site.client()
+    policy = nobody.get("/").headers["content-security-policy"]
+    assert "default-src 'none'" in policy and "unsafe" not in policy
+    assert refusal(nobody.get("/static/page.py"))[0] == 404
+    paths = ok(nobody.get("/openapi.json"))["paths"]
+    assert not [path for path in paths if path == "/" or path.startswith(("/inspector", "/static"))]
