@@ -300,3 +300,13 @@ def test_a_bad_note_is_refused(session, options):
     with pytest.raises(tk.ThreadkeepError):
         session.note("decision", "Go.", **options)
     assert session.head == 0
+
+
+def test_credentials_are_masked_as_numbers_and_bytes_too(session):
+    card = 4111111111111111
+    session.state.update({"card_number": card, "pin": 4821, "raw": b"password=hunter2xyz!"})
+    session.state.update({"order_id": card, "max_tokens": 4096})
+    with tk.open(":memory:") as other:
+        state = other.resume(session.handover(), "next").state
+        assert (state["order_id"], state["max_tokens"]) == (card, 4096)
+        assert all("removed" in repr(state[key]) for key in ("card_number", "pin", "raw"))

@@ -53,6 +53,8 @@ def test_retention(run, store):
     assert store.retention() == tk.Retention(idle=timedelta(days=30), keep=2)
     assert "Keep: 2" in run("retention").out
     assert run("prune", "--json").json["entries"] > 18
+    assert "Force: True" in run("retention", "--keep", "1", "--force").out
+    assert run("prune", "--keep", "1", "--force", "--json").json["held"] == []
     assert "no default" in run("retention", "--clear").out
 
 

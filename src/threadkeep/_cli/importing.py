@@ -13,9 +13,10 @@ from threadkeep._errors import ConflictError, InputError, NotFoundError, Ownersh
 from threadkeep._formats.record import Record
 from threadkeep._log import clock
 from threadkeep._log.catalog import require_id
-from threadkeep._log.entries import MAX_BATCH_BYTES, Draft, Kind, Lane
+from threadkeep._log.entries import Draft, Kind, Lane
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.values import pack_plain
+from threadkeep._plain import MAX_BATCH_BYTES
 
 _REMEDY = "Give it another id, in the file or with --session."
 

@@ -36,6 +36,7 @@ OlderThan = Annotated[str | None, typer.Option(metavar="AGE", help="Remove older
 Keep = Annotated[
     int | None, typer.Option(metavar="ENTRIES", min=1, help="Remove all but the newest entries.")
 ]
+Force = Annotated[bool, typer.Option("--force", help="Also what the next request would read.")]
 
 _MOST_NAMED = 20
 
@@ -45,6 +46,7 @@ def prune(
     idle: Idle = None,
     older_than: OlderThan = None,
     keep: Keep = None,
+    force: Force = False,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
     dry_run: DryRun = False,
     store: StoreUrl = DEFAULT_STORE,
@@ -53,7 +55,9 @@ def prune(
     """Expire idle sessions and remove old history. With no rule, the store's default applies."""
     unused, age = _duration(idle, "--idle"), _duration(older_than, "--older-than")
     with _open(store) as opened:
-        report = opened.prune(idle=unused, older_than=age, keep=keep, user=user, dry_run=dry_run)
+        report = opened.prune(
+            idle=unused, older_than=age, keep=keep, force=force, user=user, dry_run=dry_run
+        )
     lines = [
         _named("Sessions expired", report.expired),
         _named("Sessions shortened", report.shortened),
@@ -71,20 +75,25 @@ def retention(
     idle: Idle = None,
     older_than: OlderThan = None,
     keep: Keep = None,
+    force: Force = False,
     clear: Annotated[bool, typer.Option("--clear", help="Remove the default.")] = False,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Show the store's default rules for prune, or replace them."""
     unused, age = _duration(idle, "--idle"), _duration(older_than, "--older-than")
-    given = (unused, age, keep) != (None, None, None)
+    given = force or (unused, age, keep) != (None, None, None)
     if clear and given:
         raise InputError("Give --clear or rules, and not both.")
     with _open(store) as opened:
         if clear or given:
-            opened.set_retention(idle=unused, older_than=age, keep=keep)
+            opened.set_retention(idle=unused, older_than=age, keep=keep, force=force)
         rules = opened.retention()
-    lines = [f"{_label(name)}: {rule}" for name, rule in asdict(rules).items() if rule is not None]
+    lines = [
+        f"{_label(name)}: {rule}"
+        for name, rule in asdict(rules).items()
+        if rule not in (None, False)
+    ]
     _show(rules, lines or ["The store has no default: everything is kept."], as_json)
 
 

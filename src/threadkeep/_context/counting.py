@@ -35,6 +35,7 @@ class Counter:
         self.format = format
         self.given = count_tokens
         self._mark = object()
+        self.has_met_media = False
 
     def text(self, text: str) -> int:
         if self.given is None:
@@ -68,6 +69,7 @@ class Counter:
             case Result():
                 return sum(map(self._content, part.parts)) + max(len(part.parts) - 1, 0) + markup
             case Media():
+                self.has_met_media = True
                 if (text := part.readable_text) is not None:
                     return self.text(text)
                 if _is_low_detail(part):

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from threadkeep._context import provider, recalling
 from threadkeep._context.afresh import revised
 from threadkeep._context.calibration import measure
-from threadkeep._context.explanation import Context, Facts, over_budget
+from threadkeep._context.explanation import Context, Facts, over_budget, too_heavy
 from threadkeep._context.folding import Condense, Summaries
 from threadkeep._context.inputs import Change, Inputs, draft_inputs, why_moved
 from threadkeep._context.layout import Target, lay_out, waiting_calls
@@ -137,6 +137,8 @@ class Decision:
         self._measured = measure(window, plan, self._layout, target)
         if self._can_count and self._measured.tokens > self._inputs.budget:
             raise over_budget(self._layout, target, self._measured.tokens, policy)
+        if self._can_count and self._layout.weight > 1:
+            raise too_heavy(self._layout, target, self._measured.tokens)
         if plan is not logged:
             self.drafts += [_sealed(plan, window).draft(), *planner.folds]
             if plan.moved_at == seq:

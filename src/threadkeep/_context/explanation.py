@@ -199,3 +199,14 @@ def over_budget(layout: Layout, target: Target, tokens: int, policy: Policy) -> 
         budget=target.inputs.budget,
         parts=parts,
     )
+
+
+def too_heavy(layout: Layout, target: Target, tokens: int) -> BudgetError:
+    most = (target.format.most_media_bytes or 0) / 1e6
+    return BudgetError(
+        f"The images and files that have to be sent take {layout.weight * most:,.0f} MB as base64, "
+        f"and {target.format.name} takes {most:,.0f} MB. Replace their message with one that holds "
+        "smaller ones, or names them by URL or file id. The log is unchanged.",
+        budget=target.inputs.budget,
+        parts=tokens_by_part(layout, target, tokens),
+    )

@@ -1,6 +1,6 @@
 """Lays a window out under a reduction: the messages of a request, repaired and counted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import merge
@@ -16,7 +16,17 @@ from threadkeep._context.repair import Piece, Repair, without_thinking
 from threadkeep._context.shorten import with_shortened
 from threadkeep._context.window import Item, Recall, Window
 from threadkeep._formats.convert import Loss, carry
-from threadkeep._formats.parts import Compaction, Message, Part, Result, Text, Thinking, to_json
+from threadkeep._formats.parts import (
+    Compaction,
+    Media,
+    Message,
+    Part,
+    Result,
+    Text,
+    Thinking,
+    leaves,
+    to_json,
+)
 
 
 class Target:
@@ -52,6 +62,7 @@ class Layout:
     tool_tokens: int
     system_tokens: int
     sizes: list[int]  # of the pieces
+    weight: float = 0  # its images and files, as a share of what the provider takes at once
 
     @property
     def fixed_tokens(self) -> int:
@@ -89,7 +100,17 @@ def lay_out(window: Window, plan: Reduction, target: Target) -> Layout:
         tool_tokens = target.counter.tools(tools)
     system_tokens = sum(count(part) for message in system for part in message.parts)
     sizes = [sum(map(count, message.parts)) for message in messages]
-    return Layout(system, tools, pieces, losses, tool_tokens, system_tokens, sizes)
+    return Layout(
+        system, tools, pieces, losses, tool_tokens, system_tokens, sizes, _weight(messages, target)
+    )
+
+
+def _weight(messages: Sequence[Message], target: Target) -> float:
+    most = target.format.most_media_bytes
+    if most is None or not target.counter.has_met_media:
+        return 0
+    parts = (part for message in messages for part in leaves(message.parts))
+    return sum(part.encoded_size for part in parts if isinstance(part, Media)) / most
 
 
 def shown_items(window: Window, plan: Reduction) -> list[Item]:

@@ -76,6 +76,8 @@ class Reducer:
         if size <= self._trigger(plan) and not force:
             return plan
         reason = f"the request had reached {size:,} tokens of its budget of {self._budget:,}"
+        if size == ceil(self.layout(plan).weight * self._budget):
+            reason = "the request's images and files had reached the provider's limit in bytes"
         if self._policy.offload:
             # A preview shows nothing of an image, so old turns go before one that is yet unseen.
             unseen = [
@@ -122,7 +124,10 @@ class Reducer:
         self._fixed = ceil(layout.fixed_tokens * self._scale)
 
     def size(self, plan: Reduction) -> int:
-        return measure(self._window, plan, self.layout(plan), self._target).tokens
+        """In tokens, or the share of the budget that its images weigh in bytes, if that is more."""
+        layout = self.layout(plan)
+        tokens = measure(self._window, plan, layout, self._target).tokens
+        return max(tokens, ceil(layout.weight * self._budget))
 
     def _room(self, share: float) -> int:
         return int(max(self._budget - self._fixed, 0) * share)

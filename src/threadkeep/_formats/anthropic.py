@@ -63,6 +63,7 @@ class Anthropic(Format):
     marker = "cache_control"
     strict_turns = True
     pauses = True
+    most_media_bytes = 28_000_000
     flags_errors = True
     system_messages = "by-model"
 

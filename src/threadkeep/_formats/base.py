@@ -44,6 +44,8 @@ class Format(ABC):
     # A reply may end in the provider's own tool, and is then sent back for it to go on.
     pauses: ClassVar[bool] = False
     most_in_a_message: ClassVar[Mapping[MediaKind, int]] = {}
+    # Images and files in one request, as base64. It leaves the text room within the body's limit.
+    most_media_bytes: ClassVar[int | None] = None
     flags_errors: ClassVar[bool] = False
     names_speakers: ClassVar[bool] = False
     arguments_as_text: ClassVar[bool] = False

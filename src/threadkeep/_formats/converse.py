@@ -79,6 +79,7 @@ class Converse(Format):
     strict_turns = True
     merges_user_turns = True
     most_in_a_message = MappingProxyType({"image": 20, "document": 5})
+    most_media_bytes = 28_000_000
     flags_errors = True
     system_messages = "never"
     stand_in_tool = Tool(

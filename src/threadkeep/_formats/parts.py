@@ -59,6 +59,10 @@ class Media:
         return self.data if isinstance(self.data, str) else to_base64(self.data or b"")
 
     @property
+    def encoded_size(self) -> int:
+        return len(self.data) if isinstance(self.data, str) else len(self.data or b"") * 4 // 3
+
+    @property
     def readable_text(self) -> str | None:
         """The content of a document that is only text."""
         is_text = (self.mime or "").startswith("text/") or self.mime == "application/json"

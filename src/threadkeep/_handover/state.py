@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from typing import Any
 
 from threadkeep._errors import CorruptionError, InputError
@@ -12,6 +13,7 @@ from threadkeep._plain import Json
 from threadkeep._privacy.filter import mask_credentials
 
 _DEEPEST_JSON = 100
+_NAMES_A_NUMBER = re.compile("card|ssn|rrn|카드|주민", re.IGNORECASE)
 
 
 def masked(value: Any, key: object = None) -> Any:
@@ -20,6 +22,13 @@ def masked(value: Any, key: object = None) -> Any:
         return {name: masked(member, name) for name, member in value.items()}
     if type(value) in (list, tuple, set, frozenset):
         return type(value)(masked(member, key) for member in value)
+    if type(value) is bytes and value.isascii():
+        return masked(value.decode(), key).encode()
+    if type(value) is int and isinstance(key, str) and 0 < value < 10**19:
+        # An id may look like a card's number, so a number is masked only on its key's word.
+        text = str(value)
+        is_told = _NAMES_A_NUMBER.search(key) or mask_credentials(text) == text
+        return hidden if is_told and (hidden := masked(text, key)) != text else value
     if type(value) is not str:
         return value
     if (alone := mask_credentials(value)) != value or not isinstance(key, str):

@@ -191,4 +191,4 @@ def _is_founded(item: Item, transcript: Transcript) -> bool:
         # A sentence that ran on was cut at a length, so reading it again may give more of it.
         whole = item.text == grounds.quote or (len(item.text) > 240 and item.text in grounds.quote)
         return whole and item.text == item.quote
-    return grounds.support >= _LEAST_SUPPORT
+    return grounds.support >= _LEAST_SUPPORT and (grounds.agrees or item.text == item.quote)

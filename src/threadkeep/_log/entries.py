@@ -10,8 +10,8 @@ import msgspec
 from threadkeep._errors import InputError
 from threadkeep._log.compression import compress, expand
 from threadkeep._log.values import Packed, read_struct
+from threadkeep._plain import MAX_BATCH_BYTES
 
-MAX_BATCH_BYTES = 256 * 2**20
 _MAX_ROWS = 8
 _ROW_BYTES = 32_768
 

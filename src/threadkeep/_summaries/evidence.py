@@ -27,7 +27,8 @@ _CREDITS_USER = re.compile(
 )
 _NEGATION = re.compile(
     r"\b(?:not|no|never|none|cannot|unable|without|fail(?:s|ed)?|denied|refused)\b|n't\b"
-    r"|않|없|못|아니|아닙|실패|불가|지 ?[마말]|(?<!\w)안(?: |[돼되됩됐])",
+    r"|않|없|못|아니|아닙|실패|불가|지 ?[마말]"
+    r"|(?<!\w)안(?: |[돼되됩됐])",
     re.IGNORECASE,
 )
 # Words that report speech or hold a sentence together, and so need no source.
@@ -35,7 +36,8 @@ _FILLER = frozenset(
     """a about after also an and are as ask asked asks assistant at be been before but by client
     customer do does for from had has have he her his in into is it its mentioned of on or request
     requested requests s said says she so stated that the their them then they this to told tool
-    user want wanted wants was were which who will with would 사용자 고객 요청 원함 한다 했다 있다""".split()  # noqa: SIM905
+    user want wanted wants was were which who will with would
+    사용자 고객 요청 원함 한다 했다 있다""".split()  # noqa: SIM905
 )
 
 

@@ -1,0 +1,38 @@
+"""Requests whose images are light in tokens and heavy in bytes."""
+
+import pytest
+
+import threadkeep as tk
+from tests.histories import assistant, image_block, png, user
+from threadkeep._formats.registry import format_named
+from threadkeep._rules import violations
+
+pytestmark = pytest.mark.parametrize("format", ["anthropic", "converse"])
+
+
+@pytest.fixture
+def photo(format, monkeypatch):
+    """Three fit a request, and four do not."""
+    monkeypatch.setattr(type(format_named(format)), "most_media_bytes", 14_000)
+    return image_block(format, png().ljust(3000, b"\0"))
+
+
+def test_old_images_go_before_the_body_is_too_large(store, session, format, photo):
+    moves = []
+    for _ in range(9):
+        session.append(user([photo]))
+        context = session.context(format)
+        assert violations(format, context.request) == []
+        assert 1 <= repr(context.request).count("'source'") <= 3
+        assert store.session(session.id).context(format).head == context.head
+        moves += context.explain().reasons
+        session.append(assistant("Seen."))
+    assert 1 <= len(moves) <= 3
+    assert all("limit in bytes" in move for move in moves)
+
+
+def test_a_new_message_that_is_too_heavy_alone_is_an_error(session, format, photo):
+    session.append(user([photo] * 4))
+    with pytest.raises(tk.BudgetError, match="images and files"):
+        session.context(format)
+    assert session.head == 1
