@@ -1,7 +1,9 @@
-import io
 import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -153,27 +155,48 @@ def test_openai(serve):
         assert search(store).status(MINA).pending == 0
 
 
+class Bedrock(BaseHTTPRequestHandler):
+    """InvokeModel, in the shapes that AWS documents for Titan and Cohere."""
+
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.asked.append((unquote(self.path), asked.get("input_type")))
+        if "titan" in self.path:
+            answer = {"embedding": Topics()([asked["inputText"]])[0].tolist()}
+        else:
+            found = Topics()(asked["texts"]).tolist()
+            answer = {"embeddings": {"float": found} if "v4" in self.path else found}
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body := json.dumps(answer).encode())))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
 @pytest.mark.parametrize(
-    ("model", "sent", "answer"),
+    ("model", "purposes"),
     [
-        ("amazon.titan-embed-text-v2:0", {"inputText": "a"}, {"embedding": [1, 2]}),
-        (
-            "cohere.embed-multilingual-v3",
-            {"texts": ["a"], "input_type": "search_query"},
-            {"embeddings": [[1, 2]]},
-        ),
+        ("amazon.titan-embed-text-v2:0", {None}),
+        ("cohere.embed-multilingual-v3", {"search_query", "search_document"}),
+        ("us.cohere.embed-v4:0", {"search_query", "search_document"}),
     ],
 )
-def test_bedrock(monkeypatch, model, sent, answer):
-    import boto3
-    from botocore.stub import Stubber
-
-    client = boto3.client("bedrock-runtime", endpoint_url="http://127.0.0.1:9")
-    monkeypatch.setattr(boto3.Session, "client", lambda *_: client)
-    reply = {"body": io.BytesIO(json.dumps(answer).encode()), "contentType": "application/json"}
-    with Stubber(client) as stub:
-        stub.add_response("invoke_model", reply, {"modelId": model, "body": json.dumps(sent)})
-        assert to_embedder(f"bedrock:{model}")(["a"], True) == [[1, 2]]
+def test_bedrock(monkeypatch, model, purposes):
+    with HTTPServer(("127.0.0.1", 0), Bedrock) as server:
+        server.asked = []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", endpoint)
+        try:
+            with opened(":memory:", f"bedrock:{model}") as store:
+                apart(store, "my puppy", "my sedan")
+                store.drain()
+                assert texts(store, "dog") == ["my puppy"]
+        finally:
+            server.shutdown()
+    assert set(server.asked) == {(f"/model/{model}/invoke", purpose) for purpose in purposes}
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 import threadkeep as tk
 from tests.search.searching import MINA, apart, assistant, find, put, search, texts, user
 from threadkeep._log import clock, keys
+from threadkeep._search import ranking
 from threadkeep._search.query import Query, Span
 
 
@@ -139,3 +140,16 @@ def test_a_broken_reranker_is_reported_and_skipped(broken, caplog):
         apart(store, "plum", "a plum among many other words")
         assert texts(store, "plum", limit=1) == ["plum"]
     assert "reranker failed" in caplog.text
+
+
+def test_scoring_only_candidates_gives_the_same_best_hits_and_loses_none(store, monkeypatch):
+    for number in range(12):
+        said = [user(f"kayak {'paddle ' * (n % 3)}{'river ' * number}w{n}") for n in range(20)]
+        store.session(f"s{number}", user="mina").append(said)
+    whole = find(store, "kayak paddle w7", limit=None)
+    monkeypatch.setattr(ranking, "_CANDIDATES", 20)
+    monkeypatch.setattr(ranking, "_CROWD", 1)
+    narrowed = find(store, "kayak paddle w7", limit=None)
+    assert [hit.text for hit in narrowed[:5]] == [hit.text for hit in whole[:5]]
+    assert sorted(hit.text for hit in narrowed) == sorted(hit.text for hit in whole)
+    assert sorted(narrowed, key=lambda hit: -hit.score) == narrowed

@@ -95,6 +95,27 @@ class Backend(Protocol):
         """Release connections. Closing twice is harmless."""
 
 
+class CandidateSearch(Protocol):
+    """Searches copies of the vectors that rows hold. A backend may offer one as `candidates`.
+
+    A vector is big-endian 16-bit floats. A copy goes when its row does. Nothing here raises: None
+    says that the database cannot do it, and the caller then searches the rows itself.
+    """
+
+    def labels(self, partition: bytes) -> dict[bytes, bytes] | None:
+        """The label of each row that has a copy, by its key."""
+
+    def put(
+        self, partition: bytes, key: bytes, label: bytes, vectors: Sequence[tuple[int, bytes]]
+    ) -> None:
+        """Copy the numbered vectors of a row that never changes, all or none, if it can be done."""
+
+    def nearest(
+        self, partition: bytes, keys: Sequence[bytes], query: bytes, count: int
+    ) -> list[tuple[bytes, int, float]] | None:
+        """The key, number and cosine of the nearest among those rows' vectors."""
+
+
 def require_known_format(version: int, place: str) -> None:
     """Backends call this with the version that they recorded, before they write anything."""
     if version > FORMAT_VERSION:

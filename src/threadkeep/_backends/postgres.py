@@ -10,6 +10,7 @@ from psycopg_pool import ConnectionPool
 from threadkeep._backends import postgres_schema, postgres_url
 from threadkeep._backends.port import ANY, MAX_OPERATIONS, Check, Delete, Operation, Put
 from threadkeep._backends.postgres_pool import Connections, OwnConnections
+from threadkeep._backends.postgres_vectors import PgVector
 from threadkeep._backends.postgres_wire import (
     BIGINT,
     BOOL,
@@ -72,7 +73,9 @@ class PostgresBackend:
         except BaseException:
             self.close()
             raise
-        self._write_statements(postgres_schema.quote(self._schema))
+        quoted = postgres_schema.quote(self._schema)
+        self._write_statements(quoted)
+        self.candidates = PgVector(self._connections, quoted, migrate)
 
     def _write_statements(self, schema: str) -> None:
         rows = f"{schema}.threadkeep_rows"
@@ -148,8 +151,9 @@ class PostgresBackend:
             after = page[-1]
 
     def scrub(self) -> None:
-        """Vacuum the table. For a role that does not own it, this is left to autovacuum."""
+        """Vacuum the tables. For a role that does not own them, this is left to autovacuum."""
         self._connections.run(execute, self._vacuum, (), None)
+        self._connections.run(self.candidates.vacuum)
 
     def close(self) -> None:
         self._connections.close()

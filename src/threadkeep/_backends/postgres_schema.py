@@ -70,7 +70,7 @@ _OBJECTS = (
     "CREATE TABLE {schema}.threadkeep_format (version integer NOT NULL)",
     f"INSERT INTO {{schema}}.threadkeep_format VALUES ({FORMAT_VERSION})",
 )
-_MIGRATION_LOCK = int.from_bytes(b"thrdkeep")
+MIGRATION_LOCK = int.from_bytes(b"thrdkeep")
 _DEFAULT_SCHEMA = b"""SELECT coalesce(
     (SELECT n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
      WHERE c.oid = to_regclass('threadkeep_format')), current_schema(), 'public')::text"""
@@ -126,7 +126,7 @@ def _is_current(connection: PGconn, schema: str, place: str) -> bool:
 
 def _create(connection: PGconn, schema: str, place: str) -> None:
     with transaction(connection):
-        execute(connection, b"SELECT pg_advisory_xact_lock(%d)" % _MIGRATION_LOCK)
+        execute(connection, b"SELECT pg_advisory_xact_lock(%d)" % MIGRATION_LOCK)
         if _is_current(connection, schema, place):
             return
         # IF NOT EXISTS would need the right to create schemas even where this one exists.

@@ -29,11 +29,11 @@ _pack_array_header = Struct("!iiiii").pack
 _NULL = _pack_length(-1)
 
 
-def array(kind: int, values: Sequence[bytes | None]) -> Parameter:
+def array(kind: int, values: Sequence[bytes | None], of_array: int = 0) -> Parameter:
     parts = [_pack_array_header(1, None in values, kind, len(values), 1)]
     for value in values:
         parts += (_NULL,) if value is None else (_pack_length(len(value)), value)
-    return _ARRAY_OF[kind], b"".join(parts)
+    return of_array or _ARRAY_OF[kind], b"".join(parts)
 
 
 def execute(

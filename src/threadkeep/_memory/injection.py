@@ -136,7 +136,7 @@ class SessionRecaller:
         return [_recalled(one) for one in found]
 
     def _is_left_out(self, record: Record, wanted: Wanted) -> bool:
-        """What is in view is, but not a rule, since only then does the model know that it was approved."""
+        """A rule in view is still given, since only then is it known to be approved."""
         if record.kind == "procedure":
             return False
         log = self._log
@@ -149,7 +149,7 @@ class SessionRecaller:
         return said_here or (record.kind != "episode" and wanted.shows(record.text))
 
     def _is_left_behind(self, record: Record) -> bool:
-        """Whether it comes only from its ancestors' messages that this fork never had or took back."""
+        """Whether it comes only from ancestors' messages that this fork lacks or took back."""
         reach = dict(self._log.meta.ancestry)
         return all(
             one.log in reach

@@ -15,7 +15,7 @@ from threadkeep._memory.records import decode, encode
 from threadkeep._privacy.filter import Filter
 
 _logger = logging.getLogger("threadkeep.memory")
-_PLACE: Final = (keys.SETTINGS, b"f")  # part of the stored format
+_PLACE: Final = (keys.SETTINGS, keys.FILTER)
 _FRESH_SECONDS: Final = 1.0
 
 

@@ -88,7 +88,12 @@ def _openai(name: str) -> Model:
 
 
 def _bedrock(name: str) -> Model:
-    client = require("boto3", "bedrock").Session().client("bedrock-runtime")
+    session = require("boto3", "bedrock").Session()
+    # As with OpenAI: by default, a silent endpoint would hold a reply up for five minutes.
+    limits = {"connect_timeout": 5, "read_timeout": 15, "retries": {"max_attempts": 2}}
+    client = session.client(
+        "bedrock-runtime", config=require("botocore.config", "bedrock").Config(**limits)
+    )
 
     def invoke(**body: object) -> Any:
         return json.load(client.invoke_model(modelId=name, body=json.dumps(body))["body"])

@@ -12,6 +12,7 @@ from threadkeep._errors import CorruptionError, MissingExtraError, ModelError, T
 from threadkeep._log.database import attempts
 from threadkeep._search.embedders import Embedder
 from threadkeep._search.index import Index, MovedOnError
+from threadkeep._search.remote import Outline, Remote
 from threadkeep._search.segments import TOOL, Array, Column, Segment
 from threadkeep._search.snapshot import Item, Snapshot
 from threadkeep._search.vectors import DONE, REFUSED, Maker, Nearness, Vectors, quantize, unit_rows
@@ -67,23 +68,44 @@ class Embedding:
         return [some if some and ours[some.maker] else None for some in found]
 
     def nearness(
-        self, snapshot: Snapshot, own: Sequence[Vectors | None], query: Array, allowed: Array | None
+        self,
+        snapshot: Snapshot,
+        own: Sequence[Vectors | None],
+        query: Array,
+        allowed: Array | None,
+        remote: Remote | None,
     ) -> Nearness | None:
-        """Among many `allowed` slots, only the likeliest of each segment are compared in full."""
+        """Among many `allowed` slots, only the likeliest of each segment are compared in full.
+
+        Raises MovedOnError if the vectors that outlines stand for have to be loaded after all.
+        """
         cosines = np.full(len(snapshot), -1, np.float32)
         count = max(len(snapshot) if allowed is None else int(np.count_nonzero(allowed)), 1)
-        typical = []
+        typical, starts = [], {}
         share = 1.0 if count <= _MOST_EXACT else _SHORTLIST / count
         for (_, span), vectors in zip(snapshot.spans(), own, strict=True):
-            if vectors and vectors.width == len(query):
-                rows = (
-                    vectors.done if allowed is None else vectors.done[allowed[span][vectors.done]]
-                )
-                sample = rows[:: count // 128 + 1]
-                rows = vectors.likeliest(rows, query, max(int(len(rows) * share), 48))
-                found = vectors.cosines(np.concatenate([rows, sample]), query)
-                cosines[span][rows] = found[: len(rows)]
-                typical.append(found[len(rows) :])
+            if not vectors or vectors.width != len(query):
+                continue
+            if isinstance(vectors, Outline):
+                starts[vectors.key] = span.start
+                typical.append(vectors.cosines(np.arange(len(vectors.matrix)), query))
+                continue
+            rows = vectors.done if allowed is None else vectors.done[allowed[span][vectors.done]]
+            sample = rows[:: count // 128 + 1]
+            rows = vectors.likeliest(rows, query, max(int(len(rows) * share), 48))
+            found = vectors.cosines(np.concatenate([rows, sample]), query)
+            cosines[span][rows] = found[: len(rows)]
+            typical.append(found[len(rows) :])
+        if starts and remote:
+            # The database knows nothing of filters, so a narrow one would leave too few.
+            is_wide = 2 * count > len(snapshot)
+            nearest = remote.nearest([*starts], query, _SHORTLIST) if is_wide else None
+            if not nearest:
+                remote.stop()
+                raise MovedOnError
+            for key, row, cosine in nearest:
+                if cosine > -1 and (allowed is None or allowed[starts[key] + row]):
+                    cosines[starts[key] + row] = cosine
         if not any(map(len, typical)):
             return None
         unrelated = float(np.median(self._samples @ query))

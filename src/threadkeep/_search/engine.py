@@ -69,6 +69,14 @@ class Engine:
     ) -> Hits:
         if query.relevant_only and not turns.without_small_talk(query.text):
             return Hits()
+        for _ in attempts("the search index"):
+            with suppress(MovedOnError):
+                return self._find(owners, query, write, embed_later)
+        raise AssertionError("attempts() ends by raising")
+
+    def _find(
+        self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
+    ) -> Hits:
         views = [self._view(owner, write) for owner in dict.fromkeys(owners)]
         damaged = [message for view in views for message in view.damaged]
         views = [view for view in views if len(view.snapshot)]
@@ -155,6 +163,8 @@ class Engine:
         with suppress(ErasedError):
             view = self._view(space.owner, True)
             self._embedding.fill(view.index, view.snapshot, view.vectors)
+            with suppress(MovedOnError):  # the next search queues what is left
+                view.index.send_vectors()
         self.cache.weigh(space.owner)
 
     def _ranked(
@@ -168,7 +178,9 @@ class Engine:
         near = None
         if self._embedding and vector is not None:
             by_slot = None if allowed.all() else allowed.take(layout.unit_of)
-            near = self._embedding.nearness(view.snapshot, view.vectors, vector, by_slot)
+            near = self._embedding.nearness(
+                view.snapshot, view.vectors, vector, by_slot, index.remote
+            )
         rounds = ranking.score(layout, text, near, allowed, query.as_of or now, query.limit or 0)
         if query.relevant_only:
             rounds = map(relevance.narrow, islice(rounds, 1))
@@ -193,7 +205,7 @@ class Engine:
             snapshot = run.run()
             vectors: Sequence[Vectors | None] = [None] * len(snapshot.parts)
             try:
-                vectors = index.vectors(snapshot.parts) if self._embedding else vectors
+                vectors = index.vectors_or_outlines(snapshot.parts) if self._embedding else vectors
             except IndexDamagedError as error:
                 _logger.warning("Vectors are damaged, and will be made again. %s", error)
                 if write:
@@ -217,6 +229,8 @@ class Engine:
     def _queue_pending(
         self, view: _View, own: Sequence[Vectors | None], embed_later: EmbedLater
     ) -> None:
-        if view.index.space and (pending_states(view.snapshot, own) != DONE).any():
+        remote = view.index.remote
+        waits = (pending_states(view.snapshot, own) != DONE).any()
+        if view.index.space and (waits or (remote and remote.newly_lacks(view.snapshot.parts))):
             with suppress(ErasedError):
                 embed_later(view.index.space)

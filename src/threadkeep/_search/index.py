@@ -13,6 +13,7 @@ from threadkeep._search import rows, vectors
 from threadkeep._search.changes import Change
 from threadkeep._search.layout import Layout
 from threadkeep._search.manifest import LAYOUT, Manifest
+from threadkeep._search.remote import Remote
 from threadkeep._search.segments import MOST_PASSAGES, Names, Segment
 from threadkeep._search.snapshot import Part, Snapshot
 from threadkeep._search.texts import Texts
@@ -42,6 +43,8 @@ class Index:
         self.snapshot = Snapshot(Names())
         self.layout: Layout | None = None  # of the snapshot last searched
         self._vectors: dict[bytes, Vectors] = {}
+        candidates = space and getattr(space.db.backend, "candidates", None)
+        self.remote = Remote(candidates, space) if space and candidates else None
 
     @property
     def size(self) -> int:
@@ -77,6 +80,24 @@ class Index:
                 [data] = self._require(rows.VECTORS, [name], self.snapshot.version)
                 self._vectors[name] = Vectors.decode(name, data)
         return [self._vectors[part.vectors] if part.vectors else None for part in parts]
+
+    def vectors_or_outlines(self, parts: Sequence[Part]) -> list[Vectors | None]:
+        """An outline for each that is not loaded, and that the database can search."""
+        outlines = self.remote.outlines(parts) if self.remote else {}
+        return [
+            outlines[part.vectors]
+            if part.vectors in outlines and part.vectors not in self._vectors
+            else self.vectors([part])[0]
+            for part in parts
+        ]
+
+    def send_vectors(self) -> None:
+        """Give the database the copies that it lacks."""
+        for part in self.remote.lacking(self.snapshot.parts) if self.remote else ():
+            with self.lock:
+                [some] = self.vectors([part]) if part in self.snapshot.parts else [None]
+            if some and self.remote:
+                self.remote.send(some)
 
     def part(self, segment: Segment, its_vectors: Vectors | None) -> Part:
         if its_vectors is None:

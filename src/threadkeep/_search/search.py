@@ -26,8 +26,8 @@ class Search:
 
     All text passes `mask` before it is indexed, embedded, reranked or returned. `wake` is called
     when a search has queued embedding. `cache_bytes` bounds the indexes kept in memory, except
-    that the one in use always stays. Making a `Search` loads and contacts nothing. An index that was
-    made under another `fingerprint` of the mask is made again.
+    that the one in use always stays. Making a `Search` loads and contacts nothing. An index
+    that was made under another `fingerprint` of the mask is made again.
     """
 
     def __init__(
