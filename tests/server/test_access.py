@@ -137,6 +137,37 @@ def test_one_users_rate_does_not_hold_up_another(start):
     wait_for(lambda: mina.get("/v1/me").is_success)
 
 
+def test_wrong_tokens_are_limited_before_the_store_and_lock_nobody_out(start, store, monkeypatch):
+    site = start(rate=1)
+    mina, token = site.user("mina"), site.token("jun")
+    ok(mina.get("/v1/me"))
+    looked_up, get = [], store._db.get
+    monkeypatch.setattr(store._db, "get", lambda *row: looked_up.append(row) or get(*row))
+    guesser = site.client(token[:-4] + "0000")
+    statuses = [guesser.get("/v1/me").status_code for _ in range(40)]
+    assert set(statuses) == {401, 429} and len(looked_up) == statuses.count(401)
+    ok(mina.get("/v1/me")), ok(site.service().get("/v1/me"))
+    posing = site.client(token, {"x-memory-user-id": "mina"})
+    wait_for(lambda: posing.get("/v1/me").status_code == 403)
+    wait_for(lambda: "Over 1 requests" in posing.get("/v1/me").text)
+
+
+def test_a_request_shows_a_user_nothing_from_a_closed_scope(site, store):
+    store.memory(scope="board").remember("Lunch is cancelled.")
+    service, mina, at = site.service("mina"), site.user("mina"), "/v1/sessions/s"
+    store.session("s", user="mina").append(said("When is lunch?"))
+    order = {"format": "anthropic", "policy": {"scopes": ["board"]}}
+    built = ok(service.post(f"{at}/context", json=order))
+    assert "cancelled" in str(built)
+    ok(service.post(f"{at}/context", json={"format": "anthropic"}))
+    fork = f"/v1/sessions/{ok(mina.post(f'{at}/forks'))['id']}"
+    for body in ({}, {"at": built["head"]}, {"format": "anthropic", "preview": True}):
+        for session in (at, fork):
+            assert refusal(mina.post(f"{session}/context", json=body)) == (403, "forbidden")
+    others = mina.get("/v1/export"), mina.get(f"{at}/entries"), mina.post(f"{at}/handover")
+    assert not any("cancelled" in str(ok(answer)) for answer in others)
+
+
 def test_one_users_slow_requests_do_not_hold_up_another(site, store, monkeypatch):
     mina, jun, go = site.user("mina"), site.user("jun"), threading.Event()
     monkeypatch.setattr(store, "export", lambda user: go.wait(120) and {})

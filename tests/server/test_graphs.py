@@ -5,7 +5,7 @@ from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
-from tests.server.kit import begin, events, ok, refusal, said, text_of, until
+from tests.server.kit import begin, events, ok, refusal, said, text_of, until, wait_for
 
 
 def graph_of(*nodes):
@@ -24,7 +24,7 @@ def test_a_graph_streams_stops_at_an_interrupt_and_takes_the_answer(start, store
     def ask(state):
         return {"messages": [("assistant", f"You said {interrupt({'sure': '정말?'})}.")]}
 
-    mina = start(graph_of(greet, ask).compile()).user("mina")
+    mina = start(graph_of(greet, ask).compile(), self_approve=["ask"]).user("mina")
     at, run = begin(mina, message="Book it.")
     asked = list(events(mina, run))
     assert text_of(asked) == "Let me check."
@@ -92,3 +92,44 @@ def test_a_graph_keeps_memories_for_its_user_until_erasure(start):
     assert [visit("mina"), visit("mina"), visit("jun")] == ["1", "2", "1"]
     ok(site.service("mina").post("/v1/erase"))
     assert [visit("mina"), visit("jun")] == ["1", "2"]
+
+
+HOSTED = """
+import logging, pathlib, time
+from langgraph.graph import START, MessagesState, StateGraph
+
+def node(name):
+    def run(state):
+        with open("effects", "a") as file:
+            file.write(name + " ")
+        logging.getLogger("app").error("Oops", exc_info=ValueError(state["messages"][0].content))
+        while name == "second" and not pathlib.Path("go").exists():
+            time.sleep(0.05)
+        return {"messages": [("assistant", name)]}
+    return name, run
+
+graph = StateGraph(MessagesState).add_sequence([node("first"), node("second")])
+graph.add_edge(START, "first")
+"""
+
+
+def test_a_killed_servers_graph_repeats_only_its_unfinished_node(spawn, tmp_path):
+    (tmp_path / "hosted.py").write_text(HOSTED)
+    path, effects = str(tmp_path / "graph.db"), tmp_path / "effects"
+    doomed = spawn(path, "hosted:graph")
+    token = doomed.token("mina")
+    _, run = begin(doomed.client(token), message="quokka")
+    seen = until("update", events(doomed.client(token), run))
+    wait_for(lambda: "second" in effects.read_text())
+    doomed.process.kill()
+    doomed.process.wait()
+    assert "ValueError" in doomed.log.read_text() and "quokka" not in doomed.log.read_text()
+
+    (tmp_path / "go").touch()
+    mina = spawn(path, "hosted:graph").client(token)
+    ok(mina.post(f"{run}/resume"))
+    sent = list(events(mina, run))
+    assert sent[: len(seen)] == seen
+    said_so_far = [one["content"] for one in sent[-1].data["values"]["messages"]]
+    assert said_so_far == ["quokka", "first", "second"]
+    assert effects.read_text() == "first second second "

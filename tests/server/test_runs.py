@@ -39,7 +39,8 @@ class Held:
             return "waited"
 
         model = ScriptedModel([calling("wait"), "All done."])
-        self.agent = tk.Agent(model, tools=[tk.tool(wait, idempotent=True)])
+        self.tool = tk.tool(wait, idempotent=True)
+        self.agent = tk.Agent(model, tools=[self.tool])
 
 
 def test_a_run_streams_and_any_reconnection_gets_the_rest(start, any_store):
@@ -61,15 +62,15 @@ def test_a_run_streams_and_any_reconnection_gets_the_rest(start, any_store):
 def test_an_approval_lets_the_same_run_go_on(start):
     done = []
     refund = tk.tool(lambda: done.append(1), name="refund", approval=True)
-    site = start(tk.Agent(ScriptedModel([calling("refund"), "Refunded."]), tools=[refund]))
-    mina = site.user("mina")
+    agent = tk.Agent(ScriptedModel([calling("refund"), "Refunded."]), tools=[refund])
+    mina = start(agent, self_approve=["refund"]).user("mina")
     at, run = begin(mina, message="Refund me.")
     asked = list(events(mina, run))
     assert ok(mina.get(run))["status"] == "pending" and not done
     [call] = ok(mina.get("/v1/pending"))["items"]
     decide = f"{at}/pending/{call['id']}"
     assert refusal(mina.post(f"{decide}/approve", json={"arguments": {}})) == (403, "forbidden")
-    ok(mina.post(f"{decide}/approve"))
+    ok(mina.post(f"{decide}/approve")), ok(mina.post(f"{decide}/approve"))
     assert refusal(mina.post(f"{decide}/deny")) == (409, "conflict")
     assert refusal(mina.post(f"{run}/resume", json={"expect": 0})) == (409, "conflict")
     ok(mina.post(f"{run}/resume", json={"expect": asked[-1].id}))
@@ -155,8 +156,23 @@ def test_runs_at_once_are_bounded(start):
     held.go.set()
 
 
+def test_one_user_cannot_take_every_run(start):
+    held = Held()
+    site = start(
+        tk.Agent(ScriptedModel(lambda request: calling("wait")), tools=[held.tool], max_steps=1)
+    )
+    mina = site.user("mina")
+    for _ in range(8):
+        begin(mina, message="Go.")
+    other = f"/v1/sessions/{ok(mina.post('/v1/sessions'))['id']}/runs"
+    assert refusal(mina.post(other, json={"message": "Go."})) == (429, "rate_limited")
+    begin(site.user("jun"), message="Go.")
+    held.go.set()
+    wait_for(lambda: mina.post(other, json={"message": "Go."}).is_success)
+
+
 def test_bad_input_starts_nothing_and_a_user_cannot_forge_a_call(start):
-    site = start(Held().agent)
+    site = start(Held().agent, user_edits=True)
     mina = site.user("mina")
     at = f"/v1/sessions/{ok(mina.post('/v1/sessions'))['id']}"
     for body in ({"message": " "}, {"message": said("Hi.", "assistant")}, {"input": {}}):

@@ -30,7 +30,7 @@ def agent():
 
 def populate(site):
     world = World(site, site.user("mina"), site.service("mina"))
-    mina = world.owner
+    mina = world.service
     session = ok(mina.post("/v1/sessions"))["id"]
     at = f"/v1/sessions/{session}"
     ok(mina.post(f"{at}/messages", json={"message": [said(SECRET), said(SECRET, "assistant")]}))

@@ -22,8 +22,8 @@ from threadkeep._cli.common import (
 )
 from threadkeep._cli.terminal import one_line
 from threadkeep._errors import MissingExtraError
-from threadkeep._server import tokens
 from threadkeep._server.settings import Settings
+from threadkeep._upkeep import tokens
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -56,6 +56,14 @@ def serve(
     shared_scope: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A scope that every user may read.")
     ] = None,
+    self_approve: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A tool or graph node that users may approve, or '*'."),
+    ] = None,
+    user_edits: Annotated[
+        bool | None,
+        typer.Option(help="Let users edit and fork their sessions. Off by default when hosting."),
+    ] = None,
     allow: Annotated[
         list[str] | None,
         typer.Option(metavar="MODULE:TYPE", help="A type that the graph's state may hold."),
@@ -83,12 +91,15 @@ def serve(
     """Serve the store over HTTP. THREADKEEP_TOKEN is the service token, or else one is made."""
     require_server_extra()
     from threadkeep._server.app import create_app
+    from threadkeep._server.errors import Wordless
 
     settings = Settings(
         token=os.environ.get("THREADKEEP_TOKEN"),
         oidc_issuer=oidc_issuer,
         oidc_audience=oidc_audience,
         shared_scopes=shared_scope or (),
+        self_approve=self_approve or (),
+        user_edits=user_edits,
         allow=[cast(type, load_object(name)) for name in allow or ()],
         foundry_models=dict(pair.partition("=")[::2] for pair in foundry_model or ()),
         max_body=max_body,
@@ -97,7 +108,9 @@ def serve(
         max_runs=max_runs,
     )
     hosted = None if target is None else load_object(target)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(Wordless("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("threadkeep.server").setLevel(logging.WARNING if quiet else logging.INFO)
     with open(store, model=model, embedder=embedder) as opened:
         _run(create_app(opened, settings, hosted), opened, settings, host, port, as_json)

@@ -1,6 +1,7 @@
 """Who is calling, and for which user."""
 
 import hmac
+from collections import OrderedDict
 from dataclasses import dataclass
 
 from starlette.concurrency import run_in_threadpool
@@ -10,11 +11,12 @@ from threadkeep._errors import InputError
 from threadkeep._log import keys
 from threadkeep._log.catalog import require_id
 from threadkeep._log.database import Database
-from threadkeep._server import tokens
 from threadkeep._server.encoding import unescape
 from threadkeep._server.errors import HttpError, forbidden
 from threadkeep._server.oidc import Issuer
+from threadkeep._server.rates import MOST_CALLERS, RateLimit
 from threadkeep._server.settings import Settings
+from threadkeep._upkeep import tokens
 
 USER_HEADER = "x-memory-user-id"
 # Its own header, so that no user's id can pass for the encoding of another's.
@@ -46,16 +48,24 @@ class Access:
         self._service = None if settings.token is None else keys.digest(settings.token)
         issuer, audience = settings.oidc_issuer, settings.oidc_audience
         self._issuer = Issuer(issuer, audience) if issuer and audience else None
+        self._user_rate = RateLimit(settings.rate)
+        self._service_rate = RateLimit(settings.service_rate)
+        self._wrong_rate = RateLimit(settings.rate, "wrong tokens from this address")
+        # By a token's hash. It says whose rate to charge, and never that the token still holds.
+        self._seen: OrderedDict[bytes, Caller] = OrderedDict()
 
-    async def identify(self, headers: Headers) -> Caller:
+    async def identify(self, headers: Headers, address: str | None) -> Caller:
         """Stored tokens are looked up each time, so a revocation holds at once everywhere."""
         given = headers.getlist("authorization")
         scheme, _, token = given[0].partition(" ") if len(given) == 1 else ("", "", "")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise _unauthorized("Send a token in the header `Authorization: Bearer …`.")
-        if self._service and hmac.compare_digest(self._service, keys.digest(token)):
-            return Caller(_named_user(headers), is_service=True)
-        caller = await run_in_threadpool(self._look_up, token)
+        hashed = keys.digest(token)
+        if self._service and hmac.compare_digest(self._service, hashed):
+            caller = Caller(None, is_service=True)
+            self._spend(caller)
+        else:
+            caller = await self._verify(token, hashed, address)
         named = _named_user(headers)
         if caller.is_service:
             return Caller(named, is_service=True)
@@ -63,13 +73,38 @@ class Access:
             raise forbidden(f"This token acts for its own user. Leave {USER_HEADER} out.")
         return caller
 
-    def _look_up(self, token: str) -> Caller:
+    async def _verify(self, token: str, hashed: bytes, address: str | None) -> Caller:
+        """A rate is charged first, so that a flood never reaches the store.
+
+        A token that was good before is spared its address's limit, which a proxy's clients share.
+        """
+        if seen := self._seen.get(hashed):
+            self._spend(seen)
+        else:
+            self._wrong_rate.spend(address)
+        if (caller := await run_in_threadpool(self._look_up, token)) is None:
+            self._seen.pop(hashed, None)
+            raise _unauthorized("The token is wrong, expired or revoked.")
+        self._seen[hashed] = caller
+        self._seen.move_to_end(hashed)
+        if len(self._seen) > MOST_CALLERS:
+            self._seen.popitem(last=False)
+        if not seen:
+            self._wrong_rate.refund(address)
+            self._spend(caller)
+        return caller
+
+    def _spend(self, caller: Caller) -> None:
+        if caller.is_service:
+            self._service_rate.spend(None)
+        else:
+            self._user_rate.spend(keys.digest(caller.require_user()))
+
+    def _look_up(self, token: str) -> Caller | None:
         if self._service is None and tokens.is_service_token(self._db, token):
             return Caller(None, is_service=True)
         user = tokens.user_of(self._db, token) or (self._issuer and self._issuer.user_of(token))
-        if not user:
-            raise _unauthorized("The token is wrong, expired or revoked.")
-        return Caller(user, is_service=False)
+        return Caller(user, is_service=False) if user else None
 
 
 def _named_user(headers: Headers) -> str | None:

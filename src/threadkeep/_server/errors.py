@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Final
+from typing import Any, Final
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -80,7 +80,7 @@ def describe(error: Exception, *, trusted: bool) -> tuple[int, Json]:
     for kind, (status, code) in _ANSWERS.items():
         if isinstance(error, kind):
             if status >= 500:
-                logger.error("%s", type(error).__name__)
+                logger.error("%s", _outline(error))
             message = str(error) if trusted else _FOR_USERS.get(code, str(error))
             facts = {name: v for name in _FACTS if (v := getattr(error, name, None)) is not None}
             return status, {"code": code, "message": message, **facts}
@@ -88,6 +88,24 @@ def describe(error: Exception, *, trusted: bool) -> tuple[int, Json]:
     frames = "".join(traceback.format_tb(error.__traceback__))
     logger.error("Unexpected %s at\n%s", type(error).__name__, frames.rstrip())
     return 500, {"code": "internal", "message": "The server failed. Its log shows where."}
+
+
+def _outline(error: BaseException) -> str:
+    """Enough to tell a bad key from an outage, with none of the words, which may quote text."""
+    words = type(error).__name__
+    if status := getattr(error, "status", None):
+        words += f" with status {status}"
+    if cause := error.__cause__ or error.__context__:
+        words += f" from {type(cause).__name__}"
+    return words
+
+
+class Wordless(logging.Formatter):
+    """Shows where any logger's exception arose, and not its text."""
+
+    def formatException(self, ei: Any) -> str:
+        frames = "".join(traceback.format_tb(ei[2])).rstrip()
+        return f"{type(ei[1]).__name__} at\n{frames}"
 
 
 def error_response(error: Exception, *, trusted: bool = False) -> Response:
@@ -111,6 +129,8 @@ def reshape_framework_errors(app: FastAPI) -> None:
         code = "invalid_input" if status == 400 else HTTPStatus(status).name.lower()
         if status in (404, 405):
             message += ". /docs lists the routes."
+            if "/runs" in request.scope["path"] and not request.app.state.service.hosts:
+                message += " Runs need `threadkeep serve MODULE:NAME`."
         return error_response(HttpError(status, code, message, error.headers))
 
     app.add_exception_handler(RequestValidationError, invalid)

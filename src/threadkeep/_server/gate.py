@@ -12,9 +12,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from threadkeep._log import keys
 from threadkeep._server.errors import describe, error_response, logger
-from threadkeep._server.limits import SMALL_BODY, RateLimit, read_body, require_shallow
+from threadkeep._server.limits import SMALL_BODY, read_body, require_shallow
 from threadkeep._server.service import Service
 
 _HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
@@ -35,8 +34,6 @@ class Gate:
         self._metrics = service.metrics
         self._max_body = service.settings.max_body
         self._access = service.access
-        self._user_rate = RateLimit(service.settings.rate)
-        self._service_rate = RateLimit(service.settings.service_rate)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -77,11 +74,8 @@ class Gate:
             scope["threadkeep.undecoded"] = True
         request, limit = Request(scope, receive), SMALL_BODY
         if not is_public(scope["path"], self._public):
-            scope["state"]["caller"] = caller = await self._access.identify(request.headers)
-            if caller.is_service:
-                self._service_rate.spend(None)
-            else:
-                self._user_rate.spend(keys.digest(caller.require_user()))
+            address = request.client.host if request.client else None
+            scope["state"]["caller"] = await self._access.identify(request.headers, address)
             limit = self._max_body
         body = await read_body(request, limit)
         if len(body) > SMALL_BODY:

@@ -1,10 +1,6 @@
-"""Limits on a request's size, nesting and rate."""
+"""Limits on a request's size and nesting, and on how many of one user's run at once."""
 
 import asyncio
-import math
-import time
-from collections import OrderedDict
-from collections.abc import Hashable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from weakref import WeakValueDictionary
 
@@ -15,36 +11,13 @@ from threadkeep._errors import InputError
 from threadkeep._plain import MAX_DEPTH, MAX_VALUES
 from threadkeep._server.access import Caller
 from threadkeep._server.errors import HttpError
-from threadkeep._server.settings import BODY_SECONDS, BURST_SECONDS
+from threadkeep._server.settings import BODY_SECONDS
 
 SMALL_BODY = 2**16
 """Larger ones are worked on off the event loop."""
 _AT_ONCE = 8
-_MOST_CALLERS = 50_000
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _CHUNK = 2**18
-
-
-class RateLimit:
-    """A token bucket for each caller, in this process. Use it from the event loop only."""
-
-    def __init__(self, per_second: int) -> None:
-        self._rate = per_second
-        self._buckets: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()
-
-    def spend(self, caller: Hashable) -> None:
-        if not self._rate:
-            return
-        now, full = time.monotonic(), self._rate * BURST_SECONDS
-        left, then = self._buckets.pop(caller, (full, now))
-        left = min(full, left + (now - then) * self._rate)
-        self._buckets[caller] = (left - 1 if left >= 1 else left, now)
-        if len(self._buckets) > _MOST_CALLERS:
-            self._buckets.popitem(last=False)
-        if left < 1:
-            wait = math.ceil((1 - left) / self._rate)
-            message = f"Over {self._rate} requests a second. Try again in {wait} s."
-            raise HttpError(429, "rate_limited", message, {"Retry-After": str(wait)})
 
 
 class Turns:

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from threadkeep._errors import MissingExtraError
 from threadkeep._server.errors import describe
-from threadkeep._server.mcp_tools import Tools
+from threadkeep._server.mcp_tools import REMEMBERING, WRITING, Tools
 from threadkeep._server.service import Call, Calling
 
 
@@ -39,13 +39,14 @@ class _Exchange(Response):
         def explain(error: Exception) -> str:
             return str(describe(error, trusted=caller.is_service)[1]["message"])
 
+        self._call = call
         self._manager = StreamableHTTPSessionManager(
-            make_server(tools, explain),
+            make_server(tools, explain, WRITING if call.may_edit else REMEMBERING),
             json_response=True,
             stateless=True,
             max_request_body_size=settings.max_body,
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self._manager.run():
+        async with self._call.service.turns.of(self._call.caller), self._manager.run():
             await self._manager.handle_request(scope, receive, send)

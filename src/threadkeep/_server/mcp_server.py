@@ -1,6 +1,6 @@
 """The tools as an MCP server. It needs the `mcp` extra, and nothing of the HTTP server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
@@ -24,10 +24,10 @@ _INSTRUCTIONS = (
 
 
 def make_server(
-    tools: Tools, explain: Callable[[Exception], str], *, write: bool = True
+    tools: Tools, explain: Callable[[Exception], str], writing: Sequence[str]
 ) -> Server[Any]:
     """`explain` gives the words in which a failure is told to the model."""
-    names = (*READING, *WRITING) if write else READING
+    names = (*READING, *writing)
 
     def run(name: str, arguments: dict[str, Any]) -> str:
         if name not in names:
@@ -60,7 +60,7 @@ def make_server(
 
 def serve_stdio(tools: Tools, *, write: bool) -> None:
     """Until the client closes the input."""
-    server = make_server(tools, _explain_or_raise, write=write)
+    server = make_server(tools, _explain_or_raise, WRITING if write else ())
 
     async def serve() -> None:
         async with stdio_server() as (reading, writing):

@@ -29,7 +29,8 @@ NoteKind = Literal[
 ]
 
 READING = ("search_memory", "search_history", "list_sessions", "read_notes", "handover")
-WRITING = ("remember", "forget_memory", "take_note", "resume")
+REMEMBERING = ("remember", "forget_memory")
+WRITING = (*REMEMBERING, "take_note", "resume")
 _MOST_SESSIONS = 100
 
 

@@ -89,10 +89,6 @@ class _Route(APIRoute):
             if scope.get("threadkeep.undecoded"):
                 given = scope["path_params"].items()
                 scope["path_params"] = {name: unescape(v, "The path") for name, v in given}
-            if len(body) > SMALL_BODY:
-                scope["threadkeep.json"] = await run_in_threadpool(decode, body)
-            else:
-                scope["threadkeep.json"] = decode(body) if body else None
             # No cookie authorises a request, so a body of any declared type is safe to read.
             others = [header for header in scope["headers"] if header[0] != b"content-type"]
             scope["headers"] = [*others, (b"content-type", b"application/json")]
@@ -100,6 +96,10 @@ class _Route(APIRoute):
             parsed._body = body
             caller = scope["state"].get("caller")
             async with request.app.state.service.turns.of(caller) if caller else nullcontext():
+                if len(body) > SMALL_BODY:
+                    scope["threadkeep.json"] = await run_in_threadpool(decode, body)
+                else:
+                    scope["threadkeep.json"] = decode(body) if body else None
                 return await handle(parsed)
 
         return verbatim

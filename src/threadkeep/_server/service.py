@@ -13,8 +13,13 @@ from fastapi import Depends, Request
 from threadkeep._api.memory_scope import Memory
 from threadkeep._api.session import Session
 from threadkeep._api.store import Store
+from threadkeep._context.inputs import read_inputs
 from threadkeep._errors import NotFoundError
+from threadkeep._formats.record import to_records
+from threadkeep._formats.registry import FormatName, format_named
 from threadkeep._log import catalog, keys
+from threadkeep._log.entries import Lane
+from threadkeep._log.reader import Reader
 from threadkeep._server.access import Access, Caller
 from threadkeep._server.errors import forbidden
 from threadkeep._server.limits import Turns
@@ -84,6 +89,44 @@ class Call:
             raise NotFoundError("There is no such session. GET /v1/sessions lists them.")
         return session
 
+    @property
+    def may_edit(self) -> bool:
+        """A hosted agent and its tools believe what a session holds, so there users only talk."""
+        chosen = self.service.settings.user_edits
+        return self.caller.is_service or (not self.service.hosts if chosen is None else chosen)
+
+    def require_editor(self, action: str) -> None:
+        if not self.may_edit:
+            raise forbidden(
+                f"Only the service token may {action}, unless the server has --user-edits."
+            )
+
+    def editable(self, ref: str) -> Session:
+        """For any change to a session but its user's own words, and for a copy of it."""
+        session = self.session(ref)
+        self.require_editor("edit or fork a session")
+        return session
+
+    def refuse_forgery(self, message: object, format: FormatName | None = None) -> None:
+        if self.caller.is_service or (self.may_edit and not self.service.hosts):
+            return
+        records = to_records(message, format_named(format) if format else None, False)
+        messages = [record.message for record in records]
+        if any(one.role != "user" or one.results or one.calls for one in messages):
+            self.require_editor("add a message that is not the user's own")
+        # A hosted agent runs the calls that it finds in a session, taking them for its model's.
+        if any(one.calls for one in messages):
+            raise forbidden("Where an agent is hosted, only the service token may add tool calls.")
+
+    def require_approver(self, names: Iterable[str]) -> None:
+        """`names` are the tools or the nodes that would go ahead."""
+        opened = self.service.settings.self_approve
+        if not (self.caller.is_service or "*" in opened) and (closed := set(names) - set(opened)):
+            raise forbidden(
+                f"Only the service token may let {min(closed)!r:.80} go ahead, unless the server "
+                "names it with --self-approve."
+            )
+
     def new_id(self, wanted: str | None, key: str | None, purpose: str) -> str:
         """Ids are unique in a store, so a user who could choose one could probe for others'."""
         if wanted is not None:
@@ -107,6 +150,16 @@ class Call:
     def require_readable(self, scopes: Iterable[str]) -> None:
         if not self.caller.is_service and set(scopes) - set(self.service.settings.shared_scopes):
             raise forbidden("A user's token reads only the scopes named with --shared-scope.")
+
+    def require_readable_requests(self, session: Session) -> None:
+        """A request holds what earlier ones recalled, and may recall from the last one's scopes."""
+
+        def scopes(reader: Reader) -> set[str]:
+            used = (read_inputs(reader, entry).settings for entry in reader.lane(Lane.INPUTS))
+            return {scope for settings in used for scope in settings.get("scopes", ())}
+
+        if not self.caller.is_service:
+            self.require_readable(session._log.read(scopes))
 
 
 async def current_call(request: Request) -> Call:

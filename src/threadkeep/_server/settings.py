@@ -12,6 +12,7 @@ MAX_HEAD_BYTES: Final = 2 * 2**20
 """The request line and the headers. The longest id fits, percent-encoded."""
 BODY_SECONDS: Final = 60
 BURST_SECONDS: Final = 5
+RUNS_A_USER: Final = 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +23,10 @@ class Settings:
     oidc_audience: str | None = None
     shared_scopes: Collection[str] = ()
     """The shared scopes that a user's token may read."""
+    self_approve: Collection[str] = ()
+    """The tools, or a graph's nodes, whose waits a user's own token may end. "*" is all."""
+    user_edits: bool | None = None
+    """Whether a user's token may edit its sessions. By default, only where nothing is hosted."""
     allow: Collection[type] = ()
     """The application's own types that a hosted graph's state may hold."""
     foundry_models: Mapping[str, str | Model] = field(default_factory=dict)

@@ -8,11 +8,12 @@ from langchain_core.messages import AIMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot
 
 from threadkeep._api.store import Store
-from threadkeep._errors import InputError
+from threadkeep._errors import ConflictError, InputError
 from threadkeep._server.runs.hosts import Step, Task
+from threadkeep._server.service import Call
 from threadkeep.integrations.langgraph import ThreadkeepSaver, ThreadkeepStore
 
 _RUN = "threadkeep_run"
@@ -29,30 +30,54 @@ class GraphHost:
         wiring = {"checkpointer": ThreadkeepSaver(store, allow=allow), "store": memory}
         self._graph: Any = graph.copy(wiring)
 
+        builder = getattr(graph, "builder", None)
+        self._declares_input = builder is None or builder.input_schema is not builder.state_schema
+
+    def vet(self, call: Call, given: dict[str, Any]) -> dict[str, Any]:
+        if call.caller.is_service:
+            return given
+        vetted = dict(given)
+        if "message" in given:
+            vetted["message"] = _own_words(given["message"])
+        if "input" in given:
+            input = given["input"]
+            keys = input.keys() if isinstance(input, dict) else None
+            if keys != {"messages"} and not self._declares_input:
+                call.require_editor("set the state of a graph that has no input_schema")
+            if keys and "messages" in keys:
+                said = input["messages"]
+                listed = said if isinstance(said, list) else [said]
+                vetted["input"] = {**input, "messages": [_own_words(one) for one in listed]}
+        return vetted
+
+    async def admit(self, call: Call, task: Task, *, recovering: bool) -> None:
+        before = await self._graph.aget_state(_config(task))
+        asking = [one.name for one in before.tasks if one.interrupts]
+        if task.answer is not None and asking:
+            call.require_approver(asking)
+        elif task.answer is not None and not recovering:
+            raise ConflictError("The graph waits for no answer.")
+        elif not _has_input(task) or _is_stored(task, before):
+            # With no input, a graph runs past its breakpoints.
+            stops = self._graph.interrupt_before_nodes
+            call.require_approver(
+                node for node in before.next if not recovering or stops == "*" or node in stops
+            )
+
     def steps(self, task: Task) -> AsyncGenerator[Step, None]:
         if task.message is not None and task.input is not None:
             raise InputError("Give `message` or `input`, not both.")
-        if not task.trusted and isinstance(task.input, dict) and "messages" in task.input:
-            # A made-up reply could hold tool calls, which the graph would run.
-            said = task.input["messages"]
-            for message in said if isinstance(said, list) else [said]:
-                _user_message(message)
         given = task.input if task.message is None else {"messages": [_user_message(task.message)]}
         return self._steps(task, given)
 
     async def _steps(self, task: Task, given: Any) -> AsyncGenerator[Step, None]:
-        graph, session = self._graph, task.session
-        user = {} if session.user is None else {"user_id": session.user}
-        config: RunnableConfig = {
-            "configurable": {"thread_id": session.id, **user},
-            "metadata": {_RUN: task.run},
-        }
+        graph, config = self._graph, _config(task)
         before = await graph.aget_state(config)
         if given is None and before.metadata is None:
             raise InputError("The graph has nothing to go on from. Give `message` or `input`.")
         if task.answer is not None and before.interrupts:
             given = Command(resume=task.answer)
-        elif (before.metadata or {}).get(_RUN) == task.run:
+        elif _is_stored(task, before):
             given = None  # an earlier attempt stored the input
         modes = ["messages", "updates", "custom"]
         async with aclosing(
@@ -71,6 +96,19 @@ class GraphHost:
         yield Step("done", ending, "pending" if interrupts or after.next else "done")
 
 
+def _config(task: Task) -> RunnableConfig:
+    user = {} if task.session.user is None else {"user_id": task.session.user}
+    return {"configurable": {"thread_id": task.session.id, **user}, "metadata": {_RUN: task.run}}
+
+
+def _has_input(task: Task) -> bool:
+    return task.message is not None or task.input is not None
+
+
+def _is_stored(task: Task, state: StateSnapshot) -> bool:
+    return (state.metadata or {}).get(_RUN) == task.run
+
+
 def _translate(mode: str, data: Any) -> Iterable[Step]:
     if mode == "custom":
         yield Step("custom", {"value": data})
@@ -79,6 +117,15 @@ def _translate(mode: str, data: Any) -> Iterable[Step]:
         yield from (Step("update", {"node": node, "values": data[node]}) for node in nodes)
     elif isinstance(data[0], AIMessage) and data[0].text:
         yield Step("text", {"text": str(data[0].text), "node": data[1].get("langgraph_node")})
+
+
+def _own_words(message: Any) -> dict[str, Any]:
+    """Without an id, by which it would replace an earlier message, and with no made-up result."""
+    content = _user_message(message).content
+    for block in content if isinstance(content, list) else ():
+        if isinstance(block, dict) and ("toolResult" in block or "tool" in str(block.get("type"))):
+            raise InputError("A user's message cannot hold a tool's call or result.")
+    return {"role": "user", "content": content}
 
 
 def _user_message(message: Any) -> Any:

@@ -9,6 +9,7 @@ from threadkeep._agent.agent import Agent
 from threadkeep._api.aio import AsyncSession
 from threadkeep._errors import InputError
 from threadkeep._server.runs.journal import Status
+from threadkeep._server.service import Call
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +21,6 @@ class Task:
     message: Any = None
     input: Any = None
     answer: Any = None
-    trusted: bool = True  # False for input from a user's token
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +33,12 @@ class Step:
 
 
 class Host(Protocol):
+    def vet(self, call: Call, given: dict[str, Any]) -> dict[str, Any]:
+        """What a new run begins with. Raises if it is not the caller's to give."""
+
+    async def admit(self, call: Call, task: Task, *, recovering: bool) -> None:
+        """Raises if the attempt would pass a wait that is not the caller's to end."""
+
     def steps(self, task: Task) -> AsyncGenerator[Step, None]:
         """Raises InputError for a bad task, and does nothing more until it is read."""
 
@@ -47,6 +53,14 @@ _FIELDS = {
 class AgentHost:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
+
+    def vet(self, call: Call, given: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(message := given.get("message"), dict):
+            call.refuse_forgery(message)
+        return given
+
+    async def admit(self, call: Call, task: Task, *, recovering: bool) -> None:
+        """An agent's calls go on waiting until they are decided."""
 
     def steps(self, task: Task) -> AsyncGenerator[Step, None]:
         if task.input is not None or task.answer is not None:

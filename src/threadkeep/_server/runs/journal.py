@@ -80,12 +80,12 @@ class Journal:
             numbered += enumerate(batch, keys.read_number(key) - len(batch) + 1)
         return [(number, event) for number, event in numbered if number > after]
 
-    def begin(self, id: str, input: Any) -> Run | None:
-        """Make it the session's latest. None if another is running, or got there first."""
+    def begin(self, id: str, input: Any, after: Run | None) -> Run | None:
+        """Make it the session's latest. None if `after` is running, or no longer the latest."""
         key, now = self._log.key, clock.now()
         pointer = self._db.get(key, _LATEST)
         before = None if pointer is None else self.find(_read(pointer))
-        if before and before.standing == "running":
+        if before != after or (before and before.standing == "running"):
             return None
         run = Run(id, self._log.head().seq + 1, now, "running", now + self._ttl, 0, os.urandom(8))
         writes = [

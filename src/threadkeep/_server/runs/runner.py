@@ -17,12 +17,14 @@ from threadkeep._server.encoding import encode
 from threadkeep._server.errors import HttpError, describe
 from threadkeep._server.runs.hosts import Host, Step, Task
 from threadkeep._server.runs.journal import Event, Journal, Run, Status
-from threadkeep._server.service import Service
+from threadkeep._server.service import Call, Service
+from threadkeep._server.settings import RUNS_A_USER
 
 _BATCH_SECONDS = 0.04
 _POLL_SECONDS = (0.03, 0.25)
 _BEATS_A_TTL = 10
 _KEEP_ALIVE_SECONDS = 15
+_BROKEN_OFF = ("failed", "interrupted")
 
 
 class Runner:
@@ -32,32 +34,39 @@ class Runner:
         self._executor = Executor()
         self._hop = self._executor.hop
         self._working: set[asyncio.Task[None]] = set()
-        self._starting = 0
+        self._places: list[str | None] = []  # a run each; the user, if their own token began it
         service.metrics.runs.set_function(lambda: len(self._working))
 
     def journal(self, session: Session) -> Journal:
         return Journal(session._log, self._settings.run_ttl)
 
     async def start(
-        self, session: Session, given: dict[str, Any], key: str | None, *, trusted: bool
+        self, call: Call, session: Session, given: dict[str, Any], key: str | None
     ) -> Run:
         """`given` holds the fields of a Task. With a key that was used, it gives that run."""
         journal = self.journal(session)
         id = secrets.token_hex(16)
         if key is not None:
             id = keys.digest(catalog.require_id(key, "key"))[:16].hex()
-        task = Task(AsyncSession(session, self._executor), id, trusted=trusted, **given)
+        given = self._host.vet(call, given)
+        task = Task(AsyncSession(session, self._executor), id, **given)
         steps = self._host.steps(task)
         while (earlier := await self._hop(partial(journal.find, id))) is None:
             await self._hop(session._log.head)  # or a deleted session would keep this looping
-            await self._require_idle(journal, but=id)
-            if run := await self._launch(journal, partial(journal.begin, id, given), steps):
+            latest = await self._require_idle(journal, but=id)
+            if latest and latest.id == id:
+                continue  # a repeat of this request got there first
+            await self._host.admit(call, task, recovering=False)
+            claim = partial(journal.begin, id, given, latest)
+            if run := await self._launch(call, journal, claim, steps):
                 return run
         if await self._hop(partial(journal.input, earlier)) != given:
             raise ConflictError("That key started a run with other input. Use a new key.")
         return earlier
 
-    async def resume(self, session: Session, id: str, answer: Any, expect: int | None) -> Run:
+    async def resume(
+        self, call: Call, session: Session, id: str, answer: Any, expect: int | None
+    ) -> Run:
         """The same run goes on, and so do the numbers of its events."""
         journal = self.journal(session)
         given = await self._hop(lambda: journal.input(journal.get(id))) or {}
@@ -72,8 +81,10 @@ class Runner:
                 raise ConflictError(f"The run is at event {latest.events}. Read its events first.")
             if answer is not None and latest.status == "done":
                 raise ConflictError("The run is done, and waits for no answer.")
+            # The claim fails if the run has moved since, so this holds for what is resumed.
+            await self._host.admit(call, task, recovering=latest.standing in _BROKEN_OFF)
             claim = partial(journal.advance, latest, [("resumed", "{}")])
-            if run := await self._launch(journal, claim, steps):
+            if run := await self._launch(call, journal, claim, steps):
                 return run
 
     async def follow(self, session: Session, id: str, after: int) -> AsyncIterator[str]:
@@ -121,22 +132,37 @@ class Runner:
         return run
 
     async def _launch(
-        self, journal: Journal, claim: "partial[Run | None]", steps: AsyncGenerator[Step, None]
+        self,
+        call: Call,
+        journal: Journal,
+        claim: "partial[Run | None]",
+        steps: AsyncGenerator[Step, None],
     ) -> Run | None:
-        if len(self._working) + self._starting >= self._settings.max_runs:
-            message = "The server has too many runs at work. Try again shortly."
-            raise HttpError(429, "rate_limited", message, {"Retry-After": "1"})
-        self._starting += 1
+        user = None if call.caller.is_service else call.caller.user
+        self._require_room(user)
+        self._places.append(user)
+        run = None
         try:
             run = await self._hop(claim)
         finally:
-            self._starting -= 1
+            if run is None:
+                self._places.remove(user)
         if run:
             beat = self._settings.run_ttl / _BEATS_A_TTL
             task = asyncio.create_task(_Attempt(journal, run, self._executor, beat).work(steps))
             self._working.add(task)
             task.add_done_callback(self._working.discard)
+            task.add_done_callback(lambda _: self._places.remove(user))
         return run
+
+    def _require_room(self, user: str | None) -> None:
+        if len(self._places) >= self._settings.max_runs:
+            message = "The server has too many runs at work. Try again shortly."
+        elif user is not None and self._places.count(user) >= RUNS_A_USER:
+            message = f"This user has {RUNS_A_USER} runs at work. Wait for one to end."
+        else:
+            return
+        raise HttpError(429, "rate_limited", message, {"Retry-After": "1"})
 
 
 class _Attempt:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from threadkeep._api.approvals import Pending
+from threadkeep._errors import ConflictError
 from threadkeep._server.routing import Arguments, Listed, Router, SessionRef
 from threadkeep._server.service import Calling
 
@@ -37,11 +38,21 @@ def pending(call: Calling, session: SessionRef) -> Listed[Pending]:
 
 @router.post("/sessions/{session}/pending/{id}/approve")
 def approve(call: Calling, session: SessionRef, id: str, body: Approval | None = None) -> None:
-    """Let a call run once. The service token may give `arguments` in place of the model's."""
+    """Let a call run once, with `arguments` in place of the model's if they are given.
+
+    A user's token approves only the tools named with --self-approve, and gives no arguments.
+    """
     found, body = call.session(session), body or Approval()
     if body.arguments is not None:
         call.caller.require_service("change a call's arguments")
-    found.approve(id, **body.given())
+    if call.caller.is_service:
+        found.approve(id, **body.given())
+    elif named := [one.name for one in found.pending() if one.id == id]:
+        call.require_approver(named)
+        found.approve(id)
+    else:
+        # A repeat passes, but a call that has begun to wait meanwhile is not approved unseen.
+        found._decide(id, "awaiting_approval", "approve", None, _too_early)
 
 
 @router.post("/sessions/{session}/pending/{id}/deny")
@@ -56,3 +67,7 @@ def settle(call: Calling, session: SessionRef, id: str, body: Settlement) -> Non
     found = call.session(session)
     call.caller.require_service("settle a call, which may repeat its side effect")
     found.settle(id, **body.given())
+
+
+def _too_early(*_: object) -> None:
+    raise ConflictError("The call has only just begun to wait. Send the approval again.")

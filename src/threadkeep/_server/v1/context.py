@@ -55,6 +55,9 @@ def context(call: Calling, session: SessionRef, body: ContextOrder | None = None
     `policy` holds the fields of Policy. With no format, the last request's inputs are used.
     """
     found, body = call.session(session), body or ContextOrder()
+    if body.at is None and not body.preview:
+        call.require_editor("build a request that is not a `preview`")
+    call.require_readable_requests(found)
     policy = None if body.policy is None else _read_policy(body.policy)
     call.require_readable(policy.scopes if policy else ())
     built = found.context(**body.given("policy", "explain"), policy=policy)
@@ -78,7 +81,7 @@ def usage(call: Calling, session: SessionRef) -> Spending:
 @router.post("/folds")
 def fold(call: Calling, session: SessionRef, body: FoldOrder | None = None) -> Fold | None:
     """Summarise all but the last turns, with the server's model. Null if there is nothing new."""
-    return call.session(session).fold(**(body or FoldOrder()).given())
+    return call.editable(session).fold(**(body or FoldOrder()).given())
 
 
 @router.get("/folds")
@@ -90,7 +93,7 @@ def folds(call: Calling, session: SessionRef) -> Listed[Fold]:
 @router.delete("/folds/{seq}")
 def undo_fold(call: Calling, session: SessionRef, seq: int) -> Written:
     """Undo a fold and all after it."""
-    return Written(call.session(session).undo_fold(seq))
+    return Written(call.editable(session).undo_fold(seq))
 
 
 def _read_policy(given: Json) -> Policy:

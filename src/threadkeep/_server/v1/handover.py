@@ -78,7 +78,7 @@ def received(call: Calling, session: SessionRef) -> dict[str, Any] | None:
 @router.post("/sessions/{session}/entries/{seq}/mark")
 def mark(call: Calling, session: SessionRef, seq: int, body: Mark | None = None) -> Written:
     """Keep a message, or `quote` from it, word for word in view and in packets."""
-    return Written(call.session(session).mark(seq, **(body or Mark()).given()))
+    return Written(call.editable(session).mark(seq, **(body or Mark()).given()))
 
 
 @router.get("/sessions/{session}/permissions")
@@ -91,12 +91,13 @@ def permissions(call: Calling, session: SessionRef) -> dict[str, Any] | None:
 @router.post("/sessions/{session}/restrict")
 def restrict(call: Calling, session: SessionRef, body: Restriction) -> dict[str, Any]:
     """Narrow this session's permissions for good."""
-    return call.session(session).restrict(Permissions.from_dict(body.permissions)).to_dict()
+    return call.editable(session).restrict(Permissions.from_dict(body.permissions)).to_dict()
 
 
 @router.post("/resume")
 def resume(call: Calling, request: Request, body: Resumption) -> SessionView:
     """Start a session from a packet. One that depends on files or variables needs `force`."""
+    call.require_editor("resume a packet, which sets state and pins")
     id = call.new_id(body.id, idempotency_key(request, body.key), "resume")
     packet = _read(body.packet)
     if packet.user is not None and not call.caller.may_see(packet.user):

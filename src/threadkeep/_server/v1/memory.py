@@ -5,17 +5,20 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query
 
+from threadkeep._api.memory_scope import Memory
 from threadkeep._errors import InputError
 from threadkeep._memory import forgetting
 from threadkeep._memory.records import MemoryKind
 from threadkeep._memory.views import Hit, Instructions, Learned, MemoryItem, Proposal
 from threadkeep._server.routing import Arguments, Listed, Paged, Router, Time
-from threadkeep._server.service import Calling
+from threadkeep._server.service import Call, Calling
 from threadkeep._server.v1.sessions import Limit
 
 router = Router("/v1/memory", "memory")
 
 Shared = Annotated[str | None, Query(description="A shared scope, in place of the user's own.")]
+
+_INSTRUCT = "put a procedure in force, which an agent follows"
 
 
 class NewMemory(Arguments):
@@ -66,6 +69,8 @@ class Forgotten:
 @router.post("/items")
 def remember(call: Calling, body: NewMemory, scope: Shared = None) -> MemoryItem:
     """Store a statement as the caller's word. The same text again adds no second memory."""
+    if body.kind == "procedure":
+        call.require_editor(_INSTRUCT)
     return call.memory(scope, write=True).remember(**body.given())
 
 
@@ -101,7 +106,7 @@ def get(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
 @router.patch("/items/{id}")
 def correct(call: Calling, id: str, body: Correction, scope: Shared = None) -> MemoryItem:
     """Reword a memory. Its history keeps the old text."""
-    return call.memory(scope, write=True).correct(id, body.text)
+    return _holding(call, id, scope).correct(id, body.text)
 
 
 @router.delete("/items/{id}")
@@ -119,13 +124,13 @@ def retire(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
 @router.post("/items/{id}/restore")
 def restore(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
     """Undo a retirement."""
-    return call.memory(scope, write=True).restore(id)
+    return _holding(call, id, scope).restore(id)
 
 
 @router.post("/items/{id}/approve")
 def approve(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
     """Put a proposed procedure in force."""
-    return call.memory(scope, write=True).approve(id)
+    return _holding(call, id, scope).approve(id)
 
 
 @router.post("/items/{id}/reject")
@@ -179,4 +184,13 @@ def proposals(call: Calling, scope: Shared = None) -> Listed[Proposal]:
 @router.post("/rollback")
 def rollback(call: Calling, body: Rollback, scope: Shared = None) -> Instructions:
     """Make a new version of the instructions with an earlier one's procedures."""
+    call.require_editor(_INSTRUCT)
     return call.memory(scope, write=True).rollback(body.version)
+
+
+def _holding(call: Call, id: str, scope: str | None) -> Memory:
+    """For a change that puts a memory's text in force."""
+    memory = call.memory(scope, write=True)
+    if not call.may_edit and memory.get(id).kind == "procedure":
+        call.require_editor(_INSTRUCT)
+    return memory

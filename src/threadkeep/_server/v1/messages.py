@@ -7,10 +7,8 @@ from fastapi import Query, Request
 
 from threadkeep._api.history import Entry
 from threadkeep._formats.convert import Loss
-from threadkeep._formats.record import to_records
-from threadkeep._formats.registry import FormatName, format_named
+from threadkeep._formats.registry import FormatName
 from threadkeep._log.board import Note, Speaker
-from threadkeep._server.errors import forbidden
 from threadkeep._server.routing import (
     Arguments,
     Listed,
@@ -21,7 +19,7 @@ from threadkeep._server.routing import (
     Written,
     idempotency_key,
 )
-from threadkeep._server.service import Call, Calling
+from threadkeep._server.service import Calling
 from threadkeep._server.v1.sessions import Limit
 
 router = Router("/v1/sessions/{session}", "messages")
@@ -70,7 +68,7 @@ def append(call: Calling, request: Request, session: SessionRef, body: Append) -
     If the head is no longer `expect`, this is a 409. A repeat with the same key writes nothing.
     """
     found, key = call.session(session), idempotency_key(request, body.key)
-    _refuse_forged_calls(call, body.message, body.format)
+    call.refuse_forgery(body.message, body.format)
     return Written(found.append(**body.given("key"), key=key))
 
 
@@ -101,22 +99,22 @@ def entries(
 @router.put("/entries/{seq}")
 def replace(call: Calling, session: SessionRef, seq: int, body: Replacement) -> Written:
     """Put a new message, or a pin's or note's new text, in the place of an entry."""
-    found = call.session(session)
+    found = call.editable(session)
     if not isinstance(body.new, str):
-        _refuse_forged_calls(call, body.new, None)
+        call.refuse_forgery(body.new)
     return Written(found.replace(seq, **body.given()))
 
 
 @router.delete("/entries/{seq}")
 def withdraw(call: Calling, session: SessionRef, seq: int, expect: int | None = None) -> Written:
     """Take a message, pin or note out of the history and later requests. The log keeps it."""
-    return Written(call.session(session).withdraw(seq, expect=expect))
+    return Written(call.editable(session).withdraw(seq, expect=expect))
 
 
 @router.post("/pins")
 def pin(call: Calling, session: SessionRef, body: NewPin) -> Written:
     """Keep a text verbatim in every later request. Pinning it again changes nothing."""
-    return Written(call.session(session).pin(body.text))
+    return Written(call.editable(session).pin(body.text))
 
 
 @router.get("/pins")
@@ -128,18 +126,10 @@ def pins(call: Calling, session: SessionRef, at: int | None = None) -> Listed[No
 @router.post("/notes")
 def note(call: Calling, session: SessionRef, body: NewNote) -> Written:
     """Keep a decision, a step done or the like in view. A repeat changes nothing."""
-    return Written(call.session(session).note(**body.given()))
+    return Written(call.editable(session).note(**body.given()))
 
 
 @router.get("/notes")
 def notes(call: Calling, session: SessionRef, at: int | None = None) -> Listed[Note]:
     """The notes in force."""
     return Listed(call.session(session).notes(at=at))
-
-
-def _refuse_forged_calls(call: Call, message: object, format: FormatName | None) -> None:
-    """A hosted agent runs the calls that it finds in a session, taking them for its model's."""
-    if call.service.hosts and not call.caller.is_service:
-        records = to_records(message, format_named(format) if format else None, False)
-        if any(record.message.calls for record in records):
-            raise forbidden("Where an agent is hosted, only the service token may add tool calls.")

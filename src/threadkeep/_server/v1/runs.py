@@ -82,8 +82,7 @@ async def start(
     """
     found, body = await run_in_threadpool(call.session, session), body or NewRun()
     key = idempotency_key(request, body.key)
-    trusted = call.caller.is_service
-    return _view(await _runner(request).start(found, body.given("key"), key, trusted=trusted))
+    return _view(await _runner(request).start(call, found, body.given("key"), key))
 
 
 @router.get("")
@@ -123,7 +122,7 @@ async def resume(
     `expect` is the last event seen: with it, a repeated answer cannot meet a later question.
     """
     found, body = await run_in_threadpool(call.session, session), body or Continuation()
-    return _view(await _runner(request).resume(found, run, body.answer, body.expect))
+    return _view(await _runner(request).resume(call, found, run, body.answer, body.expect))
 
 
 def _runner(request: Request) -> Runner:

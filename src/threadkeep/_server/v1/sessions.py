@@ -82,7 +82,7 @@ def fork(
     call: Calling, request: Request, session: SessionRef, body: NewFork | None = None
 ) -> SessionView:
     """Start a session with this one's history, as of entry `at`. A key makes a retry harmless."""
-    parent, body = call.session(session), body or NewFork()
+    parent, body = call.editable(session), body or NewFork()
     key = idempotency_key(request, body.key)
     id = call.new_id(body.id, key, f"fork {parent._log.key.hex()}")
     try:
@@ -108,13 +108,13 @@ def update_state(
     call: Calling, session: SessionRef, values: Annotated[dict[str, Any], Body()]
 ) -> None:
     """Set the body's keys atomically. Other keys stay, and null is a value like any other."""
-    call.session(session).state.update(values)
+    call.editable(session).state.update(values)
 
 
 @router.delete("/{session}/state/{key}")
 def delete_state(call: Calling, session: SessionRef, key: str) -> None:
     """Delete one key."""
-    found = call.session(session)
+    found = call.editable(session)
     try:
         del found.state[key]
     except KeyError:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from threadkeep._server import tokens
 from threadkeep._server.access import Caller
 from threadkeep._server.routing import Arguments, Listed, Router
 from threadkeep._server.service import Calling
-from threadkeep._server.tokens import IssuedToken, TokenInfo
+from threadkeep._upkeep import tokens
 from threadkeep._upkeep.reports import EraseReport
+from threadkeep._upkeep.tokens import IssuedToken, TokenInfo
 
 router = Router("/v1", "users")
 

@@ -1,4 +1,4 @@
-"""Bearer tokens, of which the store keeps only a hash.
+"""The server's bearer tokens, of which the store keeps only a hash.
 
 A user's token names the user's partition, and its row lives there, so erasure removes it.
 """
@@ -6,7 +6,7 @@ A user's token names the user's partition, and its row lives there, so erasure r
 import hmac
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 
 from threadkeep._backends.port import ANY, Delete, Put
@@ -15,7 +15,7 @@ from threadkeep._log import clock, keys
 from threadkeep._log.catalog import require_id
 from threadkeep._log.database import Database
 from threadkeep._log.values import pack, unpack
-from threadkeep._plain import require_text
+from threadkeep._plain import Json, require_text
 from threadkeep._upkeep import rows
 
 _USER_TOKEN = re.compile(r"tku_([0-9a-f]{64})[\w-]{43}", re.ASCII)
@@ -76,6 +76,10 @@ def listed(db: Database, user: str | None = None) -> list[TokenInfo]:
         owners = [keys.user(require_id(user, "user"))]
     found = (_describe(value) for owner in owners for _, value in db.scan(owner, keys.TOKEN))
     return sorted(found, key=lambda info: info.created)
+
+
+def exported(db: Database, user: str) -> list[Json]:
+    return [asdict(info) for info in listed(db, user)]
 
 
 def revoke(db: Database, id: str, user: str | None = None) -> TokenInfo:

@@ -1,0 +1,38 @@
+"""Limits on how often a caller may ask, in this process. Use them from the event loop only."""
+
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from threadkeep._server.errors import HttpError
+from threadkeep._server.settings import BURST_SECONDS
+
+MOST_CALLERS = 50_000
+
+
+class RateLimit:
+    """A token bucket for each caller."""
+
+    def __init__(self, per_second: int, counted: str = "requests") -> None:
+        self._rate = per_second
+        self._counted = counted
+        self._buckets: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()
+
+    def spend(self, caller: Hashable) -> None:
+        if not self._rate:
+            return
+        now, full = time.monotonic(), self._rate * BURST_SECONDS
+        left, then = self._buckets.pop(caller, (full, now))
+        left = min(full, left + (now - then) * self._rate)
+        self._buckets[caller] = (left - 1 if left >= 1 else left, now)
+        if len(self._buckets) > MOST_CALLERS:
+            self._buckets.popitem(last=False)
+        if left < 1:
+            wait = math.ceil((1 - left) / self._rate)
+            message = f"Over {self._rate} {self._counted} a second. Try again in {wait} s."
+            raise HttpError(429, "rate_limited", message, {"Retry-After": str(wait)})
+
+    def refund(self, caller: Hashable) -> None:
+        if bucket := self._buckets.get(caller):
+            self._buckets[caller] = (bucket[0] + 1, bucket[1])
