@@ -11,6 +11,7 @@ from pathlib import Path
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
 from langgraph.types import CachePolicy, Command, interrupt
 
@@ -25,26 +26,26 @@ class Draft(MessagesState):
     published: bool
 
 
-def research(state: Draft):
+def research(state: Draft) -> dict:
     print(f"Researching {state['topic']}, which is slow.")
     return {"facts": f"The {state['topic']} opens on 1 March."}
 
 
-def write(state: Draft):
+def write(state: Draft) -> dict:
     return {"messages": [AIMessage(" ".join([state["facts"], *state.get("missing", [])]))]}
 
 
-def check_rules(state: Draft, config: RunnableConfig, *, store: BaseStore):
+def check_rules(state: Draft, config: RunnableConfig, *, store: BaseStore) -> dict:
     rules = store.search(("users", config["configurable"]["user_id"], "rules"))
     draft = state["messages"][-1].text
     return {"missing": [rule.value["line"] for rule in rules if rule.value["line"] not in draft]}
 
 
-def approve(state: Draft):
+def approve(state: Draft) -> dict:
     return {"published": interrupt({"publish": state["messages"][-1].text})}
 
 
-def build(store: tk.Store):
+def build(store: tk.Store) -> CompiledStateGraph:
     # The subgraph is given no store or checkpointer. It uses those of the graph around it.
     review = StateGraph(Draft).add_node(check_rules).add_edge(START, "check_rules").compile()
     builder = StateGraph(Draft)

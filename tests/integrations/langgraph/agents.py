@@ -42,8 +42,9 @@ def sent(server, index=-1):
 
 
 def question(turn):
-    asked = "Which nuts am I allergic to?" if turn == 90 else "Note this down."
-    return f"Turn {turn}. {asked} " + f"The shipment {turn} holds crates of tea and rice. " * 8
+    if turn == 91:
+        return "Which nuts am I allergic to?"
+    return f"Turn {turn}. " + f"The shipment {turn} holds crates of tea and rice. " * 8
 
 
 def converse(folder, format, first):

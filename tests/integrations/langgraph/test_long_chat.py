@@ -23,7 +23,7 @@ def conversation(body):
 
 def script(request):
     last = json.dumps((request.body.get("messages") or request.body["input"])[-1])
-    turn = re.findall(r"Turn (\d+)\.", last)
+    turn = re.findall(r"Turn (\d+)\.", re.sub(r"<threadkeep:(\w+).*?</threadkeep:\1>", "", last))
     if turn and int(turn[-1]) % 5 == 0:
         return Reply(calls=[ToolCall("book", {"turn": int(turn[-1])})], thinking="Book it.")
     return Reply("It is written down, and nothing else is needed for now. " * 7, thinking="Easy.")

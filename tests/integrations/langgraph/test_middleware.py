@@ -216,6 +216,9 @@ def test_an_agent_inside_a_tool_gets_a_session_beside_the_thread(store, serve):
     [side] = {one.id for one in store.sessions(user="mina")} - {"t"}
     assert shown(store, side) == ["Look it up.", "Found."]
     assert {hit.session for hit in store.memory("mina").recall("look it up, found")} == {"t"}
+    assert store.session("t").usage().total.output == sum(
+        r.response["usage"]["completion_tokens"] for r in server.requests
+    )
     saver.delete_thread("t")
     assert list(store.sessions()) == []
 
@@ -307,6 +310,13 @@ def test_the_memory_tools_act_on_the_runs_user(store, serve, how):
     assert "Lives in Busan." in [hit.text for hit in store.memory("mina").recall("Busan")]
     assert list(store.memory("jun").recall("Busan")) == []
     assert not any(request.violations for request in server.requests)
+
+
+def test_the_memory_tools_need_no_middleware(store, serve):
+    serve([Reply(calls=[ToolCall("search_memory", {"query": "peanuts"})]), "Yes."])
+    store.memory("mina").remember("Allergic to peanuts.")
+    graph = create_agent(chat_model("openai-chat"), memory_tools(store, write=False))
+    assert "Allergic to peanuts." in texts(graph.invoke(say("Am I?"), MINA))[2]
 
 
 def test_misuse_is_named(store, serve):

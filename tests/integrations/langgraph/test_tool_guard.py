@@ -10,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
 from tests.integrations.langgraph.agents import MINA, agent, sent
-from tests.integrations.langgraph.graphs import chat, say, texts
+from tests.integrations.langgraph.graphs import chat, say, shown, texts
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 from threadkeep.testing import Reply, ToolCall
 
@@ -159,3 +159,23 @@ def test_an_approver_may_edit_the_call(store, serve, saver):
     graph.invoke(Command(resume={"decisions": [edit]}), MINA)
     assert paid == [3]
     assert not any(request.violations for request in server.requests)
+
+
+def test_time_travel_gives_the_logged_result_and_leaves_later_turns_out(store, serve, saver):
+    server = serve([PAY, "Done.", "Later.", "Again."])
+    pay, paid = payer()
+    graph = agent(store, [pay], saver=saver)
+    graph.invoke(say("Pay."), MINA)
+    graph.invoke(say("More."), MINA)
+    before = next(step for step in graph.get_state_history(MINA) if step.next == ("tools",))
+    assert texts(graph.invoke(None, before.config)) == ["Pay.", "", "Paid 5.", "Again."]
+    assert shown(store)[-2:] == ["Paid 5.", "Again."]
+    assert "More." not in sent(server)
+    assert paid == [5]
+
+
+def test_on_every_backend(any_store, serve):
+    serve([PAY, "I cannot tell."])
+    graph, paid = crashed(any_store, "ours")
+    assert "Outcome unknown" in texts(graph.invoke(None, MINA))[2]
+    assert paid == [5]
