@@ -9,7 +9,9 @@ from tests.inspector.kit import CLAUDE, converse
 from tests.server.kit import ok, refusal, said
 from tests.summaries.scripts import summariser
 from threadkeep._context.builder import Builder
+from threadkeep._context.profile import cost_of
 from threadkeep._server.inspector import listing
+from threadkeep._server.inspector.pricing import Pricer
 
 AT = "/inspector/sessions/test"
 MODELS = [CLAUDE, "bedrock:anthropic.claude-opus-5", "openai:gpt-5.6", "openai-chat:gpt-5.6"]
@@ -66,7 +68,8 @@ def test_the_chart_agrees_with_usage_and_explain(client, session):
     turns = turns_of(client)
     replies = [call for call in session.usage().calls if call.purpose == "reply"]
     assert [(t["input"], t["cached"], t["output"], t["cost"]) for t in turns] == [
-        (call.usage.input, call.usage.cache_read, call.usage.output, call.cost) for call in replies
+        (call.usage.input, call.usage.cache_read, call.usage.output, pytest.approx(call.cost))
+        for call in replies
     ]
     for turn in turns:
         reasons = session.context(at=turn["seq"] - 1).explain().reasons
@@ -75,6 +78,16 @@ def test_the_chart_agrees_with_usage_and_explain(client, session):
     assert all(word in causes for word in ("replaced", "withdrawn", "system prompt", "policy"))
     session.fork("cold")
     assert turns_of(client, "/inspector/sessions/cold") == turns
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-5", "gpt-5.6", "gemini-2.5-pro", "unknown"])
+@pytest.mark.parametrize("long", [False, True])
+def test_quick_prices_are_the_listed_ones_across_tiers(model, long):
+    pricer = Pricer()
+    for size in (0, 7, 16_384, 199_999, 200_000, 200_001, 272_000, 272_001, 900_000):
+        usage = tk.Usage(size, 321, size // 3, size // 5)
+        listed = cost_of(tk.ModelProfile(model), usage, long_cache=long)
+        assert pricer.cost(model, usage, long_cache=long) == pytest.approx(listed)
 
 
 def test_the_chart_builds_no_request(client, session, monkeypatch):

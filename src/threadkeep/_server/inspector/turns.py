@@ -6,11 +6,11 @@ from weakref import WeakKeyDictionary
 
 from threadkeep._api.session import Session
 from threadkeep._context.inputs import Inputs, read_inputs
-from threadkeep._context.profile import ModelProfile, cost_of
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Item, Window
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._server.inspector.pricing import Pricer
 
 
 @dataclass(slots=True)
@@ -32,6 +32,7 @@ class _Walk(Window):
         self.turns: list[Turn] = []
         self._causes: list[str] = []
         self._asked: Inputs | None = None
+        self._pricer = Pricer()
         super().__init__(reader.before(1), Reduction())
 
     def go_on(self, reader: Reader) -> None:
@@ -62,10 +63,12 @@ class _Walk(Window):
         if record.outcome and (usage := record.outcome.usage):
             asked = self._asked if self._asked and self._asked.format is record.format else None
             model = (asked and asked.model) or record.outcome.model
-            long = bool(asked and asked.settings.get("cache") == "long")
+            long = (
+                bool(asked and asked.settings.get("cache") == "long") and record.format.strict_turns
+            )
             turn.input, turn.cached, turn.output = usage.input, usage.cache_read, usage.output
-            profile = ModelProfile(model) if model else None
-            turn.cost = cost_of(profile, usage, long_cache=long and record.format.strict_turns)
+            if model:
+                turn.cost = self._pricer.cost(model, usage, long_cache=long)
 
 
 @dataclass(slots=True)

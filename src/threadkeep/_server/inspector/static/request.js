@@ -45,7 +45,7 @@ export function requestPane(ref) {
       await new Promise((resume) => (waiting = setTimeout(resume, SETTLE_MS)));
       built = await get(`inspector/sessions/${ref}/requests/${turn.seq}`);
       const why = "The reply was stored without a call to context(), or its history was pruned.";
-      return built ? account(built) : empty("No request is on record", why);
+      return built ? account(built, turn) : empty("No request is on record", why);
     }).then((shown) => {
       if (!shown || !built) return;
       body.scrollTop = 0;
@@ -58,7 +58,7 @@ export function requestPane(ref) {
   return { element: h("section.card.pane", { "aria-label": "Request" }, head, body), show };
 }
 
-function account(built) {
+function account(built, turn) {
   const { reasons, left_out, changed, warnings } = built.explanation;
   const held = built.compared ? "The prefix held." : "There is no earlier request to compare with.";
   const facts = (title, lines) =>
@@ -70,7 +70,7 @@ function account(built) {
       ),
     );
   return [
-    sizes(built.explanation),
+    sizes(built.explanation, turn.input),
     reasons.length
       ? h(
           "div.callout.warn",
@@ -89,7 +89,7 @@ function account(built) {
   ];
 }
 
-function sizes({ tokens, budget, parts }) {
+function sizes({ tokens, budget, parts }, reported) {
   const hue = (name) => `i.hue-${HUES.indexOf(name) + 1}`;
   const slices = Object.entries(parts).map(([name, size]) => {
     const slice = h(hue(name), { title: words(name) });
@@ -103,8 +103,9 @@ function sizes({ tokens, budget, parts }) {
     "div.stack.tight",
     h(
       "p",
-      h("b", `About ${number(tokens)} tokens`),
+      h("b", `${number(tokens)} tokens estimated`),
       h("span.muted", ` of a budget of ${number(budget)}`),
+      reported != null && h("span.muted", ` · the provider counted ${number(reported)}`),
     ),
     h("div.meter", slices),
     h("div.row.legend", keys),
