@@ -16,7 +16,7 @@ from threadkeep._log.values import unpack
 from threadkeep._memory import exporting as memory
 from threadkeep._memory import graph_items
 from threadkeep._search import rows as index
-from threadkeep._upkeep import rows
+from threadkeep._upkeep import rows, tokens
 from threadkeep._upkeep.family import unnamed
 
 Json = dict[str, Any]
@@ -64,6 +64,7 @@ def export(db: Database, user: str, entries: Callable[[Reader], list[Json]]) -> 
         "sessions": sessions,
         **{name: section.read(space) if space else [] for name, section in SECTIONS.items()},
         **graph_items.exported(db, user),
+        "tokens": tokens.exported(db, user),
         "annexes": [_annex(annex) for annex in held if annex],
         "other": _other(db, space.partition, _SPACE_BOOKKEEPING + claimed) if space else [],
     }

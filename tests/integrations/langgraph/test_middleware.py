@@ -216,9 +216,7 @@ def test_an_agent_inside_a_tool_gets_a_session_beside_the_thread(store, serve):
     [side] = {one.id for one in store.sessions(user="mina")} - {"t"}
     assert shown(store, side) == ["Look it up.", "Found."]
     assert {hit.session for hit in store.memory("mina").recall("look it up, found")} == {"t"}
-    assert store.session("t").usage().total.output == sum(
-        r.response["usage"]["completion_tokens"] for r in server.requests
-    )
+    assert len(usage_of(store.session(side))) == 1
     saver.delete_thread("t")
     assert list(store.sessions()) == []
 

@@ -132,7 +132,8 @@ def _responses(items: list[Json]) -> Iterator[BaseMessage]:
 def _reply_blocks(item: Json) -> list[Json]:
     if "role" not in item:
         return [item]
-    content, links = item["content"], {key: item[key] for key in ("id", "phase") if key in item}
+    content = item["content"]
+    links: Json = {key: item[key] for key in ("id", "phase") if key in item}
     blocks = [{"type": "output_text", "text": content}] if isinstance(content, str) else content
     return [{**block, **links} for block in blocks]
 
@@ -145,8 +146,8 @@ def _standard(
             for item in format.write(message):
                 for one in messages_from([Record(format, item)], ""):
                     yield one.model_copy(update={"id": None})
-        elif _goes_as_it_came(original := originals.get(seq), message, format):
-            yield original.model_copy(deep=True)
+        elif _goes_as_it_came(originals.get(seq), message, format):
+            yield originals[seq].model_copy(deep=True)
         else:
             yield AIMessage(message.text, tool_calls=_tool_calls(message.calls))
 
@@ -155,7 +156,7 @@ def _goes_as_it_came(original: Any, message: Message, format: Format) -> bool:
     """Then what only its own chat model understands, such as a signature, is kept."""
     if not isinstance(original, AIMessage) or original.invalid_tool_calls:
         return False
-    calls = [{key: call[key] for key in ("name", "args", "id")} for call in original.tool_calls]  # type: ignore[literal-required]
+    calls = [{key: call[key] for key in ("name", "args", "id")} for call in original.tool_calls]
     if (original.text, calls) != (message.text, _tool_calls(message.calls)):
         return False
     provider = original.response_metadata.get("model_provider")
