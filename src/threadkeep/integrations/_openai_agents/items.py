@@ -72,7 +72,11 @@ def new_input(given: list[Json], history: list[Json]) -> list[Json]:
     """What follows the history, of which the runner may drop anything but the user's messages."""
     said = [place for place, item in enumerate(history) if item.get("role") == "user"]
     sent = [place for place, item in enumerate(given) if item.get("role") == "user"]
-    if len(sent) < len(said):
+    # A resumed run reads only the end of the history, and has nothing to add to its last result.
+    resumes = any(
+        "call_id" in item and identity(item) in map(identity, history) for item in given[-1:]
+    )
+    if resumes or len(sent) < len(said):
         return []
     start = sent[len(said) - 1] + 1 if said else 0
     rest = history[said[-1] + 1 if said else 0 :]
