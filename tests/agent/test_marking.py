@@ -6,6 +6,7 @@ import pytest
 
 import threadkeep as tk
 from tests.agent.kit import calling, scripted, told
+from threadkeep._agent.tools import Tool
 from threadkeep.testing import ScriptedModel
 
 
@@ -50,3 +51,31 @@ def test_settings_that_allow_no_request_store_nothing(session, model, system):
     with pytest.raises(tk.InputError):
         tk.Agent(ScriptedModel(**model), system=system).run(session, "Go.")
     assert session.head == 0
+
+
+class Shop:
+    def __init__(self, name):
+        self.client = {"settings": [name], "connection": object()}
+
+    def price(self):
+        return self.client["settings"][0]
+
+    __call__ = price
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda name: lambda: name,
+        lambda name: Shop(name).price,
+        Shop,
+        lambda name: partial(Shop.price, Shop(name)),
+    ],
+)
+def test_tools_share_cached_results_only_if_they_hold_the_same(session, make):
+    for name in ("a", "b", "a"):
+        agent = scripted([calling("price"), "Done."], tk.tool(make(name), name="price", cache=60))
+        agent.run(session, "Go.")
+    assert told(agent) == ["a", "b", "a"]
+    first, again = (Tool(tk.tool(make("a"), name="price", cache=60)) for _ in range(2))
+    assert first.identity == again.identity

@@ -14,9 +14,10 @@ from threadkeep._agent.meter import Meter
 from threadkeep._agent.results import BadResultError
 from threadkeep._agent.settings import Settings, Subagent
 from threadkeep._agent.turn import is_speech
+from threadkeep._api.approvals import read_pending
 from threadkeep._api.history import read_records
 from threadkeep._api.session import Session
-from threadkeep._errors import BudgetError, ContextOverflowError, ThreadkeepError
+from threadkeep._errors import BudgetError, ContextOverflowError, NotFoundError, ThreadkeepError
 from threadkeep._log import delegations
 from threadkeep._log.entries import Draft
 from threadkeep._log.reader import Reader
@@ -44,6 +45,17 @@ class Delegation:
         self.error: ThreadkeepError | None = None
         self._subagent = subagent
         self._meter = meter  # the parent's
+        self._asked: tuple[Session, set[str]] | None = None  # the child, and what it waits for
+
+    def was_answered(self) -> bool:
+        """Whether a person has decided something since the child paused."""
+        if self._asked is None:
+            return False
+        child, ids = self._asked
+        try:
+            return bool(ids - {one.id for one in read_pending(child._log)})
+        except NotFoundError:
+            return True  # it was deleted
 
     async def events(self, driver: Driver, resume: Resume) -> AsyncGenerator[Event, None]:
         storage, run = driver.runtime.storage, self.job.run
@@ -91,6 +103,7 @@ class Delegation:
     def _conclude(self, child: Session, reply: Reply) -> Event | None:
         if reply.stop == "pending" or (reply.stop == "cost_limit" and self._meter.at_cost_limit):
             self.paused = reply.stop
+            self._asked = child, {one.id for one in reply.pending}
             return None
         if reply.stop != "finished":
             return self._fail(f"{_ENDINGS[reply.stop]}.")

@@ -77,7 +77,7 @@ class Run:
         self._cut_off_in_a_row = 0
         self._meter = Meter(settings.max_cost, above)
         self._out_of_tokens = False
-        self._paused: dict[str, Ending] = {}  # why subagents stopped, by their calls' digests
+        self._paused: dict[str, Delegation] = {}  # by their calls' digests
 
     async def events(self, message: Record | None, key: str | None) -> AsyncGenerator[Event, None]:
         settings = self._settings
@@ -85,8 +85,9 @@ class Run:
             await self._end(answered, _ending(answered))
             return
         while True:
+            if self._paused:
+                await self._storage(self._wake_answered)
             turn = await self._storage(partial(self._log.read, read_turn))
-
             boundary = await self._storage(partial(Boundary.of, self._log))
             calls = await self._storage(
                 partial(Triage, self._session, settings.tools, turn, boundary, self._paused)
@@ -144,10 +145,14 @@ class Run:
             if one.error:
                 raise one.error
             if one.paused:
-                self._paused[one.job.run.digest] = one.paused
+                self._paused[one.job.run.digest] = one
+
+    def _wake_answered(self) -> None:
+        """No other run can act on a decision while this one holds the lease."""
+        self._paused = {call: one for call, one in self._paused.items() if not one.was_answered()}
 
     def _why_stop(self, turn: Turn) -> Ending | None:
-        if "cost_limit" in self._paused.values():
+        if any(one.paused == "cost_limit" for one in self._paused.values()):
             return "cost_limit"
         if turn.blocked:
             return "pending"

@@ -5,9 +5,7 @@ import re
 import textwrap
 import typing
 from collections.abc import Callable, Mapping
-from enum import Enum
 from functools import partial
-from pathlib import PurePath
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +16,6 @@ if TYPE_CHECKING:
     from pydantic import ValidationError
 
 _LISTED_ERRORS = 8
-_PLAIN = (str, bytes, int, float, Enum, PurePath)
 # Google's, NumPy's and Sphinx's ways to list parameters. Deeper lines continue the one above.
 _GOOGLE = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n|\n)+)", re.MULTILINE)
 _GOOGLE_ITEM = re.compile(r"^(\w+)(?: \(.*?\))?:(.*\n(?:[ \t]+.*\n)*)", re.MULTILINE)
@@ -85,16 +82,6 @@ class Signature:
 def list_faults(error: "ValidationError") -> str:
     faults = error.errors()[:_LISTED_ERRORS]
     return "\n".join(f"{'.'.join(map(str, f['loc'])) or 'value'}: {f['msg']}" for f in faults)
-
-
-def fixed_arguments(function: Callable[..., Any]) -> list[object]:
-    """The plain values that partial() fixes. A client or the like differs in every process."""
-    function = inspect.unwrap(function)
-    if not isinstance(function, partial):
-        return []
-    fixed = [*enumerate(function.args), *sorted(function.keywords.items())]
-    values = [[place, repr(value)] for place, value in fixed if isinstance(value, _PLAIN)]
-    return [*values, *fixed_arguments(function.func)]
 
 
 def read_docstring(text: str) -> tuple[str, dict[str, str]]:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
-from threadkeep._agent.schemas import Signature, fixed_arguments
+from threadkeep._agent.identity import freeze, held_values
+from threadkeep._agent.schemas import Signature
 from threadkeep._agent.touches import Touches
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.session import Session
@@ -133,6 +134,8 @@ def tool(
         if not hasattr(function, "__name__"):
             marked.__name__ = ""
         setattr(marked, _OPTIONS, replace(_options_of(function), **given))
+        if _options_of(marked).cache:
+            freeze(marked)
         return cast(F, marked)
 
     return mark if function is None else mark(function)
@@ -165,9 +168,8 @@ class Tool:
         description = options.description or self.signature.description or None
         self.definition = parts.Tool(name, description, self.signature.schema)
         origin = [getattr(function, part, "") for part in ("__module__", "__qualname__")]
-        self.identity = fingerprint(
-            [name, origin, self.signature.schema, *fixed_arguments(function)]
-        )
+        held = held_values(function) if self.cache else []
+        self.identity = fingerprint([name, origin, self.signature.schema, *held])
         self._approval = self._asking(options.approval, "approval predicate")
         self._touches = self._asking(options.touches, "touches function")
 

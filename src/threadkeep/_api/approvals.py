@@ -89,6 +89,11 @@ class Approvals:
         def settle(ledger: Ledger, run: ToolRun, decision: Json) -> None:
             if _is_running(ledger.reader, run, self._log.lease):
                 raise ConflictError(f"{run.name} is still running. Wait for its worker to end.")
+            if child := delegations.own_child(self._log, run.child):
+                raise ConflictError(
+                    f"The subagent {run.name} can go on where it stood. Decide what pending() "
+                    f"lists and resume, or first delete its session, {child.meta.id!r}."
+                )
             if rerun:
                 again = replace(run, status="approved", rerun=True, child=None)
                 ledger.record(again, decision=decision)
@@ -123,7 +128,7 @@ class Approvals:
         try:
             self._update_runs(decide)
         except NotFoundError:
-            for log in _subagents(self._log):
+            for log in delegations.descendants(self._log):
                 with suppress(NotFoundError):
                     return _update_runs(log, self._resources, decide)
             raise
@@ -139,14 +144,6 @@ def _update_runs(log: Log, resources: Resources, work: Callable[[Ledger], T]) ->
     if effects:
         resources.jobs_were_queued()
     return result
-
-
-def _subagents(log: Log) -> Iterator[Log]:
-    """At every depth, the newest first. A fork has no say in those of its origin."""
-    for child in reversed(delegations.children(log)):
-        if delegations.own_child(log, child.key):
-            yield child
-            yield from _subagents(child)
 
 
 def read_pending(log: Log) -> list[Pending]:

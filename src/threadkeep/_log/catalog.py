@@ -9,10 +9,11 @@ from threadkeep._backends.port import Check, Operation, Put
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
 from threadkeep._log import clock, keys
 from threadkeep._log.database import Database, attempts, damaged
-from threadkeep._log.entries import BY_CONTEXT, Lane
+from threadkeep._log.entries import BY_CONTEXT, Draft, Lane, number_drafts
 from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
-from threadkeep._log.log import Log
+from threadkeep._log.log import Log, advance
 from threadkeep._log.reader import Reader, session_name
+from threadkeep._log.values import pack
 
 MAX_ID_LENGTH = 100_000
 
@@ -88,7 +89,10 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
     head = Head(at, caller_seq, now, now, lanes, floor=reader.head.floor)
     # The search index has to learn of it: it may show messages that its parent has withdrawn.
     head = head.changed(behind=meta.user is not None)
-    operations = start_operations(key, meta, head)
+    carried = number_drafts(_later_permissions(parent, reader), at, now)
+    head = advance(head, carried, now)
+    log = Log(parent.db, key, meta, head)
+    operations = [*start_operations(key, meta, head), *log.row_operations(carried)]
     if head.behind:
         operations.append(Put(meta.owner, keys.BEHIND + key, keys.PRESENT))
     operations.append(Put(parent.key, keys.FORK + key, keys.number(at)))
@@ -96,7 +100,14 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
     operations.append(Check(parent.key, keys.HEAD, reader.head.encode()))
     if reader.kept:
         operations.append(Put(key, keys.KEPT, msgspec.msgpack.encode(sorted(reader.kept))))
-    return Log(parent.db, key, meta, head), operations
+    return log, operations
+
+
+def _later_permissions(parent: Log, reader: Reader) -> list[Draft]:
+    """A restriction is for good, so a fork from before it does not shed it."""
+    whole = Reader(parent.db, parent.key, parent.meta, reader.head)
+    later = whole.lane(Lane.PERMISSIONS, reader.upto + 1)
+    return [Draft(one.kind, pack(whole.body(one), inline=True), one.lane) for one in later]
 
 
 def start_operations(key: bytes, meta: Meta, head: Head) -> list[Operation]:

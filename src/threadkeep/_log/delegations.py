@@ -3,6 +3,8 @@
 Each end records the other's log, since an id can be used again once its session is deleted.
 """
 
+from collections.abc import Iterator
+
 from threadkeep._log import catalog
 from threadkeep._log.database import Database
 from threadkeep._log.entries import Draft, Kind, Lane
@@ -40,6 +42,14 @@ def own_child(log: Log, key: bytes | None) -> Log | None:
     """The child, unless it was deleted or works for the session that this one was forked from."""
     child = None if key is None else _live(log.db, key)
     return child if child and child.read(_parent_key) == log.key else None
+
+
+def descendants(log: Log) -> Iterator[Log]:
+    """At every depth, the newest first, and each before its own. A fork has none of its origin's."""
+    for child in reversed(children(log)):
+        if child.read(_parent_key) == log.key:
+            yield child
+            yield from descendants(child)
 
 
 def _parent_key(reader: Reader) -> bytes | None:
