@@ -74,3 +74,11 @@ def test_small_talk_and_everyday_words_recall_nothing(recalled, turn):
 )
 def test_one_subject_of_a_turn_is_enough(recalled, turn, answer):
     assert answer in recalled(turn)
+
+
+def test_a_question_is_not_crowded_out_by_the_rest_of_its_turn(store):
+    store.session("earlier", user="mina").append(user("I am allergic to macadamia nuts."))
+    filler = [f"The shipment {n} holds crates of tea and rice. " * 8 for n in range(40)]
+    store.session("cargo", user="mina").append([*map(user, filler)])
+    turn = f"Which nuts am I allergic to? {filler[0]}"
+    assert "macadamia" in ask(store, turn, policy=tk.Policy(budget=8_000))

@@ -186,3 +186,9 @@ def test_hostile_input_finishes():
         f"for unit in {HOSTILE!a}: Filter().mask(unit * (40_000 // len(unit)))"
     )
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
+def test_a_password_sent_alone_is_told_by_its_shape():
+    assert Filter().mask(" Plum#6610x\n") == " [removed: password]\n"
+    for text in ("ORD-48213a", "#Seoul", "fetchV2Total", "It was Plum#6610x, the paint"):
+        assert Filter().mask(text) == text

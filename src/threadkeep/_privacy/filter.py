@@ -22,6 +22,10 @@ _LABEL: Final = (
     r"\[removed: (key|token|password|private key|card|national id|phone|email|passport"
     r"|bank account|custom)\]"
 )
+# A whole message with both cases, a digit and a symbol, as when a password was asked for.
+_LONE_PASSWORD: Final = (
+    r"\s*((?=\S*[a-z])(?=\S*[A-Z])(?=\S*\d)(?=\S*[!@#$%^&*])[A-Za-z\d!@#$%^&*_-]{8,64})\s*"
+)
 _MAX_PASSES: Final = 8
 
 
@@ -72,6 +76,8 @@ class Filter:
             text = compiled(_LABEL).sub(lambda label: "\0" * len(label[0]), text)
         view = View(text)
         found = [*find_tokens(view), *find_stated(view), *find_numbers(view)]
+        if len(view.text) < 80 and (lone := compiled(_LONE_PASSWORD).fullmatch(view.text)):
+            found.append(Finding(*lone.span(1), "password"))
         if "@" in view.text:
             found += find_emails(view)
         if found:

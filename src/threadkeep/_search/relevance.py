@@ -80,7 +80,7 @@ class Judge:
 
     def _by_words(self) -> Iterator[Array]:
         """For the whole query, for each of its sentences, and for each thing that it points at."""
-        sentences = self._sentences
+        sentences = sorted(self._sentences, key=lambda sentence: not sentence.of_self)
         yield self._covering(self._weights, len(sentences) == 1 and sentences[0].of_self, 0)
         for sentence in sentences if len(sentences) > 1 else ():
             weights = {text: w for text, w in self._weights.items() if text in sentence.words}
@@ -104,13 +104,13 @@ class Judge:
             min(ease * max(_bar(size, _COVERAGE), least), _bar(size, _RARE_WORDS) * rare_word)
             for size in (self._size, 0)
         )
-        # Everyday words alone are a chance match, unless they are all that was asked.
+        # Everyday words alone are a chance match, unless the query asks about someone.
         anchored = np.zeros(len(self._layout), bool)
         subjects = [text for text in weights if self._specificity[text] == 1]
         for text in self._matches.words.keys() & (weights if is_personal else subjects or weights):
             units, whole = self._matches.words[text]
             anchored[units[whole > 0]] = True
-        covered *= anchored * np.float32(1 if subjects or is_personal else 0.4)
+        covered *= anchored & bool(subjects or is_personal or self._reading.asks_of_assistant)
         of_replies = min(_OF_A_LONG_REPLY, 2 * _RARE_WORDS[1] * rare_word)
         return self._against(covered, of_messages, of_documents, of_replies)
 
@@ -132,7 +132,9 @@ def narrow(scores: Scores) -> Scores:
     """Each memory has to be relevant itself. One relevant message brings its weaker fellows."""
     layout, by_unit = scores.layout, scores.by_unit.copy()
     best, relevant = by_unit.max(), scores.relevance >= RELEVANT
-    by_unit[scores.leaders] = np.maximum(by_unit[scores.leaders], 0.9 * best)
+    # Each subject gets its best hit before any gets a second.
+    for rank, unit in enumerate(reversed(scores.leaders), 1):
+        by_unit[unit] = best * (1 + rank / 1000)
     kept = relevant & layout.is_document
     if (relevant & ~layout.is_document).any():
         answers = layout.before(relevant.astype(np.float32)) > 0

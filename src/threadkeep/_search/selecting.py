@@ -21,6 +21,7 @@ from threadkeep._search.texts import Texts
 
 _logger = logging.getLogger("threadkeep.search")
 _RERANKED: Final = 30
+_MOST_REFUSED: Final = 64
 _MOST_PASSED_OVER: Final = 12
 
 
@@ -138,7 +139,13 @@ def choose(
         hits = chain(_reranked(best, text, reranker), hits)
     chosen: list[Hit] = []
     left, passed_over = math.inf if query.budget is None else query.budget, 0
-    for hit in filter(query.accept, hits):
+    refused = 0
+    for hit in hits:
+        if query.accept and not query.accept(hit):
+            # Each was read from storage, and a turn must not cost more as repeats pile up.
+            if query.relevant_only and (refused := refused + 1) >= _MOST_REFUSED:
+                break
+            continue
         cost = 0 if query.budget is None else query.cost(hit)
         if cost <= left:
             chosen.append(hit)

@@ -78,16 +78,26 @@ def query_words(text: str) -> list[Word]:
     words = {}
     # The question in a long message stands at its start or its end.
     for run in chain(islice(runs, half), runs[half:][-half:]):
-        word = _plain(run[0])
-        terms = {_hash(term): weight for term, weight in _terms(run)}
-        is_acronym = len(word) > 1 and run[0].isupper() and word != "ok" and not text.isupper()
-        words[word] = Word(word, terms, 1.0 if is_acronym else _importance(word))
+        word = (_cached_word if len(run[0]) <= _LONGEST_CACHED else _word)(run[0])
+        is_acronym = run[0].isupper() and len(word.text) > 1 and word.text != "ok"
+        is_stressed = is_acronym and not text.isupper()
+        words[word.text] = Word(word.text, word.terms, 1.0) if is_stressed else word
     telling = [word for word in words.values() if word.importance]
     return telling or [Word(word.text, word.terms, FAINT) for word in words.values()]
 
 
 def forget_words() -> None:
     _cached.cache_clear()
+    _cached_word.cache_clear()
+
+
+def _word(run: str) -> Word:
+    text, found = _plain(run), _RUN.match(run)
+    assert found
+    return Word(text, {_hash(term): weight for term, weight in _terms(found)}, _importance(text))
+
+
+_cached_word = lru_cache(1 << 12)(_word)
 
 
 def _importance(word: str) -> float:

@@ -23,7 +23,9 @@ _ASKS: Final = re.compile(
 # Korean drops the "I", and asks after what both knew by its ending.
 _ASKS_BACK: Final = re.compile(r"(?:[았었였했랬][지죠]|더라|[았었였했]었?나요?)\s*(?:[?？]|$)")
 _OWNED: Final = re.compile(r"\b(?:[Mm]y|[Oo]ur|내|제|우리|저희|나의|저의) (\w+(?: [a-z]+)?)")
-_NAME: Final = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}")
+_NAME: Final = re.compile(
+    r"(?<=[a-z,] )[A-Z][a-z]{2,}|\b[A-Z][a-z]{2,}(?='s | (?:has|is|was|says|said) )"
+)
 _INFLECTION: Final = (
     "[요다어아해했합니습네죠지야게겠었았은는이가을를에예세줘주줄래까나고도군구워웠서시셨십하한할히"
     "으면데려러운웁봐보된될돼됐로의만기]*"
