@@ -152,6 +152,16 @@ def test_a_user_sees_only_themselves(site, store, session):
     assert refusal(jun.get("/inspector/jobs"))[0] == 403
 
 
+def test_a_user_reads_nothing_from_a_closed_scope(site, client, store, session):
+    store.memory(scope="board").remember("Lunch is cancelled.")
+    session.append(said("When is lunch?"))
+    session.context("anthropic", policy=tk.Policy(scopes=["board"]))
+    path, mina = f"{AT}/requests/{session.append(said('Soon.', 'assistant'))}", site.user("mina")
+    assert "cancelled" in client.get(path).text
+    assert refusal(mina.get(path))[0] == 403
+    assert "cancelled" not in str([ok(mina.get(f"{AT}/{x}")) for x in ("transcript", "turns")])
+
+
 def test_the_page_is_public_strict_and_out_of_the_api(site):
     nobody = site.client()
     policy = nobody.get("/").headers["content-security-policy"]

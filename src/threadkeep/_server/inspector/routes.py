@@ -64,7 +64,9 @@ def turn_figures(call: Calling, session: SessionRef) -> Listed[turns.Turn]:
 @router.get("/sessions/{session}/requests/{seq}")
 def request_for(call: Calling, session: SessionRef, seq: int) -> Json | None:
     """The request that the reply at `seq` answered. Null if none had been built by then."""
-    return requests.describe(call.session(session), seq)
+    found = call.session(session)
+    call.require_readable_requests(found)
+    return requests.describe(found, seq)
 
 
 @router.get("/jobs")
