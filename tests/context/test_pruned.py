@@ -88,3 +88,12 @@ def test_a_packet_still_verifies_once_what_came_before_its_goal_is_pruned(store,
     packet = session.handover()
     store.prune(keep=2)
     assert store.verify(packet).problems == []
+
+
+def test_a_request_settles_at_once_when_its_compaction_is_pruned(store, session):
+    session.append(assistant([{"type": "compaction", "content": "Earlier.", "signature": "s"}]))
+    shown(session)
+    turns(session, 30)
+    store.prune(keep=60, force=True)
+    text, head = shown(session), session.head
+    assert (shown(session), session.head) == (text, head)

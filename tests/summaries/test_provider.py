@@ -5,7 +5,7 @@ import openai
 import pytest
 
 import threadkeep as tk
-from tests.histories import TOOLS, assistant, listed, reply, result, texts, user
+from tests.histories import TOOLS, assistant, listed, quarter, reply, result, texts, user
 from tests.summaries.scripts import turns
 from threadkeep._rules import violations
 from threadkeep.testing import Reply
@@ -140,3 +140,16 @@ def test_a_trigger_that_is_too_low_or_too_high(session, at, warning):
     with pytest.warns(UserWarning, match=warning):
         context = session.context("anthropic", policy=policy(clear_tool_uses_at=at))
     assert warning in context.explain().warnings[0]
+
+
+def test_a_reply_is_not_joined_to_the_compaction_that_is_kept_before_it(store, session):
+    format, policy = "openai-responses", tk.Policy(budget=600, count_tokens=quarter)
+    session.append([user("Go."), {"type": "compaction", "id": "cmp", "encrypted_content": "a"}])
+    session.append(result(format, "lost", "found"))
+    for n in "123456789":
+        session.append(
+            [*reply(format, "Looking. " * 60, [(n, {})], tag=n), result(format, n, "ok")]
+        )
+        request = session.context(format, policy=policy).request
+        assert store.session(session.id).context(format, policy=policy).request == request
+    assert "Earlier parts" in repr(request)

@@ -43,7 +43,7 @@ def _why_choose_afresh(reader: Reader, window: Window, inputs: Inputs) -> str | 
     plan, old = window.plan, window.inputs
     if window.last_fold > plan.fold and (undone := _undone_since(reader, plan.fold)):
         return f"the fold at entry {undone} was undone"
-    if old is None or not (plan.start > 1 or plan.shortened or plan.notes_from):
+    if old is None or not (plan.start > 1 or plan.compaction or plan.shortened or plan.notes_from):
         return None
     if plan.compaction and (old.format is not inputs.format or plan.compaction not in window.items):
         return "the provider's compaction no longer applies"

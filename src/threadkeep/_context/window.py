@@ -202,7 +202,8 @@ class Window:
         item = Item(entry.seq, entry.seq, record, self._at_opening, memo=lent.memo if lent else {})
         if message.role == "assistant":
             last = next(reversed(self.items.values()), None)
-            joins = last is not None and continues(last.record, record)
+            # One that was kept from before the start only seems to be its neighbour.
+            joins = last and last.seq >= self.plan.start and continues(last.record, record)
             item.reply = self._last_reply = last.reply if last and joins else entry.seq
             self._calls.update((call.id, item.reply) for call in message.calls)
         self.items[entry.seq] = item
