@@ -17,6 +17,7 @@ def test_tokens_are_hashed_revocable_and_erased_with_their_user(start, any_store
     )
     assert not any(kept["token"][-43:].encode() in row for row in rows_of(any_store).values())
     assert kept["token"] not in service.get("/v1/tokens").text + service.get("/v1/export").text
+    assert kept["id"] in [one["id"] for one in any_store.export(user="mina")["tokens"]]
 
     def works(issued):
         return second.client(issued["token"]).get("/v1/me").is_success
@@ -164,6 +165,8 @@ def test_a_request_shows_a_user_nothing_from_a_closed_scope(site, store):
     for body in ({}, {"at": built["head"]}, {"format": "anthropic", "preview": True}):
         for session in (at, fork):
             assert refusal(mina.post(f"{session}/context", json=body)) == (403, "forbidden")
+    reply = ok(service.post(f"{at}/messages", json={"message": said("Noon.", "assistant")}))["seq"]
+    assert refusal(mina.get(f"/inspector/sessions/s/requests/{reply}")) == (403, "forbidden")
     others = mina.get("/v1/export"), mina.get(f"{at}/entries"), mina.post(f"{at}/handover")
     assert not any("cancelled" in str(ok(answer)) for answer in others)
 

@@ -94,11 +94,11 @@ def test_a_key_gives_the_same_run_and_a_session_has_one_at_a_time(start):
     assert ok(mina.get(f"{at}/messages"))["messages"].count(said("Go.")) == 1
 
 
-def test_a_failed_run_resumes_without_doubling_the_message(start):
+def test_a_failed_run_resumes_without_doubling_the_message(start, caplog):
     mina = start(tk.Agent(ScriptedModel([Fault(status=500), "Back."]))).user("mina")
     at, run = begin(mina, message="Hello?")
     [failure] = events(mina, run)
-    assert failure.data["error"]["code"] == "model_failed"
+    assert failure.data["error"]["code"] == "model_failed" and "with status 500" in caplog.text
     assert ok(mina.get(run))["status"] == "failed"
     ok(mina.post(f"{run}/resume"))
     assert text_of(events(mina, run, failure.id)) == "Back."

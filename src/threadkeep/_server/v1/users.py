@@ -30,8 +30,7 @@ def me(call: Calling) -> Caller:
 @router.get("/export")
 def export(call: Calling) -> dict[str, Any]:
     """All that is stored for the user."""
-    user = call.caller.require_user()
-    return {**call.store.export(user=user), "tokens": tokens.listed(call.store._db, user)}
+    return call.store.export(user=call.caller.require_user())
 
 
 @router.post("/erase")
