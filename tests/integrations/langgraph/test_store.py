@@ -138,6 +138,12 @@ def test_keyword_search_ranks_filters_and_follows_changes(store):
     assert store.check().ok
 
 
+def test_paths_reach_into_tuples_and_past_bytes(store):
+    items = ThreadkeepStore(store, fields=["stops[*].city", "ticket"])
+    items.put(("a",), "k", {"stops": ({"city": "Jeju"},), "ticket": {"scan": b"1", "to": "부산"}})
+    assert [keys_of(items.search((), query=word)) for word in ("Jeju", "부산")] == [["k"], ["k"]]
+
+
 def test_items_and_memories_do_not_mix(store):
     items = ThreadkeepStore(store)
     items.put(("users", "mina"), "k", {"text": "Allergic to peanuts"})

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from langgraph.store.base import get_text_at_path
+
 from threadkeep._api.resources import Resources
 from threadkeep._log import jobs
 from threadkeep._log.checkpoints import NODE
@@ -21,15 +23,28 @@ class Match(NamedTuple):
     score: float | None = None
 
 
-def searchable_text(tree: Any) -> str:
-    """Its strings and numbers. A field's name stays by its value, for the secret filter to see."""
-    return "\n".join(_lines(tree, ""))
+def searchable_text(tree: Any, paths: Sequence[str] | None) -> str:
+    """The text at these paths, or else all of an item's strings and numbers."""
+    value = _as_json(tree)
+    if paths is None or "$" in paths:
+        return "\n".join(_lines(value, ""))
+    return "\n".join(text for path in paths for text in get_text_at_path(value, path))
+
+
+def _as_json(tree: Any) -> Any:
+    """An object counts as its fields, and bytes as nothing."""
+    if type(tree) is list:
+        return [*map(_as_json, tree)]
+    if type(tree) is not dict:
+        return None if type(tree) is bytes else tree
+    if NODE in tree:
+        return _as_json(tree[NODE][1])
+    return {name: _as_json(member) for name, member in tree.items()}
 
 
 def _lines(tree: Any, label: str) -> Iterator[str]:
-    if type(tree) is dict and NODE in tree:
-        yield from _lines(tree[NODE][1], label)
-    elif type(tree) is dict:
+    """A field's name stays by its value, for the secret filter to see."""
+    if type(tree) is dict:
         for name, member in tree.items():
             yield from _lines(member, f"{name}: ")
     elif type(tree) is list:

@@ -210,7 +210,7 @@ class Run:
 
     def _is_aside(self, messages: Sequence[Any]) -> bool:
         """Whether a node asks something of its own, which is no part of the conversation."""
-        held = {_identity(message) for message in steady(state_messages(self.config))}
+        held = {_identity(message) for message in state_messages(self.config)}
         return bool(held) and held.isdisjoint(map(_identity, messages))
 
     def _side_id(self, own: Link) -> str:
@@ -233,9 +233,9 @@ def _identity(message: Any) -> str:
 
 
 def state_messages(config: RunnableConfig) -> list[Any]:
-    """Those of the graph that is running. Empty outside one, or if it has no such channel."""
+    """Those of the graph that is running. Empty outside one, or if it holds no messages."""
     read = (config.get("configurable") or {}).get("__pregel_read")
-    with suppress(KeyError):
+    with suppress(KeyError, ValueError, NotImplementedError):
         found = read(["messages"], False).get("messages") if read else None
-        return list(found) if isinstance(found, Sequence) else []
+        return steady(found) if isinstance(found, Sequence) else []
     return []

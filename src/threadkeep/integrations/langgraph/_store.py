@@ -16,7 +16,6 @@ from langgraph.store.base import (
     SearchItem,
     SearchOp,
     TTLConfig,
-    get_text_at_path,
     validate_op_namespace,
 )
 
@@ -168,10 +167,7 @@ class ThreadkeepStore(BaseStore):
         paths = (
             self._fields if op.index in (None, True) else _require_paths(op.index or (), "index")
         )
-        if paths is None or "$" in paths:
-            return tree, searchable_text(tree), _lifetime(op.ttl)
-        texts = (text for path in paths for text in get_text_at_path(tree, path))
-        return tree, "\n".join(texts), _lifetime(op.ttl)
+        return tree, searchable_text(tree, paths), _lifetime(op.ttl)
 
     def _write(
         self, namespace: Namespace, key: str, write: tuple[Any, str, int | None] | None

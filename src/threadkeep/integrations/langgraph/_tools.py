@@ -63,7 +63,7 @@ def _wrap(runs: Runs, tool: Tool, *, in_view: bool) -> BaseTool:
 
     async def call(way: Way, arguments: dict[str, Any]) -> Any:
         config = ensure_config()
-        messages = steady(state_messages(config))
+        messages = state_messages(config)
         run = runs.run(config, messages)
         await run.settled(way)
         return await way.hop(lambda: work(run, messages, arguments))
