@@ -9,7 +9,7 @@ from threadkeep._errors import InputError
 from threadkeep._formats.parts import to_json
 from threadkeep._models.structured import json_objects, without_thinking
 
-_FENCED = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL)
+_FENCED = re.compile(r"```(?:json)?[ \t\r]*\n(.*?)```", re.DOTALL)
 
 
 class BadResultError(InputError):

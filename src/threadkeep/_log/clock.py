@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from typing import Final
 
 from threadkeep._errors import InputError
+from threadkeep._log.database import damaged
 
 SECOND: Final = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -18,8 +19,11 @@ def now() -> int:
 
 
 def to_datetime(micros: int, offset: int = 0) -> datetime:
-    moment = _EPOCH + timedelta(microseconds=micros)
-    return moment.astimezone(timezone(timedelta(seconds=offset))) if offset else moment
+    try:
+        moment = _EPOCH + timedelta(microseconds=micros)
+        return moment.astimezone(timezone(timedelta(seconds=offset))) if offset else moment
+    except (OverflowError, ValueError, TypeError) as error:
+        raise damaged(f"A stored time cannot be read ({error})") from error
 
 
 def read_time(value: Time, place: str) -> tuple[int, int]:

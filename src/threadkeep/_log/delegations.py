@@ -45,7 +45,7 @@ def own_child(log: Log, key: bytes | None) -> Log | None:
 
 
 def descendants(log: Log) -> Iterator[Log]:
-    """At every depth, the newest first, and each before its own. A fork has none of its origin's."""
+    """At every depth, the newest first, each before its own. A fork has none of its origin's."""
     for child in reversed(children(log)):
         if child.read(_parent_key) == log.key:
             yield child

@@ -1,7 +1,7 @@
 """A log's two records: what never changes about it, and the head that every write swaps."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -12,6 +12,8 @@ from threadkeep._log.values import pack, read_struct, unpack
 
 RELIST_AFTER = 30 * clock.SECOND
 """How far a session's place in the recency index may lag. Listing corrects for it."""
+
+_Number = Annotated[int, msgspec.Meta(ge=0)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,19 +39,24 @@ class Meta:
     @classmethod
     def decode(cls, data: bytes) -> "Meta":
         try:
-            return cls(*unpack(data))
-        except TypeError as error:
+            meta = cls(*unpack(data))
+            kinds = [*map(type, (meta.id, meta.user or "", meta.created, meta.owner))]
+            links = {(type(log), type(last)) for log, last in meta.ancestry}
+            if kinds != [str, str, int, bytes] or links - {(bytes, int)}:
+                raise TypeError("A field is of the wrong type.")
+        except (TypeError, ValueError) as error:
             raise damaged("A session's description cannot be read") from error
+        return meta
 
 
 class Head(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
-    seq: int
+    seq: _Number
     caller_seq: int  # the last entry that context() did not write
-    updated: int
-    listed: int  # its time in the recency index
+    updated: _Number
+    listed: _Number  # its time in the recency index
     lanes: tuple[int, ...] = ()  # each lane's last entry, by the lane's number
     behind: bool = False  # whether its user's partition marks it as having unindexed entries
-    floor: int = 0  # entries below this were pruned, but for those in the KEPT row
+    floor: _Number = 0  # entries below this were pruned, but for those in the KEPT row
     deleted: bool = False  # it stays only while forks read its entries
     revision: int = 0  # raised by upkeep, to fail the writers that read before it
     lease: bytes = b""

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from threadkeep._backends.port import Check, Operation, Put
-from threadkeep._errors import ConflictError, LeaseError
+from threadkeep._errors import ConflictError, LeaseError, ThreadkeepError
 from threadkeep._log import clock, keys
 from threadkeep._log.blobs import Blobs
 from threadkeep._log.database import Database, attempts
@@ -23,6 +23,7 @@ from threadkeep._log.entries import (
 )
 from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
 from threadkeep._log.reader import MissingRowError, PrunedError, Reader, read_head, session_name
+from threadkeep._log.shapes import MISREAD, require_well_formed
 from threadkeep._log.values import read_struct
 
 T = TypeVar("T")
@@ -70,6 +71,10 @@ class Log:
                 if (pause := next(pauses, None)) is None:
                     raise
                 time.sleep(pause)
+            except MISREAD as error:
+                if not isinstance(error, ThreadkeepError):
+                    require_well_formed(self.reader())
+                raise
 
     def append(
         self,

@@ -68,7 +68,7 @@ class Reader:
             kept = read_struct(stored, frozenset[int]) if stored else frozenset[int]()
             # The row ends with the floor that it was written for.
             if kept and max(kept) > self.head.floor:
-                raise PrunedError(f"{self.name} was pruned during the read. Read it again.")
+                raise self._missing(self.head.floor, "the pruning past entry")
             self._kept = kept
         return self._kept
 
@@ -86,7 +86,7 @@ class Reader:
                     if entry.seq == wanted <= high:
                         wanted += 1
                         yield entry
-                if wanted > high or row[-1].seq >= wanted:
+                if wanted > high or not row or row[-1].seq >= wanted:
                     break
             if wanted <= high:
                 raise self._missing(wanted)

@@ -19,7 +19,7 @@ from threadkeep._log.database import damaged
 from threadkeep._plain import Allowance, Refusal
 
 T = TypeVar("T")
-_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 BLOB_BYTES: Final = 4096
 
@@ -177,7 +177,7 @@ def unpack(data: bytes, load_blob: Callable[[bytes], bytes] | None = None) -> An
         return decode(data, ext_hook=revive)
     except ThreadkeepError:
         raise
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         raise damaged(f"A stored value cannot be read ({error!r:.100})") from error
 
 
@@ -185,5 +185,5 @@ def read_struct(data: bytes, kind: type[T]) -> T:
     """Decode one of our own fixed records."""
     try:
         return decode(data, type=kind)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         raise damaged(f"A stored record cannot be read ({error})") from error

@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from threadkeep._formats.base import without
@@ -10,6 +11,14 @@ from threadkeep._formats.registry import FormatName
 from threadkeep._models.completion import Delta
 from threadkeep._models.failures import reported, unreadable
 from threadkeep._plain import Json
+
+
+@contextmanager
+def _making_sense(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise unreadable(name, f"an event is malformed or out of order ({error!r})") from None
 
 
 class Assembler(ABC):
@@ -24,16 +33,21 @@ class Assembler(ABC):
 
     def take(self, name: str, event: Json) -> list[Delta]:
         """Raises ModelError for an event that reports a failure or makes no sense."""
-        try:
+        with _making_sense(name):
             if event.get("type") == "error":
                 raise reported(name, event)
             if event.get("type") == "response.failed":
                 raise reported(name, event["response"].get("error") or "no reason was given")
             deltas = [delta for delta in self._add(event) if delta.text]
-        except (LookupError, TypeError, AttributeError) as error:
-            raise unreadable(name, f"an event is malformed or out of order ({error!r})") from None
+            if not all(isinstance(delta.text, str) for delta in deltas):
+                raise TypeError("Its text is not a string.")
         self.begun = True
         return deltas
+
+    def response(self, name: str, *, whole: bool) -> Json:
+        """Raises ModelError if the events, each of which made sense, do not fit together."""
+        with _making_sense(name):
+            return self.whole() if whole else self.partial()
 
     @abstractmethod
     def _add(self, event: Json) -> Iterator[Delta]: ...

@@ -78,10 +78,11 @@ class Runtime(ABC):
             except ModelError as error:
                 if not assembler.begun or isinstance(error, ContextOverflowError):
                     raise
-                partial = _record(model, assembler.partial(), incomplete=True)
+                arrived = assembler.response(model.name, whole=False)
+                partial = _record(model, arrived, incomplete=True)
                 message = f"The reply broke off. {error}"
                 raise BrokenStreamError(message, record=partial, status=error.status) from error
-            completion = span.report(_completion(model, assembler.whole()))
+            completion = span.report(_completion(model, assembler.response(model.name, whole=True)))
         yield completion
 
     async def count_tokens(self, model: Model, request: Json) -> int | None:

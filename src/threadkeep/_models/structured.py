@@ -22,6 +22,9 @@ T = TypeVar("T")
 
 _THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _OBJECT_START = re.compile(r'\{\s*["}]')
+# An escape outside a string is skipped, or each escaped quote would start a search to the end.
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"|\\"|[{}]')
+_MOST_DAMAGED = 200  # json counts the lines before each fault, so many take quadratic time
 
 
 @dataclass(frozen=True)
@@ -120,21 +123,22 @@ def without_thinking(text: str) -> str:
 
 def json_objects(text: str) -> Iterator[tuple[int, Json]]:
     """Each outermost JSON object in the text, with its length."""
-    decoder, position = json.JSONDecoder(strict=False), 0
-    while start := _OBJECT_START.search(text, position):
+    decoder, position, damaged = json.JSONDecoder(strict=False), 0, 0
+    while damaged < _MOST_DAMAGED and (start := _OBJECT_START.search(text, position)):
         try:
             value, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError):
             # Objects inside a damaged one are only fragments of the answer.
             position = _end_of_braces(text, start.start())
+            damaged += 1
         else:
             yield position - start.start(), value
 
 
 def _end_of_braces(text: str, start: int) -> int:
     depth = 0
-    for token in re.finditer(r'"(?:[^"\\\n]|\\.)*"|[{}]', text[start:]):
+    for token in _TOKEN.finditer(text, start):
         depth += {"{": 1, "}": -1}.get(token[0], 0)
         if depth == 0:
-            return start + token.end()
+            return token.end()
     return len(text)

@@ -1,0 +1,66 @@
+"""Rows that pass their checksum and hold something else."""
+
+import msgspec
+from msgspec.msgpack import decode, encode
+
+import threadkeep as tk
+from tests.fuzz.kit import garbled, mutated, rounds
+from tests.fuzz.world import fill
+from threadkeep._backends.port import Put
+from threadkeep._log import keys
+from threadkeep._log.compression import compress, expand
+
+READERS = {
+    "entries": lambda store, session: session.entries(),
+    "messages": lambda store, session: session.messages("openai-chat"),
+    "context": lambda store, session: session.context(preview=True),
+    "state": lambda store, session: dict(session.state),
+    "board": lambda store, session: (session.pins(), session.notes()),
+    "usage": lambda store, session: session.usage(),
+    "pending": lambda store, session: store.pending(),
+    "subagents": lambda store, session: (session.subagents(), session.permissions()),
+    "handover": lambda store, session: session.handover(),
+    "sessions": lambda store, session: store.sessions(user="mina"),
+    "fork": lambda store, session: store.session("branch", create=False).entries(),
+    "check": lambda store, session: store.check(),
+}
+
+
+def changed(data, rng):
+    try:
+        return garbled(data, rng) if rng.random() < 0.3 else encode(mutated(decode(data), rng))
+    except (msgspec.DecodeError, ValueError):
+        return garbled(data, rng)
+
+
+def damage(partition, key, value, rng):
+    is_entry = partition[:1] == keys.LOG_PREFIX and key[:1] == keys.ENTRY
+    if not is_entry and not (partition[:1] == b"B" and key[:1] == keys.BLOB):
+        return changed(value, rng) or b"\0"
+    if not is_entry or rng.random() < 0.25:
+        return compress(changed(expand(value), rng))
+    row = decode(expand(value))
+    entry = rng.choice(row[1])
+    entry[3] = changed(entry[3], rng)
+    return compress(encode(row))
+
+
+def test_readers_raise_only_our_errors(findings, monkeypatch):
+    monkeypatch.setattr("threadkeep._log.log._COMMIT_IN_FLIGHT_PAUSES", ())
+    with tk.open(":memory:", background=False) as store:
+        session, db = fill(store), store._db
+        for read in READERS.values():
+            read(store, session)
+        rows = [(p, *row) for p in sorted(db.backend.partitions()) for row in db.scan(p, b"")]
+        rows = [row for row in rows if row[2] != keys.PRESENT]
+        rows.sort(key=lambda row: (row[0][:1], row[1][:1], len(row[2])))
+        for rng in rounds(150):
+            partition, key, value = rng.choice(rows)
+            bad = damage(partition, key, value, rng)
+            db.commit([Put(partition, key, bad)])
+            for name, read in READERS.items():
+                if name != "check" or rng.random() < 0.2:
+                    with findings.watching((name, key, bad)):
+                        read(store, store.session("main", create=False))
+            db.commit([Put(partition, key, value)])
+    findings.require_none()
