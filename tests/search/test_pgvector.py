@@ -5,7 +5,7 @@ import psycopg
 import pytest
 
 import threadkeep as tk
-from tests.search.searching import find, user
+from tests.search.searching import MINA, find, search, user
 from threadkeep._search import remote
 from threadkeep._search.vectors import Vectors
 
@@ -71,7 +71,7 @@ def test_a_new_process_searches_without_loading_until_it_has_gone_on(url, loads)
         hits = find(store, "q17", limit=100)
         assert hits[0].text == "note n17" and all(hit.session.startswith("mina") for hit in hits)
         assert not loads
-        assert {best(store) for _ in range(4)} == {"note n17"}
+        assert best(store) == "note n17"
         assert loads
 
 
@@ -102,7 +102,7 @@ def test_a_narrow_filter_or_a_lost_table_falls_back(pgvector_server, postgres_ur
     with opened(postgres_url) as store:
         assert best(store, sessions=["mina10"]) == "note n17"
     with opened(postgres_url) as store:
-        assert best(store) == "note n17"
+        assert search(store).status(MINA).pending == 0  # it has now seen that there are copies
         run(postgres_url, "DROP TABLE {schema}.threadkeep_vectors")
         assert best(store) == "note n17"
 

@@ -84,7 +84,7 @@ class Resources:
         retracting.retract_edited(self.memory, log, seq)
 
     def builder(self, log: Log) -> Builder:
-        folds = self.model and summaries.BackgroundSummaries(log, self.jobs_were_queued)
+        folds = summaries.BackgroundSummaries(log, self.jobs_were_queued) if self.model else None
         return Builder(folds, SessionRecaller(self.memory, log), condense)
 
     def jobs_were_queued(self) -> None:

@@ -72,8 +72,9 @@ class Judge:
             ratios = np.maximum(ratios, some)
         if similarity is not None:
             ease = _OF_A_SPEAKER if self._reading.speakers else 1
-            bars = (ease * _bar(size, _SIMILARITY) for size in (self._size, 0))
-            ratios = np.maximum(ratios, self._against(similarity, *bars, _SIMILARITY[1]))
+            of_messages, of_documents = (ease * _bar(size, _SIMILARITY) for size in (self._size, 0))
+            by_meaning = self._against(similarity, of_messages, of_documents, _SIMILARITY[1])
+            ratios = np.maximum(ratios, by_meaning)
         if closeness is not None and strongest < 1:  # "What did we talk about yesterday?"
             ratios = np.maximum(ratios, 1.2 * closeness)
         return ratios / (1 + ratios) * (scores > 0), leaders

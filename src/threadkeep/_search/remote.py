@@ -1,6 +1,6 @@
 """Leaves a large index's vectors in a database that can search them, until they are worth loading.
 
-A process that answers once or twice is spared the loading. One that goes on is faster with it.
+A process that answers only once is spared the loading. One that goes on is faster with it.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,6 @@ from threadkeep._search.vectors import Maker, Vectors
 
 LEAST_PASSAGES = 20_000
 LEAST_IN_SEGMENT = 1_024  # smaller ones are soon merged, and quick to load
-_SEARCHES_BEFORE_LOADING: Final = 3
 _SAMPLED: Final = 8
 
 
@@ -50,12 +49,12 @@ class Remote:
         self._outlines: dict[bytes, Outline] | None = None
         self._sent: set[bytes] = set()
         self._asked: set[bytes | None] = set()
-        self._searches_left = _SEARCHES_BEFORE_LOADING
+        self._has_searched = False
         self._is_offered = True
 
     def outlines(self, parts: Sequence[Part]) -> dict[bytes, Outline]:
         """By the vectors' name."""
-        return self._listed() if self._searches_left > 0 and _large(parts) else {}
+        return self._listed() if not self._has_searched and _large(parts) else {}
 
     def lacking(self, parts: Sequence[Part]) -> list[Part]:
         large = [part for part in _large(parts) if part.vectors not in self._sent]
@@ -86,11 +85,11 @@ class Remote:
     def nearest(
         self, keys: Sequence[bytes], query: Array, count: int
     ) -> list[tuple[bytes, int, float]] | None:
-        self._searches_left -= 1
+        self.stop()
         return self._search.nearest(self._partition, keys, query.astype(">f2").tobytes(), count)
 
     def stop(self) -> None:
-        self._searches_left = 0
+        self._has_searched = True
 
     def _listed(self) -> dict[bytes, Outline]:
         if self._outlines is None:

@@ -65,7 +65,8 @@ class Vectors:
     @cached_property
     def done(self) -> Array:
         """The rows that have a vector. Ask only once it is filled in."""
-        return (self.states == DONE).nonzero()[0]
+        rows: Array = (self.states == DONE).nonzero()[0]
+        return rows
 
     def encode(self) -> bytes:
         states, matrix = compress(self.states.tobytes()), self.matrix.tobytes()
