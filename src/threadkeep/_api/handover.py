@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from threadkeep._api.approvals import read_pending
 from threadkeep._api.resources import Resources
 from threadkeep._api.twins import awaited, natively
 from threadkeep._context.estimate import text_tokens
 from threadkeep._errors import InputError
 from threadkeep._formats.record import Record
 from threadkeep._handover.conditions import Location
-from threadkeep._handover.gathering import gather, received_packet
-from threadkeep._handover.packet import Condition, Packet
+from threadkeep._handover.gathering import gather, masked_arguments, received_packet
+from threadkeep._handover.packet import Condition, OpenCall, Packet, changed
 from threadkeep._handover.permissions import (
     Permissions,
     read_permissions,
@@ -22,6 +23,7 @@ from threadkeep._handover.proposals import with_proposals
 from threadkeep._handover.statistics import Reducer
 from threadkeep._handover.writer import with_orders, within_budget
 from threadkeep._log import board
+from threadkeep._log.board import Citation
 from threadkeep._log.edits import find_standing
 from threadkeep._log.entries import Kind
 from threadkeep._log.log import Log
@@ -127,7 +129,9 @@ class Handovers:
             lambda: self._log.read(lambda reader: gather(reader, by_tool))
         )
         everything = await runtime.storage(
-            lambda: with_orders(logged, goal, permissions, artifacts, conditions, root)
+            lambda: with_orders(
+                _with_subagents(logged, self._log), goal, permissions, artifacts, conditions, root
+            )
         )
         # Before any model is paid for, since it raises if the exact part does not fit.
         packet = await runtime.storage(lambda: within_budget(everything, budget, count, task))
@@ -145,6 +149,22 @@ class AsyncHandovers:
     mark = awaited(Handovers.mark)
     permissions = awaited(Handovers.permissions)
     restrict = awaited(Handovers.restrict)
+
+
+def _with_subagents(packet: Packet, log: Log) -> Packet:
+    """Adds the calls that wait in the sessions of its subagents."""
+    theirs = (
+        OpenCall(
+            status=call.status,
+            name=call.name,
+            arguments=masked_arguments(dict(call.arguments)),
+            id=call.id,
+            source=Citation(session=call.subagent, hop=len(packet.lineage) - 1),
+        )
+        for call in read_pending(log)
+        if call.subagent
+    )
+    return changed(packet, pending=(*packet.pending, *theirs))
 
 
 def functions_by_name(given: Mapping[str, Any] | None, place: str) -> Mapping[str, Any]:

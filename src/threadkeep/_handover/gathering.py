@@ -157,8 +157,8 @@ def _open_calls(reader: Reader, transcript: Transcript) -> Iterator[OpenCall]:
             yield OpenCall(
                 status="outcome_unknown" if began else "awaiting_approval",
                 name=run.name,
-                arguments=_arguments(run.arguments),
-                id=run.id,
+                arguments=masked_arguments(run.arguments),
+                id=None if run.child else run.id,  # what waits is in the subagent's session
                 source=transcript.cite(run.reply),
             )
     taken_up = {(run.reply, run.call_id) for run in runs}
@@ -167,12 +167,12 @@ def _open_calls(reader: Reader, transcript: Transcript) -> Iterator[OpenCall]:
             yield OpenCall(
                 status="outcome_unknown",
                 name=call.name,
-                arguments=_arguments(call.input),
+                arguments=masked_arguments(call.input),
                 source=transcript.cite(seq),
             )
 
 
-def _arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+def masked_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     values, packed, _ = write_state(arguments)
     return {
         key: repr(masked(arguments[key])) if key in packed else values[key] for key in arguments

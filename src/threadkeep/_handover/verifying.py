@@ -15,6 +15,7 @@ from threadkeep._handover.statistics import Reducer
 from threadkeep._handover.transcript import Transcript
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader, session_name
+from threadkeep._log.tool_runs import open_runs
 from threadkeep._summaries.evidence import Unfounded, check
 
 _LEAST_SUPPORT = 0.5
@@ -94,7 +95,7 @@ class _Comparison:
         self._identifiers()
         self._statistics()
         self._permissions()
-        self._expect(packet.pending == truth.pending, "The open calls are not the session's.")
+        self._open_calls()
         same = (packet.state, packet.packed_state) == (truth.state, truth.packed_state)
         self._expect(same, "The state is not the session's.")
         return self._report
@@ -134,6 +135,15 @@ class _Comparison:
             if is_exact(name, item) and not (name == "goal" and replaced):
                 problem = f"The log's {KINDS[name]} {item.text!r:.100} is missing from the packet."
                 self._expect((name, item) in held, problem, prunable=name == "goal")
+
+    def _open_calls(self) -> None:
+        held, own = self._packet.pending, self._truth.pending
+        more = held[len(own) :]
+        delegates = any(run.child for run in open_runs(self._reader))
+        same = held[: len(own)] == own and (delegates or not more)
+        self._expect(same, "The open calls are not the session's.")
+        for call in more if same else ():
+            self._report.unchecked.append(f"The open call {call.name!r:.60} is a subagent's.")
 
     def _identifiers(self) -> None:
         held, received = self._packet.identifiers, received_packet(self._reader)

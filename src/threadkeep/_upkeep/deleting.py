@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Protocol, runtime_checkable
@@ -11,10 +12,11 @@ import msgspec
 
 from threadkeep._backends.port import ANY, Check, Delete, Operation, Put
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import annexes, clock, keys, spaces
+from threadkeep._log import annexes, catalog, clock, delegations, keys, spaces
 from threadkeep._log.catalog import require_id
 from threadkeep._log.database import Database, attempts, retrying
 from threadkeep._log.head import Head, Meta, relist
+from threadkeep._log.log import Log
 from threadkeep._log.reader import session_name
 from threadkeep._upkeep import chores, rows
 from threadkeep._upkeep.family import Member, read_family, read_member
@@ -45,14 +47,33 @@ def delete(
         raise NotFoundError(
             f"{session_name(session_id)} does not exist. `threadkeep sessions` lists them."
         )
+    parents = [log, *(fork.log for fork in _live_forks(db, log) if with_forks)]
+    children = [child for parent in parents for child in subagents_of(db, parent)]
     if not dry_run:
+        # First, since only their parents know of them.
+        retire_all(db, reversed(children), with_forks=with_forks)
         _retire(db, log, lambda: rows.partitions(db), session_id, with_forks=with_forks)
+    deleted = (session_id, *sorted(child.meta.id for child in children))
     forks = tuple(sorted(fork.id for fork in _live_forks(db, log)))
     if not dry_run:
         finish(db, swept)
     if with_forks:
-        return DeleteReport((session_id, *forks), ())
-    return DeleteReport((session_id,), forks)
+        return DeleteReport((*deleted, *forks), ())
+    return DeleteReport(deleted, forks)
+
+
+def subagents_of(db: Database, log: bytes) -> list[Log]:
+    """Their sessions at every depth, as far as damage lets them be found."""
+    found: list[Log] = []
+    with suppress(CorruptionError, NotFoundError):
+        for parent, _ in catalog.load(db, [log]):
+            found.extend(delegations.descendants(parent))
+    return found
+
+
+def retire_all(db: Database, logs: Iterable[Log], *, with_forks: bool = False) -> None:
+    for log in logs:
+        _retire(db, log.key, lambda: rows.partitions(db), log.meta.id, with_forks=with_forks)
 
 
 def erase(db: Database, user: str, swept: Swept, *, dry_run: bool) -> EraseReport:

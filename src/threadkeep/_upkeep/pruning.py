@@ -8,7 +8,7 @@ import msgspec
 
 from threadkeep._backends.port import Delete, Put
 from threadkeep._errors import ConflictError, CorruptionError, InputError, NotFoundError
-from threadkeep._log import catalog, clock, keys, tool_runs
+from threadkeep._log import catalog, clock, delegations, keys, tool_runs
 from threadkeep._log.database import Database, attempts
 from threadkeep._log.entries import Lane
 from threadkeep._log.head import Head
@@ -17,7 +17,7 @@ from threadkeep._log.values import read_struct
 from threadkeep._plain import require_count
 from threadkeep._upkeep import chores, rows
 from threadkeep._upkeep.cutting import Cut, plan_cut, rows_cutoff
-from threadkeep._upkeep.deleting import Swept, finish, retirement
+from threadkeep._upkeep.deleting import Swept, finish, retire_all, retirement, subagents_of
 from threadkeep._upkeep.family import read_member, write_kept
 from threadkeep._upkeep.keeping import AGED_ROWS
 from threadkeep._upkeep.reports import Problem, PruneReport, Retention
@@ -121,13 +121,19 @@ class _Run:
         for _ in attempts(log.name):
             if self._idle_before is None or head.updated >= self._idle_before:
                 break
+            if log.read(lambda reader: delegations.parent_of(self._db, reader)):
+                break  # a subagent's session goes with its parent
+            children = subagents_of(self._db, log.key)
+            if any(child.head().updated >= self._idle_before for child in children):
+                break
             waiting = log.read(tool_runs.open_runs)
             if waiting or (head.lease and head.lease_until > clock.now()):
                 self._held.add(log.meta.id)
                 break
             # On condition of the head, so a session that was just written to does not expire.
             if self._dry_run or self._db.commit(retirement(log.key, log.meta, head)):
-                self._expired.append(log.meta.id)
+                retire_all(self._db, () if self._dry_run else children)
+                self._expired += (gone.meta.id for gone in (log, *children))
                 return True
             head = log.head()
         return False
