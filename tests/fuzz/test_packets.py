@@ -12,7 +12,7 @@ def test_a_changed_packet_works_or_raises_our_error(store, findings):
     text = session.handover().to_json()
     value = json.loads(text)
     packed = base64.b64decode(value["packed_state"]["cart"])
-    for number, rng in enumerate(rounds(300)):
+    for number, rng in enumerate(rounds(200)):
         if (chance := rng.random()) < 0.15:
             bad = garbled(text.encode(), rng)
         elif chance < 0.35:

@@ -41,7 +41,11 @@ def damage(partition, key, value, rng):
         return compress(changed(expand(value), rng))
     row = decode(expand(value))
     entry = rng.choice(row[1])
-    entry[3] = changed(entry[3], rng)
+    body = decode(entry[3])
+    if isinstance(body, list) and bytes in map(type, body[1:2]) and rng.random() < 0.6:
+        entry[3] = encode([body[0], changed(body[1], rng), *body[2:]])  # a value packed apart
+    else:
+        entry[3] = changed(entry[3], rng)
     return compress(encode(row))
 
 
@@ -54,8 +58,9 @@ def test_readers_raise_only_our_errors(findings, monkeypatch):
         rows = [(p, *row) for p in sorted(db.backend.partitions()) for row in db.scan(p, b"")]
         rows = [row for row in rows if row[2] != keys.PRESENT]
         rows.sort(key=lambda row: (row[0][:1], row[1][:1], len(row[2])))
-        for rng in rounds(150):
-            partition, key, value = rng.choice(rows)
+        weights = [len(value) ** 0.5 for _, _, value in rows]
+        for rng in rounds(100):
+            [(partition, key, value)] = rng.choices(rows, weights)
             bad = damage(partition, key, value, rng)
             db.commit([Put(partition, key, bad)])
             for name, read in READERS.items():

@@ -11,7 +11,7 @@ from threadkeep._backends.port import Check, Operation, Put
 from threadkeep._errors import ConflictError, LeaseError, ThreadkeepError
 from threadkeep._log import clock, keys
 from threadkeep._log.blobs import Blobs
-from threadkeep._log.database import Database, attempts
+from threadkeep._log.database import Database, attempts, damaged
 from threadkeep._log.entries import (
     BY_CONTEXT,
     Draft,
@@ -33,6 +33,7 @@ Effects = Callable[[Head], Sequence[Operation]]
 
 _BLOBS_IN_COMMIT = 6
 _BLOBS_AHEAD = 32
+_FAILURES_ON_ONE_HEAD = 16
 # DynamoDB may show a commit's head a moment before its other rows.
 _COMMIT_IN_FLIGHT_PAUSES = (0.02, 0.1)
 
@@ -50,6 +51,7 @@ class Log:
         self.name = session_name(meta.id)
         self.blobs = Blobs(db, meta.owner, key)
         self._last_seen = head
+        self._failures = head, 0  # the commits in a row that failed on this head
 
     def head(self) -> Head:
         """Read afresh. Raises NotFoundError once the session is deleted."""
@@ -118,7 +120,7 @@ class Log:
         extra: Sequence[Operation] = (),
         effects: Effects | None = None,
     ) -> bool:
-        """One commit on top of `head`, with or without entries. False if that is no longer the head."""
+        """One commit on top of `head`, with or without entries. False if the head has moved."""
         self.require_lease(head)
         now = max(clock.now(), head.updated + 1)
         entries = number_drafts(drafts, head.seq, now)
@@ -137,9 +139,20 @@ class Log:
         if effects:
             operations += effects(new)
         if not self.db.commit(operations):
+            self._note_failure(head)
             return False
         self._last_seen = new
         return True
+
+    def _note_failure(self, head: Head) -> None:
+        """Another writer would move the head. A row in the way of one that stays is damage."""
+        last, count = self._failures
+        count = count + 1 if head == last else 1
+        self._failures = head, count
+        if count >= _FAILURES_ON_ONE_HEAD:
+            beyond = self.db.scan(self.key, keys.ENTRY, keys.number(head.seq + 1), page=1)
+            if next(beyond, None) and self.head() == head:
+                raise damaged(f"{self.name} has entries past its head, {head.seq}")
 
     def row_operations(self, entries: Sequence[Entry]) -> list[Operation]:
         operations: list[Operation] = []

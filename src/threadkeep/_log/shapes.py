@@ -54,6 +54,7 @@ class _Change(TypedDict):
     moved: str | None
     thinking_from: _Number
     scale: float
+    first: NotRequired[bool]
 
 
 def require_well_formed(reader: Reader) -> None:
