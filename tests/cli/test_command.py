@@ -57,7 +57,7 @@ def test_the_option_names_the_store_before_the_environment_does(run, write, monk
 )
 def test_reading_a_mistyped_store_makes_no_file_and_shows_no_password(run, url):
     done = run("sessions", "--store", url, code=1)
-    assert "There is no store" in done.err
+    assert ("postgresql://" if "hunter2" in url else "There is no store") in done.err
     assert "hunter2" not in done.err
     assert list(Path().iterdir()) == []
 

@@ -9,9 +9,9 @@ from tests.inspector.kit import CLAUDE, converse
 from tests.server.kit import ok, refusal, said
 from tests.summaries.scripts import summariser
 from threadkeep._context.builder import Builder
+from threadkeep._context.pricing import Pricer
 from threadkeep._context.profile import cost_of
 from threadkeep._server.inspector import listing
-from threadkeep._server.inspector.pricing import Pricer
 
 AT = "/inspector/sessions/test"
 MODELS = [CLAUDE, "bedrock:anthropic.claude-opus-5", "openai:gpt-5.6", "openai-chat:gpt-5.6"]

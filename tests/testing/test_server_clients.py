@@ -344,7 +344,7 @@ def test_an_exception_in_the_script_is_raised_when_the_block_ends():
         lambda: Reply(calls=[{"name": "f"}]),
         lambda: Fault(status=200),
         lambda: LoopbackServer("hello"),
-        lambda: LoopbackServer([{"text": "hello"}]),
+        lambda: LoopbackServer([42]),
     ],
 )
 def test_a_bad_script_fails_where_it_is_written(mistake):

@@ -5,7 +5,8 @@ from dataclasses import astuple, dataclass
 from datetime import datetime
 
 from threadkeep._context.inputs import Inputs, last_inputs, read_inputs
-from threadkeep._context.profile import ModelProfile, Prices, cost_of
+from threadkeep._context.pricing import Pricer
+from threadkeep._context.profile import Prices
 from threadkeep._formats.parts import Usage
 from threadkeep._formats.record import Record
 from threadkeep._log import clock, delegations, spending
@@ -34,9 +35,10 @@ class Spending:
 
 
 def read_spending(log: Log, prices: dict[str, Prices]) -> Spending:
+    pricer = Pricer(prices)
+
     def priced(purpose: str, model: str | None, at: int, usage: Usage, long: bool) -> ModelCall:
-        profile = ModelProfile(model, prices=prices.get(model)) if model else None
-        cost = cost_of(profile, usage, long_cache=long)
+        cost = pricer.cost(model, usage, long_cache=long) if model else None
         return ModelCall(purpose, model, clock.to_datetime(at), usage, cost)
 
     calls = [priced("reply", *reply) for reply in log.read(lambda r: list(_replies(r)))]

@@ -43,7 +43,7 @@ def connect(
     if match is None:
         if _SETTINGS.search(url):
             raise InputError("Give PostgreSQL's settings as a URL: 'postgresql://user@host/db'.")
-        if _NEAR_URL.search(url):
+        if _NEAR_URL.search(url) or url.startswith("file:"):
             # Not quoted: it may hold a password.
             raise InputError(f"The store's location looks like a mistyped URL. Give {_FORMS}.")
         return SQLiteBackend(url, durability=durability)

@@ -1,5 +1,6 @@
 """Prices thousands of turns quickly. Asking the price table for each would take seconds."""
 
+from collections.abc import Mapping
 from math import isclose
 
 from threadkeep._context.profile import ModelProfile, Prices, cost_of
@@ -12,13 +13,16 @@ _MILLION = 1_000_000
 class Pricer:
     """Within a band of prompt sizes, rates are flat, unless the model's next tier starts there."""
 
-    def __init__(self) -> None:
+    def __init__(self, given: Mapping[str, Prices] | None = None) -> None:
+        self._given = given or {}
         self._profiles: dict[tuple[str, bool, int], ModelProfile] = {}
 
     def cost(self, model: str, usage: Usage, *, long_cache: bool) -> float | None:
         key = (model, long_cache, usage.input // _BAND)
         if key not in self._profiles:
-            self._profiles[key] = ModelProfile(model, prices=_flat_rates(*key))
+            self._profiles[key] = ModelProfile(
+                model, prices=self._given.get(model) or _flat_rates(*key)
+            )
         return cost_of(self._profiles[key], usage, long_cache=long_cache)
 
 
