@@ -82,3 +82,17 @@ def test_a_question_is_not_crowded_out_by_the_rest_of_its_turn(store):
     store.session("cargo", user="mina").append([*map(user, filler)])
     turn = f"Which nuts am I allergic to? {filler[0]}"
     assert "macadamia" in ask(store, turn, policy=tk.Policy(budget=8_000))
+
+
+@pytest.mark.parametrize(
+    ("said", "turn"),
+    [
+        ("I have a severe peanut allergy.", "Which allergy should the meal avoid?"),
+        ("차는 2016년식 쏘렌토예요.", "쏘렌토 엔진오일 교체 주기는?"),
+    ],
+)
+def test_one_rare_word_in_common_is_enough_among_many_messages(store, said, turn):
+    store.session("earlier", user="mina").append(user(said))
+    turns = [one for n in range(200) for one in (user(f"Crate {n} has left."), assistant("Noted."))]
+    store.session("cargo", user="mina").append(turns)
+    assert said in ask(store, turn, id="cargo", policy=tk.Policy(budget=20_000))

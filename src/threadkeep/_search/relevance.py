@@ -27,6 +27,9 @@ _OF_A_SENTENCE: Final = 0.45  # each sentence of a long turn is one more chance 
 _OF_A_LONG_REPLY: Final = 0.7  # it holds most everyday words, and a few of any subject
 _LONG_REPLY: Final = 250  # characters
 _POINTED_AT: Final = 1.2
+_ONE_WORD: Final = 1.01  # a missed recall costs more than a stray one
+_FEW_SUBJECTS, _FEW_UNITS, _RARE_SHARE = 6, 6, 0.01
+_BRINGS_FELLOWS: Final = 0.505  # a relevance that one shared word does not reach
 _LEAST_OF_BEST: Final = 0.08
 
 
@@ -80,7 +83,7 @@ class Judge:
         return ratios / (1 + ratios) * (scores > 0), leaders
 
     def _by_words(self) -> Iterator[Array]:
-        """For the whole query, for each of its sentences, and for each thing that it points at."""
+        """For the whole query, for each of its sentences, and for single words that stand out."""
         sentences = sorted(self._sentences, key=lambda sentence: not sentence.of_self)
         yield self._covering(self._weights, len(sentences) == 1 and sentences[0].of_self, 0)
         for sentence in sentences if len(sentences) > 1 else ():
@@ -88,12 +91,26 @@ class Judge:
             if sentence.of_self or sum(self._specificity[text] == 1 for text in weights) > 1:
                 yield self._covering(weights, sentence.of_self, _OF_A_SENTENCE)
         is_theirs = self._layout.is_document | (self._layout[Column.ROLE] == USER)
-        for text in sorted(turns.pointed_at(self._reading.text) & self._matches.words.keys()):
-            if self._specificity[text] == 1:
+        pointed = turns.pointed_at(self._reading.text)
+        singled_out = dict.fromkeys(self._distinctive(), _ONE_WORD) | dict.fromkeys(
+            sorted(pointed), _POINTED_AT
+        )
+        for text, ratio in singled_out.items():
+            if text in self._matches.words and self._specificity[text] == 1:
                 units, whole = self._matches.words[text]
                 ratios = np.zeros(len(self._layout), np.float32)
-                ratios[units] = _POINTED_AT * whole * is_theirs[units]
+                ratios[units] = ratio * whole * is_theirs[units]
                 yield ratios
+
+    def _distinctive(self) -> Iterator[str]:
+        """Words that few units hold, from sentences that have few other subjects."""
+        most = max(_FEW_UNITS, _RARE_SHARE * self._layout.total)
+        for sentence in self._sentences:
+            subjects = sorted(text for text in sentence.words if self._specificity.get(text) == 1)
+            for text in subjects if len(subjects) <= _FEW_SUBJECTS else ():
+                found = self._matches.words.get(text)
+                if found and len(text) > 1 and np.count_nonzero(found[1] == 1) <= most:
+                    yield text
 
     def _covering(self, weights: dict[str, float], of_self: bool, least: float) -> Array:
         total = sum(weights.values()) or 1.0
@@ -136,8 +153,8 @@ def narrow(scores: Scores) -> Scores:
     # Each subject gets its best hit before any gets a second.
     for rank, unit in enumerate(reversed(scores.leaders), 1):
         by_unit[unit] = best * (1 + rank / 1000)
-    kept = relevant & layout.is_document
-    if (relevant & ~layout.is_document).any():
+    kept = relevant.copy()
+    if ((scores.relevance >= _BRINGS_FELLOWS) & ~layout.is_document).any():
         answers = layout.before(relevant.astype(np.float32)) > 0
         welcome = relevant | answers | ~(layout.is_document | is_long_reply(layout))
         kept |= welcome & (by_unit >= _LEAST_OF_BEST * best)
