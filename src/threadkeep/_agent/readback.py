@@ -2,10 +2,10 @@
 
 from threadkeep._agent.tools import Tool, ToolContext, tool
 from threadkeep._agent.touches import Touches
-from threadkeep._api.requests import budget_for
 from threadkeep._context.estimate import text_tokens
+from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
-from threadkeep._models.model import Model
+from threadkeep._context.profile import default_budget
 
 READ_BACK = "read_result"
 _LONGEST_PAGE = 12_000  # characters
@@ -13,7 +13,7 @@ _PAGES_IN_A_BUDGET = 8
 _HEADING_TOKENS = 40
 
 
-def read_back_tool(model: Model, policy: Policy) -> Tool:
+def read_back_tool(policy: Policy) -> Tool:
     count = policy.count_tokens or text_tokens
 
     @tool(name=READ_BACK, idempotent=True, touches=Touches())
@@ -23,7 +23,9 @@ def read_back_tool(model: Model, policy: Policy) -> Tool:
         if not 0 <= offset <= len(text):
             raise ValueError(f"offset must be from 0 to {len(text)}.")
         # Small enough not to be offloaded in its turn.
-        room = budget_for(model, policy) // _PAGES_IN_A_BUDGET
+        inputs = context.session._log.read(last_inputs)
+        budget = inputs.budget if inputs else policy.budget or default_budget(None)
+        room = budget // _PAGES_IN_A_BUDGET
         room = min(room, policy.offload_over or room)
         page = text[offset : offset + _LONGEST_PAGE]
         while len(page) > 1 and count(page) > max(room - _HEADING_TOKENS, room // 2):

@@ -1,7 +1,10 @@
 """What the sessions of one store share."""
 
+import threading
 from collections.abc import Sequence
 from functools import partial
+from typing import Protocol
+from weakref import WeakSet
 
 from threadkeep._context.builder import Builder
 from threadkeep._handover.condensing import condense
@@ -23,6 +26,11 @@ from threadkeep._search.search import Search
 from threadkeep._summaries import background as summaries
 
 
+class Cache(Protocol):
+    def evict(self, owner: bytes) -> None:
+        """Drop what is held of one user's sessions."""
+
+
 class Resources:
     def __init__(
         self,
@@ -36,6 +44,8 @@ class Resources:
     ) -> None:
         self.db = db
         self.model = model
+        self._caches: WeakSet[Cache] = WeakSet()
+        self._caches_lock = threading.Lock()
         self._background = background
         self.filter = StoredFilter(db, filter)
         self.search = Search(
@@ -82,6 +92,17 @@ class Resources:
     def edited(self, log: Log, seq: int) -> None:
         """Call it after the caller has replaced or withdrawn a message."""
         retracting.retract_edited(self.memory, log, seq)
+
+    def add_cache(self, cache: Cache) -> None:
+        """So that text which leaves the database leaves this process's memory too."""
+        with self._caches_lock:
+            self._caches.add(cache)
+
+    def evict(self, owner: bytes) -> None:
+        with self._caches_lock:
+            caches = list(self._caches)
+        for cache in caches:
+            cache.evict(owner)
 
     def builder(self, log: Log) -> Builder:
         folds = summaries.BackgroundSummaries(log, self.jobs_were_queued) if self.model else None

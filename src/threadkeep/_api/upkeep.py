@@ -99,6 +99,7 @@ class Upkeep:
         report = deleting.erase(self._resources.db, user, self._swept, dry_run=dry_run)
         for owner in () if dry_run else owners:
             self._resources.search.evict(owner)
+            self._resources.evict(owner)
         return report
 
     def export(self, *, user: str) -> dict[str, Any]:
@@ -131,6 +132,7 @@ class Upkeep:
 
     def _swept(self, owner: bytes) -> None:
         """Take removed entries out of what was derived from them."""
+        self._resources.evict(owner)
         self._in_space(owner, lambda _: self._resources.search.catch_up(owner))
 
     def _in_space(self, owner: bytes, work: Callable[[spaces.Space], object]) -> None:

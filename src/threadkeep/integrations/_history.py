@@ -40,8 +40,9 @@ def remembered(stored: Stored, name: str, derive: Callable[[Record], T]) -> T:
 class History:
     """Only a cache: every read starts from the log's head, and so sees edits and deletion."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: bytes) -> None:
         self.size = 0
+        self._owner = owner
         self._lock = threading.Lock()
         self._messages: dict[int, Stored] = {}
         self._upto = 0
@@ -51,6 +52,11 @@ class History:
         with self._lock:
             session._log.read(self._catch_up)
             return list(self._messages.values()), self._upto
+
+    def evict(self, owner: bytes) -> None:
+        if owner == self._owner:
+            with self._lock:
+                self._messages, self._upto, self.size = {}, 0, 0
 
     def _catch_up(self, reader: Reader) -> None:
         if reader.head.floor != self._floor:
@@ -84,7 +90,9 @@ class _Recent:
     def history_of(self, session: Session) -> History:
         with self._lock:
             recent, key = self._stores.setdefault(session._resources, {}), session._log.key
-            recent[key] = found = recent.pop(key, None) or History()
+            if (found := recent.pop(key, None)) is None:
+                session._resources.add_cache(found := History(session._log.meta.owner))
+            recent[key] = found
             size = sum(history.size for history in recent.values())
             while len(recent) > 1 and (size > _MOST_BYTES or len(recent) > _MOST_SESSIONS):
                 size -= recent.pop(next(iter(recent))).size

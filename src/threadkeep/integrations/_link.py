@@ -1,7 +1,7 @@
 """What every adapter needs of a session: its history, a turn's writes, requests and tools."""
 
 import marshal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -25,13 +25,14 @@ from threadkeep._log.entries import Draft, Kind, Lane
 from threadkeep._log.reader import Reader
 from threadkeep._log.state import Changes, draft_changes
 from threadkeep._log.values import pack_plain
-from threadkeep._models.model import Model
 from threadkeep.integrations._history import RECENT, Stored
 
 T = TypeVar("T")
 
 _EXECUTOR = Executor()  # for sessions of a sync store, which has none
 _SHARE_AFTER_OVERFLOW = 0.7
+MADE_FOR = "threadkeep_session"
+"""Marks a framework's tool with the session that it acts on."""
 
 
 def copied(value: T) -> T:
@@ -99,14 +100,22 @@ class Link:
         found = [
             Tool(function) for function in memory_tools(scopes=self.policy.scopes, write=write)
         ]
-        # The model is not known yet. It only sizes a page when the policy sets no budget.
-        found.append(read_back_tool(Model("openai-chat:unknown"), self.policy))
+        found.append(read_back_tool(self.policy))
         return [SessionTool(self, tool) for tool in found]
+
+    def require_own_tools(self, made_for: Iterable[str | None]) -> None:
+        """An agent that many users share must not carry the tools of one of them."""
+        if other := next((id for id in made_for if id not in (None, self.session.id)), None):
+            raise InputError(
+                f"The agent has the tools of session {other!r}, which read that session and its "
+                f"user's memory, but runs on {self.session.id!r}. Give each run its own tools()."
+            )
 
 
 class SessionTool:
     def __init__(self, link: Link, tool: Tool) -> None:
         self.definition = tool.definition
+        self.session_id = link.session.id
         self._link = link
         self._tool = tool
 

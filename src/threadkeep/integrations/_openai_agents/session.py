@@ -32,7 +32,7 @@ from threadkeep._formats.parts import Tool
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._plain import Json, require_count
-from threadkeep.integrations._link import Link, SessionTool, Turn
+from threadkeep.integrations._link import MADE_FOR, Link, SessionTool, Turn
 from threadkeep.integrations._openai_agents.items import (
     identity,
     items_of,
@@ -147,7 +147,7 @@ class ThreadkeepSession(SessionABC):
         await self._link.hop(add)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
-        """The log keeps it, with an entry that withdraws it."""
+        """The log keeps it, with an entry that withdraws it. What it taught is taken back."""
 
         def pop() -> Any:
             history, head = self._link.history()
@@ -160,6 +160,8 @@ class ThreadkeepSession(SessionABC):
                 turn.save(changed=[(last, with_items(record, rest))])
             else:
                 turn.save([to_record(one, "item", RESPONSES) for one in rest], [(last, None)])
+            session = self._link.session
+            session._resources.edited(session._log, last.entry.seq)
             return item
 
         return cast(TResponseInputItem | None, await self._link.hop(pop))
@@ -189,6 +191,7 @@ class ThreadkeepSession(SessionABC):
                 f"A handoff of {agent.name!r} has an input_filter, but the next agent's request "
                 "would hold the whole session. Call that agent as a tool, or pass only session=."
             )
+        self._link.require_own_tools(getattr(tool, MADE_FOR, None) for tool in agent.tools)
         if not self._is_logged(given):
             if not self._runs:
                 raise InputError("Give the runner session= as well as that session's filter.")
@@ -254,6 +257,8 @@ def _function_tool(tool: SessionTool) -> FunctionTool:
         return await tool.run(given) if isinstance(given, dict) else "Error: give a JSON object."
 
     name, schema = tool.definition.name, tool.definition.schema
-    return FunctionTool(
+    made = FunctionTool(
         name, tool.definition.description or "", schema, run, strict_json_schema=False
     )
+    setattr(made, MADE_FOR, tool.session_id)
+    return made

@@ -2,8 +2,10 @@
 
 import copy
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, cast
 
 from pydantic_ai import AgentRunResult, ModelRequestNode, RunContext, Tool, UserPromptNode
@@ -18,7 +20,7 @@ from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
 from threadkeep._errors import ConflictError, InputError
 from threadkeep._formats import parts
-from threadkeep.integrations._link import Link, SessionTool, Turn
+from threadkeep.integrations._link import MADE_FOR, Link, SessionTool, Turn
 from threadkeep.integrations._pydantic_ai import messages
 from threadkeep.integrations._translation import outgoing, system_text
 
@@ -87,6 +89,15 @@ class ThreadkeepCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         self._run.messages = ctx.messages
+        if self._run.system is None and ctx.agent:
+            self._run.system = await ctx.agent.system_prompt_parts(
+                deps=ctx.deps,
+                model=request_context.model,
+                message_history=ctx.messages,
+                prompt=ctx.prompt,
+                usage=ctx.usage,
+                model_settings=request_context.model_settings,
+            )
         request_context.messages = await self._link.hop(lambda: self._run.request(request_context))
         settings, cache = request_context.model_settings or {}, self._link.policy.cache
         chosen = {**(request_context.model.settings or {}), **settings}
@@ -108,6 +119,8 @@ class ThreadkeepCapability(AbstractCapability[Any]):
 class _Run:
     def __init__(self, link: Link) -> None:
         self.messages: list[ModelMessage] = []
+        # The agent's system prompt, where the history lacks it. None until it has been asked for.
+        self.system: list[SystemPromptPart] | None = []
         self.resumed: ModelRequest | None = None  # already in the log, and sent again
         self._link = link
         self._turn = Turn(link, 0)
@@ -129,29 +142,42 @@ class _Run:
                 "message_history differs from the session's own history. Leave it out, or "
                 "pass it with a new session, which then starts from it."
             )
+        if history and not (messages.original(history[0]) and messages.standing_parts(restored)):
+            self.system = None  # Pydantic AI adds it only to an empty history
         # Or Pydantic AI would run the open calls again, or refuse a new prompt.
         return restored if resumes else [*restored, *messages.unknown_outcomes(restored)]
 
-    def unsaved(self) -> list[ModelMessage]:
-        found = []
-        for message in reversed(self.messages if self._id else []):
-            if message.run_id != self._id or _identity(message) in self._saved:
+    def unsaved(self) -> list[tuple[object, ModelMessage]]:
+        """This run's newest messages, each under what it will be known by."""
+        newest = reversed(self.messages if self._id else [])
+        own = list(takewhile(lambda message: message.run_id == self._id, newest))
+        # Counted, since a coarse or frozen clock gives several messages one identity.
+        alike = Counter(map(_identity, own))
+        found: list[tuple[object, ModelMessage]] = []
+        for message in own:
+            key = _identity(message), alike[_identity(message)]
+            alike[key[0]] -= 1
+            if key in self._saved:
                 break
             is_new = self.resumed is None or _identity(message) != _identity(self.resumed)
             if is_new and message.parts:
-                found.append(message)
+                found.append((key, message))
         return found[::-1]
 
     def save(self) -> None:
         with self._lock:
             new = self.unsaved()
-            self._turn.save([messages.to_record(one, self._format) for one in new])
-            self._saved |= {_identity(one): one for one in new}
+            self._turn.save([messages.to_record(one, self._format) for _, one in new])
+            self._saved.update(new)
 
     def request(self, call: ModelRequestContext) -> list[ModelMessage]:
         self._format = messages.format_of(call.model)
         self.save()
-        parameters, standing = call.model_request_parameters, messages.standing_parts(call.messages)
+        parameters, held = call.model_request_parameters, messages.standing_parts(call.messages)
+        self._link.require_own_tools(
+            (tool.metadata or {}).get(MADE_FOR) for tool in parameters.function_tools
+        )
+        standing = self.system or held
         prompts = [*standing, *(parameters.instruction_parts or ())]
         context = self._link.context(
             self._format,
@@ -171,7 +197,7 @@ class _Run:
             request.append(ModelRequest([]))
         first, last = cast(ModelRequest, request[0]), cast(ModelRequest, request[-1])
         instructions = getattr(call.messages[-1], "instructions", None)
-        added = self._added(call.messages, standing)
+        added = self._added(call.messages, held)
         request[-1] = replace(last, parts=[*last.parts, *added], instructions=instructions)
         first = request[-1] if first is last else first
         request[0] = replace(first, parts=[*standing, *first.parts])
@@ -198,7 +224,8 @@ def _last_reply(history: Sequence[ModelMessage]) -> object:
 
 def _identity(message: ModelMessage) -> object:
     """Survives the copies that Pydantic AI and history processors make of a message."""
-    return message.kind, message.timestamp or id(message)
+    calls = tuple(getattr(part, "tool_call_id", None) for part in message.parts[:1])
+    return message.kind, message.timestamp or id(message), calls
 
 
 def _tool(tool: SessionTool) -> Tool[Any]:
@@ -206,4 +233,6 @@ def _tool(tool: SessionTool) -> Tool[Any]:
         return await tool.run(arguments)
 
     definition = tool.definition
-    return Tool.from_schema(run, definition.name, definition.description, definition.schema)
+    made = Tool.from_schema(run, definition.name, definition.description, definition.schema)
+    made.metadata = {MADE_FOR: tool.session_id}
+    return made

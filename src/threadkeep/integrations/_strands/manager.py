@@ -34,7 +34,7 @@ from threadkeep._formats.record import Record
 from threadkeep._log.state import pack_value
 from threadkeep._plain import Json, plain
 from threadkeep.integrations._history import Stored
-from threadkeep.integrations._link import Link, SessionTool, Turn, copied
+from threadkeep.integrations._link import MADE_FOR, Link, SessionTool, Turn, copied
 from threadkeep.integrations._strands import messages
 from threadkeep.integrations._translation import outgoing, system_text
 
@@ -67,6 +67,7 @@ class ThreadkeepSessionManager(SessionManager):
         self._model: Any = None  # that was last called, which a router may have chosen
         self._stop: str | None = None
         self._is_running = False
+        self._is_behind = False  # agent.messages lacks what others have added
         self._overflowed = False
         self._at_checkpoint = False
 
@@ -92,7 +93,12 @@ class ThreadkeepSessionManager(SessionManager):
 
     def initialize(self, agent: Any, **kwargs: Any) -> None:
         """Restore the agent. A new session takes the messages and state that it starts with."""
-        if self._agent is not None or not isinstance(agent, Agent):
+        if not isinstance(agent, Agent):
+            raise InputError(
+                f"A {type(agent).__name__} cannot be saved here, since its requests cannot be "
+                "built from the log. Use an Agent, or one of Strands' own session managers."
+            )
+        if self._agent is not None:
             raise InputError("A session manager serves one Agent. Give each its own session.")
         if agent.model.stateful:
             raise InputError(
@@ -105,6 +111,7 @@ class ThreadkeepSessionManager(SessionManager):
 
     def append_message(self, message: Message, agent: Any, **kwargs: Any) -> None:
         self._unsaved.append(message)
+        self._catch_up()
         self._save(agent)
 
     def redact_latest_message(self, redact_message: Message, agent: Any, **kwargs: Any) -> None:
@@ -114,12 +121,23 @@ class ThreadkeepSessionManager(SessionManager):
     def sync_agent(self, agent: Any, **kwargs: Any) -> None:
         """Save `agent.state` now. Within an invocation, the next hook does so off the loop."""
         if not (_on_a_loop() and self._is_running):
+            self._catch_up()
             self._save(agent)
+
+    def _catch_up(self) -> None:
+        """Between invocations there is no turn to protect: a write follows what others wrote."""
+        if not (self._is_running or self._turn.is_alone()):
+            self._turn, self._is_behind = Turn(self._link, self._link.session.head), True
 
     async def _begin(self, event: BeforeInvocationEvent) -> None:
         def refresh() -> None:
-            if not self._turn.is_alone():
-                self._restore(event.agent, adopt=False)
+            agent = event.agent
+            own = {k: v for k, v in self._state_changes(agent).items() if k.startswith(_STATE)}
+            if self._is_behind or not self._turn.is_alone():
+                self._restore(agent, adopt=False)
+            else:
+                self._take_up_state(agent)
+            _change_state(agent, own)  # what the caller set since the last save
 
         self._at_checkpoint = False
         await self._link.hop(refresh)
@@ -135,13 +153,19 @@ class ThreadkeepSessionManager(SessionManager):
     async def _end(self, event: AfterInvocationEvent) -> None:
         self._is_running = False
         self._at_checkpoint = bool(event.result and event.result.stop_reason == "checkpoint")
-        if self._unsaved or self._state_changes(event.agent):
-            await self._link.hop(lambda: self._save(event.agent))
+        agent = event.agent
+        if event.result is None and agent.messages and not agent._interrupt_state.activated:
+            # Cancelled inside a tool. Strands would run it again, or record that it had failed.
+            agent.messages += cast(Any, messages.unknown_outcomes(cast(Json, agent.messages[-1])))
+        if self._unsaved or self._state_changes(agent):
+            await self._link.hop(lambda: self._save(agent))
 
     async def _request(self, call: InvokeModelContext) -> InvokeModelContext:
         return await self._link.hop(lambda: self._build(call))
 
     def _build(self, call: InvokeModelContext) -> InvokeModelContext:
+        tools = call.agent.tool_registry.registry.values()
+        self._link.require_own_tools(getattr(tool, MADE_FOR, None) for tool in tools)
         self._model, own = call.model, call.agent.messages[-1:]
         self._save(call.agent, recheck=own)  # a hook may have masked it since it was added
         given = call.system_prompt or []
@@ -182,7 +206,7 @@ class ThreadkeepSessionManager(SessionManager):
 
     def _restore(self, agent: Any, *, adopt: bool) -> None:
         history, head = self._link.history()
-        self._turn, self._unsaved = Turn(self._link, head), []
+        self._turn, self._unsaved, self._is_behind = Turn(self._link, head), [], False
         state = self._link.session.state.snapshot(at=head)
         self._saved_state = saved = {k: v for k, v in state.items() if k.startswith("strands:")}
         if saved:
@@ -201,6 +225,15 @@ class ThreadkeepSessionManager(SessionManager):
             restored += messages.unknown_outcomes(restored[-1])
         agent.messages = restored
 
+    def _take_up_state(self, agent: Any) -> None:
+        """What others wrote to `agent.state` without adding a message."""
+        stored, saved = self._link.session.state.snapshot(), self._saved_state
+        for key in stored.keys() | saved.keys():
+            if key.startswith(_STATE) and stored.get(key, ...) != saved.get(key, ...):
+                change = {key: [stored[key]] if key in stored else []}
+                _change_state(agent, change)
+                self._note_saved(change)
+
     def _save(self, agent: Any, recheck: list[Message] | None = None) -> None:
         unsaved, self._unsaved = self._unsaved, []
         history = self._link.history()[0] if unsaved or recheck else []
@@ -215,6 +248,9 @@ class ThreadkeepSessionManager(SessionManager):
         changes = self._state_changes(agent)
         packed = {k: pack_value(k, v[0]) if v else None for k, v in changes.items()}
         self._turn.save(added, changed, packed)
+        self._note_saved(changes)
+
+    def _note_saved(self, changes: dict[str, list[Any]]) -> None:
         for key, value in changes.items():
             self._saved_state.pop(key, None)
             self._saved_state |= {key: value[0]} if value else {}
@@ -235,6 +271,14 @@ class ThreadkeepSessionManager(SessionManager):
         state, saved = plain(state, "agent.state"), self._saved_state
         changed = {k: [v] for k, v in state.items() if k not in saved or repr(saved[k]) != repr(v)}
         return changed | {key: [] for key in saved if key not in state}
+
+
+def _change_state(agent: Any, changes: dict[str, list[Any]]) -> None:
+    for key, value in changes.items():
+        if value:
+            agent.state.set(key.removeprefix(_STATE), value[0])
+        else:
+            agent.state.delete(key.removeprefix(_STATE))
 
 
 def _stored_as(message: Message, history: list[Stored]) -> Stored | None:
@@ -270,4 +314,6 @@ def _agent_tool(tool: SessionTool) -> AgentTool:
 
     name, schema = tool.definition.name, {"json": tool.definition.schema}
     spec = {"name": name, "description": tool.definition.description, "inputSchema": schema}
-    return PythonAgentTool(name, cast(Any, spec), cast(Any, run))
+    made = PythonAgentTool(name, cast(Any, spec), cast(Any, run))
+    setattr(made, MADE_FOR, tool.session_id)
+    return made

@@ -103,11 +103,18 @@ class Runs:
                         "The graph's ThreadkeepSaver has another store. Give both the same one."
                     )
                 session = Session(found[0][0], store._resources)
+                store._resources.add_cache(self)
                 self._links[log.key] = Link(session, FRAMEWORK, self.policy, self._profile)
                 if len(self._links) > _REMEMBERED:
                     self._links.popitem(last=False)
             self._links.move_to_end(log.key)
             return self._links[log.key]
+
+    def evict(self, owner: bytes) -> None:
+        with self._lock:
+            for key, link in list(self._links.items()):
+                if link.session._log.meta.owner == owner:
+                    del self._links[key]
 
     def run(self, config: RunnableConfig, messages: Sequence[Any]) -> "Run":
         given = config.get("configurable") or {}

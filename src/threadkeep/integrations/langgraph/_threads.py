@@ -99,6 +99,11 @@ class Threads:
                 "Delete it and copy again."
             )
 
+    def evict(self, owner: bytes) -> None:
+        with self._lock:
+            for id in [id for id, one in self._recent.items() if one.log.meta.owner == owner]:
+                del self._recent[id]
+
     def _open(self, id: str, user: str | None, create: bool) -> Thread | None:
         with self._lock:
             thread = self._recent.get(id)
@@ -106,6 +111,7 @@ class Threads:
                 self._recent.move_to_end(id)
                 return thread
         store = self._store()
+        store._resources.add_cache(self)
         try:
             log = catalog.open_log(store._db, id, user, create=create)
         except NotFoundError:

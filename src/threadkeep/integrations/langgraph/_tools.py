@@ -12,7 +12,6 @@ from threadkeep._agent.tools import Tool, ToolContext
 from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
 from threadkeep._errors import NotFoundError
-from threadkeep._models.model import Model
 from threadkeep._models.runtime import run_sync
 from threadkeep.integrations._link import Link
 from threadkeep.integrations.langgraph._following import steady
@@ -40,8 +39,7 @@ def memory_tools(
 
 
 def read_back(runs: Runs) -> BaseTool:
-    # The model is not known yet. It only sizes a page when the policy sets no budget.
-    return _wrap(runs, read_back_tool(Model("openai-chat:unknown"), runs.policy), in_view=True)
+    return _wrap(runs, read_back_tool(runs.policy), in_view=True)
 
 
 def messages_in(state: Any) -> list[Any]:
