@@ -57,6 +57,17 @@ class _Change(TypedDict):
     first: NotRequired[bool]
 
 
+class _Inputs(TypedDict):
+    format: str
+    system: str | list[Json] | None
+    tools: list[Json] | Json | None
+    model: str | None
+    rules: Json
+    budget: _Number
+    settings: Json
+    own_counter: bool
+
+
 def require_well_formed(reader: Reader) -> None:
     """Raises CorruptionError for the first entry that is not what its kind says."""
     for entry in reader.entries():
@@ -88,6 +99,11 @@ def _replacement(reader: Reader, entry: Entry, body: Any) -> None:
     (_note if entry.lane is Lane.BOARD else _message)(reader, entry, reader.value(entry, packed))
 
 
+def _inputs(reader: Reader, entry: Entry, body: Any) -> None:
+    _, packed = _strictly(body, tuple[_Change, bytes])
+    _strictly(reader.value(entry, packed), _Inputs)
+
+
 def _call(reader: Reader, entry: Entry, body: Any) -> None:
     if _strictly(body, _Call)["status"] != "settled":
         _strictly(body, _OpenCall)
@@ -111,7 +127,7 @@ _CHECKS: Final[dict[Kind, Callable[[Reader, Entry, Any], object]]] = {
     Kind.NOTE: _note,
     Kind.REPLACE: _replacement,
     Kind.WITHDRAW: _shaped(tuple[_Number]),
-    Kind.INPUTS: _shaped(tuple[_Change, bytes]),
+    Kind.INPUTS: _inputs,
     Kind.REDUCTION: _shaped(Json),
     Kind.TOOL: _call,
     Kind.DELEGATION: _shaped(_Link),
