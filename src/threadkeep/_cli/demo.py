@@ -59,8 +59,8 @@ class Stage:
         """Print each line wrapped under its own indent."""
         for line in text.split("\n"):
             hanging = len(indent) + len(line) - len(line.lstrip())
-            text = Text(line.lstrip(), style or "")
-            self.out.print(Padding(text, (0, 0, 0, hanging), expand=False))
+            styled = Text(line.lstrip(), style or "")
+            self.out.print(Padding(styled, (0, 0, 0, hanging), expand=False))
 
 
 def compare_costs(stage: Stage) -> object:
