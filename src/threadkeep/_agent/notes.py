@@ -5,21 +5,23 @@ from typing import Literal
 from threadkeep._agent.tools import ToolContext, tool
 from threadkeep._agent.touches import Touches
 
+NoteKind = Literal[
+    "decision",
+    "constraint",
+    "step",
+    "observation",
+    "hypothesis",
+    "rejected hypothesis",
+    "question",
+    "verbatim",
+    "next action",
+]
+
 
 @tool(idempotent=True, touches=Touches())
 def take_note(
     context: ToolContext,
-    kind: Literal[
-        "decision",
-        "constraint",
-        "step",
-        "observation",
-        "hypothesis",
-        "rejected hypothesis",
-        "question",
-        "verbatim",
-        "next action",
-    ],
+    kind: NoteKind,
     text: str,
     reason: str | None = None,
     sources: list[str] | None = None,

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterable
 from typing import Literal
 
+from threadkeep._agent import notes
 from threadkeep._api.session import Session
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError
@@ -15,18 +16,7 @@ from threadkeep._log.log import Log
 from threadkeep._memory.toolbox import Toolbox
 from threadkeep._plain import require_count
 
-NoteKind = Literal[
-    "goal",
-    "decision",
-    "constraint",
-    "step",
-    "observation",
-    "hypothesis",
-    "rejected hypothesis",
-    "question",
-    "verbatim",
-    "next action",
-]
+NoteKind = Literal["goal", notes.NoteKind]
 
 READING = ("search_memory", "search_history", "list_sessions", "read_notes", "handover")
 REMEMBERING = ("remember", "forget_memory")
