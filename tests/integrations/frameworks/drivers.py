@@ -58,18 +58,20 @@ def pydantic_model(format):
 class Chat:
     """`await chat.say(text)` runs one turn. `keep` is the adapter, and `agent` the framework's."""
 
-    def __init__(self, framework, format, session, tools=(), *, memory=False, policy=None, **more):
+    def __init__(self, framework, format, session, tools=(), *, memory=False, made=(), **more):
+        """`made` are tools of the framework's own type."""
         self.framework = framework
+        options = {"policy": more.pop("policy", None), "model": more.pop("profile", None)}
         if framework == "strands":
             import strands
 
             from threadkeep.integrations.strands import ThreadkeepSessionManager
 
-            self.keep = keep = ThreadkeepSessionManager(session, policy=policy)
+            self.keep = keep = ThreadkeepSessionManager(session, **options)
             self.agent = strands.Agent(
                 model=strands_model(format),
                 system_prompt=SYSTEM,
-                tools=[*map(strands.tool, tools), *(keep.tools() if memory else ())],
+                tools=[*map(strands.tool, tools), *(keep.tools() if memory else made)],
                 session_manager=keep,
                 callback_handler=None,
                 **more,
@@ -79,12 +81,12 @@ class Chat:
 
             from threadkeep.integrations.openai_agents import ThreadkeepSession
 
-            self.keep = keep = ThreadkeepSession(session, policy=policy)
+            self.keep = keep = ThreadkeepSession(session, **options)
             self.agent = agents.Agent(
                 "assistant",
                 model=agents_model(format),
                 instructions=SYSTEM,
-                tools=[*map(agents.function_tool, tools), *(keep.tools() if memory else ())],
+                tools=[*map(agents.function_tool, tools), *(keep.tools() if memory else made)],
                 **more,
             )
         else:
@@ -92,11 +94,11 @@ class Chat:
 
             from threadkeep.integrations.pydantic_ai import ThreadkeepCapability
 
-            self.keep = keep = ThreadkeepCapability(session, policy=policy)
+            self.keep = keep = ThreadkeepCapability(session, **options)
             self.agent = pydantic_ai.Agent(
                 pydantic_model(format),
                 instructions=SYSTEM,
-                tools=[*tools, *(keep.tools() if memory else ())],
+                tools=[*tools, *(keep.tools() if memory else made)],
                 capabilities=[keep, *more.pop("capabilities", ())],
                 **more,
             )

@@ -8,6 +8,7 @@ import pytest
 import threadkeep as tk
 from tests.integrations.frameworks.drivers import ALL, MAIN, MODELS, Chat, causes, look_up, said
 from threadkeep._log.database import Database
+from threadkeep.integrations._history import RECENT
 from threadkeep.testing import Reply, ToolCall
 
 LOOK = Reply(thinking="I should look it up.", calls=[ToolCall("look_up", {"code": "ZX81"})])
@@ -228,3 +229,73 @@ def test_an_unsupported_version_is_named(monkeypatch, module, range):
     monkeypatch.setattr("threadkeep.integrations._versions.version", lambda name: "0.0.1")
     with pytest.raises(tk.MissingExtraError, match=f"0.0.1 is not supported.*{range}"):
         runpy.run_path(f"{tk.integrations.__path__[0]}/{module}.py")
+
+
+@each_framework
+def test_another_sessions_tools_are_refused(serve, store, session, framework, format):
+    server = serve()
+    minas, juns = Chat(framework, format, session), store.session("other", user="jun")
+    with pytest.raises(Exception, match="tools of session 'test'") as raised:
+        Chat(framework, format, juns, made=minas.keep.tools()).run("What do you know of me?")
+    assert tk.InputError in causes(raised.value)
+    assert not server.requests
+
+
+@each_framework
+def test_a_tool_that_was_cancelled_has_an_unknown_outcome(serve, session, framework, format):
+    server = serve([LOOK, "Unsure."])
+
+    async def talk():
+        started = asyncio.Event()
+
+        async def look_up(code: str) -> None:
+            started.set()
+            await asyncio.Event().wait()
+
+        chat = Chat(framework, format, session, [look_up])
+        turn = asyncio.create_task(chat.say("Is ZX81 booked?"))
+        await started.wait()
+        turn.cancel()
+        await asyncio.gather(turn, return_exceptions=True)
+        await chat.say("Well?")
+
+    asyncio.run(talk())
+    assert "Outcome unknown" in sent(server)
+    assert said(session)[-2:] == [("user", "Well?"), ("assistant", "Unsure.")]
+
+
+@each_framework
+def test_a_handover_goes_on_under_it(serve, store, session, framework, format):
+    server = serve()
+    Chat(framework, format, session).run("Change my flight.")
+    session.note("decision", "Keep seat 9F.")
+    Chat(framework, format, store.resume(session.handover(budget=2_000), "next")).run("Go on.")
+    assert "Keep seat 9F." in sent(server)
+
+
+@pytest.mark.parametrize("how", ["erase", "delete"])
+def test_a_history_leaves_memory_with_its_session(store, session, how):
+    sessions = [session, store.session("other", user="jun")]
+    for one in sessions:
+        one.append({"role": "user", "content": "A secret."})
+        RECENT.history_of(one).read(one)
+    store.erase(user="mina") if how == "erase" else store.delete("test")
+    assert [len(RECENT.history_of(one)._messages) for one in sessions] == [0, 1]
+
+
+@each_framework
+def test_a_page_is_sized_for_the_models_own_window(serve, session, framework, format):
+    def dump() -> str:
+        """Give the log."""
+        return "filler line\n" * 5_000
+
+    def script(request):
+        results = [entry for entry in session.entries() if entry.role == "tool"]
+        if len(results) == 1:
+            return Reply(calls=[ToolCall("read_result", {"handle": f"tk:{results[0].seq}.0"})])
+        return "Done." if results else Reply(calls=[ToolCall("dump", {})])
+
+    serve(script)
+    small = tk.ModelProfile("small", window=8_000)
+    Chat(framework, format, session, [dump], memory=True, profile=small).run("Read it.")
+    assert 500 < len(said(session)[-2][1]) < 4_500

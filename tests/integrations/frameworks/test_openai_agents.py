@@ -126,3 +126,15 @@ def test_two_runs_on_one_object_do_not_interleave(serve, session):
     with pytest.raises(tk.ConflictError):
         talk.run("First.")
     assert said(session)[2:] == [("user", "Me too."), ("assistant", "Second.")]
+
+
+def test_popping_a_message_takes_back_what_it_taught(store, session):
+    def extract(said):
+        return [tk.Candidate(one.text, quote=one.text, entries=[one.seq]) for one in said]
+
+    keep, memory = ThreadkeepSession(session), store.memory("mina")
+    asyncio.run(keep.add_items([{"role": "user", "content": "I adopted a greyhound."}]))
+    memory.learn("test", learning=tk.Learning(extractor=extract))
+    assert memory.list()
+    asyncio.run(keep.pop_item())
+    assert not memory.list()

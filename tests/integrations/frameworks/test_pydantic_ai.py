@@ -1,9 +1,11 @@
 import asyncio
 import json
+from datetime import UTC, datetime
 
 import pydantic_ai as ai
 import pytest
 from pydantic import BaseModel
+from pydantic_ai.models.function import FunctionModel
 
 import threadkeep as tk
 from tests.integrations.frameworks.drivers import Chat, look_up, pydantic_model, said
@@ -130,3 +132,57 @@ def test_iterating_over_a_runs_nodes_saves_it(serve, session):
         return len(steps.result.all_messages())
 
     assert asyncio.run(iterate()) == len(said(session)) == 6
+
+
+@pytest.mark.parametrize("older", [[], [{"role": "system", "content": "An older prompt."}]])
+def test_the_system_prompt_reaches_a_conversation_that_began_elsewhere(serve, session, older):
+    server = serve([LOOK, "Yes."])
+    session.append([*older, {"role": "user", "content": "Hello."}])
+    run(session, "Is ZX81 booked?", agent={"system_prompt": "Be brief.", "tools": [look_up]})
+    for body in (json.dumps(request.body) for request in server.requests):
+        assert (body.count("Be brief."), body.count("An older prompt.")) == (1, 0)
+
+
+def test_the_system_prompt_outlives_the_message_that_held_it(serve, store, session):
+    server, agent = serve(), {"system_prompt": "Be brief."}
+    for prompt in ("One.", "Two.", "Three."):
+        run(session, prompt, agent=agent)
+    store.prune(keep=2, force=True)
+    run(session, "Four.", agent=agent)
+    body = json.dumps(server.requests[-1].body)
+    assert (body.count("Be brief."), body.count("One.")) == (1, 0)
+
+
+def test_replies_with_one_timestamp_are_all_saved(session):
+    calls = [ai.ToolCallPart("look_up", {"code": code}) for code in "AB"]
+    parts = iter([*calls, ai.TextPart("No."), ai.TextPart("Yes.")])
+    at = datetime(2026, 1, 1, tzinfo=UTC)
+    model = FunctionModel(lambda messages, info: ai.ModelResponse([next(parts)], timestamp=at))
+    agent = ai.Agent(model, tools=[look_up], capabilities=[ThreadkeepCapability(session)])
+
+    @agent.output_validator
+    def insist(text: str) -> str:
+        if text == "No.":
+            raise ai.ModelRetry("Try again.")
+        return text
+
+    asyncio.run(agent.run("Booked?"))
+    assert [text for role, text in said(session) if role == "assistant"] == ["", "", "No.", "Yes."]
+
+
+def test_a_shared_agent_takes_each_users_tools_for_the_run(serve, store):
+    search = Reply(calls=[ToolCall("search_memory", {"query": "home"})])
+    server = serve([search, "Busan.", search, "Jeju."])
+    agent = ai.Agent(pydantic_model("anthropic"))
+
+    async def ask(user, home):
+        store.memory(user).remember(f"Home is {home}.")
+        keep = ThreadkeepCapability(store.session(user, user=user), policy=tk.Policy(recall=0))
+        await agent.run("Where?", capabilities=[keep], toolsets=[ai.FunctionToolset(keep.tools())])
+        return json.dumps(server.requests[-1].body)
+
+    async def both():
+        return await ask("mina", "Busan"), await ask("jun", "Jeju")
+
+    minas, juns = asyncio.run(both())
+    assert "Busan" in minas and "Jeju" in juns and "Busan" not in juns

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from unittest.mock import create_autospec
 
 import pytest
 import strands
@@ -120,3 +121,51 @@ def test_a_manager_serves_one_agent(serve, session):
     serve()
     with pytest.raises(tk.InputError, match="one Agent"):
         strands.Agent(model=strands_model("converse"), session_manager=chat(session).keep)
+
+
+@pytest.mark.parametrize("with_a_message", [False, True])
+def test_two_workers_state_changes_both_stand(serve, store, session, with_a_message):
+    serve()
+    first = chat(session, state={"old": 1, "stale": 1})
+    second = chat(store.session("test"))
+    second.agent.state.set("meal", "vegan")
+    second.agent.state.delete("old")
+    second.run("Hello.") if with_a_message else second.keep.sync_agent(second.agent)
+
+    first.agent.state.set("seat", "4A")
+    first.agent.state.delete("stale")
+    first.run("Hello.")
+    expected = {"meal": "vegan", "seat": "4A"}
+    assert first.agent.state.get() == chat(session).agent.state.get() == expected
+
+
+def test_a_direct_tool_call_follows_what_others_added(serve, session):
+    serve()
+    talk = chat(session, look_up)
+    session.append({"role": "user", "content": "From elsewhere."})
+    talk.agent.tool.look_up(code="ZX81")
+    talk.run("Thanks.")
+    assert ("tool", "Booking ZX81 is confirmed.") in said(session)
+    assert talk.agent.messages[0]["content"] == [{"text": "From elsewhere."}]
+
+
+@pytest.mark.filterwarnings("ignore:graph has no max_node_executions")
+def test_what_a_session_cannot_hold_is_refused(serve, session):
+    from strands.bidi.agent.agent import BidiAgent
+    from strands.bidi.models.model import BidiModel
+    from strands.models.openai_responses import OpenAIResponsesModel
+    from strands.multiagent import GraphBuilder, Swarm
+
+    serve()
+    keep, node = ThreadkeepSessionManager(session), strands.Agent(model=strands_model("converse"))
+    graph = GraphBuilder().set_session_manager(keep)
+    graph.add_node(node, "only")
+    with pytest.raises(tk.InputError, match="Graph or Swarm"):
+        graph.build()
+    with pytest.raises(tk.InputError, match="Graph or Swarm"):
+        Swarm([node], session_manager=keep)
+    with pytest.raises(tk.InputError, match="stateful=False"):
+        strands.Agent(OpenAIResponsesModel(model_id="gpt-5.6", stateful=True), session_manager=keep)
+    with pytest.raises(tk.InputError, match="BidiAgent cannot be saved"):
+        BidiAgent(model=create_autospec(BidiModel, instance=True), session_manager=keep)
+    assert not list(session.entries())

@@ -110,6 +110,7 @@ class ThreadkeepSessionManager(SessionManager):
         self._save(agent)
 
     def append_message(self, message: Message, agent: Any, **kwargs: Any) -> None:
+        messages.admit_unknown_outcomes(cast(Json, message))
         self._unsaved.append(message)
         self._catch_up()
         self._save(agent)
@@ -153,12 +154,8 @@ class ThreadkeepSessionManager(SessionManager):
     async def _end(self, event: AfterInvocationEvent) -> None:
         self._is_running = False
         self._at_checkpoint = bool(event.result and event.result.stop_reason == "checkpoint")
-        agent = event.agent
-        if event.result is None and agent.messages and not agent._interrupt_state.activated:
-            # Cancelled inside a tool. Strands would run it again, or record that it had failed.
-            agent.messages += cast(Any, messages.unknown_outcomes(cast(Json, agent.messages[-1])))
-        if self._unsaved or self._state_changes(agent):
-            await self._link.hop(lambda: self._save(agent))
+        if self._unsaved or self._state_changes(event.agent):
+            await self._link.hop(lambda: self._save(event.agent))
 
     async def _request(self, call: InvokeModelContext) -> InvokeModelContext:
         return await self._link.hop(lambda: self._build(call))

@@ -5,6 +5,8 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from strands.tools._tool_helpers import generate_missing_tool_result_content
+
 from threadkeep._context import wording
 from threadkeep._formats.base import Format
 from threadkeep._formats.convert import carry_media, convert
@@ -74,6 +76,14 @@ def unknown_outcomes(message: Json) -> list[Json]:
     calls = [block["toolUse"]["toolUseId"] for block in message["content"] if "toolUse" in block]
     results = [_block(Result(call, [Text(wording.UNKNOWN_OUTCOME)])) for call in calls]
     return [{"role": "user", "content": results}] if results else []
+
+
+def admit_unknown_outcomes(message: Json) -> None:
+    """Strands records a cancelled tool as one that failed, though its effect may have happened."""
+    for block in message["content"]:
+        result = block.get("toolResult")
+        if result and [block] == generate_missing_tool_result_content([result["toolUseId"]]):
+            result["content"] = [{"text": wording.UNKNOWN_OUTCOME}]
 
 
 def to_request(messages: Iterable[Outgoing], marker: Json) -> list[Json]:
