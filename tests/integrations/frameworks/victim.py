@@ -13,7 +13,7 @@ TURNS, FATAL, BUDGET = 100, 50, 8_000
 
 def question(turn):
     if turn == TURNS - 1:
-        return f"Turn {turn}. Do you remember my allergy?"
+        return f"Turn {turn}. Which allergy should the meal avoid?"
     return f"Turn {turn}. " + f"Please tell me more about leg {turn} of the journey. " * 9
 
 

@@ -42,9 +42,8 @@ def sent(server, index=-1):
 
 
 def question(turn):
-    if turn == 91:
-        return "Which nuts am I allergic to?"
-    return f"Turn {turn}. " + f"The shipment {turn} holds crates of tea and rice. " * 8
+    asked = "Which nuts am I allergic to? " if turn == 91 else ""
+    return f"Turn {turn}. {asked}" + f"The shipment {turn} holds crates of tea and rice. " * 8
 
 
 def converse(folder, format, first):
