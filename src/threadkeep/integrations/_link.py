@@ -148,7 +148,8 @@ class Turn:
         """In one commit: replace or withdraw messages, add others, and change the state."""
         session, log = self._session, self._session._log
         drafts = [
-            edits.draft_edit(old.entry, new and pack_plain(new.body())) for old, new in changed
+            edits.draft_edit(old.entry, pack_plain(new.body()) if new else None)
+            for old, new in changed
         ]
         drafts += [Draft(Kind.MESSAGE, pack_plain(record.body())) for record in records]
         while drafts or state:

@@ -195,11 +195,11 @@ class _Run:
             standing = [SystemPromptPart(logged)]
         if isinstance(request[-1], ModelResponse):  # OpenAI goes on from a reply; Pydantic AI not
             request.append(ModelRequest([]))
-        first, last = cast(ModelRequest, request[0]), cast(ModelRequest, request[-1])
+        last = cast(ModelRequest, request[-1])
         instructions = getattr(call.messages[-1], "instructions", None)
         added = self._added(call.messages, held)
         request[-1] = replace(last, parts=[*last.parts, *added], instructions=instructions)
-        first = request[-1] if first is last else first
+        first = cast(ModelRequest, request[0])  # it may be the last
         request[0] = replace(first, parts=[*standing, *first.parts])
         return request
 

@@ -188,9 +188,7 @@ def _read_content(item: Any) -> Part:
         return Text(item if isinstance(item, str) else item.content)
     if isinstance(item, ai.BinaryContent):
         kind = item.media_type.partition("/")[0]
-        return Media(
-            cast(MediaKind, kind if kind in _URLS else "document"), item.media_type, item.data
-        )
+        return Media(kind if kind in _URLS else "document", item.media_type, item.data)
     for kind, type_ in _URLS.items():
         if isinstance(item, type_):
             return Media(kind, url=item.url)
