@@ -7,6 +7,7 @@ from langchain.agents import create_agent
 from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
 
+from tests.histories import reply, user
 from tests.integrations.langgraph.graphs import config, say
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 from threadkeep.testing import Reply, ToolCall
@@ -96,6 +97,17 @@ def test_a_conversation_begun_with_an_sdk_continues(store, serve, format, under_
     assert seals(server.requests[-1].body) == (issued if format == under_langgraph else [])
     assert session.messages()[: len(stored)] == stored
     assert agent(store, format).get_state(config()).values["messages"] == messages
+
+
+@pytest.mark.parametrize("under_langgraph", FORMATS)
+def test_thinking_from_converse_reaches_no_other_provider(store, serve, under_langgraph):
+    server = serve()
+    store.session("t").append([user("Hi"), *reply("converse", "Hello.", thinking="A secret.")])
+
+    agent(store, under_langgraph).invoke(say("Bye."), config())
+
+    assert "Hello." in repr(server.requests[-1].body)
+    assert "A secret." not in repr(server.requests[-1].body)
 
 
 def test_a_reply_appended_item_by_item_is_one_message(store):

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage
 
 from threadkeep._formats.base import Format, count, text_at, without
-from threadkeep._formats.parts import Call, Message, Part, Text, Thinking, from_base64, to_base64
+from threadkeep._formats.parts import Call, Message, Part, Text, Thinking, from_base64
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._plain import Json, plain
@@ -234,9 +234,10 @@ def _standard_blocks(part: Part, format: Format) -> list[Json]:
         extras = without(raw, "type", "id", "summary")
         texts = [{"reasoning": text_at(one, "text") or ""} for one in raw["summary"]] or [{}]
         return [{"type": "reasoning", **linked, **text, "extras": extras} for text in texts]
-    if isinstance(part, Thinking) and format is CONVERSE and not part.text:
-        seal = to_base64(part.seal) if isinstance(part.seal, bytes) else part.seal
-        raw = {"type": "reasoning_content", "reasoning_content": {"redacted_content": seal}}
-    elif isinstance(part, Thinking) and raw.get("type") != "redacted_thinking":
-        return [{"type": "reasoning", "reasoning": part.text, "extras": {"signature": part.seal}}]
+    # ChatOpenAI would send a standard reasoning block as its own. It leaves out Anthropic's native
+    # one, but Converse's has no form that every chat model leaves out, so that stays in the log.
+    if isinstance(part, Thinking) and format is CONVERSE:
+        return []
+    if isinstance(part, Thinking) and raw.get("type") == "thinking":
+        return [raw]
     return [{"type": "non_standard", "value": raw}]
