@@ -17,6 +17,7 @@ from threadkeep._backends.port import (
     Check,
     Delete,
     Operation,
+    Put,
     require_known_format,
 )
 from threadkeep._errors import CorruptionError, InputError, StorageError
@@ -229,6 +230,8 @@ def _transact(cursor: apsw.Cursor, work: Callable[[apsw.Cursor, T], bool], argum
 
 def _apply_all(cursor: apsw.Cursor, operations: Sequence[Operation]) -> bool:
     for operation in operations:
+        if isinstance(operation, Put) and _put_at_once(cursor, operation):
+            continue
         row = (operation.partition, operation.key)
         held = cursor.execute("SELECT value FROM cells WHERE part = ? AND key = ?", row).get
         is_long = type(held) is int
@@ -254,6 +257,19 @@ def _apply_all(cursor: apsw.Cursor, operations: Sequence[Operation]) -> bool:
                 "UPDATE cells SET value = ?3 WHERE part = ?1 AND key = ?2", (*row, value)
             )
     return True
+
+
+def _put_at_once(cursor: apsw.Cursor, put: Put) -> bool:
+    """An append's short, conditional writes need no read first. False if nothing was written."""
+    if put.expect is ANY or len(put.value) > _INLINE_BYTES:
+        return False
+    row = (put.partition, put.key, put.value)
+    if isinstance(put.expect, bytes):
+        swap = "UPDATE cells SET value = ?3 WHERE part = ?1 AND key = ?2 AND value = ?4"
+        cursor.execute(swap, (*row, put.expect))
+    else:
+        cursor.execute("INSERT OR IGNORE INTO cells VALUES (?, ?, ?)", row)
+    return cursor.connection.changes() == 1
 
 
 def _purge(cursor: apsw.Cursor, partition: bytes) -> bool:

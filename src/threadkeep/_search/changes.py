@@ -37,6 +37,7 @@ class Change:
         self._records: list[Sequence[int]] = []
         self._terms: list[list[int]] = []
         self._held: dict[bytes, set[int]] = {}
+        self._listed_from: dict[bytes, int] = {}
 
     @property
     def is_full(self) -> bool:
@@ -124,7 +125,7 @@ class Change:
         holder = cursor.holder(log, entry.seq)
         if seq in hidden or not cursor.shows(log, holder, seq, entry.seq):
             return
-        if entry.seq not in (held := self._versions_in(holder)):
+        if entry.seq not in (held := self._versions_in(holder, entry.seq)):
             original = reader.entry(seq) if is_replacement else entry
             message = Record.from_body(edits.content(reader, entry)).message
             times = (original.at, original.offset, original.at, NEVER, NEVER)
@@ -162,11 +163,16 @@ class Change:
         versions = (fork.edits.get(seq, seq) for seq in parent.edits)
         return start, [version for version in versions if 0 < version < start]
 
-    def _versions_in(self, holder: bytes) -> set[int]:
-        if holder not in self._held:
-            slots = self.base.named(Column.HOLDER, [holder]) & ~self.dropped
-            self._held[holder] = set(self.base[Column.VERSION][slots].tolist())
-        return self._held[holder]
+    def _versions_in(self, holder: bytes, least: int) -> set[int]:
+        """At least those from `least` on, so that a new turn does not list the whole history."""
+        held = self._held.setdefault(holder, set())
+        if least < (listed_from := self._listed_from.get(holder, NEVER)):
+            # Asked for an earlier one after all, it lists the rest at once.
+            least = self._listed_from[holder] = least if listed_from == NEVER else 0
+            versions = self.base[Column.VERSION]
+            slots = (least <= versions) & (versions < listed_from) & ~self.dropped
+            held.update(versions[slots & self.base.named(Column.HOLDER, [holder])].tolist())
+        return held
 
     def _drop_unshown(self, log: bytes, old: Cursor) -> None:
         """Drop what a session showed, and none of its family does now."""
