@@ -13,6 +13,7 @@ from psycopg_pool import ConnectionPool
 
 from tests.backends.faults import everything_shown, passes_in_a_fork
 from tests.services.proxy import POSTGRES_COMMIT, Proxy
+from tests.workers.processes import until
 from threadkeep._backends.port import Put
 from threadkeep._backends.postgres import PostgresBackend
 from threadkeep._errors import InputError, StorageError, UnavailableError, VersionError
@@ -148,6 +149,9 @@ def test_one_try_clears_every_stale_connection(server):
             pool.wait()
             with ThreadPoolExecutor(8) as threads:
                 list(threads.map(own.get, [[ROW]] * 200))
+            # One that is still connecting would join the pool stale, after the others had gone.
+            stats = own._connections._pool().get_stats
+            until(lambda: (now := stats())["pool_available"] == now["pool_size"])
             proxy.drop_connections()
             for backend in (own, borrowed):
                 with pytest.raises(UnavailableError):
