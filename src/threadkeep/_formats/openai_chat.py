@@ -32,7 +32,6 @@ from threadkeep._formats.parts import (
     Text,
     Thinking,
     Tool,
-    join_text,
 )
 from threadkeep._plain import Json, Refusal
 
@@ -105,7 +104,9 @@ class OpenAIChat(Format):
             return written
         item = without(message.raw or {}, "tool_calls", "function_call", *_THINKING_KEYS)
         item.setdefault("role", message.role)
-        item["content"] = _write_content(said) if said or not message.calls else None
+        item["content"] = (
+            shared.write_content(said, _write_block) if said or not message.calls else None
+        )
         if message.speaker:
             item["name"] = re.sub(r"[\s<|\\/>]+", "_", message.speaker)[:64]
         else:
@@ -219,14 +220,10 @@ def _write_call(call: Call) -> Json:
 
 def _write_result(result: Result) -> Json:
     text = [part for part in result.parts if isinstance(part, Text)]
-    content = _write_content(text) if text or not result.parts else "(attached below)"
+    content = (
+        shared.write_content(text, _write_block) if text or not result.parts else "(attached below)"
+    )
     return {**(result.raw or {}), "role": "tool", "tool_call_id": result.id, "content": content}
-
-
-def _write_content(parts: Sequence[Part]) -> str | list[Json]:
-    if all(isinstance(part, Text) and not part.raw for part in parts):
-        return join_text(parts)
-    return [part.raw or _write_block(part) for part in parts]
 
 
 def _write_block(part: Part) -> Json:

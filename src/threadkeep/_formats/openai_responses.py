@@ -124,7 +124,13 @@ class OpenAIResponses(Format):
         said = [p for p in message.parts if not isinstance(p, Result) and not _is_item(p)]
         items = [_write_item(part) for part in alone]
         if said or not items:
-            items.append({"role": message.role, **(message.raw or {}), "content": _content(said)})
+            items.append(
+                {
+                    "role": message.role,
+                    **(message.raw or {}),
+                    "content": shared.write_content(said, _write_block),
+                }
+            )
         return items
 
     def accepts(self, media: Media) -> bool:
@@ -284,16 +290,10 @@ def _write_item(part: Part) -> Json:
         return {**item, key: part.arguments}
     if isinstance(part, Result):
         item = {"type": "function_call_output", **(part.raw or {}), "call_id": part.id}
-        return {**item, "output": _content(part.parts)}
+        return {**item, "output": shared.write_content(part.parts, _write_block)}
     if isinstance(part, Text) and not part.raw:
         return {"role": "assistant", "content": part.text}
     return raw_of(part)
-
-
-def _content(parts: Sequence[Part]) -> str | list[Json]:
-    if all(isinstance(part, Text) and not part.raw for part in parts):
-        return join_text(parts)
-    return [part.raw or _write_block(part) for part in parts]
 
 
 def _write_block(part: Part) -> Json:

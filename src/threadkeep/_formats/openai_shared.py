@@ -1,10 +1,11 @@
 """What OpenAI's two APIs have in common."""
 
 import mimetypes
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from threadkeep._formats.base import CachePlan, count, member, optional, text_at
-from threadkeep._formats.parts import Media, MediaKind, Role, Tool, Usage
+from threadkeep._formats.parts import Media, MediaKind, Part, Role, Text, Tool, Usage, join_text
 from threadkeep._plain import Json
 
 MARKER = "prompt_cache_breakpoint"
@@ -14,6 +15,12 @@ ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
 }
+
+
+def write_content(parts: Sequence[Part], write_block: Callable[[Part], Json]) -> str | list[Json]:
+    if all(isinstance(part, Text) and not part.raw for part in parts):
+        return join_text(parts)
+    return [part.raw or write_block(part) for part in parts]
 
 
 def media_at(kind: MediaKind, url: str, raw: Json) -> Media:

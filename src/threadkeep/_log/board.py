@@ -89,10 +89,6 @@ def read_note(seq: int, body: Any) -> Note:
     )
 
 
-def draft_note(kind: str, text: str, *, pinned: bool) -> Draft:
-    return draft_posted(Posted(Note(0, kind, text), pinned))
-
-
 def draft_posted(posted: Posted) -> Draft:
     note = posted.note
     details = {
