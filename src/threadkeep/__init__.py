@@ -1,164 +1,182 @@
 """threadkeep: the state layer for LLM agents. Start with `threadkeep.open`."""
 
-from threadkeep._agent.agent import Agent
-from threadkeep._agent.events import Event, Reply
-from threadkeep._agent.memory_tools import memory_tools
-from threadkeep._agent.notes import take_note
-from threadkeep._agent.subagents import subagent
-from threadkeep._agent.tools import ToolContext, tool
-from threadkeep._agent.touches import Touches
-from threadkeep._api.aio import AsyncLease, AsyncSession, AsyncState, AsyncStore, open_async
-from threadkeep._api.approvals import Pending
-from threadkeep._api.folds import Fold
-from threadkeep._api.history import Entry
-from threadkeep._api.lease import Lease
-from threadkeep._api.memory import AsyncMemory
-from threadkeep._api.memory_scope import Memory
-from threadkeep._api.queue import JobInfo
-from threadkeep._api.session import Session
-from threadkeep._api.spending import ModelCall, Spending
-from threadkeep._api.state import State
-from threadkeep._api.store import Page, SessionInfo, Store, open
-from threadkeep._context.explanation import Context, Explanation
-from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile, Prices
-from threadkeep._context.provider import ProviderReduction
-from threadkeep._errors import (
-    BudgetError,
-    ConflictError,
-    ContextOverflowError,
-    CorruptionError,
-    InputError,
-    LeaseError,
-    MissingExtraError,
-    ModelError,
-    NotFoundError,
-    OwnershipError,
-    PermissionsError,
-    ResumeError,
-    StorageError,
-    SummaryError,
-    ThreadkeepError,
-    UnavailableError,
-    VersionError,
-)
-from threadkeep._formats.convert import Loss, Messages
-from threadkeep._formats.parts import Usage
-from threadkeep._handover.packet import Condition, Packet
-from threadkeep._handover.permissions import Permissions
-from threadkeep._handover.statistics import Reading
-from threadkeep._handover.verifying import Verification
-from threadkeep._log.board import Citation, Note
-from threadkeep._log.folds import Claim
-from threadkeep._memory.settings import Candidate, Learning, Utterance
-from threadkeep._memory.views import (
-    Hit,
-    Instructions,
-    Learned,
-    MemoryChange,
-    MemoryItem,
-    MemorySource,
-    MemoryVersion,
-    Proposal,
-)
-from threadkeep._models.model import Model
-from threadkeep._privacy.filter import Filter
-from threadkeep._upkeep.reports import (
-    CheckReport,
-    CopyReport,
-    DeleteReport,
-    EraseReport,
-    Problem,
-    PruneReport,
-    Retention,
-    Stats,
-)
+import importlib as _importlib
+import typing as _typing
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Agent",
-    "AsyncLease",
-    "AsyncMemory",
-    "AsyncSession",
-    "AsyncState",
-    "AsyncStore",
-    "BudgetError",
-    "Candidate",
-    "CheckReport",
-    "Citation",
-    "Claim",
-    "Condition",
-    "ConflictError",
-    "Context",
-    "ContextOverflowError",
-    "CopyReport",
-    "CorruptionError",
-    "DeleteReport",
-    "Entry",
-    "EraseReport",
-    "Event",
-    "Explanation",
-    "Filter",
-    "Fold",
-    "Hit",
-    "InputError",
-    "Instructions",
-    "JobInfo",
-    "Learned",
-    "Learning",
-    "Lease",
-    "LeaseError",
-    "Loss",
-    "Memory",
-    "MemoryChange",
-    "MemoryItem",
-    "MemorySource",
-    "MemoryVersion",
-    "Messages",
-    "MissingExtraError",
-    "Model",
-    "ModelCall",
-    "ModelError",
-    "ModelProfile",
-    "NotFoundError",
-    "Note",
-    "OwnershipError",
-    "Packet",
-    "Page",
-    "Pending",
-    "Permissions",
-    "PermissionsError",
-    "Policy",
-    "Prices",
-    "Problem",
-    "Proposal",
-    "ProviderReduction",
-    "PruneReport",
-    "Reading",
-    "Reply",
-    "ResumeError",
-    "Retention",
-    "Session",
-    "SessionInfo",
-    "Spending",
-    "State",
-    "Stats",
-    "StorageError",
-    "Store",
-    "SummaryError",
-    "ThreadkeepError",
-    "ToolContext",
-    "Touches",
-    "UnavailableError",
-    "Usage",
-    "Utterance",
-    "Verification",
-    "VersionError",
-    "memory_tools",
-    "open",
-    "open_async",
-    "subagent",
-    "take_note",
-    "tool",
-]
+# Each name is imported on first use, so that a short process pays only for what it calls.
+_NAMES_BY_MODULE = {
+    "_agent.agent": ["Agent"],
+    "_agent.events": ["Event", "Reply"],
+    "_agent.memory_tools": ["memory_tools"],
+    "_agent.notes": ["take_note"],
+    "_agent.subagents": ["subagent"],
+    "_agent.tools": ["ToolContext", "tool"],
+    "_agent.touches": ["Touches"],
+    "_api.aio": ["AsyncLease", "AsyncSession", "AsyncState", "AsyncStore", "open_async"],
+    "_api.approvals": ["Pending"],
+    "_api.folds": ["Fold"],
+    "_api.history": ["Entry"],
+    "_api.lease": ["Lease"],
+    "_api.memory_aio": ["AsyncMemory"],
+    "_api.memory_scope": ["Memory"],
+    "_api.queue": ["JobInfo"],
+    "_api.session": ["Session"],
+    "_api.spending": ["ModelCall", "Spending"],
+    "_api.state": ["State"],
+    "_api.store": ["Page", "SessionInfo", "Store", "open"],
+    "_context.explanation": ["Context", "Explanation"],
+    "_context.policy": ["Policy"],
+    "_context.profile": ["ModelProfile", "Prices"],
+    "_context.provider": ["ProviderReduction"],
+    "_errors": [
+        "BudgetError",
+        "ConflictError",
+        "ContextOverflowError",
+        "CorruptionError",
+        "InputError",
+        "LeaseError",
+        "MissingExtraError",
+        "ModelError",
+        "NotFoundError",
+        "OwnershipError",
+        "PermissionsError",
+        "ResumeError",
+        "StorageError",
+        "SummaryError",
+        "ThreadkeepError",
+        "UnavailableError",
+        "VersionError",
+    ],
+    "_formats.convert": ["Loss", "Messages"],
+    "_formats.parts": ["Usage"],
+    "_handover.packet": ["Condition", "Packet"],
+    "_handover.permissions": ["Permissions"],
+    "_handover.statistics": ["Reading"],
+    "_handover.verifying": ["Verification"],
+    "_log.board": ["Citation", "Note"],
+    "_log.folds": ["Claim"],
+    "_memory.settings": ["Candidate", "Learning", "Utterance"],
+    "_memory.views": [
+        "Hit",
+        "Instructions",
+        "Learned",
+        "MemoryChange",
+        "MemoryItem",
+        "MemorySource",
+        "MemoryVersion",
+        "Proposal",
+    ],
+    "_models.model": ["Model"],
+    "_privacy.filter": ["Filter"],
+    "_upkeep.reports": [
+        "CheckReport",
+        "CopyReport",
+        "DeleteReport",
+        "EraseReport",
+        "Problem",
+        "PruneReport",
+        "Retention",
+        "Stats",
+    ],
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+if _typing.TYPE_CHECKING:
+    from threadkeep._agent.agent import Agent as Agent
+    from threadkeep._agent.events import Event as Event
+    from threadkeep._agent.events import Reply as Reply
+    from threadkeep._agent.memory_tools import memory_tools as memory_tools
+    from threadkeep._agent.notes import take_note as take_note
+    from threadkeep._agent.subagents import subagent as subagent
+    from threadkeep._agent.tools import ToolContext as ToolContext
+    from threadkeep._agent.tools import tool as tool
+    from threadkeep._agent.touches import Touches as Touches
+    from threadkeep._api.aio import AsyncLease as AsyncLease
+    from threadkeep._api.aio import AsyncSession as AsyncSession
+    from threadkeep._api.aio import AsyncState as AsyncState
+    from threadkeep._api.aio import AsyncStore as AsyncStore
+    from threadkeep._api.aio import open_async as open_async
+    from threadkeep._api.approvals import Pending as Pending
+    from threadkeep._api.folds import Fold as Fold
+    from threadkeep._api.history import Entry as Entry
+    from threadkeep._api.lease import Lease as Lease
+    from threadkeep._api.memory_aio import AsyncMemory as AsyncMemory
+    from threadkeep._api.memory_scope import Memory as Memory
+    from threadkeep._api.queue import JobInfo as JobInfo
+    from threadkeep._api.session import Session as Session
+    from threadkeep._api.spending import ModelCall as ModelCall
+    from threadkeep._api.spending import Spending as Spending
+    from threadkeep._api.state import State as State
+    from threadkeep._api.store import Page as Page
+    from threadkeep._api.store import SessionInfo as SessionInfo
+    from threadkeep._api.store import Store as Store
+    from threadkeep._api.store import open as open
+    from threadkeep._context.explanation import Context as Context
+    from threadkeep._context.explanation import Explanation as Explanation
+    from threadkeep._context.policy import Policy as Policy
+    from threadkeep._context.profile import ModelProfile as ModelProfile
+    from threadkeep._context.profile import Prices as Prices
+    from threadkeep._context.provider import ProviderReduction as ProviderReduction
+    from threadkeep._errors import BudgetError as BudgetError
+    from threadkeep._errors import ConflictError as ConflictError
+    from threadkeep._errors import ContextOverflowError as ContextOverflowError
+    from threadkeep._errors import CorruptionError as CorruptionError
+    from threadkeep._errors import InputError as InputError
+    from threadkeep._errors import LeaseError as LeaseError
+    from threadkeep._errors import MissingExtraError as MissingExtraError
+    from threadkeep._errors import ModelError as ModelError
+    from threadkeep._errors import NotFoundError as NotFoundError
+    from threadkeep._errors import OwnershipError as OwnershipError
+    from threadkeep._errors import PermissionsError as PermissionsError
+    from threadkeep._errors import ResumeError as ResumeError
+    from threadkeep._errors import StorageError as StorageError
+    from threadkeep._errors import SummaryError as SummaryError
+    from threadkeep._errors import ThreadkeepError as ThreadkeepError
+    from threadkeep._errors import UnavailableError as UnavailableError
+    from threadkeep._errors import VersionError as VersionError
+    from threadkeep._formats.convert import Loss as Loss
+    from threadkeep._formats.convert import Messages as Messages
+    from threadkeep._formats.parts import Usage as Usage
+    from threadkeep._handover.packet import Condition as Condition
+    from threadkeep._handover.packet import Packet as Packet
+    from threadkeep._handover.permissions import Permissions as Permissions
+    from threadkeep._handover.statistics import Reading as Reading
+    from threadkeep._handover.verifying import Verification as Verification
+    from threadkeep._log.board import Citation as Citation
+    from threadkeep._log.board import Note as Note
+    from threadkeep._log.folds import Claim as Claim
+    from threadkeep._memory.settings import Candidate as Candidate
+    from threadkeep._memory.settings import Learning as Learning
+    from threadkeep._memory.settings import Utterance as Utterance
+    from threadkeep._memory.views import Hit as Hit
+    from threadkeep._memory.views import Instructions as Instructions
+    from threadkeep._memory.views import Learned as Learned
+    from threadkeep._memory.views import MemoryChange as MemoryChange
+    from threadkeep._memory.views import MemoryItem as MemoryItem
+    from threadkeep._memory.views import MemorySource as MemorySource
+    from threadkeep._memory.views import MemoryVersion as MemoryVersion
+    from threadkeep._memory.views import Proposal as Proposal
+    from threadkeep._models.model import Model as Model
+    from threadkeep._privacy.filter import Filter as Filter
+    from threadkeep._upkeep.reports import CheckReport as CheckReport
+    from threadkeep._upkeep.reports import CopyReport as CopyReport
+    from threadkeep._upkeep.reports import DeleteReport as DeleteReport
+    from threadkeep._upkeep.reports import EraseReport as EraseReport
+    from threadkeep._upkeep.reports import Problem as Problem
+    from threadkeep._upkeep.reports import PruneReport as PruneReport
+    from threadkeep._upkeep.reports import Retention as Retention
+    from threadkeep._upkeep.reports import Stats as Stats
+else:
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'threadkeep' has no attribute {name!r}")
+        value = getattr(_importlib.import_module(f"threadkeep.{_MODULE_OF[name]}"), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -13,12 +13,11 @@ from threadkeep._api.delegation import AsyncDelegations
 from threadkeep._api.executor import Executor
 from threadkeep._api.handover import AsyncHandovers
 from threadkeep._api.lease import Lease
-from threadkeep._api.memory import AsyncMemories
+from threadkeep._api.memory_aio import AsyncMemory
 from threadkeep._api.session import Session
 from threadkeep._api.state import State
 from threadkeep._api.store import Store, open
 from threadkeep._api.twins import Twin, awaited, awaited_as, natively
-from threadkeep._api.upkeep import AsyncUpkeep
 from threadkeep._context.explanation import Context
 from threadkeep._errors import LeaseError
 from threadkeep._log import clock
@@ -160,7 +159,7 @@ class AsyncLease:
         return self
 
 
-class AsyncStore(Twin[Store], AsyncUpkeep, AsyncMemories):
+class AsyncStore(Twin[Store]):
     """A Store, awaited. Get one from `threadkeep.open_async`."""
 
     def __init__(self, connect: Callable[[], Store]) -> None:
@@ -216,6 +215,17 @@ class AsyncStore(Twin[Store], AsyncUpkeep, AsyncMemories):
     drain = awaited(Store.drain)
     jobs = awaited(Store.jobs)
     retry_jobs = awaited(Store.retry_jobs)
+    memory = awaited_as(Store.memory, AsyncMemory)
+    prune = awaited(Store.prune)
+    retention = awaited(Store.retention)
+    set_retention = awaited(Store.set_retention)
+    delete = awaited(Store.delete)
+    erase = awaited(Store.erase)
+    export = awaited(Store.export)
+    copy = awaited(Store.copy)
+    backup = awaited(Store.backup)
+    check = awaited(Store.check)
+    stats = awaited(Store.stats)
 
 
 def _opener(open_store: Callable[P, Store]) -> Callable[P, AsyncStore]:

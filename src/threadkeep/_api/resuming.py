@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from threadkeep._api.handover import functions_by_name
-from threadkeep._api.resources import Resources
-from threadkeep._api.session import Session
 from threadkeep._errors import InputError, ResumeError
 from threadkeep._handover.conditions import Checker, Location, unmet
 from threadkeep._handover.packet import Origin, Packet, changed, from_value, to_value
@@ -14,54 +12,44 @@ from threadkeep._handover.resuming import find_successor, start_successor, user_
 from threadkeep._handover.statistics import Reducer
 from threadkeep._handover.verifying import Verification, verify
 from threadkeep._log import catalog
+from threadkeep._log.database import Database
 from threadkeep._log.log import Log
 
 
-class Resuming:
-    _resources: Resources
+def resume(
+    db: Database,
+    packet: Packet,
+    id: str,
+    user: str | None,
+    permissions: Permissions | Mapping[str, Any] | None,
+    root: Location,
+    checkers: Mapping[str, Checker] | None,
+    force: bool,
+) -> Log:
+    packet = _checked(packet)
+    packet = changed(packet, permissions=narrowed(packet.permissions, permissions))
+    owner, known = user_for(packet, user), functions_by_name(checkers, "checkers")
+    # An earlier try may have begun the work, and so changed the artifacts.
+    if (log := find_successor(db, packet, id, owner)) is None:
+        problems = list(unmet(packet, root, known))
+        if problems and not force:
+            raise ResumeError(
+                f"The work cannot go on as it was left. {' '.join(problems[:10])} "
+                "Nothing was created. Put that right, or resume with force.",
+                problems=problems,
+            )
+        log = start_successor(db, packet, id, owner, problems)
+    return log
 
-    def resume(
-        self,
-        packet: Packet,
-        id: str,
-        *,
-        user: str | None = None,
-        permissions: Permissions | Mapping[str, Any] | None = None,
-        root: Location = ".",
-        checkers: Mapping[str, Checker] | None = None,
-        force: bool = False,
-    ) -> Session:
-        """Start session `id` from a packet, atomically. A repeat returns the same session.
 
-        If an artifact under `root` or a condition does not hold, this raises ResumeError and
-        creates nothing; with `force` it goes on, and tells the model. `permissions` narrow the
-        packet's. `user` is for a packet that names none.
-        """
-        db, packet = self._resources.db, _checked(packet)
-        packet = changed(packet, permissions=narrowed(packet.permissions, permissions))
-        owner, known = user_for(packet, user), functions_by_name(checkers, "checkers")
-        # An earlier try may have begun the work, and so changed the artifacts.
-        if (log := find_successor(db, packet, id, owner)) is None:
-            problems = list(unmet(packet, root, known))
-            if problems and not force:
-                raise ResumeError(
-                    f"The work cannot go on as it was left. {' '.join(problems[:10])} "
-                    "Nothing was created. Put that right, or resume with force.",
-                    problems=problems,
-                )
-            log = start_successor(db, packet, id, owner, problems)
-        return Session(log, self._resources)
+def verify_packet(
+    db: Database, packet: Packet, reducers: Mapping[str, Reducer] | None
+) -> Verification:
+    def find(origin: Origin) -> Log | None:
+        log = catalog.find(db, origin.session)
+        return log if log and log.meta.created == origin.started else None
 
-    def verify(
-        self, packet: Packet, *, reducers: Mapping[str, Reducer] | None = None
-    ) -> Verification:
-        """Compare a packet with the sessions that it came from, as far as this store has them."""
-
-        def find(origin: Origin) -> Log | None:
-            log = catalog.find(self._resources.db, origin.session)
-            return log if log and log.meta.created == origin.started else None
-
-        return verify(_checked(packet), find, functions_by_name(reducers, "reducers"))
+    return verify(_checked(packet), find, functions_by_name(reducers, "reducers"))
 
 
 def _checked(packet: Packet) -> Packet:

@@ -1,17 +1,19 @@
-"""A store: the sessions in one database."""
+"""A store: the sessions in one database.
 
-from collections.abc import Iterable
+Each feature is imported by the first call that needs it, so that a short process starts quickly.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
-from threadkeep._api.approvals import Pending, pending_in_store
-from threadkeep._api.memory import Memories
 from threadkeep._api.queue import Queue
 from threadkeep._api.resources import Resources
-from threadkeep._api.resuming import Resuming
-from threadkeep._api.session import Session
 from threadkeep._api.upkeep import Upkeep
 from threadkeep._backends.sqlite import Durability
 from threadkeep._backends.urls import Location, connect
@@ -21,12 +23,22 @@ from threadkeep._log.database import Database
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
 from threadkeep._memory.settings import Learning
-from threadkeep._models.model import Model, to_model
 from threadkeep._plain import require_count
 from threadkeep._privacy.filter import Filter
 from threadkeep._search.embedders import Embed
 from threadkeep._search.query import Reranker
 from threadkeep._upkeep.copying import require_complete
+
+if TYPE_CHECKING:
+    from threadkeep._api.approvals import Pending
+    from threadkeep._api.memory_scope import Memory
+    from threadkeep._api.session import Session
+    from threadkeep._handover.conditions import Checker
+    from threadkeep._handover.packet import Packet
+    from threadkeep._handover.permissions import Permissions
+    from threadkeep._handover.statistics import Reducer
+    from threadkeep._handover.verifying import Verification
+    from threadkeep._models.model import Model
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +60,7 @@ class Page(list[SessionInfo]):
         self.cursor = cursor
 
 
-class Store(Queue, Upkeep, Memories, Resuming):
+class Store(Queue, Upkeep):
     """Get one from `threadkeep.open`. It is safe to share between threads."""
 
     def __init__(self, resources: Resources) -> None:
@@ -71,7 +83,7 @@ class Store(Queue, Upkeep, Memories, Resuming):
         Without `user`, any existing session opens. With `create=False`, a missing one raises
         NotFoundError.
         """
-        return Session(catalog.open_log(self._db, id, user, create=create), self._resources)
+        return self._session(catalog.open_log(self._db, id, user, create=create))
 
     def sessions(
         self, *, user: str | None = None, limit: int = 100, cursor: str | None = None
@@ -86,7 +98,56 @@ class Store(Queue, Upkeep, Memories, Resuming):
 
     def pending(self, *, user: str | None = None) -> list[Pending]:
         """The tool calls that wait for a person, in every session or in one user's."""
+        from threadkeep._api.approvals import pending_in_store
+
         return list(pending_in_store(self._db, user))
+
+    def memory(self, user: str | None = None, *, scope: str | None = None) -> Memory:
+        """A user's memory, or a named one that several users share. It writes nothing."""
+        from threadkeep._api.memory_scope import Memory
+        from threadkeep._memory.book import Scope
+
+        name = user if scope is None else scope
+        if name is None or (user is not None and scope is not None):
+            raise InputError(
+                "Name one scope: memory('mina') or memory(scope='team'). "
+                "To search several, pass scopes=[…] to recall()."
+            )
+        return Memory(Scope(self._resources.memory, name, scope is not None), self._resources)
+
+    def resume(
+        self,
+        packet: Packet,
+        id: str,
+        *,
+        user: str | None = None,
+        permissions: Permissions | Mapping[str, Any] | None = None,
+        root: str | os.PathLike[str] = ".",
+        checkers: Mapping[str, Checker] | None = None,
+        force: bool = False,
+    ) -> Session:
+        """Start session `id` from a packet, atomically. A repeat returns the same session.
+
+        If an artifact under `root` or a condition does not hold, this raises ResumeError and
+        creates nothing; with `force` it goes on, and tells the model. `permissions` narrow the
+        packet's. `user` is for a packet that names none.
+        """
+        from threadkeep._api.resuming import resume
+
+        return self._session(resume(self._db, packet, id, user, permissions, root, checkers, force))
+
+    def verify(
+        self, packet: Packet, *, reducers: Mapping[str, Reducer] | None = None
+    ) -> Verification:
+        """Compare a packet with the sessions that it came from, as far as this store has them."""
+        from threadkeep._api.resuming import verify_packet
+
+        return verify_packet(self._db, packet, reducers)
+
+    def _session(self, log: Log) -> Session:
+        from threadkeep._api.session import Session
+
+        return Session(log, self._resources)
 
 
 def open(
@@ -107,7 +168,11 @@ def open(
     `Memory.learn`. `embedder`, `reranker` and `filter` shape recall. Jobs run on a thread of this
     process, unless `background` is false; then `drain`, `work` or `threadkeep worker` runs them.
     """
-    helper = None if model is None else to_model(model)
+    helper = None
+    if model is not None:
+        from threadkeep._models.model import to_model
+
+        helper = to_model(model)
     db = Database(connect(url, durability=durability))
     try:
         require_complete(db)

@@ -1,15 +1,15 @@
 """A store's operations: pruning, deleting, erasing, exporting, copying and checking."""
 
+from __future__ import annotations
+
 import logging
 import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from threadkeep._api.history import read_entries
 from threadkeep._api.resources import Resources
-from threadkeep._api.twins import awaited
 from threadkeep._backends.urls import Location, connect
 from threadkeep._errors import CorruptionError
 from threadkeep._log import clock, keys, spaces
@@ -17,18 +17,17 @@ from threadkeep._log.annexes import Annex
 from threadkeep._log.catalog import require_id
 from threadkeep._log.database import Database
 from threadkeep._log.reader import Reader
-from threadkeep._memory import graph_items
-from threadkeep._memory.forgetting import remove_expired
-from threadkeep._upkeep import checking, copying, deleting, exporting, measuring, pruning, rows
-from threadkeep._upkeep.reports import (
-    CheckReport,
-    CopyReport,
-    DeleteReport,
-    EraseReport,
-    PruneReport,
-    Retention,
-    Stats,
-)
+
+if TYPE_CHECKING:
+    from threadkeep._upkeep.reports import (
+        CheckReport,
+        CopyReport,
+        DeleteReport,
+        EraseReport,
+        PruneReport,
+        Retention,
+        Stats,
+    )
 
 _logger = logging.getLogger("threadkeep.upkeep")
 
@@ -59,6 +58,10 @@ class Upkeep:
         request loses its old messages too. With no rule, the store's default applies. Memories past
         their own time to live leave storage too.
         """
+        from threadkeep._memory import graph_items
+        from threadkeep._memory.forgetting import remove_expired
+        from threadkeep._upkeep import pruning, rows
+
         rules = pruning.to_retention(idle, older_than, keep, force)
         db = self._resources.db
         report = pruning.prune(db, rules, user, self._swept, dry_run=dry_run)
@@ -70,6 +73,8 @@ class Upkeep:
 
     def retention(self) -> Retention:
         """The store's default rules for `prune`."""
+        from threadkeep._upkeep import pruning
+
         return pruning.read_retention(self._resources.db)
 
     def set_retention(
@@ -81,11 +86,15 @@ class Upkeep:
         force: bool = False,
     ) -> None:
         """Replace the store's default rules. Nothing goes until `prune` runs."""
+        from threadkeep._upkeep import pruning
+
         rules = pruning.to_retention(idle, older_than, keep, force)
         pruning.write_retention(self._resources.db, rules)
 
     def delete(self, id: str, *, forks: bool = False, dry_run: bool = False) -> DeleteReport:
         """Delete a session, or raise NotFoundError. Its forks stay whole, or go with `forks`."""
+        from threadkeep._upkeep import deleting
+
         db = self._resources.db
         return deleting.delete(db, id, self._swept, with_forks=forks, dry_run=dry_run)
 
@@ -95,6 +104,8 @@ class Upkeep:
         Writes and jobs that began before it fail. On SQLite the text has left the file and its
         write-ahead log when this returns, which takes a rewrite of the file.
         """
+        from threadkeep._upkeep import deleting
+
         owners = _owners_for(self._resources.db, user)
         report = deleting.erase(self._resources.db, user, self._swept, dry_run=dry_run)
         for owner in () if dry_run else owners:
@@ -104,6 +115,8 @@ class Upkeep:
 
     def export(self, *, user: str) -> dict[str, Any]:
         """All that is stored for a user: each session's entries, and what was derived from them."""
+        from threadkeep._upkeep import exporting
+
         return exporting.export(self._resources.db, user, _exported_entries)
 
     def copy(self, to: Location) -> CopyReport:
@@ -111,6 +124,8 @@ class Upkeep:
 
         After an interruption, call it again. Raises ConflictError if writers never let it settle.
         """
+        from threadkeep._upkeep import copying
+
         target = connect(to)
         try:
             return copying.copy(self._resources.db, Database(target))
@@ -120,14 +135,20 @@ class Upkeep:
 
     def backup(self, path: str | os.PathLike[str]) -> Path:
         """Write a SQLite store, as it is at one instant, to a new file that opens as a store."""
+        from threadkeep._upkeep import copying
+
         return copying.backup(self._resources.db, path)
 
     def check(self) -> CheckReport:
         """Verify every checksum and reference, and name what is damaged. It writes nothing."""
+        from threadkeep._upkeep import checking
+
         return checking.check(self._resources.db)
 
     def stats(self) -> Stats:
         """Sizes, and the state of the job queue. It reads the whole store."""
+        from threadkeep._upkeep import measuring
+
         return measuring.measure(self._resources.db)
 
     def _swept(self, owner: bytes) -> None:
@@ -148,29 +169,18 @@ class Upkeep:
 
 def _owners_for(db: Database, user: str) -> list[bytes]:
     """The user's partition, and those of their annexes."""
+    from threadkeep._upkeep import rows
+
     own = keys.user(require_id(user, "user"))
     return [own, *(Annex(db, holder, own).owner for holder in rows.suffixes(db, own, keys.ANNEX))]
 
 
 def _exported_entries(reader: Reader) -> list[dict[str, Any]]:
+    from threadkeep._api.history import read_entries
+
     names = ("target", "format", "stop", "usage", "incomplete")
     return [
         {"seq": entry.seq, "kind": entry.kind, "at": entry.at, "data": entry.data}
         | {name: value for name in names if (value := getattr(entry, name))}
         for entry in read_entries(reader, 1)
     ]
-
-
-class AsyncUpkeep:
-    """The same methods, awaited."""
-
-    prune = awaited(Upkeep.prune)
-    retention = awaited(Upkeep.retention)
-    set_retention = awaited(Upkeep.set_retention)
-    delete = awaited(Upkeep.delete)
-    erase = awaited(Upkeep.erase)
-    export = awaited(Upkeep.export)
-    copy = awaited(Upkeep.copy)
-    backup = awaited(Upkeep.backup)
-    check = awaited(Upkeep.check)
-    stats = awaited(Upkeep.stats)
