@@ -20,10 +20,10 @@ from tests.cli.transcripts import exchange, lines
 from tests.histories import FINISHED, FORMATS, TOOLS, mutated, reply, response
 from threadkeep._backends import dynamodb_url, postgres_url, urls
 from threadkeep._cli import importing
-from threadkeep._cli.common import open_existing, to_json
+from threadkeep._cli.common import open_existing
 from threadkeep._cli.conversations import fingerprint, read_conversations
 from threadkeep._cli.replay import Replay
-from threadkeep._cli.transcripts import _exported
+from threadkeep._cli.transcripts import _exported, to_line
 from threadkeep._formats.registry import format_named
 
 MOST_BYTES, MOST_SECONDS = 2**31, 60
@@ -79,7 +79,7 @@ def try_transcript(data, chooser):
             importing.write(store, batch)
             assert importing.write(store, batch).added == 0
             exported = _exported(store.session(batch.conversation.id), None, None)
-            Path("out.json").write_text(to_json(exported), encoding="utf-8")
+            Path("out.json").write_text(to_line(exported), encoding="utf-8")
             try:
                 (back,) = read_conversations("out.json")
             except tk.ThreadkeepError as error:

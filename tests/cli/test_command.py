@@ -3,17 +3,20 @@
 import json
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import pytest
 import typer
 
 from tests.cli.transcripts import CHAT, COMMAND, spawn
 from tests.histories import user
+from threadkeep import _cli
 from threadkeep._cli import app
 
 HEAVY = {"anthropic", "openai", "boto3", "botocore", "numpy", "psycopg", "pydantic", "httpx"}
-HEAVY |= {"fastapi", "uvicorn", "mcp", "onnxruntime", "langgraph", "strands", "agents"}
+HEAVY |= {"fastapi", "uvicorn", "mcp", "onnxruntime", "langgraph", "strands", "agents", "rich"}
 
 
 def leaves(command, path=()):
@@ -34,6 +37,16 @@ def test_every_subcommand_has_store_json_and_help(run, name):
     assert f"threadkeep {name}" in run(*name.split(), "--help").out
 
 
+def test_the_list_of_commands_misses_none():
+    modules = (
+        import_module(found.name) for found in iter_modules(_cli.__path__, "threadkeep._cli.")
+    )
+    groups = [typer.main.get_group(one.commands) for one in modules if hasattr(one, "commands")]
+    assert {name for group in groups for name in group.commands} == {
+        name.split()[0] for name in COMMANDS
+    }
+
+
 def test_help_loads_no_sdk():
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -46,7 +59,7 @@ def test_the_option_names_the_store_before_the_environment_does(run, write, monk
     monkeypatch.setenv("THREADKEEP_STORE", "from-env.db")
     run("import", write(CHAT))
     run("import", write(CHAT, "other.json"), "--store", "from-option.db")
-    assert [info["id"] for info in run("sessions", "--json").json["sessions"]] == ["chat"]
+    assert [info["id"] for info in run("sessions", "--json").json["items"]] == ["chat"]
     assert {path.name for path in Path().glob("*.db")} == {"from-env.db", "from-option.db"}
 
 

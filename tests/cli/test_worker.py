@@ -36,7 +36,7 @@ def test_a_worker_finishes_the_jobs_of_the_applications_store(run, queued):
     assert "waiting" in run("jobs").out
     done = spawn(*ONCE)
     assert (done.returncode, json.loads(done.stdout)["failed"]) == (0, 0)
-    assert run("jobs", "--json").json == []
+    assert run("jobs", "--json").json["items"] == []
 
 
 def test_a_failed_job_is_reported_and_listed(run, queued):
@@ -49,7 +49,7 @@ def test_a_worker_runs_until_it_is_told_to_stop(run, queued):
     with subprocess.Popen([*COMMAND, "worker", "application:store"]) as child:
         deadline = time.monotonic() + 60
         try:
-            while run("jobs", "--json").json:
+            while run("jobs", "--json").json["items"]:
                 assert child.poll() is None
                 assert time.monotonic() < deadline
                 time.sleep(0.1)

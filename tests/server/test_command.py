@@ -30,7 +30,7 @@ def test_the_first_start_makes_a_token_and_commands_manage_the_rest(spawn, tmp_p
     issued = command("token", "issue", "미나", "--ttl", "30d", "--store", path)
     mina = second.client(issued.pop("token"))
     assert ok(mina.get("/v1/me"))["user"] == "미나"
-    assert command("token", "list", "--store", path) == [issued]
+    assert command("token", "list", "--store", path) == {"items": [issued]}
     command("token", "revoke", issued["id"], "--store", path)
     assert refusal(mina.get("/v1/me"))[0] == 401
     assert "GET /v1/me 200" in second.log.read_text()

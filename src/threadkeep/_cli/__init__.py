@@ -5,50 +5,36 @@ import sys
 
 import typer
 
-from threadkeep._cli import (
-    chat,
-    frameworks,
-    handover,
-    mcp,
-    memory,
-    serve,
-    sessions,
-    transcripts,
-    ui,
-    upkeep,
-    worker,
-)
-from threadkeep._cli.common import printable
+from threadkeep._cli.contents import Contents
+from threadkeep._cli.terminal import guard_logs, printable
 from threadkeep._errors import ThreadkeepError
 
 app = typer.Typer(
-    help="The state layer for LLM agents.",
+    cls=Contents,
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     # A traceback's local variables would show store URLs and message text.
     pretty_exceptions_enable=False,
 )
-for module in (
-    transcripts,
-    sessions,
-    chat,
-    memory,
-    handover,
-    serve,
-    ui,
-    mcp,
-    frameworks,
-    upkeep,
-    worker,
-):
-    app.add_typer(module.commands)
+
+
+@app.callback()
+def _root() -> None:
+    """The state layer for LLM agents. Every command takes --store URL and --json."""
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the console may not know Korean
+    guard_logs()
     try:
         app(prog_name="threadkeep")
     except ThreadkeepError as error:
         print(f"threadkeep: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)
+    except Exception:  # noqa: BLE001 (its text may quote a stored one)
+        import traceback
+
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
         sys.exit(1)

@@ -11,7 +11,7 @@ from threadkeep._cli.common import (
     AsJson,
     StoreUrl,
     open_existing,
-    print_json,
+    print_result,
     to_json,
 )
 from threadkeep._cli.terminal import one_line
@@ -27,7 +27,7 @@ def _call_id(help: str) -> Any:
 @commands.command()
 def approvals(
     id: Annotated[
-        str | None, typer.Argument(metavar="[SESSION]", help="A decision needs it.")
+        str | None, typer.Argument(metavar="SESSION", help="A decision needs it.")
     ] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
     approve: Annotated[str | None, _call_id("Let this call run.")] = None,
@@ -36,18 +36,18 @@ def approvals(
     ] = None,
     deny: Annotated[str | None, _call_id("Refuse this call.")] = None,
     reason: Annotated[str | None, typer.Option(help="With --deny: for the model.")] = None,
-    settle: Annotated[str | None, _call_id("Give the result of an unknown outcome.")] = None,
+    settle: Annotated[str | None, _call_id("Decide a call whose outcome is unknown.")] = None,
     result: Annotated[str | None, typer.Option(help="With --settle: for the model.")] = None,
     error: Annotated[bool, typer.Option("--error", help="With --settle: it failed.")] = False,
-    rerun: Annotated[str | None, _call_id("Let an unknown outcome's call run again.")] = None,
+    rerun: Annotated[bool, typer.Option("--rerun", help="With --settle: run it again.")] = False,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """List the tool calls that wait for a person, or decide on one."""
-    decisions = {"approved": approve, "denied": deny, "settled": settle, "rerun": rerun}
+    decisions = {"approved": approve, "denied": deny, "settled": settle}
     given = {verb: call for verb, call in decisions.items() if call is not None}
     if len(given) > 1:
-        raise InputError("Give only one of --approve, --deny, --settle and --rerun.")
+        raise InputError("Give only one of --approve, --deny and --settle.")
     if given and id is None:
         raise InputError("A decision needs the session: threadkeep approvals SESSION --approve …")
     for detail, flag, owner, needed in (
@@ -55,12 +55,13 @@ def approvals(
         (reason, "--reason", deny, "--deny"),
         (result, "--result", settle, "--settle"),
         (error or None, "--error", settle, "--settle"),
-        (settle, "--settle", result, "--result"),
+        (rerun or None, "--rerun", settle, "--settle"),
+        (settle, "--settle", rerun or result, "--result or --rerun"),
     ):
         if detail is not None and owner is None:
             raise InputError(f"{flag} needs {needed}.")
 
-    with open_existing(store, background=False) as opened:
+    with open_existing(store) as opened:
         if id is None:
             _list(opened.pending(user=user), as_json)
             return
@@ -70,19 +71,15 @@ def approvals(
                 approve, arguments=None if arguments is None else json_object(arguments)
             )
         elif deny is not None:
-            session.deny(deny, reason)
+            session.deny(deny, reason=reason)
         elif settle is not None:
-            session.settle(settle, result, error=error)
-        elif rerun is not None:
-            session.settle(rerun, rerun=True)
+            session.settle(settle, result, error=error, rerun=rerun)
         else:
             _list(session.pending(), as_json)
             return
     [(verb, call)] = given.items()
-    if as_json:
-        print_json({"session": id, "id": call, "decision": verb})
-    else:
-        print(f"Recorded: {call} {verb}. The agent acts on it when the session is resumed.")
+    told = f"Recorded: {call} {verb}. The agent acts on it when the session is resumed."
+    print_result({"session": id, "id": call, "decision": verb}, [told], as_json)
 
 
 def describe(pending: Pending) -> str:
@@ -93,10 +90,7 @@ def describe(pending: Pending) -> str:
 
 
 def _list(waiting: list[Pending], as_json: bool) -> None:
-    if as_json:
-        print_json(waiting)
-    else:
-        print("\n".join(map(describe, waiting)) or "Nothing waits.")
+    print_result(waiting, list(map(describe, waiting)) or ["Nothing waits."], as_json)
 
 
 def json_object(text: str) -> dict[str, Any]:

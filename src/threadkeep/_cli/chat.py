@@ -1,4 +1,4 @@
-"""`threadkeep chat`, and the agent's other commands."""
+"""`threadkeep chat`."""
 
 from typing import Annotated
 
@@ -7,9 +7,13 @@ import typer
 from threadkeep._agent.agent import Agent
 from threadkeep._api.session import Session
 from threadkeep._api.store import open
-from threadkeep._cli import approvals, provider_check
 from threadkeep._cli.chatting import Chat
-from threadkeep._cli.common import DEFAULT_STORE, AsJson, StoreUrl, load_object
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+    load_object,
+)
 from threadkeep._cli.options import Budget
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
@@ -18,13 +22,11 @@ from threadkeep._log.tool_runs import open_runs
 from threadkeep._models.model import Model, to_model
 
 commands = typer.Typer()
-commands.add_typer(approvals.commands)
-commands.add_typer(provider_check.commands)
 
 
 @commands.command()
 def chat(
-    id: Annotated[str, typer.Argument(metavar="[SESSION]", help="Started or resumed.")] = "chat",
+    id: Annotated[str, typer.Argument(metavar="SESSION", help="Started or resumed.")] = "chat",
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="Such as anthropic:claude-opus-5.")
     ] = None,

@@ -11,8 +11,8 @@ from threadkeep._agent.events import Event, Reply
 from threadkeep._agent.turn import read_turn
 from threadkeep._api.session import Session
 from threadkeep._cli.approvals import describe
-from threadkeep._cli.common import printable, to_json
-from threadkeep._cli.terminal import counted, one_line, warn
+from threadkeep._cli.common import print_json, to_json
+from threadkeep._cli.terminal import counted, one_line, printable, warn
 from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._models.model import Model
 
@@ -67,7 +67,7 @@ class Chat:
                 return
             except UnicodeDecodeError as error:
                 raise InputError(f"The input is not {error.encoding} text.") from None
-            if line in ("/quit", "/exit"):
+            if line == "/quit":
                 return
             try:
                 self._obey(line)
@@ -106,7 +106,7 @@ class Chat:
         with closing(self._agent.stream(self._session, message)) as events:
             for event in events:
                 if self._as_json:
-                    print(to_json(event, indent=None), flush=True)
+                    print_json(event, indent=None)
                 else:
                     self._show(event)
 
@@ -154,7 +154,7 @@ class Chat:
 
     def _deny(self, rest: str) -> None:
         call, _, reason = rest.partition(" ")
-        self._session.deny(call, reason or None)
+        self._session.deny(call, reason=reason or None)
         self._answer(None)
 
     def _settle(self, rest: str) -> None:
@@ -170,8 +170,10 @@ class Chat:
 
     def _say(self, text: str) -> None:
         self._end_line()
-        notice = {"kind": "notice", "text": text}
-        print(to_json(notice, indent=None) if self._as_json else printable(text), flush=True)
+        if self._as_json:
+            print_json({"kind": "notice", "text": text}, indent=None)
+        else:
+            print(printable(text), flush=True)
 
     def _end_line(self) -> None:
         if self._mid_line:

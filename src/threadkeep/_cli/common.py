@@ -1,13 +1,10 @@
-"""What every subcommand shares: `--store`, `--json`, and output that is safe for a terminal."""
+"""What every subcommand shares: `--store`, `--json`, and how results are printed."""
 
-import base64
-import dataclasses
-import json
 import os
 import re
 import sys
-from collections.abc import Mapping
-from datetime import date, time, timedelta
+from collections.abc import Iterable
+from datetime import timedelta
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
@@ -15,9 +12,12 @@ from typing import Annotated, Any
 
 import typer
 
-from threadkeep._api.store import Store, open
+from threadkeep._api.session import Session
+from threadkeep._api.store import SessionInfo, Store, describe, open
 from threadkeep._backends.urls import is_server
+from threadkeep._cli.terminal import print_lines, printable
 from threadkeep._errors import InputError, NotFoundError
+from threadkeep._server.encoding import dumps
 
 DEFAULT_STORE = "threadkeep.db"
 
@@ -32,23 +32,25 @@ StoreUrl = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-# Control codes but for tab and newline, marks that reorder text, and lone surrogates.
-_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MAY_HOLD_A_PASSWORD = re.compile("@|password|pwd", re.IGNORECASE)
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def open_existing(url: str, **options: Any) -> Store:
-    """Open a store without making a new file at a mistyped path."""
+def is_missing_file(url: str) -> bool:
     # Unlike pathlib's, these functions do not raise for a path that is too long or names no home.
     found = os.path.exists(os.path.expanduser(url))  # noqa: PTH110, PTH111
-    if not is_server(url) and url != ":memory:" and not found:
+    return not (found or is_server(url) or url == ":memory:")
+
+
+def open_existing(url: str, **options: Any) -> Store:
+    """Open a store without making a new file at a mistyped path, or starting on its jobs."""
+    if is_missing_file(url):
         place = "that path" if _MAY_HOLD_A_PASSWORD.search(url) else f"{url:.300}"
         raise NotFoundError(
             f"There is no store at {place}. Give a file or a URL with --store or THREADKEEP_STORE."
         )
-    return open(url, **options)
+    return open(url, background=False, **options)
 
 
 def load_object(target: str) -> object:
@@ -63,34 +65,27 @@ def load_object(target: str) -> object:
         raise InputError(f"{target} cannot be loaded: {error}.") from error
 
 
-def printable(text: str) -> str:
-    """Stored text with whatever a terminal would obey spelled out instead."""
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+def info_of(session: Session) -> SessionInfo:
+    return describe(session._log, session._log.head())
 
 
 def to_json(value: object, *, indent: int | None = 2, ascii: bool = False) -> str:
-    return printable(json.dumps(value, ensure_ascii=ascii, indent=indent, default=_jsonable))
+    """The same JSON as the routes give."""
+    return printable(dumps(value, indent=indent, ascii=ascii))
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, *, indent: int | None = 2) -> None:
     """Valid UTF-8, whatever the encoding of standard output."""
-    print(to_json(value, ascii=(sys.stdout.encoding or "").lower() not in ("utf-8", "utf8")))
+    ascii = (sys.stdout.encoding or "").lower() not in ("utf-8", "utf8")
+    print(to_json(value, indent=indent, ascii=ascii), flush=True)
 
 
-def _jsonable(value: object) -> object:
-    if dataclasses.is_dataclass(value):
-        return {
-            f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.name[0] != "_"
-        }
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    if isinstance(value, Mapping):
-        return dict(value)
-    return list(value) if isinstance(value, set | frozenset) else str(value)
+def print_result(value: object, lines: Iterable[str], as_json: bool) -> None:
+    """A list goes under "items", as on the routes, so that fields can be added beside it."""
+    if as_json:
+        print_json({"items": value} if isinstance(value, list) else value)
+    else:
+        print_lines(lines)
 
 
 def read_duration(text: str, flag: str) -> timedelta:

@@ -1,6 +1,7 @@
 """A tour on a bundled conversation. It needs no key and no network, and leaves nothing behind."""
 
 import hashlib
+import json
 import re
 import subprocess
 import sys
@@ -82,7 +83,7 @@ def restart(stage: Stage) -> object:
     child = subprocess.run([sys.executable, "-X", "utf8", *map(str, command)], capture_output=True)
     if child.returncode:
         raise ThreadkeepError(f"The new process failed: {child.stderr.decode(errors='replace')}")
-    theirs = child.stdout.decode().replace("\r\n", "\n").rstrip("\n")
+    theirs = to_json(json.loads(child.stdout)["request"])
     digests = {}
     for name, request in (("this process", ours), ("new process", theirs)):
         digests[name] = hashlib.sha256(request.encode()).hexdigest()

@@ -11,8 +11,8 @@ from threadkeep._cli.common import (
     StoreUrl,
     load_object,
     print_json,
-    printable,
 )
+from threadkeep._cli.terminal import one_line
 
 commands = typer.Typer()
 
@@ -27,7 +27,7 @@ def import_langgraph(
     ] = None,
     allow: Annotated[
         list[str] | None,
-        typer.Option(metavar="MODULE:CLASS", help="A type that the state holds. May be repeated."),
+        typer.Option(metavar="MODULE:TYPE", help="A type that the state holds. May be repeated."),
     ] = None,
     user: Annotated[
         str | None, typer.Option(help="The user of threads whose metadata names none.")
@@ -57,10 +57,10 @@ def import_langgraph(
             results.append(moved)
             if not as_json:
                 outcome = moved.error or f"{moved.checkpoints:,} checkpoints copied"
-                print(printable(f"{moved.thread}: {outcome}"))
+                print(one_line(f"{moved.thread}: {outcome}"))
     failed = sum(moved.error is not None for moved in results)
     if as_json:
-        print_json(results)
+        print_json({"items": results})
     else:
         print(f"Threads imported: {len(results) - failed:,}. Failed: {failed:,}.")
     if failed:

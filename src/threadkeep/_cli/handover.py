@@ -1,6 +1,7 @@
 """Commands on packets."""
 
 import re
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,12 +14,15 @@ from threadkeep._cli.common import (
     DEFAULT_STORE,
     AsJson,
     StoreUrl,
+    info_of,
+    is_missing_file,
     load_object,
     open_existing,
     print_json,
-    printable,
+    print_result,
 )
 from threadkeep._cli.json_file import STDIN, Node, read_json
+from threadkeep._cli.terminal import printable
 from threadkeep._errors import InputError, VersionError
 from threadkeep._handover.markdown import differences
 from threadkeep._handover.packet import (
@@ -87,10 +91,8 @@ def write(
         print_json(to_value(packet))
         return
     _save(packet, output or "", store)
-    if as_json:
-        print_json({"file": output, "tokens": packet.tokens, "budget": budget})
-    else:
-        print(printable(f"Wrote {output}: {packet.tokens:,} of {budget:,} tokens."))
+    told = f"Wrote {output}: {packet.tokens:,} of {budget:,} tokens."
+    print_result({"path": output, "tokens": packet.tokens, "budget": budget}, [told], as_json)
 
 
 @handover.command()
@@ -130,15 +132,13 @@ def verify(
     packet = _load(file)
     with open_existing(store) as opened:
         report = opened.verify(packet, reducers=_functions(reducers))
-    if as_json:
-        names = ("ok", "checked", "problems", "unchecked")
-        print_json({name: getattr(report, name) for name in names})
-    else:
-        for label, lines in (("Wrong", report.problems), ("Unchecked", report.unchecked)):
-            for line in lines:
-                print(printable(f"{label}: {line}"))
-        verdict = "Verified" if report.ok else "Not verified"
-        print(f"{verdict}: {report.checked:,} parts checked, {len(report.problems):,} wrong.")
+    verdict = "Verified" if report.ok else "Not verified"
+    lines = [
+        *(f"Wrong: {line}" for line in report.problems),
+        *(f"Unchecked: {line}" for line in report.unchecked),
+        f"{verdict}: {report.checked:,} parts checked, {len(report.problems):,} wrong.",
+    ]
+    print_result({"ok": report.ok, **asdict(report)}, lines, as_json)
     if not report.ok:
         raise typer.Exit(1)
 
@@ -161,22 +161,20 @@ def resume(
     packet = _load(file)
     options: dict[str, Any] = {"user": user, "permissions": _permissions(permissions), "root": root}
     options |= {"checkers": _functions(checkers), "force": force}
-    if not is_server(store) and not Path(store).expanduser().exists():
+    if is_missing_file(store):
         # Opening a store makes its file, which a refused packet must not leave behind.
         with open(":memory:") as trial:
             trial.resume(packet, session, **options)
     with open(store) as opened:
         successor = opened.resume(packet, session, **options)
-        problems = [note.text for note in successor.notes() if note.kind == UNMET]
-    waiting = [f"{call.name} ({call.status.replace('_', ' ')})" for call in packet.pending]
-    if as_json:
-        source = packet.source.session
-        print_json({"session": session, "from": source, "unmet": problems, "pending": waiting})
-        return
-    print(printable(f"Started {session} from {packet.source.session}."))
-    for label, lines in (("Unmet", problems), ("Open call", waiting)):
-        for line in lines:
-            print(printable(f"{label}: {line}"))
+        unmet = [note.text for note in successor.notes() if note.kind == UNMET]
+        made = info_of(successor)
+    lines = [
+        f"Started {session} from {packet.source.session}.",
+        *(f"Unmet: {line}" for line in unmet),
+        *(f"Open call: {call.name} ({call.status.replace('_', ' ')})" for call in packet.pending),
+    ]
+    print_result({**asdict(made), "unmet": unmet}, lines, as_json)
 
 
 @handover.command()
@@ -216,15 +214,26 @@ def _blamed(node: Node, message: str) -> Node:
 def _save(packet: Packet, file: str, store: str) -> None:
     path = Path(file)
     try:
-        if not is_server(store) and path.exists() and path.samefile(Path(store).expanduser()):
+        if _is_same_file(path, store):
             raise InputError(f"{file} is the store itself. Write the packet to another file.")
         path.write_text(packet.to_json() + "\n", encoding="utf-8")
     except OSError as error:
         raise InputError(f"{file} cannot be written: {error.strerror}.") from error
 
 
+def _is_same_file(path: Path, store: str) -> bool:
+    is_file = not is_server(store) and store != ":memory:"
+    return is_file and path.exists() and path.samefile(Path(store).expanduser())
+
+
 def _permissions(file: str | None) -> Permissions | None:
-    return None if file is None else Permissions.from_dict(_only_value(file).value)
+    if file is None:
+        return None
+    node = _only_value(file)
+    try:
+        return Permissions.from_dict(node.value)
+    except InputError as error:
+        raise InputError(f"{node.where()}: {error}") from None
 
 
 def _functions(target: str | None) -> Any:

@@ -6,7 +6,11 @@ from typing import Annotated
 import typer
 
 from threadkeep._api.store import open
-from threadkeep._cli.common import DEFAULT_STORE, AsJson, StoreUrl
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+)
 from threadkeep._errors import MissingExtraError
 
 commands = typer.Typer()

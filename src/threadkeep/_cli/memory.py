@@ -1,6 +1,6 @@
 """`threadkeep memory …`: see, correct and remove what is remembered."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -14,13 +14,13 @@ from threadkeep._cli.common import (
     StoreUrl,
     open_existing,
     print_json,
-    printable,
+    print_result,
     read_duration,
 )
-from threadkeep._cli.terminal import counted, one_line
+from threadkeep._cli.terminal import counted
 from threadkeep._errors import InputError
 from threadkeep._memory.records import require_kind
-from threadkeep._memory.views import Hit, MemoryItem
+from threadkeep._memory.views import Hit, Instructions, MemoryItem
 
 commands = typer.Typer()
 memory = typer.Typer(help="See, correct and remove what is remembered.", no_args_is_help=True)
@@ -41,7 +41,7 @@ AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="What held at thi
 def _opened(store: str, user: str | None, scope: str | None, **options: Any) -> Iterator[Memory]:
     if (user is None) == (scope is None):
         raise InputError("Say whose memory, with either --user ID or --scope NAME.")
-    with open_existing(store, background=False, **options) as opened:
+    with open_existing(store, **options) as opened:
         yield opened.memory(user, scope=scope)
 
 
@@ -59,17 +59,22 @@ def list_memories(
     kinds: Any = kind or None
     with _opened(store, user, scope) as opened:
         items = opened.list(kinds=kinds, as_of=as_of, all=all)
-    _print(items, [_item_line(item) for item in items] or ["No memories."], as_json)
+    print_result(items, [_item_line(item) for item in items] or ["No memories."], as_json)
 
 
 @memory.command()
-def search(
+def recall(
     query: str,
     user: User = None,
     scope: Shared = None,
     kind: Kinds = None,
     as_of: AsOf = None,
-    limit: Annotated[int, typer.Option(min=1, help="The most hits to show.")] = 10,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Most hits. Ten, unless there is a budget.")
+    ] = None,
+    budget: Annotated[
+        int | None, typer.Option(metavar="TOKENS", min=1, help="As many hits as fit in this.")
+    ] = None,
     embedder: Annotated[str | None, typer.Option(help="The application's embedder.")] = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
@@ -77,12 +82,12 @@ def search(
     """Search memories and past messages."""
     kinds: Any = kind or None
     with _opened(store, user, scope, embedder=embedder) as opened:
-        hits = opened.recall(query, limit=limit, kinds=kinds, as_of=as_of)
-    _print(hits, [_hit_line(hit) for hit in hits] or ["Nothing was found."], as_json)
+        hits = opened.recall(query, limit=limit, budget=budget, kinds=kinds, as_of=as_of)
+    print_result(hits, [_hit_line(hit) for hit in hits] or ["Nothing was found."], as_json)
 
 
 @memory.command()
-def trace(
+def get(
     id: Id,
     user: User = None,
     scope: Shared = None,
@@ -107,7 +112,7 @@ def trace(
         quote = f'  "{source.quote}"' * bool(source.quote)
         lines.append(f"  {source.at:%Y-%m-%d %H:%M}  {source.by}{place}{quote}")
     lines += ["History:", *(f"  {v.at:%Y-%m-%d %H:%M}  {v.action}  {v.text}" for v in item.history)]
-    _print(item, lines, as_json)
+    print_result(item, lines, as_json)
 
 
 @memory.command()
@@ -127,7 +132,7 @@ def remember(
     lifetime = None if ttl is None else read_duration(ttl, "--ttl")
     with _opened(store, user, scope) as opened:
         item = opened.remember(text, kind=require_kind(kind), topic=topic, ttl=lifetime)
-    _print(item, [_item_line(item)], as_json)
+    print_result(item, [_item_line(item)], as_json)
 
 
 @memory.command()
@@ -142,7 +147,7 @@ def correct(
     """Reword a memory. Its history keeps the old text."""
     with _opened(store, user, scope) as opened:
         item = opened.correct(id, text)
-    _print(item, [_item_line(item)], as_json)
+    print_result(item, [_item_line(item)], as_json)
 
 
 def _add_change(name: str, description: str) -> None:
@@ -156,7 +161,7 @@ def _add_change(name: str, description: str) -> None:
     ) -> None:
         with _opened(store, user, scope) as opened:
             item = getattr(opened, name)(id)
-        _print(item, [_item_line(item)], as_json)
+        print_result(item, [_item_line(item)], as_json)
 
 
 _add_change("retire", "Mark a memory as no longer true.")
@@ -167,7 +172,7 @@ _add_change("reject", "Turn a proposed procedure down.")
 
 @memory.command()
 def forget(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A memory's id.")] = None,
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="A memory's id.")] = None,
     session: Annotated[
         str | None, typer.Option(metavar="ID", help="All that came from this session.")
     ] = None,
@@ -185,7 +190,7 @@ def forget(
             count = opened.forget(id)
         else:
             count = opened.forget_all() if session is None else opened.forget_session(session)
-    _print({"forgotten": count}, [f"Memories forgotten: {count:,}"], as_json)
+    print_result({"forgotten": count}, [f"Memories forgotten: {count:,}"], as_json)
 
 
 @memory.command()
@@ -205,23 +210,41 @@ def instructions(
     user: User = None,
     scope: Shared = None,
     version: Annotated[int | None, typer.Option(min=0, help="Show an earlier version.")] = None,
-    rollback: Annotated[
-        int | None, typer.Option(metavar="VERSION", min=0, help="Go back to this version.")
-    ] = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """Show the procedures in force, their last change, and those that await approval."""
+    """Show the procedures in force, and their last change."""
     with _opened(store, user, scope) as opened:
-        if rollback is not None:
-            opened.rollback(rollback)
-        shown, waiting = opened.instructions(version), opened.proposals()
-    if as_json:
-        print_json({"instructions": shown, "proposals": waiting})
-        return
-    parts = [f"Version {shown.version}\n{shown.text or 'No procedures.'}", shown.diff]
-    parts += [f"Awaits approval: {one.item.id} ({one.item.trust})\n{one.diff}" for one in waiting]
-    print(printable("\n\n".join(filter(None, parts))))
+        shown = opened.instructions(version)
+    print_result(shown, _instruction_lines(shown), as_json)
+
+
+@memory.command()
+def rollback(
+    version: Annotated[int, typer.Argument(min=0, help="As `instructions` shows it.")],
+    user: User = None,
+    scope: Shared = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Put an earlier version's procedures in force, as a new version."""
+    with _opened(store, user, scope) as opened:
+        shown = opened.rollback(version)
+    print_result(shown, _instruction_lines(shown), as_json)
+
+
+@memory.command()
+def proposals(
+    user: User = None,
+    scope: Shared = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """List the learned procedures that await approval, each with its diff."""
+    with _opened(store, user, scope) as opened:
+        waiting = opened.proposals()
+    lines = [line for one in waiting for line in (_item_line(one.item), *_indented(one.diff))]
+    print_result(waiting, lines or ["Nothing awaits approval."], as_json)
 
 
 ModelName = Annotated[str, typer.Option(metavar="NAME", help="Such as anthropic:claude-opus-5.")]
@@ -230,14 +253,12 @@ ModelName = Annotated[str, typer.Option(metavar="NAME", help="Such as anthropic:
 @memory.command()
 def learn(
     model: ModelName,
-    user: User = None,
+    user: Annotated[str, typer.Option(metavar="ID", help="Whose sessions.")],
     session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session.")] = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Learn now from a user's messages, from where it last stopped."""
-    if user is None:
-        raise InputError("Say whose sessions, with --user ID.")
     with _opened(store, user, None) as opened:
         learned = opened.learn(session, model=model)
     lines = [f"{change.action}  {_item_line(change.item)}" for change in learned.changes]
@@ -245,18 +266,23 @@ def learn(
     lines.append(
         f"{counted(len(learned.changes), 'change')}, {counted(learned.calls, 'model call')}."
     )
-    _print(learned, lines, as_json)
+    print_result(learned, lines, as_json)
 
 
 @memory.command()
 def score(model: ModelName, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
     """Score a model's learning on small Korean and English conversations. It uses no store."""
     report = memory_score.score(model)
-    _print(report, memory_score.lines(report), as_json)
+    print_result(report, memory_score.lines(report), as_json)
 
 
-def _print(value: object, lines: Sequence[str], as_json: bool) -> None:
-    print_json(value) if as_json else print("\n".join(map(one_line, lines)))
+def _instruction_lines(shown: Instructions) -> list[str]:
+    change = ["Last change", *_indented(shown.diff)] if shown.diff else []
+    return [f"Version {shown.version}", *_indented(shown.text or "No procedures."), *change]
+
+
+def _indented(text: str) -> list[str]:
+    return [f"  {line}" for line in text.splitlines()]
 
 
 def _item_line(item: MemoryItem) -> str:

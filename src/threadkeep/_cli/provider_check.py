@@ -7,7 +7,12 @@ import typer
 
 from threadkeep._api.store import open
 from threadkeep._cli.approvals import json_object
-from threadkeep._cli.common import DEFAULT_STORE, AsJson, StoreUrl, print_json
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+    print_json,
+)
 from threadkeep._cli.probes import PROBES, NotOfferedError
 from threadkeep._cli.terminal import one_line
 from threadkeep._errors import InputError, ThreadkeepError
@@ -62,6 +67,6 @@ def check_provider(
             if (check, status) == (_HOPELESS, "failed"):
                 break
     if as_json:
-        print_json(outcomes)
+        print_json({"items": outcomes})
     if any(outcome["status"] == "failed" for outcome in outcomes):
         raise typer.Exit(1)

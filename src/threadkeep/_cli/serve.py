@@ -1,11 +1,12 @@
-"""Commands that run the server and manage its tokens."""
+"""The command that runs the server."""
 
 import logging
 import os
 import signal
 import sys
+import traceback
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -15,12 +16,9 @@ from threadkeep._cli.common import (
     AsJson,
     StoreUrl,
     load_object,
-    open_existing,
     print_json,
-    read_duration,
-    to_json,
 )
-from threadkeep._cli.terminal import one_line
+from threadkeep._cli.terminal import PrintableLog
 from threadkeep._errors import MissingExtraError
 from threadkeep._server.settings import Settings
 from threadkeep._upkeep import tokens
@@ -29,8 +27,6 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 commands = typer.Typer()
-token = typer.Typer(help="Issue, list and revoke the server's tokens.", no_args_is_help=True)
-commands.add_typer(token, name="token")
 
 _DEFAULTS = Settings()
 
@@ -39,7 +35,7 @@ _DEFAULTS = Settings()
 def serve(
     target: Annotated[
         str | None,
-        typer.Argument(metavar="[MODULE:NAME]", help="An Agent or a LangGraph graph to host."),
+        typer.Argument(metavar="MODULE:NAME", help="An Agent or a LangGraph graph to host."),
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8420,
@@ -91,7 +87,6 @@ def serve(
     """Serve the store over HTTP. THREADKEEP_TOKEN is the service token, or else one is made."""
     require_server_extra()
     from threadkeep._server.app import create_app
-    from threadkeep._server.errors import Wordless
 
     settings = Settings(
         token=os.environ.get("THREADKEEP_TOKEN"),
@@ -109,11 +104,19 @@ def serve(
     )
     hosted = None if target is None else load_object(target)
     handler = logging.StreamHandler()
-    handler.setFormatter(Wordless("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(_Wordless("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("threadkeep.server").setLevel(logging.WARNING if quiet else logging.INFO)
     with open(store, model=model, embedder=embedder) as opened:
         _run(create_app(opened, settings, hosted), opened, settings, host, port, as_json)
+
+
+class _Wordless(PrintableLog):
+    """Shows where any logger's exception arose, and not its text."""
+
+    def formatException(self, ei: Any) -> str:
+        frames = "".join(traceback.format_tb(ei[2])).rstrip()
+        return f"{type(ei[1]).__name__} at\n{frames}"
 
 
 def require_server_extra() -> None:
@@ -133,7 +136,7 @@ def _run(
             signal.signal(number, server.handle_exit)
         made = None if settings.token else tokens.make_service_token(store._db)
         if as_json:
-            print(to_json({"url": url_of(listener), "token": made}, indent=None))
+            print_json({"url": url_of(listener), "token": made}, indent=None)
         else:
             print(f"Serving on {url_of(listener)}")
             if made:
@@ -144,66 +147,3 @@ def _run(
                 )
         sys.stdout.flush()
         server.run([listener])
-
-
-@token.command()
-def issue(
-    user: Annotated[str, typer.Argument(help="The one user that it acts for.")],
-    label: Annotated[str | None, typer.Option(help="What it is for.")] = None,
-    ttl: Annotated[str | None, typer.Option(help="How long it lasts, such as 30d.")] = None,
-    store: StoreUrl = DEFAULT_STORE,
-    as_json: AsJson = False,
-) -> None:
-    """Print a new token for one user. The store keeps only its hash."""
-    lifetime = None if ttl is None else read_duration(ttl, "--ttl")
-    with open_existing(store, background=False) as opened:
-        issued = tokens.issue(opened._db, user, label=label, ttl=lifetime)
-    if as_json:
-        print_json(issued)
-    else:
-        print(issued.token)
-
-
-@token.command("list")
-def list_tokens(
-    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
-    store: StoreUrl = DEFAULT_STORE,
-    as_json: AsJson = False,
-) -> None:
-    """List the users' tokens."""
-    with open_existing(store, background=False) as opened:
-        listed = tokens.listed(opened._db, user)
-    if as_json:
-        print_json(listed)
-        return
-    for info in listed:
-        until = f"until {info.expires:%Y-%m-%d %H:%M} UTC" if info.expires else "no expiry"
-        print(one_line(f"{info.id}  {info.user}  {until}  {info.label or ''}"))
-    if not listed:
-        print("No tokens.")
-
-
-@token.command()
-def revoke(
-    id: Annotated[str, typer.Argument(help="The id that `token list` shows.")],
-    store: StoreUrl = DEFAULT_STORE,
-    as_json: AsJson = False,
-) -> None:
-    """Revoke a user's token, at once in every server."""
-    with open_existing(store, background=False) as opened:
-        revoked = tokens.revoke(opened._db, id)
-    if as_json:
-        print_json(revoked)
-    else:
-        print(f"Revoked {revoked.id}.")
-
-
-@token.command()
-def reset(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
-    """Replace the service token that the first start made, and print the new one."""
-    with open_existing(store, background=False) as opened:
-        made = tokens.make_service_token(opened._db, replace=True)
-    if as_json:
-        print_json({"token": made})
-    else:
-        print(made)

@@ -14,13 +14,14 @@ from threadkeep._cli.common import (
     DEFAULT_STORE,
     AsJson,
     StoreUrl,
+    info_of,
     open_existing,
     print_json,
-    printable,
+    print_result,
     to_json,
 )
 from threadkeep._cli.options import FORMAT_NAMES, At, Budget, Model
-from threadkeep._cli.terminal import one_line, warn
+from threadkeep._cli.terminal import one_line, printable, warn
 from threadkeep._cli.turns import Turn, last_inputs, main_format, stored_turns
 from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
@@ -36,7 +37,7 @@ _WIDEST_COLUMN = 40
 @commands.command()
 def sessions(
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, help="Sessions in a page.")] = 50,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="Sessions in a page.")] = 100,
     cursor: Annotated[str | None, typer.Option(help="Go on from the page before.")] = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
@@ -45,7 +46,7 @@ def sessions(
     with open_existing(store) as opened:
         page = opened.sessions(user=user, limit=limit, cursor=cursor)
     if as_json:
-        print_json({"sessions": page, "cursor": page.cursor})
+        print_json({"items": page, "cursor": page.cursor})
         return
     print("\n".join(_listing(page)) if page else "No sessions.")
     if page.cursor:
@@ -56,8 +57,8 @@ def sessions(
 def show(
     id: SessionId,
     at: At = None,
-    log: Annotated[
-        bool, typer.Option("--log", help="Every entry, with edits and reductions.")
+    entries: Annotated[
+        bool, typer.Option("--entries", help="Every entry, with edits and reductions.")
     ] = False,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long texts.")] = False,
     store: StoreUrl = DEFAULT_STORE,
@@ -68,7 +69,7 @@ def show(
         session = opened.session(id, create=False)
         head = session._log.reader(at).upto
         facts: dict[str, Any] = {"id": session.id, "user": session.user, "head": head}
-        if log:
+        if entries:
             facts["entries"] = [e for e in session.entries(limit=head) if e.seq <= head]
             blocks = [_entry_block(entry) for entry in facts["entries"]]
         else:
@@ -102,7 +103,7 @@ def context(
     system: Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")] = None,
     at: At = None,
     store: StoreUrl = DEFAULT_STORE,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the request itself.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Explain a session's next request. Nothing is written.
 
@@ -113,7 +114,8 @@ def context(
         given = {name: value for name, value in options.items() if value is not None}
         built = _preview(opened.session(id, create=False), given, at)
     if as_json:
-        print_json(built.request)
+        facts = {"request": built.request, "tokens": built.tokens, "head": built.head}
+        print_json({**facts, "explanation": built.explain()})
     else:
         print(printable(str(built.explain())))
 
@@ -128,12 +130,8 @@ def fork(
 ) -> None:
     """Start a session from another's history. Nothing is copied."""
     with open_existing(store) as opened:
-        branch = opened.session(id, create=False).fork(new_id, at=at)
-        head = branch.head
-    if as_json:
-        print_json({"id": branch.id, "user": branch.user, "parent": id, "head": head})
-    else:
-        print(one_line(f"Forked {id} at entry {head} as {new_id}."))
+        made = info_of(opened.session(id, create=False).fork(new_id, at=at))
+    print_result(made, [f"Forked {id} at entry {made.head} as {new_id}."], as_json)
 
 
 def _preview(session: Session, given: dict[str, Any], at: int | None) -> Context:

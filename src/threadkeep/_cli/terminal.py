@@ -1,21 +1,49 @@
 """Output for people. Nothing that is printed here is read as markup."""
 
+import logging
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from rich.console import Console
+if TYPE_CHECKING:
+    from rich.console import Console
 
-from threadkeep._cli.common import printable
+# Control codes but for tab and newline, marks that reorder text, and lone surrogates.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def console(*, quiet: bool = False) -> Console:
+def printable(text: str) -> str:
+    """Stored text with whatever a terminal would obey spelled out instead."""
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+class PrintableLog(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def guard_logs() -> None:
+    """A warning may quote a session's id or a provider's error."""
+    if logging.lastResort:
+        logging.lastResort.setFormatter(PrintableLog())
+
+
+def console(*, quiet: bool = False) -> "Console":
+    from rich.console import Console
+
     return Console(markup=False, emoji=False, highlight=False, quiet=quiet)
 
 
 def one_line(text: str) -> str:
     """For an id or a name, which must not pass for another line or column."""
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(one_line(line))
 
 
 def counted(number: int, noun: str) -> str:
@@ -32,6 +60,7 @@ def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
     if not sys.stderr.isatty():
         yield lambda: None
         return
+    from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())

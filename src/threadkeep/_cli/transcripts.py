@@ -1,7 +1,9 @@
 """The commands that read and write transcripts: demo, replay, import and export."""
 
+import json
 import sys
 from collections.abc import Iterator
+from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, cast
 
@@ -16,11 +18,17 @@ from threadkeep._cli.common import (
     StoreUrl,
     open_existing,
     print_json,
-    to_json,
 )
 from threadkeep._cli.conversations import Conversation, read_conversations
 from threadkeep._cli.options import FORMAT_NAMES, At, Budget, Model
-from threadkeep._cli.terminal import console, counted, one_line, progress, warn
+from threadkeep._cli.terminal import (
+    console,
+    counted,
+    one_line,
+    printable,
+    progress,
+    warn,
+)
 from threadkeep._cli.turns import DETAILS, last_inputs, stored_turns, write_exported
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format
@@ -32,7 +40,7 @@ from threadkeep._plain import Json
 commands = typer.Typer()
 
 Files = Annotated[
-    list[str], typer.Argument(metavar="FILE...", help="JSON or JSONL, or - for standard input.")
+    list[str], typer.Argument(metavar="FILE", help="JSON or JSONL, or - for standard input.")
 ]
 UnusedStore = Annotated[
     str | None,
@@ -134,7 +142,7 @@ def import_(
             advance()
     added = sum(result.added for result in results)
     if as_json:
-        print_json({"added": added, "sessions": results})
+        print_json({"added": added, "items": results})
         return
     if len(results) <= _SESSIONS_NAMED:
         for result in results:
@@ -149,7 +157,7 @@ def import_(
 @commands.command()
 def export(
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[SESSION]...", help="By default every session.")
+        list[str] | None, typer.Argument(metavar="SESSION", help="By default every session.")
     ] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
     format: Annotated[
@@ -157,7 +165,7 @@ def export(
     ] = None,
     at: At = None,
     store: StoreUrl = DEFAULT_STORE,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one array, not lines.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one object, not lines.")] = False,
 ) -> None:
     """Print sessions' messages, one conversation a line, as import reads them."""
     target = None if format is None else format_named(format)
@@ -167,13 +175,15 @@ def export(
         names = ids or list(_every_id(opened, user))
         sessions = [opened.session(name, user=user, create=False) for name in names]
         exported = (_exported(session, target, at) for session in sessions)
-        lines = (
-            [to_json(list(exported))] if as_json else (to_json(c, indent=None) for c in exported)
-        )
-        for line in lines:
+        for line in [to_line({"items": list(exported)})] if as_json else map(to_line, exported):
             # A transcript is UTF-8 whatever the terminal's encoding.
             sys.stdout.buffer.write(line.encode() + b"\n")
         sys.stdout.buffer.flush()
+
+
+def to_line(value: Json) -> str:
+    """Unlike other output it keeps a message's NaN, so that an import restores the message."""
+    return printable(json.dumps(value, ensure_ascii=False, default=datetime.isoformat))
 
 
 def _formats_named(name: str) -> list[Format]:

@@ -11,7 +11,13 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._cli.common import DEFAULT_STORE, AsJson, StoreUrl, open_existing, to_json
+from threadkeep._cli.common import (
+    DEFAULT_STORE,
+    AsJson,
+    StoreUrl,
+    open_existing,
+    to_json,
+)
 from threadkeep._cli.serve import require_server_extra
 from threadkeep._server.settings import Settings
 
@@ -33,7 +39,7 @@ def ui(
 
     token = secrets.token_urlsafe(32)
     with (
-        open_existing(store, embedder=embedder, background=False) as opened,
+        open_existing(store, embedder=embedder) as opened,
         listen("127.0.0.1", port) as listener,
         TemporaryDirectory(prefix="threadkeep-ui-") as private,
     ):

@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._api.store import Store
 from threadkeep._backends.urls import connect
 from threadkeep._cli.common import (
     DEFAULT_STORE,
@@ -17,7 +16,7 @@ from threadkeep._cli.common import (
     StoreUrl,
     open_existing,
     print_json,
-    printable,
+    print_result,
     read_duration,
     to_json,
 )
@@ -54,7 +53,7 @@ def prune(
 ) -> None:
     """Expire idle sessions and remove old history. With no rule, the store's default applies."""
     unused, age = _duration(idle, "--idle"), _duration(older_than, "--older-than")
-    with _open(store) as opened:
+    with open_existing(store) as opened:
         report = opened.prune(
             idle=unused, older_than=age, keep=keep, force=force, user=user, dry_run=dry_run
         )
@@ -85,7 +84,7 @@ def retention(
     given = force or (unused, age, keep) != (None, None, None)
     if clear and given:
         raise InputError("Give --clear or rules, and not both.")
-    with _open(store) as opened:
+    with open_existing(store) as opened:
         if clear or given:
             opened.set_retention(idle=unused, older_than=age, keep=keep, force=force)
         rules = opened.retention()
@@ -106,7 +105,7 @@ def delete(
     as_json: AsJson = False,
 ) -> None:
     """Delete a session. Its forks stay whole, unless they are included."""
-    with _open(store) as opened:
+    with open_existing(store) as opened:
         report = opened.delete(id, forks=forks, dry_run=dry_run)
     left = _named("Forks that still hold its history", report.forks) if report.forks else ""
     _show(report, [_named("Sessions deleted", report.deleted), left], as_json, dry_run)
@@ -117,7 +116,7 @@ def erase(
     user: User, dry_run: DryRun = False, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False
 ) -> None:
     """Remove all of a user's data: sessions, forks, memories, indexes and jobs."""
-    with _open(store) as opened:
+    with open_existing(store) as opened:
         report = opened.erase(user=user, dry_run=dry_run)
     lines = [_named("Sessions erased", report.sessions), f"Jobs erased: {report.jobs}"]
     _show(report, lines, as_json, dry_run)
@@ -133,7 +132,7 @@ def export_user(
     as_json: AsJson = False,
 ) -> None:
     """Write all of a user's data as JSON."""
-    with _open(store) as opened:
+    with open_existing(store) as opened:
         data = opened.export(user=user)
     if output is None:
         print_json(data)
@@ -150,7 +149,7 @@ def copy(
     as_json: AsJson = False,
 ) -> None:
     """Copy the whole store, and verify the copy. If it is interrupted, run it again."""
-    with _open(store) as opened:
+    with open_existing(store) as opened:
         report = opened.copy(to)
     _show(report, ["Copied and verified.", *_figures(asdict(report))], as_json)
 
@@ -162,7 +161,7 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Back up a SQLite store, even while it is in use."""
-    with _open(store) as opened:
+    with open_existing(store) as opened:
         written = opened.backup(path)
     _show({"path": written}, [f"Backed up to {written}"], as_json)
 
@@ -170,7 +169,7 @@ def backup(
 @commands.command()
 def check(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
     """Verify checksums and references. Exits with 1 if anything is damaged."""
-    with _open(store) as opened:
+    with open_existing(store) as opened:
         report = opened.check()
     lines = [*map(_described, report.problems), f"Sessions checked: {report.sessions:,}"]
     lines.append("No damage found." if report.ok else "Restore a backup, or delete what is named.")
@@ -182,7 +181,7 @@ def check(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
 @commands.command()
 def stats(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
     """Show the store's sizes and the state of its job queue."""
-    with _open(store) as opened:
+    with open_existing(store) as opened:
         figures = opened.stats()
     _show(figures, _figures(asdict(figures)), as_json)
 
@@ -194,21 +193,13 @@ def migrate(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
     _show({"ready": True}, ["The store is ready."], as_json)
 
 
-def _open(url: str) -> Store:
-    return open_existing(url, background=False)
-
-
 def _duration(text: str | None, flag: str) -> timedelta | None:
     return None if text is None else read_duration(text, flag)
 
 
 def _show(report: object, lines: Iterable[str], as_json: bool, dry_run: bool = False) -> None:
-    if as_json:
-        print_json(report)
-        return
-    if dry_run:
-        print("A dry run: nothing was changed. The real one would report:")
-    print(printable("\n".join(filter(None, lines))))
+    caveat = "A dry run: nothing was changed. The real one would report:" * dry_run
+    print_result(report, filter(None, [caveat, *lines]), as_json)
 
 
 def _named(what: str, ids: Sequence[str]) -> str:

@@ -14,9 +14,9 @@ from threadkeep._cli.common import (
     StoreUrl,
     load_object,
     open_existing,
-    print_json,
+    print_result,
 )
-from threadkeep._cli.terminal import one_line
+from threadkeep._cli.terminal import warn
 from threadkeep._errors import InputError
 
 commands = typer.Typer()
@@ -26,9 +26,7 @@ commands = typer.Typer()
 def worker(
     target: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[MODULE:NAME]", help="The application's own Store, as it is set up."
-        ),
+        typer.Argument(metavar="MODULE:NAME", help="The application's own Store, as it is set up."),
     ] = None,
     model: Annotated[str | None, typer.Option(help="The model for summaries and memories.")] = None,
     embedder: Annotated[str | None, typer.Option(help="The embedder for recall.")] = None,
@@ -40,7 +38,7 @@ def worker(
 ) -> None:
     """Run the store's background jobs. Any number of workers may run at once."""
     if target is None:
-        opened = open_existing(store, model=model, embedder=embedder, background=False)
+        opened = open_existing(store, model=model, embedder=embedder)
     elif model or embedder:
         raise InputError(f"{target} has its own model and embedder. Leave those options out.")
     else:
@@ -67,10 +65,8 @@ def worker(
 
 def _drain(store: Store, as_json: bool) -> None:
     done, failed = store.drain(), sum(job.error is not None for job in store.jobs())
-    if as_json:
-        print_json({"done": done, "failed": failed})
-    else:
-        print(f"Jobs done: {done}." + f" Failed: {failed}. See `threadkeep jobs`." * bool(failed))
+    told = f"Jobs done: {done}." + f" Failed: {failed}. See `threadkeep jobs`." * bool(failed)
+    print_result({"done": done, "failed": failed}, [told], as_json)
     if failed:
         raise typer.Exit(1)
 
@@ -78,21 +74,19 @@ def _drain(store: Store, as_json: bool) -> None:
 @commands.command()
 def jobs(
     retry: Annotated[bool, typer.Option("--retry", help="Queue the failed jobs again.")] = False,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="Most jobs to list.")] = 1_000,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """List the jobs that wait, run or have failed."""
-    with open_existing(store, background=False) as opened:
+    with open_existing(store) as opened:
         if retry:
             opened.retry_jobs()
-        listed = opened.jobs()
-    if as_json:
-        print_json(listed)
-        return
-    for job in listed:
-        error = f"  {job.error}" if job.error else ""
-        print(
-            one_line(f"{job.kind}  {job.state}  tries: {job.attempts}  {job.session or '-'}{error}")
-        )
-    if not listed:
-        print("No jobs.")
+        listed = opened.jobs(limit=limit + 1)
+    lines = [
+        f"{job.kind}  {job.state}  tries: {job.attempts}  {job.session or '-'}  {job.error or ''}"
+        for job in listed[:limit]
+    ]
+    print_result(listed[:limit], [line.rstrip() for line in lines] or ["No jobs."], as_json)
+    if len(listed) > limit:
+        warn("There are more. Raise --limit to see them.")

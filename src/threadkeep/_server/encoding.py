@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Mapping
 from datetime import date, time, timedelta
+from functools import partial
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -26,13 +27,17 @@ def decode(body: bytes) -> Any:
 
 
 def encode(value: object) -> bytes:
-    """Bytes become base64, as on the providers' own wires."""
-    try:
-        text = _dump(value)
-    except (TypeError, ValueError):
-        text = _dump(_within_json(value))
     # A lone surrogate has no UTF-8 form, and Python's escape for it is JSON's too.
-    return text.encode("utf-8", "backslashreplace")
+    return dumps(value, separators=(",", ":")).encode("utf-8", "backslashreplace")
+
+
+def dumps(value: object, *, ascii: bool = False, **layout: Any) -> str:
+    """Bytes become base64, as on the providers' own wires."""
+    dump = partial(json.dumps, ensure_ascii=ascii, allow_nan=False, default=_simpler, **layout)
+    try:
+        return dump(value)
+    except (TypeError, ValueError):
+        return dump(_within_json(value))
 
 
 def unescape(encoded: str | bytes, place: str) -> str:
@@ -47,12 +52,6 @@ def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError
     return number
-
-
-def _dump(value: object) -> str:
-    return json.dumps(
-        value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_simpler
-    )
 
 
 def _simpler(value: Any) -> object:

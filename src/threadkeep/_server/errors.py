@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, Final
+from typing import Final
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -98,14 +98,6 @@ def _outline(error: BaseException) -> str:
     if cause := error.__cause__ or error.__context__:
         words += f" from {type(cause).__name__}"
     return words
-
-
-class Wordless(logging.Formatter):
-    """Shows where any logger's exception arose, and not its text."""
-
-    def formatException(self, ei: Any) -> str:
-        frames = "".join(traceback.format_tb(ei[2])).rstrip()
-        return f"{type(ei[1]).__name__} at\n{frames}"
 
 
 def error_response(error: Exception, *, trusted: bool = False) -> Response:

@@ -7,7 +7,7 @@ const short = new Intl.NumberFormat("en", { notation: "compact", maximumFraction
 
 export const number = (value) => whole.format(value);
 export const compact = (value) => short.format(value);
-export const percent = (share) => `${Math.floor(share * 100)}%`;
+export const percent = (share) => `${Math.floor(share * 100 + 1e-9)}%`;
 export const dollars = (cost) => `$${cost.toFixed(cost < 0.1 ? 4 : 2)}`;
 export const words = (name) => name.replaceAll("_", " ");
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -30,7 +30,7 @@ export async function jobs() {
   const isPartial = sum(Object.values(counts), (count) => count) > items.length;
   const remedy = [
     "Remove the cause, then queue the failed jobs again with ",
-    h("code", "threadkeep worker --retry"),
+    h("code", "threadkeep jobs --retry"),
     ".",
   ];
   return h(

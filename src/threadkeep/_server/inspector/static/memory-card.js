@@ -92,7 +92,7 @@ export function memoryCard(first, owner) {
         item.state !== "current" && badge(item.state, "warn"),
         trustBadge(item.trust),
         item.topic && h("span.name", `topic: ${item.topic}`),
-        h("span", `confidence ${percent(item.confidence + 1e-9)}`),
+        h("span", `confidence ${percent(item.confidence)}`),
         h("span", "since ", time(item.valid_from)),
         item.valid_until && h("span", "until ", time(item.valid_until)),
         item.expires && h("span", "expires ", time(item.expires)),
