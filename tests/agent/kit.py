@@ -50,7 +50,7 @@ def drive(way, agent, session, message=None):
     """The reply, by one of the four ways to run an agent."""
 
     async def streamed(twin):
-        return [event async for event in agent.stream_async(twin, message)][-1].reply
+        return [event async for event in agent.stream(twin, message)][-1].reply
 
     def whole(either):
         return agent.resume(either) if message is None else agent.run(either, message)
@@ -60,7 +60,7 @@ def drive(way, agent, session, message=None):
             return whole(session)
         case "stream":
             return list(agent.stream(session, message))[-1].reply
-    return awaiting(session, whole if way == "run_async" else streamed)
+    return awaiting(session, whole if way == "async run" else streamed)
 
 
 class Bank:

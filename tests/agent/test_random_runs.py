@@ -34,7 +34,9 @@ def test_no_call_runs_twice_or_unapproved_and_every_request_is_valid(store, sess
             return Fault(status=500)
         calls = [call() for _ in range(chance.choice([0, 0, 1, 3]))]
         stop = chance.choice([*[None] * 8, "cut_off", "refused", "overflowed"])
-        return Reply(chance.choice(["", "Well."]), calls, chance.choice([None, "Hm."]), stop)
+        return Reply(
+            chance.choice(["", "Well."]), calls, thinking=chance.choice([None, "Hm."]), stop=stop
+        )
 
     def decide(pending):
         if chance.random() < 0.6:

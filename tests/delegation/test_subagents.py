@@ -165,7 +165,7 @@ def test_a_childs_model_error_spares_other_calls_and_resumes(session, way):
         if failed.is_set():
             return "Three."
         failed.set()
-        return Fault(500)
+        return Fault(status=500)
 
     async def mail():
         await asyncio.to_thread(failed.wait, 60)

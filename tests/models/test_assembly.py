@@ -3,17 +3,18 @@
 import pytest
 
 from tests.models.driving import Driver
-from threadkeep._errors import ContextOverflowError, ModelError
-from threadkeep._models.assembly import assembler_for
+from threadkeep._errors import ContextOverflowError
+from threadkeep._formats.streams import assembler_for
 from threadkeep._models.completion import BrokenStreamError
 from threadkeep._models.model import Model
+from threadkeep._plain import Refusal
 from threadkeep.testing import Fault, Reply, ScriptedModel, ToolCall
 
 
 def assembled(format, events):
     assembler = assembler_for(format)
     for event in events:
-        assembler.take("model", event)
+        assembler.take(event)
     return assembler.whole()
 
 
@@ -64,7 +65,7 @@ def test_an_unfinished_anthropic_call_leaves_the_content():
     response = assembled("anthropic", events)
     assert response["content"] == []
     assert response["incomplete_content"][0]["partial_json"] == '{"won'
-    with pytest.raises(ModelError, match="out of order"):
+    with pytest.raises(Refusal, match="out of order"):
         assembled("anthropic", events[1:])
 
 

@@ -130,10 +130,8 @@ def test_overflow(serve, name, driver):
     serve(window=5)
     model = Model(name)
     for call in (driver.complete, driver.stream):
-        with pytest.raises(ContextOverflowError, match="too long") as caught:
+        with pytest.raises(ContextOverflowError, match="too long"):
             call(model)
-        if model.prefix in ("anthropic", "openai-chat"):
-            assert caught.value.tokens > caught.value.window == 5
 
 
 def test_counting(serve, name, driver):

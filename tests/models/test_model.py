@@ -1,6 +1,8 @@
 """Names, options, clients and the wording of errors."""
 
 import asyncio
+import inspect
+import socket
 import subprocess
 import sys
 import traceback
@@ -16,7 +18,7 @@ from threadkeep._errors import ContextOverflowError, ModelError
 from threadkeep._models.failures import reported
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import run_sync
-from threadkeep.testing import LoopbackServer, Reply
+from threadkeep.testing import Fault, LoopbackServer, Reply
 
 CLAUDE = "anthropic:claude-opus-5"
 
@@ -27,6 +29,9 @@ CLAUDE = "anthropic:claude-opus-5"
         ("claude-opus-5", {}, "does not name a provider"),
         ("openai:", {}, "does not name a provider"),
         (CLAUDE, {"max_tokens": 5}, "max_output="),
+        ("converse:nova", {"inferenceConfig": {"maxTokens": 5}}, "max_output="),
+        ("openai:gpt-5.6", {"previous_response_id": "r"}, "holds the conversation"),
+        ("openai:gpt-5.6", {"background": True}, "waits for its reply"),
         (CLAUDE, {"api_key": "k"}, "environment variable"),
         (CLAUDE, {"max_output": 0}, "at least 1"),
         (CLAUDE, {"max_output": 99, "window": 99}, "no room for a prompt"),
@@ -67,6 +72,33 @@ def test_options_and_betas_merge_with_the_request(serve):
         betas = sent.headers["anthropic-beta"].split(",")
         assert betas[:4] == ["a", "b", "c", "context-management-2025-06-27"]
     assert set(server.requests[0].body["output_config"]) == {"effort", "format"}
+
+
+def test_every_beta_option_of_the_sdk_reaches_the_provider(serve):
+    server, client = serve(), anthropic.Anthropic()
+    plain, beta = (
+        inspect.signature(one.messages.create).parameters for one in (client, client.beta)
+    )
+    for option in beta.keys() - plain.keys() - {"betas", "thread"}:
+        Driver().complete(Model(CLAUDE, client=client, **{option: None}))
+        assert option in server.requests[-1].body
+
+
+@pytest.mark.parametrize("status", [429, 500])
+def test_an_error_in_mid_stream_keeps_its_status(serve, name, status):
+    serve([Fault(status=status, break_stream_after=2)])
+    with pytest.raises(ModelError, match=r"(?i)try again") as caught:
+        Driver().stream(Model(name))
+    assert caught.value.status == status
+
+
+def test_a_failed_connection_names_its_cause():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
+        client = anthropic.Anthropic(base_url=url, api_key="unused", max_retries=0)
+        with pytest.raises(ModelError, match="refused"):
+            Driver().complete(Model(CLAUDE, client=client))
 
 
 def test_options_reach_converse_and_responses(serve):
@@ -116,7 +148,7 @@ def test_each_loop_gets_a_client_that_is_closed_with_it(serve):
 
     async def used_client():
         await rt.complete(model, asking(model))
-        return await model.connection._loop_client()
+        return await model._connection._loop_client()
 
     first, second = asyncio.run(used_client()), asyncio.run(used_client())
     assert first is not second and first.is_closed() and second.is_closed()
@@ -164,31 +196,30 @@ for model in models:
 
 
 @pytest.mark.parametrize(
-    ("said", "sizes"),
+    "said",
     [
-        ("prompt is too long: 210 tokens > 200 maximum", (210, 200)),
-        ("input length and `max_tokens` exceed context limit: 190 + 30 > 200", (190, 200)),
-        ("Input is too long for requested model.", (None, None)),
-        ("too many total text bytes: 10 > 9", (None, None)),
-        ("Too many input tokens. Max input tokens: 8192", (None, None)),
-        ("Your input exceeds the context window of this model.", (None, None)),
-        ("Input tokens exceed the configured limit of 9 tokens. Yours resulted in 12", (12, 9)),
-        ("maximum context length is 8 tokens. However, you requested 11 tokens", (11, 8)),
-        ("request (51 tokens) exceeds the available context size (20 tokens)", (51, 20)),
-        ("Context size has been exceeded.", (None, None)),
-        ({"type": "exceed_context_size_error", "n_prompt_tokens": 7, "n_ctx": 4}, (7, 4)),
+        "prompt is too long: 210 tokens > 200 maximum",
+        "input length and `max_tokens` exceed context limit: 190 + 30 > 200",
+        "Input is too long for requested model.",
+        "too many total text bytes: 10 > 9",
+        "Too many input tokens. Max input tokens: 8192",
+        "Your input exceeds the context window of this model.",
+        "Input tokens exceed the configured limit of 9 tokens. Yours resulted in 12",
+        "maximum context length is 8 tokens. However, you requested 11 tokens",
+        "request (51 tokens) exceeds the available context size (20 tokens)",
+        "Context size has been exceeded.",
+        {"type": "exceed_context_size_error", "n_prompt_tokens": 7, "n_ctx": 4},
     ],
 )
-def test_overflow_wordings(said, sizes):
-    error = reported(CLAUDE, said, 400)
-    assert isinstance(error, ContextOverflowError)
-    assert (error.tokens, error.window) == sizes
+def test_overflow_wordings(said):
+    assert isinstance(reported(CLAUDE, said, 400), ContextOverflowError)
 
 
 @pytest.mark.parametrize(
     ("said", "status"),
     [
         ("Too many input tokens, please wait before trying again.", 429),
+        ({"type": "rate_limit_error", "message": "Too many input tokens."}, None),
         ("Invalid 'input[3].call_id': string too long.", 400),
         ("max_tokens: 90000 > 64000, the maximum number of output tokens", 400),
     ],

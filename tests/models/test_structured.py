@@ -25,12 +25,11 @@ class Summary(msgspec.Struct):
 
 SUMMARY = Summary([Claim("fact", [1], "땅콩 {알레르기")])
 JSON = msgspec.json.encode(SUMMARY).decode()
-OUTPUTS = pytest.mark.parametrize("output", [Summary, msgspec.json.schema(Summary)])
 
 
-def asked(model, output=Summary, driver=None):
+def asked(model, driver=None):
     driver = driver or Driver()
-    return driver.run(ask(driver.rt, model, system="Summarise.", user="Hi.", output=output))
+    return driver.run(ask(driver.rt, model, system="Summarise.", user="Hi.", output=Summary))
 
 
 def test_each_provider_is_given_the_schema(serve, name, driver):
@@ -52,7 +51,6 @@ def test_each_provider_is_given_the_schema(serve, name, driver):
     assert ("maxItems" in claim["properties"]["entries"]) == name.startswith("openai")
 
 
-@OUTPUTS
 @pytest.mark.parametrize(
     "text",
     [
@@ -61,12 +59,10 @@ def test_each_provider_is_given_the_schema(serve, name, driver):
         f'<think>{{"claims": [], "draft": "{"x" * 99}"}}</think>{JSON}',
     ],
 )
-def test_json_is_found_among_prose(text, output):
-    value = asked(ScriptedModel([text]), output).value
-    assert msgspec.to_builtins(value) == json.loads(JSON)
+def test_json_is_found_among_prose(text):
+    assert asked(ScriptedModel([text])).value == SUMMARY
 
 
-@OUTPUTS
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
@@ -80,9 +76,9 @@ def test_json_is_found_among_prose(text, output):
         (Reply(JSON[:-2]), "not the schema"),
     ],
 )
-def test_bad_output_names_its_cause(reply, cause, output):
+def test_bad_output_names_its_cause(reply, cause):
     with pytest.raises(BadOutputError, match=cause) as caught:
-        asked(ScriptedModel([reply]), output)
+        asked(ScriptedModel([reply]))
     assert caught.value.cause == cause and caught.value.usage.input > 0
 
 

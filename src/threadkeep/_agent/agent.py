@@ -38,7 +38,12 @@ class Agent:
 
     A run holds the session's lease, which lapses `lease_ttl` seconds after its process dies.
     Another run waits up to `lease_wait` seconds for it, then raises LeaseError and stores nothing.
+
+    Given an AsyncSession, run() and resume() are awaited, and stream() is read with `async for`.
+    Cancelling them stops async tools, whose outcome is then unknown, and waits for the others.
     """
+
+    model: Model
 
     def __init__(
         self,
@@ -104,9 +109,9 @@ class Agent:
         If this raises ModelError, the message is stored and resume() goes on. A repeat with the
         same `key` adds no message: it finishes that turn, or gives its answer again.
         """
-        if isinstance(session, AsyncSession):
-            return self.run_async(session, message, key=key)
-        return run_sync(_reply(self._events(_blocking(session), _required(message), key, False)))
+        if message is None:
+            raise InputError("run() needs the user's message. To go on without one, use resume().")
+        return _reply(session, self._events(session, message, key, streaming=False))
 
     @overload
     def resume(self, session: Session) -> Reply: ...
@@ -117,68 +122,59 @@ class Agent:
 
         With nothing left to do, it gives the last answer again and calls no model.
         """
-        if isinstance(session, AsyncSession):
-            return self.resume_async(session)
-        return run_sync(_reply(self._events(_blocking(session), None, None, False)))
+        return _reply(session, self._events(session, None, None, streaming=False))
 
+    @overload
     def stream(
         self, session: Session, message: UserMessage | None = None, *, key: str | None = None
-    ) -> Generator[Event, None, None]:
+    ) -> Generator[Event, None, None]: ...
+    @overload
+    def stream(
+        self, session: AsyncSession, message: UserMessage | None = None, *, key: str | None = None
+    ) -> AsyncGenerator[Event, None]: ...
+    def stream(
+        self,
+        session: Session | AsyncSession,
+        message: UserMessage | None = None,
+        *,
+        key: str | None = None,
+    ) -> Generator[Event, None, None] | AsyncGenerator[Event, None]:
         """run() as events, or resume() without a message. Nothing happens until it is read.
 
-        Close it if you leave early: it holds the lease until then.
+        It holds the lease until it ends, so use `contextlib.closing` or `aclosing` if you may
+        leave early.
         """
-        return iterate_sync(self._events(_blocking(session), message, key, True))
+        events = self._events(session, message, key, streaming=True)
+        return events if isinstance(session, AsyncSession) else iterate_sync(events)
 
-    async def run_async(
-        self, session: AsyncSession, message: UserMessage, *, key: str | None = None
-    ) -> Reply:
-        """Cancelling it stops async tools, whose outcome is then unknown, and waits for others."""
-        return await _reply(self._events(_awaiting(session), _required(message), key, False))
-
-    async def resume_async(self, session: AsyncSession) -> Reply:
-        return await _reply(self._events(_awaiting(session), None, None, False))
-
-    def stream_async(
-        self, session: AsyncSession, message: UserMessage | None = None, *, key: str | None = None
-    ) -> AsyncGenerator[Event, None]:
-        """Read it inside `contextlib.aclosing` if you may leave early."""
-        return self._events(_awaiting(session), message, key, True)
+    stream_async = stream
 
     def _events(
-        self, driver: Driver, message: UserMessage | None, key: str | None, streaming: bool
+        self, session: object, message: UserMessage | None, key: str | None, *, streaming: bool
     ) -> AsyncGenerator[Event, None]:
         record = None if message is None else _user_record(message)
         key = None if key is None else catalog.require_id(key, "key")
-        return run_agent(self._settings, driver, record, key, streaming)
+        return run_agent(self._settings, _driver(session), record, key, streaming)
 
 
-async def _reply(events: AsyncGenerator[Event, None]) -> Reply:
-    async with aclosing(events):
-        [reply] = [event.reply async for event in events if event.reply]
-    return reply
+def _reply(session: object, events: AsyncGenerator[Event, None]) -> Reply | Later:
+    async def run() -> Reply:
+        async with aclosing(events):
+            [reply] = [event.reply async for event in events if event.reply]
+        return reply
+
+    return run() if isinstance(session, AsyncSession) else run_sync(run())
 
 
-def _blocking(session: object) -> Driver:
+def _driver(session: object) -> Driver:
     if isinstance(session, Session):
         return SyncDriver(session)
-    remedy = "Use stream_async()." if isinstance(session, AsyncSession) else "See store.session()."
-    raise InputError(f"This takes a Session, not {type(session).__name__}. {remedy}")
-
-
-def _awaiting(session: object) -> Driver:
     if isinstance(session, AsyncSession):
         return AsyncDriver(session)
     raise InputError(
-        f"This takes an AsyncSession, not {type(session).__name__}. "
-        "Open the store with open_async(), and await its session()."
+        f"An agent works on a session, not on a {type(session).__name__}. Pass what "
+        "store.session() gives, awaited if the store is async."
     )
-
-
-def _required(message: UserMessage | None) -> UserMessage:
-    if message is None:
-        raise InputError("run() needs the user's message. To go on without one, use resume().")
-    return message
 
 
 def _user_record(message: UserMessage) -> Record:

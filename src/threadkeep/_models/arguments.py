@@ -44,7 +44,7 @@ def output_limit(model: Model, max_output: int | None) -> int:
         return model.max_output
     limit = require_count(max_output, "max_output", least=1)
     # Claude refuses a limit within its thinking budget, so such a limit is for the answer alone.
-    return limit if limit > model.thinking_budget else limit + model.thinking_budget
+    return limit if limit > model._thinking_budget else limit + model._thinking_budget
 
 
 def to_generate(model: Model, request: Json, max_output: int | None, schema: Json | None) -> Json:
@@ -86,8 +86,8 @@ def _common(model: Model, request: Json) -> Json:
             f"A request to {model.name} needs a list under {key!r}. Build it with "
             f"session.context({model.format!r})."
         )
-    sent = without(_merged(model.options, request), "betas")
-    betas = [*_listed(model.options.get("betas")), *_listed(request.get("betas"))]
+    sent = without(_merged(model._options, request), "betas")
+    betas = [*_listed(model._options.get("betas")), *_listed(request.get("betas"))]
     if model.format == "anthropic":
         if sent.get("compaction"):
             sent.pop("context_management", None)  # the provider refuses the two together

@@ -17,9 +17,10 @@ from threadkeep._plain import Json, plain
 
 _EXTRAS = {"converse": "bedrock", "openai-chat": "openai"}
 _CLIENT_ATTRIBUTES = {"converse": "converse", "openai": "responses", "openai-chat": "chat"}
-_BETA_ARGUMENTS = frozenset(
-    {"betas", "compaction", "context_management", "mcp_servers", "fallbacks", "resumption"}
-)
+_BETA_ARGUMENTS = {
+    *("betas", "billing_policy", "compaction", "context_management", "fallback_credit_token"),
+    *("fallbacks", "mcp_servers", "resumption", "server_timeout_minutes"),
+}
 _READ_SECONDS = 600
 _CLAUDE_TOKENS_A_SECOND = 35  # the pace that Anthropic's SDK assumes
 

@@ -9,14 +9,6 @@ from threadkeep._formats.record import Record
 
 
 @dataclass(frozen=True, slots=True)
-class Delta:
-    """The next piece of a streamed reply."""
-
-    kind: Literal["text", "thinking"]
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
 class Completion:
     """A whole reply. `record` is the verbatim response, ready to be appended to a log.
 

@@ -16,13 +16,16 @@ _OVERFLOW = re.compile(
     r"|context (size|length|window)( \w+){0,2} exceeded|input (token count|tokens|length).* exceed",
     re.IGNORECASE,
 )
-_SIZES = (
-    r"(?P<tokens>\d+) tokens > (?P<window>\d+)",
-    r"context limit: (?P<tokens>\d+) \+ \d+ > (?P<window>\d+)",
-    r"\((?P<tokens>\d+) tokens\) exceeds .*?\((?P<window>\d+) tokens\)",
-    r"(?:length is|limit of) (?P<window>\d+) tokens.*?"
-    r"(?:resulted in|requested|has)(?: about)? (?P<tokens>\d+)",
-)
+# An error in mid-stream has no status of its own: it comes under the 200 that opened the stream,
+# which botocore gives as 400.
+_STATUS_OF_KIND = {
+    **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "throttlingException"), 429),
+    **dict.fromkeys(("api_error", "server_error", "internalServerException"), 500),
+    **dict.fromkeys(("timeout_error", "modelTimeoutException"), 408),
+    "modelStreamErrorException": 424,
+    "serviceUnavailableException": 503,
+    "overloaded_error": 529,
+}
 _ABOUT_SCHEMAS = re.compile(
     r"response_format|json_schema|output_?config|text\.?format|structured.output|output format"
     r"|schema",
@@ -38,11 +41,7 @@ _LONGEST_DETAIL = 600
 _NO_CREDENTIALS = re.compile(r"credentials|api.key|authentication|region", re.IGNORECASE)
 
 
-class PromptTooLongError(ContextOverflowError):
-    """An overflow, with the prompt's `tokens` and the `window` where the provider gave them."""
-
-    tokens: int | None = None
-    window: int | None = None
+PromptTooLongError = ContextOverflowError
 
 
 @contextmanager
@@ -77,18 +76,14 @@ def reported(
         problem = problem["error"]
     fields = problem if isinstance(problem, dict) else {}
     said = _cleaned(str(fields.get("message") or problem), client)
-    kinds = f"{fields.get('type')} {fields.get('code')}"
+    kinds = [str(fields.get(key)) for key in ("code", "type")]
+    status = status or next(filter(None, map(_STATUS_OF_KIND.get, kinds)), None)
     # Rate limits speak of too many tokens as well.
-    if status == 413 or (status != 429 and _OVERFLOW.search(f"{kinds} {said}")):
-        error = PromptTooLongError(
+    if status == 413 or (status != 429 and _OVERFLOW.search(" ".join([*kinds, said]))):
+        return ContextOverflowError(
             f"The prompt is too long for {name}: {said}. Lower the policy's budget or max_output.",
             status=status,
         )
-        if sizes := next(filter(None, (re.search(form, said) for form in _SIZES)), None):
-            error.tokens, error.window = int(sizes["tokens"]), int(sizes["window"])
-        elif type(fields.get("n_prompt_tokens")) is type(fields.get("n_ctx")) is int:
-            error.tokens, error.window = fields["n_prompt_tokens"], fields["n_ctx"]
-        return error
     answered = f"answered {status}" if status else "failed"
     return ModelError(f"{name} {answered}: {said}. {_remedy(name, status)}", status=status)
 
@@ -111,10 +106,10 @@ def _from_sdk(name: str, error: Exception, client: object) -> ThreadkeepError:
     if isinstance(response, dict) and "Error" in response:  # botocore's
         fault = response["Error"]
         problem = {"code": fault.get("Code"), "message": fault.get("Message") or fault.get("Code")}
-        return reported(name, problem, response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        return reported(name, problem, _STATUS_OF_KIND.get(fault.get("Code"), status))
     body, status = getattr(error, "body", None), getattr(error, "status_code", None)
     if body or status:
-        # An error in mid-stream carries the 200 that opened the stream.
         return reported(name, body or str(error), status if status != 200 else None, client)
     if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
         return unreadable(name, "it is not JSON")
@@ -125,6 +120,9 @@ def _from_sdk(name: str, error: Exception, client: object) -> ThreadkeepError:
         return InputError(f"The call to {name} cannot be encoded: {said}. Check the key and text.")
     if _NO_CREDENTIALS.search(said):
         return ModelError(f"{name} is not set up: {said}. {_remedy(name, 401)}")
+    # The SDKs say only "Connection error", whether a name, a certificate or a proxy is at fault.
+    if cause := _cleaned(str(error.__cause__ or ""), client):
+        said = f"{said}: {cause}"
     return ModelError(
         f"The call to {name} failed ({kind}: {said}). Check the network and the base URL, and "
         "try again."
@@ -137,11 +135,13 @@ def _remedy(name: str, status: int | None) -> str:
         on_aws = prefix in ("bedrock", "converse")
         setting = "the AWS credentials and region" if on_aws else f"{prefix.upper()}_API_KEY"
         return f"Check {setting}, or the client that you passed."
+    if status == 402:
+        return "Check the account's balance and billing."
     if status == 404:
         return "Check the model's name and the base URL."
     if status == 429:
         return "Wait and try again, or raise the account's limits."
-    if status is None or status == 408 or status >= 500:
+    if status is None or status in (408, 409, 424) or status >= 500:
         return "Try again later."
     return "Check the model's name and options."
 

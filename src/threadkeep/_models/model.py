@@ -8,14 +8,14 @@ from threadkeep._models.clients import connect
 from threadkeep._models.connection import Connection
 from threadkeep._plain import Json, require_count, require_text
 
-FORMAT_OF_PREFIX: dict[str, FormatName] = {
+_FORMAT_OF_PREFIX: dict[str, FormatName] = {
     "anthropic": "anthropic",
     "bedrock": "anthropic",
     "converse": "converse",
     "openai": "openai-responses",
     "openai-chat": "openai-chat",
 }
-DEFAULT_OUTPUT = 16_000
+_DEFAULT_OUTPUT = 16_000
 # Most of Bedrock's other models refuse a larger limit.
 _OTHER_CONVERSE_OUTPUT = 8_192
 _ROOM_AFTER_THINKING = 4_096
@@ -29,6 +29,11 @@ _RESERVED = {
         ("api_key", "base_url", "max_retries"),
         "Set the SDK's environment variable, or pass an SDK client as client=.",
     ),
+    **dict.fromkeys(
+        ("previous_response_id", "conversation", "thread"),
+        "The session holds the conversation, and every request carries it.",
+    ),
+    "background": "A call waits for its reply.",
     "stream": "Use the agent's stream() instead.",
 }
 
@@ -46,6 +51,13 @@ class Model:
     threads and event loops.
     """
 
+    name: str
+    id: str
+    """The name without its prefix, as the provider and `Session.context` take it."""
+    format: FormatName
+    window: int | None
+    max_output: int
+
     def __init__(
         self,
         name: str,
@@ -57,43 +69,45 @@ class Model:
         **options: Any,
     ) -> None:
         self.name = require_text(name, "A model's name", limit=2048)
-        self.prefix, _, self.id = name.partition(":")
-        if self.prefix not in FORMAT_OF_PREFIX or not self.id.strip():
-            prefixes = ", ".join(f"{prefix}:" for prefix in FORMAT_OF_PREFIX)
+        self._prefix, _, self.id = name.partition(":")
+        if self._prefix not in _FORMAT_OF_PREFIX or not self.id.strip():
+            prefixes = ", ".join(f"{prefix}:" for prefix in _FORMAT_OF_PREFIX)
             raise InputError(
                 f"{name!r:.80} does not name a provider and a model. Start with one of "
                 f"{prefixes} as in 'anthropic:claude-opus-5'."
             )
+        if "maxTokens" in (options.get("inferenceConfig") or ()):
+            raise InputError(f"maxTokens is not an option of a Model. {_LIMIT_REMEDY}")
         for option in options.keys() & _RESERVED.keys():
             raise InputError(f"{option}= is not an option of a Model. {_RESERVED[option]}")
-        self.format: FormatName = FORMAT_OF_PREFIX[self.prefix]
-        self.options: Json = options
+        self.format = _FORMAT_OF_PREFIX[self._prefix]
+        self._options: Json = options
         self.window = None if window is None else require_count(window, "window", least=1)
         self.max_output = self._output_limit(max_output)
-        self.connection: Connection = connect(self.prefix, self.name, client, async_client)
+        self._connection: Connection = connect(self._prefix, self.name, client, async_client)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
     @property
-    def thinking_budget(self) -> int:
+    def _thinking_budget(self) -> int:
         """The tokens that the options set aside for Claude's thinking, or 0."""
-        fields = self.options.get("additionalModelRequestFields") or self.options
+        fields = self._options.get("additionalModelRequestFields") or self._options
         thinking = fields.get("thinking") if isinstance(fields, dict) else None
         budget = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
         return require_count(budget, "thinking's budget_tokens")
 
     def _output_limit(self, given: int | None) -> int:
         if given is None:
-            is_other = self.prefix == "converse" and "claude" not in self.id
-            limit = _OTHER_CONVERSE_OUTPUT if is_other else DEFAULT_OUTPUT
+            is_other = self._prefix == "converse" and "claude" not in self.id
+            limit = _OTHER_CONVERSE_OUTPUT if is_other else _DEFAULT_OUTPUT
             if self.window:
                 limit = max(min(limit, self.window // 4), 1)
-            if self.thinking_budget:
-                limit = max(limit, self.thinking_budget + _ROOM_AFTER_THINKING)
-        elif (limit := require_count(given, "max_output", least=1)) <= self.thinking_budget:
+            if self._thinking_budget:
+                limit = max(limit, self._thinking_budget + _ROOM_AFTER_THINKING)
+        elif (limit := require_count(given, "max_output", least=1)) <= self._thinking_budget:
             raise InputError(
-                f"max_output={limit} leaves nothing after {self.thinking_budget} tokens of "
+                f"max_output={limit} leaves nothing after {self._thinking_budget} tokens of "
                 "thinking. Raise it, or lower budget_tokens."
             )
         if self.window and limit >= self.window:

@@ -9,9 +9,9 @@ from threadkeep._errors import ContextOverflowError, InputError, ModelError
 from threadkeep._formats.parts import Usage
 from threadkeep._formats.record import Record
 from threadkeep._formats.registry import format_named
+from threadkeep._formats.streams import Assembler, Delta, assembler_for
 from threadkeep._models import arguments
-from threadkeep._models.assembly import assembler_for
-from threadkeep._models.completion import BrokenStreamError, Completion, DamagedReplyError, Delta
+from threadkeep._models.completion import BrokenStreamError, Completion, DamagedReplyError
 from threadkeep._models.connection import Operation
 from threadkeep._models.failures import reported, unreadable
 from threadkeep._models.model import Model
@@ -71,18 +71,17 @@ class Runtime(ABC):
             try:
                 async with aclosing(span.over(self._events(model, sent))) as events:
                     async for event in events:
-                        for delta in assembler.take(model.name, event):
+                        for delta in _take(model, assembler, event):
                             yield delta
                 if not assembler.finished:
                     raise DamagedReplyError(f"{model.name} ended its stream early. Try again.")
             except ModelError as error:
                 if not assembler.begun or isinstance(error, ContextOverflowError):
                     raise
-                arrived = assembler.response(model.name, whole=False)
-                partial = _record(model, arrived, incomplete=True)
+                partial = _record(model, _assembled(model, assembler, False), incomplete=True)
                 message = f"The reply broke off. {error}"
                 raise BrokenStreamError(message, record=partial, status=error.status) from error
-            completion = span.report(_completion(model, assembler.response(model.name, whole=True)))
+            completion = span.report(_completion(model, _assembled(model, assembler, True)))
         yield completion
 
     async def count_tokens(self, model: Model, request: Json) -> int | None:
@@ -123,10 +122,10 @@ class SyncRuntime(Runtime):
         return work()
 
     async def _send(self, model: Model, operation: Operation, sent: Json) -> Json:
-        return model.connection.send(operation, sent)
+        return model._connection.send(operation, sent)
 
     async def _events(self, model: Model, sent: Json) -> AsyncGenerator[Json, None]:
-        with closing(model.connection.events(sent)) as events:
+        with closing(model._connection.events(sent)) as events:
             for event in events:
                 yield event
 
@@ -141,10 +140,10 @@ class AsyncRuntime(Runtime):
         return await self._hop(work)
 
     async def _send(self, model: Model, operation: Operation, sent: Json) -> Json:
-        return await model.connection.send_async(operation, sent)
+        return await model._connection.send_async(operation, sent)
 
     def _events(self, model: Model, sent: Json) -> AsyncGenerator[Json, None]:
-        return model.connection.events_async(sent)
+        return model._connection.events_async(sent)
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -169,6 +168,28 @@ def iterate_sync(generator: AsyncGenerator[T, None]) -> Generator[T, None, None]
             yield item
     finally:
         run_sync(generator.aclose())
+
+
+def _take(model: Model, assembler: Assembler, event: Json) -> list[Delta]:
+    if not isinstance(event, dict):
+        raise unreadable(model.name, "an event is not a JSON object")
+    if event.get("type") == "error":
+        raise reported(model.name, event)
+    if event.get("type") == "response.failed":
+        response = event.get("response")
+        problem = response.get("error") if isinstance(response, dict) else None
+        raise reported(model.name, problem or "no reason was given")
+    try:
+        return assembler.take(event)
+    except Refusal as refusal:
+        raise unreadable(model.name, str(refusal.as_error("an event"))) from None
+
+
+def _assembled(model: Model, assembler: Assembler, whole: bool) -> Json:
+    try:
+        return assembler.response(whole=whole)
+    except Refusal as refusal:
+        raise unreadable(model.name, str(refusal.as_error("the stream"))) from None
 
 
 def _record(model: Model, response: Json, *, incomplete: bool = False) -> Record:

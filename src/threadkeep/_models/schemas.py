@@ -1,4 +1,4 @@
-"""JSON schemas: the subset that providers enforce, and a check of what comes back."""
+"""JSON schemas, in the subset that providers enforce."""
 
 from typing import Any
 
@@ -57,44 +57,15 @@ def for_provider(schema: Json, *, keeps_bounds: bool) -> tuple[Json, bool]:
         return node
 
     # The root has to be the object itself, not a reference to it.
-    root = {**_resolved(schema, schema), **without(schema, "$ref")}
+    root = {**_resolved(schema), **without(schema, "$ref")}
     if "$ref" in schema and "$defs" in root and to_json(schema).count(to_json(schema["$ref"])) == 1:
         root["$defs"] = without(root["$defs"], schema["$ref"].rpartition("/")[2])
     result = closed(root if root.get("$defs") else without(root, "$defs"))
     return result, strict
 
 
-def mismatch(value: Any, schema: Any, root: Json | None = None, place: str = "$") -> str | None:
-    """How a value breaks the schema's types, enums or keys, or None. Bounds are not checked."""
-    if not isinstance(schema, dict):
-        return None if schema else f"{place} is not allowed"
-    root = root or schema
-    schema = _resolved(schema, root)
-    kind, wanted = _TYPES[type(value)], schema.get("type")
-    kinds = [wanted] if isinstance(wanted, str) else wanted
-    if kinds and kind not in kinds and not (kind == "integer" and "number" in kinds):
-        return f"{place} is {kind}, not {' or '.join(kinds)}"
-    if value not in schema.get("enum", [schema.get("const", value)]):
-        return f"{place} is not one of the allowed values"
-    choices = schema.get("anyOf") or schema.get("oneOf")
-    if choices and all(mismatch(value, choice, root, place) for choice in choices):
-        return f"{place} fits none of its alternatives"
-    inner = [(value, part, place) for part in schema.get("allOf", ())]
-    if kind == "object":
-        if missing := [key for key in schema.get("required", ()) if key not in value]:
-            return f"{place}.{missing[0]} is missing"
-        known, others = schema.get("properties", {}), schema.get("additionalProperties", True)
-        inner += [(item, known.get(key, others), f"{place}.{key}") for key, item in value.items()]
-    elif kind == "array":
-        leading, rest = dict(enumerate(schema.get("prefixItems", ()))), schema.get("items", True)
-        inner += [(item, leading.get(i, rest), f"{place}[{i}]") for i, item in enumerate(value)]
-    return next(filter(None, (mismatch(item, part, root, at) for item, part, at in inner)), None)
-
-
-def _resolved(schema: Json, root: Json) -> Json:
-    if "$ref" not in schema:
-        return schema
-    target = root
-    for step in schema["$ref"].split("/")[1:]:
+def _resolved(schema: Json) -> Json:
+    target = schema
+    for step in schema.get("$ref", "#").split("/")[1:]:
         target = target[step]
     return target

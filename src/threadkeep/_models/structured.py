@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, overload
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -15,7 +15,6 @@ from threadkeep._models.completion import BadOutputError, Completion
 from threadkeep._models.failures import refuses_schema
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime
-from threadkeep._models.schemas import mismatch
 from threadkeep._plain import Json
 
 T = TypeVar("T")
@@ -33,7 +32,6 @@ class Answer(Generic[T]):
     usage: Usage
 
 
-@overload
 async def ask(
     rt: Runtime,
     model: Model,
@@ -42,32 +40,13 @@ async def ask(
     user: str,
     output: type[T],
     max_output: int | None = None,
-) -> Answer[T]: ...
-@overload
-async def ask(
-    rt: Runtime,
-    model: Model,
-    *,
-    system: str,
-    user: str,
-    output: Json,
-    max_output: int | None = None,
-) -> Answer[Json]: ...
-async def ask(
-    rt: Runtime,
-    model: Model,
-    *,
-    system: str,
-    user: str,
-    output: type[Any] | Json,
-    max_output: int | None = None,
-) -> Answer[Any]:
-    """Ask for `output`: a msgspec Struct, or the JSON schema of an object.
+) -> Answer[T]:
+    """Ask for `output`, a msgspec Struct.
 
     Fences and prose round the JSON are ignored. Raises BadOutputError, which carries the usage, if
     the reply is cut off, refused, empty or not the schema. A bad reply is not asked for again.
     """
-    schema = output if isinstance(output, dict) else msgspec.json.schema(output)
+    schema = msgspec.json.schema(output)
     try:
         request = _request(model, system, user)
         completion = await rt.complete(model, request, max_output=max_output, schema=schema)
@@ -86,7 +65,7 @@ def _request(model: Model, system: str, user: str) -> Json:
     return format.request(leading, None, format.write(Message("user", [Text(user)])))
 
 
-def _read(model: Model, completion: Completion, output: type[Any] | Json) -> Any:
+def _read(model: Model, completion: Completion, output: type[T]) -> T:
     usage = completion.usage
     if completion.stop == "refused":
         message = f"{model.name} refused to answer. Try another model."
@@ -102,11 +81,7 @@ def _read(model: Model, completion: Completion, output: type[Any] | Json) -> Any
     # The longest first: prose may hold a small object, which a lenient schema would accept.
     for _, value in sorted(json_objects(text), key=lambda found: -found[0]):
         try:
-            if not isinstance(output, dict):
-                return msgspec.convert(value, output)
-            if (problem := mismatch(value, output)) is None:
-                return value
-            problems.append(problem)
+            return msgspec.convert(value, output)
         except msgspec.ValidationError as error:
             problems.append(str(error))
     raise BadOutputError(

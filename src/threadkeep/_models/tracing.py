@@ -110,7 +110,7 @@ def tool_span(name: str, call_id: str) -> Iterator[Span]:
 @contextmanager
 def model_span(model: Model, request: Json, max_output: int | None) -> Iterator[Span]:
     attributes = {
-        "gen_ai.provider.name": _PROVIDERS.get(model.prefix, model.prefix),
+        "gen_ai.provider.name": _PROVIDERS.get(model._prefix, model._prefix),
         "gen_ai.request.model": model.id,
     }
     with _span("chat", model.id, attributes) as span:

@@ -1,10 +1,8 @@
 """A session's whole history, which frameworks ask for on every turn. Only new entries are read."""
 
-import marshal
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -14,6 +12,7 @@ from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.entries import Entry, Kind, Lane
 from threadkeep._log.reader import Reader
+from threadkeep._log.values import pack, unpack
 
 T = TypeVar("T")
 
@@ -21,20 +20,35 @@ _MOST_SESSIONS = 256
 _MOST_BYTES = 16 * 2**20  # of stored messages, for each store
 
 
-@dataclass(slots=True)
 class Stored:
-    """A message as it stands. `memo` holds what adapters derive from the record."""
+    """A message as it stands. It is kept packed, as unpacking is the quickest way to a copy."""
 
-    entry: Entry
-    record: Record
-    memo: dict[str, Any] = field(default_factory=dict)
+    __slots__ = ("_derived", "_record", "entry", "packed")
 
+    def __init__(self, entry: Entry, packed: bytes) -> None:
+        self.entry = entry
+        self.packed = packed
+        self._record: Record | None = None
+        self._derived: dict[str, Any] | None = None
 
-def remembered(stored: Stored, name: str, derive: Callable[[Record], T]) -> T:
-    if name not in stored.memo:
-        stored.memo[name] = derive(stored.record)
-    found: T = stored.memo[name]
-    return found
+    @property
+    def record(self) -> Record:
+        """Shared with every other caller."""
+        if self._record is None:
+            self._record = self.copy()
+        return self._record
+
+    def copy(self) -> Record:
+        return Record.from_body(unpack(self.packed))
+
+    def derived(self, name: str, derive: Callable[["Stored"], T]) -> T:
+        """What an adapter makes of the message, worked out once."""
+        if self._derived is None:
+            self._derived = {}
+        if name not in self._derived:
+            self._derived[name] = derive(self)
+        found: T = self._derived[name]
+        return found
 
 
 class History:
@@ -64,17 +78,21 @@ class History:
         messages = self._messages
         for entry in reader.entries(self._upto + 1):
             if entry.kind is Kind.MESSAGE:
-                messages[entry.seq] = self._stored(entry, reader.body(entry))
+                self._keep(entry, _whole(reader.body(entry)) if entry.blobs else entry.body)
             elif entry.lane is Lane.EDITS and (seq := edits.target(entry)) in messages:
                 if entry.kind is Kind.WITHDRAW:
                     del messages[seq]
                 else:
-                    messages[seq] = self._stored(messages[seq].entry, edits.content(reader, entry))
+                    self._keep(messages[seq].entry, _whole(edits.content(reader, entry)))
         self._upto = reader.upto
 
-    def _stored(self, entry: Entry, body: list[Any]) -> Stored:
-        self.size += len(marshal.dumps(body))
-        return Stored(entry, Record.from_body(body))
+    def _keep(self, entry: Entry, packed: bytes) -> None:
+        self.size += len(packed)
+        self._messages[entry.seq] = Stored(entry, packed)
+
+
+def _whole(body: list[Any]) -> bytes:
+    return pack(body, inline=True).data
 
 
 class _Recent:

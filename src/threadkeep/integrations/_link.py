@@ -1,9 +1,11 @@
 """What every adapter needs of a session: its history, a turn's writes, requests and tools."""
 
 import marshal
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
 
 from threadkeep._agent.memory_tools import memory_tools
 from threadkeep._agent.readback import read_back_tool
@@ -97,10 +99,7 @@ class Link:
 
     def tools(self, write: bool) -> list["SessionTool"]:
         """The memory tools, and the one that reads back what a request shortened."""
-        found = [
-            Tool(function) for function in memory_tools(scopes=self.policy.scopes, write=write)
-        ]
-        found.append(read_back_tool(self.policy))
+        found = [*_memory_tools(tuple(self.policy.scopes), write), read_back_tool(self.policy)]
         return [SessionTool(self, tool) for tool in found]
 
     def require_own_tools(self, made_for: Iterable[str | None]) -> None:
@@ -112,9 +111,35 @@ class Link:
             )
 
 
+@lru_cache(32)
+def _memory_tools(scopes: tuple[str, ...], write: bool) -> list[Tool]:
+    """Their schemas take longer to make than a turn takes to store."""
+    return [Tool(function) for function in memory_tools(scopes=scopes, write=write)]
+
+
+class Adapter(ABC, Generic[T]):
+    """What the adapters offer alike. `T` is the framework's type of tool."""
+
+    _link: Link
+
+    @property
+    def last_context(self) -> Context | None:
+        """The last request that was built, for `explain()`."""
+        return self._link.last_context
+
+    def tools(self, *, write: bool = True) -> list[T]:
+        """The memory tools and read_result, for this session. With `write=False` they only read."""
+        return [self._native_tool(tool) for tool in self._link.tools(write)]
+
+    @staticmethod
+    @abstractmethod
+    def _native_tool(tool: "SessionTool") -> T: ...
+
+
 class SessionTool:
     def __init__(self, link: Link, tool: Tool) -> None:
-        self.definition = tool.definition
+        # A copy, since frameworks tidy schemas in place.
+        self.definition = replace(tool.definition, schema=copied(tool.definition.schema))
         self.session_id = link.session.id
         self._link = link
         self._tool = tool
@@ -162,6 +187,11 @@ class Turn:
                 self.require_alone()
                 if self._head == before:  # a lost lease, which no retry will mend
                     raise
+
+    def retract(self, messages: Iterable[Stored]) -> None:
+        """Call it once messages were changed for being wrong: what they taught is taken back."""
+        for old in messages:
+            self._session._resources.edited(self._session._log, old.entry.seq)
 
     def is_alone(self) -> bool:
         def read(reader: Reader) -> bool:

@@ -28,7 +28,7 @@ class Arguments(dict[str, object]):
     """
 
     def __init__(self, call: ToolCall) -> None:
-        self.text = call.arguments_json
+        self.text = call._arguments_json
         try:
             parsed = json.loads(self.text)
         except json.JSONDecodeError:
@@ -50,7 +50,7 @@ def response_body(format: str, answer: Answer) -> Json:
     """Raises InputError for a paused reply in a format that cannot pause."""
     if answer.reply.raw is not None:
         return dict(answer.reply.raw)
-    if answer.reply.ending == "paused" and format != "anthropic":
+    if answer.reply._ending == "paused" and format != "anthropic":
         raise InputError(f"Only Anthropic pauses a turn: script another stop for {format}.")
     return _BUILDERS[format](answer)
 
@@ -84,7 +84,7 @@ def _anthropic(answer: Answer) -> Json:
     for call in reply.calls:
         id = call.id or new_id("toolu")
         content.append({"type": "tool_use", "id": id, "name": call.name, "input": Arguments(call)})
-    if reply.ending == "paused":
+    if reply._ending == "paused":
         # Only a server tool's loop pauses a turn, so one has to appear in it.
         id = new_id("srvtoolu")
         content += [
@@ -97,7 +97,7 @@ def _anthropic(answer: Answer) -> Json:
         "role": "assistant",
         "model": answer.model,
         "content": content,
-        "stop_reason": _CLAUDE_STOPS[reply.ending],
+        "stop_reason": _CLAUDE_STOPS[reply._ending],
         "stop_sequence": None,
         "usage": anthropic_usage(answer.usage),
     }
@@ -116,7 +116,7 @@ def _converse(answer: Answer) -> Json:
         content.append({"toolUse": {"toolUseId": id, "name": call.name, "input": Arguments(call)}})
     return {
         "output": {"message": {"role": "assistant", "content": content}},
-        "stopReason": {**_CLAUDE_STOPS, "refused": "content_filtered"}[reply.ending],
+        "stopReason": {**_CLAUDE_STOPS, "refused": "content_filtered"}[reply._ending],
         "usage": {
             "inputTokens": usage.uncached,
             "outputTokens": usage.output,
@@ -136,7 +136,7 @@ def _cache_details(usage: Usage) -> Json:
 def _chat(answer: Answer) -> Json:
     reply, usage = answer.reply, answer.usage
     message: Json = {"role": "assistant", "content": None, "refusal": None, "annotations": []}
-    if reply.ending == "refused":
+    if reply._ending == "refused":
         message["refusal"] = reply.text or None
     elif reply.text or not reply.calls:
         message["content"] = reply.text
@@ -145,7 +145,7 @@ def _chat(answer: Answer) -> Json:
             {
                 "id": call.id or new_id("call"),
                 "type": "function",
-                "function": {"name": call.name, "arguments": call.arguments_json},
+                "function": {"name": call.name, "arguments": call._arguments_json},
             }
             for call in reply.calls
         ]
@@ -154,7 +154,7 @@ def _chat(answer: Answer) -> Json:
         "wants_tools": "tool_calls",
         # The model's own refusal ends normally; one without words is the filter's.
         "refused": "stop" if reply.text else "content_filter",
-    }.get(reply.ending, "length")
+    }.get(reply._ending, "length")
     return {
         "id": new_id("chatcmpl"),
         "object": "chat.completion",
@@ -183,9 +183,9 @@ def _responses_usage(usage: Usage) -> Json:
 def _responses(answer: Answer) -> Json:
     reply = answer.reply
     reason = None
-    if reply.ending in ("cut_off", "overflowed"):
+    if reply._ending in ("cut_off", "overflowed"):
         reason = "max_output_tokens"
-    elif reply.ending == "refused" and not reply.text:
+    elif reply._ending == "refused" and not reply.text:
         reason = "content_filter"
     output: list[Json] = []
 
@@ -197,13 +197,13 @@ def _responses(answer: Answer) -> Json:
         add("rs", "reasoning", summary=summary, encrypted_content=answer.signature)
     if reply.text:
         part: Json = {"type": "output_text", "text": reply.text, "annotations": []}
-        if reply.ending == "refused":
+        if reply._ending == "refused":
             part = {"type": "refusal", "refusal": reply.text}
         phase = "commentary" if reply.calls else "final_answer"
         add("msg", "message", role="assistant", status="completed", phase=phase, content=[part])
     for call in reply.calls:
         fields = {"call_id": call.id or new_id("call"), "name": call.name}
-        add("fc", "function_call", **fields, arguments=call.arguments_json, status="completed")
+        add("fc", "function_call", **fields, arguments=call._arguments_json, status="completed")
     if reason and output and "status" in output[-1]:
         output[-1]["status"] = "incomplete"
     return {

@@ -89,7 +89,7 @@ def _keys(request: Received, prompt: list[Segment]) -> list[str]:
     effort = (fields.get("output_config") or {}).get("effort")
     choice = fields.get("tool_choice") or (body.get("toolConfig") or {}).get("toolChoice")
     settings = (choice, fields.get("thinking"), effort, body.get("reasoning"))
-    key = digest(request.format, request.on_bedrock, request.model, body.get("prompt_cache_key"))
+    key = digest(request.format, request._on_bedrock, request.model, body.get("prompt_cache_key"))
     keys = []
     for segment in prompt:
         speed = segment.role != "tools" and fields.get("speed")
@@ -106,7 +106,7 @@ def _claude_plan(request: Received, prompt: list[Segment]) -> _Plan:
     # The direct API counts a run of tool blocks as one position; Bedrock counts each block.
     positions = list(
         accumulate(
-            request.on_bedrock
+            request._on_bedrock
             or segment.kind not in ("tool_use", "tool_result")
             or segment.kind != prompt[at - 1].kind
             for at, segment in enumerate(prompt)

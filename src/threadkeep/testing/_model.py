@@ -30,6 +30,8 @@ class ScriptedModel(Model):
     and that model's rules.
     """
 
+    requests: list[Received]
+
     def __init__(
         self,
         script: Steps | None = None,
@@ -50,7 +52,7 @@ class ScriptedModel(Model):
         )
         if format not in (None, self.format):
             raise InputError(f"{name} does not speak the format {format!r}. Give only the name.")
-        self.requests: list[Received] = []
+        self.requests = []
         provider = Provider(
             Script(script),
             Reader(count_tokens),
@@ -58,7 +60,7 @@ class ScriptedModel(Model):
             window or 200_000,
             bind_thinking,
         )
-        self.connection = _Scripted(self, provider)
+        self._connection = _Scripted(self, provider)
 
 
 class _Scripted(Connection):
@@ -133,8 +135,10 @@ class _Scripted(Connection):
         for name, data in events(request, self._body(request, fault))[: fault.break_stream_after]:
             yield _copied({name: data} if request.format == "converse" else data)
         if fault.status:
-            error = reported(self._model.name, str(_wire.scripted_error(fault.status)))
-            raise DamagedReplyError(str(error))
+            error = reported(
+                self._model.name, str(_wire.scripted_error(fault.status)), fault.status
+            )
+            raise DamagedReplyError(str(error), status=fault.status)
         if fault.break_stream_after is not None:
             raise DamagedReplyError(f"The connection to {self._model.name} dropped. Try again.")
 

@@ -85,11 +85,11 @@ class Provider:
             return problems
         if request.format == "anthropic":
             header = request.headers.get("anthropic-beta", "").replace(",", " ").split()
-            betas = body.get("anthropic_beta", []) if request.on_bedrock else header
+            betas = body.get("anthropic_beta", []) if request._on_bedrock else header
             problems += anthropic.missing_betas(body, betas)
             if request.operation == "generate" and "max_tokens" not in body:
                 problems.append("max_tokens: is required")
-            if request.on_bedrock and body.get("cache_control"):
+            if request._on_bedrock and body.get("cache_control"):
                 problems.append("cache_control: InvokeModel takes it only on blocks")
         elif request.format == "openai-responses":
             problems += [
@@ -142,7 +142,7 @@ class Provider:
 
     def _generate(self, call: _Call, reply: Reply) -> Json:
         usage = self.cache.use(call.request, call.prompt)
-        calls = (tool.name + tool.arguments_json for tool in reply.calls)
+        calls = (tool.name + tool._arguments_json for tool in reply.calls)
         usage.output = self.reader.count_tokens("".join((reply.thinking or "", reply.text, *calls)))
         signature = call.binding.sign(reply.thinking or "")
         answer = Answer(reply, call.request.model, usage, signature)
@@ -235,7 +235,7 @@ def _transformation(segment: Segment, cause: str, *, openai: bool) -> Json:
 
 def _count(call: _Call) -> Json:
     tokens = size(call.prompt)
-    if call.request.on_bedrock:
+    if call.request._on_bedrock:
         return {"inputTokens": tokens}
     if call.request.format == "openai-responses":
         return {"object": "response.input_tokens", "input_tokens": tokens}
@@ -246,7 +246,7 @@ def _count(call: _Call) -> Json:
 
 
 def _overflow(request: Received, tokens: int, window: int) -> RefusalError:
-    if request.on_bedrock:
+    if request._on_bedrock:
         wording = "Input is too long for requested model."
     elif request.format == "anthropic":
         wording = f"prompt is too long: {tokens} tokens > {window} maximum"

@@ -4,7 +4,7 @@ import json
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -24,7 +24,7 @@ class ToolCall:
     id: str | None = None
 
     @property
-    def arguments_json(self) -> str:
+    def _arguments_json(self) -> str:
         if isinstance(self.arguments, str):
             return self.arguments
         return json.dumps(dict(self.arguments), ensure_ascii=False)
@@ -41,6 +41,7 @@ class Reply:
 
     text: str = ""
     calls: Sequence[ToolCall] = ()
+    _: KW_ONLY
     thinking: str | None = None
     stop: Stop | None = None
     compaction: str | None = None
@@ -53,11 +54,11 @@ class Reply:
             raise InputError("Each of a Reply's calls must be a ToolCall(name, arguments).")
 
     @property
-    def ending(self) -> Stop:
+    def _ending(self) -> Stop:
         return self.stop or ("wants_tools" if self.calls else "finished")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Fault:
     """A failure in place of an answer.
 
@@ -81,9 +82,10 @@ class Fault:
 
 @dataclass
 class Received:
-    """A request as it arrived. Header names are in lower case.
+    """A request as it arrived: what a script's function is given, and what `requests` lists.
 
-    `violations` holds the reasons it was refused, and `response` the body it was answered with.
+    Header names are in lower case. `violations` holds the reasons it was refused, and `response`
+    the body it was answered with.
     """
 
     format: str
@@ -97,7 +99,7 @@ class Received:
     response: Json | None = None
 
     @property
-    def on_bedrock(self) -> bool:
+    def _on_bedrock(self) -> bool:
         return self.path.startswith("/model/")
 
 

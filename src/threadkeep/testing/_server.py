@@ -30,6 +30,8 @@ class LoopbackServer:
     400, and raised again when the block ends.
     """
 
+    requests: list[Received]
+
     def __init__(
         self,
         script: Steps | None = None,
@@ -40,7 +42,7 @@ class LoopbackServer:
         cache_minimum: int | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.requests: list[Received] = []
+        self.requests = []
         self._provider = Provider(
             Script(script),
             Reader(count_tokens),
@@ -166,7 +168,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(payload[: len(payload) // 2] if broken else payload)
 
     def _stream(self, request: Received, frames: list[bytes], fault: Fault) -> None:
-        kind = "application/vnd.amazon.eventstream" if request.on_bedrock else "text/event-stream"
+        kind = "application/vnd.amazon.eventstream" if request._on_bedrock else "text/event-stream"
         self._begin(200, {"Content-Type": kind, "Transfer-Encoding": "chunked"})
         for frame in frames:
             self.wfile.write(b"%x\r\n%b\r\n" % (len(frame), frame))

@@ -74,7 +74,7 @@ def error(request: Received, refusal: RefusalError) -> tuple[dict[str, str], Jso
     """The headers and body of an error response."""
     status, message = refusal.status, str(refusal)
     anthropic, bedrock, openai = _ERRORS.get(status) or _ERRORS[400 if status < 500 else 500]
-    if request.on_bedrock:
+    if request._on_bedrock:
         return {"x-amzn-ErrorType": bedrock}, {"message": message}
     # Both SDKs honour this header, which keeps their retries from slowing a test.
     headers = {"retry-after-ms": "1"}
@@ -99,12 +99,14 @@ def stream(request: Received, body: Json, fault: Fault) -> Iterator[bytes]:
         yield _frame(request, name, whole(data, fault))
     if fault.status:
         headers, problem = error(request, scripted_error(fault.status))
-        if request.on_bedrock:
+        if request._on_bedrock:
             name = headers["x-amzn-ErrorType"]
             yield _aws_frame("exception", name[0].lower() + name[1:], json.dumps(problem).encode())
             return
         if request.format == "openai-responses":
-            problem = {**problem["error"], "type": "error", "sequence_number": len(sent)}
+            said = problem["error"]
+            problem = {**said, "code": said["code"] or said["type"], "type": "error"}
+            problem["sequence_number"] = len(sent)
         name = "" if request.format == "openai-chat" else "error"
         yield _frame(request, name, json.dumps(problem).encode())
     elif request.format == "openai-chat" and fault.break_stream_after is None:
@@ -112,7 +114,7 @@ def stream(request: Received, body: Json, fault: Fault) -> Iterator[bytes]:
 
 
 def _frame(request: Received, name: str, data: bytes) -> bytes:
-    if not request.on_bedrock:
+    if not request._on_bedrock:
         return (f"event: {name}\n".encode() if name else b"") + b"data: " + data + b"\n\n"
     if request.format == "anthropic":
         name, data = "chunk", json.dumps({"bytes": base64.b64encode(data).decode()}).encode()

@@ -110,7 +110,9 @@ def test_settings_that_the_filter_would_undo_are_refused(serve, session):
         chat(session, handoffs=[hidden]).run("Hello.")
     talk = chat(session)
     with pytest.raises(tk.InputError, match="session_input_callback"):
-        talk.keep.run_options(agents.RunConfig(session_input_callback=lambda old, new: new))
+        talk.keep.run_options(
+            run_config=agents.RunConfig(session_input_callback=lambda old, new: new)
+        )
     config = agents.RunConfig(call_model_input_filter=talk.keep.input_filter)
     with pytest.raises(tk.InputError, match="session="):
         asyncio.run(Runner.run(talk.agent, "Another.", run_config=config))

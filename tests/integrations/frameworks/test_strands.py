@@ -81,6 +81,17 @@ def test_redactions_reach_the_session_and_the_request(serve, session):
     assert [m["content"] for m in session.messages("openai-chat")] == ["[refused]", "OK"]
 
 
+def test_what_a_redacted_message_taught_is_taken_back(serve, store, session, monkeypatch):
+    serve()
+    agent, retracted = chat(session).agent, []
+    agent("My card is 4111.")
+    monkeypatch.setattr(
+        type(session._resources), "edited", lambda _, log, seq: retracted.append(seq)
+    )
+    asyncio.run(agent._redact_last_user_message("[refused]"))
+    assert retracted == [next(e.seq for e in session.entries() if e.role == "user")]
+
+
 def test_the_agents_own_window_does_not_limit_the_request(serve, session):
     server = serve()
     history = [
@@ -149,21 +160,13 @@ def test_a_direct_tool_call_follows_what_others_added(serve, session):
     assert talk.agent.messages[0]["content"] == [{"text": "From elsewhere."}]
 
 
-@pytest.mark.filterwarnings("ignore:graph has no max_node_executions")
 def test_what_a_session_cannot_hold_is_refused(serve, session):
     from strands.bidi.agent.agent import BidiAgent
     from strands.bidi.models.model import BidiModel
     from strands.models.openai_responses import OpenAIResponsesModel
-    from strands.multiagent import GraphBuilder, Swarm
 
     serve()
-    keep, node = ThreadkeepSessionManager(session), strands.Agent(model=strands_model("converse"))
-    graph = GraphBuilder().set_session_manager(keep)
-    graph.add_node(node, "only")
-    with pytest.raises(tk.InputError, match="Graph or Swarm"):
-        graph.build()
-    with pytest.raises(tk.InputError, match="Graph or Swarm"):
-        Swarm([node], session_manager=keep)
+    keep = ThreadkeepSessionManager(session)
     with pytest.raises(tk.InputError, match="stateful=False"):
         strands.Agent(OpenAIResponsesModel(model_id="gpt-5.6", stateful=True), session_manager=keep)
     with pytest.raises(tk.InputError, match="BidiAgent cannot be saved"):

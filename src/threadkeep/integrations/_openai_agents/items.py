@@ -1,6 +1,5 @@
 """A session's messages as the SDK's items, and the way back."""
 
-import marshal
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile, groupby
@@ -14,7 +13,7 @@ from threadkeep._formats.parts import Outcome, Usage
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._plain import Json, plain
-from threadkeep.integrations._history import Stored, remembered
+from threadkeep.integrations._history import Stored
 from threadkeep.integrations._translation import response_record
 
 _MADE_UP_ID = "__fake_id__"  # for models whose API has no ids
@@ -22,11 +21,8 @@ _MADE_UP_ID = "__fake_id__"  # for models whose API has no ids
 
 def items_of(stored: Stored) -> list[Json]:
     """A copy, which the caller may change."""
-    frozen = remembered(
-        stored, "items", lambda r: marshal.dumps(list(convert([(0, r)], RESPONSES)))
-    )
-    items: list[Json] = marshal.loads(frozen)
-    return items
+    record = stored.copy()
+    return record.items if record.format is RESPONSES else list(convert([(0, record)], RESPONSES))
 
 
 def last_items(history: Sequence[Stored], limit: int) -> list[Json]:

@@ -24,7 +24,6 @@ from agents.run_config import CallModelData, ModelInputData
 
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.session import Session
-from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
 from threadkeep._errors import InputError
@@ -32,7 +31,7 @@ from threadkeep._formats.parts import Tool
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._plain import Json, require_count
-from threadkeep.integrations._link import MADE_FOR, Link, SessionTool, Turn
+from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn
 from threadkeep.integrations._openai_agents.items import (
     identity,
     items_of,
@@ -60,11 +59,14 @@ class _Run:
 _STARTED: ContextVar[ref[_Run] | None] = ContextVar("threadkeep_agents_run", default=None)
 
 
-class ThreadkeepSession(SessionABC):
+class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
     """`Runner.run(agent, prompt, **keep.run_options())`, or only `session=keep` for storage alone.
 
     `model` overrides what is known of the agent's model, as in `Session.context`.
     """
+
+    hooks: RunHooks[Any]
+    """Save a reply before its tools run, and log its usage."""
 
     def __init__(
         self,
@@ -77,17 +79,11 @@ class ThreadkeepSession(SessionABC):
         self._link = Link(session, "openai-agents", policy, model)
         self.session_id = session.id
         self.session_settings = session_settings
-        self.hooks: RunHooks[Any] = _Hooks(self)
-        """Save a reply before its tools run, and log its usage."""
+        self.hooks = _Hooks(self)
         self._runs: WeakKeyDictionary[RunContextWrapper[Any], _Run] = WeakKeyDictionary()
         self._model: str | None = None
 
-    @property
-    def last_context(self) -> Context | None:
-        """The last request that was built, for `explain()`."""
-        return self._link.last_context
-
-    def run_options(self, run_config: RunConfig | None = None) -> dict[str, Any]:
+    def run_options(self, *, run_config: RunConfig | None = None) -> dict[str, Any]:
         """The runner's `session`, `hooks` and `run_config`, which is yours plus the filter."""
         config = run_config or RunConfig()
         for name in _REWRITING:
@@ -107,13 +103,10 @@ class ThreadkeepSession(SessionABC):
         """A `call_model_input_filter` that gives the session's context and recall."""
         return await self._link.hop(lambda: self._request(data, None))
 
-    def tools(self, *, write: bool = True) -> list[FunctionTool]:
-        """The memory tools and read_result. With `write=False` they only read."""
-        return [_function_tool(tool) for tool in self._link.tools(write)]
-
     async def get_items(
         self, limit: int | None = None, *, wrapper: Wrapper = None
     ) -> list[TResponseInputItem]:
+        """Copies of the session's messages as the SDK's items: all, or the last `limit`."""
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
 
@@ -133,6 +126,8 @@ class ThreadkeepSession(SessionABC):
         return items
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
+        """Atomically. Raises ConflictError if another writer added a message during the run."""
+
         def add() -> None:
             history, head = self._link.history()
             run = self._run(wrapper, head)
@@ -160,8 +155,7 @@ class ThreadkeepSession(SessionABC):
                 turn.save(changed=[(last, with_items(record, rest))])
             else:
                 turn.save([to_record(one, "item", RESPONSES) for one in rest], [(last, None)])
-            session = self._link.session
-            session._resources.edited(session._log, last.entry.seq)
+            turn.retract([last])
             return item
 
         return cast(TResponseInputItem | None, await self._link.hop(pop))
@@ -174,6 +168,24 @@ class ThreadkeepSession(SessionABC):
             self._run(wrapper, head).turn.save(changed=[(stored, None) for stored in history])
 
         await self._link.hop(clear)
+
+    @staticmethod
+    def _native_tool(tool: SessionTool) -> FunctionTool:
+        async def run(context: object, arguments: str) -> str:
+            try:
+                given = json.loads(arguments or "{}")
+            except ValueError:
+                given = None
+            return (
+                await tool.run(given) if isinstance(given, dict) else "Error: give a JSON object."
+            )
+
+        name, schema = tool.definition.name, tool.definition.schema
+        made = FunctionTool(
+            name, tool.definition.description or "", schema, run, strict_json_schema=False
+        )
+        setattr(made, MADE_FOR, tool.session_id)
+        return made
 
     def _run(self, wrapper: Wrapper, head: int | None = None) -> _Run:
         if wrapper is not None and wrapper in self._runs:
@@ -246,19 +258,3 @@ class _Hooks(RunHooks[Any]):
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
         await self._session._link.hop(lambda: self._session._heard(context, response))
-
-
-def _function_tool(tool: SessionTool) -> FunctionTool:
-    async def run(context: object, arguments: str) -> str:
-        try:
-            given = json.loads(arguments or "{}")
-        except ValueError:
-            given = None
-        return await tool.run(given) if isinstance(given, dict) else "Error: give a JSON object."
-
-    name, schema = tool.definition.name, tool.definition.schema
-    made = FunctionTool(
-        name, tool.definition.description or "", schema, run, strict_json_schema=False
-    )
-    setattr(made, MADE_FOR, tool.session_id)
-    return made

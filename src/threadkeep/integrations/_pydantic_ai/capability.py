@@ -15,17 +15,16 @@ from pydantic_ai.models import ModelRequestContext
 
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.session import Session
-from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
 from threadkeep._errors import ConflictError, InputError
 from threadkeep._formats import parts
-from threadkeep.integrations._link import MADE_FOR, Link, SessionTool, Turn
+from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn
 from threadkeep.integrations._pydantic_ai import messages
 from threadkeep.integrations._translation import outgoing, system_text
 
 
-class ThreadkeepCapability(AbstractCapability[Any]):
+class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
     """Give it to an agent or to one run, in `capabilities`, and pass no `message_history`.
 
     `model` overrides what is known of the run's model, as in `Session.context`.
@@ -40,15 +39,6 @@ class ThreadkeepCapability(AbstractCapability[Any]):
     ) -> None:
         self._link = Link(session, messages.NAME, policy, model)
         self._run = _Run(self._link)
-
-    @property
-    def last_context(self) -> Context | None:
-        """The last request that was built, for `explain()`."""
-        return self._link.last_context
-
-    def tools(self, *, write: bool = True) -> list[Tool[Any]]:
-        """The memory tools and read_result. With `write=False` they only read."""
-        return [_tool(tool) for tool in self._link.tools(write)]
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -108,6 +98,16 @@ class ThreadkeepCapability(AbstractCapability[Any]):
                 "cache": "1h" if cache == "long" else True,
             }
         return request_context
+
+    @staticmethod
+    def _native_tool(tool: SessionTool) -> Tool[Any]:
+        async def run(**arguments: Any) -> str:
+            return await tool.run(arguments)
+
+        definition = tool.definition
+        made = Tool.from_schema(run, definition.name, definition.description, definition.schema)
+        made.metadata = {MADE_FOR: tool.session_id}
+        return made
 
     async def _save(self, history: list[ModelMessage] | None = None) -> None:
         run = self._run
@@ -226,13 +226,3 @@ def _identity(message: ModelMessage) -> object:
     """Survives the copies that Pydantic AI and history processors make of a message."""
     calls = tuple(getattr(part, "tool_call_id", None) for part in message.parts[:1])
     return message.kind, message.timestamp or id(message), calls
-
-
-def _tool(tool: SessionTool) -> Tool[Any]:
-    async def run(**arguments: Any) -> str:
-        return await tool.run(arguments)
-
-    definition = tool.definition
-    made = Tool.from_schema(run, definition.name, definition.description, definition.schema)
-    made.metadata = {MADE_FOR: tool.session_id}
-    return made

@@ -18,6 +18,7 @@ from threadkeep._formats.parts import (
     Outcome,
     Part,
     Result,
+    Role,
     Stop,
     Text,
     Thinking,
@@ -26,7 +27,7 @@ from threadkeep._formats.parts import (
 from threadkeep._formats.record import Record
 from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._plain import plain
-from threadkeep.integrations._history import Stored, remembered
+from threadkeep.integrations._history import Stored
 from threadkeep.integrations._link import by_class
 from threadkeep.integrations._translation import Outgoing, Pair, reply_record, user_record
 
@@ -71,18 +72,19 @@ def to_record(message: ai.ModelMessage, format: Format) -> Record:
 
 
 def original(stored: Stored) -> ai.ModelMessage | None:
-    def revive(record: Record) -> ai.ModelMessage | None:
-        if (dumped := record.original(NAME)) is None:
-            return None
-        return ai.ModelMessagesTypeAdapter.validate_json(json.dumps([dumped]))[0]
+    return stored.derived(NAME, _revive)
 
-    return remembered(stored, NAME, revive)
+
+def _revive(stored: Stored) -> ai.ModelMessage | None:
+    if (dumped := stored.copy().original(NAME)) is None:
+        return None
+    return ai.ModelMessagesTypeAdapter.validate_json(json.dumps([dumped]))[0]
 
 
 def pairs_of(stored: Stored) -> list[Pair] | None:
     if (message := original(stored)) is None:
         return None
-    return remembered(stored, f"{NAME} pairs", lambda record: _pairs(message, record.format))
+    return stored.derived(f"{NAME} pairs", lambda one: _pairs(message, one.record.format))
 
 
 def standing_parts(messages: Sequence[ai.ModelMessage]) -> list[ai.SystemPromptPart]:
@@ -96,35 +98,53 @@ def standing_parts(messages: Sequence[ai.ModelMessage]) -> list[ai.SystemPromptP
 
 
 def to_history(history: Iterable[Stored]) -> list[ai.ModelMessage]:
-    def one(stored: Stored) -> Outgoing:
-        message = stored.record.message
-        own = original(stored) is not None
-        pairs = [] if own else [Pair(part, None) for part in message.parts]
-        return Outgoing(message.role, pairs, stored if own else None)
-
-    return to_messages(map(one, history))
+    writer = _Writer()
+    for stored in history:
+        if own := original(stored):
+            writer.written.append(own)
+        else:
+            message = stored.record.message
+            writer.add(message.role, [Pair(part, None) for part in message.parts])
+    return writer.written
 
 
 def to_messages(outgoing: Iterable[Outgoing]) -> list[ai.ModelMessage]:
-    written: list[ai.ModelMessage] = []
-    names: dict[str, str] = {}
+    writer = _Writer()
     for one in outgoing:
-        message = original(one.whole) if one.whole else None
-        if message is None and one.role == "assistant":
-            said = [native or _reply_part(part) for part, native in one.pairs]
-            message = ai.ModelResponse([part for part in said if part])
-        elif message is None:
-            parts = [n or _request_part(p, one.role == "system", names) for p, n in one.pairs]
-            message = ai.ModelRequest(_joined([part for part in parts if part]))
-        if isinstance(message, ai.ModelResponse):
-            names.update((call.tool_call_id, call.tool_name) for call in message.tool_calls)
-        if one.whole is None and written and type(written[-1]) is type(message):
-            written[-1] = replace(
-                written[-1], parts=cast(Any, [*written[-1].parts, *message.parts])
-            )
+        if one.whole and (own := original(one.whole)):
+            writer.written.append(own)
         else:
-            written.append(message)
-    return written
+            writer.add(one.role, one.pairs)
+    return writer.written
+
+
+class _Writer:
+    """Writes messages from their parts, each as one with the message before it on the same side."""
+
+    def __init__(self) -> None:
+        self.written: list[ai.ModelMessage] = []
+        self._names: dict[str, str] = {}  # of tools, by call
+        self._named = 0  # how many messages those were read from
+
+    def add(self, role: Role, pairs: Sequence[Pair]) -> None:
+        message: ai.ModelMessage
+        if role == "assistant":
+            said = [native or _reply_part(part) for part, native in pairs]
+            message = ai.ModelResponse([part for part in said if part])
+        else:
+            self._read_names()
+            parts = [n or _request_part(p, role == "system", self._names) for p, n in pairs]
+            message = ai.ModelRequest(_joined([part for part in parts if part]))
+        if self.written and type(last := self.written[-1]) is type(message):
+            self.written[-1] = replace(last, parts=cast(Any, [*last.parts, *message.parts]))
+        else:
+            self.written.append(message)
+
+    def _read_names(self) -> None:
+        for message in self.written[self._named :]:
+            if isinstance(message, ai.ModelResponse):
+                self._names.update((c.tool_call_id, c.tool_name) for c in message.tool_calls)
+        self._named = len(self.written)
 
 
 def unknown_outcomes(messages: Sequence[ai.ModelMessage]) -> list[ai.ModelRequest]:

@@ -16,6 +16,7 @@ from strands.hooks import (
     MultiAgentInitializedEvent,
 )
 from strands.middleware import InvokeModelContext, InvokeModelStage
+from strands.multiagent.base import MultiAgentBase
 from strands.session.session_manager import SessionManager
 from strands.tools.tools import PythonAgentTool
 from strands.types.content import Message
@@ -25,7 +26,6 @@ from strands.types.tools import AgentTool, ToolResult, ToolUse
 
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.session import Session
-from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
 from threadkeep._errors import InputError
@@ -34,8 +34,9 @@ from threadkeep._formats.record import Record
 from threadkeep._log.state import pack_value
 from threadkeep._plain import Json, plain
 from threadkeep.integrations._history import Stored
-from threadkeep.integrations._link import MADE_FOR, Link, SessionTool, Turn, copied
+from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn, copied
 from threadkeep.integrations._strands import messages
+from threadkeep.integrations._strands.orchestration import Orchestration
 from threadkeep.integrations._translation import outgoing, system_text
 
 _LOOK_BACK = 50  # Strands changes only its newest messages
@@ -45,10 +46,11 @@ _INTERNAL = "strands:internal"
 _AT_CHECKPOINT = "strands:checkpoint"
 
 
-class ThreadkeepSessionManager(SessionManager):
-    """For one agent: `Agent(session_manager=ThreadkeepSessionManager(session))`.
+class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
+    """The `session_manager` of one Agent, Graph or Swarm.
 
-    `model` overrides what is known of the agent's model, as in `Session.context`.
+    `model` overrides what is known of the agent's model, as in `Session.context`. An invocation
+    raises ConflictError once another writer has continued the session.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class ThreadkeepSessionManager(SessionManager):
         self._link = Link(session, messages.NAME, policy, model)
         self.session_id = session.id
         self._agent: Agent | None = None
+        self._orchestration: Orchestration | None = None
         self._turn = Turn(self._link, 0)
         self._saved_state: Json = {}
         self._unsaved: list[Message] = []
@@ -71,21 +74,14 @@ class ThreadkeepSessionManager(SessionManager):
         self._overflowed = False
         self._at_checkpoint = False
 
-    @property
-    def last_context(self) -> Context | None:
-        """The last request that was built, for `explain()`."""
-        return self._link.last_context
-
-    def tools(self, *, write: bool = True) -> list[AgentTool]:
-        """The memory tools and read_result. With `write=False` they only read."""
-        return [_agent_tool(tool) for tool in self._link.tools(write)]
-
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
         # The base class's hooks would write on the event loop. Ours come last, to save a message
         # as the other hooks leave it.
         last = HookOrder.SDK_LAST + 1
         registry.add_callback(AgentInitializedEvent, lambda event: self.initialize(event.agent))
-        registry.add_callback(MultiAgentInitializedEvent, _refuse_graph)
+        registry.add_callback(
+            MultiAgentInitializedEvent, lambda event: self.initialize_multi_agent(event.source)
+        )
         registry.add_callback(BeforeInvocationEvent, self._begin, order=HookOrder.SDK_FIRST - 1)
         registry.add_callback(AfterModelCallEvent, self._note_outcome)
         registry.add_callback(MessageAddedEvent, self._added, order=last)
@@ -98,8 +94,7 @@ class ThreadkeepSessionManager(SessionManager):
                 f"A {type(agent).__name__} cannot be saved here, since its requests cannot be "
                 "built from the log. Use an Agent, or one of Strands' own session managers."
             )
-        if self._agent is not None:
-            raise InputError("A session manager serves one Agent. Give each its own session.")
+        self._require_unused()
         if agent.model.stateful:
             raise InputError(
                 "A stateful model keeps the conversation at its provider. Pass stateful=False."
@@ -110,12 +105,14 @@ class ThreadkeepSessionManager(SessionManager):
         self._save(agent)
 
     def append_message(self, message: Message, agent: Any, **kwargs: Any) -> None:
+        """Save the message, with any change to `agent.state`, in one commit."""
         messages.admit_unknown_outcomes(cast(Json, message))
         self._unsaved.append(message)
         self._catch_up()
         self._save(agent)
 
     def redact_latest_message(self, redact_message: Message, agent: Any, **kwargs: Any) -> None:
+        """Replace the message, and take back what was learned from it. The log keeps both."""
         self._unsaved.append(redact_message)
         self.sync_agent(agent)
 
@@ -124,6 +121,36 @@ class ThreadkeepSessionManager(SessionManager):
         if not (_on_a_loop() and self._is_running):
             self._catch_up()
             self._save(agent)
+
+    def initialize_multi_agent(self, source: MultiAgentBase, **kwargs: Any) -> None:
+        """Restore a Graph's or Swarm's progress, which is then saved after each node."""
+        self._require_unused()
+        self._orchestration = Orchestration(self._link, source)
+
+    def sync_multi_agent(self, source: MultiAgentBase, **kwargs: Any) -> None:
+        """Save that progress now."""
+        if self._orchestration is None:
+            raise InputError("Give this manager to the Graph or Swarm as its session manager.")
+        self._orchestration.save()
+
+    def _require_unused(self) -> None:
+        if self._agent is not None or self._orchestration is not None:
+            raise InputError(
+                "A session manager serves one Agent, Graph or Swarm. Give each its own manager, "
+                "and each Agent its own session."
+            )
+
+    @staticmethod
+    def _native_tool(tool: SessionTool) -> AgentTool:
+        async def run(use: ToolUse, **state: Any) -> ToolResult:
+            text = await tool.run(use["input"])
+            return {"toolUseId": use["toolUseId"], "status": "success", "content": [{"text": text}]}
+
+        name, schema = tool.definition.name, {"json": tool.definition.schema}
+        spec = {"name": name, "description": tool.definition.description, "inputSchema": schema}
+        made = PythonAgentTool(name, cast(Any, spec), cast(Any, run))
+        setattr(made, MADE_FOR, tool.session_id)
+        return made
 
     def _catch_up(self) -> None:
         """Between invocations there is no turn to protect: a write follows what others wrote."""
@@ -246,6 +273,7 @@ class ThreadkeepSessionManager(SessionManager):
         packed = {k: pack_value(k, v[0]) if v else None for k, v in changes.items()}
         self._turn.save(added, changed, packed)
         self._note_saved(changes)
+        self._turn.retract(old for old, _ in changed)
 
     def _note_saved(self, changes: dict[str, list[Any]]) -> None:
         for key, value in changes.items():
@@ -298,19 +326,3 @@ def _on_a_loop() -> bool:
     except RuntimeError:
         return False
     return True
-
-
-def _refuse_graph(event: MultiAgentInitializedEvent) -> None:
-    raise InputError("A Graph or Swarm cannot be saved here: a session holds one conversation.")
-
-
-def _agent_tool(tool: SessionTool) -> AgentTool:
-    async def run(use: ToolUse, **state: Any) -> ToolResult:
-        text = await tool.run(use["input"])
-        return {"toolUseId": use["toolUseId"], "status": "success", "content": [{"text": text}]}
-
-    name, schema = tool.definition.name, {"json": tool.definition.schema}
-    spec = {"name": name, "description": tool.definition.description, "inputSchema": schema}
-    made = PythonAgentTool(name, cast(Any, spec), cast(Any, run))
-    setattr(made, MADE_FOR, tool.session_id)
-    return made

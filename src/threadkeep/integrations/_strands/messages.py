@@ -1,8 +1,8 @@
 """Strands' messages, which are Converse's with more kinds of block."""
 
+import marshal
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 from strands.tools._tool_helpers import generate_missing_tool_result_content
@@ -14,7 +14,7 @@ from threadkeep._formats.parts import Call, Media, Message, Part, Result, Text, 
 from threadkeep._formats.record import Record
 from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._plain import Json, Refusal, plain
-from threadkeep.integrations._history import Stored, remembered
+from threadkeep.integrations._history import Stored
 from threadkeep.integrations._link import by_class, copied
 from threadkeep.integrations._translation import Outgoing, Pair, reply_record, user_record
 
@@ -44,31 +44,42 @@ def to_record(given: object, format: Format, model: str | None, stop: str | None
 
 
 def original(stored: Stored) -> Json | None:
-    """Shared with later callers, so copy it before Strands gets it."""
-    found: Json | None = remembered(stored, NAME, lambda record: record.original(NAME))
-    return found
+    """A copy, which Strands may change."""
+    message: Json | None = marshal.loads(stored.derived(NAME, _freeze))
+    return message
+
+
+def _freeze(stored: Stored) -> bytes:
+    return marshal.dumps(stored.copy().original(NAME))
 
 
 def pairs_of(stored: Stored) -> list[Pair] | None:
-    message = original(stored)
-    return (
-        None if message is None else remembered(stored, f"{NAME} pairs", lambda _: _pairs(message))
-    )
+    def read(stored: Stored) -> list[Pair] | None:
+        return None if (message := original(stored)) is None else _pairs(message)
+
+    return stored.derived(f"{NAME} pairs", read)
 
 
 def to_history(history: Iterable[Stored]) -> list[Json]:
     messages: list[Json] = []
-    for foreign, group in groupby(history, lambda stored: original(stored) is None):
-        if not foreign:
-            messages += [message for stored in group if (message := original(stored))]
+    foreign: list[Stored] = []
+    for stored in history:
+        if (message := original(stored)) is None:
+            foreign.append(stored)
             continue
-        converted = convert(((stored.entry.seq, stored.record) for stored in group), CONVERSE)
-        messages += [
-            {"role": message["role"], "content": [_with_status(b) for b in message["content"]]}
-            for message in converted
-            if message["role"] != "system"
-        ]
-    return copied(messages)
+        if foreign:
+            messages += _converted(foreign)
+            foreign.clear()
+        messages.append(message)
+    return messages + _converted(foreign)
+
+
+def _converted(foreign: Iterable[Stored]) -> list[Json]:
+    return [
+        {"role": message["role"], "content": [_with_status(b) for b in message["content"]]}
+        for message in convert(((stored.entry.seq, stored.copy()) for stored in foreign), CONVERSE)
+        if message["role"] != "system"
+    ]
 
 
 def unknown_outcomes(message: Json) -> list[Json]:

@@ -2,23 +2,74 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
+from threadkeep._errors import InputError
 from threadkeep._formats.base import without
 from threadkeep._formats.registry import FormatName
-from threadkeep._models.completion import Delta
-from threadkeep._models.failures import reported, unreadable
-from threadkeep._plain import Json
+from threadkeep._plain import Json, Refusal, plain
+
+_NO_SENSE = (LookupError, TypeError, AttributeError, ValueError)
+_OPENING_TYPES: dict[str, FormatName] = {
+    "message_start": "anthropic",
+    "response.created": "openai-responses",
+}
 
 
-@contextmanager
-def _making_sense(name: str) -> Iterator[None]:
+class Delta(NamedTuple):
+    """The next piece of a streamed reply."""
+
+    kind: Literal["text", "thinking"]
+    text: str
+
+
+def assemble(events: Sequence[object], *, incomplete: bool) -> Json | None:
+    """The response that a caller's list of events adds up to. None if it lists something else."""
+    if not events or (format := _opened_by(events[0])) is None:
+        return None
+    assembler = assembler_for(format)
+    for index, given in enumerate(events):
+        event, had_ended = plain(given, f"events[{index}]"), assembler.finished
+        try:
+            if type(event) is not dict or _is_message(event):
+                raise Refusal("is not an event of the stream. Append it on its own.")
+            # Any of Chat's chunks might open a stream.
+            reopens = index and format != "openai-chat" and _opened_by(event)
+            if reopens or (assembler.take(event) and had_ended):
+                raise Refusal("belongs to another reply. Append each stream's events on their own.")
+        except Refusal as refusal:
+            raise refusal.as_error(f"events[{index}]") from None
+    if not (assembler.finished or incomplete):
+        raise InputError(
+            "These events stop before the end of their reply. Read the stream to its end, or, if "
+            "it broke off, keep what has arrived with incomplete=True."
+        )
     try:
-        yield
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise unreadable(name, f"an event is malformed or out of order ({error!r})") from None
+        return assembler.response(whole=assembler.finished)
+    except Refusal as refusal:
+        raise refusal.as_error("The stream") from None
+
+
+def _opened_by(event: object) -> FormatName | None:
+    def field(name: str) -> Any:
+        return event.get(name) if isinstance(event, Mapping) else getattr(event, name, None)
+
+    if field("role"):
+        return None
+    if field("messageStart"):
+        return "converse"
+    # Azure opens with a chunk that has neither a kind nor a choice.
+    if field("object") == "chat.completion.chunk" or (field("object"), field("choices")) == (
+        "",
+        [],
+    ):
+        return "openai-chat"
+    return _OPENING_TYPES.get(kind) if isinstance(kind := field("type"), str) else None
+
+
+def _is_message(item: Json) -> bool:
+    return "role" in item or str(item.get("type")).endswith(("_call", "_call_output"))
 
 
 class Assembler(ABC):
@@ -31,23 +82,23 @@ class Assembler(ABC):
         self._blocks: dict[int, Json] = {}
         self._inputs: dict[int, str] = {}  # the JSON text of tool inputs, by block
 
-    def take(self, name: str, event: Json) -> list[Delta]:
-        """Raises ModelError for an event that reports a failure or makes no sense."""
-        with _making_sense(name):
-            if event.get("type") == "error":
-                raise reported(name, event)
-            if event.get("type") == "response.failed":
-                raise reported(name, event["response"].get("error") or "no reason was given")
+    def take(self, event: Json) -> list[Delta]:
+        """Keeps and changes the event. Raises Refusal if it makes no sense."""
+        try:
             deltas = [delta for delta in self._add(event) if delta.text]
-            if not all(isinstance(delta.text, str) for delta in deltas):
-                raise TypeError("Its text is not a string.")
+        except _NO_SENSE as error:
+            raise Refusal(f"is malformed or out of order ({error!r:.200}).") from None
+        if not all(isinstance(delta.text, str) for delta in deltas):
+            raise Refusal("is malformed: its text is not a string.")
         self.begun = True
         return deltas
 
-    def response(self, name: str, *, whole: bool) -> Json:
-        """Raises ModelError if the events, each of which made sense, do not fit together."""
-        with _making_sense(name):
+    def response(self, *, whole: bool) -> Json:
+        """Raises Refusal if the events, each of which made sense, do not fit together."""
+        try:
             return self.whole() if whole else self.partial()
+        except _NO_SENSE as error:
+            raise Refusal(f"has events that do not fit together ({error!r:.200}).") from None
 
     @abstractmethod
     def _add(self, event: Json) -> Iterator[Delta]: ...
@@ -294,7 +345,11 @@ def assembler_for(format: FormatName) -> Assembler:
 
 
 def _append(holder: dict[Any, Any], key: str | int, piece: Any) -> Any:
-    holder[key] = holder[key] + piece if holder.get(key) else piece
+    # With no other reference to it, a string grows in place instead of being copied each time.
+    held, holder[key] = holder.get(key), None
+    if held:
+        held += piece
+    holder[key] = held or piece
     return piece
 
 
