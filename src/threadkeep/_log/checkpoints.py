@@ -1,65 +1,34 @@
 """The rows that hold a graph's checkpoints beside its messages. This is part of the stored format.
 
-Values are trees of plain data. A node {"@": [tag, ...]} with a number for its tag points at
-another row or at entries; one with a name stands for an object, which only the adapter builds.
+A row costs more than a small checkpoint does. So a checkpoint's row also holds the pending writes
+of its first few tasks, and only those of further tasks get a row each.
 """
 
-import hashlib
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import IntEnum
 from typing import Any, Final, NamedTuple
 from uuid import UUID
 
 import msgspec
 
 from threadkeep._backends.port import Put
-from threadkeep._errors import InputError
+from threadkeep._errors import CorruptionError, InputError
+from threadkeep._log import checkpoints_trees as trees
 from threadkeep._log import keys
-from threadkeep._log.compression import compress, expand
+from threadkeep._log.checkpoints_bodies import pack_body, unpack_body
+from threadkeep._log.checkpoints_trees import DIGEST_BYTES, Link, is_tree
 from threadkeep._log.database import damaged
 from threadkeep._log.log import Log
-from threadkeep._log.values import pack, unpack
 from threadkeep._plain import Json
 
-CHECKPOINT: Final = keys.GRAPH + b"c"  # + namespace + id; + a task's id for its pending writes
+CHECKPOINT: Final = keys.GRAPH + b"c"  # + namespace + id; + a task's id for a further task
 TIP: Final = keys.GRAPH + b"h"
 TRANSCRIPT: Final = keys.GRAPH + b"t"  # + digest of the namespace and the transcript's id
 VALUE: Final = keys.GRAPH + b"v"  # + digest of what it first held
 
-NODE: Final = "@"
-_DIGEST_BYTES = 12
+TASKS_IN_ROW: Final = 4
 _MAX_ID_BYTES = 100
-_DEFLATED = b"\2"
-_DEFLATE_BELOW = 2048
-# Checkpoints are small and alike, so they shrink only against a dictionary. Never change it.
-_DICTIONARY = (
-    b"\xacHumanMessage\xa9AIMessage\xabToolMessage\xa7content\xaatool_calls\xa9tool_call"
-    b"\xactool_call_id\xa4name\xa4args\xa4type\xa4role\xa4user\xb1response_metadata\xa2id"
-    b"\xaeusage_metadata\xacinput_tokens\xadoutput_tokens\xactotal_tokens\xaemodel_provider"
-    b"\xbdcounters_since_delta_snapshot\xa5tuple\xa4Send\xa9Interrupt\xa5value\xa6run_id"
-    b"\xad__interrupt__\xaa__resume__\xae__pregel_tasks\xa7user_id\xa6update\xa5input"
-    b"~__pregel_push, 0000000000, ~__pregel_pull, __start__~__pregel_pull, model"
-    b"~__pregel_pull, agent~__pregel_pull, tools\xafbranch:to:agent\xa5agent"
-    b"\x85\xa1v\x04\xa2ts\xd9\x202027-01-01T00:00:00.000000+00:00\xb0channel_versions\x84"
-    b"\xa9__start__\xa8messages\xafbranch:to:model\xafbranch:to:tools\xadversions_seen\x84"
-    b"\xa9__input__\x80\xa9__start__\x81\xa9__start__\xa5model\x81\xafbranch:to:model"
-    b"\xa5tools\x81\xafbranch:to:tools\xb0updated_channels\x92\xafbranch:to:model\xa8messages"
-    b"\x83\xa6source\xa4loop\xa4step\xa7parents\x80\x82\xa8messages\x91\x81\xa1@\x93\x03"
-    b"\x91\x81\xa1@\x92\x02\xc4\x0c"
-)
-
-
-class Link(IntEnum):
-    """What a node points at. Inside a list, a CHUNK, RUN or GROUP stands for several members."""
-
-    VALUE = 0  # digest: a row that holds a value
-    CHUNK = 1  # digest: a row that holds part of a list
-    MESSAGE = 2  # digest: a row that holds a message, or a RUN once the message has an entry
-    RUN = 3  # first, last: the first entry, and every MESSAGE entry after it up to the last
-    GROUP = 4  # entries that together are one reply
-    TRANSCRIPT = 5  # the row's digest, the transcript's id, and how many of its entries
+_PAGE = 8
 
 
 class Tip(NamedTuple):
@@ -73,99 +42,200 @@ class Tip(NamedTuple):
 
 
 class Writes(NamedTuple):
-    """One task's pending writes: (index, channel, value)."""
+    """One task's pending writes: [index, channel, value]."""
 
     path: str
-    writes: list[tuple[int, str, Any]]
+    writes: list[Any]
+
+
+class TranscriptRow(NamedTuple):
+    members: Any
+    ids: list[Any]  # [seq, id], where that is not the message's own id
+    fork: list[Any] | None  # the parent's id, and how many of its entries are shared
 
 
 @dataclass(slots=True)
 class Saved:
+    """Writes may be stored before their checkpoint is, and until then the body is empty."""
+
     namespace: str
     id: str
-    parent: str | None
-    body: Json  # the checkpoint, without its id and values
-    metadata: Json
-    values: Json
-    messages: Any = None  # the conversation, where no value spells it out
     tasks: dict[str, Writes] = field(default_factory=dict)
+    parent: str | None = None
+    body: Json = field(default_factory=dict)  # the checkpoint, without its id and values
+    metadata: Json = field(default_factory=dict)
+    values: Json = field(default_factory=dict)
+    messages: Any = None  # the conversation, where no value spells it out
+    further_tasks: dict[str, Writes] = field(default_factory=dict)
+
+    @property
+    def key(self) -> bytes:
+        return checkpoint_key(self.namespace, self.id)
+
+    @property
+    def all_tasks(self) -> dict[str, Writes]:
+        return self.tasks | self.further_tasks
 
     def row(self) -> list[Any]:
+        tasks = [[id_key(task), *writes] for task, writes in self.tasks.items()]
         parent = id_key(self.parent) if self.parent else None
-        return [self.namespace, parent, self.body, self.metadata, self.values, self.messages]
+        body = pack_body(self.body, self.id) if self.body else None
+        return [self.namespace, parent, body, self.metadata, self.values, self.messages, tasks]
 
     def pending(self) -> list[tuple[str, str, Any]]:
         """(task, channel, value), in the order that a step applies them."""
-        tasks = sorted(self.tasks.items(), key=lambda task: (task[1].path, task[0]))
+        tasks = sorted(self.all_tasks.items(), key=lambda task: (task[1].path, task[0]))
         return [(task, channel, tree) for task, one in tasks for _, channel, tree in one.writes]
 
 
 class Rows:
-    """One log's checkpoint rows."""
+    """One log's checkpoint rows. A row of the wrong shape raises CorruptionError."""
 
     def __init__(self, log: Log) -> None:
         self._db = log.db
         self._partition = log.key
+        self._name = log.name
 
     def put(self, key: bytes, tree: Any) -> Put:
-        return Put(self._partition, key, _shrink(encode(tree)))
+        return Put(self._partition, key, trees.shrink(tree))
 
     def get(self, *row_keys: bytes) -> list[Any]:
+        """Each row as the record or tree that its key calls for, or None."""
         found = self._db.get_many([(self._partition, key) for key in row_keys])
-        return [None if value is None else _decode(value) for value in found]
+        return [
+            None if value is None else self._read(key, value)
+            for key, value in zip(row_keys, found, strict=True)
+        ]
 
     def tip(self) -> Tip:
-        return Tip(*(self.get(TIP)[0] or ()))
+        return self.get(TIP)[0] or Tip()
+
+    def peek(self, namespace: str, *ids: str) -> list[Saved]:
+        """Stored or not, and without their further tasks."""
+        found = self.get(*(checkpoint_key(namespace, id) for id in ids))
+        return [saved or Saved(namespace, id) for id, saved in zip(ids, found, strict=True)]
+
+    def complete(self, saved: Saved) -> Saved:
+        """Reads its further tasks."""
+        if len(saved.tasks) >= TASKS_IN_ROW:
+            for task, value in self._db.scan(self._partition, saved.key, b"\0"):
+                key = saved.key + task
+                saved.further_tasks[split_key(key)[2] or ""] = self._read(key, value)
+        return saved
 
     def find(self, namespace: str, id: str) -> Saved | None:
-        key = id_key(id)
-        return next(self._group(self._scan(namespace, key, key + keys.LAST, 8)), None)
-
-    def tasks(self, namespace: str, id: str) -> dict[str, Writes]:
-        """Pending writes, which may be stored before their checkpoint is."""
-        rows = self._db.scan(self._partition, checkpoint_key(namespace, id))
-        return {_read_id(key)[0]: Writes(*_decode(value)) for key, value in rows if key}
+        [saved] = self.peek(namespace, id)
+        return self.complete(saved) if saved.body else None
 
     def history(self, namespace: str | None, upto: str | None = None) -> Iterator[Saved]:
         """By namespace, and in each the newest first."""
+        prefix = CHECKPOINT + (b"" if namespace is None else _namespace_key(namespace))
         high = id_key(upto) + keys.LAST if upto else keys.LAST
-        return self._group(self._scan(namespace, b"", high, 8))
+        rows = self._db.scan(self._partition, prefix, b"", high, reverse=True, page=_PAGE)
+        owner, further = b"", dict[str, Writes]()
+        for key, value in rows:
+            own, _, task = split_key(prefix + key)
+            if own != owner:
+                owner, further = own, {}
+            found = self._read(prefix + key, value)
+            if task is not None:
+                further[task] = found
+            elif found.body:
+                found.further_tasks = further
+                yield found
 
     def lineage(self, namespace: str, id: str | None) -> Iterator[Saved]:
         """A checkpoint and its ancestors, as far as they are stored."""
-        history = self.history(namespace, id)
+        history, met = self.history(namespace, id), set()
         while id and (saved := next(history, None)) and id_key(saved.id) >= id_key(id):
             if saved.id == id:
                 yield saved
-                if (id := saved.parent) and id_key(id) > id_key(saved.id):
+                met.add(id)
+                if (id := saved.parent) in met:
+                    raise self.damage("a checkpoint that descends from itself")
+                if id and id_key(id) > id_key(saved.id):
                     history = self.history(namespace, id)  # made on a machine whose clock lagged
 
     def legible(self) -> list[Json]:
         """Every row as plain data, for an export."""
         rows = self._db.scan(self._partition, keys.GRAPH)
-        return [{"key": key.hex(), "value": _decode(value)} for key, value in rows]
+        found = [
+            {"key": key.hex(), "value": self._read(keys.GRAPH + key, row)} for key, row in rows
+        ]
+        return list(msgspec.to_builtins(found, builtin_types=[bytes]))
 
-    def _scan(
-        self, namespace: str | None, low: bytes, high: bytes, page: int
-    ) -> Iterator[tuple[bytes, bytes]]:
-        space = b"" if namespace is None else _namespace_key(namespace)
-        rows = self._db.scan(
-            self._partition, CHECKPOINT + space, low, high, reverse=True, page=page
-        )
-        return ((CHECKPOINT + space + key, value) for key, value in rows)
+    def damage(self, what: str) -> CorruptionError:
+        return damaged(f"{self._name} has {what}")
 
-    def _group(self, rows: Iterator[tuple[bytes, bytes]]) -> Iterator[Saved]:
-        owner, tasks = b"", dict[str, Writes]()
-        for key, value in rows:
-            own, id, task = split_key(key)
-            if own != owner:
-                owner, tasks = own, {}
-            if task is not None:
-                tasks[task] = Writes(*_decode(value))
-                continue
-            namespace, parent, body, metadata, values, messages = _decode(value)
-            parent = parent and _read_id(parent)[0]
-            yield Saved(namespace, id, parent, body, metadata, values, messages, tasks)
+    def _read(self, key: bytes, stored: bytes) -> Any:
+        row = trees.decode(stored)
+        if key.startswith(CHECKPOINT):
+            _, id, task = split_key(key)
+            found: Any = _as_saved(key, id, row) if task is None else _as_writes(row)
+        elif key.startswith(VALUE):
+            found = row if _is_value(key, row) else None
+        else:
+            found = _as_tip(row) if key == TIP else _as_transcript(row)
+        if found is None:
+            raise self.damage(f"a malformed checkpoint row, {key.hex()}")
+        return found
+
+
+def _as_saved(key: bytes, id: str, row: Any) -> Saved | None:
+    match row:
+        case [str(), None | bytes(), packed, dict(metadata), dict(values), _, list(listed)]:
+            body = {} if packed is None else unpack_body(packed, id)
+            parent = None if row[1] is None else _read_id(row[1])[0]
+            saved = Saved(row[0], id, {}, parent, body or {}, *row[3:6])
+        case _:
+            return None
+    for one in listed:
+        match one:
+            case [bytes(task), *rest] if writes := _as_writes(rest):
+                saved.tasks[_read_id(task)[0]] = writes
+            case _:
+                return None
+    is_sound = (
+        saved.key == key
+        and body is not None
+        and is_tree([body, metadata], linked=False)
+        and all(type(name) is str and is_tree(tree) for name, tree in values.items())
+        and is_tree(saved.messages)
+    )
+    return saved if is_sound else None
+
+
+def _as_writes(row: Any) -> Writes | None:
+    match row:
+        case [str(path), list(writes)] if all(_starts(write, 3, int, str) for write in writes):
+            return Writes(path, writes) if all(is_tree(write[2]) for write in writes) else None
+    return None
+
+
+def _as_tip(row: Any) -> Tip | None:
+    match row:
+        case [None | str(), int(upto), int(last), messages, bool()] if 0 <= last <= upto:
+            return Tip(*row) if is_tree(messages) else None
+    return None
+
+
+def _as_transcript(row: Any) -> TranscriptRow | None:
+    match row:
+        case [members, list(ids), None | [str(), int()]] if is_tree(members):
+            return TranscriptRow(*row) if all(_starts(id, 2, int, str) for id in ids) else None
+    return None
+
+
+def _starts(row: Any, length: int, *kinds: type) -> bool:
+    return type(row) is list and len(row) == length and (*map(type, row[: len(kinds)]),) == kinds
+
+
+def _is_value(key: bytes, tree: Any) -> bool:
+    """No row can lead back to itself, since its key is the digest of what it points at."""
+    if not is_tree(tree):
+        return False
+    node = trees.read_link(tree)
+    return node[0] == Link.RUN if node else key == VALUE + trees.digest(tree)
 
 
 def checkpoint_key(namespace: str, id: str) -> bytes:
@@ -173,14 +243,14 @@ def checkpoint_key(namespace: str, id: str) -> bytes:
 
 
 def split_key(key: bytes) -> tuple[bytes, str, str | None]:
-    """The checkpoint's key and id, and the task's id if the row holds writes."""
-    start = len(CHECKPOINT) + 1 + _DIGEST_BYTES * key[len(CHECKPOINT)]
+    """The checkpoint's key and id, and the task's id if the row is a further task's."""
+    start = len(CHECKPOINT) + 1 + DIGEST_BYTES * key.startswith(b"\1", len(CHECKPOINT))
     id, rest = _read_id(key[start:])
     return key[: len(key) - len(rest)], id, _read_id(rest)[0] if rest else None
 
 
 def _namespace_key(namespace: str) -> bytes:
-    return b"\1" + keys.digest(namespace)[:_DIGEST_BYTES] if namespace else b"\0"
+    return b"\1" + keys.digest(namespace)[:DIGEST_BYTES] if namespace else b"\0"
 
 
 def id_key(id: str) -> bytes:
@@ -202,47 +272,11 @@ def id_key(id: str) -> bytes:
 
 
 def _read_id(key: bytes) -> tuple[str, bytes]:
-    if key[0]:
-        return str(UUID(bytes=key[1:17])), key[17:]
-    text, _, rest = key[1:].partition(b"\0")
-    return text.decode("utf-8", "surrogatepass"), rest
-
-
-def link(kind: Link, *fields: Any) -> Json:
-    return {NODE: [kind.value, *fields]}
-
-
-def read_link(tree: Any) -> list[Any] | None:
-    node = tree.get(NODE) if type(tree) is dict else None
-    return node if node is not None and type(node[0]) is int else None
-
-
-def encode(tree: Any) -> bytes:
+    """The id at the start of a key, and what follows it."""
     try:
-        return msgspec.msgpack.encode(tree)
-    except (UnicodeEncodeError, OverflowError):
-        return pack(_as_lists(tree), inline=True).data
-
-
-def _as_lists(tree: Any) -> Any:
-    return [_as_lists(member) for member in tree] if isinstance(tree, tuple | list) else tree
-
-
-def digest(tree: Any) -> bytes:
-    return hashlib.sha256(encode(tree)).digest()[:_DIGEST_BYTES]
-
-
-def _shrink(data: bytes) -> bytes:
-    if len(data) >= _DEFLATE_BELOW:
-        return compress(data)
-    deflater = zlib.compressobj(wbits=-12, memLevel=4, zdict=_DICTIONARY)
-    return _DEFLATED + deflater.compress(data) + deflater.flush()
-
-
-def _decode(stored: bytes) -> Any:
-    if not stored.startswith(_DEFLATED):
-        return unpack(expand(stored))
-    try:
-        return unpack(zlib.decompressobj(-12, _DICTIONARY).decompress(stored[1:], _DEFLATE_BELOW))
-    except zlib.error as error:
-        raise damaged(f"A checkpoint cannot be decompressed ({error})") from error
+        if key[0]:
+            return str(UUID(bytes=key[1:17])), key[17:]
+        text, rest = key[1:].split(b"\0", 1)
+        return text.decode("utf-8", "surrogatepass"), rest
+    except (IndexError, ValueError) as error:
+        raise damaged("The id of a checkpoint or task cannot be read") from error

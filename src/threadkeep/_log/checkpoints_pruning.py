@@ -8,7 +8,8 @@ from typing import Any
 
 from threadkeep._backends.port import MAX_OPERATIONS, Delete
 from threadkeep._log import checkpoints, clock, edits, keys
-from threadkeep._log.checkpoints import Link, Rows, Saved, checkpoint_key, read_link
+from threadkeep._log.checkpoints import Rows, Saved
+from threadkeep._log.checkpoints_trees import Link, links_in
 from threadkeep._log.database import attempts
 from threadkeep._log.entries import Kind
 from threadkeep._log.head import Head, swap_head
@@ -25,7 +26,7 @@ def needed_entries(log: Log, before: int) -> set[int]:
     if (tip := rows.tip()) == checkpoints.Tip():
         return set()
     kept = list(_since(before)(list(rows.history(None)), tip.id))
-    spans = sorted(_reach(rows, [tip.messages, *map(_trees, kept)])[1])
+    spans = sorted(_reach(rows, [tip, *kept])[1])
     return log.read(lambda reader: _entries_in(reader, spans)) if spans else set()
 
 
@@ -47,25 +48,20 @@ def keep_only(log: Log, choose: Choice) -> None:
         stored = [keys.GRAPH + key for key, _ in log.db.scan(log.key, keys.GRAPH)]
         history = list(rows.history(None))
         kept = list(choose(history, tip.id))
+        owners = {
+            key: checkpoints.split_key(key)[:2]
+            for key in stored
+            if key.startswith(checkpoints.CHECKPOINT)
+        }
         # Writes can be ahead of their checkpoint. Those of a run that lost a race never get one.
-        known = {checkpoint_key(saved.namespace, saved.id) for saved in history}
-        owners = {checkpoint_key(saved.namespace, saved.id) for saved in kept}
-        early = []
-        for key in stored:
-            if key.startswith(checkpoints.CHECKPOINT):
-                owner, id, _task = checkpoints.split_key(key)
-                if owner not in known and id > (tip.id or ""):
-                    early.append(key)
-        trees = [tip.messages, *map(_trees, kept), *(rows.get(*early))]
-        needed = {checkpoints.TIP, *early, *_reach(rows, trees)[0]}
-        spent = [
-            key
-            for key in stored  # checkpoints sort before the values that they point at
-            if key not in needed
-            and not (
-                key.startswith(checkpoints.CHECKPOINT) and checkpoints.split_key(key)[0] in owners
-            )
+        known, staying = {saved.key for saved in history}, {saved.key for saved in kept}
+        early = [
+            k for k, (owner, id) in owners.items() if owner not in known and id > (tip.id or "")
         ]
+        needed = {checkpoints.TIP, *early, *_reach(rows, [tip, *kept, *rows.get(*early)])[0]}
+        needed.update(key for key, (owner, _) in owners.items() if owner in staying)
+        # Checkpoints sort before the values that they point at.
+        spent = [key for key in stored if key not in needed]
         if _remove(log, head, spent):
             return
 
@@ -84,8 +80,7 @@ def _since(before: int) -> Choice:
     def choose(history: list[Saved], tip: str | None) -> list[Saved]:
         def resumable(saved: Saved) -> bool:
             # A namespace with a task's id in it belongs to one step of the root graph.
-            parents = saved.metadata.get("parents") or {}
-            return ":" not in saved.namespace or parents.get("") == tip
+            return ":" not in saved.namespace or _table(saved, "parents").get("") == tip
 
         recent = [saved for saved in history if _time(saved) >= before]
         return _with_deltas(history, [*recent, *filter(resumable, _latest(history, tip))])
@@ -93,10 +88,15 @@ def _since(before: int) -> Choice:
     return choose
 
 
+def _table(saved: Saved, name: str) -> dict[str, Any]:
+    found = saved.metadata.get(name)
+    return found if type(found) is dict else {}
+
+
 def _time(saved: Saved) -> int:
     try:
         return int(datetime.fromisoformat(saved.body["ts"]).timestamp() * clock.SECOND)
-    except (KeyError, TypeError, ValueError):
+    except (ValueError, OverflowError):
         return 0
 
 
@@ -111,7 +111,7 @@ def _with_deltas(history: list[Saved], kept: list[Saved]) -> list[Saved]:
     found = {(saved.namespace, saved.id): saved for saved in kept}
     walked: set[tuple[str, str, str]] = set()
     for start in kept:
-        for channel in start.metadata.get("counters_since_delta_snapshot") or ():
+        for channel in _table(start, "counters_since_delta_snapshot"):
             saved: Saved | None = start
             while saved and (step := (saved.namespace, saved.id, channel)) not in walked:
                 walked.add(step)
@@ -122,31 +122,27 @@ def _with_deltas(history: list[Saved], kept: list[Saved]) -> list[Saved]:
     return list(found.values())
 
 
-def _trees(saved: Saved) -> list[Any]:
-    return [*saved.values.values(), saved.messages, *(tree for _, _, tree in saved.pending())]
+def _tree_of(row: Any) -> Any:
+    if isinstance(row, Saved):
+        return [*row.values.values(), row.messages, *(tree for _, _, tree in row.pending())]
+    return list(row) if isinstance(row, tuple) else row
 
 
-def _reach(rows: Rows, trees: list[Any]) -> tuple[set[bytes], set[tuple[int, int]]]:
-    """The rows and the spans of entries that the trees point at, however indirectly."""
+def _reach(rows: Rows, starts: list[Any]) -> tuple[set[bytes], set[tuple[int, int]]]:
+    """The rows and the spans of entries that these rows point at, however indirectly."""
     reached: set[bytes] = set()
     spans: set[tuple[int, int]] = set()
-    while trees:
+    while starts:
         found: set[bytes] = set()
-        while trees:
-            tree = trees.pop()
-            if (node := read_link(tree)) is None:
-                if type(tree) in (dict, list):
-                    trees += tree.values() if type(tree) is dict else tree
-            elif node[0] == Link.RUN:
-                spans.add((node[1], node[2]))
-            elif node[0] == Link.GROUP:
-                spans.update((seq, seq) for seq in node[1:])
+        for kind, *fields in links_in([*map(_tree_of, starts)]):
+            if kind == Link.RUN:
+                spans.add((fields[0], fields[1]))
+            elif kind == Link.GROUP:
+                spans.update((seq, seq) for seq in fields)
             else:
-                is_transcript = node[0] == Link.TRANSCRIPT
-                found.add(
-                    (checkpoints.TRANSCRIPT if is_transcript else checkpoints.VALUE) + node[1]
-                )
-        trees = rows.get(*(found - reached))
+                prefix = checkpoints.TRANSCRIPT if kind == Link.TRANSCRIPT else checkpoints.VALUE
+                found.add(prefix + fields[0])
+        starts = rows.get(*(found - reached))
         reached |= found
     return reached, spans
 

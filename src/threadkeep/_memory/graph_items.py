@@ -10,7 +10,8 @@ from itertools import islice
 from typing import Any, Final, NamedTuple
 
 from threadkeep._backends.port import Delete, Operation, Put
-from threadkeep._log import annexes, checkpoints, clock, keys
+from threadkeep._log import annexes, clock, keys
+from threadkeep._log.checkpoints_trees import encode
 from threadkeep._log.compression import compress, expand
 from threadkeep._log.database import Database, attempts
 from threadkeep._log.spaces import Space
@@ -192,9 +193,9 @@ class Items:
         swap: Operation = Delete(*place, stored)
         wanted: dict[bytes, bytes] = {}
         if new:
-            swap = Put(*place, checkpoints.encode(new), stored)
+            swap = Put(*place, encode(new), stored)
             wanted = dict.fromkeys(_listings(id, new), keys.PRESENT)
-            wanted[_ORDER + new.order] = checkpoints.encode([namespace, new.created, new.expires])
+            wanted[_ORDER + new.order] = encode([namespace, new.created, new.expires])
         stale = [key for key in (_listings(id, old) if old else ()) if key not in wanted]
         unindexed = old and old.indexed and not (new and new.indexed)
         return [
@@ -247,7 +248,7 @@ def _lives(expires: int | None) -> bool:
 
 
 def _encode(item: Item) -> bytes:
-    return compress(checkpoints.encode(item))
+    return compress(encode(item))
 
 
 def _read_item(stored: bytes) -> Item:

@@ -37,7 +37,7 @@ def run(location, url, *options):
     result = CliRunner().invoke(
         app, ["import-langgraph", location, "--store", url, "--json", *options]
     )
-    return result.exit_code, {one["thread"]: one for one in json.loads(result.stdout)}
+    return result.exit_code, {one["thread"]: one for one in json.loads(result.stdout)["items"]}
 
 
 def asking(state):

@@ -9,8 +9,9 @@ from operator import attrgetter
 from typing import Any
 
 from threadkeep._formats.parts import Role
+from threadkeep._log.checkpoints_trees import ATOMS
 from threadkeep.integrations.langgraph._types import assemble
-from threadkeep.integrations.langgraph._values import ATOMS, Values
+from threadkeep.integrations.langgraph._values import Values
 
 _EMPTY: dict[type, Any] = {dict: {}, list: []}
 _COMPARED: tuple[tuple[Callable[[Any], Any], Callable[[Any], Any]], ...] = (

@@ -60,7 +60,7 @@ def _move(source: Source, threads: Threads, id: str, user: str | None, user_key:
 
     def copy(thread: Thread) -> int:
         keys = [checkpoint_key(namespace, checkpoint) for checkpoint, namespace in positions]
-        present = [row is not None for row in thread.rows.get(*keys)]
+        present = [bool(saved and saved.body) for saved in thread.rows.get(*keys)]
         tip, head = thread.rows.tip(), thread.log.head()
         diverged = head.caller_seq > tip.upto or (tip.id and (tip.id, "") not in positions)
         if diverged and not all(present):

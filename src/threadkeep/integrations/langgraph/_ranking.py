@@ -8,7 +8,7 @@ from langgraph.store.base import get_text_at_path
 
 from threadkeep._api.resources import Resources
 from threadkeep._log import jobs
-from threadkeep._log.checkpoints import NODE
+from threadkeep._log.checkpoints_trees import NODE
 from threadkeep._log.spaces import Space
 from threadkeep._memory.graph_items import Item, Items, Listed, kind_of
 from threadkeep._search.query import Hit, Query

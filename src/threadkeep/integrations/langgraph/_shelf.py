@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from threadkeep._formats.record import Record
-from threadkeep._log import checkpoints, edits
-from threadkeep._log.checkpoints import NODE, Link, Rows, link, read_link
+from threadkeep._log import checkpoints, checkpoints_trees, edits
+from threadkeep._log.checkpoints import Rows
+from threadkeep._log.checkpoints_trees import NODE, Link, link, links_in, read_link, substitute
 from threadkeep._log.database import damaged
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import MissingRowError, Reader
@@ -17,6 +18,7 @@ from threadkeep.integrations.langgraph._values import Values
 _OWN_ROW_BYTES = 512
 _CHUNK_BYTES = 1024
 _LINK_BYTES = 20
+_HELD_BYTES = 16_384
 
 
 class Shelf(Values):
@@ -42,6 +44,34 @@ class Shelf(Values):
 
     def store(self, value: Any, place: str) -> Any:
         return self._spill(self.flatten(value, place))[0]
+
+    def hold(self, value: Any, place: str) -> Any:
+        """Like `store`, but its new messages stay in the tree until `release` takes them out.
+
+        They are about to become entries, and rows of their own would be left over for good.
+        """
+        earlier = set(self.staged)
+        tree = self.store(value, place)
+        fresh = {digest: self.staged[digest] for digest in self.staged.keys() - earlier}
+        direct = [node[1] for node in links_in(tree) if node[0] == Link.MESSAGE]
+        # A message that another row points at needs a row itself.
+        if not fresh or not fresh.keys() <= set(direct):
+            return tree
+        held = substitute(tree, lambda n: fresh.get(n[1]) if n[0] == Link.MESSAGE else None)
+        if len(checkpoints_trees.encode(held)) > _HELD_BYTES:
+            return tree
+        for digest in fresh:
+            del self.staged[digest]
+        return held
+
+    def release(self, tree: Any) -> Any:
+        """The tree with links in place of the messages that `hold` left in it."""
+
+        def linked(node: list[Any]) -> Any:
+            is_message = node[0] in self.message_names
+            return self.flatten(self.plain.revive({NODE: node})) if is_message else None
+
+        return substitute(tree, linked)
 
     def store_messages(self, members: Sequence[Any]) -> Any:
         """`members` are items, or trees of other values."""
@@ -158,7 +188,7 @@ class Shelf(Values):
         return link(Link.MESSAGE, item.digest)
 
     def _stage(self, tree: Any) -> bytes:
-        if (digest := checkpoints.digest(tree)) not in self._stored:
+        if (digest := checkpoints_trees.digest(tree)) not in self._stored:
             self.staged[digest] = tree
         return digest
 

@@ -1,17 +1,20 @@
 """What saving one checkpoint writes."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.constants import START
 from langgraph.graph.message import add_messages
 from langgraph.types import Overwrite
 
 from threadkeep._errors import InputError
 from threadkeep._formats.record import to_record
-from threadkeep._log.checkpoints import NODE, Rows, Saved, checkpoint_key
+from threadkeep._log.checkpoints import Rows, Saved, Writes
+from threadkeep._log.checkpoints_bodies import is_body
+from threadkeep._log.checkpoints_trees import NODE
 from threadkeep._plain import Json
 from threadkeep.integrations.langgraph import _races
 from threadkeep.integrations.langgraph._items import Item
@@ -21,7 +24,7 @@ from threadkeep.integrations.langgraph._transcripts import Transcript, as_write
 from threadkeep.integrations.langgraph._types import BUILT_IN
 
 OPENING = "00000000-0000-6000-8000-000000000000"
-"""The id under which a conversation begun elsewhere is read. It is never stored."""
+"""The id under which a conversation begun elsewhere is read. Only its writes are stored."""
 
 
 @dataclass
@@ -38,18 +41,15 @@ class Step:
         self, shelf: Shelf, rows: Rows, history: History, key: str
     ) -> tuple[dict[bytes, Any], Rewrite | None, str]:
         namespace, id, tip = self.namespace, str.__str__(self.checkpoint["id"]), history.tip.id
-        own_key = checkpoint_key(namespace, id)
-        is_newest = not namespace and id > (tip or "")
-        is_replay = not is_newest and rows.get(own_key)[0] is not None
+        own, *anchors = rows.peek(namespace, id, *filter(None, [self.parent]))
+        # Where the step's writes are: its parent, or a row that holds nothing else.
+        anchor = rows.complete(anchors[0]) if anchors else Saved(namespace, "")
+        is_replay = bool(own.body)
         leads = not namespace and (id >= (tip or "") or (self.guarded and not is_replay))
         leads &= not (is_replay and history.changed_at)
-        parent_id = None if self.parent == OPENING else self.parent
-        parent = rows.find(namespace, parent_id) if parent_id else None
-        tasks = parent.tasks if parent else {}
-        if self.parent == OPENING:
-            tasks = rows.tasks(namespace, OPENING)
         if not namespace and self.guarded and not is_replay:
-            _races.require_unmoved(shelf.reader.name, self.parent, tip, history.changed_at, tasks)
+            name, tasks = shelf.reader.name, anchor.all_tasks
+            _races.require_unmoved(name, self.parent, tip, history.changed_at, tasks)
         values = self.checkpoint["channel_values"]
         transcripts: dict[str, Transcript] = {}
         for channel, value in values.items():
@@ -60,7 +60,7 @@ class Step:
         trees: Json = {}
         rewrite = messages = None
         if leads:
-            wanted, spelled = self._conversation(shelf, rows, history, parent, key, transcripts)
+            wanted, spelled = self._conversation(shelf, history, anchor, key, transcripts)
             rewrite = Rewrite(shelf, history, wanted, self.at)
             messages = rewrite.tree
             if spelled:
@@ -72,40 +72,55 @@ class Step:
             messages = []
             if not namespace and (items := _as_items(shelf, values.get(key), [])) is not None:
                 trees[key], messages = shelf.store_messages(items), None
+        parent = _released(shelf, anchor)
         for channel, value in values.items():
             if channel in transcripts:
                 trees[channel] = transcripts[channel].pointer(value.head)
-            elif channel not in trees:
-                inherits = parent and channel in parent.values and self._is_same(channel, parent)
-                trees[channel] = (
-                    parent.values[channel] if parent and inherits else shelf.store(value, channel)
-                )
+            elif channel in trees:
+                continue
+            elif channel in parent.values and self._is_same(channel, parent):
+                trees[channel] = parent.values[channel]
+            else:
+                keep = shelf.hold if leads and channel == START else shelf.store
+                trees[channel] = keep(value, channel)
 
-        body = {k: v for k, v in self.checkpoint.items() if k not in ("id", "channel_values")}
-        body = shelf.plain.flatten(body, "checkpoint")
-        metadata = shelf.plain.flatten(self.metadata, "metadata")
-        saved = Saved(namespace, id, parent_id, body, metadata, trees, messages)
-        return {own_key: saved.row(), **dict(t.row() for t in transcripts.values())}, rewrite, id
+        parent_id = None if self.parent == OPENING else self.parent
+        body, metadata = self._body(shelf), shelf.plain.flatten(self.metadata, "metadata")
+        saved = Saved(namespace, id, own.tasks, parent_id, body, metadata, trees, messages)
+        changed = dict(transcript.row() for transcript in transcripts.values())
+        if parent != anchor:
+            changed[parent.key] = parent.row()
+        return {**changed, saved.key: saved.row()}, rewrite, id
+
+    def _body(self, shelf: Shelf) -> Json:
+        fields = {k: v for k, v in self.checkpoint.items() if k not in ("id", "channel_values")}
+        body: Json = shelf.plain.flatten(fields, "checkpoint")
+        if not is_body(body):
+            raise InputError(
+                "A checkpoint needs v, ts, channel_versions and versions_seen, of the types that "
+                "LangGraph gives them. Start from langgraph.checkpoint.base.empty_checkpoint()."
+            )
+        return body
 
     def _is_same(self, channel: str, parent: Saved) -> bool:
         version = self.checkpoint["channel_versions"].get(channel)
         return (
             version is not None
             and channel not in self.new_versions
-            and version == parent.body["channel_versions"].get(channel)
+            and version == parent.body.get("channel_versions", {}).get(channel)
         )
 
     def _conversation(
         self,
         shelf: Shelf,
-        rows: Rows,
         history: History,
-        parent: Saved | None,
+        anchor: Saved,
         key: str,
         transcripts: dict[str, Transcript],
     ) -> tuple[list[Item], bool]:
         """The messages at this checkpoint, and whether the channel's value is just that list."""
         value: Any = self.checkpoint["channel_values"].get(key)
+        parent = anchor if anchor.body else None
         follows_tip = (parent.id if parent else None) == history.tip.id and not history.tip.ahead
 
         def inherited() -> list[Item]:
@@ -123,10 +138,16 @@ class Step:
             return items, not is_snapshot
         items = inherited()
         if value is None and self.parent and not is_same:
-            anchor = parent or Saved("", OPENING, None, {}, {}, {}, tasks=rows.tasks("", OPENING))
             writes = [shelf.revive(tree) for _, channel, tree in anchor.pending() if channel == key]
             items = _replay(shelf, items, writes)
         return items, False
+
+
+def _released(shelf: Shelf, saved: Saved) -> Saved:
+    """Once a checkpoint has a child, the messages that its row held have a lasting place."""
+    tasks = {task: Writes(one.path, shelf.release(one.writes)) for task, one in saved.tasks.items()}
+    given = {START: shelf.release(saved.values[START])} if START in saved.values else {}
+    return replace(saved, tasks=tasks, values=saved.values | given)
 
 
 def conversation_at(shelf: Shelf, saved: Saved | None, key: str) -> list[Item]:

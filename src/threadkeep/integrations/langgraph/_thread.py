@@ -10,7 +10,7 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 from threadkeep._api.resources import Resources
 from threadkeep._backends.port import MAX_OPERATIONS, Check, Operation
 from threadkeep._log import checkpoints, clock, keys
-from threadkeep._log.checkpoints import Rows, Saved, Tip, Writes, checkpoint_key, id_key
+from threadkeep._log.checkpoints import TASKS_IN_ROW, Rows, Saved, Tip, Writes, id_key
 from threadkeep._log.database import attempts
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
@@ -84,21 +84,29 @@ class Thread:
     def put_writes(
         self, namespace: str, id: str, writes: Sequence[tuple[str, Any]], task: str, path: str
     ) -> None:
-        key = checkpoint_key(namespace, id) + id_key(task)
-
         def change() -> Change:
+            [saved], tip = self.rows.peek(namespace, id), self._history.tip.id
             if isinstance(id, _races.Seen) and not id.has_child:
-                tasks = self.rows.tasks(namespace, id)
-                _races.require_unmoved(self.log.name, id, self._history.tip.id, 0, tasks)
-            stored = self.rows.get(key)[0]
-            found = {index: [index, *rest] for index, *rest in (stored[1] if stored else ())}
+                tasks = self.rows.complete(saved).all_tasks
+                _races.require_unmoved(self.log.name, id, tip, 0, tasks)
+            is_further = task not in saved.tasks and len(saved.tasks) >= TASKS_IN_ROW
+            key = saved.key + id_key(task)
+            stored = self.rows.get(key)[0] if is_further else saved.tasks.get(task)
+            # Only a child that is still to come can release what the row holds.
+            may_hold = not (is_further or namespace) and id >= (tip or "")
+            found = {write[0]: write for write in (stored.writes if stored else ())}
             for position, (channel, value) in enumerate(writes):
                 # An error or an interrupt replaces the one before. Other writes are made once.
                 index = WRITES_IDX_MAP.get(channel, position)
                 if index < 0 or index not in found:
-                    found[index] = [index, channel, self._shelf.store(value, channel)]
-            merged: list[Any] = [found[index] for index in sorted(found)]
-            return {key: Writes(path or (stored[0] if stored else ""), merged)}, None, None
+                    holds = may_hold and channel == self._key
+                    keep = self._shelf.hold if holds else self._shelf.store
+                    found[index] = [index, channel, keep(value, channel)]
+            merged = Writes(path or (stored.path if stored else ""), sorted(found.values()))
+            if is_further:
+                return {key: merged}, None, None
+            saved.tasks[task] = merged
+            return {saved.key: saved.row()}, None, None
 
         with self._lock:
             self._write(change)
@@ -113,7 +121,7 @@ class Thread:
             for namespace, id in ids.items():
                 # A subgraph may have a checkpointer where the graph around it has none.
                 is_moot = not namespace and (id in (tip, OPENING) or (not tip and len(ids) > 1))
-                if not is_moot and self.rows.get(checkpoint_key(namespace, id))[0] is None:
+                if not is_moot and not self.rows.peek(namespace, id)[0].body:
                     return False
             return True
 
@@ -207,9 +215,10 @@ class Thread:
             return None
         # A conversation begun elsewhere has messages and no checkpoint.
         begun = clock.to_datetime(self.log.meta.created).isoformat()
-        body = {"v": 4, "ts": begun, "channel_versions": {}, "versions_seen": {}}
-        metadata = {"source": "update", "step": -1, "parents": {}}
-        return Saved("", id, None, body, metadata, {}, tasks=self.rows.tasks("", id))
+        opening = self.rows.complete(self.rows.peek("", id)[0])
+        opening.body = {"v": 4, "ts": begun, "channel_versions": {}, "versions_seen": {}}
+        opening.metadata = {"source": "update", "step": -1, "parents": {}}
+        return opening
 
     def _get(self, namespace: str, id: str | None, marked: bool) -> CheckpointTuple | None:
         if (saved := self._find(namespace, id)) is None:
@@ -228,7 +237,7 @@ class Thread:
             versions = checkpoint["channel_versions"]
             versions.setdefault(self._key, min(versions.values(), default=1))
         if marked and not namespace:
-            id = _races.Seen.of(id, history.tip.id, shelf.reader.upto, saved.tasks)
+            id = _races.Seen.of(id, history.tip.id, shelf.reader.upto, saved.all_tasks)
         place = {"thread_id": self.log.meta.id, "checkpoint_ns": namespace}
         return CheckpointTuple(
             {"configurable": {**place, "checkpoint_id": id}},

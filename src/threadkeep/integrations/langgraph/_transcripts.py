@@ -12,7 +12,8 @@ from langgraph.checkpoint.serde.types import (
 
 from threadkeep._errors import InputError
 from threadkeep._log import checkpoints
-from threadkeep._log.checkpoints import Link, Rows, link, read_link
+from threadkeep._log.checkpoints import Rows, TranscriptRow
+from threadkeep._log.checkpoints_trees import Link, digest, link, read_link
 from threadkeep.integrations.langgraph._items import Item
 from threadkeep.integrations.langgraph._shelf import Shelf
 
@@ -23,7 +24,7 @@ class Transcript:
         self._rows = rows
         self._namespace = namespace
         self._id = id
-        self._digest = checkpoints.digest([namespace, id])
+        self._digest = digest([namespace, id])
         stored = rows.get(checkpoints.TRANSCRIPT + self._digest)[0]
         self.exists = stored is not None
         self._fork: list[Any] | None
@@ -66,8 +67,9 @@ class Transcript:
     def row(self) -> tuple[bytes, Any]:
         shelf = self._shelf
         members = [m if type(m) is Item else shelf.plain.flatten(m) for m in self.members]
-        tree = [shelf.store_messages(members), [*map(list, self._ids.items())], self._fork]
-        return checkpoints.TRANSCRIPT + self._digest, tree
+        ids = [*map(list, self._ids.items())]
+        row = TranscriptRow(shelf.store_messages(members), ids, self._fork)
+        return checkpoints.TRANSCRIPT + self._digest, row
 
     def pointer(self, head: int) -> Any:
         return link(Link.TRANSCRIPT, self._digest, self._id, head)

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from threadkeep._errors import InputError
-from threadkeep._log.checkpoints import NODE
+from threadkeep._log.checkpoints_trees import ATOMS, NODE
 from threadkeep._plain import MAX_DEPTH, Refusal
 from threadkeep.integrations.langgraph._types import (
     ARRAY,
@@ -18,8 +18,6 @@ from threadkeep.integrations.langgraph._types import (
     Shape,
     allowed_shapes,
 )
-
-ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Values:
@@ -31,6 +29,7 @@ class Values:
         shapes = (*self._shapes.values(), PAIRS, ARRAY, NUMPY_SCALAR)
         self._builders = {shape.name: shape.build for shape in shapes}
         self.message_types = frozenset(k for k in self._shapes if issubclass(k, BaseMessage))
+        self.message_names = frozenset(self._shapes[kind].name for kind in self.message_types)
 
     def flatten(self, value: Any, place: str = "value") -> Any:
         """Raises InputError, naming the field, for a value that would not come back."""
