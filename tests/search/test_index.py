@@ -106,7 +106,7 @@ def test_a_suppressed_message_stays_gone(store, session):
     session.append(user("apple"))
     fork = session.fork("fork")
     [hit] = find(store, "apple")
-    assert search(store).read(fork._log, hit.seq, hit.version, 0) == "apple"
+    assert search(store).read(fork._log, hit.seq, hit.version, 0).text == "apple"
     assert space(store).commit(documents.suppress(space(store), fork._log.key, fork._log.meta, 1))
     assert not find(store, "apple")
     assert search(store).read(session._log, hit.seq, hit.version, 0) is None

@@ -83,7 +83,7 @@ def test_filters(store):
     assert found() == {"one", "two", "new"}
     assert found(as_of=micros("2024-01-10")) == {"one", "old"}
     assert found(kinds=["profile"]) == {"new"}
-    assert found(kinds=["message"], roles=["assistant"]) == {"two"}
+    assert found(kinds=["message"]) == {"one", "two"}
     assert found(sessions=["a", "unknown"]) == {"one"}
     assert found(since=micros("2024-01-01"), until=micros("2024-02-01")) == {"one"}
     assert found(exclude=[Span("a")], accept=lambda hit: hit.document is None) == {"two"}

@@ -1,18 +1,14 @@
 """Chooses what a user's turn recalls, and gives its text again for every later request."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from threadkeep._context.recall import Pointer, Recalled, Wanted
-from threadkeep._errors import NotFoundError
-from threadkeep._formats.record import Record as Stored
-from threadkeep._log import catalog, clock, edits, keys
+from threadkeep._log import catalog, clock, keys
 from threadkeep._log.entries import Lane
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
-from threadkeep._log.reader import Reader
 from threadkeep._memory import recall, retracting, wording
 from threadkeep._memory.book import REVISION, Book, Scope, Services
 from threadkeep._memory.recall import Found
@@ -209,18 +205,10 @@ class SessionRecaller:
         return revisions, {log: _head_stamp(next(values)) for log in logs}
 
     def _message(self, log: Log, to: _ToMessage) -> str | None:
-        def heading(reader: Reader) -> tuple[str, str | None]:
-            entry = reader.entry(to.seq)
-            version = entry if to.version == to.seq else reader.entry(to.version)
-            speaker = Stored.from_body(edits.content(reader, version)).message.speaker
-            return wording.day(entry.at, entry.offset), speaker and self._services.mask(speaker)
-
-        with suppress(NotFoundError):
-            text = self._services.search.read(log, to.seq, to.version, to.passage)
-            if text is not None:
-                day, speaker = log.read(heading)
-                return wording.message(text, day, to.role, speaker)
-        return None
+        said = self._services.search.read(log, to.seq, to.version, to.passage)
+        if said is None:
+            return None
+        return wording.message(said.text, wording.day(said.at, said.offset), to.role, said.speaker)
 
     def _scope(self, name: str) -> Scope:
         return Scope(self._services, name or self._log.meta.user or "", shared=bool(name))

@@ -1,6 +1,7 @@
 """Brings an index level with its owner's sessions and documents, and clears their marks."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -10,13 +11,14 @@ from threadkeep._backends.port import MAX_OPERATIONS, Check, Delete, Operation
 from threadkeep._errors import CorruptionError, NotFoundError, VersionError
 from threadkeep._log import catalog, keys
 from threadkeep._log.database import Database, attempts
+from threadkeep._log.entries import Lane
 from threadkeep._log.head import Head, swap_head
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 from threadkeep._search import rows
 from threadkeep._search.changes import Change
 from threadkeep._search.index import Index, IndexDamagedError, MovedOnError
-from threadkeep._search.query import Mask
+from threadkeep._search.query import Mask, Span
 from threadkeep._search.snapshot import Part, Snapshot
 
 T = TypeVar("T")
@@ -24,6 +26,7 @@ T = TypeVar("T")
 _logger = logging.getLogger("threadkeep.search")
 _MARKS_WITH_A_CHANGE: Final = 4
 _DOCUMENTS_AT_ONCE: Final = 512
+_MOST_WAITING: Final = 64  # entries
 
 
 @dataclass
@@ -50,27 +53,30 @@ class CatchUp:
         self._suppressions: set[bytes] = set()
         self.damaged: dict[bytes, str] = {}
 
-    def run(self) -> Snapshot:
-        from_scratch = False
+    def run(self, unwanted: Sequence[Span] = ()) -> Snapshot:
+        """`unwanted` is what the search will leave out anyway."""
+        was_reset = from_scratch = False
         for _ in attempts("the search index"):
             try:
-                return self._run(from_scratch)
+                return self._run(from_scratch, unwanted)
             except MovedOnError:
                 continue
             except IndexDamagedError as error:
                 _logger.warning("The search index is being made again. %s", error)
-                if self._write:
+                # A second time, a process with other rules is making it too. Leave it to that one.
+                self._write = self._write and not was_reset
+                if was_reset := self._write:
                     self._index.reset()
                 from_scratch = not self._write
         raise AssertionError("attempts() ends by raising")
 
-    def _run(self, from_scratch: bool) -> Snapshot:
+    def _run(self, from_scratch: bool, unwanted: Sequence[Span]) -> Snapshot:
         # The marks come first: whoever clears one has changed the index by then.
         self._behind = set(rows.suffixes(self._db, self._owner, keys.BEHIND))
         space = self._index.space
         self._marks = dict(self._db.scan(space.partition, rows.CHANGED)) if space else {}
         snapshot = Snapshot(self._index.snapshot.names) if from_scratch else self._index.refresh()
-        if snapshot.complete and not self._behind and not self._marks:
+        if snapshot.complete and not self._marks and self._can_wait(snapshot, unwanted):
             return snapshot
         log_keys = set(self._behind)
         documents = {key for key in self._marks if key.startswith(rows.DOCUMENT_KEY)}
@@ -99,6 +105,24 @@ class CatchUp:
                 snapshot = Snapshot(snapshot.names, parts)
             if done:
                 return snapshot
+
+    def _can_wait(self, snapshot: Snapshot, unwanted: Sequence[Span]) -> bool:
+        """Whether all that is new is in view, as on most turns. It is then indexed in batches."""
+        starts = {span.session: span.first for span in unwanted if span.last is None}
+        for key in self._behind:
+            cursor = snapshot.cursors.get(key)
+            if cursor is None or starts.get(cursor.id, math.inf) > cursor.upto + 1:
+                return False
+            try:
+                stored = self._db.get(key, keys.HEAD)
+                head = Head.decode(stored) if stored else None
+            except CorruptionError:
+                return False
+            if head is None or head.deleted or head.seq > cursor.upto + _MOST_WAITING:
+                return False
+            if head.revision != cursor.revision or head.last_in(Lane.EDITS) > cursor.upto:
+                return False
+        return True
 
     def _step(
         self, base: Snapshot, logs: Sequence[tuple[bytes, Log | None]], documents: Sequence[bytes]

@@ -148,7 +148,9 @@ class Change:
             text = passage.text
             names = number(source), number(holder), number(kind or passage.speaker)
             shape = ROLES.index(passage.role), len(text), passages.traits(text)
-            self._records.append((*names, seq, version, index, *shape, *times))
+            self._records.append(
+                (*names, seq, version, index, *shape, *times, passages.digest(passage))
+            )
             self._terms.append(index_terms(text))
 
     def _cursor(self, log: bytes) -> Cursor | None:
@@ -193,5 +195,7 @@ def _cursor_at(reader: Reader, old: Cursor | None) -> Cursor:
         if edited.get(seq := edits.target(entry)) != 0:
             edited[seq] = entry.seq if entry.kind is Kind.REPLACE else 0
     edited = {seq: version for seq, version in edited.items() if reader.shows(seq)}
-    meta = reader.meta
-    return Cursor(meta.id, meta.ancestry, reader.upto, reader.head.floor, reader.kept, edited)
+    meta, head = reader.meta, reader.head
+    return Cursor(
+        meta.id, meta.ancestry, reader.upto, head.floor, reader.kept, edited, head.revision
+    )

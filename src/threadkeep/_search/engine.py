@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 
@@ -25,10 +24,11 @@ from threadkeep._search.embedders import Embedder
 from threadkeep._search.embedding import Embedding, pending_states
 from threadkeep._search.index import Index, IndexDamagedError, MovedOnError
 from threadkeep._search.layout import Layout
-from threadkeep._search.query import Hit, Hits, Mask, Query, Reranker, Status
+from threadkeep._search.query import Hit, Hits, Mask, Query, Reranker, Said, Span, Status
 from threadkeep._search.segments import DOCUMENT, Array, Column
+from threadkeep._search.selecting import Selection
 from threadkeep._search.snapshot import Snapshot
-from threadkeep._search.texts import Texts
+from threadkeep._search.texts import Source, Texts
 from threadkeep._search.vectors import DONE, REFUSED, Vectors
 
 _logger = logging.getLogger("threadkeep.search")
@@ -67,8 +67,10 @@ class Engine:
     def find(
         self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
     ) -> Hits:
-        if query.relevant_only and not turns.without_small_talk(query.text):
+        text = passages.clean(query.text, self._mask)
+        if query.relevant_only and not (text := turns.without_small_talk(text)):
             return Hits()
+        query = replace(query, text=text)
         for _ in attempts("the search index"):
             with suppress(MovedOnError):
                 return self._find(owners, query, write, embed_later)
@@ -77,12 +79,10 @@ class Engine:
     def _find(
         self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
     ) -> Hits:
-        views = [self._view(owner, write) for owner in dict.fromkeys(owners)]
-        damaged = [message for view in views for message in view.damaged]
+        views = [self._view(owner, write, query.exclude) for owner in dict.fromkeys(owners)]
+        selection = Selection(query, (message for view in views for message in view.damaged))
         views = [view for view in views if len(view.snapshot)]
-        text, vector = passages.clean(query.text, self._mask), None
-        if query.relevant_only:
-            text = turns.without_small_talk(text)
+        text, vector = query.text, None
         if self._embedding and text.strip() and any(any(view.vectors) for view in views):
             vector = self._embedding.of_query(text)
         streams = []
@@ -91,9 +91,8 @@ class Engine:
                 view = replace(view, vectors=self._embedding.own(view.vectors))
                 if write:
                     self._queue_pending(view, view.vectors, embed_later)
-            streams.append(self._ranked(view, query, text, vector, damaged))
-        hits = selecting.choose(streams, query, text, self._reranker)
-        return Hits(hits, dict.fromkeys(damaged))
+            streams.append(self._ranked(view, query, text, vector, selection))
+        return selection.choose(streams, text, self._reranker)
 
     def find_in_session(self, log: Log, query: Query, at: int | None) -> Hits:
         owner = log.meta.owner
@@ -109,24 +108,27 @@ class Engine:
             return _View(owner, index, snapshot)
 
         view, text = log.read(build, at), passages.clean(query.text, self._mask)
-        damaged: list[str] = []
-        streams = [self._ranked(view, query, text, None, damaged)] if len(view.snapshot) else []
-        return Hits(selecting.choose(streams, query, text, self._reranker), damaged)
+        selection = Selection(query)
+        streams = [self._ranked(view, query, text, None, selection)] if len(view.snapshot) else []
+        return selection.choose(streams, text, self._reranker)
 
-    def read(self, log: Log, seq: int, version: int, passage: int, at: int | None) -> str | None:
-        def read(reader: Reader) -> str | None:
+    def read(self, log: Log, seq: int, version: int, passage: int) -> Said | None:
+        def read(reader: Reader) -> Said | None:
             found = edits.find_standing(reader, seq)
             if found.original.kind is not Kind.MESSAGE or found.version.seq != version:
                 return None
             cut = passages.of_message(Record.from_body(found.body(reader)).message, self._mask)
-            return cut[min(passage, len(cut) - 1)].text if cut else None
+            if not cut:
+                return None
+            one = Source(cut).passage(passage)
+            return Said(one.text, one.speaker, found.original.at, found.original.offset)
 
         if space := None if log.meta.user is None else find_space(self._db, log.meta.owner):
             mark = rows.SUPPRESSED + documents.origin(log.key, log.meta, seq) + keys.number(seq)
             if self._db.get(space.partition, mark):
                 return None
         try:
-            return log.read(read, at)
+            return log.read(read)
         except NotFoundError:
             return None
 
@@ -168,7 +170,7 @@ class Engine:
         self.cache.weigh(space.owner)
 
     def _ranked(
-        self, view: _View, query: Query, text: str, vector: Array | None, damaged: list[str]
+        self, view: _View, query: Query, text: str, vector: Array | None, selection: Selection
     ) -> Iterator[Hit]:
         index, now = view.index, clock.now()
         layout = index.layout
@@ -181,18 +183,18 @@ class Engine:
             near = self._embedding.nearness(
                 view.snapshot, view.vectors, vector, by_slot, index.remote
             )
-        rounds = ranking.score(layout, text, near, allowed, query.as_of or now, query.limit or 0)
+        rounds = ranking.score(layout, text, near, allowed, query.as_of or now, query)
         if query.relevant_only:
-            rounds = map(relevance.narrow, islice(rounds, 1))
-        return selecting.ranked_hits(view.owner, index.texts, rounds, query, damaged)
+            rounds = map(relevance.narrow, rounds)
+        return selection.ranked(view.owner, index.texts, rounds)
 
-    def _view(self, owner: bytes, write: bool) -> _View:
+    def _view(self, owner: bytes, write: bool, unwanted: Sequence[Span] = ()) -> _View:
         for _ in attempts("the search index"):
             with suppress(ErasedError, MovedOnError):
-                return self._caught_up(owner, write)
+                return self._caught_up(owner, write, unwanted)
         raise AssertionError("attempts() ends by raising")
 
-    def _caught_up(self, owner: bytes, write: bool) -> _View:
+    def _caught_up(self, owner: bytes, write: bool, unwanted: Sequence[Span]) -> _View:
         space, mask = find_space(self._db, owner), self._fingerprint()
         if space is None and write and next(self._db.scan(owner, keys.MEMBER, page=1), None):
             space = open_space(self._db, owner)
@@ -202,7 +204,7 @@ class Engine:
             index = self.cache.get(space, mask, lambda: self._new_index(owner, space, mask))
         with index.lock:
             run = CatchUp(self._db, owner, index, self._mask, write)
-            snapshot = run.run()
+            snapshot = run.run(unwanted)
             vectors: Sequence[Vectors | None] = [None] * len(snapshot.parts)
             try:
                 vectors = index.vectors_or_outlines(snapshot.parts) if self._embedding else vectors

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Final
 
 from threadkeep._backends.port import ANY, Delete, Operation, Put
@@ -16,6 +17,7 @@ from threadkeep._search.manifest import LAYOUT, Manifest
 from threadkeep._search.remote import Remote
 from threadkeep._search.segments import MOST_PASSAGES, Names, Segment
 from threadkeep._search.snapshot import Part, Snapshot
+from threadkeep._search.terms import analyzer
 from threadkeep._search.texts import Texts
 from threadkeep._search.vectors import Vectors
 
@@ -61,24 +63,31 @@ class Index:
         names = self.snapshot.names
         if stored is None and version is None:
             return self._adopt(Snapshot(names))
-        manifest = Manifest.decode(stored) if stored else None
+        with _derived():
+            manifest = Manifest.decode(stored) if stored else None
         if manifest is None or manifest.version != version or manifest.layout != LAYOUT:
             raise self._lacking(version)
         if manifest.mask != self.mask:
             raise IndexDamagedError("The filter has changed.")
+        if manifest.analyzer != analyzer():
+            raise IndexDamagedError("The stemmer or the rules for terms have changed.")
+        if len(dict(manifest.parts)) < len(manifest.parts):
+            raise IndexDamagedError("A segment is listed twice.")
         known = {part.segment.name: part.segment for part in self.snapshot.parts}
         wanted = [name for name, _ in manifest.parts if name not in known]
         for name, data in zip(wanted, self._require(rows.SEGMENT, wanted, version), strict=True):
-            known[name] = Segment.decode(name, data, names)
+            with _derived():
+                known[name] = Segment.decode(name, data, names)
         parts = [Part(known[name], vectors_name) for name, vectors_name in manifest.parts]
         return self._adopt(Snapshot(names, parts, version, manifest.complete))
 
     def vectors(self, parts: Sequence[Part]) -> list[Vectors | None]:
         """They are loaded only when asked for, so a store with no embedder seldom does."""
-        for name in (part.vectors for part in parts):
-            if name and name not in self._vectors:
+        for part in parts:
+            if (name := part.vectors) and name not in self._vectors:
                 [data] = self._require(rows.VECTORS, [name], self.snapshot.version)
-                self._vectors[name] = Vectors.decode(name, data)
+                with _derived():
+                    self._vectors[name] = Vectors.decode(name, data, len(part.segment))
         return [self._vectors[part.vectors] if part.vectors else None for part in parts]
 
     def vectors_or_outlines(self, parts: Sequence[Part]) -> list[Vectors | None]:
@@ -171,7 +180,7 @@ class Index:
     def _swap(self, new: Snapshot, old_version: bytes | None) -> list[Operation]:
         assert self.space and new.version
         names = [(part.segment.name, part.vectors) for part in new.parts]
-        manifest = Manifest(LAYOUT, new.version, new.complete, names, self.mask)
+        manifest = Manifest(LAYOUT, new.version, new.complete, names, self.mask, analyzer())
         return [
             Put(self.space.partition, rows.VERSION, new.version, old_version),
             Put(self.space.partition, rows.MANIFEST, manifest.encode()),
@@ -199,10 +208,8 @@ class Index:
 
     def _read(self, row_keys: Sequence[bytes]) -> list[bytes | None]:
         assert self.space
-        try:
+        with _derived():
             return self.space.db.get_many([(self.space.partition, key) for key in row_keys])
-        except CorruptionError as error:
-            raise IndexDamagedError(str(error)) from error
 
     def _require(self, prefix: bytes, names: Sequence[bytes], version: bytes | None) -> list[bytes]:
         found = [data for data in self._read([prefix + name for name in names]) if data]
@@ -214,6 +221,14 @@ class Index:
         if self._read([rows.VERSION])[0] != version:
             return MovedOnError()
         return IndexDamagedError(str(damaged("The search index is missing a row, or is outdated")))
+
+
+@contextmanager
+def _derived() -> Iterator[None]:
+    try:
+        yield
+    except CorruptionError as error:
+        raise IndexDamagedError(str(error)) from error
 
 
 def _rows(parts: Sequence[Part]) -> dict[bytes, Segment]:

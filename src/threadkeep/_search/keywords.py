@@ -1,6 +1,5 @@
 """BM25 for each passage and each session, and how much of each word of a query a unit holds."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
@@ -8,8 +7,8 @@ from typing import Final
 import numpy as np
 
 from threadkeep._search.layout import Layout
-from threadkeep._search.segments import Array, Column
-from threadkeep._search.terms import Word
+from threadkeep._search.segments import Array
+from threadkeep._search.terms import BY_CHANCE, WHOLE, Word
 
 _SATURATION: Final = 0.9
 _LENGTH_EFFECT: Final = 0.8
@@ -18,102 +17,148 @@ _BESIDE: Final = 0.7
 
 
 @dataclass(frozen=True, slots=True)
-class Lookup:
-    """What a whole index holds of a query."""
-
-    by_slot: Array
-    by_thread: Array
-    weights: dict[str, float]
-    """Of every word. One that was never seen weighs the most."""
-    found: Sequence[tuple[Word, list[Array]]]
-    """The words that occur, with the slots of each of their terms."""
-
-
-@dataclass(frozen=True, slots=True)
 class Matches:
+    """What some units hold of a query. The matrices have a row for each word that occurs."""
+
+    rows: dict[str, int]
+    by_passage: Array
+    """BM25."""
     held: Array
     """The share of the query's weight that stands in a unit."""
-    covered: Array
-    """The same of whole words, counting the units beside it too."""
-    words: dict[str, tuple[Array, Array]]
-    """For each word that occurs, the units that have it and how fully, from 0 to 1."""
+    whole: Array
+    """How fully a unit has the word, from 0 to 1."""
+    near: Array
+    """The same, counting the units beside it too."""
+    holders: Array
+    """About how many units of the whole index have the word."""
+
+    def cover(self, weights: dict[str, float]) -> Array:
+        """The share of this weight that stands in each unit, or beside it."""
+        by_row = np.array([weights.get(text, 0) for text in self.rows], np.float32)
+        covered: Array = np.einsum("w,wu->u", by_row, self.near) / (sum(weights.values()) or 1.0)
+        return covered
 
 
-def look_up(layout: Layout, words: Sequence[Word], allowed: Array | None) -> Lookup:
-    """Slots that are not `allowed` count in the statistics, but match nothing."""
-    snapshot = layout.snapshot
-    terms = list({term for word in words for term in word.terms})
-    postings = dict(zip(terms, snapshot.postings(np.array(terms, np.int64)), strict=True))
-    rarity = {term: _rarity(len(slots), len(snapshot)) for term, (slots, _) in postings.items()}
-    weights = {word.text: _weight(word, rarity) for word in words}
-    occurring = [word for word in words if any(len(postings[term][0]) for term in word.terms)]
-    by_slot = np.zeros(len(snapshot), np.float32)
-    by_thread = np.zeros(len(layout.thread_lengths))
-    per_character = _SATURATION * _LENGTH_EFFECT / layout.mean_passage
-    found = []
-    for word in sorted(occurring, key=lambda word: -weights[word.text])[:_MOST_WORDS]:
-        places = []
-        for term, share in word.terms.items():
-            slots, counts = postings[term]
-            if allowed is not None:
-                open_ = allowed[slots]
-                slots, counts = slots[open_], counts[open_]
-            weight = share * word.importance
-            damping = snapshot[Column.LENGTH][slots].astype(np.float32) * per_character
-            damping += _SATURATION * (1 - _LENGTH_EFFECT)
-            by_slot[slots] += counts / (counts + damping) * (weight * rarity[term])
-            by_thread += weight * _by_thread(layout, slots)
-            places.append(slots)
-        found.append((word, places))
-    return Lookup(by_slot, by_thread.astype(np.float32), weights, found)
+class Lookup:
+    """What a whole index holds of a query.
+
+    Slots that are not `allowed` count in the statistics, but match nothing. `rough` and
+    `by_thread` go by the newest `depth` passages of each term, which bounds their cost.
+    """
+
+    def __init__(
+        self, layout: Layout, words: Sequence[Word], allowed: Array | None, depth: int | None
+    ) -> None:
+        self._layout = layout
+        self._allowed = allowed
+        snapshot = layout.snapshot
+        terms = sorted({term for word in words for term in (*word.terms, *word.signs)})
+        spans = snapshot.spans_of(np.array(terms, np.int64))
+        holding = np.diff(spans).sum(axis=(0, 2))
+        rarity = dict(zip(terms, _rarity(holding, len(snapshot)).tolist(), strict=True))
+        present = {term for term, count in zip(terms, holding.tolist(), strict=True) if count}
+        self.weights = {word.text: _weight(word, rarity) for word in words}
+        """Of every word. One that was never seen weighs the most."""
+        occurring = [word for word in words if present.intersection(word.terms)]
+        self._words = sorted(occurring, key=lambda word: -self.weights[word.text])[:_MOST_WORDS]
+        used = present & {term for word in self._words for term in (*word.terms, *word.signs)}
+        places = {term: at for at, term in enumerate(sorted(used))}
+        is_used = np.array([term in used for term in terms], bool)
+
+        # These have a row for each word, and a column for each term that is used.
+        self._shares, self._signs = np.zeros((2, len(self._words), len(places)), np.float32)
+        for row, word in enumerate(self._words):
+            for matrix, some in ((self._shares, word.terms), (self._signs, word.signs)):
+                for term in some.keys() & used:
+                    matrix[row, places[term]] = some[term]
+        importance = np.array([word.importance for word in self._words], np.float32)
+        weights = importance @ self._shares
+        self._worth = weights * _rarity(holding[is_used], len(snapshot))
+        self._ends = holding[is_used].cumsum()
+        self._slots, self._counts = snapshot.postings(spans[:, is_used])
+
+        lengths = holding[is_used].clip(max=depth)
+        newest = np.arange(lengths.sum()) + (self._ends - lengths.cumsum()).repeat(lengths)
+        self._newest = self._open(newest)
+        self._rare = self._ends - holding[is_used], holding[is_used]
+        self.by_thread = _by_thread(layout, *self._newest[:2], weights)
+
+    def rough(self) -> Array:
+        """BM25 for each slot."""
+        terms, slots, counts = self._newest
+        return np.bincount(slots, self._bm25(terms, slots, counts), len(self._layout.snapshot))
+
+    def rarest(self, most: int) -> Array:
+        """The slots of the rarest terms, for as many terms as fit."""
+        starts, lengths = self._rare
+        order = lengths.argsort(kind="stable")
+        order = order[lengths[order].cumsum() <= most]
+        places = [np.arange(starts[term], self._ends[term]) for term in order.tolist()]
+        return self._open(np.concatenate([np.zeros(0, np.int64), *places]))[1]
+
+    def match(self, layout: Layout) -> Matches:
+        """`layout` may be a part of the one that was looked up."""
+        inside = layout.unit_of >= 0
+        terms, slots, counts = self._open(inside.take(self._slots).nonzero()[0])
+        passage_of = np.empty(len(inside), np.int32)
+        passage_of[layout.slots] = np.arange(len(layout.slots), dtype=np.int32)
+        scores = self._bm25(terms, slots, counts)
+        by_passage = np.bincount(passage_of[slots], scores, len(layout.slots)).astype(np.float32)
+
+        units = layout.unit_of[slots]
+        bounds = terms.searchsorted(np.arange(len(self._ends) + 1)).tolist()
+        shares, signs = np.zeros((2, len(self._words), len(layout)), np.float32)
+        for given, sums in ((self._shares, shares), (self._signs, signs)):
+            for row, term in np.argwhere(given).tolist():
+                if bounds[term] < bounds[term + 1]:
+                    sums[row][units[bounds[term] : bounds[term + 1]]] += given[row, term]
+        whole = ((signs - BY_CHANCE) / (WHOLE - BY_CHANCE)).clip(0, 1)
+        near = np.maximum(whole, _BESIDE * np.maximum(layout.before(whole), layout.after(whole)))
+
+        weights = [self.weights[word.text] / sum(word.terms.values()) for word in self._words]
+        held = np.einsum("w,wu->u", np.array(weights, np.float32), shares)
+        held /= sum(self.weights.values()) or 1.0
+        holders = np.count_nonzero(whole == 1, axis=1)
+        if layout is not self._layout and len(self._words):
+            holders = holders * self._unseen(np.diff(bounds))
+        rows = {word.text: row for row, word in enumerate(self._words)}
+        return Matches(rows, by_passage, held, whole, near, holders)
+
+    def _unseen(self, seen: Array) -> Array:
+        """For each word, how many passages have its signs for each one that was looked at."""
+        signs = self._signs > 0
+        ratios: Array = (signs @ self._rare[1]) / (signs @ seen).clip(min=1)
+        return ratios
+
+    def _open(self, places: Array) -> tuple[Array, Array, Array]:
+        """The terms, slots and counts of those of these postings that are allowed."""
+        if self._allowed is not None:
+            places = places[self._allowed.take(self._slots[places])]
+        return self._ends.searchsorted(places, "right"), self._slots[places], self._counts[places]
+
+    def _bm25(self, terms: Array, slots: Array, counts: Array) -> Array:
+        lengths = self._layout.relative_lengths.take(slots)
+        damping = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * lengths)
+        scores: Array = counts / (counts + damping) * self._worth[terms]
+        return scores
 
 
-def match(layout: Layout, lookup: Lookup) -> Matches:
-    """`layout` may be a part of the one that was looked up."""
-    held, words = np.zeros(len(layout), np.float32), {}
-    for word, places in lookup.found:
-        shares = np.zeros(len(layout) + 1, np.float32)  # the last takes what lies outside
-        for share, slots in zip(word.terms.values(), places, strict=True):
-            shares[layout.unit_of[slots]] += share / sum(word.terms.values())
-        units = (shares[:-1] > 0).nonzero()[0]
-        held[units] += lookup.weights[word.text] * shares[units]
-        # A syllable or a prefix in common is not the word.
-        low, high = word.whole
-        words[word.text] = units, ((shares[units] - low) / (high - low)).clip(0, 1)
-    total = sum(lookup.weights.values()) or 1.0
-    return Matches(held / total, cover(layout, words, lookup.weights) / total, words)
-
-
-def cover(
-    layout: Layout, words: dict[str, tuple[Array, Array]], weights: dict[str, float]
-) -> Array:
-    """The weight of these words in each unit, or beside it."""
-    covered = np.zeros(len(layout), np.float32)
-    for text in (text for text in words if text in weights):
-        units, whole = words[text]
-        shares = np.zeros(len(layout), np.float32)
-        shares[units] = whole
-        for beside in layout.either_side(units):
-            shares[beside] = np.maximum(shares[beside], _BESIDE * whole)
-        covered += weights[text] * shares
-    return covered
-
-
-def _rarity(holding: int, among: int) -> float:
-    return math.log(1 + (among - holding + 0.5) / (holding + 0.5))
+def _rarity(holding: Array, among: int) -> Array:
+    rarity: Array = np.log(1 + (among - holding + 0.5) / (holding + 0.5))
+    return rarity
 
 
 def _weight(word: Word, rarity: dict[int, float]) -> float:
-    mean = sum(rarity[term] * share for term, share in word.terms.items()) / sum(
-        word.terms.values()
-    )
+    total = sum(rarity[term] * share for term, share in word.terms.items())
     # The 1 keeps a small index, where no word is rare, from making unseen words outweigh all.
-    return (1 + mean) * word.importance
+    return (1 + total / sum(word.terms.values())) * word.importance
 
 
-def _by_thread(layout: Layout, slots: Array) -> Array:
-    counts = np.bincount(layout.thread_of_slot[slots], minlength=len(layout.thread_lengths))
-    rarity = _rarity(int(np.count_nonzero(counts)), len(counts))
-    lengths = layout.thread_lengths * (len(counts) / len(layout))
-    scores: Array = rarity * counts / (counts + 0.6 + 0.6 * lengths)
-    return scores
+def _by_thread(layout: Layout, terms: Array, slots: Array, weights: Array) -> Array:
+    count = len(layout.thread_lengths)
+    pairs, often = np.unique(terms * count + layout.thread_of_slot[slots], return_counts=True)
+    terms, threads = np.divmod(pairs, count)
+    worth = weights * _rarity(np.bincount(terms, minlength=len(weights)), count)
+    lengths = layout.thread_lengths[threads] * (count / len(layout))
+    scores = worth[terms] * often / (often + 0.6 + 0.6 * lengths)
+    return np.bincount(threads, scores, count).astype(np.float32)

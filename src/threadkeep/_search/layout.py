@@ -28,6 +28,7 @@ class Layout:
         self.firsts = slots[self._starts]
         """Each unit's first slot."""
         self._columns: dict[Column, Array] = {}
+        self._whole = whole
         self._traits: dict[Trait, Array] = {}
         self.follows = np.zeros(len(self), bool)
         """Whether a unit comes just after the one before it, in one conversation."""
@@ -92,19 +93,15 @@ class Layout:
     def before(self, values: Array) -> Array:
         """For each unit, the value of the one before it, or zero."""
         shifted = np.empty_like(values)
-        shifted[0] = 0
-        np.multiply(values[:-1], self._links, out=shifted[1:])
+        shifted[..., 0] = 0
+        np.multiply(values[..., :-1], self._links, out=shifted[..., 1:])
         return shifted
 
     def after(self, values: Array) -> Array:
         shifted = np.empty_like(values)
-        shifted[-1] = 0
-        np.multiply(values[1:], self._links, out=shifted[:-1])
+        shifted[..., -1] = 0
+        np.multiply(values[..., 1:], self._links, out=shifted[..., :-1])
         return shifted
-
-    def either_side(self, units: Array) -> tuple[Array, Array]:
-        """The unit before each of these, and the one after. With none, a unit stands for itself."""
-        return units - self.follows[units], units + self.follows.take(units + 1, mode="wrap")
 
     @cached_property
     def _links(self) -> Array:
@@ -129,8 +126,11 @@ class Layout:
         return threads
 
     @cached_property
-    def mean_passage(self) -> float:
-        return float(self.snapshot[Column.LENGTH].mean())
+    def relative_lengths(self) -> Array:
+        """By slot, against the mean."""
+        lengths = self.snapshot[Column.LENGTH].astype(np.float32)
+        lengths /= lengths.mean()
+        return lengths
 
     @cached_property
     def lengths(self) -> Array:
@@ -149,6 +149,9 @@ class Layout:
     @cached_property
     def days(self) -> tuple[Array, Array]:
         """The distinct days, by each writer's own clock, and each unit's place among them."""
+        if self._whole:
+            parent, units = self._whole
+            return parent.days[0], parent.days[1][units]
         local = (self[Column.AT] + self[Column.OFFSET] * clock.SECOND) // DAY
         changes = np.flatnonzero(np.diff(local, prepend=local[0] - 1))
         known, places = np.unique(local[changes], return_inverse=True)

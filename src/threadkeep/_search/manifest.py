@@ -8,7 +8,11 @@ from threadkeep._errors import VersionError
 from threadkeep._log.values import read_struct
 
 LAYOUT: Final = 1
-"""Raise it with any change to terms, passages or segments. An older index is then made again."""
+"""Raise it with any change to passages, segments or vectors. An older index is then made again."""
+
+
+class _Start(msgspec.Struct, array_like=True):
+    layout: int
 
 
 class Manifest(msgspec.Struct, array_like=True, frozen=True):
@@ -16,14 +20,18 @@ class Manifest(msgspec.Struct, array_like=True, frozen=True):
     version: bytes
     complete: bool
     parts: list[tuple[bytes, bytes | None]]  # the names of a segment and of its vectors
-    mask: str = ""  # the fingerprint of the filter that it was made under
+    mask: str  # the fingerprint of the filter that it was made under
+    analyzer: str  # see `terms.analyzer`
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
 
     @classmethod
     def decode(cls, data: bytes) -> "Manifest":
-        manifest = read_struct(data, cls)
-        if manifest.layout > LAYOUT:
-            raise VersionError("The search index was written by a newer threadkeep. Upgrade it.")
-        return manifest
+        # The number is read alone, since a later layout may differ in all the rest.
+        if read_struct(data, _Start).layout > LAYOUT:
+            raise VersionError(
+                "The search index was written by a newer threadkeep. Upgrade this one, or make "
+                "the index again with memory.reindex()."
+            )
+        return read_struct(data, cls)

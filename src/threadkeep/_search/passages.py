@@ -1,6 +1,7 @@
 """What is searchable in a message, masked and cut into passages."""
 
 import re
+import zlib
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Final
@@ -62,6 +63,11 @@ def of_document(text: str, mask: Mask) -> list[Passage]:
 def traits(text: str) -> int:
     lowered = text.lower()
     return sum(trait for trait, pattern in _TRAITS.items() if pattern.search(lowered))
+
+
+def digest(passage: Passage) -> int:
+    """The same for the same words from the same speaker, so that a repeat need not be read."""
+    return zlib.crc32(" ".join([passage.speaker or "", *passage.text.casefold().split()]).encode())
 
 
 def clean(text: str, mask: Mask) -> str:

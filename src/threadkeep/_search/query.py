@@ -32,8 +32,6 @@ class Hit:
     owner: bytes
     """Which of the searched owners it belongs to."""
     passage: int = 0
-    partial: bool = False
-    """Whether there is more to the source than `text`."""
     document: str | None = None
     """A document's id. The fields below are a message's."""
     session: str | None = None
@@ -44,6 +42,16 @@ class Hit:
     role: Role | None = None
     """The text of an attached file counts as a tool's, never as the user's."""
     speaker: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A passage of a message, read again."""
+
+    text: str
+    speaker: str | None
+    at: int
+    offset: int
 
 
 class Hits(list[Hit]):
@@ -76,8 +84,6 @@ class Query:
     cost: Callable[[Hit], int] = _quarter_of_length
     kinds: Collection[str] | None = None
     """`MESSAGE` and kinds of document. None is all."""
-    roles: Collection[Role] | None = None
-    """Narrows the messages, and leaves documents alone."""
     sessions: Collection[str] | None = None
     """Only messages that these sessions show, and so no documents."""
     since: int | None = None
@@ -86,12 +92,13 @@ class Query:
     as_of: int | None = None
     """Messages written by then, and documents valid then. By default, documents valid now."""
     exclude: Sequence[Span] = ()
+    """The index may stay a little behind, if all that it lacks lies in one that has no end."""
     branch: str | None = None
     """A session. Of the forks in its family, only the messages that it shows itself."""
     accept: Callable[[Hit], bool] | None = None
     """A last filter, asked in rank order. A refused hit counts towards no limit."""
     relevant_only: bool = False
-    """For injection: return nothing unless something appears to bear on the query."""
+    """For a turn: nothing unless something appears to bear on the query, and no text twice."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -99,7 +106,7 @@ class Query:
         for name in ("limit", "budget"):
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), name)
-        for name in ("kinds", "roles", "sessions"):
+        for name in ("kinds", "sessions"):
             if isinstance(given := getattr(self, name), str):
                 raise InputError(f"{name} takes a list, such as [{given!r:.60}].")
 

@@ -10,10 +10,10 @@ from typing import Final
 
 import numpy as np
 
-from threadkeep._search import keywords
 from threadkeep._search.keywords import Lookup
 from threadkeep._search.layout import Layout
 from threadkeep._search.passages import Trait
+from threadkeep._search.query import Query
 from threadkeep._search.reading import Reading, read
 from threadkeep._search.relevance import Judge, Scores
 from threadkeep._search.segments import ASSISTANT, TOOL, Array, Column
@@ -52,52 +52,98 @@ _LONG_REPLY: Final = ((400, 1_000), (1.0, 0.6))  # by characters
 _ROUGH_PRIORS: Final = np.array([_DOCUMENT, 1, _UNNAMED_ASSISTANT, _TOOL], np.float32)  # by role
 
 _CANDIDATES: Final = 300  # of each signal
+_FEWEST_FOR_A_TURN: Final = 100
+_TOKENS_OF_A_HIT: Final = 25
+_DEPTH: Final = 4  # for each candidate of a turn, how many of a term's passages are scored
+_COPIES: Final = 3  # of one text, since each has other turns around it
 _CROWD: Final = 16  # with fewer units for each candidate, choosing them saves nothing
 
 
 def score(
-    layout: Layout, text: str, near: Nearness | None, allowed: Array, now: int, wanted: int
+    layout: Layout, text: str, near: Nearness | None, allowed: Array, now: int, query: Query
 ) -> Iterator[Scores]:
     """In a large index, first of the likeliest units alone, and then, if asked, of them all."""
     reading = read(text, layout.speakers, now)
     open_slots = None if allowed.all() else allowed.take(layout.unit_of)
-    lookup = keywords.look_up(layout, reading.words, open_slots)
-    count = max(_CANDIDATES, 4 * wanted)
-    # A date alone can make a unit the best.
-    if len(layout) > _CROWD * count and not reading.dates:
-        units = _candidates(layout, reading, lookup, near, count)
+    wanted = query.limit or (query.budget or 0) // _TOKENS_OF_A_HIT
+    count = max(_FEWEST_FOR_A_TURN if query.relevant_only else _CANDIDATES, 4 * wanted)
+    is_large = len(layout) > _CROWD * count
+    depth = _DEPTH * count if is_large and query.relevant_only else None
+    lookup = Lookup(layout, reading.words, open_slots, depth)
+    closeness = reading.dates.closeness(layout.days[0]) if reading.dates else None
+    if is_large:
+        units = _candidates(layout, reading, lookup, near, closeness, allowed, count)
         if len(units):
-            yield _score(layout.only(units), reading, lookup, near, allowed[units])
-    yield _score(layout, reading, lookup, near, allowed)
+            yield _score(layout.only(units), reading, lookup, near, closeness, allowed[units])
+        if query.relevant_only:
+            return
+    yield _score(layout, reading, lookup, near, closeness, allowed)
 
 
 def _candidates(
-    layout: Layout, reading: Reading, lookup: Lookup, near: Nearness | None, count: int
+    layout: Layout,
+    reading: Reading,
+    lookup: Lookup,
+    near: Nearness | None,
+    closeness: Array | None,
+    allowed: Array,
+    count: int,
 ) -> Array:
-    """The best by words and by meaning, with the turns around them."""
-    signals = [(lookup.by_slot, 0.0), *([(near.cosines, near.usual)] if near else [])]
-    roles, labels = layout.snapshot[Column.ROLE], layout.snapshot[Column.LABEL]
-    best = []
+    """The best by words, by meaning and by date, with the turns around them."""
+    signals = [(lookup.rough(), 0.0), *([(near.cosines, near.usual)] if near else [])]
+    best = [layout.unit_of[lookup.rarest(count // 2)]]
     for values, floor in signals:
         slots = (values > floor).nonzero()[0]
+        units = layout.unit_of[slots]
         if len(slots) > count:
-            rough = (values[slots] - floor) * _ROUGH_PRIORS[roles[slots]]
+            rough = (values[slots] - floor) * _ROUGH_PRIORS[layout[Column.ROLE][units]]
             if reading.speakers:
-                rough[np.isin(labels[slots], reading.speakers)] *= _NAMED_SPEAKER
-            slots = slots[rough.argpartition(-count)[-count:]]
-        best.append(layout.unit_of[slots])
+                rough[np.isin(layout[Column.LABEL][units], reading.speakers)] *= _NAMED_SPEAKER
+            if closeness is not None:
+                rough *= (_NAMED_DATE**closeness)[layout.days[1][units]]
+            units = units[_varied(rough, slots, layout.snapshot[Column.DIGEST], count)]
+        best.append(units)
+    if closeness is not None and (is_named := closeness > 0.5).any():
+        # A date alone can make a unit the best.
+        units = (is_named[layout.days[1]] & allowed).nonzero()[0]
+        rough = closeness[layout.days[1][units]] * _ROUGH_PRIORS[layout[Column.ROLE][units]]
+        best.append(units[_highest(rough, count)])
+    around = np.concatenate(best)[:, None] + np.arange(-2, 3)
     chosen = np.zeros(len(layout), bool)
-    chosen[(np.concatenate(best)[:, None] + np.arange(-2, 3)).clip(0, len(layout) - 1)] = True
+    chosen[around.clip(0, len(layout) - 1)] = True
     return chosen.nonzero()[0]
 
 
+def _varied(values: Array, slots: Array, digests: Array, count: int) -> Array:
+    """The places of the highest values. A text that was said again and again gets only a few."""
+    best = _highest(values, _CROWD * count)
+    texts = digests[slots[best]]
+    order = texts.argsort(kind="stable")
+    is_spare = np.zeros(len(best), bool)
+    is_spare[order[_COPIES:]] = texts[order[_COPIES:]] == texts[order[:-_COPIES]]
+    return best[~is_spare][:count]
+
+
+def _highest(values: Array, count: int) -> Array:
+    """Their places, the highest first, and of equals the later one."""
+    least = np.partition(values, -count)[-count] if len(values) > count else -np.inf
+    best = np.concatenate([(values == least).nonzero()[0][-count:], (values > least).nonzero()[0]])
+    return best[values[best].argsort(kind="stable")][::-1][:count]
+
+
 def _score(
-    layout: Layout, reading: Reading, lookup: Lookup, near: Nearness | None, allowed: Array
+    layout: Layout,
+    reading: Reading,
+    lookup: Lookup,
+    near: Nearness | None,
+    by_day: Array | None,
+    allowed: Array,
 ) -> Scores:
-    matches = keywords.match(layout, lookup)
-    by_passage, similarity = _scaled(lookup.by_slot[layout.slots]), None
+    matches = lookup.match(layout)
+    by_passage, similarity = _scaled(matches.by_passage), None
     own = layout.best(by_passage) + _WHOLE_QUERY_WEIGHT * matches.held**2
-    evidence = _with_neighbours(layout, own, _WORDS) + _COVERED_WEIGHT * matches.covered**2
+    covered = matches.cover(lookup.weights)
+    evidence = _with_neighbours(layout, own, _WORDS) + _COVERED_WEIGHT * covered**2
     by_thread = _SESSION_WEIGHT * _scaled(lookup.by_thread)
     if near:
         standing_out, similarity = _meaning(layout, near)
@@ -110,10 +156,8 @@ def _score(
         by_thread += _SESSION_MEANING_WEIGHT * best_in_session**2
     session = by_thread[layout.thread_of]
     priors = _priors(layout, reading)
-    closeness = None
-    if reading.dates:
-        days, places = layout.days
-        closeness = reading.dates.closeness(days)[places]
+    closeness = None if by_day is None else by_day[layout.days[1]]
+    if closeness is not None:
         evidence += _DATE_WEIGHT * closeness * (closeness > 0.5)
         priors = priors * _NAMED_DATE**closeness
     if reading.speakers:

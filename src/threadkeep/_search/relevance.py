@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 
-from threadkeep._search import keywords, turns
+from threadkeep._search import turns
 from threadkeep._search.keywords import Lookup, Matches
 from threadkeep._search.layout import Layout
 from threadkeep._search.reading import Reading
@@ -96,11 +96,8 @@ class Judge:
             sorted(pointed), _POINTED_AT
         )
         for text, ratio in singled_out.items():
-            if text in self._matches.words and self._specificity[text] == 1:
-                units, whole = self._matches.words[text]
-                ratios = np.zeros(len(self._layout), np.float32)
-                ratios[units] = ratio * whole * is_theirs[units]
-                yield ratios
+            if text in self._matches.rows and self._specificity[text] == 1:
+                yield ratio * self._matches.whole[self._matches.rows[text]] * is_theirs
 
     def _distinctive(self) -> Iterator[str]:
         """Words that few units hold, from sentences that have few other subjects."""
@@ -108,13 +105,13 @@ class Judge:
         for sentence in self._sentences:
             subjects = sorted(text for text in sentence.words if self._specificity.get(text) == 1)
             for text in subjects if len(subjects) <= _FEW_SUBJECTS else ():
-                found = self._matches.words.get(text)
-                if found and len(text) > 1 and np.count_nonzero(found[1] == 1) <= most:
+                row = self._matches.rows.get(text)
+                if row is not None and len(text) > 1 and self._matches.holders[row] <= most:
                     yield text
 
     def _covering(self, weights: dict[str, float], of_self: bool, least: float) -> Array:
         total = sum(weights.values()) or 1.0
-        covered = keywords.cover(self._layout, self._matches.words, weights) / total
+        covered = self._matches.cover(weights)
         is_personal = of_self or bool(self._reading.speakers)
         ease = _OF_A_SPEAKER if is_personal else 1
         rare_word = (1 + math.log(1 + self._layout.total / 3)) / total
@@ -123,11 +120,9 @@ class Judge:
             for size in (self._size, 0)
         )
         # Everyday words alone are a chance match, unless the query asks about someone.
-        anchored = np.zeros(len(self._layout), bool)
         subjects = [text for text in weights if self._specificity[text] == 1]
-        for text in self._matches.words.keys() & (weights if is_personal else subjects or weights):
-            units, whole = self._matches.words[text]
-            anchored[units[whole > 0]] = True
+        anchors = self._matches.rows.keys() & (weights if is_personal else subjects or weights)
+        anchored = self._matches.whole[[self._matches.rows[text] for text in anchors]].any(axis=0)
         covered *= anchored & bool(subjects or is_personal or self._reading.asks_of_assistant)
         of_replies = min(_OF_A_LONG_REPLY, 2 * _RARE_WORDS[1] * rare_word)
         return self._against(covered, of_messages, of_documents, of_replies)

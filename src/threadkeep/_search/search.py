@@ -13,7 +13,7 @@ from threadkeep._log.spaces import Space, open_space
 from threadkeep._log.worker import Handler
 from threadkeep._search import rows
 from threadkeep._search.embedders import Embed, to_embedder
-from threadkeep._search.query import Hits, Mask, Query, Reranker, Status
+from threadkeep._search.query import Hits, Mask, Query, Reranker, Said, Status
 
 if TYPE_CHECKING:
     from threadkeep._search.engine import Engine
@@ -68,11 +68,9 @@ class Search:
         """
         return self._engine.find_in_session(log, query, at)
 
-    def read(
-        self, log: Log, seq: int, version: int, passage: int, *, at: int | None = None
-    ) -> str | None:
-        """A message hit's text again. None once it is replaced, withdrawn, pruned or suppressed."""
-        return self._engine.read(log, seq, version, passage, at)
+    def read(self, log: Log, seq: int, version: int, passage: int) -> Said | None:
+        """A message hit again. None once it is replaced, withdrawn, pruned or suppressed."""
+        return self._engine.read(log, seq, version, passage)
 
     def catch_up(self, owner: bytes) -> None:
         """Index what is new, and remove from storage what was deleted, pruned or suppressed."""

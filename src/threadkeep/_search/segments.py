@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from threadkeep._log.compression import compress, expand
+from threadkeep._log.database import damaged
 from threadkeep._log.values import pack, read_struct, unpack
 from threadkeep._search.cursors import Cursor
 
@@ -46,9 +47,19 @@ class Column(IntEnum):
     VALID_FROM = 11
     VALID_UNTIL = 12
     EXPIRES = 13
+    DIGEST = 14  # see `passages.digest`
 
 
 _NAMED: Final = slice(0, 3)
+_RANGES: Final = {
+    Column.SEQ: (0, 2**32 - 1),
+    Column.VERSION: (0, 2**32 - 1),
+    Column.PASSAGE: (0, 2**32 - 1),
+    Column.ROLE: (DOCUMENT, TOOL),
+    Column.LENGTH: (1, 2**16),
+    Column.AT: (-NEVER, NEVER),
+    Column.OFFSET: (-86_400, 86_400),
+}
 
 
 class Names:
@@ -98,7 +109,7 @@ class Segment:
     def encode(self, names: Names) -> bytes:
         used, local = np.unique(self.table[_NAMED], return_inverse=True)
         table = np.concatenate([local.reshape(3, len(self)), self.table[_NAMED.stop :]])
-        cursors = [[log, *msgspec.structs.astuple(c)] for log, c in self.cursors.items()]
+        cursors = {log: msgspec.structs.astuple(one) for log, one in self.cursors.items()}
         gaps = self.rows.copy()
         gaps[1:] -= self.rows[:-1]
         gaps[self.starts[:-1]] = self.rows[self.starts[:-1]]
@@ -116,16 +127,16 @@ class Segment:
     @classmethod
     def decode(cls, name: bytes, data: bytes, names: Names) -> "Segment":
         stored = read_struct(data, _Stored)
-        table = np.stack([_widen(column) for column in stored.columns]).cumsum(axis=1)
-        used = [names.number(one) for one in read_struct(expand(stored.names), list[Any])]
-        table[_NAMED] = np.array(used, np.int64)[table[_NAMED]]
-        cursors = {log: Cursor(*fields) for log, *fields in unpack(expand(stored.cursors))}
-        spans, gaps = _widen(stored.spans), _widen(stored.rows)
-        starts = np.concatenate([[0], spans.cumsum()]).astype(np.int32)
-        running = gaps.cumsum()
-        rows = running - np.repeat((running - gaps)[starts[:-1]], spans)
-        terms, counts = _widen(stored.terms).cumsum(), _widen(stored.counts).astype(np.uint8)
-        return cls(table, cursors, terms, starts, rows.astype(np.uint16), counts, name)
+        used = read_struct(expand(stored.names), list[Any])
+        try:
+            table = np.stack([_widen(column) for column in stored.columns]).cumsum(axis=1)
+            cursors = msgspec.convert(unpack(expand(stored.cursors)), dict[bytes, Cursor])
+            _require_sound(table, used)
+            terms, starts, rows, counts = _postings(stored, table.shape[1])
+        except (ValueError, IndexError) as error:
+            raise damaged(f"A segment of the search index cannot be read ({error})") from error
+        table[_NAMED] = np.array([*map(names.number, used)], np.int64)[table[_NAMED]]
+        return cls(table, cursors, terms, starts, rows, counts, name)
 
     def keeping(self, kept: Array, cursors: Mapping[bytes, Cursor]) -> "Segment":
         """A copy with only the passages that `kept` marks."""
@@ -168,6 +179,44 @@ def _from_postings(
     firsts = np.flatnonzero(np.diff(terms, prepend=-1))
     starts = np.append(firsts, len(terms)).astype(np.int32)
     return Segment(table, cursors, terms[firsts], starts, postings.astype(np.uint16), counts)
+
+
+def _require_sound(table: Array, names: Sequence[object]) -> None:
+    """Searching takes each column for what it is, with no check of its own."""
+    if len(table) != len(Column) or table.shape[1] > MOST_PASSAGES:
+        raise ValueError("its table has the wrong shape")
+    ranges = _RANGES | dict.fromkeys(list(Column)[_NAMED], (0, len(names) - 1))
+    for column, (least, most) in ranges.items():
+        if table[column].min(initial=least) < least or table[column].max(initial=most) > most:
+            raise ValueError(f"the column {column.name} is out of range")
+    if not all(name is None or isinstance(name, bytes | str) for name in names):
+        raise ValueError("a name is of the wrong type")
+    is_key = np.array([isinstance(name, bytes) for name in names], bool)[table[_NAMED]]
+    is_message = table[Column.SEQ] > 0
+    if not is_key[: Column.LABEL].all() or is_key[Column.LABEL].any():
+        raise ValueError("a name is of the wrong type")
+    if (is_message == (table[Column.ROLE] == DOCUMENT)).any():
+        raise ValueError("a passage is neither a message's nor a document's")
+
+
+def _postings(stored: _Stored, passages: int) -> tuple[Array, Array, Array, Array]:
+    steps, spans, gaps, counts = map(
+        _widen, (stored.terms, stored.spans, stored.rows, stored.counts)
+    )
+    are_positive = all(one.min(initial=1) > 0 for one in (steps[1:], spans, counts))
+    sizes = len(steps), len(gaps), spans.clip(max=MOST_PASSAGES + 1).sum()
+    if (
+        not are_positive
+        or sizes != (len(spans), len(counts), len(gaps))
+        or spans.max(initial=0) > passages
+    ):
+        raise ValueError("its postings do not add up")
+    starts = np.concatenate([[0], spans.cumsum()]).astype(np.int32)
+    running = gaps.cumsum()
+    rows = running - np.repeat((running - gaps)[starts[:-1]], spans)
+    if len(rows) and not 0 <= rows.min() <= rows.max() < passages:
+        raise ValueError("a posting names no passage")
+    return steps.cumsum(), starts, rows.astype(np.uint16), counts.astype(np.uint8)
 
 
 def _squeeze(values: Array) -> bytes:

@@ -13,16 +13,18 @@ import numpy as np
 
 from threadkeep._errors import CorruptionError
 from threadkeep._search.layout import Layout
-from threadkeep._search.query import MESSAGE, Hit, Query, Reranker
+from threadkeep._search.query import MESSAGE, Hit, Hits, Query, Reranker
 from threadkeep._search.relevance import RELEVANT, Scores
-from threadkeep._search.segments import ROLES, Array, Column
+from threadkeep._search.segments import Array, Column
 from threadkeep._search.snapshot import Snapshot
-from threadkeep._search.texts import Texts
+from threadkeep._search.texts import Source, Texts
 
 _logger = logging.getLogger("threadkeep.search")
 _RERANKED: Final = 30
 _MOST_REFUSED: Final = 64
 _MOST_PASSED_OVER: Final = 12
+_READ_AT_ONCE: Final = 8
+_DENSER: Final = 2  # a token of one text may hold this many times the characters of another's
 
 
 def allowed(layout: Layout, query: Query, now: int) -> Array:
@@ -45,9 +47,6 @@ def allowed(layout: Layout, query: Query, now: int) -> Array:
         marked[documents] &= np.isin(layout[Column.LABEL][documents], numbers)
         if MESSAGE not in query.kinds:
             marked &= is_document
-    if query.roles is not None:
-        codes = [code for code, role in enumerate(ROLES) if role is None or role in query.roles]
-        marked &= np.isin(layout[Column.ROLE], codes)
     if query.sessions is not None:
         shown = np.zeros(len(snapshot), bool)
         for log in _logs(snapshot, query.sessions):
@@ -61,102 +60,145 @@ def allowed(layout: Layout, query: Query, now: int) -> Array:
     for log in _logs(snapshot, [query.branch] if query.branch else []):
         cursor = snapshot.cursors[log]
         root = cursor.holder(log, 0)
-        kin = {other for other, its in snapshot.cursors.items() if its.holder(other, 0) == root}
+        forks = (one for one in snapshot.cursors.items() if one[1].ancestry)
+        kin = {root, *(other for other, its in forks if its.holder(other, 0) == root)}
         if len(kin) > 1:
-            kin.update(holder for one in list(kin) for holder, _ in snapshot.cursors[one].ancestry)
+            kin.update(
+                holder for one in kin - {root} for holder, _ in snapshot.cursors[one].ancestry
+            )
             unseen = snapshot.named(Column.HOLDER, kin) & ~snapshot.shown_by(log, cursor)
             marked &= ~unseen[layout.firsts]
     return marked
 
 
-def ranked_hits(
-    owner: bytes, texts: Texts, rounds: Iterable[Scores], query: Query, damaged: list[str]
-) -> Iterator[Hit]:
-    """The best first, read from storage only as far as they are asked for."""
-    seen: set[tuple[bytes, int, int]] = set()
-    lowest = math.inf
-    for scores in rounds:
-        for hit in _hits(owner, texts, scores, query, seen, damaged):
-            yield hit if hit.score <= lowest else replace(hit, score=lowest)
-            lowest = min(lowest, hit.score)
+class Selection:
+    """Takes one search's hits, and reads no more of them from storage than it must."""
 
+    def __init__(self, query: Query, damaged: Iterable[str] = ()) -> None:
+        self._query = query
+        self._damaged = list(damaged)
+        self._chosen: list[Hit] = []
+        self._left = math.inf if query.budget is None else query.budget
+        self._too_long = math.inf  # characters
+        self._passed_over = 0
+        self._refused = 0
 
-def _hits(
-    owner: bytes,
-    texts: Texts,
-    scores: Scores,
-    query: Query,
-    seen: set[tuple[bytes, int, int]],
-    damaged: list[str],
-) -> Iterator[Hit]:
-    layout, snapshot = scores.layout, scores.layout.snapshot
-    among = None if query.sessions is None else _logs(snapshot, query.sessions)
-    for units in _best_first(scores.by_unit, min(query.limit or 32, 64)):
-        choices = map(layout.passages, units)
-        slots = [int(layout.slots[some][scores.by_passage[some].argmax()]) for some in choices]
-        items = [snapshot.item(slot) for slot in slots]
-        texts.fetch(items)
-        for unit, slot, item in zip(units, slots, items, strict=True):
-            if item[:3] in seen:
-                continue
-            seen.add(item[:3])
-            try:
-                source = texts.read(snapshot, item)
-            except CorruptionError as error:
-                _logger.warning("A hit cannot be read. %s", error)
-                damaged.append(str(error))
-                continue
-            if source is None:
-                continue
-            passage, record = source.passage(item.passage), snapshot.record(slot)
-            hit = partial(
-                Hit,
-                passage.text,
-                MESSAGE if item.seq else snapshot.names.names[record[Column.LABEL]],
-                record[Column.AT],
-                record[Column.OFFSET],
-                float(scores.by_unit[unit]),
-                float(scores.relevance[unit]),
-                owner,
-                item.passage,
-                len(source.passages) > 1,
-                source.document,
-            )
-            if not item.seq:
-                yield hit()
-            elif cursor := snapshot.cursors.get(log := snapshot.showing(item, among)):
-                yield hit(cursor.id, log, item.seq, item.version, passage.role, passage.speaker)
+    def choose(
+        self, streams: Sequence[Iterator[Hit]], text: str, reranker: Reranker | None
+    ) -> Hits:
+        query = self._query
+        hits: Iterator[Hit] = heapq.merge(*streams, key=lambda hit: -hit.score)
+        if reranker and not self._is_done:
+            best = list(islice(hits, max(_RERANKED, query.limit or 0)))
+            hits = chain(_reranked(best, text, reranker), hits)
+        while not self._is_done and (hit := next(hits, None)):
+            self._consider(hit)
+        # What made the others worth giving may itself have been refused.
+        is_moot = query.relevant_only and all(hit.relevance < RELEVANT for hit in self._chosen)
+        return Hits([] if is_moot else self._chosen, dict.fromkeys(self._damaged))
 
+    def ranked(self, owner: bytes, texts: Texts, rounds: Iterable[Scores]) -> Iterator[Hit]:
+        """One owner's hits, the best first, read only as far as they are asked for."""
+        seen: set[object] = set()
+        lowest = math.inf
+        for scores in rounds:
+            for hit in self._hits(owner, texts, scores, seen):
+                yield hit if hit.score <= lowest else replace(hit, score=lowest)
+                lowest = min(lowest, hit.score)
 
-def choose(
-    streams: Sequence[Iterator[Hit]], query: Query, text: str, reranker: Reranker | None
-) -> list[Hit]:
-    if query.limit == 0 or query.budget == 0:
-        return []
-    hits: Iterable[Hit] = heapq.merge(*streams, key=lambda hit: -hit.score)
-    if reranker:
-        best = list(islice(hits, max(_RERANKED, query.limit or 0)))
-        hits = chain(_reranked(best, text, reranker), hits)
-    chosen: list[Hit] = []
-    left, passed_over = math.inf if query.budget is None else query.budget, 0
-    refused = 0
-    for hit in hits:
+    @property
+    def _is_done(self) -> bool:
+        return (
+            len(self._chosen) == self._query.limit
+            or not self._left
+            or (bool(self._chosen) and self._passed_over > _MOST_PASSED_OVER)
+            or (self._query.relevant_only and self._refused >= _MOST_REFUSED)
+        )
+
+    def _consider(self, hit: Hit) -> None:
+        query = self._query
         if query.accept and not query.accept(hit):
-            # Each was read from storage, and a turn must not cost more as repeats pile up.
-            if query.relevant_only and (refused := refused + 1) >= _MOST_REFUSED:
-                break
-            continue
-        cost = 0 if query.budget is None else query.cost(hit)
-        if cost <= left:
-            chosen.append(hit)
-            left -= cost
+            self._refused += 1
+        elif (cost := 0 if query.budget is None else query.cost(hit)) <= self._left:
+            self._chosen.append(hit)
+            self._left -= cost
         else:
-            passed_over += 1
-        if len(chosen) == query.limit or not left or (chosen and passed_over > _MOST_PASSED_OVER):
-            break
-    # What made the others worth giving may itself have been refused.
-    is_moot = query.relevant_only and all(hit.relevance < RELEVANT for hit in chosen)
-    return [] if is_moot else chosen
+            self._passed_over += 1
+            if query.relevant_only and hit.document is None:
+                fitting = len(hit.text) * self._left / cost
+                self._too_long = min(self._too_long, _DENSER * fitting)
+
+    def _hits(self, owner: bytes, texts: Texts, scores: Scores, seen: set[object]) -> Iterator[Hit]:
+        layout, snapshot, query = scores.layout, scores.layout.snapshot, self._query
+        among = None if query.sessions is None else _logs(snapshot, query.sessions)
+        for units in _best_first(scores.by_unit, min(query.limit or _READ_AT_ONCE, 64)):
+            choices = map(layout.passages, units)
+            slots = [int(layout.slots[some][scores.by_passage[some].argmax()]) for some in choices]
+            records = [snapshot.record(slot) for slot in slots]
+            wanted = {
+                self._name(record): snapshot.item_of(record)
+                for record in reversed(records)
+                if not self._cannot_fit(record)
+            }
+            texts.fetch([item for name, item in wanted.items() if name not in seen])
+            for unit, record in zip(units, records, strict=True):
+                if (name := self._name(record)) in seen:
+                    continue
+                if self._cannot_fit(record):
+                    seen.add(name)
+                    self._passed_over += 1
+                    if self._is_done:
+                        return
+                elif source := self._read(texts, snapshot, record):
+                    seen.add(name)
+                    ranks = float(scores.by_unit[unit]), float(scores.relevance[unit])
+                    if hit := _hit(owner, snapshot, record, source, ranks, among):
+                        yield hit
+
+    def _name(self, record: Sequence[int]) -> object:
+        """Hits with one name count as one. A turn has no use for the same words twice."""
+        if self._query.relevant_only and record[Column.SEQ]:
+            return record[Column.DIGEST]
+        return record[Column.HOLDER], record[Column.SEQ], record[Column.VERSION]
+
+    def _cannot_fit(self, record: Sequence[int]) -> bool:
+        return bool(record[Column.SEQ]) and record[Column.LENGTH] > self._too_long
+
+    def _read(self, texts: Texts, snapshot: Snapshot, record: Sequence[int]) -> Source | None:
+        try:
+            return texts.read(snapshot, snapshot.item_of(record))
+        except CorruptionError as error:
+            _logger.warning("A hit cannot be read. %s", error)
+            self._damaged.append(str(error))
+            return None
+
+
+def _hit(
+    owner: bytes,
+    snapshot: Snapshot,
+    record: Sequence[int],
+    source: Source,
+    ranks: tuple[float, float],
+    among: Sequence[bytes] | None,
+) -> Hit | None:
+    item = snapshot.item_of(record)
+    passage = source.passage(item.passage)
+    hit = partial(
+        Hit,
+        passage.text,
+        MESSAGE if item.seq else snapshot.names.names[record[Column.LABEL]],
+        record[Column.AT],
+        record[Column.OFFSET],
+        *ranks,
+        owner,
+        item.passage,
+        source.document,
+    )
+    if not item.seq:
+        return hit()
+    if cursor := snapshot.cursors.get(log := snapshot.showing(item, among)):
+        return hit(cursor.id, log, item.seq, item.version, passage.role, passage.speaker)
+    return None
 
 
 def _reranked(hits: list[Hit], text: str, reranker: Reranker) -> list[Hit]:

@@ -1,5 +1,6 @@
 """An owner's index at one moment. It never changes, so any number of threads may search it."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,10 +43,11 @@ class Snapshot:
         self.complete = complete
         """Whether each of the owner's sessions and documents has been looked at."""
         self.bounds = np.cumsum([0, *(len(part.segment) for part in parts)])
+        self._starts: list[int] = self.bounds.tolist()
         self._columns: dict[Column, Array] = {}
 
     def __len__(self) -> int:
-        return int(self.bounds[-1])
+        return self._starts[-1]
 
     def __getitem__(self, column: Column) -> Array:
         if column not in self._columns:
@@ -66,24 +68,28 @@ class Snapshot:
         return {cursor.id: log for log, cursor in self.cursors.items()}
 
     def spans(self) -> Iterator[tuple[Part, slice]]:
-        bounds = self.bounds.tolist()
-        return zip(self.parts, map(slice, bounds, bounds[1:]), strict=True)
+        return zip(self.parts, map(slice, self._starts, self._starts[1:]), strict=True)
 
     def record(self, slot: int) -> list[int]:
         """A passage's columns."""
-        index = int(self.bounds.searchsorted(slot, "right")) - 1
-        record: list[int] = self.parts[index].segment.table[:, slot - self.bounds[index]].tolist()
+        index = bisect_right(self._starts, slot) - 1
+        record: list[int] = self.parts[index].segment.table[:, slot - self._starts[index]].tolist()
         return record
 
     def item(self, slot: int) -> Item:
-        record = self.record(slot)
+        return self.item_of(self.record(slot))
+
+    def item_of(self, record: Sequence[int]) -> Item:
         holder = self.names.names[record[Column.HOLDER]]
         return Item(holder, record[Column.SEQ], record[Column.VERSION], record[Column.PASSAGE])
 
     def named(self, column: Column, names: Iterable[bytes | str]) -> Array:
         """Marks the passages that have one of these names in a column."""
         numbers = [self.names.numbers[name] for name in names if name in self.names.numbers]
-        return np.isin(self[column], numbers)
+        marked: Array = (
+            self[column] == numbers[0] if len(numbers) == 1 else np.isin(self[column], numbers)
+        )
+        return marked
 
     def shown_by(self, log: bytes, cursor: Cursor) -> Array:
         """`Cursor.shows`, for every passage."""
@@ -112,19 +118,22 @@ class Snapshot:
                     return log
         return item.holder
 
-    def postings(self, terms: Array) -> list[tuple[Array, Array]]:
-        """For each term, the slots that hold it and how often."""
-        slots: list[list[Array]] = [[np.zeros(0, np.uint16)] for _ in terms]
-        counts: list[list[Array]] = [[np.zeros(0, np.uint8)] for _ in terms]
+    def spans_of(self, terms: Array) -> Array:
+        """By segment and by term, where the term's postings start and end."""
         edges = np.stack([terms, terms + 1], axis=1)
-        for part in self.parts:
-            segment = part.segment
-            spans = segment.starts[segment.terms.searchsorted(edges)].tolist()
-            for (low, high), its_slots, its_counts in zip(spans, slots, counts, strict=True):
-                its_slots.append(segment.rows[low:high])
-                its_counts.append(segment.counts[low:high])
-        firsts = np.append(0, self.bounds[:-1])
-        return [
-            (firsts.repeat([*map(len, rows)]) + np.concatenate(rows), np.concatenate(often))
-            for rows, often in zip(slots, counts, strict=True)
+        segments = (part.segment for part in self.parts)
+        return np.stack([one.starts[one.terms.searchsorted(edges)] for one in segments])
+
+    def postings(self, spans: Array) -> tuple[Array, Array]:
+        """Term after term, the slots that hold it in ascending order, and how often they do."""
+        lengths = np.diff(spans)[:, :, 0].T
+        terms, parts = lengths.nonzero()
+        segments = [self.parts[at].segment for at in parts.tolist()]
+        pieces = [
+            *zip(segments, (slice(*ends) for ends in spans[parts, terms].tolist()), strict=True)
         ]
+        rows = np.concatenate([np.zeros(0, np.uint16), *(one.rows[at] for one, at in pieces)])
+        counts = np.concatenate([np.zeros(0, np.uint8), *(one.counts[at] for one, at in pieces)])
+        slots = self.bounds[parts].repeat(lengths[terms, parts])
+        slots += rows
+        return slots, counts

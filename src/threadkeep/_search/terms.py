@@ -1,18 +1,19 @@
-"""From text to terms, which are 40-bit hashes. Part of the stored format: see `manifest.LAYOUT`."""
+"""From text to terms, which are 40-bit hashes. Part of the stored format: see `analyzer`."""
 
 import hashlib
 import re
 import threading
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from itertools import chain, islice
 from typing import Final
 
 import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
-from threadkeep._search.words import COMMON, ENDINGS, FRAMING, IRREGULAR, PARTICLES
+from threadkeep._search import korean
+from threadkeep._search.words import COMMON, FRAMING, IRREGULAR, PARTICLES, SHORT_VERBS
 
 _HANGUL: Final = "가-힣"
 # Thai, Lao, Burmese, Khmer, kana and Han put no spaces between words.
@@ -30,36 +31,52 @@ _LABEL: Final = re.compile(r"\[removed: ([a-z ]+)\]")
 _KOREAN_ASKING: Final = re.compile(
     "(?:뭐|무엇|어디|언제|누구|얼마)[이였인예에라]?[었]?(?:[야지죠요]|[가나]요|더라)"
 )
+_TAKES_A_PARTICLE: Final = COMMON - {"이", "그", "제", "수"}  # 이가 and 제도 are other words
 _LONGEST_CACHED: Final = 48
 _MOST_QUERY_WORDS: Final = 512
 _PREFIX: Final = 5
+_STEM_WEIGHT: Final = 1.0
 
 FAINT: Final = 0.05
 """The importance of a word that is searched for only for want of better."""
 
+WHOLE: Final = 0.75
+BY_CHANCE: Final = 0.42
+"""As much of a word's signs as other words may hold, with a syllable or a prefix in common."""
+
+_SAMPLE: Final = (
+    "Mina's running generously skies allergic added evenings universities paste emergency "
+    "fetchInvoiceTotal ORD-48213 get_user C++ v1.2 Café ＡＢＣ Straße программистом किताबें "
+    "Slack에서 회의를 고양이가 배웠어요 마시는 만든 매워서 몰라요 들었지 운동합니다 학생이었나 "
+    "北京出差 ラーメン ข้าวผัด ☕"
+)
 _stemmer = threading.local()
 
 
 @dataclass(frozen=True, slots=True)
 class Word:
-    """One word of a query, and how much each of its terms counts."""
+    """One word of a query."""
 
     text: str
+    bare: str
+    """Without a Korean particle."""
     terms: dict[int, float]
+    """How much each counts in a score."""
+    signs: dict[int, float]
+    """A text has the word itself if those of these terms that it holds add up to `WHOLE`."""
     importance: float
 
-    @property
-    def whole(self) -> tuple[float, float]:
-        """The share of its terms that other words have by chance, and one that they lack."""
-        if not "가" <= self.text[0] <= "힣":
-            return 0.42, 0.75
-        total = sum(self.terms.values())
-        is_one_syllable = len(self.bare) == 1 or self.text[1:] in ENDINGS
-        return (0.9 / total, 1.5 / total) if is_one_syllable else (2.0 / total, 2.8 / total)
 
-    @property
-    def bare(self) -> str:
-        return _without_particle(self.text)
+@cache
+def analyzer() -> str:
+    """Changes with the stemmer's release, and with the terms that the rules and lists give.
+
+    An index that was made under another is made again. Python's Unicode version is left out: it
+    only adds rare characters, and processes on two versions of Python must share an index.
+    """
+    listed = sorted([*PARTICLES, *SHORT_VERBS, *IRREGULAR])
+    terms = index_terms(" ".join([_SAMPLE, *listed]))
+    return f"{Stemmer.version()}-{_hash(repr(terms)):010x}"
 
 
 def index_terms(text: str) -> list[int]:
@@ -81,9 +98,9 @@ def query_words(text: str) -> list[Word]:
         word = (_cached_word if len(run[0]) <= _LONGEST_CACHED else _word)(run[0])
         is_acronym = run[0].isupper() and len(word.text) > 1 and word.text != "ok"
         is_stressed = is_acronym and not text.isupper()
-        words[word.text] = Word(word.text, word.terms, 1.0) if is_stressed else word
+        words[word.text] = replace(word, importance=1.0) if is_stressed else word
     telling = [word for word in words.values() if word.importance]
-    return telling or [Word(word.text, word.terms, FAINT) for word in words.values()]
+    return telling or [replace(word, importance=FAINT) for word in words.values()]
 
 
 def forget_words() -> None:
@@ -94,14 +111,18 @@ def forget_words() -> None:
 def _word(run: str) -> Word:
     text, found = _plain(run), _RUN.match(run)
     assert found
-    return Word(text, {_hash(term): weight for term, weight in _terms(found)}, _importance(text))
+    terms = dict(_terms(found))
+    total = sum(terms.values())
+    signs = _korean_signs(text) if found[1] else {term: w / total for term, w in terms.items()}
+    hashed = ({_hash(term): weight for term, weight in some.items()} for some in (terms, signs))
+    return Word(text, korean.noun(text), next(hashed), next(hashed), _importance(text))
 
 
 _cached_word = lru_cache(1 << 12)(_word)
 
 
 def _importance(word: str) -> float:
-    if word in COMMON or _without_particle(word) in COMMON - {"이", "그", "제", "수"}:
+    if word in COMMON or korean.noun(word) in _TAKES_A_PARTICLE:
         return 0.0
     if _KOREAN_ASKING.fullmatch(word):
         return 0.0
@@ -151,19 +172,32 @@ def _terms(run: re.Match[str]) -> list[tuple[str, float]]:
 
 
 def _korean(word: str) -> list[tuple[str, float]]:
-    """Syllables and pairs of them. No particle or ending changes the first, so it counts most."""
-    root = len(_without_particle(word))
+    """Stems, syllables and pairs of them. No ending changes the first syllable's first sounds."""
+    root = len(korean.noun(word))
     pairs = [(word[i : i + 2], 1.0 if i + 2 <= root else 0.4) for i in range(len(word) - 1)]
     # An ending can change a syllable's last consonant, as in 가다, 간다 and 갔다.
     unclosed = unicodedata.normalize("NFD", word[0])[:2]
-    return [*pairs, (word[0], 1.0), (unclosed, 0.5), *((one, 0.3) for one in word[1:root])]
+    stems = _korean_stems(word)
+    return [
+        *pairs,
+        (word[0], 1.0),
+        (unclosed, 0.5),
+        *((one, 0.3) for one in word[1:root]),
+        *((one, _STEM_WEIGHT / len(stems)) for one in stems),
+    ]
 
 
-def _without_particle(word: str) -> str:
-    cuts = (
-        word[:cut] for cut in range(max(len(word) - 3, 1), len(word)) if word[cut:] in PARTICLES
-    )
-    return next(cuts, word)
+def _korean_stems(word: str) -> list[str]:
+    return [*(f"{one}=" for one in korean.nouns(word)), *(f"{one}-" for one in korean.verbs(word))]
+
+
+def _korean_signs(word: str) -> dict[str, float]:
+    """A stem in common, or the noun inside a longer word on either side, as in a compound."""
+    root = next((one for one in korean.nouns(word) if len(one) > 1), "")
+    pairs = {root[i : i + 2] for i in range(len(root) - 1)}
+    starts = (f"{word[:end]}=" for end in range(2, min(len(word), _LONGEST_CACHED) + 1))
+    whole = dict.fromkeys([*_korean_stems(word), *starts], 1.0)
+    return {pair: 1.01 * WHOLE / len(pairs) for pair in pairs} | whole
 
 
 def _plain(word: str) -> str:

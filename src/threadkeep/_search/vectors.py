@@ -3,12 +3,13 @@
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Final
+from typing import Annotated, Final
 
 import msgspec
 import numpy as np
 
 from threadkeep._log.compression import compress, expand
+from threadkeep._log.database import damaged
 from threadkeep._log.values import read_struct
 from threadkeep._search.segments import Array
 
@@ -42,7 +43,7 @@ class Nearness:
 
 class _Stored(msgspec.Struct, array_like=True):
     maker: Maker
-    width: int
+    width: Annotated[int, msgspec.Meta(ge=0, le=2**20)]
     states: bytes
     matrix: bytes
 
@@ -73,10 +74,14 @@ class Vectors:
         return msgspec.msgpack.encode(_Stored(self.maker, self.width, states, matrix))
 
     @classmethod
-    def decode(cls, name: bytes, data: bytes) -> "Vectors":
+    def decode(cls, name: bytes, data: bytes, length: int) -> "Vectors":
         stored = read_struct(data, _Stored)
         states = np.frombuffer(expand(stored.states), np.uint8)
-        matrix = np.frombuffer(stored.matrix, np.int8).reshape(len(states), stored.width)
+        if (len(states), len(stored.matrix)) != (length, length * stored.width) or (
+            states.max(initial=0) > REFUSED
+        ):
+            raise damaged("A row of vectors does not fit its segment")
+        matrix = np.frombuffer(stored.matrix, np.int8).reshape(length, stored.width)
         return cls(stored.maker, states, matrix, name)
 
     def cosines(self, rows: Array, query: Array) -> Array:

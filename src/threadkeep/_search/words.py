@@ -1,4 +1,4 @@
-"""Word lists. `PARTICLES` and `IRREGULAR` shape stored terms; the rest weigh a query's words."""
+"""Word lists. `PARTICLES`, `SHORT_VERBS` and `IRREGULAR` shape stored terms."""
 
 from typing import Final
 
@@ -80,11 +80,13 @@ PARTICLES: Final = _words(
     입니다 이다 이라고 라고 인가요 이었지 였지"""
 )
 
-ENDINGS: Final = _words(
-    """다 고 지 어 아 요 니 나 까 게 던 면 어요 아요 나요 지요 는다 는지 는데 니까 을까 을까요 을래
-    으면 었어 았어 었지 았지 었나요 았나요 었어요 았어요 습니다"""
+SHORT_VERBS: Final = frozenset(
+    "가갈갖같갚걷걸굽긁길깊깎깨꺾꼽꾸끄끊끌끓끼나날남낫낮낳내넓넘넣놀높놓눕늙늦닦닫달닮담닿덥덮돌돕"
+    "되두듣들따떠떨뛰뜨뜯막많말맑맞맡매맵먹멀메몰묵묶묻물믿밀받밝밟배뱉벌벗베보볶불붓붙빌빨빼뽑사"
+    "살삶서섞세속쉬쉽신싣싫심싶싸쌓썰쏘쓰씹씻안앉않알앓얇얻얼없열오옮울웃읽잃입있잊자작잡적젊접젓좁"
+    "졸좋주죽줄줍지짓짜짧찌찍찢차참찾추춥치캐켜크타트파팔펴풀피하"
 )
-"""What follows the stem of a Korean verb."""
+"""The stems of one syllable that Korean verbs and adjectives have."""
 
 IRREGULAR: Final = {
     form: forms.split()[0]
