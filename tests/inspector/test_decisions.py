@@ -153,4 +153,4 @@ def test_an_unknown_outcome_is_settled(tab, session):
 def test_a_failed_job_shows_its_error(tab, session):
     fail_a_job(session, markup("error"))
     tab.open("jobs")
-    tab.shows("1 failed", "worker --retry", SESSION, markup("error"))
+    tab.shows("1 failed", "jobs --retry", SESSION, markup("error"))

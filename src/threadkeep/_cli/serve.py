@@ -1,5 +1,6 @@
 """The command that runs the server."""
 
+import gc
 import logging
 import os
 import signal
@@ -146,4 +147,5 @@ def _run(
                     "The earlier service token applies. `threadkeep token reset` makes a new one."
                 )
         sys.stdout.flush()
+        gc.freeze()  # or each full collection would walk every route's and SDK's objects
         server.run([listener])

@@ -4,7 +4,6 @@ import hmac
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 
 from threadkeep._errors import InputError
@@ -16,6 +15,7 @@ from threadkeep._server.errors import HttpError, forbidden
 from threadkeep._server.oidc import Issuer
 from threadkeep._server.rates import MOST_CALLERS, RateLimit
 from threadkeep._server.settings import Settings
+from threadkeep._server.threads import on_thread
 from threadkeep._upkeep import tokens
 
 USER_HEADER = "x-memory-user-id"
@@ -82,7 +82,7 @@ class Access:
             self._spend(seen)
         else:
             self._wrong_rate.spend(address)
-        if (caller := await run_in_threadpool(self._look_up, token)) is None:
+        if (caller := await on_thread(self._look_up, token)) is None:
             self._seen.pop(hashed, None)
             raise _unauthorized("The token is wrong, expired or revoked.")
         self._seen[hashed] = caller

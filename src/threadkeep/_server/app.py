@@ -1,19 +1,22 @@
 """Puts the application together."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from fastapi.routing import iter_route_contexts
 
 from threadkeep._api.store import Store
 from threadkeep._server import inspector, mcp_http, operations, v1
 from threadkeep._server.errors import reshape_framework_errors
 from threadkeep._server.foundry import routes as foundry
+from threadkeep._server.foundry.processing import Processor
 from threadkeep._server.gate import Gate
 from threadkeep._server.openapi import complete_openapi
 from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Service
 from threadkeep._server.settings import Settings
+from threadkeep._server.threads import on_thread
 from threadkeep._server.v1 import runs
 
 PUBLIC = ("/health", "/ready", "/openapi.json", "/docs", *inspector.PUBLIC)
@@ -29,6 +32,7 @@ def create_app(store: Store, settings: Settings, target: object = None) -> FastA
         title="threadkeep",
         version=version("threadkeep"),
         description="Sessions, context, memory and handover. Send `Authorization: Bearer TOKEN`.",
+        lifespan=_lifespan,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -36,16 +40,25 @@ def create_app(store: Store, settings: Settings, target: object = None) -> FastA
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service = service = Service(store, settings, hosts=target is not None)
-    for router in (operations.router, *v1.ROUTERS, *inspector.ROUTERS):
-        app.include_router(router)
+    app.state.foundry = Processor(store._resources, settings.foundry_models)
+    routers = [*v1.ROUTERS, operations.router, *inspector.ROUTERS, foundry.router]
     if target is not None:
         app.state.runner = Runner(service, runs.host_for(target, store, settings.allow))
-        app.include_router(runs.router)
-    foundry.mount(app)
+        routers.append(runs.router)
+    # As one flat list, since FastAPI matches an included router's routes twice for each request.
+    app.router.routes += [route for router in routers for route in router.routes]
     mcp_http.mount(app)
 
     reshape_framework_errors(app)
     complete_openapi(app, PUBLIC)
     app.add_middleware(Gate, service=service, public=PUBLIC, verbatim=VERBATIM)
-    list(iter_route_contexts(app.routes))  # or FastAPI would build them during the first requests
     return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    app.state.foundry.start()
+    yield
+    if app.state.service.hosts:
+        await app.state.runner.close()
+    await on_thread(app.state.foundry.close)

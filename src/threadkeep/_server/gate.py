@@ -8,13 +8,13 @@ from collections.abc import Collection
 from http import HTTPMethod
 from urllib.parse import quote_from_bytes
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from threadkeep._server.errors import describe, error_response, logger
 from threadkeep._server.limits import SMALL_BODY, read_body, require_shallow
 from threadkeep._server.service import Service
+from threadkeep._server.threads import on_thread
 
 _HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
 
@@ -79,7 +79,7 @@ class Gate:
             limit = self._max_body
         body = await read_body(request, limit)
         if len(body) > SMALL_BODY:
-            await run_in_threadpool(require_shallow, body)
+            await on_thread(require_shallow, body)
         else:
             require_shallow(body)
         waiting: list[Message] = [{"type": "http.request", "body": body}]

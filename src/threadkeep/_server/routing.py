@@ -10,11 +10,11 @@ from typing import Annotated, Any, Generic, TypeVar
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict
-from starlette.concurrency import run_in_threadpool
 
 from threadkeep._errors import InputError
 from threadkeep._server.encoding import decode, encode, unescape
 from threadkeep._server.limits import SMALL_BODY
+from threadkeep._server.threads import on_thread
 
 T = TypeVar("T")
 
@@ -83,7 +83,8 @@ class _Route(APIRoute):
 
         async def verbatim(request: Request) -> Response:
             # Ignoring ?dry_run= or ?user= where it does not apply would do real harm.
-            if self.path.startswith("/v1/") and (unknown := request.query_params.keys() - known):
+            strict = request.scope["query_string"] and self.path.startswith("/v1/")
+            if strict and (unknown := request.query_params.keys() - known):
                 raise InputError(f"This route has no query parameter {min(unknown)!r:.40}.")
             scope, body = request.scope, await request.body()
             if scope.get("threadkeep.undecoded"):
@@ -97,7 +98,7 @@ class _Route(APIRoute):
             caller = scope["state"].get("caller")
             async with request.app.state.service.turns.of(caller) if caller else nullcontext():
                 if len(body) > SMALL_BODY:
-                    scope["threadkeep.json"] = await run_in_threadpool(decode, body)
+                    scope["threadkeep.json"] = await on_thread(decode, body)
                 else:
                     scope["threadkeep.json"] = decode(body) if body else None
                 return await handle(parsed)
@@ -134,8 +135,8 @@ class Router(APIRouter):
             return Response(status_code=204) if status == 204 else json_response(result, status)
 
         @wraps(endpoint)
-        def blocking(**arguments: Any) -> Response:
-            return answer(endpoint(**arguments))
+        async def blocking(**arguments: Any) -> Response:
+            return await on_thread(lambda: answer(endpoint(**arguments)))
 
         @wraps(endpoint)
         async def awaiting(**arguments: Any) -> Response:

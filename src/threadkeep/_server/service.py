@@ -6,7 +6,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
+from weakref import WeakKeyDictionary
 
 from fastapi import Depends, Request
 
@@ -35,6 +36,12 @@ def reference(session_id: str) -> str:
     return f"sha256-{keys.digest(session_id).hex()}"
 
 
+class _ScopesRead(NamedTuple):
+    floor: int
+    upto: int
+    names: frozenset[str]
+
+
 class Service:
     def __init__(self, store: Store, settings: Settings, *, hosts: bool = False) -> None:
         self.store = store
@@ -44,6 +51,7 @@ class Service:
         self.turns = Turns()
         self.metrics = Metrics()
         self._sessions: OrderedDict[bytes, Session] = OrderedDict()
+        self._scopes: WeakKeyDictionary[Session, _ScopesRead] = WeakKeyDictionary()
         self._lock = threading.Lock()
 
     def find(self, ref: str) -> Session | None:
@@ -64,6 +72,20 @@ class Service:
                         self._sessions.popitem(last=False)
                 return session
         return None
+
+    def scopes_read(self, session: Session) -> frozenset[str]:
+        """The shared scopes that its requests have named. Only new entries are read."""
+
+        def read(reader: Reader) -> _ScopesRead:
+            known, floor = self._scopes.get(session), reader.head.floor
+            if known is None or known.floor != floor:
+                known = _ScopesRead(floor, 0, frozenset())
+            new = reader.lane(Lane.INPUTS, known.upto + 1)
+            named = (read_inputs(reader, entry).settings.get("scopes", ()) for entry in new)
+            return _ScopesRead(floor, reader.upto, known.names.union(*named))
+
+        self._scopes[session] = found = session._log.read(read)
+        return found.names
 
     def evict(self, user: str | None) -> None:
         with self._lock:
@@ -153,13 +175,8 @@ class Call:
 
     def require_readable_requests(self, session: Session) -> None:
         """A request holds what earlier ones recalled, and may recall from the last one's scopes."""
-
-        def scopes(reader: Reader) -> set[str]:
-            used = (read_inputs(reader, entry).settings for entry in reader.lane(Lane.INPUTS))
-            return {scope for settings in used for scope in settings.get("scopes", ())}
-
         if not self.caller.is_service:
-            self.require_readable(session._log.read(scopes))
+            self.require_readable(self.service.scopes_read(session))
 
 
 async def current_call(request: Request) -> Call:

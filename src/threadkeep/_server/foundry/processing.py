@@ -200,9 +200,9 @@ def _may_pass(error: Exception) -> bool:
 
 
 def _pieces(text: str) -> list[str]:
-    pieces = []
-    while len(text) > _PIECE_CHARS:
-        cut = text.rfind(" ", _PIECE_CHARS // 2, _PIECE_CHARS) + 1 or _PIECE_CHARS
-        pieces.append(text[:cut])
-        text = text[cut:]
-    return [piece for piece in [*pieces, text] if piece.strip()]
+    pieces, start = [], 0
+    while (end := start + _PIECE_CHARS) < len(text):
+        cut = text.rfind(" ", start + _PIECE_CHARS // 2, end) + 1 or end
+        pieces.append(text[start:cut])
+        start = cut
+    return [piece for piece in [*pieces, text[start:]] if piece.strip()]

@@ -1,12 +1,9 @@
 """The routes that `client.beta.memory_stores` calls."""
 
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, Request
-from starlette.concurrency import run_in_threadpool
+from fastapi import Depends, Request
 
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import clock
@@ -25,27 +22,13 @@ _QUERY_CHARS = 4_000
 _MANAGE = "manage memory stores"
 
 
-@asynccontextmanager
-async def _processing(app: FastAPI) -> AsyncIterator[None]:
-    processor: Processor = app.state.foundry
-    processor.start()
-    yield
-    await run_in_threadpool(processor.close)
-
-
 async def _processor(request: Request) -> Processor:
     processor: Processor = request.app.state.foundry
     return processor
 
 
 Processing = Annotated[Processor, Depends(_processor)]
-router = Router("/foundry/memory_stores", "foundry", lifespan=_processing)
-
-
-def mount(app: FastAPI) -> None:
-    service = app.state.service
-    app.state.foundry = Processor(service.store._resources, service.settings.foundry_models)
-    app.include_router(router)
+router = Router("/foundry/memory_stores", "foundry")
 
 
 # These three come first, since "/{name}" matches their paths too.

@@ -69,7 +69,7 @@ class AgentHost:
                 "are decided under the session's /pending."
             )
         # With the key, a later attempt adds the message only if the first did not get that far.
-        events = self._agent.stream_async(task.session, task.message, key=f"run {task.run}")
+        events = self._agent.stream(task.session, task.message, key=f"run {task.run}")
 
         async def steps() -> AsyncGenerator[Step, None]:
             async with aclosing(events):

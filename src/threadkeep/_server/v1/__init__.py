@@ -2,6 +2,7 @@
 
 from threadkeep._server.v1 import approvals, context, handover, memory, messages, sessions, users
 
+# Routes are tried in order, so the busiest come first.
 ROUTERS = tuple(
-    module.router for module in (sessions, messages, context, approvals, handover, memory, users)
+    module.router for module in (messages, context, sessions, approvals, handover, memory, users)
 )

@@ -1,15 +1,13 @@
 """Runs of the hosted agent or graph."""
 
 import sys
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Header, Query, Request, Response
+from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from starlette.concurrency import run_in_threadpool
 
 from threadkeep._agent.agent import Agent
 from threadkeep._api.store import Store
@@ -20,15 +18,9 @@ from threadkeep._server.runs.hosts import AgentHost, Host
 from threadkeep._server.runs.journal import Run, Status
 from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Calling
+from threadkeep._server.threads import on_thread
 
-
-@asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    yield
-    await app.state.runner.close()
-
-
-router = Router("/v1/sessions/{session}/runs", "runs", lifespan=_lifespan)
+router = Router("/v1/sessions/{session}/runs", "runs")
 
 _LAST_EVENT = 2**63
 
@@ -80,7 +72,7 @@ async def start(
 
     It goes on whether or not anyone listens. A repeat with the same key gives the same run.
     """
-    found, body = await run_in_threadpool(call.session, session), body or NewRun()
+    found, body = await on_thread(call.session, session), body or NewRun()
     key = idempotency_key(request, body.key)
     return _view(await _runner(request).start(call, found, body.given("key"), key))
 
@@ -121,7 +113,7 @@ async def resume(
 
     `expect` is the last event seen: with it, a repeated answer cannot meet a later question.
     """
-    found, body = await run_in_threadpool(call.session, session), body or Continuation()
+    found, body = await on_thread(call.session, session), body or Continuation()
     return _view(await _runner(request).resume(call, found, run, body.answer, body.expect))
 
 
