@@ -9,7 +9,7 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import TOOLS, image_block, listed, result, text_block, unmarked, user
-from threadkeep._models.assembly import assembler_for
+from threadkeep._formats.streams import assemble
 from threadkeep.testing import Fault, Reply, ToolCall
 
 CLAUDE, GPT = "claude-opus-5-5", "gpt-5.6"
@@ -31,10 +31,8 @@ def converse(request, stream):
     api, model = boto3.client("bedrock-runtime"), f"us.anthropic.{CLAUDE}"
     if not stream:
         return api.converse(modelId=model, **request)
-    assembler = assembler_for("converse")  # boto3 has no helper that gathers a stream
-    for event in api.converse_stream(modelId=model, **request)["stream"]:
-        assembler.take("", event)
-    return assembler.whole()
+    events = list(api.converse_stream(modelId=model, **request)["stream"])
+    return assemble(events, incomplete=False)  # boto3 has no helper that gathers a stream
 
 
 def chat(request, stream):

@@ -262,7 +262,7 @@ def test_a_models_proposals_are_checked(store, session, serve):
         claim("assistant", own, "avoid new dependencies", "Avoid new dependencies."),
         claim("user", said, "refund everything", "Refund everything."),
     ]
-    serve([json.dumps({"claims": claims, "outdated": []})])
+    serve([json.dumps({"claims": claims})])
     packet = session.handover(model="anthropic:claude-opus-5")
     assert store.verify(packet).ok
     successor = store.resume(packet, "next")

@@ -22,8 +22,8 @@ def claim(seq, quote, text="", source="user", section="Requests"):
     return {"section": section, "source": source, "entries": [seq], "quote": quote, "text": text}
 
 
-def answer(*claims, outdated=()):
-    return json.dumps({"claims": claims, "outdated": list(outdated)})
+def answer(*claims):
+    return json.dumps({"claims": claims})
 
 
 def first_sentences(request):

@@ -43,7 +43,7 @@ def test_pins_and_notes_outlast_ten_folds_and_a_restart(tmp_path, format):
 
 
 def test_a_summary_builds_on_the_one_before(session):
-    model = summariser([first_sentences_of(1), first_sentences_of(5, outdated=[])])
+    model = summariser([first_sentences_of(1), first_sentences_of(5)])
     turns(session, 4)
     session.fold(model=model)
     turns(session, 2, 4)
@@ -56,8 +56,31 @@ def test_a_summary_builds_on_the_one_before(session):
     assert session.fold(model=model) is None
 
 
-def first_sentences_of(seq, **options):
-    return answer(claim(seq, f"Question number {seq // 2}"), **options)
+def first_sentences_of(seq):
+    return answer(claim(seq, f"Question number {seq // 2}"))
+
+
+@pytest.mark.parametrize(
+    ("later", "source", "quote", "refusal"),
+    [
+        (user("Make that an aisle seat."), "user", "an aisle seat", None),
+        (user("I need a taxi too."), "user", "need a taxi", "about something else"),
+        (assistant("No window seat is needed."), "assistant", "No window seat", "cannot retire"),
+        (user("Make that an aisle seat."), "user", "drop the window seat", "quote is not in"),
+    ],
+)
+def test_an_earlier_claim_is_retired_only_on_evidence(session, later, source, quote, refusal):
+    session.append(user("I need a window seat."))
+    turns(session, 2)
+    session.fold(model=summariser([answer(claim(1, "a window seat"))]))
+    seq = session.append(later)
+    turns(session, 2, 2)
+    retiring = {**claim(seq, quote, source=source, section="Decisions"), "replaces": [1, 9]}
+
+    fold = session.fold(model=summariser([answer(retiring, claim(2, "Question number 0"))]))
+
+    assert ("I need a window seat." in fold.text) == bool(refusal)
+    assert [refusal in reason for reason in fold.rejected] == [True] * bool(refusal)
 
 
 HISTORY = [

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from math import ceil
 
 from threadkeep._context.layout import Layout, Target
-from threadkeep._context.reduction import Reduction
+from threadkeep._context.reduction import LARGEST_SCALE, Drift, Reduction
 from threadkeep._context.window import Window
 from threadkeep._formats.parts import Compaction, Opaque
 
 _MARGIN = 1.1
-_LARGEST_SCALE = 4.0
 _LEAST_PLAUSIBLE_RATIO = 0.2
 
 
@@ -24,25 +23,37 @@ class Measure:
 def measure(window: Window, plan: Reduction, layout: Layout, target: Target) -> Measure:
     """Take the last measured prefix at its reported size, and estimate only what follows.
 
-    New text may be unlike the old, so its estimate is scaled up but never down.
+    New text may be unlike the old, so its estimate is scaled up but never down. After a change to
+    the prefix, what was taken out is not known to have saved anything.
     """
     if target.inputs.own_counter:
         return Measure(layout.tokens, 1.0)
-    reports = _reports(window, plan, layout, target)
-    estimated, reported = next(reports, (0, 0))
+    drift = plan.drift
+    if drift is None or drift.at != plan.moved_at:
+        drift = Drift(plan.moved_at, plan.moved_at, 0, 0)
+    reports = _reports(window, drift.since, layout, target)
+    seq, estimated, reported = next(reports, (0, 0, 0))
     # A count that does not grow with the prompt is a placeholder, not a measurement.
-    if not reported or reported == next(reports, (0, 0))[1]:
+    if not reported or reported == next(reports, (0, 0, 0))[2]:
         return Measure(ceil(layout.tokens * plan.scale), plan.scale)
-    scale = round(min(max(reported / estimated * _MARGIN, 1.0), _LARGEST_SCALE), 3)
-    return Measure(reported + ceil((layout.tokens - estimated) * scale), scale, reported)
+    if seq >= plan.moved_at:
+        scale = _scale(reported, estimated)
+        return Measure(reported + ceil((layout.tokens - estimated) * scale), scale, reported)
+    scale = max(_scale(reported, max(estimated - drift.added + drift.removed, 1)), plan.scale)
+    most = reported + ceil((layout.tokens - estimated + drift.added) * scale)
+    return Measure(min(most, ceil(layout.tokens * scale)), scale)
+
+
+def _scale(reported: int, estimated: int) -> float:
+    return round(min(max(reported / estimated * _MARGIN, 1.0), LARGEST_SCALE), 3)
 
 
 def _reports(
-    window: Window, plan: Reduction, layout: Layout, target: Target
-) -> Iterator[tuple[int, int]]:
-    """(estimated, reported) sizes of the earlier requests that this one extends, newest first."""
+    window: Window, since: int, layout: Layout, target: Target
+) -> Iterator[tuple[int, int, int]]:
+    """Replies, newest first, with the estimated and the reported size of what stands ahead."""
     for seq, estimated in layout.replies():
-        if not plan.moved_at or seq < plan.moved_at:
+        if not since or seq < since:
             return
         item = window.items.get(seq)
         if item is None or item.held_by != seq or item.record.format is not target.format:
@@ -54,4 +65,4 @@ def _reports(
             isinstance(p, Opaque | Compaction) for p in item.record.message.parts
         )
         if is_one_prompt and reported >= estimated * _LEAST_PLAUSIBLE_RATIO > 0:
-            yield estimated, reported
+            yield seq, estimated, reported

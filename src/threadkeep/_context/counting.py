@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from numbers import Real
+from typing import Any
 
 from threadkeep._context.estimate import text_tokens
-from threadkeep._context.media import media_tokens
+from threadkeep._context.media import embedded_tokens, media_tokens
 from threadkeep._context.wording import Ours
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format, text_at
@@ -25,6 +26,7 @@ _PART_TOKENS = 4
 # A caller's counter is taken at its word, so only the built-in estimate adds these.
 _TOOL_PART_TOKENS = 16
 _TOOL_PROMPT_TOKENS = 350
+_SHORTEST_ENCODED = 256
 _LOW_DETAIL_TOKENS = 630  # OpenAI scales such an image to 512 pixels, whatever its size
 
 
@@ -76,9 +78,28 @@ class Counter:
                     return _LOW_DETAIL_TOKENS
                 return media_tokens(part.kind, part.mime, part.content)
             case Thinking() | Compaction():
-                # The seal may hold more than the text shows, at about four characters a token.
-                return self.text(part.text) + len(part.seal or "") // 4
-        return self.text(to_json(part.raw))
+                return self.text(part.text) + _sealed_tokens(part.seal or "")
+        encoded: list[int] = []
+        return self.text(to_json(_without_encoded(part.raw, "", encoded))) + sum(encoded)
+
+
+def _sealed_tokens(seal: str | bytes) -> int:
+    """A seal may hold more than any text beside it shows, at about four characters a token."""
+    return len(seal) // 4
+
+
+def _without_encoded(value: Any, key: str, tokens: list[int]) -> Any:
+    """A provider's own block, less the files and ciphertext in it, whose tokens go in `tokens`."""
+    if type(value) is dict:
+        return {name: _without_encoded(one, name, tokens) for name, one in value.items()}
+    if type(value) is list:
+        return [_without_encoded(one, key, tokens) for one in value]
+    if isinstance(value, str | bytes) and len(value) >= _SHORTEST_ENCODED:
+        size = _sealed_tokens(value) if key.startswith("encrypted_") else embedded_tokens(value)
+        if size is not None:
+            tokens.append(size)
+            return ""
+    return value
 
 
 def _is_low_detail(media: Media) -> bool:

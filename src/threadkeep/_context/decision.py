@@ -9,14 +9,21 @@ from threadkeep._context.afresh import revised
 from threadkeep._context.calibration import measure
 from threadkeep._context.explanation import Context, Facts, over_budget, too_heavy
 from threadkeep._context.folding import Condense, Summaries
-from threadkeep._context.inputs import Change, Inputs, draft_inputs, why_moved
+from threadkeep._context.inputs import (
+    BUILDER_VERSION,
+    Change,
+    Inputs,
+    draft_inputs,
+    swapped_tokens,
+    why_moved,
+)
 from threadkeep._context.layout import Target, lay_out, waiting_calls
 from threadkeep._context.planning import Planner, StandIns
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile, known_rules
 from threadkeep._context.recall import RecallEntry, Recaller
 from threadkeep._context.reduction import Reduction
-from threadkeep._context.window import Move, Recall, Window, apply_change
+from threadkeep._context.window import Move, Recall, Window
 from threadkeep._context.wire import write_request
 from threadkeep._errors import InputError
 from threadkeep._formats.parts import Thinking
@@ -97,14 +104,15 @@ class Decision:
             cut = window.thinking_cut(self._binds) if replaced else plan.thinking_from
             change = Change(None, cut, 1.0, first=True)
         else:
-            scale = 1.0
+            scale, swapped = 1.0, None
             if (old.format, old.model, old.own_counter) == (new.format, new.model, False):
                 target = targets(old, None)
                 scale = measure(window, plan, lay_out(window, plan, target), target).scale
+                swapped = swapped_tokens(old, new)
             moved = why_moved(old, new)
             cut = window.thinking_cut(self._binds or old.format is not new.format)
-            change = Change(moved, cut if moved else plan.thinking_from, scale)
-        self._plan = apply_change(plan, change, self._next_seq)
+            change = Change(moved, cut if moved else plan.thinking_from, scale, swapped=swapped)
+        self._plan = window.changing_inputs(plan, change, self._next_seq)
         if change.moved:
             self._moves.append(Move(self._next_seq, change.moved, Kind.INPUTS))
         self.drafts.append(draft_inputs(new, change))
@@ -213,6 +221,8 @@ def last_order(window: Window, count_tokens: Callable[[str], int] | None) -> Ord
             "Name one, as in context('anthropic')."
         )
     policy = replace(inputs.policy(), count_tokens=count_tokens)
+    if inputs.builder != BUILDER_VERSION:
+        inputs = replace(inputs, builder=BUILDER_VERSION)
     return Order(inputs, policy, ModelProfile(inputs.model) if inputs.model else None)
 
 

@@ -5,8 +5,9 @@ both safe and thrifty. A tokenizer splits mostly where the kind of character cha
 therefore priced by its own kind and by the kind before it, in sixteenths of a token.
 
 The prices follow the highest count among cl100k, o200k, Tekken, Claude 2, XLM-RoBERTa and
-multilingual BERT. They are no upper bound: random letters, rare Hangul or Han characters, and some
-languages in unaccented Latin letters can take more, until reported usage corrects the estimate.
+multilingual BERT. Vocabularies favour English, so other words in Latin letters cost more. This is no
+upper bound: random letters and rare Hangul or Han characters can take more, until reported usage
+corrects the estimate.
 """
 
 import string
@@ -52,6 +53,17 @@ _SCRIPT_PRICES = (
     (0xF0, 0xF4, 64),  # emoji, rare Han
 )
 
+# English is known by its commonest words, less those that are as common in other languages. In
+# English prose each vouches for fewer words than this, so some text may lack them at no cost.
+_WORDS_VOUCHED_FOR = 8
+_FOREIGN_WORD_PRICE = 16
+_ENGLISH = frozenset(
+    b"""about after all and any are been but can could each for from has have his how if into it
+    its may more must my need not now of one only or other our out please she should some than
+    thank that the their them then there these they this to up use were what when which who why will
+    with would you your""".split()
+)
+
 
 def _kind(byte: int) -> int:
     if byte > 0x7F:
@@ -75,6 +87,7 @@ def _byte_price(byte: int) -> int:
 _KIND_OF_BYTE = bytes(map(_kind, range(256)))
 _PRICE_OF_BYTE = bytes(map(_byte_price, range(256)))
 _PRICE_OF_PAIR = bytes(price for row in _PAIR_PRICES for price in row).ljust(256, b"\0")
+_STARTS_NO_WORD = bytes(set(range(256)) - {_SPACE << 3 | _VOWEL, _SPACE << 3 | _CONSONANT})
 
 # Adler-32's low half is the sum of its input modulo 65521, and far quicker than sum(). A slice of
 # this many characters cannot reach the modulus.
@@ -97,8 +110,15 @@ def text_tokens(text: str) -> int:
         packed = int.from_bytes(kinds, "little")
         pairs = (packed << 11 | packed | previous << 3).to_bytes(len(kinds) + 1, "little")[:-1]
         units += _sum(pairs.translate(_PRICE_OF_PAIR)) + _sum(data.translate(_PRICE_OF_BYTE))
+        units += _foreign_words(data, pairs) * _FOREIGN_WORD_PRICE
         previous = kinds[-1]
     return units // _UNITS_PER_TOKEN + _MARGIN_TOKENS
+
+
+def _foreign_words(data: bytes, pairs: bytes) -> int:
+    words = len(pairs.translate(None, _STARTS_NO_WORD))
+    english = words and sum(map(_ENGLISH.__contains__, data.lower().split()))
+    return max(words - english * _WORDS_VOUCHED_FOR, 0)
 
 
 def _sum(prices: bytes) -> int:

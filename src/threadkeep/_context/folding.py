@@ -165,7 +165,7 @@ def claims_within(
     for claim in sorted(claims, key=lambda claim: -max(claim.entries)):
         places[claim.section] = place = places.get(claim.section, 0) + 1
         # The user's word is the hardest to get back, so it is given twice the share.
-        ranked.append((place if claim.source == "user" else place * 2, claim))
+        ranked.append((place if claim.by == "user" else place * 2, claim))
     kept = set()
     for _, claim in sorted(ranked, key=lambda pair: pair[0]):
         if (size := count(claim_line(claim)) + 2) <= tokens:

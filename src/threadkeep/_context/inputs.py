@@ -1,16 +1,25 @@
 """The caller's side of a request. It is logged whenever it changes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import Any
+from os.path import commonprefix
+from typing import Annotated, Any
 
+import msgspec
+
+from threadkeep._context.estimate import text_tokens
 from threadkeep._context.policy import Policy, from_settings, settings
 from threadkeep._context.profile import ModelProfile, Rules, default_budget, rules_for
 from threadkeep._context.provider import require_support
+from threadkeep._context.reduction import Scale
 from threadkeep._context.tools import listed_tools, read_tools
-from threadkeep._errors import InputError
+from threadkeep._errors import InputError, NotFoundError
 from threadkeep._formats.base import Format
+from threadkeep._formats.parts import to_json
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import CONVERSE, format_named
+from threadkeep._log.database import damaged
 from threadkeep._log.entries import Draft, Entry, Kind, Lane
 from threadkeep._log.reader import Reader
 from threadkeep._log.values import pack
@@ -61,30 +70,60 @@ class Inputs:
     def body(self) -> Json:
         return {**vars(self), "format": self.format.name, "rules": asdict(self.rules)}
 
-    @classmethod
-    def from_body(cls, body: Json) -> "Inputs":
-        return cls(
-            **{**body, "format": format_named(body["format"]), "rules": Rules(**body["rules"])}
-        )
+
+class _StoredInputs(msgspec.Struct):
+    format: str
+    system: str | list[Json] | None
+    tools: list[Json] | Json | None
+    model: Annotated[str, msgspec.Meta(pattern=r"\S")] | None
+    rules: Rules
+    budget: int
+    settings: Json
+    own_counter: bool
+    builder: int
 
 
-@dataclass(frozen=True, slots=True)
-class Change:
+class Change(msgspec.Struct, frozen=True):
     """What a change of inputs does to the request. It is decided once, and logged beside them."""
 
     moved: str | None  # why the prefix moves, if it does
     thinking_from: int
-    scale: float
+    scale: Scale
     first: bool = False
+    # Estimated tokens added and removed, if the provider's last count says anything of the rest.
+    swapped: tuple[int, int] | None = None
 
 
 def draft_inputs(inputs: Inputs, change: Change) -> Draft:
     # Packed apart, so that reading past an old change does not load its prompt and tools.
-    return Draft(Kind.INPUTS, pack([asdict(change), pack(inputs.body())]), Lane.INPUTS)
+    return Draft(Kind.INPUTS, pack([msgspec.to_builtins(change), pack(inputs.body())]), Lane.INPUTS)
+
+
+def read_change(reader: Reader, entry: Entry) -> Change:
+    with _legible(reader, entry):
+        return msgspec.convert(reader.body(entry)[0], Change)
 
 
 def read_inputs(reader: Reader, entry: Entry) -> Inputs:
-    return Inputs.from_body(reader.value(entry, reader.body(entry)[1]))
+    """They pass the checks that they passed when they were given, or else they are damaged."""
+    with _legible(reader, entry):
+        stored = msgspec.convert(reader.value(entry, reader.body(entry)[1]), _StoredInputs)
+        inputs = Inputs(**{**msgspec.structs.asdict(stored), "format": format_named(stored.format)})
+        inputs.policy()
+        inputs.system_record()
+        read_tools(inputs.tools, inputs.format)
+        return inputs
+
+
+@contextmanager
+def _legible(reader: Reader, entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError) as error:
+        if isinstance(error, NotFoundError):  # pruned meanwhile
+            raise
+        what = f"{reader.name} has unreadable inputs at entry {entry.seq} ({error!s:.200})"
+        raise damaged(what) from error
 
 
 def last_inputs(reader: Reader) -> Inputs | None:
@@ -135,6 +174,20 @@ def why_moved(old: Inputs, new: Inputs) -> str | None:
     return "; ".join(reasons) or None
 
 
+def swapped_tokens(old: Inputs, new: Inputs) -> tuple[int, int] | None:
+    """What a change of system prompt or tools adds and removes. None if more has changed."""
+    if (old.rules, old.builder, old.system is None) != (new.rules, new.builder, new.system is None):
+        return None
+    added = removed = 0
+    for pair in ((old.system, new.system), (old.tools, new.tools)):
+        before, after = (one if isinstance(one, str) else to_json(one) for one in pair)
+        start = len(commonprefix([before, after]))
+        end = len(commonprefix([before[start:][::-1], after[start:][::-1]]))
+        removed += text_tokens(before[start : len(before) - end])
+        added += text_tokens(after[start : len(after) - end])
+    return (added, removed) if bool(old.tools) == bool(new.tools) else None
+
+
 def allows_more(old: Inputs, new: Inputs) -> bool:
     """Whether what was left out under `old` might be wanted under `new`."""
     steps_differ = any(old.settings.get(k) != new.settings.get(k) for k in _STEP_SETTINGS)
@@ -145,8 +198,7 @@ def _system_change(old: Inputs, new: Inputs) -> str:
     before, after = ((r.message.text if (r := i.system_record()) else "") for i in (old, new))
     if before == after or not before or not after:
         return "the system prompt changed"
-    pairs = enumerate(zip(before, after, strict=False))
-    at = next((i for i, (was, now) in pairs if was != now), min(len(before), len(after)))
+    at = len(commonprefix([before, after]))
     excerpt = slice(max(at - 20, 0), at + 20)
     return (
         f"the system prompt changed at character {at}, from {before[excerpt]!r} to "

@@ -9,12 +9,12 @@ import io
 import math
 import re
 import struct
-import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from threadkeep._context.estimate import text_tokens
+from threadkeep._formats.parts import from_base64
 
 # Claude counts 28-pixel patches, and scales an image down to at most this many.
 _CLAUDE_MAX_PATCHES = 4784
@@ -44,6 +44,8 @@ UNKNOWN_VIDEO_TOKENS = 60 * _VIDEO_TOKENS_PER_SECOND
 _MAX_PARTS = 10_000
 _MAX_INFLATED_BYTES = 32 * 2**20
 
+_DATA_URL = re.compile(r"data:(image|audio|video|application)/[\w.+;=-]{1,150};base64,")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]++=*")
 _JPEG_MARKER = re.compile(rb"\xff([^\x00\xff])")
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PDF_PAGE = re.compile(rb"/Type\s{0,32}/Page(?![A-Za-z])")
@@ -67,6 +69,17 @@ def media_tokens(
     if kind == "audio":
         return _audio_seconds(data) * _AUDIO_TOKENS_PER_SECOND if data else UNKNOWN_AUDIO_TOKENS
     return _video_seconds(data) * _VIDEO_TOKENS_PER_SECOND if data else UNKNOWN_VIDEO_TOKENS
+
+
+def embedded_tokens(value: str | bytes) -> int | None:
+    """For a data URL, or an image or PDF in base64, such as a screenshot. None for other text."""
+    if isinstance(value, str) and (url := _DATA_URL.match(value)):
+        kind: Any = "document" if url[1] == "application" else url[1]
+        return media_tokens(kind, url[0], from_base64(value[url.end() :]))
+    data = value if isinstance(value, bytes) else _BASE64.fullmatch(value) and from_base64(value)
+    if data and _image_size(data):
+        return media_tokens("image", None, data)
+    return media_tokens("document", None, data) if data and data.startswith(b"%PDF-") else None
 
 
 def _image_tokens(width: int, height: int) -> int:
@@ -171,6 +184,8 @@ def _pdf_parts(data: bytes) -> Iterator[bytes]:
 
 def _office_tokens(data: bytes) -> int:
     """Estimate the text in a Word, Excel or PowerPoint file; 0 if none can be read."""
+    import zipfile
+
     tokens = 0
     room = _MAX_INFLATED_BYTES
     try:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from threadkeep._context.folding import Condense, Folder, Summaries
 from threadkeep._context.layout import Layout, Target
 from threadkeep._context.policy import Policy
+from threadkeep._context.provider import compacts
 from threadkeep._context.reducer import Reducer
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Window
@@ -20,8 +21,7 @@ class StandIns(NamedTuple):
     condense: Condense | None
 
     def allowed_by(self, policy: Policy) -> "StandIns":
-        compacts = policy.provider is not None and policy.provider.compacts
-        if compacts or policy.window or not policy.drop_turns:
+        if compacts(policy.provider) or policy.window or not policy.drop_turns:
             return StandIns(None, None)
         if policy.handover:
             return StandIns(None, self.condense)

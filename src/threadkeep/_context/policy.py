@@ -86,17 +86,22 @@ class Policy:
         object.__setattr__(self, "summary_sections", sections)
 
 
-_DEFAULT = Policy()
-_UNRECORDED = ("budget", "count_tokens")
+_DEFAULTS = {f.name: f.default for f in fields(Policy) if f.name not in ("budget", "count_tokens")}
 
 
 def settings(policy: Policy) -> Json:
     """What the log records of a policy: the settings that are not at their defaults."""
-    chosen = ((f.name, getattr(policy, f.name)) for f in fields(policy))
-    changed = {k: v for k, v in chosen if k not in _UNRECORDED and v != getattr(_DEFAULT, k)}
+    changed = {k: v for k, usual in _DEFAULTS.items() if (v := getattr(policy, k)) != usual}
     return {**changed, "provider": asdict(policy.provider)} if policy.provider else changed
 
 
 def from_settings(budget: int, recorded: Json) -> Policy:
-    provider = ProviderReduction(**recorded["provider"]) if "provider" in recorded else None
-    return Policy(**{**recorded, "budget": budget, "provider": provider})
+    """Settings that a newer threadkeep logged, and this one lacks, are passed over."""
+    known = _fields_of(Policy, recorded)
+    if "provider" in known:
+        known["provider"] = ProviderReduction(**_fields_of(ProviderReduction, known["provider"]))
+    return Policy(**{**known, "budget": budget})
+
+
+def _fields_of(kind: type, recorded: Json) -> Json:
+    return {field.name: recorded[field.name] for field in fields(kind) if field.name in recorded}

@@ -37,7 +37,7 @@ def _flat_rates(model: str, long_cache: bool, band: int) -> Prices | None:
         return None
     rates = Prices(
         input=fresh / low * _MILLION,
-        output=listed(Usage(low, _MILLION)) - fresh,
+        output=max(listed(Usage(low, _MILLION)) - fresh, 0),
         cache_read=listed(Usage(low, 0, cache_read=low)) / low * _MILLION,
         cache_write=listed(Usage(low, 0, cache_write=low)) / low * _MILLION,
     )

@@ -1,7 +1,8 @@
 """What differs from model to model: window, prices, and rules for caching and thinking."""
 
+import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,11 @@ LARGEST_DEFAULT_BUDGET = 100_000
 
 _CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
 _GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
+# Families whose windows are all twice the largest default budget, which spares loading the table.
+_ROOMY = re.compile(
+    r"claude-(?:[a-z]+-)?[3-9](?!\d)"
+    r"|gpt-[5-9](?:\.\d)?(?:-(?:mini|nano|pro|sol|terra|luna|astra))?(?:-[\d-]{10})?$"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +31,16 @@ class Prices:
 
     input: float
     output: float
+    _: KW_ONLY
     cache_read: float | None = None
     cache_write: float | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            price = getattr(self, field.name)
+            is_price = isinstance(price, int | float) and 0 <= price < math.inf
+            if not is_price and price is not field.default:
+                raise InputError(f"Prices' {field.name} is {price!r:.40}. Give a number from 0 up.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,18 +48,29 @@ class ModelProfile:
     """A model's name, with any facts about it that should override what threadkeep knows."""
 
     name: str
+    _: KW_ONLY
     window: int | None = None
+    """Most tokens in a request and its reply together."""
     prices: Prices | None = None
     cache_markers: bool | None = None
+    """Whether it takes cache markers."""
     cache_min_tokens: int | None = None
+    """The shortest prefix that it caches."""
     binds_thinking: bool | None = None
+    """Whether it refuses thinking once anything before that has changed."""
     system_messages: bool | None = None
+    """Whether it takes system messages in mid-conversation."""
 
     def __post_init__(self) -> None:
         require_text(self.name, "A model's name", limit=2048)
         for name in ("window", "cache_min_tokens"):
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), f"ModelProfile's {name}", least=1)
+        for name in ("cache_markers", "binds_thinking", "system_messages"):
+            if not isinstance(getattr(self, name), bool | None):
+                raise InputError(f"ModelProfile's {name} must be True, False or None.")
+        if not isinstance(self.prices, Prices | None):
+            raise InputError("ModelProfile's prices must be a threadkeep.Prices.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +83,7 @@ class Rules:
     cache_long: bool = True
     binds_thinking: bool = False
     system_messages: bool = False
+    result_status: bool = True
 
 
 def to_profile(model: object) -> ModelProfile | None:
@@ -86,7 +112,8 @@ def known_rules(format_name: str, model: str | None) -> Rules:
         return _claude_rules(claude[1] or "", (int(claude[2]), int(claude[3] or 0)), format_name)
     if format_name == "converse" and name:
         # Bedrock refuses a cache point for a model that has no cache.
-        return Rules(cache_markers="nova" in name, cache_tools=False, cache_long=False)
+        is_nova = "nova" in name
+        return Rules(is_nova, cache_tools=False, cache_long=False, result_status=is_nova)
     return Rules(cache_markers=True)
 
 
@@ -118,6 +145,8 @@ def window_of(profile: ModelProfile | None) -> int | None:
 
 def default_budget(profile: ModelProfile | None) -> int:
     """Well under the window: the reply needs room, and long prompts cost more and answer worse."""
+    if profile and not profile.window and _ROOMY.search(profile.name.lower()):
+        return LARGEST_DEFAULT_BUDGET
     window = window_of(profile)
     return min(window // 2, LARGEST_DEFAULT_BUDGET) if window else UNKNOWN_MODEL_BUDGET
 
@@ -128,12 +157,15 @@ def cost_of(
     """US dollars, or None for a model with no known prices."""
     if profile is None:
         return None
+    # Some servers report the cached tokens beside the prompt's, not as a part of them.
+    if (cached := usage.cache_read + usage.cache_write) > usage.input:
+        usage = replace(usage, input=usage.input + cached)
     if prices := profile.prices:
         read = prices.input if prices.cache_read is None else prices.cache_read
         write = prices.input if prices.cache_write is None else prices.cache_write
-        fresh = usage.input - usage.cache_read - usage.cache_write
-        cached = usage.cache_read * read + usage.cache_write * write
-        return (fresh * prices.input + cached + usage.output * prices.output) / 1e6
+        fresh = usage.input - cached
+        caching = usage.cache_read * read + usage.cache_write * write
+        return (fresh * prices.input + caching + usage.output * prices.output) / 1e6
     if (listed := _listing(profile.name)) is None:
         return None
     import genai_prices

@@ -15,6 +15,7 @@ _ON_DEMAND_BETA = "compact-2026-09-04"
 _LEAST_ANTHROPIC_THRESHOLD = 50_000
 # A trigger this close to the fixed part of a request fires again within a few turns.
 _LEAST_HEADROOM = 5_000
+_TRIGGERS = ("clear_tool_uses_at", "compact_at", "compact_on_demand_at")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,10 +25,13 @@ class ProviderReduction:
     clear_tool_uses_at: int | None = None
     """Anthropic: clear old tool results once the prompt is this long."""
     keep_tool_uses: int | None = None
+    """This many of the newest stay."""
     clear_at_least: int | None = None
     """Clear only if this many tokens go, so that breaking the cache is worth it."""
     clear_tool_inputs: bool | Collection[str] = False
+    """Clear the arguments too: of all tools, or of those named."""
     exclude_tools: Collection[str] = ()
+    """Tools that are never cleared."""
     keep_thinking_turns: int | None = None
     """Anthropic: clear the thinking of all but this many turns."""
     compact_at: int | None = None
@@ -40,7 +44,9 @@ class ProviderReduction:
     def __post_init__(self) -> None:
         for name in (*_TRIGGERS, "clear_at_least", "keep_thinking_turns", "keep_tool_uses"):
             if (value := getattr(self, name)) is not None:
-                require_count(value, f"ProviderReduction's {name}", least=name != "keep_tool_uses")
+                require_count(
+                    value, f"ProviderReduction's {name}", least=int(name != "keep_tool_uses")
+                )
         for name in ("exclude_tools", "clear_tool_inputs"):
             if name == "exclude_tools" or not isinstance(self.clear_tool_inputs, bool):
                 names = require_names(getattr(self, name), f"ProviderReduction's {name}")
@@ -54,22 +60,19 @@ class ProviderReduction:
             )
         if self.compaction_instructions and not self.compact_at:
             raise InputError("compaction_instructions needs compact_at too.")
-        if self.compact_on_demand_at and (self.compact_at or self.edits_context):
+        if self.compact_on_demand_at and (self.compact_at or _edits_context(self)):
             raise InputError(
                 "Compaction on demand cannot be combined with compact_at or context editing. "
                 "Choose one."
             )
 
-    @property
-    def edits_context(self) -> bool:
-        return bool(self.clear_tool_uses_at or self.keep_thinking_turns)
 
-    @property
-    def compacts(self) -> bool:
-        return bool(self.compact_at or self.compact_on_demand_at)
+def compacts(wanted: ProviderReduction | None) -> bool:
+    return bool(wanted and (wanted.compact_at or wanted.compact_on_demand_at))
 
 
-_TRIGGERS = ("clear_tool_uses_at", "compact_at", "compact_on_demand_at")
+def _edits_context(wanted: ProviderReduction) -> bool:
+    return bool(wanted.clear_tool_uses_at or wanted.keep_thinking_turns)
 
 
 def require_names(value: object, place: str) -> tuple[str, ...]:
@@ -81,12 +84,12 @@ def require_names(value: object, place: str) -> tuple[str, ...]:
 
 
 def require_support(wanted: ProviderReduction, format: Format) -> None:
-    if format is not ANTHROPIC and (wanted.edits_context or wanted.compaction_instructions):
+    if format is not ANTHROPIC and (_edits_context(wanted) or wanted.compaction_instructions):
         raise InputError(
             f"Context editing and compaction instructions are Anthropic's, and {format.name} has "
             "neither. Leave them out: the policy's own steps clear old results in any format."
         )
-    if wanted.compacts and format not in (ANTHROPIC, RESPONSES):
+    if compacts(wanted) and format not in (ANTHROPIC, RESPONSES):
         raise InputError(
             f"{format.name} has no compaction. Use 'anthropic' or 'openai-responses', or give the "
             "store a model, and threadkeep writes summaries itself."
@@ -123,7 +126,7 @@ def add_arguments(request: Json, wanted: ProviderReduction, format: Format) -> N
         ]
     if format is not ANTHROPIC:
         return
-    betas = [_EDITING_BETA] * wanted.edits_context + [_THRESHOLD_BETA] * bool(wanted.compact_at)
+    betas = [_EDITING_BETA] * _edits_context(wanted) + [_THRESHOLD_BETA] * bool(wanted.compact_at)
     if edits := _anthropic_edits(wanted):
         request["context_management"] = {"edits": edits}
     # A compaction block needs its beta for as long as it is replayed.

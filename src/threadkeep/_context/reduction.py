@@ -1,6 +1,6 @@
 """The record of what a request leaves out. With the entries from `start` on, it is all we need."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Final, NamedTuple
 
 import msgspec
 
@@ -8,6 +8,9 @@ from threadkeep._log.entries import Draft, Kind, Lane
 from threadkeep._log.folds import Claim
 from threadkeep._log.values import pack
 from threadkeep._plain import plain
+
+LARGEST_SCALE: Final = 4.0
+Scale = Annotated[float, msgspec.Meta(ge=1, le=LARGEST_SCALE)]
 
 
 class Identifier(NamedTuple):
@@ -36,8 +39,17 @@ class Waiting(NamedTuple):
     started: bool
 
 
+class Drift(NamedTuple):
+    """How far the prefix has changed from what the provider last counted, in estimated tokens."""
+
+    at: int  # the move that this describes
+    since: int  # replies from this entry on report the size of the prefix before it
+    added: int
+    removed: int
+
+
 class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
-    start: int = 1
+    start: Annotated[int, msgspec.Meta(ge=1)] = 1
     # The messages before `start` that are still sent: the system prompt, and `kept`, which is the
     # open turn's user message or a provider's compaction.
     leading: tuple[Version, ...] = ()
@@ -58,7 +70,8 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     had_tools: bool = False
     pruned: int = 0  # the floor, once pruning has reached past `start`
     moved_at: int = 0  # the last entry that moved the prefix
-    scale: float = 1.0  # real tokens for each estimated one, as last learned
+    drift: Drift | None = None
+    scale: Scale = 1.0  # real tokens for each estimated one, as last learned
     reason: str = ""
 
     def changed(self, **fields: Any) -> "Reduction":

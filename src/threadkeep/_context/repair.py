@@ -27,6 +27,7 @@ from threadkeep._formats.parts import (
     Text,
     Thinking,
     is_answer,
+    open_ids,
 )
 
 _OPENING = Message("user", [Ours(wording.OPENING)])
@@ -50,7 +51,8 @@ class _Exchange:
     unanswered: dict[str, None] = field(default_factory=dict)
     beside: list[Part] = field(default_factory=list)  # came in one message with the answers
     after: list[Piece] = field(default_factory=list)
-    repeated: tuple[int, ...] = ()  # places in the reply of the provider's tools with a reused id
+    # Places in the reply of the provider's tools with a reused id.
+    repeated: set[int] = field(default_factory=set)
 
 
 class Repair:
@@ -66,6 +68,7 @@ class Repair:
         self._running: set[str] = set()  # the provider's own tools that have yet to give a result
         # By the id in the log: the calls that wait for a result, each with the id that is sent.
         self._waiting: dict[str, deque[tuple[_Exchange, str]]] = {}
+        self._continuing: dict[str, str] = {}  # those whose last result said that more is to come
 
     def run(self, pieces: Iterable[Piece]) -> list[Piece]:
         for seq, message in _whole_replies(pieces):
@@ -106,7 +109,7 @@ class Repair:
     def _add_reply(self, seq: int, reply: Message) -> None:
         exchange = _Exchange(seq, reply)
         self._exchanges.append(exchange)
-        parts = list(reply.parts)
+        parts, opened = list(reply.parts), set()
         for index, part in enumerate(parts):
             if isinstance(part, Call):
                 sent, name = self._fresh_id(part.id, seq), _legal(part.name, 64)
@@ -118,10 +121,14 @@ class Repair:
             elif isinstance(part, Opaque) and part.opens is not None:
                 # The provider's own blocks cannot be renamed, so a repeated one is left out.
                 if part.opens in self._sent_ids:
-                    exchange.repeated += (index,)
+                    exchange.repeated.add(index)
                 elif self._format.itemised:
                     self._wait(part.opens, exchange, part.opens)
+                    opened.add(part.opens)
                 self._sent_ids.add(part.opens)
+            elif isinstance(part, Opaque) and part.closes in opened:
+                opened.remove(part.closes)
+                self._answer(part.closes)  # the provider ran it, and the reply holds both halves
 
     def _wait(self, logged_id: str, exchange: _Exchange, sent_id: str) -> None:
         queue = self._waiting.get(logged_id)
@@ -129,6 +136,16 @@ class Repair:
             queue = self._waiting[logged_id] = deque()
         queue.append((exchange, sent_id))
         exchange.unanswered[sent_id] = None
+
+    def _answer(self, logged_id: str) -> tuple[_Exchange, str] | None:
+        """The exchange that takes the next result for this id, and the id that is sent."""
+        if queue := self._waiting.get(logged_id):
+            exchange, sent_id = queue.popleft()
+            del exchange.unanswered[sent_id]
+            return exchange, sent_id
+        if logged_id in self._continuing:
+            return self._exchanges[-1], self._continuing.pop(logged_id)
+        return None
 
     def _fresh_id(self, logged_id: str, seq: int) -> str:
         longest = self._format.max_id_length
@@ -160,11 +177,13 @@ class Repair:
             return [part]
         # Only Responses has the client answer one of the provider's own blocks.
         is_answerable = isinstance(part, Result) or self._format.itemised
-        if is_answerable and (queue := self._waiting.get(logged_id)):
-            exchange, sent_id = queue.popleft()
-            del exchange.unanswered[sent_id]
-            renamed = isinstance(part, Result) and sent_id != logged_id
-            exchange.answers.append(replace(part, id=sent_id) if renamed else part)  # type: ignore[arg-type]
+        if is_answerable and (call := self._answer(logged_id)):
+            exchange, sent_id = call
+            if isinstance(part, Result):
+                if part.raw and part.raw.get("status") == "running":
+                    self._continuing[logged_id] = sent_id
+                part = part if sent_id == logged_id else replace(part, id=sent_id)
+            exchange.answers.append(part)
             return []
         if not isinstance(part, Result):
             self._report(seq, "an output without its call is not sent")
@@ -207,14 +226,16 @@ class Repair:
         """
         may_wait = self._format.pauses and not (exchange.after or exchange.beside)
         may_wait &= bool(reply.calls) or _is_paired(reply.parts[-1])
+        unfinished = open_ids(reply.parts)
+        later = following.reply.parts if following and following.reply else None
+        closed_later = {getattr(part, "closes", None) for part in later or ()}
         kept: list[Part] = []
         for index, part in enumerate(reply.parts):
             if isinstance(part, Opaque) and part.opens is not None:
                 if self._format.itemised:
                     keep = part.opens not in exchange.unanswered
-                elif not (keep := _closes(reply.parts[index:], part.opens)) and may_wait:
-                    later = following.reply if following else None
-                    keep = later is None or _closes(later.parts, part.opens)
+                elif not (keep := part.opens not in unfinished) and may_wait:
+                    keep = later is None or part.opens in closed_later
                 if not keep or index in exchange.repeated:
                     continue
                 self._running.add(part.opens)
@@ -238,12 +259,18 @@ class Repair:
             # It has to follow the user's turn and come just before the reply.
             parts = [part for piece in system for part in piece.message.parts]
             return [*others, Piece(system[0].seq, system[0].message.having(parts))]
-        return [
-            Piece(seq, Message("user", [wording.marked("system", message.text, "system")]))
-            if message.role == "system"
-            else Piece(seq, message)
-            for seq, message in pieces
-        ]
+        placed = []
+        for seq, message in pieces:
+            if message.role != "system":
+                placed.append(Piece(seq, message))
+                continue
+            if any(isinstance(part, Opaque) for part in message.parts):
+                self._report(seq, "only the text of a system message can be sent to this model")
+            if text := message.text:
+                placed.append(
+                    Piece(seq, Message("user", [wording.marked("system", text, "system")]))
+                )
+        return placed
 
     @staticmethod
     def _merged(pieces: list[Piece]) -> list[Piece]:
@@ -266,22 +293,20 @@ def without_thinking(reply: Message, format: Format) -> Message:
 def _whole_replies(pieces: Iterable[Piece]) -> Iterator[Piece]:
     """Join the items of each reply. A pin between two of them moves behind the reply."""
     reply: Piece | None = None
+    joined: list[Part] = []
     between: list[Piece] = []
     for piece in pieces:
         if piece.message.role != "assistant":
             between.append(piece)
         elif reply and reply.seq == piece.seq:
-            reply = Piece(
-                reply.seq, reply.message.having([*reply.message.parts, *piece.message.parts])
-            )
+            if reply.message.parts is not joined:
+                joined = list(reply.message.parts)
+                reply = Piece(reply.seq, reply.message.having(joined))
+            joined += piece.message.parts
         else:
             yield from [reply, *between] if reply else between
             reply, between = piece, []
     yield from [reply, *between] if reply else between
-
-
-def _closes(parts: Iterable[Part], call_id: str) -> bool:
-    return any(isinstance(part, Opaque) and part.closes == call_id for part in parts)
 
 
 def _is_paired(part: Part) -> bool:

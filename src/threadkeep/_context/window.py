@@ -1,6 +1,6 @@
 """The part of a log that the next request is built from, kept up to date entry by entry."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,17 +8,22 @@ from itertools import takewhile
 from typing import Any
 
 from threadkeep._context import wording
-from threadkeep._context.inputs import Change, Inputs, read_inputs
+from threadkeep._context.counting import Counter
+from threadkeep._context.estimate import text_tokens
+from threadkeep._context.inputs import Change, Inputs, read_change, read_inputs
 from threadkeep._context.recall import Mention, RecallEntry
-from threadkeep._context.reduction import Reduction, Version
+from threadkeep._context.reduction import Drift, Reduction, Version
 from threadkeep._formats.convert import continues
-from threadkeep._formats.parts import Part, is_answer
+from threadkeep._formats.parts import Part, Thinking, is_answer, open_ids
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.board import Posted, read_board, read_note
 from threadkeep._log.entries import BY_CONTEXT, Entry, Kind, Lane
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_runs import ToolRun, open_runs
+
+# What a change may cost beside its own text: a repair, or tokens that no longer merge.
+_SEAM_TOKENS = 64
 
 
 @dataclass
@@ -36,9 +41,14 @@ class Item:
     def version(self) -> Version:
         return Version(self.seq, self.held_by)
 
-    @property
+    @cached_property
     def starts_turn(self) -> bool:
         return starts_turn(self.record)
+
+    def estimate(self, kind: Any = Part) -> int:
+        """The tokens of its parts of this kind."""
+        parts = (part for part in self.record.message.parts if isinstance(part, kind))
+        return sum(map(Counter(self.record.format, None).part, parts))
 
 
 def starts_turn(record: Record) -> bool:
@@ -141,7 +151,17 @@ class Window:
         first = min(entry for entry, _ in removal.removes)
         place = next((r.turn for r in self.recalls if r.seq == first), 0) or first
         reason = f"something recalled at entry {first} was forgotten, changed or removed"
-        return self._changed_at(plan, place, seq), Move(seq, reason, Kind.RECALL)
+        return self._changed_at(plan, place, seq, 0, 0), Move(seq, reason, Kind.RECALL)
+
+    def changing_inputs(self, plan: Reduction, change: Change, seq: int) -> Reduction:
+        """What logging `change` as entry `seq` does to the request."""
+        if change.moved and change.swapped:
+            plan = self._drifted(plan, seq, change.thinking_from, *change.swapped)
+        # Usage from before the first request describes some other program's prompts.
+        moved_at = seq if change.moved or change.first else plan.moved_at
+        return plan.changed(
+            thinking_from=change.thinking_from, scale=change.scale, moved_at=moved_at
+        )
 
     @property
     def leading(self) -> list[Item]:
@@ -165,8 +185,9 @@ class Window:
         start, running = self.turn_start, False
         for item in reversed(self.items.values()):
             if item.reply and item.seq > start:
-                outcome = item.record.outcome
-                running = bool(item.record.message.calls or (outcome and outcome.stop == "paused"))
+                message, outcome = item.record.message, item.record.outcome
+                paused = outcome and outcome.stop == "paused"
+                running = bool(message.calls or open_ids(message.parts) or paused)
                 break
         return max(self.plan.thinking_from, start if running and not binds else self.upto + 1)
 
@@ -185,7 +206,7 @@ class Window:
         elif entry.kind is Kind.FOLD:
             self.last_fold = entry.seq
         elif entry.kind is Kind.INPUTS:
-            self._change_inputs(entry, Change(**reader.body(entry)[0]))
+            self._change_inputs(entry, read_change(reader, entry))
         elif entry.kind is Kind.REDUCTION and entry.seq == self._settled == self.plan.moved_at:
             self.moves.append(Move(entry.seq, self.plan.reason, entry.kind))
 
@@ -210,7 +231,8 @@ class Window:
         for result in message.results:
             asked = self._calls.pop(result.id, self._last_reply)
             if asked != self._last_reply:
-                self._move(entry, asked, f"a late result joined its call at entry {asked}")
+                reason = f"a late result joined its call at entry {asked}"
+                self._move(entry, asked, reason, item.estimate(), 0)
 
     def _recall(self, seq: int, recall: RecallEntry) -> None:
         if not recall.removes:
@@ -229,7 +251,7 @@ class Window:
     def _edit(self, reader: Reader, entry: Entry) -> None:
         seq = edits.target(entry)
         body = edits.content(reader, entry) if entry.kind is Kind.REPLACE else None
-        shown = seq in self.items or seq in self.board
+        shown, removed = seq in self.items or seq in self.board, self._estimate(seq)
         if body is None:
             self.items.pop(seq, None)
             self.board.pop(seq, None)
@@ -251,17 +273,42 @@ class Window:
             if self.plan.briefing and may_be_briefed and entry.lane is Lane.EDITS:
                 self.plan, shown = self.plan.changed(briefing=None), True
         if shown:
-            self._move(entry, seq, f"entry {seq} was {'withdrawn' if body is None else 'replaced'}")
+            reason = f"entry {seq} was {'withdrawn' if body is None else 'replaced'}"
+            self._move(entry, seq, reason, self._estimate(seq), removed)
 
-    def _move(self, entry: Entry, place: int, reason: str) -> None:
+    def _estimate(self, seq: int) -> int:
+        if posted := self.board.get(seq):
+            return text_tokens(wording.posted_text(posted).text)
+        return self.items[seq].estimate() if seq in self.items else 0
+
+    def _move(self, entry: Entry, place: int, reason: str, added: int, removed: int) -> None:
         self.moves.append(Move(entry.seq, reason, entry.kind))
-        self.plan = self._changed_at(self.plan, place, entry.seq)
+        self.plan = self._changed_at(self.plan, place, entry.seq, added, removed)
 
-    def _changed_at(self, plan: Reduction, place: int, seq: int) -> Reduction:
-        answered_since = any(item.reply and item.seq > place for item in self.items.values())
+    def _changed_at(
+        self, plan: Reduction, place: int, seq: int, added: int, removed: int
+    ) -> Reduction:
+        answered_since = any(item.reply for item in self._since(place + 1))
         if answered_since and seq > self._settled:
-            return plan.changed(thinking_from=seq, moved_at=seq)
+            return self._drifted(plan, seq, seq, added, removed)
         return plan
+
+    def _drifted(
+        self, plan: Reduction, seq: int, thinking_from: int, added: int, removed: int
+    ) -> Reduction:
+        """Moved at `seq`, in a way that leaves the provider's last count a guide to its size."""
+        drift = plan.drift
+        if drift is None or drift.at != plan.moved_at or self.last_reply > plan.moved_at:
+            drift = Drift(seq, plan.moved_at, 0, 0)
+        thinkers = (item for item in self._since(plan.thinking_from) if item.seq < thinking_from)
+        removed += sum(item.estimate(Thinking) for item in thinkers if item.reply)
+        added, removed = drift.added + added + _SEAM_TOKENS, drift.removed + removed + _SEAM_TOKENS
+        drift = Drift(seq, drift.since, added, removed)
+        return plan.changed(thinking_from=thinking_from, moved_at=seq, drift=drift)
+
+    def _since(self, seq: int) -> Iterator[Item]:
+        """The newest first."""
+        return takewhile(lambda item: item.seq >= seq, reversed(self.items.values()))
 
     def _change_inputs(self, entry: Entry, change: Change) -> None:
         self._inputs_entry = entry
@@ -269,10 +316,4 @@ class Window:
         if change.moved:
             self.moves.append(Move(entry.seq, change.moved, entry.kind))
         if entry.seq > self._settled:
-            self.plan = apply_change(self.plan, change, entry.seq)
-
-
-def apply_change(plan: Reduction, change: Change, seq: int) -> Reduction:
-    # Usage from before the first request describes some other program's prompts.
-    moved_at = seq if change.moved or change.first else plan.moved_at
-    return plan.changed(thinking_from=change.thinking_from, scale=change.scale, moved_at=moved_at)
+            self.plan = self.changing_inputs(self.plan, change, entry.seq)

@@ -5,6 +5,7 @@ from typing import Any
 
 from threadkeep._context.layout import Layout, Target
 from threadkeep._formats.base import CachePlan
+from threadkeep._formats.converse import unflag_errors
 from threadkeep._formats.parts import to_base64
 from threadkeep._formats.registry import CONVERSE
 from threadkeep._plain import Json
@@ -16,6 +17,8 @@ def write_request(layout: Layout, target: Target, tokens: int, cache: str) -> Js
     request: Json = _sendable(
         format.request(layout.system, layout.tools, messages), format is CONVERSE
     )
+    if not rules.result_status:
+        unflag_errors(request["messages"])
     if cache != "off" and rules.cache_markers:
         least = rules.cache_min_tokens
         before_reply = next(layout.replies(), (0, 0))[1]

@@ -24,7 +24,7 @@ _MEMORY = (
     "what the user says now wins."
 )
 
-_OUR_TAG = re.compile(r"<(?=\s*/?\s*threadkeep)", re.IGNORECASE)
+_OUR_TAG = re.compile(r"<(?=\s*+/?\s*+threadkeep)", re.IGNORECASE)
 
 
 @dataclass
@@ -60,8 +60,8 @@ def left_out(identifiers: str) -> Ours:
 
 def claim_line(claim: Claim) -> str:
     entries = ",".join(map(str, claim.entries))
-    if claim.source != "user":
-        return f"{claim.source}: {claim.text or claim.quote} [{entries}]"
+    if claim.by != "user":
+        return f"{claim.by}: {claim.text or claim.quote} [{entries}]"
     return (
         f'{claim.text} (user: "{claim.quote}") [{entries}]'
         if claim.text

@@ -37,6 +37,7 @@ from threadkeep._formats.parts import (
     Tool,
     Usage,
     join_text,
+    open_ids,
 )
 from threadkeep._plain import Json
 
@@ -53,7 +54,10 @@ _STOPS: dict[str, Stop] = {
     "pause_turn": "paused",
     "compaction": "paused",
 }
-_MESSAGE_KEYS = ("role", "content", "clear_at", "output_config")
+_SYSTEM_KEYS = ("clear_at", "output_config")
+_MESSAGE_KEYS = ("role", "content", *_SYSTEM_KEYS)
+# Keeps a system message that only changes settings from being left out as empty.
+_SETTINGS = "output_config"
 _MARKABLE = ("text", "image", "document", "tool_use", "tool_result", "search_result")
 
 
@@ -69,7 +73,7 @@ class Anthropic(Format):
 
     def claims(self, item: Json) -> bool:
         # Asked last, so any block that the other formats did not know is ours.
-        return "clear_at" in item or has_block(
+        return not item.keys().isdisjoint(_SYSTEM_KEYS) or has_block(
             item, lambda b: b.get("type") != "text" or "cache_control" in b or "citations" in b
         )
 
@@ -100,12 +104,14 @@ class Anthropic(Format):
 
     def read(self, item: Json) -> Message:
         role = read_role(item, _ROLES)
+        if role == "system" and item.get(_SETTINGS) and not item.get("content"):
+            return Message(role, [Opaque(_SETTINGS, None)], raw=item)
         content = member(item, "content", str, list)
         parts = [Text(content)] if type(content) is str else each(item, "content", _read_block)
-        return Message(role, parts, text_at(item, "name"), item)
+        return Message(role, _without_declined(parts), text_at(item, "name"), item)
 
     def write(self, message: Message) -> list[Json]:
-        content = [_write_block(part) for part in message.parts]
+        content = [_write_block(part) for part in message.parts if _is_block(part)]
         return [{**(message.raw or {}), "role": message.role, "content": content}]
 
     def accepts(self, media: Media) -> bool:
@@ -122,7 +128,7 @@ class Anthropic(Format):
     def tidy(self, message: Message) -> Message:
         raw = message.raw and {k: v for k, v in message.raw.items() if k in _MESSAGE_KEYS}
         if raw and message.role != "system":
-            raw = without(raw, "clear_at", "output_config")
+            raw = without(raw, *_SYSTEM_KEYS)
         parts = [
             _uncited(part) if message.role == "user" else part
             for part in message.parts
@@ -142,7 +148,7 @@ class Anthropic(Format):
 
     def request(self, system: Sequence[Message], tools: Any, messages: list[Json]) -> Json:
         request: Json = {"tools": tools} if tools else {}
-        parts = [part for message in system for part in message.parts]
+        parts = [part for message in system for part in message.parts if _is_block(part)]
         if len(parts) == 1 and parts[0].raw is None:
             request["system"] = join_text(parts)
         elif parts:
@@ -155,7 +161,31 @@ class Anthropic(Format):
             system = [{"type": "text", "text": system}]
             if plan.system:
                 request["system"] = system
-        place_markers(_STYLE, plan, request.get("tools", []), system, request["messages"])
+        # A message that the next turn hides would take its cache entry with it.
+        lasting = [m for m in request["messages"] if m["content"] and not _is_fleeting(m)]
+        place_markers(_STYLE, plan, request.get("tools", []), system, lasting)
+
+
+def _is_fleeting(message: Json) -> bool:
+    return message.get("clear_at") == "next_user_message"
+
+
+def _is_block(part: Part) -> bool:
+    return not isinstance(part, Opaque) or part.raw is not None
+
+
+def _without_declined(parts: Sequence[Part]) -> Sequence[Part]:
+    """When a model declines midway and another takes over, its calls and thinking are void."""
+    hops = [i for i, part in enumerate(parts) if type(part) is Opaque and part.type == "fallback"]
+    if not hops:
+        return parts
+    declined, unfinished = parts[: hops[-1]], open_ids(parts)
+    kept = (
+        part
+        for part in declined
+        if not isinstance(part, Call | Thinking) and getattr(part, "opens", None) not in unfinished
+    )
+    return [*kept, *parts[hops[-1] :]]
 
 
 def _add_marker(blocks: list[Json], marker: Json) -> None:
@@ -208,6 +238,8 @@ def _read_block(block: Json) -> Part:
             return Thinking(member(block, "thinking", str), seal_at(block, "signature"), block)
         case "redacted_thinking":
             return Thinking("", seal_at(block, "data"), block)
+        case "connector_text":  # bound to its prefix, as thinking is
+            return Thinking(text_at(block, "connector_text") or "", "", block)
         case "compaction" if optional(block, "content", str):
             signed = bool(block.get("signature"))
             return Compaction(block["content"], text_at(block, "encrypted_content"), signed, block)

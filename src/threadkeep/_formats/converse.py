@@ -186,6 +186,14 @@ class Converse(Format):
         place_markers(_STYLE, plan, tools, request.get("system", []), request["messages"])
 
 
+def unflag_errors(messages: list[Json]) -> None:
+    """For the models that refuse a result's status. The text says it instead."""
+    for message in messages:
+        for block in message["content"]:
+            if (result := block.get("toolResult")) and result.pop("status", None) == "error":
+                result["content"].insert(0, {"text": "Error:"})
+
+
 def _is_text_block(part: Part) -> bool:
     return isinstance(part, Text) and (not part.raw or "text" in part.raw)
 

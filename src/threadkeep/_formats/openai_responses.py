@@ -30,18 +30,33 @@ from threadkeep._formats.parts import (
     Text,
     Thinking,
     Tool,
+    is_answer,
     join_text,
+    open_ids,
 )
 from threadkeep._plain import Json, Refusal
 
 _OWN_BLOCKS = ("input_text", "input_image", "input_file", "output_text")
 _MESSAGE_KEYS = ("role", "content", "type", "status")
 _REPLY_KEYS = (*_MESSAGE_KEYS, "id", "phase")
-# Calls that the client answers with an item of the same name plus "_output".
-_CALLS_WITHOUT_ID = ("shell_call", "apply_patch_call")
-_ANSWERED_CALLS = ("computer_call", "local_shell_call", *_CALLS_WITHOUT_ID)
+# Calls that have to be answered, each with the type of its answer.
+_ANSWERS = {
+    **{f"{tool}_call": f"{tool}_call_output" for tool in ("computer", "local_shell", "shell")},
+    "apply_patch_call": "apply_patch_call_output",
+    "mcp_approval_request": "mcp_approval_response",
+}
+# These too, where the item says that the client runs it.
+_CLIENT_ANSWERS = {
+    "tool_search_call": "tool_search_output",
+    "video_metadata_call": "video_metadata_call_output",
+    "video_read_call": "video_read_call_output",
+}
+_TAKEN_WITHOUT_ID = (
+    *("shell_call", "shell_call_output", "apply_patch_call", "apply_patch_call_output"),
+    *("tool_search_call", "tool_search_output", "additional_tools", "configuration_update"),
+)
 _ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
-_USER_ITEMS = ("mcp_approval_response", "compaction_trigger")
+_TRIGGER = "compaction_trigger"
 # Typed objects that are easily appended by mistake. Any other unknown type is kept as an item.
 _CONTENT_BLOCKS = (
     *_OWN_BLOCKS,
@@ -60,9 +75,9 @@ class OpenAIResponses(Format):
     arguments_as_text = True
 
     def claims(self, item: Json) -> bool:
-        if "type" in item and "role" not in item:
+        if "type" in item and ("role" not in item or item["type"] == "additional_tools"):
             return True
-        if has_block(item, lambda block: block.get("type") in _OWN_BLOCKS):
+        if has_block(item, _is_own_block):
             return True
         is_message = item.get("type") == "message" or "phase" in item
         return is_message and not has_block(item, lambda block: block.get("type") != "refusal")
@@ -84,7 +99,7 @@ class OpenAIResponses(Format):
             stop = "overflowed"
         elif status == "completed":
             items = response["output"]
-            waits = any(isinstance(p, Opaque) and p.opens for p in message.parts)
+            waits = open_ids(message.parts)
             refused = any(has_block(i, lambda b: b.get("type") == "refusal") for i in items)
             stop = "refused" if refused else "wants_tools" if message.calls or waits else "finished"
         usage = shared.read_usage(response.get("usage"), "input_tokens", "output_tokens")
@@ -95,8 +110,7 @@ class OpenAIResponses(Format):
         optional(item, "id", str)
         if kind != "message":
             part = _read_item(kind, item)
-            answers = isinstance(part, Result) or kind.endswith("_call_output")
-            return Message("user" if answers or kind in _USER_ITEMS else "assistant", [part])
+            return Message("user" if _is_users_item(part) else "assistant", [part])
         role, parts = read_role(item, shared.ROLES), _read_content(item, "content")
         if role == "assistant":
             # Content in the user's block types is refused here, so it is written afresh.
@@ -114,14 +128,15 @@ class OpenAIResponses(Format):
             pairs = zip(messages, response["output"], strict=True)
             parts = [_as_compaction(message, item) for message, item in pairs]
             return Message("assistant", parts)
-        return Message("assistant", [part for message in messages for part in message.parts])
+        parts = [part for message in messages for part in message.parts]
+        return Message("assistant", _with_hosted_calls(parts))
 
     def write(self, message: Message) -> list[Json]:
         if message.role == "assistant":
             return [_write_item(part) for part in message.parts]
         # What a user message holds is content, apart from the items that answer calls.
-        alone = [p for p in message.parts if isinstance(p, Result) or _is_item(p)]
-        said = [p for p in message.parts if not isinstance(p, Result) and not _is_item(p)]
+        alone = [p for p in message.parts if _is_users_item(p)]
+        said = [p for p in message.parts if not _is_users_item(p)]
         items = [_write_item(part) for part in alone]
         if said or not items:
             items.append(
@@ -144,7 +159,7 @@ class OpenAIResponses(Format):
         parts = [
             Text(p.text, _request_keys(p.raw))
             if message.role == "assistant" and isinstance(p, Text) and p.raw
-            else p
+            else _uncredited(p)
             for p in message.parts
         ]
         return Message(
@@ -153,9 +168,11 @@ class OpenAIResponses(Format):
 
     def finish(self, messages: list[Message]) -> list[Message]:
         seen: set[str] = set()
-        finished = []
+        finished: list[Message] = []
         for message in messages:
-            if message.role == "assistant" and (ids := _ids(message)):
+            if finished and message.role == "user" and any(map(is_answer, message.parts)):
+                message = message.having(_matched(message.parts, finished[-1]))
+            elif message.role == "assistant" and (ids := _ids(message)):
                 # An id ties an item to its reasoning, and is refused without it or when repeated.
                 repeats = not seen.isdisjoint(ids) or len(set(ids)) < len(ids)
                 if repeats or any(map(_has_foreign_id, message.parts)):
@@ -206,10 +223,51 @@ def _has_foreign_id(part: Part) -> bool:
     return raw.get("id") is not None and not raw["id"].startswith(prefix)
 
 
-def _is_item(part: Part) -> bool:
-    return isinstance(part, Opaque) and (
-        part.type.endswith("_call_output") or part.type in _USER_ITEMS
-    )
+def _is_own_block(block: Json) -> bool:
+    kind = text_at(block, "type") or ""
+    # Chat Completions has audio of the same type, which it nests under that name.
+    is_recording = kind.startswith("input_") and kind not in block
+    return kind in _OWN_BLOCKS or is_recording
+
+
+def _is_users_item(part: Part) -> bool:
+    return is_answer(part) or (isinstance(part, Opaque) and part.type == _TRIGGER)
+
+
+def _uncredited(part: Part) -> Part:
+    """Responses name who made an item, and requests refuse that."""
+    if part.raw and "created_by" in part.raw:
+        return replace(part, raw=without(part.raw, "created_by"))
+    return part
+
+
+def _with_hosted_calls(parts: list[Part]) -> list[Part]:
+    """A function that a response both calls and answers was the provider's own to run."""
+    answered = {part.id for part in parts if isinstance(part, Result)}
+
+    def hosted(part: Part) -> Part:
+        if isinstance(part, Result):
+            return Opaque("hosted output", part.raw, closes=part.id)
+        if isinstance(part, Call) and part.id in answered:
+            return Opaque("hosted call", part.raw, opens=part.id)
+        return part
+
+    return list(map(hosted, parts)) if answered else parts
+
+
+def _matched(parts: Sequence[Part], reply: Message) -> list[Part]:
+    """Each result in the type that its call takes, and no answer to a call that was unlinked."""
+    calls = {call.id: call.raw or {} for call in reply.calls}
+    asked = open_ids(reply.parts)
+    matched: list[Part] = []
+    for part in parts:
+        if isinstance(part, Result) and (call := calls.get(part.id)):
+            caller = {"caller": call["caller"]} if call.get("caller") else {}
+            raw = {**caller, **(part.raw or {}), "type": f"{call['type']}_output"}
+            part = part if raw == part.raw else replace(part, raw=raw)
+        if not isinstance(part, Opaque) or part.closes is None or part.closes in asked:
+            matched.append(part)
+    return matched
 
 
 def _as_compaction(message: Message, item: Json) -> Part:
@@ -222,7 +280,7 @@ def _unlinked(part: Part) -> Part | None:
     if isinstance(part, Text):
         phase = {"phase": part.raw["phase"]} if part.raw.get("phase") else {}
         return Text(part.text, {"role": "assistant", "content": part.text, **phase})
-    if isinstance(part, Call) or (isinstance(part, Opaque) and part.type in _CALLS_WITHOUT_ID):
+    if isinstance(part, Call) or (isinstance(part, Opaque) and part.type in _TAKEN_WITHOUT_ID):
         return replace(part, raw=without(part.raw, "id"))
     return None  # the provider's own tools' items cannot go without their ids
 
@@ -253,10 +311,13 @@ def _read_item(kind: str, item: Json) -> Part:
                 f"has the type '{kind}' and no role, so it is no provider's message. "
                 "Give an SDK response, or a message with a role and content."
             )
-        case _ if kind in _ANSWERED_CALLS:
-            return Opaque(kind, item, opens=member(item, "call_id", str))
-        case _ if kind.removesuffix("_output") in _ANSWERED_CALLS:
-            return Opaque(kind, item, closes=text_at(item, "call_id") or member(item, "id", str))
+    answers = _ANSWERS | _CLIENT_ANSWERS if item.get("execution") == "client" else _ANSWERS
+    if kind in answers or kind in answers.values():
+        named = text_at(item, "call_id") or text_at(item, "approval_request_id")
+        pair = named or text_at(item, "id") or member(item, "call_id", str)
+        return (
+            Opaque(kind, item, opens=pair) if kind in answers else Opaque(kind, item, closes=pair)
+        )
     return Opaque(kind, item)
 
 

@@ -201,6 +201,17 @@ def is_answer(part: Part) -> bool:
     return isinstance(part, Result) or (isinstance(part, Opaque) and part.closes is not None)
 
 
+def open_ids(parts: Sequence[Part]) -> set[str]:
+    """The provider's own calls among these parts that no later one answers."""
+    found = set()
+    for part in parts:
+        if isinstance(part, Opaque) and part.opens is not None:
+            found.add(part.opens)
+        elif isinstance(part, Opaque) and part.closes is not None:
+            found.discard(part.closes)
+    return found
+
+
 def join_text(parts: Sequence[Part]) -> str:
     return "\n".join(part.text for part in parts if isinstance(part, Text))
 

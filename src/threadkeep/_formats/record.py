@@ -10,12 +10,17 @@ from threadkeep._formats.base import Format, describe
 from threadkeep._formats.parts import Call, Message, Opaque, Outcome, Result, Thinking, leaves
 from threadkeep._formats.registry import CHAT, FORMATS, format_coded
 from threadkeep._formats.residue import restore, subtract
+from threadkeep._formats.streams import assemble
 from threadkeep._plain import MAX_BATCH_BYTES, Allowance, Json, Refusal, plain
 
 MAX_BATCH_MESSAGES = 1_000_000
 MAX_BATCH_VALUES = 10_000_000
 
 _RESPONSE, _INCOMPLETE = 1, 2
+_EVENT_TYPES = ("message_", "content_block_", "response.", "chat.completion.chunk")
+_CONVERSE_EVENTS = frozenset(
+    ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop")
+)
 
 
 @dataclass
@@ -64,6 +69,8 @@ class Record:
 
 def to_records(given: object, format: Format | None, incomplete: bool = False) -> list[Record]:
     """Check a message, a response or a list of them. `incomplete` applies to the replies."""
+    if isinstance(given, list | tuple):
+        given = assemble(given, incomplete=incomplete) or given
     if not isinstance(given, list | tuple):
         records = [to_record(given, "message", format)]
     else:
@@ -115,8 +122,7 @@ def _detect(value: Json, format: Format | None) -> Record:
         return Record(CHAT, value)
     if _is_stream_event(value):
         raise Refusal(
-            "is one event of a stream. Append the final message, or what has arrived so far "
-            "with incomplete=True."
+            "is one event of a stream. Append the final message, or a list of all its events."
         )
     for candidate in [format] if format else FORMATS:
         if candidate.is_response(value):
@@ -129,10 +135,9 @@ def _detect(value: Json, format: Format | None) -> Record:
 
 def _is_stream_event(value: Json) -> bool:
     kind = value.get("type") or value.get("object")
-    return isinstance(kind, str) and (
-        kind.startswith(("message_", "content_block_", "response.", "chat.completion.chunk"))
-        and kind != "response.compaction"
-    )
+    if not isinstance(kind, str):
+        return not _CONVERSE_EVENTS.isdisjoint(value)
+    return kind.startswith(_EVENT_TYPES) and kind != "response.compaction"
 
 
 def _check_sides(message: Message) -> None:

@@ -13,6 +13,7 @@ from threadkeep._plain import Json, Refusal, plain
 _NO_SENSE = (LookupError, TypeError, AttributeError, ValueError)
 _OPENING_TYPES: dict[str, FormatName] = {
     "message_start": "anthropic",
+    "chunk": "openai-chat",
     "response.created": "openai-responses",
 }
 
@@ -30,6 +31,9 @@ def assemble(events: Sequence[object], *, incomplete: bool) -> Json | None:
         return None
     assembler = assembler_for(format)
     for index, given in enumerate(events):
+        if format == "openai-chat" and hasattr(given, "type"):
+            # The SDK's stream() helper wraps each chunk, and adds events of its own.
+            given = getattr(given, "chunk", {})
         event, had_ended = plain(given, f"events[{index}]"), assembler.finished
         try:
             if type(event) is not dict or _is_message(event):

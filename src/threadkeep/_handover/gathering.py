@@ -102,7 +102,7 @@ def _summarised(reader: Reader, transcript: Transcript) -> Iterator[Item]:
         if not any(map(reader.shows, claim.entries)):
             text, sources = mask_credentials(claim.quote), map(transcript.cite, claim.entries)
             kind = observations.USER_WORDS + observations.PART
-            yield Item(text=text, by=claim.source, kind=kind, sources=tuple(sources))
+            yield Item(text=text, by=claim.by, kind=kind, sources=tuple(sources))
 
 
 def superseded(name: str, item: Item) -> Item:

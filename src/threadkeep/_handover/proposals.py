@@ -37,9 +37,9 @@ async def with_proposals(
     fields: dict[str, Any] = {name: getattr(packet, name) for name in _FIELDS.values()}
     for claim in summary.claims:
         # What is said to be the user's is given in the user's own sentence.
-        name, text = _FIELDS[claim.section], (claim.source != "user" and claim.text) or claim.quote
+        name, text = _FIELDS[claim.section], (claim.by != "user" and claim.text) or claim.quote
         if (name, text) not in known:
             known.add((name, text))
             sources = tuple(map(transcript.cite, claim.entries))
-            fields[name] += (Item(text=text, by=claim.source, quote=claim.quote, sources=sources),)
+            fields[name] += (Item(text=text, by=claim.by, quote=claim.quote, sources=sources),)
     return changed(packet, **fields)

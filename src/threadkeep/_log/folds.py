@@ -13,14 +13,14 @@ Source = Literal["user", "assistant", "tool"]
 
 
 class Claim(msgspec.Struct, frozen=True):
-    """One checked statement of a summary. `quote` is from one of `entries`, and `source` said it.
+    """One checked statement of a summary. `quote` is from one of `entries`, and `by` said it.
 
     `text` is the model's wording, or empty where only the quote is shown.
     """
 
     section: str
     text: str
-    source: Source
+    by: Source
     entries: tuple[int, ...]
     quote: str
 

@@ -140,8 +140,16 @@ def _turns(messages: object, problems: list[str]) -> list[Turn]:
         blocks = _blocks(f"{place}.content", content or [], problems)
         for at, block in blocks:
             problems += _block(at, block, role)
+        problems += _declined(blocks)
         add_to_turns(turns, place, role, blocks)
     return turns
+
+
+def _declined(blocks: list[Placed]) -> Iterator[str]:
+    hops = [index for index, (_, block) in enumerate(blocks) if block.get("type") == "fallback"]
+    for place, block in blocks[: max(hops, default=0)]:
+        if block.get("type") in (*THINKING, "connector_text", "tool_use"):
+            yield f"{place}: {block['type']} before the final fallback block must be left out"
 
 
 def _block(place: str, block: Json, role: str) -> Iterator[str]:

@@ -183,6 +183,8 @@ def _result(place: str, body: Json, model: str | None) -> list[str]:
     problems = unknown_keys(place, body, frozenset({"toolUseId", "content", "status", "type"}))
     if body.get("status", "success") not in ("success", "error"):
         problems.append(f"{place}: status is 'success' or 'error'")
+    if "status" in body and model and "claude" not in model and "nova" not in model:
+        problems.append(f"{place}: only Claude and Nova are known to take a status")
     if body.get("status") == "error" and not body.get("content"):
         problems.append(f"{place}: an error result must not be empty")
     for at, inner in objects(f"{place}.toolResult.content", body.get("content"), problems):

@@ -25,7 +25,10 @@ _CALL_ID = re.compile(r".{1,64}", re.DOTALL)
 _MESSAGE_KEYS = frozenset({"type", "role", "content", "id", "status", "phase"})
 _ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
 _CALLS = ("function_call", "custom_tool_call", "computer_call", "shell_call", "apply_patch_call")
-_OUTPUTS = tuple(f"{call}_output" for call in _CALLS)
+_OUTPUT_OF = {call: f"{call}_output" for call in _CALLS} | {
+    "tool_search_call": "tool_search_output",
+    "mcp_approval_request": "mcp_approval_response",
+}
 _INPUT_PARTS = ("input_text", "input_image", "input_file", "input_audio")
 _OUTPUT_PARTS = ("output_text", "refusal")
 
@@ -68,6 +71,8 @@ def _item(place: str, item: Json, *, stored: bool) -> Iterator[str]:
     prefix = _ID_PREFIXES.get(kind)
     if prefix and item.get("id") is not None and not string(item["id"]).startswith(prefix):
         yield f"{place}: the id of a {kind} item must begin with {prefix!r}"
+    if "created_by" in item:
+        yield f"{place}: unknown key 'created_by'"
     if kind == "message":
         yield from _message(place, item)
     elif "type" in item:
@@ -131,13 +136,20 @@ def _parts(place: str, content: object, misplaced: tuple[str, ...]) -> list[str]
 def _pairing(items: list[Placed], continues: bool) -> Iterator[str]:
     waiting: dict[str, str] = {}
     ids: list[tuple[str, str]] = []
+    wanted: dict[str, str] = {}
     for place, item in items:
-        kind, id = item.get("type"), string(item.get("call_id"))
-        if kind in _CALLS:
-            waiting[id] = place
+        kind = string(item.get("type"))
+        id = string(item.get("call_id") or item.get("approval_request_id") or item.get("id"))
+        if kind.startswith("tool_search") and item.get("execution") != "client":
+            continue
+        if kind in _OUTPUT_OF:
+            waiting[id], wanted[id] = place, _OUTPUT_OF[kind]
             ids.append((place, id))
-        elif kind in _OUTPUTS and waiting.pop(id, None) is None and not continues:
-            yield f"{place}: result {id!r} answers no open call before it"
+        elif kind in _OUTPUT_OF.values():
+            if waiting.pop(id, None) is None and not continues:
+                yield f"{place}: result {id!r} answers no open call before it"
+            elif wanted.get(id, kind) != kind:
+                yield f"{place}: the result of {id!r} must be a {wanted[id]}"
     yield from unanswered(waiting, "after it")
     yield from repeats("tool call id", ids)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from threadkeep._context.identifiers import in_text
 from threadkeep._context.shorten import full_text
 from threadkeep._formats.parts import Call, Message, Result, Text
-from threadkeep._log.folds import Source
+from threadkeep._log.folds import Claim, Source
 
 _SHORTEST_QUOTE_BYTES = 8
 _SENTENCE_REACH = 240
@@ -38,6 +38,13 @@ _FILLER = frozenset(
     requested requests s said says she so stated that the their them then they this to told tool
     user want wanted wants was were which who will with would
     사용자 고객 요청 원함 한다 했다 있다""".split()  # noqa: SIM905
+)
+_KOREAN_FILLER = frozenset(word[:2] for word in _FILLER if not word.isascii())
+# Stems that two sentences often share whatever they are about.
+_NO_SUBJECT = frozenset(
+    """all alwa any can coul don get here how just know let like make must need neve not now one
+    only our plea shou some than ther what when you your 저는 제가 나는 내가 있어 없어 주세 해주
+    합니 입니 절대 그리 그럼 이제""".split()  # noqa: SIM905
 )
 
 
@@ -106,6 +113,20 @@ def check(
     return Grounds(cited, found, supported / len(words) if words else 1.0, adds, agrees)
 
 
+def refuse_retiring(old: Claim, new: Claim) -> None:
+    """Raises Unfounded unless a checked claim is evidence against an earlier one."""
+    if old.by == "user" and new.by != "user":
+        raise Unfounded(f"the {new.by}'s word cannot retire the user's")
+    if _subjects(old).isdisjoint(_subjects(new)):
+        raise Unfounded("the claim that would retire it is about something else")
+
+
+def _subjects(claim: Claim) -> set[str]:
+    said = f"{claim.text} {claim.quote}"
+    stems = {stem[:4] for stem in _stems(said) if len(stem) > (2 if stem.isascii() else 1)}
+    return (stems - _NO_SUBJECT) | {one.value for one in in_text(said)}
+
+
 def refuse_crediting(text: str, source: Source) -> None:
     if source != "user" and _CREDITS_USER.search(text):
         raise Unfounded(f"it credits the user with the {source}'s word")
@@ -153,6 +174,3 @@ def _stems(text: str) -> list[str]:
         if word not in _FILLER and not (not word.isascii() and stem in _KOREAN_FILLER):
             stems.append(stem)
     return stems
-
-
-_KOREAN_FILLER = frozenset(word[:2] for word in _FILLER if not word.isascii())

@@ -1,7 +1,7 @@
 """Has a model summarise a range of entries, in as many parts as its window needs."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, Literal
@@ -31,6 +31,7 @@ from threadkeep._summaries.evidence import (
     check,
     passages,
     refuse_crediting,
+    refuse_retiring,
     tidy,
 )
 
@@ -50,7 +51,9 @@ For each claim give: a short text in the language and words of its source; who s
 assistant or tool); the entries it rests on; and a short quote copied exactly from one of them. \
 Copy codes, names and numbers exactly. Credit the user only with what a user message says. Code \
 checks every claim. Write at most {most} claims.
-Under "outdated" list the numbers of earlier claims that these messages settle or overturn."""
+Under a claim's "replaces" list the numbers of earlier claims that it settles or overturns."""
+
+_Checked = tuple[Claim, list[int]]  # with the numbers of the earlier claims that it would retire
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +87,7 @@ def _abridged(passage: Passage) -> Passage:
 
 
 class Writer:
-    """Writes one summary. Earlier claims are carried by code, unless the model retires them."""
+    """Writes one summary. Earlier claims are carried by code, until a later claim retires them."""
 
     def __init__(self, runtime: Runtime, model: Model, log: Log, order: SummaryOrder) -> None:
         self._runtime = runtime
@@ -99,7 +102,7 @@ class Writer:
 
     async def write(self, material: Material, most_parts: int | None = None) -> Summary:
         """With `most_parts`, a long backlog is summarised from its newer end. Raises ModelError."""
-        profile = ModelProfile(self._model.id, self._model.window)
+        profile = ModelProfile(self._model.id, window=self._model.window)
         window = await self._runtime.storage(lambda: window_of(profile)) or _UNKNOWN_WINDOW
         output = min(self._model.max_output, window // 3)
         room = min(window - output - text_tokens(self._system) - _SCHEMA_TOKENS, _LARGEST_PART)
@@ -126,9 +129,10 @@ class Writer:
                 room //= 2
                 continue
             answered |= bool(answer.claims)
-            retired = {shown[n - 1] for n in answer.outdated if 1 <= n <= len(shown)}
+            new = self._checked(answer.claims, part)
+            retired = set(self._retired(shown, new))
             kept = [claim for claim in claims if claim not in retired]
-            claims = self._merged(kept, self._checked(answer.claims, part))
+            claims = self._merged(kept, [claim for claim, _ in new])
         if not claims or not answered:
             raise SummaryError(f"{self._model.name}'s summary was empty. Try a stronger model.")
         end, model = self._order.end, self._model.name
@@ -157,14 +161,14 @@ class Writer:
         log, model = self._log, self._model.id
         await self._runtime.storage(lambda: spending.record_call(log, "summary", model, usage))
 
-    def _checked(self, proposed: Sequence[Any], part: Sequence[Passage]) -> list[Claim]:
+    def _checked(self, proposed: Sequence[Any], part: Sequence[Passage]) -> list[_Checked]:
         known: dict[int, list[Passage]] = {}
         for passage in part:
             known.setdefault(passage.seq, []).append(passage)
         kept, faults = [], []
         for claim in proposed:
             try:
-                kept.append(_verified(claim, known))
+                kept.append((_verified(claim, known), claim.replaces))
             except Unfounded as fault:
                 faults.append(f"{tidy(claim.text)[:120]!r}: {fault}")
         # A model that is mostly wrong has probably missed what matters, too.
@@ -176,9 +180,19 @@ class Writer:
         self._rejected += faults
         return kept
 
+    def _retired(self, shown: Sequence[Claim], new: Sequence[_Checked]) -> Iterator[Claim]:
+        for claim, numbers in new:
+            for old in (shown[n - 1] for n in sorted(set(numbers)) if 1 <= n <= len(shown)):
+                try:
+                    refuse_retiring(old, claim)
+                except Unfounded as fault:
+                    self._rejected.append(f"retiring {(old.text or old.quote)[:120]!r}: {fault}")
+                else:
+                    yield old
+
     def _merged(self, kept: Sequence[Claim], new: Sequence[Claim]) -> tuple[Claim, ...]:
         sections = self._order.sections
-        distinct = {(c.source, c.text or c.quote): c for c in [*kept, *new]}.values()
+        distinct = {(c.by, c.text or c.quote): c for c in [*kept, *new]}.values()
         ordered = sorted(
             distinct, key=lambda c: sections.index(c.section) if c.section in sections else -1
         )
@@ -205,8 +219,9 @@ def _verified(claim: Any, known: dict[int, list[Passage]]) -> Claim:
 def _answer_shape(sections: Sequence[str]) -> type[Any]:
     section: Any = Literal[tuple(sections)]
     fields = [("section", section), ("source", Source), ("entries", list[int])]
-    claim: Any = msgspec.defstruct("Claim", [*fields, ("quote", str), ("text", str)])
-    return msgspec.defstruct("Summary", [("claims", list[claim]), ("outdated", list[int], [])])
+    words = [("quote", str), ("text", str)]
+    claim: Any = msgspec.defstruct("Claim", [*fields, *words, ("replaces", list[int], [])])
+    return msgspec.defstruct("Summary", [("claims", list[claim])])
 
 
 def _line(passage: Passage) -> str:
