@@ -1,6 +1,7 @@
 """What holds for every subcommand."""
 
 import json
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -45,6 +46,26 @@ def test_the_list_of_commands_misses_none():
     assert {name for group in groups for name in group.commands} == {
         name.split()[0] for name in COMMANDS
     }
+
+
+def test_every_command_that_a_page_or_a_message_names_exists():
+    root = Path(__file__).parents[2]
+    files = [*root.glob("*.md"), *root.glob("docs/*.md"), *root.glob("src/**/*.[pj][ys]")]
+    mention = re.compile(
+        r"""(?:^\$ |^(?=threadkeep .* --)|`|"code", ")threadkeep ([a-z][^`"#|\n]*)""", re.M
+    )
+    found = [
+        (f.name, said.split()) for f in files for said in mention.findall(f.read_text("utf-8"))
+    ]
+    assert len(found) > 50
+    for file, words in found:
+        command = COMMANDS.get(" ".join(words[:2])) or COMMANDS.get(words[0])
+        if command is None:
+            is_group = any(name.startswith(f"{words[0]} ") for name in COMMANDS)
+            assert is_group and words[1:] in ([], ["…"]), (file, words)
+            continue
+        flags = {flag for one in command.params for flag in (*one.opts, *one.secondary_opts)}
+        assert {word for word in words if word.startswith("--")} <= flags, (file, words)
 
 
 def test_help_loads_no_sdk():

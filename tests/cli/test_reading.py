@@ -78,9 +78,9 @@ def test_interleaved_lines_are_sorted_into_their_sessions_and_users(write):
     assert [(c.id, c.user, len(c.turns)) for c in found] == [("a", "mina", 2), ("7", "joon", 2)]
 
 
-def test_a_chat_of_several_users_has_no_owner(write):
-    (found,) = read_conversations(write([{**user("hi"), "user_id": name} for name in "ab"]))
-    assert found.user is None
+def test_a_chat_of_several_users_has_no_owner_and_says_so(run, write):
+    done = run("import", write([{**user("hi"), "user_id": name} for name in "ab"]), "--json")
+    assert done.json["items"][0]["user"] is None and "several users" in done.err
 
 
 def test_conversations_take_their_wrappers_user_but_not_its_id(write):
@@ -108,6 +108,16 @@ def test_a_file_name_from_macos_gives_an_id_that_can_be_typed(write):
         "3/21/2026 12:30 PM",
         "March 21, 2026 at 12:30 pm",
         "Sat, 21 Mar 2026 07:30:00 -0500",
+        "Sat Mar 21 2026 21:30:00 GMT+0900 (한국 표준시)",
+        "2026-03-21T21:30+09:00[Asia/Seoul]",
+        "2026-03-21 21:30:00 +0900 KST",
+        "2026년 3월 21일 토요일 오후 12시 30분",
+        "March 21st, 2026 12:30",
+        "Sat Mar 21 12:30:00 2026",
+        "20260321123000",
+        "20260321_123000",
+        202603211230,
+        20260321123000000,
         1_774_096_200,
         1_774_096_200_000,
         "1774096200.0",
@@ -129,6 +139,7 @@ REFUSED = {
     "unknown role": (PRETTY.replace('"tool"', '"robot"'), r"line 20: \[2\].role is 'robot'"),
     "no role": (HELLO + '{"content": "hi"}', "line 2: message.role is missing"),
     "either date": ([{**user("hi"), "date": "01/02/2026"}], "line 1: .*could be the month"),
+    "no such day": ([{**user("hi"), "at": "20260231123000"}], "not a time"),
     "unknown zone": ([{**user("hi"), "at": "21 Mar 2026 09:30 IST"}], "not a time"),
     "two lists": ({"chosen": CHAT, "rejected": MORE}, "both 'chosen' and 'rejected'"),
     "mixed": (HELLO + lines([{"messages": MORE}]), "line 2: .*after single messages"),

@@ -8,12 +8,10 @@ from rich.cells import cell_len
 
 import threadkeep as tk
 from tests.cli.transcripts import CHAT, MORE
-from tests.histories import FORMATS, TOOLS, assistant, reply, result, user
+from tests.histories import FORMATS, TOOLS, assistant
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.values import pack_plain
 from threadkeep._rules import violations
-
-CONTROLS = "\x1b[2J\x1b]0;title\x07\x9b31m\r\x08\u202e\ud800[red]:smile:"
 
 
 @pytest.fixture
@@ -121,35 +119,3 @@ def test_fork_starts_from_an_entry_and_overwrites_nothing(run, store, session):
 def test_a_mistyped_id_starts_no_session(run, store, command):
     assert "does not exist" in run(command, "nope", code=1).err
     assert store.sessions() == []
-
-
-def test_stored_text_sends_no_control_codes(run, write, store):
-    session = store.session(CONTROLS, user=CONTROLS)
-    session.append({**user(CONTROLS), "name": CONTROLS})
-    session.append(reply("anthropic", CONTROLS, [(CONTROLS, {CONTROLS: 1})], CONTROLS))
-    session.append([result("anthropic", CONTROLS, CONTROLS), user([{"type": CONTROLS}])])
-    session.pin(CONTROLS)
-    session.note(CONTROLS, CONTROLS)
-    session.state[CONTROLS] = CONTROLS
-    file = write(run("export").out)
-    commands = [
-        ("sessions",),
-        ("show", CONTROLS),
-        ("show", CONTROLS, "--entries"),
-        ("context", CONTROLS, "--format", "converse"),
-        ("export", "--format", "openai-chat"),
-        ("import", file),
-    ]
-    done = [run(*command, *flag) for command in commands for flag in ([], ["--json"])]
-    done += [run("fork", CONTROLS, "b"), run("show", CONTROLS, "--at", 99, code=1)]
-    done += [run("replay", file, "--budget", 1, code=1)]
-    for one in done:
-        assert (one.out + one.err).replace("\n", "").isprintable()
-    assert "[red]:smile:" in run("show", CONTROLS).out
-    assert run("show", CONTROLS, "--json").json["id"] == CONTROLS
-
-
-def test_stored_text_cannot_pass_for_a_heading_or_a_row(run, store):
-    store.session("a\nb").append(user("hi\n\n#2 assistant"))
-    assert len(run("sessions").out.splitlines()) == 2
-    assert "\n#2" not in run("show", "a\nb").out

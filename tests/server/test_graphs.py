@@ -3,7 +3,7 @@ import threading
 
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import interrupt
+from langgraph.types import CachePolicy, interrupt
 
 from tests.server.kit import begin, events, ok, refusal, said, text_of, until, wait_for
 
@@ -35,6 +35,23 @@ def test_a_graph_streams_stops_at_an_interrupt_and_takes_the_answer(start, store
     assert values["messages"][-1]["content"] == "You said False."
     assert texts(store, at) == ["Book it.", "Let me check.", "You said False."]
     assert refusal(mina.post(f"{run}/resume", json={"answer": True})) == (409, "conflict")
+
+
+def test_a_nodes_cached_result_serves_its_own_user_on_any_server(start):
+    ran = []
+
+    def look_up(state, config):
+        ran.append(config["configurable"]["user_id"])
+        return {"messages": [("assistant", "Found.")]}
+
+    policy = CachePolicy(key_func=lambda state: state["messages"][-1].text)
+    graph = StateGraph(MessagesState).add_node(look_up, cache_policy=policy)
+    graph.add_edge(START, "look_up")
+    for user in ("mina", "jun", "mina"):
+        client = start(graph).user(user)
+        ended = list(events(client, begin(client, message="Where?")[1]))[-1]
+        assert ended.data["values"]["messages"][-1]["content"] == "Found."
+    assert ran == ["mina", "jun"]
 
 
 def test_an_interrupted_graph_goes_on_from_its_checkpoint(start, store):

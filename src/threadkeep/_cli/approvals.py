@@ -73,7 +73,7 @@ def approvals(
         elif deny is not None:
             session.deny(deny, reason=reason)
         elif settle is not None:
-            session.settle(settle, result, error=error, rerun=rerun)
+            session.settle(settle, result=result, error=error, rerun=rerun)
         else:
             _list(session.pending(), as_json)
             return

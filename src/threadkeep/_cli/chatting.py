@@ -161,7 +161,7 @@ class Chat:
         call, _, result = rest.partition(" ")
         if not result:
             raise InputError("Use /settle CALL RESULT, or /rerun CALL.")
-        self._session.settle(call, result)
+        self._session.settle(call, result=result)
         self._answer(None)
 
     def _rerun(self, call: str) -> None:

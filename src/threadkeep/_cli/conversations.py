@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from threadkeep._cli.json_file import STDIN, Node, read_json
+from threadkeep._cli.json_file import MOST_WRAPPERS, STDIN, Node, name_of, read_json
 from threadkeep._cli.times import read_moment
 from threadkeep._cli.turns import (
     DETAILS,
@@ -30,7 +30,6 @@ from threadkeep._formats.registry import ANTHROPIC, CHAT, FORMATS, RESPONSES
 from threadkeep._log.catalog import MAX_ID_LENGTH
 from threadkeep._plain import plain
 
-_MOST_WRAPPERS = 6
 _ID_KEYS = (*SESSION_KEYS, "id")
 _SHAPES = (
     "Give messages such as {'role': 'user', 'content': 'Hello'}: one a line, in an array, "
@@ -47,6 +46,8 @@ class Conversation:
     user: str | None = None
     tools: Any = None
     model: str | None = None
+    is_group: bool = False
+    """Its messages name several users."""
 
 
 def read_conversations(path: str, format: Format | None = None) -> list[Conversation]:
@@ -54,7 +55,7 @@ def read_conversations(path: str, format: Format | None = None) -> list[Conversa
     nodes = list(read_json(path))
     found = list(_among(nodes, (), format))
     if not found:
-        raise InputError(f"{'standard input' if path == STDIN else path} is empty. {_SHAPES}")
+        raise InputError(f"{name_of(path)} is empty. {_SHAPES}")
     for number, conversation in enumerate(found, 1):
         conversation.id = conversation.id or _default_id(path, number, conversation)
     return found
@@ -99,7 +100,7 @@ def _without_ids(node: Node) -> Node:
 
 def _inside(node: Node, around: tuple[Node, ...], format: Format | None) -> Iterator[Conversation]:
     value = node.value
-    if type(value) not in (list, dict) or len(node.path) > _MOST_WRAPPERS:
+    if type(value) not in (list, dict) or len(node.path) > MOST_WRAPPERS:
         raise node.error(f"is {describe(value)}, not a message or a conversation. {_SHAPES}")
     if type(value) is list:
         yield from _among(node.children(), around, format)
@@ -151,7 +152,7 @@ def _holds_messages(value: Any, depth: int = 0) -> bool:
         if speaks or type(value.get("messages")) is list or ("model" in value and "input" in value):
             return True
         value = list(value.values())
-    if type(value) is not list or depth >= _MOST_WRAPPERS:
+    if type(value) is not list or depth >= MOST_WRAPPERS:
         return False
     return any(_holds_messages(member, depth + 1) for member in value)
 
@@ -172,6 +173,7 @@ def _from_messages(
         conversation = _conversation(members[0], turns, around, format)
         conversation.id = session or conversation.id
         users = {_name(first_of(node, USER_KEYS)) for node in members} - {""}
+        conversation.is_group = len(users) > 1
         if len(users) == 1:  # a group's chat is no one member's
             conversation.user = conversation.user or users.pop()
         yield conversation

@@ -1,8 +1,6 @@
 """Commands on packets."""
 
-import re
 from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,14 +19,14 @@ from threadkeep._cli.common import (
     print_json,
     print_result,
 )
-from threadkeep._cli.json_file import STDIN, Node, read_json
+from threadkeep._cli.json_file import STDIN
+from threadkeep._cli.packet_file import read_packet, read_permissions
 from threadkeep._cli.terminal import printable
-from threadkeep._errors import InputError, VersionError
+from threadkeep._errors import InputError
 from threadkeep._handover.markdown import differences
 from threadkeep._handover.packet import (
     Condition,
     Packet,
-    from_value,
     to_value,
 )
 from threadkeep._handover.permissions import Permissions
@@ -77,7 +75,7 @@ def write(
     """Write a session's packet as JSON."""
     with open_existing(store) as opened:
         packet = opened.session(session, create=False).handover(
-            budget,
+            budget=budget,
             goal=goal,
             permissions=_permissions(permissions),
             next_task=next_task,
@@ -98,7 +96,7 @@ def write(
 @handover.command()
 def show(file: File, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
     """Print a packet as Markdown. No store is opened."""
-    packet = _load(file)
+    packet = read_packet(file)
     if as_json:
         print_json(to_value(packet))
     else:
@@ -108,7 +106,7 @@ def show(file: File, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -
 @handover.command()
 def compare(old: File, new: File, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
     """Show what one packet adds to another, and what it lacks. No store is opened."""
-    found = differences(_load(old), _load(new))
+    found = differences(read_packet(old), read_packet(new))
     if as_json:
         print_json(found)
         return
@@ -129,7 +127,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check a packet against its source. Exits with 1 if it differs, or the source is not there."""
-    packet = _load(file)
+    packet = read_packet(file)
     with open_existing(store) as opened:
         report = opened.verify(packet, reducers=_functions(reducers))
     verdict = "Verified" if report.ok else "Not verified"
@@ -158,7 +156,7 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Start a session from a packet."""
-    packet = _load(file)
+    packet = read_packet(file)
     options: dict[str, Any] = {"user": user, "permissions": _permissions(permissions), "root": root}
     options |= {"checkers": _functions(checkers), "force": force}
     if is_missing_file(store):
@@ -183,34 +181,6 @@ def schema(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
     print_json(Packet.json_schema())
 
 
-def _only_value(file: str) -> Node:
-    nodes = list(islice(read_json(file), 2))
-    if not nodes:
-        raise InputError(f"{'Standard input' if file == STDIN else file} is empty.")
-    if len(nodes) > 1:
-        raise InputError(f"{nodes[1].where()}: a second JSON value starts. Keep one to a file.")
-    return nodes[0]
-
-
-def _load(file: str) -> Packet:
-    node = _only_value(file)
-    try:
-        return from_value(node.value)
-    except (InputError, VersionError) as error:
-        raise type(error)(f"{_blamed(node, str(error)).where()}: {error}") from None
-
-
-def _blamed(node: Node, message: str) -> Node:
-    """The value that a message points at, as in "at `$.decisions[1].by`"."""
-    path = re.search(r"`\$([\w.\[\]]*)`", message)
-    for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path[1] if path else ""):
-        try:
-            node = node.child(name or int(index))
-        except (LookupError, TypeError):
-            break
-    return node
-
-
 def _save(packet: Packet, file: str, store: str) -> None:
     path = Path(file)
     try:
@@ -227,13 +197,7 @@ def _is_same_file(path: Path, store: str) -> bool:
 
 
 def _permissions(file: str | None) -> Permissions | None:
-    if file is None:
-        return None
-    node = _only_value(file)
-    try:
-        return Permissions.from_dict(node.value)
-    except InputError as error:
-        raise InputError(f"{node.where()}: {error}") from None
+    return None if file is None else read_permissions(file)
 
 
 def _functions(target: str | None) -> Any:

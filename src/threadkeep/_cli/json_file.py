@@ -13,6 +13,7 @@ from threadkeep._errors import InputError
 from threadkeep._plain import MAX_DEPTH
 
 MAX_FILE_BYTES = 512 * 2**20
+MOST_WRAPPERS = 6
 STDIN = "-"
 
 _DECODER = json.JSONDecoder()
@@ -55,9 +56,13 @@ class Node:
         return InputError(f"{self.where()}: {self.place or 'the value'} {cause}")
 
 
+def name_of(path: str) -> str:
+    return "standard input" if path == STDIN else path
+
+
 def read_json(path: str) -> Iterator[Node]:
     """The top-level values of a file, or of standard input for "-"."""
-    name = "standard input" if path == STDIN else path
+    name = name_of(path)
     text = _decode(_read(path, name), name)
     position = _skip(_BETWEEN_VALUES, text, 0)
     while position < len(text):

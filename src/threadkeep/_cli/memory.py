@@ -215,7 +215,7 @@ def instructions(
 ) -> None:
     """Show the procedures in force, and their last change."""
     with _opened(store, user, scope) as opened:
-        shown = opened.instructions(version)
+        shown = opened.instructions(version=version)
     print_result(shown, _instruction_lines(shown), as_json)
 
 
@@ -260,7 +260,7 @@ def learn(
 ) -> None:
     """Learn now from a user's messages, from where it last stopped."""
     with _opened(store, user, None) as opened:
-        learned = opened.learn(session, model=model)
+        learned = opened.learn(session=session, model=model)
     lines = [f"{change.action}  {_item_line(change.item)}" for change in learned.changes]
     lines += [f"refused  {reason}" for reason in learned.refused]
     lines.append(

@@ -51,7 +51,7 @@ def _learn(report: Report, case: dict[str, Any], model: Model) -> list[MemoryIte
             session.append(_messages(messages), at=f"2025-{month:02}-10T12:00+09:00")
             try:
                 kinds = Learning(kinds=["profile", "fact"])
-                learned = memory.learn(session.id, learning=kinds, model=model)
+                learned = memory.learn(session=session.id, learning=kinds, model=model)
                 report.refused += len(learned.refused)
             except BadOutputError:
                 report.unusable_answers += 1

@@ -76,7 +76,7 @@ def show(
             turns = session._log.read(stored_turns, head)
             facts["messages"] = [item for turn in turns for item in turn.record.items]
             facts["pins"], facts["notes"] = session.pins(at=head), session.notes(at=head)
-            facts["state"] = session.state.snapshot(head)
+            facts["state"] = session.state.snapshot(at=head)
             blocks = [_turn_block(turn) for turn in turns]
             blocks += [(f"#{n.seq} {n.kind}", [n.text]) for n in facts["pins"] + facts["notes"]]
             if facts["state"]:

@@ -18,7 +18,15 @@ _CLOCK = re.compile(
     r" ?(?:UTC|GMT|Z)?([+-]\d\d(?::?\d\d)?)?",
     re.I,
 )
-_KOREAN_ZONE = re.compile(r" ?\(?KST\)?$")
+_COMPACT = re.compile(r"((?:19|20)\d{6})[ _-]?(\d{4}|\d{6})(?:(?<=\d{14})(\d{3}))?")
+_RESPELLINGS: tuple[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]], ...] = (
+    # JavaScript, Java and Go name the zone after its offset.
+    (re.compile(r"([+-]\d\d:?\d\d) ?(?:\(.+\)|\[.+\]|[A-Z]{3,5})$"), r"\1"),
+    (re.compile(r" ?\(?KST\)?$"), "+09:00"),
+    (re.compile(r" ?(?:\([월화수목금토일]\)|[월화수목금토일]요일)"), ""),
+    (re.compile(r"시 ?(\d\d?)분(?: ?(\d\d?)초)?"), lambda m: f":{m[1]:0>2}:{m[2] or 0:0>2}"),
+    (re.compile(r"(\d)(?:st|nd|rd|th)\b"), r"\1"),
+)
 _LAST_UNIX_SECOND = 1e11
 
 
@@ -31,14 +39,19 @@ def read_moment(node: Node) -> datetime:
             "as in '2026-03-01T09:30+09:00'."
         )
     readers: tuple[Callable[[str], datetime], ...] = (
+        _compact,
         _unix,
         datetime.fromisoformat,
         _spelled,
         _mail,
+        lambda text: datetime.strptime(text, "%a %b %d %H:%M:%S %Y"),
     )
+    text = text[:100]
+    for pattern, spelling in _RESPELLINGS:
+        text = pattern.sub(spelling, text)
     for read in readers:
         with suppress(ValueError, OverflowError, OSError):
-            moment = read(_KOREAN_ZONE.sub("+09:00", text[:100]))
+            moment = read(text)
             moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
             moment.astimezone(UTC)  # overflows at either end of the calendar
             return moment
@@ -52,8 +65,15 @@ def _is_ambiguous(first: int, second: int) -> bool:
     return first != second and max(first, second) <= 12
 
 
+def _compact(text: str) -> datetime:
+    """Such as 20260321213000, which as Unix time would be before 1977 or after 2500."""
+    if not (parts := _COMPACT.fullmatch(text)):
+        raise ValueError(text)
+    return datetime.fromisoformat(f"{parts[1]}T{parts[2]:0<6}.{parts[3] or 0}")
+
+
 def _unix(text: str) -> datetime:
-    if not _UNIX.fullmatch(text):
+    if not _UNIX.fullmatch(text) or _COMPACT.fullmatch(text):
         raise ValueError(text)
     seconds = float(text)
     while seconds >= _LAST_UNIX_SECOND:  # milli-, micro- or nanoseconds

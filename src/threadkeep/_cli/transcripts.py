@@ -132,6 +132,11 @@ def import_(
     for conversation in conversations:
         conversation.id = conversation.id if session is None else session
         conversation.user = conversation.user if user is None else user
+        if conversation.is_group and conversation.user is None:
+            warn(
+                f"{session_name(conversation.id)} has messages of several users, and so no owner: "
+                "recall and erasure by user will miss it. Give it one with --user."
+            )
     batches = importing.prepare(conversations)
     results = []
     with open(store) as opened, progress("Importing", len(batches)) as advance:
@@ -218,7 +223,7 @@ def _exported(session: Session, target: Format | None, at: int | None) -> Json:
     others = {
         "pins": session.pins(at=at),
         "notes": session.notes(at=at),
-        "state": session.state.snapshot(at),
+        "state": session.state.snapshot(at=at),
         "the system= prompt": inputs.get("system"),
     }
     if left := [what for what, held in others.items() if held]:

@@ -136,7 +136,7 @@ class Tools:
             budget: The most tokens that the packet may show its reader.
             next_task: What comes next, which steers what is kept.
         """
-        packet = self._session(session).handover(budget, next_task=next_task)
+        packet = self._session(session).handover(budget=budget, next_task=next_task)
         # A session's state is never shown to a model.
         return changed(packet, state={}, packed_state={}).to_json(indent=None)
 
@@ -156,7 +156,7 @@ class Tools:
             force: Go on although the packet's files or conditions cannot be confirmed.
         """
         if session is not None and packet is None:
-            received = self._session(session).handover(budget)
+            received = self._session(session).handover(budget=budget)
         elif packet is not None and session is None:
             received = _as_the_models_word(Packet.from_json(packet))
         else:

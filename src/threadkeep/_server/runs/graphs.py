@@ -14,7 +14,7 @@ from threadkeep._api.store import Store
 from threadkeep._errors import ConflictError, InputError
 from threadkeep._server.runs.hosts import Step, Task
 from threadkeep._server.service import Call
-from threadkeep.integrations.langgraph import ThreadkeepSaver, ThreadkeepStore
+from threadkeep.integrations.langgraph import ThreadkeepCache, ThreadkeepSaver, ThreadkeepStore
 
 _RUN = "threadkeep_run"
 
@@ -27,8 +27,9 @@ class GraphHost:
     def __init__(self, target: Any, store: Store, allow: Iterable[type]) -> None:
         graph = target.compile() if isinstance(target, StateGraph) else target
         memory = ThreadkeepStore(store, allow=allow) if graph.store is None else graph.store
-        wiring = {"checkpointer": ThreadkeepSaver(store, allow=allow), "store": memory}
-        self._graph: Any = graph.copy(wiring)
+        cache = ThreadkeepCache(store, allow=allow) if graph.cache is None else graph.cache
+        saver = ThreadkeepSaver(store, allow=allow)
+        self._graph: Any = graph.copy({"checkpointer": saver, "store": memory, "cache": cache})
 
         builder = getattr(graph, "builder", None)
         self._declares_input = builder is None or builder.input_schema is not builder.state_schema

@@ -93,7 +93,7 @@ def folds(call: Calling, session: SessionRef) -> Listed[Fold]:
 @router.delete("/folds/{seq}")
 def undo_fold(call: Calling, session: SessionRef, seq: int) -> Written:
     """Undo a fold and all after it."""
-    return Written(call.editable(session).undo_fold(seq))
+    return Written(call.editable(session).undo_fold(seq=seq))
 
 
 def _read_policy(given: Json) -> Policy:

@@ -172,7 +172,7 @@ def export(call: Calling, scope: Shared = None) -> dict[str, Any]:
 @router.get("/instructions")
 def instructions(call: Calling, version: int | None = None, scope: Shared = None) -> Instructions:
     """The procedures in force now, or at an earlier version."""
-    return call.memory(scope, write=False).instructions(version)
+    return call.memory(scope, write=False).instructions(version=version)
 
 
 @router.get("/proposals")

@@ -100,7 +100,7 @@ def fork(
 @router.get("/{session}/state")
 def state(call: Calling, session: SessionRef, at: int | None = None) -> dict[str, Any]:
     """Every key and value: now, or as of entry `at`."""
-    return call.session(session).state.snapshot(at)
+    return call.session(session).state.snapshot(at=at)
 
 
 @router.patch("/{session}/state")
