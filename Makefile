@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint check bench constraints
+.PHONY: demo test lint check bench surface constraints
 
 demo: $(VENV)/.core
 	$(BIN)/threadkeep demo
@@ -20,14 +20,18 @@ lint: $(VENV)/.dev
 
 check: lint test
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.bench
 	$(BIN)/python scripts/install-services
 	$(BIN)/python benchmarks/run_all.py $(DATA) $(ARGS)
+
+# Records additions to the public surface, and writes docs/reference.md.
+surface: $(VENV)/.dev
+	$(BIN)/python -m tests.surface
 
 # Pins today's newest versions of everything that the tests use.
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra all --group dev --output-file constraints.txt pyproject.toml $(ARGS)
+		--extra all --group bench --output-file constraints.txt pyproject.toml $(ARGS)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
@@ -41,4 +45,8 @@ $(VENV)/.core: $(BIN)/uv pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(BIN)/uv pyproject.toml constraints.txt
 	$(INSTALL) --editable '.[all]' --group dev
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(INSTALL) --group bench
 	touch $@
