@@ -91,3 +91,12 @@ def test_an_overflow_is_reduced_and_retried(serve, name, session):
     assert tk.Agent(name).run(session, "And now?").text == "OK"
     assert server.requests[0].violations and not server.requests[-1].violations
     assert len(session.messages()) == 22
+
+
+@pytest.mark.parametrize("silence", [Reply(), Reply(thinking="Hm.")])
+def test_an_empty_stream_ends_the_turn_and_the_next_is_valid(serve, session, name, silence):
+    server, agent = serve([silence, "Here."]), tk.Agent(name)
+    reply = drive("stream", agent, session, "Hello?")
+    assert (reply.stop, reply.text.strip()) == ("finished", "")
+    assert drive("stream", agent, session, "Hello?").text == "Here."
+    assert len(server.requests) == 2

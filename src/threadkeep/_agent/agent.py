@@ -147,8 +147,6 @@ class Agent:
         events = self._events(session, message, key, streaming=True)
         return events if isinstance(session, AsyncSession) else iterate_sync(events)
 
-    stream_async = stream
-
     def _events(
         self, session: object, message: UserMessage | None, key: str | None, *, streaming: bool
     ) -> AsyncGenerator[Event, None]:

@@ -213,7 +213,7 @@ def _if_unchanged(session: Session, run: ToolRun, change: Callable[[Ledger], obj
     """People decide and edit without the lease, so each commit checks that its run still stands."""
 
     def apply(ledger: Ledger) -> bool:
-        standing = ledger.runs.values() if run.seq else read_turn(ledger.reader).fresh
+        standing = ledger.runs.values() if run.seq else read_turn(ledger.reader, run.position).fresh
         if not any((other.digest, other.seq) == (run.digest, run.seq) for other in standing):
             return False
         change(ledger)

@@ -25,8 +25,8 @@ class Turn:
         return any(not run.deferred for run in self.runs)
 
 
-def read_turn(reader: Reader) -> Turn:
-    """Reads back only as far as the model's last reply."""
+def read_turn(reader: Reader, only: int | None = None) -> Turn:
+    """Reads back as far as the model's last reply. `only` limits `fresh` to that position."""
     runs = tuple(tool_runs.open_runs(reader))
     since: list[Message] = []
     replies: list[tuple[int, Record]] = []  # newest first: a paused reply comes in several parts
@@ -56,7 +56,7 @@ def read_turn(reader: Reader) -> Turn:
         wants_model=user_spoke or bool(answers) or goes_on,
         runs=runs,
         # A call that nobody took up does not run behind a newer message, which may retract it.
-        fresh=() if user_spoke or not calls else tuple(_fresh(reader, seq, record, runs)),
+        fresh=() if user_spoke or not calls else tuple(_fresh(reader, seq, record, runs, only)),
     )
 
 
@@ -87,7 +87,7 @@ def _only_compacts(record: Record) -> bool:
 
 
 def _fresh(
-    reader: Reader, reply: int, record: Record, runs: tuple[ToolRun, ...]
+    reader: Reader, reply: int, record: Record, runs: tuple[ToolRun, ...], only: int | None
 ) -> Iterator[ToolRun]:
     calls = record.message.calls
     answered, _ = tool_runs.answered_calls(reader, reply, calls)
@@ -97,7 +97,7 @@ def _fresh(
         # Results find their calls by id and order, so calls that share an id take turns.
         if position not in answered and call.id not in ids:
             ids.add(call.id)
-            if position not in taken:
+            if position not in taken and only in (None, position):
                 yield tool_runs.new_run(reader, reply, position, call, "approved")
 
 

@@ -2,9 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
+
+import msgspec
 
 from threadkeep._api.resources import Resources
 from threadkeep._api.session import Session
@@ -20,16 +22,13 @@ _MOST_SESSIONS = 256
 _MOST_BYTES = 16 * 2**20  # of stored messages, for each store
 
 
-class Stored:
+class Stored(msgspec.Struct, gc=False, eq=False):
     """A message as it stands. It is kept packed, as unpacking is the quickest way to a copy."""
 
-    __slots__ = ("_derived", "_record", "entry", "packed")
-
-    def __init__(self, entry: Entry, packed: bytes) -> None:
-        self.entry = entry
-        self.packed = packed
-        self._record: Record | None = None
-        self._derived: dict[str, Any] | None = None
+    entry: Entry
+    packed: bytes
+    _record: Record | None = None
+    _derived: dict[str, Any] | None = None
 
     @property
     def record(self) -> Record:
@@ -49,6 +48,13 @@ class Stored:
             self._derived[name] = derive(self)
         found: T = self._derived[name]
         return found
+
+
+def bodies(history: Sequence[Stored]) -> list[list[Any]]:
+    """A copy of each message's body. One large array unpacks far quicker than many small ones."""
+    array = b"\xdd" + len(history).to_bytes(4)  # MessagePack's header
+    unpacked: list[list[Any]] = unpack(b"".join([array, *(one.packed for one in history)]))
+    return unpacked
 
 
 class History:

@@ -81,15 +81,17 @@ def test_redactions_reach_the_session_and_the_request(serve, session):
     assert [m["content"] for m in session.messages("openai-chat")] == ["[refused]", "OK"]
 
 
-def test_what_a_redacted_message_taught_is_taken_back(serve, store, session, monkeypatch):
+def test_redacting_a_message_takes_back_what_it_taught(serve, store, session):
+    def extract(said):
+        return [tk.Candidate(one.text, quote=one.text, entries=[one.seq]) for one in said[:1]]
+
     serve()
-    agent, retracted = chat(session).agent, []
-    agent("My card is 4111.")
-    monkeypatch.setattr(
-        type(session._resources), "edited", lambda _, log, seq: retracted.append(seq)
-    )
+    agent, memory = chat(session).agent, store.memory("mina")
+    agent("I adopted a greyhound.")
+    memory.learn("test", learning=tk.Learning(extractor=extract))
+    assert memory.list()
     asyncio.run(agent._redact_last_user_message("[refused]"))
-    assert retracted == [next(e.seq for e in session.entries() if e.role == "user")]
+    assert not memory.list()
 
 
 def test_the_agents_own_window_does_not_limit_the_request(serve, session):

@@ -13,16 +13,21 @@ from threadkeep._formats.parts import Outcome, Usage
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._plain import Json, plain
-from threadkeep.integrations._history import Stored
+from threadkeep.integrations._history import Stored, bodies
 from threadkeep.integrations._translation import response_record
 
 _MADE_UP_ID = "__fake_id__"  # for models whose API has no ids
 
 
-def items_of(stored: Stored) -> list[Json]:
-    """A copy, which the caller may change."""
-    record = stored.copy()
-    return record.items if record.format is RESPONSES else list(convert([(0, record)], RESPONSES))
+def items_of(*history: Stored) -> list[Json]:
+    """Copies, which the caller may change."""
+    items: list[Json] = []
+    for body in bodies(history):
+        if body[0] == RESPONSES.code and not body[2]:  # a lone item, as the runner gave it
+            items.append(body[1])
+        else:
+            items += convert([(0, Record.from_body(body))], RESPONSES)
+    return items
 
 
 def last_items(history: Sequence[Stored], limit: int) -> list[Json]:

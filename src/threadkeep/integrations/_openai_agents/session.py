@@ -113,7 +113,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
         def read() -> list[Any]:
             history, head = self._link.history()
             if limit is None:
-                items = [item for stored in history for item in items_of(stored)]
+                items = items_of(*history)
             else:
                 items = last_items(history, require_count(limit, "limit"))
             if wrapper is not None and wrapper not in self._runs:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+import pydantic_core
 from pydantic_ai import messages as ai
 
 from threadkeep._context import wording
@@ -78,7 +79,7 @@ def original(stored: Stored) -> ai.ModelMessage | None:
 def _revive(stored: Stored) -> ai.ModelMessage | None:
     if (dumped := stored.copy().original(NAME)) is None:
         return None
-    return ai.ModelMessagesTypeAdapter.validate_json(json.dumps([dumped]))[0]
+    return ai.ModelMessagesTypeAdapter.validate_json(pydantic_core.to_json([dumped]))[0]
 
 
 def pairs_of(stored: Stored) -> list[Pair] | None:
