@@ -3,6 +3,7 @@ import json
 import pytest
 
 import threadkeep as tk
+from threadkeep._handover.permissions import narrowed
 
 PARENT = tk.Permissions(
     tools=["read", "run"],
@@ -24,7 +25,7 @@ PARENT = tk.Permissions(
     ],
 )
 def test_narrower_permissions_are_granted(wanted):
-    assert PARENT.narrow(wanted) == tk.Permissions(**{"budget": 1000, **wanted})
+    assert narrowed(PARENT, wanted) == tk.Permissions(**{"budget": 1000, **wanted})
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def test_narrower_permissions_are_granted(wanted):
 )
 def test_wider_permissions_are_refused(wanted):
     with pytest.raises(tk.PermissionsError, match="only be narrowed"):
-        PARENT.narrow(wanted)
+        narrowed(PARENT, wanted)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def moved(packet):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_task_arrives_in_another_store_and_provider(store, session, format):
-    packet = debugging(session).handover(500, count_tokens=quarters)
+    packet = debugging(session).handover(budget=500, count_tokens=quarters)
     with tk.open(":memory:") as elsewhere:
         successor = elsewhere.resume(moved(packet), "next")
         assert violations(format, successor.context(format).request) == []
@@ -84,7 +84,7 @@ def test_twenty_handovers_lose_no_constraint_decision_or_count(any_store, tmp_pa
                 call(work, "get", {"id": f"ID-{hop}-{n}"}, {"code": f"C{hop}-{n}00"})
             session.state["hop"] = hop
 
-            packet = moved(session.handover(budget, count_tokens=quarters))
+            packet = moved(session.handover(budget=budget, count_tokens=quarters))
             assert (any_store, other)[(hop - 1) % 2].verify(packet).ok
             session = (any_store, other)[hop % 2].resume(packet, f"hop-{hop}")
             assert quarters(shown(session, format)) <= packet.tokens <= budget
@@ -146,7 +146,7 @@ def test_state_comes_back_as_it_was_and_is_never_shown(any_store):
     session = any_store.session("first", user="mina")
     session.state.update(values)
     session.pin("Long. " * 1000)
-    packet = moved(session.handover(5_000))
+    packet = moved(session.handover(budget=5_000))
     successor = any_store.resume(packet, "next")
     assert any_store.session("next").state.snapshot() == values
     assert "hidden-value" not in shown(successor) + packet.to_markdown()

@@ -99,12 +99,12 @@ def test_a_long_trace_is_quoted_around_its_cause(session):
 
 def test_a_caller_marks_an_observation(session):
     seq = call(session, "read", {}, "The limit is 40 kg. Other text.")
-    session.mark(seq, "The limit is 40 kg.")
+    session.mark(seq, quote="The limit is 40 kg.")
     assert [(i.text, i.by) for i in session.handover().verbatim] == [
         ("The limit is 40 kg.", "tool")
     ]
     with pytest.raises(tk.InputError, match="no such text"):
-        session.mark(seq, "The limit is 50 kg.")
+        session.mark(seq, quote="The limit is 50 kg.")
 
 
 def test_identifiers_stand_under_their_fields(store, session):
@@ -155,7 +155,7 @@ def test_under_a_budget_grounds_and_failed_hypotheses_outlast_the_rest(session):
     session.note("decision", "Drop the old table.", irreversible=True, sources=[backup])
     session.note("rejected", "The cache is stale.")
     noted = [session.note("observation", f"Module {n} looks fine to me.") for n in range(60)]
-    packet = session.handover(260, count_tokens=quarters)
+    packet = session.handover(budget=260, count_tokens=quarters)
     assert "The backup finished and was restored once." in texts(packet.verbatim)
     assert texts(packet.rejected) == ["The cache is stale."]
     (omission,) = (one for one in packet.omitted if one.what == "observations")
@@ -167,15 +167,15 @@ def test_the_next_task_steers_the_choice(session):
     session.note("observation", "The webhook retries twice.")
     for n in range(40):
         session.note("observation", f"Module {n} looks fine to me.")
-    assert "webhook" not in session.handover(200).to_json()
-    assert "webhook" in session.handover(200, next_task="Fix the webhook").to_json()
+    assert "webhook" not in session.handover(budget=200).to_json()
+    assert "webhook" in session.handover(budget=200, next_task="Fix the webhook").to_json()
 
 
 def test_an_exact_part_that_does_not_fit_is_an_error(session):
     say(session, GOAL)
     session.pin("Never do this. " * 100)
     with pytest.raises(tk.BudgetError, match="exact part") as caught:
-        session.handover(200)
+        session.handover(budget=200)
     assert max(caught.value.parts, key=caught.value.parts.get) == "pin"
 
 
@@ -202,7 +202,7 @@ def test_whatever_was_logged_the_packet_fits_verifies_and_resumes(budget, events
             else:
                 session.note(kind, text)
         try:
-            packet = session.handover(budget, count_tokens=count)
+            packet = session.handover(budget=budget, count_tokens=count)
         except tk.BudgetError as error:
             assert sum(error.parts.values()) + len(events) * 2 + 2 >= budget
             return

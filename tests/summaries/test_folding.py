@@ -161,7 +161,7 @@ def test_a_folded_turn_can_be_found_and_the_fold_undone(store, session):
     assert store.memory("mina").recall("ZX-4471")[0].seq == 5
     session.append(turn(7))
 
-    session.undo_fold(fold.seq)
+    session.undo_fold(seq=fold.seq)
 
     said = shown(store.session("test"))
     assert all(text in said for text in ("Kept in the drawer.", "Answer 0.", "Answer 7."))

@@ -71,8 +71,11 @@ class Folds:
 
         return self._log.read(read)
 
-    def undo_fold(self, seq: int | None = None) -> int:
-        """Undo the last fold, or the one at `seq` and all after it. Returns the undo's entry."""
+    def undo_fold(self, *, seq: int | None = None) -> int:
+        """Undo the last fold, or the one at `seq` and all after it. Returns the undo's entry.
+
+        It is one atomic entry, and later turns stay. Raises NotFoundError if there is no such fold.
+        """
 
         def undo(reader: Reader) -> tuple[list[Draft], int]:
             standing = folds.standing_folds(reader)
@@ -88,6 +91,7 @@ class Folds:
         """Have the provider compact the conversation now, under the last request's inputs.
 
         The compaction is appended, and requests in that format start from it. Returns its entry.
+        Raises ModelError, or ConflictError if the session moved on meanwhile.
         """
         return run_sync(self._compact(SyncRuntime(), model))
 

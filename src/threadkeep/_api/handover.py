@@ -1,12 +1,13 @@
 """Hands a session's task over."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from threadkeep._api.approvals import read_pending
 from threadkeep._api.resources import Resources
 from threadkeep._api.twins import awaited, natively
+from threadkeep._context.counting import count_with
 from threadkeep._context.estimate import text_tokens
 from threadkeep._errors import InputError
 from threadkeep._formats.record import Record
@@ -40,8 +41,8 @@ class Handovers:
 
     def handover(
         self,
-        budget: int = 2_000,
         *,
+        budget: int = 2_000,
         goal: str | None = None,
         permissions: Permissions | Mapping[str, Any] | None = None,
         count_tokens: Callable[[str], int] | None = None,
@@ -61,7 +62,7 @@ class Handovers:
         return run_sync(
             self._handover(
                 SyncRuntime(),
-                budget,
+                budget=budget,
                 goal=goal,
                 permissions=permissions,
                 count_tokens=count_tokens,
@@ -78,7 +79,7 @@ class Handovers:
         """The packet that this session was resumed from. Its `lineage` names the predecessors."""
         return self._log.read(received_packet)
 
-    def mark(self, seq: int, quote: str | None = None) -> int:
+    def mark(self, seq: int, *, quote: str | None = None) -> int:
         """Keep a message or tool result, or `quote` from it, word for word in view and in packets.
 
         Returns the entry of the note that holds it.
@@ -109,8 +110,8 @@ class Handovers:
     async def _handover(
         self,
         runtime: Runtime,
-        budget: int = 2_000,
         *,
+        budget: int = 2_000,
         goal: str | None = None,
         permissions: Permissions | Mapping[str, Any] | None = None,
         count_tokens: Callable[[str], int] | None = None,
@@ -180,11 +181,4 @@ def _counter(count_tokens: Callable[[str], int] | None) -> Callable[[str], int]:
         return text_tokens
     if not callable(count_tokens):
         raise InputError("count_tokens must be a function from a string to a number.")
-
-    def count(text: str) -> int:
-        tokens: Any = count_tokens(text)
-        if not hasattr(tokens, "__float__") or not 0 <= tokens < math.inf:
-            raise InputError(f"count_tokens returned {tokens!r:.60}. It must return a count.")
-        return math.ceil(float(tokens))
-
-    return count
+    return partial(count_with, count_tokens)

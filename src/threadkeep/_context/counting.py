@@ -1,7 +1,7 @@
 """Counts the tokens of a request's parts."""
 
 from collections.abc import Callable
-from numbers import Real
+from math import ceil
 from typing import Any
 
 from threadkeep._context.estimate import text_tokens
@@ -42,10 +42,7 @@ class Counter:
     def text(self, text: str) -> int:
         if self.given is None:
             return text_tokens(text)
-        tokens = self.given(text)
-        if not isinstance(tokens, Real) or not 0 <= float(tokens) < 2**53:
-            raise InputError(f"count_tokens returned {tokens!r:.60}. It must return a number.")
-        return -int(-float(tokens) // 1)
+        return count_with(self.given, text)
 
     def tools(self, tools: object) -> int:
         if not tools:
@@ -81,6 +78,14 @@ class Counter:
                 return self.text(part.text) + _sealed_tokens(part.seal or "")
         encoded: list[int] = []
         return self.text(to_json(_without_encoded(part.raw, "", encoded))) + sum(encoded)
+
+
+def count_with(count_tokens: Callable[[str], int], text: str) -> int:
+    """A caller's count of a text, checked and rounded up."""
+    tokens: Any = count_tokens(text)
+    if not hasattr(tokens, "__float__") or not 0 <= tokens < 2**53:
+        raise InputError(f"count_tokens returned {tokens!r:.60}. It must return a number.")
+    return ceil(float(tokens))
 
 
 def _sealed_tokens(seal: str | bytes) -> int:

@@ -5,8 +5,8 @@ both safe and thrifty. A tokenizer splits mostly where the kind of character cha
 therefore priced by its own kind and by the kind before it, in sixteenths of a token.
 
 The prices follow the highest count among cl100k, o200k, Tekken, Claude 2, XLM-RoBERTa and
-multilingual BERT. Vocabularies favour English, so other words in Latin letters cost more. This is no
-upper bound: random letters and rare Hangul or Han characters can take more, until reported usage
+multilingual BERT. Vocabularies favour English, so other words in Latin letters cost more. This is
+no upper bound: random letters and rare Hangul or Han characters can take more, until reported usage
 corrects the estimate.
 """
 

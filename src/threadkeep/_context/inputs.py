@@ -181,8 +181,8 @@ def swapped_tokens(old: Inputs, new: Inputs) -> tuple[int, int] | None:
     added = removed = 0
     for pair in ((old.system, new.system), (old.tools, new.tools)):
         before, after = (one if isinstance(one, str) else to_json(one) for one in pair)
-        start = len(commonprefix([before, after]))
-        end = len(commonprefix([before[start:][::-1], after[start:][::-1]]))
+        start = _shared(before, after)
+        end = _shared(before[start:][::-1], after[start:][::-1])
         removed += text_tokens(before[start : len(before) - end])
         added += text_tokens(after[start : len(after) - end])
     return (added, removed) if bool(old.tools) == bool(new.tools) else None
@@ -194,11 +194,16 @@ def allows_more(old: Inputs, new: Inputs) -> bool:
     return steps_differ or new.budget > old.budget
 
 
+def _shared(before: str, after: str) -> int:
+    """The length of the opening that they have in common."""
+    return len(commonprefix([before, after]))  # noqa: RUF071 (these are texts, not paths)
+
+
 def _system_change(old: Inputs, new: Inputs) -> str:
     before, after = ((r.message.text if (r := i.system_record()) else "") for i in (old, new))
     if before == after or not before or not after:
         return "the system prompt changed"
-    at = len(commonprefix([before, after]))
+    at = _shared(before, after)
     excerpt = slice(max(at - 20, 0), at + 20)
     return (
         f"the system prompt changed at character {at}, from {before[excerpt]!r} to "

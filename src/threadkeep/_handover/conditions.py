@@ -9,7 +9,9 @@ from pathlib import Path
 
 from threadkeep._errors import InputError
 from threadkeep._formats.parts import to_json
+from threadkeep._formats.times import to_moment
 from threadkeep._handover.packet import Artifact, Condition, Packet
+from threadkeep._plain import Refusal
 
 Location = str | os.PathLike[str]
 Checker = Callable[..., object]
@@ -54,7 +56,8 @@ def _fault(condition: Condition, checker: Checker | None) -> str | None:
     try:
         verdict = checker(**condition.arguments)
     except Exception as error:  # noqa: BLE001 - reported, since what cannot be checked does not hold
-        return f"could not be checked: {error!r:.200}"
+        cause = str(error).removesuffix(".") if isinstance(error, InputError) else repr(error)
+        return f"could not be checked: {cause:.200}"
     if verdict is True:
         return None
     return f"does not hold: {verdict:.300}" if isinstance(verdict, str) else "does not hold"
@@ -93,6 +96,8 @@ def _is_set(name: str) -> bool:
     return bool(os.environ.get(name))
 
 
-def _time(text: str) -> datetime:
-    time = datetime.fromisoformat(text)
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+def _time(given: object) -> datetime:
+    try:
+        return to_moment(given)
+    except Refusal as refusal:
+        raise refusal.as_error("time") from None

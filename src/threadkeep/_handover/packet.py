@@ -76,6 +76,7 @@ class Measure(Part, frozen=True, kw_only=True):
 
     @property
     def mean(self) -> float:
+        """The total over the count."""
         return float(Fraction(self.total) / self.count)
 
 
@@ -173,6 +174,7 @@ class Packet(Part, frozen=True, kw_only=True):
         return self.lineage[-1]
 
     def to_json(self, *, indent: int | None = 2) -> str:
+        """As `json_schema()` describes it, and `from_json` reads it."""
         text = json.dumps(to_value(self), ensure_ascii=False, indent=indent)
         return _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
@@ -184,21 +186,19 @@ class Packet(Part, frozen=True, kw_only=True):
 
     @classmethod
     def from_json(cls, data: str | bytes) -> "Packet":
-        """Raises InputError if it is malformed or too large, and VersionError if it is newer."""
+        """Raises InputError if it is malformed or too large, and VersionError if it is newer.
+
+        It may be in UTF-8 or UTF-16, in a code fence, or inside other objects.
+        """
+        from threadkeep._handover.reading import read_packet
+
         if not isinstance(data, str | bytes):
             raise InputError(f"from_json takes a packet's text, not {type(data).__name__}.")
-        require_size(len(data))
-        try:
-            value = json.loads(data.removeprefix("\ufeff") if isinstance(data, str) else data)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"The packet is not JSON: {error}. Check that it was not cut off, and that it is "
-                "the JSON form rather than the Markdown."
-            ) from None
-        return from_value(value)
+        return read_packet(data)
 
     @staticmethod
     def json_schema() -> Json:
+        """The JSON Schema of what `to_json` writes."""
         schema = json.loads(json.dumps(msgspec.json.schema(Packet)))  # its defaults are tuples
         schema["$defs"]["Permissions"]["additionalProperties"] = False
         return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -21,6 +21,7 @@ class Permissions:
     """A boundary for an agent. What it does not name is refused; "*" in a list allows anything."""
 
     tools: Collection[str] = ()
+    """The tools that may be called, by name."""
     read: Collection[str] = ()
     """Files, and folders with all that is under them."""
     write: Collection[str] = ()
@@ -44,7 +45,7 @@ class Permissions:
         if self.budget is not None:
             require_count(self.budget, "Permissions' budget")
 
-    def narrow(self, to: "Permissions | Mapping[str, Any]") -> "Permissions":
+    def _narrow(self, to: "Permissions | Mapping[str, Any]") -> "Permissions":
         """`to`, with this budget if it sets none. Raises PermissionsError if it allows more.
 
         Paths are compared as written, after `..` is worked out. No file is looked at.
@@ -64,6 +65,7 @@ class Permissions:
 
     @classmethod
     def from_dict(cls, value: Mapping[str, Any]) -> "Permissions":
+        """Raises InputError for a name or a value that permissions do not have."""
         names = [field.name for field in fields(cls)]
         if not isinstance(value, Mapping):
             raise InputError(f"Permissions must be a Permissions or a dict, not {value!r:.40}.")
@@ -104,7 +106,7 @@ def narrowed(
     """None for `held` is no restriction, and for `wanted` no change."""
     if wanted is None:
         return held
-    return to_permissions(wanted) if held is None else held.narrow(wanted)
+    return to_permissions(wanted) if held is None else held._narrow(wanted)
 
 
 def read_permissions(reader: Reader) -> Permissions | None:
@@ -119,7 +121,7 @@ def draft_permissions(permissions: Permissions) -> Draft:
 def restrict(log: Log, wanted: Permissions) -> Permissions:
     def decide(reader: Reader) -> tuple[list[Draft], Permissions]:
         held = read_permissions(reader)
-        new = wanted if held is None else held.narrow(wanted)
+        new = wanted if held is None else held._narrow(wanted)
         return [] if new == held else [draft_permissions(new)], new
 
     return log.decide(decide)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any
@@ -28,8 +28,10 @@ class Reading:
 
     subject: str
     outcome: str = "ok"
+    _: KW_ONLY
     failed: bool = False
     measures: Mapping[str, float] = field(default_factory=dict)
+    """Numbers by name, of which a statistic keeps the range and the mean."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.subject, str) or not isinstance(self.outcome, str):
@@ -139,7 +141,7 @@ def _read(exchange: Exchange) -> Reading:
     ]
     outcome = "ok" if failure is None else failure
     measures = dict(numbers[:_MOST_MEASURES])
-    return Reading(subject_of(exchange), outcome, failure is not None, measures)
+    return Reading(subject_of(exchange), outcome, failed=failure is not None, measures=measures)
 
 
 def _reduced(reducer: Reducer, exchange: Exchange) -> list[Reading]:

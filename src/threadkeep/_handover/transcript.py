@@ -1,6 +1,7 @@
 """A session's messages as the writer reads them: who said what, and each call with its result."""
 
 import json
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,7 +50,7 @@ class Transcript:
         self.session, self.hop = reader.meta.id, hop
         self.messages: dict[int, Message] = {}
         self.exchanges: list[Exchange] = []
-        self.unanswered: list[tuple[int, Call]] = []
+        self._open: dict[str, dict[int, deque[tuple[int, Call]]]] = {}  # by id, then by entry
         stop = reader.upto + 1 if end is None else end
         covered = takewhile(lambda entry: entry.seq < stop, reader.entries(start))
         times = {}
@@ -59,7 +60,9 @@ class Transcript:
             times[seq] = one.original.at
             for position, part in enumerate(tool_parts(message)):
                 if isinstance(part, Call):
-                    self.unanswered.append((seq, part))
+                    self._open.setdefault(part.id, {}).setdefault(seq, deque()).append(
+                        (position, part)
+                    )
                     continue
                 asked, call = self._answer(part.id) or (seq, None)
                 source = self.cite(seq, handle_for(seq, position))
@@ -67,6 +70,17 @@ class Transcript:
                 self.exchanges.append(
                     Exchange(call, full_text(part), part.is_error, source, waited)
                 )
+
+    @property
+    def unanswered(self) -> list[tuple[int, Call]]:
+        """In the order that they were made."""
+        places = {
+            (seq, position): call
+            for replies in self._open.values()
+            for seq, calls in replies.items()
+            for position, call in calls
+        }
+        return [(place[0], places[place]) for place in sorted(places)]
 
     def cite(self, entry: int | None, handle: str | None = None) -> Citation:
         return Citation(session=self.session, hop=self.hop, entry=entry, handle=handle)
@@ -83,10 +97,13 @@ class Transcript:
 
     def _answer(self, id: str) -> tuple[int, Call] | None:
         # Models reuse ids: a result belongs to the first such call of the newest reply with one.
-        places = [at for at, (_, call) in enumerate(self.unanswered) if call.id == id]
-        if not places:
+        if not (replies := self._open.get(id)):
             return None
-        return self.unanswered.pop(max(places, key=lambda at: (self.unanswered[at][0], -at)))
+        seq, calls = replies.popitem()
+        _, call = calls.popleft()
+        if calls:
+            replies[seq] = calls
+        return seq, call
 
 
 def parsed(text: str) -> Any:

@@ -1,7 +1,7 @@
 """Checks a packet against the logs that it was written from, by reading them again."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from threadkeep._errors import NotFoundError, PermissionsError
 from threadkeep._handover import statistics
@@ -9,6 +9,7 @@ from threadkeep._handover.gathering import gather, received_packet, superseded
 from threadkeep._handover.identifiers import sightings
 from threadkeep._handover.observations import USER_WORDS
 from threadkeep._handover.packet import Item, Origin, Packet, changed, items_of
+from threadkeep._handover.permissions import narrowed
 from threadkeep._handover.selecting import is_exact
 from threadkeep._handover.showing import KINDS
 from threadkeep._handover.statistics import Reducer
@@ -16,20 +17,18 @@ from threadkeep._handover.transcript import Transcript
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.tool_runs import open_runs
-from threadkeep._summaries.evidence import Unfounded, check
-
-_LEAST_SUPPORT = 0.5
+from threadkeep._summaries.evidence import LEAST_SUPPORT, Unfounded, check
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Verification:
     """What `verify` found. It is true when `ok` is."""
 
-    checked: int = 0
+    checked: int
     """How many of the packet's parts were compared with its source."""
-    problems: list[str] = field(default_factory=list)
+    problems: Sequence[str]
     """Where the packet and a log disagree."""
-    unchecked: list[str] = field(default_factory=list)
+    unchecked: Sequence[str]
     """What no log at hand could confirm."""
 
     @property
@@ -45,20 +44,21 @@ def verify(
     packet: Packet, find: Callable[[Origin], Log | None], reducers: Mapping[str, Reducer]
 ) -> Verification:
     """What a session received is checked against its own source in turn, while that is at hand."""
-    report = Verification()
+    checked = 0
+    problems: list[str] = []
+    unchecked: list[str] = []
     current: Packet | None = packet
     while current is not None:
         log, name = find(current.source), session_name(current.source.session)
         if log is None:
-            report.unchecked.append(f"{name} is not at hand, so what it said is unconfirmed.")
+            unchecked.append(f"{name} is not at hand, so what it said is unconfirmed.")
             break
         found, current = _against(log, current, reducers)
-        first = not report.checked
-        lead = "" if first else f"In the packet from {name[0].lower()}{name[1:]}: "
-        report.checked = report.checked or found.checked
-        report.problems += (lead + problem for problem in found.problems)
-        report.unchecked += (lead + part for part in found.unchecked)
-    return report
+        lead = f"In the packet from {name[0].lower()}{name[1:]}: " if checked else ""
+        checked = checked or found.checked
+        problems += (lead + problem for problem in found.problems)
+        unchecked += (lead + part for part in found.unchecked)
+    return Verification(checked, problems, unchecked)
 
 
 def _against(
@@ -67,7 +67,7 @@ def _against(
     def read(reader: Reader) -> tuple[Verification, Packet | None]:
         head = packet.source.head
         if head > reader.upto:
-            return Verification(1, [f"{log.name} has no entry {head}."]), None
+            return Verification(1, [f"{log.name} has no entry {head}."], []), None
         if head < reader.head.floor:
             return Verification(0, [], [f"{log.name} has been pruned since."]), None
         reader = reader.as_of(head)
@@ -85,7 +85,9 @@ class _Comparison:
         self._reader = reader
         self._reducers = reducers
         self._truth, self._transcript = gather(reader, reducers)
-        self._report = Verification()
+        self._checked = 0
+        self._problems: list[str] = []
+        self._unchecked: list[str] = []
 
     def run(self) -> Verification:
         packet, truth = self._packet, self._truth
@@ -98,15 +100,15 @@ class _Comparison:
         self._open_calls()
         same = (packet.state, packet.packed_state) == (truth.state, truth.packed_state)
         self._expect(same, "The state is not the session's.")
-        return self._report
+        return Verification(self._checked, self._problems, self._unchecked)
 
     def _expect(self, holds: bool, problem: str, *, prunable: bool = False) -> None:
         if not holds and prunable and self._reader.head.floor > 1:
-            self._report.unchecked.append(f"{problem} Its entries may have been pruned.")
+            self._unchecked.append(f"{problem} Its entries may have been pruned.")
             return
-        self._report.checked += 1
+        self._checked += 1
         if not holds:
-            self._report.problems.append(problem)
+            self._problems.append(problem)
 
     def _is_pruned(self, item: Item) -> bool:
         hop = self._transcript.hop
@@ -122,7 +124,7 @@ class _Comparison:
             what = f"The {KINDS[name]} {item.text!r:.100}"
             if name == "goal" and item.by == "caller" and item.sources == given and item != goal:
                 replaced = True
-                self._report.unchecked.append(f"{what} was given at the handover, and not logged.")
+                self._unchecked.append(f"{what} was given at the handover, and not logged.")
                 continue
             holds = (name, item) in logged or bool(goal and item == superseded("goal", goal))
             holds = holds or (item.quote is not None and _is_founded(item, self._transcript))
@@ -143,7 +145,7 @@ class _Comparison:
         same = held[: len(own)] == own and (delegates or not more)
         self._expect(same, "The open calls are not the session's.")
         for call in more if same else ():
-            self._report.unchecked.append(f"The open call {call.name!r:.60} is a subagent's.")
+            self._unchecked.append(f"The open call {call.name!r:.60} is a subagent's.")
 
     def _identifiers(self) -> None:
         held, received = self._packet.identifiers, received_packet(self._reader)
@@ -158,14 +160,14 @@ class _Comparison:
         custom = {one.tool for one in self._packet.statistics if one.custom}
         unreadable = (custom - set(self._reducers)) & {e.tool for e in self._transcript.exchanges}
         for tool in sorted(unreadable):
-            self._report.unchecked.append(f"The statistics of {tool!r:.60} need their reducer.")
+            self._unchecked.append(f"The statistics of {tool!r:.60} need their reducer.")
         for problem in _miscounts(self._packet, self._truth, unreadable):
             self._expect(problem is None, problem or "", prunable=True)
 
     def _permissions(self) -> None:
         held, limit = self._packet.permissions, self._truth.permissions
         try:
-            within = limit is None or (held is not None and limit.narrow(held) == held)
+            within = limit is None or (held is not None and narrowed(limit, held) == held)
         except PermissionsError:
             within = False
         self._expect(within, "The permissions are wider than the session's.")
@@ -201,4 +203,4 @@ def _is_founded(item: Item, transcript: Transcript) -> bool:
         # A sentence that ran on was cut at a length, so reading it again may give more of it.
         whole = item.text == grounds.quote or (len(item.text) > 240 and item.text in grounds.quote)
         return whole and item.text == item.quote
-    return grounds.support >= _LEAST_SUPPORT and (grounds.agrees or item.text == item.quote)
+    return grounds.support >= LEAST_SUPPORT and (grounds.agrees or item.text == item.quote)

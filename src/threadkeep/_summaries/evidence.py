@@ -10,6 +10,7 @@ from threadkeep._context.shorten import full_text
 from threadkeep._formats.parts import Call, Message, Result, Text
 from threadkeep._log.folds import Claim, Source
 
+LEAST_SUPPORT = 0.5
 _SHORTEST_QUOTE_BYTES = 8
 _SENTENCE_REACH = 240
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|[。！？\n]")

@@ -26,6 +26,7 @@ from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime
 from threadkeep._models.structured import ask
 from threadkeep._summaries.evidence import (
+    LEAST_SUPPORT,
     Passage,
     Unfounded,
     check,
@@ -40,7 +41,6 @@ _LARGEST_PART = 40_000  # models overlook more as a prompt grows
 _SMALLEST_PART = 100
 _SCHEMA_TOKENS = 300
 _TOOL_OUTPUT_CHARS = 3000
-_LEAST_SUPPORT = 0.5
 
 _INSTRUCTIONS = """\
 You keep the summary of a conversation between a user and an assistant. You get the summary so \
@@ -207,7 +207,7 @@ def _verified(claim: Any, known: dict[int, list[Passage]]) -> Claim:
     if claim.source == "user":
         # The user's own sentence is always shown. A rewording goes with it only if it is borne out.
         text = text if grounds.support == 1 and grounds.adds_to_quote else ""
-    elif grounds.support < _LEAST_SUPPORT:
+    elif grounds.support < LEAST_SUPPORT:
         raise Unfounded("most of its words are not in the entries that it cites")
     if not grounds.agrees:
         text = ""
