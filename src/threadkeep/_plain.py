@@ -115,6 +115,10 @@ def _builtin(value: Any) -> Any:
         return int(value) if isinstance(value, int) else float(value)
     if hasattr(type(value), "model_fields"):
         return dict(_sent_fields(value))
+    if "Stream" in type(value).__name__:
+        raise Refusal(
+            "is a stream. Read it to its end, then give its final message or a list of its events."
+        )
     raise Refusal(
         f"is a {type(value).__name__}, which JSON cannot hold. Convert it to a string or a dict."
     )

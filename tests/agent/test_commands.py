@@ -47,7 +47,7 @@ def obliging(request):
         return {"total": 5}
     if said := re.search(r"\[(\d+)\] user: (.{20})", messages[-1].text):
         claim = {"section": "Requests", "source": "user", "text": said[2], "quote": said[2]}
-        return {"claims": [claim | {"entries": [int(said[1])]}], "outdated": []}
+        return {"claims": [claim | {"entries": [int(said[1])]}]}
     if "Call parcel_status" in messages[-1].text:
         return Reply(calls=[ToolCall("parcel_status", {"parcel": "A1"})], thinking="Look it up.")
     return "안녕하세요"
@@ -93,7 +93,7 @@ def test_a_chat_with_the_applications_agent(serve, chat, command, monkeypatch):
     Path("chat_app.py").write_text(APP)
     assert "awaiting approval" in chat("Refund me.\n", "--agent", "chat_app:agent").out
     assert "--agent" in chat("Hello.\n", code=1).err
-    [pending] = command("approvals", "--json").json
+    [pending] = command("approvals", "--json").json["items"]
     out = chat(f"/approve {pending['id']}\n", "--agent", "chat_app:agent", "--json").out
     events = [json.loads(line) for line in out.splitlines()]
     assert [e["text"] for e in events if e["kind"] == "tool_result"] == ["refunded 5"]
@@ -143,11 +143,11 @@ def test_approvals_lists_and_decides(command, bank):
             ["s", "--approve", refund.id, "--arguments", "[1]"],
             ["s", "--approve", refund.id, "--user", "jun"],
             ["s", "--reason", "No."],
-            ["s", "--rerun", refund.id],
+            ["s", "--settle", refund.id, "--rerun"],
             ["nobody"],
         ):
             command("approvals", *wrong, code=1)
-        assert len(command("approvals", "s", "--json").json) == 2
+        assert len(command("approvals", "s", "--json").json["items"]) == 2
         command("approvals", "s", "--approve", refund.id, "--arguments", '{"amount": 20}')
         command("approvals", "s", "--deny", delete.id, "--reason", "Keep it.")
         agent.resume(session)
@@ -163,7 +163,7 @@ def test_approvals_settles_an_unknown_outcome(command):
         session = store.session("s")
         with pytest.raises(Crash):
             agent.run(session, "Charge.")
-        command("approvals", "s", "--rerun", session.pending()[0].id)
+        command("approvals", "s", "--settle", session.pending()[0].id, "--rerun")
         with pytest.raises(Crash):
             agent.resume(session)
         command("approvals", "s", "--settle", session.pending()[0].id, "--result", "paid")
@@ -173,7 +173,7 @@ def test_approvals_settles_an_unknown_outcome(command):
 
 def test_the_provider_check_passes_on_a_provider_that_obliges(serve, command, name):
     server = serve(obliging, bind_thinking=True)
-    outcomes = command("check-provider", name, "--yes", "--json").json
+    outcomes = command("check-provider", name, "--yes", "--json").json["items"]
     skipped = {
         "converse": {"editing", "threshold", "compaction"},
         "openai": {"editing"},
@@ -185,7 +185,7 @@ def test_the_provider_check_passes_on_a_provider_that_obliges(serve, command, na
 
 def test_the_provider_check_fails_where_the_provider_does(serve, command):
     serve(cache_minimum=10**6)
-    outcomes = command("check-provider", CLAUDE, "--yes", "--json", code=1).json
+    outcomes = command("check-provider", CLAUDE, "--yes", "--json", code=1).json["items"]
     failed = {one["check"] for one in outcomes if one["status"] == "failed"}
     assert failed == {"tools", "structure", "cache", "summary"}
 

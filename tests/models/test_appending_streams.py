@@ -84,6 +84,15 @@ def test_an_unfinished_stream_is_stored_only_when_marked(serve, session, stream)
     assert not server.requests[-1].violations
 
 
+@pytest.mark.parametrize("start", [converse, chat])
+def test_a_stream_itself_is_refused(serve, session, start):
+    serve()
+    session.append({"role": "user", "content": "Hello."})
+    opened = start(session.context("converse" if start is converse else "openai-chat").request)
+    with contextlib.closing(opened), pytest.raises(tk.InputError, match="Read it to its end"):
+        session.append(opened)
+
+
 def test_nothing_that_follows_the_events_is_dropped(serve, session, stream):
     serve()
     events = list(stream())

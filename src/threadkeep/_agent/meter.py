@@ -1,11 +1,11 @@
 """Counts what a run spends against its cost limit, and its session against a token budget."""
 
 import threading
-from dataclasses import astuple
 
 from threadkeep._agent.boundary import Boundary
 from threadkeep._api.spending import Tally
 from threadkeep._formats.parts import Usage
+from threadkeep._models.completion import total_usage
 
 
 class Meter:
@@ -21,8 +21,7 @@ class Meter:
 
     def add(self, usage: Usage, cost: float | None) -> None:
         with self._lock:
-            totals = zip(astuple(self.usage), astuple(usage), strict=True)
-            self.usage = Usage(*(before + more for before, more in totals))
+            self.usage = total_usage([self.usage, usage])
             self.cost = None if self.cost is None or cost is None else self.cost + cost
         if self._above:
             self._above.add(usage, cost)

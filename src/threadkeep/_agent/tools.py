@@ -46,6 +46,7 @@ class ToolContext:
 
     @property
     def state(self) -> State:
+        """The session's state, which the model never sees."""
         return self.session.state
 
 

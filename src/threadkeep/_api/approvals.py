@@ -42,10 +42,7 @@ class Pending:
 
 
 class Approvals:
-    """Decisions need neither the agent nor the session's lease. `Agent.resume` acts on them.
-
-    Repeating a decision changes nothing. A different one for the same id raises ConflictError.
-    """
+    """Decisions need neither the agent nor the session's lease. `Agent.resume` acts on them."""
 
     _log: Log
     _resources: Resources
@@ -55,7 +52,11 @@ class Approvals:
         return read_pending(self._log)
 
     def approve(self, id: str | Pending, *, arguments: Mapping[str, Any] | None = None) -> None:
-        """Let a call run once: as the model made it, or with these arguments in place of its."""
+        """Let a call run once: as the model made it, or with these arguments in place of its.
+
+        It runs at the next `Agent.resume`. Repeating a decision changes nothing. A different one
+        for the same id raises ConflictError, and an id that never waited NotFoundError.
+        """
         given = None if arguments is None else _json_object(arguments)
 
         def approve(ledger: Ledger, run: ToolRun, decision: Json) -> None:
@@ -66,7 +67,7 @@ class Approvals:
         self._decide(id, "awaiting_approval", "approve", given, approve)
 
     def deny(self, id: str | Pending, reason: str | None = None) -> None:
-        """Refuse a call. The model is told so, with the reason."""
+        """Refuse a call. The model is told so, with the reason. Repeats are as in approve()."""
         if reason is not None:
             require_text(reason, "The reason")
 
@@ -81,6 +82,7 @@ class Approvals:
         """Say what became of a call whose outcome is unknown, or have it run once more.
 
         `result` is text or JSON, for the model to read. `error` says that the call failed.
+        Repeats are as in approve(). Raises ConflictError while the call may still be running.
         """
         if bool(rerun) == (result is not None) or (rerun and error):
             raise InputError("settle() takes either the call's result or rerun=True.")

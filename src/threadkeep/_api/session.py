@@ -81,6 +81,9 @@ class Session(Approvals, Delegations, Folds, Handovers):
         `expect` is the head that the caller saw: if another writer has moved it, this raises
         ConflictError. A repeat with the same `key` writes nothing and returns the same number.
         `incomplete` marks a reply whose stream broke off. The format is detected unless given.
+
+        A list of a stream's events is stored as the one reply that they add up to. If they stop
+        before its end, this raises InputError unless `incomplete` is true.
         """
         records = to_records(message, format_named(format) if format else None, incomplete)
         when = None if at is None else clock.read_time(at, "at")

@@ -1,7 +1,7 @@
 """What a session's model calls used and cost."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 
 from threadkeep._context.inputs import Inputs, last_inputs, read_inputs
@@ -13,10 +13,13 @@ from threadkeep._log import clock, delegations, spending
 from threadkeep._log.entries import Kind
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
+from threadkeep._models.completion import total_usage
 
 
 @dataclass(frozen=True, slots=True)
 class ModelCall:
+    """One call of a model on a session's behalf."""
+
     purpose: str
     """Such as "reply" or "summary"."""
     model: str | None
@@ -28,6 +31,8 @@ class ModelCall:
 
 @dataclass(frozen=True, slots=True)
 class Spending:
+    """What `Session.usage` gives: each model call, oldest first, and their totals."""
+
     calls: Sequence[ModelCall]
     usage: Usage
     cost: float | None
@@ -44,9 +49,7 @@ def read_spending(log: Log, prices: dict[str, Prices]) -> Spending:
     calls = [priced("reply", *reply) for reply in log.read(lambda r: list(_replies(r)))]
     calls += [priced(c.purpose, c.model, c.at, c.usage, False) for c in spending.side_calls(log)]
     calls.sort(key=lambda call: call.at)
-    total = Usage(
-        *map(sum, zip(astuple(Usage(0, 0)), *(astuple(c.usage) for c in calls), strict=True))
-    )
+    total = total_usage(call.usage for call in calls)
     costs = [call.cost for call in calls if call.cost is not None]
     return Spending(calls, total, sum(costs) if len(costs) == len(calls) else None)
 

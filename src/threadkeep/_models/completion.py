@@ -1,5 +1,6 @@
 """What a model call gives back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,6 +23,11 @@ class Completion:
     @property
     def text(self) -> str:
         return self.record.message.text
+
+
+def total_usage(usages: Iterable[Usage]) -> Usage:
+    counts = ((one.input, one.output, one.cache_read, one.cache_write) for one in usages)
+    return Usage(*map(sum, zip((0, 0, 0, 0), *counts, strict=True)))
 
 
 class DamagedReplyError(ModelError):

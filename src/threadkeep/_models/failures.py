@@ -41,9 +41,6 @@ _LONGEST_DETAIL = 600
 _NO_CREDENTIALS = re.compile(r"credentials|api.key|authentication|region", re.IGNORECASE)
 
 
-PromptTooLongError = ContextOverflowError
-
-
 @contextmanager
 def translated(name: str, client: object = None) -> Iterator[None]:
     """Wraps SDK code. The original error is not chained, because it may quote a key."""
