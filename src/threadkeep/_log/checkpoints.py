@@ -11,7 +11,7 @@ from uuid import UUID
 
 import msgspec
 
-from threadkeep._backends.port import Put
+from threadkeep._backends.port import ANY, MAX_EXPECTED_BYTES, Put
 from threadkeep._errors import CorruptionError, InputError
 from threadkeep._log import checkpoints_trees as trees
 from threadkeep._log import keys
@@ -37,7 +37,7 @@ class Tip(NamedTuple):
     id: str | None = None
     upto: int = 0
     last_message: int = 0
-    messages: Any = ()
+    messages: Any = None
     ahead: bool = False  # a running node has put messages there that the checkpoint lacks
 
 
@@ -67,6 +67,7 @@ class Saved:
     values: Json = field(default_factory=dict)
     messages: Any = None  # the conversation, where no value spells it out
     further_tasks: dict[str, Writes] = field(default_factory=dict)
+    stored: bytes | None = None  # its row, as it was read
 
     @property
     def key(self) -> bytes:
@@ -76,7 +77,7 @@ class Saved:
     def all_tasks(self) -> dict[str, Writes]:
         return self.tasks | self.further_tasks
 
-    def row(self) -> list[Any]:
+    def packed(self) -> list[Any]:
         tasks = [[id_key(task), *writes] for task, writes in self.tasks.items()]
         parent = id_key(self.parent) if self.parent else None
         body = pack_body(self.body, self.id) if self.body else None
@@ -96,8 +97,12 @@ class Rows:
         self._partition = log.key
         self._name = log.name
 
-    def put(self, key: bytes, tree: Any) -> Put:
-        return Put(self._partition, key, trees.shrink(tree))
+    def put(self, key: bytes, row: Any) -> Put:
+        if not isinstance(row, Saved):
+            return Put(self._partition, key, trees.shrink(row))
+        # DynamoDB may show a commit's head a moment before this row, whose writes must not be lost.
+        expected = row.stored if len(row.stored or b"") < MAX_EXPECTED_BYTES // 2 else ANY
+        return Put(self._partition, key, trees.shrink(row.packed()), expected)
 
     def get(self, *row_keys: bytes) -> list[Any]:
         """Each row as the record or tree that its key calls for, or None."""
@@ -150,19 +155,22 @@ class Rows:
         while id and (saved := next(history, None)) and id_key(saved.id) >= id_key(id):
             if saved.id == id:
                 yield saved
-                met.add(id)
                 if (id := saved.parent) in met:
                     raise self.damage("a checkpoint that descends from itself")
+                met.add(saved.id)
                 if id and id_key(id) > id_key(saved.id):
                     history = self.history(namespace, id)  # made on a machine whose clock lagged
 
     def legible(self) -> list[Json]:
         """Every row as plain data, for an export."""
-        rows = self._db.scan(self._partition, keys.GRAPH)
-        found = [
-            {"key": key.hex(), "value": self._read(keys.GRAPH + key, row)} for key, row in rows
-        ]
-        return list(msgspec.to_builtins(found, builtin_types=[bytes]))
+        found = []
+        for key, stored in self._db.scan(self._partition, keys.GRAPH):
+            row = self._read(keys.GRAPH + key, stored)
+            value = msgspec.to_builtins(row, builtin_types=[bytes])
+            if isinstance(row, Saved):
+                del value["further_tasks"], value["stored"]
+            found.append({"key": key.hex(), "value": value})
+        return found
 
     def damage(self, what: str) -> CorruptionError:
         return damaged(f"{self._name} has {what}")
@@ -171,7 +179,7 @@ class Rows:
         row = trees.decode(stored)
         if key.startswith(CHECKPOINT):
             _, id, task = split_key(key)
-            found: Any = _as_saved(key, id, row) if task is None else _as_writes(row)
+            found: Any = _as_saved(key, id, row, stored) if task is None else _as_writes(row)
         elif key.startswith(VALUE):
             found = row if _is_value(key, row) else None
         else:
@@ -181,12 +189,12 @@ class Rows:
         return found
 
 
-def _as_saved(key: bytes, id: str, row: Any) -> Saved | None:
+def _as_saved(key: bytes, id: str, row: Any, stored: bytes) -> Saved | None:
     match row:
         case [str(), None | bytes(), packed, dict(metadata), dict(values), _, list(listed)]:
             body = {} if packed is None else unpack_body(packed, id)
             parent = None if row[1] is None else _read_id(row[1])[0]
-            saved = Saved(row[0], id, {}, parent, body or {}, *row[3:6])
+            saved = Saved(row[0], id, {}, parent, body or {}, metadata, values, row[5], {}, stored)
         case _:
             return None
     for one in listed:
@@ -215,7 +223,7 @@ def _as_writes(row: Any) -> Writes | None:
 def _as_tip(row: Any) -> Tip | None:
     match row:
         case [None | str(), int(upto), int(last), messages, bool()] if 0 <= last <= upto:
-            return Tip(*row) if is_tree(messages) else None
+            return Tip(*row) if messages is not None and is_tree(messages) else None
     return None
 
 

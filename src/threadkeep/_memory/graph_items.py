@@ -11,9 +11,9 @@ from typing import Any, Final, NamedTuple
 
 from threadkeep._backends.port import Delete, Operation, Put
 from threadkeep._log import annexes, clock, keys
-from threadkeep._log.checkpoints_trees import encode
+from threadkeep._log.checkpoints_trees import encode, is_tree
 from threadkeep._log.compression import compress, expand
-from threadkeep._log.database import Database, attempts
+from threadkeep._log.database import Database, attempts, damaged
 from threadkeep._log.spaces import Space
 from threadkeep._log.values import unpack
 from threadkeep._plain import Json
@@ -36,7 +36,10 @@ _EXPIRY: Final = b"x"  # + time + the item's id
 
 _LABELS_IN_A_PATH = 16
 _ID_BYTES = 16
+_ORDER_BYTES = 200
 _PAGE = 16
+_SWEPT_AT_A_WRITE = 2
+_LAST_TIME = 2**57  # microseconds, within what a datetime holds
 
 
 class Item(NamedTuple):
@@ -117,7 +120,7 @@ class Items:
             stored, old = self._stamp(id)
             created = old.created if old and _lives(old.expires) else item.created
             order = _path(item.namespace, whole=True) + keys.number(created) + id
-            expires = None if item.ttl is None else item.updated + item.ttl
+            expires = _expiry(item.updated, item.ttl)
             new = Stamp(order, created, item.updated, expires, bool(text))
             operations = self._restamp(id, stored, new, item.namespace)
             operations.append(Put(*self._at(_ITEM + id), _encode(item._replace(created=created))))
@@ -126,14 +129,16 @@ class Items:
                 operations += documents.put(self.space, document)
                 operations += search.embedding_operations(self.space) if search else ()
             if self.space.commit(operations):
-                return
+                break
+        if item.ttl is not None:
+            self.remove_expired(_SWEPT_AT_A_WRITE)
 
     def refresh(self, item: Item) -> None:
         """Start its time to live anew, unless it has been written since it was read."""
         id = item_id(item.namespace, item.key)
         stored, old = self._stamp(id)
         if item.ttl is not None and old and old.updated == item.updated:
-            new = old._replace(expires=clock.now() + item.ttl)
+            new = old._replace(expires=_expiry(clock.now(), item.ttl))
             self.space.commit(self._restamp(id, stored, new, item.namespace))
 
     def remove(self, id: bytes, *, only_expired: bool = False) -> bool:
@@ -160,8 +165,10 @@ class Items:
         start, last, repeats = _path(prefix), None, 0
         rows = self._scan(_ORDER + start)
         while row := next(rows, None):
-            labels, created, expires = unpack(row[1])
-            if (namespace := tuple(labels)) != last and _lives(expires):
+            namespace, created, expires = _read_listing(row[1])
+            if not (start + row[0]).startswith(_path(namespace, whole=True)):
+                raise damaged("An item of a graph's store is listed under another namespace")
+            if namespace != last and _lives(expires):
                 last, repeats = namespace, 0
                 if namespace[: len(prefix)] == prefix:
                     yield Listed(created, namespace)
@@ -243,6 +250,10 @@ def _listings(id: bytes, stamp: Stamp) -> list[bytes]:
     return [_ORDER + stamp.order, *due]
 
 
+def _expiry(start: int, ttl: int | None) -> int | None:
+    return None if ttl is None else min(start + ttl, _LAST_TIME - 1)
+
+
 def _lives(expires: int | None) -> bool:
     return expires is None or clock.now() < expires
 
@@ -252,9 +263,36 @@ def _encode(item: Item) -> bytes:
 
 
 def _read_item(stored: bytes) -> Item:
-    namespace, *rest = unpack(expand(stored))
-    return Item(tuple(namespace), *rest)
+    match unpack(expand(stored)):
+        case [labels, str(key), value, created, updated, None | int() as ttl] if (
+            _is_namespace(labels)
+            and _are_times(created, updated)
+            and (ttl or 0) >= 0
+            and is_tree(value, linked=False)
+        ):
+            return Item(tuple(labels), key, value, created, updated, ttl)
+    raise damaged("An item of a graph's store or cache is malformed")
 
 
 def _read_stamp(stored: bytes) -> Stamp:
-    return Stamp(*unpack(stored))
+    match unpack(stored):
+        case [bytes(order), created, updated, None | int() as expires, bool(indexed)] if len(
+            order
+        ) <= _ORDER_BYTES and _are_times(created, updated, expires or 0):
+            return Stamp(order, created, updated, expires, indexed)
+    raise damaged("The stamp of an item of a graph's store or cache is malformed")
+
+
+def _read_listing(stored: bytes) -> tuple[Namespace, int, int | None]:
+    match unpack(stored):
+        case [labels, int(created), None | int() as expires] if _is_namespace(labels):
+            return tuple(labels), created, expires
+    raise damaged("The listing of an item of a graph's store or cache is malformed")
+
+
+def _is_namespace(labels: Any) -> bool:
+    return type(labels) is list and set(map(type, labels)) <= {str}
+
+
+def _are_times(*times: Any) -> bool:
+    return all(type(time) is int and 0 <= time < _LAST_TIME for time in times)

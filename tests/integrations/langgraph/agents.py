@@ -12,12 +12,28 @@ import threadkeep as tk
 from tests.integrations.langgraph.graphs import config, say
 from threadkeep.integrations.langgraph import ThreadkeepMiddleware, ThreadkeepSaver
 
-FORMATS = ["anthropic", "openai-responses", "openai-chat"]
+FORMATS = ["anthropic", "openai-responses", "openai-chat", "converse"]
 MINA = config(user_id="mina")
 BUDGET = 8_000
 
 
+def bedrock_model(name="us.anthropic.claude-opus-5", *, streaming=False, **options):
+    from langchain_aws import ChatBedrockConverse
+
+    options.pop("stream_usage", None)
+
+    class Streaming(ChatBedrockConverse):
+        def _should_stream(self, **_):
+            return True
+
+    kind = Streaming if streaming else ChatBedrockConverse
+    endpoint = os.environ["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"]
+    return kind(model=name, max_tokens=1_000, endpoint_url=endpoint, **options)
+
+
 def chat_model(format, **options):
+    if format == "converse":
+        return bedrock_model(**options)
     if format == "anthropic":
         from langchain_anthropic import ChatAnthropic
 

@@ -1,10 +1,11 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
 import pytest
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
-from langgraph.types import CachePolicy
+from langgraph.types import CachePolicy, Send
 
 import threadkeep as tk
 from tests.integrations.langgraph.graphs import config
@@ -94,8 +95,42 @@ def test_a_user_erased_while_a_task_runs_leaves_no_result(store):
 
 
 def test_clearing_takes_whole_namespaces_and_an_unlisted_type_is_a_miss(store):
-    cache, keys = ThreadkeepCache(store, allow=[Trip]), [(("a",), "k"), (("a", "b"), "k")]
+    cache = ThreadkeepCache(store, allow=[Trip], user_key=None)
+    keys = [(("a",), "k"), (("a", "b"), "k")]
     cache.set(dict.fromkeys(keys, (Trip(None), None)))
     cache.clear([("a",)])
     assert cache.get(keys) == {keys[1]: Trip(None)}
-    assert ThreadkeepCache(store).get(keys) == {}
+    assert ThreadkeepCache(store, user_key=None).get(keys) == {}
+
+
+def test_a_repeated_task_leaves_nothing_outside_its_user(store):
+    ran = []
+
+    def look(state):
+        ran.append(state)
+
+    builder = StateGraph(State).add_node(look, cache_policy=CachePolicy())
+    builder.add_conditional_edges(START, lambda state: [Send("look", state)] * 2)
+    graph = builder.compile(cache=ThreadkeepCache(store))
+    invoke(graph, "sync", "mina")
+    store.erase(user="mina")
+    invoke(graph, "sync")
+    assert len(ran) == 4
+
+
+def test_a_run_that_cannot_be_seen_is_refused_and_not_shared(store):
+    class Elsewhere(ThreadkeepCache):
+        def get(self, keys):
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(super().get, keys).result()
+
+    graph = forecaster(store, []).copy({"cache": Elsewhere(store)})
+    with pytest.raises(tk.InputError, match="whose run"):
+        invoke(graph, "sync", "mina")
+
+
+def test_a_result_of_an_unknown_user_is_not_stored(store, caplog):
+    keys = [(("node",), "key")]
+    ThreadkeepCache(store).set(dict.fromkeys(keys, ("private", None)))
+    assert ThreadkeepCache(store, user_key=None).get(keys) == {}
+    assert "user is not known" in caplog.text

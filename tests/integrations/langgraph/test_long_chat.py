@@ -18,7 +18,9 @@ from threadkeep.testing import Reply, ToolCall
 def conversation(body):
     """Block by block and without cache markers, which move freely."""
     text = json.dumps(body.get("messages") or body["input"])
-    return re.sub(r', "cache_control": \{[^}]*\}', "", text).removesuffix("]")
+    return re.sub(r', ("cache_control": \{[^}]*|\{"cachePoint": [^}]*\})\}', "", text).removesuffix(
+        "]"
+    )
 
 
 def script(request):
@@ -30,6 +32,8 @@ def script(request):
 
 
 def prompt_tokens(usage):
+    if "totalTokens" in usage:
+        return usage["totalTokens"] - usage["outputTokens"]
     cached = usage.get("cache_read_input_tokens", 0) + usage.get("cache_creation_input_tokens", 0)
     return usage.get("prompt_tokens") or usage["input_tokens"] + cached
 

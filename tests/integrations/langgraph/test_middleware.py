@@ -16,7 +16,14 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from pydantic import BaseModel
 
 import threadkeep as tk
-from tests.integrations.langgraph.agents import FORMATS, MINA, agent, chat_model, sent
+from tests.integrations.langgraph.agents import (
+    FORMATS,
+    MINA,
+    agent,
+    bedrock_model,
+    chat_model,
+    sent,
+)
 from tests.integrations.langgraph.graphs import chat, config, say, shown, texts
 from tests.integrations.langgraph.test_providers import TURN, seals, weather
 from threadkeep.integrations.langgraph import ThreadkeepMiddleware, ThreadkeepSaver, memory_tools
@@ -51,7 +58,8 @@ def test_seals_markers_and_pins_reach_the_wire_and_usage_the_log(store, serve, f
     issued = seals([request.response for request in server.requests])
     assert seals(server.requests[-1].body) == issued
     assert len(issued) == (0 if format == "openai-chat" else 2)
-    marker, count = ("cache_control", 3) if format == "anthropic" else ("cache_breakpoint", 1)
+    markers = {"anthropic": ("cache_control", 3), "converse": ("cachePoint", 3)}
+    marker, count = markers.get(format, ("cache_breakpoint", 1))
     assert sent(server).count(marker) == count
     replies = [message for message in state["messages"] if message.type == "ai"]
     assert usage_of(session) == [reply.usage_metadata["input_tokens"] for reply in replies]
@@ -157,11 +165,30 @@ def test_a_broken_history_is_repaired_and_a_huge_result_can_be_read_back(store, 
     assert texts(state)[6].endswith("THE END")
 
 
-def test_an_overflow_is_cut_further_and_sent_again(store, serve):
+@pytest.mark.parametrize("format", ["openai-chat", "converse"])
+def test_an_overflow_is_cut_further_and_sent_again(store, serve, format):
     server = serve(window=1_000)
     history = [(role, "word " * 100) for _ in range(5) for role in ("user", "ai")]
-    state = agent(store).invoke({"messages": [*history, ("user", "Well?")]}, MINA)
+    state = agent(store, format=format).invoke({"messages": [*history, ("user", "Well?")]}, MINA)
     assert (len(server.requests), len(state["messages"])) == (2, 12)
+
+
+def test_converse_gets_its_own_reasoning_and_arguments_and_no_other_model_does(store, serve):
+    call = ToolCall("weather", {"city": "Seoul", "day_of": 1})
+    server = serve([Reply(calls=[call], thinking="Hm."), "Sunny.", "Still."])
+
+    def run(name):
+        graph = create_agent(
+            bedrock_model(name),
+            [weather],
+            middleware=[ThreadkeepMiddleware(store)],
+            checkpointer=ThreadkeepSaver(store),
+        )
+        graph.invoke(say("Weather?"), MINA)
+        return [text in sent(server) for text in ("day_of", "Hm.")]
+
+    assert run("us.anthropic.claude-opus-5") == [True, True]
+    assert run("us.amazon.nova-pro-v1:0") == [True, False]
 
 
 def test_another_middleware_may_change_the_request(store, serve):

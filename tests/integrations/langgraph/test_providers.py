@@ -1,6 +1,7 @@
 """Real LangChain chat models and SDKs take turns on one thread, against the loopback server."""
 
 import anthropic
+import boto3
 import openai
 import pytest
 from langchain.agents import create_agent
@@ -8,11 +9,11 @@ from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
 
 from tests.histories import reply, user
+from tests.integrations.langgraph.agents import FORMATS, bedrock_model
 from tests.integrations.langgraph.graphs import config, say
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 from threadkeep.testing import Reply, ToolCall
 
-FORMATS = ["anthropic", "openai-responses", "openai-chat"]
 CALLS = [ToolCall("weather", {"city": "서울"}), ToolCall("weather", {"city": "Busan"})]
 TURN = [Reply("Checking.", calls=CALLS, thinking="Two cities."), Reply("Sunny.", thinking="Done.")]
 
@@ -25,6 +26,8 @@ def weather(city: str) -> str:
 def agent(store, format, **options):
     if format == "anthropic":
         model = ChatAnthropic(model="claude-opus-5", **options)
+    elif format == "converse":
+        model = bedrock_model(**options)
     else:
         responses = format == "openai-responses"
         model = ChatOpenAI(model="gpt-5", use_responses_api=responses, **options)
@@ -37,6 +40,9 @@ def send(session, format, tools=None):
         return anthropic.Anthropic().messages.create(
             model="claude-opus-5", max_tokens=99, **request
         )
+    if format == "converse":
+        client = boto3.client("bedrock-runtime")
+        return client.converse(modelId="us.anthropic.claude-opus-5", **request)
     if format == "openai-chat":
         return openai.OpenAI().chat.completions.create(model="gpt-5", **request)
     sealed = {"store": False, "include": ["reasoning.encrypted_content"]}
@@ -70,7 +76,8 @@ def test_what_the_provider_said_reaches_it_again(store, serve, format, streaming
     assert len(issued) == (0 if format == "openai-chat" else 2)
     assert seals(session.messages(format)) == issued
     session.append({"role": "user", "content": "Thanks."})
-    session.append(send(session, format, server.requests[0].body["tools"]))
+    body = server.requests[0].body
+    session.append(send(session, format, body.get("tools") or body["toolConfig"]))
     assert seals(server.requests[-1].body) == issued
 
     again = agent(store, format).invoke(say("Bye."), config())["messages"]
@@ -94,7 +101,10 @@ def test_a_conversation_begun_with_an_sdk_continues(store, serve, format, under_
     messages = agent(store, under_langgraph).invoke(say("Bye."), config())["messages"]
     assert [m.type for m in messages] == ["human", "ai", "tool", "tool", "ai", "human", "ai"]
     assert server.requests[-1].violations in ([], ())
-    assert seals(server.requests[-1].body) == (issued if format == under_langgraph else [])
+    # Both are Claude. Thinking that was appended in Converse's format stays in the log.
+    is_claude = (format, under_langgraph) == ("anthropic", "converse")
+    reaches = is_claude or format == under_langgraph != "converse"
+    assert seals(server.requests[-1].body) == (issued if reaches else [])
     assert session.messages()[: len(stored)] == stored
     assert agent(store, format).get_state(config()).values["messages"] == messages
 

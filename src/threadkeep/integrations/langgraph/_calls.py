@@ -6,15 +6,15 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, TypeVar
 
-from langchain_core.exceptions import ContextOverflowError
+from langchain_core import exceptions
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 
-from threadkeep._errors import InputError
+from threadkeep._errors import ContextOverflowError, InputError
 from threadkeep._log.database import attempts
 from threadkeep._log.entries import Kind, Lane
 from threadkeep._log.reader import Reader
-from threadkeep._models.failures import PromptTooLongError, reported
+from threadkeep._models.failures import reported
 from threadkeep.integrations.langgraph import _requests
 from threadkeep.integrations.langgraph._following import is_system
 from threadkeep.integrations.langgraph._guard import note_lost_calls
@@ -86,9 +86,9 @@ def _is_overflow(error: Exception) -> bool:
     """LangChain knows fewer of the providers' wordings than we do."""
     status = getattr(error, "status_code", None)
     worded = status in (400, 413) and isinstance(
-        reported("", str(error), status), PromptTooLongError
+        reported("", str(error), status), ContextOverflowError
     )
-    return worded or isinstance(error, ContextOverflowError)
+    return worded or isinstance(error, exceptions.ContextOverflowError)
 
 
 def _changed_after(seq: int, reader: Reader) -> bool:

@@ -11,7 +11,7 @@ Test = Callable[[Any], bool]
 USER = "{user}"
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-_OPERATORS = ("$eq", "$ne", *_ORDERINGS)
+_OPERATORS = {"$eq": operator.eq, "$ne": operator.ne, **_ORDERINGS}
 
 
 def to_test(filter: Mapping[str, Any] | None) -> Test:
@@ -45,19 +45,17 @@ def _test(wanted: Any) -> Test:
             and len(value) == len(tests)
             and all(test(member) for test, member in zip(tests, value, strict=True))
         )
-    return lambda value: bool(value == wanted)
+    return lambda value: _holds(value, "$eq", wanted)
 
 
 def _holds(value: Any, name: str, other: Any) -> bool:
     """Numbers in text compare as numbers. What cannot be compared does not match."""
-    if name not in _ORDERINGS:
-        return bool(value == other) == (name == "$eq")
-    if isinstance(value, str) or isinstance(other, str):
+    if name in _ORDERINGS and (isinstance(value, str) or isinstance(other, str)):
         with suppress(TypeError, ValueError, OverflowError):
             value, other = float(value), float(other)
     try:
-        return bool(_ORDERINGS[name](value, other))
-    except TypeError:
+        return bool(_OPERATORS[name](value, other))
+    except (TypeError, ValueError, ArithmeticError):  # such as an array, or a Decimal's NaN
         return False
 
 

@@ -20,6 +20,9 @@ from threadkeep._formats.convert import carry
 from threadkeep._formats.parts import Media, MediaKind, Message, Part, Result, Role, Text, to_json
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
+from threadkeep._log.checkpoints_trees import is_tree
+from threadkeep._log.database import damaged
+from threadkeep._log.values import UNREADABLE
 from threadkeep._plain import Json, Refusal, plain
 from threadkeep.integrations.langgraph._replies import from_reply, to_reply
 from threadkeep.integrations.langgraph._values import Values
@@ -54,7 +57,13 @@ def record_of(message: BaseMessage | Json, values: Values) -> Record:
 
 def original_of(record: Record, values: Values) -> Any:
     """What `record_of` was given, or None for a record from elsewhere."""
-    return values.revive(record.original(FRAMEWORK))
+    try:
+        tree = record.original(FRAMEWORK)
+    except UNREADABLE as error:
+        raise damaged(f"A stored message cannot be read ({error!r:.100})") from error
+    if not is_tree(tree, linked=False):
+        raise damaged("A stored message is malformed")
+    return values.revive(tree)
 
 
 def messages_from(records: Sequence[Record], id: str) -> list[BaseMessage]:

@@ -30,7 +30,7 @@ class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
     """Builds each request from the thread's session, and never changes the graph's state.
 
     A tool that a crash cut off is not run again: the model is told that its outcome is unknown.
-    `idempotent` names the tools that may simply run again. `profile` stands in for the chat
+    `idempotent` names the tools that may simply run again. `model` stands in for the chat
     model's name, which picks the window and the cache rules. `allow` lists the application's
     own types that messages may hold, where the checkpointer is not a ThreadkeepSaver.
     """
@@ -41,27 +41,31 @@ class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
         *,
         policy: Policy | None = None,
         idempotent: Iterable[str] = (),
-        profile: str | ModelProfile | None = None,
+        model: str | ModelProfile | None = None,
         allow: Iterable[type] = (),
         user_key: str = "user_id",
     ) -> None:
         super().__init__()
-        self._runs = Runs(store, policy, profile, allow, user_key)
+        self._runs = Runs(store, policy, model, allow, user_key)
         self._idempotent = frozenset(require_names(idempotent, "idempotent"))
         self.tools = [read_back(self._runs)]
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
+        """Call the model with the session's request. Raises BudgetError if none fits."""
         return run_sync(self._model_call(BLOCKING, request, _awaitable(handler)))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: AsyncHandler
     ) -> ModelResponse[Any]:
+        """`wrap_model_call`, for `ainvoke`."""
         return await self._model_call(self._runs.awaiting, request, handler)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
+        """Run a tool, unless the log shows that this call has run or was cut off."""
         return run_sync(self._tool_call(BLOCKING, request, _awaitable(handler)))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: AsyncHandler) -> Any:
+        """`wrap_tool_call`, for `ainvoke`."""
         return await self._tool_call(self._runs.awaiting, request, handler)
 
     def wrap(self, model: Runnable[Any, Any]) -> Runnable[LanguageModelInput, Any]:

@@ -100,6 +100,13 @@ class Rewrite:
         old = history.items
         if old == wanted[: len(old)]:
             self.slots, done = history.slots.copy(), len(old)
+        elif self._trades_places(history, wanted):
+            done = len(old)
+            for slot, item in zip(history.slots, wanted, strict=False):
+                if slot.items[0] is item:
+                    self.slots.append(slot)
+                else:
+                    self._write(item, slot.origins[0])
         else:
             done = self._edit(history.slots, wanted)
         for item in wanted[done:]:
@@ -108,24 +115,42 @@ class Rewrite:
         is_new = self.drafts or history.changed_at
         self.tree = shelf.store_slots(self.slots) if is_new else history.tip.messages or []
 
+    def _trades_places(self, history: History, wanted: list[Item]) -> bool:
+        """Whether a few messages moved among themselves, ahead of more that stay where they are."""
+        old = history.items
+        if len(wanted) < len(old) or len(history.slots) != len(old):
+            return False
+        changed = [index for index, item in enumerate(old) if item is not wanted[index]]
+        moved = {old[index] for index in changed} & {wanted[index] for index in changed}
+        return 0 < len(moved) < len(old) - changed[-1] and all(
+            self._can_hold(history.slots[index], wanted[index]) for index in changed
+        )
+
     def _edit(self, slots: list[Slot], wanted: list[Item]) -> int:
         """Returns how many of `wanted` have found a place among the old slots."""
         places: dict[Item, deque[int]] = defaultdict(deque)
+        named: dict[str | None, deque[int]] = defaultdict(deque)
         for index, slot in enumerate(slots):
             places[slot.items[0]].append(index)
+            if id := _id_of(slot.items[0]):
+                named[id].append(index)
         awaited = Counter(wanted)
-        start = done = 0
+        start = done = end = 0
         while done < len(wanted) and start < len(slots):
-            item, same = wanted[done], places[wanted[done]]
-            while same and same[0] < start:
-                same.popleft()
-            kept = same[0] if same and slots[same[0]].fits(wanted, done) else None
+            item = wanted[done]
+            kept = _first_from(start, places[item])
+            if kept is not None and not slots[kept].fits(wanted, done):
+                kept = None
             aligned = start + 1 < len(slots) and slots[start + 1].fits(wanted, done + 1)
             found = kept
             if kept != start and aligned and self._can_hold(slots[start], item):
                 found, kept = start, None
             elif kept is None:
-                found = self._vacancy(slots, start, item, awaited)
+                end = max(start, end)
+                while end < len(slots) and awaited[slots[end].items[0]] <= 0:
+                    end += 1
+                earlier = _first_from(start, named[_id_of(item)])
+                found = self._vacancy(slots, range(start, end), item, earlier)
             if found is None:
                 break
             self._withdraw(slots[start:found])
@@ -139,19 +164,13 @@ class Rewrite:
         return done
 
     def _vacancy(
-        self, slots: list[Slot], start: int, item: Item, awaited: Counter[Item]
+        self, slots: list[Slot], dropped: range, item: Item, earlier: int | None
     ) -> int | None:
         """The slot of the item's earlier version, or a dropped one that precedes a kept one."""
-        id, spare = getattr(item.message, "id", None), None
-        for index in range(start, len(slots)):
-            slot = slots[index]
-            if awaited[slot.items[0]] > 0:
-                return spare
-            if self._can_hold(slot, item):
-                if id is not None and getattr(slot.items[0].message, "id", None) == id:
-                    return index
-                spare = index if spare is None else spare
-        return None
+        if earlier is not None and earlier in dropped and self._can_hold(slots[earlier], item):
+            return earlier
+        spare = dropped if dropped.stop < len(slots) else ()
+        return next((index for index in spare if self._can_hold(slots[index], item)), None)
 
     def _can_hold(self, slot: Slot, item: Item) -> bool:
         return len(slot.seqs) == 1 and slot.role == self._record(item).message.role
@@ -178,6 +197,17 @@ class Rewrite:
             self.drafts.append(edits.draft_edit(_message_at(replacing), body))
             after = 0
         self.slots.append(self._shelf.place(item, seq, replacing or seq, record, after))
+
+
+def _first_from(start: int, indexes: deque[int]) -> int | None:
+    while indexes and indexes[0] < start:
+        indexes.popleft()
+    return indexes[0] if indexes else None
+
+
+def _id_of(item: Item) -> str | None:
+    id = getattr(item.message, "id", None)
+    return None if id is None else str(id)
 
 
 def _message_at(seq: int) -> Entry:

@@ -8,8 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from threadkeep._context.explanation import Context
-from threadkeep._formats.base import Format
-from threadkeep._formats.parts import Call, Message, Thinking, Tool
+from threadkeep._formats.base import Format, text_at
+from threadkeep._formats.parts import Call, Message, Tool
 from threadkeep._formats.record import Record
 from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._plain import Json
@@ -65,13 +65,17 @@ def to_langchain(
         system = request.get("system")
         messages = [one for message in request["messages"] for one in _anthropic(message)]
         _keep_container(messages, originals)
+    elif format is CONVERSE:
+        system = [*map(_converse_block, request.get("system", ()))]
+        messages = [one for message in request["messages"] for one in _converse(message)]
+        _keep_authors(messages, originals)
     elif format is RESPONSES:
         messages = list(_responses(request["input"]))
         if messages and isinstance(messages[0], SystemMessage):
             system = messages.pop(0).content
     else:
-        messages = list(_standard(context, format, originals))
-        if system and format is CHAT and len(context._facts.layout.system) == 1:
+        messages = list(_standard(context, originals))
+        if system and len(context._facts.layout.system) == 1:
             system = request["messages"][0]["content"]
     names = {c["id"]: c["name"] for m in messages for c in getattr(m, "tool_calls", ())}
     for message in messages:
@@ -109,6 +113,54 @@ def _keep_container(messages: list[BaseMessage], originals: Mapping[int, Any]) -
         last.response_metadata["container"] = container
 
 
+def _converse(message: Json) -> Iterator[BaseMessage]:
+    """ChatBedrockConverse passes on a block that has no type, cache points included."""
+    content = message["content"]
+    if message["role"] == "assistant":
+        calls = _tool_calls(CONVERSE.read(message).calls)
+        metadata = {"model_provider": "bedrock_converse"}
+        blocks: list[Any] = [*map(_converse_block, content)]
+        yield AIMessage(blocks, tool_calls=calls, response_metadata=metadata)
+        return
+    for result in filter(None, (block.get("toolResult") for block in content)):
+        blocks, status = [*map(_converse_block, result["content"])], result.get("status", "success")
+        yield ToolMessage(blocks, tool_call_id=result["toolUseId"], status=status)
+    if blocks := [_converse_block(block) for block in content if "toolResult" not in block]:
+        yield SystemMessage(blocks) if message["role"] == "system" else HumanMessage(blocks)
+
+
+def _converse_block(block: Json) -> Json:
+    """In LangChain's form where it has one, since it knows which models refuse reasoning."""
+    if thought := block.get("reasoningContent"):
+        said = thought.get("reasoningText") or {"redacted_content": thought.get("redactedContent")}
+        return {"type": "reasoning_content", "reasoning_content": said}
+    if call := block.get("toolUse"):
+        named = {"id": call["toolUseId"], "name": call["name"], "input": call["input"]}
+        return block if "type" in call else {"type": "tool_use", **named}
+    return {"type": "text", **block} if "text" in block else block
+
+
+def _keep_authors(messages: list[BaseMessage], originals: Mapping[int, Any]) -> None:
+    """ChatBedrockConverse drops reasoning that another provider's model wrote, by its name."""
+    authors = {
+        _reasoning_of(one): one.response_metadata.get("model_name")
+        for one in originals.values()
+        if isinstance(one, AIMessage)
+    }
+    for message in messages:
+        if (said := _reasoning_of(message)) is not None and (author := authors.get(said)):
+            message.response_metadata["model_name"] = author
+
+
+def _reasoning_of(message: BaseMessage) -> str | None:
+    texts = (
+        text_at(block, "reasoning") or text_at(block.get("reasoning_content"), "text") or ""
+        for block in (() if isinstance(message.content, str) else message.content)
+        if isinstance(block, dict) and block.get("type") in ("reasoning", "reasoning_content")
+    )
+    return next(texts, None)
+
+
 def _responses(items: list[Json]) -> Iterator[BaseMessage]:
     """ChatOpenAI turns a reply's blocks back into the items that they came from."""
     for is_reply, group in groupby(items, lambda i: RESPONSES.read(i).role == "assistant"):
@@ -138,21 +190,19 @@ def _reply_blocks(item: Json) -> list[Json]:
     return [{**block, **links} for block in blocks]
 
 
-def _standard(
-    context: Context, format: Format, originals: Mapping[int, Any]
-) -> Iterator[BaseMessage]:
+def _standard(context: Context, originals: Mapping[int, Any]) -> Iterator[BaseMessage]:
     for seq, message in context._facts.layout.pieces:
         if message.role != "assistant":
-            for item in format.write(message):
-                for one in messages_from([Record(format, item)], ""):
+            for item in CHAT.write(message):
+                for one in messages_from([Record(CHAT, item)], ""):
                     yield one.model_copy(update={"id": None})
-        elif _goes_as_it_came(originals.get(seq), message, format):
+        elif _goes_as_it_came(originals.get(seq), message):
             yield originals[seq].model_copy(deep=True)
         else:
             yield AIMessage(message.text, tool_calls=_tool_calls(message.calls))
 
 
-def _goes_as_it_came(original: Any, message: Message, format: Format) -> bool:
+def _goes_as_it_came(original: Any, message: Message) -> bool:
     """Then what only its own chat model understands, such as a signature, is kept."""
     if not isinstance(original, AIMessage) or original.invalid_tool_calls:
         return False
@@ -160,8 +210,6 @@ def _goes_as_it_came(original: Any, message: Message, format: Format) -> bool:
     if (original.text, calls) != (message.text, _tool_calls(message.calls)):
         return False
     provider = original.response_metadata.get("model_provider")
-    if format is CONVERSE:
-        return provider == "bedrock_converse" and Thinking in map(type, message.parts)
     is_known = provider in ("anthropic", "openai", "bedrock_converse")
     return isinstance(original.content, str) or not is_known
 

@@ -33,6 +33,13 @@ from threadkeep.integrations.langgraph._following import (
     under_prompt,
     without_prompt,
 )
+from threadkeep.integrations.langgraph._internals import (
+    channel_value,
+    checkpointer_of,
+    checkpoints_under_way,
+    configurable,
+    user_in,
+)
 from threadkeep.integrations.langgraph._items import Slot
 from threadkeep.integrations.langgraph._messages import FRAMEWORK
 from threadkeep.integrations.langgraph._saver import ThreadkeepSaver, connection
@@ -117,15 +124,13 @@ class Runs:
                     del self._links[key]
 
     def run(self, config: RunnableConfig, messages: Sequence[Any]) -> "Run":
-        given = config.get("configurable") or {}
-        saver, user = given.get("__pregel_checkpointer"), given.get(self.user_key)
-        user = None if user is None else str(user)
+        given, saver = configurable(config), checkpointer_of(config)
+        user = user_in(config, self.user_key)
         said = without_prompt(messages)
         first = _identity(said[0]) if said else ""
         opening = keys.digest(repr([user, first])).hex()[:16]
         named = given.get("thread_id") is not None
         ours = saver if isinstance(saver, ThreadkeepSaver) else None
-        is_saving = ours and given.get("__pregel_durability") != "exit"
         return Run(
             self,
             ours._threads if ours else self.threads,
@@ -136,7 +141,7 @@ class Runs:
             config,
             ours,
             is_whole=saver is not None or not named,
-            checkpoints=dict(given.get("checkpoint_map") or {}) if is_saving else {},
+            checkpoints=checkpoints_under_way(config) if ours else {},
         )
 
 
@@ -241,8 +246,7 @@ def _identity(message: Any) -> str:
 
 def state_messages(config: RunnableConfig) -> list[Any]:
     """Those of the graph that is running. Empty outside one, or if it holds no messages."""
-    read = (config.get("configurable") or {}).get("__pregel_read")
     with suppress(KeyError, ValueError, NotImplementedError):
-        found = read(["messages"], False).get("messages") if read else None
+        found = channel_value(config, "messages")
         return steady(found) if isinstance(found, Sequence) else []
     return []

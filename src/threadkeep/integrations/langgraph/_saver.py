@@ -37,6 +37,7 @@ from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.checkpoints import Saved
 from threadkeep._log.reader import session_name
 from threadkeep._plain import require_text
+from threadkeep.integrations.langgraph._internals import configurable, is_running, run_of, user_in
 from threadkeep.integrations.langgraph._races import Seen
 from threadkeep.integrations.langgraph._step import Step
 from threadkeep.integrations.langgraph._thread import Thread
@@ -96,11 +97,12 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         self._derived: dict[frozenset[type], Threads] = {}
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """The checkpoint that the config names, or else the latest, with its pending writes."""
         namespace, id = _position(config)
         # A run starts its session here, since its first writes may overtake its first checkpoint.
-        create = _is_running(config)
+        create = is_running(config)
         if self._failures and not namespace:  # a caller may use one RunControl for many runs
-            for failure in [one for one in self._failures.copy() if one[0] is _control(config)]:
+            for failure in [one for one in self._failures.copy() if one[0] is run_of(config)]:
                 with suppress(ValueError):
                     self._failures.remove(failure)
         return self._use(config, lambda thread: thread.get(namespace, id, marked=True), create)
@@ -113,10 +115,10 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """The newest first. Without a thread id it reads every thread, or every one of a user."""
-        given = (config or {}).get("configurable") or {}
+        """Checkpoints, the newest first. With no thread id: of every thread, or of a user's."""
+        given = configurable(config)
         user, namespace, only = (
-            self._user(given),
+            user_in(config, self._user_key),
             given.get("checkpoint_ns"),
             given.get("checkpoint_id"),
         )
@@ -152,7 +154,11 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        """Atomic: the checkpoint and the session's messages change together."""
+        """Save a checkpoint and the session's messages in one commit. Safe to repeat.
+
+        Raises ConflictError if another writer has changed the thread since this run read it, and
+        InputError for a value whose type is not allowed.
+        """
         namespace, parent = _position(config)
         # Only a config that has been through a graph has a recursion limit.
         guarded = isinstance(parent, Seen) or "recursion_limit" in config
@@ -169,6 +175,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
+        """Save a task's writes, atomically. A repeat changes only its error or interrupt."""
         namespace, id = _position(config)
         if id is None:
             raise InputError("Writes belong to a checkpoint. Give its checkpoint_id in the config.")
@@ -178,10 +185,12 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """Each delta channel's last snapshot before this checkpoint, and the writes since."""
         found = self._use(config, lambda thread: thread.deltas(*_position(config), channels))
         return found or {channel: {"writes": []} for channel in channels}
 
     def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        """A transcript channel's entries. Raises NotFoundError if the thread is gone."""
         found = self._use(config, lambda thread: thread.transcript(_position(config)[0], ref))
         if found is None:
             raise _gone(config)
@@ -192,12 +201,15 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         self._threads.delete(str(thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        """It reads every thread's checkpoints. Messages that go are withdrawn, not erased."""
+        """Drop these runs' checkpoints, in every thread. Messages are withdrawn, not erased."""
         if run_ids:
             self._threads.delete_runs(set(_strings(run_ids, "run_ids")))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """Start a new thread, of the same user, with this one's whole history."""
+        """Start a new thread, of the same user, with this one's whole history.
+
+        It is not atomic: after a failure, delete the copy and repeat.
+        """
         self._threads.copy(str(source_thread_id), str(target_thread_id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
@@ -228,6 +240,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
+        """`list`, read off the event loop."""
         listed = self.list(config, filter=filter, before=before, limit=limit)
         while found := await self._executor.hop(lambda: next(listed, None)):
             yield found
@@ -245,28 +258,26 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
     def _use(
         self, config: RunnableConfig, work: Callable[[Thread], T], create: bool = False
     ) -> T | None:
-        given = config.get("configurable") or {}
-        return self._threads.use(_thread_id(given), self._user(given), work, create=create)
+        given = configurable(config)
+        return self._threads.use(
+            _thread_id(given), user_in(config, self._user_key), work, create=create
+        )
 
     def _change(self, config: RunnableConfig, work: Callable[[Thread], object]) -> None:
         """A run never brings back a thread that was deleted or erased while it ran."""
         try:
-            if self._use(config, lambda thread: [work(thread)], not _is_running(config)) is None:
+            if self._use(config, lambda thread: [work(thread)], not is_running(config)) is None:
                 raise _gone(config)
         except Exception as error:
-            if (control := _control(config)) is not None:
+            if (control := run_of(config)) is not None:
                 self._failures.append((control, error))
             raise
 
     def _require_unfailed(self, config: RunnableConfig) -> None:
         """Raises what a write of the same run has raised."""
         for control, error in self._failures.copy():
-            if control is _control(config):
+            if control is run_of(config):
                 raise error
-
-    def _user(self, given: Mapping[str, Any]) -> str | None:
-        user = given.get(self._user_key)
-        return None if user is None else str(user)
 
 
 def _thread_id(given: Mapping[str, Any]) -> str:
@@ -276,17 +287,8 @@ def _thread_id(given: Mapping[str, Any]) -> str:
 
 
 def _position(config: RunnableConfig) -> tuple[str, str | None]:
-    given = config.get("configurable") or {}
+    given = configurable(config)
     return given.get("checkpoint_ns") or "", given.get("checkpoint_id") or None
-
-
-def _is_running(config: RunnableConfig) -> bool:
-    return "__pregel_runtime" in (config.get("configurable") or {})
-
-
-def _control(config: RunnableConfig) -> object:
-    """The one object that all the configs of a run share."""
-    return getattr((config.get("configurable") or {}).get("__pregel_runtime"), "control", None)
 
 
 def _gone(config: RunnableConfig) -> NotFoundError:

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+from threadkeep._errors import CorruptionError
 from threadkeep._formats.record import Record
 from threadkeep._log import checkpoints, checkpoints_trees, edits
 from threadkeep._log.checkpoints import Rows
 from threadkeep._log.checkpoints_trees import NODE, Link, link, links_in, read_link, substitute
 from threadkeep._log.database import damaged
-from threadkeep._log.entries import Entry, Kind
+from threadkeep._log.entries import Entry, Kind, Lane
 from threadkeep._log.reader import MissingRowError, Reader
 from threadkeep.integrations.langgraph._items import Item, Items, Slot
 from threadkeep.integrations.langgraph._messages import messages_from, original_of
 from threadkeep.integrations.langgraph._values import Values
+
+T = TypeVar("T")
 
 _OWN_ROW_BYTES = 512
 _CHUNK_BYTES = 1024
@@ -113,7 +116,12 @@ class Shelf(Values):
         return slot
 
     def slots_in(self, tree: Any) -> list[Slot]:
-        return list(self._members(tree))
+        return self.only(Slot, list(self._members(tree)))
+
+    def only(self, kind: type[T], members: list[Any]) -> list[T]:
+        if not set(map(type, members)) <= {kind}:
+            raise self._rows.damage("a conversation with something other than messages in it")
+        return members
 
     def items_in(self, tree: Any) -> list[Any]:
         """A stored list's members: an Item for each message, and any other value as it is."""
@@ -128,12 +136,14 @@ class Shelf(Values):
     def slot_of(self, entries: Sequence[Entry]) -> Slot:
         seqs = tuple(entry.seq for entry in entries)
         if seqs not in self._slots:
+            if not all(e.kind is Kind.MESSAGE or _replaces_message(e) for e in entries):
+                raise self._misplaced()
             origins = tuple(e.seq if e.kind is Kind.MESSAGE else edits.target(e) for e in entries)
             records = [Record.from_body(edits.content(self.reader, entry)) for entry in entries]
             original = original_of(records[0], self.plain) if len(records) == 1 else None
             is_foreign = original is None
             messages = messages_from(records, f"tk-{origins[0]}") if is_foreign else [original]
-            items = [self.items.adopt(message) for message in messages]
+            items = [self.items.adopt(self._message(message)) for message in messages]
             slot = Slot(seqs, origins, items, records[0].message.role, is_foreign)
             self._slots[seqs] = slot
             for item in items:
@@ -234,12 +244,16 @@ class Shelf(Values):
             return super()._revive_node(node)
         if node[0] == Link.VALUE:
             return self.revive(self._fetch([node[1]])[node[1]])
+        if node[0] == Link.CHUNK:
+            raise self._misplaced()
         return self._revive_list([{NODE: node}])[0]
 
     def _members(self, tree: Any) -> Iterator[Any]:
         """A stored list's slots, loose items and other trees."""
-        if node := read_link(tree):
+        if (node := read_link(tree)) and node[0] == Link.VALUE:
             tree = self._fetch([node[1]])[node[1]]
+        if type(tree) is not list:
+            raise self._misplaced()
         nodes = [read_link(member) for member in tree]
         wanted = (node[1] for node in nodes if node and node[0] <= Link.MESSAGE)
         rows = self._fetch(digest for digest in wanted if digest not in self._loose)
@@ -254,18 +268,32 @@ class Shelf(Values):
                 yield self._loose.get(node[1]) or self._load_loose(node[1], rows[node[1]])
             elif node[0] == Link.RUN:
                 yield from self._run(node[1], node[2])
+            elif node[0] == Link.GROUP:
+                yield self._slots.get(tuple(node[1:])) or self._group(node[1:])
             else:
-                known = self._slots.get(tuple(node[1:]))
-                yield known or self.slot_of([self.reader.entry(seq) for seq in node[1:]])
+                raise self._misplaced()
+
+    def _group(self, seqs: list[int]) -> Slot:
+        found = {entry.seq: entry for entry in self.reader.pick(seqs)}
+        if len(found) != len(seqs):
+            raise self.missing(f"entries {seqs}")
+        return self.slot_of([found[seq] for seq in seqs])
 
     def _load_loose(self, digest: bytes, tree: Any) -> Item:
         if node := read_link(tree):
             item = self._run(node[1], node[2])[0].items[0]
+        elif checkpoints_trees.is_tree(tree, linked=False):
+            item = self.items.adopt(self._message(self.plain.revive(tree)))
         else:
-            item = self.items.adopt(self.plain.revive(tree))
+            raise self._misplaced()
         item.digest = digest
         self._loose[digest] = item
         return item
+
+    def _message(self, value: Any) -> Any:
+        if type(value) is not dict and type(value) not in self.message_types:
+            raise self._misplaced()
+        return value
 
     def _run(self, first: int, last: int) -> list[Slot]:
         slots: list[Slot] = []
@@ -282,18 +310,25 @@ class Shelf(Values):
                     self.following[previous] = entry.seq
                 previous = entry.seq
         if not slots or (slots[0].seqs, slots[-1].seqs) != ((first,), (last,)):
-            raise self._missing(f"entries {first} to {last}")
+            raise self.missing(f"entries {first} to {last}")
         return slots
 
     def _fetch(self, digests: Iterable[bytes]) -> dict[bytes, Any]:
         wanted = list(dict.fromkeys(digests))
         trees = self._rows.get(*(checkpoints.VALUE + digest for digest in wanted))
         if None in trees:
-            raise self._missing("a value")
+            raise self.missing("a value")
         self._stored.update(wanted)
         return dict(zip(wanted, trees, strict=True))
 
-    def _missing(self, what: str) -> MissingRowError:
+    def missing(self, what: str) -> MissingRowError:
         return MissingRowError(
             str(damaged(f"{self.reader.name} is missing {what} of a checkpoint"))
         )
+
+    def _misplaced(self) -> CorruptionError:
+        return self._rows.damage("a checkpoint that points at the wrong kind of thing")
+
+
+def _replaces_message(entry: Entry) -> bool:
+    return entry.kind is Kind.REPLACE and entry.lane is Lane.EDITS

@@ -87,10 +87,11 @@ class Step:
         parent_id = None if self.parent == OPENING else self.parent
         body, metadata = self._body(shelf), shelf.plain.flatten(self.metadata, "metadata")
         saved = Saved(namespace, id, own.tasks, parent_id, body, metadata, trees, messages)
+        saved.stored = own.stored
         changed = dict(transcript.row() for transcript in transcripts.values())
         if parent != anchor:
-            changed[parent.key] = parent.row()
-        return {**changed, saved.key: saved.row()}, rewrite, id
+            changed[parent.key] = parent
+        return {**changed, saved.key: saved}, rewrite, id
 
     def _body(self, shelf: Shelf) -> Json:
         fields = {k: v for k, v in self.checkpoint.items() if k not in ("id", "channel_values")}
@@ -153,7 +154,8 @@ def _released(shelf: Shelf, saved: Saved) -> Saved:
 def conversation_at(shelf: Shelf, saved: Saved | None, key: str) -> list[Item]:
     if saved is None:
         return []
-    return shelf.items_in(saved.values.get(key, []) if saved.messages is None else saved.messages)
+    tree = saved.values.get(key, []) if saved.messages is None else saved.messages
+    return shelf.only(Item, shelf.items_in(tree))
 
 
 def _as_items(shelf: Shelf, value: Any, likely: list[Item]) -> list[Item] | None:

@@ -23,6 +23,7 @@ from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError
 from threadkeep._log import clock
+from threadkeep._log.database import damaged
 from threadkeep._log.spaces import ErasedError
 from threadkeep._memory import graph_items
 from threadkeep._memory.graph_items import STORE, Items, Namespace, item_id
@@ -31,8 +32,6 @@ from threadkeep.integrations.langgraph._filters import USER, Ties, starts_with, 
 from threadkeep.integrations.langgraph._ranking import Match, ranked, searchable_text
 from threadkeep.integrations.langgraph._saver import connection
 from threadkeep.integrations.langgraph._values import Values
-
-_SWEPT_AT_A_WRITE = 2
 
 
 class ThreadkeepStore(BaseStore):
@@ -75,6 +74,7 @@ class ThreadkeepStore(BaseStore):
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        """`batch`, off the event loop."""
         listed = list(ops)
         return await self._executor.hop(lambda: self.batch(listed))
 
@@ -89,6 +89,7 @@ class ThreadkeepStore(BaseStore):
         return removed
 
     async def asweep_ttl(self) -> int:
+        """`sweep_ttl`, off the event loop."""
         return await self._executor.hop(self.sweep_ttl)
 
     def _read(self, op: Op) -> Result:
@@ -178,8 +179,6 @@ class ThreadkeepStore(BaseStore):
             (tree, text, ttl), now = write, clock.now()
             items = Items(graph_items.open_annex(resources.db, user), STORE)
             items.put(graph_items.Item(namespace, key, tree, now, now, ttl), text, resources.search)
-            if ttl is not None:
-                items.remove_expired(_SWEPT_AT_A_WRITE)
             if text and resources.search.handlers:
                 resources.jobs_were_queued()
         # An item from before its namespace was tied to a user moves to them at its next write.
@@ -197,13 +196,15 @@ class ThreadkeepStore(BaseStore):
 
     def _shown(self, match: Match, refresh: bool) -> dict[str, Any]:
         item = match.item
+        if type(value := self._values.revive(item.value)) is not dict:
+            raise damaged("An item of a graph's store holds no dict")
         if refresh and item.ttl is not None:
             with suppress(ErasedError):
                 match.items.refresh(item)
         return {
             "namespace": item.namespace,
             "key": item.key,
-            "value": self._values.revive(item.value),
+            "value": value,
             "created_at": clock.to_datetime(item.created),
             "updated_at": clock.to_datetime(item.updated),
         }

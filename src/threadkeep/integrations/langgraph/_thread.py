@@ -10,11 +10,19 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 from threadkeep._api.resources import Resources
 from threadkeep._backends.port import MAX_OPERATIONS, Check, Operation
 from threadkeep._log import checkpoints, clock, keys
-from threadkeep._log.checkpoints import TASKS_IN_ROW, Rows, Saved, Tip, Writes, id_key
+from threadkeep._log.checkpoints import (
+    TASKS_IN_ROW,
+    Rows,
+    Saved,
+    Tip,
+    Writes,
+    checkpoint_key,
+    id_key,
+)
 from threadkeep._log.database import attempts
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
-from threadkeep._log.reader import Reader
+from threadkeep._log.reader import MissingRowError, Reader
 from threadkeep.integrations.langgraph import _races
 from threadkeep.integrations.langgraph._items import Item, Slot
 from threadkeep.integrations.langgraph._mirror import History, Rewrite, items_of
@@ -44,6 +52,7 @@ class Thread:
         self._lock = threading.RLock()
         self._head: Head | None = None
         self._item_limit: int | None = None  # past it, old versions of messages are let go
+        self._tasks: tuple[bytes, set[str]] = b"", set()  # a checkpoint's key and its tasks
         self._shelf: Shelf
         self._history: History
 
@@ -87,8 +96,7 @@ class Thread:
         def change() -> Change:
             [saved], tip = self.rows.peek(namespace, id), self._history.tip.id
             if isinstance(id, _races.Seen) and not id.has_child:
-                tasks = self.rows.complete(saved).all_tasks
-                _races.require_unmoved(self.log.name, id, tip, 0, tasks)
+                _races.require_unmoved(self.log.name, id, tip, 0, self._tasks_of(saved))
             is_further = task not in saved.tasks and len(saved.tasks) >= TASKS_IN_ROW
             key = saved.key + id_key(task)
             stored = self.rows.get(key)[0] if is_further else saved.tasks.get(task)
@@ -106,12 +114,20 @@ class Thread:
             if is_further:
                 return {key: merged}, None, None
             saved.tasks[task] = merged
-            return {saved.key: saved.row()}, None, None
+            return {saved.key: saved}, None, None
 
         with self._lock:
             self._write(change)
+            if self._tasks[0] == checkpoint_key(namespace, id):
+                self._tasks[1].add(task)
             if isinstance(id, _races.Seen):
                 id.tasks.add(task)
+
+    def _tasks_of(self, saved: Saved) -> set[str]:
+        """Remembered, or each of a step's tasks would read the writes of all the others."""
+        if self._tasks[0] != saved.key:
+            self._tasks = saved.key, set(self.rows.complete(saved).all_tasks)
+        return self._tasks[1]
 
     def has_stored(self, ids: Mapping[str, str]) -> bool:
         """Whether these checkpoints, by namespace, are saved."""
@@ -174,12 +190,21 @@ class Thread:
         self._write(change)
 
     def _read(self, work: Callable[[], T]) -> T:
-        def refreshed(reader: Reader) -> T:
-            self._refresh(reader)
-            return work()
+        def refreshed(reader: Reader) -> list[T]:
+            try:
+                self._refresh(reader)
+                return [work()]
+            except MissingRowError:
+                # Rows are read after the head, so they may point at entries that came since.
+                if self.log.head() == reader.head:
+                    raise
+                return []
 
         with self._lock:
-            return self.log.read(refreshed)
+            for _ in attempts(self.log.name):
+                if done := self.log.read(refreshed):
+                    return done[0]
+        raise AssertionError("attempts() ends by raising")
 
     def _refresh(self, reader: Reader) -> None:
         seen, self._head = self._head, None  # so that an error below leaves nothing half known
@@ -195,22 +220,26 @@ class Thread:
         self._shelf.reader = reader
         self._shelf.undo()
         if seen != head:
+            self._tasks = b"", set()
             tip = self.rows.tip()
-            # The tip and the head are read one after the other, and must be of the same moment.
             if tip.upto > head.seq:
-                return self._refresh(self.log.reader())
+                raise self._shelf.missing(f"entry {tip.upto}")
             if seen is None or tip != self._history.tip:
-                self._history = History(tip, self._shelf.slots_in(tip.messages))
+                self._history = History(
+                    tip, self._shelf.slots_in([] if tip.messages is None else tip.messages)
+                )
             self._history.catch_up(self._shelf)
         self._head = head
-        return None
 
     def _find(self, namespace: str, id: str | None) -> Saved | None:
         if namespace:
             return self.rows.find(namespace, id) if id else next(self.rows.history(namespace), None)
         history = self._history
         if (id := id or history.tip.id or OPENING) != OPENING:
-            return self.rows.find("", id)
+            saved = self.rows.find("", id)
+            if saved is None and id == history.tip.id:  # or the thread would silently start anew
+                raise self._shelf.missing("the row")
+            return saved
         if history.tip.id or not (history.slots or history.changed_at):
             return None
         # A conversation begun elsewhere has messages and no checkpoint.
@@ -250,14 +279,9 @@ class Thread:
     def _write(
         self, decide: Callable[[], Change], *, ahead: bool = False, jobs: bool = True
     ) -> None:
-        def attempt(reader: Reader) -> bool:
-            self._refresh(reader)
-            return self._commit(*decide(), leads=ahead, jobs=jobs)
-
-        with self._lock:
-            for _ in attempts(self.log.name):
-                if self.log.read(attempt):
-                    return
+        for _ in attempts(self.log.name):
+            if self._read(lambda: self._commit(*decide(), leads=ahead, jobs=jobs)):
+                return
 
     def _commit(
         self,

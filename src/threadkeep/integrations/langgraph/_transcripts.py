@@ -87,7 +87,10 @@ class Transcript:
             self._fork = [write.parent_transcript_id, write.base]
 
     def _id_at(self, seq: int) -> str:
-        return self._ids.get(seq) or str(self.members[seq - 1].message.id)
+        message = getattr(self.members[seq - 1], "message", None)
+        if not (id := self._ids.get(seq) or getattr(message, "id", None)):
+            raise self._rows.damage("a transcript with an entry that has no id")
+        return str(id)
 
     def _require(self, head: int) -> None:
         if not 0 <= head <= len(self.members):

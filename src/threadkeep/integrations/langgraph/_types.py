@@ -33,6 +33,7 @@ class Shape(NamedTuple):
     """`name` is stored. `state` gives simpler values, from which `build` makes the object again."""
 
     name: str
+    kept_as: type  # what `state` gives
     state: Callable[[Any], Any]
     build: Callable[[Any], Any]
 
@@ -41,14 +42,14 @@ def shape_of(kind: type, name: str) -> Shape | None:
     if issubclass(kind, BaseMessage):
         return _message_shape(kind, name)
     if issubclass(kind, BaseModel):
-        return Shape(name, _model_state, lambda state: _build_model(kind, *state))
+        return Shape(name, list, _model_state, lambda state: _build_model(kind, *state))
     if issubclass(kind, Enum):
-        return Shape(name, lambda member: member.value, kind)
+        return Shape(name, object, lambda member: member.value, kind)
     if dataclasses.is_dataclass(kind):
-        return Shape(name, _dataclass_state, lambda state: _build_dataclass(kind, state))
+        return Shape(name, dict, _dataclass_state, lambda state: _build_dataclass(kind, state))
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         named: Any = kind
-        return Shape(name, named._asdict, lambda state: named(**state))
+        return Shape(name, dict, named._asdict, lambda state: named(**state))
     return None
 
 
@@ -97,6 +98,7 @@ def _message_shape(kind: type[BaseMessage], name: str) -> Shape:
         field_name: field.get_default(call_default_factory=True, validated_data={})
         for field_name, field in kind.model_fields.items()
     }
+    required = {key for key, field in kind.model_fields.items() if field.is_required()}
     usual = {key: value for key, value in defaults.items() if key == "type" or not value}
 
     def state(message: BaseMessage) -> Json:
@@ -108,13 +110,15 @@ def _message_shape(kind: type[BaseMessage], name: str) -> Shape:
         }
 
     def build(state: Json) -> BaseMessage:
+        if not state.keys() >= required:
+            raise ValueError(f"it lacks {', '.join(sorted(required - state.keys()))}")
         fields = {key: state[key] if key in state else copy(defaults[key]) for key in defaults}
         extra = {key: value for key, value in state.items() if key not in defaults}
         if kind.__private_attributes__:
             return kind.model_construct(**fields, **extra)
         return assemble(kind, fields, extra, set(state))
 
-    return Shape(name, state, build)
+    return Shape(name, dict, state, build)
 
 
 def assemble(kind: type[BaseMessage], fields: Json, extra: Json, given: set[str]) -> BaseMessage:
@@ -160,8 +164,16 @@ def _build_dataclass(kind: Any, state: Json) -> Any:
 
 def _slotted(kind: Any, *names: str) -> Shape:
     return Shape(
-        kind.__name__, lambda v: {name: getattr(v, name) for name in names}, lambda s: kind(**s)
+        kind.__name__,
+        dict,
+        lambda v: {name: getattr(v, name) for name in names},
+        lambda s: kind(**s),
     )
+
+
+def _build_fraction(ratio: list[int]) -> Fraction:
+    numerator, denominator = ratio
+    return Fraction(numerator, denominator)
 
 
 def _array_state(array: Any) -> list[Any]:
@@ -176,38 +188,43 @@ def _build_array(state: list[Any]) -> Any:
     return numpy.frombuffer(state[2], state[0]).reshape(state[1]).copy()
 
 
-ARRAY = Shape("ndarray", _array_state, _build_array)
-NUMPY_SCALAR = Shape("numpy", _array_state, lambda state: _build_array(state)[()])
-PAIRS = Shape("dict", lambda value: [list(pair) for pair in value.items()], dict)
-_SCALAR = Shape("scalar", lambda value: pack(value, inline=True).data, unpack)
+ARRAY = Shape("ndarray", list, _array_state, _build_array)
+NUMPY_SCALAR = Shape("numpy", list, _array_state, lambda state: _build_array(state)[()])
+PAIRS = Shape("dict", list, lambda value: [list(pair) for pair in value.items()], dict)
+_SCALAR = Shape("scalar", bytes, lambda value: pack(value, inline=True).data, unpack)
 _ITEM_FIELDS = ("value", "key", "namespace", "created_at", "updated_at")
 
 
 def _built_in() -> dict[type, Shape]:
     shapes: dict[type, Shape] = {
-        OrderedDict: Shape("OrderedDict", PAIRS.state, OrderedDict),
-        bytearray: Shape("bytearray", bytes, bytearray),
-        complex: Shape("complex", lambda v: [v.real, v.imag], lambda s: complex(*s)),
-        deque: Shape("deque", lambda v: [list(v), v.maxlen], lambda s: deque(*s)),
-        timezone: Shape("timezone", lambda v: list(v.__getinitargs__()), lambda s: timezone(*s)),
-        ZoneInfo: Shape("ZoneInfo", lambda zone: zone.key, ZoneInfo),
-        re.Pattern: Shape("Pattern", lambda v: [v.pattern, v.flags], lambda s: re.compile(*s)),
-        type(pathlib.Path()): Shape("Path", str, pathlib.Path),
-        SecretStr: Shape("SecretStr", SecretStr.get_secret_value, SecretStr),
-        SecretBytes: Shape("SecretBytes", SecretBytes.get_secret_value, SecretBytes),
+        OrderedDict: Shape("OrderedDict", list, PAIRS.state, OrderedDict),
+        bytearray: Shape("bytearray", bytes, bytes, bytearray),
+        complex: Shape("complex", list, lambda v: [v.real, v.imag], lambda s: complex(*s)),
+        Fraction: Shape("Fraction", list, lambda v: [*v.as_integer_ratio()], _build_fraction),
+        deque: Shape("deque", list, lambda v: [list(v), v.maxlen], lambda s: deque(*s)),
+        timezone: Shape(
+            "timezone", list, lambda v: list(v.__getinitargs__()), lambda s: timezone(*s)
+        ),
+        ZoneInfo: Shape("ZoneInfo", str, lambda zone: zone.key, ZoneInfo),
+        re.Pattern: Shape(
+            "Pattern", list, lambda v: [v.pattern, v.flags], lambda s: re.compile(*s)
+        ),
+        type(pathlib.Path()): Shape("Path", str, str, pathlib.Path),
+        SecretStr: Shape("SecretStr", str, SecretStr.get_secret_value, SecretStr),
+        SecretBytes: Shape("SecretBytes", bytes, SecretBytes.get_secret_value, SecretBytes),
         graph_types.Send: _slotted(graph_types.Send, "node", "arg", "timeout"),
         Item: _slotted(Item, *_ITEM_FIELDS),
         SearchItem: _slotted(SearchItem, *_ITEM_FIELDS, "score"),
     }
     kind: Any
     for kind in (tuple, set, frozenset):
-        shapes[kind] = Shape(kind.__name__, list, kind)
+        shapes[kind] = Shape(kind.__name__, list, list, kind)
     for kind in (datetime, date, time, timedelta, Decimal, UUID):
         shapes[kind] = _SCALAR
     addresses = (f"IPv{v}{part}" for v in "46" for part in ("Address", "Interface", "Network"))
-    written_out = (Fraction, pathlib.PurePosixPath, pathlib.PureWindowsPath)
+    written_out = (pathlib.PurePosixPath, pathlib.PureWindowsPath)
     for kind in (*written_out, *(getattr(ipaddress, name) for name in addresses)):
-        shapes[kind] = Shape(kind.__name__, str, kind)
+        shapes[kind] = Shape(kind.__name__, str, str, kind)
     for kind in (
         *(getattr(messages, name) for name in messages.__all__),
         *(agents.AgentAction, agents.AgentActionMessageLog, agents.AgentFinish, agents.AgentStep),

@@ -1,14 +1,18 @@
 """Graph values as plain data. What is stored can name only a type on the allow-list."""
 
+import re
 import sys
 from collections.abc import Iterable
 from enum import Enum
 from typing import Any
+from zoneinfo import ZoneInfoNotFoundError
 
 from langchain_core.messages import BaseMessage
 
 from threadkeep._errors import InputError
 from threadkeep._log.checkpoints_trees import ATOMS, NODE
+from threadkeep._log.database import damaged
+from threadkeep._log.values import UNREADABLE
 from threadkeep._plain import MAX_DEPTH, Refusal
 from threadkeep.integrations.langgraph._types import (
     ARRAY,
@@ -27,7 +31,7 @@ class Values:
         self.allowed = allowed_shapes(allow)
         self._shapes = {**BUILT_IN, **self.allowed}
         shapes = (*self._shapes.values(), PAIRS, ARRAY, NUMPY_SCALAR)
-        self._builders = {shape.name: shape.build for shape in shapes}
+        self._named = {shape.name: shape for shape in shapes}
         self.message_types = frozenset(k for k in self._shapes if issubclass(k, BaseMessage))
         self.message_names = frozenset(self._shapes[kind].name for kind in self.message_types)
 
@@ -54,15 +58,26 @@ class Values:
 
     def _revive_node(self, node: list[Any]) -> Any:
         name, state = node
-        if name not in self._builders:
+        is_ours = "." not in name  # an application's types are named with their module
+        if name not in self._named:
+            if is_ours:
+                raise damaged(f"A stored value has the unknown type {name!r:.60}")
             raise InputError(
-                f"A stored value is a {name!s:.200}, which is not on the allow-list, so it was "
+                f"A stored value is a {name:.200}, which is not on the allow-list, so it was "
                 "not loaded. Pass that class in allow=[…]."
             )
-        state = self.revive(state)
+        shape, state = self._named[name], self.revive(state)
+        if not isinstance(state, shape.kept_as):
+            raise damaged(f"A stored {name} is malformed")
         try:
-            return self._builders[name](state)
-        except (TypeError, ValueError, LookupError) as error:
+            return shape.build(state)
+        except ZoneInfoNotFoundError as error:
+            raise InputError(
+                f"This machine has no time zone {state:.60}. Install tzdata."
+            ) from error
+        except (*UNREADABLE, re.error, OSError) as error:
+            if is_ours:
+                raise damaged(f"A stored {name} cannot be read ({error!s:.200})") from error
             raise InputError(
                 f"A stored {name} no longer fits its class ({error!s:.200}). "
                 "Change the class so that it accepts the stored value."
