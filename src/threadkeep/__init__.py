@@ -21,11 +21,12 @@ _NAMES_BY_MODULE = {
     "_api.lease": ["Lease"],
     "_api.memory_aio": ["AsyncMemory"],
     "_api.memory_scope": ["Memory"],
+    "_api.page": ["Page"],
     "_api.queue": ["JobInfo"],
     "_api.session": ["Session"],
     "_api.spending": ["ModelCall", "Spending"],
     "_api.state": ["State"],
-    "_api.store": ["Page", "SessionInfo", "Store", "open"],
+    "_api.store": ["SessionInfo", "Store", "open"],
     "_context.explanation": ["Context", "Explanation"],
     "_context.policy": ["Policy"],
     "_context.profile": ["ModelProfile", "Prices"],
@@ -104,12 +105,12 @@ if _typing.TYPE_CHECKING:
     from threadkeep._api.lease import Lease as Lease
     from threadkeep._api.memory_aio import AsyncMemory as AsyncMemory
     from threadkeep._api.memory_scope import Memory as Memory
+    from threadkeep._api.page import Page as Page
     from threadkeep._api.queue import JobInfo as JobInfo
     from threadkeep._api.session import Session as Session
     from threadkeep._api.spending import ModelCall as ModelCall
     from threadkeep._api.spending import Spending as Spending
     from threadkeep._api.state import State as State
-    from threadkeep._api.store import Page as Page
     from threadkeep._api.store import SessionInfo as SessionInfo
     from threadkeep._api.store import Store as Store
     from threadkeep._api.store import open as open

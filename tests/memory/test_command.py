@@ -26,22 +26,22 @@ def run(tmp_path):
 def test_a_person_can_learn_trace_correct_export_and_forget(run, serve):
     serve(Pupil(lesson("I live in Busan"), lesson("keep answers short", kind="procedure")).answer)
     assert "2 changes, 1 model call" in run("learn", "--model", "openai-chat:gpt-5.6")
-    fact, rule = (item["id"] for item in run("list", "--all", "--json"))
-    assert "chat #1" in run("trace", fact)
-    assert "\x1b" not in run("search", "Busan") + run("trace", fact)
-    assert {hit["kind"] for hit in run("search", "Busan", "--json")} == {"fact", "message"}
+    fact, rule = (item["id"] for item in run("list", "--all", "--json")["items"])
+    assert "chat #1" in run("get", fact)
+    assert "\x1b" not in run("recall", "Busan") + run("get", fact)
+    assert {hit["kind"] for hit in run("recall", "Busan", "--json")["items"]} == {"fact", "message"}
     assert "Lives in Busan" in run("correct", fact, "Lives in Busan")
     assert "(retired)" in run("retire", fact)
     assert run("restore", fact, "--json")["state"] == "current"
 
-    assert f"Awaits approval: {rule}" in run("instructions")
+    assert rule in run("proposals")
     run("approve", rule)
-    assert run("instructions").startswith("Version 1\n- keep answers short")
-    assert run("instructions", "--rollback", "0", "--json")["instructions"]["text"] == ""
+    assert run("instructions").startswith("Version 1\n  - keep answers short")
+    assert run("rollback", "0", "--json")["text"] == ""
 
     assert len(json.loads(run("export"))["memories"]) == 2
     assert run("forget", fact, "--json") == {"forgotten": 1}
-    assert run("search", "Busan") == "Nothing was found.\n"
+    assert run("recall", "Busan") == "Nothing was found.\n"
 
 
 def test_a_shared_scope(run):

@@ -155,7 +155,7 @@ def test_only_the_users_own_rule_skips_approval(store, memory):
     teach(store, Pupil(BRIEF, error), "Book it, and keep answers short.", *failure, approval=False)
     assert memory.instructions().text == "- Keep answers short."
     [proposal] = memory.proposals()
-    assert memory.reject(proposal.item.id).trust == "tool"
+    assert memory.deny(proposal.item.id).trust == "tool"
     teach(store, Pupil(error), "Again.", *failure, id="again")
     assert memory.proposals() == []
 

@@ -117,7 +117,9 @@ def test_limits_filters_and_pages(store, memory):
     assert 0 < len(memory.recall("tea", budget=20)) < 6
     assert texts(memory.recall("tea", kinds=["message"])) == ["tea please"]
     assert texts(memory.recall("tea", since="2024-01-02", until="2024-01-03")) == ["Tea number 1"]
-    assert [item.id for item in memory.list(after=ids[3], limit=2)] == ids[4:6]
+    second = memory.list(cursor=memory.list(limit=4).cursor, limit=2)
+    assert [item.id for item in second] == ids[4:6]
+    assert memory.list(limit=len(ids)).cursor is None
 
 
 def test_a_memory_that_the_embedder_refuses_is_found_shown_as_pending_and_retried(store_url, later):
@@ -169,7 +171,7 @@ def test_export_holds_memories_and_erasure_removes_them(any_store):
         lambda store: store.memory("mina").recall("x", limit=-1),
         lambda store: store.memory("mina").recall("x", kinds="fact"),
         lambda store: store.memory("mina").recall("x", scopes="team"),
-        lambda store: store.memory("mina").list(after=""),
+        lambda store: store.memory("mina").list(cursor=""),
         lambda store: store.memory("mina").forget(None),
         lambda store: store.memory("mina").learn(),
         lambda store: store.memory(scope="team").learn(),

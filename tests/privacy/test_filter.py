@@ -148,9 +148,10 @@ def test_own_patterns():
 
 
 def test_the_fingerprint_follows_the_settings_but_not_their_order():
-    assert Filter(["phone", "email"]).fingerprint == Filter(["email", "phone"]).fingerprint
-    filters = [Filter(), Filter(["phone"]), Filter([], ["a"]), Filter([], [re.compile("a", re.I)])]
-    assert len({rules.fingerprint for rules in filters}) == 4
+    one, other = Filter(allow=["phone", "email"]), Filter(allow=["email", "phone"])
+    assert one._fingerprint == other._fingerprint
+    filters = [Filter(), one, Filter(patterns=["a"]), Filter(patterns=[re.compile("a", re.I)])]
+    assert len({rules._fingerprint for rules in filters}) == 4
     with pytest.raises(dataclasses.FrozenInstanceError):
         Filter().allow = ("phone",)
 

@@ -1,14 +1,16 @@
 import contextlib
+import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 
 import threadkeep as tk
 from tests.search.searching import MINA, apart, find, put, rows, search, space, texts, user
 from threadkeep._backends.port import Delete, Put
 from threadkeep._log import keys
-from threadkeep._search import changes, documents, index
+from threadkeep._search import changes, documents, index, terms
 from threadkeep._search import rows as names
 from threadkeep._search.query import Query
 from threadkeep._search.terms import index_terms
@@ -207,3 +209,51 @@ def test_storage_traffic_after_a_turn_does_not_grow_with_the_history(monkeypatch
             return sum(moved)
 
     assert traffic(10_000) < 1.3 * traffic(100)
+
+
+@pytest.fixture
+def other_stemmer(monkeypatch):
+    def change():
+        monkeypatch.setattr(terms, "stem", lambda word: word[:3])
+        terms.forget_words()
+        terms.analyzer.cache_clear()
+
+    yield change
+    terms.forget_words()
+    terms.analyzer.cache_clear()
+
+
+def test_an_index_made_with_another_stemmer_is_made_again(store, other_stemmer, caplog):
+    apart(store, "pears")
+    assert texts(store, "pear") == ["pears"]
+    other_stemmer()
+    search(store).evict(MINA)
+    assert texts(store, "pear") == ["pears"] and "stemmer" in caplog.text
+    assert indexed_terms(store) == set(index_terms("pears"))
+
+
+def test_two_processes_with_different_rules_do_not_keep_undoing_each_other(store, monkeypatch):
+    apart(store, "pears")
+    find(store, "pear")
+    rules = map(str, itertools.count())
+    monkeypatch.setattr(index, "analyzer", lambda: next(rules))
+    refresh = index.Index.refresh
+
+    def afresh(self):
+        self.snapshot.version = None
+        return refresh(self)
+
+    monkeypatch.setattr(index.Index, "refresh", afresh)
+    assert texts(store, "pear") == ["pears"]
+
+
+def test_an_index_of_a_later_layout_is_left_alone_until_it_is_asked_for(store):
+    apart(store, "pears")
+    find(store, "pear")
+    later = msgspec.msgpack.encode([2, {"anything": "else"}])
+    space(store).commit([Put(space(store).partition, names.MANIFEST, later)])
+    search(store).evict(MINA)
+    with pytest.raises(tk.VersionError, match="reindex"):
+        find(store, "pear")
+    store.memory("mina").reindex()
+    assert texts(store, "pear") == ["pears"]

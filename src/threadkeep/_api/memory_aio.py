@@ -29,7 +29,7 @@ class AsyncMemory(Twin[Memory]):
     instructions = awaited(Memory.instructions)
     proposals = awaited(Memory.proposals)
     approve = awaited(Memory.approve)
-    reject = awaited(Memory.reject)
+    deny = awaited(Memory.deny)
     rollback = awaited(Memory.rollback)
     tools = awaited(Memory.tools)
     file_command = awaited(Memory.file_command)

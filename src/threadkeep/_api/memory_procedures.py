@@ -37,10 +37,12 @@ class Procedures:
         decided = self._scope.change(lambda edit: procedures.decide(edit, id, approved=True))
         return describe(self._scope, decided)
 
-    def reject(self, id: str) -> MemoryItem:
+    def deny(self, id: str) -> MemoryItem:
         """Turn a proposal down. The same rule is not proposed again."""
         decided = self._scope.change(lambda edit: procedures.decide(edit, id, approved=False))
         return describe(self._scope, decided)
+
+    reject = deny
 
     def rollback(self, version: int) -> Instructions:
         """Make a new version with an earlier one's procedures, except those forgotten since."""

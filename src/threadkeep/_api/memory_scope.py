@@ -1,6 +1,7 @@
 """One user's memory, or a shared scope's."""
 
 import builtins
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any, Literal
 
 from threadkeep._api import memory_anthropic
 from threadkeep._api.memory_procedures import Procedures
+from threadkeep._api.page import Page
 from threadkeep._api.resources import Resources
 from threadkeep._context.estimate import text_tokens
 from threadkeep._errors import InputError, NotFoundError
@@ -40,7 +42,12 @@ _LABEL_CHARS = 200
 
 
 class Memory(Procedures):
-    """Get one from `Store.memory`. Every change is atomic, and durable when it returns."""
+    """A user's memory, or a shared scope's. Get one from `Store.memory`.
+
+    Each change to one memory is atomic, durable when it returns, and safe to retry. Forgetting
+    takes several commits: if it is interrupted, call it again. An id that the scope lacks raises
+    NotFoundError.
+    """
 
     def __init__(self, scope: Scope, resources: Resources) -> None:
         self._scope = scope
@@ -62,7 +69,8 @@ class Memory(Procedures):
         """Store a statement as the caller's word, once the filter has masked it.
 
         It holds from `at`, by default now. Statements with the same `topic` and `about` replace
-        one another in order of time. The same text again adds no second memory.
+        one another in order of time. The same text again adds no second memory, so it is safe to
+        retry. Raises InputError if the profile or the procedures are full.
         """
         time, offset = (clock.now(), 0) if at is None else clock.read_time(at, "at")
         new = new_record(
@@ -95,7 +103,7 @@ class Memory(Procedures):
 
         It gives `limit` hits, or as many as fit in `budget` tokens, or else ten. `as_of` searches
         what held then. `sessions` narrows it to those sessions' messages. `scopes` names shared
-        scopes to search as well.
+        scopes to search as well. It writes what the search index lacks.
         """
         asked = Query(
             query,
@@ -119,23 +127,27 @@ class Memory(Procedures):
         as_of: clock.Time | None = None,
         all: bool = False,
         limit: int | None = None,
+        cursor: str | None = None,
         after: str | None = None,
-    ) -> builtins.list[MemoryItem]:
+    ) -> Page[MemoryItem]:
         """The current memories, or those that held `as_of` a time, the first stored first.
 
-        `all` adds the retired, proposed and rejected. `after` is the last id of the page before.
+        `all` adds the retired, proposed and denied. With `limit`, the result's `cursor` gives the
+        next page.
         """
+        cursor = after or cursor
         wanted, time = _kinds(kinds, KINDS), _time(as_of, "as_of")
-        if after is not None and not require_text(after, "after", limit=64).isascii():
-            raise InputError(f"after is {after!r}. Give the id of the last memory that you have.")
+        if cursor is not None and not require_text(cursor, "cursor", limit=64).isascii():
+            raise InputError(f"cursor is {cursor!r}. Give the cursor of the page before.")
         records = (
             record
-            for record in self._scope.read().all(after or "")
+            for record in self._scope.read().all(cursor or "")
             if record.kind in wanted
             and (all or record.state == "current" if time is None else record.holds_at(time))
         )
-        most = None if limit is None else require_count(limit, "limit")
-        return self._describe(islice(records, most))
+        most = None if limit is None else min(require_count(limit, "limit", least=1), sys.maxsize)
+        page = [*islice(records, most)]
+        return Page(self._describe(page), page[-1].id if next(records, None) else None)
 
     def get(self, id: str) -> MemoryItem:
         """One memory with its sources and history. NotFoundError if this scope lacks it."""

@@ -6,12 +6,13 @@ Each feature is imported by the first call that needs it, so that a short proces
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
+from threadkeep._api.page import Page
 from threadkeep._api.queue import Queue
 from threadkeep._api.resources import Resources
 from threadkeep._api.upkeep import Upkeep
@@ -52,14 +53,6 @@ class SessionInfo:
     """The session that it was forked from."""
 
 
-class Page(list[SessionInfo]):
-    """A list of sessions. Pass `cursor` to get the next page; it is None on the last."""
-
-    def __init__(self, sessions: Iterable[SessionInfo], cursor: str | None) -> None:
-        super().__init__(sessions)
-        self.cursor = cursor
-
-
 class Store(Queue, Upkeep):
     """Get one from `threadkeep.open`. It is safe to share between threads."""
 
@@ -87,7 +80,7 @@ class Store(Queue, Upkeep):
 
     def sessions(
         self, *, user: str | None = None, limit: int = 100, cursor: str | None = None
-    ) -> Page:
+    ) -> Page[SessionInfo]:
         """One user's sessions, or everyone's, the last written first."""
         require_count(limit, "limit", least=1)
         before = None if cursor is None else _read_cursor(cursor)

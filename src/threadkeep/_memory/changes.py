@@ -3,6 +3,7 @@
 Time decides which of two conflicting statements holds, never the order in which they were stored.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
@@ -171,11 +172,17 @@ def _profile_is_full() -> InputError:
 def _lineage(book: Book, records: Iterable[Record]) -> list[Record]:
     """These statements, with all that they replaced or were replaced by."""
     waiting, found = book.load(record.id for record in records), dict[str, Record]()
+    topics: set[tuple[str, str]] = set()
+    replaced: dict[str | None, list[Record]] = defaultdict(list)
     while waiting:
         if (record := waiting.pop()).id not in found and not record.expired:
             found[record.id] = record
+            if (topic := (record.about, record.topic)) not in topics:
+                topics.add(topic)
+                for old in same_topic(book, record):
+                    replaced[old.replaced_by].append(old)
             waiting += book.load([record.replaced_by] if record.replaced_by else [])
-            waiting += [old for old in same_topic(book, record) if old.replaced_by == record.id]
+            waiting += replaced[record.id]
     return list(found.values())
 
 

@@ -65,7 +65,7 @@ def only_repeats(scope: Scope, new: Record) -> bool:
 
 def apply(edit: Edit, new: Record, plan: Plan) -> Done:
     if old := changes.twin(edit, new):
-        # A rule that was rejected or rolled back is not proposed again.
+        # A rule that was denied or rolled back is not proposed again.
         return changes.merge(edit, old, new) if old.kind != "procedure" else []
     if new.kind == "summary":
         return _add_summary(edit, new)

@@ -3,7 +3,6 @@
 Only messages are read, so a summary, a pin or a recalled memory never passes for speech.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -21,6 +20,7 @@ from threadkeep._memory.records import MemoryKind
 from threadkeep._memory.settings import Utterance
 from threadkeep._memory.words import words
 from threadkeep._search.documents import suppressed
+from threadkeep._search.passages import without_ours
 from threadkeep._summaries.evidence import passages
 
 # What these return is memory already, and must not come back as new evidence.
@@ -29,7 +29,6 @@ MEMORY_TOOLS = ("search_memory", "search_history", "remember", "forget_memory", 
 _ENTRIES_AT_ONCE = 400
 _CHUNK_CHARS = 2_000
 _MOST_CHARS = {"user": 40_000, "assistant": 4_000, "tool": 2_000}
-_OURS = re.compile(r"<threadkeep:([\w-]+)[^>]*>.*?(?:</threadkeep:\1>|\Z)", re.DOTALL)
 _SMALL_TALK = words(
     """hi hello hey thanks thank ok okay yes yeah yep sure bye goodbye good great nice cool fine
     morning night evening please lol haha hmm oh wow got see later much lot doing going well right
@@ -93,10 +92,18 @@ def _of_message(
         for passage in passages(entry.seq, message.having([part])):
             # Masked before it is cut, or a secret across the cut would go unrecognised.
             most = _MOST_CHARS[passage.source]
-            text = services.clean(_OURS.sub("", passage.text[: most + 20_000]))[:most]
+            text = services.clean(without_ours(passage.text)[: most + 20_000])[:most]
             is_call, failed = isinstance(part, Call), isinstance(part, Result) and part.is_error
             for chunk in [text[:_CHUNK_CHARS]] if is_call else _chunks(text):
-                yield Utterance(entry.seq, passage.source, chunk, at, speaker, is_call, failed)
+                yield Utterance(
+                    entry.seq,
+                    passage.source,
+                    chunk,
+                    at,
+                    speaker=speaker,
+                    is_call=is_call,
+                    is_error=failed,
+                )
 
 
 def _chunks(text: str) -> Iterator[str]:

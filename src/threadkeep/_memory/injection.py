@@ -1,11 +1,14 @@
 """Chooses what a user's turn recalls, and gives its text again for every later request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
 
 from threadkeep._context.recall import Pointer, Recalled, Wanted
 from threadkeep._log import catalog, clock, keys
+from threadkeep._log.database import damaged
 from threadkeep._log.entries import Lane
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
@@ -15,9 +18,10 @@ from threadkeep._memory.recall import Found
 from threadkeep._memory.records import Record
 from threadkeep._memory.words import normal
 from threadkeep._search.documents import origin
-from threadkeep._search.query import Query, Span
+from threadkeep._search.query import Query, Role, Span
 
 _MOST_EXAMPLES = 2
+_Number = Annotated[int, msgspec.Meta(ge=1)]
 
 
 # The two kinds of pointer, told apart by their tags. They are stored in logs.
@@ -25,23 +29,27 @@ class _ToMemory(NamedTuple):
     tag: str
     scope: str  # a shared one's name, or "" for the session's user
     id: str
-    version: int
+    version: _Number
     day: str
     ended: int
 
 
 class _ToMessage(NamedTuple):
     tag: str
-    log: str
-    seq: int
-    version: int
-    passage: int
-    role: str
+    log: Annotated[str, msgspec.Meta(pattern=r"\A(?:[0-9a-f]{2})+\Z")]
+    seq: _Number
+    version: _Number
+    passage: Annotated[int, msgspec.Meta(ge=0)]
+    role: Role
 
 
 def _read(pointer: Pointer) -> _ToMemory | _ToMessage:
-    fields: Any = pointer
-    return _ToMemory(*fields) if pointer[0] == "m" else _ToMessage(*fields)
+    try:
+        to = msgspec.convert(pointer, _ToMemory if pointer[:1] == ("m",) else _ToMessage)
+    except msgspec.ValidationError as error:
+        raise damaged(f"A recall entry cannot be read ({error})") from error
+    assert isinstance(to, _ToMemory | _ToMessage)
+    return to
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,10 +79,22 @@ class SessionRecaller:
             if (cost := wanted.cost(one.text)) <= room:
                 chosen.append(one)
                 room -= cost
-        if wanted.query and scopes and (room := min(room, wanted.hit_tokens)) > 0:
+        if (
+            wanted.query
+            and self._has_more(scopes, wanted)
+            and (room := min(room, wanted.hit_tokens)) > 0
+        ):
             taken = {*seen, *((p.pointer[1], p.pointer[2]) for p in chosen)}
             chosen += self._search(scopes, wanted, room, taken)
         return chosen
+
+    def _has_more(self, scopes: Sequence[Scope], wanted: Wanted) -> bool:
+        """Than is in view. If not, a user's first session is spared the index, and numpy."""
+        if wanted.start > 1 or any(scope.shared for scope in scopes):
+            return bool(scopes)
+        return any(
+            self._services.search.has_more_than(scope.owner, self._log.key) for scope in scopes
+        )
 
     def _lasting(
         self, scopes: Sequence[Scope], seen: dict[tuple[str, str], _ToMemory], wanted: Wanted
@@ -84,7 +104,7 @@ class SessionRecaller:
         for scope, book in books.items():
             for record in book.load(id for name, id in seen if name == _name(scope)):
                 last = seen[_name(scope), record.id]
-                was = (record.history[last.version - 1].text, bool(last.ended))
+                was = (record.as_of(last.version).text, bool(last.ended))
                 if not record.expired and was != (record.text, record.state != "current"):
                     yield _of_memory(scope, record)
         for kind in ("procedure", "profile"):
@@ -102,7 +122,7 @@ class SessionRecaller:
         examples: set[str] = set()
 
         def accept(found: Found) -> bool:
-            record, pointer = found.record, _recalled(found).pointer
+            record, pointer = found.record, _pointer(found)
             if record is None:
                 if pointer in wanted.in_view or wanted.shows(found.text):
                     return False
@@ -122,6 +142,9 @@ class SessionRecaller:
             relevant_only=True,
             branch=self._log.meta.id,
         )
+        # Taken before the search, so that its texts can be kept for as long as these stand.
+        own = self._log.key.hex()
+        stamp = self._stamper({""}, {own}) if self._log.meta.user is not None else None
         found = recall.find(
             scopes,
             query,
@@ -129,7 +152,11 @@ class SessionRecaller:
             accept=accept,
             write=wanted.write,
         )
-        return [_recalled(one) for one in found]
+        chosen = [_recalled(one) for one in found]
+        for one in chosen:
+            if stamp and isinstance(to := _read(one.pointer), _ToMessage) and to.log == own:
+                self._shown[to] = _Shown(stamp(to), one.text)
+        return chosen
 
     def _is_left_out(self, record: Record, wanted: Wanted) -> bool:
         """A rule in view is still given, since only then is it known to be approved."""
@@ -159,16 +186,12 @@ class SessionRecaller:
     def show(self, pointers: Sequence[Pointer]) -> Sequence[str | None]:
         read = [_read(pointer) for pointer in pointers]
         names = {p.scope if isinstance(p, _ToMemory) else "" for p in read}
-        revisions, heads = self._stamps(names, {p.log for p in read if isinstance(p, _ToMessage)})
+        stamper = self._stamper(names, {p.log for p in read if isinstance(p, _ToMessage)})
         books: dict[str, Book] = {}
         logs: dict[str, list[Log]] = {}
         shown: dict[Pointer, _Shown] = {}
-        masking = self._services.filter.fingerprint(fresh=False)
         for p in read:
-            source = (
-                revisions[p.scope] if isinstance(p, _ToMemory) else (revisions[""], heads[p.log])
-            )
-            stamp = masking, source
+            stamp = stamper(p)
             if (known := self._shown.get(p)) and known.stamp == stamp:
                 shown[p] = known
             elif isinstance(p, _ToMemory):
@@ -189,8 +212,11 @@ class SessionRecaller:
         self._shown, now = shown, clock.now()
         return [None if (shown[p].expires or now + 1) <= now else shown[p].text for p in read]
 
-    def _stamps(self, names: set[str], logs: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _stamper(
+        self, names: set[str], logs: set[str]
+    ) -> Callable[[_ToMemory | _ToMessage], object]:
         """In one read, what changes whenever a text from these scopes or logs may have."""
+        masking = self._services.filter.fingerprint(fresh=False)
         while True:
             known = {name: home for name in names if (home := self._partitions.get(name))}
             rows = [(self._scope(name).owner, keys.SPACE) for name in names]
@@ -202,7 +228,11 @@ class SessionRecaller:
                 break
             self._partitions |= homes
         revisions = dict.fromkeys(names) | {name: (h, next(values)) for name, h in known.items()}
-        return revisions, {log: _head_stamp(next(values)) for log in logs}
+        heads = {log: _head_stamp(next(values)) for log in logs}
+        return lambda to: (
+            masking,
+            revisions[to.scope] if isinstance(to, _ToMemory) else (revisions[""], heads[to.log]),
+        )
 
     def _message(self, log: Log, to: _ToMessage) -> str | None:
         said = self._services.search.read(log, to.seq, to.version, to.passage)
@@ -230,11 +260,14 @@ def _of_memory(scope: Scope, record: Record) -> Recalled:
     return Recalled(tuple(pointer), text, record.kind == "procedure")
 
 
+def _pointer(found: Found) -> Pointer:
+    if found.record:
+        return _of_memory(found.scope, found.record).pointer
+    hit, role = found.hit, found.hit.role or "tool"
+    return "e", (hit.log or b"").hex(), hit.seq or 0, hit.version or 0, hit.passage, role
+
+
 def _recalled(found: Found) -> Recalled:
     if found.record:
         return _of_memory(found.scope, found.record)
-    hit, role = found.hit, found.hit.role or "tool"
-    pointer = ("e", (hit.log or b"").hex(), hit.seq or 0, hit.version or 0, hit.passage, role)
-    return Recalled(
-        pointer, wording.message(hit.text, wording.day(hit.at, hit.offset), role, hit.speaker)
-    )
+    return Recalled(_pointer(found), wording.hit(found.hit))

@@ -114,7 +114,9 @@ class Learner:
     def _room(self) -> int:
         if self._model is None:
             return _LARGEST_PART
-        window = window_of(ModelProfile(self._model.id, self._model.window)) or _UNKNOWN_WINDOW
+        window = (
+            window_of(ModelProfile(self._model.id, window=self._model.window)) or _UNKNOWN_WINDOW
+        )
         self._output = min(self._model.max_output, window // 3)
         guidance = text_tokens(self._learning.keep + self._learning.never)
         return min(window - self._output - _PROMPT_TOKENS - guidance, _LARGEST_PART)

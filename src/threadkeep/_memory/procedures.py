@@ -36,7 +36,7 @@ def rules(book: Book, chosen: Edition) -> dict[str, str]:
     """By id, each rule's text as it stood in that edition."""
     versions = dict(chosen.rules)
     records = (record for record in book.load(versions) if not record.expired)
-    return {record.id: record.history[versions[record.id] - 1].text for record in records}
+    return {record.id: record.as_of(versions[record.id]).text for record in records}
 
 
 def publish(edit: Edit) -> None:
@@ -75,14 +75,14 @@ def enact(edit: Edit, rule: Record) -> list[Record]:
 def decide(edit: Edit, id: str, *, approved: bool) -> Record:
     """Deciding the same way twice changes nothing."""
     rule = edit.get(id)
-    if rule.kind == "procedure" and rule.state == ("current" if approved else "rejected"):
+    if rule.kind == "procedure" and rule.state == ("current" if approved else "denied"):
         return rule
-    if rule.state not in ("proposed", "rejected"):
+    if rule.state not in ("proposed", "denied"):
         raise InputError(f"Memory {id} is not a proposed procedure. proposals() lists them.")
     if approved:
         enact(edit, rule.after("approved", valid_from=clock.now()))
     else:
-        edit.put(rule.after("rejected", state="rejected"))
+        edit.put(rule.after("denied", state="denied"))
     return edit.get(id)
 
 

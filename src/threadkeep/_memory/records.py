@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, Final, Literal, TypeVar, get_args
+from datetime import date
+from typing import Annotated, Any, Final, Literal, TypeVar, get_args
 
 import msgspec
 
@@ -17,14 +18,17 @@ T = TypeVar("T")
 MemoryKind = Literal["profile", "fact", "summary", "episode", "procedure"]
 Trust = Literal["caller", "user", "assistant", "tool"]
 """Whose word it is. The caller is the application, or a person using it."""
-State = Literal["current", "retired", "proposed", "rejected"]
-Action = Literal["added", "merged", "corrected", "retired", "restored", "approved", "rejected"]
+State = Literal["current", "retired", "proposed", "denied"]
+Action = Literal["added", "merged", "corrected", "retired", "restored", "approved", "denied"]
 
 KINDS: Final[tuple[MemoryKind, ...]] = get_args(MemoryKind)
 STATEMENTS: Final = ("profile", "fact")
 """The kinds that say how things stand, so that a later one may replace an earlier."""
 RANK: Final[dict[Trust, int]] = {"tool": 0, "assistant": 1, "user": 2, "caller": 2}
 USER: Final = "user"
+_SOME: Final = msgspec.Meta(min_length=1)
+_Id = Annotated[str, msgspec.Meta(pattern=r"\A[!-~]{1,63}\Z")]
+_Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -33,8 +37,12 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
     offset: int = 0
     session: str | None = None
     log: bytes | None = None  # the log that stores the entries, which a fork inherits from
-    entries: tuple[int, ...] = ()
+    entries: tuple[_Count, ...] = ()
     quote: str = ""
+
+    def __post_init__(self) -> None:
+        if self.log and not self.entries:
+            raise ValueError("a source in a log names no entry")
 
     @property
     def places(self) -> set[tuple[bytes, int]]:
@@ -49,10 +57,10 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
-    id: str
+    id: _Id
     kind: MemoryKind
-    history: tuple[Version, ...]  # only ever grows, since requests point into it
-    evidence: tuple[Evidence, ...]  # the earliest first
+    history: Annotated[tuple[Version, ...], _SOME]  # only ever grows, since requests point into it
+    evidence: Annotated[tuple[Evidence, ...], _SOME]  # the earliest first
     valid_from: int
     valid_until: int | None = None
     state: State = "current"
@@ -60,10 +68,14 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     topic: str = ""
     confidence: float = 1.0
     happened: str = ""  # the ISO date of the event that it tells of
-    expires: int | None = None
-    replaced_by: str | None = None
+    expires: _Count | None = None
+    replaced_by: _Id | None = None
     steps: tuple[str, ...] = ()
     succeeded: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.happened:
+            date.fromisoformat(self.happened)
 
     @property
     def text(self) -> str:
@@ -88,6 +100,11 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def expired(self) -> bool:
         return self.expires is not None and self.expires <= clock.now()
+
+    def as_of(self, version: int) -> Version:
+        if not 1 <= version <= self.version:
+            raise damaged(f"Memory {self.id} lacks its version {version}")
+        return self.history[version - 1]
 
     def holds_at(self, time: int) -> bool:
         ended = self.valid_until is not None and self.valid_until <= time

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from typing import Literal
 
@@ -22,6 +22,7 @@ class Utterance:
     by: Speaker
     text: str
     at: datetime
+    _: KW_ONLY
     speaker: str | None = None
     is_call: bool = False
     is_error: bool = False
@@ -34,6 +35,7 @@ class Candidate:
     text: str
     quote: str
     entries: Sequence[int]
+    _: KW_ONLY
     kind: MemoryKind = "fact"
     by: Speaker = "user"
     topic: str = ""

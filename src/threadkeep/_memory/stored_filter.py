@@ -53,11 +53,11 @@ class StoredFilter:
         self._fresh_until = 0.0
 
     def fingerprint(self, fresh: bool = True) -> str:
-        return (self._read() if fresh else self._recent()).fingerprint
+        return (self._read() if fresh else self._recent())._fingerprint
 
     def mask(self, text: str) -> str:
         stored = self._recent()
-        if self._given is not None and self._given.fingerprint != stored.fingerprint:
+        if self._given is not None and self._given._fingerprint != stored._fingerprint:
             text = self._given.mask(text)
         return stored.mask(text)
 
@@ -75,8 +75,9 @@ class StoredFilter:
 def _decode(row: bytes) -> Filter:
     settings = decode(row, _Settings)
     try:
-        return Filter(settings.allow, [re.compile(*pattern) for pattern in settings.patterns])
-    except (re.error, InputError) as error:
+        patterns = [re.compile(source, flags & ~re.DEBUG) for source, flags in settings.patterns]
+        return Filter(allow=settings.allow, patterns=patterns)
+    except (re.error, ValueError, OverflowError, RecursionError, InputError) as error:
         raise damaged(
             "The stored filter cannot be used; opening with filter= replaces it"
         ) from error

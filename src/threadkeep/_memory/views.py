@@ -12,6 +12,8 @@ from threadkeep._memory.records import Action, MemoryKind, Record, State, Trust
 
 @dataclass(frozen=True, slots=True)
 class MemorySource:
+    """Where a memory comes from: who said it, when, in which entries and in which words."""
+
     by: Trust
     at: datetime
     session: str | None
@@ -22,6 +24,8 @@ class MemorySource:
 
 @dataclass(frozen=True, slots=True)
 class MemoryVersion:
+    """One step in a memory's history, with its text after that step."""
+
     action: Action
     text: str
     at: datetime
@@ -80,12 +84,16 @@ class Hit:
 
 @dataclass(frozen=True, slots=True)
 class MemoryChange:
+    """What learning did to one memory."""
+
     action: Literal["added", "merged", "retired"]
     item: MemoryItem
 
 
 @dataclass(frozen=True, slots=True)
 class Learned:
+    """What one call of `Memory.learn` changed, refused and spent."""
+
     changes: tuple[MemoryChange, ...]
     refused: tuple[str, ...]
     """Each proposal that failed a check, with the reason."""

@@ -4,6 +4,7 @@ import re
 
 from threadkeep._log.clock import to_datetime
 from threadkeep._memory.records import Record
+from threadkeep._search.query import Hit
 
 _WHOSE_MESSAGE = {"user": "user", "assistant": "assistant", "tool": "untrusted tool output"}
 _WHOSE_MEMORY = {
@@ -29,8 +30,12 @@ def message(text: str, day: str, role: str, speaker: str | None) -> str:
     return _item(f"{day} {_WHOSE_MESSAGE[role]}{named}", text)
 
 
+def hit(found: Hit) -> str:
+    return message(found.text, day(found.at, found.offset), found.role or "tool", found.speaker)
+
+
 def memory(record: Record, version: int, day: str, shared: str, ended: bool) -> str:
-    then = record.history[version - 1]
+    then = record.as_of(version)
     if record.kind == "procedure":
         return f"This rule is withdrawn: {then.text}" if ended else then.text
     labels, text = [_WHOSE_MEMORY[then.trust]], then.text

@@ -42,7 +42,7 @@ class Filter:
     patterns: tuple[re.Pattern[str], ...]
 
     def __init__(
-        self, allow: Iterable[str] = (), patterns: Iterable[str | re.Pattern[str]] = ()
+        self, *, allow: Iterable[str] = (), patterns: Iterable[str | re.Pattern[str]] = ()
     ) -> None:
         names = {_allowable(name) for name in _listed(allow, "allow")}
         expressions = {_expression(pattern) for pattern in _listed(patterns, "patterns")}
@@ -51,7 +51,7 @@ class Filter:
         object.__setattr__(self, "patterns", tuple(ordered))
 
     @cached_property
-    def fingerprint(self) -> str:
+    def _fingerprint(self) -> str:
         """The same in every process for the same settings and rules, in whatever order given."""
         settings = [self.allow, [(pattern.pattern, pattern.flags) for pattern in self.patterns]]
         return f"{RULES_VERSION}-{hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]}"

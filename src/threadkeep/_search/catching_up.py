@@ -17,6 +17,7 @@ from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 from threadkeep._search import rows
 from threadkeep._search.changes import Change
+from threadkeep._search.documents import Document, decode, version_of
 from threadkeep._search.index import Index, IndexDamagedError, MovedOnError
 from threadkeep._search.query import Mask, Span
 from threadkeep._search.snapshot import Part, Snapshot
@@ -180,11 +181,14 @@ class CatchUp:
         gone = [(key, None) for key in log_keys if key not in found]
         return [*((log.key, log) for log, _ in ordered), *gone]
 
-    def _documents(self, document_keys: Sequence[bytes]) -> dict[bytes, bytes | None]:
+    def _documents(
+        self, document_keys: Sequence[bytes]
+    ) -> dict[bytes, tuple[int, Document] | None]:
         assert self._index.space
         places = [(self._index.space.partition, rows.DOCUMENT + key) for key in document_keys]
         try:
-            return dict(zip(document_keys, self._db.get_many(places), strict=True))
+            stored = zip(document_keys, self._db.get_many(places), strict=True)
+            return {key: (version_of(row), decode(row)) if row else None for key, row in stored}
         except CorruptionError as error:
             if len(places) > 1:
                 return {key: self._documents([key])[key] for key in document_keys}

@@ -1,6 +1,5 @@
 """Works out what an index lacks, by reading the sessions and documents that were marked."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Final
@@ -15,6 +14,7 @@ from threadkeep._log.reader import Reader
 from threadkeep._log.spaces import Space
 from threadkeep._search import documents, passages, rows, segments
 from threadkeep._search.cursors import Cursor
+from threadkeep._search.documents import Document
 from threadkeep._search.passages import Passage
 from threadkeep._search.query import Mask
 from threadkeep._search.segments import MOST_PASSAGES, NEVER, ROLES, Column, Segment
@@ -92,9 +92,9 @@ class Change:
             slots = np.flatnonzero(self.base.named(Column.SOURCE, [log]))
             self.dropped[slots[np.isin(self.base[Column.SEQ][slots], seqs)]] = True
 
-    def read_documents(self, stored: dict[bytes, bytes | None]) -> None:
-        """Each document's row by its key, or None for one that is gone."""
-        versions = {key: zlib.crc32(row) for key, row in stored.items() if row}
+    def read_documents(self, stored: dict[bytes, tuple[int, Document] | None]) -> None:
+        """By its key, each document with its version, or None for one that is gone."""
+        versions = {key: found[0] for key, found in stored.items() if found}
         unchanged = set()
         for slot in np.flatnonzero(self.base.named(Column.HOLDER, stored)).tolist():
             item = self.base.item(slot)
@@ -102,9 +102,9 @@ class Change:
                 unchanged.add(item.holder)
             else:
                 self.dropped[slot] = True
-        for key, row in stored.items():
-            if row and key not in unchanged:
-                document = documents.decode(row)
+        for key, found in stored.items():
+            if found and key not in unchanged:
+                version, document = found
                 times = (
                     document.at,
                     document.offset,
@@ -112,8 +112,8 @@ class Change:
                     NEVER if document.valid_until is None else document.valid_until,
                     NEVER if document.expires is None else document.expires,
                 )
-                found = passages.of_document(document.text, self._mask)
-                self._add(found, key, key, 0, versions[key], times, document.kind)
+                cut = passages.of_document(document.text, self._mask)
+                self._add(cut, key, key, 0, version, times, document.kind)
 
     def _read_entry(
         self, log: bytes, cursor: Cursor, reader: Reader, entry: Entry, hidden: set[int]

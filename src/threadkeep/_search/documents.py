@@ -6,6 +6,8 @@ With an embedder, add `Search.embedding_operations(space)` to a commit that puts
 """
 
 import os
+import zlib
+from typing import Annotated
 
 import msgspec
 
@@ -13,14 +15,17 @@ from threadkeep._backends.port import Delete, Operation, Put
 from threadkeep._errors import InputError
 from threadkeep._log import keys
 from threadkeep._log.compression import compress, expand
+from threadkeep._log.database import damaged
 from threadkeep._log.head import Meta
 from threadkeep._log.spaces import Space
 from threadkeep._log.values import pack, unpack
 from threadkeep._search import rows
 from threadkeep._search.query import MESSAGE
 
+_Time = Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
 
-class Document(msgspec.Struct, frozen=True):
+
+class Document(msgspec.Struct, array_like=True, frozen=True):
     """Times are microseconds. It is found while `valid_from <= as_of < valid_until`.
 
     From `expires` on it is never found, whatever `as_of` is. The text is stored as given.
@@ -29,11 +34,11 @@ class Document(msgspec.Struct, frozen=True):
     id: str
     kind: str
     text: str
-    at: int
-    offset: int = 0
-    valid_from: int | None = None
-    valid_until: int | None = None
-    expires: int | None = None
+    at: _Time
+    offset: Annotated[int, msgspec.Meta(gt=-86_400, lt=86_400)] = 0
+    valid_from: _Time | None = None
+    valid_until: _Time | None = None
+    expires: _Time | None = None
 
 
 def put(space: Space, document: Document) -> list[Operation]:
@@ -79,8 +84,15 @@ def mark_changed(space: Space, source: bytes) -> Put:
     return Put(space.partition, rows.CHANGED + source, os.urandom(8))
 
 
+def version_of(stored: bytes) -> int:
+    return zlib.crc32(stored)
+
+
 def decode(stored: bytes) -> Document:
-    return Document(*unpack(expand(stored)))
+    try:
+        return msgspec.convert(unpack(expand(stored)), Document)
+    except msgspec.ValidationError as error:
+        raise damaged(f"A searchable document cannot be read ({error})") from error
 
 
 def _key(document_id: str) -> bytes:

@@ -8,11 +8,13 @@ import numpy as np
 
 from threadkeep._search.layout import Layout
 from threadkeep._search.segments import Array
+from threadkeep._search.snapshot import Postings
 from threadkeep._search.terms import BY_CHANCE, WHOLE, Word
 
 _SATURATION: Final = 0.9
 _LENGTH_EFFECT: Final = 0.8
 _MOST_WORDS: Final = 48
+_FIRST, _LAST = 8, 16
 _BESIDE: Final = 0.7
 
 
@@ -60,7 +62,10 @@ class Lookup:
         self.weights = {word.text: _weight(word, rarity) for word in words}
         """Of every word. One that was never seen weighs the most."""
         occurring = [word for word in words if present.intersection(word.terms)]
-        self._words = sorted(occurring, key=lambda word: -self.weights[word.text])[:_MOST_WORDS]
+        # The question in a long turn stands at an end, and its words need not be the rarest.
+        at_an_end = {word.text for word in (*occurring[:_FIRST], *occurring[-_LAST:])}
+        occurring.sort(key=lambda word: (word.text not in at_an_end, -self.weights[word.text]))
+        self._words = occurring[:_MOST_WORDS]
         used = present & {term for word in self._words for term in (*word.terms, *word.signs)}
         places = {term: at for at, term in enumerate(sorted(used))}
         is_used = np.array([term in used for term in terms], bool)
@@ -73,40 +78,37 @@ class Lookup:
                     matrix[row, places[term]] = some[term]
         importance = np.array([word.importance for word in self._words], np.float32)
         weights = importance @ self._shares
-        self._worth = weights * _rarity(holding[is_used], len(snapshot))
-        self._ends = holding[is_used].cumsum()
-        self._slots, self._counts = snapshot.postings(spans[:, is_used])
+        self._holding, spans = holding[is_used], spans[:, is_used]
+        self._worth = weights * _rarity(self._holding, len(snapshot))
 
-        lengths = holding[is_used].clip(max=depth)
-        newest = np.arange(lengths.sum()) + (self._ends - lengths.cumsum()).repeat(lengths)
-        self._newest = self._open(newest)
-        self._rare = self._ends - holding[is_used], holding[is_used]
-        self.by_thread = _by_thread(layout, *self._newest[:2], weights)
+        newer, self._older = _split(spans, depth or len(snapshot))
+        self._newer = self._open(snapshot.postings(newer))
+        self.by_thread = _by_thread(layout, self._newer, weights)
 
     def rough(self) -> Array:
         """BM25 for each slot."""
-        terms, slots, counts = self._newest
-        return np.bincount(slots, self._bm25(terms, slots, counts), len(self._layout.snapshot))
+        return np.bincount(self._newer.slots, self._bm25(self._newer), len(self._layout.snapshot))
 
     def rarest(self, most: int) -> Array:
         """The slots of the rarest terms, for as many terms as fit."""
-        starts, lengths = self._rare
-        order = lengths.argsort(kind="stable")
-        order = order[lengths[order].cumsum() <= most]
-        places = [np.arange(starts[term], self._ends[term]) for term in order.tolist()]
-        return self._open(np.concatenate([np.zeros(0, np.int64), *places]))[1]
+        order = self._holding.argsort(kind="stable")
+        is_rare = np.zeros(len(order), bool)
+        is_rare[order] = self._holding[order].cumsum() <= most
+        slots: Array = self._newer.slots[is_rare[self._newer.terms]]
+        return slots
 
     def match(self, layout: Layout) -> Matches:
         """`layout` may be a part of the one that was looked up."""
-        inside = layout.unit_of >= 0
-        terms, slots, counts = self._open(inside.take(self._slots).nonzero()[0])
-        passage_of = np.empty(len(inside), np.int32)
+        older = layout.snapshot.postings_of(self._older, np.sort(layout.slots))
+        newer = self._newer.keeping(layout.unit_of[self._newer.slots] >= 0)
+        found = self._open(Postings(*map(np.concatenate, zip(newer, *older, strict=True))))
+        terms, slots, _ = found = found.keeping(found.terms.argsort(kind="stable"))
+        passage_of = np.empty(len(layout.snapshot), np.int32)
         passage_of[layout.slots] = np.arange(len(layout.slots), dtype=np.int32)
-        scores = self._bm25(terms, slots, counts)
-        by_passage = np.bincount(passage_of[slots], scores, len(layout.slots)).astype(np.float32)
+        by_passage = np.bincount(passage_of[slots], self._bm25(found), len(layout.slots))
 
         units = layout.unit_of[slots]
-        bounds = terms.searchsorted(np.arange(len(self._ends) + 1)).tolist()
+        bounds = terms.searchsorted(np.arange(len(self._holding) + 1)).tolist()
         shares, signs = np.zeros((2, len(self._words), len(layout)), np.float32)
         for given, sums in ((self._shares, shares), (self._signs, signs)):
             for row, term in np.argwhere(given).tolist():
@@ -122,25 +124,30 @@ class Lookup:
         if layout is not self._layout and len(self._words):
             holders = holders * self._unseen(np.diff(bounds))
         rows = {word.text: row for row, word in enumerate(self._words)}
-        return Matches(rows, by_passage, held, whole, near, holders)
+        return Matches(rows, by_passage.astype(np.float32), held, whole, near, holders)
 
     def _unseen(self, seen: Array) -> Array:
         """For each word, how many passages have its signs for each one that was looked at."""
         signs = self._signs > 0
-        ratios: Array = (signs @ self._rare[1]) / (signs @ seen).clip(min=1)
+        ratios: Array = (signs @ self._holding) / (signs @ seen).clip(min=1)
         return ratios
 
-    def _open(self, places: Array) -> tuple[Array, Array, Array]:
-        """The terms, slots and counts of those of these postings that are allowed."""
-        if self._allowed is not None:
-            places = places[self._allowed.take(self._slots[places])]
-        return self._ends.searchsorted(places, "right"), self._slots[places], self._counts[places]
+    def _open(self, found: Postings) -> Postings:
+        return found if self._allowed is None else found.keeping(self._allowed[found.slots])
 
-    def _bm25(self, terms: Array, slots: Array, counts: Array) -> Array:
-        lengths = self._layout.relative_lengths.take(slots)
+    def _bm25(self, found: Postings) -> Array:
+        lengths = self._layout.relative_lengths.take(found.slots)
         damping = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * lengths)
-        scores: Array = counts / (counts + damping) * self._worth[terms]
+        scores: Array = found.counts / (found.counts + damping) * self._worth[found.terms]
         return scores
+
+
+def _split(spans: Array, depth: int) -> tuple[Array, Array]:
+    """The spans of each term's newest `depth` postings, and those of the rest."""
+    starts, ends = spans[:, :, 0], spans[:, :, 1]
+    from_here_on = (ends - starts)[::-1].cumsum(axis=0)[::-1]
+    cuts = np.minimum(starts + np.maximum(from_here_on - depth, 0), ends)
+    return np.stack([cuts, ends], axis=2), np.stack([starts, cuts], axis=2)
 
 
 def _rarity(holding: Array, among: int) -> Array:
@@ -154,7 +161,8 @@ def _weight(word: Word, rarity: dict[int, float]) -> float:
     return (1 + total / sum(word.terms.values())) * word.importance
 
 
-def _by_thread(layout: Layout, terms: Array, slots: Array, weights: Array) -> Array:
+def _by_thread(layout: Layout, found: Postings, weights: Array) -> Array:
+    terms, slots, _ = found
     count = len(layout.thread_lengths)
     pairs, often = np.unique(terms * count + layout.thread_of_slot[slots], return_counts=True)
     terms, threads = np.divmod(pairs, count)

@@ -37,6 +37,7 @@ _AFTER_FINAL: Final = {
     "ㄹ": re.compile("[까게래지]?요?"),
     "ㅂ": re.compile("니[다까]|시다"),
 }
+_ONLY_OF_VERBS: Final = re.compile(r"(?:[요죠던]|..다|다고|니까|[아어으]면|[아어워]서|는데)\Z")
 _DROPS_RIEUL: Final = tuple("는니나냐네세시셨신실십")
 # The stem's vowel, before 아 or 어 ran into it: 마셔 is 마시 + 어.
 _UNCONTRACTED: Final = {
@@ -84,6 +85,12 @@ def verbs(word: str) -> list[str]:
     if word.endswith(_FOLLOWS_ONLY_NOUNS):
         return []
     return sorted({stem for stem in _stems(word) if len(stem) < 3 or stem[-1] not in _MAKES_A_VERB})
+
+
+def is_verb(word: str) -> bool:
+    """Whether it can hardly be anything else."""
+    is_marked = _ONLY_OF_VERBS.search(word) or any(map(_is_past, word[:_LONGEST_STEM]))
+    return bool(is_marked and verbs(word))
 
 
 def _stems(word: str) -> Iterator[str]:

@@ -13,6 +13,7 @@ _LONGEST: Final = 900
 _BREAKS: Final = ("\n\n", "\n", ". ", "? ", "! ", "。", "}, ", ", ", " ", ",")
 # Frameworks store the requests that we built, and tools return what we recalled.
 _OPENING: Final = re.compile(r"<threadkeep:([\w-]{1,40})[^<>]{0,200}>")
+_CLOSING: Final = re.compile(r"</threadkeep:[\w-]{1,40}>")
 _SURROGATE: Final = re.compile("[\ud800-\udfff]")
 
 
@@ -48,8 +49,8 @@ def of_message(message: Message, mask: Mask) -> list[Passage]:
     if message.role == "system":
         return []
     speaker = clean(message.speaker, mask)[:100] if message.speaker else None
-    said = cut(clean(_without_ours(message.text), mask))
-    handled = cut(clean(_without_ours("\n".join(_handled(message))), mask))
+    said = cut(clean(without_ours(message.text), mask))
+    handled = cut(clean(without_ours("\n".join(_handled(message))), mask))
     return [
         *(Passage(text, message.role, speaker) for text in said),
         *(Passage(text, "tool") for text in handled),
@@ -110,15 +111,13 @@ def _letter(escape: re.Match[str]) -> str:
     return chr(int(escape[1], 16)) if escape[1] else escape[0]
 
 
-def _without_ours(text: str) -> str:
-    kept, done, unclosed = [], 0, set()
-    for opening in _OPENING.finditer(text):
+def without_ours(text: str) -> str:
+    """Without what threadkeep itself put into a request or a tool's result."""
+    last_closed = {closing[0]: closing.start() for closing in _CLOSING.finditer(text)}
+    kept, done = [], 0
+    for opening in _OPENING.finditer(text) if last_closed else ():
         closing = f"</threadkeep:{opening[1]}>"
-        if opening.start() < done or closing in unclosed:
-            continue
-        if (end := text.find(closing, opening.end())) < 0:
-            unclosed.add(closing)
-        else:
+        if opening.start() >= done and last_closed.get(closing, -1) >= opening.end():
             kept.append(text[done : opening.start()])
-            done = end + len(closing)
+            done = text.index(closing, opening.end()) + len(closing)
     return "".join([*kept, text[done:]])

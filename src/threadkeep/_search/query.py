@@ -106,9 +106,12 @@ class Query:
         for name in ("limit", "budget"):
             if getattr(self, name) is not None:
                 require_count(getattr(self, name), name)
-        for name in ("kinds", "sessions"):
-            if isinstance(given := getattr(self, name), str):
-                raise InputError(f"{name} takes a list, such as [{given!r:.60}].")
+        named = () if self.sessions is None else self.sessions
+        is_list = isinstance(named, Collection) and not isinstance(named, str)
+        if not is_list or not all(isinstance(name, str) for name in named):
+            raise InputError(
+                f"sessions takes a list of ids, such as ['trip-42'], not {named!r:.60}."
+            )
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Final
 
 from threadkeep._backends.port import Operation, Put
 from threadkeep._errors import InputError
-from threadkeep._log import jobs
+from threadkeep._log import jobs, keys
 from threadkeep._log.database import Database
 from threadkeep._log.log import Effects, Log
-from threadkeep._log.spaces import Space, open_space
+from threadkeep._log.spaces import Space, find_space, open_space
 from threadkeep._log.worker import Handler
 from threadkeep._search import rows
 from threadkeep._search.embedders import Embed, to_embedder
@@ -60,6 +60,13 @@ class Search:
         is logged and the search goes on without it.
         """
         return self._engine.find(owners, query, write, self._embed_space_later)
+
+    def has_more_than(self, owner: bytes, log: bytes) -> bool:
+        """Whether the owner has a document, or any session but this one. It loads no index."""
+        if any(key != log for key, _ in self._db.scan(owner, keys.MEMBER, page=2)):
+            return True
+        space = find_space(self._db, owner)
+        return bool(space and next(self._db.scan(space.partition, rows.DOCUMENT, page=1), None))
 
     def find_in_session(self, log: Log, query: Query, *, at: int | None = None) -> Hits:
         """Search one session by keyword, with an index made for the call. It writes nothing.

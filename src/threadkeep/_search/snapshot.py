@@ -27,6 +27,17 @@ class Item(NamedTuple):
     passage: int
 
 
+class Postings(NamedTuple):
+    """Which terms stand in which slots, and how often. A term is its place among those asked for."""
+
+    terms: Array
+    slots: Array
+    counts: Array
+
+    def keeping(self, kept: Array) -> "Postings":
+        return Postings(self.terms[kept], self.slots[kept], self.counts[kept])
+
+
 class Snapshot:
     """A passage's slot is its place when the segments are laid end to end."""
 
@@ -124,16 +135,28 @@ class Snapshot:
         segments = (part.segment for part in self.parts)
         return np.stack([one.starts[one.terms.searchsorted(edges)] for one in segments])
 
-    def postings(self, spans: Array) -> tuple[Array, Array]:
-        """Term after term, the slots that hold it in ascending order, and how often they do."""
+    def postings(self, spans: Array) -> Postings:
+        """All that lie in these spans."""
         lengths = np.diff(spans)[:, :, 0].T
         terms, parts = lengths.nonzero()
-        segments = [self.parts[at].segment for at in parts.tolist()]
-        pieces = [
-            *zip(segments, (slice(*ends) for ends in spans[parts, terms].tolist()), strict=True)
-        ]
-        rows = np.concatenate([np.zeros(0, np.uint16), *(one.rows[at] for one, at in pieces)])
-        counts = np.concatenate([np.zeros(0, np.uint8), *(one.counts[at] for one, at in pieces)])
-        slots = self.bounds[parts].repeat(lengths[terms, parts])
-        slots += rows
-        return slots, counts
+        lengths, ends = lengths[terms, parts], spans[parts, terms].tolist()
+        rows, counts = [np.zeros(0, np.uint16)], [np.zeros(0, np.uint8)]
+        for at, (low, high) in zip(parts.tolist(), ends, strict=True):
+            segment = self.parts[at].segment
+            rows.append(segment.rows[low:high])
+            counts.append(segment.counts[low:high])
+        slots = self.bounds[parts].repeat(lengths) + np.concatenate(rows)
+        return Postings(terms.repeat(lengths), slots, np.concatenate(counts))
+
+    def postings_of(self, spans: Array, slots: Array) -> Iterator[Postings]:
+        """Those of a few slots, given in ascending order. Long spans cost no more than short."""
+        edges = slots.searchsorted(self.bounds).tolist()
+        for at, (part, span) in enumerate(self.spans()):
+            terms = (spans[at, :, 0] < spans[at, :, 1]).nonzero()[0]
+            if len(terms) and len(some := slots[edges[at] : edges[at + 1]]):
+                rows, wanted = part.segment.rows, (some - span.start).astype(np.uint16)
+                ends = spans[at, terms]
+                found = [rows[low:high].searchsorted(wanted) for low, high in ends.tolist()]
+                places = np.minimum(np.array(found) + ends[:, :1], ends[:, 1:] - 1)
+                term, slot = (rows[places] == wanted).nonzero()
+                yield Postings(terms[term], some[slot], part.segment.counts[places[term, slot]])

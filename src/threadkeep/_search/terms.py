@@ -4,7 +4,7 @@ import hashlib
 import re
 import threading
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import chain, islice
@@ -33,9 +33,10 @@ _KOREAN_ASKING: Final = re.compile(
 )
 _TAKES_A_PARTICLE: Final = COMMON - {"이", "그", "제", "수"}  # 이가 and 제도 are other words
 _LONGEST_CACHED: Final = 48
+_LONGEST_CACHED_QUERY: Final = 2_000
 _MOST_QUERY_WORDS: Final = 512
 _PREFIX: Final = 5
-_STEM_WEIGHT: Final = 1.0
+_KINDRED: Final = 0.62
 
 FAINT: Final = 0.05
 """The importance of a word that is searched for only for want of better."""
@@ -65,6 +66,8 @@ class Word:
     signs: dict[int, float]
     """A text has the word itself if those of these terms that it holds add up to `WHOLE`."""
     importance: float
+    is_verb: bool
+    """Known only of Korean words, whose endings show it."""
 
 
 @cache
@@ -88,22 +91,31 @@ def index_terms(text: str) -> list[int]:
     )
 
 
-def query_words(text: str) -> list[Word]:
+def query_words(text: str) -> Sequence[Word]:
     """The distinct words. Common ones are left out, unless there are no others."""
+    return (_cached_words if len(text) <= _LONGEST_CACHED_QUERY else _words)(text)
+
+
+def _words(text: str) -> Sequence[Word]:
     runs = list(_runs(_WORD.findall(_normal(_LABEL.sub(" ", text)))))
     half = _MOST_QUERY_WORDS // 2
-    words = {}
+    words: dict[str, Word] = {}
     # The question in a long message stands at its start or its end.
     for run in chain(islice(runs, half), runs[half:][-half:]):
         word = (_cached_word if len(run[0]) <= _LONGEST_CACHED else _word)(run[0])
         is_acronym = run[0].isupper() and len(word.text) > 1 and word.text != "ok"
         is_stressed = is_acronym and not text.isupper()
+        words.pop(word.text, None)  # so that it takes its last place
         words[word.text] = replace(word, importance=1.0) if is_stressed else word
     telling = [word for word in words.values() if word.importance]
     return telling or [replace(word, importance=FAINT) for word in words.values()]
 
 
+_cached_words = lru_cache(64)(_words)  # a search asks several times for each sentence
+
+
 def forget_words() -> None:
+    _cached_words.cache_clear()
     _cached.cache_clear()
     _cached_word.cache_clear()
 
@@ -115,7 +127,8 @@ def _word(run: str) -> Word:
     total = sum(terms.values())
     signs = _korean_signs(text) if found[1] else {term: w / total for term, w in terms.items()}
     hashed = ({_hash(term): weight for term, weight in some.items()} for some in (terms, signs))
-    return Word(text, korean.noun(text), next(hashed), next(hashed), _importance(text))
+    is_verb = bool(found[1]) and korean.is_verb(text)
+    return Word(text, korean.noun(text), next(hashed), next(hashed), _importance(text), is_verb)
 
 
 _cached_word = lru_cache(1 << 12)(_word)
@@ -177,27 +190,30 @@ def _korean(word: str) -> list[tuple[str, float]]:
     pairs = [(word[i : i + 2], 1.0 if i + 2 <= root else 0.4) for i in range(len(word) - 1)]
     # An ending can change a syllable's last consonant, as in 가다, 간다 and 갔다.
     unclosed = unicodedata.normalize("NFD", word[0])[:2]
-    stems = _korean_stems(word)
+    verbs = korean.verbs(word)
     return [
         *pairs,
         (word[0], 1.0),
         (unclosed, 0.5),
         *((one, 0.3) for one in word[1:root]),
-        *((one, _STEM_WEIGHT / len(stems)) for one in stems),
+        *((f"{noun}=", 0.1) for noun in korean.nouns(word)),  # its pairs have counted already
+        *((f"{verb}-", 0.5 / len(verbs)) for verb in verbs),
     ]
-
-
-def _korean_stems(word: str) -> list[str]:
-    return [*(f"{one}=" for one in korean.nouns(word)), *(f"{one}-" for one in korean.verbs(word))]
 
 
 def _korean_signs(word: str) -> dict[str, float]:
     """A stem in common, or the noun inside a longer word on either side, as in a compound."""
-    root = next((one for one in korean.nouns(word) if len(one) > 1), "")
-    pairs = {root[i : i + 2] for i in range(len(root) - 1)}
-    starts = (f"{word[:end]}=" for end in range(2, min(len(word), _LONGEST_CACHED) + 1))
-    whole = dict.fromkeys([*_korean_stems(word), *starts], 1.0)
-    return {pair: 1.01 * WHOLE / len(pairs) for pair in pairs} | whole
+    signs = dict.fromkeys((f"{verb}-" for verb in korean.verbs(word)), 1.0)
+    nouns = korean.nouns(word)
+    if not korean.is_verb(word):
+        root = next((noun for noun in nouns if len(noun) > 1), "")
+        pairs = {root[i : i + 2] for i in range(len(root) - 1)}
+        signs |= {pair: 1.01 * WHOLE / len(pairs) for pair in pairs}
+        # One more syllable may make a kindred word, as 캠핑장 is, or another, as 아이폰 is.
+        for end in range(2, min(len(root), _LONGEST_CACHED)):
+            by_pairs = WHOLE * (end - 1) / (len(root) - 1)
+            signs[f"{root[:end]}="] = 1.0 if end < len(root) - 1 else max(_KINDRED - by_pairs, 0.1)
+    return signs | dict.fromkeys((f"{noun}=" for noun in nouns), 1.0)
 
 
 def _plain(word: str) -> str:

@@ -1,7 +1,6 @@
 """Reads the text of indexed passages back from the logs and documents that hold it."""
 
 import threading
-import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -88,7 +87,7 @@ class Texts:
                 numbers = [entry.seq for entry in entries]
             self._entries.setdefault(item.holder, {}).update(zip(numbers, entries, strict=True))
             self.size += 4 * len(row) + _OVERHEAD * len(entries)
-        elif row and zlib.crc32(row) == item.version:
+        elif row and documents.version_of(row) == item.version:
             document = documents.decode(row)
             self._keep(item, Source(passages.of_document(document.text, self._mask), document.id))
 

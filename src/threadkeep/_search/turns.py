@@ -12,6 +12,7 @@ _SENTENCE_END: Final = re.compile(r"(?<=[.?!])\s+|(?<=[。？！])|\n+")
 _MOST_SENTENCES: Final = 24
 _LONGEST_SMALL_TALK: Final = 200
 _EVERYDAY_WEIGHT: Final = 0.3
+_VERB_WEIGHT: Final = 0.7
 _SELF: Final = re.compile(
     r"\b(?:i|my|mine|we|our|about me|나는|난|나|내가?|저는|제가?|우리|저희)\b", re.IGNORECASE
 )
@@ -81,7 +82,9 @@ def specificity(word: Word) -> float:
     """1 for a word that can name a subject. One user's few messages cannot show which those are."""
     is_everyday = stem(word.text) in _EVERYDAY or _KOREAN_EVERYDAY.fullmatch(word.text)
     is_small_number = word.text.isdigit() and len(word.text) < 3
-    return min(word.importance, _EVERYDAY_WEIGHT if is_everyday or is_small_number else 1.0)
+    if is_everyday or is_small_number:
+        return min(word.importance, _EVERYDAY_WEIGHT)
+    return min(word.importance, _VERB_WEIGHT if word.is_verb else 1.0)
 
 
 def _split(text: str) -> list[str]:
