@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 from pkgutil import iter_modules
 
@@ -14,7 +15,7 @@ import typer
 from tests.cli.transcripts import CHAT, COMMAND, spawn
 from tests.histories import user
 from threadkeep import _cli
-from threadkeep._cli import app
+from threadkeep._cli import app, extras
 
 HEAVY = {"anthropic", "openai", "boto3", "botocore", "numpy", "psycopg", "pydantic", "httpx"}
 HEAVY |= {"fastapi", "uvicorn", "mcp", "onnxruntime", "langgraph", "strands", "agents", "rich"}
@@ -66,6 +67,29 @@ def test_every_command_that_a_page_or_a_message_names_exists():
             continue
         flags = {flag for one in command.params for flag in (*one.opts, *one.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= flags, (file, words)
+
+
+@pytest.mark.parametrize(
+    ("command", "extra"),
+    [
+        ("serve", "server"),
+        ("ui", "server"),
+        ("mcp --user mina", "mcp"),
+        ("chat --model anthropic:claude-opus-5", "anthropic"),
+        ("worker --model converse:nova", "bedrock"),
+        ("worker --embedder onnx:folder", "onnx"),
+        ("memory recall tea --user mina --embedder openai:small", "openai"),
+        ("check-provider openai-chat:gpt-5.6", "openai"),
+    ],
+)
+def test_a_missing_extra_is_named_before_anything_is_done(run, monkeypatch, command, extra):
+    monkeypatch.setattr(extras, "find_spec", lambda module: None)
+    assert f"threadkeep[{extra}]" in run(*command.split(), code=1).err
+    assert list(Path().iterdir()) == []
+
+
+def test_the_version(run):
+    assert run("--version").out == f"{version('threadkeep')}\n"
 
 
 def test_help_loads_no_sdk():

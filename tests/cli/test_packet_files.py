@@ -6,7 +6,7 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import user
-from threadkeep._cli.packet_file import read_packet, read_permissions
+from threadkeep._cli.handover import _load, _permissions
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_every_spelling_gives_the_same_packet(write, packet, name):
-    assert read_packet(write(SPELLINGS[name](packet.to_json()))) == packet
+    assert _load(write(SPELLINGS[name](packet.to_json()))) == packet
 
 
 def test_what_is_ambiguous_or_cut_off_names_its_line(write, packet):
@@ -39,12 +39,12 @@ def test_what_is_ambiguous_or_cut_off_names_its_line(write, packet):
         (f"[{text},\n{text}]", f"line {lines + 1}: .*second packet"),
         (f"{text}\n{text}", f"line {lines + 1}: a second JSON value"),
         (text[:-1], f"line {lines}, .*cut off"),
-        ('{"packet":\n' + text.replace('"version": 1', '"version": "1"') + "}", "line 2: "),
+        ('{"packet":\n' + text.replace('"version": 1', '"version": "x"') + "}", "line 2: "),
     ):
         with pytest.raises(tk.InputError, match=rf"^chat\.json, {expected}"):
-            read_packet(write(content))
+            _load(write(content))
 
 
 def test_bad_permissions_name_their_file(write):
     with pytest.raises(tk.InputError, match=r"^chat\.json, line 1: "):
-        read_permissions(write({"tools": 7}))
+        _permissions(write({"tools": 7}))

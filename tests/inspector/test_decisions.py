@@ -91,7 +91,7 @@ def test_a_recall_is_tried(tab, session, memory):
     tab.shows_markup("Drinks oolong", "More oolong please", "session")
 
 
-@pytest.mark.parametrize("verb", ["Approve", "Reject"])
+@pytest.mark.parametrize("verb", ["Approve", "Deny"])
 def test_a_proposed_procedure_is_a_diff(tab, session, memory, verb):
     learn(session, memory, markup("Always answer briefly"), kind="procedure")
     tab.open("memory", user=USER, tab="procedures")

@@ -57,7 +57,7 @@ CALLS = {
     "DELETE /v1/memory/items/{id}": _memory(),
     **{
         f"POST /v1/memory/items/{{id}}/{verb}": _memory()
-        for verb in ("retire", "restore", "approve", "reject")
+        for verb in ("retire", "restore", "approve", "deny")
     },
     "POST /v1/memory/forget_session": lambda world: [
         {"json": {"session": world.ids["session"]}},

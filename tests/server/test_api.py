@@ -1,11 +1,13 @@
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pytest
 
 import threadkeep as tk
-from tests.server.kit import escaped, ok, refusal, said
+from tests.server.kit import escaped, ok, refusal, said, wait_for
+from threadkeep._log import keys
 
 
 @pytest.fixture
@@ -168,6 +170,24 @@ def test_handover_and_forks_are_safe_to_retry(site):
     }
     assert ok(mina.get(f"/v1/sessions/{id}/received")) == packet
     assert ok(mina.get(f"/v1/sessions/{id}/pins"))["items"][0]["text"] == "Aisle seats only."
+
+
+def test_readiness_checks_share_one_read_of_a_slow_store(site, store, monkeypatch):
+    reads, answer, backend = [], threading.Event(), store._db.backend
+    get, metrics = backend.get, site.app.state.service.metrics
+
+    def slowly(rows):
+        if rows == [(keys.SETTINGS, keys.RETENTION)]:
+            reads.append(answer.wait(60))
+        return get(rows)
+
+    monkeypatch.setattr(backend, "get", slowly)
+    with ThreadPoolExecutor(40) as pool:
+        asked = [pool.submit(site.client().get, "/ready") for _ in range(40)]
+        wait_for(lambda: metrics.registry.get_sample_value("threadkeep_requests_in_flight") == 40)
+        ok(site.service().get("/v1/sessions"))  # they have left it a thread
+        answer.set()
+    assert all(ok(one.result()) for one in asked) and reads == [True]
 
 
 def test_health_and_description(site, store):

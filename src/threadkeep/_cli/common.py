@@ -30,6 +30,10 @@ StoreUrl = Annotated[
         help="A file's path, postgresql://… or dynamodb://….",
     ),
 ]
+UnusedStore = Annotated[
+    str | None,
+    typer.Option("--store", metavar="URL", help="Ignored: this opens no store of yours."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _MAY_HOLD_A_PASSWORD = re.compile("@|password|pwd", re.IGNORECASE)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from threadkeep._cli.json_file import MOST_WRAPPERS, STDIN, Node, name_of, read_json
-from threadkeep._cli.times import read_moment
+from threadkeep._cli.files import STDIN, name_of, read_json
 from threadkeep._cli.turns import (
     DETAILS,
     SESSION_KEYS,
@@ -20,11 +19,13 @@ from threadkeep._cli.turns import (
     is_envelope,
     main_format,
     read_exported,
+    read_moment,
     read_turn,
 )
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format, describe
 from threadkeep._formats.convert import convert_tools
+from threadkeep._formats.json_text import MOST_WRAPPERS, Node
 from threadkeep._formats.parts import to_base64
 from threadkeep._formats.registry import ANTHROPIC, CHAT, FORMATS, RESPONSES
 from threadkeep._log.catalog import MAX_ID_LENGTH

@@ -12,6 +12,7 @@ from threadkeep._cli.common import (
     DEFAULT_STORE,
     AsJson,
     StoreUrl,
+    UnusedStore,
     info_of,
     is_missing_file,
     load_object,
@@ -19,10 +20,11 @@ from threadkeep._cli.common import (
     print_json,
     print_result,
 )
-from threadkeep._cli.json_file import STDIN
-from threadkeep._cli.packet_file import read_packet, read_permissions
+from threadkeep._cli.files import STDIN, name_of, read_file
+from threadkeep._cli.options import model_option
 from threadkeep._cli.terminal import printable
 from threadkeep._errors import InputError
+from threadkeep._formats.json_text import only_value
 from threadkeep._handover.markdown import differences
 from threadkeep._handover.packet import (
     Condition,
@@ -30,6 +32,7 @@ from threadkeep._handover.packet import (
     to_value,
 )
 from threadkeep._handover.permissions import Permissions
+from threadkeep._handover.reading import read_packet
 from threadkeep._handover.resuming import UNMET
 from threadkeep._handover.transcript import parsed
 
@@ -68,7 +71,7 @@ def write(
     root: Root = ".",
     permissions: PermissionsFile = None,
     reducers: Functions = None,
-    model: Annotated[str | None, typer.Option(help="A model to propose more items.")] = None,
+    model: Annotated[str | None, model_option("A model to propose more items.")] = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
@@ -94,9 +97,9 @@ def write(
 
 
 @handover.command()
-def show(file: File, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
-    """Print a packet as Markdown. No store is opened."""
-    packet = read_packet(file)
+def show(file: File, store: UnusedStore = None, as_json: AsJson = False) -> None:
+    """Print a packet as Markdown."""
+    packet = _load(file)
     if as_json:
         print_json(to_value(packet))
     else:
@@ -104,9 +107,9 @@ def show(file: File, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -
 
 
 @handover.command()
-def compare(old: File, new: File, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
-    """Show what one packet adds to another, and what it lacks. No store is opened."""
-    found = differences(read_packet(old), read_packet(new))
+def compare(old: File, new: File, store: UnusedStore = None, as_json: AsJson = False) -> None:
+    """Show what one packet adds to another, and what it lacks."""
+    found = differences(_load(old), _load(new))
     if as_json:
         print_json(found)
         return
@@ -127,7 +130,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check a packet against its source. Exits with 1 if it differs, or the source is not there."""
-    packet = read_packet(file)
+    packet = _load(file)
     with open_existing(store) as opened:
         report = opened.verify(packet, reducers=_functions(reducers))
     verdict = "Verified" if report.ok else "Not verified"
@@ -156,7 +159,7 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Start a session from a packet."""
-    packet = read_packet(file)
+    packet = _load(file)
     options: dict[str, Any] = {"user": user, "permissions": _permissions(permissions), "root": root}
     options |= {"checkers": _functions(checkers), "force": force}
     if is_missing_file(store):
@@ -176,9 +179,13 @@ def resume(
 
 
 @handover.command()
-def schema(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
+def schema(store: UnusedStore = None, as_json: AsJson = False) -> None:
     """Print the packet's JSON Schema."""
     print_json(Packet.json_schema())
+
+
+def _load(file: str) -> Packet:
+    return read_packet(read_file(file), name_of(file))
 
 
 def _save(packet: Packet, file: str, store: str) -> None:
@@ -197,7 +204,13 @@ def _is_same_file(path: Path, store: str) -> bool:
 
 
 def _permissions(file: str | None) -> Permissions | None:
-    return None if file is None else read_permissions(file)
+    if file is None:
+        return None
+    node = only_value(read_file(file), name_of(file))
+    try:
+        return Permissions.from_dict(node.value)
+    except InputError as error:
+        raise InputError(f"{node.where()}: {error}") from None
 
 
 def _functions(target: str | None) -> Any:

@@ -1,6 +1,5 @@
 """The command that serves MCP over stdio."""
 
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -11,7 +10,8 @@ from threadkeep._cli.common import (
     AsJson,
     StoreUrl,
 )
-from threadkeep._errors import MissingExtraError
+from threadkeep._cli.extras import require
+from threadkeep._cli.options import Embedder
 
 commands = typer.Typer()
 
@@ -24,7 +24,7 @@ def mcp(
     shared_scope: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A shared scope to search as well.")
     ] = None,
-    embedder: Annotated[str | None, typer.Option(help="The embedder for recall.")] = None,
+    embedder: Embedder = None,
     read_only: Annotated[
         bool, typer.Option("--read-only", help="Offer only the tools that read.")
     ] = False,
@@ -32,8 +32,7 @@ def mcp(
     as_json: AsJson = False,
 ) -> None:
     """Offer memory, history, notes and handover to an MCP client, over stdio. It speaks JSON."""
-    if find_spec("mcp") is None:
-        raise MissingExtraError.needing("mcp", "threadkeep mcp")
+    require("The MCP server", "mcp", "mcp")
     from threadkeep._server.mcp_server import serve_stdio
     from threadkeep._server.mcp_tools import Tools
 

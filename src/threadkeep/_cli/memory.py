@@ -12,11 +12,13 @@ from threadkeep._cli.common import (
     DEFAULT_STORE,
     AsJson,
     StoreUrl,
+    UnusedStore,
     open_existing,
     print_json,
     print_result,
     read_duration,
 )
+from threadkeep._cli.options import Embedder, model_option
 from threadkeep._cli.terminal import counted
 from threadkeep._errors import InputError
 from threadkeep._memory.records import require_kind
@@ -75,7 +77,7 @@ def recall(
     budget: Annotated[
         int | None, typer.Option(metavar="TOKENS", min=1, help="As many hits as fit in this.")
     ] = None,
-    embedder: Annotated[str | None, typer.Option(help="The application's embedder.")] = None,
+    embedder: Embedder = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
@@ -167,7 +169,7 @@ def _add_change(name: str, description: str) -> None:
 _add_change("retire", "Mark a memory as no longer true.")
 _add_change("restore", "Undo a retirement.")
 _add_change("approve", "Put a proposed procedure in force.")
-_add_change("reject", "Turn a proposed procedure down.")
+_add_change("deny", "Turn a proposed procedure down.")
 
 
 @memory.command()
@@ -182,7 +184,10 @@ def forget(
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """Remove a memory for good, and stop recalling the messages that it came from."""
+    """Remove a memory for good.
+
+    The messages that it came from are no longer recalled.
+    """
     if [id is not None, session is not None, all].count(True) != 1:
         raise InputError("Give one of a memory's id, --session ID and --all.")
     with _opened(store, user, scope) as opened:
@@ -227,7 +232,7 @@ def rollback(
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """Put an earlier version's procedures in force, as a new version."""
+    """Put an earlier version's procedures in force again."""
     with _opened(store, user, scope) as opened:
         shown = opened.rollback(version)
     print_result(shown, _instruction_lines(shown), as_json)
@@ -240,14 +245,14 @@ def proposals(
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """List the learned procedures that await approval, each with its diff."""
+    """List the learned procedures that await approval."""
     with _opened(store, user, scope) as opened:
         waiting = opened.proposals()
     lines = [line for one in waiting for line in (_item_line(one.item), *_indented(one.diff))]
     print_result(waiting, lines or ["Nothing awaits approval."], as_json)
 
 
-ModelName = Annotated[str, typer.Option(metavar="NAME", help="Such as anthropic:claude-opus-5.")]
+ModelName = Annotated[str, model_option("Such as anthropic:claude-opus-5.")]
 
 
 @memory.command()
@@ -258,7 +263,7 @@ def learn(
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """Learn now from a user's messages, from where it last stopped."""
+    """Learn now from a user's new messages."""
     with _opened(store, user, None) as opened:
         learned = opened.learn(session=session, model=model)
     lines = [f"{change.action}  {_item_line(change.item)}" for change in learned.changes]
@@ -270,8 +275,8 @@ def learn(
 
 
 @memory.command()
-def score(model: ModelName, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
-    """Score a model's learning on small Korean and English conversations. It uses no store."""
+def score(model: ModelName, store: UnusedStore = None, as_json: AsJson = False) -> None:
+    """Score a model's learning, in Korean and English."""
     report = memory_score.score(model)
     print_result(report, memory_score.lines(report), as_json)
 

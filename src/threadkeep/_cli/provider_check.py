@@ -8,11 +8,11 @@ import typer
 from threadkeep._api.store import open
 from threadkeep._cli.approvals import json_object
 from threadkeep._cli.common import (
-    DEFAULT_STORE,
     AsJson,
-    StoreUrl,
+    UnusedStore,
     print_json,
 )
+from threadkeep._cli.extras import installed_model
 from threadkeep._cli.probes import PROBES, NotOfferedError
 from threadkeep._cli.terminal import one_line
 from threadkeep._errors import InputError, ThreadkeepError
@@ -33,7 +33,7 @@ def check_provider(
         str, typer.Option(metavar="JSON", help="Keywords of threadkeep.Model, such as thinking.")
     ] = "{}",
     yes: Annotated[bool, typer.Option("--yes", help="Agree to the cost unasked.")] = False,
-    store: StoreUrl = DEFAULT_STORE,  # as on every command, though this one keeps nothing
+    store: UnusedStore = None,
     as_json: AsJson = False,
 ) -> None:
     """Try threadkeep's requests on a real provider, with your key and at your cost.
@@ -43,6 +43,7 @@ def check_provider(
     given = json_object(options)
     if "name" in given:
         raise InputError("--options cannot hold the model's name.")
+    installed_model(name)
     model = Model(name, **given)
     if unknown := set(only or ()) - PROBES.keys():
         raise InputError(f"There is no check {min(unknown)!r:.40}. Use {', '.join(PROBES)}.")

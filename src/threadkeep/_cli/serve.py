@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import traceback
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
@@ -19,8 +18,9 @@ from threadkeep._cli.common import (
     load_object,
     print_json,
 )
+from threadkeep._cli.extras import installed_model, require_server
+from threadkeep._cli.options import Embedder, StoreModel
 from threadkeep._cli.terminal import PrintableLog
-from threadkeep._errors import MissingExtraError
 from threadkeep._server.settings import Settings
 from threadkeep._upkeep import tokens
 
@@ -40,8 +40,8 @@ def serve(
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8420,
-    model: Annotated[str | None, typer.Option(help="The model for summaries and memories.")] = None,
-    embedder: Annotated[str | None, typer.Option(help="The embedder for recall.")] = None,
+    model: StoreModel = None,
+    embedder: Embedder = None,
     oidc_issuer: Annotated[
         str | None,
         typer.Option(envvar="THREADKEEP_OIDC_ISSUER", metavar="URL", help="Accept its tokens."),
@@ -75,9 +75,6 @@ def serve(
     rate: Annotated[
         int, typer.Option(min=0, help="Requests a second for each user's tokens; 0 for any.")
     ] = _DEFAULTS.rate,
-    service_rate: Annotated[
-        int, typer.Option(min=0, help="The same for the service token.")
-    ] = _DEFAULTS.service_rate,
     max_runs: Annotated[
         int, typer.Option(min=1, help="Most runs at once in this process.")
     ] = _DEFAULTS.max_runs,
@@ -86,9 +83,12 @@ def serve(
     as_json: AsJson = False,
 ) -> None:
     """Serve the store over HTTP. THREADKEEP_TOKEN is the service token, or else one is made."""
-    require_server_extra()
+    require_server()
     from threadkeep._server.app import create_app
 
+    models = dict(pair.partition("=")[::2] for pair in foundry_model or ())
+    for name in models.values():
+        installed_model(name)
     settings = Settings(
         token=os.environ.get("THREADKEEP_TOKEN"),
         oidc_issuer=oidc_issuer,
@@ -97,10 +97,9 @@ def serve(
         self_approve=self_approve or (),
         user_edits=user_edits,
         allow=[cast(type, load_object(name)) for name in allow or ()],
-        foundry_models=dict(pair.partition("=")[::2] for pair in foundry_model or ()),
+        foundry_models=models,
         max_body=max_body,
         rate=rate,
-        service_rate=service_rate,
         max_runs=max_runs,
     )
     hosted = None if target is None else load_object(target)
@@ -118,11 +117,6 @@ class _Wordless(PrintableLog):
     def formatException(self, ei: Any) -> str:
         frames = "".join(traceback.format_tb(ei[2])).rstrip()
         return f"{type(ei[1]).__name__} at\n{frames}"
-
-
-def require_server_extra() -> None:
-    if not all(map(find_spec, ("fastapi", "uvicorn", "jwt", "prometheus_client"))):
-        raise MissingExtraError.needing("server", "The server")
 
 
 def _run(

@@ -16,6 +16,7 @@ from threadkeep._cli.common import (
     DEFAULT_STORE,
     AsJson,
     StoreUrl,
+    UnusedStore,
     open_existing,
     print_json,
 )
@@ -41,10 +42,6 @@ commands = typer.Typer()
 
 Files = Annotated[
     list[str], typer.Argument(metavar="FILE", help="JSON or JSONL, or - for standard input.")
-]
-UnusedStore = Annotated[
-    str | None,
-    typer.Option("--store", metavar="URL", help="Ignored: this command uses a store of its own."),
 ]
 _SESSIONS_NAMED = 10
 

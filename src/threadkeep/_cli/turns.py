@@ -6,17 +6,17 @@ from datetime import datetime
 from typing import Any
 
 from threadkeep._api.session import Session
-from threadkeep._cli.json_file import Node
-from threadkeep._cli.times import read_moment
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format
+from threadkeep._formats.json_text import Node
 from threadkeep._formats.parts import from_base64, to_base64
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import CHAT, format_named
+from threadkeep._formats.times import to_moment
 from threadkeep._log import clock, edits
 from threadkeep._log.entries import Kind, Lane
 from threadkeep._log.reader import Reader
-from threadkeep._plain import Json
+from threadkeep._plain import Json, Refusal
 
 DETAILS = "threadkeep"
 """The key under which an export lists, for each message, what plain JSON would lose."""
@@ -85,6 +85,13 @@ def read_turn(node: Node, format: Format | None) -> Turn:
         kept = {key: member for key, member in value.items() if key not in TIME_KEYS + SESSION_KEYS}
         record = record if len(kept) == len(value) else check(node, kept, format)
     return Turn(record, read_moment(time) if time else None, node=node)
+
+
+def read_moment(node: Node) -> datetime:
+    try:
+        return to_moment(node.value)
+    except Refusal as refusal:
+        raise node.error(refusal.cause) from None
 
 
 def check(node: Node, value: object, format: Format | None) -> Record:

@@ -18,7 +18,8 @@ from threadkeep._cli.common import (
     open_existing,
     to_json,
 )
-from threadkeep._cli.serve import require_server_extra
+from threadkeep._cli.extras import require_server
+from threadkeep._cli.options import Embedder
 from threadkeep._server.settings import Settings
 
 commands = typer.Typer()
@@ -28,12 +29,12 @@ commands = typer.Typer()
 def ui(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
-    embedder: Annotated[str | None, typer.Option(help="The embedder for recall.")] = None,
+    embedder: Embedder = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Open the inspector on this machine, with a token that lasts until you stop it."""
-    require_server_extra()
+    require_server()
     from threadkeep._server.app import create_app
     from threadkeep._server.running import listen, make_server, url_of
 

@@ -16,6 +16,7 @@ from threadkeep._cli.common import (
     open_existing,
     print_result,
 )
+from threadkeep._cli.options import Embedder, StoreModel
 from threadkeep._cli.terminal import warn
 from threadkeep._errors import InputError
 
@@ -28,8 +29,8 @@ def worker(
         str | None,
         typer.Argument(metavar="MODULE:NAME", help="The application's own Store, as it is set up."),
     ] = None,
-    model: Annotated[str | None, typer.Option(help="The model for summaries and memories.")] = None,
-    embedder: Annotated[str | None, typer.Option(help="The embedder for recall.")] = None,
+    model: StoreModel = None,
+    embedder: Embedder = None,
     once: Annotated[
         bool, typer.Option("--once", help="Run the queued jobs, then exit: 1 if any failed.")
     ] = False,

@@ -49,7 +49,6 @@ class Access:
         issuer, audience = settings.oidc_issuer, settings.oidc_audience
         self._issuer = Issuer(issuer, audience) if issuer and audience else None
         self._user_rate = RateLimit(settings.rate)
-        self._service_rate = RateLimit(settings.service_rate)
         self._wrong_rate = RateLimit(settings.rate, "wrong tokens from this address")
         # By a token's hash. It says whose rate to charge, and never that the token still holds.
         self._seen: OrderedDict[bytes, Caller] = OrderedDict()
@@ -63,7 +62,6 @@ class Access:
         hashed = keys.digest(token)
         if self._service and hmac.compare_digest(self._service, hashed):
             caller = Caller(None, is_service=True)
-            self._spend(caller)
         else:
             caller = await self._verify(token, hashed, address)
         named = _named_user(headers)
@@ -95,9 +93,7 @@ class Access:
         return caller
 
     def _spend(self, caller: Caller) -> None:
-        if caller.is_service:
-            self._service_rate.spend(None)
-        else:
+        if not caller.is_service:
             self._user_rate.spend(keys.digest(caller.require_user()))
 
     def _look_up(self, token: str) -> Caller | None:

@@ -33,8 +33,7 @@ def create_app(store: Store, settings: Settings, target: object = None) -> FastA
         version=version("threadkeep"),
         description="Sessions, context, memory and handover. Send `Authorization: Bearer TOKEN`.",
         lifespan=_lifespan,
-        docs_url=None,
-        redoc_url=None,
+        openapi_url=None,  # operations.py serves it, and /docs
         redirect_slashes=False,
         # FastAPI's own would record paths and exceptions, which can hold ids and text.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},

@@ -6,7 +6,6 @@ import json
 import math
 from collections.abc import Mapping
 from datetime import date, time, timedelta
-from functools import partial
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -33,11 +32,11 @@ def encode(value: object) -> bytes:
 
 def dumps(value: object, *, ascii: bool = False, **layout: Any) -> str:
     """Bytes become base64, as on the providers' own wires."""
-    dump = partial(json.dumps, ensure_ascii=ascii, allow_nan=False, default=_simpler, **layout)
+    options = {"ensure_ascii": ascii, "allow_nan": False, "default": _simpler, **layout}
     try:
-        return dump(value)
+        return json.dumps(value, **options)
     except (TypeError, ValueError):
-        return dump(_within_json(value))
+        return json.dumps(_within_json(value), **options)
 
 
 def unescape(encoded: str | bytes, place: str) -> str:

@@ -7,7 +7,7 @@ import time
 from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import jwt
 
@@ -111,7 +111,9 @@ def _is_safe(url: str) -> bool:
 def _get(url: str) -> Any:
     if not _is_safe(url):
         raise ValueError("the address is not https")
-    with urlopen(url, timeout=_FETCH_SECONDS) as response:
+    # Firewalls in front of some issuers refuse Python's default name.
+    request = Request(url, headers={"User-Agent": "threadkeep", "Accept": "application/json"})
+    with urlopen(request, timeout=_FETCH_SECONDS) as response:
         if not _is_safe(response.url):
             raise ValueError("it redirects to an address that is not https")
         return json.loads(response.read(2**20))

@@ -1,15 +1,16 @@
 """Routes for those who run the server: health, readiness, metrics and the API's description."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
-from fastapi import Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from threadkeep._log import keys
 from threadkeep._plain import Json
+from threadkeep._server.encoding import encode
 from threadkeep._server.routing import Router
 from threadkeep._server.service import Calling
 
@@ -33,10 +34,9 @@ async def health() -> Status:
 
 
 @router.get("/ready")
-def ready(request: Request) -> Status:
+async def ready(request: Request) -> Status:
     """The store answers, or else 503. It needs no token."""
-    # Past the retries, which would outlast a probe.
-    request.app.state.service.store._db.backend.get([(keys.SETTINGS, keys.RETENTION)])
+    await request.app.state.service.probe()
     return Status("ok")
 
 
@@ -48,19 +48,39 @@ def metrics(call: Calling) -> Response:
 
 
 @router.get("/docs", include_in_schema=False)
-def docs(request: Request) -> Response:
+async def docs(request: Request) -> Response:
     """Written here, since FastAPI's own page loads its scripts from a third party."""
-    schema = request.app.openapi()
+    policy = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+    return HTMLResponse(_described(request.app).page, headers=policy)
+
+
+@router.get("/openapi.json", include_in_schema=False)
+async def openapi(request: Request) -> Response:
+    return Response(_described(request.app).document, media_type="application/json")
+
+
+class _Description(NamedTuple):
+    document: bytes
+    page: bytes
+
+
+@lru_cache(maxsize=1)
+def _described(app: FastAPI) -> _Description:
+    """Made once, since anyone may ask for it at any rate."""
+    schema = app.openapi()
+    return _Description(encode(schema), _page(schema).encode())
+
+
+def _page(schema: Json) -> str:
     routes = (
         _route_html(method, path, operation, schema["components"]["schemas"])
         for path, operations in schema["paths"].items()
         for method, operation in operations.items()
     )
-    return HTMLResponse(
+    return (
         f'<!doctype html><html lang="en"><title>threadkeep API</title><style>{_STYLE}</style>'
         f"<h1>threadkeep API</h1><p>{escape(schema['info']['description'])} "
-        f'<a href="openapi.json">openapi.json</a> has every type.</p>{"".join(routes)}</html>',
-        headers={"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"},
+        f'<a href="openapi.json">openapi.json</a> has every type.</p>{"".join(routes)}</html>'
     )
 
 

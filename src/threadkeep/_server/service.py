@@ -1,5 +1,6 @@
 """What the routes of one process share, and one caller's view of it."""
 
+import asyncio
 import re
 import secrets
 import threading
@@ -26,6 +27,7 @@ from threadkeep._server.errors import forbidden
 from threadkeep._server.limits import Turns
 from threadkeep._server.metrics import Metrics
 from threadkeep._server.settings import Settings
+from threadkeep._server.threads import on_thread
 
 _CACHED_SESSIONS = 256
 _BY_DIGEST = re.compile("sha256-([0-9a-f]{64})")
@@ -52,6 +54,7 @@ class Service:
         self.metrics = Metrics()
         self._sessions: OrderedDict[bytes, Session] = OrderedDict()
         self._scopes: WeakKeyDictionary[Session, _ScopesRead] = WeakKeyDictionary()
+        self._probe: asyncio.Task[object] | None = None
         self._lock = threading.Lock()
 
     def find(self, ref: str) -> Session | None:
@@ -86,6 +89,14 @@ class Service:
 
         self._scopes[session] = found = session._log.read(read)
         return found.names
+
+    async def probe(self) -> None:
+        """One read of the store, shared by all who ask meanwhile: they need no token."""
+        if self._probe is None or self._probe.done():
+            # Past the retries, which would outlast a readiness check.
+            read = on_thread(self.store._db.backend.get, [(keys.SETTINGS, keys.RETENTION)])
+            self._probe = asyncio.create_task(read)
+        await asyncio.shield(self._probe)
 
     def evict(self, user: str | None) -> None:
         with self._lock:

@@ -34,7 +34,6 @@ class Settings:
     max_body: int = 16 * 2**20
     rate: int = 100
     """Requests a second for each user's tokens together. 0 sets no limit."""
-    service_rate: int = 5_000
     max_runs: int = 200
     grace: float = 20
     """Seconds that requests, and then runs, get to finish at a shutdown."""
@@ -52,5 +51,4 @@ class Settings:
             raise InputError("OIDC needs both --oidc-issuer and --oidc-audience.")
         for name in ("max_body", "max_runs"):
             require_count(getattr(self, name), name, least=1)
-        for name in ("rate", "service_rate"):
-            require_count(getattr(self, name), name)
+        require_count(self.rate, "rate")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import astuple
 from typing import Final
 
 from threadkeep._api.resources import Resources
@@ -22,6 +21,7 @@ from threadkeep._memory.procedures import MOST_RULES
 from threadkeep._memory.records import MemoryKind
 from threadkeep._memory.settings import Learning
 from threadkeep._memory.views import MemoryChange
+from threadkeep._models.completion import total_usage
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import SyncRuntime, run_sync
 from threadkeep._server.errors import describe
@@ -164,8 +164,7 @@ class _Attempt:
             finally:
                 result = learner.result
                 self._operations += map(_operation, filter(_is_visible, result.changes))
-                totals = zip(astuple(self._usage), astuple(result.usage), strict=True)
-                self._usage = Usage(*map(sum, totals))
+                self._usage = total_usage([self._usage, result.usage])
 
 
 def _learning(store: MemoryStore, scope: StoreScope) -> Learning:

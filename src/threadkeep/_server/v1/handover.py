@@ -1,6 +1,7 @@
 """Packets: writing, verifying and resuming them."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,8 +55,8 @@ class Mark(Arguments):
 class Verdict:
     ok: bool
     checked: int
-    problems: list[str]
-    unchecked: list[str]
+    problems: Sequence[str]
+    unchecked: Sequence[str]
 
 
 @router.post("/sessions/{session}/handover")

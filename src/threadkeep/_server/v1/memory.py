@@ -93,8 +93,8 @@ def items(
 ) -> Paged[MemoryItem]:
     """The current memories, or those that held `as_of` a time, the first stored first."""
     memory = call.memory(scope, write=False)
-    found = memory.list(kinds=kinds, as_of=as_of, all=all, limit=limit + 1, after=cursor)
-    return Paged(found[:limit], found[limit - 1].id if len(found) > limit else None)
+    found = memory.list(kinds=kinds, as_of=as_of, all=all, limit=limit, cursor=cursor)
+    return Paged(found, found.cursor)
 
 
 @router.get("/items/{id}")
@@ -133,10 +133,10 @@ def approve(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
     return _holding(call, id, scope).approve(id)
 
 
-@router.post("/items/{id}/reject")
-def reject(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
+@router.post("/items/{id}/deny")
+def deny(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
     """Turn a proposed procedure down."""
-    return call.memory(scope, write=True).reject(id)
+    return call.memory(scope, write=True).deny(id)
 
 
 @router.post("/forget_session")

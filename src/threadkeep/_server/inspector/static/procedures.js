@@ -45,7 +45,7 @@ function proposal({ item, diff: change }, owner, reload) {
       action("Approve", decide("approve", "The procedure is in force."), reload, {
         class: "primary",
       }),
-      action("Reject", decide("reject", "Rejected."), reload),
+      action("Deny", decide("deny", "Denied."), reload),
     ),
   );
 }
