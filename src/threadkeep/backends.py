@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING
 from threadkeep._backends import urls as _urls
 from threadkeep._backends.port import (
     ANY,
-    FORMAT_VERSION,
     Backend,
     Check,
     Delete,
     Operation,
     Put,
-    require_known_format,
 )
 from threadkeep._backends.sqlite import SQLiteBackend
 
@@ -22,14 +20,12 @@ if TYPE_CHECKING:
 # The two server backends are left out, so that `import *` works without their drivers.
 __all__ = [
     "ANY",
-    "FORMAT_VERSION",
     "Backend",
     "Check",
     "Delete",
     "Operation",
     "Put",
     "SQLiteBackend",
-    "require_known_format",
 ]
 
 

@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 
 from tests.backends.faults import everything_shown, passes_in_a_fork
 from tests.services.proxy import POSTGRES_COMMIT, Proxy
-from tests.workers.processes import until
+from tests.waiting import until
 from threadkeep._backends.port import Put
 from threadkeep._backends.postgres import PostgresBackend
 from threadkeep._errors import InputError, StorageError, UnavailableError, VersionError

@@ -26,13 +26,13 @@ def tampered(format, change):
     model = ScriptedModel(
         lambda request: REPLY if len(model.requests) == 1 else "Ok.", format=format
     )
-    send, events = model.connection.send, model.connection.events
+    send, events = model._connection.send, model.connection.events
 
     def first(value):
         return change(value) if len(model.requests) == 1 else value
 
-    model.connection.send = lambda *given: first(send(*given))
-    model.connection.events = lambda sent: (event for event in first(list(events(sent))))
+    model._connection.send = lambda *given: first(send(*given))
+    model._connection.events = lambda sent: (event for event in first(list(events(sent))))
     return model
 
 

@@ -136,4 +136,4 @@ def test_random_trees_of_forks_match_a_plain_model(store, seed):
             for at in [*chooser.choices(range(len(past)), k=8), session.head]:
                 messages, state = past[at]
                 assert session.messages(at=at) == list(messages.values())
-                assert list(session.state.snapshot(at).items()) == list(state.items())
+                assert list(session.state.snapshot(at=at).items()) == list(state.items())

@@ -157,7 +157,7 @@ def test_a_row_that_names_a_class_loads_nothing(session, tmp_path, monkeypatch):
         session._log.append([Draft(Kind.STATE, body, Lane.STATE)])
         try:
             assert type(session.state["tagged"]) in (tuple, set, frozenset)
-        except tk.CorruptionError:
+        except tk.StorageError:
             refused += 1
     assert refused == 125
     session._log.append([Draft(Kind.MESSAGE, pack(["harmless.Thing", user("hi"), 0]))])

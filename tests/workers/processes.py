@@ -1,10 +1,10 @@
-"""Runs a test's own functions in other processes, and waits for what they do."""
+"""Runs a test's own functions in other processes."""
 
 import multiprocessing
-import time
 from concurrent.futures import ProcessPoolExecutor
 
-WAIT = 600  # only bounds a failure, so it allows for a very busy machine
+from tests.waiting import WAIT
+
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["threadkeep", "pytest", "boto3", "psycopg"])
 _barriers = []
@@ -24,11 +24,3 @@ def _keep(barrier):
 
 def _run(work, number, arguments):
     return work(number, lambda: _barriers[0].wait(WAIT), *arguments)
-
-
-def until(condition):
-    deadline = time.monotonic() + WAIT
-    while not (outcome := condition()):
-        assert time.monotonic() < deadline, "The condition never came true."
-        time.sleep(0.02)
-    return outcome

@@ -10,7 +10,7 @@ import pytest
 import threadkeep as tk
 from tests.backends.faults import passes_in_a_fork
 from tests.histories import assistant, user
-from tests.workers.processes import WAIT
+from tests.waiting import WAIT
 from threadkeep._backends.sqlite import SQLiteBackend
 
 TWINS = [name for name in tk.__all__ if f"Async{name}" in tk.__all__]

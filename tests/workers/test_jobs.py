@@ -7,7 +7,8 @@ import pytest
 import threadkeep as tk
 from tests.backends.faults import passes_in_a_fork
 from tests.histories import user
-from tests.workers.processes import CONTEXT, WAIT, in_processes, until
+from tests.waiting import WAIT, until
+from tests.workers.processes import CONTEXT, in_processes
 from threadkeep._backends.port import Put
 from threadkeep._log import clock, jobs, keys
 from threadkeep._log.entries import Draft, Kind

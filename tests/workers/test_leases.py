@@ -4,7 +4,8 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import user
-from tests.workers.processes import WAIT, in_processes, until
+from tests.waiting import WAIT, until
+from tests.workers.processes import in_processes
 
 
 def test_a_lease_keeps_out_other_leases_until_it_is_released(any_store):

@@ -5,7 +5,7 @@ import sys
 
 import threadkeep as tk
 from tests.histories import assistant, user
-from tests.workers.processes import WAIT, until
+from tests.waiting import WAIT, until
 
 MODEL = "anthropic:claude-opus-5"
 SESSIONS = 6

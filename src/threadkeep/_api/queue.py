@@ -13,6 +13,8 @@ from threadkeep._plain import require_count
 
 @dataclass(frozen=True, slots=True)
 class JobInfo:
+    """A queued job. `error` is that of its last failed attempt."""
+
     kind: str
     session: str | None
     """None for a job on a whole scope, such as embedding."""
@@ -55,11 +57,10 @@ class Queue:
 
 def _describe(slot: jobs.Slot, job: jobs.Job) -> JobInfo:
     logs = catalog.load(slot.db, [slot.home]) if slot.home.startswith(keys.LOG_PREFIX) else []
-    running = job.claim and job.due > clock.now()
     return JobInfo(
         slot.kind,
         logs[0][0].meta.id if logs else None,
-        "failed" if job.failed else "running" if running else "waiting",
+        job.state,
         clock.to_datetime(job.due),
         job.attempts,
         job.error or None,

@@ -220,7 +220,7 @@ class Session(Approvals, Delegations, Folds, Handovers):
 
 def _replacement(found: edits.Standing, old: Any, new: object) -> Packed:
     if found.original.kind is not Kind.MESSAGE:
-        return board.pack_note(old["kind"], require_text(new, "The new text"))
+        return board.reword(old, require_text(new, "The new text"))
     record, role = to_record(new, "message"), Record.from_body(old).message.role
     if record.message.role != role:
         raise InputError(

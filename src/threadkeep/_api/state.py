@@ -132,7 +132,7 @@ class State(MutableMapping[str, Any]):
 
         return self._log.decide(apply)
 
-    def snapshot(self, at: int | None = None) -> dict[str, Any]:
+    def snapshot(self, *, at: int | None = None) -> dict[str, Any]:
         """Every key and value at one moment: now, or as of entry `at`."""
         return self._log.read(lambda reader: state.read_values(reader, self._index(reader)), at)
 

@@ -23,12 +23,12 @@ from threadkeep._log import catalog, clock
 from threadkeep._log.database import Database
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
+from threadkeep._log.versions import require_usable
 from threadkeep._memory.settings import Learning
 from threadkeep._plain import require_count
 from threadkeep._privacy.filter import Filter
 from threadkeep._search.embedders import Embed
 from threadkeep._search.query import Reranker
-from threadkeep._upkeep.copying import require_complete
 
 if TYPE_CHECKING:
     from threadkeep._api.approvals import Pending
@@ -168,7 +168,7 @@ def open(
         helper = to_model(model)
     db = Database(connect(url, durability=durability))
     try:
-        require_complete(db)
+        require_usable(db)
         resources = Resources(db, helper, background, embedder, reranker, filter, learning)
     except ThreadkeepError:
         db.backend.close()

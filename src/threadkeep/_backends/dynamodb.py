@@ -85,9 +85,9 @@ class DynamoDBBackend:
             keys = [item_key(*_row_of(item)) for item in items[start : start + _DELETE_BATCH]]
             deletes = [{"DeleteRequest": {"Key": key}} for key in keys]
             self._batch("batch_write_item", deletes, "UnprocessedItems")
-        self.discard_strays(partition, lambda: True)
+        self._discard_strays(partition, lambda: True)
 
-    def discard_strays(self, partition: bytes, abandoned: Callable[[], bool]) -> None:
+    def _discard_strays(self, partition: bytes, abandoned: Callable[[], bool]) -> None:
         """Delete the objects that no row names. `abandoned` says if no commit can still do so."""
         if not self._overflow.configured:
             return

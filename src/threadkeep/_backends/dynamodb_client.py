@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 import boto3
 from botocore import exceptions
 from botocore.config import Config
+from urllib3.exceptions import SSLError
 
 from threadkeep._backends.dynamodb_url import Address
 from threadkeep._errors import InputError, StorageError, UnavailableError
@@ -32,6 +33,7 @@ _BUSY = {
     "OperationAborted",
     "ProvisionedThroughputExceeded",
     "ProvisionedThroughputExceededException",
+    "ReplicatedWriteConflictException",
     "RequestLimitExceeded",
     "SlowDown",
     "ThrottlingError",
@@ -53,8 +55,14 @@ _REMEDIES = {
 }
 # AWS's messages for these can quote the signed request, with its session token.
 _BAD_CREDENTIALS = ("Signature", "Token", "AccessKey", "UnrecognizedClient", "TimeTooSkewed")
-_NETWORK = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
-_Failure = exceptions.BotoCoreError | exceptions.ClientError
+_NETWORK = (
+    exceptions.ConnectionError,
+    exceptions.CredentialRetrievalError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    SSLError,  # which botocore does not translate while a body streams
+)
+_Failure = exceptions.BotoCoreError | exceptions.ClientError | SSLError
 
 
 class RefusedError(StorageError):
@@ -127,7 +135,7 @@ class Client:
         for _ in tries():
             try:
                 return request(self._client())
-            except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+            except (exceptions.BotoCoreError, exceptions.ClientError, SSLError) as error:
                 failure = self._translate(error, is_write)
             if not isinstance(failure, BusyError):
                 break

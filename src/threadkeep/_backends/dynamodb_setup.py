@@ -31,11 +31,16 @@ def prepare(dynamodb: Client, s3: Client, address: Address, migrate: bool) -> No
 
 
 def _check_format(dynamodb: Client, table: str) -> None:
-    reply = dynamodb.call("get_item", TableName=table, Key=_FORMAT_KEY, ConsistentRead=True)
-    if "Item" in reply:
-        version = reply["Item"].get("version", {}).get("N", "")
+    marker = _read_marker(dynamodb, table)
+    if marker is None and _has_items(dynamodb, table):
+        marker = _read_marker(dynamodb, table) or {}  # another worker may have just begun
+    if marker is not None:
+        version = marker.get("version", {}).get("N", "")
         if not version.isdecimal():
-            raise StorageError(f"{dynamodb.place} is not a threadkeep store. Check its name.")
+            raise StorageError(
+                f"{dynamodb.place} is not a threadkeep store, and was left untouched. "
+                "Give the store a table of its own."
+            )
         require_known_format(int(version), dynamodb.place)
     elif not _succeeds(
         dynamodb,
@@ -46,6 +51,22 @@ def _check_format(dynamodb: Client, table: str) -> None:
         ConditionExpression="attribute_not_exists(pk)",
     ):
         _check_format(dynamodb, table)
+
+
+def _read_marker(dynamodb: Client, table: str) -> Json | None:
+    return dynamodb.call("get_item", TableName=table, Key=_FORMAT_KEY, ConsistentRead=True).get(
+        "Item"
+    )
+
+
+def _has_items(dynamodb: Client, table: str) -> bool:
+    """Many applications name their keys pk and sk too. A role that may not scan cannot tell."""
+    try:
+        return bool(dynamodb.call("scan", TableName=table, Limit=1)["Items"])
+    except RefusedError as refusal:
+        if refusal.code != "AccessDeniedException":
+            raise
+        return False
 
 
 def _create_table(dynamodb: Client, table: str) -> None:

@@ -96,7 +96,7 @@ class Backend(Protocol):
 
 
 class CandidateSearch(Protocol):
-    """Searches copies of the vectors that rows hold. A backend may offer one as `candidates`.
+    """Searches copies of the vectors that rows hold. A backend may offer one as `_candidates`.
 
     A vector is big-endian 16-bit floats. A copy goes when its row does. Nothing here raises: None
     says that the database cannot do it, and the caller then searches the rows itself.
@@ -117,7 +117,7 @@ class CandidateSearch(Protocol):
 
 
 def require_known_format(version: int, place: str) -> None:
-    """Backends call this with the version that they recorded, before they write anything."""
+    """Call it with a store's recorded version, before writing anything."""
     if version > FORMAT_VERSION:
         raise VersionError(
             f"{place} has format version {version}, and this threadkeep reads up to "

@@ -75,7 +75,7 @@ class PostgresBackend:
             raise
         quoted = postgres_schema.quote(self._schema)
         self._write_statements(quoted)
-        self.candidates = PgVector(self._connections, quoted, migrate)
+        self.candidates = self._candidates = PgVector(self._connections, quoted, migrate)
 
     def _write_statements(self, schema: str) -> None:
         rows = f"{schema}.threadkeep_rows"
@@ -153,7 +153,7 @@ class PostgresBackend:
     def scrub(self) -> None:
         """Vacuum the tables. For a role that does not own them, this is left to autovacuum."""
         self._connections.run(execute, self._vacuum, (), None)
-        self._connections.run(self.candidates.vacuum)
+        self._connections.run(self._candidates.vacuum)
 
     def close(self) -> None:
         self._connections.close()

@@ -67,8 +67,7 @@ _OBJECTS = (
             END IF;
         END LOOP;
     END $threadkeep$""",
-    "CREATE TABLE {schema}.threadkeep_format (version integer NOT NULL)",
-    f"INSERT INTO {{schema}}.threadkeep_format VALUES ({FORMAT_VERSION})",
+    f"CREATE VIEW {{schema}}.threadkeep_format AS SELECT {FORMAT_VERSION} AS version",
 )
 MIGRATION_LOCK = int.from_bytes(b"thrdkeep")
 _DEFAULT_SCHEMA = b"""SELECT coalesce(
@@ -119,7 +118,7 @@ def _is_current(connection: PGconn, schema: str, place: str) -> bool:
     query = f"SELECT max(version) FROM {quote(schema)}.threadkeep_format"
     version = execute(connection, query.encode(), patience=_OPENING_SECONDS).get_value(0, 0)
     if version is None:
-        raise CorruptionError(f"{place} has an empty threadkeep_format. Restore it from a backup.")
+        raise CorruptionError(f"{place} records no format version. Restore it from a backup.")
     require_known_format(int.from_bytes(version), place)
     return True
 

@@ -123,7 +123,8 @@ def translate(error: psycopg.Error, place: str) -> StorageError:
     if state in ("XX001", "XX002"):
         return CorruptionError(f"{place} is damaged: {cause}. Restore it from a backup.")
     remedy = _REMEDIES.get(state)
-    if not state and cause.startswith(("connection failed", "connection is bad")):
+    refused = not state and cause.startswith(("connection failed", "connection is bad"))
+    if refused and "too many connections" not in cause:  # which names a role too, and passes
         remedy = next((advice for words, advice in _REFUSALS.items() if words in cause), None)
     if remedy is None and (state.startswith(_PASSING) or not state):
         return UnavailableError(

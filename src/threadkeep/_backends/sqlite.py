@@ -101,22 +101,6 @@ class SQLiteBackend:
     def scrub(self) -> None:
         self._run(_scrub)
 
-    def backup(self, path: Path) -> None:
-        """Write a consistent copy to a new file. Other connections go on writing meanwhile."""
-        if self._path == MEMORY:
-            self._run(lambda cursor: cursor.execute("VACUUM INTO ?", (str(path),)))
-            return
-        reader = SQLiteBackend(self._path)
-        try:
-            reader._run(lambda cursor: cursor.execute("VACUUM INTO ?", (str(path),)))
-        finally:
-            reader.close()
-
-    def faults(self) -> list[str]:
-        """What SQLite finds wrong with the file's own structure."""
-        found = self._run(lambda cursor: cursor.execute("PRAGMA integrity_check(20)").fetchall())
-        return [str(text) for (text,) in found if text != "ok"]
-
     def close(self) -> None:
         with self._lock:
             self._refusal = "The store is closed. Open it again."
@@ -151,6 +135,7 @@ class SQLiteBackend:
             connection.pragma("synchronous", _SYNCHRONOUS[self._durability])
             connection.pragma("fullfsync", True)  # macOS otherwise stops at the drive's cache
             connection.pragma("trusted_schema", False)
+            connection.pragma("journal_size_limit", 16 << 20)  # or it stays as large as it ever was
         except BaseException:
             connection.close()
             raise
@@ -182,6 +167,22 @@ class SQLiteBackend:
         if self._cursor is not None:
             self._cursor.connection.close()
             self._cursor = None
+
+
+def write_copy(backend: SQLiteBackend, path: Path) -> None:
+    """Write a consistent copy to a new file. Other connections go on writing meanwhile."""
+    reader = backend if backend._path == MEMORY else SQLiteBackend(backend._path)
+    try:
+        reader._run(lambda cursor: cursor.execute("VACUUM INTO ?", (str(path),)))
+    finally:
+        if reader is not backend:
+            reader.close()
+
+
+def faults(backend: SQLiteBackend) -> list[str]:
+    """What SQLite finds wrong with the file's own structure."""
+    found = backend._run(lambda cursor: cursor.execute("PRAGMA integrity_check(20)").fetchall())
+    return [str(text) for (text,) in found if text != "ok"]
 
 
 def file_path(path: str | os.PathLike[str]) -> Path:
@@ -285,11 +286,12 @@ def _purge(cursor: apsw.Cursor, partition: bytes) -> bool:
 def _scrub(cursor: apsw.Cursor) -> None:
     # secure_delete is not enough: rebalancing a tree leaves stale copies in the gaps of its pages.
     cursor.execute("VACUUM")
-    attempts = 0
+    # A try waits for readers through the busy handler, but gives way at once to another checkpoint.
+    deadline = time.monotonic() + _BUSY_SECONDS
     while cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").get[0]:
-        attempts += 1
-        if attempts > 2 and not _wait_while_busy(attempts * 100):
+        if time.monotonic() > deadline:
             raise apsw.BusyError("a reader keeps the write-ahead log from being emptied")
+        time.sleep(0.01)
 
 
 # SQLite's locks do not survive fork(), and a child that inherits a connection can damage the file.

@@ -73,8 +73,9 @@ def note_line(note: Note) -> str:
     return f"{note.kind}{f' ({label})' if label else ''}: {note.text}{reason}{cited}"
 
 
-def pack_note(kind: str, text: str) -> Packed:
-    return pack({"kind": kind, "text": text})
+def reword(body: Any, text: str) -> Packed:
+    """A note's body with new text, and all else as it was."""
+    return pack({**body, "text": text})
 
 
 def read_note(seq: int, body: Any) -> Note:

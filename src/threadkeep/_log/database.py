@@ -7,7 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar, overload
 
 from threadkeep._backends.port import Backend, Check, Delete, Operation, Put
-from threadkeep._errors import ConflictError, CorruptionError, UnavailableError
+from threadkeep._errors import (
+    ConflictError,
+    CorruptionError,
+    StorageError,
+    UnavailableError,
+    VersionError,
+)
 from threadkeep._log import keys
 
 T = TypeVar("T")
@@ -18,6 +24,10 @@ _CONTENTION_SECONDS = 120
 _LONGEST_PAUSE = 2.0
 _LARGEST_PAGE = 512
 _jitter = random.SystemRandom()  # workers often seed the shared generator alike
+
+
+class NewerRowError(VersionError, CorruptionError):
+    """To upkeep it is like damage: the row is spared and reported, and can still be deleted."""
 
 
 class Database:
@@ -81,7 +91,7 @@ class Database:
             pass
         try:
             return retrying(lambda: self.backend.commit(sealed)) or self._shows(operations[0])
-        except UnavailableError as error:
+        except StorageError as error:  # whatever stopped this try, the first may have applied
             raise UnavailableError(
                 f"{error} The write may or may not have been stored. "
                 "An append with key= is safe to repeat."
@@ -155,6 +165,13 @@ def unseal(partition: bytes, key: bytes, stored: bytes) -> bytes:
     if value is None or stored[:4] != _checksum(partition, key, value):
         raise damaged(f"Row {partition.hex()}/{key.hex()} fails its checksum")
     return value
+
+
+def newer(what: str) -> NewerRowError:
+    return NewerRowError(
+        f"{what} that this threadkeep does not know, so a newer one wrote it. "
+        "It was left untouched. Upgrade threadkeep to read it."
+    )
 
 
 def damaged(what: str) -> CorruptionError:

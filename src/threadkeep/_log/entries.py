@@ -4,11 +4,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import msgspec
 
-from threadkeep._errors import InputError
+from threadkeep._errors import CorruptionError, InputError
 from threadkeep._log.compression import compress, expand
+from threadkeep._log.database import newer
 from threadkeep._log.values import Packed, read_struct
 from threadkeep._plain import MAX_BATCH_BYTES
 
@@ -65,7 +67,7 @@ class Draft:
     at: tuple[int, int] | None = None
 
 
-class Entry(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+class Entry(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=True, gc=False):
     seq: int
     kind: Kind
     at: int
@@ -75,7 +77,7 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc
     blobs: tuple[bytes, ...] = ()
 
 
-class _Row(msgspec.Struct, array_like=True, gc=False):
+class _Row(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
     nonce: bytes  # tells our own commit from another writer's identical one
     entries: Sequence[Entry]
 
@@ -105,4 +107,25 @@ def write_row(entries: Sequence[Entry]) -> bytes:
 
 
 def read_row(value: bytes) -> Sequence[Entry]:
-    return read_struct(expand(value), _Row).entries
+    data = expand(value)
+    try:
+        return read_struct(data, _Row).entries
+    except CorruptionError:
+        if _is_newer(read_struct(data, list[Any])):
+            raise newer("An entry has a kind or a field") from None
+        raise
+
+
+def _is_newer(row: list[Any]) -> bool:
+    """Such an entry is never skipped, since it may change what the others mean."""
+    match row:
+        case [bytes(), list(entries), *more]:
+            return bool(more) or any(map(_is_newer_entry, entries))
+    return False
+
+
+def _is_newer_entry(fields: object) -> bool:
+    match fields:
+        case [int(), int(kind), int(), bytes(), int(lane), int(), list(), *more]:
+            return bool(more) or kind > max(Kind) or lane > max(Lane)
+    return False

@@ -7,8 +7,9 @@ import msgspec
 
 from threadkeep._backends.port import Delete, Operation, Put
 from threadkeep._log import clock, keys
-from threadkeep._log.database import damaged
-from threadkeep._log.values import pack, read_struct, unpack
+from threadkeep._log.database import damaged, newer
+from threadkeep._log.values import pack, unpack
+from threadkeep._log.versions import read_whole
 
 RELIST_AFTER = 30 * clock.SECOND
 """How far a session's place in the recency index may lag. Listing corrects for it."""
@@ -39,7 +40,10 @@ class Meta:
     @classmethod
     def decode(cls, data: bytes) -> "Meta":
         try:
-            meta = cls(*unpack(data))
+            fields = unpack(data)
+            if type(fields) is list and len(fields) > len(cls.__slots__):
+                raise newer("A session's description has a field")
+            meta = cls(*fields)
             kinds = [*map(type, (meta.id, meta.user or "", meta.created, meta.owner))]
             links = {(type(log), type(last)) for log, last in meta.ancestry}
             if kinds != [str, str, int, bytes] or links - {(bytes, int)}:
@@ -49,7 +53,7 @@ class Meta:
         return meta
 
 
-class Head(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
     seq: _Number
     caller_seq: int  # the last entry that context() did not write
     updated: _Number
@@ -67,7 +71,7 @@ class Head(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=
 
     @classmethod
     def decode(cls, data: bytes) -> "Head":
-        return read_struct(data, cls)
+        return read_whole(data, cls)
 
     def last_in(self, lane: int) -> int:
         return self.lanes[lane] if lane < len(self.lanes) else 0

@@ -8,7 +8,7 @@ handler reads what is to be done from the store. The queue's own partition only 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -16,24 +16,37 @@ from threadkeep._backends.port import Check, Delete, Operation, Put
 from threadkeep._errors import LeaseError
 from threadkeep._log import clock, keys
 from threadkeep._log.database import Database, attempts
-from threadkeep._log.values import read_struct
+from threadkeep._log.versions import read_whole
 
 MOST_ATTEMPTS = 5
 _FIRST_BACK_OFF = 2 * clock.SECOND
 _NEVER = 2**62  # where failed jobs are listed
 
 
-class Job(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True):
-    due: int
-    listed: int  # its time in the queue, which may be earlier than `due` but never later
-    attempts: int = 0
+_Time = Annotated[int, msgspec.Meta(ge=0, le=_NEVER)]
+
+
+class Job(msgspec.Struct, array_like=True, frozen=True):
+    due: _Time
+    listed: _Time  # its time in the queue, which may be earlier than `due` but never later
+    attempts: Annotated[int, msgspec.Meta(ge=0)] = 0
     claim: bytes = b""
-    again: int = 0  # when to run again, if it was asked for while it ran
+    again: _Time = 0  # when to run again, if it was asked for while it ran
     error: str = ""
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Job":
+        return read_whole(data, cls)
 
     @property
     def failed(self) -> bool:
         return self.listed == _NEVER
+
+    @property
+    def state(self) -> Literal["waiting", "running", "failed"]:
+        if self.failed:
+            return "failed"
+        return "running" if self.claim and self.due > clock.now() else "waiting"
 
     def changed(self, **fields: Any) -> "Job":
         return msgspec.structs.replace(self, **fields)
@@ -49,7 +62,7 @@ class Slot:
 
     def read(self) -> Job | None:
         stored = self.db.get(self.home, self._key)
-        return None if stored is None else read_struct(stored, Job)
+        return None if stored is None else Job.decode(stored)
 
     def enqueue(self, delay: int = 0, *, debounce: bool = False) -> list[Operation]:
         """Operations to commit with the job's cause. If that fails, ask for them afresh.
@@ -136,7 +149,7 @@ class Claim:
 def _after_failure(job: Job, error: str) -> Job:
     # Its text is part of a condition, which has to stay small.
     error = error[:500].encode("utf-8", "replace").decode()
-    due = clock.now() + _FIRST_BACK_OFF * 4 ** (job.attempts - 1)
+    due = clock.now() + _FIRST_BACK_OFF * 4 ** (min(job.attempts, MOST_ATTEMPTS) - 1)
     if job.attempts < MOST_ATTEMPTS:
         return Job(due, due, job.attempts, error=error)
     # A cause that came during the last attempt gets its own attempts, as one just after it would.
@@ -149,7 +162,8 @@ def listed(db: Database, kind: str | None = None, upto: int = _NEVER) -> Iterato
     high = keys.LAST if kind is None else keys.number(upto) + keys.LAST
     for key, _ in db.scan(keys.QUEUE, prefix, high=high, page=16):
         name, _, rest = (prefix + key).partition(b"\0")
-        yield Slot(db, name.decode(), rest[1 + rest[0] :]), keys.read_number(rest)
+        if rest and name.isascii() and (home := rest[1 + rest[0] :]):
+            yield Slot(db, name.decode(), home), keys.read_number(rest)
 
 
 def claim(slot: Slot, listed_at: int, hold: int, *, early: bool = False) -> Claim | None:

@@ -41,12 +41,14 @@ ALL_SESSIONS: Final = b"A"
 FOUNDRY: Final = b"F"  # the memory stores of the Azure-compatible API
 QUEUE: Final = b"Q"
 SETTINGS: Final = b"S"
+FORMAT: Final = b"v"  # a row of SETTINGS, from format 2 on
 RETENTION: Final = b"r"  # a row of SETTINGS
 FILTER: Final = b"f"  # a row of SETTINGS
 SERVICE_TOKEN: Final = b"t"  # a row of SETTINGS
 CHORES: Final = b"V"  # upkeep that was begun and not finished
 OPEN_RUNS: Final = b"W"  # the logs that have a tool call open
 COPYING: Final = b"Y"  # a copy into this store that was begun and not finished
+COPY_MARK: Final = b"c"  # its one row
 LOG_PREFIX: Final = b"L"
 PRESENT: Final = b"1"
 """The value of a row that says everything by existing."""
@@ -91,4 +93,4 @@ def number(value: int) -> bytes:
 
 
 def read_number(encoded: bytes) -> int:
-    return int.from_bytes(encoded[1 : 1 + encoded[0]])
+    return int.from_bytes(encoded[1 : 1 + encoded[0]]) if encoded else 0

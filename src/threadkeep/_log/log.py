@@ -23,8 +23,7 @@ from threadkeep._log.entries import (
 )
 from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
 from threadkeep._log.reader import MissingRowError, PrunedError, Reader, read_head, session_name
-from threadkeep._log.shapes import MISREAD, require_well_formed
-from threadkeep._log.values import read_struct
+from threadkeep._log.values import MISREAD, read_struct
 
 T = TypeVar("T")
 
@@ -75,6 +74,8 @@ class Log:
                 time.sleep(pause)
             except MISREAD as error:
                 if not isinstance(error, ThreadkeepError):
+                    from threadkeep._log.shapes import require_well_formed
+
                     require_well_formed(self.reader())
                 raise
 
@@ -125,7 +126,7 @@ class Log:
         now = max(clock.now(), head.updated + 1)
         entries = number_drafts(drafts, head.seq, now)
         new = advance(head, entries, now)
-        operations = self.row_operations(entries)
+        operations: list[Operation] = []
         if now - head.listed > RELIST_AFTER:
             new = new.changed(listed=now)
             operations += relist(self.key, self.meta, head.listed, now)
@@ -135,7 +136,9 @@ class Log:
         blob_operations = self._attach_blobs(head, drafts)
         if blob_operations is None:
             return False
-        operations += (swap_head(self.key, head, new), *blob_operations, *extra)
+        # The first operation must be one that only we would make: see `Database.commit`.
+        own = (*self.row_operations(entries), swap_head(self.key, head, new))
+        operations = [*own, *operations, *blob_operations, *extra]
         if effects:
             operations += effects(new)
         if not self.db.commit(operations):

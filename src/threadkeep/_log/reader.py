@@ -8,7 +8,7 @@ import msgspec
 from threadkeep._errors import CorruptionError, InputError, NotFoundError, ThreadkeepError
 from threadkeep._log import keys
 from threadkeep._log.blobs import Blobs
-from threadkeep._log.database import Database, damaged
+from threadkeep._log.database import Database, NewerRowError, damaged
 from threadkeep._log.entries import Entry, Lane, read_row
 from threadkeep._log.head import Head, Meta
 from threadkeep._log.values import read_struct, unpack
@@ -181,6 +181,8 @@ class Reader:
             for key, value in self._db.scan(log, keys.ENTRY, keys.number(start), page=page):
                 yield read_row(value)
                 start = keys.read_number(key) + 1
+        except NewerRowError as error:
+            raise NewerRowError(f"{self.name} cannot be read at entry {start}. {error}") from error
         except CorruptionError as error:
             raise CorruptionError(f"{self.name} is damaged at entry {start}: {error}") from error
 

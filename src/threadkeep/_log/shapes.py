@@ -7,14 +7,12 @@ import msgspec
 
 from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._formats.record import Record
+from threadkeep._log.board import read_note
 from threadkeep._log.database import damaged
 from threadkeep._log.entries import Entry, Kind, Lane
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import UNREADABLE
-from threadkeep._plain import Json, Refusal
-
-MISREAD: Final = (*UNREADABLE, Refusal)
-"""What code raises on meeting a value of the wrong shape."""
+from threadkeep._log.values import MISREAD
+from threadkeep._plain import Json
 
 _Number = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 _LogKey = Annotated[str, msgspec.Meta(pattern=r"^([0-9a-f]{2})+\Z")]
@@ -89,8 +87,6 @@ def _message(reader: Reader, entry: Entry, body: Any) -> None:
 
 
 def _note(reader: Reader, entry: Entry, body: Any) -> None:
-    from threadkeep._log.board import read_note  # which imports the log, as that imports this
-
     read_note(entry.seq, msgspec.convert(body, _Note))
 
 

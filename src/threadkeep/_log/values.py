@@ -15,13 +15,16 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from msgspec.msgpack import Ext, decode, encode
 
 from threadkeep._errors import ThreadkeepError
-from threadkeep._log.database import damaged
-from threadkeep._plain import Allowance, Refusal
+from threadkeep._log.database import damaged, newer
+from threadkeep._plain import MAX_BYTES, Allowance, Refusal
 
 T = TypeVar("T")
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+MISREAD: Final = (*UNREADABLE, Refusal)
+"""What code raises on meeting a value of the wrong shape."""
 
 BLOB_BYTES: Final = 4096
+_MAX_UNPACKED = 5 * MAX_BYTES  # four bytes a character, and room for the rest
 
 _BLOB_SHA256, _SURROGATES, _BIG_INT, _PAIRS = range(4)
 _COLLECTIONS: dict[type, int] = {tuple: 4, set: 5, frozenset: 6}
@@ -55,6 +58,7 @@ _REVIVERS: dict[int, Callable[[Any], Any]] = {
     **{tag: kind for kind, tag in _COLLECTIONS.items()},
     **{tag: revive for tag, _, revive in _SCALARS.values()},
 }
+_LAST_TAG = max(_REVIVERS)
 
 
 @dataclass(slots=True)
@@ -165,16 +169,39 @@ class _Packer:
         return tagged, total
 
 
+class _Unpacker:
+    """Blobs can point at blobs many times over, so what they add up to is bounded."""
+
+    __slots__ = ("_load_blob", "_size", "_texts")
+
+    def __init__(self, load_blob: Callable[[bytes], bytes] | None) -> None:
+        self._load_blob = load_blob
+        self._size = 0
+        self._texts: dict[bytes, str | bytes] = {}
+
+    def revive(self, code: int, payload: memoryview) -> Any:
+        if code == _BLOB_SHA256 and self._load_blob is not None:
+            digest = bytes(payload)
+            return self._blob(digest, self._load_blob(digest))
+        if code > _LAST_TAG:
+            raise newer("A value has a type")
+        return _REVIVERS[code](decode(payload, ext_hook=self.revive))
+
+    def _blob(self, digest: bytes, data: bytes) -> Any:
+        # One that holds only pointers is short, and stands for no less than any other.
+        self._size += max(len(data), BLOB_BYTES)
+        if self._size > _MAX_UNPACKED:
+            raise damaged("A stored value is larger than any that was written")
+        value = self._texts.get(digest) or decode(data, ext_hook=self.revive)
+        if isinstance(value, str | bytes):
+            self._texts[digest] = value
+        return value
+
+
 def unpack(data: bytes, load_blob: Callable[[bytes], bytes] | None = None) -> Any:
     """A fresh copy of a packed value."""
-
-    def revive(code: int, payload: memoryview) -> Any:
-        if code == _BLOB_SHA256 and load_blob is not None:
-            return decode(load_blob(bytes(payload)), ext_hook=revive)
-        return _REVIVERS[code](decode(payload, ext_hook=revive))
-
     try:
-        return decode(data, ext_hook=revive)
+        return decode(data, ext_hook=_Unpacker(load_blob).revive)
     except ThreadkeepError:
         raise
     except UNREADABLE as error:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from threadkeep._backends.sqlite import SQLiteBackend
+from threadkeep._backends import sqlite
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._log import jobs, keys
 from threadkeep._log.compression import expand
@@ -15,7 +15,6 @@ from threadkeep._log.entries import Lane
 from threadkeep._log.head import Head, Meta, relist
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import read_struct
 from threadkeep._upkeep import chores, rows
 from threadkeep._upkeep.family import Member, read_family, read_member
 from threadkeep._upkeep.orphans import orphaned_spaces
@@ -29,8 +28,8 @@ def check(db: Database) -> CheckReport:
     problems: list[Problem] = []
     partitions: list[bytes] = []
     try:
-        if isinstance(db.backend, SQLiteBackend):
-            problems += (Problem(f"SQLite reports: {fault}") for fault in db.backend.faults())
+        if isinstance(db.backend, sqlite.SQLiteBackend):
+            problems += (Problem(f"SQLite reports: {fault}") for fault in sqlite.faults(db.backend))
         partitions = rows.partitions(db)
         for space in sorted(orphaned_spaces(db, partitions)[0]):
             problems.append(Problem(f"The memories and index in {space.hex()} have no owner."))
@@ -79,7 +78,7 @@ def _bad_rows(db: Database, partition: bytes, session: str | None) -> Iterator[P
             yield Problem(text, session, entry)
         elif holds_jobs and row.key.startswith(keys.JOB):
             slot = jobs.Slot(db, row.key[1:].decode(errors="replace"), partition)
-            pointer = slot.pointer(read_struct(row.value, jobs.Job).listed)
+            pointer = slot.pointer(jobs.Job.decode(row.value).listed)
             if rows.get(db, keys.QUEUE, pointer) is None:
                 yield Problem(f"A {slot.kind} job is missing from the queue.", session)
 

@@ -8,26 +8,18 @@ from functools import partial
 from pathlib import Path
 
 from threadkeep._backends.port import MAX_OPERATIONS, Delete, Operation, Put
-from threadkeep._backends.sqlite import MEMORY, SQLiteBackend, file_path
+from threadkeep._backends.sqlite import MEMORY, SQLiteBackend, file_path, write_copy
 from threadkeep._backends.urls import is_server
 from threadkeep._errors import ConflictError, InputError, StorageError
 from threadkeep._log import keys
 from threadkeep._log.database import Database, retrying, unseal
+from threadkeep._log.versions import require_usable
 from threadkeep._upkeep import rows
 from threadkeep._upkeep.reports import CopyReport
 
 _MOST_PASSES = 6
 _BATCH_BYTES = 2 << 20
-_MARK = (keys.COPYING, b"c")
-
-
-def require_complete(db: Database) -> None:
-    """Half a copy must take no writes: the rest of the copy would undo them."""
-    if rows.get(db, *_MARK):
-        raise StorageError(
-            "This store holds an unfinished copy of another. Run the same `threadkeep copy` "
-            "again to finish it."
-        )
+_MARK = (keys.COPYING, keys.COPY_MARK)
 
 
 def copy(source: Database, target: Database) -> CopyReport:
@@ -35,7 +27,7 @@ def copy(source: Database, target: Database) -> CopyReport:
 
     Every row was then unchanged between two passes, so the copy is the source at one instant.
     """
-    require_complete(source)
+    require_usable(source)
     if rows.get(target, *_MARK) is None:
         if rows.partitions(target):
             raise InputError(
@@ -132,7 +124,7 @@ def _write_backup(backend: SQLiteBackend, target: Path) -> None:
     try:
         with os.fdopen(handle, "wb") as file:
             try:
-                backend.backup(Path(draft))
+                write_copy(backend, Path(draft))
             except StorageError as error:
                 raise type(error)(f"No backup was written to {target}. {error}") from error
             os.fsync(file.fileno())

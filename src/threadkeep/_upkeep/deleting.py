@@ -34,7 +34,7 @@ Swept = Callable[[bytes], None]
 class _LeavesStrays(Protocol):
     """A backend whose failed commits can leave data outside any row."""
 
-    def discard_strays(self, partition: bytes, abandoned: Callable[[], bool]) -> None: ...
+    def _discard_strays(self, partition: bytes, abandoned: Callable[[], bool]) -> None: ...
 
 
 def delete(
@@ -226,8 +226,9 @@ def _erase(db: Database, owner: bytes, began: int, swept: Swept) -> None:
         members = _members(db, owner)
         if not (doomed := _older(members, began)):
             break
+        places = [owner, *(member.log for member in members)]
         for member in doomed:
-            _retire(db, member.log, partial(list, [owner, *(m.log for m in members)]))
+            _retire(db, member.log, places.copy)
         _finish_sweeps(db, swept)
         # Once more without the chores, in case one of those is what is damaged.
         left = set(rows.suffixes(db, owner, keys.MEMBER))
@@ -273,7 +274,7 @@ def _erase_blobs(db: Database, owner: bytes) -> None:
             uncount = Delete(partition, count, found.get(count))
             retrying(partial(db.backend.commit, [uncount, Delete(partition, keys.BLOB + digest)]))
     if isinstance(backend := db.backend, _LeavesStrays):
-        discard = partial(backend.discard_strays, partition)
+        discard = partial(backend._discard_strays, partition)
         retrying(lambda: discard(lambda: not rows.suffixes(db, owner, keys.MEMBER)))
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
+from threadkeep._backends.port import FORMAT_VERSION
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._log import annexes, catalog, checkpoints, clock, keys, spaces, spending
 from threadkeep._log.compression import expand
@@ -60,6 +61,7 @@ def export(db: Database, user: str, entries: Callable[[Reader], list[Json]]) -> 
     claimed = tuple(prefix for section in SECTIONS.values() for prefix in section.prefixes)
     held = (a.find() for a in annexes.of_user(db, owner) if a.holder != graph_items.HOLDER)
     return {
+        "format": FORMAT_VERSION,
         "user": user,
         "sessions": sessions,
         **{name: section.read(space) if space else [] for name, section in SECTIONS.items()},

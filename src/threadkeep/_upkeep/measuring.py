@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-from threadkeep._log import clock, jobs, keys
+from threadkeep._log import jobs, keys
 from threadkeep._log.database import Database
 from threadkeep._log.entries import read_row
-from threadkeep._log.values import read_struct
 from threadkeep._upkeep import rows
 from threadkeep._upkeep.reports import Stats
 
@@ -33,7 +32,6 @@ def _counted(row: rows.Row) -> dict[str, int]:
     if home == keys.LOG_PREFIX and kind == keys.ENTRY:
         return {"entries": len(row.read(read_row) or ())}
     is_job = home in (keys.LOG_PREFIX, rows.SPACE_PREFIX) and kind == keys.JOB
-    if is_job and (job := row.read(lambda value: read_struct(value, jobs.Job))):
-        running = job.claim and job.due > clock.now()
-        return {"jobs_failed" if job.failed else "jobs_running" if running else "jobs_waiting": 1}
+    if is_job and (job := row.read(jobs.Job.decode)):
+        return {f"jobs_{job.state}": 1}
     return {}

@@ -17,6 +17,7 @@ NAME_PREFIX: Final = keys.name("")[:1]
 BLOBS_PREFIX: Final = keys.blobs(b"")
 SPACE_PREFIX: Final = keys.new_space()[:1]
 _PAGE = 100
+_BLOB_PAGE = 8  # each may be many megabytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +62,13 @@ def scan(
     db: Database, partition: bytes, prefix: bytes = b"", high: bytes = keys.LAST
 ) -> Iterator[Row]:
     low, high, last = prefix or b"\0", prefix + high, None
+    limit = (
+        _BLOB_PAGE if partition.startswith(BLOBS_PREFIX) and prefix != keys.BLOB_COUNT else _PAGE
+    )
     while True:
-        page = retrying(partial(db.backend.scan, partition, low, high, limit=_PAGE))
+        page = retrying(partial(db.backend.scan, partition, low, high, limit=limit))
         yield from (Row(partition, key, stored) for key, stored in page if key != last)
-        if len(page) < _PAGE:
+        if len(page) < limit:
             return
         low = last = page[-1][0]
 
@@ -80,7 +84,7 @@ def partitions(db: Database) -> list[bytes]:
 def owners(db: Database) -> list[bytes]:
     """The partitions of all users and shared scopes."""
     prefixes = (USER_PREFIX, keys.shared_scope("")[:1])
-    return [partition for partition in partitions(db) if partition.startswith(prefixes)]
+    return retrying(lambda: sorted(p for p in db.backend.partitions() if p.startswith(prefixes)))
 
 
 def remove(db: Database, rows: Iterable[Row]) -> None:
@@ -92,7 +96,7 @@ def remove(db: Database, rows: Iterable[Row]) -> None:
 
 def discard_jobs(db: Database, home: bytes) -> None:
     if found := list(scan(db, home, keys.JOB)):
-        remove(db, (row for row in found if row.read(bytes) is None))
+        remove(db, (row for row in found if row.read(jobs.Job.decode) is None))
         jobs.discard(db, home)
 
 
