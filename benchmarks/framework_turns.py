@@ -1,35 +1,26 @@
-"""The store's share of a turn under Strands, OpenAI Agents and Pydantic AI, beside their own.
+"""The store's share of a turn under OpenAI Agents, Strands and Pydantic AI, beside their own."""
 
-    python benchmarks/framework_turns.py [--turns 1000]
-
-A turn is a 200-character question, a tool call, a 2 KB result and a 600-character answer. Only the
-store is timed: the calls that the framework makes to it, with no model and no request built.
-"Kept" reuses one store object; "reopened" makes a new one for each turn, as a web worker does.
-threadkeep's store stays open, so neither is the first read of a session in a new process.
-Pydantic AI has no store, so it is its documented way: the history as JSON, here in a file.
-threadkeep and SQLiteSession sync each write to disk; the file stores never do.
-The stores are timed in rotation. Exits with 1 if threadkeep is the slower in any comparison.
-"""
-
-import argparse
 import asyncio
-import copy
 import json
-import random
-import statistics
-import sys
-import tempfile
-import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import ExitStack
 from functools import partial
+from itertools import islice, product
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from uuid import uuid4
 
-import strands
 from agents import SQLiteSession
+from harness.places import scratch
+from harness.results import OURS, Measure
+from harness.script import Run, main
+from harness.timing import DISK, PEAK, bytes_in, median_ms, peak_megabytes
+from harness.turns import Turn, json_bytes, real_turns
+from pydantic_ai import UserPromptNode
 from pydantic_ai import messages as ai
+from strands import Agent
 from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent
 from strands.models.anthropic import AnthropicModel
 from strands.session import FileSessionManager, SnapshotSessionManager
@@ -40,150 +31,180 @@ from threadkeep.integrations.openai_agents import ThreadkeepSession
 from threadkeep.integrations.pydantic_ai import ThreadkeepCapability
 from threadkeep.integrations.strands import ThreadkeepSessionManager
 
-TIMED = 7
-WORDS = json.__doc__.split()
+KEPT = Measure("Kept, ms", charted=True)
+ANEW = Measure("Made anew, ms", charted=True)
+COLD = Measure("First read, ms", charted=True)
+FILES = "FileSessionManager"
+TOO_SLOW = f"{FILES} reads a file for each message, which would take minutes in all."
+
+Opener = Callable[["Place"], Any]
+Save = Callable[[Any, list[Turn]], Coroutine[Any, Any, None]]
+"""Makes the calls with which a framework loads the history and adds the turns."""
 
 
-def texts(n: int) -> list[str]:
-    words = random.Random(n).choices
-    return [" ".join(words(WORDS, k=size // 3))[:size] for size in (200, 2048, 600)]
+class Place(ExitStack):
+    """One contender's temporary folder, what it has open there, and its turns to come."""
+
+    def __init__(self, loop: asyncio.Runner, save: Save, data: Path | None, open: Opener) -> None:
+        super().__init__()
+        self._loop, self._save, self._turns, self._open = loop, save, real_turns(data), open
+        self._store: tk.Store | None = None
+        self._kept: Any = None
+        self.folder = self.enter_context(scratch())
+        self.callback(self.shut)
+
+    def session(self) -> tk.Session:
+        self._store = self._store or tk.open(self.folder / "store.db")
+        return self._store.session("chat", user="mina")
+
+    def shut(self) -> None:
+        for one in (self._store, self._kept):
+            if isinstance(one, tk.Store | SQLiteSession):
+                one.close()
+        self._store = self._kept = None
+
+    def take(self, turns: int = 1, anew: bool = False) -> None:
+        if anew or self._kept is None:
+            self._kept = self._open(self)
+        self._loop.run(self._save(self._kept, list(islice(self._turns, turns))))
 
 
-def agents_items(n: int) -> list[Any]:
-    question, result, answer = texts(n)
-    return [
-        {"role": "user", "content": question},
-        {"type": "function_call", "call_id": f"c{n}", "name": "look", "arguments": "{}"},
-        {"type": "function_call_output", "call_id": f"c{n}", "output": result},
-        {"role": "assistant", "content": answer},
-    ]
+def parts_of(turn: Turn) -> tuple[str, str, str, str, str, str]:
+    """The question; the call's id, name and arguments; the result; the answer."""
+    question, calling, result, answer = turn
+    [call] = calling["tool_calls"]
+    name, arguments = call["function"]["name"], call["function"]["arguments"]
+    return question["content"], call["id"], name, arguments, result["content"], answer["content"]
 
 
-async def agents_turn(session: Any, turns: range) -> None:
+async def save_items(session: Any, turns: list[Turn]) -> None:
     await session.get_items()
-    items = [item for n in turns for item in agents_items(n)]
+    items = []
+    for question, id, name, arguments, result, answer in map(parts_of, turns):
+        items += [
+            {"role": "user", "content": question},
+            {"type": "function_call", "call_id": id, "name": name, "arguments": arguments},
+            {"type": "function_call_output", "call_id": id, "output": result},
+            {"role": "assistant", "content": answer},
+        ]
     for batch in (items[:1], items[1:-1], items[-1:]):
         await session.add_items(batch)
 
 
-def strands_messages(n: int) -> list[Any]:
-    question, result, answer = texts(n)
-    output = {"toolUseId": f"c{n}", "status": "success", "content": [{"text": result}]}
-    return [
-        {"role": "user", "content": [{"text": question}]},
-        {
-            "role": "assistant",
-            "content": [{"toolUse": {"toolUseId": f"c{n}", "name": "look", "input": {}}}],
-        },
-        {"role": "user", "content": [{"toolResult": output}]},
-        {"role": "assistant", "content": [{"text": answer}]},
-    ]
+class StrandsChat:
+    """Its agent is made at the first save, so that a long history can be its first messages."""
+
+    def __init__(self, model: AnthropicModel, manager: Any) -> None:
+        self._make = partial(Agent, model, session_manager=manager, context_manager=False)
+        self._agent: Agent | None = None
+
+    async def save(self, turns: list[Turn]) -> None:
+        messages: list[Any] = []
+        for question, id, name, arguments, result, answer in map(parts_of, turns):
+            use = {"toolUseId": id, "name": name, "input": json.loads(arguments)}
+            output = {"toolUseId": id, "status": "success", "content": [{"text": result}]}
+            messages += [
+                {"role": "user", "content": [{"text": question}]},
+                {"role": "assistant", "content": [{"toolUse": use}]},
+                {"role": "user", "content": [{"toolResult": output}]},
+                {"role": "assistant", "content": [{"text": answer}]},
+            ]
+        agent = self._agent = self._agent or self._make(messages[:-4] or None)
+        await agent.hooks.invoke_callbacks_async(BeforeInvocationEvent(agent=agent))
+        await agent._append_messages(*messages[-4:])
+        await agent.hooks.invoke_callbacks_async(AfterInvocationEvent(agent=agent))
 
 
-async def strands_turn(agent: Any, turns: range) -> None:
-    await agent.hooks.invoke_callbacks_async(BeforeInvocationEvent(agent=agent))
-    await agent._append_messages(*strands_messages(turns[-1]))
-    await agent.hooks.invoke_callbacks_async(AfterInvocationEvent(agent=agent))
-
-
-def pydantic_messages(n: int, run_id: str) -> list[Any]:
-    question, result, answer = texts(n)
-    return [
-        ai.ModelRequest([ai.UserPromptPart(question)], run_id=run_id),
-        ai.ModelResponse([ai.ToolCallPart("look", {}, f"c{n}")], run_id=run_id),
-        ai.ModelRequest([ai.ToolReturnPart("look", result, f"c{n}")], run_id=run_id),
-        ai.ModelResponse([ai.TextPart(answer)], run_id=run_id),
-    ]
-
-
-async def pydantic_turn(store: Any, turns: range) -> None:
-    new = [message for n in turns for message in pydantic_messages(n, str(turns))]
+async def save_run(store: Path | ThreadkeepCapability, turns: list[Turn]) -> None:
+    run_id, new = uuid4().hex, []
+    for question, id, name, arguments, result, answer in map(parts_of, turns):
+        new += [
+            ai.ModelRequest([ai.UserPromptPart(question)], run_id=run_id),
+            ai.ModelResponse([ai.ToolCallPart(name, arguments, id)], run_id=run_id),
+            ai.ModelRequest([ai.ToolReturnPart(name, result, id)], run_id=run_id),
+            ai.ModelResponse([ai.TextPart(answer)], run_id=run_id),
+        ]
     if isinstance(store, Path):
         adapter = ai.ModelMessagesTypeAdapter
         history = adapter.validate_json(store.read_bytes()) if store.exists() else []
         store.write_bytes(adapter.dump_json(history + new))
         return
-    context: Any = SimpleNamespace(run_id=str(turns), model=None, messages=[])
+    context: Any = SimpleNamespace(run_id=run_id, model=None, messages=[])
     own = await store.for_run(context)
-    history = await own._link.hop(lambda: own._run.begin(context, False))
+    await own.before_node_run(context, node=UserPromptNode(None))
     for batch in (new[:1], new[1:-2], new[-2:-1], new[-1:]):
-        history += batch
-        await own._save(history)
+        context.messages += batch
+        await own.before_node_run(context, node=None)
 
 
-def stores(
-    folder: Path, store: tk.Store, length: int
-) -> dict[Callable[..., Any], dict[str, Callable[[], Any]]]:
-    model = AnthropicModel(
-        client_args={"api_key": "unused"}, model_id="claude-opus-5", max_tokens=9
-    )
-    session = partial(store.session, user="mina")
+def race(places: Mapping[str, Place], rounds: int) -> dict[Measure, dict[str, float]]:
+    takes = {row: place.take for row, place in places.items()}
+    anew = {row: partial(place.take, anew=True) for row, place in places.items()}
+    figures = {COLD: median_ms(rounds, takes, prepare=lambda row: places[row].shut())}
+    figures |= {ANEW: median_ms(rounds, anew), KEPT: median_ms(rounds, takes), PEAK: {}}
+    for row, place in places.items():
+        place.shut()
+        figures[PEAK][row] = peak_megabytes(place.take)
+    return figures
 
-    earlier = [message for n in range(length) for message in strands_messages(n)]
-    started = set()
 
-    def agent(manager: Any) -> Any:
-        messages = None if type(manager) in started else copy.deepcopy(earlier)
-        started.add(type(manager))
-        return strands.Agent(model, messages, session_manager=manager, context_manager=False)
+def compare(run: Run, title: str, target: str, save: Save, openers: Mapping[str, Opener]) -> None:
+    table, usual = run.table(title), run.size(1_000, quick=20)
+    with asyncio.Runner() as loop:
+        new_place = partial(Place, loop, save, run.data)
+        for scale in run.scales:
+            with ExitStack() as stack:
+                places = {
+                    row: stack.enter_context(new_place(open))
+                    for row, open in openers.items()
+                    if scale == 1 or row != FILES
+                }
+                for place in places.values():
+                    place.take(usual * scale)
+                figures = race(places, 3 if scale > 1 else run.size(7, quick=1))
+            for measure, row in product((KEPT, ANEW, COLD, PEAK), openers):
+                table.put(row, measure, figures[measure].get(row, TOO_SLOW), usual * scale)
+        # A turn at a time, since one large write would compress better than a real chat does.
+        for row, open in openers.items():
+            with new_place(open) as place:
+                for _ in range(usual // 10):
+                    place.take()
+                place.shut()
+                size = bytes_in(place.folder) / json_bytes(run.data, usual // 10)
+            table.put(row, Measure(DISK.name), size, usual // 10)
+    times = (table.figures(mode, usual) for mode in (KEPT, ANEW))
+    run.figure(target, max(one.pop(OURS) / min(one.values()) for one in times))
 
-    files = LocalFileStorage(str(folder / "snapshots"))
-    return {
-        agents_turn: {
-            "threadkeep": lambda: ThreadkeepSession(session("agents")),
-            "SQLiteSession": lambda: SQLiteSession("chat", folder / "agents.db"),
-        },
-        strands_turn: {
-            "threadkeep": lambda: agent(ThreadkeepSessionManager(session("strands"))),
-            "SnapshotSessionManager": lambda: agent(SnapshotSessionManager("chat", storage=files)),
-            "FileSessionManager": lambda: agent(FileSessionManager("chat", str(folder))),
-        },
-        pydantic_turn: {
-            "threadkeep": lambda: ThreadkeepCapability(session("pydantic")),
-            "JSON file": lambda: folder / "history.json",
-        },
+
+def openai_agents(run: Run) -> None:
+    openers: dict[str, Opener] = {
+        OURS: lambda place: ThreadkeepSession(place.session()),
+        "SQLiteSession": lambda place: SQLiteSession("chat", place.folder / "store.db"),
     }
+    compare(run, "Under OpenAI Agents", "openai_agents", save_items, openers)
 
 
-async def compare(
-    turn: Callable[..., Any], openers: dict[str, Callable[[], Any]], length: int
-) -> bool:
-    kept = {name: open_store() for name, open_store in openers.items()}
-    for one in kept.values():
-        await turn(one, range(length - 1))
-        await turn(one, range(length - 1, length))
-    met = True
-    for mode in ("kept", "reopened"):
-        times: dict[str, list[float]] = {name: [] for name in openers}
-        for _ in range(TIMED):
-            length += 1
-            for name, open_store in openers.items():
-                start = time.perf_counter()
-                await turn(
-                    kept[name] if mode == "kept" else open_store(), range(length - 1, length)
-                )
-                times[name].append(time.perf_counter() - start)
-        medians = {name: statistics.median(taken) * 1000 for name, taken in times.items()}
-        ours = medians.pop("threadkeep")
-        for name, theirs in medians.items():
-            met &= ours < theirs
-            print(
-                f"{turn.__name__.removesuffix('_turn'):<9}{mode:<9}threadkeep {ours:7.1f} ms, "
-                f"target under {name}'s {theirs:.1f} ms: {'met' if ours < theirs else 'MISSED'}",
-                flush=True,
-            )
-    return met
-
-
-async def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--turns", type=int, default=1000)
-    length = parser.parse_args().turns
+def strands(run: Run) -> None:
     warnings.simplefilter("ignore", DeprecationWarning)  # FileSessionManager's
-    with tempfile.TemporaryDirectory() as name, tk.open(Path(name) / "agent.db") as store:
-        results = [await compare(*one, length) for one in stores(Path(name), store, length).items()]
-    return 0 if all(results) else 1
+    model = AnthropicModel(client_args={"api_key": "unused"}, model_id="unused", max_tokens=9)
+    chat = partial(StrandsChat, model)
+    openers: dict[str, Opener] = {
+        OURS: lambda place: chat(ThreadkeepSessionManager(place.session())),
+        "SnapshotSessionManager": lambda place: chat(
+            SnapshotSessionManager("chat", storage=LocalFileStorage(str(place.folder)))
+        ),
+        FILES: lambda place: chat(FileSessionManager("chat", str(place.folder))),
+    }
+    compare(run, "Under Strands", "strands", StrandsChat.save, openers)
+
+
+def pydantic_ai(run: Run) -> None:
+    openers: dict[str, Opener] = {
+        OURS: lambda place: ThreadkeepCapability(place.session()),
+        "The history as a JSON file": lambda place: place.folder / "history.json",
+    }
+    compare(run, "Under Pydantic AI", "pydantic_ai", save_run, openers)
 
 
 if __name__ == "__main__":
-    sys.exit(asyncio.run(main()))
+    main(__doc__, [openai_agents, strands, pydantic_ai])

@@ -1,105 +1,164 @@
-"""Disk and time of a long LangGraph thread under ThreadkeepSaver and LangGraph's own savers.
+"""Disk, time and memory of a long LangGraph thread, under our saver and LangGraph's own."""
 
-    python benchmarks/langgraph_turns.py [DATA_FOLDER] [--postgres URL]
-
-A turn is a 200-character question, a tool call, a 2 KB result and a 600-character answer, cut from
-tau-bench/airline.jsonl in the folder (default $THREADKEEP_DATA) or else from the bundled sample.
-
-ThreadkeepSaver runs every turn. LangGraph's savers would write gigabytes, so they run the first 100
-and are then given the rest of the history in one update: their turn costs the same either way, or
-less. Their disk at the end is therefore not measured. The last turns are timed in rotation, so
-that every saver meets the same load. Without --postgres, the tests' PostgreSQL is started if it is
-installed; with it, two scratch databases are made there and dropped. Exits with 1 on a miss.
-"""
-
-import argparse
-import json
-import os
-import secrets
+import asyncio
 import shutil
-import statistics
-import sys
-import tempfile
-import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
-from importlib import resources
+from itertools import islice
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Annotated, Any, TypedDict
 
 import apsw
 import psycopg
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, convert_to_openai_messages
+from harness.places import postgres_server, scratch
+from harness.results import OURS, NotRunError, Table
+from harness.script import Run, main
+from harness.timing import DISK, PEAK, REOPEN, TURN, median_ms, peak_megabytes
+from harness.turns import json_bytes, real_turns
+from langchain_core.messages import convert_to_messages
+from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph.message import _messages_delta_reducer
 
 import threadkeep as tk
+from tests.services.aws import Moto
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 
-CONFIG: Any = {"configurable": {"thread_id": "long", "user_id": "mina"}}
-EARLY, TIMED = 100, 11
-MOST_DISK, LEAST_SPEEDUP = 1.5, 3.0
+GIGABYTES = "LangGraph's savers would write gigabytes over 1,000 turns without DeltaChannel."
 
 
-class Workload:
-    def __init__(self, file: Path) -> None:
-        runs = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()]
-        messages = [m for run in runs for m in run.get("messages") or run["traj"]]
-        self._text = {
-            role: " ".join(
-                str(m["content"]) for m in messages if m["role"] == role and m["content"]
-            )
-            for role in ("user", "assistant", "tool")
-        }
-
-    def turn(self, number: int) -> list[Any]:
-        call = {"name": "lookup", "args": {"record": number}, "id": f"call_{number:024}"}
-        return [
-            HumanMessage(self._cut("user", number, 200)),
-            AIMessage("", tool_calls=[call]),
-            ToolMessage(self._cut("tool", number, 2048), tool_call_id=call["id"], name="lookup"),
-            AIMessage(self._cut("assistant", number, 600)),
-        ]
-
-    def json_bytes(self, turns: int) -> int:
-        messages = [message for number in range(turns) for message in self.turn(number)]
-        return len(json.dumps(convert_to_openai_messages(messages), ensure_ascii=False).encode())
-
-    def graph(self, saver: Any) -> Any:
-        def next_message(state: MessagesState) -> dict[str, Any]:
-            number, index = divmod(len(state["messages"]), 4)
-            return {"messages": [self.turn(number)[index]]}
-
-        builder = StateGraph(MessagesState)
-        builder.add_node("model", next_message).add_node("tools", next_message)
-        builder.add_edge(START, "model").add_edge("tools", "model")
-        builder.add_conditional_edges("model", lambda s: "tools" if len(s["messages"]) % 4 else END)
-        return builder.compile(checkpointer=saver)
-
-    def _cut(self, role: str, number: int, length: int) -> str:
-        start = number * length % (len(self._text[role]) - length)
-        return self._text[role][start : start + length]
+class DeltaState(TypedDict):
+    messages: Annotated[list[Any], DeltaChannel(_messages_delta_reducer)]
 
 
 @dataclass
 class Contender:
+    """One that is `linear` runs every turn. One with no `disk` is a reference, in memory."""
+
     name: str
-    graph: Any
-    disk: Callable[[], int] | None
-    rival: str | None = None  # set for threadkeep
-    ratios: list[float] = field(default_factory=list)
-    seconds: list[float] = field(default_factory=list)
+    open: Callable[[], AbstractContextManager[Any]]
+    disk: Callable[[], int] | None = None
+    linear: bool = False
+    state: Any = MessagesState
 
 
-def sqlite_size(path: Path, pragma: Callable[[str], Any]) -> int:
-    """The file once its write-ahead log is folded in, as closing it would do."""
-    pragma("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    return path.stat().st_size
+class Thread:
+    def __init__(self, one: Contender, saver: Any, data: Path | None, id: str) -> None:
+        self.one, self.length = one, 0
+        self._config: Any = {"configurable": {"thread_id": id, "user_id": "mina"}}
+        self._turns, self._replies = real_turns(data), iter(())
+        self._builder = builder = StateGraph(one.state)
+        for node in ("model", "tools"):
+            builder.add_node(node, lambda state: {"messages": [next(self._replies)]})
+        builder.add_edge(START, "model").add_edge("tools", "model")
+        builder.add_conditional_edges("model", lambda s: "tools" if len(s["messages"]) % 4 else END)
+        self._graph = builder.compile(checkpointer=saver)
+
+    def take_turn(self) -> None:
+        self._replies = iter(convert_to_messages(next(self._turns)))
+        self._graph.invoke({"messages": [next(self._replies)]}, self._config)
+        self.length += 1
+
+    def run_to(self, length: int) -> None:
+        while self.length < length:
+            self.take_turn()
+
+    def jump_to(self, length: int) -> None:
+        history = (m for turn in islice(self._turns, length - self.length) for m in turn)
+        update = {"messages": convert_to_messages(history)}
+        self._graph.update_state(self._config, update, as_node="model")
+        self.length = length
+
+    def reopen(self) -> None:
+        with self.one.open() as saver:
+            state = self._builder.compile(checkpointer=saver).get_state(self._config)
+        if len(state.values["messages"]) != 4 * self.length:
+            raise RuntimeError(f"{self.one.name} lost messages.")
+
+
+def race(table: Table, threads: list[Thread], rounds: int) -> None:
+    """Times the threads' next turns, and then reading them anew."""
+    durable = [thread for thread in threads if thread.one.disk]
+    times = median_ms(rounds, {thread: thread.take_turn for thread in threads})
+    reopenings = median_ms(min(rounds, 3), {thread: thread.reopen for thread in durable})
+    peaks = {thread: peak_megabytes(thread.reopen) for thread in durable}
+    for measure, figures in ((TURN, times), (REOPEN, reopenings), (PEAK, peaks)):
+        for thread, figure in figures.items():
+            table.put(thread.one.name, measure, figure, thread.length)
+
+
+def compare(run: Run, table: Table, backend: str, found: list[Contender]) -> None:
+    """The first contender is ours, and the second its rival."""
+    early, usual, rounds = run.size(100, quick=4), run.size(1_000, quick=20), run.size(11, quick=3)
+    with ExitStack() as stack:
+        savers = [(one, stack.enter_context(one.open())) for one in found]
+        threads = [Thread(one, saver, run.data, "usual") for one, saver in savers]
+        for thread in threads:
+            if thread.one.disk:
+                thread.run_to(early)
+                ratio = thread.one.disk() / json_bytes(run.data, early)
+                table.put(thread.one.name, DISK, ratio, early)
+            (thread.run_to if thread.one.linear else thread.jump_to)(usual - rounds)
+        race(table, threads, rounds)
+        for one in found:
+            if one.disk:
+                ratio = one.disk() / json_bytes(run.data, usual) if one.linear else GIGABYTES
+                table.put(one.name, DISK, ratio, usual)
+        run.figure(f"{backend}_disk_early", table.figures(DISK, early)[OURS])
+        run.figure(f"{backend}_disk", table.figures(DISK, usual)[OURS])
+        times = table.figures(TURN, usual)
+        run.figure(f"{backend}_speedup", times[found[1].name] / times[OURS])
+        if 10 in run.scales:
+            threads = [Thread(one, saver, run.data, "long") for one, saver in savers if one.disk]
+            for thread in threads:
+                thread.jump_to(10 * usual - 3)
+            race(table, threads, 3)
+
+
+@contextmanager
+def our_saver(url: str | Path) -> Iterator[ThreadkeepSaver]:
+    with tk.open(url) as store:
+        yield ThreadkeepSaver(store)
+
+
+@contextmanager
+def roomy_scratch() -> Iterator[Path]:
+    with scratch() as folder:
+        if shutil.disk_usage(folder).free < 3e9:
+            raise NotRunError("LangGraph's savers need 3 GB of free temporary space.")
+        yield folder
+
+
+def sqlite_size(connect: Callable[[str], Any], file: str) -> int:
+    """Its pages, those in the write-ahead log too: the file's length once it is closed."""
+    with closing(connect(file)) as connection:
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int(connection.execute(query).fetchall()[0][0])
+
+
+def sqlite(run: Run) -> None:
+    def on_file(name: str, open: Callable[[str], Any], **options: Any) -> Contender:
+        file = str(folder / f"{name}.db")
+        # Two copies of SQLite in one process do not see each other's locks.
+        size = partial(sqlite_size, apsw.Connection if name == OURS else sqlite3.connect, file)
+        return Contender(name, partial(open, file), size, **options)
+
+    with roomy_scratch() as folder:
+        peer = SqliteSaver.from_conn_string
+        found = [
+            on_file(OURS, our_saver, linear=True),
+            on_file("SqliteSaver", peer),
+            on_file("SqliteSaver with DeltaChannel", peer, linear=True, state=DeltaState),
+            Contender("InMemorySaver", partial(nullcontext, InMemorySaver())),
+        ]
+        compare(run, run.table("LangGraph on SQLite"), "sqlite", found)
 
 
 def postgres_size(url: str) -> int:
@@ -110,123 +169,33 @@ def postgres_size(url: str) -> int:
         return sum(size for (size,) in connection.execute(sizes))
 
 
-def scratch_database(stack: ExitStack, server: str) -> str:
-    name = f"threadkeep_bench_{secrets.token_hex(4)}"
-    admin = stack.enter_context(psycopg.connect(server, autocommit=True))
-    admin.execute(f"CREATE DATABASE {name}")
-    stack.callback(admin.execute, f"DROP DATABASE {name} WITH (FORCE)")
-    return urlsplit(server)._replace(path=f"/{name}").geturl()
-
-
-def test_server(stack: ExitStack) -> str | None:
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-    from tests.services import postgres, programs
-
-    try:
-        programs.postgres_bin()
-    except programs.MissingServiceError:
-        print("PostgreSQL is not installed, so it is left out.")
-        return None
-    return str(stack.enter_context(postgres.Postgres()).url())
-
-
-def contenders(stack: ExitStack, work: Workload, server: str | None) -> list[Contender]:
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    ours, theirs = folder / "ours.db", folder / "theirs.db"
-    saver: Any = ThreadkeepSaver(stack.enter_context(tk.open(ours)))
-    peer: Any = stack.enter_context(SqliteSaver.from_conn_string(str(theirs)))
-    our_size = partial(
-        sqlite_size, ours, stack.enter_context(closing(apsw.Connection(str(ours)))).execute
-    )
-    found = [
-        Contender("InMemorySaver", work.graph(InMemorySaver()), None),
-        Contender("SqliteSaver", work.graph(peer), partial(sqlite_size, theirs, peer.conn.execute)),
-        Contender("threadkeep, SQLite", work.graph(saver), our_size, "SqliteSaver"),
-    ]
-    if server:
-        our_url, their_url = scratch_database(stack, server), scratch_database(stack, server)
-        saver = ThreadkeepSaver(stack.enter_context(tk.open(our_url)))
-        peer = stack.enter_context(PostgresSaver.from_conn_string(their_url))
-        peer.setup()
-        name = "PostgresSaver"
-        found += [
-            Contender(name, work.graph(peer), lambda: postgres_size(their_url)),
-            Contender(
-                "threadkeep, PostgreSQL", work.graph(saver), lambda: postgres_size(our_url), name
-            ),
+def postgres(run: Run) -> None:
+    with roomy_scratch(), postgres_server() as server:
+        ours, theirs = (server.url(server.new_database()) for _ in range(2))
+        peer = partial(PostgresSaver.from_conn_string, theirs)
+        with peer() as saver:
+            saver.setup()
+        found = [
+            Contender(OURS, partial(our_saver, ours), partial(postgres_size, ours), linear=True),
+            Contender("PostgresSaver", peer, partial(postgres_size, theirs)),
         ]
-    return found
+        compare(run, run.table("LangGraph on PostgreSQL"), "postgres", found)
 
 
-def measure(found: list[Contender], work: Workload, turns: int) -> None:
-    def run(one: Contender, numbers: range) -> None:
-        for number in numbers:
-            one.graph.invoke({"messages": work.turn(number)[:1]}, CONFIG)
+def passed(url: str | Path) -> int:
+    @checkpointer_test(name=OURS)
+    async def saver() -> AsyncIterator[ThreadkeepSaver]:
+        with our_saver(url) as one:
+            yield one
 
-    for one in found:
-        run(one, range(EARLY))
-        if one.disk:
-            one.ratios.append(one.disk() / work.json_bytes(EARLY))
-        middle = range(EARLY, turns - TIMED)
-        if one.rival:
-            run(one, middle)
-        else:
-            history = [message for number in middle for message in work.turn(number)]
-            one.graph.update_state(CONFIG, {"messages": history}, as_node="model")
-    for number in range(turns - TIMED, turns):
-        for one in found:
-            started = time.perf_counter()
-            run(one, range(number, number + 1))
-            one.seconds.append(time.perf_counter() - started)
-    for one in found:
-        if len(one.graph.get_state(CONFIG).values["messages"]) != 4 * turns:
-            sys.exit(f"{one.name} lost messages.")
-        if one.rival and one.disk:
-            one.ratios.append(one.disk() / work.json_bytes(turns))
+    return sum(result.tests_passed for result in asyncio.run(validate(saver)).results.values())
 
 
-def report(found: list[Contender], turns: int) -> bool:
-    medians = {one.name: statistics.median(one.seconds) for one in found}
-    print(
-        f"| Saver | Disk ÷ JSON, {EARLY} / {turns:,} turns | Last turns (ms) | Speed-up | Targets |"
-    )
-    print("|---|--:|--:|--:|---|")
-    all_met = True
-    for one in found:
-        speed = verdict = ""
-        if one.rival:
-            speedup = medians[one.rival] / medians[one.name]
-            small, fast = max(one.ratios) <= MOST_DISK, speedup >= LEAST_SPEEDUP
-            all_met &= small and fast
-            speed = f"{speedup:.1f}×"
-            verdict = f"disk ≤ {MOST_DISK} {'met' if small else 'MISSED'}, "
-            verdict += f"≥ {LEAST_SPEEDUP:.0f}× {'met' if fast else 'MISSED'}"
-        disk = " / ".join(f"{ratio:,.2f}" for ratio in one.ratios)
-        print(f"| {one.name} | {disk} | {medians[one.name] * 1000:.0f} | {speed} | {verdict} |")
-    return all_met
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", nargs="?", default=os.environ.get("THREADKEEP_DATA"))
-    parser.add_argument("--turns", type=int, default=1_000)
-    parser.add_argument("--postgres", metavar="URL", help="a server, or 'none'")
-    arguments = parser.parse_args()
-    if arguments.turns <= EARLY + TIMED:
-        parser.error(f"--turns must be above {EARLY + TIMED}")
-    if shutil.disk_usage(tempfile.gettempdir()).free < 2 * 2**30:
-        sys.exit("LangGraph's savers need about 1 GB of temporary space. Free 2 GB first.")
-    sample = Path(str(resources.files("threadkeep._cli") / "sample.jsonl"))
-    work = Workload(
-        Path(arguments.folder, "tau-bench", "airline.jsonl") if arguments.folder else sample
-    )
-    with ExitStack() as stack:
-        server = arguments.postgres or test_server(stack)
-        found = contenders(stack, work, None if server == "none" else server)
-        measure(found, work, arguments.turns)
-        met = report(found, arguments.turns)
-    sys.exit(0 if met else 1)
+def conformance(run: Run) -> None:
+    with scratch() as folder, postgres_server() as server, Moto() as aws:
+        urls = [folder / "store.db", server.new_store(), aws.new_store()]
+        run.figure("conformance", min(map(passed, urls[: run.size(3, quick=1)])))
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, [sqlite, postgres, conformance])

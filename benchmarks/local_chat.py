@@ -1,7 +1,5 @@
 """A long chat against a real llama.cpp server with a small window, without and with summaries.
 
-    python benchmarks/local_chat.py http://127.0.0.1:8089
-
 Start the server with one slot and a window of 2,048 tokens (`-np 1 -c 2048`). Every other turn is
 in Korean, and each third of the chat runs in a new process. Token figures are the server's own.
 """
@@ -11,17 +9,19 @@ import json
 import multiprocessing
 import os
 import random
-import sys
-import tempfile
 import unicodedata
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 from urllib.request import Request, urlopen
 
+from harness.places import scratch
+from harness.results import Measure, Table
+from harness.script import Run, main
+
 import threadkeep as tk
 
-CACHED_TARGET = 0.85
+OVERFLOWS = Measure("Overflows and other retries", None)
 SYSTEM = "You are a travel assistant. Answer briefly."
 ENGLISH = (
     "My booking is TK-{n}. I fly to Jeju in spring with my mother, who cannot walk far. "
@@ -82,7 +82,7 @@ def unfounded(session: tk.Session) -> int:
     entries = {entry.seq: entry for entry in session.entries()}
     return sum(
         not any(
-            entries[seq].role == claim.source and plain(claim.quote) in plain(entries[seq].text)
+            entries[seq].role == claim.by and plain(claim.quote) in plain(entries[seq].text)
             for seq in claim.entries
         )
         for fold in session.folds()
@@ -90,54 +90,55 @@ def unfounded(session: tk.Session) -> int:
     )
 
 
-def measure(options: argparse.Namespace, messages: list[str], summaries: bool) -> bool:
+def measure(run: Run, table: Table, messages: list[str], summaries: bool) -> None:
     retries, causes, third = 0, set(), -(-len(messages) // 3)
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "chat.db")
+    with scratch() as folder:
+        file = folder / "chat.db"
         for start in range(0, len(messages), third):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 share = messages[start : start + third]
-                retried, failed = process.submit(chat, options, file, summaries, share).result()
+                retried, failed = process.submit(chat, run.options, file, summaries, share).result()
             retries, causes = retries + retried, causes | failed
         with tk.open(file) as store:
             session = store.session("chat")
             calls, folds, bad = session.usage().calls, session.folds(), unfounded(session)
     replies = [call.usage for call in calls if call.purpose == "reply"]
-    cached = sum(usage.cache_read for usage in replies) / sum(usage.input for usage in replies)
-    print(f"\n{'With' if summaries else 'Without'} summaries: {len(replies)} replies")
-    print(f"  overflows and other retries: {retries} (target 0)")
-    print(f"  largest prompt: {max(usage.input for usage in replies):,} of {options.window:,}")
-    target = "no target" if summaries else f"target {CACHED_TARGET:.0%} or more"
-    print(f"  prompt tokens cached: {cached:.1%} ({target})")
-    if summaries:
-        asked = sum(call.purpose == "summary" for call in calls)
-        claims = {claim for fold in folds for claim in fold.claims}
-        print(f"  summary calls: {asked}; folds kept: {len(folds)}, with {len(claims)} claims")
-        print(f"  kept claims whose quote is not in the log: {bad} (target 0)")
-        for cause in sorted(causes):
-            print(f"  caught: {cause:.200}")
-    return not retries and not bad and (summaries or cached >= CACHED_TARGET)
+    cached = 100 * sum(one.cache_read for one in replies) / sum(one.input for one in replies)
+    row = "With summaries" if summaries else "Without summaries"
+    table.put(row, OVERFLOWS, retries)
+    table.put(row, Measure("Largest prompt", None), max(usage.input for usage in replies))
+    table.put(row, Measure("Prompt tokens cached, %", None), cached)
+    if not summaries:
+        run.figure("cached", cached)
+        return
+    asked = sum(call.purpose == "summary" for call in calls)
+    run.note(f"Of {asked} summaries, {len(folds)} were kept.")
+    for cause in sorted(causes):
+        run.note(f"Caught: {cause:.200}")
+    if bad:
+        raise RuntimeError(f"{bad} kept claims have a quote that is not in the log.")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("url", help="the server's base URL, without /v1")
-    parser.add_argument("--prefix", choices=["openai-chat", "anthropic"], default="openai-chat")
-    parser.add_argument("--summaries", choices=["off", "on", "both"], default="both")
-    parser.add_argument("--turns", type=int, default=60)
-    parser.add_argument("--message-tokens", type=int, default=56)
-    parser.add_argument("--reply-tokens", type=int, default=24)
-    parser.add_argument("--budget", type=int, help="by default, all that the reply leaves")
-    options = parser.parse_args()
+def real_model(run: Run) -> None:
+    options, table = run.options, run.table("A chat with a tiny model")
     url = options.url.rstrip("/")
     os.environ.update(ANTHROPIC_BASE_URL=url, OPENAI_BASE_URL=f"{url}/v1")
     os.environ.update(ANTHROPIC_API_KEY="unused", OPENAI_API_KEY="unused")
     options.window = ask_server(url, "/props")["default_generation_settings"]["n_ctx"]
-    messages = write_messages(url, options.turns, options.message_tokens)
-    runs = {"off": [False], "on": [True], "both": [False, True]}[options.summaries]
-    met = [measure(options, messages, summaries) for summaries in runs]
-    sys.exit(0 if all(met) else "A target was missed.")
+    messages = write_messages(url, run.size(60, quick=3), options.message_tokens)
+    for summaries in {"off": [False], "on": [True], "both": [False, True]}[options.summaries]:
+        measure(run, table, messages, summaries)
+    run.figure("overflows", sum(table.figures(OVERFLOWS).values()))
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--url", required=True, help="the server's base URL, without /v1")
+    parser.add_argument("--prefix", choices=["openai-chat", "anthropic"], default="openai-chat")
+    parser.add_argument("--summaries", choices=["off", "on", "both"], default="both")
+    parser.add_argument("--message-tokens", type=int, default=56)
+    parser.add_argument("--reply-tokens", type=int, default=24)
+    parser.add_argument("--budget", type=int, help="by default, all that the reply leaves")
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, [real_model], add_options)

@@ -1,81 +1,68 @@
-"""PostgreSQL's speed and DynamoDB's cost for a turn, beside their targets.
+"""PostgreSQL's speed, and DynamoDB's cost for a turn."""
 
-    python benchmarks/production_storage.py DATA_FOLDER [--only postgres|dynamodb]
-
-It starts a real PostgreSQL and moto on loopback, as the tests do. moto is an emulator, so its
-requests are counted and priced by DynamoDB's rules, not timed. Exits with 1 if a target is missed.
-"""
-
-import argparse
-import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, islice
 from math import ceil
-from pathlib import Path
 
 import psycopg
-from turns import Table, grow, mean_ms, real_turns, take_turn, to_json
+from harness.appending import against_insert
+from harness.places import postgres_server
+from harness.results import Measure
+from harness.script import Run, main
+from harness.timing import median_ms
+from harness.turns import grow, real_turns, take_turn
 
 import threadkeep as tk
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
 from tests.services.aws import Call, Moto, item_bytes
-from tests.services.postgres import Postgres
-
-SHORT, LONG = 1_000, 10_000
-DYNAMODB_LENGTHS = (100, 1_000)  # moto's queries slow down as its table grows
-_COUNTED_TURNS = 40
-_APPENDS = 3_200
 
 
-def measure_append(table: Table, server: Postgres, data: str) -> None:
-    ours, theirs = (chain.from_iterable(real_turns(data)) for _ in range(2))
-    with (
-        tk.open(server.new_store()) as store,
-        psycopg.connect(server.url(), autocommit=True) as raw,
-    ):
+def measure_append(run: Run, store: tk.Store, url: str) -> None:
+    with psycopg.connect(url, autocommit=True) as raw:
         raw.execute(
             "CREATE TABLE raw (session text, id serial, body text, PRIMARY KEY (session, id))"
         )
-        insert = "INSERT INTO raw (session, body) VALUES ('benchmark', %s)"
-        session = store.session("benchmark", user="mina")
-        works = {
-            "append": lambda: session.append(next(ours)),
-            "insert": lambda: raw.execute(insert, (to_json(next(theirs)),)),
-        }
-        times = mean_ms(100, works, block=20)
-    table.compare("PostgreSQL append against a raw insert", *times.values(), "ms", 2.0)
+        insert = partial(raw.execute, "INSERT INTO raw (session, body) VALUES ('benchmark', %s)")
+        run.figure("postgres_append", against_insert(run, store, insert))
 
 
-def measure_flatness(table: Table, store: tk.Store, data: str) -> None:
-    sessions = [
-        grow(store.session(f"long-{length}", user="mina"), real_turns(data), length)
-        for length in (LONG, SHORT)
-    ]
-    works = {session.id: partial(take_turn, session, real_turns(data)) for session in sessions}
-    title = f"PostgreSQL append and context, {LONG:,} turns against {SHORT:,}"
-    table.compare(title, *mean_ms(15, works, block=20).values(), "ms", 1.3)
+def measure_flatness(run: Run, store: tk.Store) -> None:
+    usual, works = run.size(1_000, quick=30), {}
+    for length in (usual, 10 * usual):
+        session, turns = store.session(f"long-{length}", user="mina"), real_turns(run.data)
+        works[length] = partial(take_turn, grow(session, turns, length), turns)
+    short, long = median_ms(run.size(15, quick=1), works, block=20).values()
+    run.note(f"A turn takes {short:.1f} ms at {usual:,} turns, and {long:.1f} at {10 * usual:,}.")
+    run.figure("postgres_flat", long / short)
 
 
-def measure_throughput(table: Table, store: tk.Store, data: str) -> None:
-    messages = list(islice(chain.from_iterable(real_turns(data)), _APPENDS))
+def measure_throughput(run: Run, store: tk.Store) -> None:
+    appends = run.size(3_200, quick=128)
+    messages = list(islice(chain.from_iterable(real_turns(run.data)), appends))
 
     def write(share: int, session: tk.Session) -> None:
         for message in messages[:share]:
             session.append(message)
 
+    table = run.table("Sessions that one process writes at once")
     for width in (1, 8, 64):
         sessions = [store.session(f"{width}-{n}", user=f"user-{n}") for n in range(width)]
         with ThreadPoolExecutor(width) as threads:
             started = time.perf_counter()
-            list(threads.map(partial(write, _APPENDS // width), sessions))
-            rate = _APPENDS / (time.perf_counter() - started)
-        title = f"PostgreSQL, concurrent sessions: {width}"
-        table.note(title, f"{rate:,.0f} appends a second from one process")
+            list(threads.map(partial(write, appends // width), sessions))
+            rate = appends / (time.perf_counter() - started)
+        table.put(str(width), Measure("Appends a second", better=None), rate)
+
+
+def postgres(run: Run) -> None:
+    with postgres_server() as server:
+        with tk.open(server.new_store()) as store:
+            measure_append(run, store, server.url())
+        with tk.open(server.new_store()) as store:
+            measure_flatness(run, store)
+            measure_throughput(run, store)
 
 
 def capacity(call: Call) -> Counter[str]:
@@ -96,48 +83,37 @@ def capacity(call: Call) -> Counter[str]:
         used["read units"] = sum(ceil(item_bytes(item) / 4096) for item in found)
         used["read units"] += len(asked["Keys"]) - len(found)
     else:
-        sys.exit(f"A turn made a {call.operation} request, which this benchmark cannot price.")
+        raise RuntimeError(
+            f"A turn made a {call.operation} request, which this benchmark cannot price."
+        )
     return used
 
 
-def measure_dynamodb(table: Table, data: str) -> None:
-    used: dict[tuple[str, int], Counter[str]] = {}
+def dynamodb(run: Run) -> None:
+    # moto's queries slow down as its table grows, so the lengths are a tenth of the usual.
+    short, counted = run.size(100, quick=4), run.size(40, quick=4)
+    table = run.table("A turn on DynamoDB")
+    units = [Measure(unit, better=None) for unit in ("Requests", "Read units", "Write units")]
     with Moto() as aws:
-        for length in DYNAMODB_LENGTHS:
+        for length in (short, 10 * short):
             with tk.open(aws.new_store()) as store:
-                turns = real_turns(data)
-                session = grow(store.session("benchmark", user="mina"), turns, length, step=20)
-                for mode in ("kept open", "opened each turn"):
+                turns = real_turns(run.data)
+                opened = partial(store.session, "benchmark", user="mina")
+                kept = grow(opened(), turns, length, step=20)
+                for row in ("Session kept open", "Session opened for each turn"):
                     aws.requests.clear()
-                    for _ in range(_COUNTED_TURNS):
-                        if mode != "kept open":
-                            session = store.session("benchmark", user="mina")
-                        take_turn(session, turns)
-                    used[mode, length] = sum(map(capacity, aws.requests), Counter())
-    short, long = DYNAMODB_LENGTHS
-    for mode in ("kept open", "opened each turn"):
-        for unit in ("requests", "read units", "write units"):
-            figures = (used[mode, length][unit] / _COUNTED_TURNS for length in (long, short))
-            title = f"DynamoDB {unit} a turn, session {mode}, {long:,} turns against {short:,}"
-            table.compare(title, *figures, unit, 1.2)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data")
-    parser.add_argument("--only", choices=["postgres", "dynamodb"])
-    arguments = parser.parse_args()
-    table = Table()
-    if arguments.only != "dynamodb":
-        with Postgres() as server:
-            measure_append(table, server, arguments.data)
-            with tk.open(server.new_store()) as store:
-                measure_flatness(table, store, arguments.data)
-                measure_throughput(table, store, arguments.data)
-    if arguments.only != "postgres":
-        measure_dynamodb(table, arguments.data)
-    sys.exit(bool(table.misses))
+                    for _ in range(counted):
+                        take_turn(kept if row == "Session kept open" else opened(), turns)
+                    used = sum(map(capacity, aws.requests), Counter())
+                    for unit in units:
+                        table.put(row, unit, used[unit.name.lower()] / counted, length)
+    growths = (
+        figure / table.figures(unit, short)[row]
+        for unit in units
+        for row, figure in table.figures(unit, 10 * short).items()
+    )
+    run.figure("dynamodb_flat", max(growths))
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, [postgres, dynamodb])

@@ -1,122 +1,179 @@
-"""How much of the evidence recall finds, through the public API, as a Markdown table.
-
-    python benchmarks/recall_quality.py [FOLDER] [--embedder NAME | --no-embedder]
-
-The folder holds locomo/locomo5.json and klue-sts/klue-sts-v1.1_dev.json; the default is
-$THREADKEEP_DATA. This is turn-level retrieval, with no language model: do not compare it with
-answer accuracy. The ranking's weights were fitted on the first three conversations, so the other
-two are shown apart. It exits with 1 if a target is missed.
-"""
+"""How much of the evidence recall finds, beside plain BM25 and a plain vector store."""
 
 import argparse
-import json
-import os
 import re
-import sys
-from collections.abc import Iterator
-from datetime import datetime
-from pathlib import Path
-from statistics import mean
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import product
+from statistics import fmean
 from typing import Any
 
+import apsw
+import numpy as np
+from harness.data import KLUE
+from harness.locomo import USER, History, Place, histories
+from harness.metrics import first_within, quarter, share_found
+from harness.results import OURS, Measure, NotRunError
+from harness.script import Run, main
+
 import threadkeep as tk
+from threadkeep._search.embedders import to_embedder
 
 EMBEDDER = "onnx:Xenova/all-MiniLM-L6-v2"
-TARGETS = {None: (77, 88), EMBEDDER: (80, 91)}
-KOREAN_TARGET = 75
-FITTED_ON = 3
+FITTED_ON, HITS, BATCH = 3, 100, 32
+TOP = Measure("Top 10, %", "higher", charted=True)
+WITHIN = Measure("2,000 tokens, %", "higher", charted=True)
+LATER = Measure("The last two conversations, %", "higher")
+FIRST = Measure("Top 1, %", "higher")
+EMBEDDED = f"{OURS}, with the embedder"
+STOP_WORDS = re.compile(
+    "a|about|an|and|are|as|at|be|been|by|did|do|does|for|from|had|has|have|he|her|his|how|in|is|it"
+    "|of|on|or|s|she|that|the|their|they|to|was|were|what|when|where|which|who|why|with|would"
+)
 
-Place = tuple[str, int]
-Question = tuple[str, set[Place]]
-
-
-def load(store: tk.Store, sample: dict[str, Any]) -> tuple[list[Question], dict[Place, int]]:
-    """Append a conversation. Returns its questions with their evidence, and each turn's tokens."""
-    user, talk = sample["sample_id"], sample["conversation"]
-    places, tokens = {}, {}
-    for name in filter(re.compile(r"session_\d+").fullmatch, talk):
-        when = talk[f"{name}_date_time"]
-        session, messages = store.session(f"{user}/{name}", user=user), []
-        for seq, turn in enumerate(talk[name], 1):
-            caption = f" [image: {turn['blip_caption']}]" if "blip_caption" in turn else ""
-            role = "user" if turn["speaker"] == talk["speaker_a"] else "assistant"
-            text = turn["text"] + caption
-            messages.append({"role": role, "name": turn["speaker"], "content": text})
-            places[turn["dia_id"]] = session.id, seq
-            tokens[session.id, seq] = len(f"[{when}] {turn['speaker']}: {text}") // 4
-        session.append(messages, at=datetime.strptime(when, "%I:%M %p on %d %B, %Y"))
-    questions = []
-    for asked in sample["qa"]:
-        named = re.findall(r"D\d+:\d+", " ".join(asked["evidence"]))
-        if asked["category"] <= 4 and (evidence := {places[n] for n in named if n in places}):
-            questions.append((asked["question"], evidence))
-    return questions, tokens
+Ranker = Callable[[History], list[list[Place]]]
+"""The best places for each of a history's questions."""
 
 
-def shares(store: tk.Store, sample: dict[str, Any]) -> Iterator[tuple[float, float]]:
-    """For each question, the share of its evidence in the top 10 and in 2,000 tokens."""
-    questions, tokens = load(store, sample)
-    store.drain()
-    memory = store.memory(sample["sample_id"])
-    for question, evidence in questions:
-        found = [(hit.session, hit.seq) for hit in memory.recall(question, limit=100)]
-        spent, within = 0, set()
-        for place in found:
-            if (spent := spent + tokens[place]) <= 2_000:
-                within.add(place)
-        yield (
-            len(evidence & set(found[:10])) / len(evidence),
-            len(evidence & within) / len(evidence),
-        )
-
-
-def locomo(samples: list[Any], embedder: str | None) -> bool:
+def recalled(history: History, embedder: str | None = None) -> list[list[Place]]:
     with tk.open(":memory:", embedder=embedder, background=False) as store:
-        results = [list(shares(store, sample)) for sample in samples]
-    targets, met = TARGETS.get(embedder), True
-    for label, some in (("all", results), ("held out", results[FITTED_ON:])):
-        rows = [row for result in some for row in result]
-        top, budget = (100 * mean(column) for column in zip(*rows, strict=True))
-        goal = "≥ {} / {}".format(*targets) if targets and label == "all" else ""
-        met = met and not (goal and (top < targets[0] or budget < targets[1]))
-        name = f"LoCoMo, {label} ({len(rows)}), top 10 / 2,000 tokens"
-        print(f"| {name} | {embedder or 'none'} | {top:.1f} / {budget:.1f} | {goal} |", flush=True)
-    return met
+        history.append_to(store)
+        recall = partial(store.memory(USER).recall, limit=HITS)
+        return [[(hit.session, hit.seq) for hit in recall(q.text)] for q in history.questions]
 
 
-def klue(pairs: list[Any], together: bool) -> bool:
-    """Each positive pair's first sentence has to find its second, among all the second ones."""
-    with tk.open(":memory:") as store:
-        for number, pair in enumerate(pairs):
-            session = store.session("all" if together else str(number), user="klue")
-            session.append({"role": "user", "content": pair["sentence2"]})
-        memory = store.memory("klue")
-        top = 100 * mean(
-            [hit.text for hit in memory.recall(pair["sentence1"], limit=1)] == [pair["sentence2"]]
-            for pair in pairs
-            if pair["labels"]["binary-label"]
+def bm25(texts: Sequence[str], queries: Sequence[list[str]], tokenizer: str) -> list[list[int]]:
+    """The indexes of the texts that SQLite's FTS5 ranks best, for any of each query's terms."""
+    with closing(apsw.Connection(":memory:")) as index:
+        index.execute(f"CREATE VIRTUAL TABLE texts USING fts5(text, tokenize='{tokenizer}')")
+        index.executemany("INSERT INTO texts (rowid, text) VALUES (?, ?)", enumerate(texts))
+        search = f"SELECT rowid FROM texts WHERE texts MATCH ? ORDER BY rank LIMIT {HITS}"
+        matches = (" OR ".join(f'"{term}"' for term in terms) or '""' for terms in queries)
+        return [[row for (row,) in index.execute(search, (match,))] for match in matches]
+
+
+def words(text: str) -> list[str]:
+    return [word for word in re.findall(r"\w+", text.lower()) if not STOP_WORDS.fullmatch(word)]
+
+
+def trigrams(text: str) -> list[str]:
+    return [text[start : start + 3].replace('"', '""') for start in range(len(text) - 2)]
+
+
+def by_keywords(history: History) -> list[list[Place]]:
+    texts, queries = (a.labelled for a in history.lines), (q.text for q in history.questions)
+    found = bm25(list(texts), list(map(words, queries)), "porter unicode61")
+    return [[history.lines[index].place for index in indexes] for indexes in found]
+
+
+def vector_store(embedder: str) -> Ranker:
+    """Exact cosine search. Raises `NotRunError` if the embedder cannot be had."""
+    model = to_embedder(embedder)
+    known: dict[tuple[str, bool], Any] = {}
+
+    def vectors(texts: list[str], are_queries: bool) -> Any:
+        new = sorted({text for text in texts if (text, are_queries) not in known}, key=len)
+        for start in range(0, len(new), BATCH):
+            batch = new[start : start + BATCH]
+            for text, vector in zip(batch, model(batch, are_queries), strict=True):
+                known[text, are_queries] = vector / np.linalg.norm(vector)
+        return np.array([known[text, are_queries] for text in texts])
+
+    def rank(history: History) -> list[list[Place]]:
+        lines = vectors([line.labelled for line in history.lines], False)
+        questions = vectors([question.text for question in history.questions], True)
+        found = np.argsort(-questions @ lines.T)[:, :HITS]
+        return [[history.lines[index].place for index in indexes] for indexes in found]
+
+    try:
+        vectors(["Is the model here?"], True)
+    except tk.ThreadkeepError as error:
+        print(error)
+        raise NotRunError(f"`{embedder}` could not be loaded.") from error
+    return rank
+
+
+def shares(history: History, rank: Ranker) -> list[tuple[float, float]]:
+    """For each question, the share of its evidence in the top 10 and in 2,000 tokens."""
+    tokens = {line.place: quarter(line.labelled) for line in history.lines}
+    return [
+        (
+            share_found(evidence, found[:10]),
+            share_found(evidence, first_within(found, tokens, 2000)),
         )
-    name = f"KLUE, {'in one session' if together else 'a session each'}, top 1"
-    print(f"| {name} | none | {top:.1f} | ≥ {KOREAN_TARGET} |", flush=True)
-    return top >= KOREAN_TARGET
+        for (_, evidence), found in zip(history.questions, rank(history), strict=True)
+    ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", nargs="?", type=Path, default=os.environ.get("THREADKEEP_DATA"))
+def locomo(run: Run) -> None:
+    embedder, table = run.options.embedder, run.table("LoCoMo's evidence found")
+    rankers: dict[str, Ranker] = {OURS: recalled, "BM25 (SQLite FTS5)": by_keywords}
+    lacking = "`--no-embedder` was given."
+    try:
+        if embedder:
+            rankers |= {
+                "Vectors, with the embedder": vector_store(embedder),
+                EMBEDDED: partial(recalled, embedder=embedder),
+            }
+    except NotRunError as error:
+        lacking = str(error)
+    for scale in run.scales:
+        users = histories(run, scale)
+        for row in sorted(rankers, key=lambda row: not row.startswith(OURS)):
+            found = [shares(history, rankers[row]) for history in users]
+            for column, measure in enumerate((TOP, WITHIN)):
+                share = fmean(pair[column] for pairs in found for pair in pairs)
+                table.put(row, measure, share, f"{scale}×")
+            for column, size in enumerate(("top 10", "2,000 tokens") if found[FITTED_ON:] else ()):
+                share = fmean(pair[column] for pairs in found[FITTED_ON:] for pair in pairs)
+                table.put(row, LATER, share, size)
+            if scale == 1 and (row == OURS or (row == EMBEDDED and embedder == EMBEDDER)):
+                for name, measure in (("top", TOP), ("within", WITHIN)):
+                    key = name if row == OURS else f"{name}_embedded"
+                    run.figure(key, table.figures(measure, "1×")[row])
+        run.note(
+            f"At {scale}×, {sum(len(user.questions) for user in users):,} questions each search "
+            f"about {fmean(len(user.lines) for user in users):,.0f} messages, of "
+            f"{fmean(sum(len(a.text) for a in user.lines) for user in users):,.0f} characters."
+        )
+    for measure, scale in product((TOP, WITHIN), run.scales) if EMBEDDED not in rankers else ():
+        table.put(EMBEDDED, measure, lacking, f"{scale}×")
+
+
+def first_recalled(texts: Sequence[str], queries: Sequence[str], together: bool) -> list[list[str]]:
+    with tk.open(":memory:") as store:
+        for number, text in enumerate(texts):
+            session = store.session("all" if together else str(number), user=USER)
+            session.append({"role": "user", "content": text})
+        memory = store.memory(USER)
+        return [[hit.text for hit in memory.recall(query, limit=1)] for query in queries]
+
+
+def klue(run: Run) -> None:
+    """Each positive pair's first sentence has to find its second, among all the second ones."""
+    pairs = KLUE.read(run.data)[: run.size(1_000, quick=40)]
+    texts = [pair["sentence2"] for pair in pairs]
+    positive = [pair for pair in pairs if pair["labels"]["binary-label"]]
+    queries = [pair["sentence1"] for pair in positive]
+    firsts = {
+        f"{OURS}, in one session": first_recalled(texts, queries, together=True),
+        f"{OURS}, a session each": first_recalled(texts, queries, together=False),
+    }
+    for terms, tokenizer in ((words, "unicode61"), (trigrams, "trigram")):
+        found = bm25(texts, list(map(terms, queries)), tokenizer)
+        firsts[f"BM25 (SQLite FTS5), {terms.__name__}"] = [[texts[i] for i in f[:1]] for f in found]
+    table = run.table("KLUE's paraphrases found")
+    for row, first in firsts.items():
+        right = (one == [pair["sentence2"]] for one, pair in zip(first, positive, strict=True))
+        table.put(row, FIRST, 100 * fmean(right))
+    run.figure("klue", min(v for row, v in table.figures(FIRST).items() if row.startswith(OURS)))
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--embedder", default=EMBEDDER)
-    parser.add_argument("--no-embedder", action="store_true")
-    options = parser.parse_args()
-    if options.folder is None:
-        parser.error("Name the folder of data, or set THREADKEEP_DATA.")
-    samples = json.loads((options.folder / "locomo/locomo5.json").read_bytes())
-    pairs = json.loads((options.folder / "klue-sts/klue-sts-v1.1_dev.json").read_bytes())
-    print("| Set | Embedder | Found (%) | Target |\n|---|---|---|---|")
-    met = [locomo(samples, None), klue(pairs, True), klue(pairs, False)]
-    if not options.no_embedder:
-        met.append(locomo(samples, options.embedder))
-    sys.exit(not all(met))
+    parser.add_argument("--no-embedder", dest="embedder", action="store_const", const=None)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, [locomo, klue], add_options)

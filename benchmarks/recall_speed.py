@@ -1,35 +1,32 @@
-"""Recall's time, memory and disk in one large scope, beside LangGraph's SqliteStore.
+"""Recall's time and memory in one large scope, beside LangGraph's SqliteStore."""
 
-    python benchmarks/recall_speed.py [FOLDER] [--items N] [--postgres URL] [--peer-python PATH]
-
-The folder holds tau-bench/airline.jsonl, for the disk figure; the default is $THREADKEEP_DATA.
-Items are made-up sentences whose words follow Zipf's law. Both stores get the same stand-in
-embedder, which looks vectors up, so no figure includes a model's time. The peer needs
-langgraph-checkpoint-sqlite, in a Python that can load SQLite extensions. The PostgreSQL URL should
-name a scratch database. It exits with 1 if a target is missed.
-"""
-
-import argparse
-import json
-import os
-import resource
-import subprocess
-import sys
-import tempfile
+import sqlite3
 import time
-import uuid
 import zlib
 from collections.abc import Callable, Iterator
-from itertools import cycle
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from importlib import import_module
+from itertools import count, cycle
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
+from harness.places import postgres_server, scratch
+from harness.results import OURS, Measure, NotRunError
+from harness.script import Run, main
+from harness.timing import in_new_process, median_ms
 
-WIDTH, SESSION, QUERIES = 384, 500, 30
-SPEED_TARGET, DISK_TARGET = 10, 1.5
+import threadkeep as tk
+
+WIDTH, SESSION, LIMIT = 384, 500, 10
 POOL = np.random.default_rng(0).standard_normal((2_048, WIDTH), np.float32)
+PEER = "SqliteStore, vectors only"
+WARM = Measure("Warm, ms", charted=True)
+FRESH = Measure("After a new item, ms")
+COLD = Measure("Cold, ms", charted=True)
+MEMORY = Measure("Memory, MB", charted=True)
+LOADING = Measure("Loading, s")
 
 
 def embed(texts: list[str]) -> Any:
@@ -37,163 +34,144 @@ def embed(texts: list[str]) -> Any:
     return POOL[codes % len(POOL)] + POOL[codes // len(POOL) % len(POOL)]
 
 
-def sentences(count: int, length: int, seed: int) -> list[str]:
+def sentences(many: int, length: int, seed: int) -> list[str]:
     letters = np.random.default_rng(1).choice(list("abcdefghiklmnoprstuvw"), (30_000, 7))
     words = np.array(["".join(word) for word in letters])
     odds = 1 / np.arange(10, len(words) + 10)
-    chosen = np.random.default_rng(seed).choice(words, (count, length), p=odds / odds.sum())
+    chosen = np.random.default_rng(seed).choice(words, (many, length), p=odds / odds.sum())
     return [" ".join(sentence) for sentence in chosen]
 
 
-def milliseconds(call: Callable[..., object], *arguments: object) -> float:
-    started = time.perf_counter()
-    call(*arguments)
-    return 1000 * (time.perf_counter() - started)
+class Ours:
+    def __init__(self, url: str) -> None:
+        self._store = tk.open(url, embedder=embed, background=False)
+        self.search = partial(self._store.memory("mina").recall, limit=LIMIT)
+        self.settle, self.close = self._store.drain, self._store.close
+
+    def add(self, start: int, texts: list[str]) -> None:
+        said = zip(cycle(("user", "assistant")), texts)
+        messages = [{"role": role, "content": text} for role, text in said]
+        self._store.session(str(start // SESSION), user="mina").append(messages)
 
 
-def warm(search: Callable[[str], object]) -> float:
-    return median(milliseconds(search, query) for query in sentences(QUERIES, 6, seed=3))
+def extensible_sqlite() -> Any:
+    """SqliteStore loads an extension, which many builds of Python's own sqlite3 cannot."""
+    if hasattr(sqlite3.Connection, "enable_load_extension"):
+        return sqlite3
+    try:
+        return import_module("pysqlite3")
+    except ImportError as error:
+        raise NotRunError(
+            "SqliteStore needs a Python that can load SQLite extensions, or `pysqlite3`."
+        ) from error
 
 
-def peer(path: str, items: str) -> dict[str, float]:
-    from langgraph.store.base import PutOp
-    from langgraph.store.sqlite import SqliteStore
+class Peer:
+    def __init__(self, file: str) -> None:
+        from langgraph.store.sqlite import SqliteStore
 
-    index = {"dims": WIDTH, "embed": lambda texts: embed(texts).tolist(), "fields": ["text"]}
-    texts = sentences(int(items), 20, seed=2)
-    with SqliteStore.from_conn_string(path, index=index) as store:
-        store.setup()
-        for start in range(0, len(texts), SESSION):
-            some = enumerate(texts[start : start + SESSION], start)
-            store.batch([PutOp(("user",), str(key), {"text": text}) for key, text in some])
-        assert len(store.search(("user",), query="warm up", limit=10)) == 10
-        return {"warm": warm(lambda query: store.search(("user",), query=query, limit=10))}
-
-
-def fill(url: str, user: str, items: str) -> dict[str, float]:
-    import threadkeep as tk
-
-    texts = sentences(int(items), 20, seed=2)
-    with tk.open(url, embedder=embed, background=False) as store:
-        for start in range(0, len(texts), SESSION):
-            some = zip(cycle(("user", "assistant")), texts[start : start + SESSION])
-            messages = [{"role": role, "content": text} for role, text in some]
-            store.session(f"{user}-{start}", user=user).append(messages)
-        return {"index": milliseconds(store.drain)}
-
-
-def measure(url: str, user: str) -> dict[str, float]:
-    import threadkeep as tk
-
-    turns = sentences(QUERIES + 1, 6, seed=4)
-    before = resident()
-    with tk.open(url, embedder=embed, background=False) as store:
-        recall, session = store.memory(user).recall, store.session(f"{user}-0")
-        figures = {"cold": milliseconds(recall, turns.pop()), "warm": warm(recall)}
-        figures["memory"] = resident() - before
-        assert len(recall(turns[0])) == 10
-        after_turns = []
-        for text in turns:
-            session.append({"role": "user", "content": text})
-            after_turns.append(milliseconds(recall, text))
-        return figures | {"turn": median(after_turns)}
-
-
-def resident() -> float:
-    """This process's peak, in MB."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / (1e6 if sys.platform == "darwin" else 1e3)
-
-
-def apart(step: str, *arguments: object, python: str = sys.executable) -> dict[str, float]:
-    """Run a step in a process of its own, so that it starts cold."""
-    command = [python, __file__, "--step", step, *map(str, arguments)]
-    done = subprocess.run(command, stdout=subprocess.PIPE)
-    if done.returncode:
-        sys.exit(f"The step {step!r} failed. See --help for what it needs.")
-    return json.loads(done.stdout)
-
-
-def tool_turns(folder: Path) -> Iterator[list[dict[str, Any]]]:
-    """1,000 turns of real text: a question, a call, a 2 KB result and an answer."""
-    lines = (folder / "tau-bench/airline.jsonl").read_text().splitlines()
-    messages = [message for line in lines for message in json.loads(line)["messages"]]
-    texts = {
-        role: cycle(" ".join(m["content"] or "" for m in messages if m["role"] == role))
-        for role in ("user", "tool", "assistant")
-    }
-
-    def say(role: str, length: int) -> dict[str, Any]:
-        return {"role": role, "content": "".join(next(texts[role]) for _ in range(length))}
-
-    for turn in range(1_000):
-        function = {"name": "look_up", "arguments": json.dumps({"id": turn})}
-        call = {"id": f"call_{turn}", "type": "function", "function": function}
-        yield [
-            say("user", 200),
-            {"role": "assistant", "content": None, "tool_calls": [call]},
-            say("tool", 2_048) | {"tool_call_id": call["id"]},
-            say("assistant", 600),
-        ]
-
-
-def disk(folder: Path, scratch: Path) -> float:
-    """Each message is appended alone, and each turn is followed by a recall."""
-    import threadkeep as tk
-
-    size = 0
-    with tk.open(scratch / "disk.db", durability="process") as store:
-        session, memory = store.session("long", user="mina"), store.memory("mina")
-        for turn in tool_turns(folder):
-            for message in turn:
-                session.append(message)
-                size += len(json.dumps(message))
-            memory.recall("reservation", limit=1)
-    return sum(file.stat().st_size for file in scratch.glob("disk.db*")) / size
-
-
-def report(name: str, url: object, items: int, theirs: float, target: int | None = None) -> bool:
-    user = uuid.uuid4().hex
-    ours = apart("fill", url, user, items) | apart("measure", url, user)
-    goal = f" (target ≥ {target}×)" if target else ""
-    print(
-        f"| {name} | {ours['warm']:.1f} | {theirs / ours['warm']:.1f}×{goal} | {ours['turn']:.1f} "
-        f"| {ours['cold']:.0f} | {ours['memory']:.0f} | {ours['index'] / 1000:.1f} |",
-        flush=True,
-    )
-    return theirs / ours["warm"] >= (target or 0)
-
-
-def main() -> None:
-    if sys.argv[1:2] == ["--step"]:
-        steps = {"peer": peer, "fill": fill, "measure": measure}
-        print(json.dumps(steps[sys.argv[2]](*sys.argv[3:])))
-        return
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("folder", nargs="?", type=Path, default=os.environ.get("THREADKEEP_DATA"))
-    parser.add_argument("--items", type=int, default=100_000)
-    parser.add_argument("--postgres")
-    parser.add_argument("--peer-python", default=sys.executable)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        scratch, items = Path(name), options.items
-        theirs = apart("peer", scratch / "peer.db", items, python=options.peer_python)["warm"]
-        print(
-            f"| {items:,} items | Warm (ms) | Faster by | After a new turn (ms) | Cold (ms) "
-            f"| Memory (MB) | Indexing (s) |\n{'|---' * 7}|\n"
-            f"| LangGraph SqliteStore, vectors only | {theirs:.1f} | | | | | |"
+        connection = extensible_sqlite().connect(
+            file, check_same_thread=False, isolation_level=None
         )
-        met = report("SQLite, hybrid", scratch / "ours.db", items, theirs, SPEED_TARGET)
-        if options.postgres:
-            report("PostgreSQL, hybrid", options.postgres, items, theirs)
-        if options.folder:
-            ratio = disk(options.folder, scratch)
-            print(f"\nDisk ÷ JSON, with the keyword index: {ratio:.2f} (target ≤ {DISK_TARGET})")
-            met = met and ratio <= DISK_TARGET
-    sys.exit(not met)
+        index: Any = {"dims": WIDTH, "embed": lambda some: embed(some).tolist(), "fields": ["text"]}
+        self._store, self.close = SqliteStore(connection, index=index), connection.close
+        self._store.setup()
+
+    def add(self, start: int, texts: list[str]) -> None:
+        from langgraph.store.base import PutOp
+
+        items = enumerate(texts, start)
+        self._store.batch([PutOp(("mina",), str(key), {"text": text}) for key, text in items])
+
+    def search(self, query: str) -> list[Any]:
+        return self._store.search(("mina",), query=query, limit=LIMIT)
+
+    def settle(self) -> None:
+        """It indexes as it writes."""
+
+
+def search(one: Ours | Peer, queries: Iterator[str]) -> None:
+    if len(one.search(next(queries))) != LIMIT:
+        raise RuntimeError("A search came back short, so its time says nothing.")
+
+
+def load(one: Ours | Peer, texts: list[str]) -> float:
+    started = time.perf_counter()
+    for start in range(0, len(texts), SESSION):
+        one.add(start, texts[start : start + SESSION])
+    one.settle()
+    return time.perf_counter() - started
+
+
+def cold(kind: type, url: str, query: str) -> tuple[float, float]:
+    """The time to open and search in a new process, and the growth of its peak memory."""
+    opened = f"recall_speed.{kind.__name__}"
+    # A search of an empty store loads the code, so that imports are not counted.
+    ready = f"import recall_speed; {opened}(':memory:').search('none')"
+    ready += "; import threadkeep._backends.postgres" * url.startswith("postgresql:")
+    first = f"{opened}({url!r}).search({query!r})"
+    _, before, after = in_new_process(ready, first, folder=Path(__file__).parent)
+    return after[0] - before[0], after[1] - before[1]
+
+
+@contextmanager
+def stores(run: Run) -> Iterator[dict[str, tuple[type, Callable[[], str]]]]:
+    """Each contender that can run here, and what gives it an empty store."""
+    with scratch() as folder, ExitStack() as stack:
+        files = (str(folder / f"{number}.db") for number in range(4))
+        found: dict[str, Any] = {f"{OURS} on SQLite, hybrid": (Ours, partial(next, files))}
+        try:
+            server = stack.enter_context(postgres_server())
+            found[f"{OURS} on PostgreSQL, hybrid"] = Ours, server.new_store
+        except NotRunError as error:
+            run.note(f"Not run: {error}")
+        try:
+            extensible_sqlite()
+            found[PEER] = Peer, partial(next, files)
+        except NotRunError as error:
+            run.note(f"Not run: {error}")
+        yield found
+
+
+def measure(
+    run: Run, found: dict[str, tuple[type, str]], items: int
+) -> Iterator[tuple[Measure, dict[str, float]]]:
+    texts, queries, rounds = (
+        sentences(items, 20, seed=2),
+        sentences(40, 6, seed=3),
+        run.size(11, quick=2),
+    )
+    with ExitStack() as stack:
+        opened = {
+            row: stack.enter_context(closing(kind(url))) for row, (kind, url) in found.items()
+        }
+        loading = {row: load(one, texts) for row, one in opened.items()}
+        works = {row: partial(search, one, cycle(queries)) for row, one in opened.items()}
+        median_ms(2, works)
+        yield WARM, median_ms(rounds, works)
+        keys, new = count(items), cycle(sentences(rounds, 20, seed=4))
+
+        def add_one(row: str) -> None:
+            opened[row].add(next(keys), [next(new)])
+
+        yield FRESH, median_ms(rounds // 2, works, prepare=add_one)
+    colds = {row: cold(kind, url, queries[0]) for row, (kind, url) in found.items()}
+    yield COLD, {row: figures[0] for row, figures in colds.items()}
+    yield MEMORY, {row: figures[1] for row, figures in colds.items()}
+    yield LOADING, loading
+
+
+def latency(run: Run) -> None:
+    table, most = run.table("Searching one user's items"), run.size(100_000, quick=2_000)
+    with stores(run) as found:
+        for items in (most // 10, most):
+            empty = {row: (kind, new()) for row, (kind, new) in found.items()}
+            for column, figures in measure(run, empty, items):
+                for row, figure in figures.items():
+                    table.put(row, column, figure, items)
+    if PEER in (warm := table.figures(WARM, most)):
+        run.figure("recall_speedup", warm[PEER] / warm[table.rows()[0]])
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, [latency])

@@ -1,74 +1,135 @@
-"""What a long session costs under threadkeep and under the usual policies, as a Markdown table.
+"""What a long session's requests cost under threadkeep, and under LangChain's trim_messages."""
 
-    python benchmarks/replay_cost.py [FILE or FOLDER]
-
-A folder holds tau-bench/airline.jsonl, for which there are targets. The default is
-$THREADKEEP_DATA, or else the bundled sample. The file's conversations are joined into one
-session, and tokens are counted as characters/4. It exits with 1 if a target is missed.
-"""
-
-import argparse
 import json
-import os
 import subprocess
 import sys
-from importlib import resources
-from pathlib import Path
-from typing import Any
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, product
 
-AIRLINE = Path("tau-bench", "airline.jsonl")
-# By budget: the most cost, and the least share of values.
-TARGETS = {4_000: (650, 0.99), 16_000: (1_500, 1.0)}
+from harness.data import TAU_BENCH, Message, airline_runs
+from harness.metrics import Bill, quarter, renamed, size_of, text_of, values_used
+from harness.places import scratch
+from harness.results import OURS, Measure, Table
+from harness.script import Run, main
+from langchain_core.messages import BaseMessage, convert_to_messages, trim_messages
 
+import threadkeep as tk
 
-def replay(file: str, budget: int, format: str) -> dict[str, Any]:
-    options = ["--join", "--counter", "chars", "--budget", str(budget), "--format", format]
-    command = [sys.executable, "-m", "threadkeep", "replay", file, *options, "--json"]
-    done = subprocess.run(command, stdout=subprocess.PIPE)
-    if done.returncode:
-        sys.exit(f"The replay failed at a budget of {budget:,}. `threadkeep replay` shows why.")
-    return json.loads(done.stdout)
+BUDGETS = (4_000, 16_000)
+COST = Measure("Cost of a call", charted=True)
+MEAN = Measure("Mean request", better=None)
+MOVES = Measure("Prefix moves")
+KEPT = Measure("Values kept, %", "higher")
 
-
-def row(budget: str, policy: str, figures: dict[str, Any]) -> str:
-    kept = "-" if figures["values_kept"] is None else f"{figures['values_kept']:.1%}"
-    numbers = (f"{figures[name]:,.0f}" for name in ("cost", "mean_tokens", "prefix_changes"))
-    return f"| {' | '.join([budget, policy, *numbers, kept])} |"
+Requests = Iterator[Sequence[Message]]
 
 
-def meets_target(budget: int, figures: dict[str, Any]) -> bool:
-    cost, kept = TARGETS[budget]
-    met = figures["cost"] <= cost and figures["values_kept"] >= kept
-    met &= figures["mean_tokens"] >= budget / 2
-    cells = [f"≤ {cost:,}", f"≥ {budget // 2:,}", "", f"≥ {kept:.0%}"]
-    print(f"| {budget:,} | Target, {'met' if met else 'MISSED'} | {' | '.join(cells)} |")
-    return met
+class Joined:
+    """The runs as one session. `calls` has the values that each reply uses, by its index."""
+
+    def __init__(self, runs: Sequence[list[Message]], copies: int) -> None:
+        self.messages = runs[0][:1]
+        self.calls: dict[int, list[str]] = {}
+        for shift, run in product(range(copies), runs):
+            earlier = ""
+            for message in renamed(run[1:], shift):
+                if message["role"] == "assistant":
+                    self.calls[len(self.messages)] = values_used(message, earlier)
+                self.messages.append(message)
+                earlier += text_of(message)
+
+    def bill(self, requests: Requests) -> Bill:
+        bill = Bill()
+        for request, values in zip(requests, self.calls.values(), strict=True):
+            bill.add(request, values)
+        return bill
+
+    def built(self, budget: int) -> Requests:
+        policy = tk.Policy(budget=budget, count_tokens=quarter, recall=0)
+        with tk.open(":memory:") as store:
+            session = store.session("joined")
+            for index, message in enumerate(self.messages):
+                if index in self.calls:
+                    yield session.context("openai-chat", policy=policy).request["messages"]
+                session.append(message)
+
+    def trimmed(self, budget: int, refill: float) -> Requests:
+        """When the history is over the budget, trim it to the share `refill` of its room."""
+        sizes = [size_of(message) for message in self.messages]
+        before = [0, *accumulate(sizes)]
+        converted = convert_to_messages(self.messages)
+        places = {id(message): index for index, message in enumerate(converted)}
+
+        def count(messages: list[BaseMessage]) -> int:
+            return sum(sizes[places[id(message)]] for message in messages)
+
+        room, start = budget - sizes[0], 1
+        for end in self.calls:
+            if before[end] - before[start] > room:
+                # Older messages cannot be kept, and would only take trim_messages longer.
+                oldest = max(bisect_left(before, before[end] - room) - 1, 1)
+                kept = trim_messages(
+                    converted[oldest:end],
+                    max_tokens=int(room * refill),
+                    token_counter=count,
+                    strategy="last",
+                    start_on="human",
+                )
+                first = end - len(kept)
+                # A turn too long to keep whole is tried again at the next call.
+                start = first if kept else start
+            else:
+                first = start
+            yield [self.messages[0], *self.messages[first:end]]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("file", nargs="?", default=os.environ.get("THREADKEEP_DATA"))
-    parser.add_argument("--budgets", type=int, nargs="+", default=[4_000, 16_000])
-    parser.add_argument("--format", default="openai-chat")
-    arguments = parser.parse_args()
-    file = Path(arguments.file or str(resources.files("threadkeep._cli") / "sample.jsonl"))
-    file = file / AIRLINE if file.is_dir() else file
-    met = True
+def report(table: Table, row: str, size: str, bill: Bill) -> None:
+    table.put(row, COST, bill.cost / bill.requests, size)
+    table.put(row, MEAN, bill.tokens / bill.requests, size)
+    table.put(row, MOVES, bill.moves, size)
+    table.put(row, KEPT, 100 * bill.kept / bill.values, size)
 
-    print("| Budget | Policy | Cost | Mean tokens | Prefix changes | Values kept |")
-    print("|--:|---|--:|--:|--:|--:|")
-    for budget in arguments.budgets:
-        report = replay(str(file), budget, arguments.format)
-        for outcome in report["formats"]:
-            print(row(f"{budget:,}", f"threadkeep, {outcome['format']}", outcome["figures"]))
-            if file.name == AIRLINE.name and budget in TARGETS:
-                met &= meets_target(budget, outcome["figures"])
-        print(row(f"{budget:,}", "Trim each turn", report["trim_each_turn"]))
-    print(row("none", "Send everything, cached", report["everything_cached"]))
-    print(row("none", "Send everything, uncached", report["everything_uncached"]))
-    print(f"\n{report['requests']:,} requests over {report['messages']:,} messages of {file.name}.")
-    sys.exit(not met)
+
+def cost(run: Run) -> None:
+    runs = airline_runs(run.data)[: run.size(100, quick=3)]
+    tables = {budget: run.table(f"Budget of {budget:,}") for budget in BUDGETS}
+    for scale in run.scales:
+        session, size = Joined(runs, scale), f"{scale}×"
+        for budget, table in tables.items():
+            policies = {
+                OURS: session.built(budget),
+                "trim_messages each turn": session.trimmed(budget, 1),
+                "trim_messages to half when full": session.trimmed(budget, 0.5),
+            }
+            for row, requests in policies.items():
+                report(table, row, size, session.bill(requests))
+        whole = session.bill(session.messages[:end] for end in session.calls)
+        run.note(
+            f"At {size} there are {whole.requests:,} calls. Sending everything costs "
+            f"{whole.cost / whole.requests:,.0f} a call with the cache, and "
+            f"{whole.tokens / whole.requests:,.0f} without."
+        )
+    for budget, table in tables.items():
+        for name, measure in (("cost", COST), ("values", KEPT), ("mean", MEAN)):
+            run.figure(f"{name}_{budget}", table.figures(measure, "1×")[OURS])
+
+
+def validity(run: Run) -> None:
+    requests = sound = 0
+    with scratch() as folder:
+        runs = TAU_BENCH.read(run.data)[: run.size(100, quick=2)]
+        (file := folder / "runs.jsonl").write_text("\n".join(map(json.dumps, runs)))
+        for budget, join in product(BUDGETS, ([], ["--join"])):
+            options = ["--counter", "chars", "--budget", str(budget), "--format", "all", *join]
+            command = [sys.executable, "-m", "threadkeep", "replay", file, *options, "--json"]
+            found = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
+            for outcome in found["formats"]:
+                requests += found["requests"]
+                sound += min(outcome["valid"], outcome["fit"])
+    run.note(f"It checked {requests:,} requests.")
+    run.figure("invalid", requests - sound)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, [cost, validity])

@@ -1,17 +1,10 @@
-"""Append plus context from 64 clients against two servers on PostgreSQL, one killed midway.
-
-    python benchmarks/server_load.py DATA_FOLDER [--seconds 30] [--clients 64]
-
-Everything runs on loopback, so the clients and the database share the servers' cores. Each client
-has its own user token and session. Exits with 1 if an acknowledged write was lost or doubled.
-"""
+"""Append plus context from 64 clients against two servers on PostgreSQL, one killed midway."""
 
 import argparse
 import json
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,18 +12,16 @@ from contextlib import ExitStack
 from functools import partial
 from http.client import HTTPConnection, HTTPException
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import psutil
-from turns import POLICY, SYSTEM, TOOLS, Turn, real_turns
+from harness.places import postgres_server, scratch
+from harness.results import Measure, Table
+from harness.script import Run, main
+from harness.turns import POLICY, SYSTEM, TOOLS, Turn, real_turns
 
 import threadkeep as tk
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
-
 from tests.server.kit import Process
-from tests.services.postgres import Postgres
 
 ORDER = {
     "format": "openai-chat",
@@ -105,21 +96,22 @@ def megabytes(pid: int) -> float:
 
 
 def row(
-    title: str, clients: Sequence[Client], name: str, span: tuple[float, float], memory: float
+    table: Table, title: str, timings: Sequence[Timing], span: tuple[float, float], memory: float
 ) -> None:
-    timings = (timing for client in clients for timing in client.timings.get(name, ()))
     seconds = [taken for ended, taken in timings if span[0] <= ended < span[1]]
-    if len(seconds) < 2:
-        print(f"| {title} | too few requests | | | |")
-        return
-    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
-    rate = len(seconds) / (span[1] - span[0])
-    print(
-        f"| {title} | {rate:,.0f} | {cuts[49] * 1e3:,.0f} | {cuts[98] * 1e3:,.0f} | {memory:.0f} |"
-    )
+    table.put(title, Measure("Requests a second", None), len(seconds) / (span[1] - span[0]))
+    cuts = statistics.quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else None
+    for centile in (50, 99):
+        figure = cuts[centile - 1] * 1000 if cuts else "Too few requests ended."
+        table.put(title, Measure(f"p{centile}, ms", None), figure)
+    table.put(title, Measure("MB a server", None), memory)
 
 
-def measure_empty(count: int, seconds: float) -> None:
+def timings_of(clients: Sequence[Client], name: str) -> list[Timing]:
+    return [timing for client in clients for timing in client.timings.get(name, ())]
+
+
+def measure_empty(table: Table, count: int, seconds: float) -> None:
     with ExitStack() as stack:
         start: Callable[[], Any] = partial(
             subprocess.Popen,
@@ -135,13 +127,19 @@ def measure_empty(count: int, seconds: float) -> None:
         with ThreadPoolExecutor(count) as pool:
             list(pool.map(partial(knock, end=began + seconds), clients))
         memory = megabytes(servers[0].pid)
-    row("An empty FastAPI route, two servers", clients, "empty", (began, began + seconds), memory)
+    span = began, began + seconds
+    row(table, "An empty FastAPI route", timings_of(clients, "empty"), span, memory)
 
 
-def measure_turns(turns: Sequence[Turn], count: int, seconds: float) -> bool:
+def load(run: Run) -> None:
+    turns = list(islice(real_turns(run.data), 5_000))
+    count = run.options.clients or run.size(64, quick=4)
+    seconds = run.options.seconds or run.size(30, quick=2)
+    table = run.table(f"{count} clients")
+    measure_empty(table, count, seconds / 4)
     with ExitStack() as stack:
-        url = stack.enter_context(Postgres()).new_store()
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        url = stack.enter_context(postgres_server()).new_store()
+        folder = stack.enter_context(scratch())
         servers = [stack.enter_context(Process(folder, url, "--rate", "0")) for _ in range(2)]
         urls = [server.url for server in servers]
         for number in range(2):
@@ -157,32 +155,24 @@ def measure_turns(turns: Sequence[Turn], count: int, seconds: float) -> bool:
             results = [one.result() for one in running]
         after, ended = megabytes(servers[1].process.pid), time.perf_counter()
         for name in ("append", "context"):
-            row(f"{name.title()}, two servers", clients, name, (began, killed), before)
-            row(f"{name.title()}, after the kill", clients, name, (killed, ended), after)
+            timings = timings_of(clients, name)
+            row(table, name.title(), timings, (began, killed), before)
+            row(table, f"{name.title()}, after the kill", timings, (killed, ended), after)
         with tk.open(url) as store:
             wrong = sum(store.session(id).messages() != sent for id, sent in results)
-            sound = store.check().ok
-    print(
-        f"\n{sum(len(client.timings.get('append', ())) for client in clients):,} appends were "
-        f"acknowledged, and {sum(client.retries for client in clients)} requests were sent again. "
-        f"Sessions with a write lost or doubled: {wrong} (target 0). "
-        f"The store's check {'passed' if sound else 'FAILED'}."
+            damage = len(store.check().problems)
+    run.note(
+        f"{len(timings_of(clients, 'append')):,} appends were acknowledged, and "
+        f"{sum(client.retries for client in clients)} requests were sent again. "
+        f"The store's check found {damage} problems."
     )
-    return sound and not wrong
+    run.figure("server_faults", wrong + damage)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("--seconds", type=float, default=30)
-    parser.add_argument("--clients", type=int, default=64)
-    options = parser.parse_args()
-    turns = list(islice(real_turns(options.data), 5_000))
-    print(f"| {options.clients} clients | Requests a second | p50, ms | p99, ms | MB a server |")
-    print("|---|--:|--:|--:|--:|")
-    measure_empty(options.clients, options.seconds / 4)
-    sys.exit(0 if measure_turns(turns, options.clients, options.seconds) else 1)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seconds", type=float)
+    parser.add_argument("--clients", type=int)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, [load], add_options)

@@ -1,62 +1,173 @@
-"""Disk, time and memory of a SQLite store at default durability, beside their targets.
+"""Disk, time and memory of a SQLite store, beside OpenAI Agents' SQLiteSession."""
 
-    python benchmarks/storage.py DATA_FOLDER [--folder WHERE_TO_WRITE]
-
-Exits with 1 if a target is missed.
-"""
-
-import argparse
 import asyncio
-import gc
-import sys
-import tempfile
-import tracemalloc
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from itertools import chain, islice
+from itertools import islice, product
 from pathlib import Path
+from shutil import copytree
 
 import apsw
-from turns import (
-    Table,
+from agents import SQLiteSession
+from harness.appending import against_insert
+from harness.places import scratch
+from harness.results import OURS
+from harness.script import Run, main
+from harness.timing import DISK, PEAK, REOPEN, TURN, bytes_in, median_ms, peak_megabytes
+from harness.turns import (
+    POLICY,
+    RECALLING,
     Turn,
     build,
     grow,
-    mean_ms,
+    json_bytes,
     real_turns,
     take_recalling_turn,
     take_turn,
-    to_json,
 )
 
 import threadkeep as tk
 
-SHORT, LONG = 1_000, 10_000
+NO_USER, RECALL_OFF, RECALL = f"{OURS}, no user", f"{OURS}, recall off", f"{OURS}, with recall"
+PEER, PEER_LIMITED = "SQLiteSession", "SQLiteSession, last 80 items"
 
 
-def open_session(store: tk.Store) -> tk.Session:
-    return store.session("benchmark", user="mina")
+class Ours:
+    block = 20  # turns enough for a reduction or two
+
+    def __init__(self, folder: Path, user: str | None, policy: tk.Policy) -> None:
+        self.folder, self._user, self._policy = folder, user, policy
+
+    @contextmanager
+    def _session(self) -> Iterator[tk.Session]:
+        with tk.open(self.folder / "store.db") as store:
+            yield store.session("benchmark", user=self._user)
+
+    def fill(self, turns: Iterator[Turn], length: int) -> None:
+        with self._session() as session:
+            grow(session, turns, length)
+
+    def reopen(self) -> None:
+        with self._session() as session:
+            build(session, self._policy)
+
+    @contextmanager
+    def turns(self, turns: Iterator[Turn]) -> Iterator[Callable[[], object]]:
+        with self._session() as session:
+            if self._user and self._policy is RECALLING:
+                yield partial(take_recalling_turn, session, turns)
+            else:
+                yield partial(take_turn, session, turns, self._policy)
 
 
-def measure_disk(table: Table, path: Path, turns: Iterator[Turn]) -> None:
+class Peer:
+    def __init__(self, folder: Path, loop: asyncio.Runner, limit: int | None) -> None:
+        self.folder, self._loop, self._limit = folder, loop, limit
+        self.block = 20 if limit else 1
+
+    def _session(self) -> closing[SQLiteSession]:
+        return closing(SQLiteSession("benchmark", self.folder / "store.db"))
+
+    def fill(self, turns: Iterator[Turn], length: int) -> None:
+        with self._session() as session:
+            self._loop.run(session.add_items([m for turn in islice(turns, length) for m in turn]))
+
+    def reopen(self) -> None:
+        async def load() -> None:
+            await session.get_items(self._limit)
+
+        with self._session() as session:
+            self._loop.run(load())
+
+    @contextmanager
+    def turns(self, turns: Iterator[Turn]) -> Iterator[Callable[[], object]]:
+        async def save_and_load() -> None:
+            await session.add_items(next(turns))
+            await session.get_items(self._limit)
+
+        with self._session() as session:
+            yield lambda: self._loop.run(save_and_load())
+
+
+def filled(run: Run, folder: Path, loop: asyncio.Runner, length: int) -> dict[str, Ours | Peer]:
+    found: dict[str, Ours | Peer] = {
+        NO_USER: Ours(folder / "no-user", None, RECALLING),
+        RECALL_OFF: Ours(folder / "recall-off", "mina", POLICY),
+        RECALL: Ours(folder / "recall", "mina", RECALLING),
+        PEER: Peer(folder / "peer", loop, None),
+        PEER_LIMITED: Peer(folder / "limited", loop, 80),
+    }
+    for row, one in found.items():
+        if row == RECALL:
+            copytree(found[RECALL_OFF].folder, one.folder)
+        else:
+            one.folder.mkdir(parents=True)
+            one.fill(real_turns(run.data), length)
+    return found
+
+
+def converse(one: Ours | Peer, turns: Iterator[Turn], count: int) -> None:
+    with one.turns(turns) as take:
+        for _ in range(count):
+            take()
+
+
+def peers(run: Run) -> None:
+    usual, rounds = run.size(1_000, quick=30), run.size(11, quick=2)
+    table = run.table("A long session on SQLite")
+    with scratch() as folder, asyncio.Runner() as loop:
+        found, turns = {}, {}
+        for length in (usual, 10 * usual):
+            size = json_bytes(run.data, length + 1)
+            for row, one in filled(run, folder / str(length), loop, length).items():
+                found[row, length], turns[row, length] = one, real_turns(run.data, start=length)
+                converse(one, turns[row, length], 1)  # the first recall indexes the whole history
+                table.put(row, DISK, bytes_in(one.folder) / size, length)
+        with ExitStack() as stack:
+            works = {key: stack.enter_context(one.turns(turns[key])) for key, one in found.items()}
+            times = median_ms(rounds, works, {key: one.block for key, one in found.items()})
+        reopenings = median_ms(rounds, {key: one.reopen for key, one in found.items()})
+        peaks = {
+            key: peak_megabytes(partial(converse, one, turns[key], one.block))
+            for key, one in found.items()
+        }
+    for (measure, figures), key in product(
+        ((TURN, times), (REOPEN, reopenings), (PEAK, peaks)), found
+    ):
+        table.put(key[0], measure, figures[key], key[1])
+    run.figure("speedup", times[PEER, usual] / times[NO_USER, usual])
+    run.figure("speedup_recall", times[PEER, usual] / times[RECALL, usual])
+    for target, figures, row in (
+        ("flat_turn", times, RECALL_OFF),
+        ("flat_recall", times, RECALL),
+        ("flat_reopen", reopenings, RECALL_OFF),
+        ("flat_memory", peaks, RECALL_OFF),
+    ):
+        run.figure(target, figures[row, 10 * usual] / figures[row, usual])
+
+
+def disk(run: Run) -> None:
     """As an agent writes: one commit a message, and a request before each reply."""
-    size = 0
-    with tk.open(path) as store:
-        session = open_session(store)
-        for message in chain.from_iterable(islice(turns, SHORT)):
-            if message["role"] == "assistant":
-                build(session)
-            session.append(message)
-            size += len(to_json(message).encode())
-    disk = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
-    table.compare(f"Disk against JSON, {SHORT:,} turns", disk / 1e6, size / 1e6, "MB", 1.0)
+    length = run.size(1_000, quick=30)
+    for target in ("disk", "disk_indexed"):
+        with scratch() as folder:
+            with tk.open(folder / "store.db", durability="process") as store:
+                session = store.session("benchmark", user="mina")
+                for turn in islice(real_turns(run.data), length):
+                    for message in turn:
+                        if message["role"] == "assistant":
+                            build(session)
+                        session.append(message)
+                    if target == "disk_indexed":
+                        store.memory("mina").recall("reservation", limit=1)
+            run.figure(target, bytes_in(folder) / json_bytes(run.data, length))
 
 
-def measure_append(table: Table, folder: Path, data: str) -> None:
-    ours, theirs = (chain.from_iterable(real_turns(data)) for _ in range(2))
+def append(run: Run) -> None:
     with (
-        tk.open(folder / "append.db") as store,
+        scratch() as folder,
+        tk.open(folder / "store.db") as store,
         closing(apsw.Connection(str(folder / "raw.db"))) as raw,
     ):
         for name, value in (("journal_mode", "wal"), ("synchronous", "full"), ("fullfsync", True)):
@@ -64,102 +175,8 @@ def measure_append(table: Table, folder: Path, data: str) -> None:
         raw.execute("CREATE TABLE messages (id INTEGER PRIMARY KEY, session TEXT, body TEXT)")
         raw.execute("CREATE INDEX by_session ON messages (session, id)")
         insert = "INSERT INTO messages (session, body) VALUES ('benchmark', ?)"
-        session = open_session(store)
-        works = {
-            "append": lambda: session.append(next(ours)),
-            "insert": lambda: raw.execute(insert, (to_json(next(theirs)),)),
-        }
-        times = mean_ms(200, works, block=20)
-    table.compare("Append against a raw insert", times["append"], times["insert"], "ms", 1.5)
-
-
-def reopen(path: Path) -> None:
-    with tk.open(path) as store:
-        build(open_session(store))
-
-
-def peak_megabytes(path: Path, turns: Iterator[Turn]) -> float:
-    gc.collect()
-    tracemalloc.start()
-    with tk.open(path) as store:
-        grow(open_session(store), turns, 100, step=1)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
-
-
-def measure_flatness(table: Table, paths: dict[int, Path], data: str) -> None:
-    def compare(measure: str, figures: dict[int, float], unit: str, most: float) -> None:
-        title = f"{measure}, {LONG:,} turns against {SHORT:,}"
-        table.compare(title, figures[LONG], figures[SHORT], unit, most)
-
-    with ExitStack() as stack:
-        sessions = {n: open_session(stack.enter_context(tk.open(p))) for n, p in paths.items()}
-        works = {n: partial(take_turn, s, real_turns(data)) for n, s in sessions.items()}
-        compare("Append and context", mean_ms(15, works, block=20), "ms", 1.3)
-    times = mean_ms(15, {n: partial(reopen, path) for n, path in paths.items()}, block=3)
-    compare("Reopen and context", times, "ms", 2.0)
-    peaks = {
-        n: peak_megabytes(path, iter(list(islice(real_turns(data), 100))))
-        for n, path in paths.items()
-    }
-    compare("Peak Python memory to reopen and take 100 turns", peaks, "MB", 1.3)
-    with ExitStack() as stack:
-        sessions = {n: open_session(stack.enter_context(tk.open(p))) for n, p in paths.items()}
-        works = {n: partial(take_recalling_turn, s, real_turns(data)) for n, s in sessions.items()}
-        for work in works.values():
-            work()  # the first recall indexes the whole history
-        compare("Append and context with recall", mean_ms(9, works, block=10), "ms", 1.3)
-
-
-def measure_peer(table: Table, folder: Path, data: str) -> None:
-    """The peer saves a turn and loads the history. It builds no request, and fits no budget."""
-    title = f"Turn at {SHORT:,} against OpenAI Agents' SQLiteSession"
-    try:
-        from agents import SQLiteSession
-    except ImportError:
-        table.note(title, "not measured: pip install openai-agents")
-        return
-    ours, theirs = real_turns(data), real_turns(data)
-
-    async def save_and_load() -> None:
-        await peer.add_items(next(theirs))
-        await peer.get_items()
-
-    with (
-        closing(SQLiteSession("benchmark", folder / "peer.db")) as peer,
-        asyncio.Runner() as loop,
-        tk.open(folder / "ours.db") as store,
-    ):
-        for turn in islice(theirs, SHORT):
-            loop.run(peer.add_items(turn))
-        session = grow(open_session(store), ours, SHORT)
-        works = {
-            "ours": partial(take_turn, session, ours),
-            "peer": lambda: loop.run(save_and_load()),
-        }
-        times = mean_ms(5, works, block=20)
-    table.compare(title, times["ours"], times["peer"], "ms", 0.1)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data")
-    parser.add_argument("--folder", help="On the disk to measure. By default the temporary one.")
-    arguments = parser.parse_args()
-    table = Table()
-    with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
-        folder, data = Path(name), arguments.data
-        measure_disk(table, folder / "disk.db", real_turns(data))
-        measure_append(table, folder, data)
-        measure_peer(table, folder, data)
-        paths = {length: folder / f"{length}.db" for length in (SHORT, LONG)}
-        for length, path in paths.items():
-            with tk.open(path) as store:
-                grow(open_session(store), real_turns(data), length)
-        measure_flatness(table, paths, data)
-    sys.exit(bool(table.misses))
+        run.figure("append", against_insert(run, store, partial(raw.execute, insert)))
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, [append, disk, peers])

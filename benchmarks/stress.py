@@ -1,25 +1,21 @@
 """Kills a writer with SIGKILL at random moments, and restarts PostgreSQL under load.
 
-    python benchmarks/stress.py [--kills 200] [--restarts 10] [--seed 0] [--only sqlite|postgres]
-
-It starts a PostgreSQL server of its own, as the tests do. The writers also fork, prune and
-delete, so some kills land in upkeep. It exits with 1 if an acknowledged append is lost, any is
-doubled or partial, or `check` finds damage. The seed fixes the work and the delays, not the timing.
+The seed fixes the work and the delays, not the timing.
 """
 
 import argparse
 import logging
 import multiprocessing
 import random
-import sys
-import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
-from pathlib import Path
 from typing import Any
+
+from harness.places import postgres_server, scratch
+from harness.script import Run, main
 
 import threadkeep as tk
 
@@ -85,13 +81,13 @@ class Writer:
             if self._pipe.poll(PATIENCE_SECONDS):
                 self.acknowledged.append(self._pipe.recv())
                 return
-        sys.exit("A writer failed, or stopped making progress.")
+        raise RuntimeError("A writer failed, or stopped making progress.")
 
     def kill(self) -> list[str]:
         self._process.kill()
         self._process.join()
         if self._process.exitcode != -9:
-            sys.exit("A writer failed before it was killed.")
+            raise RuntimeError("A writer failed before it was killed.")
         with self._pipe, suppress(EOFError):
             while True:
                 self.acknowledged.append(self._pipe.recv())
@@ -143,40 +139,44 @@ def audit(url: str, acknowledged: Iterable[str]) -> dict[str, int]:
     }
 
 
-def report(title: str, url: str, acknowledged: list[str]) -> bool:
+def report(run: Run, title: str, url: str, acknowledged: list[str]) -> int:
+    """The number of faults."""
+    if not acknowledged:
+        raise RuntimeError("No append was acknowledged, so nothing was tried.")
     faults = audit(url, acknowledged)
     figures = ", ".join(f"{kind} {number}" for kind, number in faults.items())
-    print(f"{title}: {len(acknowledged):,} batches acknowledged; {figures} (target 0)", flush=True)
-    return bool(acknowledged) and not any(faults.values())
+    run.note(f"{title}: {len(acknowledged):,} batches acknowledged; {figures}.")
+    return sum(faults.values())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--restarts", type=int, default=10)
+def kill(run: Run, name: str, url: str) -> int:
+    kills = run.options.kills or run.size(200, quick=5)
+    return report(run, f"{name}, {kills} kills", url, kill_writers(url, kills, run.options.seed))
+
+
+def sqlite(run: Run) -> None:
+    with scratch() as folder:
+        run.figure("sqlite_faults", kill(run, "SQLite", str(folder / "stress.db")))
+
+
+def postgres(run: Run) -> None:
+    restarts = run.options.restarts or run.size(10, quick=1)
+    with postgres_server() as server:
+        faults = kill(run, "PostgreSQL", server.new_store())
+        url = server.new_store()
+        acknowledged = restart_under_load(server, url, restarts, run.options.seed)
+        faults += report(run, f"PostgreSQL, {restarts} restarts under load", url, acknowledged)
+    run.figure("postgres_faults", faults)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--kills", type=int)
+    parser.add_argument("--restarts", type=int)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", choices=["sqlite", "postgres"])
-    options = parser.parse_args()
-    kills, restarts, seed = options.kills, options.restarts, options.seed
-    drivers = [] if options.only == "sqlite" else ["threadkeep._backends.postgres"]
-    processes.set_forkserver_preload(["threadkeep", *drivers])
-    passed = True
-    if options.only != "postgres":
-        with tempfile.TemporaryDirectory() as folder:
-            url = str(Path(folder, "stress.db"))
-            passed &= report(f"SQLite, {kills} kills", url, kill_writers(url, kills, seed))
-    if options.only != "sqlite":
-        sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-        from tests.services.postgres import Postgres
-
-        with Postgres() as server:
-            url = server.new_store()
-            passed &= report(f"PostgreSQL, {kills} kills", url, kill_writers(url, kills, seed))
-            url = server.new_store()
-            acknowledged = restart_under_load(server, url, restarts, seed)
-            passed &= report(f"PostgreSQL, {restarts} restarts under load", url, acknowledged)
-    sys.exit(0 if passed else 1)
 
 
 if __name__ == "__main__":
-    main()
+    # Each writer starts with these loaded. One that is not installed is passed over.
+    loaded = ("_api.store", "_api.session", "_backends.sqlite", "_backends.postgres")
+    processes.set_forkserver_preload(["__main__", *(f"threadkeep.{name}" for name in loaded)])
+    main(__doc__, [sqlite, postgres], add_options)

@@ -1,0 +1,94 @@
+"""How the CPU time of each main call grows, from one session to one ten times as long."""
+
+import gc
+import json
+import runpy
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
+from itertools import islice
+from pathlib import Path
+from unittest.mock import patch
+
+from harness.places import scratch
+from harness.results import Measure
+from harness.script import Run, main
+from harness.turns import Turn, build, real_turns
+
+import threadkeep as tk
+
+CPU = Measure("CPU, ms", better=None)
+GROWTH = Measure("Growth, ×", better=None)
+USER = "mina"
+
+# In this order, on one store.
+CALLS: dict[str, Callable[[tk.Store, tk.Session, list[Turn]], object]] = {
+    "`append`, every turn": lambda _, session, turns: [session.append(turn) for turn in turns],
+    "`messages()`": lambda _, session, turns: session.messages(),
+    "`messages()`, converted": lambda _, session, turns: session.messages("anthropic"),
+    "`context`, the first": lambda _, session, turns: build(session),
+    "`context`, a later one": lambda _, session, turns: build(session),
+    "`fork`, and its `context`": lambda _, session, turns: build(session.fork("branch")),
+    "`handover`": lambda _, session, turns: session.handover(),
+    "`recall`, which first indexes": lambda store, *_: store.memory(USER).recall("seat upgrade"),
+    "`recall`, a later one": lambda store, *_: store.memory(USER).recall("checked baggage"),
+    "`export` of the user": lambda store, *_: store.export(user=USER),
+    "`check`": lambda store, *_: store.check(),
+    "`erase`": lambda store, *_: store.erase(user=USER),
+}
+
+
+def cpu_ms(work: Callable[..., object], *arguments: object) -> float:
+    gc.collect()
+    started = time.process_time()
+    work(*arguments)
+    return (time.process_time() - started) * 1000
+
+
+def command(folder: Path, *words: str) -> None:
+    """In this process, since the time to start one would hide the growth."""
+    line = ["threadkeep", *words, "--store", str(folder / "imported.db")]
+    with (folder / "out").open("w", encoding="utf-8") as out, redirect_stdout(out):
+        try:
+            with patch.object(sys, "argv", line):
+                runpy.run_module("threadkeep", run_name="__main__")
+        except SystemExit as end:
+            if end.code:
+                raise RuntimeError(f"threadkeep {words[0]} failed.") from end
+
+
+def measure(turns: list[Turn]) -> Iterator[tuple[str, float]]:
+    with scratch() as folder:
+        for row, call in CALLS.items():
+            # Opened for each call, so that none gains from what another has cached.
+            with tk.open(folder / "store.db", durability="process", background=False) as store:
+                yield row, cpu_ms(call, store, store.session("long", user=USER), turns)
+        messages = [message for turn in turns for message in turn]
+        (file := folder / "long.jsonl").write_text(json.dumps({"id": "long", "messages": messages}))
+        yield "`threadkeep import`", cpu_ms(command, folder, "import", str(file))
+        yield "`threadkeep export`", cpu_ms(command, folder, "export")
+
+
+def calls(run: Run) -> None:
+    usual = run.size(300, quick=10)
+    sessions = {n: list(islice(real_turns(run.data), n)) for n in (usual, 10 * usual)}
+    dict(measure(sessions[usual][:30]))  # loads the code
+    rounds = [
+        {length: dict(measure(turns)) for length, turns in sessions.items()}
+        for _ in range(run.size(3, quick=1))
+    ]
+    table = run.table("Call")
+    for row in rounds[0][usual]:
+        times = {
+            length: statistics.median(one[length][row] for one in rounds) for length in sessions
+        }
+        for length, taken in times.items():
+            table.put(row, CPU, taken, length)
+        table.put(row, GROWTH, times[10 * usual] / times[usual])
+    run.figure("growth", max(table.figures(GROWTH).values()))
+
+
+if __name__ == "__main__":
+    main(__doc__, [calls])

@@ -1,0 +1,103 @@
+"""Every target that is a figure. A script reports a figure under its target's key."""
+
+import operator
+from typing import Literal, NamedTuple
+
+_HOLDS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge}
+FLAT = 1.3
+"""The most that noise and deeper trees may add to a time that should not grow."""
+
+
+class Target(NamedTuple):
+    what: str
+    sign: Literal["≤", "<", "≥"]
+    limit: float
+    unit: str = ""
+
+    def is_met(self, figure: float) -> bool:
+        return bool(_HOLDS[self.sign](figure, self.limit))
+
+
+_GROWN = "10,000 turns ÷ 1,000"
+
+# By the script that measures them.
+TARGETS = {
+    "replay_cost": {
+        "invalid": Target("Requests that are invalid or over budget, in four formats", "≤", 0),
+        "cost_4000": Target("Cost of a call at a budget of 4,000", "≤", 650),
+        "values_4000": Target("Values kept at 4,000", "≥", 99, "%"),
+        "mean_4000": Target("Mean request at 4,000", "≥", 2_000),
+        "cost_16000": Target("Cost of a call at a budget of 16,000", "≤", 1_500),
+        "values_16000": Target("Values kept at 16,000", "≥", 100, "%"),
+        "mean_16000": Target("Mean request at 16,000", "≥", 8_000),
+    },
+    "handover": {
+        "handover_values": Target("Values in a 500-token handover", "≥", 95, "%"),
+        "handover_goal": Target("Such handovers with the first message verbatim", "≥", 100, "%"),
+        "handover_size": Target("The largest of them, in tokens", "≤", 500),
+    },
+    "recall_quality": {
+        "top": Target("LoCoMo, top 10, no embedder", "≥", 77, "%"),
+        "within": Target("LoCoMo, 2,000 tokens, no embedder", "≥", 88, "%"),
+        "top_embedded": Target("LoCoMo, top 10, with the embedder", "≥", 80, "%"),
+        "within_embedded": Target("LoCoMo, 2,000 tokens, with the embedder", "≥", 91, "%"),
+        "klue": Target("KLUE, top 1, no embedder", "≥", 75, "%"),
+    },
+    "recall_in_request": {
+        "in_request": Target("LoCoMo's evidence in a 4,000-token request", "≥", 85, "%"),
+    },
+    "recall_speed": {
+        "recall_speedup": Target("Recall in 100,000 items: SqliteStore ÷ ours", "≥", 10, "×"),
+    },
+    "storage": {
+        "disk": Target("SQLite disk ÷ JSON", "≤", 1.0, "×"),
+        "disk_indexed": Target("SQLite disk ÷ JSON, with the keyword index", "≤", 1.5, "×"),
+        "append": Target("SQLite append ÷ a raw insert", "≤", 1.5, "×"),
+        "speedup": Target("Turn at 1,000: SQLiteSession ÷ ours with no user", "≥", 10, "×"),
+        "speedup_recall": Target("Turn at 1,000: SQLiteSession ÷ ours with recall", "≥", 10, "×"),
+        "flat_turn": Target(f"Turn with recall off, {_GROWN}", "≤", FLAT, "×"),
+        "flat_recall": Target(f"Turn with recall, {_GROWN}", "≤", FLAT, "×"),
+        "flat_reopen": Target(f"Reopening, {_GROWN}", "≤", 2, "×"),
+        "flat_memory": Target(f"Peak memory, {_GROWN}", "≤", FLAT, "×"),
+    },
+    "production_storage": {
+        "postgres_append": Target("PostgreSQL append ÷ a raw insert", "≤", 2, "×"),
+        "postgres_flat": Target(f"PostgreSQL turn, {_GROWN}", "≤", FLAT, "×"),
+        "dynamodb_flat": Target("DynamoDB requests or units, 1,000 turns ÷ 100", "≤", 1.2, "×"),
+    },
+    "stress": {
+        "sqlite_faults": Target("Batches lost, doubled or partial in 200 kills, SQLite", "≤", 0),
+        "postgres_faults": Target("The same on PostgreSQL, with 10 restarts too", "≤", 0),
+    },
+    "langgraph_turns": {
+        "conformance": Target("LangGraph conformance tests passed, worst backend", "≥", 81),
+        "sqlite_disk_early": Target("LangGraph disk ÷ JSON, SQLite, 100 turns", "≤", 1.5, "×"),
+        "sqlite_disk": Target("LangGraph disk ÷ JSON, SQLite, 1,000 turns", "≤", 1.5, "×"),
+        "postgres_disk_early": Target(
+            "LangGraph disk ÷ JSON, PostgreSQL, 100 turns", "≤", 1.5, "×"
+        ),
+        "postgres_disk": Target("LangGraph disk ÷ JSON, PostgreSQL, 1,000 turns", "≤", 1.5, "×"),
+        "sqlite_speedup": Target("LangGraph turn at 1,000: SqliteSaver ÷ ours", "≥", 3, "×"),
+        "postgres_speedup": Target("LangGraph turn at 1,000: PostgresSaver ÷ ours", "≥", 3, "×"),
+    },
+    "framework_turns": {
+        "openai_agents": Target("Store's share of a turn: ours ÷ OpenAI Agents'", "<", 1, "×"),
+        "strands": Target("Store's share of a turn: ours ÷ Strands'", "<", 1, "×"),
+        "pydantic_ai": Target("Store's share of a turn: ours ÷ Pydantic AI's", "<", 1, "×"),
+    },
+    "startup": {
+        "import": Target("Importing and opening ÷ importing SqliteSaver", "≤", 1 / 3, "×"),
+        "help_sdks": Target("SDKs that `threadkeep --help` loads", "≤", 0),
+    },
+    "growth": {
+        "growth": Target("The steepest call, at ten times the input", "≤", 10 * FLAT, "×"),
+    },
+    "server_load": {
+        "server_faults": Target("Sessions with a write lost or doubled by a killed server", "≤", 0),
+    },
+    "local_chat": {
+        "overflows": Target("Overflows with a real model (measured apart)", "≤", 0),
+        "cached": Target("Prompt tokens that its server cached (measured apart)", "≥", 85, "%"),
+    },
+}
+BY_KEY = {key: target for targets in TARGETS.values() for key, target in targets.items()}
