@@ -163,6 +163,8 @@ class Bedrock(BaseHTTPRequestHandler):
         self.server.asked.append((unquote(self.path), asked.get("input_type")))
         if "titan" in self.path:
             answer = {"embedding": Topics()([asked["inputText"]])[0].tolist()}
+        elif "v3" in self.path and max(map(len, asked["texts"])) > 512 and "truncate" not in asked:
+            return self.send_error(400)
         else:
             found = Topics()(asked["texts"]).tolist()
             answer = {"embeddings": {"float": found} if "v4" in self.path else found}
@@ -193,7 +195,7 @@ def test_bedrock(monkeypatch, model, purposes):
             with opened(":memory:", f"bedrock:{model}") as store:
                 apart(store, "my puppy", "my sedan")
                 store.drain()
-                assert texts(store, "dog") == ["my puppy"]
+                assert texts(store, "dog") == texts(store, "dog " * 200) == ["my puppy"]
         finally:
             server.shutdown()
     assert set(server.asked) == {(f"/model/{model}/invoke", purpose) for purpose in purposes}

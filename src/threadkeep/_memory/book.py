@@ -14,7 +14,7 @@ from threadkeep._backends.port import Delete, Operation, Put
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import keys
 from threadkeep._log.catalog import require_id
-from threadkeep._log.database import Database, attempts
+from threadkeep._log.database import Database, attempts, damaged
 from threadkeep._log.spaces import Space, find_space, open_space
 from threadkeep._memory.records import STATEMENTS, MemoryKind, Record, decode, encode
 from threadkeep._memory.stored_filter import StoredFilter
@@ -135,7 +135,7 @@ class Book:
         if (space := self._space) and (new := [id for id in ids if id not in self._stored]):
             values = space.db.get_many([(space.partition, RECORD + id.encode()) for id in new])
             for id, value in zip(new, values, strict=True):
-                self._stored[id] = None if value is None else decode(value, Record)
+                self._stored[id] = None if value is None else _record(id, value)
         return [record for id in ids if (record := self._staged.get(id, self._stored.get(id)))]
 
     def find(self, id: str) -> Record | None:
@@ -150,7 +150,8 @@ class Book:
     def all(self, after: str = "") -> Iterator[Record]:
         """As stored, the oldest first."""
         for key, value in self.rows(RECORD, after.encode()):
-            if key != after.encode() and not (record := decode(value, Record)).expired:
+            id = key.decode(errors="replace")
+            if id != after and not (record := _record(id, value)).expired:
                 yield record
 
     def standing(self, kind: MemoryKind) -> list[Record]:
@@ -246,6 +247,12 @@ class Edit(Book):
 
 
 _DOCUMENT_ID: Final = "memory:"
+
+
+def _record(id: str, stored: bytes) -> Record:
+    if (record := decode(stored, Record)).id != id:
+        raise damaged(f"The row of memory {id} holds another")
+    return record
 
 
 def memory_id(document: str) -> str:

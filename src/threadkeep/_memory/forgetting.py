@@ -5,7 +5,7 @@ leaves the memory in sight, to be forgotten again.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -38,18 +38,36 @@ _FEWEST_ECHOED = 3  # words; fewer stand in many messages by chance
 
 def forget(scope: Scope, id: str) -> int:
     """Returns how many memories went: this one, and those that told of it."""
-    record, space = scope.read().get(id), scope.open()
+    return _forget(scope, [scope.read().get(id)])
+
+
+def _forget(scope: Scope, records: Sequence[Record]) -> int:
+    """Together, so that the scope is read and its index is changed once for them all."""
+    space = scope.open()
+    reaches = [_reach(scope, record) for record in records]
+    _suppress(scope, space, set().union(*reaches))
+    citing: dict[Place, list[str]] = defaultdict(list)
+    for other in Book(space).all() if any(reaches) else ():
+        for place in other.places:
+            citing[place].append(other.id)
+    going, gone = {record.id for record in records}, set()
+    for record, places in zip(records, reaches, strict=True):
+        for id in sorted({id for place in places for id in citing[place]} - going - gone):
+            if scope.change(partial(_clear_traces, id=id, places=places, gone=record), space):
+                gone.add(id)
+        scope.change(partial(remove, id=record.id, remember=True), space)
+    scope.services.search.catch_up(scope.owner)
+    return len(going | gone)
+
+
+def _reach(scope: Scope, record: Record) -> set[Place]:
+    """Its sources, the replies to them, and the messages that repeat it."""
+    if scope.shared:
+        return record.places
     texts = {version.text for version in record.history}
     texts |= {e.quote for e in record.evidence if e.quote and record.kind in STATEMENTS}
-    places = record.places
-    if not scope.shared:
-        subject = " ".join([record.text, *(one.quote for one in record.evidence)])
-        places |= _replies(scope, places, subject) | _echoes(scope, texts)
-    _suppress(scope, space, places)
-    others = _clear_traces(scope, space, places, record)
-    scope.change(partial(remove, id=id, remember=True), space)
-    scope.services.search.catch_up(scope.owner)
-    return 1 + others
+    subject = " ".join([record.text, *(one.quote for one in record.evidence)])
+    return record.places | _replies(scope, record.places, subject) | _echoes(scope, texts)
 
 
 def forget_hit(scope: Scope, log: Log, seq: int, text: str) -> int:
@@ -66,12 +84,7 @@ def forget_messages(scope: Scope, log: Log, seqs: Iterable[int]) -> int:
     space = scope.open()
     places = {(documents.origin(log.key, log.meta, seq), seq) for seq in seqs}
     _suppress(scope, space, places)
-    count = 0
-    for record in [record for record in Book(space).all() if record.places & places]:
-        with suppress(NotFoundError):  # it went with an earlier one
-            count += forget(scope, record.id)
-    scope.services.search.catch_up(scope.owner)
-    return count
+    return _forget(scope, [record for record in Book(space).all() if record.places & places])
 
 
 def forget_all(scope: Scope) -> int:
@@ -138,26 +151,20 @@ def _suppress(scope: Scope, space: Space, places: set[Place]) -> None:
             scope.change(partial(Edit.also, operations=marks), space)
 
 
-def _clear_traces(scope: Scope, space: Space, places: set[Place], gone: Record) -> int:
-    """Other memories of the same messages lose their quotes, or go too if they tell of it."""
-
-    def clear(edit: Edit, id: str) -> bool:
-        for other in edit.load([id]):
-            told = [*(version.text for version in other.history), *other.steps]
-            repeats = other.about == gone.about and any(restates(t, gone.text) for t in told)
-            if repeats or (other.kind in ("summary", "episode") and gone.kind in STATEMENTS):
-                remove(edit, id)
-                return True
-            evidence = tuple(
-                msgspec.structs.replace(one, quote="") if one.places & places else one
-                for one in other.evidence
-            )
-            edit.put(other.changed(evidence=evidence))
-        return False
-
-    others = Book(space).all() if places else ()
-    ids = [other.id for other in others if other.id != gone.id and other.places & places]
-    return sum(scope.change(partial(clear, id=id), space) for id in ids)
+def _clear_traces(edit: Edit, id: str, places: set[Place], gone: Record) -> bool:
+    """Another memory of the same messages loses its quotes. True if it tells of it, and so goes."""
+    for other in edit.load([id]):
+        told = [*(version.text for version in other.history), *other.steps]
+        repeats = other.about == gone.about and any(restates(t, gone.text) for t in told)
+        if repeats or (other.kind in ("summary", "episode") and gone.kind in STATEMENTS):
+            remove(edit, id)
+            return True
+        evidence = tuple(
+            msgspec.structs.replace(one, quote="") if one.places & places else one
+            for one in other.evidence
+        )
+        edit.put(other.changed(evidence=evidence))
+    return False
 
 
 def _echoes(scope: Scope, texts: set[str]) -> set[Place]:

@@ -5,7 +5,6 @@ same messages are read again, and what they already gave is recognised by its so
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple
 from functools import partial
 from typing import TypeVar
 
@@ -26,7 +25,7 @@ from threadkeep._memory.settings import Candidate, Learning, Utterance
 from threadkeep._memory.vetting import Vetter
 from threadkeep._memory.views import Learned, MemoryChange, describe
 from threadkeep._memory.words import restates
-from threadkeep._models.completion import BadOutputError
+from threadkeep._models.completion import BadOutputError, total_usage
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._models.structured import ask
@@ -82,8 +81,7 @@ class Learner:
     @property
     def result(self) -> Learned:
         made = tuple(MemoryChange(how, describe(self._scope, one)) for how, one in self._done)
-        totals = map(sum, zip(*map(astuple, [Usage(0, 0), *self._usage]), strict=True))
-        return Learned(made, tuple(self._refused), len(self._usage), Usage(*totals))
+        return Learned(made, tuple(self._refused), len(self._usage), total_usage(self._usage))
 
     async def learn(self, log: Log) -> None:
         """If the model fails, this raises ModelError, and what is left is read next time."""

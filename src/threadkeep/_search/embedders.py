@@ -103,7 +103,9 @@ def _bedrock(name: str) -> Model:
 
     def cohere(texts: list[str], are_queries: bool) -> Any:
         purpose = "search_query" if are_queries else "search_document"
-        found = invoke(texts=texts, input_type=purpose)["embeddings"]
+        # By default v3 refuses a text of over 512 tokens. Later models take any that we send.
+        cut = {"truncate": "END"} if "-v3" in name else {}
+        found = invoke(texts=texts, input_type=purpose, **cut)["embeddings"]
         return found["float"] if isinstance(found, dict) else found
 
     return cohere if "cohere." in name else titan

@@ -37,7 +37,9 @@ _AFTER_FINAL: Final = {
     "ㄹ": re.compile("[까게래지]?요?"),
     "ㅂ": re.compile("니[다까]|시다"),
 }
-_ONLY_OF_VERBS: Final = re.compile(r"(?:[요죠던]|..다|다고|니까|[아어으]면|[아어워]서|는데)\Z")
+_ONLY_OF_VERBS: Final = re.compile(
+    r"(?:[요죠던]|..다|다고|니까|[아어으]면|[아어워][서도야]|는데|려[고면]|지만)\Z"
+)
 _DROPS_RIEUL: Final = tuple("는니나냐네세시셨신실십")
 # The stem's vowel, before 아 or 어 ran into it: 마셔 is 마시 + 어.
 _UNCONTRACTED: Final = {

@@ -28,7 +28,7 @@ class Item(NamedTuple):
 
 
 class Postings(NamedTuple):
-    """Which terms stand in which slots, and how often. A term is its place among those asked for."""
+    """Which terms stand in which slots, and how often. A term is its place among those asked."""
 
     terms: Array
     slots: Array
