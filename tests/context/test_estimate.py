@@ -4,12 +4,12 @@ import unicodedata
 import uuid
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.samples import SAMPLES
 from tests.tokenizer import GPT2, MULTILINGUAL_BERT, SMOLLM2, XLM_ROBERTA, real_counter
-from threadkeep._context.estimate import text_tokens
+from threadkeep._context.estimate import _ENGLISH, text_tokens
 
 _random = random.Random(0)
 TEXTS = SAMPLES | {
@@ -21,6 +21,13 @@ TEXTS = SAMPLES | {
         "ขอเลื่อนวันจัดส่งเป็นวันศุกร์หน้าได้ไหมครับ",
         "Μπορώ να αλλάξω την παράδοση για την επόμενη Παρασκευή;",
         "Tôi có thể dời ngày giao hàng sang thứ Sáu tuần sau được không?",
+    ],
+    "latin letters": [
+        "Kunt u mijn bestelling naar volgende week vrijdag verplaatsen? Ik ben dan pas weer thuis.",
+        "Saya ingin mengubah jadwal pengiriman pesanan saya menjadi hari Jumat minggu depan.",
+        "Vorrei spostare la consegna del mio ordine alla settimana prossima, se possibile.",
+        "Ningependa kubadilisha tarehe ya kuletewa mzigo wangu hadi Ijumaa ya wiki ijayo.",
+        "Hoffwn newid dyddiad dosbarthu fy archeb i ddydd Gwener nesaf, os yn bosibl.",
     ],
     "identifiers": [
         _random.randbytes(128).hex(),
@@ -71,5 +78,6 @@ def test_long_text_grows_in_proportion(unit):
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text(st.characters(exclude_categories=())), st.text())
-def test_appending_never_lowers_the_estimate(text, more):
-    assert text_tokens(text + more) >= text_tokens(text)
+def test_a_new_line_never_lowers_the_estimate_unless_it_shows_english(text, more):
+    assume(_ENGLISH.isdisjoint(more.encode().lower().split()))
+    assert text_tokens(f"{text}\n{more}") >= text_tokens(text)

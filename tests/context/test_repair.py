@@ -191,3 +191,9 @@ def test_a_tool_that_no_provider_takes_is_refused_by_its_place(session, format, 
     with pytest.raises(tk.InputError, match=r"tools\[1\]"):
         session.context(format, tools=[*TOOLS, bad])
     assert session.head == head
+
+
+def test_a_tool_message_is_sent_without_keys_that_only_a_reply_has(session):
+    answer = {**result("openai-chat", "A", "fine"), "tool_calls": []}
+    session.append([user("Go."), *reply("openai-chat", calls=[("A", {})]), answer])
+    assert valid(session, "openai-chat")["messages"][-1] == result("openai-chat", "A", "fine")

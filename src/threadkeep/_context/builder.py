@@ -50,7 +50,7 @@ class Builder:
             head = reader.upto + len(decision.drafts)
             for warning in decision.provider_warnings() if decision.changes_inputs else ():
                 warnings.warn(warning, stacklevel=3)
-            decision.ask_for_summary(log.reader() if decision.drafts else reader)
+            decision.ask_for_summary(log)
             return decision.context(head)
 
     def preview(self, log: Log, order: Order | None, at: int | None) -> Context:

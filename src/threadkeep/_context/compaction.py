@@ -13,6 +13,8 @@ def from_compaction(window: Window, plan: Reduction, target: Target, seq: int) -
     for item in reversed(window.items.values()):
         if item.seq <= max(plan.compaction, plan.start - 1):
             break
+        if not item.compacts:
+            continue
         parts = target.clean(item)[0].parts
         if any(isinstance(part, Compaction) for part in parts):
             is_alone = all(isinstance(p, Compaction) and p.stands_first for p in parts)

@@ -50,11 +50,10 @@ class Counter:
         return self.text(to_json(tools)) + (0 if self.given else _TOOL_PROMPT_TOKENS)
 
     def part(self, part: Part) -> int:
-        mark, tokens = vars(part).get("_counted", (None, 0))
-        if mark is not self._mark:
-            tokens = _PART_TOKENS + self._content(part)
-            vars(part)["_counted"] = (self._mark, tokens)
-        return int(tokens)
+        counted: tuple[object, int] | None = getattr(part, "_counted", None)
+        if counted is None or counted[0] is not self._mark:
+            counted = vars(part)["_counted"] = (self._mark, _PART_TOKENS + self._content(part))
+        return counted[1]
 
     def _content(self, part: Part) -> int:
         markup = 0 if self.given else _TOOL_PART_TOKENS

@@ -26,8 +26,8 @@ from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Move, Recall, Window
 from threadkeep._context.wire import write_request
 from threadkeep._errors import InputError
-from threadkeep._formats.parts import Thinking
 from threadkeep._log.entries import Draft, Kind
+from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 
 
@@ -165,10 +165,10 @@ class Decision:
         chooser = recalling.Chooser(recaller, window, self._target, policy, self._mode == "build")
         return recalling.settle(self._planner, chooser, self._next_seq + 2)
 
-    def ask_for_summary(self, reader: Reader) -> None:
+    def ask_for_summary(self, log: Log) -> None:
         """Call it once the drafts are committed."""
-        if self._can_count:
-            self._planner.ask_for_summary(reader)
+        if self._can_count and self._planner.summarizes:
+            self._planner.ask_for_summary(log.reader() if self.drafts else self._reader)
 
     def provider_warnings(self) -> list[str]:
         wanted, fixed = self._order.policy.provider, self._layout.fixed_tokens
@@ -235,12 +235,8 @@ def _binds_thinking(window: Window, inputs: Inputs, profile: ModelProfile | None
 
 
 def _drops_thinking(window: Window, plan: Reduction) -> bool:
-    return any(
-        isinstance(part, Thinking)
-        for item in window.items.values()
-        if item.reply and plan.start <= item.seq < plan.thinking_from
-        for part in item.record.message.parts
-    )
+    items = window.items.values()
+    return any(item.thinks and plan.start <= item.seq < plan.thinking_from for item in items)
 
 
 def _sealed(plan: Reduction, window: Window) -> Reduction:

@@ -93,10 +93,8 @@ class Folder:
             return plan
 
         def brief(tokens: int) -> tuple[str, str]:
-            packet, text = condense(
-                self._reader, plan.start, tokens, self._target.counter.text, plan.packet
-            )
-            return packet, text
+            count = self._target.counter.text
+            return condense(self._reader, plan.start, tokens, count, plan.packet)
 
         reason = plan.reason if plan.moved_at == self._seq else "older turns were handed over"
         return self._reducer.briefed(plan, self._allowance(plan), brief).changed(reason=reason)

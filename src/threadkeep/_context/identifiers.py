@@ -1,14 +1,21 @@
 """Finds the codes, ids and addresses in a message: what a later tool call is likely to need."""
 
 import re
+import string
 from collections.abc import Iterable, Iterator
 
 from threadkeep._context.reduction import Identifier
 from threadkeep._formats.parts import Call, Message, Result, Text
 
 # ASCII only, so that a Korean particle is not taken for part of the code that it follows.
-_CANDIDATE = re.compile(r"[A-Za-z0-9_#/~][A-Za-z0-9_\-.@/:+#=?&%~]{4,}")
-_FIELD = re.compile(r"""["'](\w{1,40})\\?["']: ?\[?(?:\\?["'])?$""", re.ASCII)
+_INSIDE = (string.ascii_letters + string.digits + "_-.@/:+#=?&%~").encode()
+_NEVER_FIRST = b"-.@:+=?&%"
+_ONLY_CANDIDATES = bytes(byte if byte in _INSIDE else ord(" ") for byte in range(256))
+# Most of a text is plain words, which this passes over.
+_CANDIDATE = re.compile(rb" [%s]*+(?=[^ \d@/]*+[\d@/]|[A-Z]{5})([^ ]{5,})" % _NEVER_FIRST)
+_NOT_ASCII = re.compile(r"[^\0-\x7f][^!-~]*")
+# The key that stands before a value, as in `"id": ["`. It is read backwards, from the value.
+_FIELD = re.compile(r"""\n?(?:["']\\?)?\[? ?:["']\\?(\w{1,40})["']""", re.ASCII)
 _TELLING = re.compile(r"\d|@.+\.|/.+[/.]")
 _QUANTITY = re.compile(r"\d\d?:\d\d(:\d\d)?(\+\d)?|\d{1,4}\.\d+|\d{1,3}-[a-z-]+")
 # JSON text writes Korean as \uc608, which is no code, and which would cling to one beside it.
@@ -23,16 +30,15 @@ def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[Identifier]
         text = f"{text[: _SCANNED_CHARS // 2]} {text[-_SCANNED_CHARS // 2 :]}"
     if "\\" in text:
         text = _ESCAPE.sub(" ", text)
-    for match in _CANDIDATE.finditer(text):
-        value = match[0].rstrip(".:-/?&=")
-        if value.isalpha() and not value.isupper():  # most are plain words
-            continue
+    narrow = text if text.isascii() else _NOT_ASCII.sub(lambda run: " " * len(run[0]), text)
+    for match in _CANDIDATE.finditer(f" {narrow}".encode().translate(_ONLY_CANDIDATES)):
+        value, start = match[1].decode().rstrip(".:-/?&="), match.start(1) - 1
         if not 5 <= len(value) <= _LONGEST or _QUANTITY.fullmatch(value):
             continue
         # A booking code may be all letters.
         if _TELLING.search(value) or (value.isupper() and value.isalpha() and len(value) <= 8):
-            field = _FIELD.search(text, max(match.start() - 48, 0), match.start())
-            yield Identifier(value, field[1] if field else "", seq, used)
+            field = _FIELD.match(text[max(start - 48, 0) : start][::-1])
+            yield Identifier(value, field[1][::-1] if field else "", seq, used)
 
 
 def in_message(message: Message, seq: int) -> Iterator[Identifier]:
@@ -40,6 +46,11 @@ def in_message(message: Message, seq: int) -> Iterator[Identifier]:
         if isinstance(part, Call | Text | Result):
             used = isinstance(part, Call) or (isinstance(part, Text) and message.role == "user")
             yield from (Identifier(value, field, seq, used) for value, field in in_part(part))
+
+
+def values_in(message: Message) -> Iterator[str]:
+    parts = (part for part in message.parts if isinstance(part, Call | Text | Result))
+    return (value for part in parts for value, _ in in_part(part))
 
 
 def in_part(part: Call | Text | Result) -> list[tuple[str, str]]:

@@ -23,7 +23,6 @@ from threadkeep._formats.parts import (
     Part,
     Result,
     Text,
-    Thinking,
     leaves,
     to_json,
 )
@@ -140,13 +139,7 @@ def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss])
     for seq, position, chars in plan.shortened:
         short.setdefault(seq, []).append((position, chars))
     items = shown_items(window, plan)
-    stripped = {
-        item.reply
-        for item in items
-        if item.reply
-        and item.seq < plan.thinking_from
-        and any(isinstance(part, Thinking) for part in item.record.message.parts)
-    }
+    stripped = {item.reply for item in items if item.thinks and item.seq < plan.thinking_from}
     recalls = shown_recalls(window, plan)
     recalled: dict[int, list[Part]] = {}
     for recall in recalls:
@@ -156,8 +149,8 @@ def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss])
         message, lost = target.clean(item)
         losses += lost
         summary_only = item.seq == plan.compaction and item.seq < plan.start
-        form = (item.reply in stripped, summary_only, tuple(short.get(item.seq, ())))
-        if any(form):
+        if item.seq in short or item.reply in stripped or summary_only:
+            form = (item.reply in stripped, summary_only, tuple(short.get(item.seq, ())))
             key = (target.format, form)
             message = item.memo.get(key) or item.memo.setdefault(key, _reduced(item, target, *form))
         if item.seq in recalled:

@@ -22,9 +22,7 @@ def choose_identifiers(
     candidates = identifiers.distinct(
         chain(islice(found, _MOST_CANDIDATES), window.plan.identifiers)
     )
-    visible = {
-        one.value for piece in layout.pieces for one in identifiers.in_message(piece.message, 0)
-    }
+    visible = {value for piece in layout.pieces for value in identifiers.values_in(piece.message)}
     candidates = [one for one in candidates if one.value not in visible]
     # One search result can list hundreds, which must not crowd out those that were in use.
     used, seen = [c for c in candidates if c.used], [c for c in candidates if not c.used]

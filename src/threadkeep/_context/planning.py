@@ -46,6 +46,7 @@ class Planner:
         self.plan = plan
         self.folds: list[Draft] = []  # to be logged just after the reduction
         self.is_shrunk = False
+        self.summarizes = stand_ins.summaries is not None
         self._reader = reader
         self._target = target
         self._policy = policy

@@ -21,7 +21,8 @@ _GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
 # Families whose windows are at least twice the largest default budget, which spares loading the table.
 _ROOMY = re.compile(
     r"claude-(?:[a-z]+-)?[3-9](?!\d)"
-    r"|gpt-(?!5\.3)[5-9](?:\.\d)?(?:-(?:mini|nano|pro|sol|terra|luna|astra))?(?:-[\d-]{10})?$"
+    r"|gpt-(?!5\.3)[5-9](?:\.\d)?(?:-(?:mini|nano|pro|sol|terra|luna|astra))?"
+    r"(?:-[\d-]{10})?$"
 )
 
 

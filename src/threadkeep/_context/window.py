@@ -14,7 +14,7 @@ from threadkeep._context.inputs import Change, Inputs, read_change, read_inputs
 from threadkeep._context.recall import Mention, RecallEntry
 from threadkeep._context.reduction import Drift, Reduction, Version
 from threadkeep._formats.convert import continues
-from threadkeep._formats.parts import Part, Thinking, is_answer, open_ids
+from threadkeep._formats.parts import Compaction, Part, Thinking, is_answer, open_ids
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.board import Posted, read_board, read_note
@@ -44,6 +44,14 @@ class Item:
     @cached_property
     def starts_turn(self) -> bool:
         return starts_turn(self.record)
+
+    @cached_property
+    def thinks(self) -> bool:
+        return any(isinstance(part, Thinking) for part in self.record.message.parts)
+
+    @cached_property
+    def compacts(self) -> bool:
+        return any(isinstance(part, Compaction) for part in self.record.message.parts)
 
     def estimate(self, kind: Any = Part) -> int:
         """The tokens of its parts of this kind."""
@@ -301,7 +309,7 @@ class Window:
         if drift is None or drift.at != plan.moved_at or self.last_reply > plan.moved_at:
             drift = Drift(seq, plan.moved_at, 0, 0)
         thinkers = (item for item in self._since(plan.thinking_from) if item.seq < thinking_from)
-        removed += sum(item.estimate(Thinking) for item in thinkers if item.reply)
+        removed += sum(item.estimate(Thinking) for item in thinkers if item.thinks)
         added, removed = drift.added + added + _SEAM_TOKENS, drift.removed + removed + _SEAM_TOKENS
         drift = Drift(seq, drift.since, added, removed)
         return plan.changed(thinking_from=thinking_from, moved_at=seq, drift=drift)

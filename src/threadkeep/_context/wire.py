@@ -39,10 +39,12 @@ def _sendable(value: Any, keeps_bytes: bool) -> Any:
     if kind is str:
         return value if value.isascii() else _encodable(value)
     if kind is dict:
-        return {
-            key if key.isascii() else _encodable(key): _sendable(member, keeps_bytes)
-            for key, member in value.items()
-        }
+        copy = {}
+        for key, member in value.items():
+            is_plain = type(member) is str and member.isascii()  # most are, and need no call
+            key = key if key.isascii() else _encodable(key)
+            copy[key] = member if is_plain else _sendable(member, keeps_bytes)
+        return copy
     if kind is list:
         return [_sendable(member, keeps_bytes) for member in value]
     if kind is bytes and not keeps_bytes:

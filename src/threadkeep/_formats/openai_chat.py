@@ -42,7 +42,8 @@ _OWN_BLOCKS = ("image_url", "input_audio", "file")
 _AUDIO_TYPES = {"audio/wav": "wav", "audio/mp3": "mp3"}
 # Other servers want their reasoning back under one of these keys.
 _THINKING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
-_REQUEST_KEYS = ("role", "content", "name", "tool_calls", "extra_content")
+_REQUEST_KEYS = ("role", "content", "name", "extra_content")  # calls are written from the parts
+_TOOL_KEYS = (*_REQUEST_KEYS, "tool_call_id")
 
 
 class OpenAIChat(Format):
@@ -95,7 +96,11 @@ class OpenAIChat(Format):
         return Message(role, parts, optional(item, "name", str), item)
 
     def write(self, message: Message) -> list[Json]:
-        results = message.results
+        if message.raw and len(message.raw) == 2 and len(message.parts) == 1:
+            [part] = message.parts
+            if type(part) is Text and not part.raw and type(message.raw.get("content")) is str:
+                return [{**message.raw, "content": part.text}]  # the commonest, written quickly
+        results, calls = message.results, message.calls
         written = [_write_result(result) for result in results]
         # A tool message holds only text, so its images and files follow in a user message.
         lifted = [part for r in results for part in r.parts if isinstance(part, Media)]
@@ -104,9 +109,7 @@ class OpenAIChat(Format):
             return written
         item = without(message.raw or {}, "tool_calls", "function_call", *_THINKING_KEYS)
         item.setdefault("role", message.role)
-        item["content"] = (
-            shared.write_content(said, _write_block) if said or not message.calls else None
-        )
+        item["content"] = shared.write_content(said, _write_block) if said or not calls else None
         if message.speaker:
             item["name"] = re.sub(r"[\s<|\\/>]+", "_", message.speaker)[:64]
         else:
@@ -114,8 +117,8 @@ class OpenAIChat(Format):
         for part in message.parts:
             if isinstance(part, Thinking):
                 item.update(raw_of(part))
-        if message.calls:
-            item["tool_calls"] = [_write_call(call) for call in message.calls]
+        if calls:
+            item["tool_calls"] = [_write_call(call) for call in calls]
         return [*written, item]
 
     def accepts(self, media: Media) -> bool:
@@ -156,8 +159,8 @@ class OpenAIChat(Format):
 
 
 def _request_keys(item: Json) -> Json:
-    own = ("tool_call_id",) if item["role"] == "tool" else ()
-    return {key: value for key, value in item.items() if key in _REQUEST_KEYS or key in own}
+    allowed = _TOOL_KEYS if item["role"] == "tool" else _REQUEST_KEYS
+    return {key: value for key, value in item.items() if key in allowed}
 
 
 def _read_block(block: Json) -> Part:

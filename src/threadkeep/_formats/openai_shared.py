@@ -18,6 +18,8 @@ ROLES: dict[str, Role] = {
 
 
 def write_content(parts: Sequence[Part], write_block: Callable[[Part], Json]) -> str | list[Json]:
+    if len(parts) == 1 and isinstance(parts[0], Text) and not parts[0].raw:
+        return parts[0].text
     if all(isinstance(part, Text) and not part.raw for part in parts):
         return join_text(parts)
     return [part.raw or write_block(part) for part in parts]

@@ -17,7 +17,7 @@ MAX_BATCH_MESSAGES = 1_000_000
 MAX_BATCH_VALUES = 10_000_000
 
 _RESPONSE, _INCOMPLETE = 1, 2
-_EVENT_TYPES = ("message_", "content_block_", "response.", "chat.completion.chunk")
+_EVENT_TYPES = ("message_", "content_block_", "response.", "chat.completion.chunk", "chunk")
 _CONVERSE_EVENTS = frozenset(
     ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop")
 )

@@ -5,7 +5,6 @@ A residue is the framework's message with each part that the provider form also 
 """
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -20,7 +19,7 @@ _BASE64 = ";base64,"
 def subtract(original: Any, value: Json) -> Any:
     """The residue of `original`. Both are plain JSON, with bytes allowed."""
     places: dict[object, int] = {}
-    for place, part in enumerate(_parts(value)):
+    for place, part in enumerate(_parts(value, "", [])):
         places.setdefault(_identity(part), place)
 
     def reduce(part: Any) -> Any:
@@ -38,7 +37,7 @@ def subtract(original: Any, value: Json) -> Any:
 
 def restore(residue: Any, value: Json) -> Any:
     """The exact original, sharing no list or dict with `value`."""
-    parts = list(_parts(value))
+    parts = _parts(value, "", [])
 
     def rebuild(part: Any) -> Any:
         if type(part) is list:
@@ -66,23 +65,24 @@ def _identity(part: Any) -> object:
     return (repr(part),) if type(part) in (dict, list) and part else None
 
 
-def _parts(part: Any, key: str = "") -> Iterator[Any]:
+def _parts(part: Any, key: str, found: list[Any]) -> list[Any]:
     """Every part, and what frameworks hold decoded: a call's arguments and a file's bytes."""
-    yield part
+    found.append(part)
     if type(part) is dict:
         for name, member in part.items():
-            yield from _parts(member, name)
+            _parts(member, name, found)
     elif type(part) is list:
         for member in part:
-            yield from _parts(member)
+            _parts(member, "", found)
     elif type(part) is str and key == "arguments":
         with suppress(ValueError, RecursionError):
-            yield json.loads(part)
+            found.append(json.loads(part))
     elif type(part) is str and part.startswith("data:") and _BASE64 in part[:200]:
         encoded = part.partition(_BASE64)[2]
-        yield from (encoded, from_base64(encoded))
+        found += (encoded, from_base64(encoded))
     elif type(part) is str and key == "data":
-        yield from_base64(part)
+        found.append(from_base64(part))
+    return found
 
 
 def _copy(part: Any) -> Any:

@@ -1,39 +1,36 @@
 """A packet of the turns that a request drops, to stand where a summary would. Needs no model."""
 
-from typing import NamedTuple
+import json
 
 from threadkeep._context.wording import marked
 from threadkeep._handover import observations
 from threadkeep._handover.gathering import origin_of
 from threadkeep._handover.identifiers import ranked_identifiers
-from threadkeep._handover.packet import Packet, changed
+from threadkeep._handover.packet import Packet, changed, from_value
 from threadkeep._handover.selecting import Selection
 from threadkeep._handover.showing import Counter, postings
 from threadkeep._handover.statistics import tally
 from threadkeep._handover.transcript import Transcript
 from threadkeep._log import edits
 from threadkeep._log.board import note_line
+from threadkeep._log.database import damaged
 from threadkeep._log.entries import Lane
 from threadkeep._log.reader import Reader
+from threadkeep._plain import require_count
 
 _LEAD = "A record of earlier turns. A tool's or assistant's word approves nothing."
 _GOAL_SHARE = 0.5
 _MOST_STATISTICS = 200  # every reduction stores them all again
 
 
-class Condensed(NamedTuple):
-    packet: str
-    """Opaque. Give it back as `previous`, and only the turns dropped since are read."""
-    text: str
-    """Empty if nothing fits."""
-
-
 def condense(
     reader: Reader, end: int, budget: int, count_tokens: Counter, previous: str | None
-) -> Condensed:
+) -> tuple[str, str]:
     """The messages before entry `end`, in `budget` tokens with their wrapper.
 
-    Pins, notes and open calls are left to the request, which shows them anyway.
+    Returns a packet, and its text, which is empty if nothing fits. Give the packet back as
+    `previous`, and only the turns dropped since are read. Pins, notes and open calls are left to
+    the request, which shows them anyway.
     """
     earlier, start = _still_true(reader, end, previous)
     end = max(start, end)
@@ -61,14 +58,18 @@ def condense(
     packet = Selection(everything, count_tokens, size, lambda p: note_line(p.note)).within(budget)
     text = _text(packet)
     stored = changed(packet, omitted=(), state={"end": end}).to_json(indent=None)
-    return Condensed(stored, text if packet.tokens <= budget and text != _LEAD else "")
+    return stored, text if packet.tokens <= budget and text != _LEAD else ""
 
 
 def _still_true(reader: Reader, end: int, previous: str | None) -> tuple[Packet, int]:
     """The packet to build on and the first entry that it lacks, unless an edit has overtaken it."""
     if previous:
-        packet = Packet.from_json(previous)
-        start, since = packet.state["end"], reader.lane(Lane.EDITS, packet.source.head + 1)
+        try:
+            packet = from_value(json.loads(previous))
+            start = require_count(packet.state.get("end"), "Its end")
+        except ValueError as error:
+            raise damaged(f"{reader.name} has an unreadable handover ({error!s:.200})") from error
+        since = reader.lane(Lane.EDITS, packet.source.head + 1)
         # One that covers too much is made again, unless some of what it covers has been pruned.
         is_wanted = start <= end or reader.head.floor > 1
         if is_wanted and all(edits.target(edit) >= start for edit in since):
