@@ -25,6 +25,8 @@ class ConflictError(ThreadkeepError):
     `head` is the session's last entry at the time, where there is one.
     """
 
+    head: int | None
+
     def __init__(self, message: str, *, head: int | None = None) -> None:
         super().__init__(message)
         self.head = head
@@ -36,6 +38,9 @@ class LeaseError(ConflictError):
 
 class BudgetError(ThreadkeepError):
     """The request cannot fit its budget. `parts` gives the tokens of what has to be sent."""
+
+    budget: int
+    parts: dict[str, int]
 
     def __init__(
         self, message: str, *, budget: int = 0, parts: Mapping[str, int] | None = None
@@ -52,6 +57,8 @@ class PermissionsError(ThreadkeepError):
 class ResumeError(ThreadkeepError):
     """A packet's conditions or artifacts do not hold. Nothing was created."""
 
+    problems: list[str]
+
     def __init__(self, message: str, *, problems: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.problems = list(problems)
@@ -59,6 +66,8 @@ class ResumeError(ThreadkeepError):
 
 class ModelError(ThreadkeepError):
     """A call to a model or an embedder failed. `status` is the HTTP status, where there was one."""
+
+    status: int | None
 
     def __init__(self, message: str, *, status: int | None = None) -> None:
         super().__init__(message)
@@ -92,6 +101,8 @@ class VersionError(StorageError):
 class MissingExtraError(ThreadkeepError, ImportError):
     """An optional part is not installed."""
 
-    @classmethod
-    def needing(cls, extra: str, purpose: str) -> "MissingExtraError":
-        return cls(f"{purpose} needs the '{extra}' extra: pip install 'threadkeep[{extra}]'")
+
+def missing_extra(extra: str, purpose: str) -> MissingExtraError:
+    return MissingExtraError(
+        f"{purpose} needs the '{extra}' extra: pip install 'threadkeep[{extra}]'"
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from threadkeep._errors import InputError, MissingExtraError, NotFoundError
+from threadkeep._errors import InputError, NotFoundError, missing_extra
 
 Command = Mapping[str, Any]
 
@@ -46,5 +46,5 @@ def _sdk() -> tuple[Any, type[Exception]]:
     try:
         from anthropic.lib import tools
     except ImportError as error:
-        raise MissingExtraError.needing("anthropic", "Anthropic's memory tool") from error
+        raise missing_extra("anthropic", "Anthropic's memory tool") from error
     return tools, tools.ToolError

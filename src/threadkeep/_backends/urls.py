@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from threadkeep._backends.port import Backend
 from threadkeep._backends.sqlite import Durability, SQLiteBackend
-from threadkeep._errors import InputError, MissingExtraError
+from threadkeep._errors import InputError, missing_extra
 
 if TYPE_CHECKING:
     from threadkeep._backends.dynamodb import DynamoDBBackend
@@ -60,7 +60,7 @@ def postgres_backend() -> "type[PostgresBackend]":
     try:
         from threadkeep._backends.postgres import PostgresBackend
     except ImportError as error:
-        raise MissingExtraError.needing("postgres", "A PostgreSQL store") from error
+        raise missing_extra("postgres", "A PostgreSQL store") from error
     return PostgresBackend
 
 
@@ -68,5 +68,5 @@ def dynamodb_backend() -> "type[DynamoDBBackend]":
     try:
         from threadkeep._backends.dynamodb import DynamoDBBackend
     except ImportError as error:
-        raise MissingExtraError.needing("dynamodb", "A DynamoDB store") from error
+        raise missing_extra("dynamodb", "A DynamoDB store") from error
     return DynamoDBBackend

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib.util import find_spec
 
-from threadkeep._errors import MissingExtraError
+from threadkeep._errors import missing_extra
 
 # By a name's prefix: the extra, and the modules that it must have brought.
 _MODELS = {
@@ -23,7 +23,7 @@ _EMBEDDERS = {
 
 def require(purpose: str, extra: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise MissingExtraError.needing(extra, purpose)
+        raise missing_extra(extra, purpose)
 
 
 def require_server() -> None:

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Generator
 from contextlib import closing
 from typing import Any
 
-from threadkeep._errors import InputError, MissingExtraError
+from threadkeep._errors import InputError, missing_extra
 from threadkeep._formats.base import without
 from threadkeep._models.connection import Connection, Operation
 from threadkeep._models.failures import reading_stream, translated, unreadable
@@ -78,7 +78,7 @@ class _Blocking(Connection):
             return importlib.import_module(module)
         except ImportError as error:
             extra = _EXTRAS.get(self._prefix, self._prefix)
-            raise MissingExtraError.needing(extra, f"The model {self._name}") from error
+            raise missing_extra(extra, f"The model {self._name}") from error
 
 
 class _Converse(_Blocking):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from threadkeep._errors import InputError, MissingExtraError
+from threadkeep._errors import InputError, missing_extra
 
 Embed = Callable[[list[str]], Any]
 """From texts to a matrix with a row for each."""
@@ -52,7 +52,7 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise MissingExtraError.needing(extra, "This embedder") from error
+        raise missing_extra(extra, "This embedder") from error
 
 
 def prompt_for(prompts: dict[str, str], are_queries: bool) -> str | None:

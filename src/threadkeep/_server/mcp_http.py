@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from fastapi import FastAPI, Response
 from starlette.types import Receive, Scope, Send
 
-from threadkeep._errors import MissingExtraError
+from threadkeep._errors import missing_extra
 from threadkeep._server.errors import describe
 from threadkeep._server.mcp_tools import REMEMBERING, WRITING, Tools
 from threadkeep._server.service import Call, Calling
@@ -31,7 +31,7 @@ class _Exchange(Response):
         caller, settings = call.caller, call.service.settings
         tools = Tools(call.store, caller.require_user(), settings.shared_scopes)
         if find_spec("mcp") is None:
-            raise MissingExtraError.needing("mcp", "/mcp")
+            raise missing_extra("mcp", "/mcp")
         from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
         from threadkeep._server.mcp_server import make_server

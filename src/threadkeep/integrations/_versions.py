@@ -4,7 +4,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 from packaging.requirements import Requirement
 
-from threadkeep._errors import MissingExtraError
+from threadkeep._errors import MissingExtraError, missing_extra
 
 
 def require_framework(extra: str, *requirements: str) -> None:
@@ -13,7 +13,7 @@ def require_framework(extra: str, *requirements: str) -> None:
         try:
             installed = version(requirement.name)
         except PackageNotFoundError:
-            raise MissingExtraError.needing(extra, f"The {extra} integration") from None
+            raise missing_extra(extra, f"The {extra} integration") from None
         if not requirement.specifier.contains(installed, prereleases=True):
             supported = ",".join(sorted(map(str, requirement.specifier), reverse=True))
             raise MissingExtraError(
