@@ -19,6 +19,7 @@ from tests.integrations.langgraph.graphs import CHANNELS, chat, config, say
 from threadkeep._backends.port import Put
 from threadkeep._log import catalog, checkpoints, checkpoints_pruning, checkpoints_trees, keys
 from threadkeep._log.compression import compress, expand
+from threadkeep._log.values import unpack
 from threadkeep._memory import graph_items
 from threadkeep.integrations.langgraph import ThreadkeepCache, ThreadkeepSaver, ThreadkeepStore
 from threadkeep.integrations.langgraph._values import Values
@@ -87,7 +88,7 @@ def damage_checkpoint(key, value, rng):
         body = decode(entry[3])
         entry[3] = encode([*body[:-1], mutated(body[-1], rng)]) if len(body) > 3 else entry[3]
         return compress(encode(row))
-    return checkpoints_trees.shrink(mutated(checkpoints_trees.decode(value), rng))
+    return checkpoints_trees.shrink(mutated(unpack(checkpoints_trees.unshrink(value)), rng))
 
 
 @pytest.mark.parametrize("channel", CHANNELS)
@@ -144,6 +145,7 @@ def test_store_items_and_cached_results(findings):
         fuzz(findings, store, rows, damage, readers, 300)
 
 
+@pytest.mark.filterwarnings("ignore:The re.TEMPLATE")
 def test_every_built_in_type_with_any_state(findings):
     values = Values()
     states = [tree["@"][1] for tree in nodes(values.flatten(OBJECTS))] + ["1e999999999", 2**40]
@@ -169,7 +171,7 @@ def rewrite(store, key, change):
 
 def test_a_value_that_points_at_itself(store):
     chat(ThreadkeepSaver(store), kept=list).invoke({**say("a"), "kept": ["x" * 600]}, HERE)
-    digest = checkpoints_trees.digest("x" * 600)
+    digest = checkpoints_trees.digest(encode("x" * 600))
     itself = checkpoints_trees.link(checkpoints_trees.Link.VALUE, digest)
     rewrite(store, checkpoints.VALUE + digest, lambda _: [itself])
     with pytest.raises(tk.CorruptionError, match="malformed checkpoint row"):

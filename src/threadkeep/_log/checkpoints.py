@@ -19,6 +19,7 @@ from threadkeep._log.checkpoints_bodies import pack_body, unpack_body
 from threadkeep._log.checkpoints_trees import DIGEST_BYTES, Link, is_tree
 from threadkeep._log.database import damaged
 from threadkeep._log.log import Log
+from threadkeep._log.values import unpack
 from threadkeep._plain import Json
 
 CHECKPOINT: Final = keys.GRAPH + b"c"  # + namespace + id; + a task's id for a further task
@@ -176,12 +177,12 @@ class Rows:
         return damaged(f"{self._name} has {what}")
 
     def _read(self, key: bytes, stored: bytes) -> Any:
-        row = trees.decode(stored)
+        row = unpack(encoded := trees.unshrink(stored))
         if key.startswith(CHECKPOINT):
             _, id, task = split_key(key)
             found: Any = _as_saved(key, id, row, stored) if task is None else _as_writes(row)
         elif key.startswith(VALUE):
-            found = row if _is_value(key, row) else None
+            found = row if _is_value(key, row, encoded) else None
         else:
             found = _as_tip(row) if key == TIP else _as_transcript(row)
         if found is None:
@@ -238,12 +239,12 @@ def _starts(row: Any, length: int, *kinds: type) -> bool:
     return type(row) is list and len(row) == length and (*map(type, row[: len(kinds)]),) == kinds
 
 
-def _is_value(key: bytes, tree: Any) -> bool:
+def _is_value(key: bytes, tree: Any, encoded: bytes) -> bool:
     """No row can lead back to itself, since its key is the digest of what it points at."""
     if not is_tree(tree):
         return False
     node = trees.read_link(tree)
-    return node[0] == Link.RUN if node else key == VALUE + trees.digest(tree)
+    return node[0] == Link.RUN if node else key == VALUE + trees.digest(encoded)
 
 
 def checkpoint_key(namespace: str, id: str) -> bytes:

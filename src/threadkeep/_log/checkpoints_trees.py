@@ -14,7 +14,7 @@ import msgspec
 
 from threadkeep._log.compression import compress, expand
 from threadkeep._log.database import damaged
-from threadkeep._log.values import pack, unpack
+from threadkeep._log.values import pack
 from threadkeep._plain import MAX_DEPTH, Json
 
 NODE: Final = "@"
@@ -131,8 +131,8 @@ def _as_lists(tree: Any) -> Any:
     return [_as_lists(member) for member in tree] if isinstance(tree, tuple | list) else tree
 
 
-def digest(tree: Any) -> bytes:
-    return hashlib.sha256(encode(tree)).digest()[:DIGEST_BYTES]
+def digest(encoded: bytes) -> bytes:
+    return hashlib.sha256(encoded).digest()[:DIGEST_BYTES]
 
 
 def shrink(tree: Any) -> bytes:
@@ -142,11 +142,11 @@ def shrink(tree: Any) -> bytes:
     return _DEFLATED + deflater.compress(data) + deflater.flush()
 
 
-def decode(stored: bytes) -> Any:
-    """What `shrink` was given. Its shape is the caller's to check."""
+def unshrink(stored: bytes) -> bytes:
+    """The encoded tree."""
     if not stored.startswith(_DEFLATED):
-        return unpack(expand(stored))
+        return expand(stored)
     try:
-        return unpack(zlib.decompressobj(-12, _DICTIONARY).decompress(stored[1:], _DEFLATE_BELOW))
+        return zlib.decompressobj(-12, _DICTIONARY).decompress(stored[1:], _DEFLATE_BELOW)
     except zlib.error as error:
         raise damaged(f"A checkpoint cannot be decompressed ({error})") from error

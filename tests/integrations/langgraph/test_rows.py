@@ -1,5 +1,6 @@
 """What a step stores, and reads that meet a writer."""
 
+import functools
 import operator
 import random
 from collections import Counter
@@ -140,3 +141,12 @@ def test_a_filter_passes_over_an_array(store):
     items.put(("a",), "number", {"n": 1})
     for wanted in (1, {"$gte": 1}):
         assert [item.key for item in items.search(("a",), filter={"n": wanted})] == ["number"]
+
+
+def test_a_deep_message_deep_in_a_write_comes_back(store):
+    def nested(value):
+        return functools.reduce(lambda inner, _: [inner], range(100), value)
+
+    saver, value = ThreadkeepSaver(store), nested(AIMessage("", additional_kwargs={"a": nested(1)}))
+    saver.put_writes(saver.put(config(), empty_checkpoint(), {}, {}), [("messages", value)], "task")
+    assert ThreadkeepSaver(store).get_tuple(config()).pending_writes[0][2] == value

@@ -8,7 +8,16 @@ from threadkeep._errors import CorruptionError
 from threadkeep._formats.record import Record
 from threadkeep._log import checkpoints, checkpoints_trees, edits
 from threadkeep._log.checkpoints import Rows
-from threadkeep._log.checkpoints_trees import NODE, Link, link, links_in, read_link, substitute
+from threadkeep._log.checkpoints_trees import (
+    NODE,
+    Link,
+    encode,
+    is_tree,
+    link,
+    links_in,
+    read_link,
+    substitute,
+)
 from threadkeep._log.database import damaged
 from threadkeep._log.entries import Entry, Kind, Lane
 from threadkeep._log.reader import MissingRowError, Reader
@@ -61,7 +70,7 @@ class Shelf(Values):
         if not fresh or not fresh.keys() <= set(direct):
             return tree
         held = substitute(tree, lambda n: fresh.get(n[1]) if n[0] == Link.MESSAGE else None)
-        if len(checkpoints_trees.encode(held)) > _HELD_BYTES:
+        if len(encode(held)) > _HELD_BYTES or not is_tree(held):
             return tree
         for digest in fresh:
             del self.staged[digest]
@@ -72,7 +81,7 @@ class Shelf(Values):
 
         def linked(node: list[Any]) -> Any:
             is_message = node[0] in self.message_names
-            return self.flatten(self.plain.revive({NODE: node})) if is_message else None
+            return self.flatten(self.revive({NODE: node})) if is_message else None
 
         return substitute(tree, linked)
 
@@ -198,7 +207,7 @@ class Shelf(Values):
         return link(Link.MESSAGE, item.digest)
 
     def _stage(self, tree: Any) -> bytes:
-        if (digest := checkpoints_trees.digest(tree)) not in self._stored:
+        if (digest := checkpoints_trees.digest(encode(tree))) not in self._stored:
             self.staged[digest] = tree
         return digest
 
@@ -282,7 +291,7 @@ class Shelf(Values):
     def _load_loose(self, digest: bytes, tree: Any) -> Item:
         if node := read_link(tree):
             item = self._run(node[1], node[2])[0].items[0]
-        elif checkpoints_trees.is_tree(tree, linked=False):
+        elif is_tree(tree, linked=False):
             item = self.items.adopt(self._message(self.plain.revive(tree)))
         else:
             raise self._misplaced()

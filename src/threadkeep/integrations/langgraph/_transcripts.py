@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde.types import (
 from threadkeep._errors import InputError
 from threadkeep._log import checkpoints
 from threadkeep._log.checkpoints import Rows, TranscriptRow
-from threadkeep._log.checkpoints_trees import Link, digest, link, read_link
+from threadkeep._log.checkpoints_trees import Link, digest, encode, link, read_link
 from threadkeep.integrations.langgraph._items import Item
 from threadkeep.integrations.langgraph._shelf import Shelf
 
@@ -24,7 +24,7 @@ class Transcript:
         self._rows = rows
         self._namespace = namespace
         self._id = id
-        self._digest = digest([namespace, id])
+        self._digest = digest(encode([namespace, id]))
         stored = rows.get(checkpoints.TRANSCRIPT + self._digest)[0]
         self.exists = stored is not None
         self._fork: list[Any] | None

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 
 from threadkeep._errors import InputError
 from threadkeep._log.checkpoints_trees import ATOMS, NODE
-from threadkeep._log.database import damaged
+from threadkeep._log.database import damaged, newer
 from threadkeep._log.values import UNREADABLE
 from threadkeep._plain import MAX_DEPTH, Refusal
 from threadkeep.integrations.langgraph._types import (
@@ -61,7 +61,7 @@ class Values:
         is_ours = "." not in name  # an application's types are named with their module
         if name not in self._named:
             if is_ours:
-                raise damaged(f"A stored value has the unknown type {name!r:.60}")
+                raise newer(f"A stored value has a type, {name!r:.60},")
             raise InputError(
                 f"A stored value is a {name:.200}, which is not on the allow-list, so it was "
                 "not loaded. Pass that class in allow=[…]."
