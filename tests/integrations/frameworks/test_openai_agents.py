@@ -108,6 +108,9 @@ def test_settings_that_the_filter_would_undo_are_refused(serve, session):
     hidden = agents.handoff(agents.Agent("desk"), input_filter=lambda data: data)
     with pytest.raises(tk.InputError, match="has an input_filter"):
         chat(session, handoffs=[hidden]).run("Hello.")
+    nested = agents.handoff(agents.Agent("desk"), nest_handoff_history=True)
+    with pytest.raises(tk.InputError, match="nest_handoff_history"):
+        chat(session, handoffs=[nested]).run("Hello.")
     talk = chat(session)
     with pytest.raises(tk.InputError, match="session_input_callback"):
         talk.keep.run_options(
@@ -116,6 +119,18 @@ def test_settings_that_the_filter_would_undo_are_refused(serve, session):
     config = agents.RunConfig(call_model_input_filter=talk.keep.input_filter)
     with pytest.raises(tk.InputError, match="session="):
         asyncio.run(Runner.run(talk.agent, "Another.", run_config=config))
+
+
+@pytest.mark.parametrize("policy", ["preserve", "omit"])
+def test_reasoning_ids_are_omitted_when_the_run_says_so(serve, session, policy):
+    server, talk = serve(), chat(session)
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
+    answer = {"type": "message", "role": "assistant", "content": "Yes."}
+    session.append([{"role": "user", "content": "Booked?"}, {"output": [thought, answer]}])
+    options = talk.keep.run_options(run_config=agents.RunConfig(reasoning_item_id_policy=policy))
+    asyncio.run(Runner.run(talk.agent, "Sure?", **options))
+    [sent] = [item for item in server.requests[0].body["input"] if item.get("type") == "reasoning"]
+    assert ("id" in sent) == (policy == "preserve")
 
 
 def test_two_runs_on_one_object_do_not_interleave(serve, session):

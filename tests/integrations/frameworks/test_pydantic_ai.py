@@ -186,3 +186,12 @@ def test_a_shared_agent_takes_each_users_tools_for_the_run(serve, store):
 
     minas, juns = asyncio.run(both())
     assert "Busan" in minas and "Jeju" in juns and "Busan" not in juns
+
+
+def test_a_reply_whose_stream_ended_early_is_logged_as_incomplete(serve, session):
+    server = serve()
+    half = ai.ModelResponse([ai.TextPart("Your flight is")], state="incomplete")
+    talk = Chat("pydantic-ai", "anthropic", session)
+    talk.agent.run_sync("Well?", message_history=[ai.ModelRequest.user_text_prompt("When?"), half])
+    assert [e.incomplete for e in session.entries() if e.role == "assistant"] == [True, False]
+    assert not server.requests[-1].violations

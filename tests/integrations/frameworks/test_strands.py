@@ -94,6 +94,12 @@ def test_redacting_a_message_takes_back_what_it_taught(serve, store, session):
     assert not memory.list()
 
 
+def test_a_refusal_is_logged_as_one(serve, session):
+    serve([Reply("No.", stop="refused")])
+    Chat("strands", "anthropic", session).run("Do it.")
+    assert [entry.stop for entry in session.entries() if entry.role == "assistant"] == ["refused"]
+
+
 def test_the_agents_own_window_does_not_limit_the_request(serve, session):
     server = serve()
     history = [

@@ -27,6 +27,7 @@ from threadkeep._api.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
 from threadkeep._errors import InputError
+from threadkeep._formats.base import without
 from threadkeep._formats.parts import Tool
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import RESPONSES
@@ -94,7 +95,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
                 )
 
         async def input_filter(data: CallModelData[Any]) -> ModelInputData:
-            return await self._link.hop(lambda: self._request(data, config.model))
+            return await self._link.hop(lambda: self._request(data, config))
 
         config = replace(config, call_model_input_filter=input_filter)
         return {"session": self, "hooks": self.hooks, "run_config": config}
@@ -195,13 +196,14 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
             self._runs[wrapper] = run
         return run
 
-    def _request(self, data: CallModelData[Any], model: object) -> ModelInputData:
+    def _request(self, data: CallModelData[Any], config: RunConfig | None) -> ModelInputData:
         agent, given = data.agent, cast(list[Json], data.model_data.input)
         handoffs = [h if isinstance(h, Handoff) else handoff(h) for h in agent.handoffs]
-        if any(one.input_filter for one in handoffs):
+        if any(one.input_filter or one.nest_handoff_history for one in handoffs):
             raise InputError(
-                f"A handoff of {agent.name!r} has an input_filter, but the next agent's request "
-                "would hold the whole session. Call that agent as a tool, or pass only session=."
+                f"A handoff of {agent.name!r} has an input_filter or nest_handoff_history, but the "
+                "next agent's request would hold the whole session. Call that agent as a tool, or "
+                "pass only session=."
             )
         self._link.require_own_tools(getattr(tool, MADE_FOR, None) for tool in agent.tools)
         if not self._is_logged(given):
@@ -214,13 +216,16 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
             if isinstance(tool, FunctionTool)
         ]
         tools += [Tool(h.tool_name, h.tool_description, h.input_json_schema) for h in handoffs]
-        chosen = model or agent.model or get_default_model()
+        chosen = (config and config.model) or agent.model or get_default_model()
         self._model = (
             str(getattr(chosen, "model", chosen if isinstance(chosen, str) else "")) or None
         )
         unique = list({tool.name: tool for tool in tools}.values())
         context = self._link.context(RESPONSES, data.model_data.instructions, unique, self._model)
-        return ModelInputData(context.request["input"], context.request.get("instructions"))
+        items = context.request["input"]
+        if config and config.reasoning_item_id_policy == "omit":
+            items = [without(i, "id") if i.get("type") == "reasoning" else i for i in items]
+        return ModelInputData(items, context.request.get("instructions"))
 
     def _is_logged(self, given: list[Json]) -> bool:
         """Whether the runner's input ends as the log does, once a new run's input is saved."""

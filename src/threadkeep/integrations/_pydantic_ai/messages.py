@@ -65,7 +65,9 @@ def to_record(message: ai.ModelMessage, format: Format) -> Record:
         stop = _STOPS.get(
             message.finish_reason, "wants_tools" if message.tool_calls else "finished"
         )
-        broke_off = message.state == "interrupted"
+        # Pydantic AI runs the calls of a reply whose stream ended early, so such a one must stand.
+        ended_early = message.state == "incomplete" and not message.tool_calls
+        broke_off = ended_early or message.state == "interrupted"
         outcome = Outcome(None if broke_off else stop, usage, message.model_name)
         record = reply_record(parts, format, outcome)
     dumped = json.loads(ai.ModelMessagesTypeAdapter.dump_json([message]))[0]

@@ -38,6 +38,7 @@ def to_record(given: object, format: Format, model: str | None, stop: str | None
         raise refusal.as_error("message") from None
     if message["role"] != "assistant":
         return user_record(parts, format).carrying(NAME, message)
+    stop = "content_filtered" if stop == "refusal" else stop  # Claude's word, which Converse lacks
     reported = {"stopReason": stop or "end_turn", "usage": message.get("metadata", {}).get("usage")}
     outcome = replace(CONVERSE.outcome(reported, Message("assistant", parts)), model=model)
     return reply_record(parts, format, outcome).carrying(NAME, message)
