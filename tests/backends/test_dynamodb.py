@@ -92,6 +92,16 @@ def test_unprocessed_keys_and_items_are_sent_again(backend, dynamodb_url, moto_s
     assert list(backend.partitions()) == []
 
 
+def test_another_programs_table_is_refused_and_untouched(moto_server, dynamodb_url):
+    client, table = moto_server.client("dynamodb"), name_of(dynamodb_url)
+    client.delete_item(TableName=table, Key={"pk": {"S": "threadkeep"}, "sk": {"S": "format"}})
+    theirs = {"pk": {"S": "ORDER#1"}, "sk": {"S": "META"}}
+    client.put_item(TableName=table, Item=theirs)
+    with pytest.raises(StorageError, match="not a threadkeep store"):
+        DynamoDBBackend(dynamodb_url, migrate=True)
+    assert client.scan(TableName=table)["Items"] == [theirs]
+
+
 def test_conflicts_and_throttling_are_retried(backend, moto_server):
     answer_first(
         moto_server,

@@ -132,10 +132,17 @@ def test_a_role_without_ddl_needs_only_the_documented_grants(postgres_server):
 
 def test_a_newer_format_is_refused(postgres_server, postgres_url):
     table = f"{schema_of(postgres_url)}.threadkeep_format"
-    postgres_server.execute(f"UPDATE {table} SET version = 99")
+    postgres_server.execute(f"CREATE OR REPLACE VIEW {table} AS SELECT 99 AS version")
     with pytest.raises(VersionError, match="99"):
         PostgresBackend(postgres_url)
     assert postgres_server.execute(f"TABLE {table}") == [(99,)]
+
+
+def test_a_role_at_its_connection_limit_is_worth_another_try(postgres_server):
+    role = unique("busy")
+    postgres_server.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'x' CONNECTION LIMIT 0")
+    with pytest.raises(UnavailableError, match="too many connections"):
+        PostgresBackend(f"postgresql://{role}:x@127.0.0.1:{postgres_server.port}/postgres")
 
 
 def test_one_try_clears_every_stale_connection(server):

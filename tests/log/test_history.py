@@ -1,5 +1,6 @@
 """Edits, pins, notes, forks, and reading as of an earlier entry."""
 
+import dataclasses
 import random
 
 import pytest
@@ -137,3 +138,11 @@ def test_random_trees_of_forks_match_a_plain_model(store, seed):
                 messages, state = past[at]
                 assert session.messages(at=at) == list(messages.values())
                 assert list(session.state.snapshot(at=at).items()) == list(state.items())
+
+
+def test_a_reworded_note_keeps_its_speaker_reason_and_sources(session):
+    details = {"by": "user", "reason": "Long legs.", "sources": ["a.py:1-2"], "irreversible": True}
+    seq = session.note("decision", "Aisle.", **details)
+    [before] = session.notes()
+    session.replace(seq, "An aisle seat.")
+    assert session.notes() == [dataclasses.replace(before, text="An aisle seat.")]

@@ -83,6 +83,10 @@ class Moto:
         self.port = self._server.server_port
         self.endpoint = f"http://127.0.0.1:{self.port}"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        # moto loads a service at its first request, which can outlast the backend's patience.
+        self.client("dynamodb").list_tables()
+        self.client("s3").list_buckets()
+        self.requests.clear()
         return self
 
     def __exit__(self, *exception) -> None:

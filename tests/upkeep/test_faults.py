@@ -9,6 +9,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import apsw
 import pytest
 
 import threadkeep as tk
@@ -17,6 +18,7 @@ from tests.histories import user
 from tests.services.aws import error
 from tests.services.proxy import DYNAMODB_COMMIT, POSTGRES_COMMIT, Proxy
 from tests.upkeep.kit import chat, dump, large, populate
+from threadkeep._backends import sqlite
 from threadkeep._log import database
 
 
@@ -180,3 +182,15 @@ def test_a_dynamodb_table_that_is_missing_or_may_not_be_written(dynamodb_url, mo
         for call in (store.check, lambda: tk.open(dynamodb_url)):
             with pytest.raises(tk.StorageError, match="threadkeep migrate"):
                 call()
+
+
+def test_a_reader_that_never_ends_fails_an_erasure_after_one_wait(sqlite_url, monkeypatch):
+    waits, wait = [], sqlite._wait_while_busy
+    monkeypatch.setattr(sqlite, "_BUSY_SECONDS", 2)
+    monkeypatch.setattr(sqlite, "_wait_while_busy", lambda n: waits.append(n) or wait(n))
+    with tk.open(sqlite_url) as store, closing(apsw.Connection(sqlite_url)) as reader:
+        store.session("s", user="mina")
+        reader.execute("BEGIN; SELECT count(*) FROM cells").fetchall()
+        with pytest.raises(tk.StorageError, match="stayed locked"):
+            store.erase(user="mina")
+        assert waits.count(0) <= 2

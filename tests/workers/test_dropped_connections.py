@@ -5,8 +5,9 @@ import pytest
 import threadkeep as tk
 from tests.histories import user
 from tests.services.proxy import DYNAMODB_COMMIT, POSTGRES_COMMIT, Proxy
+from threadkeep._backends.port import Put
 from threadkeep._backends.sqlite import SQLiteBackend
-from threadkeep._log import database
+from threadkeep._log import clock, database
 
 
 @pytest.fixture(params=["postgres", "pgbouncer", "moto"])
@@ -63,6 +64,25 @@ def test_a_rivals_identical_write_is_not_taken_for_ours(sqlite_url, landed):
         backend.faults = [fault]
         assert session.append(user("same"), at=0) == (1 if landed else 2)
         assert session.head == 2
+
+
+def test_a_lost_commit_without_entries_is_not_taken_as_applied(sqlite_url, monkeypatch):
+    with tk.open(backend := Unreliable(sqlite_url)) as store, tk.open(sqlite_url) as other:
+        log, now = store.session("s")._log, clock.now
+        monkeypatch.setattr(clock, "now", lambda: now() + 60 * clock.SECOND)  # so both relist it
+        backend.faults = [lambda commit: other.session("s").append(user("rival"))]
+        assert not log.try_append(log.head(), [], [Put(log.key, b"zz", b"checkpoint")])
+
+
+def test_a_refusal_after_a_lost_answer_leaves_the_outcome_open(sqlite_url):
+    def read_only(commit):
+        raise tk.StorageError("The server is read-only.")
+
+    with tk.open(backend := Unreliable(sqlite_url)) as store:
+        session = store.session("s")
+        backend.faults = [lambda commit: commit(), read_only]
+        with pytest.raises(tk.UnavailableError, match=r"read-only.*may or may not"):
+            session.append(user("once"))
 
 
 def test_an_outage_that_lasts_says_so_and_a_key_settles_it(sqlite_url, monkeypatch):
