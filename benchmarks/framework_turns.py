@@ -32,7 +32,7 @@ from threadkeep.integrations.pydantic_ai import ThreadkeepCapability
 from threadkeep.integrations.strands import ThreadkeepSessionManager
 
 KEPT = Measure("Kept, ms", charted=True)
-ANEW = Measure("Made anew, ms", charted=True)
+ANEW = Measure("Made anew, ms")
 COLD = Measure("First read, ms", charted=True)
 FILES = "FileSessionManager"
 TOO_SLOW = f"{FILES} reads a file for each message, which would take minutes in all."
@@ -137,14 +137,18 @@ async def save_run(store: Path | ThreadkeepCapability, turns: list[Turn]) -> Non
         await own.before_node_run(context, node=None)
 
 
-def race(places: Mapping[str, Place], rounds: int) -> dict[Measure, dict[str, float]]:
+def race(
+    places: Mapping[str, Place], rounds: int, in_full: bool
+) -> dict[Measure, dict[str, float]]:
     takes = {row: place.take for row, place in places.items()}
-    anew = {row: partial(place.take, anew=True) for row, place in places.items()}
-    figures = {COLD: median_ms(rounds, takes, prepare=lambda row: places[row].shut())}
-    figures |= {ANEW: median_ms(rounds, anew), KEPT: median_ms(rounds, takes), PEAK: {}}
-    for row, place in places.items():
-        place.shut()
-        figures[PEAK][row] = peak_megabytes(place.take)
+    cold = median_ms(rounds, takes, prepare=lambda row: places[row].shut())
+    figures = {KEPT: median_ms(rounds, takes), COLD: cold}
+    if in_full:
+        anew = {row: partial(place.take, anew=True) for row, place in places.items()}
+        figures[ANEW] = median_ms(rounds, anew)
+        for place in places.values():
+            place.shut()
+        figures[PEAK] = {row: peak_megabytes(take) for row, take in takes.items()}
     return figures
 
 
@@ -161,8 +165,8 @@ def compare(run: Run, title: str, target: str, save: Save, openers: Mapping[str,
                 }
                 for place in places.values():
                     place.take(usual * scale)
-                figures = race(places, 3 if scale > 1 else run.size(7, quick=1))
-            for measure, row in product((KEPT, ANEW, COLD, PEAK), openers):
+                figures = race(places, 3 if scale > 1 else run.size(5, quick=1), scale == 1)
+            for measure, row in product(figures, openers):
                 table.put(row, measure, figures[measure].get(row, TOO_SLOW), usual * scale)
         # A turn at a time, since one large write would compress better than a real chat does.
         for row, open in openers.items():
@@ -171,7 +175,7 @@ def compare(run: Run, title: str, target: str, save: Save, openers: Mapping[str,
                     place.take()
                 place.shut()
                 size = bytes_in(place.folder) / json_bytes(run.data, usual // 10)
-            table.put(row, Measure(DISK.name), size, usual // 10)
+            table.put(row, DISK, size, usual // 10)
     times = (table.figures(mode, usual) for mode in (KEPT, ANEW))
     run.figure(target, max(one.pop(OURS) / min(one.values()) for one in times))
 

@@ -20,7 +20,7 @@ from harness.script import Run, main
 import threadkeep as tk
 
 BUDGETS, TARGET_BUDGET = (200, 300, 500, 1_000, 2_000), 500
-LONG_BUDGETS = (TARGET_BUDGET, 2_000)
+CHARTED = (200, TARGET_BUDGET, 2_000)
 
 
 def hand_over(session: tk.Session, budget: int) -> list[Message]:
@@ -67,12 +67,12 @@ def values(run: Run) -> None:
     runs = airline_runs(run.data)
     table = run.table("Values handed over, %")
     for scale in run.scales:
-        totals = {budget: Counter[str]() for budget in (BUDGETS if scale == 1 else LONG_BUDGETS)}
+        totals = {budget: Counter[str]() for budget in (BUDGETS if scale == 1 else [TARGET_BUDGET])}
         for index, (system, *messages) in enumerate(runs[: run.size(100, quick=2)]):
             others = (renamed(runs[index - back][1:], back) for back in range(scale - 1, 0, -1))
             cut([system, *(message for other in others for message in other)], messages, totals)
         for budget, total in totals.items():
-            measure = Measure(f"{budget:,} tokens", "higher", charted=budget in LONG_BUDGETS)
+            measure = Measure(f"{budget:,} tokens", "higher", charted=budget in CHARTED)
             for row, found in ((OURS, "kept"), ("The run's tail", "tail")):
                 table.put(row, measure, 100 * total[found] / total["values"], f"{scale}×")
         total, whole = totals[TARGET_BUDGET], sum(totals.values(), Counter())

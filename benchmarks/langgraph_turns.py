@@ -28,10 +28,10 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import _messages_delta_reducer
 
 import threadkeep as tk
-from tests.services.aws import Moto
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 
-GIGABYTES = "LangGraph's savers would write gigabytes over 1,000 turns without DeltaChannel."
+GIGABYTES = "Without DeltaChannel, LangGraph's savers would write gigabytes."
+_TO_A_SNAPSHOT = 26  # DeltaChannel writes one every 100 updates, and a turn makes four
 
 
 class DeltaState(TypedDict):
@@ -40,7 +40,7 @@ class DeltaState(TypedDict):
 
 @dataclass
 class Contender:
-    """One that is `linear` runs every turn. One with no `disk` is a reference, in memory."""
+    """The disk of one that is `linear` grows as its history. One with no `disk` is in memory."""
 
     name: str
     open: Callable[[], AbstractContextManager[Any]]
@@ -83,43 +83,51 @@ class Thread:
             raise RuntimeError(f"{self.one.name} lost messages.")
 
 
-def race(table: Table, threads: list[Thread], rounds: int) -> None:
-    """Times the threads' next turns, and then reading them anew."""
-    durable = [thread for thread in threads if thread.one.disk]
-    times = median_ms(rounds, {thread: thread.take_turn for thread in threads})
-    reopenings = median_ms(min(rounds, 3), {thread: thread.reopen for thread in durable})
-    peaks = {thread: peak_megabytes(thread.reopen) for thread in durable}
-    for measure, figures in ((TURN, times), (REOPEN, reopenings), (PEAK, peaks)):
-        for thread, figure in figures.items():
-            table.put(thread.one.name, measure, figure, thread.length)
+def measure_disk(run: Run, table: Table, backend: str, found: list[Contender]) -> None:
+    early, usual = run.size(100, quick=4), run.size(1_000, quick=40)
+    for one in found:
+        if one.disk is None:
+            continue
+        with one.open() as saver:
+            thread = Thread(one, saver, run.data, "long")
+            for length in (early, usual):
+                if length == early or one.linear:
+                    thread.run_to(length)
+                    table.put(one.name, DISK, one.disk() / json_bytes(run.data, length), length)
+                else:
+                    table.put(one.name, DISK, GIGABYTES, length)
+        thread.reopen()
+    run.figure(f"{backend}_disk_early", table.figures(DISK, early)[OURS])
+    run.figure(f"{backend}_disk", table.figures(DISK, usual)[OURS])
 
 
-def compare(run: Run, table: Table, backend: str, found: list[Contender]) -> None:
+def measure_time(run: Run, table: Table, backend: str, found: list[Contender]) -> None:
     """The first contender is ours, and the second its rival."""
-    early, usual, rounds = run.size(100, quick=4), run.size(1_000, quick=20), run.size(11, quick=3)
+    usual = run.size(1_000, quick=40)
     with ExitStack() as stack:
         savers = [(one, stack.enter_context(one.open())) for one in found]
-        threads = [Thread(one, saver, run.data, "usual") for one, saver in savers]
-        for thread in threads:
-            if thread.one.disk:
-                thread.run_to(early)
-                ratio = thread.one.disk() / json_bytes(run.data, early)
-                table.put(thread.one.name, DISK, ratio, early)
-            (thread.run_to if thread.one.linear else thread.jump_to)(usual - rounds)
-        race(table, threads, rounds)
-        for one in found:
-            if one.disk:
-                ratio = one.disk() / json_bytes(run.data, usual) if one.linear else GIGABYTES
-                table.put(one.name, DISK, ratio, usual)
-        run.figure(f"{backend}_disk_early", table.figures(DISK, early)[OURS])
-        run.figure(f"{backend}_disk", table.figures(DISK, usual)[OURS])
-        times = table.figures(TURN, usual)
-        run.figure(f"{backend}_speedup", times[found[1].name] / times[OURS])
-        if 10 in run.scales:
-            threads = [Thread(one, saver, run.data, "long") for one, saver in savers if one.disk]
+        for scale in run.scales:
+            length, rounds = usual * scale, 3 if scale > 1 else run.size(11, quick=3)
+            threads = [
+                Thread(one, saver, run.data, str(length))
+                for one, saver in savers
+                if scale == 1 or one.disk
+            ]
             for thread in threads:
-                thread.jump_to(10 * usual - 3)
-            race(table, threads, 3)
+                lead_in = _TO_A_SNAPSHOT if thread.one.linear and scale == 1 else 0
+                thread.jump_to(length - rounds - lead_in)
+                thread.run_to(length - rounds)
+            reopens = {thread.one.name: thread.reopen for thread in threads if thread.one.disk}
+            figures = {
+                TURN: median_ms(rounds, {thread.one.name: thread.take_turn for thread in threads}),
+                REOPEN: median_ms(1 if scale > 1 else 3, reopens),
+                PEAK: {row: peak_megabytes(work) for row, work in reopens.items() if scale == 1},
+            }
+            for measure, column in figures.items():
+                for row, figure in column.items():
+                    table.put(row, measure, figure, length)
+    times = table.figures(TURN, usual)
+    run.figure(f"{backend}_speedup", times[found[1].name] / times[OURS])
 
 
 @contextmanager
@@ -143,7 +151,8 @@ def sqlite_size(connect: Callable[[str], Any], file: str) -> int:
         return int(connection.execute(query).fetchall()[0][0])
 
 
-def sqlite(run: Run) -> None:
+@contextmanager
+def on_sqlite() -> Iterator[list[Contender]]:
     def on_file(name: str, open: Callable[[str], Any], **options: Any) -> Contender:
         file = str(folder / f"{name}.db")
         # Two copies of SQLite in one process do not see each other's locks.
@@ -152,13 +161,12 @@ def sqlite(run: Run) -> None:
 
     with roomy_scratch() as folder:
         peer = SqliteSaver.from_conn_string
-        found = [
+        yield [
             on_file(OURS, our_saver, linear=True),
             on_file("SqliteSaver", peer),
             on_file("SqliteSaver with DeltaChannel", peer, linear=True, state=DeltaState),
             Contender("InMemorySaver", partial(nullcontext, InMemorySaver())),
         ]
-        compare(run, run.table("LangGraph on SQLite"), "sqlite", found)
 
 
 def postgres_size(url: str) -> int:
@@ -169,17 +177,37 @@ def postgres_size(url: str) -> int:
         return sum(size for (size,) in connection.execute(sizes))
 
 
-def postgres(run: Run) -> None:
+@contextmanager
+def on_postgres() -> Iterator[list[Contender]]:
     with roomy_scratch(), postgres_server() as server:
         ours, theirs = (server.url(server.new_database()) for _ in range(2))
         peer = partial(PostgresSaver.from_conn_string, theirs)
         with peer() as saver:
             saver.setup()
-        found = [
+        yield [
             Contender(OURS, partial(our_saver, ours), partial(postgres_size, ours), linear=True),
             Contender("PostgresSaver", peer, partial(postgres_size, theirs)),
         ]
-        compare(run, run.table("LangGraph on PostgreSQL"), "postgres", found)
+
+
+def sqlite_disk(run: Run) -> None:
+    with on_sqlite() as found:
+        measure_disk(run, run.table("LangGraph's disk on SQLite"), "sqlite", found)
+
+
+def postgres_disk(run: Run) -> None:
+    with on_postgres() as found:
+        measure_disk(run, run.table("LangGraph's disk on PostgreSQL"), "postgres", found)
+
+
+def sqlite_time(run: Run) -> None:
+    with on_sqlite() as found:
+        measure_time(run, run.table("LangGraph on SQLite"), "sqlite", found)
+
+
+def postgres_time(run: Run) -> None:
+    with on_postgres() as found:
+        measure_time(run, run.table("LangGraph on PostgreSQL"), "postgres", found)
 
 
 def passed(url: str | Path) -> int:
@@ -192,10 +220,12 @@ def passed(url: str | Path) -> int:
 
 
 def conformance(run: Run) -> None:
+    from tests.services.aws import Moto
+
     with scratch() as folder, postgres_server() as server, Moto() as aws:
         urls = [folder / "store.db", server.new_store(), aws.new_store()]
         run.figure("conformance", min(map(passed, urls[: run.size(3, quick=1)])))
 
 
 if __name__ == "__main__":
-    main(__doc__, [sqlite, postgres, conformance])
+    main(__doc__, [sqlite_disk, postgres_disk, sqlite_time, postgres_time, conformance])

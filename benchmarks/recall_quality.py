@@ -32,11 +32,12 @@ STOP_WORDS = re.compile(
     "|of|on|or|s|she|that|the|their|they|to|was|were|what|when|where|which|who|why|with|would"
 )
 
+Embed = Callable[[list[str]], Any]
 Ranker = Callable[[History], list[list[Place]]]
 """The best places for each of a history's questions."""
 
 
-def recalled(history: History, embedder: str | None = None) -> list[list[Place]]:
+def recalled(history: History, embedder: str | Embed | None = None) -> list[list[Place]]:
     with tk.open(":memory:", embedder=embedder, background=False) as store:
         history.append_to(store)
         recall = partial(store.memory(USER).recall, limit=HITS)
@@ -67,31 +68,31 @@ def by_keywords(history: History) -> list[list[Place]]:
     return [[history.lines[index].place for index in indexes] for indexes in found]
 
 
-def vector_store(embedder: str) -> Ranker:
-    """Exact cosine search. Raises `NotRunError` if the embedder cannot be had."""
-    model = to_embedder(embedder)
-    known: dict[tuple[str, bool], Any] = {}
+def remembering(name: str) -> Embed:
+    """The named embedder, which embeds no text twice however many contenders and sizes ask."""
+    model = to_embedder(name)
+    known: dict[str, Any] = {}
 
-    def vectors(texts: list[str], are_queries: bool) -> Any:
-        new = sorted({text for text in texts if (text, are_queries) not in known}, key=len)
+    def embed(texts: list[str]) -> Any:
+        new = sorted(set(texts) - known.keys(), key=len)
         for start in range(0, len(new), BATCH):
             batch = new[start : start + BATCH]
-            for text, vector in zip(batch, model(batch, are_queries), strict=True):
-                known[text, are_queries] = vector / np.linalg.norm(vector)
-        return np.array([known[text, are_queries] for text in texts])
-
-    def rank(history: History) -> list[list[Place]]:
-        lines = vectors([line.labelled for line in history.lines], False)
-        questions = vectors([question.text for question in history.questions], True)
-        found = np.argsort(-questions @ lines.T)[:, :HITS]
-        return [[history.lines[index].place for index in indexes] for indexes in found]
+            known.update(zip(batch, model(batch, False), strict=True))
+        return np.array([known[text] for text in texts])
 
     try:
-        vectors(["Is the model here?"], True)
+        embed(["Is the model here?"])
     except tk.ThreadkeepError as error:
         print(error)
-        raise NotRunError(f"`{embedder}` could not be loaded.") from error
-    return rank
+        raise NotRunError(f"`{name}` could not be loaded.") from error
+    return embed
+
+
+def by_vectors(history: History, embed: Embed) -> list[list[Place]]:
+    lines = embed([f"{line.speaker}: {line.text}" for line in history.lines])
+    questions = embed([question.text for question in history.questions])
+    found = np.argsort(-questions @ lines.T / np.linalg.norm(lines, axis=1))[:, :HITS]
+    return [[history.lines[index].place for index in indexes] for indexes in found]
 
 
 def shares(history: History, rank: Ranker) -> list[tuple[float, float]]:
@@ -112,10 +113,12 @@ def locomo(run: Run) -> None:
     lacking = "`--no-embedder` was given."
     try:
         if embedder:
-            rankers |= {
-                "Vectors, with the embedder": vector_store(embedder),
-                EMBEDDED: partial(recalled, embedder=embedder),
-            }
+            embed = remembering(embedder)
+            # Another model may embed queries differently, which a function cannot be told.
+            rankers[EMBEDDED] = partial(
+                recalled, embedder=embed if embedder == EMBEDDER else embedder
+            )
+            rankers["Vectors, with the embedder"] = partial(by_vectors, embed=embed)
     except NotRunError as error:
         lacking = str(error)
     for scale in run.scales:

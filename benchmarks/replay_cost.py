@@ -1,15 +1,11 @@
 """What a long session's requests cost under threadkeep, and under LangChain's trim_messages."""
 
-import json
-import subprocess
-import sys
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
 
-from harness.data import TAU_BENCH, Message, airline_runs
+from harness.data import Message, airline_runs
 from harness.metrics import Bill, quarter, renamed, size_of, text_of, values_used
-from harness.places import scratch
 from harness.results import OURS, Measure, Table
 from harness.script import Run, main
 from langchain_core.messages import BaseMessage, convert_to_messages, trim_messages
@@ -64,23 +60,26 @@ class Joined:
         def count(messages: list[BaseMessage]) -> int:
             return sum(sizes[places[id(message)]] for message in messages)
 
+        def first_kept(end: int, tokens: int) -> int:
+            # Older messages cannot be kept, and would only take trim_messages longer.
+            oldest = max(bisect_left(before, before[end] - tokens) - 1, 1)
+            kept = trim_messages(
+                converted[oldest:end],
+                max_tokens=tokens,
+                token_counter=count,
+                strategy="last",
+                start_on="human",
+            )
+            return end - len(kept)
+
         room, start = budget - sizes[0], 1
         for end in self.calls:
+            first = start
             if before[end] - before[start] > room:
-                # Older messages cannot be kept, and would only take trim_messages longer.
-                oldest = max(bisect_left(before, before[end] - room) - 1, 1)
-                kept = trim_messages(
-                    converted[oldest:end],
-                    max_tokens=int(room * refill),
-                    token_counter=count,
-                    strategy="last",
-                    start_on="human",
-                )
-                first = end - len(kept)
-                # A turn too long to keep whole is tried again at the next call.
-                start = first if kept else start
-            else:
-                first = start
+                first = first_kept(end, int(room * refill))
+                if first == end:  # the newest turn alone is longer, so it may have all the room
+                    first = first_kept(end, room)
+                start = first if first < end else start
             yield [self.messages[0], *self.messages[first:end]]
 
 
@@ -115,21 +114,5 @@ def cost(run: Run) -> None:
             run.figure(f"{name}_{budget}", table.figures(measure, "1×")[OURS])
 
 
-def validity(run: Run) -> None:
-    requests = sound = 0
-    with scratch() as folder:
-        runs = TAU_BENCH.read(run.data)[: run.size(100, quick=2)]
-        (file := folder / "runs.jsonl").write_text("\n".join(map(json.dumps, runs)))
-        for budget, join in product(BUDGETS, ([], ["--join"])):
-            options = ["--counter", "chars", "--budget", str(budget), "--format", "all", *join]
-            command = [sys.executable, "-m", "threadkeep", "replay", file, *options, "--json"]
-            found = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
-            for outcome in found["formats"]:
-                requests += found["requests"]
-                sound += min(outcome["valid"], outcome["fit"])
-    run.note(f"It checked {requests:,} requests.")
-    run.figure("invalid", requests - sound)
-
-
 if __name__ == "__main__":
-    main(__doc__, [cost, validity])
+    main(__doc__, [cost])

@@ -18,17 +18,28 @@ from harness.script import add_shared_options
 from harness.targets import TARGETS
 
 SCRIPTS = [script for script in TARGETS if script != page.APART]
-# These measure no time, so two can run at once. The longest come first.
-UNTIMED = ("recall_quality", "replay_cost", "stress", "handover", "recall_in_request")
+# A script, and which of its parts if not all. These measure no time, so two can run at once; the
+# longest come first.
+UNTIMED = (
+    *("langgraph_turns sqlite_disk postgres_disk conformance", "recall_quality", "replay_cost"),
+    *("handover", "stress", "production_storage dynamodb", "recall_in_request", "storage disk"),
+)
+TIMED = (
+    *("storage append peers", "production_storage postgres", "startup", "growth", "recall_speed"),
+    *("langgraph_turns sqlite_time postgres_time", "framework_turns", "server_load"),
+)
 
 
-def succeeds(options: argparse.Namespace, folder: Path, script: str) -> bool:
-    file, started = folder / f"{script}.json", time.monotonic()
-    file.unlink(missing_ok=True)  # or a crash would leave older figures standing
-    command = [sys.executable, Path(__file__).with_name(f"{script}.py"), "--results", file]
-    command += [options.data] * bool(options.data) + ["--quick"] * options.quick
+def succeeds(options: argparse.Namespace, folder: Path, job: str) -> bool:
+    script, *parts = job.split()
+    if script not in options.only:
+        return True
+    command = [sys.executable, Path(__file__).with_name(f"{script}.py")]
+    command += [options.data] * bool(options.data) + ["--results", folder / f"{script}.json"]
+    command += ["--quick"] * options.quick + ["--only", *parts] * bool(parts)
+    started = time.monotonic()
     done = subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8")
-    print(f"## {script}, {time.monotonic() - started:.0f} s\n\n{done.stdout}", flush=True)
+    print(f"## {job}: {time.monotonic() - started:.0f} s\n\n{done.stdout}", flush=True)
     return not done.returncode
 
 
@@ -54,13 +65,17 @@ def main() -> None:
             complete = False
             print(f"Some benchmarks will not run. {error}\n", flush=True)
     folder = options.results or ROOT / (".bench/quick" if options.quick else ".bench")
+    for script in options.only:
+        # Or a crash would leave older figures standing.
+        (folder / f"{script}.json").unlink(missing_ok=True)
     attempt = partial(succeeds, options, folder)
     with ThreadPoolExecutor(2) as pool:
-        met = list(pool.map(attempt, (script for script in UNTIMED if script in options.only)))
-    met += [attempt(script) for script in options.only if script not in UNTIMED]
+        met = list(pool.map(attempt, UNTIMED))
+    met += map(attempt, TIMED)
     found = page.load(folder)
-    # The manual's page is not replaced by a trial, or by one with most of its figures gone.
-    is_whole = complete and not options.quick and sum(not r.parts for r in found.values()) < 3
+    # The manual's page is not replaced by a trial, or by one that lacks scripts never yet run.
+    has_all = all(found[script].parts or script in options.only for script in SCRIPTS)
+    is_whole = complete and has_all and not options.quick and not options.results
     file = options.page or (ROOT / "docs" if is_whole else folder) / "benchmarks.md"
     page.write(found, file)
     print(f"Wrote {file}.")

@@ -134,7 +134,7 @@ def measure_empty(table: Table, count: int, seconds: float) -> None:
 def load(run: Run) -> None:
     turns = list(islice(real_turns(run.data), 5_000))
     count = run.options.clients or run.size(64, quick=4)
-    seconds = run.options.seconds or run.size(30, quick=2)
+    seconds = run.options.seconds or run.size(20, quick=2)
     table = run.table(f"{count} clients")
     measure_empty(table, count, seconds / 4)
     with ExitStack() as stack:

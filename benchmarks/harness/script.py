@@ -94,10 +94,13 @@ def main(
     add_shared_options(parser)
     parser.add_argument("--usual", action="store_true", help="ten times only where a target asks")
     parser.add_argument("--only", nargs="+", choices=named, default=named)
-    parser.add_argument("--results", type=Path, metavar="FILE", help="keep the results as JSON")
+    parser.add_argument(
+        "--results", type=Path, metavar="FILE", help="keep the results in this JSON"
+    )
     add_options(parser)
     options = parser.parse_args()
-    results, all_met = Results(_setting(options.quick)), True
+    results, all_met = Results.load(options.results) if options.results else Results(), True
+    results.setting = _setting(options.quick)
     for name in options.only:
         part = results.parts[name] = _attempt(named[name], options)
         if options.results:

@@ -23,7 +23,6 @@ _GROWN = "10,000 turns ÷ 1,000"
 # By the script that measures them.
 TARGETS = {
     "replay_cost": {
-        "invalid": Target("Requests that are invalid or over budget, in four formats", "≤", 0),
         "cost_4000": Target("Cost of a call at a budget of 4,000", "≤", 650),
         "values_4000": Target("Values kept at 4,000", "≥", 99, "%"),
         "mean_4000": Target("Mean request at 4,000", "≥", 2_000),

@@ -15,10 +15,10 @@ from harness.results import Measure
 
 Name = TypeVar("Name")
 
-DISK = Measure("Disk ÷ JSON", charted=True)
+DISK = Measure("Disk ÷ JSON")
 TURN = Measure("Turn, ms", charted=True)
-REOPEN = Measure("Reopening, ms")
-PEAK = Measure("Peak memory, MB")
+REOPEN = Measure("Reopening, ms", charted=True)
+PEAK = Measure("Peak memory, MB", charted=True)
 
 # Source text, since an import would be part of what a new process is measured for. On Linux,
 # ru_maxrss starts at the parent's peak.

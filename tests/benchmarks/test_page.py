@@ -5,6 +5,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+import run_all
 from harness import ROOT, page, script
 from harness.markdown import blocks, peer_wins, target_row
 from harness.results import Measure, NotRunError, Part, Results, Table
@@ -82,7 +83,7 @@ def test_the_page_has_every_target_and_what_was_kept(tmp_path):
     assert {"Peer", "20.0", "not run"} <= set(ElementTree.parse(chart).getroot().itertext())
 
 
-def test_the_page_has_a_place_for_each_part_of_each_script():
+def test_each_part_of_each_script_is_run_once_and_has_a_place_on_the_page():
     parts = set()
     for name in TARGETS:
         source = ast.parse((ROOT / "benchmarks" / f"{name}.py").read_text("utf-8"))
@@ -90,6 +91,13 @@ def test_the_page_has_a_place_for_each_part_of_each_script():
         parts |= {f"{name}.{part.id}" for part in call.args[1].elts}
     places = page.PLACE.findall(page.TEMPLATE.read_text("utf-8"))
     assert {place for place in places if "." in place} == parts
+    run = [
+        part
+        for name, *only in map(str.split, (*run_all.UNTIMED, *run_all.TIMED, page.APART))
+        for part in [f"{name}.{one}" for one in only]
+        or [part for part in parts if part.startswith(f"{name}.")]
+    ]
+    assert sorted(run) == sorted(parts)
 
 
 def test_a_part_that_fails_costs_no_other_its_results(tmp_path, monkeypatch):
@@ -111,13 +119,13 @@ def test_a_part_that_fails_costs_no_other_its_results(tmp_path, monkeypatch):
     file = tmp_path / "results.json"
     monkeypatch.setattr(sys, "argv", ["script", "--results", str(file)])
     assert exit_code(sound) == 0
-    assert exit_code(lambda run: run.figure("append", 9.0)) == 1
-    assert exit_code(crashing, lacking, sound) == 1
+    assert exit_code(crashing, lacking) == 1
     assert Results.load(file).parts == {
         "crashing": Part(figures={"disk": 0.5}, not_run="it raised `OSError`.", failed=True),
         "lacking": Part(not_run="It needs a set."),
         "sound": Part(figures={"append": 1.0}),
     }
+    assert exit_code(lambda run: run.figure("append", 9.0)) == 1
 
 
 def test_a_run_without_data_says_so_and_keeps_other_results_and_the_manual(tmp_path):
