@@ -7,6 +7,7 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import assistant, user
+from threadkeep._log import reader
 
 
 def test_an_edit_is_a_new_entry_and_the_past_stays(any_store):
@@ -146,3 +147,27 @@ def test_a_reworded_note_keeps_its_speaker_reason_and_sources(session):
     [before] = session.notes()
     session.replace(seq, "An aisle seat.")
     assert session.notes() == [dataclasses.replace(before, text="An aisle seat.")]
+
+
+@pytest.mark.parametrize("order", [sorted, reversed])
+def test_notes_and_edits_each_read_a_bounded_amount(store, monkeypatch, order):
+    decoded, read_row = [], reader.read_row
+    monkeypatch.setattr(reader, "read_row", lambda row: decoded.append(1) or read_row(row))
+    session, count = store.session("s"), 60
+    seqs = [session.append(user(f"message {n}")) for n in range(count)]
+    for seq in order(seqs):
+        session.replace(seq, user("redacted"))
+        assert session.note("step", f"step {seq}") == session.note("step", f"step {seq}")
+    assert session.messages() == [user("redacted")] * count
+    assert len(decoded) < 15 * count
+
+
+def test_a_repeat_is_judged_by_what_stands_whoever_changed_it(store):
+    ours, theirs = store.session("s"), store.session("s")
+    first = ours.pin("Be brief.")
+    theirs.replace(first, "Be kind.")
+    assert ours.pin("Be kind.") == first != ours.pin("Be brief.")
+    theirs.withdraw(first)
+    with pytest.raises(tk.NotFoundError, match="withdrawn"):
+        ours.replace(first, "Be calm.")
+    assert ours.pin("Be kind.") == ours.head

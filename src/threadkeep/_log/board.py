@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 
-from threadkeep._errors import InputError
-from threadkeep._log.edits import standing
+from threadkeep._errors import InputError, NotFoundError
+from threadkeep._log import edits
 from threadkeep._log.entries import Draft, Kind, Lane
 from threadkeep._log.log import Log
-from threadkeep._log.reader import Reader
+from threadkeep._log.reader import PrunedError, Reader
 from threadkeep._log.values import Packed, pack
 from threadkeep._plain import require_text
 
@@ -103,10 +103,34 @@ def draft_posted(posted: Posted) -> Draft:
 
 
 def read_board(reader: Reader) -> list[Posted]:
-    return [
-        Posted(read_note(s.original.seq, s.body(reader)), s.original.kind is Kind.PIN)
-        for s in standing(reader.lane(Lane.BOARD), Kind.PIN, Kind.NOTE)
-    ]
+    found = edits.standing(reader.lane(Lane.BOARD), Kind.PIN, Kind.NOTE)
+    return [_posted(reader, one) for one in found]
+
+
+def _posted(reader: Reader, found: edits.Standing) -> Posted:
+    original = found.original
+    return Posted(read_note(original.seq, found.body(reader)), original.kind is Kind.PIN)
+
+
+def _with_text(reader: Reader, text: str) -> list[Posted]:
+    """The pins and notes that stand, and may have this text. It reads each entry once."""
+    upto, by_hash = reader.memo.pop(_with_text, (0, {}))
+    if upto > reader.upto:
+        upto, by_hash = 0, {}
+    for entry in reader.lane(Lane.BOARD, upto + 1):
+        if entry.kind is not Kind.WITHDRAW:
+            seq = edits.target(entry) if entry.kind is Kind.REPLACE else entry.seq
+            by_hash.setdefault(hash(edits.content(reader, entry)["text"]), set()).add(seq)
+    found = []
+    for seq in sorted(by_hash.get(hash(text), ())):
+        try:
+            found.append(_posted(reader, edits.find_standing(reader, seq)))
+        except PrunedError:
+            raise
+        except NotFoundError:
+            by_hash[hash(text)].remove(seq)  # withdrawn
+    reader.memo[_with_text] = reader.upto, by_hash
+    return found
 
 
 def post(
@@ -139,7 +163,7 @@ def post(
         for source in note.sources:
             if source.entry is not None:
                 reader.entry(source.entry)
-        for posted in read_board(reader):
+        for posted in _with_text(reader, note.text):
             if posted.pinned == pinned and _repeats(note, posted):
                 return [], posted.note.seq
         return [draft_posted(Posted(note, pinned))], reader.upto + 1

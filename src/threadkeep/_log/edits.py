@@ -5,6 +5,7 @@ A replacement's body is [target, packed new body], and a withdrawal's is [target
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from threadkeep._errors import InputError, NotFoundError
@@ -61,10 +62,27 @@ def find_standing(reader: Reader, seq: int) -> Standing:
             f"Entry {seq} is of the kind '{entry.kind.name.lower()}', "
             "and only a message, a pin or a note will do. entries() lists them."
         )
-    found = standing([entry, *reader.lane(_EDIT_LANES[entry.kind], entry.seq + 1)], entry.kind)
-    if not found or found[0].original is not entry:
+    last = _last_edit(reader, _EDIT_LANES[entry.kind], entry.seq)
+    version = entry if last is None else reader.entry(last)
+    if version.kind is Kind.WITHDRAW:
         raise NotFoundError(f"Entry {entry.seq} was withdrawn. Append it again instead.")
-    return found[0]
+    return Standing(entry, version)
+
+
+def _last_edit(reader: Reader, lane: Lane, seq: int) -> int | None:
+    """Reads each edit once, so that editing every message of a session takes linear time."""
+    nothing: tuple[int, int, int, dict[int, int]] = reader.head.floor, seq, seq, {}
+    floor, after, upto, edited = reader.memo.pop(lane, nothing)
+    if floor != reader.head.floor or upto > reader.upto:
+        floor, after, upto, edited = nothing
+    earlier = reader.before(after + 1).lane(lane, seq + 1) if seq < after else ()
+    for edit in chain(earlier, reader.lane(lane, upto + 1)):
+        if edit.kind in EDITS:
+            at = target(edit)
+            edited[at] = max(edited.get(at, 0), edit.seq)
+    last: int | None = edited.get(seq)
+    reader.memo[lane] = floor, min(after, seq), reader.upto, edited
+    return last
 
 
 def draft_edit(original: Entry, replacement: Packed | None) -> Draft:

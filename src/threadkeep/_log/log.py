@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -50,6 +50,7 @@ class Log:
         self.name = session_name(meta.id)
         self.blobs = Blobs(db, meta.owner, key)
         self._last_seen = head
+        self._memo: dict[object, Any] = {}
         self._failures = head, 0  # the commits in a row that failed on this head
 
     def head(self) -> Head:
@@ -58,7 +59,9 @@ class Log:
         return head
 
     def reader(self, at: int | None = None) -> Reader:
-        return Reader(self.db, self.key, self.meta, self.head()).as_of(at)
+        reader = Reader(self.db, self.key, self.meta, self.head())
+        reader.memo = self._memo
+        return reader.as_of(at)
 
     def read(self, work: Callable[[Reader], T], at: int | None = None) -> T:
         """Run `work` on the entries as they stand, again if pruning gets in its way."""

@@ -1,6 +1,8 @@
 """Reads one session's entries, through the logs that it was forked from."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,6 +17,8 @@ from threadkeep._log.values import read_struct, unpack
 from threadkeep._plain import require_count
 
 T = TypeVar("T")
+
+_SEQ = attrgetter("seq")
 
 
 class PrunedError(NotFoundError):
@@ -37,6 +41,8 @@ class Reader:
         self.meta = meta
         self.head = head
         self.upto = head.seq if upto is None else upto
+        self.memo: dict[object, Any] = {}
+        """Indexes of entries, which an open log keeps from read to read. Take one out to use it."""
 
     def as_of(self, seq: int | None) -> "Reader":
         if seq is None:
@@ -105,12 +111,11 @@ class Reader:
         wanted = sorted({seq for seq in seqs if self.shows(seq)})
         for seq in wanted:
             if seq not in found:
-                log = next(self._segments(seq))[0]
-                found.update(
-                    (entry.seq, entry)
-                    for entry in next(self._rows(log, seq, 1), ())
-                    if next(self._segments(entry.seq), (None,))[0] == log
-                )
+                log, _, high = next(self._segments(seq))
+                row = next(self._rows(log, seq, 1), ())
+                start = bisect_left(row, seq, key=_SEQ)
+                end = bisect_right(row, min(high, wanted[-1]), key=_SEQ)
+                found.update((entry.seq, entry) for entry in row[start:end])
             if seq not in found:
                 raise self._missing(seq)
         return [found[seq] for seq in wanted]

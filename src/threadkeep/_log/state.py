@@ -34,6 +34,8 @@ def pack_value(key: object, value: object) -> Packed:
 def read_index(reader: Reader, known: StateIndex | None = None) -> StateIndex:
     """Reads back only to the last stored index, or to an index that the caller already has."""
     base = known if known and known.upto <= reader.upto else StateIndex()
+    if reader.head.last_in(Lane.STATE) <= base.upto:
+        return StateIndex(reader.upto, base.holders, base.chain)
     holders, chain = dict(base.holders), list(base.chain)
     changes = []
     for entry in reader.lane(Lane.STATE, base.upto + 1, reverse=True):
