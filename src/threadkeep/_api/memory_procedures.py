@@ -42,8 +42,6 @@ class Procedures:
         decided = self._scope.change(lambda edit: procedures.decide(edit, id, approved=False))
         return describe(self._scope, decided)
 
-    reject = deny
-
     def rollback(self, version: int) -> Instructions:
         """Make a new version with an earlier one's procedures, except those forgotten since."""
         number = require_count(version, "version")

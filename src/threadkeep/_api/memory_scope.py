@@ -128,14 +128,12 @@ class Memory(Procedures):
         all: bool = False,
         limit: int | None = None,
         cursor: str | None = None,
-        after: str | None = None,
     ) -> Page[MemoryItem]:
         """The current memories, or those that held `as_of` a time, the first stored first.
 
         `all` adds the retired, proposed and denied. With `limit`, the result's `cursor` gives the
         next page.
         """
-        cursor = after or cursor
         wanted, time = _kinds(kinds, KINDS), _time(as_of, "as_of")
         if cursor is not None and not require_text(cursor, "cursor", limit=64).isascii():
             raise InputError(f"cursor is {cursor!r}. Give the cursor of the page before.")

@@ -50,7 +50,7 @@ def _forget(scope: Scope, records: Sequence[Record]) -> int:
     for other in Book(space).all() if any(reaches) else ():
         for place in other.places:
             citing[place].append(other.id)
-    going, gone = {record.id for record in records}, set()
+    going, gone = {record.id for record in records}, set[str]()
     for record, places in zip(records, reaches, strict=True):
         for id in sorted({id for place in places for id in citing[place]} - going - gone):
             if scope.change(partial(_clear_traces, id=id, places=places, gone=record), space):

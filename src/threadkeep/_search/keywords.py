@@ -109,16 +109,20 @@ class Lookup:
 
         units = layout.unit_of[slots]
         bounds = terms.searchsorted(np.arange(len(self._holding) + 1)).tolist()
-        shares, signs = np.zeros((2, len(self._words), len(layout)), np.float32)
-        for given, sums in ((self._shares, shares), (self._signs, signs)):
-            for row, term in np.argwhere(given).tolist():
-                if bounds[term] < bounds[term + 1]:
-                    sums[row][units[bounds[term] : bounds[term + 1]]] += given[row, term]
-        whole = ((signs - BY_CHANCE) / (WHOLE - BY_CHANCE)).clip(0, 1)
-        near = np.maximum(whole, _BESIDE * np.maximum(layout.before(whole), layout.after(whole)))
-
+        held = np.zeros(len(layout), np.float32)
+        whole = np.zeros((len(self._words), len(layout)), np.float32)
         weights = [self.weights[word.text] / sum(word.terms.values()) for word in self._words]
-        held = np.einsum("w,wu->u", np.array(weights, np.float32), shares)
+        for term, weight in enumerate((np.array(weights, np.float32) @ self._shares).tolist()):
+            held[units[bounds[term] : bounds[term + 1]]] += weight
+        for row, term in np.argwhere(self._signs).tolist():
+            whole[row][units[bounds[term] : bounds[term + 1]]] += self._signs[row, term]
+        whole -= BY_CHANCE
+        whole /= WHOLE - BY_CHANCE
+        whole.clip(0, 1, out=whole)
+        near = layout.before(whole)
+        np.maximum(near, layout.after(whole), out=near)
+        near *= _BESIDE
+        np.maximum(near, whole, out=near)
         held /= sum(self.weights.values()) or 1.0
         holders = np.count_nonzero(whole == 1, axis=1)
         if layout is not self._layout and len(self._words):

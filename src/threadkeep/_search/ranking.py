@@ -128,7 +128,8 @@ def _highest(values: Array, count: int) -> Array:
     """Their places, the highest first, and of equals the later one."""
     least = np.partition(values, -count)[-count] if len(values) > count else -np.inf
     best = np.concatenate([(values == least).nonzero()[0][-count:], (values > least).nonzero()[0]])
-    return best[values[best].argsort(kind="stable")][::-1][:count]
+    ordered: Array = best[values[best].argsort(kind="stable")][::-1]
+    return ordered[:count]
 
 
 def _score(
