@@ -130,8 +130,11 @@ class Items:
 
 def _key(message: Any) -> object:
     fields = message if type(message) is dict else message.__dict__
-    key = fields.get("id") or fields.get("tool_call_id") or fields.get("content")
-    return key if key and type(key) is str else repr(fields)
+    if (id := fields.get("id")) and type(id) is str:
+        return id
+    # Some models give every call the same id.
+    texts = (fields.get("tool_call_id"), fields.get("content"))
+    return tuple(text for text in texts if text and type(text) is str) or repr(fields)
 
 
 def _shared(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """An AIMessage as the provider said it, signatures included, and a provider's reply as one."""
 
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -82,14 +83,15 @@ def _format_of(blocks: list[Json], metadata: Json) -> Format:
 
 
 def _parts(blocks: list[Json], calls: list[Call], format: Format) -> Iterator[Part]:
-    waiting = list(calls)
+    waiting = dict(enumerate(calls))
+    places: defaultdict[str, deque[int]] = defaultdict(deque)
+    for index, call in waiting.items():
+        places[call.id].append(index)
     for block in blocks:
         kind = text_at(block, "type")
         if kind in _CALL_BLOCKS:
-            call_id = block.get("call_id") or block.get("id")
-            if call := next((call for call in waiting if call.id == call_id), None):
-                waiting.remove(call)
-                yield _as_given(call, block, format)
+            if same := places[text_at(block, "call_id") or text_at(block, "id") or ""]:
+                yield _as_given(waiting.pop(same.popleft()), block, format)
         elif kind == "text" and format is not RESPONSES:
             cited = format is ANTHROPIC and block.get("citations")
             if text := text_at(block, "text"):
@@ -97,7 +99,7 @@ def _parts(blocks: list[Json], calls: list[Call], format: Format) -> Iterator[Pa
         elif kind and kind not in _STANDARD_ONLY and (native := _native(block, format)):
             item = native if format is RESPONSES else {"role": "assistant", "content": [native]}
             yield from format.read(item).parts
-    yield from waiting
+    yield from waiting.values()
 
 
 def _as_given(call: Call, block: Json, format: Format) -> Call:
