@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.transcripts import exchange
+
 
 @pytest.mark.parametrize(("target", "rounds"), [("transcripts", 600), ("urls", 400)])
 def test_damaged_input_is_read_or_refused_within_the_caps(target, rounds):
@@ -11,3 +13,9 @@ def test_damaged_input_is_read_or_refused_within_the_caps(target, rounds):
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert 0 < int(done.stdout) < rounds
+
+
+def test_calls_on_a_tools_message_are_not_sent(run, write):
+    asked, called, answered, *rest = exchange("openai-chat")
+    file = write([asked, called, {**answered, "tool_calls": called["tool_calls"]}, *rest])
+    assert run("replay", file, "--format", "all", "--json").json["ok"]

@@ -11,7 +11,8 @@ from playwright.sync_api import expect
 
 import threadkeep as tk
 from tests.inspector.kit import Tab, converse
-from tests.server.kit import TOKEN, said, wait_for
+from tests.server.kit import TOKEN, said
+from tests.waiting import until
 
 
 def test_signing_in_and_out(tab, site, store):
@@ -57,7 +58,7 @@ def test_loading_and_failing_and_trying_again(tab, store):
     with page.expect_request("**/v1/pending"):
         tab.press("Approvals")
     tab.shows("Loading…")
-    wait_for(lambda: page.title() and held)[0].abort()
+    until(lambda: page.title() and held)[0].abort()
     tab.shows("The server does not answer")
     tab.press("Try again")
     tab.shows("Nothing waits")
@@ -97,7 +98,7 @@ def test_the_policy_refuses_markup_and_the_tests_would_notice(tab):
     page = tab.open()
     with pytest.raises(Exception, match="TrustedHTML"):
         page.evaluate("document.body.innerHTML = '<b>x</b>'")
-    wait_for(lambda: page.title() and any("Policy violation" in one for one in tab.problems))
+    until(lambda: page.title() and any("Policy violation" in one for one in tab.problems))
     with pytest.raises(AssertionError):
         tab.require_clean()
     tab.refusals += ["TrustedHTML", "Policy violation"]
@@ -114,7 +115,7 @@ def test_the_ui_command_opens_a_browser_without_showing_it_the_token(browser, tm
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as process:
         try:
             url, _, token = json.loads(process.stdout.readline())["url"].partition("/#token=")
-            given = wait_for(lambda: opened.exists() and opened.read_text().strip())
+            given = until(lambda: opened.exists() and opened.read_text().strip())
             assert url.startswith("http://127.0.0.1:") and token not in given
             with browser.new_context() as context:
                 tab = Tab(context.new_page(), url)

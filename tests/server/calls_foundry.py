@@ -1,6 +1,7 @@
 """How to call /foundry on mina's scope."""
 
-from tests.server.kit import ok, wait_for
+from tests.server.kit import ok
+from tests.waiting import until
 
 STORES = "/foundry/memory_stores"
 DEFINITION = {"kind": "default", "chat_model": "chat", "embedding_model": "embed"}
@@ -14,7 +15,7 @@ def seed(world):
     memory_id = ok(world.owner.post(f"{STORES}/notes/items", json=item))["memory_id"]
     update = MINAS | {"items": world.secret, "update_delay": 0}
     update_id = ok(world.owner.post(f"{STORES}/notes:update_memories", json=update))["update_id"]
-    wait_for(lambda: not any(job.kind == "foundry-update" for job in world.site.store.jobs()))
+    until(lambda: not any(job.kind == "foundry-update" for job in world.site.store.jobs()))
     world.ids.update(name="notes", memory_id=memory_id, update_id=update_id)
 
 

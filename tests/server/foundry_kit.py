@@ -5,7 +5,8 @@ from azure.ai.projects.models import MemoryStoreDefaultDefinition, MemoryStoreDe
 from azure.core.credentials import AzureKeyCredential
 from azure.core.pipeline.policies import AzureKeyCredentialPolicy
 
-from tests.server.kit import TOKEN, wait_for
+from tests.server.kit import TOKEN
+from tests.waiting import until
 
 ME = "{{$userId}}"
 
@@ -60,7 +61,7 @@ def search(api, items=None, scope="mina", name="notes", **options):
 
 
 def settle(store):
-    wait_for(lambda: not store.jobs())
+    until(lambda: not store.jobs())
 
 
 def rows_of(store):

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import httpx
 
+from tests.waiting import until
 from threadkeep._server.app import create_app
 from threadkeep._server.running import listen, make_server, url_of
 from threadkeep._server.settings import Settings
@@ -37,14 +38,6 @@ def refusal(response):
     [(name, error)] = response.json().items()
     assert name == "error" and error["message"]
     return response.status_code, error["code"]
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "It never happened."
-        time.sleep(0.02)
-    return result
 
 
 class Sent(NamedTuple):
@@ -76,7 +69,7 @@ def text_of(sent):
     return "".join(event.data["text"] for event in sent if event.kind == "text")
 
 
-def until(kind, stream):
+def read_to(kind, stream):
     seen = []
     for event in stream:
         seen.append(event)
@@ -118,7 +111,7 @@ class Threaded(Site):
         thread.start()
         self.callback(thread.join)
         self.callback(setattr, server, "should_exit", True)
-        wait_for(lambda: server.started or not thread.is_alive())
+        until(lambda: server.started or not thread.is_alive())
         assert server.started
 
 

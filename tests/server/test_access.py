@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.server.kit import TOKEN, ok, refusal, said, wait_for
+from tests.server.kit import TOKEN, ok, refusal, said
 from tests.server.test_route_table import rows_of
+from tests.waiting import until
 
 
 def test_tokens_are_hashed_revocable_and_erased_with_their_user(start, any_store):
@@ -24,7 +25,7 @@ def test_tokens_are_hashed_revocable_and_erased_with_their_user(start, any_store
 
     assert works(revoked)
     ok(service.delete(f"/v1/tokens/{revoked['id']}"))
-    wait_for(lambda: not works(brief))
+    until(lambda: not works(brief))
     assert works(kept) and not works(revoked)
     assert refusal(first.client(kept["token"]).post("/v1/tokens")) == (403, "forbidden")
     any_store.erase(user="mina")
@@ -132,10 +133,10 @@ def test_size_and_nesting(start):
 def test_one_users_rate_does_not_hold_up_another(start):
     site = start(rate=1)
     mina, jun = site.user("mina"), site.user("jun")
-    refused = wait_for(lambda: (answer := mina.get("/v1/me")).is_error and answer)
+    refused = until(lambda: (answer := mina.get("/v1/me")).is_error and answer)
     assert (refusal(refused), refused.headers["retry-after"]) == ((429, "rate_limited"), "1")
     ok(jun.get("/v1/me"))
-    wait_for(lambda: mina.get("/v1/me").is_success)
+    until(lambda: mina.get("/v1/me").is_success)
 
 
 def test_wrong_tokens_are_limited_before_the_store_and_lock_nobody_out(start, store, monkeypatch):
@@ -149,8 +150,8 @@ def test_wrong_tokens_are_limited_before_the_store_and_lock_nobody_out(start, st
     assert set(statuses) == {401, 429} and len(looked_up) == statuses.count(401)
     ok(mina.get("/v1/me")), ok(site.service().get("/v1/me"))
     posing = site.client(token, {"x-memory-user-id": "mina"})
-    wait_for(lambda: posing.get("/v1/me").status_code == 403)
-    wait_for(lambda: "Over 1 requests" in posing.get("/v1/me").text)
+    until(lambda: posing.get("/v1/me").status_code == 403)
+    until(lambda: "Over 1 requests" in posing.get("/v1/me").text)
 
 
 def test_a_request_shows_a_user_nothing_from_a_closed_scope(site, store):
@@ -178,7 +179,7 @@ def test_one_users_slow_requests_do_not_hold_up_another(site, store, monkeypatch
         slow = [pool.submit(mina.get, "/v1/export") for _ in range(50)]
         try:
             metrics = site.service()
-            wait_for(lambda: "requests_in_flight 51.0" in metrics.get("/metrics").text)
+            until(lambda: "requests_in_flight 51.0" in metrics.get("/metrics").text)
             ok(jun.get("/v1/me"))
         finally:
             go.set()
@@ -203,7 +204,7 @@ def test_logs_hold_no_token_and_no_text(site, store, caplog, monkeypatch, fault)
         mina.get(f"/{text}?access_token={token}"),
         mina.post("/v1/resume", content=text),
     )
-    wait_for(lambda: "POST /v1/resume 400" in caplog.text)
+    until(lambda: "POST /v1/resume 400" in caplog.text)
     assert ("Unexpected RuntimeError" in caplog.text) == bool(fault)
     ours = "".join(caplog.handler.format(r) for r in caplog.records if "http" not in r.name)
     assert not any(secret in ours for secret in (text, token, TOKEN))

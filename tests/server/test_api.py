@@ -6,7 +6,8 @@ from datetime import date
 import pytest
 
 import threadkeep as tk
-from tests.server.kit import escaped, ok, refusal, said, wait_for
+from tests.server.kit import escaped, ok, refusal, said
+from tests.waiting import until
 from threadkeep._log import keys
 
 
@@ -184,7 +185,7 @@ def test_readiness_checks_share_one_read_of_a_slow_store(site, store, monkeypatc
     monkeypatch.setattr(backend, "get", slowly)
     with ThreadPoolExecutor(40) as pool:
         asked = [pool.submit(site.client().get, "/ready") for _ in range(40)]
-        wait_for(lambda: metrics.registry.get_sample_value("threadkeep_requests_in_flight") == 40)
+        until(lambda: metrics.registry.get_sample_value("threadkeep_requests_in_flight") == 40)
         ok(site.service().get("/v1/sessions"))  # they have left it a thread
         answer.set()
     assert all(ok(one.result()) for one in asked) and reads == [True]

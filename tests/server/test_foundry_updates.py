@@ -18,7 +18,8 @@ from tests.server.foundry_kit import (
     search,
     settle,
 )
-from tests.server.kit import ok, said, wait_for
+from tests.server.kit import ok, said
+from tests.waiting import until
 from threadkeep._log import clock, jobs
 from threadkeep._server.foundry import updates
 from threadkeep.testing import Fault, ScriptedModel
@@ -181,7 +182,7 @@ def held(taught):
 
 def test_an_update_that_runs_or_is_due_is_not_superseded(held):
     api, running, release = held
-    wait_for(lambda: running.status() == "in_progress")
+    until(lambda: running.status() == "in_progress")
     second = begin(api, "I live in Daegu.")
     begin(api, "I may move again.", update_delay=600, polling=False)
     third = begin(api, "I live in Busan once more.")
@@ -241,5 +242,5 @@ def test_a_waiting_update_outlives_its_server(spawn, start, tmp_path, serve):
     killed.process.wait()
     assert not model.requests
     restarted = spawn(url, *option)
-    wait_for(lambda: status(restarted, queued["update_id"]) == "completed", 120)
+    until(lambda: status(restarted, queued["update_id"]) == "completed")
     assert contents(connect(restarted)) == ["Lives in Busan"]

@@ -5,7 +5,8 @@ from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import CachePolicy, interrupt
 
-from tests.server.kit import begin, events, ok, refusal, said, text_of, until, wait_for
+from tests.server.kit import begin, events, ok, read_to, refusal, said, text_of
+from tests.waiting import until
 
 
 def graph_of(*nodes):
@@ -70,7 +71,7 @@ def test_an_interrupted_graph_goes_on_from_its_checkpoint(start, store):
     stopping, other = start(graph_of(first, second), grace=0.1), start(graph_of(first, second))
     mina = other.user("mina")
     at, run = begin(stopping.service("mina"), input={"messages": [said("Go.")]})
-    until("custom", events(mina, run))
+    read_to("custom", events(mina, run))
     stopping.close()
     go.set()
     ok(mina.post(f"{run}/resume"))
@@ -136,8 +137,8 @@ def test_a_killed_servers_graph_repeats_only_its_unfinished_node(spawn, tmp_path
     doomed = spawn(path, "hosted:graph")
     token = doomed.token("mina")
     _, run = begin(doomed.client(token), message="quokka")
-    seen = until("update", events(doomed.client(token), run))
-    wait_for(lambda: "second" in effects.read_text())
+    seen = read_to("update", events(doomed.client(token), run))
+    until(lambda: "second" in effects.read_text())
     doomed.process.kill()
     doomed.process.wait()
     assert "ValueError" in doomed.log.read_text() and "quokka" not in doomed.log.read_text()

@@ -5,7 +5,8 @@ from itertools import islice
 import pytest
 
 import threadkeep as tk
-from tests.server.kit import begin, events, ok, refusal, said, text_of, until, wait_for
+from tests.server.kit import begin, events, ok, read_to, refusal, said, text_of
+from tests.waiting import until
 from threadkeep.testing import Fault, Reply, ScriptedModel, ToolCall
 
 HOSTED = """
@@ -83,7 +84,7 @@ def test_a_key_gives_the_same_run_and_a_session_has_one_at_a_time(start):
     held = Held()
     mina = start(held.agent).user("mina")
     at, run = begin(mina, message="Go.", key="k")
-    until("tool_call", events(mina, run))
+    read_to("tool_call", events(mina, run))
     again = mina.post(f"{at}/runs", json={"message": "Go."}, headers={"Idempotency-Key": "k"})
     assert run.endswith(ok(again)["id"])
     assert refusal(mina.post(f"{at}/runs", json={"message": "No.", "key": "k"}))[0] == 409
@@ -109,7 +110,7 @@ def test_a_shutdown_hands_the_run_to_another_server(start):
     held = Held()
     first, second = start(held.agent, grace=0.1), start(held.agent)
     _, run = begin(first.service(), message="Go.")
-    until("tool_call", events(second.service(), run))
+    read_to("tool_call", events(second.service(), run))
     first.close()
     client = second.service()
     assert list(events(client, run))[-1].kind == "interrupted"
@@ -124,10 +125,10 @@ def test_erasure_stops_a_run_and_leaves_none_of_it(start, store):
     mina = site.service("mina")
     _, run = begin(mina, message="Go.")
     stream = events(mina, run)
-    until("tool_call", stream)
+    read_to("tool_call", stream)
     ok(mina.post("/v1/erase"))
     assert not list(stream)
-    wait_for(lambda: "runs_in_flight 0.0" in mina.get("/metrics").text)
+    until(lambda: "runs_in_flight 0.0" in mina.get("/metrics").text)
     assert not [one for one in store._db.backend.partitions() if one[:1] in b"LUM"]
 
 
@@ -168,7 +169,7 @@ def test_one_user_cannot_take_every_run(start):
     assert refusal(mina.post(other, json={"message": "Go."})) == (429, "rate_limited")
     begin(site.user("jun"), message="Go.")
     held.go.set()
-    wait_for(lambda: mina.post(other, json={"message": "Go."}).is_success)
+    until(lambda: mina.post(other, json={"message": "Go."}).is_success)
 
 
 def test_bad_input_starts_nothing_and_a_user_cannot_forge_a_call(start):
@@ -197,8 +198,8 @@ def test_a_killed_server_loses_no_event_and_repeats_no_side_effect(
     (tmp_path / "hosted.py").write_text(HOSTED)
     doomed, survivor = (spawn(postgres_url, "hosted:agent") for _ in range(2))
     at, run = begin(doomed.service("mina"), message="Mail it.")
-    seen = until("tool_call", events(doomed.service("mina"), run))
-    wait_for((tmp_path / "effects").exists)
+    seen = read_to("tool_call", events(doomed.service("mina"), run))
+    until((tmp_path / "effects").exists)
     doomed.process.kill()
 
     mina = survivor.service("mina")
