@@ -22,6 +22,8 @@ READERS = {
     "handover": lambda store, session: session.handover(),
     "sessions": lambda store, session: store.sessions(user="mina"),
     "fork": lambda store, session: store.session("branch", create=False).entries(),
+    "export": lambda store, session: store.export(user="mina"),
+    "prune": lambda store, session: store.prune(keep=2, force=True, dry_run=True),
     "check": lambda store, session: store.check(),
 }
 

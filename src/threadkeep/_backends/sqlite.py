@@ -44,6 +44,9 @@ _VALUE = """CASE typeof(c.value) WHEN 'integer'
     ELSE c.value END"""
 _GET = f"SELECT {_VALUE} FROM cells c WHERE part = ? AND key = ?"
 _SCAN = f"SELECT key, {_VALUE} FROM cells c WHERE part = ? AND key BETWEEN ? AND ? ORDER BY key"
+_INSERT = "INSERT OR IGNORE INTO cells VALUES (?, ?, ?)"
+_UPDATE = "UPDATE cells SET value = ?3 WHERE part = ?1 AND key = ?2"
+_SWAP = f"{_UPDATE} AND value = ?4"
 _SCANS = {False: _SCAN + " LIMIT ?", True: _SCAN + " DESC LIMIT ?"}
 
 _REMEDIES: dict[type[apsw.Error], str] = {
@@ -230,47 +233,40 @@ def _transact(cursor: apsw.Cursor, work: Callable[[apsw.Cursor, T], bool], argum
 
 
 def _apply_all(cursor: apsw.Cursor, operations: Sequence[Operation]) -> bool:
-    for operation in operations:
-        if isinstance(operation, Put) and _put_at_once(cursor, operation):
-            continue
-        row = (operation.partition, operation.key)
-        held = cursor.execute("SELECT value FROM cells WHERE part = ? AND key = ?", row).get
-        is_long = type(held) is int
-        if operation.expect is not ANY:
-            current = cursor.execute(_GET, row).get if is_long else held
-            if current != operation.expect:
-                return False
-        if isinstance(operation, Check):
-            continue
-        if is_long:
-            cursor.execute("DELETE FROM long_values WHERE id = ?", (held,))
-        if isinstance(operation, Delete):
-            cursor.execute("DELETE FROM cells WHERE part = ? AND key = ?", row)
-            continue
-        value: bytes | int = operation.value
-        if len(operation.value) > _INLINE_BYTES:
-            cursor.execute("INSERT INTO long_values (value) VALUES (?)", (value,))
-            value = cursor.connection.last_insert_rowid()
-        if held is None:
-            cursor.execute("INSERT INTO cells VALUES (?, ?, ?)", (*row, value))
-        else:
-            cursor.execute(
-                "UPDATE cells SET value = ?3 WHERE part = ?1 AND key = ?2", (*row, value)
-            )
+    return all(_apply(cursor, operation) for operation in operations)
+
+
+def _apply(cursor: apsw.Cursor, operation: Operation) -> bool:
+    row, expect = (operation.partition, operation.key), operation.expect
+    # An append's two writes, a new row and a short row swapped, need no read first.
+    if isinstance(operation, Put) and expect is None:
+        cursor.execute(_INSERT, (*row, _cell(cursor, operation.value)))
+        return cursor.connection.changes() == 1
+    if isinstance(operation, Put) and expect is not ANY and len(operation.value) <= _INLINE_BYTES:
+        cursor.execute(_SWAP, (*row, operation.value, expect))
+        if cursor.connection.changes() == 1:
+            return True
+    held = cursor.execute("SELECT value FROM cells WHERE part = ? AND key = ?", row).get
+    is_long = type(held) is int
+    if expect is not ANY and expect != (cursor.execute(_GET, row).get if is_long else held):
+        return False
+    if isinstance(operation, Check):
+        return True
+    if is_long:
+        cursor.execute("DELETE FROM long_values WHERE id = ?", (held,))
+    if isinstance(operation, Delete):
+        cursor.execute("DELETE FROM cells WHERE part = ? AND key = ?", row)
+    else:
+        cursor.execute(_INSERT if held is None else _UPDATE, (*row, _cell(cursor, operation.value)))
     return True
 
 
-def _put_at_once(cursor: apsw.Cursor, put: Put) -> bool:
-    """An append's short, conditional writes need no read first. False if nothing was written."""
-    if put.expect is ANY or len(put.value) > _INLINE_BYTES:
-        return False
-    row = (put.partition, put.key, put.value)
-    if isinstance(put.expect, bytes):
-        swap = "UPDATE cells SET value = ?3 WHERE part = ?1 AND key = ?2 AND value = ?4"
-        cursor.execute(swap, (*row, put.expect))
-    else:
-        cursor.execute("INSERT OR IGNORE INTO cells VALUES (?, ?, ?)", row)
-    return cursor.connection.changes() == 1
+def _cell(cursor: apsw.Cursor, value: bytes) -> bytes | int:
+    """What `cells` holds for a value: itself, or its number in `long_values`."""
+    if len(value) <= _INLINE_BYTES:
+        return value
+    cursor.execute("INSERT INTO long_values (value) VALUES (?)", (value,))
+    return cursor.connection.last_insert_rowid()
 
 
 def _purge(cursor: apsw.Cursor, partition: bytes) -> bool:

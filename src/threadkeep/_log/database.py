@@ -4,9 +4,9 @@ import random
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar, overload
+from typing import TypeVar
 
-from threadkeep._backends.port import Backend, Check, Delete, Operation, Put
+from threadkeep._backends.port import Backend, Check, Operation, Put
 from threadkeep._errors import (
     ConflictError,
     CorruptionError,
@@ -142,22 +142,13 @@ def _checksum(partition: bytes, key: bytes, value: bytes) -> bytes:
     return zlib.crc32(value, zlib.crc32(partition + key)).to_bytes(4)
 
 
-@overload
-def _seal(operation: Operation, value: bytes) -> bytes: ...
-@overload
-def _seal(operation: Operation, value: T) -> T: ...
-def _seal(operation: Operation, value: object) -> object:
-    if isinstance(value, bytes):
-        return _checksum(operation.partition, operation.key, value) + value
-    return value
-
-
 def _sealed(op: Operation) -> Operation:
+    partition, key, expect = op.partition, op.key, op.expect
+    if isinstance(expect, bytes):
+        expect = _checksum(partition, key, expect) + expect
     if isinstance(op, Put):
-        return Put(op.partition, op.key, _seal(op, op.value), _seal(op, op.expect))
-    if isinstance(op, Delete):
-        return Delete(op.partition, op.key, _seal(op, op.expect))
-    return Check(op.partition, op.key, _seal(op, op.expect))
+        return Put(partition, key, _checksum(partition, key, op.value) + op.value, expect)
+    return type(op)(partition, key, expect)  # type: ignore[arg-type]
 
 
 def unseal(partition: bytes, key: bytes, stored: bytes) -> bytes:

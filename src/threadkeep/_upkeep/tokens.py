@@ -9,11 +9,13 @@ import secrets
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
+import msgspec
+
 from threadkeep._backends.port import ANY, Delete, Put
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import clock, keys
 from threadkeep._log.catalog import require_id
-from threadkeep._log.database import Database
+from threadkeep._log.database import Database, damaged
 from threadkeep._log.values import pack, unpack
 from threadkeep._plain import Json, require_text
 from threadkeep._upkeep import rows
@@ -21,6 +23,7 @@ from threadkeep._upkeep import rows
 _USER_TOKEN = re.compile(r"tku_([0-9a-f]{64})[\w-]{43}", re.ASCII)
 _SERVICE_TOKEN = re.compile(r"tks_[\w-]{43}", re.ASCII)
 _ID_BYTES = 8
+_Row = tuple[bytes, str, str | None, int, int | None]  # hash, user, label, created, expires
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +66,7 @@ def user_of(db: Database, token: str) -> str | None:
     stored = db.get(rows.USER_PREFIX + bytes.fromhex(match[1]), keys.TOKEN + hashed[:_ID_BYTES])
     if stored is None:
         return None
-    known, user, _, _, expires = unpack(stored)
+    known, user, _, _, expires = _read(stored)
     in_force = hmac.compare_digest(known, hashed) and (expires is None or clock.now() < expires)
     return user if in_force else None
 
@@ -103,7 +106,14 @@ def is_service_token(db: Database, token: str) -> bool:
     return bool(known and hmac.compare_digest(known, keys.digest(token)))
 
 
+def _read(stored: bytes) -> _Row:
+    try:
+        return msgspec.convert(unpack(stored), _Row, builtin_types=(bytes,))
+    except msgspec.ValidationError as error:
+        raise damaged(f"A token cannot be read ({error})") from error
+
+
 def _describe(stored: bytes) -> TokenInfo:
-    hashed, user, label, created, expires = unpack(stored)
+    hashed, user, label, created, expires = _read(stored)
     until = None if expires is None else clock.to_datetime(expires)
     return TokenInfo(hashed[:_ID_BYTES].hex(), user, label, clock.to_datetime(created), until)
