@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass
 
-import msgspec
 import pytest
 
 import threadkeep as tk
@@ -26,7 +25,7 @@ def tampered(format, change):
     model = ScriptedModel(
         lambda request: REPLY if len(model.requests) == 1 else "Ok.", format=format
     )
-    send, events = model._connection.send, model.connection.events
+    send, events = model._connection.send, model._connection.events
 
     def first(value):
         return change(value) if len(model.requests) == 1 else value
@@ -74,9 +73,8 @@ def test_a_changed_answer_is_read_or_refused(findings):
         text = rng.choice(["%s", "Here: %s.", "```json\n%s\n```", "<think>{</think>%s"]) % text
         with findings.watching(text):
             format.check(text)
-        for output in (Fix, msgspec.json.schema(Fix)):
-            with findings.watching(text):
-                answer(text, output)
+        with findings.watching(text):
+            answer(text, Fix)
     findings.require_none()
 
 

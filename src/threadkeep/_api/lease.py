@@ -12,9 +12,13 @@ S = TypeVar("S")
 
 
 class Lease(Generic[S]):
-    """Write through `session`, which `with` also gives. Once another worker has taken the lease
-    over, those writes raise LeaseError.
+    """One worker's hold on a session. Get one from `Session.lease`.
+
+    Write through `session`, which `with` also gives. Once another worker has taken the lease over,
+    those writes raise LeaseError.
     """
+
+    session: S
 
     def __init__(self, session: S, log: Log, ttl: int, renew: bool) -> None:
         self.session = session

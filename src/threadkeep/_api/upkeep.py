@@ -56,7 +56,7 @@ class Upkeep:
         Entries go if they are `older_than` an age, or not among the newest `keep`. What the next
         request, a fork, a pin, the state or an open tool call needs stays; with `force`, the next
         request loses its old messages too. With no rule, the store's default applies. Memories past
-        their own time to live leave storage too.
+        their own time to live leave storage too. It is safe beside writers, and to repeat.
         """
         from threadkeep._memory import graph_items
         from threadkeep._memory.forgetting import remove_expired
@@ -92,7 +92,11 @@ class Upkeep:
         pruning.write_retention(self._resources.db, rules)
 
     def delete(self, id: str, *, forks: bool = False, dry_run: bool = False) -> DeleteReport:
-        """Delete a session, or raise NotFoundError. Its forks stay whole, or go with `forks`."""
+        """Delete a session, or raise NotFoundError. Its forks stay whole, or go with `forks`.
+
+        The session ends in one commit. If the tidying after it is interrupted, the next `delete`,
+        `prune` or `erase` finishes that.
+        """
         from threadkeep._upkeep import deleting
 
         db = self._resources.db
@@ -101,8 +105,8 @@ class Upkeep:
     def erase(self, *, user: str, dry_run: bool = False) -> EraseReport:
         """Remove a user's sessions, forks, large values, memories, indexes and jobs.
 
-        Writes and jobs that began before it fail. On SQLite the text has left the file and its
-        write-ahead log when this returns, which takes a rewrite of the file.
+        If it raises, call it again. Writes and jobs that began before it fail. On SQLite the text
+        has left the file and its write-ahead log when this returns, which takes a rewrite of it.
         """
         from threadkeep._upkeep import deleting
 
@@ -114,7 +118,10 @@ class Upkeep:
         return report
 
     def export(self, *, user: str) -> dict[str, Any]:
-        """All that is stored for a user: each session's entries, and what was derived from them."""
+        """All that is stored for a user: each session's entries, and what was derived from them.
+
+        It writes nothing. Each session is read at one moment, but not all at the same one.
+        """
         from threadkeep._upkeep import exporting
 
         return exporting.export(self._resources.db, user, _exported_entries)

@@ -17,6 +17,8 @@ class Retention:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """One piece of damage, with its session and entry where it has them."""
+
     text: str
     session: str | None = None
     entry: int | None = None
@@ -24,6 +26,8 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class PruneReport:
+    """The sessions that `prune` deleted and shortened, by id."""
+
     expired: tuple[str, ...]
     shortened: tuple[str, ...]
     entries: int
@@ -36,6 +40,8 @@ class PruneReport:
 
 @dataclass(frozen=True, slots=True)
 class DeleteReport:
+    """The sessions that `delete` removed, subagents' included, by id."""
+
     deleted: tuple[str, ...]
     forks: tuple[str, ...]
     """The forks that remain, and still hold the history that they share."""
@@ -43,6 +49,8 @@ class DeleteReport:
 
 @dataclass(frozen=True, slots=True)
 class EraseReport:
+    """The sessions that `erase` removed, by id, and how many queued jobs."""
+
     sessions: tuple[str, ...]
     jobs: int
 
@@ -58,11 +66,14 @@ class CopyReport:
 
 @dataclass(frozen=True, slots=True)
 class CheckReport:
+    """How many sessions `check` read, and the damage that it found."""
+
     sessions: int
     problems: tuple[Problem, ...]
 
     @property
     def ok(self) -> bool:
+        """Whether nothing is damaged."""
         return not self.problems
 
 
