@@ -228,4 +228,4 @@ def test_a_wrong_name_or_a_missing_extra_is_an_error(tmp_path, monkeypatch):
         to_embedder(f"onnx:{tmp_path}")(["a"], False)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(tk.MissingExtraError, match=r"threadkeep\[onnx\]"):
-        to_embedder("onnx:any/model")(["a"], False)
+        tk.open(":memory:", embedder="onnx:any/model")

@@ -2,9 +2,11 @@
 
 import importlib
 import json
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -45,7 +47,11 @@ def to_embedder(given: str | Embed) -> Embedder:
             "'sentence-transformers:NAME', 'openai:NAME', 'bedrock:NAME', or a function from a "
             "list of texts to a matrix."
         )
-    return Embedder(given, lambda: _LOADERS[provider](name))
+    load, modules = _LOADERS[provider]
+    # Now, and not in a job that nobody watches. Each provider's extra has its name.
+    if not all(sys.modules.get(module) or find_spec(module) for module in modules):
+        raise missing_extra(provider, "This embedder")
+    return Embedder(given, lambda: load(name))
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -111,9 +117,9 @@ def _bedrock(name: str) -> Model:
     return cohere if "cohere." in name else titan
 
 
-_LOADERS: dict[str, Callable[[str], Model]] = {
-    "onnx": _onnx,
-    "sentence-transformers": _sentence_transformers,
-    "openai": _openai,
-    "bedrock": _bedrock,
+_LOADERS: dict[str, tuple[Callable[[str], Model], tuple[str, ...]]] = {
+    "onnx": (_onnx, ("onnxruntime", "tokenizers")),
+    "sentence-transformers": (_sentence_transformers, ("sentence_transformers",)),
+    "openai": (_openai, ("openai",)),
+    "bedrock": (_bedrock, ("boto3",)),
 }

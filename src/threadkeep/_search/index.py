@@ -45,7 +45,7 @@ class Index:
         self.snapshot = Snapshot(Names())
         self.layout: Layout | None = None  # of the snapshot last searched
         self._vectors: dict[bytes, Vectors] = {}
-        candidates = space and getattr(space.db.backend, "candidates", None)
+        candidates = space and getattr(space.db.backend, "_candidates", None)
         self.remote = Remote(candidates, space) if space and candidates else None
 
     @property
