@@ -185,9 +185,10 @@ models = [Model(name) for name in NAMES]
 assert not {"anthropic", "openai", "boto3", "opentelemetry"} & sys.modules.keys()
 sys.modules.update(anthropic=None, openai=None, boto3=None)
 assert Driver().complete(ScriptedModel()).text == "OK"
-for model in models:
+import threadkeep as tk
+for name in NAMES:
     try:
-        Driver().complete(model)
+        tk.open(":memory:", model=name)
     except ImportError as error:
         print(str(error).split("[")[1][:-2])
 """

@@ -1,8 +1,10 @@
 """Connections through the official SDKs, which own authentication and retries."""
 
 import importlib
+import importlib.util
 import inspect
 import os
+import sys
 import threading
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Generator
@@ -16,6 +18,13 @@ from threadkeep._models.failures import reading_stream, translated, unreadable
 from threadkeep._plain import Json, plain
 
 _EXTRAS = {"converse": "bedrock", "openai-chat": "openai"}
+_SDKS = {
+    "anthropic": ["anthropic"],
+    "bedrock": ["anthropic", "botocore"],
+    "converse": ["boto3"],
+    "openai": ["openai"],
+    "openai-chat": ["openai"],
+}
 _CLIENT_ATTRIBUTES = {"converse": "converse", "openai": "responses", "openai-chat": "chat"}
 _BETA_ARGUMENTS = {
     *("betas", "billing_policy", "compaction", "context_management", "fallback_credit_token"),
@@ -26,7 +35,9 @@ _CLAUDE_TOKENS_A_SECOND = 35  # the pace that Anthropic's SDK assumes
 
 
 def connect(prefix: str, name: str, client: Any, async_client: Any) -> Connection:
-    """Check the caller's clients. Nothing is imported or contacted yet."""
+    """Check the caller's clients, or that the SDK is there. Nothing is imported or contacted."""
+    if client is None and async_client is None and not all(map(_is_installed, _SDKS[prefix])):
+        raise _missing_sdk(prefix, name)
     for argument, given in (("client", client), ("async_client", async_client)):
         if given is None:
             continue
@@ -45,6 +56,14 @@ def connect(prefix: str, name: str, client: Any, async_client: Any) -> Connectio
         return _Converse(prefix, name, client)
     kind = _OpenAI if prefix.startswith("openai") else _Anthropic
     return kind(prefix, name, client, async_client)
+
+
+def _is_installed(module: str) -> bool:
+    return bool(sys.modules.get(module) or importlib.util.find_spec(module))
+
+
+def _missing_sdk(prefix: str, name: str) -> ImportError:
+    return missing_extra(_EXTRAS.get(prefix, prefix), f"The model {name}")
 
 
 class _Blocking(Connection):
@@ -77,8 +96,7 @@ class _Blocking(Connection):
         try:
             return importlib.import_module(module)
         except ImportError as error:
-            extra = _EXTRAS.get(self._prefix, self._prefix)
-            raise missing_extra(extra, f"The model {self._name}") from error
+            raise _missing_sdk(self._prefix, self._name) from error
 
 
 class _Converse(_Blocking):
@@ -219,7 +237,6 @@ class _Anthropic(_Paired):
         sdk = self._import("anthropic")
         if self._prefix == "anthropic":
             return sdk.AsyncAnthropic() if is_async else sdk.Anthropic()
-        self._import("botocore")
         return sdk.AsyncAnthropicBedrock() if is_async else sdk.AnthropicBedrock()
 
     def _resource(self, client: Any, operation: Operation, arguments: Json) -> tuple[Any, str]:

@@ -42,8 +42,8 @@ class Model:
     """A provider's model, such as `Model("anthropic:claude-opus-5", thinking={...})`.
 
     The prefix is `anthropic:`, `bedrock:`, `converse:`, `openai:` or `openai-chat:`. Keys and base
-    URLs come from the SDK's environment variables, or from `client` and `async_client`. No SDK is
-    imported until the first call, which raises MissingExtraError if it is absent. `options` are
+    URLs come from the SDK's environment variables, or from `client` and `async_client`. A missing
+    SDK raises MissingExtraError here, though it is imported only at the first call. `options` are
     keyword arguments of the SDK's call, sent every time.
 
     `max_output` limits a reply, thinking included. It defaults to 16,000 tokens, and to no more
@@ -84,10 +84,13 @@ class Model:
         self._options: Json = options
         self.window = None if window is None else require_count(window, "window", least=1)
         self.max_output = self._output_limit(max_output)
-        self._connection: Connection = connect(self._prefix, self.name, client, async_client)
+        self._connection = self._connect(client, async_client)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+    def _connect(self, client: Any, async_client: Any) -> Connection:
+        return connect(self._prefix, self.name, client, async_client)
 
     @property
     def _thinking_budget(self) -> int:

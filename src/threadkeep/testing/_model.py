@@ -46,21 +46,23 @@ class ScriptedModel(Model):
         clock: Callable[[], float] = time.monotonic,
         **options: Any,
     ) -> None:
-        prefix = format_named(format or "anthropic").name.removesuffix("-responses")
-        super().__init__(
-            name or f"{prefix}:scripted", window=window, max_output=max_output, **options
-        )
-        if format not in (None, self.format):
-            raise InputError(f"{name} does not speak the format {format!r}. Give only the name.")
         self.requests = []
-        provider = Provider(
+        self._provider = Provider(
             Script(script),
             Reader(count_tokens),
             PromptCache(clock, cache_minimum),
             window or 200_000,
             bind_thinking,
         )
-        self._connection = _Scripted(self, provider)
+        prefix = format_named(format or "anthropic").name.removesuffix("-responses")
+        super().__init__(
+            name or f"{prefix}:scripted", window=window, max_output=max_output, **options
+        )
+        if format not in (None, self.format):
+            raise InputError(f"{name} does not speak the format {format!r}. Give only the name.")
+
+    def _connect(self, client: Any, async_client: Any) -> Connection:
+        return _Scripted(self, self._provider)
 
 
 class _Scripted(Connection):
