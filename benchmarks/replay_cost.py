@@ -16,7 +16,7 @@ BUDGETS = (4_000, 16_000)
 COST = Measure("Cost of a call", charted=True)
 MEAN = Measure("Mean request", better=None)
 MOVES = Measure("Prefix moves")
-KEPT = Measure("Values kept, %", "higher")
+KEPT = Measure("Values kept, %", "higher", charted=True)
 
 Requests = Iterator[Sequence[Message]]
 

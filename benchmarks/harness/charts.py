@@ -35,8 +35,8 @@ def _panel(axes: Axes, table: Table, measure: Measure) -> None:
         )
         labels = [shown(figures[row]) if row in figures else "not run" for row in drawn]
         axes.bar_label(bars, labels, padding=3, fontsize=9)
-    key = f"\n{sizes[0]}, and {sizes[1]} (pale)" if len(sizes) == 2 else ""
-    axes.set_title(f"{measure.name}\n{measure.better} is better{key}", loc="left", fontsize=10)
+    key = f"\n{sizes[0]} above, {sizes[1]} below" if len(sizes) == 2 else ""
+    axes.set_title(f"{measure.name}\n{measure.better} is better{key}", loc="left", fontsize=9)
     axes.set_yticks(range(len(rows)), rows)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.set_xticks([])
@@ -49,7 +49,8 @@ def draw(table: Table, file: Path) -> None:
     measures = [measure for measure in table.measures() if measure.charted]
     bars = len(table.rows()) * max(len(table.sizes(measure)) for measure in measures)
     with matplotlib.rc_context(_STYLE):
-        figure = Figure((8, 0.8 + 0.17 * bars + 0.08 * len(table.rows())), layout="constrained")
+        figure = Figure((8, 1.05 + 0.17 * bars + 0.08 * len(table.rows())), layout="constrained")
+        figure.suptitle(table.title, x=0.01, ha="left", fontsize=11, fontweight="bold")
         panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
         for axes, measure in zip(panels, measures, strict=True):
             _panel(axes, table, measure)

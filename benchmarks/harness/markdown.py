@@ -13,11 +13,13 @@ def grid(headings: Sequence[str], rows: Iterable[Sequence[str]], figures: bool =
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rule, *rows))
 
 
+def _as_read(figure: float) -> float:
+    return float(shown(figure).replace(",", ""))
+
+
 def beats(measure: Measure, one: float, other: float) -> bool:
     """Figures that read the same are a tie."""
-    if measure.better is None or float(shown(one).replace(",", "")) == float(
-        shown(other).replace(",", "")
-    ):
+    if measure.better is None or _as_read(one) == _as_read(other):
         return False
     return (one < other) == (measure.better == "lower")
 
@@ -77,6 +79,6 @@ def target_row(target: Target, figure: float | None) -> list[str]:
     if figure is None:
         return [target.what, goal, "", "**not run**"]
     met, text = target.is_met(figure), shown(figure)
-    if target.is_met(float(text.replace(",", ""))) != met:
+    if target.is_met(_as_read(figure)) != met:
         text = f"{figure:,.4f}"  # rounding would contradict the verdict
     return [target.what, goal, text + target.unit, "met" if met else "**missed**"]
