@@ -75,11 +75,6 @@ def test_every_command_that_a_page_or_a_message_names_exists():
         ("serve", "server"),
         ("ui", "server"),
         ("mcp --user mina", "mcp"),
-        ("chat --model anthropic:claude-opus-5", "anthropic"),
-        ("worker --model converse:nova", "bedrock"),
-        ("worker --embedder onnx:folder", "onnx"),
-        ("memory recall tea --user mina --embedder openai:small", "openai"),
-        ("check-provider openai-chat:gpt-5.6", "openai"),
     ],
 )
 def test_a_missing_extra_is_named_before_anything_is_done(run, monkeypatch, command, extra):

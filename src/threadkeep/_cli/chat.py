@@ -14,7 +14,7 @@ from threadkeep._cli.common import (
     StoreUrl,
     load_object,
 )
-from threadkeep._cli.options import Budget, model_option
+from threadkeep._cli.options import Budget
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
 from threadkeep._errors import InputError
@@ -27,7 +27,9 @@ commands = typer.Typer()
 @commands.command()
 def chat(
     id: Annotated[str, typer.Argument(metavar="SESSION", help="Started or resumed.")] = "chat",
-    model: Annotated[str | None, model_option("Such as anthropic:claude-opus-5.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as anthropic:claude-opus-5.")
+    ] = None,
     agent: Annotated[
         str | None, typer.Option(metavar="MODULE:NAME", help="Your own Agent, with its tools.")
     ] = None,
@@ -38,7 +40,7 @@ def chat(
         int | None, typer.Option(metavar="TOKENS", min=2, help="For a model that is not listed.")
     ] = None,
     summary_model: Annotated[
-        str | None, model_option("Summarise old turns with this model.")
+        str | None, typer.Option(metavar="NAME", help="Summarise old turns with this model.")
     ] = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,

@@ -21,7 +21,6 @@ from threadkeep._cli.common import (
     print_result,
 )
 from threadkeep._cli.files import STDIN, name_of, read_file
-from threadkeep._cli.options import model_option
 from threadkeep._cli.terminal import printable
 from threadkeep._errors import InputError
 from threadkeep._formats.json_text import only_value
@@ -71,7 +70,9 @@ def write(
     root: Root = ".",
     permissions: PermissionsFile = None,
     reducers: Functions = None,
-    model: Annotated[str | None, model_option("A model to propose more items.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A model to propose more items.")
+    ] = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:

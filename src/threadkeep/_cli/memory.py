@@ -18,7 +18,7 @@ from threadkeep._cli.common import (
     print_result,
     read_duration,
 )
-from threadkeep._cli.options import Embedder, model_option
+from threadkeep._cli.options import Embedder
 from threadkeep._cli.terminal import counted
 from threadkeep._errors import InputError
 from threadkeep._memory.records import require_kind
@@ -252,7 +252,7 @@ def proposals(
     print_result(waiting, lines or ["Nothing awaits approval."], as_json)
 
 
-ModelName = Annotated[str, model_option("Such as anthropic:claude-opus-5.")]
+ModelName = Annotated[str, typer.Option(metavar="NAME", help="Such as anthropic:claude-opus-5.")]
 
 
 @memory.command()

@@ -12,7 +12,6 @@ from threadkeep._cli.common import (
     UnusedStore,
     print_json,
 )
-from threadkeep._cli.extras import installed_model
 from threadkeep._cli.probes import PROBES, NotOfferedError
 from threadkeep._cli.terminal import one_line
 from threadkeep._errors import InputError, ThreadkeepError
@@ -43,7 +42,6 @@ def check_provider(
     given = json_object(options)
     if "name" in given:
         raise InputError("--options cannot hold the model's name.")
-    installed_model(name)
     model = Model(name, **given)
     if unknown := set(only or ()) - PROBES.keys():
         raise InputError(f"There is no check {min(unknown)!r:.40}. Use {', '.join(PROBES)}.")

@@ -18,7 +18,7 @@ from threadkeep._cli.common import (
     load_object,
     print_json,
 )
-from threadkeep._cli.extras import installed_model, require_server
+from threadkeep._cli.extras import require_server
 from threadkeep._cli.options import Embedder, StoreModel
 from threadkeep._cli.terminal import PrintableLog
 from threadkeep._server.settings import Settings
@@ -86,9 +86,6 @@ def serve(
     require_server()
     from threadkeep._server.app import create_app
 
-    models = dict(pair.partition("=")[::2] for pair in foundry_model or ())
-    for name in models.values():
-        installed_model(name)
     settings = Settings(
         token=os.environ.get("THREADKEEP_TOKEN"),
         oidc_issuer=oidc_issuer,
@@ -97,7 +94,7 @@ def serve(
         self_approve=self_approve or (),
         user_edits=user_edits,
         allow=[cast(type, load_object(name)) for name in allow or ()],
-        foundry_models=models,
+        foundry_models=dict(pair.partition("=")[::2] for pair in foundry_model or ()),
         max_body=max_body,
         rate=rate,
         max_runs=max_runs,
