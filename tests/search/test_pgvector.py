@@ -52,7 +52,7 @@ def loads(monkeypatch):
     monkeypatch.setattr(remote, "LEAST_IN_SEGMENT", 10)
     names, decode = [], Vectors.decode
     monkeypatch.setattr(
-        Vectors, "decode", lambda name, data: names.append(name) or decode(name, data)
+        Vectors, "decode", lambda name, *rest: names.append(name) or decode(name, *rest)
     )
     return names
 
