@@ -72,7 +72,7 @@ def test_rows_of_a_later_format_are_refused_on_any_backend(store_url, store):
         newer._db.commit([Put(keys.SETTINGS, keys.FORMAT, keys.number(FORMAT_VERSION + 1))])
         before = dump(newer)
         with pytest.raises(tk.VersionError, match="Upgrade threadkeep"):
-            tk.open(store_url, filter=tk.Filter(patterns={"badge": "B-[0-9]+"}))
+            tk.open(store_url, filter=tk.Filter(patterns=["B-[0-9]+"]))
         with pytest.raises(tk.VersionError):
             newer.copy(store._db.backend)
         assert dump(newer) == before

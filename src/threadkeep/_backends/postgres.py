@@ -75,7 +75,7 @@ class PostgresBackend:
             raise
         quoted = postgres_schema.quote(self._schema)
         self._write_statements(quoted)
-        self.candidates = self._candidates = PgVector(self._connections, quoted, migrate)
+        self._candidates = PgVector(self._connections, quoted, migrate)
 
     def _write_statements(self, schema: str) -> None:
         rows = f"{schema}.threadkeep_rows"

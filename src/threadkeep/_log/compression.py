@@ -15,7 +15,7 @@ _MAX_EXPANDED = 2**30
 # row claims, reading it takes little memory.
 _MAX_RATIO = 256
 _ALWAYS_ALLOWED = 2**20
-_MAX_WINDOW = {zstd.DecompressionParameter.window_log_max: 23}
+_MAX_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 23}
 _RAW, _ZSTD = b"\0", b"\1"
 _local = threading.local()
 

@@ -108,9 +108,10 @@ def is_service_token(db: Database, token: str) -> bool:
 
 def _read(stored: bytes) -> _Row:
     try:
-        return msgspec.convert(unpack(stored), _Row, builtin_types=(bytes,))
+        row: _Row = msgspec.convert(unpack(stored), _Row, builtin_types=(bytes,))
     except msgspec.ValidationError as error:
         raise damaged(f"A token cannot be read ({error})") from error
+    return row
 
 
 def _describe(stored: bytes) -> TokenInfo:

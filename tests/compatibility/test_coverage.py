@@ -1,0 +1,129 @@
+"""The newest sample holds every kind of entry and of row that the code can write.
+
+A row's kind is a constant of one or two letters. When you add one, add to the story that makes it.
+"""
+
+import ast
+import importlib
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import threadkeep as tk
+from tests.compatibility import dumps
+from tests.compatibility.setting import folders
+from threadkeep._backends.port import FORMAT_VERSION
+from threadkeep._formats.registry import FORMATS
+from threadkeep._log import keys
+from threadkeep._log.database import Database
+from threadkeep._log.entries import Kind, Lane, read_row
+from threadkeep._memory.records import KINDS
+from threadkeep._upkeep import rows
+from threadkeep.backends import SQLiteBackend
+
+SOURCE = Path(tk.__file__).parent
+PARTITIONS = ""
+"""Stands for a constant that begins a partition's name, and not a key."""
+# By constant or by module: the first letter of the partitions that hold it, then of its keys.
+HOMES = {
+    "_log.keys": {
+        "N": "NAME",
+        "L": "GRAPH ENTRY HEAD FORK RETRY JOB KEPT META BLOB_USE SUMMARY SPENDING RUN LANE",
+        "U": "ANNEX BEHIND TOKEN SPACE MEMBER RECENT",
+        "B": "BLOB BLOB_COUNT",
+        "S": "RETENTION FILTER SERVICE_TOKEN",
+        PARTITIONS: "ALL_SESSIONS FOUNDRY QUEUE SETTINGS CHORES OPEN_RUNS LOG_PREFIX",
+    },
+    "_memory.graph_items": {
+        "M": "STORE CACHE",
+        "Mg": "_ITEM _STAMP _ORDER _EXPIRY",
+        PARTITIONS: "HOLDER",
+    },
+    "_agent.cache": "M",
+    "_log.annexes": "M",
+    "_log.checkpoints": "L",
+    "_log.tool_runs": "W",
+    "_memory.book": "M",
+    "_memory.exporting": "M",
+    "_search.rows": "M",
+    "_server.foundry.stores": "F",
+    "_server.foundry.updates": "M",
+    "_server.runs.journal": "L",
+    "_summaries.background": "L",
+    "_upkeep.chores": "V",
+    "_upkeep.rows": PARTITIONS,
+}
+LEFT_OUT = {
+    "_log.keys": {"COPYING", "COPY_MARK", "FORMAT"},  # a store that has one is refused
+    "_search.rows": {"DOCUMENT_KEY"},  # part of a key
+    "testing.contract": {"_P", "_Q"},
+}
+
+
+def letter_constants():
+    for file in SOURCE.rglob("*.py"):
+        name = ".".join(file.relative_to(SOURCE).with_suffix("").parts)
+        for statement in ast.parse(file.read_text("utf-8")).body:
+            nodes = ast.walk(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else ()
+            nodes = list(nodes)
+            if not any(isinstance(getattr(node, "value", None), bytes) for node in nodes):
+                continue
+            module = importlib.import_module(f"threadkeep.{name}")
+            for node in nodes:
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    value = getattr(module, node.id, None)
+                    if isinstance(value, bytes) and value.isalpha() and len(value) <= 2:
+                        yield name, node.id, value
+
+
+def home_of(module, constant):
+    homes = HOMES.get(module)
+    if isinstance(homes, dict):
+        return next((home for home, names in homes.items() if constant in names.split()), None)
+    return homes
+
+
+@pytest.fixture
+def path(tmp_path):
+    return dumps.load_sqlite(folders()[-1], tmp_path)
+
+
+@pytest.fixture
+def stored(path):
+    with closing(SQLiteBackend(path)) as backend:
+        db = Database(backend)
+        return [row for partition in rows.partitions(db) for row in rows.scan(db, partition)]
+
+
+def test_the_current_format_has_a_sample():
+    assert folders()[-1].name == f"format-{FORMAT_VERSION}"
+    assert json.loads((folders()[-1] / "dynamodb.json").read_text())["objects"]
+
+
+def test_every_kind_of_row(stored):
+    places = {row.partition[:1] + row.key[:2] for row in stored}
+    constants = [
+        found for found in letter_constants() if found[1] not in LEFT_OUT.get(found[0], ())
+    ]
+    assert len(constants) > 60
+    lacking = [
+        f"{module}.{constant}"
+        for module, constant, value in constants
+        if (home := home_of(module, constant)) is None
+        or not any(place.startswith(home.encode() + value) for place in places)
+    ]
+    assert lacking == []
+
+
+def test_every_kind_of_entry_message_and_memory(path, stored):
+    logged = (row for row in stored if row.partition[:1] + row.key[:1] == b"L" + keys.ENTRY)
+    entries = [entry for row in logged for entry in read_row(row.value)]
+    assert {entry.kind for entry in entries} == set(Kind)
+    assert {entry.lane for entry in entries} == set(Lane)
+    with tk.open(path, background=False) as store:
+        shown = [entry for info in store.sessions() for entry in store.session(info.id).entries()]
+        assert {entry.format for entry in shown} - {None} == {format.name for format in FORMATS}
+        assert {item.kind for item in store.memory("mina").list()} == set(KINDS)
+        assert {job.state for job in store.jobs()} >= {"waiting", "failed"}
