@@ -5,7 +5,7 @@ of its first few tasks, and only those of further tasks get a row each.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Final, NamedTuple
 from uuid import UUID
 
@@ -30,6 +30,7 @@ VALUE: Final = keys.GRAPH + b"v"  # + digest of what it first held
 TASKS_IN_ROW: Final = 4
 _MAX_ID_BYTES = 100
 _PAGE = 8
+_ROWS_REMEMBERED = 4
 
 
 class Tip(NamedTuple):
@@ -97,6 +98,7 @@ class Rows:
         self._db = log.db
         self._partition = log.key
         self._name = log.name
+        self._written: dict[bytes, Saved] = {}
 
     def put(self, key: bytes, row: Any) -> Put:
         if not isinstance(row, Saved):
@@ -118,8 +120,25 @@ class Rows:
 
     def peek(self, namespace: str, *ids: str) -> list[Saved]:
         """Stored or not, and without their further tasks."""
-        found = self.get(*(checkpoint_key(namespace, id) for id in ids))
-        return [saved or Saved(namespace, id) for id, saved in zip(ids, found, strict=True)]
+        wanted = [checkpoint_key(namespace, id) for id in ids]
+        unknown = [key for key in wanted if key not in self._written]
+        found = self._written | dict(zip(unknown, self.get(*unknown), strict=True))
+        return [
+            replace(saved, tasks=saved.tasks.copy(), further_tasks={})
+            if (saved := found[key])
+            else Saved(namespace, str.__str__(id))
+            for id, key in zip(ids, wanted, strict=True)
+        ]
+
+    def remember(self, saved: Saved, committed: Put) -> None:
+        """So that `peek` need not read it. Call `forget` when another writer moves the head."""
+        self._written.pop(committed.key, None)
+        self._written[committed.key] = replace(saved, stored=committed.value)
+        if len(self._written) > _ROWS_REMEMBERED:
+            del self._written[next(iter(self._written))]
+
+    def forget(self) -> None:
+        self._written = {}
 
     def complete(self, saved: Saved) -> Saved:
         """Reads its further tasks."""

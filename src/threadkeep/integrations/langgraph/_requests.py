@@ -116,11 +116,13 @@ def _keep_container(messages: list[BaseMessage], originals: Mapping[int, Any]) -
 def _converse(message: Json) -> Iterator[BaseMessage]:
     """ChatBedrockConverse passes on a block that has no type, cache points included."""
     content = message["content"]
+    blocks: list[Any]
     if message["role"] == "assistant":
         calls = _tool_calls(CONVERSE.read(message).calls)
         metadata = {"model_provider": "bedrock_converse"}
-        blocks: list[Any] = [*map(_converse_block, content)]
-        yield AIMessage(blocks, tool_calls=calls, response_metadata=metadata)
+        yield AIMessage(
+            [*map(_converse_block, content)], tool_calls=calls, response_metadata=metadata
+        )
         return
     for result in filter(None, (block.get("toolResult") for block in content)):
         blocks, status = [*map(_converse_block, result["content"])], result.get("status", "success")

@@ -84,7 +84,7 @@ class Step:
                 keep = shelf.hold if leads and channel == START else shelf.store
                 trees[channel] = keep(value, channel)
 
-        parent_id = None if self.parent == OPENING else self.parent
+        parent_id = None if anchor.id in ("", OPENING) else anchor.id
         body, metadata = self._body(shelf), shelf.plain.flatten(self.metadata, "metadata")
         saved = Saved(namespace, id, own.tasks, parent_id, body, metadata, trees, messages)
         saved.stored = own.stored

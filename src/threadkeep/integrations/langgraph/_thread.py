@@ -221,6 +221,7 @@ class Thread:
         self._shelf.undo()
         if seen != head:
             self._tasks = b"", set()
+            self.rows.forget()
             tip = self.rows.tip()
             if tip.upto > head.seq:
                 raise self._shelf.missing(f"entry {tip.upto}")
@@ -317,6 +318,9 @@ class Thread:
         if not self.log.try_append(head, drafts, final, noting_head):
             return False
         shelf.settle()
+        for row, put in zip(trees.values(), final, strict=False):
+            if isinstance(row, Saved):
+                self.rows.remember(row, put)
         self._head, self._history = heads[-1], history
         if effects:
             self._resources.jobs_were_queued()
