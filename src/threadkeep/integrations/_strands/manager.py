@@ -263,9 +263,10 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         history = self._link.history()[0] if unsaved or recheck else []
         added: list[Record] = []
         changed: list[tuple[Stored, Record | None]] = []
+        new = set(map(id, unsaved))
         for message in [*unsaved, *(recheck or ())]:
             old = _stored_as(message, history)
-            if old is None and any(message is one for one in unsaved):
+            if old is None and id(message) in new:
                 added.append(self._record(message))
             elif old and (messages.original(old) or {})["content"] != message["content"]:
                 changed.append((old, self._record(message)))
