@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+OLDEST := $(VENV)-oldest
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint check bench surface constraints
+.PHONY: demo test oldest lint check bench surface constraints
 
 demo: $(VENV)/.core
 	$(BIN)/threadkeep demo
@@ -11,6 +12,14 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/python scripts/install-services
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+# Each dependency is pinned at its floor, and the test tools fit in around them.
+oldest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable '.[all]'
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --editable '.[all]' --group dev
+	$(OLDEST)/bin/python scripts/install-services
+	$(OLDEST)/bin/pytest -n auto --maxprocesses 4 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -55,3 +55,12 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), f"{path} does not exist"
         assert not anchor or anchor in anchors(target), f"{path} has no heading #{anchor}"
+
+
+def test_each_promise_names_tests_that_exist():
+    page = ROOT / "docs" / "promises.md"
+    for promise in page.read_text(encoding="utf-8").split("\n## ")[1:]:
+        named = re.findall(r"\[`(test_\w+)`\]\((.+)\)", promise)
+        assert named, promise
+        for test, path in named:
+            assert f"def {test}(" in (page.parent / path).read_text(encoding="utf-8"), test

@@ -1,0 +1,102 @@
+"""Finds the public Python names, as a caller meets them."""
+
+import dataclasses
+import importlib
+import inspect
+from functools import cached_property
+
+import threadkeep as tk
+
+MODULES = [
+    "threadkeep",
+    "threadkeep.backends",
+    "threadkeep.integrations.langgraph",
+    "threadkeep.integrations.strands",
+    "threadkeep.integrations.openai_agents",
+    "threadkeep.integrations.pydantic_ai",
+    "threadkeep.testing",
+    "threadkeep.testing.contract",
+]
+# Left out of `__all__`, so that `import *` works without their drivers.
+ON_REQUEST = {"threadkeep.backends": ["DynamoDBBackend", "PostgresBackend"]}
+PROTOCOLS = {"__enter__", "__aenter__", "__await__", "__call__", "__getitem__", "__iter__"}
+
+
+def exported(module_name):
+    module = importlib.import_module(module_name)
+    names = {*module.__all__, *ON_REQUEST.get(module_name, ())}
+    return {name: getattr(module, name) for name in sorted(names)}
+
+
+def is_ours(thing):
+    return (getattr(thing, "__module__", None) or "").partition(".")[0] == tk.__name__
+
+
+def fields(cls):
+    """The attributes that a class declares, in order."""
+    declared = [name for base in reversed(cls.__mro__) if is_ours(base) for name in _hints(base)]
+    return [name for name in dict.fromkeys(declared) if not name.startswith("_")]
+
+
+def members(cls):
+    """Its methods and properties, without those that another library's base class brings."""
+    found = {}
+    for base in filter(is_ours, reversed(cls.__mro__)):
+        for name, member in vars(base).items():
+            if name.startswith(("_", "test_")) and name not in PROTOCOLS:
+                continue
+            if isinstance(member, property | cached_property):
+                found[name] = member
+            elif inspect.isroutine(member):
+                found[name] = getattr(cls, name)
+    return found
+
+
+def parameters(function):
+    found = inspect.signature(function).parameters.values()
+    return [one for one in found if one.name != "self" and not one.name.startswith("_")]
+
+
+def default_of(parameter):
+    """Spelled alike on every Python and in every run."""
+    value = parameter.default
+    if isinstance(value, str):
+        return f'"{value}"' if value.isprintable() and '"' not in value else repr(value)
+    if isinstance(value, tuple):
+        return repr(value).replace("'", '"')
+    if isinstance(value, type):
+        return value.__name__
+    return repr(value) if value is None or isinstance(value, int | float | bytes) else "..."
+
+
+def is_made_by_callers(cls):
+    """False for what callers only receive or catch. Such a class's constructor is private."""
+    if issubclass(cls, Exception):
+        return False
+    if cls.__module__.startswith(("threadkeep.testing", "threadkeep.integrations")):
+        return cls.__init__ is not object.__init__
+    if cls.__module__.startswith("threadkeep._backends"):
+        return dataclasses.is_dataclass(cls) or not getattr(cls, "_is_protocol", False)
+    return cls.__name__ in MADE_BY_CALLERS
+
+
+MADE_BY_CALLERS = {
+    "Agent",
+    "Candidate",
+    "Condition",
+    "Filter",
+    "Learning",
+    "Model",
+    "ModelProfile",
+    "Permissions",
+    "Policy",
+    "Prices",
+    "ProviderReduction",
+    "Reading",
+    "Touches",
+    "Usage",
+}
+
+
+def _hints(cls):
+    return inspect.get_annotations(cls)
