@@ -101,4 +101,7 @@ def _read_session(session, requests):
 
 
 def _read_memory(memory):
-    return plain([memory.list(all=True), memory.instructions(), memory.proposals()])
+    items = plain(memory.list(all=True))
+    for item in items:
+        del item["pending"]  # it turns true when another PyStemmer has the index built again
+    return [items, plain(memory.instructions()), plain(memory.proposals())]
