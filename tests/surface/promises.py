@@ -65,8 +65,7 @@ def _class(path, cls):
     yield path
     for base in cls.__mro__[1:-1]:
         if base.__module__ in ("builtins", "collections.abc") or base.__name__ in tk.__all__:
-            if base.__name__ not in ("BaseException", "Sized", "Iterable", "Container"):
-                yield f"{path} is a {base.__name__}"
+            yield f"{path} is a {base.__name__}"
     if python.is_made_by_callers(cls):
         yield from of_function(path, cls)
     yield from (f"{path}.{name}" for name in python.fields(cls))

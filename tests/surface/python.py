@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import re
 from functools import cached_property
 
 import threadkeep as tk
@@ -33,8 +34,11 @@ def is_ours(thing):
 
 
 def fields(cls):
-    """The attributes that a class declares, in order."""
-    declared = [name for base in reversed(cls.__mro__) if is_ours(base) for name in _hints(base)]
+    """The attributes that a class declares or assigns, in order."""
+    declared = []
+    for base in filter(is_ours, reversed(cls.__mro__)):
+        declared += inspect.get_annotations(base)
+        declared += re.findall(r"\bself\.(\w+)(?:: .+)? = ", inspect.getsource(base))
     return [name for name in dict.fromkeys(declared) if not name.startswith("_")]
 
 
@@ -71,7 +75,7 @@ def default_of(parameter):
 
 def is_made_by_callers(cls):
     """False for what callers only receive or catch. Such a class's constructor is private."""
-    if issubclass(cls, Exception):
+    if issubclass(cls, Exception) or cls.__name__ == "Received":
         return False
     if cls.__module__.startswith(("threadkeep.testing", "threadkeep.integrations")):
         return cls.__init__ is not object.__init__
@@ -96,7 +100,3 @@ MADE_BY_CALLERS = {
     "Touches",
     "Usage",
 }
-
-
-def _hints(cls):
-    return inspect.get_annotations(cls)

@@ -47,7 +47,7 @@ def _entry(name, thing, plain):
     lines = [f"### {name}\n"]
     if not inspect.isclass(thing):
         described = (
-            f"`{_call(name, thing)}`\n\n{_text(thing)}" if callable(thing) else "A constant."
+            f"`{_call(name, thing)}`\n\n{_text(thing)}" if callable(thing) else "See `Backend`."
         )
         return f"{lines[0]}\n{described}\n"
     made = python.is_made_by_callers(thing)
@@ -56,8 +56,10 @@ def _entry(name, thing, plain):
     if text := _text(thing):
         lines.append(f"{text}\n")
     notes = _field_notes(thing)
-    if (fields := python.fields(thing)) and not made:
-        lines.append(f"Fields: {', '.join(f'`{field}`' for field in fields)}.\n")
+    fields = python.fields(thing)
+    arguments = {one.name for one in python.parameters(thing)} if made else ()
+    if others := [f"`{field}`" for field in fields if field not in arguments]:
+        lines.append(f"Fields: {', '.join(others)}.\n")
     rows = [f"- `{field}`: {notes[field]}" for field in fields if field in notes]
     shared = {} if plain in (thing, None) else python.members(plain)
     for member_name, member in python.members(thing).items():
@@ -66,7 +68,7 @@ def _entry(name, thing, plain):
         shown = _call(member_name, member) if callable(member) else member_name
         if text := _text(member):
             rows.append(f"- `{shown}`: {text}")
-        elif made is False or not _overrides_another_library(thing, member_name):
+        elif not made or not _overrides_another_library(thing, member_name):
             rows.append(f"- `{shown}`")
     return "\n".join([*lines, *rows, *([""] if rows else [])])
 

@@ -57,8 +57,8 @@ Operation: TypeAlias = Put | Delete | Check
 class Backend(Protocol):
     """Storage for one store. Safe to share between threads.
 
-    Partitions and keys have 1 to `MAX_KEY_BYTES` bytes. Values have 1 byte to 512 MB, and those
-    named in a condition at most `MAX_EXPECTED_BYTES`. A read sees every commit that has returned.
+    Partitions and keys have 1 to 256 bytes. Values have 1 byte to 512 MB, and those
+    named in a condition at most 16 KB. A read sees every commit that has returned.
 
     Driver errors are translated: `UnavailableError` for what may pass on another try, such as a
     dropped connection, and `StorageError` for the rest. The layer above does the retrying.
@@ -78,7 +78,7 @@ class Backend(Protocol):
     def commit(self, operations: Sequence[Operation]) -> bool:
         """Apply all the operations durably, or none and return False if a condition fails.
 
-        There are 1 to `MAX_OPERATIONS`, each on a different row, with values of any size.
+        There are 1 to 100, each on a different row, with values of any size.
         Commits that race behave as if they had run one after another.
         """
 
