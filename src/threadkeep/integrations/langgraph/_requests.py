@@ -116,7 +116,6 @@ def _keep_container(messages: list[BaseMessage], originals: Mapping[int, Any]) -
 def _converse(message: Json) -> Iterator[BaseMessage]:
     """ChatBedrockConverse passes on a block that has no type, cache points included."""
     content = message["content"]
-    blocks: list[Any]
     if message["role"] == "assistant":
         calls = _tool_calls(CONVERSE.read(message).calls)
         metadata = {"model_provider": "bedrock_converse"}
@@ -125,10 +124,12 @@ def _converse(message: Json) -> Iterator[BaseMessage]:
         )
         return
     for result in filter(None, (block.get("toolResult") for block in content)):
-        blocks, status = [*map(_converse_block, result["content"])], result.get("status", "success")
+        blocks: list[Any] = [*map(_converse_block, result["content"])]
+        status = result.get("status", "success")
         yield ToolMessage(blocks, tool_call_id=result["toolUseId"], status=status)
-    if blocks := [_converse_block(block) for block in content if "toolResult" not in block]:
-        yield SystemMessage(blocks) if message["role"] == "system" else HumanMessage(blocks)
+    said: list[Any] = [_converse_block(block) for block in content if "toolResult" not in block]
+    if said:
+        yield SystemMessage(said) if message["role"] == "system" else HumanMessage(said)
 
 
 def _converse_block(block: Json) -> Json:
