@@ -1,9 +1,12 @@
 """The blocks and items that only one provider has, as its SDK's types describe them."""
 
+import random
+
 import pytest
 
 import threadkeep as tk
 from tests.histories import (
+    FORMATS,
     PDF,
     TOOLS,
     assistant,
@@ -81,6 +84,15 @@ def test_a_system_message_may_hold_only_settings(session):
     assert types(sent(session)["input"]) == ["user"]
 
 
+def test_system_messages_in_a_row_each_keep_their_settings(session):
+    reminder = {"role": "system", "content": "Batch calls.", "clear_at": "next_user_message"}
+    session.append([user("Go."), reminder, {"role": "system", "content": "Never refund."}])
+
+    messages = sent(session, "anthropic", model=OPUS)["messages"]
+
+    assert ["clear_at" in message for message in messages] == [False, True, False]
+
+
 def test_no_cache_marker_goes_on_a_message_that_the_next_turn_hides(session):
     reminder = {"role": "system", "content": "Be brief.", "clear_at": "next_user_message"}
     session.append([user("Go. " * 3000), reminder])
@@ -143,12 +155,12 @@ ASKED = [
         {"type": "mcp_approval_response", "approval_request_id": "m", "approve": True},
     ),
     (
-        {"type": "tool_search_call", "id": "t", "call_id": "c", "execution": "client"},
-        {"type": "tool_search_output", "call_id": "c", "execution": "client", "tools": []},
+        {"type": "tool_search_call", "id": "t", "call_id": "t", "execution": "client"},
+        {"type": "tool_search_output", "call_id": "t", "execution": "client", "tools": []},
     ),
     (
-        {"type": "computer_call", "id": "cu", "call_id": "c", "action": {}},
-        {"type": "computer_call_output", "call_id": "c", "output": {}},
+        {"type": "computer_call", "id": "cu", "call_id": "u", "action": {}},
+        {"type": "computer_call_output", "call_id": "u", "output": {}},
     ),
 ]
 
@@ -202,3 +214,26 @@ def test_files_inside_a_providers_block_are_not_counted_as_text(session, item):
 
     assert context.request["input"][-1] == item
     assert context.tokens > 1_500
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_calls_and_answers_in_any_order_make_a_valid_request(store, seed):
+    custom = {"type": "custom_tool_call", "call_id": "k", "name": "sql", "input": "1"}
+    shell = {"type": "shell_call", "id": "sh", "call_id": "s", "action": {}}
+    asks = [
+        *(call for call, _ in ASKED),
+        custom,
+        shell,
+        *reply(RESPONSES, "Hm.", [("c", {})], "So."),
+    ]
+    answers = [*(output for _, output in ASKED), result(RESPONSES, "c", "fine"), user("Go.")]
+    answers.append({"type": "shell_call_output", "call_id": "s", "output": []})
+    chooser = random.Random(seed)
+    for number in range(40):
+        session = store.session(str(number))
+        for _ in range(6):
+            items = chooser.choices(asks + answers[:-2] + answers[-1:], k=3)
+            whole = response(RESPONSES, items, "completed")
+            session.append(chooser.choice([whole, items, chooser.choices(answers, k=2)]))
+        for format in FORMATS:
+            sent(session, format, preview=True)

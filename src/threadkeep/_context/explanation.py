@@ -65,7 +65,9 @@ class Context:
     """The next request. Pass `**request` to the SDK, beside the model and the output limit."""
 
     request: Json = field(repr=False)
+    """Keyword arguments for the SDK's call. They are the caller's to change."""
     tokens: int
+    """Its size as estimated, corrected by the usage that the provider reported."""
     head: int
     """The last entry that it was built from. It will do for `expect=`."""
     _facts: "Facts" = field(repr=False, compare=False)

@@ -33,12 +33,15 @@ class Policy:
     clear_thinking: bool = True
     """Drop earlier turns' thinking at a reduction. Models that bind it lose it regardless."""
     clear_results: bool = True
+    """Swap old tool results for a handle, and old attachments for a note."""
     clear_inputs: bool = True
+    """Swap the long arguments of old tool calls for a handle."""
     keep_results: int = 3
     """This many of the newest results go only with their turns."""
     keep_tools: Collection[str] = ()
     """Tools whose inputs and results are never shortened. They go only with their turns."""
     drop_turns: bool = True
+    """Leave out whole turns, the oldest first."""
     identifiers: int = 500
     """Most tokens in the note of identifiers that were left out. 0 leaves no note."""
     reduce_to: float = 0.4
@@ -46,6 +49,7 @@ class Policy:
     summarize: bool = True
     """When the store has a model, a summary stands in for the turns that are dropped."""
     summary_sections: Sequence[str] = SUMMARY_SECTIONS
+    """The titles under which a summary's claims stand."""
     summary_tokens: int | None = None
     """Most tokens in a summary or handover. By default a fifth of the free room, up to 3,000."""
     handover: bool = False

@@ -18,7 +18,7 @@ LARGEST_DEFAULT_BUDGET = 100_000
 
 _CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
 _GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
-# Families whose windows are at least twice the largest default budget, which spares loading the table.
+# These have windows of at least twice the largest default budget, so the table need not load.
 _ROOMY = re.compile(
     r"claude-(?:[a-z]+-)?[3-9](?!\d)"
     r"|gpt-(?!5\.3)[5-9](?:\.\d)?(?:-(?:mini|nano|pro|sol|terra|luna|astra))?"

@@ -9,13 +9,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import NamedTuple, cast
 
 from threadkeep._context import wording
 from threadkeep._context.shorten import full_text
 from threadkeep._context.wording import Ours
-from threadkeep._formats.base import Format
+from threadkeep._formats.base import Format, without
 from threadkeep._formats.convert import stand_in
 from threadkeep._formats.parts import (
     Call,
@@ -29,6 +29,7 @@ from threadkeep._formats.parts import (
     is_answer,
     open_ids,
 )
+from threadkeep._plain import Json
 
 _OPENING = Message("user", [Ours(wording.OPENING)])
 _GO_ON = Message("user", [Ours(wording.GO_ON)])
@@ -229,6 +230,8 @@ class Repair:
         unfinished = open_ids(reply.parts)
         later = following.reply.parts if following and following.reply else None
         closed_later = {getattr(part, "closes", None) for part in later or ()}
+        if not self._format.pauses:  # then no later reply finishes what an earlier one began
+            self._running.clear()
         kept: list[Part] = []
         for index, part in enumerate(reply.parts):
             if isinstance(part, Opaque) and part.opens is not None:
@@ -257,8 +260,11 @@ class Repair:
         others = [piece for piece in pieces if piece.message.role != "system"]
         if self._takes_system and (others or follows_user):
             # It has to follow the user's turn and come just before the reply.
-            parts = [part for piece in system for part in piece.message.parts]
-            return [*others, Piece(system[0].seq, system[0].message.having(parts))]
+            for _, alike in groupby(system, key=_settings):
+                first, *more = alike
+                parts = [part for piece in (first, *more) for part in piece.message.parts]
+                others.append(Piece(first.seq, first.message.having(parts)))
+            return others
         placed = []
         for seq, message in pieces:
             if message.role != "system":
@@ -307,6 +313,11 @@ def _whole_replies(pieces: Iterable[Piece]) -> Iterator[Piece]:
             yield from [reply, *between] if reply else between
             reply, between = piece, []
     yield from [reply, *between] if reply else between
+
+
+def _settings(piece: Piece) -> Json:
+    """What a system message says beside its content, which would be lost if it joined another."""
+    return without(piece.message.raw or {}, "role", "content")
 
 
 def _is_paired(part: Part) -> bool:
