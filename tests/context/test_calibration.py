@@ -50,3 +50,15 @@ def test_withdrawn_text_that_was_cheap_leaves_no_credit(session):
     session.append(user("2" * 3200))
 
     assert real(build()) <= BUDGET
+
+
+def test_recalled_text_is_counted_when_new_inputs_learn_from_usage(store):
+    store.memory("mina").remember(f"Allergic to peanuts. {ENGLISH}")
+    session = store.session("s", user="mina")
+    session.append(user("Am I allergic to peanuts?"))
+    first = session.context("anthropic", system="One.")
+    assert ENGLISH[:40] in "".join(texts(first.request))
+    session.append(response("anthropic", reply("anthropic", "Yes."), "end_turn", first.tokens))
+    session.append(user("Thanks."))
+
+    assert session.context("anthropic", system="Two.").tokens < 1.3 * first.tokens

@@ -84,10 +84,13 @@ class Decision:
         self._moves = list(window.moves)
         self._first = old is None or window.is_first_request
 
+        # First, since a change of inputs measures the request with what it recalled.
+        removal = recalling.refresh(window, sources.recaller)
         if self._inputs is not old:
             self._record_inputs(targets)
         self._target = targets(self._inputs, order.policy)
-        self._record_removals()
+        if removal:
+            self._record_removal(removal)
         self._settle()
 
     @property
@@ -117,11 +120,10 @@ class Decision:
             self._moves.append(Move(self._next_seq, change.moved, Kind.INPUTS))
         self.drafts.append(draft_inputs(new, change))
 
-    def _record_removals(self) -> None:
-        if removal := recalling.refresh(self._window, self._sources.recaller):
-            self._plan, move = self._window.removing(self._plan, removal, self._next_seq)
-            self._moves.append(move)
-            self.drafts.append(removal.draft())
+    def _record_removal(self, removal: RecallEntry) -> None:
+        self._plan, move = self._window.removing(self._plan, removal, self._next_seq)
+        self._moves.append(move)
+        self.drafts.append(removal.draft())
 
     def _settle(self) -> None:
         policy, target, seq = self._order.policy, self._target, self._next_seq
