@@ -9,11 +9,17 @@ import atexit, sys
 allowed, seen = sys.argv[1:], set()
 
 def watch(event, arguments):
-    if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo"):
-        address = arguments if event == "socket.getaddrinfo" else arguments[1]
-        seen.add(place := f"{address[0]}:{address[1]}")
-        if place not in allowed:
-            raise OSError("The test allows no such connection.")
+    if event in ("socket.connect", "socket.sendto", "socket.sendmsg") and arguments[1]:
+        address = arguments[1]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"):
+        address = arguments
+    elif event == "socket.getnameinfo":
+        address = arguments[0]
+    else:
+        return
+    seen.add(place := ":".join(map(str, address[:2])))
+    if place not in allowed:
+        raise OSError("The test allows no such connection.")
 
 sys.addaudithook(watch)
 atexit.register(lambda: print("\\ncontacted", *sorted(seen)))

@@ -159,7 +159,7 @@ def test_the_fingerprint_follows_the_settings_but_not_their_order():
 @pytest.mark.parametrize(
     "bad",
     [{"allow": v} for v in ("phone", ["password"], None, [[]])]
-    + [{"patterns": v} for v in ("a", ["("], ["a*"], [b"a"], [3])],
+    + [{"patterns": v} for v in ("a", ["("], ["a*"], [b"a"], [3], {"name": "a"})],
 )
 def test_bad_settings_are_refused(bad):
     with pytest.raises(InputError):

@@ -67,4 +67,5 @@ def test_opening_a_store_loads_no_feature_and_no_heavy_library(tmp_path):
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.db"], text=True)
     features = {f"threadkeep.{name}" for name in ("_agent", "_context", "_handover", "_models")}
     libraries = {"asyncio", "genai_prices", "numpy", "opentelemetry", "pydantic", "rich"}
-    assert (features | libraries) & set(loaded.split()) == set()
+    sdks = {"anthropic", "boto3", "botocore", "fastapi", "langgraph", "openai", "psycopg"}
+    assert (features | libraries | sdks) & set(loaded.split()) == set()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Final
@@ -111,7 +111,7 @@ def _replace(text: str, findings: list[Finding]) -> str:
 
 
 def _listed(value: object, place: str) -> Iterable[object]:
-    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         raise InputError(f"{place} must be a list, not {type(value).__name__}. Write {place}=[…].")
     return value
 
