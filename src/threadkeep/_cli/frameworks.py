@@ -12,7 +12,8 @@ from threadkeep._cli.common import (
     load_object,
     print_json,
 )
-from threadkeep._cli.terminal import one_line
+from threadkeep._cli.terminal import counted, one_line, warn
+from threadkeep._log.catalog import require_id
 
 commands = typer.Typer()
 
@@ -30,7 +31,10 @@ def import_langgraph(
         typer.Option(metavar="MODULE:TYPE", help="A type that the state holds. May be repeated."),
     ] = None,
     user: Annotated[
-        str | None, typer.Option(help="The user of threads whose metadata names none.")
+        str | None,
+        typer.Option(
+            help="The user of threads that name none. With --thread, it picks among several."
+        ),
     ] = None,
     user_key: Annotated[str, typer.Option(help="The config key that names the user.")] = "user_id",
     messages_key: Annotated[
@@ -41,27 +45,41 @@ def import_langgraph(
 ) -> None:
     """Copy LangGraph's threads in, with their history. The source is only read."""
     from threadkeep.integrations.langgraph._moving import move_threads
+    from threadkeep.integrations.langgraph._sources import open_source
+    from threadkeep.integrations.langgraph._values import Values
 
     kinds: list[Any] = [load_object(name) for name in allow or ()]
-    results = []
-    with open(store, background=False) as opened:
+    values, results = Values(kinds), []
+    if user is not None:
+        require_id(user, "--user")
+    # The store comes last, so that a mistake leaves no new file.
+    with open_source(source, values.allowed) as old, open(store, background=False) as opened:
         for moved in move_threads(
-            source,
+            old,
             opened,
+            values,
             only=thread or (),
-            allow=kinds,
             user=user,
             user_key=user_key,
             messages_key=messages_key,
         ):
             results.append(moved)
             if not as_json:
-                outcome = moved.error or f"{moved.checkpoints:,} checkpoints copied"
-                print(one_line(f"{moved.thread}: {outcome}"))
+                copied = moved.checkpoints and f"{counted(moved.checkpoints, 'checkpoint')} copied"
+                print(one_line(f"{moved.thread}: {moved.error or copied or 'already there'}"))
+    imported = [moved for moved in results if moved.checkpoints]
     failed = sum(moved.error is not None for moved in results)
     if as_json:
         print_json({"items": results})
     else:
-        print(f"Threads imported: {len(results) - failed:,}. Failed: {failed:,}.")
+        there = len(results) - len(imported) - failed
+        print(f"Threads imported: {len(imported):,}. Already there: {there:,}. Failed: {failed:,}.")
+    if ownerless := [moved.thread for moved in imported if moved.user is None]:
+        warn(
+            f"Warning: {counted(len(ownerless), 'thread')} came in with no user, such as "
+            f"{ownerless[0]}, so erasing a user and recall will not reach them. If they have "
+            "users, remove them with `threadkeep delete` and import again with --user or with a "
+            f"--user-key other than {user_key}."
+        )
     if failed:
         raise typer.Exit(1)

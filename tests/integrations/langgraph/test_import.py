@@ -104,3 +104,67 @@ def test_a_wrong_source_is_named(tmp_path, sqlite_url):
         arguments = ["import-langgraph", str(tmp_path / name), "--store", sqlite_url]
         assert isinstance(CliRunner().invoke(app, arguments).exception, error)
     assert not (tmp_path / "missing.db").exists()
+
+
+def told(location, url, *options):
+    return CliRunner().invoke(app, ["import-langgraph", location, "--store", url, *options])
+
+
+def test_a_thread_of_several_users_needs_a_choice(source, sqlite_url):
+    saver, location = source
+    for user in ("mina", *["jun"] * 8):
+        chat(saver).invoke(say("a"), config(user_id=user))
+    for options in ([], ["--user", "mina"], ["--thread", "t", "--user", "else"]):
+        code, moved = run(location, sqlite_url, *options)
+        assert code == 1
+        assert "(jun, mina)" in moved["t"]["error"]
+        assert "--thread t --user" in moved["t"]["error"]
+    assert run(location, sqlite_url, "--thread", "t", "--user", "mina")[1]["t"]["user"] == "mina"
+    assert run(location, sqlite_url)[0] == 0
+    chat(saver).invoke(say("b"), config(user_id="third"))
+    assert "(jun, mina, third)" in run(location, sqlite_url)[1]["t"]["error"]
+
+
+def test_a_user_who_was_named_only_at_the_start_is_the_owner(source, sqlite_url):
+    saver, location = source
+    for user in ("mina", *[None] * 8):
+        chat(saver).invoke(say("a"), config(user_id=user))
+    assert run(location, sqlite_url)[1]["t"]["user"] == "mina"
+
+
+def test_a_thread_with_no_user_is_warned_of_and_can_be_given_one(source, sqlite_url):
+    saver, location = source
+    chat(saver).invoke(say("a"), config())
+    assert "1 thread came in with no user" in told(location, sqlite_url).stderr
+    assert "`threadkeep delete t`" in told(location, sqlite_url, "--user", "mina").stdout
+    assert CliRunner().invoke(app, ["delete", "t", "--store", sqlite_url]).exit_code == 0
+    again = told(location, sqlite_url, "--user", "mina")
+    assert (again.exit_code, again.stderr) == (0, "")
+    assert run(location, sqlite_url)[1]["t"]["user"] == "mina"
+
+
+def test_the_count_tells_what_this_call_did(source, sqlite_url):
+    saver, location = source
+    old = chat(saver, ticket=Any)
+    for thread in ("same", "both", "typed"):
+        old.invoke(say("a"), config(thread))
+    old.invoke({**say("b"), "ticket": Ticket(1)}, config("typed"))
+    assert "imported: 2. Already there: 0. Failed: 1." in told(location, sqlite_url).stdout
+    with tk.open(sqlite_url) as store:
+        assert {session.id for session in store.sessions()} == {"same", "both"}
+        old.invoke(say("old"), config("both"))
+        chat(ThreadkeepSaver(store)).invoke(say("new"), config("both"))
+        said = told(location, sqlite_url).stdout
+        assert "imported: 0. Already there: 1. Failed: 2." in said
+        assert "both: It has gone on both in the source and in the store" in said
+        assert shown(store, "both") == ["a", "re: a", "new", "re: new"]
+
+
+def test_a_mistake_leaves_no_file(tmp_path):
+    (tmp_path / "empty.db").touch()
+    with SqliteSaver.from_conn_string(str(tmp_path / "old.db")) as saver:
+        saver.setup()
+    for name, *options in (["missing.db"], ["empty.db", "--thread", "t"], ["old.db", "--user", ""]):
+        result = told(str(tmp_path / name), str(tmp_path / "agent.db"), *options)
+        assert isinstance(result.exception, tk.ThreadkeepError)
+    assert {path.name for path in tmp_path.glob("*.db")} == {"empty.db", "old.db"}

@@ -1,24 +1,23 @@
 """Copies threads in from another saver, history included."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from shlex import quote
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTuple
 
 from threadkeep._api.store import Store
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
-from threadkeep._log import clock
+from threadkeep._log import catalog, clock
 from threadkeep._log.checkpoints import checkpoint_key
-from threadkeep.integrations.langgraph._sources import Source, open_source
+from threadkeep._log.log import Log
+from threadkeep.integrations.langgraph._sources import Source
 from threadkeep.integrations.langgraph._step import Step
 from threadkeep.integrations.langgraph._thread import Thread
 from threadkeep.integrations.langgraph._threads import Threads
 from threadkeep.integrations.langgraph._values import Values
-
-_SEARCHED_FOR_USER = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,43 +29,91 @@ class Moved:
 
 
 def move_threads(
-    location: str,
+    source: Source,
     store: Store,
+    values: Values,
     *,
     only: Sequence[str],
-    allow: Iterable[type],
     user: str | None,
     user_key: str,
     messages_key: str,
 ) -> Iterator[Moved]:
     """A thread that fails does not stop the others. A repeat copies what is not there yet."""
-    values = Values(allow)
     threads = Threads(lambda: store, values, messages_key)
-    with open_source(location, values.allowed) as source:
-        for id in only or source.threads():
-            try:
-                yield _move(source, threads, id, user, user_key)
-            except (InputError, NotFoundError, ConflictError, OwnershipError) as error:
-                yield Moved(id, error=str(error))
+    for id in dict.fromkeys(only) or source.threads():
+        try:
+            move = _Move(source, threads, id)
+            there = catalog.find(store._db, id)
+            owner = move.owner(there, source.users(id, user_key), user, is_singled_out=bool(only))
+            yield Moved(id, owner, move.run(owner, is_new=there is None))
+        except (InputError, NotFoundError, ConflictError, OwnershipError) as error:
+            yield Moved(id, error=str(error))
 
 
-def _move(source: Source, threads: Threads, id: str, user: str | None, user_key: str) -> Moved:
-    if not (positions := source.positions(id)):
-        raise NotFoundError("The source has no such thread. Check its id.")
-    for checkpoint, namespace in islice(reversed(positions), _SEARCHED_FOR_USER):
-        if (named := source.read(id, namespace, checkpoint).metadata.get(user_key)) is not None:
-            user = str(named)
-            break
+class _Move:
+    def __init__(self, source: Source, threads: Threads, id: str) -> None:
+        self._source = source
+        self._threads = threads
+        self._id = catalog.require_id(id, "A thread's id")
+        self._positions = source.positions(id)
+        if not self._positions:
+            raise NotFoundError("The source has no such thread. Check its id.")
 
-    def copy(thread: Thread) -> int:
-        keys = [checkpoint_key(namespace, checkpoint) for checkpoint, namespace in positions]
-        present = [bool(saved and saved.body) for saved in thread.rows.get(*keys)]
+    def owner(
+        self, there: Log | None, named: list[str], given: str | None, *, is_singled_out: bool
+    ) -> str | None:
+        """`there` is the store's session of this id, and `named` the users in the source."""
+        held = there.meta.user if there else None
+        if len(named) < 2:
+            owner = named[0] if named else held if given is None else given
+        elif is_singled_out and given in named:
+            owner = given
+        elif held in named and all(self._threads.use(self._id, None, self._present) or [False]):
+            owner = held  # an earlier import settled it
+        else:
+            raise OwnershipError(
+                f"Its checkpoints name several users ({', '.join(named):.300}), and a thread has "
+                f"one owner. Choose one of them: --thread {quote(self._id)} --user USER."
+            )
+        if there and owner != held:
+            whose = "with no user" if held is None else f"as {held}'s"
+            raise OwnershipError(
+                f"The store has it {whose}, and a session's user cannot be changed. To import it "
+                f"as {owner}'s, first run `threadkeep delete {quote(self._id)}`, which also drops "
+                "any turns that only the store has."
+            )
+        return owner
+
+    def run(self, owner: str | None, *, is_new: bool) -> int:
+        """Returns how many checkpoints it copied."""
+        try:
+            return self._threads.use(self._id, owner, self._copy, create=True) or 0
+        except InputError:
+            # Half a thread would pass for the whole, and hold on to its owner.
+            if is_new and self._threads.use(self._id, None, self._has_diverged) is False:
+                self._threads.delete(self._id)
+            raise
+
+    def _present(self, thread: Thread) -> list[bool]:
+        keys = [checkpoint_key(namespace, checkpoint) for checkpoint, namespace in self._positions]
+        return [bool(saved and saved.body) for saved in thread.rows.get(*keys)]
+
+    def _has_diverged(self, thread: Thread) -> bool:
         tip, head = thread.rows.tip(), thread.log.head()
-        diverged = head.caller_seq > tip.upto or (tip.id and (tip.id, "") not in positions)
+        return head.caller_seq > tip.upto or bool(tip.id and (tip.id, "") not in self._positions)
+
+    def _copy(self, thread: Thread) -> int:
+        source, id, positions = self._source, self._id, self._positions
+        present, diverged = self._present(thread), self._has_diverged(thread)
         if diverged and not all(present):
+            cause = (
+                "It has gone on both in the source and in the store, and the two cannot be merged"
+                if any(present)
+                else "The store has a session with this id and other content"
+            )
             raise ConflictError(
-                "The store has a session with this id and other content, which was left as it is. "
-                "Delete that session to import the thread."
+                f"{cause}. That session was left as it is. To give it up for the source's thread, "
+                f"run `threadkeep delete {quote(id)}` and import again."
             )
         # The latest may have gained writes since it was copied.
         latest = set({namespace: i for i, (_, namespace) in enumerate(positions)}.values())
@@ -78,8 +125,6 @@ def _move(source: Source, threads: Threads, id: str, user: str | None, user_key:
                 if not present[index]:
                     thread.put(_step(found, namespace))
         return present.count(False)
-
-    return Moved(id, user, threads.use(id, user, copy, create=True) or 0)
 
 
 def _copy_writes(

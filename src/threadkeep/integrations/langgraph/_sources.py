@@ -1,5 +1,6 @@
 """Read-only access to the databases of LangGraph's SqliteSaver and PostgresSaver."""
 
+import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -32,6 +33,20 @@ class Source:
         sql = "SELECT checkpoint_id, checkpoint_ns FROM checkpoints WHERE thread_id = ?"
         return sorted(self.query(sql, thread))
 
+    def users(self, thread: str, key: str) -> list[str]:
+        """All that its checkpoints' metadata names under `key`."""
+        found = set()
+        for (data,) in self.query("SELECT metadata FROM checkpoints WHERE thread_id = ?", thread):
+            try:
+                metadata = json.loads(data) if isinstance(data, str | bytes) else data
+            except ValueError as error:
+                raise InputError(
+                    f"A checkpoint's metadata is not JSON ({error!s:.100}), so its user is unknown."
+                ) from error
+            if isinstance(metadata, dict) and metadata.get(key) is not None:
+                found.add(str(metadata[key]))
+        return sorted(found)
+
     def read(self, thread: str, namespace: str, id: str) -> CheckpointTuple:
         place = {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": id}
         self.blocked.clear()
@@ -61,7 +76,7 @@ class Source:
 
 @contextmanager
 def open_source(location: str, allow: Iterable[type]) -> Iterator[Source]:
-    """`location` is a SQLite file's path or a PostgreSQL URL."""
+    """`location` is a SQLite file's path or a PostgreSQL URL. A wrong one raises at once."""
     blocked: set[str] = set()
 
     def note(event: SerdeEvent) -> None:
@@ -72,7 +87,9 @@ def open_source(location: str, allow: Iterable[type]) -> Iterator[Source]:
     connect = _postgres if location.startswith(("postgres://", "postgresql://")) else _sqlite
     with ExitStack() as stack:
         stack.callback(register_serde_event_listener(note))
-        yield Source(*stack.enter_context(connect(location, serde)), blocked)
+        source = Source(*stack.enter_context(connect(location, serde)), blocked)
+        source.query("SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints LIMIT 1")
+        yield source
 
 
 _Connected = tuple[Any, Callable[..., list[tuple[Any, ...]]], str | None]
