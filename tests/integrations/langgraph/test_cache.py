@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import CachePolicy, Send
@@ -10,7 +11,7 @@ from langgraph.types import CachePolicy, Send
 import threadkeep as tk
 from tests.integrations.langgraph.graphs import config
 from tests.integrations.langgraph.test_store import Trip, later  # noqa: F401
-from threadkeep.integrations.langgraph import ThreadkeepCache
+from threadkeep.integrations.langgraph import ThreadkeepCache, ThreadkeepSaver
 
 
 class State(TypedDict, total=False):
@@ -134,3 +135,59 @@ def test_a_result_of_an_unknown_user_is_not_stored(store, caplog):
     ThreadkeepCache(store).set(dict.fromkeys(keys, ("private", None)))
     assert ThreadkeepCache(store, user_key=None).get(keys) == {}
     assert "user is not known" in caplog.text
+
+
+def threaded(store, ran, saver, nesting="root"):
+    graph = forecaster(store, ran)
+    if nesting != "root":
+        inner = graph.copy({"checkpointer": False if nesting == "unsaved" else None})
+        graph = StateGraph(State).add_node("inner", inner).add_edge(START, "inner").compile()
+    return graph.copy({"checkpointer": saver})
+
+
+@pytest.mark.parametrize("how", ["sync", "async"])
+@pytest.mark.parametrize("nesting", ["root", "subgraph", "unsaved"])
+def test_a_run_that_names_only_its_thread_has_its_owners_results(store, how, nesting):
+    ran = []
+    graph = threaded(store, ran, ThreadkeepSaver(store), nesting)
+    run = (lambda *given: asyncio.run(graph.ainvoke(*given))) if how == "async" else graph.invoke
+    for user in ("mina", "jun"):
+        run({"city": user}, config(user, user_id=user))
+        before = next(state for state in graph.get_state_history(config(user)) if state.next)
+        run(None, before.config)
+        run({"city": "Jeju"}, config(user))
+    assert ran == ["mina", "Jeju", "jun", "Jeju"]
+    assert "rain in Jeju" in str(store.export(user="mina")["graph_cache"])
+    store.erase(user="mina")
+    run({"city": "mina"}, config("nobody's"))
+    assert ran[4:] == ["mina"]
+
+
+def test_another_savers_thread_is_not_cached_without_its_user(store, caplog):
+    ran = []
+    graph = threaded(store, ran, InMemorySaver())
+    for thread, user in enumerate(("mina", "mina", None, None)):
+        graph.invoke({"city": "Seoul"}, config(thread, user_id=user))
+    assert len(ran) == 3
+    assert caplog.text.count("Give user_id in the config") == 1
+
+
+def test_with_no_saver_the_owner_is_the_sessions(store):
+    store.session("t", user="mina")
+    invoke(forecaster(store, []), "sync")
+    assert len(store.export(user="mina")["graph_cache"]) == 1
+
+
+def test_a_task_that_starts_after_its_user_was_erased_leaves_no_result(store):
+    @task(cache_policy=CachePolicy())
+    def work():
+        return "private"
+
+    @entrypoint(checkpointer=ThreadkeepSaver(store), cache=ThreadkeepCache(store))
+    def flow(_):
+        store.erase(user="mina")
+        return work().result()
+
+    with pytest.raises(tk.NotFoundError):
+        flow.invoke(1, config(user_id="mina"), durability="exit")
+    assert store.export(user="mina")["graph_cache"] == []

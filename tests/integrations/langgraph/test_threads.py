@@ -223,7 +223,7 @@ def test_the_config_names_the_user(store):
     chat(saver).invoke(say("mine"), config(customer=7))
     chat(saver).invoke(say("theirs"), config("other", customer=8))
     assert [session.id for session in store.sessions(user="7")] == ["t"]
-    with pytest.raises(tk.OwnershipError):
+    with pytest.raises(tk.OwnershipError, match="leave customer out"):
         chat(saver).get_state(config(customer=8))
     listed = saver.list({"configurable": {"customer": 8}})
     assert {one.config["configurable"]["thread_id"] for one in listed} == {"other"}

@@ -10,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
 from tests.integrations.langgraph.agents import MINA, agent, sent
-from tests.integrations.langgraph.graphs import chat, say, shown, texts
+from tests.integrations.langgraph.graphs import chat, config, say, shown, texts
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 from threadkeep.testing import Reply, ToolCall
 
@@ -178,4 +178,15 @@ def test_on_every_backend(any_store, serve):
     serve([PAY, "I cannot tell."])
     graph, paid = crashed(any_store, "ours")
     assert "Outcome unknown" in texts(graph.invoke(None, MINA))[2]
+    assert paid == [5]
+
+
+def test_a_resume_that_leaves_the_user_out_keeps_a_subagents_guard(store, serve, saver):
+    serve([PAY, "I cannot tell."])
+    pay, paid = payer(Crash())
+    inner = agent(store, [pay], saver=None)
+    graph = chat(saver, lambda state: {"messages": inner.invoke(say("Pay."))["messages"][-2:-1]})
+    with pytest.raises(Crash):
+        graph.invoke(say("Delegate."), MINA)
+    assert "Outcome unknown" in texts(graph.invoke(None, config()))[-1]
     assert paid == [5]

@@ -19,14 +19,16 @@ try:
         CONFIG_KEY_READ,
         CONFIG_KEY_RUNTIME,
     )
-    from langgraph.pregel._loop import PregelLoop
+    from langgraph.pregel._loop import AsyncPregelLoop, SyncPregelLoop
 except ImportError as error:
     raise MissingExtraError(
         f"This LangGraph has changed a part that threadkeep relies on ({error}). "
         "Upgrade threadkeep, or install an earlier LangGraph."
     ) from error
 
-_CALLERS_SEARCHED = 8
+Loop = SyncPregelLoop | AsyncPregelLoop
+
+_CALLERS_SEARCHED = 12
 
 
 def configurable(config: RunnableConfig | None) -> Mapping[str, Any]:
@@ -64,12 +66,12 @@ def channel_value(config: RunnableConfig, channel: str) -> Any:
     return read([channel], False).get(channel) if read else None
 
 
-def calling_config() -> RunnableConfig | None:
-    """That of the run whose loop is the caller, or nearly so."""
+def calling_loop() -> Loop | None:
+    """The run that is the caller, or nearly so."""
     frame = inspect.currentframe()
     for _ in range(_CALLERS_SEARCHED):
         if (frame := frame and frame.f_back) is None:
             break
-        if isinstance(loop := frame.f_locals.get("self"), PregelLoop):
-            return loop.config
+        if isinstance(loop := frame.f_locals.get("self"), Loop):
+            return loop
     return None

@@ -128,8 +128,9 @@ class Runs:
         user = user_in(config, self.user_key)
         said = without_prompt(messages)
         first = _identity(said[0]) if said else ""
-        opening = keys.digest(repr([user, first])).hex()[:16]
         named = given.get("thread_id") is not None
+        # A thread's later runs may leave its user out, and must find the same sessions.
+        opening = keys.digest(repr([None if named else user, first])).hex()[:16]
         ours = saver if isinstance(saver, ThreadkeepSaver) else None
         return Run(
             self,

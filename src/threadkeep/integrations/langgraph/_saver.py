@@ -25,6 +25,7 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
     DeltaChannelHistory,
+    TranscriptConflictError,
     get_checkpoint_metadata,
 )
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
@@ -33,17 +34,18 @@ from threadkeep._api.aio import AsyncStore
 from threadkeep._api.executor import Executor
 from threadkeep._api.store import Store
 from threadkeep._api.twins import Awaited
-from threadkeep._errors import InputError, NotFoundError
+from threadkeep._errors import InputError, NotFoundError, OwnershipError
 from threadkeep._log.checkpoints import Saved
 from threadkeep._log.reader import session_name
 from threadkeep._plain import require_text
+from threadkeep.integrations.langgraph._endings import Endings
 from threadkeep.integrations.langgraph._internals import configurable, is_running, run_of, user_in
 from threadkeep.integrations.langgraph._races import Seen
 from threadkeep.integrations.langgraph._step import Step
 from threadkeep.integrations.langgraph._thread import Thread
 from threadkeep.integrations.langgraph._threads import Threads
 from threadkeep.integrations.langgraph._types import shape_of
-from threadkeep.integrations.langgraph._values import Values
+from threadkeep.integrations.langgraph._values import Values, unlisted_kind
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -94,10 +96,12 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         self._threads = Threads(opened, Values(allow), require_text(messages_key, "messages_key"))
         # So that a node which waits for a checkpoint learns that it will never come.
         self._failures: deque[tuple[object, Exception]] = deque(maxlen=_FAILURES_REMEMBERED)
+        self._endings = Endings()
         self._derived: dict[frozenset[type], Threads] = {}
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """The checkpoint that the config names, or else the latest, with its pending writes."""
+        self._endings.watch_caller()
         namespace, id = _position(config)
         # A run starts its session here, since its first writes may overtake its first checkpoint.
         create = is_running(config)
@@ -116,6 +120,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """Checkpoints, the newest first. With no thread id: of every thread, or of a user's."""
+        self._endings.watch_caller()
         given = configurable(config)
         user, namespace, only = (
             user_in(config, self._user_key),
@@ -164,7 +169,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         guarded = isinstance(parent, Seen) or "recursion_limit" in config
         metadata = get_checkpoint_metadata(config, metadata)
         step = Step(namespace, parent, checkpoint, metadata, new_versions, guarded)
-        self._change(config, lambda thread: thread.put(step))
+        self._change(config, checkpoint["id"], lambda thread: thread.put(step))
         place = {"thread_id": config["configurable"]["thread_id"], "checkpoint_ns": namespace}
         return {"configurable": {**place, "checkpoint_id": str.__str__(checkpoint["id"])}}
 
@@ -180,7 +185,11 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         if id is None:
             raise InputError("Writes belong to a checkpoint. Give its checkpoint_id in the config.")
         if writes:
-            self._change(config, lambda t: t.put_writes(namespace, id, writes, task_id, task_path))
+            self._change(
+                config,
+                (id, task_id),
+                lambda thread: thread.put_writes(namespace, id, writes, task_id, task_path),
+            )
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -241,11 +250,16 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         """`list`, read off the event loop."""
+        self._endings.watch_caller()
         listed = self.list(config, filter=filter, before=before, limit=limit)
         while found := await self._executor.hop(lambda: next(listed, None)):
             yield found
 
-    aget_tuple = _awaited(get_tuple)
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """`get_tuple`, off the event loop."""
+        self._endings.watch_caller()
+        return await self._executor.hop(lambda: self.get_tuple(config))
+
     aput = _awaited(put)
     aput_writes = _awaited(put_writes)
     aget_delta_channel_history = _awaited(get_delta_channel_history)
@@ -256,22 +270,47 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
     aprune = _awaited(prune)
 
     def _use(
-        self, config: RunnableConfig, work: Callable[[Thread], T], create: bool = False
+        self,
+        config: RunnableConfig,
+        work: Callable[[Thread], T],
+        create: bool = False,
+        threads: Threads | None = None,
     ) -> T | None:
-        given = configurable(config)
-        return self._threads.use(
-            _thread_id(given), user_in(config, self._user_key), work, create=create
-        )
-
-    def _change(self, config: RunnableConfig, work: Callable[[Thread], object]) -> None:
-        """A run never brings back a thread that was deleted or erased while it ran."""
+        id, user = _thread_id(configurable(config)), user_in(config, self._user_key)
         try:
-            if self._use(config, lambda thread: [work(thread)], not is_running(config)) is None:
+            return (threads or self._threads).use(id, user, work, create=create)
+        except OwnershipError:
+            raise OwnershipError(
+                f"{session_name(id)} is another user's, or was started without a user. To go on "
+                f"with it, as after an approval, leave {self._user_key} out or give its owner's. "
+                "For a new conversation, choose another thread_id."
+            ) from None
+
+    def _change(
+        self, config: RunnableConfig, write: object, work: Callable[[Thread], object]
+    ) -> None:
+        """A run never brings back a thread that was deleted or erased while it ran."""
+        ending = self._endings.of(config)
+        threads = (ending and ending.threads) or self._threads
+        try:
+            if self._use(config, lambda t: [work(t)], not is_running(config), threads) is None:
                 raise _gone(config)
+        except TranscriptConflictError:
+            raise  # no failure: LangGraph forks the transcript and saves again
         except Exception as error:
+            # A subgraph's steps would run again. The root's refusal keeps the thread readable.
+            kind = unlisted_kind(error) if _position(config)[0] else None
+            if ending and kind and kind not in threads.values.allowed:
+                ending.admit(kind, error, threads)
+                self._change(config, write, work)
+                return
+            if ending:
+                ending.failed[write] = error
             if (control := run_of(config)) is not None:
                 self._failures.append((control, error))
             raise
+        if ending:
+            ending.failed.pop(write, None)
 
     def _require_unfailed(self, config: RunnableConfig) -> None:
         """Raises what a write of the same run has raised."""

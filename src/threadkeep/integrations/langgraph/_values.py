@@ -21,7 +21,19 @@ from threadkeep.integrations.langgraph._types import (
     PAIRS,
     Shape,
     allowed_shapes,
+    shape_of,
 )
+
+
+class _Unlisted(Refusal):
+    def __init__(self, cause: str, kind: type) -> None:
+        super().__init__(cause)
+        self.kind = kind
+
+
+def unlisted_kind(error: Exception) -> type | None:
+    """The type that `flatten` refused with this error, if `allow` could list it."""
+    return error.__context__.kind if isinstance(error.__context__, _Unlisted) else None
 
 
 class Values:
@@ -128,8 +140,10 @@ def _plainer(value: Any) -> Any:
             if isinstance(value, base):
                 return base(value)
     kind = type(value)
+    cause = f"is a {kind.__module__}.{kind.__qualname__}, which is not on the allow-list."
+    if shape_of(kind, ""):
+        raise _Unlisted(f"{cause} Pass allow=[{kind.__name__}].", kind)
     raise Refusal(
-        f"is a {kind.__module__}.{kind.__qualname__}, which is not on the allow-list. Pass "
-        f"allow=[{kind.__name__}] if it is a Pydantic model, dataclass, enum or named tuple; "
-        "otherwise store plain data."
+        f"{cause} That takes only Pydantic models, dataclasses, enums and named tuples, so store "
+        "one of those or plain data."
     )

@@ -1,0 +1,68 @@
+"""Makes a failed write known when its run ends.
+
+LangGraph saves in the background, and drops a write's error if the run ends with an exception of
+its own. An interrupt that leaves a subgraph is one, so the thread would seem safely paused.
+"""
+
+import logging
+from weakref import WeakValueDictionary
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp
+
+from threadkeep._errors import InputError
+from threadkeep.integrations.langgraph._internals import calling_loop, configurable, run_of
+from threadkeep.integrations.langgraph._threads import Threads
+
+_logger = logging.getLogger("threadkeep.langgraph")
+
+
+class Ending:
+    """Of one run of one graph or subgraph."""
+
+    def __init__(self, loop: object) -> None:
+        self.loop = loop
+        self.failed: dict[object, Exception] = {}  # by write, until a repeat of it succeeds
+        self.threads: Threads | None = None  # set once they have to take a type that is not allowed
+        self._unlisted: InputError | None = None
+
+    def admit(self, kind: type, refusal: Exception, threads: Threads) -> None:
+        """Saving a type lets stored data choose nothing: loading it still needs `allow`."""
+        self.threads = threads.allowing([kind])
+        self._unlisted = self._unlisted or InputError(
+            f"{refusal} The subgraph's steps were saved, so once the type is allowed, "
+            "invoke(None, config) goes on from there."
+        )
+
+    def __call__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        """Runs after the last write has settled."""
+        self.loop = self.threads = None
+        error = next(iter(self.failed.values()), self._unlisted)
+        if error is None or type(error) is kind:
+            return
+        if raised is None or isinstance(raised, GraphBubbleUp):
+            raise error
+        _logger.error("A run that stopped early also met an error while saving. %s", error)
+
+
+class Endings:
+    def __init__(self) -> None:
+        # Each is held by its run, since one that fails to start is never ended.
+        self._watched: WeakValueDictionary[object, Ending] = WeakValueDictionary()
+
+    def watch_caller(self) -> None:
+        """Call on the run's own thread, as it reads the checkpoint that it starts from."""
+        if (loop := calling_loop()) is None:
+            return
+        if (known := self.of(loop.config)) is None or known.loop is not loop:
+            self._watched[_key(loop.config)] = ending = Ending(loop)
+            loop.stack.push(ending)
+
+    def of(self, config: RunnableConfig) -> Ending | None:
+        ending = self._watched.get(_key(config))
+        return ending if ending and ending.loop else None
+
+
+def _key(config: RunnableConfig) -> object:
+    given = configurable(config)
+    return run_of(config), str(given.get("thread_id")), given.get("checkpoint_ns") or ""
