@@ -33,6 +33,8 @@ SPELLINGS = {
     "history": {"version": 2, "history": CHAT},
     "nested": {"status": "ok", "data": {"conversations": [{"messages": CHAT}]}},
     "envelopes": lines({"level": "info", "message": one} for one in CHAT),
+    "beside empty notices": {"success": True, "messages": [], "result": CHAT},
+    "beside a status": {"response": "ok", "messages": CHAT, "output": {"code": 200}},
     "timed": [{**one, "timestamp": 1_774_000_000} for one in CHAT],
 }
 
@@ -60,6 +62,62 @@ def test_a_logged_request_and_response_make_one_conversation(write, format):
     logged = {"request": body, "response": response(format, said, FINISHED[format])}
     (found,) = read_conversations(write(logged))
     assert items_of(found) == asked + said
+
+
+ASKED, SAID = user("a"), assistant("b")
+SHOUTED = {**SAID, "role": "ASSISTANT"}
+CALLS = [
+    {"messages": [ASKED], "response": SAID},
+    {"messages": [ASKED], "response": [SAID]},
+    {"messages": [ASKED], "completion": "b"},
+    {"messages": [ASKED], "choices": [{"message": SHOUTED}]},
+    {"input": "a", "output": "b"},
+    {"model": "m", "input": [ASKED], "output": [SHOUTED]},
+    {"input": {"messages": [ASKED]}, "output": [SAID]},
+    {"history": [ASKED], "output": {"message": {**SHOUTED, "content": [{"text": "b"}]}}},
+]
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_logged_call_of_any_shape_keeps_both_halves(write, call):
+    (found,) = read_conversations(write(call))
+    said = [(turn.record.message.role, turn.record.message.text) for turn in found.turns]
+    assert said == [("user", "a"), ("assistant", "b")]
+
+
+def test_a_logged_response_of_only_a_tool_call_is_kept(write):
+    call = {"type": "function_call", "call_id": "c", "name": "find", "arguments": "{}"}
+    logged = {"request": {"model": "m", "input": [ASKED]}, "response": {"output": [call]}}
+    (found,) = read_conversations(write(logged))
+    assert items_of(found) == [ASKED, call]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"input": "what?", "history": CHAT}, "under both 'input' and 'history'"),
+        ({"messages": MORE, "older": CHAT}, "under both 'messages' and 'older'"),
+        ({"input": {"messages": MORE}, "output": {"messages": CHAT}}, "under both"),
+        ({"messages": [ASKED], "response": SAID, "completion": SAID}, "under both"),
+        (lines([ASKED, {"input": [ASKED], "output": [SAID]}]), "line 2: .* after single messages"),
+    ],
+)
+def test_messages_that_would_be_passed_over_are_refused(write, given, cause):
+    with pytest.raises(tk.InputError, match=cause):
+        read_conversations(write(given))
+
+
+@pytest.mark.parametrize("key", ["threadId", "chat_id", "session"])
+def test_other_spellings_of_a_lines_session_and_user(write, key):
+    said = [{**ASKED, "user": {"id": "mina"}}, {**SAID, "user": "bot"}]
+    found = read_conversations(write(lines({**one, key: id} for id in "ab" for one in said)))
+    assert [(c.id, c.user, len(c.turns)) for c in found] == [("a", "mina", 2), ("b", "mina", 2)]
+
+
+@pytest.mark.parametrize("key", ["createdAt", "created", "date"])
+def test_a_conversations_own_time_dates_its_messages(write, key):
+    (found,) = read_conversations(write({key: "2026-03-21T09:30:00Z", "messages": MORE}))
+    assert {turn.at for turn in found.turns} == {datetime(2026, 3, 21, 9, 30, tzinfo=UTC)}
 
 
 def test_a_system_prompt_beside_the_messages_comes_first(write):
@@ -146,7 +204,7 @@ REFUSED = {
     "no messages": ({"a": 1}, "neither a 'role' nor 'messages'"),
     "deep": ("[" * 100_000, "nested over 128"),
     "long number": ("9" * 5_000, "thousands of digits"),
-    "repeated key": ('{"messages": 1,\n"messages": [{"role": 5}]}', r"line 2: messages\[0\]"),
+    "repeated key": ('{"messages": 1,\n"messages": [{"role": 5}]}', "line 2: .* given twice"),
 }
 
 

@@ -23,7 +23,7 @@ from threadkeep._cli.turns import (
     read_turn,
 )
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format, describe
+from threadkeep._formats.base import Format, describe, without
 from threadkeep._formats.convert import convert_tools
 from threadkeep._formats.json_text import MOST_WRAPPERS, Node
 from threadkeep._formats.parts import to_base64
@@ -32,6 +32,10 @@ from threadkeep._log.catalog import MAX_ID_LENGTH
 from threadkeep._plain import plain
 
 _ID_KEYS = (*SESSION_KEYS, "id")
+_REPLY_KEYS = ("response", "output", "choices", "completion")
+_REQUEST_SETTINGS = ("system", "instructions", "system_prompt", "tools", "toolConfig")
+# Beside a whole conversation, "time" and the like are as often how long it took.
+_STARTED_KEYS = ("created_at", "createdAt", "created", "timestamp", "date")
 _SHAPES = (
     "Give messages such as {'role': 'user', 'content': 'Hello'}: one a line, in an array, "
     "or under 'messages'."
@@ -105,23 +109,63 @@ def _inside(node: Node, around: tuple[Node, ...], format: Format | None) -> Iter
         raise node.error(f"is {describe(value)}, not a message or a conversation. {_SHAPES}")
     if type(value) is list:
         yield from _among(node.children(), around, format)
-    elif key := _messages_key(value):
-        yield _from_body(node.child(key), (node, *around), format)
+        return
+    replies = [key for key in _REPLY_KEYS if value.get(key)]
+    keys = _asking_keys(value) or [key for key in replies if _holds_messages(value[key])]
+    if not keys:
+        raise node.error(f"has neither a 'role' nor 'messages'. {_SHAPES}")
+    if len(keys) > 1:
+        raise _under_both(node, *keys[:2])
+    inner, around = node.child(keys[0]), (node, *around)
+    if keys[0] == _messages_key(value):
+        found = [_from_body(inner, around, format)]
     else:
-        keys = [key for key, member in value.items() if _holds_messages(member)]
-        if sorted(keys) == ["request", "response"]:
-            for conversation in _inside(node.child("request"), (node, *around), format):
-                conversation.turns.append(read_turn(node.child("response"), format))
-                yield conversation
-        elif len(keys) == 1:
-            yield from _among([node.child(keys[0])], (node, *around), format)
-        elif keys:
-            raise node.error(
-                f"has messages under both {keys[0]!r:.40} and {keys[1]!r:.40}. Keep one, "
-                "or give each conversation as {'id': …, 'messages': […]}."
-            )
-        else:
-            raise node.error(f"has neither a 'role' nor 'messages'. {_SHAPES}")
+        found = list(_among([inner], around, format))
+    answered = False
+    for key in (key for key in replies if key != keys[0]):
+        can_follow = len(found) == 1 and not answered
+        turns = _reply(node, key, found[0], format) if can_follow else []
+        if turns:
+            found[0].turns += turns
+            _fill_times(found[0].turns)
+            answered = True
+        elif _holds_messages(value[key]):
+            raise _under_both(node, keys[0], key)
+    yield from found
+
+
+def _under_both(node: Node, one: str, other: str) -> InputError:
+    return node.error(
+        f"has messages under both {one!r:.40} and {other!r:.40}. Keep one, "
+        "or give each conversation as {'id': …, 'messages': […]}."
+    )
+
+
+def _reply(call: Node, key: str, asked: Conversation, format: Format | None) -> list[Turn]:
+    """What a logged call got back, if that is what it holds under this key."""
+    node = call.child(key)
+    value = node.value
+    if type(value) is str:
+        if not asked.turns or asked.turns[-1].record.message.role == "assistant":
+            return []  # then it is a status, such as "ok"
+        return [Turn(check(node, {"role": "assistant", "content": value}, None), node=node)]
+    if type(value) is dict and ("role" in value or _is_response(value)):
+        return [read_turn(node, format)]
+    if _is_response({key: value}) and (type(value) is list or is_envelope(value)):
+        request = (*_asking_keys(call.value), *_REQUEST_SETTINGS)
+        turn = read_turn(replace(call, value=without(call.value, *request)), format)
+        return [turn] if turn.record.message.role == "assistant" else []
+    if type(value) is list and _is_message(value[0]):
+        return [read_turn(member, format) for member in node.children()]
+    return []
+
+
+def _asking_keys(value: dict[str, Any]) -> list[str]:
+    """The members that hold messages, other than a reply."""
+    own, skipped = _messages_key(value), (*_REPLY_KEYS, *_REQUEST_SETTINGS, DETAILS)
+    others = [k for k in value if k != own and k not in skipped and _holds_messages(value[k])]
+    # Some APIs wrap every result beside an empty list of notices, called "messages".
+    return [own, *others] if own and (value[own] or not others) else others
 
 
 def _messages_key(value: dict[str, Any]) -> str | None:
@@ -133,9 +177,15 @@ def _messages_key(value: dict[str, Any]) -> str | None:
 def _is_message(value: Any) -> bool:
     if type(value) is not dict or "messages" in value:
         return False
-    if "role" in value or is_envelope(value) or any(f.is_response(value) for f in FORMATS):
+    if "role" in value or is_envelope(value):
         return True
+    if _is_response(value):
+        return not _asking_keys(value)
     return _is_item(value) and not _messages_key(value) and not _has_role_inside(value)
+
+
+def _is_response(value: dict[str, Any]) -> bool:
+    return any(format.is_response(value) for format in FORMATS)
 
 
 def _is_item(value: dict[str, Any]) -> bool:
@@ -149,7 +199,7 @@ def _has_role_inside(value: dict[str, Any]) -> bool:
 
 def _holds_messages(value: Any, depth: int = 0) -> bool:
     if type(value) is dict:
-        speaks = "role" in value and ("content" in value or "tool_calls" in value)
+        speaks = type(value.get("role")) is str and ("content" in value or "tool_calls" in value)
         if speaks or type(value.get("messages")) is list or ("model" in value and "input" in value):
             return True
         value = list(value.values())
@@ -165,7 +215,8 @@ def _from_messages(
     groups: dict[str, list[Node]] = {}
     session = ""
     for node in nodes:
-        if type(node.value) is dict and "messages" in node.value and "role" not in node.value:
+        value = node.value
+        if type(value) is dict and "role" not in value and _is_call_or_conversation(value):
             raise node.error("is a conversation, after single messages. Give it a file of its own.")
         session = _name(first_of(node, SESSION_KEYS)) or session
         groups.setdefault(session, []).append(node)
@@ -173,11 +224,24 @@ def _from_messages(
         turns = [read_turn(node, format) for node in members]
         conversation = _conversation(members[0], turns, around, format)
         conversation.id = session or conversation.id
-        users = {_name(first_of(node, USER_KEYS)) for node in members} - {""}
+        users = _users(members, turns)
         conversation.is_group = len(users) > 1
         if len(users) == 1:  # a group's chat is no one member's
             conversation.user = conversation.user or users.pop()
         yield conversation
+
+
+def _is_call_or_conversation(value: dict[str, Any]) -> bool:
+    return "messages" in value or (_is_response(value) and bool(_asking_keys(value)))
+
+
+def _users(lines: Sequence[Node], turns: Sequence[Turn]) -> set[str]:
+    """Whom the lines name. A reply's line may name the bot, so it counts only if no other does."""
+    asking, replying = set[str](), set[str]()
+    for line, turn in zip(lines, turns, strict=True):
+        if name := _name(first_of(line, USER_KEYS)):
+            (replying if turn.record.message.role == "assistant" else asking).add(name)
+    return asking or replying
 
 
 def _from_body(messages: Node, around: tuple[Node, ...], format: Format | None) -> Conversation:
@@ -207,7 +271,7 @@ def _conversation(
         record = check(system, {"role": "system", "content": system.value}, None)
         if not turns or turns[0].record.value != record.value:
             turns.insert(0, Turn(record, node=system))
-    if not any(turn.at for turn in turns) and turns and (time := member("created_at", "timestamp")):
+    if not any(turn.at for turn in turns) and turns and (time := member(*_STARTED_KEYS)):
         turns[0].at = read_moment(time)
     _fill_times(turns)
 
@@ -215,13 +279,13 @@ def _conversation(
     if detected and format is CHAT:
         # Plain text alone does not tell the format, but a request's own keys do.
         format = RESPONSES if member("input") else ANTHROPIC if member("system") else CHAT
-    user, model = member(*USER_KEYS, "user"), member("model", "modelId")
+    user, model = member(*USER_KEYS), member("model", "modelId")
     return Conversation(
         node,
         turns,
         format,
         _name(member(*_ID_KEYS)),
-        _name(user and (first_of(user, ["id"]) or user)) or None,
+        _name(user) or None,
         _tools(member("tools", "toolConfig"), format),
         model.value if model and type(model.value) is str else None,
     )
@@ -237,6 +301,7 @@ def _fill_times(turns: Sequence[Turn]) -> None:
 def _name(node: Node | None) -> str:
     if node is None:
         return ""
+    node = first_of(node, ["id"]) or node
     if type(node.value) not in (str, int) or len(str(node.value)) > MAX_ID_LENGTH:
         raise node.error(f"must be a string of at most {MAX_ID_LENGTH:,} characters, or a number.")
     return str(node.value)

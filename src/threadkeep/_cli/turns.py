@@ -22,9 +22,13 @@ DETAILS = "threadkeep"
 """The key under which an export lists, for each message, what plain JSON would lose."""
 
 TIME_KEYS = ("timestamp", "created_at", "createdAt", "created", "at", "time", "ts", "date")
-SESSION_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId", "thread_id")
-USER_KEYS = ("user_id", "userId")
+SESSION_KEYS = (
+    *("session_id", "sessionId", "conversation_id", "conversationId"),
+    *("thread_id", "threadId", "chat_id", "chatId", "session"),
+)
+USER_KEYS = ("user_id", "userId", "user")
 _ROLE_WORDS = ("user", "human", "assistant", "ai", "system", "tool")
+_DEEPEST_REPLY = 3  # choices[0].message
 
 
 @dataclass(slots=True)
@@ -75,16 +79,28 @@ def read_turn(node: Node, format: Format | None) -> Turn:
     if is_envelope(node.value):
         node = node.child("message")
         time = time or first_of(node, TIME_KEYS)
-    value = node.value
-    if type(value) is dict and type(value.get("role")) is str:
-        value = {**value, "role": value["role"].strip().lower()}
-    elif type(value) is dict and "role" not in value and value.get("type") in _ROLE_WORDS:
+    value = _with_plain_roles(node.value)
+    if type(value) is dict and "role" not in value and value.get("type") in _ROLE_WORDS:
         raise node.error("has a 'type' in place of a 'role'. Give it as {'role': …, 'content': …}.")
     record = check(node, value, format)
     if not record.is_response:
         kept = {key: member for key, member in value.items() if key not in TIME_KEYS + SESSION_KEYS}
         record = record if len(kept) == len(value) else check(node, kept, format)
     return Turn(record, read_moment(time) if time else None, node=node)
+
+
+def _with_plain_roles(value: Any, depth: int = 0) -> Any:
+    """Of a message, or of those that a response holds."""
+    if depth > _DEEPEST_REPLY:
+        return value
+    if type(value) is list:
+        return [_with_plain_roles(member, depth + 1) for member in value]
+    if type(value) is dict and type(value.get("role")) is str:
+        return {**value, "role": value["role"].strip().lower()}
+    if type(value) is dict and "type" not in value:
+        holders = (key for key in ("choices", "output", "message") if key in value)
+        return value | {key: _with_plain_roles(value[key], depth + 1) for key in holders}
+    return value
 
 
 def read_moment(node: Node) -> datetime:

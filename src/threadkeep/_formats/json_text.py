@@ -55,23 +55,27 @@ class Node:
 
 
 def values_in(data: str | bytes, name: str) -> Iterator[Node]:
-    """The top-level values. `name` is what an error calls the text."""
+    """The top-level values. `name` is what an error calls the text.
+
+    A repeated key is refused, since either could be meant.
+    """
     text = data if isinstance(data, str) else _decode(data, name)
     position = _skip(_BETWEEN_VALUES, text, 0)
     while position < len(text):
-        value, end = _parse(text, position, name)
-        yield Node(value, name, text, position)
+        value, end, has_repeats = _parse(text, position, name)
+        node = Node(value, name, text, position)
+        if has_repeats:
+            _refuse_repeats(node)
+        yield node
         position = _skip(_BETWEEN_VALUES, text, end)
 
 
 def only_value(data: str | bytes, name: str) -> Node:
-    """The one value of a text. A repeated key is refused, since either could be meant."""
     nodes = list(islice(values_in(data, name), 2))
     if not nodes:
         raise InputError(f"{name} is empty.")
     if len(nodes) > 1:
         raise InputError(f"{nodes[1].where()}: a second JSON value starts. Keep one to a file.")
-    _refuse_repeats(nodes[0])
     return nodes[0]
 
 
@@ -108,9 +112,19 @@ def _decode(data: bytes, name: str) -> str:
         ) from None
 
 
-def _parse(text: str, start: int, name: str) -> tuple[Any, int]:
+def _parse(text: str, start: int, name: str) -> tuple[Any, int, bool]:
+    """The value, where it ends, and whether it repeats a key."""
+    has_repeats = False
+
+    def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        nonlocal has_repeats
+        members = dict(pairs)
+        has_repeats |= len(members) < len(pairs)
+        return members
+
     try:
-        return _DECODER.raw_decode(text, start)
+        value, end = json.JSONDecoder(object_pairs_hook=to_object).raw_decode(text, start)
+        return value, end, has_repeats
     except json.JSONDecodeError as error:
         first = _line_at(text, start)
         if error.msg.startswith("Unterminated") or not text[error.pos :].strip():
