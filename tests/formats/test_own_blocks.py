@@ -226,7 +226,11 @@ def test_calls_and_answers_in_any_order_make_a_valid_request(store, seed):
         shell,
         *reply(RESPONSES, "Hm.", [("c", {})], "So."),
     ]
-    answers = [*(output for _, output in ASKED), result(RESPONSES, "c", "fine"), user("Go.")]
+    answers = [
+        *(output for _, output in ASKED),
+        {**result(RESPONSES, "c", "fine"), "id": "o"},
+        user("Go."),
+    ]
     answers.append({"type": "shell_call_output", "call_id": "s", "output": []})
     chooser = random.Random(seed)
     for number in range(40):

@@ -171,7 +171,8 @@ class OpenAIResponses(Format):
         finished: list[Message] = []
         for message in messages:
             if finished and message.role == "user" and any(map(is_answer, message.parts)):
-                message = message.having(_matched(message.parts, finished[-1]))
+                answers = _matched(message.parts, finished[-1])
+                message = message.having([_with_unused_id(part, seen) for part in answers])
             elif message.role == "assistant" and (ids := _ids(message)):
                 # An id ties an item to its reasoning, and is refused without it or when repeated.
                 repeats = not seen.isdisjoint(ids) or len(set(ids)) < len(ids)
@@ -268,6 +269,16 @@ def _matched(parts: Sequence[Part], reply: Message) -> list[Part]:
         if not isinstance(part, Opaque) or part.closes is None or part.closes in asked:
             matched.append(part)
     return matched
+
+
+def _with_unused_id(part: Part, seen: set[str]) -> Part:
+    """An answer goes by its call's id, so it can do without its own."""
+    if not (is_answer(part) and part.raw and (own := part.raw.get("id"))):
+        return part
+    if own in seen and ("call_id" in part.raw or "approval_request_id" in part.raw):
+        return replace(part, raw=without(part.raw, "id"))
+    seen.add(own)
+    return part
 
 
 def _as_compaction(message: Message, item: Json) -> Part:
