@@ -110,7 +110,10 @@ def test_a_long_cache_asks_for_the_longer_lifetime(session):
     ("change", "reason"),
     [
         ({"system": "It is 09:01. " + SYSTEM}, "system prompt changed at character 10.*clock"),
-        ({"tools": [*TOOLS, {**TOOLS[0], "name": "book"}]}, r"tools changed \(added book\)"),
+        (
+            {"tools": [*TOOLS, {**TOOLS[0], "name": "book"}]},
+            r"tools changed: the set \(added book\)",
+        ),
         ({"model": "claude-sonnet-4-5"}, "model changed from claude-opus-5 to"),
         ({"format": "converse"}, "format changed"),
     ],
@@ -130,6 +133,43 @@ def test_explain_names_the_callers_own_change(store, session, change, reason):
     assert held.cached_tokens > 0 == moved.cached_tokens
     assert 0 < held.cost < moved.cost
     assert re.search(reason, str(moved))
+
+
+def tools_named(names, edited=""):
+    return [
+        {**TOOLS[0], "name": name, "description": "New." if name in edited else "Old."}
+        for name in names
+    ]
+
+
+@pytest.mark.parametrize("format", MODELS)
+@pytest.mark.parametrize(
+    ("tools", "reason"),
+    [
+        (tools_named("acb"), "the order (from b, c to c, b; give them in a fixed order)"),
+        (tools_named("abc", edited="ac"), "the definition of a, c"),
+        (tools_named("dac"), "the set (added d and removed b)"),
+        (tools_named("abcdefghijklm"), "the set (added d, e, f, g, h, i, j, k and 2 more)"),
+        (
+            tools_named("ba", edited="a"),
+            "the set (removed c), and the definition of a, and "
+            "the order (from a, b to b, a; give them in a fixed order)",
+        ),
+    ],
+)
+def test_explain_says_what_changed_in_the_tools(session, format, tools, reason):
+    session.append(user("Hi"))
+    session.context(format, tools=tools_named("abc"))
+    [given] = session.context(format, tools=tools).explain().reasons
+    assert given.partition(": ")[2] == f"the tools changed: {reason}"
+
+
+def test_a_cache_point_among_the_tools_is_not_named_as_one(session):
+    session.append(user("Hi"))
+    tools = session.context("converse", tools=TOOLS).request["toolConfig"]["tools"]
+    marked = [*tools, {"cachePoint": {"type": "default"}}]
+    [reason] = session.context("converse", tools=marked).explain().reasons
+    assert reason.endswith("their settings or cache markers")
 
 
 def test_a_build_does_not_upset_expect(session):

@@ -1,6 +1,6 @@
 """The caller's side of a request. It is logged whenever it changes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from os.path import commonprefix
@@ -27,6 +27,8 @@ from threadkeep._plain import Json, plain
 
 BUILDER_VERSION = 1
 """Raise this with any change that makes the same log give other request bytes."""
+
+_NAMED_TOOLS = 8  # in each part of a reason
 
 # Settings that decide what is left out. A change to one is a reason to choose afresh.
 _STEP_SETTINGS = (
@@ -213,18 +215,31 @@ def _system_change(old: Inputs, new: Inputs) -> str:
 
 def _tools_change(old: Inputs, new: Inputs) -> str:
     before, after = _by_name(old), _by_name(new)
-    groups = {
-        "added": [name for name in after if name not in before],
-        "removed": [name for name in before if name not in after],
-        "edited": [name for name in after if name in before and before[name] != after[name]],
-    }
-    found = [f"{verb} {', '.join(names[:5])}" for verb, names in groups.items() if names]
-    return f"the tools changed ({'; '.join(found) or 'their order or settings'})"
+    was, now = [n for n in before if n in after], [n for n in after if n in before]
+    found = []
+    groups = {"added": after.keys() - now, "removed": before.keys() - was}
+    if members := [f"{verb} {_some(sorted(names))}" for verb, names in groups.items() if names]:
+        found.append(f"the set ({' and '.join(members)})")
+    if edited := [name for name in now if before[name] != after[name]]:
+        found.append(f"the definition of {_some(edited)}")
+    if moved := [(a, b) for a, b in zip(was, now, strict=True) if a != b]:
+        first, second = map(_some, zip(*moved, strict=True))
+        found.append(f"the order (from {first} to {second}; give them in a fixed order)")
+    return f"the tools changed: {', and '.join(found) or 'their settings or cache markers'}"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED_TOOLS
+    return ", ".join(names[:_NAMED_TOOLS]) + (f" and {more} more" if more > 0 else "")
 
 
 def _by_name(inputs: Inputs) -> Json:
     named = {}
     for tool in listed_tools(inputs.tools):
-        read = inputs.format.read_tool(tool)
-        named[read.name if read else str(tool.get("name") or tool.get("type"))] = tool
+        if read := inputs.format.read_tool(tool):
+            named[read.name] = tool
+        elif "cachePoint" not in tool:
+            # The provider's own. Converse wraps one in an object whose only key is its kind.
+            label = tool.get("name") or tool.get("server_label") or tool.get("type")
+            named[str(label or next(iter(tool)))] = tool
     return named
