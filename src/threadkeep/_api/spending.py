@@ -1,10 +1,12 @@
 """What a session's model calls used and cost."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import pairwise
 
-from threadkeep._context.inputs import Inputs, last_inputs, read_inputs
+from threadkeep._api.replies import LoggedReply, ReplyWalk
+from threadkeep._context.inputs import Inputs
 from threadkeep._context.pricing import Pricer
 from threadkeep._context.profile import Prices
 from threadkeep._formats.parts import Usage
@@ -27,6 +29,10 @@ class ModelCall:
     usage: Usage
     cost: float | None
     """US dollars, or None if the model's prices are unknown."""
+    seq: int | None = None
+    """The reply's entry. None for a call whose reply is not in the log, such as a summary's."""
+    miss_reasons: Sequence[str] = ()
+    """Why it missed the cache, as far as the log tells: moves of the prefix, or a long pause."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +52,14 @@ def read_spending(log: Log, prices: dict[str, Prices]) -> Spending:
         cost = pricer.cost(model, usage, long_cache=long) if model else None
         return ModelCall(purpose, model, clock.to_datetime(at), usage, cost)
 
-    calls = [priced("reply", *reply) for reply in log.read(lambda r: list(_replies(r)))]
+    calls = []
+    replies = log.read(lambda reader: ReplyWalk(reader).go_on(reader))
+    for before, reply in pairwise([None, *replies]):
+        # A fork pays only for its own. A reply that was withdrawn was paid for all the same.
+        if reply and reply.usage and reply.seq > log.meta.base:
+            call = priced("reply", reply.model, reply.at, reply.usage, reply.long_cache)
+            reasons = (*map(str, reply.moves), *_expiry(before, reply))
+            calls.append(replace(call, seq=reply.seq, miss_reasons=reasons))
     calls += [priced(c.purpose, c.model, c.at, c.usage, False) for c in spending.side_calls(log)]
     calls.sort(key=lambda call: call.at)
     total = total_usage(call.usage for call in calls)
@@ -78,18 +91,21 @@ def _tokens(usages: Iterable[Usage]) -> int:
     return sum(usage.input + usage.output for usage in usages)
 
 
-def _replies(reader: Reader) -> Iterator[tuple[str | None, int, Usage, bool]]:
-    """A fork pays only for its own. A reply that was withdrawn was paid for all the same."""
-    start = reader.meta.base + 1
-    inputs: Inputs | None = last_inputs(reader.before(start))
-    for entry in reader.entries(start):
-        if entry.kind is Kind.INPUTS:
-            inputs = read_inputs(reader, entry)
-        elif entry.kind is Kind.MESSAGE:
-            record = Record.from_body(reader.body(entry))
-            if (outcome := record.outcome) and outcome.usage:
-                asked = inputs if inputs and inputs.format is record.format else None
-                long = bool(asked and asked.settings.get("cache") == "long")
-                # The name that was asked for tells Bedrock's price from the maker's.
-                model = asked.model if asked and asked.model else outcome.model
-                yield model, entry.at, outcome.usage, long and record.format.strict_turns
+def _expiry(before: LoggedReply | None, reply: LoggedReply) -> Iterator[str]:
+    """Only where the figures bear it out: the log has the times of replies, not of requests."""
+    if not (before and before.usage and before.asked and reply.usage):
+        return
+    lifetime = _cache_minutes(before.asked)
+    pause = (reply.at - before.at) / clock.SECOND / 60
+    missed = reply.usage.cache_read < before.usage.cache_read + before.usage.cache_write
+    if missed and lifetime and pause > lifetime:
+        yield f"{pause:,.1f} minutes passed since the reply before, and the cache lasts {lifetime}"
+
+
+def _cache_minutes(inputs: Inputs) -> int | None:
+    """None where the provider caches by itself, for as long as it sees fit."""
+    cache = inputs.settings.get("cache")
+    if cache == "off" or not inputs.rules.cache_markers:
+        return None
+    short, long = (5, 60) if inputs.format.strict_turns else (30, 12 * 60)
+    return long if cache == "long" and inputs.rules.cache_long else short

@@ -12,7 +12,7 @@ from threadkeep._agent.turn import read_turn
 from threadkeep._api.session import Session
 from threadkeep._cli.approvals import describe
 from threadkeep._cli.common import print_json, to_json
-from threadkeep._cli.terminal import counted, one_line, printable, warn
+from threadkeep._cli.terminal import cached_share, counted, one_line, printable, warn
 from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._models.model import Model
 
@@ -185,7 +185,7 @@ def status_line(reply: Reply) -> str:
     usage = reply.usage
     facts = [
         f"{counted(usage.input, 'token')} in, {usage.output:,} out",
-        f"{usage.cache_read / (usage.input or 1):.0%} cached",
+        f"{cached_share(usage)} cached",
         "cost unknown" if reply.cost is None else f"${reply.cost:.4f}",
     ]
     if reply.stop != "finished":

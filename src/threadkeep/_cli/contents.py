@@ -18,6 +18,7 @@ SECTIONS = {
         ("sessions", "sessions", "List sessions."),
         ("show", "sessions", "Print a session."),
         ("context", "sessions", "Explain a session's next request."),
+        ("usage", "usage", "List a session's model calls, cache hits and costs."),
         ("fork", "sessions", "Start a session from another's history."),
         ("import", "transcripts", "Add transcripts."),
         ("export", "transcripts", "Print sessions as transcripts."),

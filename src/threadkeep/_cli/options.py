@@ -6,6 +6,7 @@ import typer
 
 FORMAT_NAMES = "anthropic, converse, openai-chat or openai-responses"
 
+SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 StoreModel = Annotated[
     str | None, typer.Option(metavar="NAME", help="The model for summaries and memories.")
 ]

@@ -20,16 +20,19 @@ from threadkeep._cli.common import (
     print_result,
     to_json,
 )
-from threadkeep._cli.options import FORMAT_NAMES, At, Budget, Model
+from threadkeep._cli.options import FORMAT_NAMES, At, Budget, Model, SessionId
 from threadkeep._cli.terminal import one_line, printable, warn
 from threadkeep._cli.turns import Turn, last_inputs, main_format, stored_turns
 from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
+from threadkeep._formats.convert import continues
 from threadkeep._formats.parts import Call, Compaction, Media, Part, Result, Text, Thinking
+from threadkeep._formats.record import Record
+from threadkeep._log.entries import Kind
+from threadkeep._log.reader import Reader
 
 commands = typer.Typer()
 
-SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 _SHOWN_CHARACTERS = 1_000
 _WIDEST_COLUMN = 40
 
@@ -107,12 +110,17 @@ def context(
 ) -> None:
     """Explain a session's next request. Nothing is written.
 
-    What you leave out is as it was in the last request.
+    With --at a reply, it is the request that produced that reply. What you leave out is as it was
+    in the last request.
     """
     options = {"format": format, "budget": budget, "model": model, "system": system}
     with open_existing(store) as opened:
         given = {name: value for name, value in options.items() if value is not None}
-        built = _preview(opened.session(id, create=False), given, at)
+        session = opened.session(id, create=False)
+        if at and (asked := session._log.read(_before_reply, at)):
+            warn(f"Entry {at} is a reply. This is the request behind it, as of entry {asked}.")
+            at = asked
+        built = _preview(session, given, at)
     if as_json:
         facts = {"request": built.request, "tokens": built.tokens, "head": built.head}
         print_json({**facts, "explanation": built.explain()})
@@ -132,6 +140,19 @@ def fork(
     with open_existing(store) as opened:
         made = info_of(opened.session(id, create=False).fork(new_id, at=at))
     print_result(made, [f"Forked {id} at entry {made.head} as {new_id}."], as_json)
+
+
+def _before_reply(reader: Reader) -> int | None:
+    """If the last entry is part of a reply, the entry that its request was built from."""
+    later, before = None, None
+    for entry in reader.backwards():
+        record = Record.from_body(reader.body(entry)) if entry.kind is Kind.MESSAGE else None
+        if later and not continues(record, later):
+            before = entry.seq
+        if before or not record or record.message.role != "assistant":
+            break
+        later = record
+    return before
 
 
 def _preview(session: Session, given: dict[str, Any], at: int | None) -> Context:

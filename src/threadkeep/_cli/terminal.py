@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from threadkeep._formats.parts import Usage
+
 # Control codes but for tab and newline, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -48,6 +50,13 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def cached_share(usage: "Usage") -> str:
+    # Some servers report the cached tokens beside the prompt's, not as a part of them.
+    cached = usage.cache_read + usage.cache_write
+    prompt = usage.input + cached if cached > usage.input else usage.input
+    return f"{usage.cache_read / (prompt or 1):.0%}"
 
 
 def warn(text: str) -> None:

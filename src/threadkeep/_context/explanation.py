@@ -110,7 +110,7 @@ class Facts:
 
     def explain(self) -> Explanation:
         tokens, inputs = self.measured.tokens, self.target.inputs
-        reasons = [f"entry {move.seq}: {move.reason}" for move in self.moves] + self._stand_in()
+        reasons = [*map(str, self.moves), *self._stand_in()]
         cache = inputs.settings.get("cache")
         marked = inputs.rules.cache_markers and cache != "off"
         caches = (

@@ -90,6 +90,9 @@ class Move:
     reason: str
     kind: Kind
 
+    def __str__(self) -> str:
+        return f"entry {self.seq}: {self.reason}"
+
 
 class Window:
     """Loading it reads from the last reduction on. `catch_up` then reads only what is new."""

@@ -1,0 +1,67 @@
+"""Each reply's usage, and what happened to the prefix before it. No request is built."""
+
+from dataclasses import dataclass
+
+from threadkeep._context.inputs import Inputs, read_inputs
+from threadkeep._context.reduction import Reduction
+from threadkeep._context.window import Item, Move, Window
+from threadkeep._formats.parts import Usage
+from threadkeep._log.entries import Entry, Kind
+from threadkeep._log.reader import Reader
+
+
+@dataclass(frozen=True, slots=True)
+class LoggedReply:
+    seq: int  # its first entry
+    at: int
+    moves: list[Move]  # since the reply before it
+    usage: Usage | None  # None for a bare message
+    model: str | None
+    asked: Inputs | None  # of its request, if that was built here
+
+    @property
+    def long_cache(self) -> bool:
+        """Whether its cache writes are priced as those that last an hour."""
+        asked = self.asked
+        return bool(asked and asked.format.strict_turns and asked.settings.get("cache") == "long")
+
+
+class ReplyWalk(Window):
+    """A window that passes through every reduction, and so names the moves that explain() does."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._moved: list[Move] = []
+        self._asked: Inputs | None = None
+        super().__init__(reader.before(1), Reduction())
+
+    def go_on(self, reader: Reader) -> list[LoggedReply]:
+        """The replies that are new since the last call, withdrawn ones included."""
+        replies = []
+        for entry in reader.entries(self.upto + 1):
+            if entry.kind is Kind.REDUCTION:
+                self._reduce(reader, entry)
+            elif entry.kind is Kind.INPUTS:
+                self._asked = read_inputs(reader, entry)
+            self._apply(reader, entry)
+            if (item := self.items.get(entry.seq)) and item.reply == item.seq:
+                replies.append(self._describe(entry, item))
+                self._moved = []
+            self._moved += self.moves
+            self.moves, self.recalls, self.upto = [], [], entry.seq
+        return replies
+
+    def _reduce(self, reader: Reader, entry: Entry) -> None:
+        plan = reader.struct(entry, Reduction)
+        if plan.start < self.plan.start:
+            self.items = Window(reader.before(entry.seq + 1)).items
+        needed = plan.needs
+        self.items = {s: item for s, item in self.items.items() if s >= plan.start or s in needed}
+        self.plan, self._settled = plan, entry.seq
+
+    def _describe(self, entry: Entry, item: Item) -> LoggedReply:
+        record, outcome = item.record, item.record.outcome
+        asked = self._asked if self._asked and self._asked.format is record.format else None
+        # The name that was asked for tells Bedrock's price from the maker's.
+        model = (asked.model if asked else None) or (outcome.model if outcome else None)
+        usage = outcome.usage if outcome else None
+        return LoggedReply(entry.seq, entry.at, self._moved, usage, model, asked)
