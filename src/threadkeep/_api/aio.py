@@ -212,6 +212,7 @@ class AsyncStore(Twin[Store]):
     resume = awaited_as(Store.resume, AsyncSession)
     verify = awaited(Store.verify)
     pending = awaited(Store.pending)
+    resumable = awaited(Store.resumable)
     drain = awaited(Store.drain)
     jobs = awaited(Store.jobs)
     retry_jobs = awaited(Store.retry_jobs)

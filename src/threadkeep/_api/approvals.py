@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from threadkeep._api.resources import Resources
+from threadkeep._api.resumable import indexed_logs, keep_indexed
 from threadkeep._errors import ConflictError, InputError, NotFoundError
 from threadkeep._log import clock, delegations, tool_runs
 from threadkeep._log.database import Database
@@ -103,6 +104,8 @@ class Approvals:
                 ledger.settle(run, text, is_error=bool(error), decision=decision)
 
         self._decide(id, "started", "rerun" if rerun else "settle", [text, bool(error)], settle)
+        if not rerun:
+            keep_indexed(self._log)
 
     def _decide(
         self,
@@ -119,7 +122,7 @@ class Approvals:
         def decide(ledger: Ledger) -> None:
             run = next((run for run in ledger.runs.values() if run.id == name), None)
             if run is None or run.status in ("approved", "denied"):
-                _require_repeat(ledger.reader, name, verb, detail)
+                _require_repeat(ledger, name, verb, detail)
             elif run.status == wanted:
                 apply(ledger, run, {"id": name, "verb": verb, "detail": fingerprint(detail)})
             elif run.status == "started":
@@ -164,18 +167,9 @@ def read_pending(log: Log) -> list[Pending]:
 
 def pending_in_store(db: Database, user: str | None = None) -> Iterator[Pending]:
     """What waits in every session, or in one user's. Reads only the sessions with open calls."""
-    for log in tool_runs.logs_with_open_runs(db):
-        if user is None or log.meta.user == user:
-            try:
-                yield from () if _is_awaited(log) else read_pending(log)
-            except NotFoundError:
-                continue  # deleted since the index was read
-
-
-def _is_awaited(log: Log) -> bool:
-    """Then its calls are listed as its parent's."""
-    parent = log.read(lambda reader: delegations.parent_of(log.db, reader))
-    return bool(parent and any(run.child == log.key for run in parent.read(tool_runs.open_runs)))
+    for log in indexed_logs(db, user):
+        with suppress(NotFoundError):  # deleted since the index was read
+            yield from read_pending(log)
 
 
 def idempotency_key(run: ToolRun) -> str:
@@ -200,9 +194,9 @@ def _is_running(reader: Reader, run: ToolRun, ours: bytes | None) -> bool:
     return run.lease == head.lease != ours and head.lease_until > clock.now()
 
 
-def _require_repeat(reader: Reader, id: str, verb: str, detail: object) -> None:
+def _require_repeat(ledger: Ledger, id: str, verb: str, detail: object) -> None:
     """For an id that no longer waits: passes only if it was given this same decision."""
-    question = int(id.partition("-")[0])
+    reader, question = ledger.reader, int(id.partition("-")[0])
     for entry in reader.lane(Lane.TOOLS, question + 1, reverse=True):
         body = reader.body(entry)
         decision = body.get("decision")
@@ -219,13 +213,34 @@ def _require_repeat(reader: Reader, id: str, verb: str, detail: object) -> None:
         if not how:
             return
         raise ConflictError(
-            f"Call {id} was already {how}, at entry {entry.seq}. Nothing was written.",
+            f"Call {id} was already {how}, at entry {entry.seq}. Nothing was written."
+            + _new_id(ledger, id),
             head=reader.upto,
+        )
+    if renamed := _new_id(ledger, id):
+        raise ConflictError(
+            f"Call {id} no longer waits. Nothing was written.{renamed}", head=reader.upto
         )
     raise NotFoundError(
         f"{reader.name} has no waiting call {id}. It may have finished, or its message was "
         "replaced or withdrawn. pending() lists what waits."
     )
+
+
+def _new_id(ledger: Ledger, id: str) -> str:
+    """Each start gives a call a new id, so that an answer about one run never settles the next."""
+    question, _, digest = id.partition("-")
+    for run in ledger.runs.values():
+        if (
+            run.status == "started"
+            and run.digest.startswith(digest)
+            and run.question > int(question)
+        ):
+            return (
+                f" It has started since, under the new id {run.id}. If its worker died, pending() "
+                "lists that id once the worker's lease has lapsed: settle it by that id."
+            )
+    return ""
 
 
 def _differs(earlier: str, detail: object, how: str) -> str:

@@ -95,6 +95,17 @@ class Store(Queue, Upkeep):
 
         return list(pending_in_store(self._db, user))
 
+    def resumable(self, *, user: str | None = None) -> list[SessionInfo]:
+        """The sessions that wait only for `Agent.resume`, the longest idle first.
+
+        Each has a decision that no run has acted on, or a subagent that can go on, and no worker
+        holds its lease. Like pending(), this reads only the sessions with such calls.
+        """
+        from threadkeep._api.resumable import resumable_in_store
+
+        found = (describe(*session) for session in resumable_in_store(self._db, user))
+        return sorted(found, key=lambda info: info.updated)
+
     def memory(self, user: str | None = None, *, scope: str | None = None) -> Memory:
         """A user's memory, or a named one that several users share. It writes nothing."""
         from threadkeep._api.memory_scope import Memory

@@ -14,10 +14,12 @@ from threadkeep._cli.common import (
     print_result,
     to_json,
 )
-from threadkeep._cli.terminal import one_line
+from threadkeep._cli.terminal import counted, one_line, warn
 from threadkeep._errors import InputError
 
 commands = typer.Typer()
+
+_TIME = "%Y-%m-%d %H:%M %Z"
 
 
 def _call_id(help: str) -> Any:
@@ -30,6 +32,9 @@ def approvals(
         str | None, typer.Argument(metavar="SESSION", help="A decision needs it.")
     ] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    resumable: Annotated[
+        bool, typer.Option("--resumable", help="List the sessions that wait only for a resume.")
+    ] = False,
     approve: Annotated[str | None, _call_id("Let this call run.")] = None,
     arguments: Annotated[
         str | None, typer.Option(metavar="JSON", help="With --approve: replace its arguments.")
@@ -48,6 +53,8 @@ def approvals(
     given = {verb: call for verb, call in decisions.items() if call is not None}
     if len(given) > 1:
         raise InputError("Give only one of --approve, --deny and --settle.")
+    if resumable and (given or id is not None):
+        raise InputError("--resumable lists a whole store, or one --user. Give it nothing else.")
     if given and id is None:
         raise InputError("A decision needs the session: threadkeep approvals SESSION --approve …")
     for detail, flag, owner, needed in (
@@ -62,8 +69,15 @@ def approvals(
             raise InputError(f"{flag} needs {needed}.")
 
     with open_existing(store) as opened:
+        if resumable:
+            found = opened.resumable(user=user)
+            lines = [f"{info.updated:{_TIME}}  {info.id}" for info in found]
+            print_result(found, lines or ["No session waits for a resume."], as_json)
+            return
         if id is None:
             _list(opened.pending(user=user), as_json)
+            if not as_json and (idle := len(opened.resumable(user=user))):
+                warn(f"Not resumed yet: {counted(idle, 'session')}. See --resumable.")
             return
         session = opened.session(id, user=user, create=False)
         if approve is not None:
@@ -85,7 +99,7 @@ def approvals(
 def describe(pending: Pending) -> str:
     """The arguments are shown whole, since they are what a person approves."""
     status, call = pending.status.replace("_", " "), to_json(pending.arguments, indent=None)
-    when = f"{pending.since:%Y-%m-%d %H:%M %Z}"
+    when = f"{pending.since:{_TIME}}"
     return one_line(f"{pending.session}  {pending.id}  {status}  {when}  {pending.name} {call}")
 
 

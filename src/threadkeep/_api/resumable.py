@@ -1,0 +1,95 @@
+"""Finds the runs that wait for nothing but `Agent.resume`, from the index of open tool calls."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from threadkeep._backends.port import Check, Delete
+from threadkeep._errors import NotFoundError
+from threadkeep._formats.record import Record
+from threadkeep._log import clock, delegations, keys, tool_runs
+from threadkeep._log.database import Database, attempts
+from threadkeep._log.entries import Kind, Lane
+from threadkeep._log.head import Head
+from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
+from threadkeep._log.tool_runs import ToolRun
+
+
+def indexed_logs(db: Database, user: str | None) -> Iterator[Log]:
+    """A subagent's is left out while its parent waits for it, since the parent stands for both."""
+    for log in tool_runs.logs_with_open_runs(db):
+        with suppress(NotFoundError):  # deleted since the index was read
+            if (user is None or log.meta.user == user) and not _is_awaited(log):
+                yield log
+
+
+def resumable_in_store(db: Database, user: str | None) -> Iterator[tuple[Log, Head]]:
+    for log in indexed_logs(db, user):
+        with suppress(NotFoundError):
+            if head := _head_if_resumable(log):
+                yield log, head
+
+
+def keep_indexed(log: Log) -> None:
+    """Settling the last open call takes a log out of the index before the model has been told."""
+    with suppress(NotFoundError):
+        for _ in attempts(log.name):
+            if log.db.commit([tool_runs.index_row(log.key), _unmoved(log, log.head())]):
+                return
+
+
+def _is_awaited(log: Log) -> bool:
+    parent = log.read(lambda reader: delegations.parent_of(log.db, reader))
+    return bool(parent and any(run.child == log.key for run in parent.read(tool_runs.open_runs)))
+
+
+def _head_if_resumable(log: Log) -> Head | None:
+    def read(reader: Reader) -> Head | None:
+        head = reader.head
+        if head.lease and head.lease_until > clock.now():
+            return None
+        runs = tool_runs.open_runs(reader)
+        if _has_work(log, runs):
+            return head
+        if _is_blocked(runs) or not (settled := _last_settlement(reader)):
+            return None
+        if not _replied_since(reader, settled):
+            return head
+        if not runs:  # the row that keep_indexed() put has served its turn
+            row = tool_runs.index_row(log.key)
+            log.db.commit([Delete(row.partition, row.key), _unmoved(log, head)])
+        return None
+
+    return log.read(read)
+
+
+def _has_work(log: Log, runs: list[ToolRun]) -> bool:
+    """A decision that nothing has acted on, or a subagent that needs no person to go on."""
+    for run in runs:
+        if run.status in ("approved", "denied"):
+            return True
+        if child := delegations.own_child(log, run.child):
+            its_runs = child.read(tool_runs.open_runs)
+            if not _is_blocked(its_runs) or _has_work(child, its_runs):
+                return True
+    return False
+
+
+def _is_blocked(runs: list[ToolRun]) -> bool:
+    return any(not run.deferred for run in runs)
+
+
+def _last_settlement(reader: Reader) -> int | None:
+    """Its entry, if a person's settling is the last thing that happened to any call."""
+    entry = reader.latest(Lane.TOOLS)
+    decision = reader.body(entry).get("decision") if entry else None
+    return entry.seq if entry and decision and decision["verb"] == "settle" else None
+
+
+def _replied_since(reader: Reader, seq: int) -> bool:
+    messages = (entry for entry in reader.entries(seq + 1) if entry.kind is Kind.MESSAGE)
+    return any(Record.from_body(reader.body(one)).message.role == "assistant" for one in messages)
+
+
+def _unmoved(log: Log, head: Head) -> Check:
+    return Check(log.key, keys.HEAD, head.encode())
