@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from langchain_core import messages
 from langchain_core.documents import Document
 from langchain_core.messages import (
     AIMessage,
@@ -33,6 +34,8 @@ import threadkeep as tk
 from tests.integrations.langgraph.graphs import chat, config
 from threadkeep._formats.residue import restore, subtract
 from threadkeep.integrations.langgraph import ThreadkeepSaver
+from threadkeep.integrations.langgraph._messages import record_of, role_of
+from threadkeep.integrations.langgraph._values import Values
 
 PNG = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
@@ -157,3 +160,23 @@ trees = st.recursive(
 def test_any_original_is_restored_from_its_residue(original, value):
     for whole in (original, [original, value]):
         assert repr(restore(subtract(whole, value), value)) == repr(whole)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        [],
+        [{"text": "Converse"}, {"cachePoint": {"type": "default"}}],
+        [{"type": "text", "text": "Anthropic", "cache_control": {"type": "ephemeral"}}],
+        [{"type": "input_text", "text": "Responses"}],
+    ],
+)
+def test_a_messages_role_is_known_without_reading_its_record(content):
+    for message in (
+        *(kind(content) for kind in (messages.HumanMessage, messages.SystemMessage)),
+        *(kind(content) for kind in (messages.AIMessage, messages.AIMessageChunk)),
+        *(messages.ChatMessage(content, role=role) for role in ("assistant", "developer", "x")),
+        messages.ToolMessage(content, tool_call_id="1"),
+    ):
+        assert role_of(message) == record_of(message, Values()).message.role, message

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -24,7 +24,7 @@ _COMPARED: tuple[tuple[Callable[[Any], Any], Callable[[Any], Any]], ...] = (
 class Item:
     """One version of one message: LangChain's, or a dict in a provider's format."""
 
-    __slots__ = ("_extra", "_fields", "_kind", "_mutable", "digest", "message", "slot")
+    __slots__ = ("_empty", "_extra", "_fields", "_filled", "_kind", "digest", "message", "slot")
 
     def __init__(self, message: Any) -> None:
         self.message = message
@@ -33,13 +33,18 @@ class Item:
         self._kind = type(message)
         is_dict = self._kind is dict
         fields = message if is_dict else message.__dict__
-        self._fields = {name: _shared(value) for name, value in fields.items()}
+        self._fields = fields.copy()
         self._extra = None if is_dict else _shared(message.__pydantic_extra__)
-        self._mutable = [
-            (name, _copier(value))
-            for name, value in self._fields.items()
-            if type(value) not in ATOMS
-        ]
+        empty, filled = [], []
+        for name, value in fields.items():
+            if (kind := type(value)) in ATOMS:
+                continue
+            if kind in _EMPTY and not value:
+                self._fields[name] = _EMPTY[kind]
+                empty.append((name, kind))
+            else:
+                filled.append(name)
+        self._empty, self._filled = _layout(tuple(empty), tuple(filled))
 
     def matches(self, message: Any) -> bool:
         try:
@@ -55,8 +60,10 @@ class Item:
 
     def copy(self) -> Any:
         fields = self._fields.copy()
-        for name, copy in self._mutable:
-            fields[name] = copy()
+        for name, kind in self._empty:
+            fields[name] = kind()
+        for name in self._filled:
+            fields[name] = _copy(fields[name])
         if self._kind is dict:
             return fields
         if self._extra is None or self.message.__pydantic_private__:
@@ -118,8 +125,10 @@ class Items:
     def adopt(self, message: Any) -> Item:
         """For a message that was just read from the store, and so is already private."""
         key = _key(message)
-        known = (item for item in self._by_key.get(key, ()) if item.matches(message))
-        return next(known, None) or self._add(key, message)
+        for item in self._by_key.get(key, ()):
+            if item.matches(message):
+                return item
+        return self._add(key, message)
 
     def _add(self, key: object, message: Any) -> Item:
         item = Item(message)
@@ -142,8 +151,10 @@ def _shared(value: Any) -> Any:
     return _EMPTY[type(value)] if type(value) in _EMPTY and not value else value
 
 
-def _copier(value: Any) -> Callable[[], Any]:
-    return type(value) if type(value) in _EMPTY and not value else partial(_copy, value)
+@lru_cache(maxsize=256)
+def _layout(*parts: Any) -> Any:
+    """One copy for all messages of a shape, which leaves the garbage collector less to walk."""
+    return parts
 
 
 def _copy(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from langchain_core.messages import (
@@ -66,6 +67,21 @@ def original_of(record: Record, values: Values) -> Any:
     return values.revive(tree)
 
 
+def role_of(message: BaseMessage) -> Role:
+    """That of its record, which is slower to read."""
+    return _role(type(message)) or _ROLES.get(getattr(message, "role", ""), "user")
+
+
+@cache
+def _role(kind: type) -> Role | None:
+    """Remembered, since isinstance is slow for Pydantic's classes. None if each has its own."""
+    if issubclass(kind, AIMessage):
+        return "assistant"
+    if issubclass(kind, ChatMessage):
+        return None
+    return "system" if issubclass(kind, SystemMessage) else "user"
+
+
 def messages_from(records: Sequence[Record], id: str) -> list[BaseMessage]:
     """A message from elsewhere, or the items of one reply. Several tool results make several."""
     message = records[0].message
@@ -117,9 +133,7 @@ def _translate(message: BaseMessage, *, bare: bool = False) -> Record:
         return from_reply(message)
     content = plain(message.content, "content")
     failed = isinstance(message, ToolMessage) and message.status == "error"
-    role: Role = "system" if isinstance(message, SystemMessage) else "user"
-    if isinstance(message, ChatMessage):
-        role = _ROLES.get(message.role, "user")
+    role = role_of(message)
     call_id = None
     if isinstance(message, ToolMessage | FunctionMessage):
         call_id = str(getattr(message, "tool_call_id", f"call_{message.name}"))

@@ -22,7 +22,7 @@ from threadkeep._log.database import damaged
 from threadkeep._log.entries import Entry, Kind, Lane
 from threadkeep._log.reader import MissingRowError, Reader
 from threadkeep.integrations.langgraph._items import Item, Items, Slot
-from threadkeep.integrations.langgraph._messages import messages_from, original_of
+from threadkeep.integrations.langgraph._messages import messages_from, original_of, role_of
 from threadkeep.integrations.langgraph._values import Values
 
 T = TypeVar("T")
@@ -143,21 +143,26 @@ class Shelf(Values):
         return found
 
     def slot_of(self, entries: Sequence[Entry]) -> Slot:
-        seqs = tuple(entry.seq for entry in entries)
-        if seqs not in self._slots:
-            if not all(e.kind is Kind.MESSAGE or _replaces_message(e) for e in entries):
-                raise self._misplaced()
-            origins = tuple(e.seq if e.kind is Kind.MESSAGE else edits.target(e) for e in entries)
-            records = [Record.from_body(edits.content(self.reader, entry)) for entry in entries]
-            original = original_of(records[0], self.plain) if len(records) == 1 else None
-            is_foreign = original is None
-            messages = messages_from(records, f"tk-{origins[0]}") if is_foreign else [original]
-            items = [self.items.adopt(self._message(message)) for message in messages]
-            slot = Slot(seqs, origins, items, records[0].message.role, is_foreign)
-            self._slots[seqs] = slot
-            for item in items:
-                item.slot = item.slot or slot
-        return self._slots[seqs]
+        seqs = tuple([entry.seq for entry in entries])
+        if slot := self._slots.get(seqs):
+            return slot
+        records, origins = [], seqs
+        for index, entry in enumerate(entries):
+            if entry.kind is not Kind.MESSAGE:
+                if not _replaces_message(entry):
+                    raise self._misplaced()
+                origins = (*origins[:index], edits.target(entry), *origins[index + 1 :])
+            records.append(Record.from_body(edits.content(self.reader, entry)))
+        original = original_of(records[0], self.plain) if len(records) == 1 else None
+        is_foreign = original is None
+        messages = messages_from(records, f"tk-{origins[0]}") if is_foreign else [original]
+        items = [self.items.adopt(self._message(message)) for message in messages]
+        is_typed = type(original) in self.message_types
+        role = role_of(original) if is_typed else records[0].message.role
+        slot = self._slots[seqs] = Slot(seqs, origins, items, role, is_foreign)
+        for item in items:
+            item.slot = item.slot or slot
+        return slot
 
     def _flatten(self, value: Any, depth: int) -> Any:
         if type(value) not in self.message_types:

@@ -13,6 +13,7 @@ from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -25,6 +26,7 @@ from langgraph.store.base import GetOp, Item, SearchItem
 from pydantic import BaseModel, SecretBytes, SecretStr
 
 from threadkeep._errors import InputError
+from threadkeep._log.checkpoints_trees import ATOMS
 from threadkeep._log.values import pack, unpack
 from threadkeep._plain import Json
 
@@ -100,6 +102,9 @@ def _message_shape(kind: type[BaseMessage], name: str) -> Shape:
     }
     required = {key for key, field in kind.model_fields.items() if field.is_required()}
     usual = {key: value for key, value in defaults.items() if key == "type" or not value}
+    mutable = [(key, value) for key, value in defaults.items() if type(value) not in ATOMS]
+    copiers = [(k, v.copy if type(v) in (dict, list) else partial(copy, v)) for k, v in mutable]
+    has_private = bool(kind.__private_attributes__)
 
     def state(message: BaseMessage) -> Json:
         fields = {**message.__dict__, **(message.__pydantic_extra__ or {})}
@@ -112,9 +117,13 @@ def _message_shape(kind: type[BaseMessage], name: str) -> Shape:
     def build(state: Json) -> BaseMessage:
         if not state.keys() >= required:
             raise ValueError(f"it lacks {', '.join(sorted(required - state.keys()))}")
-        fields = {key: state[key] if key in state else copy(defaults[key]) for key in defaults}
-        extra = {key: value for key, value in state.items() if key not in defaults}
-        if kind.__private_attributes__:
+        fields, extra = defaults | state, {}
+        for key, fresh in copiers:
+            if key not in state:
+                fields[key] = fresh()
+        if len(fields) > len(defaults):
+            extra = {key: fields.pop(key) for key in state if key not in defaults}
+        if has_private:
             return kind.model_construct(**fields, **extra)
         return assemble(kind, fields, extra, set(state))
 

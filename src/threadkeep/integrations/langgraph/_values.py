@@ -63,10 +63,10 @@ class Values:
             return tree
         if NODE in tree:
             return self._revive_node(tree[NODE])
-        return {key: self.revive(member) for key, member in tree.items()}
+        return {k: v if type(v) in ATOMS else self.revive(v) for k, v in tree.items()}
 
     def _revive_list(self, tree: list[Any]) -> list[Any]:
-        return [self.revive(member) for member in tree]
+        return [v if type(v) in ATOMS else self.revive(v) for v in tree]
 
     def _revive_node(self, node: list[Any]) -> Any:
         name, state = node
