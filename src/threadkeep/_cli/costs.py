@@ -1,7 +1,7 @@
 """Sizes and prices requests by what is in them, for threadkeep and for the usual alternatives."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal
@@ -101,8 +101,8 @@ def _content_of(part: Part) -> object:
     return to_json(without(part.raw or {}, "cache_control"))
 
 
-def values_used(calls: Sequence[Call], earlier: Sequence[Unit]) -> list[str]:
-    """The identifiers in the calls' arguments that the model had to take from earlier messages."""
+def identifiers(calls: Sequence[Call]) -> list[str]:
+    """The values in the calls' arguments that a model could not well have known by itself."""
     return [
         value
         for call in calls
@@ -110,8 +110,23 @@ def values_used(calls: Sequence[Call], earlier: Sequence[Unit]) -> list[str]:
         if len(value) >= _LEAST_VALUE_LENGTH
         and " " not in value
         and any(character.isdigit() for character in value)
-        and any(value in unit.text for unit in reversed(earlier))
     ]
+
+
+def first_mentions(values: Iterable[str], units: Sequence[Unit], start: int) -> dict[str, int]:
+    """The first unit from `start` on that holds each identifier. One pass finds them all."""
+    wanted, least = set(values), _LEAST_VALUE_LENGTH
+    lengths: dict[str, set[int]] = {}
+    for value in wanted:
+        lengths.setdefault(value[:least], set()).add(len(value))
+    found: dict[str, int] = {}
+    for index in range(start, len(units)) if wanted else ():
+        for word in units[index].text.split(" "):
+            for at in () if word.isalpha() else range(len(word) - least + 1):
+                for length in lengths.get(word[at : at + least], ()):
+                    if (value := word[at : at + length]) in wanted:
+                        found.setdefault(value, index)
+    return found
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -157,10 +172,14 @@ class Tally:
                 self.moves.append(len(self.sizes))
         fresh = sum(unit.tokens for unit in request[shared:])
         cached = (self.sizes[-1] if last else 0) - sum(unit.tokens for unit in last[shared:])
-        self._cost += cached * CACHE_READ + fresh * CACHE_WRITE
-        self._values += len(values)
-        self._kept += sum(any(v in unit.text for unit in reversed(request)) for v in values)
         self._last, self._same_session = request, True
+        kept = sum(any(v in unit.text for unit in reversed(request)) for v in values)
+        return self._charge(cached, fresh, len(values), kept)
+
+    def _charge(self, cached: int, fresh: int, values: int, kept: int) -> int:
+        self._cost += cached * CACHE_READ + fresh * CACHE_WRITE
+        self._values += values
+        self._kept += kept
         self.sizes.append(cached + fresh)
         return cached + fresh
 
@@ -173,6 +192,33 @@ class Tally:
             len(self.moves),
             self._kept / self._values if self._values else None,
         )
+
+
+class WholeTally(Tally):
+    """For the policy that sends everything. It is told only what each request adds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tools: list[Unit] = []
+        self._message_tokens = 0
+
+    def grow(self, tools: list[Unit], more: list[Unit], values: Sequence[str]) -> None:
+        """`values` come from the session's messages, so they are all kept."""
+        added = sum(unit.tokens for unit in more)
+        if not self._same_session:
+            self._tools, self._message_tokens = tools, added
+            self.add(tools + more, values)
+            return
+        self._message_tokens += added
+        cached, fresh = self.sizes[-1], added
+        if tools != self._tools:  # they come first, so nothing is left of the prefix
+            if self._last:
+                self.moves.append(len(self.sizes))
+            self._last[: len(self._tools)] = tools
+            self._tools = tools
+            cached, fresh = 0, self._message_tokens + sum(unit.tokens for unit in tools)
+        self._last += more
+        self._charge(cached, fresh, len(values), len(values))
 
 
 class Trimmer:

@@ -8,7 +8,17 @@ from typing import Any, cast
 from threadkeep._api.session import Session
 from threadkeep._api.store import open
 from threadkeep._cli.conversations import Conversation
-from threadkeep._cli.costs import CounterName, Figures, Ruler, Tally, Trimmer, Unit, values_used
+from threadkeep._cli.costs import (
+    CounterName,
+    Figures,
+    Ruler,
+    Tally,
+    Trimmer,
+    Unit,
+    WholeTally,
+    first_mentions,
+    identifiers,
+)
 from threadkeep._cli.turns import Turn
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import default_budget, to_profile
@@ -117,6 +127,7 @@ class Replay:
             self._scripts.append(Script(leading))
         script = self._scripts[-1]
         first = len(script.units) + (0 if goes_on else leading)
+        steps: list[Step] = []
         for index in range(leading if goes_on else 0, len(turns)):
             record = turns[index].record
             if record.message.role == "assistant" and not _goes_on(turns, index):
@@ -124,11 +135,17 @@ class Replay:
                 while end < len(turns) and _goes_on(turns, end):
                     end += 1
                 calls = [call for turn in turns[index:end] for call in turn.record.message.calls]
-                values = values_used(calls, script.units[first:]) if calls else []
                 place = f"{conversation.id:.60}, before message {index + 1}"
-                script.steps.append(Step(len(script.records), place, conversation.tools, values))
+                steps.append(
+                    Step(len(script.records), place, conversation.tools, identifiers(calls))
+                )
             script.records.append(record)
             script.units.append(self._ruler.message(record.message))
+        # Only the values that the model had to take from its conversation's earlier messages count.
+        said = first_mentions((v for step in steps for v in step.values), script.units, first)
+        for step in steps:
+            used = [value for value in step.values if said.get(value, step.after) < step.after]
+            script.steps.append(replace(step, values=used))
 
     def _rebuild(self, format: Format, advance: Callable[[], None]) -> Outcome:
         name, ruler, tally = cast(FormatName, format.name), Ruler(self._counter, format), Tally()
@@ -160,17 +177,19 @@ class Replay:
         return Outcome(name, valid, fit, tally.figures(), problems, tally.sizes, tally.moves)
 
     def _alternatives(self) -> tuple[Figures, Figures]:
-        trimmed, whole = Tally(), Tally()
+        trimmed, whole = Tally(), WholeTally()
         for script in self._scripts:
             system, history = script.units[: script.leading], script.units[script.leading :]
-            trimmer = Trimmer(history)
+            trimmer, sent = Trimmer(history), 0
             trimmed.start_session()
             whole.start_session()
             for step in script.steps:
-                fixed, end = self._ruler.tools(step.tools) + system, step.after - script.leading
+                tools = self._ruler.tools(step.tools)
+                fixed, end = tools + system, step.after - script.leading
                 room = self._budget - sum(unit.tokens for unit in fixed)
                 trimmed.add([*fixed, *trimmer.newest(end, room)], step.values)
-                whole.add(fixed + history[:end], step.values)
+                whole.grow(tools, script.units[sent : step.after], step.values)
+                sent = step.after
         return trimmed.figures(), whole.figures()
 
 
