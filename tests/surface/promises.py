@@ -1,6 +1,7 @@
 """Lists what programs may rely on, one promise a line, so that a break is a missing line."""
 
 import inspect
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -10,7 +11,7 @@ import typer
 import threadkeep as tk
 from tests.surface import python
 from threadkeep._cli import app
-from threadkeep._server import mcp_server, mcp_tools
+from threadkeep._server import errors, mcp_server, mcp_tools
 from threadkeep._server.app import create_app
 from threadkeep._server.settings import Settings
 from threadkeep.testing import ScriptedModel
@@ -21,7 +22,7 @@ SNAPSHOT = Path(__file__).with_name("promises.txt")
 
 def current():
     lines = [*_python(), *_command("threadkeep", typer.main.get_command(app))]
-    return sorted({*lines, *_routes(), *_tools(), *_installation()})
+    return sorted({*lines, *_routes(), *_error_codes(), *_tools(), *_installation()})
 
 
 def recorded():
@@ -69,6 +70,8 @@ def _class(path, cls):
     if python.is_made_by_callers(cls):
         yield from of_function(path, cls)
     yield from (f"{path}.{name}" for name in python.fields(cls))
+    for way, record in python.records_in(cls):
+        yield from (f"{path}.{way}.{name}" for name in python.fields(record))
     for name, member in python.members(cls).items():
         if callable(member) and name not in python.PROTOCOLS:
             yield from of_function(f"{path}.{name}", member)
@@ -83,6 +86,9 @@ def _command(path, command):
     for option in (one for one in command.params if one not in arguments):
         for flag in (*option.opts, *option.secondary_opts):
             yield f"cli {path} takes {flag}{'' if option.is_flag else ' VALUE'}"
+        if not option.is_flag and option.default is not None:
+            default = getattr(option.default, "value", option.default)
+            yield f"cli {path} takes {option.opts[0]} as {default} by default"
     for name, inner in getattr(command, "commands", {}).items():
         yield from _command(f"{path} {name}", inner)
 
@@ -98,12 +104,24 @@ def _routes():
             required = [one["name"] for one in given if one.get("required")]
             yield f"{route}({', '.join(sorted([*required, *body.get('required', ())]))})"
             yield from (f"{route} takes {one['in']} {one['name']}" for one in given)
+            schemas = {one["name"]: one["schema"] for one in given} | body.get("properties", {})
+            for name, schema in schemas.items():
+                if schema.get("default") is not None:
+                    yield f"{route} takes {name} as {json.dumps(schema['default'])} by default"
             yield from (f"{route} takes {field}" for field in _fields(body, document))
             for status, response in operation["responses"].items():
                 if status.startswith("2"):
                     yield f"{route} answers {status}"
                     answer = _json_schema(response, document)
                     yield from (f"{route} gives {field}" for field in _fields(answer, document))
+
+
+def _error_codes():
+    for kind, (status, code) in errors._ANSWERS.items():
+        yield f"http error {status} {code} for {kind.__name__}"
+    for source in Path(errors.__file__).parent.rglob("*.py"):
+        raised = re.findall(r'HttpError\(\s*(\d+),\s*"(\w+)"', source.read_text(encoding="utf-8"))
+        yield from (f"http error {status} {code}" for status, code in raised)
 
 
 def _json_schema(holder, document):

@@ -4,6 +4,8 @@ import dataclasses
 import importlib
 import inspect
 import re
+import sys
+import typing
 from functools import cached_property
 
 import threadkeep as tk
@@ -40,6 +42,30 @@ def fields(cls):
         declared += inspect.get_annotations(base)
         declared += re.findall(r"\bself\.(\w+)(?:: .+)? = ", inspect.getsource(base))
     return [name for name in dict.fromkeys(declared) if not name.startswith("_")]
+
+
+def records_in(cls):
+    """The records that a class's fields hold and that are not exported, by the way to each."""
+    annotations = {}
+    for base in filter(is_ours, reversed(cls.__mro__)):
+        module = vars(sys.modules[base.__module__])
+        for name, annotation in inspect.get_annotations(base).items():
+            annotations[name] = [module.get(word) for word in re.findall(r"\w+", str(annotation))]
+            annotations[name] += _classes_in(annotation)
+    for name in fields(cls):
+        for inner in dict.fromkeys(filter(_is_unnamed_record, annotations.get(name, ()))):
+            yield name, inner
+            yield from ((f"{name}.{way}", deeper) for way, deeper in records_in(inner))
+
+
+def _classes_in(annotation):
+    inner = typing.get_args(annotation)
+    return [found for one in inner for found in _classes_in(one)] if inner else [annotation]
+
+
+def _is_unnamed_record(thing):
+    is_record = dataclasses.is_dataclass(thing) or hasattr(thing, "__struct_fields__")
+    return is_record and is_ours(thing) and not any(thing in exported(m).values() for m in MODULES)
 
 
 def members(cls):

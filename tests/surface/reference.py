@@ -61,6 +61,12 @@ def _entry(name, thing, plain):
     if others := [f"`{field}`" for field in fields if field not in arguments]:
         lines.append(f"Fields: {', '.join(others)}.\n")
     rows = [f"- `{field}`: {notes[field]}" for field in fields if field in notes]
+    ways = {}
+    for way, record in python.records_in(thing):
+        ways.setdefault(record, []).append(f"`{way}`")
+    for record, found in ways.items():
+        inner = ", ".join(f"`{field}`" for field in python.fields(record))
+        rows.append(f"- In {', '.join(found)}: {inner}.")
     shared = {} if plain in (thing, None) else python.members(plain)
     for member_name, member in python.members(thing).items():
         if member_name in python.PROTOCOLS or callable(shared.get(member_name)):
