@@ -1,6 +1,6 @@
 """One question and one answer, with nothing kept afterwards.
 
-pip install 'threadkeep[anthropic]'
+pip install '.[anthropic]'    # in the clone
 ANTHROPIC_API_KEY=... python examples/one_shot_query.py
 """
 

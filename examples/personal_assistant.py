@@ -1,6 +1,6 @@
 """An assistant that summarises old turns, and remembers its user in the next conversation.
 
-pip install 'threadkeep[anthropic]'
+pip install '.[anthropic]'    # in the clone
 ANTHROPIC_API_KEY=... python examples/personal_assistant.py
 """
 

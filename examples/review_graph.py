@@ -1,7 +1,7 @@
 """A graph with a review cycle, an approval, a subgraph that shares the store, a cached node and
 a rewind. Its nodes are plain functions, so it needs no model and no key.
 
-    pip install 'threadkeep[langgraph]'
+    pip install '.[langgraph]'    # in the clone
     python examples/review_graph.py
 """
 

@@ -1,6 +1,6 @@
 """A chatbot that sends only its last few messages, and keeps all of them in chatbot.db.
 
-    pip install 'threadkeep[openai]'
+    pip install '.[openai]'    # in the clone
     OPENAI_API_KEY=... python examples/sliding_window_chatbot.py
 
 Run it again and the conversation goes on. A window moves the prefix on every turn, so it gains

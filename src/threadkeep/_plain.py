@@ -1,5 +1,8 @@
 """Turns what a caller hands in, SDK objects included, into plain JSON within stated limits."""
 
+import hashlib
+import json
+import re
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any, Final
@@ -12,6 +15,8 @@ MAX_BATCH_BYTES: Final = 2 * MAX_BYTES
 MAX_VALUES: Final = 2_000_000
 _MAX_INT_BITS: Final = 13_000  # Python refuses to write an integer of over 4,300 digits
 _MAX_COUNT: Final = 2**63 - 1
+# Control codes but for tab and newline, marks that reorder text, and lone surrogates.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 Json = dict[str, Any]
 
@@ -158,3 +163,13 @@ def require_count(value: object, place: str, *, least: int = 0) -> int:
     if value > _MAX_COUNT:
         raise InputError(f"{place} is too large. The limit is {_MAX_COUNT:,}.")
     return value
+
+
+def printable(text: str) -> str:
+    """Stored text with whatever a terminal would obey spelled out instead."""
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def fingerprint(value: object) -> str:
+    """Of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:32]

@@ -133,6 +133,26 @@ def test_one_approval_is_not_spent_in_both_a_session_and_its_fork(store, session
     assert len(bank.done) == 1
 
 
+@pytest.mark.parametrize("count", [1, 18])
+def test_no_fork_repeats_a_call_that_had_started(session, bank, count):
+    mails = [ToolCall("mail", {"to": f"u{n}"}) for n in range(count)]
+    scripted([Reply(calls=mails), "Done."], *bank.tools).run(session, "Mail them.")
+    begun = set()
+    for entry in session.entries():
+        if entry.kind == "tool" and entry.data["status"] == "started":
+            begun.add(("mail", entry.data["arguments"]["to"]))
+        fork = session.fork(f"at-{entry.seq}", at=entry.seq)
+        for branch in (fork.fork(f"twice-{entry.seq}"), fork):
+            bank.done.clear()
+            agent = scripted(["Done."], *bank.tools)
+            for pending in agent.resume(branch).pending:
+                assert pending.status == "outcome_unknown"
+                branch.settle(pending.id, "Sent.")
+            assert agent.resume(branch).text == "Done."
+            assert not begun & set(bank.done), entry.seq
+    assert len(begun) == count
+
+
 def test_rerunning_from_an_earlier_entry_is_a_fork(session):
     agent = scripted(["Paris.", "Lyon."])
     agent.run(session, "Pick a city.")

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import threadkeep as tk
+from tests.agent.kit import Crash, calling, scripted
 from tests.cli.transcripts import CHAT, COMMAND, MORE, SAMPLE, exchange, lines, spawn
 from tests.histories import FINISHED, FORMATS, TOOLS, image_block, reply, response, user
 
@@ -117,6 +118,16 @@ def test_an_export_says_what_it_leaves_out(run):
     assert "no place for pins, state" in run("export").err
     earlier = run("export", "a", "--at", 1)
     assert (earlier.json["messages"], earlier.err) == (MORE[:1], "")
+
+
+def test_an_export_names_a_call_that_may_have_run(run):
+    def refund() -> str:
+        raise Crash
+
+    with tk.open("threadkeep.db") as store, pytest.raises(Crash):
+        scripted([calling("refund")], refund).run(store.session("a"), "Refund it.")
+    assert "the call refund is started" in run("export").err
+    assert "the call" not in run("export", "a", "--at", 1).err
 
 
 def test_an_export_covers_every_page_and_keeps_to_its_user(run, write):

@@ -204,6 +204,8 @@ REFUSED = {
     "no messages": ({"a": 1}, "neither a 'role' nor 'messages'"),
     "deep": ("[" * 100_000, "nested over 128"),
     "long number": ("9" * 5_000, "thousands of digits"),
+    "cut off, with cr": (lines(CHAT[:2], "\r") + '{"role": ', "line 3, column 10: .* cut off"),
+    "cut off, with crlf": (lines(CHAT[:2], "\r\n") + '{"role": ', "line 3, column 10: .* cut off"),
     "repeated key": ('{"messages": 1,\n"messages": [{"role": 5}]}', "line 2: .* given twice"),
 }
 

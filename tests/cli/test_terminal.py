@@ -115,3 +115,12 @@ def test_stored_text_cannot_pass_for_a_heading(run, store):
 def test_state_that_json_lacks_is_printed_as_the_routes_give_it(run, store):
     store.session("a").state.update({"nan": float("nan"), "pairs": {(1, 2): b"\0"}})
     assert run("show", "a", "--json").json["state"] == {"nan": None, "pairs": {"(1, 2)": "AA=="}}
+
+
+def test_the_librarys_own_texts_for_people(store):
+    session = store.session("plain")
+    session.append([user(CODES), {"role": "assistant", "content": [{"type": CODES}]}, user("Go.")])
+    explained = str(session.context("converse").explain())
+
+    for text in (explained, session.handover().to_markdown()):
+        assert "\\u001b" in text and "\x1b" not in text

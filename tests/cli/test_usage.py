@@ -128,3 +128,9 @@ def test_context_at_a_later_item_of_a_reply(run, session):
     last = session.append(items, format="openai-responses")
     assert last > asked + 1
     assert run("context", "test", "--at", last, "--json").json["head"] == asked
+
+
+@pytest.mark.parametrize("prices", [3, {"claude-opus-5": 3}])
+def test_prices_of_another_type_are_refused(session, prices):
+    with pytest.raises(tk.InputError, match=r"tk\.Prices"):
+        session.usage(prices=prices)

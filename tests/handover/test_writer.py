@@ -25,10 +25,10 @@ KEY = "sk-ant-api03-" + "Zx8Qw3Er5Ty7Ui9Op1As2Df4Gh6Jk0Lm" * 2
 def test_notes_are_kept_apart_with_their_speakers_and_sources(session):
     head = debugging(session).head
     packet = session.handover()
-    assert (packet.goal.text, packet.goal.by, packet.goal.sources[0].entry) == (GOAL, "user", 1)
+    assert (packet.goal.text, packet.goal.by, packet.goal.sources[0].seq) == (GOAL, "user", 1)
     assert texts(packet.constraints) == ["Never edit the migrations."]
     cents, korean = packet.decisions
-    assert (cents.reason, [source.entry for source in cents.sources]) == ("Floats drift.", [9, 4])
+    assert (cents.reason, [source.seq for source in cents.sources]) == ("Floats drift.", [9, 4])
     assert (korean.sources[1].path, korean.sources[1].lines) == ("src/tax.py", (10, 20))
     assert [(one.text, one.by) for one in packet.rejected] == [("Use round().", "assistant")]
     assert texts(packet.questions) == ["Check the credit notes."]

@@ -171,3 +171,13 @@ def test_a_repeat_is_judged_by_what_stands_whoever_changed_it(store):
     with pytest.raises(tk.NotFoundError, match="withdrawn"):
         ours.replace(first, "Be calm.")
     assert ours.pin("Be kind.") == ours.head
+
+
+def test_a_pin_cannot_be_edited_into_a_copy_of_another(session):
+    first, second = session.pin("A"), session.pin("B")
+    session.replace(second, "B")
+
+    with pytest.raises(tk.InputError, match=f"Entry {first} pins that text already"):
+        session.replace(second, "A")
+
+    assert [pin.text for pin in session.pins()] == ["A", "B"]

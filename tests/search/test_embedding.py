@@ -164,7 +164,8 @@ class Bedrock(BaseHTTPRequestHandler):
         if "titan" in self.path:
             answer = {"embedding": Topics()([asked["inputText"]])[0].tolist()}
         elif "v3" in self.path and max(map(len, asked["texts"])) > 512 and "truncate" not in asked:
-            return self.send_error(400)
+            self.send_error(400)
+            return
         else:
             found = Topics()(asked["texts"]).tolist()
             answer = {"embeddings": {"float": found} if "v4" in self.path else found}

@@ -59,10 +59,8 @@ CALLS = {
         f"POST /v1/memory/items/{{id}}/{verb}": _memory()
         for verb in ("retire", "restore", "approve", "deny")
     },
-    "POST /v1/memory/forget_session": lambda world: [
-        {"json": {"session": world.ids["session"]}},
-        {"json": {"session": world.ids["session"], "seq": 1}},
-    ],
+    "POST /v1/memory/forget_session": lambda world: {"json": {"session": world.ids["session"]}},
+    "POST /v1/memory/forget": lambda world: {"json": {"session": world.ids["session"], "seq": 1}},
     "POST /v1/memory/learn": lambda world: {"json": {"session": world.ids["session"]}},
     "POST /v1/memory/rollback": _shared_too(json={"version": 0}),
     "DELETE /v1/tokens/{id}": lambda world: {"path": {"id": world.token}},

@@ -152,7 +152,7 @@ def test_memory(mina, at):
     ok(mina.patch(path, json={"text": "Avoids peanuts."}))
     assert recalled() == {"I grow peanuts.", "Avoids peanuts."}
     assert ok(mina.delete(path)) == {"forgotten": 1}
-    ok(mina.post("/v1/memory/forget_session", json={"session": "trip", "seq": 1}))
+    ok(mina.post("/v1/memory/forget", json={"session": "trip", "seq": 1}))
     assert recalled() == set()
 
 

@@ -27,7 +27,7 @@ def test_a_damaged_entry_is_named_and_other_sessions_go_on(any_store):
 
     report = any_store.check()
     assert (report.ok, report.sessions) == (False, 2)
-    assert [(problem.session, problem.entry) for problem in report.problems] == [("bad", 2)]
+    assert [(problem.session, problem.seq) for problem in report.problems] == [("bad", 2)]
     with pytest.raises(tk.CorruptionError, match="entry 2"):
         bad.messages()
     pruned = any_store.prune(keep=2)

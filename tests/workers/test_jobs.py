@@ -222,3 +222,8 @@ def test_work_ends_when_the_store_is_closed(store):
     store.close()
     thread.join(WAIT)
     assert not thread.is_alive()
+
+
+def test_a_stop_that_is_no_event_is_refused(store):
+    with pytest.raises(tk.InputError, match=r"threading\.Event"):
+        store.work(stop=True)

@@ -8,9 +8,8 @@ from threadkeep._log import clock, keys
 from threadkeep._log.database import attempts
 from threadkeep._log.log import Log
 from threadkeep._log.spaces import open_space
-from threadkeep._log.tool_runs import fingerprint
 from threadkeep._log.values import pack, unpack
-from threadkeep._plain import Json
+from threadkeep._plain import Json, fingerprint
 
 _RESULT = b"cr"  # + the call's digest + when it expires
 _EXPIRY = b"ct"  # + when it expires + the call's digest

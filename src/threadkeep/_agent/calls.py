@@ -17,8 +17,10 @@ from threadkeep._api.session import Session
 from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._errors import InputError, PermissionsError
 from threadkeep._log import delegations
-from threadkeep._log.tool_runs import Ledger, ToolRun, fingerprint
+from threadkeep._log.tool_book import ToolRun
+from threadkeep._log.tool_runs import Ledger
 from threadkeep._models.tracing import Span
+from threadkeep._plain import fingerprint
 
 _AWAITING = (
     "[This call has not run: it waits for a person's approval. Its outcome will follow. "

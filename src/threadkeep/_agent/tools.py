@@ -19,7 +19,7 @@ from threadkeep._context.wording import NO_OUTPUT
 from threadkeep._errors import InputError, PermissionsError
 from threadkeep._formats import parts
 from threadkeep._log import clock
-from threadkeep._log.tool_runs import fingerprint
+from threadkeep._plain import fingerprint
 
 if TYPE_CHECKING:
     from threadkeep._agent.settings import Subagent

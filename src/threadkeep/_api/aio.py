@@ -14,6 +14,7 @@ from threadkeep._api.executor import Executor
 from threadkeep._api.handover import AsyncHandovers
 from threadkeep._api.lease import Lease
 from threadkeep._api.memory_aio import AsyncMemory
+from threadkeep._api.queue import stop_event
 from threadkeep._api.session import Session
 from threadkeep._api.state import State
 from threadkeep._api.store import Store, open
@@ -187,7 +188,7 @@ class AsyncStore(Twin[Store]):
         """Be a worker, until `stop` is set or the call is cancelled."""
         import asyncio
 
-        stop = stop or threading.Event()
+        stop = stop_event(stop)
         working = asyncio.ensure_future(self._hop(lambda: self._target().work(stop)))
         try:
             await asyncio.shield(working)

@@ -16,8 +16,9 @@ from threadkeep._log.database import Database
 from threadkeep._log.entries import Lane
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_runs import Ledger, Status, ToolRun, fingerprint
-from threadkeep._plain import Json, require_text
+from threadkeep._log.tool_book import Status, ToolRun
+from threadkeep._log.tool_runs import Ledger
+from threadkeep._plain import Json, fingerprint, require_text
 
 T = TypeVar("T")
 

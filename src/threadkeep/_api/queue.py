@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Literal
 
 from threadkeep._api.resources import Resources
+from threadkeep._errors import InputError
 from threadkeep._log import catalog, clock, jobs, keys
 from threadkeep._plain import require_count
 
@@ -36,7 +37,7 @@ class Queue:
 
     def work(self, stop: threading.Event | None = None) -> None:
         """Be a worker: run jobs as they fall due, until `stop` is set or the store is closed."""
-        self._resources.worker.work(stop or threading.Event())
+        self._resources.worker.work(stop_event(stop))
 
     def jobs(self, *, limit: int = 1000) -> list[JobInfo]:
         """The jobs that wait, run or have failed for good, by kind and then by time."""
@@ -53,6 +54,12 @@ class Queue:
         if revived:
             self._resources.jobs_were_queued()
         return revived
+
+
+def stop_event(stop: threading.Event | None) -> threading.Event:
+    if stop is not None and not hasattr(stop, "is_set"):
+        raise InputError(f"stop must be a threading.Event, not {type(stop).__name__}.")
+    return stop or threading.Event()
 
 
 def _describe(slot: jobs.Slot, job: jobs.Job) -> JobInfo:

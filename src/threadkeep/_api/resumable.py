@@ -12,7 +12,7 @@ from threadkeep._log.entries import Kind, Lane
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_runs import ToolRun
+from threadkeep._log.tool_book import ToolRun
 
 
 def indexed_logs(db: Database, user: str | None) -> Iterator[Log]:

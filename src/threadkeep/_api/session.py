@@ -136,7 +136,7 @@ class Session(Approvals, Delegations, Folds, Handovers):
 
     def usage(self, *, prices: Mapping[str, Prices] | None = None) -> Spending:
         """Tokens and cost of every model call, summaries included. `prices` is by model name."""
-        return read_spending(self._log, dict(prices or {}))
+        return read_spending(self._log, prices)
 
     def read(self, handle: str, *, offset: int = 0, limit: int | None = None) -> str:
         """The original of a tool result or input that a request shortened, or a page of it."""
@@ -210,7 +210,7 @@ class Session(Approvals, Delegations, Folds, Handovers):
             if expect is not None:
                 self._log.require_head(reader.head, require_count(expect, "expect"))
             found = edits.find_standing(reader, seq)
-            body = None if new is None else _replacement(found, found.body(reader), new)
+            body = None if new is None else _replacement(reader, found, new)
             return [edits.draft_edit(found.original, body)], reader.upto + 1
 
         entry = self._log.decide(edit)
@@ -218,10 +218,10 @@ class Session(Approvals, Delegations, Folds, Handovers):
         return entry
 
 
-def _replacement(found: edits.Standing, old: Any, new: object) -> Packed:
+def _replacement(reader: Reader, found: edits.Standing, new: object) -> Packed:
     if found.original.kind is not Kind.MESSAGE:
-        return board.reword(old, require_text(new, "The new text"))
-    record, role = to_record(new, "message"), Record.from_body(old).message.role
+        return board.reword(reader, found, require_text(new, "The new text"))
+    record, role = to_record(new, "message"), Record.from_body(found.body(reader)).message.role
     if record.message.role != role:
         raise InputError(
             f"Entry {found.original.seq} is on the {role}'s side, and its replacement must be too. "

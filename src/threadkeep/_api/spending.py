@@ -1,6 +1,6 @@
 """What a session's model calls used and cost."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
@@ -45,7 +45,7 @@ class Spending:
     """US dollars in all, or None if any call's is unknown."""
 
 
-def read_spending(log: Log, prices: dict[str, Prices]) -> Spending:
+def read_spending(log: Log, prices: Mapping[str, Prices] | None) -> Spending:
     pricer = Pricer(prices)
 
     def priced(purpose: str, model: str | None, at: int, usage: Usage, long: bool) -> ModelCall:

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from threadkeep._cli.contents import Contents
-from threadkeep._cli.terminal import guard_logs, printable
+from threadkeep._cli.terminal import guard_logs
 from threadkeep._errors import ThreadkeepError
+from threadkeep._plain import printable
 
 app = typer.Typer(
     cls=Contents,

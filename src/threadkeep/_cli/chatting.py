@@ -12,9 +12,10 @@ from threadkeep._agent.turn import read_turn
 from threadkeep._api.session import Session
 from threadkeep._cli.approvals import describe
 from threadkeep._cli.common import print_json, to_json
-from threadkeep._cli.terminal import cached_share, counted, one_line, printable, warn
+from threadkeep._cli.terminal import cached_share, counted, one_line, warn
 from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._models.model import Model
+from threadkeep._plain import printable
 
 _HELP = """\
 /pin TEXT            keep this in every later request

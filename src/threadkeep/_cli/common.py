@@ -15,8 +15,9 @@ import typer
 from threadkeep._api.session import Session
 from threadkeep._api.store import SessionInfo, Store, describe, open
 from threadkeep._backends.urls import is_server
-from threadkeep._cli.terminal import print_lines, printable
+from threadkeep._cli.terminal import print_lines
 from threadkeep._errors import InputError, NotFoundError
+from threadkeep._plain import printable
 from threadkeep._server.encoding import dumps
 
 DEFAULT_STORE = "threadkeep.db"

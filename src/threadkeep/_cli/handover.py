@@ -21,7 +21,6 @@ from threadkeep._cli.common import (
     print_result,
 )
 from threadkeep._cli.files import STDIN, name_of, read_file
-from threadkeep._cli.terminal import printable
 from threadkeep._errors import InputError
 from threadkeep._formats.json_text import only_value
 from threadkeep._handover.markdown import differences
@@ -34,6 +33,7 @@ from threadkeep._handover.permissions import Permissions
 from threadkeep._handover.reading import read_packet
 from threadkeep._handover.resuming import UNMET
 from threadkeep._handover.transcript import parsed
+from threadkeep._plain import printable
 
 commands = typer.Typer()
 handover = typer.Typer(help="Write, show, compare, verify and resume packets of task state.")

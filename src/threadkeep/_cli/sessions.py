@@ -21,7 +21,7 @@ from threadkeep._cli.common import (
     to_json,
 )
 from threadkeep._cli.options import FORMAT_NAMES, At, Budget, Model, SessionId
-from threadkeep._cli.terminal import one_line, printable, warn
+from threadkeep._cli.terminal import one_line, warn
 from threadkeep._cli.turns import Turn, last_inputs, main_format, stored_turns
 from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
@@ -30,6 +30,7 @@ from threadkeep._formats.parts import Call, Compaction, Media, Part, Result, Tex
 from threadkeep._formats.record import Record
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
+from threadkeep._plain import printable
 
 commands = typer.Typer()
 

@@ -1,24 +1,17 @@
 """Output for people. Nothing that is printed here is read as markup."""
 
 import logging
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from threadkeep._plain import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
 
     from threadkeep._formats.parts import Usage
-
-# Control codes but for tab and newline, marks that reorder text, and lone surrogates.
-_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Stored text with whatever a terminal would obey spelled out instead."""
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 class PrintableLog(logging.Formatter):

@@ -22,21 +22,15 @@ from threadkeep._cli.common import (
 )
 from threadkeep._cli.conversations import Conversation, read_conversations
 from threadkeep._cli.options import FORMAT_NAMES, At, Budget, Model
-from threadkeep._cli.terminal import (
-    console,
-    counted,
-    one_line,
-    printable,
-    progress,
-    warn,
-)
+from threadkeep._cli.terminal import console, counted, one_line, progress, warn
 from threadkeep._cli.turns import DETAILS, last_inputs, stored_turns, write_exported
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format
 from threadkeep._formats.convert import convert_tools
 from threadkeep._formats.registry import FORMATS, FormatName, format_named
 from threadkeep._log.reader import session_name
-from threadkeep._plain import Json
+from threadkeep._log.tool_runs import open_runs
+from threadkeep._plain import Json, printable
 
 commands = typer.Typer()
 
@@ -169,7 +163,10 @@ def export(
     store: StoreUrl = DEFAULT_STORE,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object, not lines.")] = False,
 ) -> None:
-    """Print sessions' messages, one conversation a line, as import reads them."""
+    """Print sessions' messages, one conversation a line, as import reads them.
+
+    For everything that is stored about a user, use export-user.
+    """
     target = None if format is None else format_named(format)
     if at is not None and len(ids or ()) != 1:
         raise InputError("--at is an entry of one session. Name exactly one.")
@@ -208,6 +205,12 @@ def _exported(session: Session, target: Format | None, at: int | None) -> Json:
     at = session.head if at is None else at
     name, inputs = session_name(session.id), last_inputs(session, at)
     tools = inputs.get("tools")
+    for run in session._log.read(open_runs, at):
+        warn(
+            f"{name}: the call {run.name:.64} is {run.status.replace('_', ' ')}, which a "
+            "transcript cannot say. Agent.resume would take it up anew after an import. "
+            "Decide it first, or move the store with `threadkeep copy`."
+        )
     if target:
         messages = session.messages(cast(FormatName, target.name), at=at)
         for loss in messages.lost:

@@ -217,7 +217,7 @@ def _figures(figures: dict[str, int]) -> list[str]:
 
 def _described(problem: Problem) -> str:
     place = [f"Session {problem.session:.80}"] if problem.session else []
-    place += [f"entry {problem.entry}"] if problem.entry else []
+    place += [f"entry {problem.seq}"] if problem.seq else []
     return f"{', '.join(place)}: {problem.text}" if place else problem.text
 
 

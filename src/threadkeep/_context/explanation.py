@@ -18,7 +18,7 @@ from threadkeep._errors import BudgetError
 from threadkeep._formats.parts import Usage
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._log.entries import Kind
-from threadkeep._plain import Json
+from threadkeep._plain import Json, printable
 
 _LISTED = 12
 _CARRIED = ("pins", "notes", "recall")
@@ -52,7 +52,7 @@ class Explanation:
         lines += _section("The prefix moved:", self.reasons) or ["The prefix held."]
         cost = "unknown without a priced model" if self.cost is None else f"${self.cost:.4f}"
         lines.append(f"Expected: {self.cached_tokens:,} tokens cached; input cost {cost}.")
-        return "\n".join(lines + _section("Warnings:", self.warnings))
+        return printable("\n".join(lines + _section("Warnings:", self.warnings)))
 
 
 def _section(title: str, facts: Sequence[str]) -> list[str]:

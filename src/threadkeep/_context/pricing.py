@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import isclose
 
 from threadkeep._context.profile import ModelProfile, Prices, cost_of
+from threadkeep._errors import InputError
 from threadkeep._formats.parts import Usage
 
 _BAND = 16_384  # input tokens
@@ -14,7 +15,9 @@ class Pricer:
     """Within a band of prompt sizes, rates are flat, unless the model's next tier starts there."""
 
     def __init__(self, given: Mapping[str, Prices] | None = None) -> None:
-        self._given = given or {}
+        self._given = given = {} if given is None else given
+        if not isinstance(given, Mapping) or not all(isinstance(p, Prices) for p in given.values()):
+            raise InputError("prices must map each model's name to a tk.Prices.")
         self._profiles: dict[tuple[str, bool, int], ModelProfile] = {}
 
     def cost(self, model: str, usage: Usage, *, long_cache: bool) -> float | None:

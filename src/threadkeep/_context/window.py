@@ -20,7 +20,8 @@ from threadkeep._log import edits
 from threadkeep._log.board import Posted, read_board, read_note
 from threadkeep._log.entries import BY_CONTEXT, Entry, Kind, Lane
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_runs import ToolRun, open_runs
+from threadkeep._log.tool_book import ToolRun
+from threadkeep._log.tool_runs import open_runs
 
 # What a change may cost beside its own text: a repair, or tokens that no longer merge.
 _SEAM_TOKENS = 64

@@ -105,7 +105,8 @@ def _decode(data: bytes, name: str) -> str:
     try:
         return data.decode(encoding, "surrogatepass")
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        before = data[: error.start].decode(encoding, "replace")
+        line = _line_at(before, len(before))
         raise InputError(
             f"{name}, line {line}: this is not {error.encoding.upper()} text ({error.reason}). "
             "Save the file as UTF-8, and check that it was not cut off."
@@ -126,14 +127,15 @@ def _parse(text: str, start: int, name: str) -> tuple[Any, int, bool]:
         value, end = json.JSONDecoder(object_pairs_hook=to_object).raw_decode(text, start)
         return value, end, has_repeats
     except json.JSONDecodeError as error:
-        first = _line_at(text, start)
+        first, line = _line_at(text, start), _line_at(text, error.pos)
+        column = min(error.colno, error.pos - text.rfind("\r", 0, error.pos))
         if error.msg.startswith("Unterminated") or not text[error.pos :].strip():
             cause = f"the file ends inside the value that starts on line {first}. Was it cut off?"
         else:
-            inside = f", in the value that starts on line {first}" * (first != error.lineno)
+            inside = f", in the value that starts on line {first}" * (first != line)
             found = text[error.pos : error.pos + 20]
             cause = f"this is not JSON{inside}. {error.msg.removesuffix(' at')} at {found!r}."
-        raise InputError(f"{name}, line {error.lineno}, column {error.colno}: {cause}") from None
+        raise InputError(f"{name}, line {line}, column {column}: {cause}") from None
     except RecursionError:
         cause = f"the value is nested over {MAX_DEPTH} deep. Flatten it."
     except ValueError:
@@ -164,4 +166,5 @@ def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
 
 
 def _line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
+    lone_returns = text.count("\r", 0, position) - text.count("\r\n", 0, position + 1)
+    return text.count("\n", 0, position) + lone_returns + 1

@@ -92,7 +92,7 @@ def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Tra
 
 def _is_opening(reader: Reader, said: Item) -> bool:
     """After a prune, the first words that are left may not be what the user came for."""
-    return all(map(reader.shows, range(1, said.sources[0].entry or 1)))
+    return all(map(reader.shows, range(1, said.sources[0].seq or 1)))
 
 
 def _summarised(reader: Reader, transcript: Transcript) -> Iterator[Item]:
@@ -133,8 +133,8 @@ def _sources(note: Note, transcript: Transcript) -> tuple[Citation, ...]:
     if any(source.session for source in note.sources):
         return note.sources  # it came in a packet, and still cites where it was first said
     cited = [
-        transcript.cite(source.entry, source.handle)
-        if source.entry is not None
+        transcript.cite(source.seq, source.handle)
+        if source.seq is not None
         else changed(source, path=masked(source.path), url=masked(source.url))
         for source in note.sources
     ]

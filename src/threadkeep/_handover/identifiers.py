@@ -45,7 +45,7 @@ def sightings(transcript: Transcript, entries: Iterable[int] | None = None) -> I
     """The newest first."""
     results: dict[int | None, list[Exchange]] = {}
     for exchange in transcript.exchanges:
-        results.setdefault(exchange.source.entry, []).append(exchange)
+        results.setdefault(exchange.source.seq, []).append(exchange)
     for seq in reversed(transcript.messages) if entries is None else entries:
         message, source = transcript.messages.get(seq), transcript.cite(seq)
         if message is None or message.role == "system":
@@ -67,7 +67,7 @@ def listing(identifiers: Iterable[Identifier], hop: int) -> str:
         for one in members:
             by_field.setdefault(one.field, []).append(one.value)
         named = (f"{name}: " * bool(name) + ", ".join(v) for name, v in by_field.items() if v)
-        lines.append(f"{f'#{source.entry}' if source.hop == hop else source} {'; '.join(named)}")
+        lines.append(f"{f'#{source.seq}' if source.hop == hop else source} {'; '.join(named)}")
     return "\n".join(lines)
 
 

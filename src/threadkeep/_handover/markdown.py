@@ -8,7 +8,7 @@ from threadkeep._handover import conditions, statistics
 from threadkeep._handover.identifiers import listing
 from threadkeep._handover.packet import Item, Omission, Packet, items_of
 from threadkeep._handover.showing import pending_posting
-from threadkeep._log.tool_runs import fingerprint
+from threadkeep._plain import fingerprint, printable
 
 _TITLES: Final = {
     "goal": "Goal",
@@ -41,7 +41,7 @@ def to_markdown(packet: Packet) -> str:
     for name, lines in _sections(packet).items():
         if lines:
             blocks += [f"## {_TITLES[name]}", "\n".join(map(_bullet, lines))]
-    return "\n\n".join(blocks) + "\n"
+    return printable("\n\n".join(blocks) + "\n")
 
 
 def differences(old: Packet, new: Packet) -> dict[str, dict[str, list[str]]]:

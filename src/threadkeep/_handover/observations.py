@@ -85,10 +85,10 @@ def grounds_of(decisions: Sequence[Item], transcript: Transcript) -> Iterator[It
     """What this session's entries say, where an irreversible decision cites them."""
     for decision in decisions:
         for source in decision.sources if decision.irreversible else ():
-            if source.hop == transcript.hop and source.entry is not None:
-                for passage in transcript.passages(source.entry):
+            if source.hop == transcript.hop and source.seq is not None:
+                for passage in transcript.passages(source.seq):
                     if passage.text.strip():
-                        cited = transcript.cite(source.entry)
+                        cited = transcript.cite(source.seq)
                         yield _excerpt(GROUNDS, passage.text, 0, passage.source, cited)
 
 

@@ -115,7 +115,7 @@ class Selection:
         parts: dict[object, str] = {candidate.field: self._render(ours(candidate.field, ""))}
         if isinstance(value, Identifier):
             here = value.source.hop == len(self._everything.lineage) - 1
-            parts[value.source] = f"\n#{value.source.entry}" if here else f"\n{value.source}"
+            parts[value.source] = f"\n#{value.source.seq}" if here else f"\n{value.source}"
             parts[value.source, value.field] = f"{value.field}: " * bool(value.field)
         text = f"{value.value}, " if isinstance(value, Identifier) else f"{candidate.text}\n"
         new = "".join(part for key, part in parts.items() if key not in self._headings)
@@ -203,7 +203,7 @@ def _omissions(packet: Packet, left: Sequence[Candidate]) -> tuple[Omission, ...
         source = one.source or here
         key = (one.field, source.session or "", source.hop)
         counts[key] = counts.get(key, 0) + 1
-        ranges.setdefault(key, []).extend([(source.entry, source.entry)] if source.entry else [])
+        ranges.setdefault(key, []).extend([(source.seq, source.seq)] if source.seq else [])
     return tuple(
         Omission(what=key[0], count=count, session=key[1], hop=key[2], entries=_joined(ranges[key]))
         for key, count in counts.items()

@@ -13,7 +13,7 @@ from threadkeep._handover.packet import Measure, Statistic, changed
 from threadkeep._handover.state import masked
 from threadkeep._handover.transcript import Exchange
 from threadkeep._log.board import Citation
-from threadkeep._log.tool_runs import fingerprint
+from threadkeep._plain import fingerprint
 from threadkeep._privacy.filter import mask_credentials
 
 MOST_STATISTICS = 2000
@@ -105,7 +105,7 @@ def describe(group: Group) -> str:
 
 
 def place(source: Citation) -> tuple[int, int]:
-    return source.hop, source.entry or 0
+    return source.hop, source.seq or 0
 
 
 def key_of(statistic: Statistic) -> tuple[object, ...]:
@@ -145,7 +145,7 @@ def _read(exchange: Exchange) -> Reading:
 
 
 def _reduced(reducer: Reducer, exchange: Exchange) -> list[Reading]:
-    where = f"The reducer for {exchange.tool!r:.60}, given entry {exchange.source.entry},"
+    where = f"The reducer for {exchange.tool!r:.60}, given entry {exchange.source.seq},"
     try:
         given = reducer(masked(exchange.call.input) if exchange.call else {}, exchange.text)
         readings = list(given) if isinstance(given, Iterable) else [] if given is None else [given]

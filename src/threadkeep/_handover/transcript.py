@@ -83,7 +83,7 @@ class Transcript:
         return [(place[0], places[place]) for place in sorted(places)]
 
     def cite(self, entry: int | None, handle: str | None = None) -> Citation:
-        return Citation(session=self.session, hop=self.hop, entry=entry, handle=handle)
+        return Citation(session=self.session, hop=self.hop, seq=entry, handle=handle)
 
     def said(self, role: str) -> Iterator[tuple[int, str]]:
         for seq, message in self.messages.items():

@@ -112,9 +112,7 @@ class _Comparison:
 
     def _is_pruned(self, item: Item) -> bool:
         hop = self._transcript.hop
-        return any(
-            s.hop == hop and s.entry and not self._reader.shows(s.entry) for s in item.sources
-        )
+        return any(s.hop == hop and s.seq and not self._reader.shows(s.seq) for s in item.sources)
 
     def _items(self) -> None:
         logged, held = dict.fromkeys(items_of(self._truth)), dict.fromkeys(items_of(self._packet))
@@ -149,11 +147,11 @@ class _Comparison:
 
     def _identifiers(self) -> None:
         held, received = self._packet.identifiers, received_packet(self._reader)
-        known = set(sightings(self._transcript, {one.source.entry or 0 for one in held}))
+        known = set(sightings(self._transcript, {one.source.seq or 0 for one in held}))
         known.update(received.identifiers if received else ())
         for one in held:
             problem = f"The identifier {one.field} {one.value!r:.100} is not at {one.source}."
-            pruned = not self._reader.shows(one.source.entry or 0)
+            pruned = not self._reader.shows(one.source.seq or 0)
             self._expect(one in known, problem, prunable=pruned)
 
     def _statistics(self) -> None:
@@ -191,7 +189,7 @@ def _miscounts(packet: Packet, truth: Packet, skipped: set[str]) -> Iterator[str
 
 def _is_founded(item: Item, transcript: Transcript) -> bool:
     """The checks that a model's proposal passed when it was written."""
-    entries = [source.entry or 0 for source in item.sources]
+    entries = [source.seq or 0 for source in item.sources]
     if item.by == "caller" or item.reason or item.sources != tuple(map(transcript.cite, entries)):
         return False
     known = {seq: passages for seq in entries if (passages := transcript.passages(seq))}

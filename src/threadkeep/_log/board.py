@@ -30,7 +30,7 @@ class Citation(
 
     session: str | None = None  # None on a note that cites its own session
     hop: Count = 0  # that session's place in a packet's lineage, since ids recur across stores
-    entry: Count | None = None
+    seq: Count | None = None
     handle: str | None = None
     path: str | None = None
     lines: tuple[Count, Count] | None = None
@@ -40,7 +40,7 @@ class Citation(
         if self.path is not None:
             return f"{self.path}:{self.lines[0]}-{self.lines[1]}" if self.lines else self.path
         session = (self.session or "")[:_SHOWN_ID_CHARS]
-        return self.url or (session if self.entry is None else f"{session}#{self.entry}")
+        return self.url or (session if self.seq is None else f"{session}#{self.seq}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,9 +73,15 @@ def note_line(note: Note) -> str:
     return f"{note.kind}{f' ({label})' if label else ''}: {note.text}{reason}{cited}"
 
 
-def reword(body: Any, text: str) -> Packed:
-    """A note's body with new text, and all else as it was."""
-    return pack({**body, "text": text})
+def reword(reader: Reader, found: edits.Standing, text: str) -> Packed:
+    """A note's or pin's body with new text, and all else as it was."""
+    seq = found.original.seq
+    for other in _with_text(reader, text) if found.original.kind is Kind.PIN else ():
+        if other.pinned and other.note.text == text and other.note.seq != seq:
+            raise InputError(
+                f"Entry {other.note.seq} pins that text already. Withdraw entry {seq} instead."
+            )
+    return pack({**found.body(reader), "text": text})
 
 
 def read_note(seq: int, body: Any) -> Note:
@@ -161,8 +167,8 @@ def post(
 
     def decide(reader: Reader) -> tuple[list[Draft], int]:
         for source in note.sources:
-            if source.entry is not None:
-                reader.entry(source.entry)
+            if source.seq is not None:
+                reader.entry(source.seq)
         for posted in _with_text(reader, note.text):
             if posted.pinned == pinned and _repeats(note, posted):
                 return [], posted.note.seq
@@ -181,14 +187,14 @@ def _repeats(new: Note, posted: Posted) -> bool:
 
 def _citation(source: object) -> Citation:
     if type(source) is int and source > 0:
-        return Citation(entry=source)
+        return Citation(seq=source)
     if not isinstance(source, str) or not 0 < len(text := source.strip()) <= 2000:
         raise InputError(
             f"{source!r:.60} is not a source. Give an entry's number, a handle such as "
             "'tk:12.0', a path such as 'src/app.py:10-20', or a URL."
         )
     if handle := _HANDLE.fullmatch(text):
-        return Citation(entry=int(handle[1]), handle=text)
+        return Citation(seq=int(handle[1]), handle=text)
     if "://" in text:
         return Citation(url=text)
     if lines := _LINES.fullmatch(text):

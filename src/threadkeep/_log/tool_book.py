@@ -4,8 +4,6 @@ A tool entry lists the entries of the runs that are still `open`. While there ar
 only the entries that they `close`, and the list is that of the last full one with these changes.
 """
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -17,7 +15,7 @@ from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.entries import Entry, Kind, Lane
 from threadkeep._log.reader import PrunedError, Reader
-from threadkeep._plain import Json
+from threadkeep._plain import Json, fingerprint
 
 T = TypeVar("T")
 
@@ -67,11 +65,6 @@ def call_digest(reader: Reader, reply: int, position: int, call: Call) -> str:
     return fingerprint([reader.meta.owner.hex(), written, reply, position, call.name, call.input])
 
 
-def fingerprint(value: object) -> str:
-    """Of a JSON value, whatever the order of its keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:32]
-
-
 def once(reader: Reader, fact: str, reply: int, find: Callable[[], T]) -> T:
     """A fact about a reply's entry. Each call asks for it, and the entry holds all the calls."""
     known: tuple[int, T] | None = reader.memo.get(fact)
@@ -90,8 +83,11 @@ def read_listed(reader: Reader) -> tuple[list[ToolRun], int]:
     listed: list[ToolRun] = []
     closed: set[int] = set()
     changes = 0
+    branch_points = {last for _, last in reader.meta.ancestry}
     for entry in reader.lane(Lane.TOOLS, reverse=True):
         body = reader.body(entry)
+        if body["status"] == "settled" and entry.seq in branch_points:
+            continue  # its result is the next entry, which this fork does not have
         if "close" not in body:
             earlier = reader.pick(seq for seq in body["open"] if seq not in closed)
             listed += (read_run(reader, one) for one in earlier)

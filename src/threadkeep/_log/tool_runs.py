@@ -17,22 +17,9 @@ from threadkeep._log.entries import Draft, Kind, Lane
 from threadkeep._log.head import Head
 from threadkeep._log.log import Effects, Log
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_book import (
-    STORED,
-    Book,
-    Exchange,
-    Status,
-    ToolRun,
-    call_digest,
-    fingerprint,
-    once,
-    read_run,
-)
-from threadkeep._log.tool_book import standing_reply as _standing_reply
+from threadkeep._log.tool_book import STORED, Book, Exchange, Status, ToolRun, call_digest, once
 from threadkeep._log.values import pack, pack_plain
 from threadkeep._plain import Json
-
-__all__ = ["Status", "ToolRun", "_standing_reply", "fingerprint", "read_run"]  # passed on
 
 T = TypeVar("T")
 
@@ -120,12 +107,8 @@ class Ledger:
         refused: str | None = None,
     ) -> None:
         """Close a run, and log the call's result. `refused` is how it went beyond permissions."""
-        self.runs.pop(run.place, None)
-        names = ("reply", "position", "call_id", "name", "digest", "question")
-        body = {name: getattr(run, name) for name in names} | {"status": "settled"}
-        if refused:
-            body |= {"refused": refused, "arguments": run.arguments}
-        self._add(body, decision)
+        outcome = {"refused": refused, "arguments": run.arguments} if refused else {}
+        self.close(run, outcome, decision)
         call_id, arguments = run.call_id, to_json(run.arguments)
         if run.edited:
             text = f"[The approver changed the arguments to {arguments}.]\n{text}"
@@ -134,6 +117,13 @@ class Ledger:
             call_id = f"late_{run.reply}_{run.position}"
             text = f"[Outcome of the earlier call {run.name} {arguments:.500}]\n{text}"
         self._answer(run.reply, Result(call_id, [Text(text)], is_error))
+
+    def close(self, run: ToolRun, outcome: Json, decision: Json | None = None) -> None:
+        """End a run, and leave the logging of its result to the caller."""
+        self.runs.pop(run.place, None)
+        names = ("reply", "position", "call_id", "name", "digest", "question")
+        body = {name: getattr(run, name) for name in names}
+        self._add({**body, "status": "settled", **outcome}, decision)
 
     def _add(self, body: dict[str, Any], decision: Json | None) -> None:
         place = body["reply"], body["position"]

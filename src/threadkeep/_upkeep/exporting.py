@@ -61,7 +61,7 @@ def export(db: Database, user: str, entries: Callable[[Reader], list[Json]]) -> 
     claimed = tuple(prefix for section in SECTIONS.values() for prefix in section.prefixes)
     held = (a.find() for a in annexes.of_user(db, owner) if a.holder != graph_items.HOLDER)
     return {
-        "format": FORMAT_VERSION,
+        "version": FORMAT_VERSION,
         "user": user,
         "sessions": sessions,
         **{name: section.read(space) if space else [] for name, section in SECTIONS.items()},

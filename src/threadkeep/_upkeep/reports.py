@@ -21,7 +21,7 @@ class Problem:
 
     text: str
     session: str | None = None
-    entry: int | None = None
+    seq: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

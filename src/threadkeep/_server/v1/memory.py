@@ -48,7 +48,10 @@ class Correction(Arguments):
 
 class Source(Arguments):
     session: str
-    seq: int | None = None
+
+
+class Said(Source):
+    seq: int
 
 
 class Lesson(Arguments):
@@ -141,10 +144,14 @@ def deny(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
 
 @router.post("/forget_session")
 def forget_session(call: Calling, body: Source) -> Forgotten:
-    """Forget what was learned from a session, or from its message `seq`, and stop recalling it."""
+    """Forget what was learned from a session, and stop recalling its messages so far."""
+    return Forgotten(call.memory(write=True).forget_session(body.session))
+
+
+@router.post("/forget")
+def forget_message(call: Calling, body: Said) -> Forgotten:
+    """Forget what was learned from one message, by a hit's `session` and `seq`."""
     memory = call.memory(write=True)
-    if body.seq is None:
-        return Forgotten(memory.forget_session(body.session))
     log = memory._log(body.session)
     if body.seq not in forgetting.message_numbers(log):
         raise InputError("That entry is not a message. Give the `seq` of a hit.")

@@ -14,7 +14,8 @@ from threadkeep._formats.record import Record
 from threadkeep._log import edits, tool_runs
 from threadkeep._log.entries import Lane
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_runs import Ledger, ToolRun
+from threadkeep._log.tool_book import ToolRun, read_run, standing_reply
+from threadkeep._log.tool_runs import Ledger
 from threadkeep._plain import Json
 from threadkeep.integrations.langgraph._items import Slot
 from threadkeep.integrations.langgraph._runs import Place, Run, Way
@@ -124,7 +125,7 @@ class Guard:
     def _close(self, outcome: Json) -> None:
         assert self._started
         session, run = self._started
-        session._update_runs(lambda ledger: _close(ledger, run, outcome))
+        session._update_runs(lambda ledger: ledger.close(run, outcome))
 
     def _said(self, text: str) -> ToolMessage:
         call = self._call
@@ -140,13 +141,13 @@ def note_lost_calls(session: Session) -> None:
     for run in session._log.read(_lost):
         said = f"The call {run.name} {to_json(run.arguments):.500} began before a restart."
         session.note("warning", f"{said} {UNKNOWN_OUTCOME}")
-        session._update_runs(lambda ledger, run=run: _close(ledger, run, {"lost": True}))  # type: ignore[misc]
+        session._update_runs(lambda ledger, run=run: ledger.close(run, {"lost": True}))  # type: ignore[misc]
 
 
 def _lost(reader: Reader) -> list[ToolRun]:
     latest = reader.latest(Lane.TOOLS)
     runs = (
-        tool_runs.read_run(reader, entry)
+        read_run(reader, entry)
         for entry in reader.pick(reader.body(latest)["open"] if latest else ())
     )
     return [run for run in runs if run.status == "started" and _is_withdrawn(reader, run)]
@@ -156,15 +157,8 @@ def _is_withdrawn(reader: Reader, run: ToolRun) -> bool:
     """A deferred run has been reported already."""
     if run.deferred or not reader.shows(run.reply):
         return False
-    reply = tool_runs._standing_reply(reader, run.reply)
+    reply = standing_reply(reader, run.reply)
     return reply is None or all(call.id != run.call_id for call in reply.message.calls)
-
-
-def _close(ledger: Ledger, run: ToolRun, outcome: Json) -> None:
-    ledger.runs.pop(run.place, None)
-    names = ("reply", "position", "call_id", "name", "digest", "question")
-    body = {name: getattr(run, name) for name in names}
-    ledger._add({**body, "status": "settled", **outcome}, None)
 
 
 def _last_record(reader: Reader, run: ToolRun) -> Json:
