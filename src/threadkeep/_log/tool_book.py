@@ -187,7 +187,9 @@ class Book:
         """None if the reply was withdrawn."""
         if reply not in self._exchanges:
             record = standing_reply(self._reader, reply)
-            self._exchanges[reply] = record and Exchange(self._reader, reply, record.message.calls)
+            self._exchanges[reply] = (
+                Exchange(self._reader, reply, record.message.calls) if record else None
+            )
         return self._exchanges[reply]
 
     def _hear(self, message: Message) -> None:

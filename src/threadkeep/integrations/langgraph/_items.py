@@ -35,7 +35,8 @@ class Item:
         fields = message if is_dict else message.__dict__
         self._fields = fields.copy()
         self._extra = None if is_dict else _shared(message.__pydantic_extra__)
-        empty, filled = [], []
+        empty: list[Any] = []
+        filled = []
         for name, value in fields.items():
             if (kind := type(value)) in ATOMS:
                 continue

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from threadkeep._errors import CorruptionError
 from threadkeep._formats.record import Record
@@ -158,7 +158,7 @@ class Shelf(Values):
         messages = messages_from(records, f"tk-{origins[0]}") if is_foreign else [original]
         items = [self.items.adopt(self._message(message)) for message in messages]
         is_typed = type(original) in self.message_types
-        role = role_of(original) if is_typed else records[0].message.role
+        role = role_of(cast(Any, original)) if is_typed else records[0].message.role
         slot = self._slots[seqs] = Slot(seqs, origins, items, role, is_foreign)
         for item in items:
             item.slot = item.slot or slot
