@@ -14,7 +14,7 @@ from tests.delegation.kit import helper
 from tests.histories import assistant, image_block, reply, response, result, user
 from tests.summaries.scripts import summariser
 from threadkeep._backends.sqlite import SQLiteBackend
-from threadkeep.testing import Fault, ScriptedModel
+from threadkeep.testing import Fault, Reply, ScriptedModel, ToolCall
 
 FORMATS = ("anthropic", "converse", "openai-chat", "openai-responses")
 SYSTEM = "You book trains between Seoul and Busan."
@@ -147,6 +147,11 @@ def _tools(store):
     session.approve(agent.run(session, "Refund TK-1042.").pending[0], arguments={"amount": 80})
     session.deny(agent.resume(session).pending[0], "Keep the account.")
     agent.resume(session)
+    # So many open calls that the entries give changes, and not the whole list.
+    refunds = Reply(calls=[ToolCall("refund", {"amount": 100 + n}) for n in range(20)])
+    crowded = store.session("crowded", user="mina")
+    waiting = scripted([refunds], *tools, policy=NO_RECALL).run(crowded, "Refund all.").pending
+    crowded.approve(waiting[3])
     with suppress(Crash):
         crashing = scripted([calling("crash")], *tools, policy=NO_RECALL)
         crashing.run(store.session("crashed", user="mina"), "Print the ticket.")

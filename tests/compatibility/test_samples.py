@@ -101,6 +101,8 @@ def test_what_was_under_way_can_be_finished(path):
         tools.approve(tools.pending()[0])
         assert scripted(["Refunded."], *bank.tools).resume(tools).text == "Refunded."
         assert bank.done == [("refund", 5)]
+        assert len(scripted([], *bank.tools).resume(store.session("crowded")).pending) == 19
+        assert bank.done[1:] == [("refund", 103)]
         crashed, agent = store.session("crashed"), scripted(["Good."])
         crashed.settle(crashed.pending()[0], "It was printed.")
         agent.resume(crashed)

@@ -36,6 +36,7 @@ class _Call(TypedDict):
     question: _Number
     status: Literal["awaiting_approval", "approved", "denied", "started", "settled"]
     open: list[_Number]
+    close: NotRequired[list[_Number]]
     child: NotRequired[bytes]
     decision: NotRequired[dict[str, str]]
 
