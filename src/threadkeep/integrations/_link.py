@@ -28,6 +28,7 @@ from threadkeep._log.reader import Reader
 from threadkeep._log.state import Changes, draft_changes
 from threadkeep._log.values import pack_plain
 from threadkeep.integrations._history import RECENT, Stored
+from threadkeep.integrations._resuming import ResumedCalls
 
 T = TypeVar("T")
 
@@ -72,6 +73,7 @@ class Link:
         self.last_context: Context | None = None
         self._profile = to_profile(model)
         self._history = RECENT.history_of(self.session)
+        self.resumed = ResumedCalls(self.session, self._history)
 
     def history(self) -> tuple[list[Stored], int]:
         """The messages with edits applied, and the head. Only new entries are read."""
@@ -162,6 +164,7 @@ class Turn:
 
     def __init__(self, link: Link, head: int) -> None:
         self._session = link.session
+        self._resumed = link.resumed
         self._head = head
 
     def save(
@@ -181,12 +184,14 @@ class Turn:
             changes = draft_changes(log.read(session.state._index), state) if state else []
             try:
                 self._head = session._resources.append(log, drafts + changes, expect=self._head)
-                return
+                break
             except ConflictError:
                 before = self._head
                 self.require_alone()
                 if self._head == before:  # a lost lease, which no retry will mend
                     raise
+        if self._resumed.started:
+            self._resumed.close(one.id for record in records for one in record.message.results)
 
     def retract(self, messages: Iterable[Stored]) -> None:
         """Call it once messages were changed for being wrong: what they taught is taken back."""

@@ -39,6 +39,14 @@ def last_items(history: Sequence[Stored], limit: int) -> list[Json]:
     return found[:limit][::-1]
 
 
+def last_exchange(history: Sequence[Stored]) -> list[Json]:
+    """The items from the last message that is not the assistant's."""
+    start = len(history)
+    while start and history[start - 1].record.message.role == "assistant":
+        start -= 1
+    return items_of(*history[max(start - 1, 0) :])
+
+
 def reply_of(response: ModelResponse, model: str | None) -> Record:
     used, details = response.usage, response.usage.input_tokens_details
     written = getattr(details, "cache_write_tokens", 0) or 0

@@ -26,7 +26,7 @@ from threadkeep._api.aio import AsyncSession
 from threadkeep._api.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
-from threadkeep._errors import InputError
+from threadkeep._errors import ConflictError, InputError
 from threadkeep._formats.base import without
 from threadkeep._formats.parts import Tool
 from threadkeep._formats.record import Record, to_record
@@ -36,12 +36,14 @@ from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, 
 from threadkeep.integrations._openai_agents.items import (
     identity,
     items_of,
+    last_exchange,
     last_items,
     new_input,
     reply_of,
     to_records,
     with_items,
 )
+from threadkeep.integrations._resuming import ANSWERED
 
 Wrapper = RunContextWrapper[Any] | None
 
@@ -67,7 +69,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
     """
 
     hooks: RunHooks[Any]
-    """Save a reply before its tools run, and log its usage."""
+    """Save a reply before its tools run, log its usage, and run an approved call only once."""
 
     def __init__(
         self,
@@ -207,7 +209,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
             )
         self._link.require_own_tools(getattr(tool, MADE_FOR, None) for tool in agent.tools)
         if not self._is_logged(given):
-            if not self._runs:
+            if config is None and not self._runs:  # run_options() gives both
                 raise InputError("Give the runner session= as well as that session's filter.")
             return data.model_data  # an agent that runs as a tool, which inherits the filter
         tools = [
@@ -229,14 +231,32 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
 
     def _is_logged(self, given: list[Json]) -> bool:
         """Whether the runner's input ends as the log does, once a new run's input is saved."""
-        started = _STARTED.get()
-        run = started() if started else None
-        if run and run.link is self._link and run.history is not None:
-            new, run.history = new_input(given, run.history), None
+        run, is_first = self._started_run(), False
+        if run and run.history is not None:
+            new, run.history, is_first = new_input(given, run.history), None, True
             run.turn.save(to_records(new, None, None))
             run.input_is_saved = bool(new)
-        last = last_items(self._link.history()[0], 1)
-        return not given or [identity(given[-1])] == [identity(item) for item in last]
+        history, _ = self._link.history()
+        # The runner starts without the calls that a crash left unanswered.
+        ends = last_exchange(history) if is_first else last_items(history, 1)
+        return not given or identity(given[-1]) in map(identity, ends)
+
+    def _started_run(self) -> _Run | None:
+        started = _STARTED.get()
+        run = started() if started else None
+        return run if run and run.link is self._link else None
+
+    def _guard(self, call_id: str | None, tool: object) -> None:
+        if run := self._started_run():
+            run.history = None  # or the input of an agent that runs as this tool would be saved
+        if not (call_id and getattr(tool, "needs_approval", False)):
+            return
+        if instead := self._link.resumed.start(call_id):
+            fate = "has its result" if instead == ANSWERED else "began, with no known outcome"
+            raise ConflictError(
+                f"Call {call_id!r:.60} already {fate}, and is not run again. Go on with a new run "
+                "in place of this saved state. session.pending() lists what needs settling."
+            )
 
     def _heard(self, wrapper: Wrapper, response: ModelResponse) -> None:
         run, reply = self._run(wrapper), reply_of(response, self._model)
@@ -263,3 +283,9 @@ class _Hooks(RunHooks[Any]):
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
         await self._session._link.hop(lambda: self._session._heard(context, response))
+
+    async def on_tool_start(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], tool: object
+    ) -> None:
+        call_id = getattr(context, "tool_call_id", None)
+        await self._session._link.hop(lambda: self._session._guard(call_id, tool))

@@ -10,7 +10,13 @@ from typing import Any, cast
 
 from pydantic_ai import AgentRunResult, ModelRequestNode, RunContext, Tool, UserPromptNode
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    SystemPromptPart,
+    ToolCallPart,
+)
 from pydantic_ai.models import ModelRequestContext
 
 from threadkeep._api.aio import AsyncSession
@@ -71,6 +77,21 @@ class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
             await self._save(ctx.messages)
         return node
 
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **more: Any
+    ) -> Any:
+        if not self._run.is_resuming:
+            return await handler(args)
+        hop, resumed = self._link.hop, self._link.resumed
+        if instead := await hop(lambda: resumed.start(call.tool_call_id)):
+            return instead
+        try:
+            return await handler(args)
+        except Exception:
+            # An error or another deferral is a known outcome, and the caller decides on a retry.
+            await hop(lambda: resumed.close([call.tool_call_id]))
+            raise
+
     async def before_tool_execute(self, ctx: RunContext[Any], *, args: Any, **call: Any) -> Any:
         await self._save(ctx.messages)  # a streamed run can reach a tool within one node
         return args
@@ -122,6 +143,7 @@ class _Run:
         # The agent's system prompt, where the history lacks it. None until it has been asked for.
         self.system: list[SystemPromptPart] | None = []
         self.resumed: ModelRequest | None = None  # already in the log, and sent again
+        self.is_resuming = False  # with deferred results, and until its first request
         self._link = link
         self._turn = Turn(link, 0)
         self._id: str | None = None
@@ -132,7 +154,7 @@ class _Run:
     def begin(self, ctx: RunContext[Any], resumes: bool) -> list[ModelMessage]:
         history, head = self._link.history()
         self._turn, self._id = Turn(self._link, head), ctx.run_id
-        self._format = messages.format_of(ctx.model)
+        self._format, self.is_resuming = messages.format_of(ctx.model), resumes
         restored = messages.to_history(history)
         if not history:
             restored = list(ctx.messages)
@@ -171,7 +193,7 @@ class _Run:
             self._saved.update(new)
 
     def request(self, call: ModelRequestContext) -> list[ModelMessage]:
-        self._format = messages.format_of(call.model)
+        self._format, self.is_resuming = messages.format_of(call.model), False
         self.save()
         parameters, held = call.model_request_parameters, messages.standing_parts(call.messages)
         self._link.require_own_tools(

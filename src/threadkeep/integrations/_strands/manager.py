@@ -10,6 +10,7 @@ from strands.hooks import (
     AfterModelCallEvent,
     AgentInitializedEvent,
     BeforeInvocationEvent,
+    BeforeToolCallEvent,
     HookOrder,
     HookRegistry,
     MessageAddedEvent,
@@ -72,6 +73,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         self._is_running = False
         self._is_behind = False  # agent.messages lacks what others have added
         self._overflowed = False
+        self._is_resuming = False  # this invocation has not yet called the model
         self._at_checkpoint = False
 
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
@@ -84,6 +86,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         )
         registry.add_callback(BeforeInvocationEvent, self._begin, order=HookOrder.SDK_FIRST - 1)
         registry.add_callback(AfterModelCallEvent, self._note_outcome)
+        registry.add_callback(BeforeToolCallEvent, self._guard, order=last)
         registry.add_callback(MessageAddedEvent, self._added, order=last)
         registry.add_callback(AfterInvocationEvent, self._end, order=last)
 
@@ -169,7 +172,15 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
 
         self._at_checkpoint = False
         await self._link.hop(refresh)
-        self._is_running = True
+        self._link.resumed.started.clear()  # those of an invocation that broke off stay unknown
+        self._is_running = self._is_resuming = True
+
+    async def _guard(self, event: BeforeToolCallEvent[Any]) -> None:
+        resumed, call_id = self._link.resumed, event.tool_use["toolUseId"]
+        is_retry = call_id in resumed.started  # which a hook asked for
+        if self._is_resuming and not (is_retry or event.cancel_tool):
+            instead = await self._link.hop(lambda: resumed.start(call_id))
+            event.cancel_tool = instead or False
 
     def _note_outcome(self, event: AfterModelCallEvent) -> None:
         self._stop = event.stop_response.stop_reason if event.stop_response else None
@@ -179,12 +190,17 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         await self._link.hop(lambda: self.append_message(event.message, event.agent))
 
     async def _end(self, event: AfterInvocationEvent) -> None:
-        self._is_running = False
-        self._at_checkpoint = bool(event.result and event.result.stop_reason == "checkpoint")
+        self._is_running = self._is_resuming = False
+        stop, resumed = event.result and event.result.stop_reason, self._link.resumed
+        self._at_checkpoint = stop == "checkpoint"
         if self._unsaved or self._state_changes(event.agent):
             await self._link.hop(lambda: self._save(event.agent))
+        if stop == "interrupt" and resumed.started:
+            # The state that was just saved says which calls finished, and which wait again.
+            await self._link.hop(lambda: resumed.close(list(resumed.started)))
 
     async def _request(self, call: InvokeModelContext) -> InvokeModelContext:
+        self._is_resuming = False
         return await self._link.hop(lambda: self._build(call))
 
     def _build(self, call: InvokeModelContext) -> InvokeModelContext:
