@@ -156,6 +156,18 @@ def test_memory(mina, at):
     assert recalled() == set()
 
 
+def test_a_korean_key_is_the_same_in_the_header_and_the_body(site):
+    mina = site.user("mina")
+    path = f"/v1/sessions/{ok(mina.post('/v1/sessions', json={}))['id']}/messages"
+    first = ok(mina.post(path, json={"message": said("Hi."), "key": "주문-1"}))
+    headers = {"Idempotency-Key": "주문-1".encode()}
+    assert ok(mina.post(path, json={"message": said("Hi.")}, headers=headers)) == first
+
+
+def test_a_load_balancer_may_probe_with_head(site):
+    assert [site.user("mina").head(path).status_code for path in ("/health", "/ready")] == [200] * 2
+
+
 def test_handover_and_forks_are_safe_to_retry(site):
     mina = site.user("mina")
     at = f"/v1/sessions/{ok(mina.post('/v1/sessions'))['id']}"

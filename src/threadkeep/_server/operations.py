@@ -27,12 +27,14 @@ class Status:
     status: str
 
 
+@router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health() -> Status:
     """The process is up. It needs no token."""
     return Status("ok")
 
 
+@router.head("/ready", include_in_schema=False)
 @router.get("/ready")
 async def ready(request: Request) -> Status:
     """The store answers, or else 503. It needs no token."""

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Coroutine
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import wraps
 from typing import Annotated, Any, Generic, TypeVar
@@ -65,6 +65,9 @@ def json_response(value: object, status: int = 200) -> Response:
 def idempotency_key(request: Request, key: str | None) -> str | None:
     """From the body's `key`, or from the header that HTTP clients know."""
     header = request.headers.get("idempotency-key")
+    if header is not None:
+        with suppress(UnicodeError):  # Starlette reads headers as Latin-1, and most send UTF-8
+            header = header.encode("latin-1").decode()
     if None not in (header, key) and header != key:
         raise InputError("The Idempotency-Key header and the body's key differ. Send one.")
     return header if key is None else key
