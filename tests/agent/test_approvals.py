@@ -128,6 +128,7 @@ def test_one_approval_is_not_spent_in_both_a_session_and_its_fork(store, session
     session.approve(agent.run(session, "Refund.").pending[0])
     fork = session.fork("fork")
     agent.resume(session)
+    assert store.pending() == fork.pending() != []
     assert [pending.status for pending in agent.resume(fork).pending] == ["awaiting_approval"]
     assert [pending.session for pending in store.pending()] == ["fork"]
     assert len(bank.done) == 1
@@ -174,6 +175,37 @@ def crashed(session, script=("Done.",), **options):
     with pytest.raises(Crash):
         agent.run(session, "Charge.")
     return agent, keys
+
+
+@pytest.mark.parametrize("count", [3, 20])
+def test_an_edit_after_the_user_spoke_loses_no_waiting_call(session, bank, count):
+    refunds = [ToolCall("refund", {"amount": n}) for n in range(count)]
+    agent = scripted([Reply(calls=refunds), "They wait."], *bank.tools)
+    session.approve(agent.run(session, "Refund them.").pending[1])
+    session.append({"role": "user", "content": "Well?"})
+    session.deny(session.pending()[0])
+    agent = scripted(["They wait.", "Done."], *bank.tools)
+    stale = agent.resume(session).pending[0]
+    session.approve(stale)
+    seq = next(entry.seq for entry in session.entries() if entry.role == "assistant")
+    _, _, first, *rest = session.messages("anthropic")[1]["content"]
+    edited = [{**first, "input": {"amount": 99}}, *rest]
+    session.replace(seq, {"role": "assistant", "content": edited})
+    assert [one.arguments["amount"] for one in session.pending()] == [99, *range(3, count)]
+    assert stale.id not in [one.id for one in session.pending()]
+    session.approve(session.pending()[0])
+    assert len(agent.resume(session).pending) == count - 3
+    assert bank.done == [("refund", 1), ("refund", 99)] and "refunded 99" in sent(agent)
+
+
+@pytest.mark.parametrize("new", [None, {"role": "assistant", "content": "[redacted]"}])
+def test_the_model_is_told_of_a_call_whose_reply_was_taken_out(session, new):
+    agent, keys = crashed(session, ["Unclear.", "Still."])
+    seq = next(entry.seq for entry in session.entries() if entry.role == "assistant")
+    session.replace(seq, new) if new else session.withdraw(seq)
+    for _ in range(2):
+        agent.run(session, "Did it work?")
+        assert sent(agent).count("The call charge began") == 1 == len(keys)
 
 
 def test_an_idempotent_tool_runs_again_with_the_same_key(session):

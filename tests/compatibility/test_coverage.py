@@ -34,6 +34,7 @@ HOMES = {
         "U": "ANNEX BEHIND TOKEN SPACE MEMBER RECENT",
         "B": "BLOB BLOB_COUNT",
         "S": "RETENTION FILTER SERVICE_TOKEN",
+        "W": "OPEN_LOG",
         PARTITIONS: "ALL_SESSIONS FOUNDRY QUEUE SETTINGS CHORES OPEN_RUNS LOG_PREFIX",
     },
     "_memory.graph_items": {
@@ -44,7 +45,6 @@ HOMES = {
     "_agent.cache": "M",
     "_log.annexes": "M",
     "_log.checkpoints": "L",
-    "_log.tool_runs": "W",
     "_memory.book": "M",
     "_memory.exporting": "M",
     "_search.rows": "M",

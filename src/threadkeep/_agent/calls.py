@@ -126,7 +126,7 @@ class Triage:
             text = _DELEGATED if run.digest in self.paused else text
             self._commit(run, lambda ledger: ledger.defer(run, text))
         elif run.seq <= self._log.meta.base:
-            # A fork makes the run its own, which also lists it in the store's index.
+            # A fork makes the run its own.
             self._commit(run, lambda ledger: ledger.record(run))
 
     def _take_up(self, run: ToolRun) -> None:

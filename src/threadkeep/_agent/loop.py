@@ -17,6 +17,7 @@ from threadkeep._agent.settings import Settings
 from threadkeep._agent.turn import Turn, read_closed_turn, read_turn
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.approvals import read_pending
+from threadkeep._api.lost_calls import note_lost_calls
 from threadkeep._api.requests import order_for, prepare
 from threadkeep._errors import ContextOverflowError, InputError
 from threadkeep._formats.parts import Usage
@@ -118,6 +119,7 @@ class Run:
                 f"max_cost needs the prices of {model}, which are not known. "
                 "Give them with Agent(prices=Prices(input=…, output=…))."
             )
+        note_lost_calls(self._session._sync, quote_arguments=False)
         if message is None:
             return None
         seq = self._resources.append(self._log, [_draft(message)], key=key)

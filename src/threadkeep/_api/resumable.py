@@ -7,6 +7,7 @@ from threadkeep._backends.port import Check, Delete
 from threadkeep._errors import NotFoundError
 from threadkeep._formats.record import Record
 from threadkeep._log import clock, delegations, keys, tool_runs
+from threadkeep._log.catalog import open_runs_row
 from threadkeep._log.database import Database, attempts
 from threadkeep._log.entries import Kind, Lane
 from threadkeep._log.head import Head
@@ -34,7 +35,7 @@ def keep_indexed(log: Log) -> None:
     """Settling the last open call takes a log out of the index before the model has been told."""
     with suppress(NotFoundError):
         for _ in attempts(log.name):
-            if log.db.commit([tool_runs.index_row(log.key), _unmoved(log, log.head())]):
+            if log.db.commit([open_runs_row(log.key), _unmoved(log, log.head())]):
                 return
 
 
@@ -56,7 +57,7 @@ def _head_if_resumable(log: Log) -> Head | None:
         if not _replied_since(reader, settled):
             return head
         if not runs:  # the row that keep_indexed() put has served its turn
-            row = tool_runs.index_row(log.key)
+            row = open_runs_row(log.key)
             log.db.commit([Delete(row.partition, row.key), _unmoved(log, head)])
         return None
 

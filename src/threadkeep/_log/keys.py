@@ -47,6 +47,7 @@ FILTER: Final = b"f"  # a row of SETTINGS
 SERVICE_TOKEN: Final = b"t"  # a row of SETTINGS
 CHORES: Final = b"V"  # upkeep that was begun and not finished
 OPEN_RUNS: Final = b"W"  # the logs that have a tool call open
+OPEN_LOG: Final = b"w"  # in that partition, + a log's key
 COPYING: Final = b"Y"  # a copy into this store that was begun and not finished
 COPY_MARK: Final = b"c"  # its one row
 LOG_PREFIX: Final = b"L"

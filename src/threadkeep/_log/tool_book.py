@@ -139,9 +139,6 @@ class Exchange:
         positions, given = self.positions.get(call_id, ()), self._results[call_id]
         return positions[given] if given < len(positions) else None
 
-    def call_at(self, position: int) -> Call | None:
-        return self.calls[position] if position < len(self.calls) else None
-
 
 class Book:
     """The open runs as of one entry. Moving it on costs only what is new."""
@@ -150,7 +147,7 @@ class Book:
         self._reader = reader
         self._exchanges: dict[int, Exchange | None] = {}
         self._listed: dict[int, ToolRun] = {}
-        self._shifted = False  # an edit has moved a call that began, so places may collide
+        self._shifted = False  # an edit has moved an open call, so places may collide
         self.standing: dict[int, ToolRun] = {}
         """By their entries."""
         self.places: dict[tuple[int, int], ToolRun] = {}
@@ -255,19 +252,21 @@ def standing_reply(reader: Reader, reply: int) -> Record | None:
 def _as_it_stands(reader: Reader, run: ToolRun, exchange: Exchange) -> ToolRun | None:
     began = run.status == "started" or run.rerun
     inherited = run.status == "approved" and run.seq <= reader.meta.base
+    if not (places := exchange.positions.get(run.call_id)):
+        return None
+    position = run.position if run.position in places else places[0]
     # No edit undoes a side effect, so a call that began stays open for as long as its id is there.
     if began:
-        places = exchange.positions.get(run.call_id)
-        if not places:
-            return None
-        run = run if run.position in places else replace(run, position=places[0])
+        run = run if position == run.position else replace(run, position=position)
         return replace(run, status="started", rerun=False) if inherited else run
-    call = exchange.call_at(run.position)
-    if call is None or call.id != run.call_id:
-        return None
-    if call_digest(reader, run.reply, run.position, call) != run.digest:
-        return None
-    if inherited:
-        # The parent may act on that approval too, and one approval is for one run.
-        return replace(run, status="awaiting_approval", arguments=call.input, edited=False)
-    return run
+    call = exchange.calls[position]
+    digest = call_digest(reader, run.reply, position, call)
+    if digest != run.digest:
+        if not (run.deferred or exchange.moved_on):
+            return None  # the agent takes the edited call up as a new one
+        # No agent will, now that the conversation has gone on, so it is asked about from here.
+        run = replace(run, position=position, name=call.name, digest=digest, reason=None)
+    elif not inherited:
+        return run
+    # One approval is for one run of one call, and a fork's parent may act on it too.
+    return replace(run, status="awaiting_approval", arguments=call.input, edited=False)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, Final, TypeVar
 
-from threadkeep._backends.port import Delete, Operation, Put
+from threadkeep._backends.port import Delete, Operation
 from threadkeep._formats.convert import carry
 from threadkeep._formats.parts import Call, Message, Result, Text, to_json
 from threadkeep._formats.record import Record
@@ -24,7 +24,6 @@ from threadkeep._plain import Json
 T = TypeVar("T")
 
 _SHORT_LIST: Final = 16
-_LOG: Final = b"w"  # + a log's key, in the partition of open runs
 
 
 def new_run(reader: Reader, reply: int, position: int, call: Call, status: Status) -> ToolRun:
@@ -135,7 +134,7 @@ class Ledger:
             self._changes = 0
         else:
             body["close"] = [*self._void, earlier.seq] if earlier else self._void
-            # The LangGraph guard looks here for the calls that a crash cut short.
+            # Lost calls are looked for here, without reading the whole list.
             body["open"] = [run.seq for run in self.runs.values() if _is_under_way(run)]
             self._changes += 1
         self._void = []
@@ -181,7 +180,11 @@ def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None
         return ledger.drafts, result
 
     def index(head: Head) -> list[Operation]:
-        row = index_row(log.key) if any_open else Delete(keys.OPEN_RUNS, _LOG + log.key)
+        row = (
+            catalog.open_runs_row(log.key)
+            if any_open
+            else Delete(keys.OPEN_RUNS, keys.OPEN_LOG + log.key)
+        )
         return [row, *(effects(head) if effects and any_result else ())]
 
     # Parallel tools share one book, and would only make each other's commits fail.
@@ -189,15 +192,13 @@ def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None
         return log.decide(decide, index)
 
 
-def index_row(log: bytes) -> Put:
-    return Put(keys.OPEN_RUNS, _LOG + log, keys.PRESENT)
-
-
 def logs_with_open_runs(db: Database) -> Iterator[Log]:
     """From the index, which may name too many. Rows of deleted sessions go as they are met."""
-    rows = db.scan(keys.OPEN_RUNS, _LOG)
+    rows = db.scan(keys.OPEN_RUNS, keys.OPEN_LOG)
     while batch := [key for key, _ in islice(rows, 50)]:
         live = {log.key: log for log, head in catalog.load(db, batch) if not head.deleted}
-        if gone := [Delete(keys.OPEN_RUNS, _LOG + key) for key in batch if key not in live]:
+        if gone := [
+            Delete(keys.OPEN_RUNS, keys.OPEN_LOG + key) for key in batch if key not in live
+        ]:
             db.commit(gone)
         yield from live.values()

@@ -95,6 +95,12 @@ def _tool_runs(log: Log, reader: Reader, floor: int) -> Iterator[int]:
             yield latest.seq
             for run in runs:
                 yield from (run.seq, run.question, *_exchanges_from(reader, run.reply))
+    # A graph that resumes comes to the last reply's calls again, the closed ones too.
+    if latest := reader.latest(Lane.TOOLS):
+        reply = reader.body(latest)["reply"]
+        if reader.shows(reply) and not tool_runs.answered_calls(reader, reply, [])[1]:
+            yield from (entry.seq for entry in reader.lane(Lane.TOOLS, reply))
+            yield from _exchanges_from(reader, reply)
 
 
 def _exchanges_from(reader: Reader, reply: int) -> Iterator[int]:

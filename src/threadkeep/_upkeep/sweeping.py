@@ -7,12 +7,12 @@ from threadkeep._backends.port import MAX_OPERATIONS, Check, Delete, Operation, 
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._log import keys
 from threadkeep._log.blobs import OPERATIONS_EACH, Blobs
+from threadkeep._log.catalog import open_runs_row
 from threadkeep._log.database import Database, attempts
 from threadkeep._log.entries import Entry, read_row, write_row
 from threadkeep._log.head import Head, swap_head
 from threadkeep._log.log import lane_marks
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_runs import index_row
 from threadkeep._upkeep import chores, keeping, rows
 from threadkeep._upkeep.family import Member, read_family
 
@@ -50,7 +50,7 @@ def _collect(db: Database, owner: bytes, member: Member) -> None:
             _Editor(db, owner, member, head).release(set(used))
             continue
         cut: list[Operation] = [Delete(log, keys.HEAD, head.encode()), chores.note_purge(log)]
-        indexed = index_row(log)
+        indexed = open_runs_row(log)
         cut.append(Delete(indexed.partition, indexed.key))
         if member.parent:
             cut.append(Delete(member.parent.log, keys.FORK + log))

@@ -81,7 +81,17 @@ def test_an_idempotent_tool_runs_again(store, serve, saver):
     assert paid == [5, 5]
 
 
-def test_a_result_that_the_graph_never_saved_is_given_again(store, serve, saver):
+def test_a_forced_prune_keeps_what_a_person_settled(store, serve, saver):
+    serve([PAY, "Done."])
+    graph, paid = crashed(store, saver)
+    store.session("t").settle(store.pending()[0], "Paid by hand.")
+    store.prune(keep=1, force=True)
+    assert texts(graph.invoke(None, MINA))[-2:] == ["Paid by hand.", "Done."]
+    assert paid == [5]
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_result_that_the_graph_never_saved_is_given_again(store, serve, saver, pruned):
     crashes = [Crash()]
 
     @wrap_tool_call
@@ -97,7 +107,10 @@ def test_a_result_that_the_graph_never_saved_is_given_again(store, serve, saver)
     with pytest.raises(Crash):
         graph.invoke(say("Pay."), MINA)
     assert store.pending() == []
-    assert texts(graph.invoke(None, MINA))[2] == "Paid 5."
+    if pruned:
+        store.session("t").state["later"] = True
+        store.prune(keep=1, force=True)
+    assert texts(graph.invoke(None, MINA))[-2] == "Paid 5."
     assert paid == [5]
 
 

@@ -10,6 +10,7 @@ from langchain_core import exceptions
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 
+from threadkeep._api.lost_calls import note_lost_calls
 from threadkeep._errors import ContextOverflowError, InputError
 from threadkeep._log.database import attempts
 from threadkeep._log.entries import Kind, Lane
@@ -17,7 +18,6 @@ from threadkeep._log.reader import Reader
 from threadkeep._models.failures import reported
 from threadkeep.integrations.langgraph import _requests
 from threadkeep.integrations.langgraph._following import is_system
-from threadkeep.integrations.langgraph._guard import note_lost_calls
 from threadkeep.integrations.langgraph._runs import Place, Run, Runs, Way
 
 T = TypeVar("T")
@@ -69,7 +69,8 @@ class ModelCall:
         for _ in attempts(run.id):
             place = run.place(messages)
             session = place.link.session
-            note_lost_calls(session)
+            # A crash can take a reply out of the graph's state after its tool began.
+            note_lost_calls(session, quote_arguments=True)
             context = place.link.context(format, system, tools, name, overflowed=overflowed)
             # A parallel branch may have put its own messages there in between.
             if not session._log.read(partial(_changed_after, place.upto), context.head):

@@ -9,12 +9,12 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from threadkeep._api.session import Session
 from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._errors import InputError
-from threadkeep._formats.parts import Call, to_json
+from threadkeep._formats.parts import Call
 from threadkeep._formats.record import Record
 from threadkeep._log import edits, tool_runs
 from threadkeep._log.entries import Lane
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_book import ToolRun, read_run, standing_reply
+from threadkeep._log.tool_book import ToolRun
 from threadkeep._log.tool_runs import Ledger
 from threadkeep._plain import Json
 from threadkeep.integrations.langgraph._items import Slot
@@ -134,31 +134,6 @@ class Guard:
     @property
     def _values(self) -> Any:
         return self._run.threads.values
-
-
-def note_lost_calls(session: Session) -> None:
-    """A crash can take a reply out of the graph's state after its tool began. Tell the model."""
-    for run in session._log.read(_lost):
-        said = f"The call {run.name} {to_json(run.arguments):.500} began before a restart."
-        session.note("warning", f"{said} {UNKNOWN_OUTCOME}")
-        session._update_runs(lambda ledger, run=run: ledger.close(run, {"lost": True}))  # type: ignore[misc]
-
-
-def _lost(reader: Reader) -> list[ToolRun]:
-    latest = reader.latest(Lane.TOOLS)
-    runs = (
-        read_run(reader, entry)
-        for entry in reader.pick(reader.body(latest)["open"] if latest else ())
-    )
-    return [run for run in runs if run.status == "started" and _is_withdrawn(reader, run)]
-
-
-def _is_withdrawn(reader: Reader, run: ToolRun) -> bool:
-    """A deferred run has been reported already."""
-    if run.deferred or not reader.shows(run.reply):
-        return False
-    reply = standing_reply(reader, run.reply)
-    return reply is None or all(call.id != run.call_id for call in reply.message.calls)
 
 
 def _last_record(reader: Reader, run: ToolRun) -> Json:

@@ -1,0 +1,37 @@
+"""A call that began, and whose reply then left the history, is still reported to the model."""
+
+from functools import partial
+
+from threadkeep._api.session import Session
+from threadkeep._context.wording import UNKNOWN_OUTCOME
+from threadkeep._formats.parts import to_json
+from threadkeep._log.entries import Lane
+from threadkeep._log.reader import Reader
+from threadkeep._log.tool_book import ToolRun, read_run, standing_reply
+from threadkeep._log.tool_runs import Ledger
+
+
+def note_lost_calls(session: Session, *, quote_arguments: bool) -> None:
+    """Leave the arguments out where the reply may have been redacted on purpose."""
+    for run in session._log.read(_lost):
+        call = f"{run.name} {to_json(run.arguments):.500}" if quote_arguments else run.name
+        said = f"The call {call} began, and is no longer in the history."
+        session.note("warning", f"{said} {UNKNOWN_OUTCOME}")
+        session._update_runs(partial(Ledger.close, run=run, outcome={"lost": True}))
+
+
+def _lost(reader: Reader) -> list[ToolRun]:
+    latest = reader.latest(Lane.TOOLS)
+    runs = (
+        read_run(reader, entry)
+        for entry in reader.pick(reader.body(latest)["open"] if latest else ())
+    )
+    return [run for run in runs if run.status == "started" and _is_withdrawn(reader, run)]
+
+
+def _is_withdrawn(reader: Reader, run: ToolRun) -> bool:
+    """A deferred run has been reported already."""
+    if run.deferred or not reader.shows(run.reply):
+        return False
+    reply = standing_reply(reader, run.reply)
+    return reply is None or all(call.id != run.call_id for call in reply.message.calls)
