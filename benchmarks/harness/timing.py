@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -74,7 +75,8 @@ def in_new_process(*steps: str, folder: Path) -> Any:
     """Milliseconds since the start and the peak resident MB, at the start and after each step."""
     lines = [_PROLOGUE, *(f"{step}\nmark()" for step in steps), "print([*map(list, marks)])"]
     command = [sys.executable, "-c", "\n".join(lines)]
-    done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True)
+    caching = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as an installed package has it
+    done = subprocess.run(command, cwd=folder, env=caching, stdout=subprocess.PIPE, check=True)
     marks = json.loads(done.stdout.splitlines()[-1])
     return [(moment - marks[0][0], peak) for moment, peak in marks]
 

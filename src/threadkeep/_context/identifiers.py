@@ -26,6 +26,10 @@ _SCANNED_CHARS = 200_000
 
 def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[Identifier]:
     """In order of appearance. Of a very long text, only the two ends are searched."""
+    return (Identifier(value, field, seq, used) for value, field in _with_fields(text))
+
+
+def _with_fields(text: str) -> Iterator[tuple[str, str]]:
     if len(text) > _SCANNED_CHARS:
         text = f"{text[: _SCANNED_CHARS // 2]} {text[-_SCANNED_CHARS // 2 :]}"
     if "\\" in text:
@@ -38,7 +42,7 @@ def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[Identifier]
         # A booking code may be all letters.
         if _TELLING.search(value) or (value.isupper() and value.isalpha() and len(value) <= 8):
             field = _FIELD.match(text[max(start - 48, 0) : start][::-1])
-            yield Identifier(value, field[1][::-1] if field else "", seq, used)
+            yield value, field[1][::-1] if field else ""
 
 
 def in_message(message: Message, seq: int) -> Iterator[Identifier]:
@@ -58,7 +62,7 @@ def in_part(part: Call | Text | Result) -> list[tuple[str, str]]:
     found: list[tuple[str, str]] | None = vars(part).get("_identifiers")
     if found is None:
         text = part.arguments if isinstance(part, Call) else part.text
-        found = vars(part)["_identifiers"] = [(one.value, one.field) for one in in_text(text)]
+        found = vars(part)["_identifiers"] = list(_with_fields(text))
     return found
 
 

@@ -13,7 +13,6 @@ from threadkeep._log.entries import BY_CONTEXT, Draft, Lane, number_drafts
 from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
 from threadkeep._log.log import Log, advance
 from threadkeep._log.reader import Reader, session_name
-from threadkeep._log.tool_book import Book
 from threadkeep._log.values import pack
 
 MAX_ID_LENGTH = 100_000
@@ -90,14 +89,14 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
     head = Head(at, caller_seq, now, now, lanes, floor=reader.head.floor)
     # The search index has to learn of it: it may show messages that its parent has withdrawn.
     head = head.changed(behind=meta.user is not None)
-    inherited = Book(Reader(parent.db, key, meta, head)).standing.values()
+    has_open_calls = _has_open_calls(Reader(parent.db, key, meta, head))
     carried = number_drafts(_later_permissions(parent, reader), at, now)
     head = advance(head, carried, now)
     log = Log(parent.db, key, meta, head)
     operations = [*start_operations(key, meta, head), *log.row_operations(carried)]
     if head.behind:
         operations.append(Put(meta.owner, keys.BEHIND + key, keys.PRESENT))
-    if any(run.status != "denied" for run in inherited):
+    if has_open_calls:
         operations.append(open_runs_row(key))
     operations.append(Put(parent.key, keys.FORK + key, keys.number(at)))
     # Upkeep changes the parent's head before it looks for forks, so it cannot miss this one.
@@ -105,6 +104,12 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
     if reader.kept:
         operations.append(Put(key, keys.KEPT, msgspec.msgpack.encode(sorted(reader.kept))))
     return log, operations
+
+
+def _has_open_calls(reader: Reader) -> bool:
+    from threadkeep._log.tool_book import Book  # opening a store need not load the formats
+
+    return any(run.status != "denied" for run in Book(reader).standing.values())
 
 
 def open_runs_row(log: bytes) -> Put:
