@@ -203,6 +203,7 @@ def test_the_model_is_told_of_a_call_whose_reply_was_taken_out(session, new):
     agent, keys = crashed(session, ["Unclear.", "Still."])
     seq = next(entry.seq for entry in session.entries() if entry.role == "assistant")
     session.replace(seq, new) if new else session.withdraw(seq)
+    assert len(session.notes()) == 1
     for _ in range(2):
         agent.run(session, "Did it work?")
         assert sent(agent).count("The call charge began") == 1 == len(keys)

@@ -1,17 +1,27 @@
 """A call that began, and whose reply then left the history, is still reported to the model."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any, Protocol
 
-from threadkeep._api.session import Session
 from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._formats.parts import to_json
 from threadkeep._log.entries import Lane
+from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_book import ToolRun, read_run, standing_reply
 from threadkeep._log.tool_runs import Ledger
 
 
-def note_lost_calls(session: Session, *, quote_arguments: bool) -> None:
+class _Session(Protocol):
+    _log: Log
+
+    def note(self, kind: Any, text: str, /) -> object: ...
+
+    def _update_runs(self, work: Callable[[Ledger], Any]) -> Any: ...
+
+
+def note_lost_calls(session: _Session, *, quote_arguments: bool) -> None:
     """Leave the arguments out where the reply may have been redacted on purpose."""
     for run in session._log.read(_lost):
         call = f"{run.name} {to_json(run.arguments):.500}" if quote_arguments else run.name
@@ -26,7 +36,7 @@ def _lost(reader: Reader) -> list[ToolRun]:
         read_run(reader, entry)
         for entry in reader.pick(reader.body(latest)["open"] if latest else ())
     )
-    return [run for run in runs if run.status == "started" and _is_withdrawn(reader, run)]
+    return [run for run in runs if run.began and _is_withdrawn(reader, run)]
 
 
 def _is_withdrawn(reader: Reader, run: ToolRun) -> bool:

@@ -10,6 +10,7 @@ from threadkeep._api.folds import Folds
 from threadkeep._api.handover import Handovers
 from threadkeep._api.history import Entry, read_entries, read_messages
 from threadkeep._api.lease import Lease
+from threadkeep._api.lost_calls import note_lost_calls
 from threadkeep._api.resources import Resources
 from threadkeep._api.spending import Spending, read_spending
 from threadkeep._api.state import State
@@ -215,6 +216,7 @@ class Session(Approvals, Delegations, Folds, Handovers):
 
         entry = self._log.decide(edit)
         self._resources.edited(self._log, seq)
+        note_lost_calls(self, quote_arguments=False)
         return entry
 
 

@@ -13,6 +13,7 @@ OPENING = "[The conversation starts.]"
 GO_ON = "[No new message from the user. If your last reply was cut off, write the rest.]"
 AWAITS_APPROVAL = "[Not run: this call awaits a person's approval.]"
 NO_OUTPUT = "(no output)"
+RESULT_LOST = "[This call has already run, and its result was not kept. Do not repeat it.]"
 UNKNOWN_OUTCOME = (
     "[Outcome unknown: no result was recorded for this call. It may or may not have run. "
     "Check before repeating anything that has side effects.]"

@@ -22,6 +22,7 @@ T = TypeVar("T")
 Status = Literal["awaiting_approval", "approved", "denied", "started"]
 
 _SHORT_GAP = 64  # entries
+_OUTCOMES = {"result", "raised", "paused", "lost"}  # of a run that is closed with no message
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,10 @@ class ToolRun:
     @property
     def place(self) -> tuple[int, int]:
         return self.reply, self.position
+
+    @property
+    def began(self) -> bool:
+        return self.status == "started" or self.rerun
 
     @property
     def id(self) -> str:
@@ -86,7 +91,7 @@ def read_listed(reader: Reader) -> tuple[list[ToolRun], int]:
     branch_points = {last for _, last in reader.meta.ancestry}
     for entry in reader.lane(Lane.TOOLS, reverse=True):
         body = reader.body(entry)
-        if body["status"] == "settled" and entry.seq in branch_points:
+        if entry.seq in branch_points and _awaits_result(body):
             continue  # its result is the next entry, which this fork does not have
         if "close" not in body:
             earlier = reader.pick(seq for seq in body["open"] if seq not in closed)
@@ -98,6 +103,10 @@ def read_listed(reader: Reader) -> tuple[list[ToolRun], int]:
         # Pruning spares an open run's question, but not always the entry that closed that one.
         closed.update(body["close"], [body["question"]])
     return sorted(listed, key=lambda run: run.seq), changes
+
+
+def _awaits_result(body: Json) -> bool:
+    return body["status"] == "settled" and not body.keys() & _OUTCOMES
 
 
 class Exchange:
@@ -250,13 +259,12 @@ def standing_reply(reader: Reader, reply: int) -> Record | None:
 
 
 def _as_it_stands(reader: Reader, run: ToolRun, exchange: Exchange) -> ToolRun | None:
-    began = run.status == "started" or run.rerun
     inherited = run.status == "approved" and run.seq <= reader.meta.base
     if not (places := exchange.positions.get(run.call_id)):
         return None
     position = run.position if run.position in places else places[0]
     # No edit undoes a side effect, so a call that began stays open for as long as its id is there.
-    if began:
+    if run.began:
         run = run if position == run.position else replace(run, position=position)
         return replace(run, status="started", rerun=False) if inherited else run
     call = exchange.calls[position]

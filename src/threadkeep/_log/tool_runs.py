@@ -45,6 +45,15 @@ def answered_calls(reader: Reader, reply: int, calls: list[Call]) -> tuple[set[i
     return exchange.answered, exchange.moved_on
 
 
+def last_record(reader: Reader, run: ToolRun) -> Json:
+    """Of this call, open or closed. Empty if it has never been taken up."""
+    for entry in reader.lane(Lane.TOOLS, run.reply + 1, reverse=True):
+        body: Json = reader.body(entry)
+        if (body["reply"], body["position"], body["call_id"]) == (*run.place, run.call_id):
+            return body
+    return {}
+
+
 class Ledger:
     """The open runs as of one head, and the entries that one commit will add to them."""
 
@@ -118,7 +127,7 @@ class Ledger:
         self._answer(run.reply, Result(call_id, [Text(text)], is_error))
 
     def close(self, run: ToolRun, outcome: Json, decision: Json | None = None) -> None:
-        """End a run, and leave the logging of its result to the caller."""
+        """End a run. If no result follows in this commit, `outcome` has a key that says why."""
         self.runs.pop(run.place, None)
         names = ("reply", "position", "call_id", "name", "digest", "question")
         body = {name: getattr(run, name) for name in names}
@@ -159,7 +168,7 @@ class Ledger:
 
 
 def _is_under_way(run: ToolRun) -> bool:
-    return run.status == "started" and not run.deferred
+    return run.began and not run.deferred
 
 
 def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None) -> T:

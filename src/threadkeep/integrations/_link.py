@@ -180,18 +180,17 @@ class Turn:
             for old, new in changed
         ]
         drafts += [Draft(Kind.MESSAGE, pack_plain(record.body())) for record in records]
+        self._resumed.keep_unknown([one for record in records for one in record.message.results])
         while drafts or state:
             changes = draft_changes(log.read(session.state._index), state) if state else []
             try:
                 self._head = session._resources.append(log, drafts + changes, expect=self._head)
-                break
+                return
             except ConflictError:
                 before = self._head
                 self.require_alone()
                 if self._head == before:  # a lost lease, which no retry will mend
                     raise
-        if self._resumed.started:
-            self._resumed.close(one.id for record in records for one in record.message.results)
 
     def retract(self, messages: Iterable[Stored]) -> None:
         """Call it once messages were changed for being wrong: what they taught is taken back."""

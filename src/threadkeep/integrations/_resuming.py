@@ -4,67 +4,111 @@ These frameworks run a call that is already in the history only when they resume
 an interrupt or a checkpoint. So only such calls have their start logged.
 """
 
-from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import Final
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final, NamedTuple
 
 from threadkeep._api.session import Session
-from threadkeep._context.wording import UNKNOWN_OUTCOME
-from threadkeep._formats.parts import Call
+from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
+from threadkeep._formats.parts import Call, Result
 from threadkeep._log import tool_runs
+from threadkeep._log.entries import Lane
 from threadkeep._log.tool_book import ToolRun
 from threadkeep._log.tool_runs import Ledger
+from threadkeep._plain import Json
 from threadkeep.integrations._history import History, Stored
 
-ANSWERED: Final = "[Not run again: this call already has its result.]"
+_ANSWERED: Final = "[Not run again: this call already has its result.]"
+
+
+class Wanted(NamedTuple):
+    id: str
+    arguments: str | None = None  # as the model wrote them, since some models reuse ids
 
 
 class ResumedCalls:
     def __init__(self, session: Session, history: History) -> None:
         self._session = session
         self._history = history
-        self.started: dict[str, ToolRun] = {}
-        """By their calls' ids, until they are closed."""
 
-    def start(self, call_id: str) -> str | None:
-        """Log the call's start. If it must not run, gives what the model is told instead."""
+    def start(self, *calls: Wanted, retry: bool = False) -> str | None:
+        """Log the starts of all, or of none: then it gives what is said of one that must not run.
 
-        def start(ledger: Ledger) -> ToolRun | str | None:
+        `retry` is for a call that this very run has finished, and wants once more.
+        """
+
+        def start(ledger: Ledger) -> str | None:
             # Read after the ledger's head, so that a result which this misses fails the commit.
-            found = _find(self._history.read(self._session)[0], call_id)
-            if not isinstance(found, tuple):
-                return found
-            reply, position, call = found
-            run = ledger.runs.get((reply, position))
-            if run and run.status == "started":
-                return UNKNOWN_OUTCOME
-            run = run or tool_runs.new_run(ledger.reader, reply, position, call, "approved")
-            return ledger.start(run, self._session._log.lease)
-
-        outcome = self._session._update_runs(start)
-        if isinstance(outcome, ToolRun):
-            self.started[call_id] = outcome
+            history, runs = self._history.read(self._session)[0], []
+            for wanted in calls:
+                found = _startable(ledger, history, wanted, retry)
+                if isinstance(found, str):
+                    return found
+                runs += [found] if found else []
+            for run in runs:
+                ledger.start(run, self._session._log.lease)
             return None
-        return outcome
 
-    def close(self, call_ids: Iterable[str]) -> None:
-        """For calls whose outcome is on record: a result, an error, or another pause."""
-        if runs := [run for id in call_ids if (run := self.started.pop(id, None))]:
-            self._session._update_runs(partial(_close, runs))
+        return self._session._update_runs(start)
+
+    def finish(self, call_id: str) -> None:
+        """It has run. The framework logs its result in its own time."""
+        self._close(call_id, {"result": None})
+
+    def pause(self, call_id: str) -> None:
+        """It asks for another approval, and so may be entered again."""
+        self._close(call_id, {"paused": True})
+
+    def keep_unknown(self, results: Sequence[Result]) -> None:
+        """Call it before results are logged, so that a denial cannot hide a cut-off call."""
+        session, said = self._session, {result.id: result.text for result in results}
+        if not (said and session._log.head().last_in(Lane.TOOLS)):
+            return
+
+        def defer(ledger: Ledger) -> list[ToolRun]:
+            started = (run for run in list(ledger.runs.values()) if run.status == "started")
+            answered = (run for run in started if run.call_id in said and not run.deferred)
+            return [ledger.record(replace(run, deferred=True)) for run in answered]
+
+        for run in session._update_runs(defer):
+            if UNKNOWN_OUTCOME not in said[run.call_id]:
+                began = f"Whatever its result says, the call {run.name} had already begun."
+                session.note("warning", f"{began} {UNKNOWN_OUTCOME}")
+
+    def _close(self, call_id: str, outcome: Json) -> None:
+        """Not always by the worker that started it: a subagent may have paused in between."""
+
+        def close(ledger: Ledger) -> None:
+            namesakes = (run for _, run in sorted(ledger.runs.items()) if run.call_id == call_id)
+            for run in [run for run in namesakes if run.status == "started"][-1:]:
+                ledger.close(run, outcome)
+
+        self._session._update_runs(close)
 
 
-def _close(runs: list[ToolRun], ledger: Ledger) -> None:
-    for run in runs:
-        ledger.close(run, {})
+def _startable(
+    ledger: Ledger, history: Sequence[Stored], wanted: Wanted, retry: bool
+) -> ToolRun | str | None:
+    """The run to start, or why not. None for a call that the log lacks, such as a subagent's."""
+    found = _find(history, wanted)
+    if not isinstance(found, tuple):
+        return found
+    if run := ledger.runs.get(found[:2]):
+        return UNKNOWN_OUTCOME if run.status == "started" else run
+    run = tool_runs.new_run(ledger.reader, *found, "approved")
+    has_run = not retry and "result" in tool_runs.last_record(ledger.reader, run)
+    return RESULT_LOST if has_run else run
 
 
-def _find(history: Sequence[Stored], call_id: str) -> tuple[int, int, Call] | str | None:
-    """The newest call with this id, by its reply and position. None if the log lacks it."""
+def _find(history: Sequence[Stored], wanted: Wanted) -> tuple[int, int, Call] | str | None:
+    """The newest such call, with its reply and position, unless it has been answered."""
+    is_answered = False
     for stored in reversed(history):
         message = stored.record.message
-        if any(result.id == call_id for result in message.results):
-            return ANSWERED
-        for position, call in enumerate(message.calls):
-            if call.id == call_id:
-                return stored.entry.seq, position, call
+        is_answered |= any(result.id == wanted.id for result in message.results)
+        namesakes = [(at, call) for at, call in enumerate(message.calls) if call.id == wanted.id]
+        for position, call in namesakes:
+            if wanted.arguments in (None, call.arguments):
+                return _ANSWERED if is_answered else (stored.entry.seq, position, call)
+        is_answered &= not namesakes
     return None

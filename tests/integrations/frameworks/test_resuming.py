@@ -8,12 +8,14 @@ import agents
 import pydantic_ai as ai
 import pytest
 import strands
+from strands.hooks import BeforeToolCallEvent
 
 import threadkeep as tk
 from tests.integrations.frameworks.drivers import MAIN, Chat, causes, said
 from threadkeep.testing import Reply, ToolCall
 
 PAY = Reply(calls=[ToolCall("pay", {}, id="call_1")])
+BOTH = Reply(calls=[ToolCall("send", {"number": n}, id=f"call_{n}") for n in (1, 2)])
 
 
 class Payment:
@@ -23,10 +25,12 @@ class Payment:
         self._copy = copy
         self.framework, self.format, self.store = framework, format, store
         self.runs, self.hangs, self.asks = 0, False, 1
-        self._began = self._saved = None
+        self.error = self._began = self._saved = None
 
     async def _pay(self):
         self.runs += 1
+        if self.error:
+            raise self.error
         if self.hangs:
             self._began.set()
             await asyncio.Event().wait()
@@ -36,7 +40,8 @@ class Payment:
         @strands.tool(context=True, name="pay")
         async def interrupting(tool_context: strands.ToolContext) -> str:
             for number in range(self.asks):
-                tool_context.interrupt(f"approval-{number}")
+                if not tool_context.interrupt(f"approval-{number}")["yes"]:
+                    return "Denied."
             return await self._pay()
 
         async def pay() -> str:
@@ -65,18 +70,18 @@ class Payment:
             result = await agents.Runner.run(chat.agent, "Pay.", **chat.keep.run_options())
             self._saved = result.to_state().to_json()
 
-    async def approve(self):
+    async def approve(self, yes=True):
         chat = self._worker()
         if self.framework == "strands":
-            answer = {"interruptResponse": {"interruptId": self._saved, "response": "Yes."}}
+            answer = {"interruptResponse": {"interruptId": self._saved, "response": {"yes": yes}}}
             for again in (await chat.agent.invoke_async([answer])).interrupts or ():
                 self._saved = again.id
         elif self.framework == "pydantic-ai":
-            results = ai.DeferredToolResults(approvals={"call_1": True})
+            results = ai.DeferredToolResults(approvals={"call_1": yes})
             await chat.agent.run(deferred_tool_results=results)
         else:
             state = await agents.RunState.from_json(chat.agent, self._saved)
-            state.approve(state.get_interruptions()[0])
+            (state.approve if yes else state.reject)(state.get_interruptions()[0])
             await agents.Runner.run(chat.agent, state, **chat.keep.run_options())
 
     async def crash(self):
@@ -119,6 +124,18 @@ def test_after_a_crash_the_outcome_is_unknown(serve, payment):
     assert not any(request.violations for request in server.requests)
 
 
+def test_a_denial_after_the_crash_does_not_hide_it(serve, payment):
+    server = serve([PAY, "I will check."])
+
+    async def story():
+        session = await payment.crash()
+        await payment.approve(yes=False)
+        return session.pending()
+
+    assert [one.status for one in asyncio.run(story())] == ["outcome_unknown"]
+    assert "Outcome unknown" in json.dumps(server.requests[-1].body)
+
+
 def test_a_person_may_have_it_run_once_more(serve, payment):
     serve([PAY, "Done."])
 
@@ -155,7 +172,7 @@ def test_a_second_delivery_is_refused(serve, store, payment):
     async def story():
         await payment.ask()
         await payment.approve()
-        with pytest.raises(Exception, match=r"its result|unprocessed tool calls|interrupt"):
+        with pytest.raises(Exception, match=r"already begun|unprocessed tool calls|interrupt"):
             await payment.approve()
 
     asyncio.run(story())
@@ -171,11 +188,82 @@ def test_a_tool_that_asks_twice_still_runs(serve, store, session, framework, for
     async def story():
         await payment.ask()
         await payment.approve()
-        assert (payment.runs, session.pending()) == (0, [])
+        assert (payment.runs, session.pending(), session.fork("f").pending()) == (0, [], [])
         await payment.approve()
 
     asyncio.run(story())
     assert said(session)[2:] == [("tool", "Paid."), ("assistant", "Done.")]
+
+
+def test_an_error_that_ends_the_run_leaves_the_outcome_unknown(serve, store, session):
+    serve([PAY, "I will check."])
+    payment = Payment(*MAIN[2], store)
+    payment.error = TimeoutError()
+
+    async def story():
+        await payment.ask()
+        with pytest.raises(TimeoutError):
+            await payment.approve()
+        await payment.approve()
+
+    asyncio.run(story())
+    assert (payment.runs, len(session.pending())) == (1, 1)
+
+
+def test_a_strands_agent_that_is_behind_repeats_nothing(serve, session):
+    serve([BOTH, "Done."])
+    done = []
+
+    def send(number: int) -> str:
+        """Send."""
+        done.append(number)
+        return "Sent."
+
+    def ask(event: BeforeToolCallEvent):
+        event.interrupt("approval")
+
+    def worker():
+        agent = Chat(*MAIN[0], session, [send]).agent
+        agent.hooks.add_callback(BeforeToolCallEvent, ask)
+        return agent
+
+    first = worker()
+    waiting = sorted(one.id for one in first("Send both.").interrupts)
+    answers = [{"interruptResponse": {"interruptId": id, "response": "Yes."}} for id in waiting]
+    worker()(answers[:1])
+    assert (done, session.pending()) == ([1], [])
+    first(answers)
+    assert (done, session.pending()) == ([1, 2], [])
+
+
+def test_a_stale_state_spoils_none_of_its_other_calls(serve, session):
+    serve([BOTH, "Done."])
+    done = []
+
+    def send(number: int) -> str:
+        done.append(number)
+        return "Sent."
+
+    chat = Chat(*MAIN[1], session, made=[agents.function_tool(send, needs_approval=True)])
+
+    async def run(given):
+        result = await agents.Runner.run(chat.agent, given, **chat.keep.run_options())
+        return result.to_state().to_json()
+
+    async def approve(saved, count):
+        state = await agents.RunState.from_json(chat.agent, saved)
+        for one in state.get_interruptions()[:count]:
+            state.approve(one)
+        return await run(state)
+
+    async def story():
+        newer = await approve(stale := await run("Send both."), 1)
+        with pytest.raises(agents.UserError, match="already begun"):
+            await approve(stale, 2)
+        await approve(newer, 1)
+
+    asyncio.run(story())
+    assert (done, session.pending()) == ([1, 2], [])
 
 
 def test_an_approved_agent_that_runs_as_a_tool_keeps_its_input_to_itself(serve, session):

@@ -26,13 +26,14 @@ from threadkeep._api.aio import AsyncSession
 from threadkeep._api.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
-from threadkeep._errors import ConflictError, InputError
+from threadkeep._errors import InputError
 from threadkeep._formats.base import without
 from threadkeep._formats.parts import Tool
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._plain import Json, require_count
 from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn
+from threadkeep.integrations._openai_agents.guard import Guard
 from threadkeep.integrations._openai_agents.items import (
     identity,
     items_of,
@@ -43,7 +44,6 @@ from threadkeep.integrations._openai_agents.items import (
     to_records,
     with_items,
 )
-from threadkeep.integrations._resuming import ANSWERED
 
 Wrapper = RunContextWrapper[Any] | None
 
@@ -246,18 +246,6 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
         run = started() if started else None
         return run if run and run.link is self._link else None
 
-    def _guard(self, call_id: str | None, tool: object) -> None:
-        if run := self._started_run():
-            run.history = None  # or the input of an agent that runs as this tool would be saved
-        if not (call_id and getattr(tool, "needs_approval", False)):
-            return
-        if instead := self._link.resumed.start(call_id):
-            fate = "has its result" if instead == ANSWERED else "began, with no known outcome"
-            raise ConflictError(
-                f"Call {call_id!r:.60} already {fate}, and is not run again. Go on with a new run "
-                "in place of this saved state. session.pending() lists what needs settling."
-            )
-
     def _heard(self, wrapper: Wrapper, response: ModelResponse) -> None:
         run, reply = self._run(wrapper), reply_of(response, self._model)
         run.held = None
@@ -278,6 +266,7 @@ _REWRITING = (
 class _Hooks(RunHooks[Any]):
     def __init__(self, session: ThreadkeepSession) -> None:
         self._session = session
+        self._guard = Guard(session._link)
 
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
@@ -287,5 +276,11 @@ class _Hooks(RunHooks[Any]):
     async def on_tool_start(
         self, context: RunContextWrapper[Any], agent: Agent[Any], tool: object
     ) -> None:
-        call_id = getattr(context, "tool_call_id", None)
-        await self._session._link.hop(lambda: self._session._guard(call_id, tool))
+        if run := self._session._started_run():
+            run.history = None  # or the input of an agent that runs as this tool would be saved
+        await self._guard.start(context, tool)
+
+    async def on_tool_end(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], tool: object, result: object
+    ) -> None:
+        await self._guard.finish(context, tool)

@@ -10,6 +10,15 @@ from typing import Any, cast
 
 from pydantic_ai import AgentRunResult, ModelRequestNode, RunContext, Tool, UserPromptNode
 from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import (
+    ApprovalRequired,
+    CallDeferred,
+    ModelRetry,
+    SkipToolExecution,
+    ToolFailed,
+    ToolFailedError,
+    ToolRetryError,
+)
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -27,7 +36,18 @@ from threadkeep._errors import ConflictError, InputError
 from threadkeep._formats import parts
 from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn
 from threadkeep.integrations._pydantic_ai import messages
+from threadkeep.integrations._resuming import Wanted
 from threadkeep.integrations._translation import outgoing, system_text
+
+# How a tool may end on purpose. After any other error, nobody knows how far it came.
+_OUTCOMES = (
+    CallDeferred,
+    ModelRetry,
+    SkipToolExecution,
+    ToolFailed,
+    ToolFailedError,
+    ToolRetryError,
+)
 
 
 class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
@@ -82,15 +102,19 @@ class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
     ) -> Any:
         if not self._run.is_resuming:
             return await handler(args)
-        hop, resumed = self._link.hop, self._link.resumed
-        if instead := await hop(lambda: resumed.start(call.tool_call_id)):
+        hop, resumed, id = self._link.hop, self._link.resumed, call.tool_call_id
+        if instead := await hop(lambda: resumed.start(Wanted(id))):
             return instead
         try:
-            return await handler(args)
-        except Exception:
-            # An error or another deferral is a known outcome, and the caller decides on a retry.
-            await hop(lambda: resumed.close([call.tool_call_id]))
+            result = await handler(args)
+        except ApprovalRequired:
+            await hop(lambda: resumed.pause(id))
             raise
+        except _OUTCOMES:
+            await hop(lambda: resumed.finish(id))
+            raise
+        await hop(lambda: resumed.finish(id))
+        return result
 
     async def before_tool_execute(self, ctx: RunContext[Any], *, args: Any, **call: Any) -> Any:
         await self._save(ctx.messages)  # a streamed run can reach a tool within one node

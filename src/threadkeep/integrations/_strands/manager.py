@@ -10,13 +10,12 @@ from strands.hooks import (
     AfterModelCallEvent,
     AgentInitializedEvent,
     BeforeInvocationEvent,
-    BeforeToolCallEvent,
     HookOrder,
     HookRegistry,
     MessageAddedEvent,
     MultiAgentInitializedEvent,
 )
-from strands.middleware import InvokeModelContext, InvokeModelStage
+from strands.middleware import ExecuteToolStage, InvokeModelContext, InvokeModelStage
 from strands.multiagent.base import MultiAgentBase
 from strands.session.session_manager import SessionManager
 from strands.tools.tools import PythonAgentTool
@@ -37,6 +36,7 @@ from threadkeep._plain import Json, plain
 from threadkeep.integrations._history import Stored
 from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn, copied
 from threadkeep.integrations._strands import messages
+from threadkeep.integrations._strands.guard import Guard
 from threadkeep.integrations._strands.orchestration import Orchestration
 from threadkeep.integrations._translation import outgoing, system_text
 
@@ -66,6 +66,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         self._agent: Agent | None = None
         self._orchestration: Orchestration | None = None
         self._turn = Turn(self._link, 0)
+        self._guard = Guard(self._link)
         self._saved_state: Json = {}
         self._unsaved: list[Message] = []
         self._model: Any = None  # that was last called, which a router may have chosen
@@ -73,7 +74,6 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         self._is_running = False
         self._is_behind = False  # agent.messages lacks what others have added
         self._overflowed = False
-        self._is_resuming = False  # this invocation has not yet called the model
         self._at_checkpoint = False
 
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
@@ -86,7 +86,6 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         )
         registry.add_callback(BeforeInvocationEvent, self._begin, order=HookOrder.SDK_FIRST - 1)
         registry.add_callback(AfterModelCallEvent, self._note_outcome)
-        registry.add_callback(BeforeToolCallEvent, self._guard, order=last)
         registry.add_callback(MessageAddedEvent, self._added, order=last)
         registry.add_callback(AfterInvocationEvent, self._end, order=last)
 
@@ -104,6 +103,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
             )
         self._agent, self._model = agent, agent.model
         agent.add_middleware(InvokeModelStage.Input, self._request)
+        agent.add_middleware(ExecuteToolStage, self._guard.around)
         self._restore(agent, adopt=True)
         self._save(agent)
 
@@ -172,15 +172,8 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
 
         self._at_checkpoint = False
         await self._link.hop(refresh)
-        self._link.resumed.started.clear()  # those of an invocation that broke off stay unknown
-        self._is_running = self._is_resuming = True
-
-    async def _guard(self, event: BeforeToolCallEvent[Any]) -> None:
-        resumed, call_id = self._link.resumed, event.tool_use["toolUseId"]
-        is_retry = call_id in resumed.started  # which a hook asked for
-        if self._is_resuming and not (is_retry or event.cancel_tool):
-            instead = await self._link.hop(lambda: resumed.start(call_id))
-            event.cancel_tool = instead or False
+        self._is_running = True
+        self._guard.watch(is_resuming=True)
 
     def _note_outcome(self, event: AfterModelCallEvent) -> None:
         self._stop = event.stop_response.stop_reason if event.stop_response else None
@@ -190,17 +183,14 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         await self._link.hop(lambda: self.append_message(event.message, event.agent))
 
     async def _end(self, event: AfterInvocationEvent) -> None:
-        self._is_running = self._is_resuming = False
-        stop, resumed = event.result and event.result.stop_reason, self._link.resumed
-        self._at_checkpoint = stop == "checkpoint"
+        self._is_running = False
+        self._guard.watch(is_resuming=False)
+        self._at_checkpoint = bool(event.result and event.result.stop_reason == "checkpoint")
         if self._unsaved or self._state_changes(event.agent):
             await self._link.hop(lambda: self._save(event.agent))
-        if stop == "interrupt" and resumed.started:
-            # The state that was just saved says which calls finished, and which wait again.
-            await self._link.hop(lambda: resumed.close(list(resumed.started)))
 
     async def _request(self, call: InvokeModelContext) -> InvokeModelContext:
-        self._is_resuming = False
+        self._guard.watch(is_resuming=False)
         return await self._link.hop(lambda: self._build(call))
 
     def _build(self, call: InvokeModelContext) -> InvokeModelContext:

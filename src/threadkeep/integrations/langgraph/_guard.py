@@ -7,20 +7,17 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from threadkeep._api.session import Session
-from threadkeep._context.wording import UNKNOWN_OUTCOME
+from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
 from threadkeep._errors import InputError
 from threadkeep._formats.parts import Call
 from threadkeep._formats.record import Record
 from threadkeep._log import edits, tool_runs
-from threadkeep._log.entries import Lane
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_book import ToolRun
 from threadkeep._log.tool_runs import Ledger
 from threadkeep._plain import Json
 from threadkeep.integrations.langgraph._items import Slot
 from threadkeep.integrations.langgraph._runs import Place, Run, Way
-
-_RESULT_LOST = "[This call ran before a restart, and its result was not kept. Do not repeat it.]"
 
 
 class Guard:
@@ -76,7 +73,7 @@ class Guard:
 
         def start(ledger: Ledger) -> Any:
             run, self._started = self._new_run(ledger.reader, place.slots[index]), None
-            last = _last_record(ledger.reader, run)
+            last = tool_runs.last_record(ledger.reader, run)
             status = last.get("status")
             if status == "started" and answer is None:
                 if (standing := ledger.runs.get(run.place)) and not standing.deferred:
@@ -84,7 +81,7 @@ class Guard:
                 return self._said(UNKNOWN_OUTCOME)
             if status == "settled" and "result" in last and last["digest"] == run.digest:
                 kept = last["result"]
-                return self._said(_RESULT_LOST) if kept is None else self._values.revive(kept)
+                return self._said(RESULT_LOST) if kept is None else self._values.revive(kept)
             if answer is not None and (status == "started" or "decision" in last):
                 return answer
             self._started = session, ledger.start(run, None)
@@ -134,12 +131,3 @@ class Guard:
     @property
     def _values(self) -> Any:
         return self._run.threads.values
-
-
-def _last_record(reader: Reader, run: ToolRun) -> Json:
-    """Of this call, open or closed. Empty if it has never been taken up."""
-    for entry in reader.lane(Lane.TOOLS, run.reply + 1, reverse=True):
-        body: Json = reader.body(entry)
-        if (body["reply"], body["position"], body["call_id"]) == (*run.place, run.call_id):
-            return body
-    return {}
