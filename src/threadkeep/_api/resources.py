@@ -5,24 +5,26 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 from weakref import WeakSet
 
 from threadkeep._log.database import Database
 from threadkeep._log.entries import Draft
 from threadkeep._log.log import Effects, Log
 from threadkeep._log.worker import Handler, Worker
-from threadkeep._memory.settings import Learning, to_learning
-from threadkeep._memory.stored_filter import StoredFilter
-from threadkeep._privacy.filter import Filter
-from threadkeep._search.embedders import Embed
-from threadkeep._search.query import Reranker
-from threadkeep._search.search import Search
 
 if TYPE_CHECKING:
     from threadkeep._context.builder import Builder
     from threadkeep._memory.book import Services
+    from threadkeep._memory.settings import Learning
+    from threadkeep._memory.stored_filter import StoredFilter
     from threadkeep._models.model import Model
+    from threadkeep._privacy.filter import Filter
+    from threadkeep._search.embedders import Embed
+    from threadkeep._search.query import Reranker
+    from threadkeep._search.search import Search
+
+T = TypeVar("T")
 
 
 class Cache(Protocol):
@@ -46,29 +48,56 @@ class Resources:
         self._caches: WeakSet[Cache] = WeakSet()
         self._caches_lock = threading.Lock()
         self._background = background
-        self.filter = StoredFilter(db, filter)
-        self.search = Search(
-            db,
-            mask=self.filter.mask,
-            fingerprint=self.filter.fingerprint,
-            embedder=embedder,
-            reranker=reranker,
-            wake=self.jobs_were_queued,
-        )
-        handlers: dict[str, Handler] = dict(self.search.handlers)
+        self._filter, self._embedder, self._reranker = filter, embedder, reranker
+        self._learning = learning
+        # What the caller has configured is made now, which checks it. The rest waits for its use.
+        searches = embedder is not None or reranker is not None
+        handlers: dict[str, Handler] = dict(self.search.handlers) if searches else {}
         if model:
             from threadkeep._summaries import background as summaries
 
             handlers[summaries.JOB] = partial(summaries.run_job, model)
-        self.learning = to_learning(learning)
         self._learn_later: Callable[[Log], Effects | None] = lambda log: None
-        if learning is not False and (model or self.learning.extractor):
+        extracts = not isinstance(learning, bool) and self.learning.extractor
+        if learning is not False and (model or extracts):
             from threadkeep._memory import learning as learner
 
             self._learn_later = partial(learner.effects, self.learning)
             handlers[learner.JOB] = partial(learner.run_job, self.memory, self.learning, model)
         self.worker = Worker(db, handlers)
-        self.filter.save()
+        if filter is not None:
+            self.filter.save()
+
+    @cached_property
+    def filter(self) -> StoredFilter:
+        from threadkeep._memory.stored_filter import StoredFilter
+
+        return self._first("filter", StoredFilter(self.db, self._filter))
+
+    @cached_property
+    def search(self) -> Search:
+        from threadkeep._search.search import Search
+
+        search = Search(
+            self.db,
+            mask=self.filter.mask,
+            fingerprint=self.filter.fingerprint,
+            embedder=self._embedder,
+            reranker=self._reranker,
+            wake=self.jobs_were_queued,
+        )
+        return self._first("search", search)
+
+    @cached_property
+    def learning(self) -> Learning:
+        from threadkeep._memory.settings import to_learning
+
+        return to_learning(self._learning)
+
+    def _first(self, name: str, made: T) -> T:
+        """Threads that make a part at once must agree on one, or erasure would miss a cache."""
+        first: T = vars(self).setdefault(name, made)
+        return first
 
     @cached_property
     def memory(self) -> Services:
@@ -79,7 +108,7 @@ class Resources:
     def effects(self, log: Log) -> Effects | None:
         """The jobs that a commit of messages queues. Call `jobs_were_queued` after it."""
         learn = self._learn_later(log)
-        embed = self.search.effects(log)
+        embed = None if self._embedder is None else self.search.effects(log)
         if embed and learn:
             return lambda head: [*embed(head), *learn(head)]
         return embed or learn

@@ -24,11 +24,7 @@ from threadkeep._log.database import Database
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
 from threadkeep._log.versions import require_usable
-from threadkeep._memory.settings import Learning
 from threadkeep._plain import require_count
-from threadkeep._privacy.filter import Filter
-from threadkeep._search.embedders import Embed
-from threadkeep._search.query import Reranker
 
 if TYPE_CHECKING:
     from threadkeep._api.approvals import Pending
@@ -39,7 +35,11 @@ if TYPE_CHECKING:
     from threadkeep._handover.permissions import Permissions
     from threadkeep._handover.statistics import Reducer
     from threadkeep._handover.verifying import Verification
+    from threadkeep._memory.settings import Learning
     from threadkeep._models.model import Model
+    from threadkeep._privacy.filter import Filter
+    from threadkeep._search.embedders import Embed
+    from threadkeep._search.query import Reranker
 
 
 @dataclass(frozen=True, slots=True)
