@@ -150,6 +150,18 @@ def test_dropped_turns_leave_a_note_of_their_identifiers(session):
     assert "ZFA04Y" not in bare
 
 
+@pytest.mark.parametrize("budget", [1_000, 6_000, 15_000])
+def test_passing_over_a_long_backlog_changes_no_request(store, monkeypatch, budget):
+    def first_request(name):
+        session = store.session(name)
+        session.append([message for n in range(300) for message in tool_turn(n)])
+        return session.context("anthropic", policy=policy(budget)).request
+
+    quick = first_request("quick")
+    monkeypatch.setattr("threadkeep._context.reducer._BACKLOG_TURNS", 1_000)
+    assert quick == first_request("thorough")
+
+
 def test_a_window_of_the_last_messages(session):
     for n in range(10):
         session.append([user(f"q{n}"), assistant(f"a{n}")])

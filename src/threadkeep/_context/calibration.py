@@ -59,7 +59,8 @@ def _reports(
         if item is None or item.held_by != seq or item.record.format is not target.format:
             continue
         outcome = item.record.outcome
-        reported = outcome.prompt_size or 0 if outcome else 0
+        if not (reported := outcome and outcome.prompt_size):
+            continue
         # A provider that ran tools or compacted adds up several prompts in one figure.
         is_one_prompt = not any(
             isinstance(p, Opaque | Compaction) for p in item.record.message.parts

@@ -15,7 +15,7 @@ from threadkeep._context.shorten import describe_shortening
 from threadkeep._context.window import Move
 from threadkeep._context.wire import write_request
 from threadkeep._errors import BudgetError
-from threadkeep._formats.parts import Usage
+from threadkeep._formats.parts import Message, Part, Usage
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._log.entries import Kind
 from threadkeep._plain import Json, printable
@@ -82,9 +82,9 @@ class Context:
         if target.format is not RESPONSES:
             return self.request
         pieces = [
-            Piece(seq, message.having(parts))
-            for seq, message in layout.pieces
-            if (parts := [p for p in message.parts if label_of(p, message.role) not in _CARRIED])
+            Piece(piece.seq, piece.message.having(parts))
+            for piece in layout.pieces
+            if (parts := _not_carried(piece.message))
         ]
         return write_request(replace(layout, pieces=pieces), target, self.tokens, "off")
 
@@ -176,10 +176,14 @@ class Facts:
         return found
 
 
+def _not_carried(message: Message) -> list[Part]:
+    return [part for part in message.parts if label_of(part, message.role) not in _CARRIED]
+
+
 def tokens_by_part(layout: Layout, target: Target, total: int) -> dict[str, int]:
     """Scaled to add up to `total`, which reported usage may have corrected."""
     parts = Counter({"system": layout.system_tokens, "tools": layout.tool_tokens})
-    for _, message in layout.pieces:
+    for message in (piece.message for piece in layout.pieces):
         for part in message.parts:
             parts[label_of(part, message.role)] += target.counter.part(part)
     scaled = {name: tokens * total // layout.tokens for name, tokens in parts.items() if tokens}

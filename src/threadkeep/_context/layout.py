@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from heapq import merge
+from operator import itemgetter
 from typing import Any
 
 from threadkeep._context import wording
@@ -86,8 +86,9 @@ def lay_out(window: Window, plan: Reduction, target: Target) -> Layout:
     takes_system = format.system_messages == "by-model" and inputs.rules.system_messages
     repair = Repair(format, takes_system, lambda seq, what: losses.append(Loss(seq, what)))
     pieces = repair.run(_pieces(window, plan, target, losses))
-    messages = format.finish([piece.message for piece in pieces])
-    pieces = [Piece(piece.seq, message) for piece, message in zip(pieces, messages, strict=True)]
+    repaired = [piece.message for piece in pieces]
+    if (messages := format.finish(repaired)) is not repaired:
+        pieces = [Piece(old.seq, message) for old, message in zip(pieces, messages, strict=True)]
 
     system = target.system
     if system is None:
@@ -144,23 +145,23 @@ def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss])
     recalled: dict[int, list[Part]] = {}
     for recall in recalls:
         recalled.setdefault(recall.turn, []).extend(recall.parts)
-    placed: list[tuple[float, Piece]] = []
+    pieces: list[Piece] = []
+    format, compaction = target.format, plan.compaction
     for item in items:
-        message, lost = target.clean(item)
+        seq = item.seq
+        message, lost = item.memo.get(format) or target.clean(item)
         losses += lost
-        summary_only = item.seq == plan.compaction and item.seq < plan.start
-        if item.seq in short or item.reply in stripped or summary_only:
-            form = (item.reply in stripped, summary_only, tuple(short.get(item.seq, ())))
-            key = (target.format, form)
+        summary_only = seq == compaction and seq < plan.start
+        if seq in short or item.reply in stripped or summary_only:
+            form = (item.reply in stripped, summary_only, tuple(short.get(seq, ())))
+            key = (format, form)
             message = item.memo.get(key) or item.memo.setdefault(key, _reduced(item, target, *form))
-        if item.seq in recalled:
-            message = message.having([*message.parts, *recalled[item.seq]])
-        place = item.seq if item.seq >= plan.compaction else plan.compaction + 0.75
-        placed.append((place, Piece(item.reply or item.seq, message)))
-    if plan.compaction:
-        placed.sort(key=lambda p: p[0])
-    ours = _our_pieces(window, plan, recalls)
-    return [piece for _, piece in (merge(placed, ours, key=lambda p: p[0]) if ours else placed)]
+        if seq in recalled:
+            message = message.having([*message.parts, *recalled[seq]])
+        pieces.append(Piece(item.reply or seq, message))
+    places = [item.seq if item.seq >= compaction else compaction + 0.75 for item in items]
+    placed = [*zip(places, pieces, strict=True), *_our_pieces(window, plan, recalls)]
+    return [piece for _, piece in sorted(placed, key=itemgetter(0))]
 
 
 def waiting_calls(window: Window, plan: Reduction) -> tuple[Waiting, ...]:

@@ -32,6 +32,7 @@ _PREVIEW = 0.2
 _NOTE = 0.2
 _CROWDED = 0.75
 _LONGEST_PREVIEW_TOKENS = 2000
+_BACKLOG_TURNS = 64
 
 Brief = Callable[[int], tuple[str, str]]
 """From a number of tokens to a packet and its text."""
@@ -160,10 +161,23 @@ class Reducer:
 
         plan = self._reopened(plan)
         shortenings = self._shortenings(plan, boundary, spared)
-        plan = self._until(goal, len(shortenings), lambda n: self._shorten(plan, shortenings[:n]))
+        plan = self._without_backlog(goal, plan, shortenings, boundary) or self._until(
+            goal, len(shortenings), lambda n: self._shorten(plan, shortenings[:n])
+        )
         cuts = self._cuts(plan, boundary)
         plan = self._until(goal, len(cuts), lambda n: self._cut(plan, cuts[n - 1]) if n else plan)
         return self._with_note(plan, note)
+
+    def _without_backlog(
+        self, goal: int, plan: Reduction, shortenings: list[Shortening], boundary: int
+    ) -> Reduction | None:
+        """If the history's end is over the goal even when shortened, the rest goes unmeasured."""
+        cuts, turns = self._cuts(plan, boundary), _BACKLOG_TURNS
+        while turns < len(cuts):
+            if self.size(end := self._cut(self._shorten(plan, shortenings), cuts[-turns])) > goal:
+                return end
+            turns *= 4
+        return None
 
     def _until(self, goal: int, steps: int, take: Callable[[int], Reduction]) -> Reduction:
         """Take as few of the steps as reach the goal, or all of them."""

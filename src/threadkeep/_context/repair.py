@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby, zip_longest
-from typing import NamedTuple, cast
+from typing import cast
+
+import msgspec
 
 from threadkeep._context import wording
 from threadkeep._context.shorten import full_text
@@ -35,7 +37,7 @@ _OPENING = Message("user", [Ours(wording.OPENING)])
 _GO_ON = Message("user", [Ours(wording.GO_ON)])
 
 
-class Piece(NamedTuple):
+class Piece(msgspec.Struct, frozen=True):
     """A message and its entry. The items of one reply share the first one's number."""
 
     seq: int
@@ -48,6 +50,7 @@ class _Exchange:
 
     seq: int
     reply: Message | None
+    has_blocks: bool = False  # of the provider's own tools, in the reply
     answers: list[Part] = field(default_factory=list)
     unanswered: dict[str, None] = field(default_factory=dict)
     beside: list[Part] = field(default_factory=list)  # came in one message with the answers
@@ -72,7 +75,8 @@ class Repair:
         self._continuing: dict[str, str] = {}  # those whose last result said that more is to come
 
     def run(self, pieces: Iterable[Piece]) -> list[Piece]:
-        for seq, message in _whole_replies(pieces):
+        for piece in _whole_replies(pieces):
+            seq, message = piece.seq, piece.message
             if message.role != "assistant":
                 self._add_other(seq, message)
             elif (reply := self._sendable(seq, message)).parts:
@@ -119,7 +123,10 @@ class Repair:
                     parts[index] = replace(part, id=sent, name=name)
                     exchange.reply = reply.having(parts)
                 self._wait(part.id, exchange, sent)
-            elif isinstance(part, Opaque) and part.opens is not None:
+            if not isinstance(part, Opaque):
+                continue
+            exchange.has_blocks = True
+            if part.opens is not None:
                 # The provider's own blocks cannot be renamed, so a repeated one is left out.
                 if part.opens in self._sent_ids:
                     exchange.repeated.add(index)
@@ -127,7 +134,7 @@ class Repair:
                     self._wait(part.opens, exchange, part.opens)
                     opened.add(part.opens)
                 self._sent_ids.add(part.opens)
-            elif isinstance(part, Opaque) and part.closes in opened:
+            elif part.closes in opened:
                 opened.remove(part.closes)
                 self._answer(part.closes)  # the provider ran it, and the reply holds both halves
 
@@ -197,7 +204,7 @@ class Repair:
         pieces: list[Piece] = []
         paused = False
         if reply := exchange.reply:
-            if any(isinstance(part, Opaque) for part in reply.parts):
+            if exchange.has_blocks:
                 reply, paused = self._settle_pairs(exchange, reply, following)
             if reply.parts:
                 pieces.append(Piece(exchange.seq, reply))
@@ -254,8 +261,9 @@ class Repair:
         return reply, self._format.pauses and any(map(_is_paired, reply.parts[-1:]))
 
     def _with_system_placed(self, pieces: list[Piece], follows_user: bool) -> list[Piece]:
-        system = [piece for piece in pieces if piece.message.role == "system"]
-        if not system or self._format.system_messages == "anywhere":
+        if not pieces or self._format.system_messages == "anywhere":
+            return pieces
+        if not (system := [piece for piece in pieces if piece.message.role == "system"]):
             return pieces
         others = [piece for piece in pieces if piece.message.role != "system"]
         if self._takes_system and (others or follows_user):
@@ -266,7 +274,8 @@ class Repair:
                 others.append(Piece(first.seq, first.message.having(parts)))
             return others
         placed = []
-        for seq, message in pieces:
+        for piece in pieces:
+            seq, message = piece.seq, piece.message
             if message.role != "system":
                 placed.append(Piece(seq, message))
                 continue

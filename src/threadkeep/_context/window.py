@@ -227,9 +227,10 @@ class Window:
         record = lent.record if lent else Record.from_body(reader.body(entry))
         message = record.message
         # A reply shows that a request was built, and so does an entry that context() wrote.
-        built = max((move.seq for move in self.moves if move.kind in BY_CONTEXT), default=0)
-        built = entry.seq if message.role == "assistant" else built
-        self.moves = [move for move in self.moves if move.seq > built]
+        if self.moves:
+            built = max((move.seq for move in self.moves if move.kind in BY_CONTEXT), default=0)
+            built = entry.seq if message.role == "assistant" else built
+            self.moves = [move for move in self.moves if move.seq > built]
         self.is_first_request = False
         self._at_opening &= message.role == "system"
         item = Item(entry.seq, entry.seq, record, self._at_opening, memo=lent.memo if lent else {})

@@ -150,7 +150,8 @@ def outgoing(
         if stored.record.message.role == "user":
             own.add(pairs_of(stored) or [])
     marked = _marked_messages(context.request, format)
-    for place, (seq, message) in enumerate(facts.layout.pieces):
+    for place, piece in enumerate(facts.layout.pieces):
+        seq, message = piece.seq, piece.message
         if message.role != "assistant":
             pairs = [pair for part in message.parts for pair in own.take(part)]
             yield Outgoing(message.role, pairs, cached=place in marked)

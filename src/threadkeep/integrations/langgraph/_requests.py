@@ -194,7 +194,8 @@ def _reply_blocks(item: Json) -> list[Json]:
 
 
 def _standard(context: Context, originals: Mapping[int, Any]) -> Iterator[BaseMessage]:
-    for seq, message in context._facts.layout.pieces:
+    for piece in context._facts.layout.pieces:
+        seq, message = piece.seq, piece.message
         if message.role != "assistant":
             for item in CHAT.write(message):
                 for one in messages_from([Record(CHAT, item)], ""):
