@@ -51,7 +51,7 @@ def imports(run: Run) -> None:
         # The first round makes the stores and the bytecode.
         _, *rounds = (
             {row: in_new_process(*steps, folder=folder)[1:] for row, steps in STEPS.items()}
-            for _ in range(1 + run.size(5, quick=1))
+            for _ in range(1 + run.size(11, quick=1))
         )
     table = run.table("A new process")
     for row, steps in STEPS.items():

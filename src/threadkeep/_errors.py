@@ -106,3 +106,10 @@ def missing_extra(extra: str, purpose: str) -> MissingExtraError:
     return MissingExtraError(
         f"{purpose} needs the '{extra}' extra: pip install 'threadkeep[{extra}]'"
     )
+
+
+def log_warning(area: str, message: str, *values: object) -> None:
+    """For the modules that opening a store loads, which should not wait for logging's import."""
+    import logging
+
+    logging.getLogger(f"threadkeep.{area}").warning(message, *values, stacklevel=2)

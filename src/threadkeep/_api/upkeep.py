@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from threadkeep._api.resources import Resources
 from threadkeep._backends.urls import Location, connect
-from threadkeep._errors import CorruptionError
+from threadkeep._errors import CorruptionError, log_warning
 from threadkeep._log import clock, keys, spaces
 from threadkeep._log.annexes import Annex
 from threadkeep._log.catalog import require_id
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
         Retention,
         Stats,
     )
-
-_logger = logging.getLogger("threadkeep.upkeep")
 
 
 class Upkeep:
@@ -171,7 +168,7 @@ class Upkeep:
             pass  # all of it is gone
         except CorruptionError as error:
             # One user's damage must not stop the upkeep of the others.
-            _logger.warning("A user's index or memories could not be tidied. %s", error)
+            log_warning("upkeep", "A user's index or memories could not be tidied. %s", error)
 
 
 def _owners_for(db: Database, user: str) -> list[bytes]:

@@ -8,15 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 from uuid import UUID
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from msgspec.msgpack import Ext, decode, encode
 
 from threadkeep._errors import ThreadkeepError
 from threadkeep._log.database import damaged, newer
 from threadkeep._plain import MAX_BYTES, Allowance, Refusal
+
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
 
 T = TypeVar("T")
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
@@ -30,12 +32,20 @@ _BLOB_SHA256, _SURROGATES, _BIG_INT, _PAIRS = range(4)
 _COLLECTIONS: dict[type, int] = {tuple: 4, set: 5, frozenset: 6}
 
 
+def _zone_of(value: datetime | time) -> "ZoneInfo | None":
+    from zoneinfo import ZoneInfo  # slow to import, and few stores hold a datetime
+
+    return value.tzinfo if isinstance(value.tzinfo, ZoneInfo) else None
+
+
 def _datetime_parts(value: datetime) -> list[Any]:
-    zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+    zone = named.key if (named := _zone_of(value)) else None
     return [value.isoformat(), zone, value.fold]
 
 
 def _datetime_from(parts: list[Any]) -> datetime:
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
     value = datetime.fromisoformat(parts[0]).replace(fold=parts[2])
     try:
         return value.replace(tzinfo=ZoneInfo(parts[1])) if parts[1] else value
@@ -135,7 +145,7 @@ class _Packer:
         if kind is list or kind in _COLLECTIONS:
             members, size = self._tag_members(enumerate(value), len(value), depth)
             return (members if kind is list else Ext(_COLLECTIONS[kind], encode(members))), size
-        if kind is time and isinstance(value.tzinfo, ZoneInfo):
+        if kind is time and _zone_of(value):
             raise Refusal("is a time in a named zone, which would be lost. Store a datetime.")
         if kind in _SCALARS:
             code, flatten, _ = _SCALARS[kind]

@@ -1,20 +1,24 @@
 """Runs queued jobs: now, in a loop, or on a background thread."""
 
-import logging
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from threadkeep._errors import CorruptionError, LeaseError, NotFoundError, ThreadkeepError
+from threadkeep._errors import (
+    CorruptionError,
+    LeaseError,
+    NotFoundError,
+    ThreadkeepError,
+    log_warning,
+)
 from threadkeep._log import clock, jobs
 from threadkeep._log.database import Database
 
 Handler = Callable[[jobs.Claim], None]
 """Does a job. It may run more than once, so it commits its results through the claim."""
 
-_logger = logging.getLogger("threadkeep.jobs")
 _HOLD = 60 * clock.SECOND
 _POLL_SECONDS = 1.0
 _SETTLE_SECONDS = 5.0
@@ -106,7 +110,7 @@ class Worker:
             except ThreadkeepError as error:
                 busy = 0
                 if not stopped():
-                    _logger.warning("The job queue cannot be read: %s", error)
+                    log_warning("jobs", "The job queue cannot be read: %s", error)
             if not busy and wake.wait(_POLL_SECONDS) and not stopped():
                 wake.clear()
 
@@ -117,7 +121,7 @@ class Worker:
             # It stays at the front of the queue, and must not hold up those behind it.
             if slot not in self._damaged:
                 self._damaged.add(slot)
-                _logger.warning("A %s job cannot be read: %s", slot.kind, error)
+                log_warning("jobs", "A %s job cannot be read: %s", slot.kind, error)
             return None
 
     def _run(self, claim: jobs.Claim) -> bool:
@@ -126,7 +130,7 @@ class Worker:
                 self.handlers[claim.slot.kind](claim)
         except Exception as error:  # noqa: BLE001 - whatever it is, it becomes the job's state
             # The message may quote a user's text, so it stays out of the log.
-            _logger.warning("A %s job failed with %s", claim.slot.kind, type(error).__name__)
+            log_warning("jobs", "A %s job failed with %s", claim.slot.kind, type(error).__name__)
             with suppress(LeaseError):
                 claim.fail(f"{type(error).__name__}: {error}")
             return False
@@ -147,7 +151,7 @@ def renewing(renew: Callable[[], None], lifetime: int) -> Iterator[None]:
             except (LeaseError, NotFoundError):
                 return  # the holder finds out at its next write
             except ThreadkeepError as error:
-                _logger.warning("A lease could not be renewed: %s", error)
+                log_warning("jobs", "A lease could not be renewed: %s", error)
 
     thread = threading.Thread(target=beat, name="threadkeep-renewal", daemon=True)
     thread.start()
