@@ -199,9 +199,17 @@ class Packet(Part, frozen=True, kw_only=True):
     @staticmethod
     def json_schema() -> Json:
         """The JSON Schema of what `to_json` writes."""
-        schema = json.loads(json.dumps(msgspec.json.schema(Packet)))  # its defaults are tuples
+        written = json.dumps(msgspec.json.schema(Packet))  # its defaults are tuples
+        schema = json.loads(written, object_hook=_with_null_last)
         schema["$defs"]["Permissions"]["additionalProperties"] = False
         return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _with_null_last(schema: Json) -> Json:
+    """Versions of msgspec order a union differently, and the schema is published."""
+    if "anyOf" in schema:
+        schema["anyOf"].sort(key=lambda choice: choice == {"type": "null"})
+    return schema
 
 
 def changed(part: P, **fields: Any) -> P:

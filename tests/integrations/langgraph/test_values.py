@@ -31,7 +31,7 @@ from langgraph.types import Command, Interrupt, Send
 from pydantic import BaseModel, Field, SecretStr
 
 import threadkeep as tk
-from tests.integrations.langgraph.graphs import chat, config
+from tests.integrations.langgraph.graphs import chat, config, say
 from threadkeep._formats.residue import restore, subtract
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 from threadkeep.integrations.langgraph._messages import record_of, role_of
@@ -128,8 +128,9 @@ def test_an_array_in_a_message_is_not_taken_for_an_edit(store):
 
 
 def test_a_type_off_the_list_is_neither_stored_nor_loaded(store):
+    graph = chat(ThreadkeepSaver(store), value=Any)
     with pytest.raises(tk.InputError, match=r"value\[0\] is a .*Order.*allow=\[Order\]"):
-        chat(ThreadkeepSaver(store), value=Any).invoke({"value": [ORDER]}, config("other"))
+        graph.invoke({**say("hi"), "value": [ORDER]}, config("other"))
     with pytest.raises(tk.InputError, match=r"Order, which is not on the allow-list"):
         saved(store, {"value": ORDER})
     with pytest.raises(tk.InputError, match="the classes themselves"):
