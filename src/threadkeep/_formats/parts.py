@@ -146,6 +146,12 @@ class Message:
     parts: Sequence[Part]
     speaker: str | None = None
     raw: Json | None = None
+    by_framework: bool = False  # a framework wrote it in the user's role
+
+    @property
+    def author(self) -> Role | Literal["tool"]:
+        """Whose word the text is. What a framework wrote is trusted as a tool's output is."""
+        return "tool" if self.by_framework and self.role == "user" else self.role
 
     @property
     def text(self) -> str:
@@ -161,7 +167,7 @@ class Message:
         return [part for part in self.parts if isinstance(part, Result)]
 
     def having(self, parts: Sequence[Part]) -> "Message":
-        return Message(self.role, parts, self.speaker, self.raw)
+        return Message(self.role, parts, self.speaker, self.raw, self.by_framework)
 
 
 @dataclass(frozen=True, slots=True)

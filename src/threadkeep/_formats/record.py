@@ -16,7 +16,7 @@ from threadkeep._plain import MAX_BATCH_BYTES, Allowance, Json, Refusal, plain
 MAX_BATCH_MESSAGES = 1_000_000
 MAX_BATCH_VALUES = 10_000_000
 
-_RESPONSE, _INCOMPLETE = 1, 2
+_RESPONSE, _INCOMPLETE, _BY_FRAMEWORK = 1, 2, 4
 _EVENT_TYPES = ("message_", "content_block_", "response.", "chat.completion.chunk", "chunk")
 _CONVERSE_EVENTS = frozenset(
     ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop")
@@ -30,6 +30,7 @@ class Record:
     is_response: bool = False
     incomplete: bool = False
     residue: list[Any] | None = None  # [a framework's name, what its message holds beyond `value`]
+    by_framework: bool = False  # a framework wrote it in the user's role
 
     @property
     def items(self) -> list[Json]:
@@ -38,9 +39,10 @@ class Record:
 
     @cached_property
     def message(self) -> Message:
-        if self.is_response:
-            return self.format.read_response(self.value)
-        return self.format.read(self.value)
+        read = self.format.read_response if self.is_response else self.format.read
+        message = read(self.value)
+        message.by_framework = self.by_framework
+        return message
 
     @cached_property
     def outcome(self) -> Outcome | None:
@@ -58,13 +60,15 @@ class Record:
 
     def body(self) -> list[Any]:
         flags = _RESPONSE * self.is_response | _INCOMPLETE * self.incomplete
+        flags |= _BY_FRAMEWORK * self.by_framework
         return [self.format.code, self.value, flags, *(self.residue or ())]
 
     @classmethod
     def from_body(cls, body: list[Any]) -> "Record":
         code, value, flags, *residue = body
         is_response, incomplete = bool(flags & _RESPONSE), bool(flags & _INCOMPLETE)
-        return cls(format_coded(code), value, is_response, incomplete, residue or None)
+        format, by_framework = format_coded(code), bool(flags & _BY_FRAMEWORK)
+        return cls(format, value, is_response, incomplete, residue or None, by_framework)
 
 
 def to_records(given: object, format: Format | None, incomplete: bool = False) -> list[Record]:

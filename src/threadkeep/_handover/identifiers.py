@@ -48,14 +48,14 @@ def sightings(transcript: Transcript, entries: Iterable[int] | None = None) -> I
         results.setdefault(exchange.source.seq, []).append(exchange)
     for seq in reversed(transcript.messages) if entries is None else entries:
         message, source = transcript.messages.get(seq), transcript.cite(seq)
-        if message is None or message.role == "system":
+        if message is None or message.author == "system":
             continue
         for call in message.calls:
             yield from _in_value(masked(call.input), "assistant", source)
         for exchange in results.get(seq, ()):
             yield from _in_value(_structure(exchange.value, exchange.text), "tool", source)
         text = mask_credentials(message.text)
-        yield from _in_value(_structure(parsed(text), text), message.role, source)
+        yield from _in_value(_structure(parsed(text), text), message.author, source)
 
 
 def listing(identifiers: Iterable[Identifier], hop: int) -> str:

@@ -85,9 +85,9 @@ class Transcript:
     def cite(self, entry: int | None, handle: str | None = None) -> Citation:
         return Citation(session=self.session, hop=self.hop, seq=entry, handle=handle)
 
-    def said(self, role: str) -> Iterator[tuple[int, str]]:
+    def said(self, author: str) -> Iterator[tuple[int, str]]:
         for seq, message in self.messages.items():
-            if message.role == role and message.text.strip():
+            if message.author == author and message.text.strip():
                 yield seq, message.text
 
     def passages(self, seq: int) -> list[Passage]:

@@ -78,8 +78,8 @@ def passages(seq: int, message: Message) -> Iterator[Passage]:
             yield Passage(seq, "tool", full_text(part))
         elif isinstance(part, Call):
             yield Passage(seq, "assistant", f"{part.name}({part.arguments})")
-        elif isinstance(part, Text) and message.role != "system" and part.text.strip():
-            yield Passage(seq, message.role, part.text)
+        elif isinstance(part, Text) and message.author != "system" and part.text.strip():
+            yield Passage(seq, message.author, part.text)
 
 
 def check(
