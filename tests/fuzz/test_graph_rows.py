@@ -95,7 +95,7 @@ def damage_checkpoint(key, value, rng):
 def test_checkpoints_and_writes(findings, channel):
     with tk.open(":memory:", background=False) as store:
         fill(store, channel)
-        log = catalog.open_log(store._db, "t", None, create=False)
+        log = catalog.open_log(store._db, "t", create=False)
         rows = [(log.key, *row) for row in store._db.scan(log.key, b"")]
         rows = [row for row in rows if row[1][:1] in (keys.GRAPH, keys.ENTRY)]
 
@@ -165,7 +165,7 @@ def nodes(tree):
 
 
 def rewrite(store, key, change):
-    rows = checkpoints.Rows(catalog.open_log(store._db, "t", None, create=False))
+    rows = checkpoints.Rows(catalog.open_log(store._db, "t", create=False))
     assert store._db.commit([rows.put(key, change(rows.get(key)[0]))])
 
 

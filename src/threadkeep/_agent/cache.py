@@ -22,8 +22,9 @@ class Slot:
     def __init__(self, log: Log, identity: str, arguments: Json, lifetime: int) -> None:
         self._log = log
         self._lifetime = lifetime
-        self._digest = bytes.fromhex(fingerprint([identity, arguments]))
-        self._space = None if log.meta.user is None else open_space(log.db, log.meta.owner)
+        meta = log.meta
+        self._digest = bytes.fromhex(fingerprint([identity, arguments, *filter(None, [meta.app])]))
+        self._space = None if meta.user is None or meta.private else open_space(log.db, meta.owner)
         self._partition = self._space.partition if self._space else log.key
 
     def get(self) -> str | None:

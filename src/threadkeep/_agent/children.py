@@ -5,10 +5,10 @@ from threadkeep._context.wording import marked
 from threadkeep._errors import ConflictError
 from threadkeep._formats.record import to_record
 from threadkeep._handover.permissions import Permissions, draft_permissions
-from threadkeep._log import board, catalog, clock, delegations, edits, keys
+from threadkeep._log import board, catalog, delegations, edits, keys
 from threadkeep._log.database import attempts
 from threadkeep._log.entries import Draft, Kind, number_drafts
-from threadkeep._log.head import Head, Meta
+from threadkeep._log.head import Head
 from threadkeep._log.log import Log, advance
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.tool_book import ToolRun
@@ -32,7 +32,7 @@ def start_child(
         brief.insert(2, f"Your permissions: {permissions}.")
     drafts.append(draft_brief("\n\n".join(brief)))
 
-    db, user = parent.db, parent.meta.user
+    db, above = parent.db, parent.meta
     for _ in attempts(parent.name):
         if found := catalog.find(db, id):
             if delegations.own_child(parent, found.key):
@@ -40,8 +40,9 @@ def start_child(
             raise ConflictError(
                 f"{session_name(id)} is in a subagent's way. Delete it, then resume."
             )
-        key, now = keys.new_log(), clock.now()
-        meta = Meta(id, user, now, key if user is None else keys.user(user))
+        key = keys.new_log()
+        meta = catalog.new_meta(key, id, above.user, above.app, above.private)
+        now = meta.created
         entries = number_drafts(drafts, 0, now)
         head = advance(Head(0, 0, now, now), entries, now)
         child = Log(db, key, meta, head)

@@ -18,7 +18,7 @@ def memory_tools(*, scopes: Iterable[str] = (), write: bool = True) -> list[Call
     def box(context: ToolContext) -> Toolbox:
         session = context.session
         services = session._resources.memory
-        own = None if session.user is None else Scope(services, session.user)
+        own = None if session.user is None else Scope.of(services, session._log.meta)
         return Toolbox(services, own, [Scope(services, n, True) for n in names], session._log)
 
     def search_memory(context: ToolContext, query: str, limit: int = 8) -> str:

@@ -73,6 +73,14 @@ class AsyncSession(Twin[Session], AsyncDelegations, AsyncHandovers):
         return self._sync.user
 
     @property
+    def app(self) -> str | None:
+        return self._sync.app
+
+    @property
+    def private(self) -> bool:
+        return self._sync.private
+
+    @property
     def state(self) -> AsyncState:
         return AsyncState(self._sync.state, self._executor)
 
@@ -210,6 +218,7 @@ class AsyncStore(Twin[Store]):
 
     session = awaited_as(Store.session, AsyncSession)
     sessions = awaited(Store.sessions)
+    apps = awaited(Store.apps)
     resume = awaited_as(Store.resume, AsyncSession)
     verify = awaited(Store.verify)
     pending = awaited(Store.pending)

@@ -12,6 +12,7 @@ from threadkeep._api.resources import Resources
 from threadkeep._api.resumable import indexed_logs, keep_indexed
 from threadkeep._errors import ConflictError, InputError, NotFoundError
 from threadkeep._log import clock, delegations, tool_runs
+from threadkeep._log.catalog import Whose
 from threadkeep._log.database import Database
 from threadkeep._log.entries import Lane
 from threadkeep._log.log import Log
@@ -166,9 +167,9 @@ def read_pending(log: Log) -> list[Pending]:
     return log.read(lambda reader: list(read(reader)))
 
 
-def pending_in_store(db: Database, user: str | None = None) -> Iterator[Pending]:
-    """What waits in every session, or in one user's. Reads only the sessions with open calls."""
-    for log in indexed_logs(db, user):
+def pending_in_store(db: Database, whose: Whose) -> Iterator[Pending]:
+    """What waits in these sessions. It reads only those with open calls."""
+    for log in indexed_logs(db, whose):
         with suppress(NotFoundError):  # deleted since the index was read
             yield from read_pending(log)
 

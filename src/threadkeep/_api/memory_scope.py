@@ -254,7 +254,8 @@ class Memory(Procedures):
         if session is not None:
             await learner.learn(await runtime.storage(partial(self._log, session)))
         else:
-            listed = await runtime.storage(lambda: [*catalog.by_recency(resources.db, scope.name)])
+            sessions = catalog.by_recency(resources.db, scope.name, app=scope.app)
+            listed = await runtime.storage(lambda: [*sessions])
             for log, _ in reversed(listed):
                 with suppress(NotFoundError):  # deleted meanwhile
                     await learner.learn(log)
@@ -266,6 +267,11 @@ class Memory(Procedures):
             raise NotFoundError(
                 f"{self._scope.name!r:.80} has no session {session!r:.80}. A user's memory "
                 "reads that user's sessions, and a shared scope reads none."
+            )
+        if log.meta.app != self._scope.app:
+            raise NotFoundError(
+                f"{log.name} is in another app than this memory. Give store.memory() the same "
+                "app= as the session has."
             )
         return log
 

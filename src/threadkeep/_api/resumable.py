@@ -7,7 +7,7 @@ from threadkeep._backends.port import Check, Delete
 from threadkeep._errors import NotFoundError
 from threadkeep._formats.record import Record
 from threadkeep._log import clock, delegations, keys, tool_runs
-from threadkeep._log.catalog import open_runs_row
+from threadkeep._log.catalog import Whose, open_runs_row
 from threadkeep._log.database import Database, attempts
 from threadkeep._log.entries import Kind, Lane
 from threadkeep._log.head import Head
@@ -16,16 +16,16 @@ from threadkeep._log.reader import Reader
 from threadkeep._log.tool_book import ToolRun
 
 
-def indexed_logs(db: Database, user: str | None) -> Iterator[Log]:
+def indexed_logs(db: Database, whose: Whose) -> Iterator[Log]:
     """A subagent's is left out while its parent waits for it, since the parent stands for both."""
     for log in tool_runs.logs_with_open_runs(db):
         with suppress(NotFoundError):  # deleted since the index was read
-            if (user is None or log.meta.user == user) and not _is_awaited(log):
+            if whose.selects(log.meta) and not _is_awaited(log):
                 yield log
 
 
-def resumable_in_store(db: Database, user: str | None) -> Iterator[tuple[Log, Head]]:
-    for log in indexed_logs(db, user):
+def resumable_in_store(db: Database, whose: Whose) -> Iterator[tuple[Log, Head]]:
+    for log in indexed_logs(db, whose):
         with suppress(NotFoundError):
             if head := _head_if_resumable(log):
                 yield log, head

@@ -8,7 +8,7 @@ from threadkeep._errors import InputError, ResumeError
 from threadkeep._handover.conditions import Checker, Location, unmet
 from threadkeep._handover.packet import Origin, Packet, changed, from_value, to_value
 from threadkeep._handover.permissions import Permissions, narrowed
-from threadkeep._handover.resuming import find_successor, start_successor, user_for
+from threadkeep._handover.resuming import find_successor, inherited, start_successor
 from threadkeep._handover.statistics import Reducer
 from threadkeep._handover.verifying import Verification, verify
 from threadkeep._log import catalog
@@ -20,7 +20,7 @@ def resume(
     db: Database,
     packet: Packet,
     id: str,
-    user: str | None,
+    whose: catalog.Whose,
     permissions: Permissions | Mapping[str, Any] | None,
     root: Location,
     checkers: Mapping[str, Checker] | None,
@@ -28,9 +28,10 @@ def resume(
 ) -> Log:
     packet = _checked(packet)
     packet = changed(packet, permissions=narrowed(packet.permissions, permissions))
-    owner, known = user_for(packet, user), functions_by_name(checkers, "checkers")
+    user, app = inherited(packet.user, whose.user, "user"), inherited(packet.app, whose.app, "app")
+    known = functions_by_name(checkers, "checkers")
     # An earlier try may have begun the work, and so changed the artifacts.
-    if (log := find_successor(db, packet, id, owner)) is None:
+    if (log := find_successor(db, packet, id, user, app)) is None:
         problems = list(unmet(packet, root, known))
         if problems and not force:
             raise ResumeError(
@@ -38,7 +39,7 @@ def resume(
                 "Nothing was created. Put that right, or resume with force.",
                 problems=problems,
             )
-        log = start_successor(db, packet, id, owner, problems)
+        log = start_successor(db, packet, id, user, app, problems)
     return log
 
 

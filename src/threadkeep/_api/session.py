@@ -59,6 +59,14 @@ class Session(Approvals, Delegations, Folds, Handovers):
         return self._log.meta.user
 
     @property
+    def app(self) -> str | None:
+        return self._log.meta.app
+
+    @property
+    def private(self) -> bool:
+        return self._log.meta.private
+
+    @property
     def head(self) -> int:
         """The number of the last entry, or 0."""
         return self._log.head().seq
@@ -187,7 +195,7 @@ class Session(Approvals, Delegations, Folds, Handovers):
         return self._edit(seq, None, expect)
 
     def fork(self, id: str, *, at: int | None = None) -> "Session":
-        """Start a session with this one's history, state, pins and user. Nothing is copied."""
+        """Start a session with this one's history, state, pins, user and app. Nothing is copied."""
         return Session(catalog.fork(self._log, id, at), self._resources)
 
     def lease(

@@ -19,7 +19,8 @@ from threadkeep._api.upkeep import Upkeep
 from threadkeep._backends.sqlite import Durability
 from threadkeep._backends.urls import Location, connect
 from threadkeep._errors import InputError, ThreadkeepError
-from threadkeep._log import catalog, clock
+from threadkeep._log import apps, catalog, clock, keys
+from threadkeep._log.catalog import Named, Whose
 from threadkeep._log.database import Database
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
@@ -51,6 +52,8 @@ class SessionInfo:
     updated: datetime
     parent: str | None
     """The session that it was forked from."""
+    app: str | None = None
+    private: bool = False
 
 
 class Store(Queue, Upkeep):
@@ -70,32 +73,46 @@ class Store(Queue, Upkeep):
         self._resources.worker.close()
         self._db.backend.close()
 
-    def session(self, id: str, *, user: str | None = None, create: bool = True) -> Session:
-        """Open a session, or start it. Raises OwnershipError if it is not `user`'s.
+    def session(
+        self,
+        id: str,
+        *,
+        user: Named = ...,
+        app: Named = ...,
+        private: bool | None = None,
+        create: bool = True,
+    ) -> Session:
+        """Open a session, or start it. Raises OwnershipError if it is not `user`'s, in `app`.
 
-        Without `user`, any existing session opens. With `create=False`, a missing one raises
-        NotFoundError.
+        Leave either out to open any existing session; None opens only one that has none. Recall
+        and learning stay within an app. A `private` session shares nothing with others, either
+        way. With `create=False`, a missing session raises NotFoundError.
         """
-        return self._session(catalog.open_log(self._db, id, user, create=create))
+        log = catalog.open_log(self._db, id, user, app=app, private=private, create=create)
+        return self._session(log)
 
     def sessions(
-        self, *, user: str | None = None, limit: int = 100, cursor: str | None = None
+        self, *, user: Named = ..., app: Named = ..., limit: int = 100, cursor: str | None = None
     ) -> Page[SessionInfo]:
-        """One user's sessions, or everyone's, the last written first."""
+        """Sessions, the last written first. `user` and `app` narrow them; None means "has none"."""
         require_count(limit, "limit", least=1)
         before = None if cursor is None else _read_cursor(cursor)
-        found = list(islice(catalog.by_recency(self._db, user, before), limit + 1))
+        found = list(islice(catalog.by_recency(self._db, user, before, app=app), limit + 1))
         page = found[:limit]
         more = f"{page[-1][1].updated}-{page[-1][0].key.hex()}" if len(found) > limit else None
         return Page((describe(*session) for session in page), more)
 
-    def pending(self, *, user: str | None = None) -> list[Pending]:
-        """The tool calls that wait for a person, in every session or in one user's."""
+    def apps(self, user: str) -> list[str]:
+        """The apps in which a user has had a session or a memory, since any erasure."""
+        return apps.of_user(self._db, keys.user(catalog.require_id(user, "user")))
+
+    def pending(self, *, user: Named = ..., app: Named = ...) -> list[Pending]:
+        """The tool calls that wait for a person, in the sessions that sessions() would list."""
         from threadkeep._api.approvals import pending_in_store
 
-        return list(pending_in_store(self._db, user))
+        return list(pending_in_store(self._db, Whose(user, app)))
 
-    def resumable(self, *, user: str | None = None) -> list[SessionInfo]:
+    def resumable(self, *, user: Named = ..., app: Named = ...) -> list[SessionInfo]:
         """The sessions that wait only for `Agent.resume`, the longest idle first.
 
         Each has a decision that no run has acted on, or a subagent that can go on, and no worker
@@ -103,11 +120,16 @@ class Store(Queue, Upkeep):
         """
         from threadkeep._api.resumable import resumable_in_store
 
-        found = (describe(*session) for session in resumable_in_store(self._db, user))
+        found = (describe(*session) for session in resumable_in_store(self._db, Whose(user, app)))
         return sorted(found, key=lambda info: info.updated)
 
-    def memory(self, user: str | None = None, *, scope: str | None = None) -> Memory:
-        """A user's memory, or a named one that several users share. It writes nothing."""
+    def memory(
+        self, user: str | None = None, *, app: str | None = None, scope: str | None = None
+    ) -> Memory:
+        """A user's memory within an app, or a named one that several users share.
+
+        Without `app` it is the memory of their sessions that have none. This writes nothing.
+        """
         from threadkeep._api.memory_scope import Memory
         from threadkeep._memory.book import Scope
 
@@ -117,14 +139,17 @@ class Store(Queue, Upkeep):
                 "Name one scope: memory('mina') or memory(scope='team'). "
                 "To search several, pass scopes=[…] to recall()."
             )
-        return Memory(Scope(self._resources.memory, name, scope is not None), self._resources)
+        if scope is not None and app is not None:
+            raise InputError("A shared scope belongs to no app. Put the app in the scope's name.")
+        return Memory(Scope(self._resources.memory, name, scope is not None, app), self._resources)
 
     def resume(
         self,
         packet: Packet,
         id: str,
         *,
-        user: str | None = None,
+        user: Named = ...,
+        app: Named = ...,
         permissions: Permissions | Mapping[str, Any] | None = None,
         root: str | os.PathLike[str] = ".",
         checkers: Mapping[str, Checker] | None = None,
@@ -134,11 +159,14 @@ class Store(Queue, Upkeep):
 
         If an artifact under `root` or a condition does not hold, this raises ResumeError and
         creates nothing; with `force` it goes on, and tells the model. `permissions` narrow the
-        packet's. `user` is for a packet that names none.
+        packet's. `user` and `app` are for a packet that names none.
         """
         from threadkeep._api.resuming import resume
 
-        return self._session(resume(self._db, packet, id, user, permissions, root, checkers, force))
+        whose = Whose(user, app)
+        return self._session(
+            resume(self._db, packet, id, whose, permissions, root, checkers, force)
+        )
 
     def verify(
         self, packet: Packet, *, reducers: Mapping[str, Reducer] | None = None
@@ -191,7 +219,9 @@ def open(
 def describe(log: Log, head: Head) -> SessionInfo:
     meta = log.meta
     created, updated = clock.to_datetime(meta.created), clock.to_datetime(head.updated)
-    return SessionInfo(meta.id, meta.user, head.seq, created, updated, meta.parent)
+    return SessionInfo(
+        meta.id, meta.user, head.seq, created, updated, meta.parent, meta.app, meta.private
+    )
 
 
 def _read_cursor(cursor: str) -> catalog.Position:

@@ -13,7 +13,7 @@ from threadkeep._backends.urls import Location, connect
 from threadkeep._errors import CorruptionError, log_warning
 from threadkeep._log import clock, keys, spaces
 from threadkeep._log.annexes import Annex
-from threadkeep._log.catalog import require_id
+from threadkeep._log.catalog import Named, require_id
 from threadkeep._log.database import Database
 from threadkeep._log.reader import Reader
 
@@ -45,7 +45,7 @@ class Upkeep:
         older_than: clock.Duration | None = None,
         keep: int | None = None,
         force: bool = False,
-        user: str | None = None,
+        user: Named = ...,
         dry_run: bool = False,
     ) -> PruneReport:
         """Delete the sessions not written for `idle`, and shorten the others.
@@ -54,6 +54,7 @@ class Upkeep:
         request, a fork, a pin, the state or an open tool call needs stays; with `force`, the next
         request loses its old messages too. With no rule, the store's default applies. Memories past
         their own time to live leave storage too. It is safe beside writers, and to repeat.
+        `user` narrows it to one user's sessions, or with None to those that have no user.
         """
         from threadkeep._memory import graph_items
         from threadkeep._memory.forgetting import remove_expired
@@ -63,7 +64,8 @@ class Upkeep:
         db = self._resources.db
         report = pruning.prune(db, rules, user, self._swept, dry_run=dry_run)
         if not dry_run:
-            for owner in rows.owners(db) if user is None else _owners_for(db, user):
+            owners = rows.owners(db) if user is ... else _owners_for(db, user) if user else []
+            for owner in owners:
                 self._in_space(owner, partial(remove_expired, self._resources.memory))
                 self._in_space(owner, partial(graph_items.remove_expired, self._resources.search))
         return report
@@ -100,10 +102,11 @@ class Upkeep:
         return deleting.delete(db, id, self._swept, with_forks=forks, dry_run=dry_run)
 
     def erase(self, *, user: str, dry_run: bool = False) -> EraseReport:
-        """Remove a user's sessions, forks, large values, memories, indexes and jobs.
+        """Remove a user's sessions, forks, large values, memories, indexes and jobs, in every app.
 
-        If it raises, call it again. Writes and jobs that began before it fail. On SQLite the text
-        has left the file and its write-ahead log when this returns, which takes a rewrite of it.
+        Raises NotFoundError, and writes nothing, if there is no such user. After any other error,
+        call it again. Writes and jobs that began before it fail. On SQLite the text has left the
+        file and its write-ahead log when this returns.
         """
         from threadkeep._upkeep import deleting
 
@@ -157,8 +160,12 @@ class Upkeep:
 
     def _swept(self, owner: bytes) -> None:
         """Take removed entries out of what was derived from them."""
+        from threadkeep._upkeep import rows, sources
+
         self._resources.evict(owner)
-        self._in_space(owner, lambda _: self._resources.search.catch_up(owner))
+        for home in rows.homes(self._resources.db, owner):
+            self._in_space(home, partial(sources.drop_quotes, self._resources.memory))
+            self._in_space(home, lambda space: self._resources.search.catch_up(space.owner))
 
     def _in_space(self, owner: bytes, work: Callable[[spaces.Space], object]) -> None:
         try:

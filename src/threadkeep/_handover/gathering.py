@@ -20,7 +20,7 @@ from threadkeep._handover.showing import KINDS, MESSAGES, field_for, pending_pos
 from threadkeep._handover.state import masked, write_state
 from threadkeep._handover.statistics import Reducer, tally
 from threadkeep._handover.transcript import Transcript
-from threadkeep._log import folds, state
+from threadkeep._log import delegations, folds, state
 from threadkeep._log.board import Citation, Note, Posted, read_board
 from threadkeep._log.entries import Lane
 from threadkeep._log.reader import Reader
@@ -76,6 +76,8 @@ def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Tra
         version=1,
         lineage=(*earlier.lineage, origin),
         user=reader.meta.user,
+        app=reader.meta.app,
+        private=delegations.is_private(reader),
         goal=goal,
         permissions=read_permissions(reader),
         pending=(*_still_open(earlier, standing), *_open_calls(reader, transcript)),

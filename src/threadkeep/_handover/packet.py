@@ -1,4 +1,4 @@
-"""The packet and its JSON form. Both are a permanent format: a change needs a new version."""
+"""The packet and its JSON form. Both are a permanent format: what it once read, it always reads."""
 
 import json
 import re
@@ -143,6 +143,8 @@ class Packet(Part, frozen=True, kw_only=True):
     version: Literal[1]
     lineage: Annotated[tuple[Origin, ...], Meta(min_length=1)]
     user: Annotated[str, Meta(min_length=1)] | None = None
+    app: Annotated[str, Meta(min_length=1)] | None = None
+    private: bool = False
     budget: Count = 0
     tokens: Count = 0  # of all that it shows a model, as its writer counted them
     goal: Item | None = None

@@ -9,11 +9,11 @@ from threadkeep._handover.packet import Packet, to_value
 from threadkeep._handover.permissions import draft_permissions
 from threadkeep._handover.showing import ours, postings
 from threadkeep._handover.state import read_state
-from threadkeep._log import catalog, clock, keys, state
+from threadkeep._log import catalog, keys, state
 from threadkeep._log.board import draft_posted
 from threadkeep._log.database import Database, attempts
 from threadkeep._log.entries import Draft, Kind, Lane, number_drafts
-from threadkeep._log.head import Head, Meta
+from threadkeep._log.head import Head
 from threadkeep._log.log import Log, advance
 from threadkeep._log.reader import session_name
 from threadkeep._log.values import pack, unpack
@@ -21,33 +21,43 @@ from threadkeep._log.values import pack, unpack
 UNMET = "unmet condition"
 
 
-def user_for(packet: Packet, user: str | None) -> str | None:
-    if user is not None and packet.user not in (None, user):
+def inherited(held: str | None, wanted: catalog.Named, what: str) -> str | None:
+    """A successor's user or app: the packet's, or the caller's for a packet that names none."""
+    if held is not None and wanted not in (..., held):
         raise OwnershipError(
-            "The packet is another user's, and erasing that user must cover its successor. "
-            "Leave user= out."
+            f"The packet is another {what}'s, and its successor stays with that {what}. "
+            f"Leave {what}= out."
         )
-    chosen = packet.user if user is None else user
-    return None if chosen is None else catalog.require_id(chosen, "user")
+    return catalog.named(wanted if held is None else held, what)
 
 
-def find_successor(db: Database, packet: Packet, id: str, user: str | None) -> Log | None:
+def find_successor(
+    db: Database, packet: Packet, id: str, user: str | None, app: str | None
+) -> Log | None:
     """The session that an earlier try started. Raises ConflictError if the id is another's."""
     log = catalog.find(db, catalog.require_id(id, "A session's id"))
-    if log is not None and (log.meta.user != user or log.read(received_packet) != packet):
+    if log and (
+        (log.meta.user, log.meta.app) != (user, app) or log.read(received_packet) != packet
+    ):
         raise ConflictError(f"{session_name(id)} already exists. Resume under a new id.")
     return log
 
 
 def start_successor(
-    db: Database, packet: Packet, id: str, user: str | None, problems: Sequence[str]
+    db: Database,
+    packet: Packet,
+    id: str,
+    user: str | None,
+    app: str | None,
+    problems: Sequence[str],
 ) -> Log:
     drafts = _drafts(packet, problems)
     for _ in attempts(session_name(id)):
-        if log := find_successor(db, packet, id, user):
+        if log := find_successor(db, packet, id, user, app):
             return log
-        key, now = keys.new_log(), clock.now()
-        meta = Meta(id, user, now, key if user is None else keys.user(user))
+        key = keys.new_log()
+        meta = catalog.new_meta(key, id, user, app, packet.private)
+        now = meta.created
         entries = number_drafts(drafts, 0, now)
         head = advance(Head(0, 0, now, now), entries, now)
         log = Log(db, key, meta, head)

@@ -3,7 +3,6 @@
 The user and the holder both list it, so that it goes with whichever of them goes first.
 """
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
@@ -16,11 +15,11 @@ from threadkeep._log.values import pack, unpack
 
 LABEL: Final = b"a"
 """The row of its space that says, in names, whose it is."""
-TAG_BYTES: Final = 12
+TAG_BYTES: Final = keys.ANNEX_TAG_BYTES
 
 
 def owner_of(tag: bytes) -> bytes:
-    """Upkeep takes it for a shared scope's partition, but no scope's name is this short."""
+    """The partition of the annex whose name ends in `tag`."""
     return keys.shared_scope("")[:1] + tag
 
 
@@ -39,7 +38,7 @@ class Annex:
 
     @property
     def owner(self) -> bytes:
-        return owner_of(hashlib.sha256(self.holder + self.user).digest()[:TAG_BYTES])
+        return keys.annex(self.holder, self.user)
 
     def find(self) -> Space | None:
         return find_space(self.db, self.owner)

@@ -1,13 +1,15 @@
 """Finds, starts, forks and lists sessions."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
+from types import EllipsisType
 
 import msgspec
 
 from threadkeep._backends.port import Check, Operation, Put
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
-from threadkeep._log import clock, keys
+from threadkeep._log import apps, clock, keys
 from threadkeep._log.database import Database, attempts, damaged
 from threadkeep._log.entries import BY_CONTEXT, Draft, Lane, number_drafts
 from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
@@ -17,6 +19,9 @@ from threadkeep._log.values import pack
 
 MAX_ID_LENGTH = 100_000
 
+Named = str | None | EllipsisType
+"""A user or an app that a caller asks for. None is "has none", and `...` is "any"."""
+
 
 def require_id(value: object, place: str) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_LENGTH:
@@ -24,6 +29,36 @@ def require_id(value: object, place: str) -> str:
             f"{place} must be a string of 1 to {MAX_ID_LENGTH:,} characters, not {value!r:.40}."
         )
     return str.__str__(value)
+
+
+def named(wanted: Named, place: str) -> str | None:
+    """What a new session gets: the name that was given, if one was."""
+    return None if wanted is None or wanted is ... else require_id(wanted, place)
+
+
+@dataclass(frozen=True, slots=True)
+class Whose:
+    """Selects sessions by their user and their app."""
+
+    user: Named = ...
+    app: Named = ...
+
+    def __post_init__(self) -> None:
+        named(self.user, "user")
+        named(self.app, "app")
+
+    @property
+    def index(self) -> bytes:
+        """The smallest list of sessions that has them all."""
+        return keys.user(self.user) if isinstance(self.user, str) else keys.ALL_SESSIONS
+
+    def selects(self, meta: Meta) -> bool:
+        return self.user in (..., meta.user) and self.app in (..., meta.app)
+
+
+def new_meta(log: bytes, session_id: str, user: str | None, app: str | None, private: bool) -> Meta:
+    owner = log if user is None else keys.user(user)
+    return Meta(session_id, user, clock.now(), owner, app=app, private=private)
 
 
 def load(db: Database, log_keys: Sequence[bytes]) -> list[tuple[Log, Head]]:
@@ -48,24 +83,51 @@ def find(db: Database, session_id: str) -> Log | None:
     return None
 
 
-def open_log(db: Database, session_id: str, user: str | None, *, create: bool = True) -> Log:
+def open_log(
+    db: Database,
+    session_id: str,
+    user: Named = ...,
+    *,
+    app: Named = ...,
+    private: bool | None = None,
+    create: bool = True,
+) -> Log:
     require_id(session_id, "A session's id")
-    if user is not None:
-        require_id(user, "user")
+    names = named(user, "user"), named(app, "app")
+    if not isinstance(private, bool | None):
+        raise InputError(f"private must be True or False, not {private!r:.40}.")
     while (log := find(db, session_id)) is None:
         if not create:
             raise NotFoundError(
                 f"{session_name(session_id)} does not exist. `threadkeep sessions` lists them."
             )
-        key, now = keys.new_log(), clock.now()
-        meta = Meta(session_id, user, now, key if user is None else keys.user(user))
-        head = Head(0, 0, now, now)
+        key = keys.new_log()
+        meta = new_meta(key, session_id, *names, bool(private))
+        head = Head(0, 0, meta.created, meta.created)
         if db.commit(start_operations(key, meta, head)):
             return Log(db, key, meta, head)
-    if user is not None and log.meta.user != user:
-        holder = "was started without a user" if log.meta.user is None else "is another user's"
-        raise OwnershipError(f"{log.name} {holder}. Ids are unique in a store: choose another.")
+    require_match(log.meta, user, app, private)
     return log
+
+
+def require_match(meta: Meta, user: Named, app: Named, private: bool | None) -> None:
+    """Raises unless the session is what the caller took it for. It never says whose it is."""
+    name = session_name(meta.id)
+    for what, wanted, held in (("user", user, meta.user), ("app", app, meta.app)):
+        if wanted in (..., held):
+            continue
+        if wanted is None:
+            raise OwnershipError(
+                f"{name} has its {what}, and {what}=None opens only a session that has none. "
+                f"Name the {what}, or leave the argument out to open any session."
+            )
+        holder = f"was started with no {what}" if held is None else f"is another {what}'s"
+        raise OwnershipError(f"{name} {holder}. Ids are unique in a store: choose another.")
+    if private not in (None, meta.private):
+        raise ConflictError(
+            f"{name} was started with private={meta.private}, which cannot change. "
+            "Start a session with another id."
+        )
 
 
 def fork(parent: Log, session_id: str, at: int | None) -> Log:
@@ -83,7 +145,9 @@ def fork(parent: Log, session_id: str, at: int | None) -> Log:
 def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Operation]]:
     key, now, at = keys.new_log(), clock.now(), reader.upto
     ancestry = (*((log, min(last, at)) for log, last in parent.meta.ancestry), (parent.key, at))
-    meta = Meta(session_id, parent.meta.user, now, parent.meta.owner, parent.meta.id, ancestry)
+    meta = replace(
+        parent.meta, id=session_id, created=now, parent=parent.meta.id, ancestry=ancestry
+    )
     caller_seq = next((e.seq for e in reader.backwards() if e.kind not in BY_CONTEXT), 0)
     lanes = tuple(entry.seq if (entry := reader.latest(lane)) else 0 for lane in Lane)
     head = Head(at, caller_seq, now, now, lanes, floor=reader.head.floor)
@@ -95,7 +159,7 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
     log = Log(parent.db, key, meta, head)
     operations = [*start_operations(key, meta, head), *log.row_operations(carried)]
     if head.behind:
-        operations.append(Put(meta.owner, keys.BEHIND + key, keys.PRESENT))
+        operations.append(Put(meta.home, keys.BEHIND + key, keys.PRESENT))
     if has_open_calls:
         operations.append(open_runs_row(key))
     operations.append(Put(parent.key, keys.FORK + key, keys.number(at)))
@@ -133,6 +197,9 @@ def start_operations(key: bytes, meta: Meta, head: Head) -> list[Operation]:
     ]
     if meta.user is not None:
         operations.append(Put(meta.owner, keys.MEMBER + key, keys.PRESENT))
+        if meta.app is not None:
+            operations.append(Put(meta.home, keys.MEMBER + key, keys.PRESENT))
+            operations.append(apps.listing(meta.owner, meta.app))
     return operations
 
 
@@ -141,12 +208,12 @@ Position = tuple[int, bytes]
 
 
 def by_recency(
-    db: Database, user: str | None, before: Position | None = None
+    db: Database, user: Named = ..., before: Position | None = None, *, app: Named = ...
 ) -> Iterator[tuple[Log, Head]]:
     """Sessions, the last written first, read lazily."""
-    partition = keys.ALL_SESSIONS if user is None else keys.user(require_id(user, "user"))
+    whose = Whose(user, app)
     high = keys.number(before[0]) + keys.LAST if before else keys.LAST
-    index = db.scan(partition, keys.RECENT, high=high, reverse=True)
+    index = db.scan(whose.index, keys.RECENT, high=high, reverse=True)
     waiting: list[tuple[Position, Head]] = []
     while True:
         rows = [(keys.read_number(key), key[1 + key[0] :]) for key, _ in islice(index, 100)]
@@ -161,7 +228,8 @@ def by_recency(
         if ready:
             waiting = [session for session in waiting if session[0][0] <= settled]
         for start in range(0, len(ready), 50):
-            yield from _describe(db, ready[start : start + 50])
+            found = _describe(db, ready[start : start + 50])
+            yield from (session for session in found if whose.selects(session[0].meta))
         if not rows:
             return
 

@@ -28,6 +28,11 @@ def parent_of(db: Database, reader: Reader) -> Log | None:
     return None if key is None else _live(db, key)
 
 
+def is_private(reader: Reader) -> bool:
+    """Whether the session shares nothing with others: it was started so, or is a subagent's."""
+    return reader.meta.private or _parent_key(reader) is not None
+
+
 def children(log: Log) -> list[Log]:
     """Oldest first. A fork's include those that it inherited."""
 

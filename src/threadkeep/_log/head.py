@@ -27,6 +27,13 @@ class Meta:
     # The logs that hold its earlier entries, oldest first and the parent's last,
     # each with the last entry to read there.
     ancestry: tuple[tuple[bytes, int], ...] = ()
+    app: str | None = None
+    private: bool = False
+
+    @property
+    def home(self) -> bytes:
+        """The partition that owns its user's memories and search index, within its app."""
+        return keys.home(self.owner, self.app)
 
     @property
     def base(self) -> int:
@@ -35,7 +42,9 @@ class Meta:
 
     def encode(self) -> bytes:
         fields = (self.id, self.user, self.created, self.owner, self.parent, self.ancestry)
-        return pack(list(fields), inline=True).data
+        # Stored only where set, since a release that does not know them refuses the session.
+        bounds = (self.app, self.private) if self.app is not None or self.private else ()
+        return pack([*fields, *bounds], inline=True).data
 
     @classmethod
     def decode(cls, data: bytes) -> "Meta":
@@ -45,8 +54,9 @@ class Meta:
                 raise newer("A session's description has a field")
             meta = cls(*fields)
             kinds = [*map(type, (meta.id, meta.user or "", meta.created, meta.owner))]
+            kinds += map(type, (meta.app or "", meta.private))
             links = {(type(log), type(last)) for log, last in meta.ancestry}
-            if kinds != [str, str, int, bytes] or links - {(bytes, int)}:
+            if kinds != [str, str, int, bytes, str, bool] or links - {(bytes, int)}:
                 raise TypeError("A field is of the wrong type.")
         except (TypeError, ValueError) as error:
             raise damaged("A session's description cannot be read") from error

@@ -25,7 +25,7 @@ SPENDING: Final = b"u"  # + time + a nonce
 RUN: Final = b"v"  # + a letter: the server's runs and their events
 LANE: Final = b"x"  # + the lane + the entry row's number
 
-# A user's partition.
+# A user's partition. Their annex for an app has BEHIND, SPACE and MEMBER rows too.
 ANNEX: Final = b"a"  # + the holder of a further space of theirs
 BEHIND: Final = b"d"  # + a log whose entries the search index has to look at again
 TOKEN: Final = b"k"  # + the id of a token for the server
@@ -51,6 +51,8 @@ OPEN_LOG: Final = b"w"  # in that partition, + a log's key
 COPYING: Final = b"Y"  # a copy into this store that was begun and not finished
 COPY_MARK: Final = b"c"  # its one row
 LOG_PREFIX: Final = b"L"
+APP_PREFIX: Final = b"P"
+ANNEX_TAG_BYTES: Final = 12
 PRESENT: Final = b"1"
 """The value of a row that says everything by existing."""
 
@@ -76,6 +78,21 @@ def user(user_id: str) -> bytes:
 def shared_scope(scope_name: str) -> bytes:
     """Like a user's partition, for memories that several users read."""
     return b"T" + digest(scope_name)
+
+
+def app(app_name: str) -> bytes:
+    """Names an app as the holder of its users' annexes."""
+    return APP_PREFIX + digest(app_name)
+
+
+def annex(holder: bytes, owner: bytes) -> bytes:
+    """Upkeep takes it for a shared scope's partition, but no scope's name is this short."""
+    return shared_scope("")[:1] + hashlib.sha256(holder + owner).digest()[:ANNEX_TAG_BYTES]
+
+
+def home(owner: bytes, app_name: str | None) -> bytes:
+    """The partition that owns a user's memories and search index within one app."""
+    return owner if app_name is None else annex(app(app_name), owner)
 
 
 def new_space() -> bytes:

@@ -135,7 +135,7 @@ class Log:
             operations += relist(self.key, self.meta, head.listed, now)
         if not head.behind and self.meta.user is not None and new.caller_seq > head.caller_seq:
             new = new.changed(behind=True)
-            operations.append(Put(self.meta.owner, keys.BEHIND + self.key, keys.PRESENT))
+            operations.append(Put(self.meta.home, keys.BEHIND + self.key, keys.PRESENT))
         blob_operations = self._attach_blobs(head, drafts)
         if blob_operations is None:
             return False

@@ -12,9 +12,10 @@ import msgspec
 
 from threadkeep._backends.port import Delete, Operation, Put
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._log import keys
-from threadkeep._log.catalog import require_id
+from threadkeep._log import apps, keys
+from threadkeep._log.catalog import named, require_id
 from threadkeep._log.database import Database, attempts, damaged
+from threadkeep._log.head import Meta
 from threadkeep._log.spaces import Space, find_space, open_space
 from threadkeep._memory.records import STATEMENTS, MemoryKind, Record, decode, encode
 from threadkeep._memory.stored_filter import StoredFilter
@@ -82,13 +83,22 @@ class Scope:
     services: Services
     name: str
     shared: bool = False
+    app: str | None = None
 
     def __post_init__(self) -> None:
         require_id(self.name, "A shared scope's name" if self.shared else "user")
+        named(self.app, "app")
+
+    @classmethod
+    def of(cls, services: Services, meta: Meta) -> "Scope":
+        """The scope of a session that has a user."""
+        return cls(services, meta.user or "", app=meta.app)
 
     @property
     def owner(self) -> bytes:
-        return keys.shared_scope(self.name) if self.shared else keys.user(self.name)
+        if self.shared:
+            return keys.shared_scope(self.name)
+        return keys.home(keys.user(self.name), self.app)
 
     def beside(self, shared: Iterable[str]) -> list["Scope"]:
         """This scope, then the named ones."""
@@ -100,7 +110,11 @@ class Scope:
         return Book(find_space(self.services.db, self.owner))
 
     def open(self) -> Space:
-        return open_space(self.services.db, self.owner)
+        space = open_space(self.services.db, self.owner)
+        if self.app is not None:
+            # In this order, since an erasure unlists only an app that has no space.
+            apps.ensure_listed(space.db, keys.user(self.name), self.app)
+        return space
 
     def change(self, work: Callable[["Edit"], T], space: Space | None = None) -> T:
         return self.services.change(space or self.open(), work)

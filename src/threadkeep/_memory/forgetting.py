@@ -91,7 +91,7 @@ def forget_all(scope: Scope) -> int:
     """Every memory, file and message so far. Returns how many memories there were."""
     space = scope.open()
     if not scope.shared:
-        for log, _ in catalog.by_recency(scope.services.db, scope.name):
+        for log, _ in catalog.by_recency(scope.services.db, scope.name, app=scope.app):
             with suppress(NotFoundError):
                 seqs = message_numbers(log)
                 _suppress(scope, space, {(documents.origin(log.key, log.meta, n), n) for n in seqs})

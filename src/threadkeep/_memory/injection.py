@@ -241,7 +241,8 @@ class SessionRecaller:
         return wording.message(said.text, wording.day(said.at, said.offset), to.role, said.speaker)
 
     def _scope(self, name: str) -> Scope:
-        return Scope(self._services, name or self._log.meta.user or "", shared=bool(name))
+        services = self._services
+        return Scope(services, name, shared=True) if name else Scope.of(services, self._log.meta)
 
 
 def _head_stamp(stored: bytes | None) -> object:

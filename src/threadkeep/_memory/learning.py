@@ -12,7 +12,7 @@ from threadkeep._context.estimate import text_tokens
 from threadkeep._context.profile import ModelProfile, window_of
 from threadkeep._errors import ContextOverflowError, InputError, NotFoundError
 from threadkeep._formats.parts import Usage
-from threadkeep._log import catalog, clock, jobs, keys, spending
+from threadkeep._log import catalog, clock, delegations, jobs, keys, spending
 from threadkeep._log.log import Effects, Log
 from threadkeep._log.spaces import Space
 from threadkeep._memory import changes, consolidation, excerpts, forgetting, prompts, retracting
@@ -46,7 +46,7 @@ _ROUNDS = 3
 
 def effects(learning: Learning, log: Log) -> Effects | None:
     """Queues the session's job, or puts it off, in the commit that adds messages."""
-    if learning.idle is None or not learning.kinds or log.meta.user is None:
+    if learning.idle is None or not learning.kinds or log.meta.user is None or log.meta.private:
         return None
     delay = clock.read_duration(learning.idle, "idle")
     return lambda _: jobs.Slot(log.db, JOB, log.key).enqueue(delay, debounce=True)
@@ -54,7 +54,7 @@ def effects(learning: Learning, log: Log) -> Effects | None:
 
 def run_job(services: Services, learning: Learning, model: Model | None, claim: jobs.Claim) -> None:
     for log, _ in catalog.load(services.db, [claim.slot.home]):
-        scope = Scope(services, log.meta.user or "")
+        scope = Scope.of(services, log.meta)
         try:
             run_sync(Learner(SyncRuntime(), scope, learning, model).learn(log))
         except NotFoundError:
@@ -85,6 +85,9 @@ class Learner:
 
     async def learn(self, log: Log) -> None:
         """If the model fails, this raises ModelError, and what is left is read next time."""
+        if await self._storage(lambda: log.read(delegations.is_private)):
+            self._refuse(log.meta.id, "a private or a subagent's session is never learned from")
+            return
         await self._storage(self._scope.services.filter.fingerprint)  # takes up a new filter
         until = await self._storage(lambda: log.head().seq)
         space = await self._storage(self._scope.open)

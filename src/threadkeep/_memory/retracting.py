@@ -23,7 +23,7 @@ from threadkeep._summaries.evidence import passages
 
 def retract(services: Services, log: Log, seqs: Iterable[int]) -> None:
     """Call it once these entries are edited. A fork's edit spares what its parent taught."""
-    space = None if log.meta.user is None else find_space(services.db, log.meta.owner)
+    space = None if log.meta.user is None else find_space(services.db, log.meta.home)
     places = {(origin(log.key, log.meta, seq), seq) for seq in seqs}
     if space is None or not places:
         return

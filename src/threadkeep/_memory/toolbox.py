@@ -60,7 +60,7 @@ class Toolbox:
         if log.meta.user is None:
             hits = search.find_in_session(log, _query(query, limit))
         else:
-            hits = search.find([log.meta.owner], _query(query, limit, [log.meta.id]))
+            hits = search.find([log.meta.home], _query(query, limit, [log.meta.id]))
         return _results([f"{wording.hit(hit)} (entry {hit.seq})" for hit in hits])
 
     def remember(self, text: str, quote: str = "", topic: str = "") -> str:

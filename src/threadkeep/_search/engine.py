@@ -95,11 +95,11 @@ class Engine:
         return selection.choose(streams, text, self._reranker)
 
     def find_in_session(self, log: Log, query: Query, at: int | None) -> Hits:
-        owner = log.meta.owner
+        owner = log.meta.home
         space = None if log.meta.user is None else find_space(self._db, owner)
 
         def build(reader: Reader) -> _View:
-            index = self._new_index(owner, space, self._fingerprint())
+            index = self._new_index(space, self._fingerprint())
             snapshot, done = index.snapshot, False
             while not done:
                 change = Change(snapshot, space, self._mask)
@@ -123,7 +123,7 @@ class Engine:
             one = Source(cut).passage(passage)
             return Said(one.text, one.speaker, found.original.at, found.original.offset)
 
-        if space := None if log.meta.user is None else find_space(self._db, log.meta.owner):
+        if space := None if log.meta.user is None else find_space(self._db, log.meta.home):
             mark = rows.SUPPRESSED + documents.origin(log.key, log.meta, seq) + keys.number(seq)
             if self._db.get(space.partition, mark):
                 return None
@@ -140,7 +140,7 @@ class Engine:
     def reset(self, owner: bytes) -> None:
         if space := find_space(self._db, owner):
             self.cache.evict(owner)
-            self._new_index(owner, space, self._fingerprint()).reset()
+            self._new_index(space, self._fingerprint()).reset()
 
     def status(self, owner: bytes) -> Status:
         view = self._view(owner, False)
@@ -199,9 +199,9 @@ class Engine:
         if space is None and write and next(self._db.scan(owner, keys.MEMBER, page=1), None):
             space = open_space(self._db, owner)
         if space is None:
-            index = self._new_index(owner, None, mask)
+            index = self._new_index(None, mask)
         else:
-            index = self.cache.get(space, mask, lambda: self._new_index(owner, space, mask))
+            index = self.cache.get(space, mask, lambda: self._new_index(space, mask))
         with index.lock:
             run = CatchUp(self._db, owner, index, self._mask, write)
             snapshot = run.run(unwanted)
@@ -216,8 +216,8 @@ class Engine:
         self.cache.weigh(owner)
         return _View(owner, index, snapshot, vectors, tuple(run.damaged.values()))
 
-    def _new_index(self, owner: bytes, space: Space | None, mask: str) -> Index:
-        texts = Texts(self._db, owner, space.partition if space else None, self._mask)
+    def _new_index(self, space: Space | None, mask: str) -> Index:
+        texts = Texts(self._db, space.partition if space else None, self._mask)
         return Index(space, texts, mask)
 
     def _own(self, view: _View) -> Sequence[Vectors | None]:

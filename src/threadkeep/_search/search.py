@@ -22,7 +22,7 @@ EMBED_JOB: Final = "embed"
 
 
 class Search:
-    """An owner is `keys.user(id)` or `keys.shared_scope(name)`. Each has an index of its own.
+    """An owner is a session's `Meta.home` or `keys.shared_scope(name)`. Each has an index of its own.
 
     All text passes `mask` before it is indexed, embedded, reranked or returned. `wake` is called
     when a search has queued embedding. `cache_bytes` bounds the indexes kept in memory, except
@@ -108,7 +108,7 @@ class Search:
             return None
 
         def enqueue(_: object) -> list[Operation]:
-            space = open_space(self._db, log.meta.owner)
+            space = open_space(self._db, log.meta.home)
             return [*self.embedding_operations(space), space.guard]
 
         return enqueue

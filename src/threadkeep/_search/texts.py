@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from threadkeep._errors import CorruptionError, NotFoundError
@@ -35,9 +35,8 @@ class Source:
 class Texts:
     """Keeps what it has read, which cannot go stale: an item names one version of one text."""
 
-    def __init__(self, db: Database, owner: bytes, partition: bytes | None, mask: Mask) -> None:
+    def __init__(self, db: Database, partition: bytes | None, mask: Mask) -> None:
         self._db = db
-        self._owner = owner
         self._partition = partition
         self._mask = mask
         self._lock = threading.Lock()
@@ -97,13 +96,17 @@ class Texts:
             self._take(item, next((row for _, row in later), None))
         log = snapshot.showing(item)
         session = snapshot.cursors[log].id if log in snapshot.cursors else ""
-        meta = Meta(session, None, 0, self._owner, None, ((item.holder, item.version),))
+        meta = Meta(session, None, 0, b"", None, ((item.holder, item.version),))
         with suppress(NotFoundError):
             if (entry := self._entry(item)) is None:
                 # The reader tells damage from pruning and deletion.
                 entry = Reader(self._db, log, meta, read_head(self._db, log, meta)).entry(
                     item.version
                 )
+            if entry.blobs:  # they are the user's, and the index may be that of one of their apps
+                if (stored := self._db.get(item.holder, keys.META)) is None:
+                    return
+                meta = replace(meta, owner=Meta.decode(stored).owner)
             if entry.kind in (Kind.MESSAGE, Kind.REPLACE):
                 body = edits.content(Reader(self._db, log, meta, Head(0, 0, 0, 0)), entry)
                 message = Record.from_body(body).message

@@ -96,7 +96,7 @@ def _log_problems(db: Database, member: Member) -> Iterator[Problem]:
         stored = rows.read(db, *place, bytes)
         if stored is None or value not in (None, stored):
             yield Problem(f"{what} is missing or wrong.", meta.id)
-    unmarked = meta.user and head.behind and not rows.get(db, meta.owner, keys.BEHIND + log)
+    unmarked = meta.user and head.behind and not rows.get(db, meta.home, keys.BEHIND + log)
     # Each search clears the mark, and each write sets it, so only an unmoved head is evidence.
     if unmarked and rows.read(db, log, keys.HEAD, Head.decode) == head:
         yield Problem("Its mark as waiting to be indexed is missing.", meta.id)
@@ -112,6 +112,9 @@ def _links(
         yield "Its place in the list of sessions", (listing.partition, listing.key), None
     if meta.user is not None:
         yield "The link from its user", (meta.owner, keys.MEMBER + log), None
+        if meta.app is not None:
+            yield "The link from its app", (meta.home, keys.MEMBER + log), None
+            yield "The link to its app", (meta.owner, keys.ANNEX + keys.app(meta.app)), None
     if meta.ancestry:
         yield "The link from its parent", (meta.ancestry[-1][0], keys.FORK + log), None
 

@@ -41,7 +41,7 @@ def withdraw(
         Put(CHORES, SWEEP + log, msgspec.msgpack.encode(sweep)),
     ]
     if has_user:
-        operations.append(Put(meta.owner, keys.BEHIND + log, keys.PRESENT))
+        operations.append(Put(meta.home, keys.BEHIND + log, keys.PRESENT))
     return operations
 
 

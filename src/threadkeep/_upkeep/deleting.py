@@ -12,7 +12,7 @@ import msgspec
 
 from threadkeep._backends.port import ANY, Check, Delete, Operation, Put
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import annexes, catalog, clock, delegations, keys, spaces
+from threadkeep._log import annexes, apps, catalog, clock, delegations, keys, spaces
 from threadkeep._log.catalog import require_id
 from threadkeep._log.database import Database, attempts, retrying
 from threadkeep._log.head import Head, Meta, relist
@@ -22,6 +22,7 @@ from threadkeep._upkeep import chores, rows
 from threadkeep._upkeep.family import Member, read_family, read_member
 from threadkeep._upkeep.orphans import erase_astray_space
 from threadkeep._upkeep.reports import DeleteReport, EraseReport
+from threadkeep._upkeep.sources import Removed
 from threadkeep._upkeep.sweeping import sweep
 
 _logger = logging.getLogger("threadkeep.upkeep")
@@ -49,6 +50,10 @@ def delete(
         )
     parents = [log, *(fork.log for fork in _live_forks(db, log) if with_forks)]
     children = [child for parent in parents for child in subagents_of(db, parent)]
+    removed = Removed()
+    for meta in filter(None, [read_member(db, log).meta]):
+        for parent in parents:
+            removed.add(meta.home, parent)
     if not dry_run:
         # First, since only their parents know of them.
         retire_all(db, reversed(children), with_forks=with_forks)
@@ -58,8 +63,8 @@ def delete(
     if not dry_run:
         finish(db, swept)
     if with_forks:
-        return DeleteReport((*deleted, *forks), ())
-    return DeleteReport(deleted, forks)
+        deleted, forks = (*deleted, *forks), ()
+    return DeleteReport(deleted, forks, removed.count_memories(db))
 
 
 def subagents_of(db: Database, log: bytes) -> list[Log]:
@@ -78,9 +83,14 @@ def retire_all(db: Database, logs: Iterable[Log], *, with_forks: bool = False) -
 
 def erase(db: Database, user: str, swept: Swept, *, dry_run: bool) -> EraseReport:
     owner = keys.user(require_id(user, "user"))
+    if not _has_data(db, owner):
+        raise NotFoundError(
+            f"There is no such user as {user!r:.80}, so nothing was erased. Ids are compared "
+            "exactly, spaces and case included. `threadkeep sessions` shows whose each session is."
+        )
     members = _members(db, owner)
-    space = rows.read(db, owner, keys.SPACE, bytes)
-    homes = [member.log for member in members] + ([space] if space else [])
+    pointers = (rows.read(db, home, keys.SPACE, bytes) for home in rows.homes(db, owner))
+    homes = [*(member.log for member in members), *filter(None, pointers)]
     report = EraseReport(
         sessions=tuple(sorted(member.id for member in members if not member.deleted)),
         jobs=sum(len(rows.suffixes(db, home, keys.JOB)) for home in homes),
@@ -94,6 +104,12 @@ def erase(db: Database, user: str, swept: Swept, *, dry_run: bool) -> EraseRepor
         db.commit([Delete(chore.partition, chore.key, chore.value)])
         finish(db, swept)
     return report
+
+
+def _has_data(db: Database, owner: bytes) -> bool:
+    """An erasure that was interrupted counts, so that it can be called again."""
+    holds_rows = any(next(rows.scan(db, part), None) for part in (owner, keys.blobs(owner)))
+    return holds_rows or rows.get(db, keys.CHORES, chores.ERASE + owner) is not None
 
 
 def finish(db: Database, swept: Swept) -> None:
@@ -119,11 +135,16 @@ def _finish_sweeps(db: Database, swept: Swept) -> None:
             families[chore.owner, chore.root][log] = done
     for (owner, root), changed in families.items():
         sweep(db, owner, root, changed)
-        if rows.get(db, keys.CHORES, chores.ERASE + owner) is None:
-            swept(owner)
+    owners = dict.fromkeys(owner for owner, _ in families)
+    staying = [one for one in owners if rows.get(db, keys.CHORES, chores.ERASE + one) is None]
+    for owner in staying:
+        swept(owner)
+    chores.purge_noted(db)
+    if staying:  # an erasure scrubs at its own end
+        retrying(db.backend.scrub)
+    for changed in families.values():
         for done in changed.values():
             db.commit([done])
-    chores.purge_noted(db)
 
 
 def retirement(
@@ -181,7 +202,10 @@ def _rebuild_meta(db: Database, log: bytes, places: Sequence[bytes], session_id:
         line.insert(0, parent)
     user = holder(rows.USER_PREFIX, keys.MEMBER + log)
     ancestry = tuple((ancestor, 0) for ancestor in line[:-1])
-    return Meta(session_id, "" if user else None, 0, user or line[0], None, ancestry)
+    meta = Meta(session_id, "" if user else None, 0, user or line[0], None, ancestry)
+    listed = rows.scan(db, user, keys.ANNEX + keys.APP_PREFIX) if user else ()
+    in_apps = (replace(meta, app=app) for row in listed if (app := row.read(apps.read_name)))
+    return next((one for one in in_apps if rows.get(db, one.home, keys.MEMBER + log)), meta)
 
 
 def _log_named(db: Database, session_id: str) -> bytes | None:
@@ -235,10 +259,13 @@ def _erase(db: Database, owner: bytes, began: int, swept: Swept) -> None:
         for log in left & {member.log for member in doomed if member.deleted}:
             sweep(db, owner, log, [log])
     _erase_space(db, owner)
-    for holder in rows.suffixes(db, owner, keys.ANNEX):
-        annex = annexes.Annex(db, holder, owner)
+    for listing in list(rows.scan(db, owner, keys.ANNEX)):
+        annex = annexes.Annex(db, listing.key[1:], owner)
         _erase_space(db, annex.owner)
-        annex.erase()
+        if annex.holder.startswith(keys.APP_PREFIX):
+            _unlist_app(db, annex.owner, listing)
+        else:
+            annex.erase()
     _erase_blobs(db, owner)
     _erase_own_rows(db, owner)
     chores.purge_noted(db)
@@ -250,6 +277,14 @@ def _erase_space(db: Database, owner: bytes) -> None:
     if space := spaces.find_space(db, owner):
         rows.discard_jobs(db, space.partition)
     spaces.erase_space(db, owner)
+
+
+def _unlist_app(db: Database, home: bytes, listing: rows.Row) -> None:
+    """The app stays listed if a session or a memory has begun in it since the erasure did."""
+    _erase_own_rows(db, home)
+    if not rows.suffixes(db, home, keys.MEMBER):
+        unlist = Delete(listing.partition, listing.key, listing.stored)
+        retrying(partial(db.backend.commit, [unlist, Check(home, keys.SPACE, None)]))
 
 
 def _older(members: Iterable[Member], began: int) -> list[Member]:
@@ -288,7 +323,8 @@ def _erase_own_rows(db: Database, owner: bytes) -> None:
                 rows.remove(db, [row])
             continue
         removed = db.commit([Delete(owner, row.key), Check(log, keys.HEAD, None)])
-        if not removed and kind == keys.MEMBER:
+        meta = None if removed or kind != keys.MEMBER else read_member(db, log).meta
+        if meta and meta.home == owner:
             # Its entries may have been indexed in the space that was just erased.
             mark = Put(owner, keys.BEHIND + log, keys.PRESENT)
             db.commit([mark, Check(owner, row.key, keys.PRESENT)])

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from threadkeep._backends.port import FORMAT_VERSION
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import annexes, catalog, checkpoints, clock, keys, spaces, spending
+from threadkeep._log import annexes, apps, catalog, checkpoints, clock, keys, spaces, spending
 from threadkeep._log.compression import expand
 from threadkeep._log.database import Database, damaged
 from threadkeep._log.log import Log
@@ -57,17 +57,25 @@ def export(db: Database, user: str, entries: Callable[[Reader], list[Json]]) -> 
         with suppress(NotFoundError):  # deleted, though its forks may show some of it
             sessions += [_session(log, entries) for log, _ in found]
     sessions.sort(key=lambda session: session["created"])
-    space = spaces.find_space(db, owner)
-    claimed = tuple(prefix for section in SECTIONS.values() for prefix in section.prefixes)
-    held = (a.find() for a in annexes.of_user(db, owner) if a.holder != graph_items.HOLDER)
+    elsewhere = (graph_items.HOLDER, keys.APP_PREFIX)
+    held = (a.find() for a in annexes.of_user(db, owner) if not a.holder.startswith(elsewhere))
     return {
         "version": FORMAT_VERSION,
         "user": user,
         "sessions": sessions,
-        **{name: section.read(space) if space else [] for name, section in SECTIONS.items()},
+        **_memory(db, owner),
+        "apps": {app: _memory(db, keys.home(owner, app)) for app in apps.of_user(db, owner)},
         **graph_items.exported(db, user),
         "tokens": tokens.exported(db, user),
         "annexes": [_annex(annex) for annex in held if annex],
+    }
+
+
+def _memory(db: Database, home: bytes) -> Json:
+    space = spaces.find_space(db, home)
+    claimed = tuple(prefix for section in SECTIONS.values() for prefix in section.prefixes)
+    return {
+        **{name: section.read(space) if space else [] for name, section in SECTIONS.items()},
         "other": _other(db, space.partition, _SPACE_BOOKKEEPING + claimed) if space else [],
     }
 
@@ -85,6 +93,8 @@ def _session(log: Log, entries: Callable[[Reader], list[Json]]) -> Json:
     return {
         "id": log.meta.id,
         "parent": log.meta.parent,
+        "app": log.meta.app,
+        "private": log.meta.private,
         "created": clock.to_datetime(log.meta.created),
         "entries": log.read(entries),
         "model_calls": [

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 import msgspec
 
@@ -21,6 +22,7 @@ from threadkeep._upkeep.deleting import Swept, finish, retire_all, retirement, s
 from threadkeep._upkeep.family import read_member, write_kept
 from threadkeep._upkeep.keeping import AGED_ROWS
 from threadkeep._upkeep.reports import Problem, PruneReport, Retention
+from threadkeep._upkeep.sources import Removed
 
 _MICROSECOND = timedelta(microseconds=1)
 # New entries in these lanes, or in none, never need an entry that was not needed before them.
@@ -58,9 +60,9 @@ def write_retention(db: Database, rules: Retention) -> None:
 
 
 def prune(
-    db: Database, rules: Retention, user: str | None, swept: Swept, *, dry_run: bool
+    db: Database, rules: Retention, user: catalog.Named, swept: Swept, *, dry_run: bool
 ) -> PruneReport:
-    index = keys.ALL_SESSIONS if user is None else keys.user(catalog.require_id(user, "user"))
+    whose = catalog.Whose(user)
     if not dry_run:
         finish(db, swept)
     if rules == Retention() and (rules := read_retention(db)) == Retention():
@@ -69,8 +71,8 @@ def prune(
             "keep, or set a default with set_retention() or `threadkeep retention`."
         )
     run = _Run(db, rules, dry_run)
-    for log in _logs(db, index):
-        run.visit(log)
+    for log in _logs(db, whose.index):
+        run.visit(log, whose)
     if not dry_run:
         finish(db, swept)
     return run.report()
@@ -98,6 +100,7 @@ class _Run:
         self._held: set[str] = set()
         self._lost: dict[str, int] = {}
         self._skipped: list[Problem] = []
+        self._removed = Removed()
 
     def report(self) -> PruneReport:
         return PruneReport(
@@ -106,13 +109,14 @@ class _Run:
             entries=sum(self._lost.values()),
             held=tuple(sorted(self._held)),
             skipped=tuple(self._skipped),
+            memories=self._removed.count_memories(self._db),
         )
 
-    def visit(self, key: bytes) -> None:
+    def visit(self, key: bytes, whose: catalog.Whose) -> None:
         try:
             with suppress(NotFoundError):  # deleted meanwhile
                 for log, head in catalog.load(self._db, [key]):
-                    if not head.deleted and not self._expire(log, head):
+                    if not head.deleted and whose.selects(log.meta) and not self._expire(log, head):
                         self._shorten(log)
         except (CorruptionError, ConflictError) as error:
             self._skipped.append(Problem(str(error), read_member(self._db, key).id))
@@ -134,6 +138,7 @@ class _Run:
             if self._dry_run or self._db.commit(retirement(log.key, log.meta, head)):
                 retire_all(self._db, () if self._dry_run else children)
                 self._expired += (gone.meta.id for gone in (log, *children))
+                self._removed.add(log.meta.home, log.key)
                 return True
             head = log.head()
         return False
@@ -152,6 +157,7 @@ class _Run:
             if not cut.lost or self._dry_run or self._apply(log, head, cut):
                 if cut.lost:
                     self._lost[log.meta.id] = cut.lost
+                    self._removed.add(log.meta.home, log.key, partial(_is_cut, cut, head.floor))
                 if cut.held:
                     self._held.add(log.meta.id)
                 return
@@ -167,6 +173,10 @@ class _Run:
             if self._db.commit([*shorter, kept]):
                 return True
         return False
+
+
+def _is_cut(cut: Cut, old_floor: int, seq: int) -> bool:
+    return old_floor <= seq < cut.floor and seq not in cut.kept
 
 
 def _basis(head: Head) -> list[int]:

@@ -36,6 +36,8 @@ class PruneReport:
     """Sessions that the rules would take more of, but for a request, lease or tool call."""
     skipped: tuple[Problem, ...]
     """Sessions that were passed over as damaged, or as too busy."""
+    memories: int = 0
+    """How many memories were learned from what went. They stay, without their quotes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,8 @@ class DeleteReport:
     deleted: tuple[str, ...]
     forks: tuple[str, ...]
     """The forks that remain, and still hold the history that they share."""
+    memories: int = 0
+    """How many memories were learned from what went. They stay, without their quotes."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -87,6 +87,12 @@ def owners(db: Database) -> list[bytes]:
     return retrying(lambda: sorted(p for p in db.backend.partitions() if p.startswith(prefixes)))
 
 
+def homes(db: Database, owner: bytes) -> list[bytes]:
+    """A user's own partition, and their annex in each app."""
+    apps = (keys.APP_PREFIX + tag for tag in suffixes(db, owner, keys.ANNEX + keys.APP_PREFIX))
+    return [owner, *(keys.annex(app, owner) for app in apps)]
+
+
 def remove(db: Database, rows: Iterable[Row]) -> None:
     """Unconditionally, and not atomically."""
     deletes = [Delete(row.partition, row.key) for row in rows]

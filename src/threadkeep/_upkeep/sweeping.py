@@ -43,6 +43,7 @@ def _collect(db: Database, owner: bytes, member: Member) -> None:
     """Cut loose a deleted log that no fork reads, and note that its partition is to be purged."""
     log = member.log
     rows.discard_jobs(db, log)
+    homes = set[bytes]() if owner.startswith(keys.LOG_PREFIX) else _homes(db, owner, member)
     for _ in attempts("a deleted session"):
         if (head := rows.read(db, log, keys.HEAD, Head.decode)) is None:
             break
@@ -56,15 +57,22 @@ def _collect(db: Database, owner: bytes, member: Member) -> None:
             cut.append(Delete(member.parent.log, keys.FORK + log))
         if owner == log:
             cut.append(chores.note_purge(keys.blobs(owner)))
-        elif not owner.startswith(keys.LOG_PREFIX):
-            cut.append(Delete(owner, keys.MEMBER + log))
+        cut += (Delete(home, keys.MEMBER + log) for home in homes)
         if db.commit(cut):
             break
-    if not owner.startswith(keys.LOG_PREFIX):
+    for home in homes:
         # Without a space there is no index to tell.
-        db.commit([Delete(owner, keys.BEHIND + log), Check(owner, keys.SPACE, None)])
+        db.commit([Delete(home, keys.BEHIND + log), Check(home, keys.SPACE, None)])
     if member.parent:
         member.parent.forks.remove(member)
+
+
+def _homes(db: Database, owner: bytes, member: Member) -> set[bytes]:
+    """The partitions that list a user's log."""
+    if member.meta:
+        return {owner, member.meta.home}
+    listed = rows.get_many(db, [(home, keys.MEMBER + member.log) for home in rows.homes(db, owner)])
+    return {owner, *(row.partition for row in listed if row)}
 
 
 def _trim(db: Database, owner: bytes, member: Member) -> None:

@@ -1,0 +1,31 @@
+"""The apps that a user has data in. Each keeps its own memories and index, in an annex."""
+
+import os
+
+from threadkeep._backends.port import Put
+from threadkeep._log import keys
+from threadkeep._log.database import Database
+from threadkeep._log.values import pack, unpack
+
+
+def listing(user: bytes, app: str) -> Put:
+    """The row that leads erasure to an app's annex. Write it with or before anything there.
+
+    Its nonce lets an erasure remove it only if nothing has been started since it looked.
+    """
+    value = pack([app, os.urandom(4)], inline=True).data
+    return Put(user, keys.ANNEX + keys.app(app), value)
+
+
+def ensure_listed(db: Database, user: bytes, app: str) -> None:
+    row = listing(user, app)
+    if db.get(row.partition, row.key) is None:
+        db.commit([row])
+
+
+def read_name(value: bytes) -> str:
+    return str(unpack(value)[0])
+
+
+def of_user(db: Database, user: bytes) -> list[str]:
+    return sorted(read_name(value) for _, value in db.scan(user, keys.ANNEX + keys.APP_PREFIX))

@@ -1,0 +1,61 @@
+"""The memories whose source messages are deleted or pruned. They stay, and lose their quotes."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, partial
+
+import msgspec
+
+from threadkeep._errors import CorruptionError
+from threadkeep._log import keys
+from threadkeep._log.database import Database
+from threadkeep._log.spaces import Space, find_space
+from threadkeep._memory.book import Book, Edit, Services
+from threadkeep._memory.records import Evidence
+from threadkeep._upkeep import rows
+from threadkeep._upkeep.family import read_family
+
+
+class Removed:
+    """The entries that one run of `delete` or `prune` takes out of their sessions."""
+
+    def __init__(self) -> None:
+        self._by_home: dict[bytes, dict[bytes, Callable[[int], bool]]] = {}
+
+    def add(self, home: bytes, log: bytes, goes: Callable[[int], bool] = lambda seq: True) -> None:
+        self._by_home.setdefault(home, {})[log] = goes
+
+    def count_memories(self, db: Database) -> int:
+        """How many memories were learned from them."""
+        count = 0
+        for home, logs in self._by_home.items():
+            with suppress(CorruptionError):  # one user's damage must not stop the others' upkeep
+                count += sum(
+                    any(log in logs and logs[log](seq) for log, seq in record.places)
+                    for record in Book(find_space(db, home)).all()
+                )
+        return count
+
+
+def drop_quotes(services: Services, space: Space) -> None:
+    """Remove each quote from a message that no session shows any more."""
+
+    @cache
+    def shown_in(log: bytes) -> Callable[[int], bool]:
+        exists = rows.get(space.db, log, keys.HEAD)
+        return read_family(space.db, log).needed() if exists else lambda seq: False
+
+    def is_stale(one: Evidence) -> bool:
+        return bool(one.quote and one.log and not shown_in(one.log)(one.entries[0]))
+
+    def unquote(edit: Edit, id: str, stale: Iterable[Evidence]) -> None:
+        for record in edit.load([id]):
+            evidence = (
+                msgspec.structs.replace(one, quote="") if one in stale else one
+                for one in record.evidence
+            )
+            edit.put(record.changed(evidence=tuple(evidence)))
+
+    for record in list(Book(space).all()):
+        if stale := [*filter(is_stale, record.evidence)]:
+            services.change(space, partial(unquote, id=record.id, stale=stale))
