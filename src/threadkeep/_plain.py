@@ -157,6 +157,13 @@ def require_text(value: object, place: str, *, limit: int = MAX_BYTES) -> str:
     return str.__str__(value)
 
 
+def require_flag(value: object, place: str) -> bool:
+    """For a switch that opens something up, where "false" from a setting must not mean yes."""
+    if not isinstance(value, bool):
+        raise InputError(f"{place} must be True or False, not {value!r:.40}.")
+    return value
+
+
 def require_count(value: object, place: str, *, least: int = 0) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or value < least:
         raise InputError(f"{place} must be a whole number of at least {least}, not {value!r:.60}.")

@@ -6,20 +6,26 @@ from threadkeep._agent.tools import ToolContext, tool
 from threadkeep._agent.touches import Touches
 from threadkeep._memory.book import Scope, shared_names
 from threadkeep._memory.toolbox import Toolbox
+from threadkeep._plain import require_flag
 
 
-def memory_tools(*, scopes: Iterable[str] = (), write: bool = True) -> list[Callable[..., str]]:
+def memory_tools(
+    *, scopes: Iterable[str] = (), write: bool = True, tool_output: bool = False
+) -> list[Callable[..., str]]:
     """search_memory, search_history, remember and forget_memory, on each run's own user.
 
     `scopes` names shared scopes to search as well. With `write=False` there are only the searches.
+    With `tool_output`, search_memory also finds other sessions' tool calls and output.
     """
     names = shared_names(scopes)
+    require_flag(tool_output, "tool_output")
 
     def box(context: ToolContext) -> Toolbox:
         session = context.session
         services = session._resources.memory
         own = None if session.user is None else Scope.of(services, session._log.meta)
-        return Toolbox(services, own, [Scope(services, n, True) for n in names], session._log)
+        shared = [Scope(services, name, True) for name in names]
+        return Toolbox(services, own, shared, session._log, tool_output)
 
     def search_memory(context: ToolContext, query: str, limit: int = 8) -> str:
         return box(context).search_memory(query, limit)
@@ -30,8 +36,8 @@ def memory_tools(*, scopes: Iterable[str] = (), write: bool = True) -> list[Call
     def remember(context: ToolContext, text: str, quote: str = "", topic: str = "") -> str:
         return box(context).remember(text, quote, topic)
 
-    def forget_memory(context: ToolContext, id: str) -> str:
-        return box(context).forget_memory(id)
+    def forget_memory(context: ToolContext, id: str, quote: str = "") -> str:
+        return box(context).forget_memory(id, quote)
 
     functions: list[Callable[..., str]] = [search_memory, search_history]
     functions += [remember, forget_memory] if write else []

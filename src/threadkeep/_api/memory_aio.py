@@ -32,6 +32,7 @@ class AsyncMemory(Twin[Memory]):
     deny = awaited(Memory.deny)
     rollback = awaited(Memory.rollback)
     tools = awaited(Memory.tools)
+    restore_file = awaited(Memory.restore_file)
     file_command = awaited(Memory.file_command)
 
     async def anthropic_tool(self) -> Any:

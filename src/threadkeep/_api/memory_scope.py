@@ -32,11 +32,14 @@ from threadkeep._memory.records import (
 )
 from threadkeep._memory.settings import Learning, expiry, to_learning
 from threadkeep._memory.toolbox import Toolbox
+from threadkeep._memory.viewer import Viewer
 from threadkeep._memory.views import Hit, Learned, MemoryItem, describe
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
-from threadkeep._plain import require_count, require_text
+from threadkeep._plain import require_count, require_flag, require_text
 from threadkeep._search.query import Query
+
+Author = Literal["caller", "user"]
 
 _LABEL_CHARS = 200
 
@@ -65,18 +68,19 @@ class Memory(Procedures):
         about: str = USER,
         at: clock.Time | None = None,
         ttl: clock.Duration | None = None,
+        by: Author = "caller",
     ) -> MemoryItem:
-        """Store a statement as the caller's word, once the filter has masked it.
+        """Store a statement, whole, as the application's word or as the user's own.
 
         It holds from `at`, by default now. Statements with the same `topic` and `about` replace
         one another in order of time. The same text again adds no second memory, so it is safe to
-        retry. Raises InputError if the profile or the procedures are full.
+        retry. Raises InputError if it holds a secret, or the profile or the procedures are full.
         """
         time, offset = (clock.now(), 0) if at is None else clock.read_time(at, "at")
         new = new_record(
             require_kind(kind),
             self._clean(text, "A memory's text"),
-            Evidence("caller", time, offset),
+            Evidence(self._author(by), time, offset),
             topic="" if topic is None else self._clean(topic, "topic", _LABEL_CHARS),
             about=self._clean(about, "about", _LABEL_CHARS),
             expires=expiry(ttl),
@@ -98,12 +102,15 @@ class Memory(Procedures):
         since: clock.Time | None = None,
         until: clock.Time | None = None,
         scopes: Iterable[str] = (),
+        tool_output: bool = False,
     ) -> builtins.list[Hit]:
         """Past messages and memories that bear on `query`, the best first. It calls no model.
 
         It gives `limit` hits, or as many as fit in `budget` tokens, or else ten. `as_of` searches
         what held then. `sessions` narrows it to those sessions' messages. `scopes` names shared
-        scopes to search as well. It writes what the search index lacks.
+        scopes to search as well. `tool_output` adds tool calls and output, and the memories
+        drawn from them. Private and subagents' sessions are never searched. It writes what the
+        search index lacks.
         """
         asked = Query(
             query,
@@ -116,9 +123,9 @@ class Memory(Procedures):
             as_of=_time(as_of, "as_of"),
         )
         cost = None if budget is None else lambda found: text_tokens(found.text)
-        return [
-            found.public() for found in recall.find(self._scope.beside(scopes), asked, cost=cost)
-        ]
+        viewer = Viewer.outside(require_flag(tool_output, "tool_output"))
+        found = recall.find(self._scope.beside(scopes), asked, viewer, cost=cost)
+        return [one.public() for one in found]
 
     def list(
         self,
@@ -151,10 +158,11 @@ class Memory(Procedures):
         """One memory with its sources and history. NotFoundError if this scope lacks it."""
         return self._describe([self._scope.read().get(id)])[0]
 
-    def correct(self, id: str, text: str) -> MemoryItem:
-        """Reword a memory, which becomes the caller's word. Its history keeps the old text."""
-        text = self._clean(text, "A memory's text")
-        return describe(self._scope, self._scope.change(lambda e: changes.correct(e, id, text)))
+    def correct(self, id: str, text: str, *, by: Author = "caller") -> MemoryItem:
+        """Reword a memory, which becomes the word of `by`. Its history keeps the old text."""
+        text, trust = self._clean(text, "A memory's text"), self._author(by)
+        corrected = self._scope.change(lambda edit: changes.correct(edit, id, text, trust))
+        return describe(self._scope, corrected)
 
     def retire(self, id: str) -> MemoryItem:
         """Mark a memory as no longer true. It is still found with `as_of`."""
@@ -210,15 +218,21 @@ class Memory(Procedures):
         return run_sync(self._learn(SyncRuntime(), session, learning=learning, model=model))
 
     def tools(
-        self, session: str | None = None, *, scopes: Iterable[str] = (), write: bool = True
+        self,
+        session: str | None = None,
+        *,
+        scopes: Iterable[str] = (),
+        write: bool = True,
+        tool_output: bool = False,
     ) -> builtins.list[Callable[..., str]]:
         """Typed functions for a model to call, bound to this scope: no argument names another.
 
         They are search_memory, which also reads `scopes`; with a session's id, search_history;
-        and with `write`, remember and forget_memory.
+        and with `write`, remember and forget_memory. `tool_output` is as in recall().
         """
         log = None if session is None else self._log(session)
-        box = Toolbox(self._scope.services, self._scope, self._scope.beside(scopes)[1:], log)
+        scope, *shared = self._scope.beside(scopes)
+        box = Toolbox(scope.services, scope, shared, log, require_flag(tool_output, "tool_output"))
         tools: builtins.list[Callable[..., str]] = [box.search_memory]
         if log:
             tools.append(box.search_history)
@@ -229,6 +243,10 @@ class Memory(Procedures):
     def file_command(self, command: Mapping[str, Any]) -> str:
         """Run one call of Anthropic's memory tool on this scope's files, and give its result."""
         return files.run(self._scope, command)
+
+    def restore_file(self, path: str) -> str:
+        """Undo the last deletion or overwrite of a memory file, within 30 days. Gives its text."""
+        return self._scope.change(lambda edit: files.restore(edit, path))
 
     def anthropic_tool(self) -> Any:
         """Anthropic's memory tool on this scope's files, for that SDK's `tool_runner`."""
@@ -276,7 +294,12 @@ class Memory(Procedures):
         return log
 
     def _clean(self, text: str, place: str, limit: int = MOST_CHARS) -> str:
-        return self._scope.services.clean(require_text(text, place, limit=limit))
+        return self._scope.services.without_secrets(require_text(text, place, limit=limit), place)
+
+    def _author(self, by: Author) -> Author:
+        if by not in ("caller", "user") or (by == "user" and self._scope.shared):
+            raise InputError(f"by is {by!r:.40}. Give 'caller', or in a user's memory 'user'.")
+        return by
 
     def _describe(self, records: Iterable[Record]) -> builtins.list[MemoryItem]:
         search, waiting = self._resources.search, set[str]()

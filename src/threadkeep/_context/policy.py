@@ -26,6 +26,8 @@ class Policy:
     scopes: Collection[str] = ()
     """Shared scopes to recall from, beside the session's user."""
 
+    recall_tool_output: bool = False
+    """Also recall other sessions' tool calls and output, and the memories drawn from them."""
     offload: bool = True
     """Swap an oversized tool result for a preview and a handle."""
     offload_over: int | None = None

@@ -28,6 +28,8 @@ class Wanted:
     """None asks only for what lasts through a session: the profile and the rules."""
     scopes: Sequence[str]
     """The shared scopes to read, beside the session's user."""
+    tool_output: bool
+    """Whether that of other sessions may be recalled."""
     tokens: int
     """The most that all texts may `cost` together."""
     hit_tokens: int
@@ -49,7 +51,7 @@ class Recaller(Protocol):
         """The most important first. It may swap the session's head, but adds no entry."""
 
     def show(self, pointers: Sequence[Pointer]) -> Sequence[str | None]:
-        """The texts that `choose` gave, or None for what is forgotten, erased, pruned or expired.
+        """The texts that `choose` gave, or None for what is gone, or out of bounds now.
 
         Every request asks for all that it shows, so this has to be cheap when nothing changed.
         """

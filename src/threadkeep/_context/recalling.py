@@ -77,6 +77,7 @@ class Chooser:
         wanted = Wanted(
             query,
             tuple(self._policy.scopes),
+            self._policy.recall_tool_output,
             tokens=most - wrapper,
             hit_tokens=min(self._for_hits, most) - wrapper,
             cost=lambda text: counter.text(wording.recalled_line(text) + "\n"),

@@ -16,6 +16,7 @@ from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
 from threadkeep._log.log import Log, advance
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.values import pack
+from threadkeep._plain import require_flag
 
 MAX_ID_LENGTH = 100_000
 
@@ -94,8 +95,8 @@ def open_log(
 ) -> Log:
     require_id(session_id, "A session's id")
     names = named(user, "user"), named(app, "app")
-    if not isinstance(private, bool | None):
-        raise InputError(f"private must be True or False, not {private!r:.40}.")
+    if private is not None:
+        require_flag(private, "private")
     while (log := find(db, session_id)) is None:
         if not create:
             raise NotFoundError(

@@ -17,9 +17,10 @@ from threadkeep._log.catalog import named, require_id
 from threadkeep._log.database import Database, attempts, damaged
 from threadkeep._log.head import Meta
 from threadkeep._log.spaces import Space, find_space, open_space
-from threadkeep._memory.records import STATEMENTS, MemoryKind, Record, decode, encode
+from threadkeep._memory.records import STATEMENTS, MemoryKind, Record, Version, decode, encode
 from threadkeep._memory.stored_filter import StoredFilter
 from threadkeep._memory.words import is_translation, normal
+from threadkeep._privacy.filter import kinds_masked
 from threadkeep._search import documents
 from threadkeep._search.search import Search
 from threadkeep._summaries.evidence import tidy
@@ -33,6 +34,7 @@ CURSOR: Final = b"mc"  # + a log; the last entry that was learned from
 FORGOTTEN: Final = b"mf"  # + a text's fingerprint; when it was forgotten
 INSTRUCTIONS: Final = b"mi"  # + a version's number
 FILE: Final = b"mn"  # + digest of a path
+OLD_FILE: Final = b"mo"  # + digest of a path + the time that it was deleted or overwritten
 EXPIRY: Final = b"mx"  # + time + id
 _BY_KIND: Final = b"mk"  # + the kind + NUL + id; for the kinds that are given whole
 _BY_TEXT: Final = b"mt"  # + fingerprint + id
@@ -55,13 +57,28 @@ class Services:
 
     def masked(self, record: Record) -> Record:
         """For a model or a hit, since the filter may have been tightened since it was stored."""
-        history = (msgspec.structs.replace(v, text=self.mask(v.text)) for v in record.history)
-        steps = tuple(map(self.mask, record.steps))
-        return record.changed(history=tuple(history), steps=steps, topic=self.mask(record.topic))
+
+        def mask(version: Version, text: str) -> str:
+            return self.filter.mask_secrets(text) if version.on_purpose else self.mask(text)
+
+        history = tuple(msgspec.structs.replace(v, text=mask(v, v.text)) for v in record.history)
+        steps, topic = tuple(map(self.mask, record.steps)), mask(history[0], record.topic)
+        return record.changed(history=history, steps=steps, topic=topic)
 
     def clean(self, text: str) -> str:
-        """A text as it may be remembered."""
+        """A text from a conversation or a model, as it may be remembered."""
         return self.mask(tidy(text))
+
+    def without_secrets(self, text: str, place: str) -> str:
+        """A text that is remembered on purpose. It is kept whole or refused, never masked."""
+        text = tidy(text)
+        if (masked := self.filter.mask_secrets(text)) != text:
+            found = ", ".join(kinds_masked(text, masked)).replace("custom", "a Filter's pattern")
+            raise InputError(
+                f"{place} holds a secret ({found}), and memories are sent to models. Nothing was "
+                "stored. Leave the secret out, and remember where it is kept instead."
+            )
+        return text
 
     def change(self, space: Space, work: Callable[["Edit"], T]) -> T:
         """Commit what `work` stages, atomically. It runs again if another change came first."""

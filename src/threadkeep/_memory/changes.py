@@ -64,6 +64,8 @@ def can_absorb(book: Book, old: Record, new: Record) -> bool:
     """Whether both can be about one stretch of time, with no other statement between them."""
     if old.about.casefold() != new.about.casefold() or old.happened != new.happened:
         return False
+    if old.from_tools and not new.from_tools:
+        return False  # its quotes and history would follow the new word into other sessions
     if new.valid_from >= old.valid_from:
         return old.holds_at(new.valid_from)
     return not any(
@@ -90,9 +92,10 @@ def merge(edit: Edit, old: Record, new: Record, text: str | None = None) -> Done
         else max(old.expires, new.expires),
     )
     if RANK[new.trust] > RANK[old.trust]:
-        merged = merged.after("merged", new.text, new.trust)
-    elif text and text != old.text and fits_profile(edit, reworded := merged.after("merged", text)):
-        merged = reworded
+        merged = merged.after("merged", new.text, new.trust, new.history[-1].stated)
+    elif text and text != old.text and not old.history[-1].on_purpose:
+        reworded = merged.after("merged", text)
+        merged = reworded if fits_profile(edit, reworded) else merged
     if new.kind == "profile" and fits_profile(edit, promoted := merged.changed(kind="profile")):
         merged = promoted
     return [("merged", edit.put(merged))]
@@ -124,7 +127,7 @@ def correct(edit: Edit, id: str, text: str, trust: Trust = "caller") -> Record:
     old = edit.get(id)
     if old.text == text:
         return old
-    new = old.after("corrected", text, trust, confidence=1.0, happened="")
+    new = old.after("corrected", text, trust, trust == "user", confidence=1.0, happened="")
     if not fits_profile(edit, new):
         raise _profile_is_full()
     return _settle(edit, new)

@@ -8,6 +8,7 @@ from threadkeep._memory import changes, procedures, recall
 from threadkeep._memory.book import Book, Edit, Scope
 from threadkeep._memory.changes import Done
 from threadkeep._memory.records import RANK, STATEMENTS, Record
+from threadkeep._memory.viewer import Viewer
 from threadkeep._memory.words import negates, normal, restates, share, words
 from threadkeep._search.query import Query
 
@@ -24,7 +25,8 @@ class Plan:
 
 def similar(scope: Scope, text: str, limit: int, as_of: int | None = None) -> list[Record]:
     query = Query(text, limit=limit, kinds=STATEMENTS, as_of=as_of)
-    return [found.record for found in recall.find([scope], query) if found.record]
+    found = recall.find([scope], query, Viewer.outside(tool_output=True))
+    return [one.record for one in found if one.record]
 
 
 def related(scope: Scope, book: Book, new: Record, earlier: Sequence[Record]) -> list[Record]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from threadkeep._context.estimate import text_tokens
-from threadkeep._formats.parts import Call, Message, Result
+from threadkeep._formats.parts import Call, Message, Result, Text, Thinking
 from threadkeep._formats.record import Record as Stored
 from threadkeep._log import clock, edits, keys
 from threadkeep._log.entries import Entry, Kind, Lane
@@ -20,7 +20,7 @@ from threadkeep._memory.records import MemoryKind
 from threadkeep._memory.settings import Utterance
 from threadkeep._memory.words import words
 from threadkeep._search.documents import suppressed
-from threadkeep._search.passages import without_ours
+from threadkeep._search.passages import spoken
 from threadkeep._summaries.evidence import passages
 
 # What these return is memory already, and must not come back as new evidence.
@@ -81,6 +81,26 @@ def utterances(
     return said
 
 
+def has_read_more(reader: Reader) -> bool:
+    """Whether the session's model may have read anything but what was said and remembered."""
+    if reader.head.floor > 1 or reader.head.last_in(Lane.HANDOVER):
+        return True
+    own_calls: set[str] = set()
+    for entry in reader.entries():
+        if entry.kind is Kind.MESSAGE or (entry.kind, entry.lane) == (Kind.REPLACE, Lane.EDITS):
+            message = Stored.from_body(edits.content(reader, entry)).message
+            own_calls.update(call.id for call in message.calls if call.name in MEMORY_TOOLS)
+            is_speech = (
+                part.id in own_calls
+                if isinstance(part, Call | Result)
+                else isinstance(part, Text | Thinking)
+                for part in message.parts
+            )
+            if message.author == "tool" or not all(is_speech):
+                return True
+    return False
+
+
 def _of_message(
     services: Services, entry: Entry, message: Message, own_calls: set[str]
 ) -> Iterator[Utterance]:
@@ -92,7 +112,7 @@ def _of_message(
         for passage in passages(entry.seq, message.having([part])):
             # Masked before it is cut, or a secret across the cut would go unrecognised.
             most = _MOST_CHARS[passage.source]
-            text = services.clean(without_ours(passage.text)[: most + 20_000])[:most]
+            text = services.clean(spoken(passage.text, passage.source)[: most + 20_000])[:most]
             is_call, failed = isinstance(part, Call), isinstance(part, Result) and part.is_error
             for chunk in [text[:_CHUNK_CHARS]] if is_call else _chunks(text):
                 yield Utterance(

@@ -7,7 +7,7 @@ from threadkeep._log.clock import to_datetime
 from threadkeep._log.spaces import Space
 from threadkeep._memory import procedures
 from threadkeep._memory.book import INSTRUCTIONS, RECORD, Book
-from threadkeep._memory.files import all_files
+from threadkeep._memory.files import File, all_files, old_versions
 from threadkeep._memory.records import Record, decode
 from threadkeep._memory.views import describe
 
@@ -36,8 +36,13 @@ def instructions(space: Space | None) -> list[dict[str, Any]]:
 
 
 def files(space: Space | None) -> list[dict[str, Any]]:
-    found = all_files(Book(space))
-    return [{"path": f.path, "text": f.text, "updated": to_datetime(f.updated)} for f in found]
+    """Those that exist, and then the earlier versions that can still be restored."""
+    book = Book(space)
+    return [*map(_file, all_files(book)), *(_file(f) | {"old": True} for f in old_versions(book))]
+
+
+def _file(file: File) -> dict[str, Any]:
+    return {"path": file.path, "text": file.text, "updated": to_datetime(file.updated)}
 
 
 SECTIONS = {"memories": memories, "instructions": instructions, "memory_files": files}

@@ -1,13 +1,15 @@
 """The files of Anthropic's memory tool, kept as rows of a scope. No file system is involved."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import clock, keys
-from threadkeep._memory.book import FILE, Book, Edit, Scope
+from threadkeep._log.spaces import Space
+from threadkeep._memory.book import FILE, OLD_FILE, Book, Edit, Scope, Services
 from threadkeep._memory.records import decode, encode
 from threadkeep._plain import require_count
 
@@ -16,6 +18,8 @@ ROOT = "/memories"
 _MOST_CHARS = 100_000
 _MOST_PATH_CHARS = 500
 _MOST_FILES = 1_000
+_KEPT_DAYS = 30
+_DIGEST_BYTES = 16
 _MOST_AT_ONCE = 45  # so that renaming or deleting a folder is one commit
 
 
@@ -43,6 +47,32 @@ def remove(edit: Edit, path: str) -> None:
     edit.put_row(_key(path), None)
 
 
+def old_versions(book: Book) -> list[File]:
+    return sorted(
+        (decode(value, File) for _, value in book.rows(OLD_FILE)), key=lambda f: f.updated
+    )
+
+
+def restore(edit: Edit, path: str) -> str:
+    """Undo the last deletion or overwrite of a file. Returns its text."""
+    path = _path({"path": path}, "path")
+    prefix = OLD_FILE + _digest(path)
+    for time, stored in edit.rows(prefix, reverse=True):
+        if _read(edit, path) is None:
+            _require_free(path, all_files(edit))
+        edit.put_row(prefix + time, None)
+        edit.put_row(_key(path), stored)
+        return decode(stored, File).text
+    raise NotFoundError(f"{path} has no earlier version. One is kept for {_KEPT_DAYS} days.")
+
+
+def remove_old_versions(services: Services, space: Space, everything: bool = False) -> None:
+    before = clock.now() - _KEPT_DAYS * 86_400 * clock.SECOND
+    for key, _ in list(Book(space).rows(OLD_FILE)):
+        if everything or keys.read_number(key[_DIGEST_BYTES:]) < before:
+            services.change(space, partial(Edit.put_row, key=OLD_FILE + key, value=None))
+
+
 class _Files:
     def __init__(self, edit: Edit, mask: Callable[[str], str]) -> None:
         self._edit = edit
@@ -50,7 +80,9 @@ class _Files:
 
     def create(self, command: Mapping[str, Any]) -> str:
         path = _path(command, "path")
-        if _read(self._edit, path) is None:
+        if old := _read(self._edit, path):
+            self._keep_version(old)
+        else:
             existing = all_files(self._edit)
             if len(existing) >= _MOST_FILES:
                 raise InputError(f"There are {_MOST_FILES:,} files already. Delete some first.")
@@ -65,6 +97,7 @@ class _Files:
             found = "does not appear" if first < 0 else "is not unique"
             raise InputError(f"No replacement was made: old_str {found} in {file.path}.")
         new = "" if command.get("new_str") is None else _text(command, "new_str")
+        self._keep_version(file)
         self._write(file.path, file.text.replace(old, new))
         return f"The file {file.path} has been edited."
 
@@ -80,6 +113,7 @@ class _Files:
     def delete(self, command: Mapping[str, Any]) -> str:
         path = _path(command, "path")
         for file in self._movable(path):
+            self._keep_version(file)
             remove(self._edit, file.path)
         return f"Successfully deleted {path}"
 
@@ -107,6 +141,10 @@ class _Files:
         if len(found) > _MOST_AT_ONCE:
             raise InputError(f"{path} holds over {_MOST_AT_ONCE} files. Take a few at a time.")
         return found
+
+    def _keep_version(self, file: File) -> None:
+        """A model that has read a hostile page may be the one that destroys it."""
+        self._edit.put_row(OLD_FILE + _digest(file.path) + keys.number(clock.now()), encode(file))
 
     def _write(self, path: str, text: str) -> None:
         if len(text) > _MOST_CHARS:
@@ -174,7 +212,11 @@ def _read(book: Book, path: str) -> File | None:
 
 
 def _key(path: str) -> bytes:
-    return FILE + keys.digest(path)[:16]
+    return FILE + _digest(path)
+
+
+def _digest(path: str) -> bytes:
+    return keys.digest(path)[:_DIGEST_BYTES]
 
 
 def _missing(path: str) -> NotFoundError:

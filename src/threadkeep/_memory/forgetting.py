@@ -4,6 +4,7 @@ The messages are put out of reach first and the memory goes last, so that an int
 leaves the memory in sight, to be forgotten again.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -22,9 +23,9 @@ from threadkeep._log.spaces import Space
 from threadkeep._memory import files, procedures
 from threadkeep._memory.book import EXPIRY, FORGOTTEN, Book, Edit, Scope, Services
 from threadkeep._memory.records import STATEMENTS, Record
-from threadkeep._memory.words import restates, words
+from threadkeep._memory.words import negates, normal, restates, words
 from threadkeep._search import documents
-from threadkeep._search.query import MESSAGE, Query
+from threadkeep._search.query import MESSAGE, Query, Reach
 from threadkeep._summaries.evidence import passages
 
 Place = tuple[bytes, int]
@@ -34,6 +35,32 @@ _BATCH = 64
 _MOST_ECHOES = 1_000
 _LONGEST_TURN = 40
 _FEWEST_ECHOED = 3  # words; fewer stand in many messages by chance
+_FORGET = re.compile(r"\bforget\b|잊어|忘")
+_DELETE = re.compile(r"\b(?:delete|erase|remove|wipe)\b|지워|삭제|없애")
+_DO_NOT_KEEP = re.compile(
+    r"(?:\bnot|n't|\bnever|\bstop) (?:remember|keep|stor|sav)|(?:기억|저장)하지 ?[마말]"
+)
+_CLAUSE_END = re.compile(r"[,;:.!?，。！？\n]| but | because ")
+
+
+def asks_to_forget(sentence: str, record: Record, *, unnamed: bool) -> bool:
+    """Whether the user's sentence asks to forget this memory. In doubt it does not.
+
+    With `unnamed`, "forget that" is enough. Otherwise it has to name the memory's subject.
+    """
+    subject = " ".join([record.text, record.topic, *(one.quote for one in record.evidence)])
+    is_named = bool(words(sentence) & words(subject))
+    for clause in _CLAUSE_END.split(normal(sentence).replace("’", "'")):
+        orders = [m for m in (_FORGET.search(clause), is_named and _DELETE.search(clause)) if m]
+        # English denies before the verb, and Korean just after it.
+        ordered = any(
+            not negates(clause[: m.start()])
+            and not re.match(r"\S* ?(?:[마말안]|않)", clause[m.end() :])
+            for m in orders
+        )
+        if ordered or _DO_NOT_KEEP.search(clause):
+            return is_named or unnamed
+    return False
 
 
 def forget(scope: Scope, id: str) -> int:
@@ -100,6 +127,7 @@ def forget_all(scope: Scope) -> int:
         scope.change(partial(remove, id=id), space)
     for file in files.all_files(Book(space)):
         scope.change(partial(files.remove, path=file.path), space)
+    files.remove_old_versions(scope.services, space, everything=True)
     remove_expired(scope.services, space)
     scope.services.search.catch_up(scope.owner)
     return len(ids)
@@ -122,6 +150,7 @@ def remove_expired(services: Services, space: Space) -> int:
         services.change(space, partial(remove_if_due, id=id))
     if ids:
         services.search.catch_up(space.owner)
+    files.remove_old_versions(services, space)
     return len(ids)
 
 
@@ -171,7 +200,7 @@ def _echoes(scope: Scope, texts: set[str]) -> set[Place]:
     """The messages, in any session, that say the same."""
     found: dict[bytes, set[int]] = defaultdict(set)
     for text in texts:
-        query = Query(text, limit=_MOST_ECHOES, kinds=[MESSAGE])
+        query = Query(text, limit=_MOST_ECHOES, kinds=[MESSAGE], reach=Reach.PRIVATE)
         for hit in scope.services.search.find([scope.owner], query):
             if hit.log and hit.seq and restates(hit.text, text):
                 found[hit.log].add(hit.seq)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -12,19 +13,23 @@ from threadkeep._log.database import damaged
 from threadkeep._log.entries import Lane
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
+from threadkeep._log.reader import Reader
 from threadkeep._memory import recall, retracting, wording
 from threadkeep._memory.book import REVISION, Book, Scope, Services
 from threadkeep._memory.recall import Found
 from threadkeep._memory.records import Record
+from threadkeep._memory.viewer import Viewer
 from threadkeep._memory.words import normal
 from threadkeep._search.documents import origin
-from threadkeep._search.query import Query, Role, Span
+from threadkeep._search.query import Query, Reach, Role, Span
 
 _MOST_EXAMPLES = 2
+_WIDE = "+"
 _Number = Annotated[int, msgspec.Meta(ge=1)]
 
 
-# The two kinds of pointer, told apart by their tags. They are stored in logs.
+# The two kinds of pointer, told apart by their tags, "m" and "e". They are stored in logs.
+# A tag ends in _WIDE if the caller had asked for other sessions' tool output.
 class _ToMemory(NamedTuple):
     tag: str
     scope: str  # a shared one's name, or "" for the session's user
@@ -45,7 +50,8 @@ class _ToMessage(NamedTuple):
 
 def _read(pointer: Pointer) -> _ToMemory | _ToMessage:
     try:
-        to = msgspec.convert(pointer, _ToMemory if pointer[:1] == ("m",) else _ToMessage)
+        is_memory = pointer[:1] in (("m",), ("m" + _WIDE,))
+        to = msgspec.convert(pointer, _ToMemory if is_memory else _ToMessage)
     except msgspec.ValidationError as error:
         raise damaged(f"A recall entry cannot be read ({error})") from error
     assert isinstance(to, _ToMemory | _ToMessage)
@@ -67,37 +73,48 @@ class SessionRecaller:
         self._partitions: dict[str, bytes | None] = {}
 
     def choose(self, wanted: Wanted) -> Sequence[Recalled]:
-        names = [*([""] if self._log.meta.user is not None else []), *wanted.scopes]
+        log = self._log
+        names = [*([""] if log.meta.user is not None else []), *wanted.scopes]
+        if not names:
+            return []
+        viewer = log.read(lambda reader: Viewer.of(log, reader, wanted.tool_output))
         scopes = [self._scope(name) for name in dict.fromkeys(names)]
         # Of each memory in view, the last word on it.
         seen = {
             (pointer.scope, pointer.id): pointer
-            for pointer in sorted(p for p in map(_read, wanted.in_view) if isinstance(p, _ToMemory))
+            for pointer in sorted(
+                (p for p in map(_read, wanted.in_view) if isinstance(p, _ToMemory)),
+                key=lambda p: p.version,
+            )
         }
         chosen, room = [], wanted.tokens
-        for one in self._lasting(scopes, seen, wanted):
+        for one in self._lasting(scopes, seen, wanted, viewer):
             if (cost := wanted.cost(one.text)) <= room:
                 chosen.append(one)
                 room -= cost
         if (
             wanted.query
-            and self._has_more(scopes, wanted)
+            and self._has_more(scopes, wanted, viewer)
             and (room := min(room, wanted.hit_tokens)) > 0
         ):
             taken = {*seen, *((p.pointer[1], p.pointer[2]) for p in chosen)}
-            chosen += self._search(scopes, wanted, room, taken)
+            chosen += self._search(scopes, wanted, viewer, room, taken)
         return chosen
 
-    def _has_more(self, scopes: Sequence[Scope], wanted: Wanted) -> bool:
+    def _has_more(self, scopes: Sequence[Scope], wanted: Wanted, viewer: Viewer) -> bool:
         """Than is in view. If not, a user's first session is spared the index, and numpy."""
         if wanted.start > 1 or any(scope.shared for scope in scopes):
-            return bool(scopes)
-        return any(
+            return True
+        return viewer.reach > Reach.NOTHING and any(
             self._services.search.has_more_than(scope.owner, self._log.key) for scope in scopes
         )
 
     def _lasting(
-        self, scopes: Sequence[Scope], seen: dict[tuple[str, str], _ToMemory], wanted: Wanted
+        self,
+        scopes: Sequence[Scope],
+        seen: dict[tuple[str, str], _ToMemory],
+        wanted: Wanted,
+        viewer: Viewer,
     ) -> Iterator[Recalled]:
         """Changes to what is in view, then the rules and the profile that are not."""
         books = {scope: scope.read() for scope in scopes}
@@ -105,24 +122,27 @@ class SessionRecaller:
             for record in book.load(id for name, id in seen if name == _name(scope)):
                 last = seen[_name(scope), record.id]
                 was = (record.as_of(last.version).text, bool(last.ended))
-                if not record.expired and was != (record.text, record.state != "current"):
-                    yield _of_memory(scope, record)
+                is_news = was != (record.text, record.state != "current")
+                if is_news and not record.expired and viewer.sees_memory(scope, record):
+                    yield _of_memory(scope, record, viewer)
         for kind in ("procedure", "profile"):
             for scope, book in books.items():
                 for record in book.standing(kind):
-                    if (_name(scope), record.id) not in seen and not self._is_left_out(
-                        record, wanted
+                    if (
+                        (_name(scope), record.id) not in seen
+                        and viewer.sees_memory(scope, record)
+                        and not self._is_left_out(record, wanted)
                     ):
-                        yield _of_memory(scope, record)
+                        yield _of_memory(scope, record, viewer)
 
     def _search(
-        self, scopes: Sequence[Scope], wanted: Wanted, room: int, taken: set[Any]
+        self, scopes: Sequence[Scope], wanted: Wanted, viewer: Viewer, room: int, taken: set[Any]
     ) -> list[Recalled]:
         texts: dict[str, Pointer] = {}
         examples: set[str] = set()
 
         def accept(found: Found) -> bool:
-            record, pointer = found.record, _pointer(found)
+            record, pointer = found.record, _pointer(found, viewer)
             if record is None:
                 if pointer in wanted.in_view or wanted.shows(found.text):
                     return False
@@ -140,19 +160,19 @@ class SessionRecaller:
             budget=room,
             exclude=[Span(self._log.meta.id, max(wanted.start, 1))],
             relevant_only=True,
-            branch=self._log.meta.id,
         )
         # Taken before the search, so that its texts can be kept for as long as these stand.
         own = self._log.key.hex()
-        stamp = self._stamper({""}, {own}) if self._log.meta.user is not None else None
+        stamp = self._stamper({""}, {own})[0] if self._log.meta.user is not None else None
         found = recall.find(
             scopes,
             query,
-            cost=lambda one: wanted.cost(_recalled(one).text),
+            viewer,
+            cost=lambda one: wanted.cost(_recalled(one, viewer).text),
             accept=accept,
             write=wanted.write,
         )
-        chosen = [_recalled(one) for one in found]
+        chosen = [_recalled(one, viewer) for one in found]
         for one in chosen:
             if stamp and isinstance(to := _read(one.pointer), _ToMessage) and to.log == own:
                 self._shown[to] = _Shown(stamp(to), one.text)
@@ -186,10 +206,17 @@ class SessionRecaller:
     def show(self, pointers: Sequence[Pointer]) -> Sequence[str | None]:
         read = [_read(pointer) for pointer in pointers]
         names = {p.scope if isinstance(p, _ToMemory) else "" for p in read}
-        stamper = self._stamper(names, {p.log for p in read if isinstance(p, _ToMessage)})
+        stamper, head = self._stamper(names, {p.log for p in read if isinstance(p, _ToMessage)})
         books: dict[str, Book] = {}
         logs: dict[str, list[Log]] = {}
         shown: dict[Pointer, _Shown] = {}
+
+        @cache
+        def viewer(tag: str) -> Viewer:
+            """Asked anew, since the session may have been restricted after the recall."""
+            log = self._log
+            return Viewer.of(log, Reader(log.db, log.key, log.meta, head), tag.endswith(_WIDE))
+
         for p in read:
             stamp = stamper(p)
             if (known := self._shown.get(p)) and known.stamp == stamp:
@@ -200,22 +227,25 @@ class SessionRecaller:
                     books[p.scope].load(q.id for q in read if isinstance(q, _ToMemory))
                 record = books[p.scope].find(p.id)
                 shown[p] = _Shown(stamp, None)
-                if record:
+                if record and viewer(p.tag).sees_memory(self._scope(p.scope), record):
                     record = self._services.masked(record)
                     text = wording.memory(record, p.version, p.day, p.scope, bool(p.ended))
                     shown[p] = _Shown(stamp, text, record.expires)
             else:
                 if p.log not in logs:
                     loaded = catalog.load(self._services.db, [bytes.fromhex(p.log)])
-                    logs[p.log] = [log for log, _ in loaded if log.meta.user == self._log.meta.user]
-                shown[p] = _Shown(stamp, self._message(logs[p.log][0], p) if logs[p.log] else None)
+                    logs[p.log] = [log for log, _ in loaded if log.meta.home == self._log.meta.home]
+                said = self._message(logs[p.log][0], p, viewer(p.tag)) if logs[p.log] else None
+                shown[p] = _Shown(stamp, said)
         self._shown, now = shown, clock.now()
         return [None if (shown[p].expires or now + 1) <= now else shown[p].text for p in read]
 
     def _stamper(
         self, names: set[str], logs: set[str]
-    ) -> Callable[[_ToMemory | _ToMessage], object]:
-        """In one read, what changes whenever a text from these scopes or logs may have."""
+    ) -> tuple[Callable[[_ToMemory | _ToMessage], object], Head]:
+        """In one read: what changes whenever a text from these sources may have, and our head."""
+        own = self._log.key.hex()
+        logs = logs | {own}
         masking = self._services.filter.fingerprint(fresh=False)
         while True:
             known = {name: home for name in names if (home := self._partitions.get(name))}
@@ -228,15 +258,18 @@ class SessionRecaller:
                 break
             self._partitions |= homes
         revisions = dict.fromkeys(names) | {name: (h, next(values)) for name, h in known.items()}
-        heads = {log: _head_stamp(next(values)) for log in logs}
+        heads = {log: Head.decode(stored) if (stored := next(values)) else None for log in logs}
+        head = heads[own] or self._log.head()
+        stamps = {log: _head_stamp(one) for log, one in heads.items()}
         return lambda to: (
             masking,
-            revisions[to.scope] if isinstance(to, _ToMemory) else (revisions[""], heads[to.log]),
-        )
+            head.last_in(Lane.PERMISSIONS),
+            revisions[to.scope] if isinstance(to, _ToMemory) else (revisions[""], stamps[to.log]),
+        ), head
 
-    def _message(self, log: Log, to: _ToMessage) -> str | None:
+    def _message(self, log: Log, to: _ToMessage, viewer: Viewer) -> str | None:
         said = self._services.search.read(log, to.seq, to.version, to.passage)
-        if said is None:
+        if said is None or not viewer.sees_message(log, to.seq, said):
             return None
         return wording.message(said.text, wording.day(said.at, said.offset), to.role, said.speaker)
 
@@ -245,8 +278,7 @@ class SessionRecaller:
         return Scope(services, name, shared=True) if name else Scope.of(services, self._log.meta)
 
 
-def _head_stamp(stored: bytes | None) -> object:
-    head = Head.decode(stored) if stored else None
+def _head_stamp(head: Head | None) -> object:
     return head and (head.deleted, head.floor, head.revision, head.last_in(Lane.EDITS))
 
 
@@ -254,21 +286,26 @@ def _name(scope: Scope) -> str:
     return scope.name if scope.shared else ""
 
 
-def _of_memory(scope: Scope, record: Record) -> Recalled:
+def _tag(letter: str, viewer: Viewer) -> str:
+    return letter + _WIDE * (viewer.reach is Reach.TOOLS)
+
+
+def _of_memory(scope: Scope, record: Record, viewer: Viewer) -> Recalled:
     ended, name, day = record.state != "current", _name(scope), wording.day_of(record)
-    pointer = _ToMemory("m", name, record.id, record.version, day, int(ended))
+    pointer = _ToMemory(_tag("m", viewer), name, record.id, record.version, day, int(ended))
     text = wording.memory(scope.services.masked(record), record.version, day, name, ended)
     return Recalled(tuple(pointer), text, record.kind == "procedure")
 
 
-def _pointer(found: Found) -> Pointer:
+def _pointer(found: Found, viewer: Viewer) -> Pointer:
     if found.record:
-        return _of_memory(found.scope, found.record).pointer
+        return _of_memory(found.scope, found.record, viewer).pointer
     hit, role = found.hit, found.hit.role or "tool"
-    return "e", (hit.log or b"").hex(), hit.seq or 0, hit.version or 0, hit.passage, role
+    log = (hit.log or b"").hex()
+    return _tag("e", viewer), log, hit.seq or 0, hit.version or 0, hit.passage, role
 
 
-def _recalled(found: Found) -> Recalled:
+def _recalled(found: Found, viewer: Viewer) -> Recalled:
     if found.record:
-        return _of_memory(found.scope, found.record)
-    return Recalled(_pointer(found), wording.hit(found.hit))
+        return _of_memory(found.scope, found.record, viewer)
+    return Recalled(_pointer(found, viewer), wording.hit(found.hit))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from threadkeep._log.clock import to_datetime
 from threadkeep._memory.book import SEARCHED, Scope, memory_id
 from threadkeep._memory.records import Record
+from threadkeep._memory.viewer import Viewer
 from threadkeep._memory.views import Hit
 from threadkeep._search import query as search
 
@@ -43,6 +44,7 @@ class Found:
 def find(
     scopes: Sequence[Scope],
     query: search.Query,
+    viewer: Viewer,
     *,
     cost: Callable[[Found], int] | None = None,
     accept: Callable[[Found], bool] | None = None,
@@ -57,12 +59,17 @@ def find(
             return None
         return Found(by_owner[hit.owner], hit, record and scopes[0].services.masked(record))
 
+    def is_wanted(hit: search.Hit) -> bool:
+        one = resolve(hit)
+        if one is None or (one.record and not viewer.sees_memory(one.scope, one.record)):
+            return False
+        return accept is None or accept(one)
+
     if query.kinds is None:
         query = replace(query, kinds=RECALLED)  # the index holds others' documents too
     if cost:
         query = replace(query, cost=lambda hit: cost(one) if (one := resolve(hit)) else 0)
-    if accept:
-        query = replace(query, accept=lambda hit: accept(one) if (one := resolve(hit)) else False)
+    query = replace(viewer.asking(query), accept=is_wanted)
     hits = scopes[0].services.search.find(list(by_owner), query, write=write)
     for owner, book in books.items():
         book.load(memory_id(hit.document) for hit in hits if hit.document and hit.owner == owner)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 MemoryKind = Literal["profile", "fact", "summary", "episode", "procedure"]
 Trust = Literal["caller", "user", "assistant", "tool"]
-"""Whose word it is. The caller is the application, or a person using it."""
+"""Whose word it is. The caller is the application."""
 State = Literal["current", "retired", "proposed", "denied"]
 Action = Literal["added", "merged", "corrected", "retired", "restored", "approved", "denied"]
 
@@ -54,6 +54,11 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str
     at: int
     trust: Trust
+    stated: bool = False  # the user gave the text on purpose, as the caller always does
+
+    @property
+    def on_purpose(self) -> bool:
+        return self.stated or self.trust == "caller"
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -72,6 +77,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     replaced_by: _Id | None = None
     steps: tuple[str, ...] = ()
     succeeded: bool | None = None
+    vetted: bool = False  # a model's own statement, found to owe nothing to a tool
 
     def __post_init__(self) -> None:
         if self.happened:
@@ -88,6 +94,13 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def trusted(self) -> bool:
         return RANK[self.trust] == RANK["user"]
+
+    @property
+    def from_tools(self) -> bool:
+        """Whether its text, history or quotes may hold a tool's call or output."""
+        first = self.evidence[0]
+        unvetted = self.kind == "fact" and first.by == "assistant" and first.log and not self.vetted
+        return bool(self.steps or unvetted or any(one.trust == "tool" for one in self.history))
 
     @property
     def version(self) -> int:
@@ -114,10 +127,17 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         return msgspec.structs.replace(self, **fields)
 
     def after(
-        self, action: Action, text: str | None = None, trust: Trust | None = None, **fields: Any
+        self,
+        action: Action,
+        text: str | None = None,
+        trust: Trust | None = None,
+        stated: bool = False,
+        **fields: Any,
     ) -> "Record":
         """The next version."""
-        version = Version(action, text or self.text, clock.now(), trust or self.trust)
+        text = text or self.text
+        stated = stated or any(one.stated and one.text == text for one in self.history)
+        version = Version(action, text, clock.now(), trust or self.trust, stated)
         return self.changed(history=(*self.history, version), **fields)
 
 
@@ -125,7 +145,8 @@ def new_record(
     kind: MemoryKind, text: str, evidence: Evidence, trust: Trust | None = None, **fields: Any
 ) -> Record:
     fields.setdefault("valid_from", evidence.at)
-    history = (Version("added", text, clock.now(), trust or evidence.by),)
+    stated = evidence.by == "user" and evidence.log is None
+    history = (Version("added", text, clock.now(), trust or evidence.by, stated),)
     return Record(id=new_id(), kind=kind, history=history, evidence=(evidence,), **fields)
 
 

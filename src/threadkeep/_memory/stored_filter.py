@@ -56,10 +56,19 @@ class StoredFilter:
         return (self._read() if fresh else self._recent())._fingerprint
 
     def mask(self, text: str) -> str:
-        stored = self._recent()
-        if self._given is not None and self._given._fingerprint != stored._fingerprint:
-            text = self._given.mask(text)
-        return stored.mask(text)
+        for one in self._in_force():
+            text = one.mask(text)
+        return text
+
+    def mask_secrets(self, text: str) -> str:
+        """As `mask`, but contact and account details stay."""
+        for one in self._in_force():
+            text = one._secrets_only.mask(text)
+        return text
+
+    def _in_force(self) -> tuple[Filter, ...]:
+        stored, given = self._recent(), self._given
+        return (given, stored) if given and given._fingerprint != stored._fingerprint else (stored,)
 
     def _recent(self) -> Filter:
         return self._known[1] if time.monotonic() < self._fresh_until else self._read()

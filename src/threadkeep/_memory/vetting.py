@@ -25,10 +25,18 @@ _STEP_CHARS = 200
 _LABEL_CHARS = 80
 _BORNE_OUT = 0.5
 _REWORDED_CONFIDENCE = 0.7
+_REPORTING = words(
+    """assistant customer client conversation topic ask answer say said tell told talk discuss cover
+    decide agree want plan request mention explain help after then because while
+    대화 논의 결정 요청 질문 답변 안내 설명 문의 이야기 대해 관해 했다 하기로 함"""
+)
 
 
 class Vetter:
-    """`saw_more` says that whoever proposes has read more than `said`, as an agent has."""
+    """`saw_more` says that whoever proposes has read more than `said`, as an agent has.
+
+    `saw_tools` says that this included the output of a tool.
+    """
 
     def __init__(
         self,
@@ -37,8 +45,10 @@ class Vetter:
         said: Sequence[Utterance],
         learning: Learning,
         saw_more: bool = False,
+        saw_tools: bool = False,
     ) -> None:
         self._saw_more = saw_more
+        self._saw_tools = saw_tools
         self._services = services
         self._log = log
         self._said = said
@@ -47,7 +57,7 @@ class Vetter:
         for one in said:
             self._known.setdefault(one.seq, []).append(Passage(one.seq, one.by, one.text))
         self._words = {
-            by: words("\n".join(one.text for one in said if one.by == by))
+            by: words("\n".join(one.text for one in said if _side(one) == by))
             for by in ("user", "assistant", "tool")
         }
 
@@ -69,12 +79,23 @@ class Vetter:
         }
         if kind in STATEMENTS:
             return self._statement(candidate, text, evidence, fields)
-        trust: Trust = "tool" if evidence.by == "tool" or self._from_tools(text) else "assistant"
+        trust = "tool" if evidence.by == "tool" else self.trust_of(text, fields["topic"])
         if kind == "summary":
             return new_record(kind, text, evidence, trust, **fields | {"about": USER})
         if kind == "episode":
             return self._episode(candidate, text, evidence, trust, fields)
         return self._procedure(text, evidence, fields | {"about": USER})
+
+    def trust_of(self, text: str, topic: str = "") -> Trust:
+        """Whose word a model's own wording is.
+
+        Beside a tool's output it is the tool's, unless each of its words was spoken too: a
+        paraphrase cannot be traced, and must not carry that output into other sessions.
+        """
+        spoken = self._words["user"] | self._words["assistant"] | _REPORTING
+        unspoken = (words(text) - spoken) | (words(topic) & self._words["tool"] - spoken)
+        is_untraced = unspoken and (self._words["tool"] or self._saw_tools)
+        return "tool" if is_untraced or self._from_tools(text) else "assistant"
 
     def _evidence(self, candidate: Candidate, claim: str) -> Evidence:
         entries = sorted(set(candidate.entries))
@@ -143,7 +164,9 @@ class Vetter:
             if not support:
                 raise Unfounded("none of its words are in what the user said there")
             # "Your favourite colour?" "Blue." means nothing without the assistant's half.
-            return (text, "assistant", False) if len(borrowed) > 1 else (quote, "user", True)
+            return (
+                (text, self.trust_of(text), False) if len(borrowed) > 1 else (quote, "user", True)
+            )
         if translated and self._from_tools(text):
             raise Unfounded("its words come from a tool's output, not from the user")
         # Words cannot show where a translation came from, nor what was read elsewhere.
@@ -193,7 +216,7 @@ class Vetter:
             and negates(text) == negates(quote)
             and not quote.endswith(("?", "？"))
         )
-        trust: Trust = "user" if is_users else "tool" if evidence.by == "tool" else "assistant"
+        trust = "user" if is_users else "tool" if evidence.by == "tool" else self.trust_of(text)
         state = "current" if is_users and not self._learning.approval else "proposed"
         return new_record("procedure", text, evidence, trust, state=state, **fields)
 
@@ -208,3 +231,8 @@ class Vetter:
     def _label(self, label: str) -> str:
         label = " ".join(self._services.clean(label).split())[:_LABEL_CHARS]
         return USER if label.casefold() in (USER, "the user", "me", "사용자") else label
+
+
+def _side(one: Utterance) -> str:
+    """The user hears no more of a call than of its result."""
+    return "tool" if one.is_call else one.by

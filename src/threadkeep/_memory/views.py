@@ -17,7 +17,7 @@ class MemorySource:
     by: Trust
     at: datetime
     session: str | None
-    """None for what the caller stated."""
+    """None for what was given to `remember`."""
     entries: tuple[int, ...]
     quote: str
 
@@ -60,6 +60,8 @@ class MemoryItem:
     succeeded: bool | None
     pending: bool = False
     """Whether it still waits for its vector. It is found by keyword meanwhile."""
+    from_tools: bool = False
+    """Whether it was drawn from tool calls or output. Show such a one to no user unchecked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,4 +148,5 @@ def describe(scope: Scope | None, record: Record, pending: bool = False) -> Memo
         steps=record.steps,
         succeeded=record.succeeded,
         pending=pending,
+        from_tools=record.from_tools,
     )

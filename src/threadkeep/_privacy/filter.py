@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +57,10 @@ class Filter:
         settings = [self.allow, [(pattern.pattern, pattern.flags) for pattern in self.patterns]]
         return f"{RULES_VERSION}-{hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]}"
 
+    @cached_property
+    def _secrets_only(self) -> "Filter":
+        return Filter(allow=_ALLOWABLE, patterns=self.patterns)
+
     def mask(self, text: str) -> str:
         """The text with each finding replaced by a label. Masking the result changes nothing."""
         if not isinstance(text, str):
@@ -94,6 +99,12 @@ class Filter:
 def mask_credentials(text: str) -> str:
     """Masks credentials, card numbers and national ids, and keeps contact and account details."""
     return _CREDENTIALS.mask(text)
+
+
+def kinds_masked(text: str, masked: str) -> list[str]:
+    """What a filter found in `text`, by the labels that it added."""
+    before, after = (Counter(compiled(_LABEL).findall(one)) for one in (text, masked))
+    return sorted(after - before)
 
 
 def _custom(pattern: re.Pattern[str], text: str) -> list[Finding]:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from threadkeep._formats.record import Record
-from threadkeep._log import edits, keys
+from threadkeep._log import delegations, edits, keys
 from threadkeep._log.entries import Entry, Kind, Lane
 from threadkeep._log.reader import Reader
 from threadkeep._log.spaces import Space
@@ -38,6 +38,7 @@ class Change:
         self._terms: list[list[int]] = []
         self._held: dict[bytes, set[int]] = {}
         self._listed_from: dict[bytes, int] = {}
+        self._private: set[bytes] = set()  # logs
 
     @property
     def is_full(self) -> bool:
@@ -57,6 +58,8 @@ class Change:
             return True
         start, again = (old.upto + 1, []) if old else self._inherited(cursor)
         hidden = documents.suppressed(self._space, log, reader.meta) if self._space else set()
+        if delegations.is_private(reader):
+            self._private.update([log, *dict(cursor.ancestry)])
         reached = old.upto if old else 0
         try:
             for entry in reader.pick(again):
@@ -145,9 +148,9 @@ class Change:
     ) -> None:
         number = self.base.names.number
         for index, passage in enumerate(found):
-            text = passage.text
+            text, traits = passage.text, passages.traits(passage, holder in self._private)
             names = number(source), number(holder), number(kind or passage.speaker)
-            shape = ROLES.index(passage.role), len(text), passages.traits(text)
+            shape = ROLES.index(passage.role), len(text), traits
             self._records.append(
                 (*names, seq, version, index, *shape, *times, passages.digest(passage))
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 from threadkeep._errors import ModelError, NotFoundError
 from threadkeep._formats.record import Record
-from threadkeep._log import clock, edits, keys
+from threadkeep._log import clock, delegations, edits, keys
 from threadkeep._log.database import Database, attempts
 from threadkeep._log.entries import Kind
 from threadkeep._log.jobs import Claim
@@ -24,7 +24,7 @@ from threadkeep._search.embedders import Embedder
 from threadkeep._search.embedding import Embedding, pending_states
 from threadkeep._search.index import Index, IndexDamagedError, MovedOnError
 from threadkeep._search.layout import Layout
-from threadkeep._search.query import Hit, Hits, Mask, Query, Reranker, Said, Span, Status
+from threadkeep._search.query import Hit, Hits, Mask, Query, Reach, Reranker, Said, Span, Status
 from threadkeep._search.segments import DOCUMENT, Array, Column
 from threadkeep._search.selecting import Selection
 from threadkeep._search.snapshot import Snapshot
@@ -121,7 +121,8 @@ class Engine:
             if not cut:
                 return None
             one = Source(cut).passage(passage)
-            return Said(one.text, one.speaker, found.original.at, found.original.offset)
+            reach = Reach.PRIVATE if delegations.is_private(reader) else one.reach
+            return Said(one.text, one.speaker, found.original.at, found.original.offset, reach)
 
         if space := None if log.meta.user is None else find_space(self._db, log.meta.home):
             mark = rows.SUPPRESSED + documents.origin(log.key, log.meta, seq) + keys.number(seq)

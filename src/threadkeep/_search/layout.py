@@ -11,6 +11,7 @@ import numpy as np
 from threadkeep._log import clock
 from threadkeep._search.dates import DAY
 from threadkeep._search.passages import Trait
+from threadkeep._search.query import Reach
 from threadkeep._search.segments import DOCUMENT, TOOL, Array, Column
 from threadkeep._search.snapshot import Snapshot
 from threadkeep._search.terms import query_words
@@ -161,6 +162,15 @@ class Layout:
     def is_document(self) -> Array:
         marked: Array = self[Column.ROLE] == DOCUMENT
         return marked
+
+    @cached_property
+    def reach(self) -> Array:
+        """For each unit, the least that lets another session see it. Documents need none."""
+        by_role = np.array([Reach.NOTHING, Reach.USER, Reach.SPEECH, Reach.TOOLS], np.int8)
+        needed: Array = by_role[self[Column.ROLE]]
+        needed[self[Column.TRAITS] & Trait.ATTACHED > 0] = Reach.SPEECH
+        needed[self[Column.TRAITS] & Trait.PRIVATE > 0] = Reach.PRIVATE
+        return needed
 
     @cached_property
     def speakers(self) -> dict[int, set[str]]:

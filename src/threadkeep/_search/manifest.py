@@ -7,7 +7,7 @@ import msgspec
 from threadkeep._errors import VersionError
 from threadkeep._log.values import read_struct
 
-LAYOUT: Final = 1
+LAYOUT: Final = 2
 """Raise it with any change to passages, segments or vectors. An older index is then made again."""
 
 

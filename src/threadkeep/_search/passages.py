@@ -7,13 +7,15 @@ from enum import IntEnum
 from typing import Final
 
 from threadkeep._formats.parts import Call, Media, Message, Result, Text, leaves, to_json
-from threadkeep._search.query import Mask, Role
+from threadkeep._search.query import Mask, Reach, Role
 
 _LONGEST: Final = 900
 _BREAKS: Final = ("\n\n", "\n", ". ", "? ", "! ", "。", "}, ", ", ", " ", ",")
 # Frameworks store the requests that we built, and tools return what we recalled.
 _OPENING: Final = re.compile(r"<threadkeep:([\w-]{1,40})[^<>]{0,200}>")
 _CLOSING: Final = re.compile(r"</threadkeep:[\w-]{1,40}>")
+# Open models write their thinking into the text, unless their server takes it out.
+_THINKING: Final = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)
 _SURROGATE: Final = re.compile("[\ud800-\udfff]")
 
 
@@ -23,6 +25,8 @@ class Trait(IntEnum):
     ASKS = 1
     PERSONAL = 2  # the writer speaks of themselves
     DATED = 4  # it says when something happens
+    ATTACHED = 8  # it is from a file that the user sent
+    PRIVATE = 16  # its session shares nothing with others
 
 
 _TRAITS: Final = {
@@ -42,18 +46,26 @@ class Passage:
     text: str
     role: Role | None = None
     speaker: str | None = None
+    attached: bool = False
+
+    @property
+    def reach(self) -> Reach:
+        if self.role == "tool" and not self.attached:
+            return Reach.TOOLS
+        return Reach.USER if self.role == "user" else Reach.SPEECH
 
 
 def of_message(message: Message, mask: Mask) -> list[Passage]:
     """What was said comes first. Calls, results and attached files count as a tool's."""
-    if message.role == "system":
+    if (author := message.author) == "system":
         return []
     speaker = clean(message.speaker, mask)[:100] if message.speaker else None
-    said = cut(clean(without_ours(message.text), mask))
+    said = cut(clean(spoken(message.text, author), mask))
     handled = cut(clean(without_ours("\n".join(_handled(message))), mask))
+    attached = author == "user" and not message.results
     return [
-        *(Passage(text, message.role, speaker) for text in said),
-        *(Passage(text, "tool") for text in handled),
+        *(Passage(text, author, speaker) for text in said),
+        *(Passage(text, "tool", attached=attached) for text in handled),
     ]
 
 
@@ -61,9 +73,15 @@ def of_document(text: str, mask: Mask) -> list[Passage]:
     return [Passage(piece) for piece in cut(clean(text, mask))]
 
 
-def traits(text: str) -> int:
-    lowered = text.lower()
-    return sum(trait for trait, pattern in _TRAITS.items() if pattern.search(lowered))
+def spoken(text: str, author: str) -> str:
+    """A message's text as the other side read it."""
+    return without_ours(_THINKING.sub("", text) if author == "assistant" else text)
+
+
+def traits(passage: Passage, private: bool) -> int:
+    lowered = passage.text.lower()
+    found = sum(trait for trait, pattern in _TRAITS.items() if pattern.search(lowered))
+    return found | Trait.ATTACHED * passage.attached | Trait.PRIVATE * private
 
 
 def digest(passage: Passage) -> int:

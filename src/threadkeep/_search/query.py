@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Final, Literal
 
 from threadkeep._errors import InputError
@@ -14,6 +15,16 @@ Role = Literal["user", "assistant", "tool"]
 Mask = Callable[[str], str]
 Reranker = Callable[[str, list[str]], Iterable[float]]
 """Scores each text against the query. Higher is better."""
+
+
+class Reach(IntEnum):
+    """How much of other sessions a search may find. Each level includes those before it."""
+
+    NOTHING = 0
+    USER = 1  # what the user said
+    SPEECH = 2  # what they attached, and what they were told
+    TOOLS = 3  # calls, results, and what a framework wrote in the user's role
+    PRIVATE = 4  # private and subagents' sessions; for forgetting, never for showing
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +63,8 @@ class Said:
     speaker: str | None
     at: int
     offset: int
+    reach: Reach
+    """The least that lets another session see it."""
 
 
 class Hits(list[Hit]):
@@ -95,6 +108,8 @@ class Query:
     """The index may stay a little behind, if all that it lacks lies in one that has no end."""
     branch: str | None = None
     """A session. Of the forks in its family, only the messages that it shows itself."""
+    reach: Reach = Reach.SPEECH
+    """Which messages may be found, beside all that `branch` shows."""
     accept: Callable[[Hit], bool] | None = None
     """A last filter, asked in rank order. A refused hit counts towards no limit."""
     relevant_only: bool = False

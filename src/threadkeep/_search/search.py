@@ -22,7 +22,7 @@ EMBED_JOB: Final = "embed"
 
 
 class Search:
-    """An owner is a session's `Meta.home` or `keys.shared_scope(name)`. Each has an index of its own.
+    """An owner is a session's `Meta.home` or `keys.shared_scope(name)`. Each has its own index.
 
     All text passes `mask` before it is indexed, embedded, reranked or returned. `wake` is called
     when a search has queued embedding. `cache_bytes` bounds the indexes kept in memory, except

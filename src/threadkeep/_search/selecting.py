@@ -30,11 +30,14 @@ _DENSER: Final = 2  # a token of one text may hold this many times the character
 def allowed(layout: Layout, query: Query, now: int) -> Array:
     """Marks the units that the query's filters let through."""
     snapshot, is_document = layout.snapshot, layout.is_document
-    marked = np.ones(len(layout), bool)
+    marked: Array = layout.reach <= query.reach
+    branch = _logs(snapshot, [query.branch] if query.branch else [])
+    for log in () if marked.all() else branch:
+        marked |= snapshot.shown_by(log, snapshot.cursors[log])[layout.firsts]
     if is_document.any():
         moment = now if query.as_of is None else query.as_of
         valid = (layout[Column.VALID_FROM] <= moment) & (moment < layout[Column.VALID_UNTIL])
-        marked = ~is_document | (valid & (now < layout[Column.EXPIRES]))
+        marked &= ~is_document | (valid & (now < layout[Column.EXPIRES]))
     if query.as_of is not None:
         marked &= is_document | (layout[Column.AT] <= query.as_of)
     if query.since is not None:
@@ -57,7 +60,7 @@ def allowed(layout: Layout, query: Query, now: int) -> Array:
             seqs = layout[Column.SEQ]
             inside = (seqs >= span.first) & (True if span.last is None else seqs <= span.last)
             marked &= ~(inside & snapshot.shown_by(log, snapshot.cursors[log])[layout.firsts])
-    for log in _logs(snapshot, [query.branch] if query.branch else []):
+    for log in branch:
         cursor = snapshot.cursors[log]
         root = cursor.holder(log, 0)
         forks = (one for one in snapshot.cursors.items() if one[1].ancestry)
