@@ -7,6 +7,7 @@ from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._log import state
 from threadkeep._log.entries import Draft
 from threadkeep._log.log import Log
+from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ class State(MutableMapping[str, Any]):
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._known: state.StateIndex | None = None
+        self._known: tuple[Mark | None, state.StateIndex | None] = None, None
 
     def __getitem__(self, key: str) -> Any:
         def read(reader: Reader) -> Any:
@@ -137,10 +138,9 @@ class State(MutableMapping[str, Any]):
         return self._log.read(lambda reader: state.read_values(reader, self._index(reader)), at)
 
     def _index(self, reader: Reader) -> state.StateIndex:
-        known = self._known
-        # Pruning may have removed a deletion that an index from before it has not seen.
-        usable = known if known and known.upto >= reader.head.floor else None
-        self._known = index = state.read_index(reader, usable)
+        mark, known = self._known
+        index = state.read_index(reader, known if reader.holds(mark) else None)
+        self._known = reader.mark, index
         return index
 
     @staticmethod

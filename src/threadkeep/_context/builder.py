@@ -63,6 +63,8 @@ class Builder:
     def _decide(self, reader: Reader, order: Order | None, mode: Mode) -> Decision:
         # Taken out while it changes, so that a failed read cannot leave half an update behind.
         window, self._window = self._window, None
+        if window and not reader.holds(window.mark):
+            window = None
         if window is None or not window.catch_up(reader):
             window = Window(reader, earlier=window)
         self._window = window
@@ -88,6 +90,6 @@ def _commit(log: Log, reader: Reader, decision: Decision) -> bool:
     head = reader.head
     if decision.searched:
         # A search marks the head as indexed, which changes nothing that the decision read.
-        fresh = log.head()
-        head = fresh if (fresh.seq, fresh.floor) == (head.seq, head.floor) else head
+        fresh = log.reader()
+        head = fresh.head if fresh.upto == head.seq and fresh.holds(reader.mark) else head
     return log.try_append(head, decision.drafts)

@@ -110,6 +110,7 @@ class Window:
             self._settled = entry.seq if entry else 0
         self.plan = plan
         self.floor = reader.head.floor
+        self.mark = reader.mark
         self.upto = plan.start - 1
         self.items: dict[int, Item] = {}
         self.board: dict[int, Posted] = {}
@@ -138,9 +139,11 @@ class Window:
         self._lent = {}
 
     def catch_up(self, reader: Reader) -> bool:
-        """False if a new reduction or pruning means that the window has to be loaded again."""
-        if reader.head.floor != self.floor:
-            return False
+        """Read what is new, from a reader that holds `mark`.
+
+        False if a new reduction means that the window has to be loaded again.
+        """
+        self.mark = reader.mark
         for entry in reader.entries(self.upto + 1):
             if entry.kind is Kind.REDUCTION and entry.seq > self._settled:
                 return False

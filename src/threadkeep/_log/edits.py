@@ -71,17 +71,17 @@ def find_standing(reader: Reader, seq: int) -> Standing:
 
 def _last_edit(reader: Reader, lane: Lane, seq: int) -> int | None:
     """Reads each edit once, so that editing every message of a session takes linear time."""
-    nothing: tuple[int, int, int, dict[int, int]] = reader.head.floor, seq, seq, {}
-    floor, after, upto, edited = reader.memo.pop(lane, nothing)
-    if floor != reader.head.floor or upto > reader.upto:
-        floor, after, upto, edited = nothing
+    nothing: tuple[int, int, dict[int, int]] = seq, seq, {}
+    after, upto, edited = reader.memo.pop(lane, nothing)
+    if upto > reader.upto:
+        after, upto, edited = nothing
     earlier = reader.before(after + 1).lane(lane, seq + 1) if seq < after else ()
     for edit in chain(earlier, reader.lane(lane, upto + 1)):
         if edit.kind in EDITS:
             at = target(edit)
             edited[at] = max(edited.get(at, 0), edit.seq)
     last: int | None = edited.get(seq)
-    reader.memo[lane] = floor, min(after, seq), reader.upto, edited
+    reader.memo[lane] = min(after, seq), reader.upto, edited
     return last
 
 

@@ -78,7 +78,7 @@ class Entry(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=
 
 
 class _Row(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
-    nonce: bytes  # tells our own commit from another writer's identical one
+    nonce: bytes  # the commit's: tells it from any other, even one with identical entries
     entries: Sequence[Entry]
 
 
@@ -102,8 +102,17 @@ def split_into_rows(entries: Sequence[Entry]) -> list[Sequence[Entry]]:
     return [entries[start : start + length] for start in range(0, len(entries), length)]
 
 
-def write_row(entries: Sequence[Entry]) -> bytes:
-    return compress(msgspec.msgpack.encode(_Row(os.urandom(4), entries)))
+def new_nonce() -> bytes:
+    """Four random bytes that read as a negative number, as `Head.nonce` needs."""
+    return (int.from_bytes(os.urandom(4)) | 1 << 31).to_bytes(4)
+
+
+def write_row(entries: Sequence[Entry], nonce: bytes | None = None) -> bytes:
+    return compress(msgspec.msgpack.encode(_Row(nonce or new_nonce(), entries)))
+
+
+def read_nonce(value: bytes) -> bytes:
+    return read_struct(expand(value), tuple[bytes, msgspec.Raw])[0]
 
 
 def read_row(value: bytes) -> Sequence[Entry]:

@@ -68,7 +68,7 @@ class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
     caller_seq: int  # the last entry that context() did not write
     updated: _Number
     listed: _Number  # its time in the recency index
-    lanes: tuple[int, ...] = ()  # each lane's last entry, by the lane's number
+    lanes: tuple[int, ...] = ()  # `nonce`, then each lane's last entry by the lane's number
     behind: bool = False  # whether its user's partition marks it as having unindexed entries
     floor: _Number = 0  # entries below this were pruned, but for those in the KEPT row
     deleted: bool = False  # it stays only while forks read its entries
@@ -84,7 +84,20 @@ class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
         return read_whole(data, cls)
 
     def last_in(self, lane: int) -> int:
-        return self.lanes[lane] if lane < len(self.lanes) else 0
+        return self.lanes[lane] if 0 < lane < len(self.lanes) else 0
+
+    @property
+    def nonce(self) -> bytes | None:
+        """The nonce of the last commit of entries, if its writer recorded it. See `marks`.
+
+        It takes the unused place of lane 0, as a negative number, which names no entry. A field of
+        its own would need a new format.
+        """
+        stored = self.lanes[0] if self.lanes else 0
+        return stored.to_bytes(4, signed=True) if -(2**31) <= stored < 0 else None
+
+    def with_nonce(self, nonce: bytes) -> "Head":
+        return self.changed(lanes=(int.from_bytes(nonce, signed=True), *self.lanes[1:]))
 
     def changed(self, **fields: Any) -> "Head":
         return msgspec.structs.replace(self, **fields)

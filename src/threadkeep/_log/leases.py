@@ -22,7 +22,7 @@ def acquire(log: Log, ttl: int, wait: int) -> Log:
                 "unless it renews. Try again later, or pass wait=."
             )
         time.sleep(min(0.1, remaining))
-    return Log(log.db, log.key, log.meta, log.head(), token)
+    return Log(log.db, log.key, log.meta, log.head(), token, log.trail)
 
 
 def _try_acquire(log: Log, token: bytes, ttl: int) -> int | None:

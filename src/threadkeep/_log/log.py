@@ -1,9 +1,10 @@
 """Writes to one session. Every write swaps its head, so writers on any machine take turns."""
 
 import hashlib
+import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -17,12 +18,21 @@ from threadkeep._log.entries import (
     Draft,
     Entry,
     Lane,
+    new_nonce,
     number_drafts,
     split_into_rows,
     write_row,
 )
 from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
-from threadkeep._log.reader import MissingRowError, PrunedError, Reader, read_head, session_name
+from threadkeep._log.marks import Trail
+from threadkeep._log.reader import (
+    Memo,
+    MissingRowError,
+    PrunedError,
+    Reader,
+    read_head,
+    session_name,
+)
 from threadkeep._log.values import MISREAD, read_struct
 
 T = TypeVar("T")
@@ -41,7 +51,13 @@ class Log:
     """With a `lease`, every write fails once another worker has taken that lease over."""
 
     def __init__(
-        self, db: Database, key: bytes, meta: Meta, head: Head, lease: bytes | None = None
+        self,
+        db: Database,
+        key: bytes,
+        meta: Meta,
+        head: Head,
+        lease: bytes | None = None,
+        trail: Trail | None = None,
     ) -> None:
         self.db = db
         self.key = key
@@ -49,8 +65,10 @@ class Log:
         self.lease = lease
         self.name = session_name(meta.id)
         self.blobs = Blobs(db, meta.owner, key)
+        self.trail = trail or Trail()
+        self.ledger_lock = threading.RLock()
         self._last_seen = head
-        self._memo: dict[object, Any] = {}
+        self._memo = Memo()
         self._failures = head, 0  # the commits in a row that failed on this head
 
     def head(self) -> Head:
@@ -59,8 +77,9 @@ class Log:
         return head
 
     def reader(self, at: int | None = None) -> Reader:
-        reader = Reader(self.db, self.key, self.meta, self.head())
-        reader.memo = self._memo
+        reader = Reader(
+            self.db, self.key, self.meta, self.head(), trail=self.trail, memo=self._memo
+        )
         return reader.as_of(at)
 
     def read(self, work: Callable[[Reader], T], at: int | None = None) -> T:
@@ -128,7 +147,9 @@ class Log:
         self.require_lease(head)
         now = max(clock.now(), head.updated + 1)
         entries = number_drafts(drafts, head.seq, now)
-        new = advance(head, entries, now)
+        new, nonce = advance(head, entries, now), new_nonce()
+        if entries:
+            new = new.with_nonce(nonce)
         operations: list[Operation] = []
         if now - head.listed > RELIST_AFTER:
             new = new.changed(listed=now)
@@ -140,7 +161,7 @@ class Log:
         if blob_operations is None:
             return False
         # The first operation must be one that only we would make: see `Database.commit`.
-        own = (*self.row_operations(entries), swap_head(self.key, head, new))
+        own = (*self.row_operations(entries, nonce), swap_head(self.key, head, new))
         operations = [*own, *operations, *blob_operations, *extra]
         if effects:
             operations += effects(new)
@@ -148,6 +169,7 @@ class Log:
             self._note_failure(head)
             return False
         self._last_seen = new
+        self.trail.extend(head, new)
         return True
 
     def _note_failure(self, head: Head) -> None:
@@ -160,11 +182,13 @@ class Log:
             if next(beyond, None) and self.head() == head:
                 raise damaged(f"{self.name} has entries past its head, {head.seq}")
 
-    def row_operations(self, entries: Sequence[Entry]) -> list[Operation]:
+    def row_operations(
+        self, entries: Sequence[Entry], nonce: bytes | None = None
+    ) -> list[Operation]:
         operations: list[Operation] = []
         for row in split_into_rows(entries):
             number = keys.number(row[-1].seq)
-            operations.append(Put(self.key, keys.ENTRY + number, write_row(row), None))
+            operations.append(Put(self.key, keys.ENTRY + number, write_row(row, nonce), None))
             for mark in lane_marks(row):
                 operations.append(Put(self.key, mark, number))
         return operations

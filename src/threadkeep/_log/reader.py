@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from threadkeep._errors import CorruptionError, InputError, NotFoundError, ThreadkeepError
-from threadkeep._log import keys
+from threadkeep._log import keys, marks
 from threadkeep._log.blobs import Blobs
 from threadkeep._log.database import Database, NewerRowError, damaged
 from threadkeep._log.entries import Entry, Lane, read_row
 from threadkeep._log.head import Head, Meta
+from threadkeep._log.marks import Mark, Trail
 from threadkeep._log.values import read_struct, unpack
 from threadkeep._plain import require_count
 
@@ -29,11 +30,36 @@ class MissingRowError(CorruptionError):
     """The head counts on a row that is not there."""
 
 
+class Memo:
+    """Indexes of entries, which an open log keeps from read to read while it holds the entries."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[Mark | None, dict[object, Any]] = None, {}
+
+    def indexes(self, reader: "Reader") -> dict[object, Any]:
+        mark, indexes = self._kept
+        if not reader.holds(mark):
+            indexes = {}
+        self._kept = reader.mark, indexes
+        return indexes
+
+
 class Reader:
-    """The entries up to one head, or to an earlier entry. They never change, short of pruning."""
+    """The entries up to one head, or to an earlier entry.
+
+    Whatever keeps them from one reader to the next must keep `mark` too, and ask `holds`.
+    """
 
     def __init__(
-        self, db: Database, log: bytes, meta: Meta, head: Head, upto: int | None = None
+        self,
+        db: Database,
+        log: bytes,
+        meta: Meta,
+        head: Head,
+        upto: int | None = None,
+        *,
+        trail: Trail | None = None,
+        memo: Memo | None = None,
     ) -> None:
         self._db = db
         self._log = log
@@ -41,8 +67,25 @@ class Reader:
         self.meta = meta
         self.head = head
         self.upto = head.seq if upto is None else upto
-        self.memo: dict[object, Any] = {}
-        """Indexes of entries, which an open log keeps from read to read. Take one out to use it."""
+        self._trail = trail
+        self._memo = memo
+        self._indexes: dict[object, Any] | None = None
+
+    @property
+    def mark(self) -> Mark:
+        """Names the entries up to the head, even in a reader that stops earlier. It is free."""
+        return Mark.of(self.head)
+
+    def holds(self, mark: Mark | None) -> bool:
+        """Whether nothing that was read under `mark` has been lost or pruned since. See `marks`."""
+        return mark is not None and marks.holds(self._db, self._log, self.head, mark, self._trail)
+
+    @property
+    def memo(self) -> dict[object, Any]:
+        """The log's `Memo`, emptied if its entries no longer hold. Take an index out to use it."""
+        if self._indexes is None:
+            self._indexes = self._memo.indexes(self) if self._memo else {}
+        return self._indexes
 
     def as_of(self, seq: int | None) -> "Reader":
         if seq is None:
@@ -56,11 +99,14 @@ class Reader:
             raise NotFoundError(
                 f"{self.name} was pruned before entry {self.head.floor}. Give that or a later one."
             )
-        return Reader(self._db, self._log, self.meta, self.head, seq)
+        return self._until(seq)
 
     def before(self, seq: int) -> "Reader":
         """What is left of the entries before this one, however far below the floor it lies."""
-        return Reader(self._db, self._log, self.meta, self.head, min(seq - 1, self.upto))
+        return self._until(min(seq - 1, self.upto))
+
+    def _until(self, seq: int) -> "Reader":
+        return Reader(self._db, self._log, self.meta, self.head, seq, trail=self._trail)
 
     @property
     def name(self) -> str:

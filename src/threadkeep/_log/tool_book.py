@@ -174,7 +174,7 @@ class Book:
         if (
             self._shifted
             or not 0 <= reader.upto - old.upto <= _SHORT_GAP + held
-            or (head.floor, head.revision) != (old.head.floor, old.head.revision)
+            or head.revision != old.head.revision
             or head.last_in(Lane.EDITS) > old.upto
         ):
             return Book(reader)

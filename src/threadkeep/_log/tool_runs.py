@@ -1,6 +1,5 @@
 """The life of each tool call: awaiting approval, approved, denied, started, settled."""
 
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -197,7 +196,7 @@ def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None
         return [row, *(effects(head) if effects and any_result else ())]
 
     # Parallel tools share one book, and would only make each other's commits fail.
-    with log._memo.setdefault(Ledger, threading.RLock()):
+    with log.ledger_lock:
         return log.decide(decide, index)
 
 

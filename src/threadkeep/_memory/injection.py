@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from threadkeep._context.recall import Pointer, Recalled, Wanted
-from threadkeep._log import catalog, clock, keys
+from threadkeep._log import catalog, clock, keys, marks
 from threadkeep._log.database import damaged
 from threadkeep._log.entries import Lane
 from threadkeep._log.head import Head
@@ -70,6 +70,7 @@ class SessionRecaller:
         self._services = services
         self._log = log
         self._shown: dict[Pointer, _Shown] = {}
+        self._marks: dict[str, marks.Mark] = {}  # of the logs that `_shown` was read under
         self._partitions: dict[str, bytes | None] = {}
 
     def choose(self, wanted: Wanted) -> Sequence[Recalled]:
@@ -260,12 +261,24 @@ class SessionRecaller:
         revisions = dict.fromkeys(names) | {name: (h, next(values)) for name, h in known.items()}
         heads = {log: Head.decode(stored) if (stored := next(values)) else None for log in logs}
         head = heads[own] or self._log.head()
+        self._drop_lost(heads)
         stamps = {log: _head_stamp(one) for log, one in heads.items()}
         return lambda to: (
             masking,
             head.last_in(Lane.PERMISSIONS),
             revisions[to.scope] if isinstance(to, _ToMemory) else (revisions[""], stamps[to.log]),
         ), head
+
+    def _drop_lost(self, heads: dict[str, Head | None]) -> None:
+        """Stamps hold entries' numbers, which a failover or a restore can give to others."""
+        db, trail = self._log.db, self._log.trail
+        for log, head in heads.items():
+            mark = self._marks.get(log)
+            if mark and not (head and marks.holds(db, bytes.fromhex(log), head, mark, trail)):
+                self._shown = {}
+        in_use = {to.log for to in self._shown if isinstance(to, _ToMessage)}
+        self._marks = {log: mark for log, mark in self._marks.items() if log in in_use}
+        self._marks |= {log: marks.Mark.of(head) for log, head in heads.items() if head}
 
     def _message(self, log: Log, to: _ToMessage, viewer: Viewer) -> str | None:
         said = self._services.search.read(log, to.seq, to.version, to.passage)

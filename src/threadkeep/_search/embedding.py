@@ -198,7 +198,7 @@ class _Run:
     def save(self) -> None:
         """Searches may have merged segments meanwhile, so each passage is looked for afresh."""
         slots, self._made = self._made, {}
-        made = {self._snapshot.item(slot): vector for slot, vector in slots.items()}
+        made = {_name(self._snapshot, slot): vector for slot, vector in slots.items()}
         while made:
             for _ in attempts("the search index"):
                 try:
@@ -209,14 +209,14 @@ class _Run:
                     continue
         self._saved = time.monotonic()
 
-    def _attach(self, made: dict[Item, Array | None]) -> bool:
+    def _attach(self, made: dict[tuple[Item, int], Array | None]) -> bool:
         """Store one segment's share, and take it out of `made`."""
         snapshot = self._index.refresh()
-        likely = snapshot.named(Column.HOLDER, {item.holder for item in made})
-        likely &= np.isin(snapshot[Column.VERSION], [item.version for item in made])
+        likely = snapshot.named(Column.HOLDER, {item.holder for item, _ in made})
+        likely &= np.isin(snapshot[Column.VERSION], [item.version for item, _ in made])
         for at, (part, span) in enumerate(snapshot.spans()):
             places = np.flatnonzero(likely[span]).tolist()
-            items = {row: snapshot.item(span.start + row) for row in places}
+            items = {row: _name(snapshot, span.start + row) for row in places}
             if share := {row: made[item] for row, item in items.items() if item in made}:
                 [old] = self._embedding.own(self._index.vectors([part]))
                 parts = list(snapshot.parts)
@@ -243,6 +243,12 @@ class _Run:
             new.states[list(good)] = DONE
             new.matrix[list(good)] = quantize(np.stack(list(good.values())))
         return new
+
+
+def _name(snapshot: Snapshot, slot: int) -> tuple[Item, int]:
+    """A passage and its digest, since a failover may give its entry's number to another text."""
+    record = snapshot.record(slot)
+    return snapshot.item_of(record), record[Column.DIGEST]
 
 
 def pending_states(snapshot: Snapshot, own: Sequence[Vectors | None]) -> Array:

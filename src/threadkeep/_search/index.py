@@ -57,7 +57,9 @@ class Index:
 
     def refresh(self) -> Snapshot:
         """Read only the segments that this process lacks."""
-        if self.space is None or self._read([rows.VERSION])[0] == self.snapshot.version:
+        unchanged = self.space is None or self._read([rows.VERSION])[0] == self.snapshot.version
+        self.texts.expire(index_is_unchanged=unchanged)
+        if unchanged:
             return self.snapshot
         version, stored = self._read([rows.VERSION, rows.MANIFEST])
         names = self.snapshot.names
@@ -163,6 +165,7 @@ class Index:
         swap = self._swap(empty, None)
         swap[0].expect = ANY
         self.space.commit(swap)
+        self.texts.expire(index_is_unchanged=False)
         self._adopt(empty)
 
     def sweep(self) -> None:
@@ -204,6 +207,7 @@ class Index:
         used = {part.vectors for part in snapshot.parts}
         self._vectors = {name: some for name, some in self._vectors.items() if name in used}
         self.snapshot = snapshot
+        self.texts.follow(snapshot)
         return snapshot
 
     def _read(self, row_keys: Sequence[bytes]) -> list[bytes | None]:

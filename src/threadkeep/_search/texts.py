@@ -33,17 +33,34 @@ class Source:
 
 
 class Texts:
-    """Keeps what it has read, which cannot go stale: an item names one version of one text."""
+    """Keeps what it has read, for as long as the stored index vouches for it.
+
+    An item names a message by its entry's number, which a failover or a restore can give to
+    another. But the index goes back with the logs, so while only this process has changed it, the
+    entries that it covers are the same.
+    """
 
     def __init__(self, db: Database, partition: bytes | None, mask: Mask) -> None:
         self._db = db
         self._partition = partition
         self._mask = mask
         self._lock = threading.Lock()
+        self._indexed: Snapshot | None = None
         self._clear()
+
+    def follow(self, indexed: Snapshot) -> None:
+        """Take note of the index as it is stored."""
+        self._indexed = indexed
+
+    def expire(self, *, index_is_unchanged: bool) -> None:
+        """Drop what may no longer be what the logs hold. Call it before each search."""
+        with self._lock:
+            if self._has_unindexed or not index_is_unchanged:
+                self._clear()
 
     def _clear(self) -> None:
         self.size = 0
+        self._has_unindexed = False
         self._sources: dict[tuple[bytes, int], Source] = {}
         self._entries: dict[bytes, dict[int, Entry]] = {}
 
@@ -56,8 +73,9 @@ class Texts:
         wanted = [v for k, v in names.items() if k not in self._sources and self._entry(v) is None]
         with suppress(CorruptionError):  # `read` will say which
             found = self._db.get_many([self._place(item) for item in wanted])
-            for item, row in zip(wanted, found, strict=True):
-                self._take(item, row)
+            with self._lock:
+                for item, row in zip(wanted, found, strict=True):
+                    self._take(item, row)
 
     def read(self, snapshot: Snapshot, item: Item) -> Source | None:
         """None if it has gone since the snapshot. Raises CorruptionError."""
@@ -79,6 +97,9 @@ class Texts:
         return self._partition, rows.DOCUMENT + item.holder
 
     def _take(self, item: Item, row: bytes | None) -> None:
+        if item.seq:  # a search that may not write also finds what the stored index lacks
+            cursor = self._indexed.cursors.get(item.holder) if self._indexed else None
+            self._has_unindexed |= cursor is None or cursor.upto < item.version
         if row and item.seq:
             entries = read_row(row)
             numbers: Sequence[int] = range(entries[0].seq, entries[-1].seq + 1)
