@@ -4,13 +4,13 @@ These frameworks run a call that is already in the history only when they resume
 an interrupt or a checkpoint. So only such calls have their start logged.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
 from threadkeep._api.session import Session
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
-from threadkeep._formats.parts import Call, Result
+from threadkeep._formats.parts import Call, Opaque, Result
 from threadkeep._log import tool_runs
 from threadkeep._log.entries import Lane
 from threadkeep._log.tool_book import ToolRun
@@ -26,15 +26,30 @@ class Wanted(NamedTuple):
     arguments: str | None = None  # as the model wrote them, since some models reuse ids
 
 
+class Located(NamedTuple):
+    """Where a call stands in the history."""
+
+    reply: int
+    position: int
+    call: Call | None  # None for a provider's own kind of call, such as a shell's
+    is_answered: bool
+
+
 class ResumedCalls:
     def __init__(self, session: Session, history: History) -> None:
         self._session = session
         self._history = history
 
-    def start(self, *calls: Wanted, retry: bool = False) -> str | None:
+    def start(
+        self,
+        *calls: Wanted,
+        retry: bool = False,
+        provided: Callable[[Ledger, Sequence[Stored]], bool] | None = None,
+    ) -> str | None:
         """Log the starts of all, or of none: then it gives what is said of one that must not run.
 
         `retry` is for a call that this very run has finished, and wants once more.
+        `provided` is a last condition, which may add to the commit if it holds.
         """
 
         def start(ledger: Ledger) -> str | None:
@@ -45,6 +60,8 @@ class ResumedCalls:
                 if isinstance(found, str):
                     return found
                 runs += [found] if found else []
+            if provided and not provided(ledger, history):
+                return _ANSWERED
             for run in runs:
                 ledger.start(run, self._session._log.lease)
             return None
@@ -90,25 +107,31 @@ def _startable(
     ledger: Ledger, history: Sequence[Stored], wanted: Wanted, retry: bool
 ) -> ToolRun | str | None:
     """The run to start, or why not. None for a call that the log lacks, such as a subagent's."""
-    found = _find(history, wanted)
-    if not isinstance(found, tuple):
-        return found
-    if run := ledger.runs.get(found[:2]):
+    found = locate(history, wanted)
+    if found and found.is_answered:
+        return _ANSWERED
+    if not (found and found.call):
+        return None
+    if run := ledger.runs.get((found.reply, found.position)):
         return UNKNOWN_OUTCOME if run.status == "started" else run
-    run = tool_runs.new_run(ledger.reader, *found, "approved")
+    run = tool_runs.new_run(ledger.reader, found.reply, found.position, found.call, "approved")
     has_run = not retry and "result" in tool_runs.last_record(ledger.reader, run)
     return RESULT_LOST if has_run else run
 
 
-def _find(history: Sequence[Stored], wanted: Wanted) -> tuple[int, int, Call] | str | None:
-    """The newest such call, with its reply and position, unless it has been answered."""
+def locate(history: Sequence[Stored], wanted: Wanted) -> Located | None:
+    """Find the newest such call in the history."""
     is_answered = False
     for stored in reversed(history):
         message = stored.record.message
+        others = [part for part in message.parts if isinstance(part, Opaque)]
         is_answered |= any(result.id == wanted.id for result in message.results)
+        is_answered |= any(part.closes == wanted.id for part in others)
+        if any(part.opens == wanted.id for part in others):
+            return Located(stored.entry.seq, 0, None, is_answered)
         namesakes = [(at, call) for at, call in enumerate(message.calls) if call.id == wanted.id]
         for position, call in namesakes:
             if wanted.arguments in (None, call.arguments):
-                return _ANSWERED if is_answered else (stored.entry.seq, position, call)
+                return Located(stored.entry.seq, position, call, is_answered)
         is_answered &= not namesakes
     return None

@@ -33,7 +33,8 @@ from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._plain import Json, require_count
 from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn
-from threadkeep.integrations._openai_agents.guard import Guard
+from threadkeep.integrations._openai_agents import runner
+from threadkeep.integrations._openai_agents.delivery import refusal, wanted
 from threadkeep.integrations._openai_agents.items import (
     identity,
     items_of,
@@ -44,6 +45,7 @@ from threadkeep.integrations._openai_agents.items import (
     to_records,
     with_items,
 )
+from threadkeep.integrations._resuming import Wanted
 
 Wrapper = RunContextWrapper[Any] | None
 
@@ -52,10 +54,16 @@ Wrapper = RunContextWrapper[Any] | None
 class _Run:
     turn: Turn
     link: Link
+    is_subagent: bool  # so its input is a model's, in the user's role
     held: Record | None = None  # the final reply, which a guardrail may yet refuse
     # A streamed run saves its input only after the filter, which therefore does so ahead of it.
     history: list[Json] | None = None  # as the runner read it, until it first writes
     input_is_saved: bool = False
+
+    def save(self, records: list[Record]) -> None:
+        self.turn.save(
+            [replace(one, by_framework=True) for one in records] if self.is_subagent else records
+        )
 
 
 # The runner tells a session which run is calling, but not a filter.
@@ -69,7 +77,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
     """
 
     hooks: RunHooks[Any]
-    """Save a reply before its tools run, log its usage, and run an approved call only once."""
+    """Save a reply before its tools run, and log its usage."""
 
     def __init__(
         self,
@@ -85,9 +93,11 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
         self.hooks = _Hooks(self)
         self._runs: WeakKeyDictionary[RunContextWrapper[Any], _Run] = WeakKeyDictionary()
         self._model: str | None = None
+        runner.install()
 
     def run_options(self, *, run_config: RunConfig | None = None) -> dict[str, Any]:
         """The runner's `session`, `hooks` and `run_config`, which is yours plus the filter."""
+        runner.install()
         config = run_config or RunConfig()
         for name in _REWRITING:
             if getattr(config, name):
@@ -132,6 +142,8 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
         """Atomically. Raises ConflictError if another writer added a message during the run."""
 
         def add() -> None:
+            if delivery:
+                delivery.release({cast(Json, item).get("call_id") or "" for item in items})
             history, head = self._link.history()
             run = self._run(wrapper, head)
             was_saved, run.input_is_saved, run.history = run.input_is_saved, False, None
@@ -140,8 +152,9 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
             replies = (s.record for s in reversed(history) if s.record.message.role == "assistant")
             last = next(replies, None)
             is_ahead = last and last.outcome and last.outcome.stop == "wants_tools"
-            run.turn.save(to_records(items, last if is_ahead else None, run.held))
+            run.save(to_records(items, last if is_ahead else None, run.held))
 
+        delivery = runner.delivery_to(self._link)
         await self._link.hop(add)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
@@ -193,7 +206,8 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
     def _run(self, wrapper: Wrapper, head: int | None = None) -> _Run:
         if wrapper is not None and wrapper in self._runs:
             return self._runs[wrapper]
-        run = _Run(Turn(self._link, self._link.session.head if head is None else head), self._link)
+        turn = Turn(self._link, self._link.session.head if head is None else head)
+        run = _Run(turn, self._link, runner.is_subagent())
         if wrapper is not None:
             self._runs[wrapper] = run
         return run
@@ -234,7 +248,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
         run, is_first = self._started_run(), False
         if run and run.history is not None:
             new, run.history, is_first = new_input(given, run.history), None, True
-            run.turn.save(to_records(new, None, None))
+            run.save(to_records(new, None, None))
             run.input_is_saved = bool(new)
         history, _ = self._link.history()
         # The runner starts without the calls that a crash left unanswered.
@@ -250,7 +264,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
         run, reply = self._run(wrapper), reply_of(response, self._model)
         run.held = None
         if reply.outcome and reply.outcome.stop == "wants_tools":
-            run.turn.save([reply])
+            run.save([reply])
         else:
             run.held = reply
 
@@ -266,7 +280,7 @@ _REWRITING = (
 class _Hooks(RunHooks[Any]):
     def __init__(self, session: ThreadkeepSession) -> None:
         self._session = session
-        self._guard = Guard(session._link)
+        self._link = session._link
 
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
@@ -278,9 +292,18 @@ class _Hooks(RunHooks[Any]):
     ) -> None:
         if run := self._session._started_run():
             run.history = None  # or the input of an agent that runs as this tool would be saved
-        await self._guard.start(context, tool)
+        runner.require_installed()
+        delivery = runner.delivery_to(self._link)
+        call = None if delivery and delivery.is_resuming else _gated(context, tool)
+        if call and await self._link.hop(lambda: self._link.resumed.start(call)):
+            raise refusal()
 
     async def on_tool_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], tool: object, result: object
     ) -> None:
-        await self._guard.finish(context, tool)
+        if call := _gated(context, tool):
+            await self._link.hop(lambda: self._link.resumed.finish(call.id))
+
+
+def _gated(context: RunContextWrapper[Any], tool: object) -> Wanted | None:
+    return wanted(context) if getattr(tool, "needs_approval", False) else None

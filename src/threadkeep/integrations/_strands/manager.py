@@ -1,6 +1,7 @@
 """A session manager that saves each message as it happens, and builds each request from the log."""
 
 import asyncio
+from dataclasses import replace
 from typing import Any, cast
 
 from strands import Agent
@@ -10,6 +11,7 @@ from strands.hooks import (
     AfterModelCallEvent,
     AgentInitializedEvent,
     BeforeInvocationEvent,
+    BeforeModelCallEvent,
     HookOrder,
     HookRegistry,
     MessageAddedEvent,
@@ -36,6 +38,7 @@ from threadkeep._plain import Json, plain
 from threadkeep.integrations._history import Stored
 from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn, copied
 from threadkeep.integrations._strands import messages
+from threadkeep.integrations._strands.authorship import Authorship, within_tool
 from threadkeep.integrations._strands.guard import Guard
 from threadkeep.integrations._strands.orchestration import Orchestration
 from threadkeep.integrations._translation import outgoing, system_text
@@ -67,8 +70,11 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         self._orchestration: Orchestration | None = None
         self._turn = Turn(self._link, 0)
         self._guard = Guard(self._link)
+        self._authorship = Authorship()
         self._saved_state: Json = {}
         self._unsaved: list[Message] = []
+        self._by_framework: set[str | None] = set()  # the tracking ids of some of those
+        self._had_messages = False  # agent.messages, when it was last saved or restored
         self._model: Any = None  # that was last called, which a router may have chosen
         self._stop: str | None = None
         self._is_running = False
@@ -79,12 +85,15 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
         # The base class's hooks would write on the event loop. Ours come last, to save a message
         # as the other hooks leave it.
-        last = HookOrder.SDK_LAST + 1
+        first, last = HookOrder.SDK_FIRST - 1, HookOrder.SDK_LAST + 1
         registry.add_callback(AgentInitializedEvent, lambda event: self.initialize(event.agent))
         registry.add_callback(
             MultiAgentInitializedEvent, lambda event: self.initialize_multi_agent(event.source)
         )
-        registry.add_callback(BeforeInvocationEvent, self._begin, order=HookOrder.SDK_FIRST - 1)
+        registry.add_callback(BeforeInvocationEvent, self._begin, order=first)
+        registry.add_callback(BeforeInvocationEvent, self._authorship.begin, order=last)
+        registry.add_callback(BeforeModelCallEvent, self._authorship.call_model, order=first)
+        registry.add_callback(AfterInvocationEvent, self._authorship.end, order=last)
         registry.add_callback(AfterModelCallEvent, self._note_outcome)
         registry.add_callback(MessageAddedEvent, self._added, order=last)
         registry.add_callback(AfterInvocationEvent, self._end, order=last)
@@ -104,6 +113,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         self._agent, self._model = agent, agent.model
         agent.add_middleware(InvokeModelStage.Input, self._request)
         agent.add_middleware(ExecuteToolStage, self._guard.around)
+        agent.add_middleware(ExecuteToolStage, within_tool)
         self._restore(agent, adopt=True)
         self._save(agent)
 
@@ -163,6 +173,8 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
     async def _begin(self, event: BeforeInvocationEvent) -> None:
         def refresh() -> None:
             agent = event.agent
+            if self._had_messages and not agent.messages:
+                self._clear()
             own = {k: v for k, v in self._state_changes(agent).items() if k.startswith(_STATE)}
             if self._is_behind or not self._turn.is_alone():
                 self._restore(agent, adopt=False)
@@ -175,12 +187,23 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         self._is_running = True
         self._guard.watch(is_resuming=True)
 
+    def _clear(self) -> None:
+        """The caller emptied `agent.messages`, so the model must not see them either."""
+        history, head = self._link.history()
+        Turn(self._link, head).save(changed=[(stored, None) for stored in history])
+        self._is_behind = True
+
     def _note_outcome(self, event: AfterModelCallEvent) -> None:
         self._stop = event.stop_response.stop_reason if event.stop_response else None
         self._overflowed = isinstance(event.exception, ContextWindowOverflowException)
 
     async def _added(self, event: MessageAddedEvent) -> None:
+        self._credit(event.message)
         await self._link.hop(lambda: self.append_message(event.message, event.agent))
+
+    def _credit(self, message: Message) -> None:
+        if self._authorship.is_frameworks(message):
+            self._by_framework.add(message.get("tracking_id"))
 
     async def _end(self, event: AfterInvocationEvent) -> None:
         self._is_running = False
@@ -197,6 +220,9 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         tools = call.agent.tool_registry.registry.values()
         self._link.require_own_tools(getattr(tool, MADE_FOR, None) for tool in tools)
         self._model, own = call.model, call.agent.messages[-1:]
+        for message in self._authorship.unannounced(call.agent.messages):
+            self._credit(message)
+            self._unsaved.append(message)
         self._save(call.agent, recheck=own)  # a hook may have masked it since it was added
         given = call.system_prompt or []
         blocks = [{"text": given}] if isinstance(given, str) else given
@@ -253,7 +279,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         if restored and not (interrupted or self._at_checkpoint):
             # Or Strands would run these calls again, or record that they had failed.
             restored += messages.unknown_outcomes(restored[-1])
-        agent.messages = restored
+        agent.messages, self._had_messages = restored, bool(restored)
 
     def _take_up_state(self, agent: Any) -> None:
         """What others wrote to `agent.state` without adding a message."""
@@ -266,6 +292,8 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
 
     def _save(self, agent: Any, recheck: list[Message] | None = None) -> None:
         unsaved, self._unsaved = self._unsaved, []
+        by_framework, self._by_framework = self._by_framework, set()
+        self._had_messages |= bool(unsaved and agent.messages)
         history = self._link.history()[0] if unsaved or recheck else []
         added: list[Record] = []
         changed: list[tuple[Stored, Record | None]] = []
@@ -273,9 +301,9 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         for message in [*unsaved, *(recheck or ())]:
             old = _stored_as(message, history)
             if old is None and id(message) in new:
-                added.append(self._record(message))
+                added.append(self._record(message, message.get("tracking_id") in by_framework))
             elif old and (messages.original(old) or {})["content"] != message["content"]:
-                changed.append((old, self._record(message)))
+                changed.append((old, self._record(message, old.record.by_framework)))
         changes = self._state_changes(agent)
         packed = {k: pack_value(k, v[0]) if v else None for k, v in changes.items()}
         self._turn.save(added, changed, packed)
@@ -287,11 +315,12 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
             self._saved_state.pop(key, None)
             self._saved_state |= {key: value[0]} if value else {}
 
-    def _record(self, message: Message) -> Record:
+    def _record(self, message: Message, by_framework: bool) -> Record:
         stop = self._stop if message["role"] == "assistant" else None
         self._stop = None
         model = self._model
-        return messages.to_record(message, messages.format_of(model), _model_id(model), stop)
+        record = messages.to_record(message, messages.format_of(model), _model_id(model), stop)
+        return replace(record, by_framework=by_framework)
 
     def _state_changes(self, agent: Any) -> dict[str, list[Any]]:
         """Each changed key with its new value, or with none if it was deleted."""

@@ -1,20 +1,28 @@
-"""A Graph's or Swarm's progress, kept in the session's state."""
+"""A Graph's or Swarm's progress, and the calls of its unfinished nodes, kept in the session's state."""
 
 import threading
 from typing import Any
 
+from strands import Agent
 from strands.hooks import (
     AfterMultiAgentInvocationEvent,
     AfterNodeCallEvent,
     BeforeMultiAgentInvocationEvent,
+    BeforeNodeCallEvent,
 )
+from strands.multiagent import Status, Swarm
 from strands.multiagent.base import MultiAgentBase
 
 from threadkeep._errors import ConflictError
-from threadkeep._plain import Json, plain
+from threadkeep._log.entries import Draft
+from threadkeep._log.reader import Reader
+from threadkeep._log.state import StateIndex, draft_changes, pack_value
+from threadkeep._plain import Json, fingerprint, plain
 from threadkeep.integrations._link import Link
+from threadkeep.integrations._strands import nodes
 
 _KEY = "strands-multiagent:"  # + its id
+_CALLS = "strands-node-call:"  # + digests of its id and task, of a node, an agent and a call
 
 
 class Orchestration:
@@ -22,16 +30,20 @@ class Orchestration:
 
     def __init__(self, link: Link, source: MultiAgentBase) -> None:
         self._link = link
-        self._source = source
+        self._source: Any = source
         self._key = _KEY + source.id
         self._seen = 0
         self._taken = 0  # how many snapshots were taken
         self._written = 0  # which of them was saved last
         self._lock = threading.Lock()
+        self._watched: dict[str, list[Agent]] = {}  # by their node
+        self._turns = 0  # that a Swarm had completed when its node began
+        self._spent: list[tuple[int, str]] = []  # a snapshot, and the calls that it makes needless
         self._restore()
         source.add_hook(self._begin, BeforeMultiAgentInvocationEvent)
-        source.add_hook(self._progressed, AfterNodeCallEvent)
-        source.add_hook(self._progressed, AfterMultiAgentInvocationEvent)
+        source.add_hook(self._node_begins, BeforeNodeCallEvent)
+        source.add_hook(self._node_ended, AfterNodeCallEvent)
+        source.add_hook(self._ended, AfterMultiAgentInvocationEvent)
 
     def save(self) -> None:
         self._write(*self._snapshot())
@@ -39,9 +51,41 @@ class Orchestration:
     async def _begin(self, event: BeforeMultiAgentInvocationEvent) -> None:
         await self._link.hop(self._restore)
 
-    async def _progressed(self, event: AfterNodeCallEvent | AfterMultiAgentInvocationEvent) -> None:
+    def _node_begins(self, event: BeforeNodeCallEvent) -> None:
+        self._turns = len(getattr(self._source.state, "node_history", ()))
+        watched = self._watched[event.node_id] = []
+        for path, agent in nodes.agents_in(self._source.nodes[event.node_id].executor):
+            attempt = nodes.Attempt(self._link, self._calls(event.node_id, path), self._begin_call)
+            if nodes.watch(event.invocation_context, agent, attempt):
+                watched.append(agent)
+
+    async def _node_ended(self, event: AfterNodeCallEvent) -> None:
+        for agent in self._watched.pop(event.node_id, ()):
+            nodes.unwatch(event.invocation_context, agent)
+        if isinstance(source := self._source, Swarm):
+            is_done = len(source.state.node_history) > self._turns
+        else:
+            is_done = source.nodes[event.node_id].execution_status == Status.COMPLETED
+        await self._progressed(self._calls(event.node_id) if is_done else None)
+
+    async def _ended(self, event: AfterMultiAgentInvocationEvent) -> None:
+        while self._watched:  # interrupted nodes
+            for agent in self._watched.popitem()[1]:
+                nodes.unwatch(event.invocation_context, agent)
+        state = self._source.state
+        status = state.completion_status if isinstance(self._source, Swarm) else state.status
+        await self._progressed(self._calls() if status == Status.COMPLETED else None)
+
+    def _calls(self, *place: object) -> str:
+        """The prefix of the calls made for this task: all, a node's, or those of one agent in it."""
+        parts = [self._source.id, self._source.state.task], *place
+        return _CALLS + "".join(f"{fingerprint(part)[:16]}:" for part in parts)
+
+    async def _progressed(self, spent: str | None) -> None:
         # Taken on the loop, where no parallel node can change it meanwhile.
         number, progress = self._snapshot()
+        if spent:
+            self._spent.append((number, spent))
         await self._link.hop(lambda: self._write(number, progress))
 
     def _restore(self) -> None:
@@ -55,17 +99,40 @@ class Orchestration:
         return self._taken, plain(self._source.serialize_state(), self._source.id)
 
     def _write(self, number: int, progress: Json) -> None:
-        session = self._link.session
+        """A node's calls are forgotten in the very commit that says that it completed."""
 
-        def advance(saved: Any) -> Json:
-            if (saved["save"] if saved else 0) != self._seen:
-                raise ConflictError(
-                    f"{self._source.id!r} was continued by another worker during this run, which "
-                    "saves nothing more. Run it again, and hold session.lease() to take turns."
-                )
-            return {"save": self._seen + 1, "progress": progress}
+        def advance(reader: Reader) -> tuple[list[Draft], None]:
+            index = self._require_alone(reader)
+            prefixes = tuple(prefix for _, prefix in spent)
+            gone = {key: None for key in index.holders if key.startswith(prefixes)}
+            saved = pack_value(self._key, {"save": self._seen + 1, "progress": progress})
+            return draft_changes(index, {self._key: saved, **gone}), None
 
         with self._lock:
             if number > self._written:  # or a parallel node's later snapshot has overtaken it
-                session.state.modify(self._key, advance)
+                spent = [one for one in self._spent.copy() if one[0] <= number]
+                self._link.session._log.decide(advance)
                 self._seen, self._written = self._seen + 1, number
+                for one in spent:
+                    self._spent.remove(one)
+
+    def _begin_call(self, key: str, record: Json) -> Json | None:
+        def begin(reader: Reader) -> tuple[list[Draft], Json | None]:
+            index = self._require_alone(reader)  # or its record may have come and gone
+            if key in index.holders:
+                return [], self._link.session.state._value(reader, index, key)
+            return draft_changes(index, {key: pack_value(key, record)}), None
+
+        with self._lock:
+            return self._link.session._log.decide(begin)
+
+    def _require_alone(self, reader: Reader) -> StateIndex:
+        state = self._link.session.state
+        index = state._index(reader)
+        saved = state._value(reader, index, self._key) if self._key in index.holders else None
+        if (saved["save"] if saved else 0) != self._seen:
+            raise ConflictError(
+                f"{self._source.id!r} was continued by another worker during this run, which "
+                "saves nothing more. Run it again, and hold session.lease() to take turns."
+            )
+        return index

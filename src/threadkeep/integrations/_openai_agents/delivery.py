@@ -1,0 +1,169 @@
+"""One delivery of a RunState: its decisions are claimed in one commit, before anything runs.
+
+A function call of the session is claimed in the log's record of tool runs. The log holds no run
+for a shell, patch or hosted MCP call, nor for one inside an agent that runs as a tool, so every
+decision also leaves a receipt in the session's state.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from agents import RunContextWrapper, RunHooks, RunState, ToolApprovalItem, UserError
+
+from threadkeep._errors import ConflictError
+from threadkeep._log.state import draft_changes, pack_value
+from threadkeep._log.tool_runs import Ledger
+from threadkeep._plain import fingerprint
+from threadkeep.integrations._history import Stored
+from threadkeep.integrations._link import Link
+from threadkeep.integrations._resuming import Located, Wanted, locate
+
+_RECEIPT = "openai-agents:decided:"  # + a digest of the call. It holds the entry of the reply.
+
+
+class _Decision(NamedTuple):
+    receipt: str
+    call: Wanted  # in the session, which for a nested call is the one to its agent
+    runs: bool  # that very call is to run
+    is_denial: bool = False  # of that very call
+
+
+class Delivery:
+    """Make it on the runner's thread. `claim` and `release` block."""
+
+    def __init__(self, link: Link, state: RunState[Any, Any]) -> None:
+        self._link = link
+        self._waiting = state.get_interruptions()
+        decided = [(item, _decision(state, item)) for item in self._waiting]
+        self._decisions = [decision for _, decision in decided if decision]
+        self._tool_names = {item.tool_name for item, decision in decided if decision}
+        self._unstarted: set[str] = set()
+        self._receipts: list[str] = []
+        self.is_resuming = bool(self._waiting)  # until the model is next called
+        self.has_acted = False
+
+    def claim(self) -> None:
+        """Raises, and claims nothing, if any of the state's decisions has been acted on."""
+        self._claim(self._decisions)
+
+    def release(self, answered: Collection[str] | None = None) -> None:
+        """Give up the calls that never began: those that are being `answered`, or at last all."""
+        for id in [id for id in self._unstarted if answered is None or id in answered]:
+            self._link.resumed.pause(id)
+            self._unstarted.discard(id)
+        self.has_acted |= bool(answered)
+        while self._receipts and answered is None and not self.has_acted:
+            self._link.session.state.pop(self._receipts.pop(), None)
+
+    def watching(self, hooks: RunHooks[Any] | None) -> RunHooks[Any]:
+        """Hooks that follow the claimed calls, and pass every event on to `hooks`."""
+        given = RunHooks[Any]() if hooks is None else hooks
+
+        async def on_llm_start(*event: Any) -> None:
+            self.is_resuming, self.has_acted = False, True
+            await given.on_llm_start(*event)
+
+        async def on_tool_start(context: RunContextWrapper[Any], agent: Any, tool: Any) -> None:
+            call = wanted(context)
+            if self.is_resuming and (decision := self._unforeseen(call, agent, tool)):
+                await self._link.hop(lambda: self._claim([decision]))
+            self.has_acted = True
+            self._unstarted.discard(call.id if call else "")
+            await given.on_tool_start(context, agent, tool)
+
+        async def on_tool_end(context: Any, agent: Any, tool: Any, result: Any) -> None:
+            if self.is_resuming and (call := wanted(context)):
+                await self._link.hop(lambda: self._link.resumed.finish(call.id))
+            await given.on_tool_end(context, agent, tool, result)
+
+        watching = RunHooks[Any]()
+        vars(watching).update({n: getattr(given, n) for n in dir(watching) if n.startswith("on_")})
+        vars(watching).update({f.__name__: f for f in (on_llm_start, on_tool_start, on_tool_end)})
+        return watching
+
+    def _unforeseen(self, call: Wanted | None, agent: Any, tool: Any) -> _Decision | None:
+        """For a call that resumes with no decision, such as a computer's or one no longer gated."""
+        if call:
+            if any(one.runs and one.call.id == call.id for one in self._decisions):
+                return None
+            return _Decision(_receipt(agent.name, tool.name, call), call, True)
+        if tool.name in self._tool_names:
+            return None
+        # The runner does not name the call, so the receipt is for this tool in this step.
+        self._tool_names.add(tool.name)
+        step = Wanted(self._waiting[0].call_id or "")
+        return _Decision(_receipt(agent.name, tool.name, step), step, False)
+
+    def _claim(self, decisions: Sequence[_Decision]) -> None:
+        state = self._link.session.state
+
+        def sign(ledger: Ledger, history: Sequence[Stored]) -> bool:
+            index, receipts = state._index(ledger.reader), {}
+            for receipt, call, runs, is_denial in decisions:
+                found = locate(history, call)
+                reply = found.reply if found else 0
+                if found and found.is_answered:
+                    return False
+                # The log's own record decides, since a person may have let the call run once more.
+                is_logged = found and found.call and (runs or is_denial and _is_open(ledger, found))
+                if receipt in index.holders and not is_logged:
+                    earlier = state._value(ledger.reader, index, receipt)
+                    if earlier == reply or not (earlier and reply):  # or a model has reused an id
+                        return False
+                receipts[receipt] = pack_value(receipt, reply)
+            signed[:] = [receipt for receipt in receipts if receipt not in index.holders]
+            ledger.drafts += draft_changes(index, receipts)
+            return True
+
+        signed: list[str] = []
+        calls = [decision.call for decision in decisions if decision.runs]
+        if decisions and self._link.resumed.start(*calls, provided=sign):
+            raise refusal()
+        self._unstarted.update(call.id for call in calls)
+        self._receipts += signed
+
+
+def refusal() -> UserError:
+    """The runner's own kind of error, as it raises for a hook's."""
+    error = UserError(
+        "This state decides a call that has already begun or been answered, so none of its calls "
+        "was run. Resume a newer state, or go on with a new run. session.pending() lists any "
+        "function call with no known outcome."
+    )
+    error.__cause__ = ConflictError(error.message)
+    return error
+
+
+def wanted(context: RunContextWrapper[Any]) -> Wanted | None:
+    """The call that a tool hook is about. Only function and custom tools' calls are named."""
+    call_id = getattr(context, "tool_call_id", None)
+    return Wanted(call_id, getattr(context, "tool_arguments", None) or None) if call_id else None
+
+
+def _decision(state: RunState[Any, Any], item: ToolApprovalItem) -> _Decision | None:
+    """A RunState has no public way to read back what was approved."""
+    nested = state._find_nested_approval_owner(item)
+    context, item = (nested.state._context, nested.item) if nested else (state._context, item)
+    if context is None or not (id := item.call_id):
+        return None
+    if (invocation := context._tool_invocations.get(id)) and invocation.completed:
+        return None  # the state holds its result
+    name, namespace = item.tool_name or "", item.tool_namespace
+    approved = context.get_approval_status(
+        name, id, tool_namespace=namespace, existing_pending=item
+    )
+    if approved is None:
+        return None
+    call = Wanted(id, item.arguments or None)
+    receipt = _receipt(item.agent.name, name, call)
+    if nested:
+        return _Decision(receipt, Wanted(nested.enclosing_call_id), False)
+    return _Decision(receipt, call, approved, not approved)
+
+
+def _receipt(agent: str, tool: str, call: Wanted) -> str:
+    return _RECEIPT + fingerprint([agent, tool, call.id])
+
+
+def _is_open(ledger: Ledger, found: Located) -> bool:
+    return (found.reply, found.position) in ledger.runs
