@@ -174,7 +174,7 @@ def test_storage_alone_and_every_way_to_run_are_guarded(serve, store, session, k
     assert (office.runs, store.pending()) == (1, [])
 
 
-def test_a_computer_action_that_the_state_still_owes_runs_once(serve, store, session):
+def test_a_computer_action_beside_an_approval_runs_once(serve, store, session):
     def screenshot(self):
         shots.append(1)
         return "AAAA"
@@ -191,6 +191,31 @@ def test_a_computer_action_that_the_state_still_owes_runs_once(serve, store, ses
 
     asyncio.run(story())
     assert (office.runs, shots) == (1, [1])
+
+
+@pytest.mark.parametrize("reply", [call("wire"), raw(SHELL)], ids=["function", "shell"])
+def test_a_call_that_no_longer_needs_approval_runs_once(serve, store, session, reply):
+    office = Office(store, serve, [reply])
+
+    async def wire() -> str:
+        return await office.act()
+
+    def agent():
+        gated = office.saved is None
+        shell = agents.ShellTool(executor=office.act, needs_approval=gated)
+        tools = [agents.function_tool(wire, needs_approval=gated), shell]
+        return agents.Agent("outer", model=agents_model("openai-responses"), tools=tools)
+
+    async def story():
+        await office.ask()
+        for _ in range(2):
+            state = await RunState.from_json(worker := agent(), office.saved)
+            with suppress(agents.UserError):
+                await Runner.run(worker, state, **office.options())
+
+    office.agent = agent
+    asyncio.run(story())
+    assert office.runs == 1
 
 
 def test_a_hosted_mcp_approval_is_sent_once(serve, store, session):

@@ -180,3 +180,12 @@ def test_what_a_session_cannot_hold_is_refused(serve, session):
     with pytest.raises(tk.InputError, match="BidiAgent cannot be saved"):
         BidiAgent(model=create_autospec(BidiModel, instance=True), session_manager=keep)
     assert not list(session.entries())
+
+
+def test_clearing_the_messages_hides_them_from_the_model(serve, session):
+    server, talk = serve(), Chat("strands", "converse", session)
+    talk.run("My code is ZX81.")
+    talk.agent.messages.clear()
+    talk.run("Hello.", "Again.")
+    assert "ZX81" not in json.dumps([request.body for request in server.requests[1:]])
+    assert len(session.messages()) == len(talk.agent.messages) == 4

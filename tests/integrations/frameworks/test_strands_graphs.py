@@ -132,7 +132,7 @@ def around(executor, session=None):
     builder.add_node(executor, "only")
     if session:
         builder.set_session_manager(ThreadkeepSessionManager(session))
-    return builder.build()
+    return builder.set_max_node_executions(20).build()
 
 
 SHAPES = {
@@ -168,7 +168,7 @@ def test_a_nested_node_that_had_finished_repeats_nothing_either(serve, session):
     def nested(on):
         builder = GraphBuilder()
         builder.add_edge(*(builder.add_node(node(name, *bank.tools), name) for name in "ab"))
-        return around(builder.build(), on)
+        return around(builder.set_max_node_executions(20).build(), on)
 
     nested(session)("Pay.")
     nested(bank.left)("Pay.")

@@ -9,7 +9,7 @@ from agents import ModelResponse
 
 from threadkeep._formats.base import without
 from threadkeep._formats.convert import convert
-from threadkeep._formats.parts import Outcome, Usage
+from threadkeep._formats.parts import Opaque, Outcome, Usage
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._plain import Json, plain
@@ -45,6 +45,24 @@ def last_exchange(history: Sequence[Stored]) -> list[Json]:
     while start and history[start - 1].record.message.role == "assistant":
         start -= 1
     return items_of(*history[max(start - 1, 0) :])
+
+
+def unanswered(history: Sequence[Stored]) -> list[Json]:
+    """The shell, patch and computer calls of the last reply that have no output."""
+    answered: set[str | None] = set()
+    found: list[Json] = []
+    has_replied = False
+    for stored in reversed(history):
+        message = stored.record.message
+        if has_replied and message.role != "assistant":
+            break
+        has_replied = message.role == "assistant"
+        for part in reversed(message.parts):
+            if isinstance(part, Opaque) and part.raw:
+                answered.add(part.closes)
+                if part.opens and part.opens not in answered and part.type.endswith("_call"):
+                    found.insert(0, part.raw)
+    return found
 
 
 def reply_of(response: ModelResponse, model: str | None) -> Record:

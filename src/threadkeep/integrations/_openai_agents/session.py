@@ -26,9 +26,10 @@ from threadkeep._api.aio import AsyncSession
 from threadkeep._api.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
+from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._errors import InputError
 from threadkeep._formats.base import without
-from threadkeep._formats.parts import Tool
+from threadkeep._formats.parts import Tool, to_json
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import RESPONSES
 from threadkeep._plain import Json, require_count
@@ -43,6 +44,7 @@ from threadkeep.integrations._openai_agents.items import (
     new_input,
     reply_of,
     to_records,
+    unanswered,
     with_items,
 )
 from threadkeep.integrations._resuming import Wanted
@@ -226,6 +228,9 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
             if config is None and not self._runs:  # run_options() gives both
                 raise InputError("Give the runner session= as well as that session's filter.")
             return data.model_data  # an agent that runs as a tool, which inherits the filter
+        for call in unanswered(self._link.history()[0]):  # a request has to leave these out
+            described = f"{call['type']} {to_json(without(call, 'type', 'id', 'status')):.500}"
+            self._link.session.note("warning", f"The call {described} was made. {UNKNOWN_OUTCOME}")
         tools = [
             Tool(tool.name, tool.description, tool.params_json_schema)
             for tool in agent.tools

@@ -1,4 +1,4 @@
-"""A Graph's or Swarm's progress, and the calls of its unfinished nodes, kept in the session's state."""
+"""A Graph's or Swarm's progress and its unfinished nodes' calls, kept in the session's state."""
 
 import threading
 from typing import Any
@@ -77,7 +77,7 @@ class Orchestration:
         await self._progressed(self._calls() if status == Status.COMPLETED else None)
 
     def _calls(self, *place: object) -> str:
-        """The prefix of the calls made for this task: all, a node's, or those of one agent in it."""
+        """The key prefix of this task's calls: all, a node's, or those of one agent in it."""
         parts = [self._source.id, self._source.state.task], *place
         return _CALLS + "".join(f"{fingerprint(part)[:16]}:" for part in parts)
 
