@@ -3,7 +3,6 @@
 import asyncio
 import json
 
-import agents
 import pydantic
 import pytest
 import strands

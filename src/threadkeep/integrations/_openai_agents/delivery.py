@@ -105,7 +105,9 @@ class Delivery:
                 if found and found.is_answered:
                     return False
                 # The log's own record decides, since a person may have let the call run once more.
-                is_logged = found and found.call and (runs or is_denial and _is_open(ledger, found))
+                is_logged = (
+                    found and found.call and (runs or (is_denial and _is_open(ledger, found)))
+                )
                 if receipt in index.holders and not is_logged:
                     earlier = state._value(ledger.reader, index, receipt)
                     if earlier == reply or not (earlier and reply):  # or a model has reused an id

@@ -9,6 +9,7 @@ from threadkeep._api.aio import AsyncSession
 from threadkeep._api.memory_scope import Memory
 from threadkeep._api.session import Session
 from threadkeep._errors import InputError
+from threadkeep._log import delegations
 from threadkeep._memory.book import Scope, shared_names
 from threadkeep._memory.toolbox import Toolbox
 from threadkeep.integrations._link import Link
@@ -16,7 +17,10 @@ from threadkeep.integrations._strands.messages import NAME
 
 
 class ThreadkeepMemoryStore(MemoryStore):
-    """The memory of the session's user. `scopes` names shared scopes to search as well."""
+    """The memory of the session's user in its app. `scopes` names shared scopes to search as well.
+
+    For a private session it finds nothing, and keeps nothing.
+    """
 
     def __init__(
         self,
@@ -38,11 +42,13 @@ class ThreadkeepMemoryStore(MemoryStore):
         self.extraction = None  # the store learns from the log itself, with sources
         self._scopes = shared_names(scopes)
         resources = self._link.session._resources
-        scope = Scope(resources.memory, session.user)
+        scope = Scope.of(resources.memory, self._link.session._log.meta)
         self._memory = Memory(scope, resources)
         self._toolbox = Toolbox(resources.memory, scope, [], self._link.session._log)
 
     async def search(self, query: str, options: SearchOptions | None = None) -> list[MemoryEntry]:
+        if await self._is_private():
+            return []
         limit = (options or {}).get("max_search_results", self.max_search_results)
         hits = await self._link.hop(
             lambda: self._memory.recall(query, limit=limit, scopes=self._scopes)
@@ -66,4 +72,9 @@ class ThreadkeepMemoryStore(MemoryStore):
         """It is the model that calls this, so the text is kept as unverified."""
         if not self.writable:
             raise InputError(f"The memory store {self.name!r} was made with writable=False.")
+        if await self._is_private():
+            raise InputError("Nothing is remembered from a private or a subagent's session.")
         await self._link.hop(lambda: self._toolbox.remember(content))
+
+    async def _is_private(self) -> bool:
+        return await self._link.hop(lambda: self._link.session._log.read(delegations.is_private))
