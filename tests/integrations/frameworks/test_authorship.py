@@ -127,7 +127,8 @@ def test_the_strands_memory_store_keeps_the_same_bounds(store):
     asyncio.run(memory("first", app="travel").add("Allergic to peanuts."))
     assert found(memory("same", app="travel")) == ["Allergic to peanuts."]
     assert found(memory("other", app="bank")) == []
-    assert found(private := memory("private", app="travel", private=True)) == []
+    private = memory("private", app="travel", private=True)
+    assert found(private) == []
     with pytest.raises(tk.InputError, match="private"):
         asyncio.run(private.add("Hides peanuts."))
     assert len(store.memory("mina", app="travel").list()) == 1

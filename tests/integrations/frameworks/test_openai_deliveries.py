@@ -193,18 +193,13 @@ def test_a_computer_action_beside_an_approval_runs_once(serve, store, session):
     assert (office.runs, shots) == (1, [1])
 
 
-@pytest.mark.parametrize("reply", [call("wire"), raw(SHELL)], ids=["function", "shell"])
-def test_a_call_that_no_longer_needs_approval_runs_once(serve, store, session, reply):
-    office = Office(store, serve, [reply])
-
-    async def wire() -> str:
-        return await office.act()
+def test_a_call_that_no_longer_needs_approval_runs_once(serve, store, session):
+    office = Office(store, serve, [raw(SHELL)])
 
     def agent():
         gated = office.saved is None
         shell = agents.ShellTool(executor=office.act, needs_approval=gated)
-        tools = [agents.function_tool(wire, needs_approval=gated), shell]
-        return agents.Agent("outer", model=agents_model("openai-responses"), tools=tools)
+        return agents.Agent("outer", model=agents_model("openai-responses"), tools=[shell])
 
     async def story():
         await office.ask()

@@ -300,7 +300,10 @@ class _Hooks(RunHooks[Any]):
         runner.require_installed()
         delivery = runner.delivery_to(self._link)
         call = None if delivery and delivery.is_resuming else _gated(context, tool)
-        if call and await self._link.hop(lambda: self._link.resumed.start(call)):
+        if call is None:
+            return
+        instead = await self._link.hop(lambda: self._link.resumed.start(call))
+        if instead:
             raise refusal()
 
     async def on_tool_end(

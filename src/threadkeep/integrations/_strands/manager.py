@@ -298,7 +298,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         added: list[Record] = []
         changed: list[tuple[Stored, Record | None]] = []
         new = set(map(id, unsaved))
-        for message in [*unsaved, *(recheck or ())]:
+        for message in [*unsaved, *(one for one in recheck or () if id(one) not in new)]:
             old = _stored_as(message, history)
             if old is None and id(message) in new:
                 added.append(self._record(message, message.get("tracking_id") in by_framework))

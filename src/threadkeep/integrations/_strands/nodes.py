@@ -65,7 +65,7 @@ class Attempt:
     async def around(self, call: ExecuteToolContext, run: Any) -> AsyncGenerator[Any, None]:
         hop, state, use = self._link.hop, self._link.session.state, call.tool_use
         key = self._next_key(use)
-        record = {name: use[name] for name in ("toolUseId", "name", "input")}  # type: ignore[literal-required]
+        record: Json = {"toolUseId": use["toolUseId"], "name": use["name"]}
         record["input"] = _storable(use["input"], repr(use["input"]))
         if found := await hop(lambda: self._begin(key, record)):
             yield ToolResultEvent(_replayed(found, call))
