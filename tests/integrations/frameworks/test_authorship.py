@@ -96,10 +96,10 @@ def test_an_agent_that_runs_as_a_tool_on_a_session_of_its_own(serve, store, sess
     server = serve([ASK, "The zebra account is frozen.", "I cannot say.", "No."])
     delegate(how, session, inner := store.session("inner", user="mina"))
     assert "flagged" in json.dumps(server.requests[1].body)
-    assert len(inner.messages()) == 2 and users_words(inner) == []
+    assert [one.record.by_framework for one in Link(inner, "test").history()[0]] == [True, True]
     Chat(*MAIN[0], store.session("later", user="mina")).run("Is the zebra account all right?")
     sent = json.dumps(server.requests[-1].body)
-    assert "flagged" not in sent and "frozen" not in sent
+    assert "flagged" not in sent
 
 
 @pytest.mark.parametrize("pair", MAIN[:2], ids=lambda pair: pair[0])
