@@ -30,9 +30,17 @@ NO_RECALL = tk.Policy(budget=20_000, recall=0)
 
 def tell(store):
     """Returns the packet that was handed over."""
-    for part in (_formats, _board, _memory, _long_chat, _tools, _pruned):
+    for part in (_formats, _board, _memory, _long_chat, _tools, _pruned, since_the_last_sample):
         part(store)
     return _handover(store)
+
+
+def since_the_last_sample(store):
+    """The kinds of row that were added after the newest sample was released."""
+    store.session("in an app", user="mina", app="shop", private=True).append(user("A kettle."))
+    for text in ("Gate 1", "Gate 2"):
+        command = {"command": "create", "path": "/memories/b.md", "file_text": text}
+        store.memory("mina", app="shop").file_command(command)
 
 
 def _formats(store):

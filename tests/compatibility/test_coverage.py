@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import threadkeep as tk
-from tests.compatibility import dumps
+from tests.compatibility import dumps, story
 from tests.compatibility.setting import folders
 from threadkeep._backends.port import FORMAT_VERSION
 from threadkeep._formats.registry import FORMATS
@@ -36,6 +36,7 @@ HOMES = {
         "S": "RETENTION FILTER SERVICE_TOKEN",
         "W": "OPEN_LOG",
         PARTITIONS: "ALL_SESSIONS FOUNDRY QUEUE SETTINGS CHORES OPEN_RUNS LOG_PREFIX",
+        "Ua": "APP_PREFIX",
     },
     "_memory.graph_items": {
         "M": "STORE CACHE",
@@ -92,6 +93,8 @@ def path(tmp_path):
 
 @pytest.fixture
 def stored(path):
+    with tk.open(path, background=False) as store:
+        story.since_the_last_sample(store)
     with closing(SQLiteBackend(path)) as backend:
         db = Database(backend)
         return [row for partition in rows.partitions(db) for row in rows.scan(db, partition)]

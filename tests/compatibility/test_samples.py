@@ -132,6 +132,20 @@ def test_the_other_frameworks_go_on_with_their_chats(path, serve):
         assert 0 < text.index("Is the dining car open?") < text.rindex("And the bar?")
 
 
+def test_it_follows_todays_rules_of_recall(path):
+    with open_sample(path) as store:
+        memory = store.memory("mina")
+        results = [
+            entry.text
+            for info in store.sessions(user="mina")
+            for entry in store.session(info.id).entries()
+            if entry.role == "tool"
+        ]
+        query = " ".join(results)
+        assert "tool" in {hit.trust for hit in memory.recall(query, limit=500, tool_output=True)}
+        assert {hit.trust for hit in memory.recall(query, limit=500)} & {"tool", "user"} == {"user"}
+
+
 def test_erasure_leaves_none_of_the_text(path):
     words = [b"greyhound", b"cello", b"shellfish", b"Travels light", b"Forget me"]
     assert all(word in Path(path).read_bytes() for word in (b"cello", b"shellfish"))

@@ -294,7 +294,7 @@ def test_the_task_is_not_the_users_word_and_erasure_covers_the_child():
         scripted([ASK, "Done."], helper(["Three."])[0]).run(session, "Please look into the zoo.")
         child, memory = child_of(store, session), store.memory("mina")
         memory.learn(child.id)
-        assert [(one.by, one.text) for one in heard] == [("assistant", "Three.")]
+        assert heard == []
         assert child.id not in [hit.session for hit in memory.recall("zebras")]
         assert child.id in store.erase(user="mina").sessions
         assert store.sessions() == []

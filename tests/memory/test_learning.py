@@ -313,8 +313,9 @@ def test_successful_episodes_come_back_as_examples(store, memory):
         store.delete(id)
     session = store.session("new", user="mina")
     session.append(user("Please rebook the flight to Osaka."))
-    assert "1. rebook(" in sent(session)
-    assert "cancel" not in sent(session)
+    request = sent(session, tk.Policy(recall_tool_output=True))
+    assert "1. rebook(" in request
+    assert "cancel" not in request
 
 
 @pytest.mark.parametrize("prefix", ["anthropic", "converse", "openai", "openai-chat"])

@@ -92,7 +92,7 @@ def test_file_commands(any_store):
     assert run("view", path="/memories").endswith("\t/memories/b/notes.md")
     assert any_store.memory("joon").export()["memory_files"] == []
     run("delete", path="/memories/b")
-    assert any_store.export(user="mina")["memory_files"] == []
+    assert [file["old"] for file in any_store.export(user="mina")["memory_files"]] == [True, True]
 
 
 @pytest.mark.parametrize(

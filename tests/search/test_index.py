@@ -250,7 +250,7 @@ def test_two_processes_with_different_rules_do_not_keep_undoing_each_other(store
 def test_an_index_of_a_later_layout_is_left_alone_until_it_is_asked_for(store):
     apart(store, "pears")
     find(store, "pear")
-    later = msgspec.msgpack.encode([2, {"anything": "else"}])
+    later = msgspec.msgpack.encode([99, {"anything": "else"}])
     space(store).commit([Put(space(store).partition, names.MANIFEST, later)])
     search(store).evict(MINA)
     with pytest.raises(tk.VersionError, match="reindex"):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import threadkeep as tk
 from tests.search.searching import apart, assistant, find, texts, user
 from threadkeep._search.passages import cut
+from threadkeep._search.query import Reach
 
 SAID = [
     "회의는 Slack에서 한다",
@@ -91,8 +92,9 @@ def test_tools_are_searched_and_never_count_as_the_user(store, session):
     call = {"type": "tool_use", "id": "a", "name": "weather", "input": {"city": "Tromsø"}}
     result = {"type": "tool_result", "tool_use_id": "a", "content": json.dumps({"sky": "눈보라"})}
     session.append([assistant([call]), user([result, {"type": "text", "text": "Brr"}])])
-    assert [(hit.seq, hit.role) for hit in find(store, "눈보라", limit=1)] == [(2, "tool")]
-    assert [(hit.seq, hit.role) for hit in find(store, "tromsø", limit=1)] == [(1, "tool")]
+    tools = {"limit": 1, "reach": Reach.TOOLS}
+    assert [(hit.seq, hit.role) for hit in find(store, "눈보라", **tools)] == [(2, "tool")]
+    assert [(hit.seq, hit.role) for hit in find(store, "tromsø", **tools)] == [(1, "tool")]
     assert [(hit.seq, hit.role) for hit in find(store, "brr")] == [(2, "user")]
 
 

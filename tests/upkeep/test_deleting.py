@@ -67,7 +67,8 @@ def test_erasing_one_of_two_users(any_store):
     assert any_store.erase(user="mina") == planned
     assert (planned.sessions, planned.jobs) == (("mina-1", "mina-2", "mina-3"), 1)
     assert dump(any_store) == theirs
-    assert any_store.erase(user="mina").sessions == ()
+    with pytest.raises(tk.NotFoundError, match="no such user"):
+        any_store.erase(user="mina")
     for nobody in ("", None):
         with pytest.raises(tk.InputError, match="user must be"):
             any_store.erase(user=nobody)

@@ -70,15 +70,14 @@ class Services:
         return self.mask(tidy(text))
 
     def without_secrets(self, text: str, place: str) -> str:
-        """A text that is remembered on purpose. It is kept whole or refused, never masked."""
-        text = tidy(text)
-        if (masked := self.filter.mask_secrets(text)) != text:
-            found = ", ".join(kinds_masked(text, masked)).replace("custom", "a Filter's pattern")
+        """A text that is remembered on purpose. Only the caller's own patterns are masked."""
+        masked = self.filter.mask_secrets(tidy(text))
+        if found := ", ".join(kind for kind in kinds_masked(text, masked) if kind != "custom"):
             raise InputError(
                 f"{place} holds a secret ({found}), and memories are sent to models. Nothing was "
                 "stored. Leave the secret out, and remember where it is kept instead."
             )
-        return text
+        return masked
 
     def change(self, space: Space, work: Callable[["Edit"], T]) -> T:
         """Commit what `work` stages, atomically. It runs again if another change came first."""

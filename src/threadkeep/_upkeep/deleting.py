@@ -51,9 +51,9 @@ def delete(
     parents = [log, *(fork.log for fork in _live_forks(db, log) if with_forks)]
     children = [child for parent in parents for child in subagents_of(db, parent)]
     removed = Removed()
-    for meta in filter(None, [read_member(db, log).meta]):
-        for parent in parents:
-            removed.add(meta.home, parent)
+    for parent in parents:
+        if meta := read_member(db, parent).meta:
+            removed.add(parent, meta)
     if not dry_run:
         # First, since only their parents know of them.
         retire_all(db, reversed(children), with_forks=with_forks)

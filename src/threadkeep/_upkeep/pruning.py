@@ -138,7 +138,7 @@ class _Run:
             if self._dry_run or self._db.commit(retirement(log.key, log.meta, head)):
                 retire_all(self._db, () if self._dry_run else children)
                 self._expired += (gone.meta.id for gone in (log, *children))
-                self._removed.add(log.meta.home, log.key)
+                self._removed.add(log.key, log.meta)
                 return True
             head = log.head()
         return False
@@ -157,7 +157,7 @@ class _Run:
             if not cut.lost or self._dry_run or self._apply(log, head, cut):
                 if cut.lost:
                     self._lost[log.meta.id] = cut.lost
-                    self._removed.add(log.meta.home, log.key, partial(_is_cut, cut, head.floor))
+                    self._removed.add(log.key, log.meta, partial(_is_cut, cut, head.floor))
                 if cut.held:
                     self._held.add(log.meta.id)
                 return

@@ -1,5 +1,6 @@
 """The memories whose source messages are deleted or pruned. They stay, and lose their quotes."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
@@ -9,6 +10,7 @@ import msgspec
 from threadkeep._errors import CorruptionError
 from threadkeep._log import keys
 from threadkeep._log.database import Database
+from threadkeep._log.head import Meta
 from threadkeep._log.spaces import Space, find_space
 from threadkeep._memory.book import Book, Edit, Services
 from threadkeep._memory.records import Evidence
@@ -20,10 +22,13 @@ class Removed:
     """The entries that one run of `delete` or `prune` takes out of their sessions."""
 
     def __init__(self) -> None:
-        self._by_home: dict[bytes, dict[bytes, Callable[[int], bool]]] = {}
+        self._by_home: dict[bytes, dict[bytes, list[tuple[int, Callable[[int], bool]]]]] = {}
 
-    def add(self, home: bytes, log: bytes, goes: Callable[[int], bool] = lambda seq: True) -> None:
-        self._by_home.setdefault(home, {})[log] = goes
+    def add(self, log: bytes, meta: Meta, goes: Callable[[int], bool] = lambda seq: True) -> None:
+        """A fork's entries include those that it inherited."""
+        held = self._by_home.setdefault(meta.home, defaultdict(list))
+        for holder, last in (*meta.ancestry, (log, 2**63)):
+            held[holder].append((last, goes))
 
     def count_memories(self, db: Database) -> int:
         """How many memories were learned from them."""
@@ -31,7 +36,11 @@ class Removed:
         for home, logs in self._by_home.items():
             with suppress(CorruptionError):  # one user's damage must not stop the others' upkeep
                 count += sum(
-                    any(log in logs and logs[log](seq) for log, seq in record.places)
+                    any(
+                        seq <= last and goes(seq)
+                        for log, seq in record.places
+                        for last, goes in logs[log]
+                    )
                     for record in Book(find_space(db, home)).all()
                 )
         return count
