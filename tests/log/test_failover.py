@@ -105,6 +105,7 @@ def test_a_request_holds_what_the_log_does(stores, stopped_clock, writer, regrow
 def test_a_fork_goes_with_the_entries_that_it_shared(stores):
     kept, other = stores
     parent = kept.session("s", user="mina")
+    kept.memory("mina").recall("Busan")  # so that the index outlives the failover
     earlier = rows(kept)
     parent.append(user("send 500 to Busan"))
     fork = parent.fork("f")
@@ -127,9 +128,28 @@ def test_an_approval_runs_the_call_that_the_log_holds(stores):
     session.approve(lost)
     put_back(other, earlier)
     [asked] = scripted([calling("pay", amount=5)], pay).run(other.session("s"), "Pay.").pending
-    other.session("s").approve(asked)
+    with pytest.raises(tk.NotFoundError):
+        session.approve(lost)
+    session.approve(asked)
     assert scripted(["Paid."], pay).resume(session).text == "Paid."
     assert "paid 5'" in str(session.messages())
+
+
+def test_pins_and_edits_follow_the_log(stores):
+    kept, other = stores
+    session = kept.session("s")
+    first, second = session.pin("Be brief."), session.pin("Be kind.")
+    earlier = rows(kept)
+    session.withdraw(first)
+    assert session.pin("Use won.") == session.pin("Use won.")
+    with pytest.raises(tk.NotFoundError):
+        session.withdraw(first)
+    put_back(other, earlier)
+    other.session("s").withdraw(second)
+    pinned = other.session("s").pin("Use yen.")
+    assert session.pin("Use yen.") == pinned
+    session.withdraw(first)
+    assert [pin.text for pin in session.pins()] == ["Use yen."]
 
 
 def test_a_text_that_a_preview_found_is_not_kept(stores):
@@ -143,6 +163,19 @@ def test_a_text_that_a_preview_found_is_not_kept(stores):
         put_back(other, earlier)
         source.append(user(f"The Busan flight is at gate {gate}."), at=AT)
         assert f"gate {gate}" in sent(asking, preview=True)
+
+
+def test_a_recall_shows_what_took_the_number_of_the_last_ones_source(stores):
+    kept, other = stores
+    asking, source = kept.session("s", user="mina"), other.session("t", user="mina")
+    kept.memory("mina").recall("Busan")
+    earlier = rows(kept)
+    for gate in ("A7", "B2"):
+        put_back(other, earlier)
+        source.append(user(f"The Busan flight is at gate {gate}."))
+        asking.append(user("Which gate is the Busan flight at?"))
+        for _ in range(2):  # the second shows it from the log
+            assert f"gate {gate}" in sent(asking)
 
 
 def test_a_recalled_message_goes_when_another_edit_takes_the_lost_ones_number(stores):
