@@ -177,7 +177,9 @@ class CatchUp:
                 return [one for key in log_keys for one in self._load([key])]
             self._report(log_keys[0], error)
             return []
-        ordered = sorted(found.values(), key=lambda one: (one[1].deleted, one[0].meta.created))
+        # A user's own partition also lists their sessions in apps, which have indexes of their own.
+        ours = (one for one in found.values() if one[0].meta.home == self._owner)
+        ordered = sorted(ours, key=lambda one: (one[1].deleted, one[0].meta.created))
         gone = [(key, None) for key in log_keys if key not in found]
         return [*((log.key, log) for log, _ in ordered), *gone]
 
