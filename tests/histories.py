@@ -281,7 +281,7 @@ class Chatter:
             "converse": [
                 [assistant([use, got, {"text": self.text()}])],
                 [assistant([use])],
-                [user([{"hologram": {"depth": 3}}, {"cachePoint": {"type": "default"}}])],
+                [user([{"searchResult": {"title": "t"}}, {"cachePoint": {"type": "default"}}])],
             ],
             "openai-chat": [[{"role": "assistant", "content": None, "refusal": "No."}]],
             "openai-responses": [

@@ -100,7 +100,7 @@ LOSSES = [
         user([KEPT, {"type": "image", "source": {"type": "file", "file_id": "f"}}]),
         "image",
     ),
-    (CONVERSE, user([{"text": "kept"}, {"hologram": {}}]), "'hologram' block"),
+    (CONVERSE, assistant([{"text": "kept"}, {"hologram": {}}]), "'hologram' block"),
     (CONVERSE, user([{"guardContent": {"text": {"text": "kept"}}}]), "guardrail"),
     (
         CONVERSE,

@@ -70,6 +70,15 @@ class Anthropic(Format):
     most_media_bytes = 28_000_000
     flags_errors = True
     system_messages = "by-model"
+    read_blocks = (
+        *("text", "image", "document", "tool_use", "tool_result"),
+        *("thinking", "redacted_thinking", "connector_text"),
+    )
+    opaque_blocks = (
+        *("search_result", "container_upload", "compaction", "fallback"),
+        *("mcp_tool_listing", "tool_addition", "tool_removal"),
+    )
+    opaque_in_results = ("search_result", "tool_reference", "browser_state")
 
     def claims(self, item: Json) -> bool:
         # Asked last, so any block that the other formats did not know is ours.
@@ -109,6 +118,9 @@ class Anthropic(Format):
         content = member(item, "content", str, list)
         parts = [Text(content)] if type(content) is str else each(item, "content", _read_block)
         return Message(role, _without_declined(parts), text_at(item, "name"), item)
+
+    def keys_read(self, item: Json) -> tuple[str, ...]:
+        return (*_MESSAGE_KEYS, "name")
 
     def write(self, message: Message) -> list[Json]:
         content = [_write_block(part) for part in message.parts if _is_block(part)]

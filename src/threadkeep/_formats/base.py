@@ -51,6 +51,12 @@ class Format(ABC):
     arguments_as_text: ClassVar[bool] = False
     stand_in_tool: ClassVar[Tool | None] = None  # defined when tool blocks go with no tools
     system_messages: ClassVar[Literal["anywhere", "by-model", "never"]] = "anywhere"
+    # The types of block that the reader understands.
+    read_blocks: ClassVar[tuple[str, ...]]
+    # The provider's other types, which are sent back to it as they are.
+    opaque_blocks: ClassVar[tuple[str, ...]] = ()
+    opaque_in_results: ClassVar[tuple[str, ...]] = ()
+    opaque_items: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def claims(self, item: Json) -> bool:
@@ -69,6 +75,22 @@ class Format(ABC):
     @abstractmethod
     def read(self, item: Json) -> Message:
         """Raises Refusal for a malformed message."""
+
+    def is_message(self, item: Json) -> bool:
+        """Whether it has a role and content, unlike an item that stands for one part."""
+        return True
+
+    def may_be_reply(self, item: Json) -> bool:
+        """Whether the provider could have written an assistant's message."""
+        return True
+
+    def keys_read(self, item: Json) -> tuple[str, ...]:
+        """The keys of a message that the reader takes account of."""
+        return "role", "content", "name"
+
+    def content_of(self, item: Json, message: Message) -> Sequence[Part]:
+        """A part for each block of a message that has been read."""
+        return message.parts
 
     def read_response(self, response: Json) -> Message:
         return self.read(self.items_of(response)[0])

@@ -82,6 +82,12 @@ class Converse(Format):
     most_media_bytes = 28_000_000
     flags_errors = True
     system_messages = "never"
+    read_blocks = (
+        *("text", "json", "image", "document", "audio", "video"),
+        *("toolUse", "toolResult", "reasoningContent", "citationsContent"),
+    )
+    opaque_blocks = ("guardContent", "cachePoint", "searchResult", "toolAddition", "toolRemoval")
+    opaque_in_results = ("searchResult", "cachePoint")
     stand_in_tool = Tool(
         "no_tool", "No tools are available. Never call this.", {"type": "object", "properties": {}}
     )

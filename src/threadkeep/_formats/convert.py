@@ -21,6 +21,7 @@ from threadkeep._formats.parts import (
 )
 from threadkeep._formats.record import Record
 from threadkeep._formats.registry import CONVERSE, FORMATS
+from threadkeep._formats.unread import unread_keys
 from threadkeep._plain import Json, Refusal
 
 Report = Callable[[str], None]
@@ -55,6 +56,9 @@ class Messages(list[Json]):
 def carry(message: Message, source: Format, target: Format, report: Report) -> Message:
     """The message as `target` can write it."""
     parts, speaker = list(message.parts), message.speaker
+    # A provider's response may have these, and so may what an earlier version stored.
+    for key in unread_keys(source, message.raw, message) if message.raw else ():
+        report(f"what the message holds under {key!r:.60} is read by no format")
     if source is not target:
         parts = [p for part in parts if (p := _carry_part(part, message.role, target, report))]
         _report_beside_text(message.raw or {}, report)

@@ -38,7 +38,12 @@ from threadkeep._plain import Json, Refusal
 _ROLES: dict[str, Role] = {**shared.ROLES, "tool": "user", "function": "user"}
 _STOPS: dict[str, Stop] = {"length": "cut_off", "content_filter": "refused"}
 _OWN_KEYS = ("tool_calls", "tool_call_id", "function_call", "refusal", "reasoning_content")
-_OWN_BLOCKS = ("image_url", "input_audio", "file")
+_OWN_BLOCKS = ("image_url", "input_audio", "file", "refusal")
+# What compatible servers add.
+_SERVERS_BLOCKS = (
+    *("document_url", "video_url", "audio_url", "file_url", "input_video"),
+    *("image_embeds", "audio_embeds", "reference"),
+)
 _AUDIO_TYPES = {"audio/wav": "wav", "audio/mp3": "mp3"}
 # Other servers want their reasoning back under one of these keys.
 _THINKING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
@@ -53,12 +58,15 @@ class OpenAIChat(Format):
     max_id_length = 40
     names_speakers = True
     arguments_as_text = True
+    read_blocks = ("text", *_OWN_BLOCKS)
+    opaque_blocks = (*_SERVERS_BLOCKS, "thinking")
 
     def claims(self, item: Json) -> bool:
         return (
             item.get("role") in ("tool", "function", "developer")
             or any(key in item for key in _OWN_KEYS)
-            or has_block(item, lambda block: block.get("type") in _OWN_BLOCKS)
+            or any(item.get(key) for key in _THINKING_KEYS)
+            or has_block(item, _is_own_block)
         )
 
     def is_response(self, value: Json) -> bool:
@@ -94,6 +102,12 @@ class OpenAIChat(Format):
         if len(item) > 2 or content is None:
             parts = [*_read_thinking(item), *parts, *_read_extras(item)]
         return Message(role, parts, optional(item, "name", str), item)
+
+    def keys_read(self, item: Json) -> tuple[str, ...]:
+        if item["role"] in ("tool", "function"):
+            return _TOOL_KEYS
+        keys = (*_REQUEST_KEYS, *_OWN_KEYS, *_THINKING_KEYS)
+        return (*keys, "audio") if item["role"] == "assistant" else keys
 
     def write(self, message: Message) -> list[Json]:
         if message.raw and len(message.raw) == 2 and len(message.parts) == 1:
@@ -156,6 +170,13 @@ class OpenAIChat(Format):
     def mark_cache(self, request: Json, plan: CachePlan) -> None:
         leading = list(takewhile(lambda m: _ROLES[m["role"]] == "system", request["messages"]))
         shared.mark_system(request, leading[-1] if leading else None, "text", plan)
+
+
+def _is_own_block(block: Json) -> bool:
+    kind = block.get("type")
+    # Anthropic's thinking is a string, and Mistral's a list of blocks.
+    is_mistrals = kind == "thinking" and type(block.get("thinking")) is list
+    return kind in _OWN_BLOCKS or kind in _SERVERS_BLOCKS or is_mistrals
 
 
 def _request_keys(item: Json) -> Json:

@@ -57,7 +57,7 @@ _TAKEN_WITHOUT_ID = (
 )
 _ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
 _TRIGGER = "compaction_trigger"
-# Typed objects that are easily appended by mistake. Any other unknown type is kept as an item.
+# Typed objects that are easily appended by mistake. Any other unknown type is read as an item.
 _CONTENT_BLOCKS = (
     *_OWN_BLOCKS,
     *("text", "image", "document", "thinking", "redacted_thinking", "refusal", "image_url", "file"),
@@ -73,6 +73,19 @@ class OpenAIResponses(Format):
     messages_key = "input"
     itemised = True
     arguments_as_text = True
+    read_blocks = (*_OWN_BLOCKS, "text", "summary_text", "refusal")
+    opaque_blocks = opaque_in_results = ("input_audio", "input_video")
+    opaque_items = (
+        *_ANSWERS,
+        *_ANSWERS.values(),
+        *_CLIENT_ANSWERS,
+        *_CLIENT_ANSWERS.values(),
+        *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+        *("mcp_call", "mcp_list_tools", "clock_call", "clock_call_output"),
+        *("program", "program_output", "multi_agent_call", "multi_agent_call_output"),
+        *("agent_message", "additional_tools", "configuration_update", "item_reference"),
+        *("current_time_reminder", "reasoning_deadline", _TRIGGER),
+    )
 
     def claims(self, item: Json) -> bool:
         if "type" in item and ("role" not in item or item["type"] == "additional_tools"):
@@ -114,12 +127,20 @@ class OpenAIResponses(Format):
         role, parts = read_role(item, shared.ROLES), _read_content(item, "content")
         if role == "assistant":
             # Content in the user's block types is refused here, so it is written afresh.
-            is_input = has_block(item, lambda block: block["type"].startswith(("input_", "text")))
-            if is_input:
+            if not self.may_be_reply(item):
                 media = [part for part in parts if isinstance(part, Media)]
                 return Message(role, [Text(join_text(parts)), *media])
             return Message(role, [Text(join_text(parts), item)])
         return Message(role, parts, text_at(item, "name"), item)
+
+    def is_message(self, item: Json) -> bool:
+        return (item.get("type") or "message") == "message"
+
+    def may_be_reply(self, item: Json) -> bool:
+        return not has_block(item, lambda block: block["type"].startswith(("input_", "text")))
+
+    def content_of(self, item: Json, message: Message) -> Sequence[Part]:
+        return _read_content(item, "content") if message.role == "assistant" else message.parts
 
     def read_response(self, response: Json) -> Message:
         messages = each(response, "output", self.read)

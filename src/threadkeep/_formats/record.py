@@ -7,10 +7,12 @@ from typing import Any
 
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format, describe
+from threadkeep._formats.foreign import advice_for
 from threadkeep._formats.parts import Call, Message, Opaque, Outcome, Result, Thinking, leaves
 from threadkeep._formats.registry import CHAT, FORMATS, format_coded
 from threadkeep._formats.residue import restore, subtract
 from threadkeep._formats.streams import assemble
+from threadkeep._formats.unread import refuse_unread
 from threadkeep._plain import MAX_BATCH_BYTES, Allowance, Json, Refusal, plain
 
 MAX_BATCH_MESSAGES = 1_000_000
@@ -115,7 +117,12 @@ def to_record(
     try:
         record = _detect(value, format)
         _check_sides(record.message)
+        # A logged system prompt is read again through here, so whatever once passed still must.
+        if not record.is_response and place != "system":
+            refuse_unread(record.format, value, record.message)
     except Refusal as refusal:
+        if advice := advice_for(value):
+            refusal.cause += f" {advice}"
         raise refusal.as_error(place) from None
     record.incomplete = record.outcome is not None and record.outcome.stop is None
     return record
