@@ -21,6 +21,7 @@ from threadkeep._log.tool_book import ToolRun
 from threadkeep._log.tool_runs import Ledger
 from threadkeep._models.tracing import Span
 from threadkeep._plain import fingerprint
+from threadkeep._privacy.filter import mask_credentials
 
 _AWAITING = (
     "[This call has not run: it waits for a person's approval. Its outcome will follow. "
@@ -80,7 +81,8 @@ class Job:
     def fail(self, error: Exception, span: Span) -> Event:
         span.fail(type(error).__name__)
         logger.info("The tool %s raised an exception", self.tool.name, exc_info=error)
-        return self.finish(f"{type(error).__name__}: {error}", is_error=True)
+        # Clients often quote the URL or the header that failed, with its password or key.
+        return self.finish(mask_credentials(f"{type(error).__name__}: {error}"), is_error=True)
 
     def finish(self, text: str, *, is_error: bool) -> Event:
         def settle(ledger: Ledger) -> None:
@@ -162,6 +164,8 @@ class Triage:
             return
         if may_ask and job.tool.needs_approval(job.bound):
             self._commit(run, lambda ledger: ledger.ask(run))
+        elif may_ask and self.turn.may_have_run and not job.tool.idempotent:
+            self._commit(run, lambda ledger: ledger.start(run, None))  # so its outcome is unknown
         else:
             self._accept(job)
 

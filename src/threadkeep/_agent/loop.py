@@ -5,6 +5,7 @@ A first run, a resume after a crash and a resume after an approval are all this 
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 
 from threadkeep._agent.boundary import Boundary
@@ -221,7 +222,7 @@ class Run:
 
     def _record(self, completion: Completion, keep: bool) -> None:
         """A reply that is not kept was still paid for, so it is logged and withdrawn at once."""
-        draft = _draft(completion.record)
+        draft = _draft(replace(completion.record, by_agent=True))
         if keep:
             self._resources.append(self._log, [draft])
         else:

@@ -19,6 +19,7 @@ class Turn:
     wants_model: bool = False  # once every call has an answer
     runs: tuple[ToolRun, ...] = ()  # the open ones, of any reply
     fresh: tuple[ToolRun, ...] = ()  # that reply's calls that nobody has taken up
+    may_have_run: bool = False  # those calls, if another loop logged the reply
 
     @property
     def blocked(self) -> bool:
@@ -57,6 +58,7 @@ def read_turn(reader: Reader, only: int | None = None) -> Turn:
         runs=runs,
         # A call that nobody took up does not run behind a newer message, which may retract it.
         fresh=() if user_spoke or not calls else tuple(_fresh(reader, seq, record, runs, only)),
+        may_have_run=bool(calls) and not _is_agents(reader, seq, record),
     )
 
 
@@ -77,6 +79,11 @@ def stop_of(record: Record) -> Stop:
     if record.incomplete:
         return "cut_off"
     return (record.outcome and record.outcome.stop) or "finished"
+
+
+def _is_agents(reader: Reader, seq: int, record: Record) -> bool:
+    """Whether an Agent logged the reply at `seq`, which may have been replaced since."""
+    return record.by_agent or Record.from_body(reader.body(reader.entry(seq))).by_agent
 
 
 def _only_compacts(record: Record) -> bool:

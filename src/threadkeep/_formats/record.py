@@ -18,7 +18,7 @@ from threadkeep._plain import MAX_BATCH_BYTES, Allowance, Json, Refusal, plain
 MAX_BATCH_MESSAGES = 1_000_000
 MAX_BATCH_VALUES = 10_000_000
 
-_RESPONSE, _INCOMPLETE, _BY_FRAMEWORK = 1, 2, 4
+_RESPONSE, _INCOMPLETE, _BY_FRAMEWORK, _BY_AGENT = 1, 2, 4, 8
 _EVENT_TYPES = ("message_", "content_block_", "response.", "chat.completion.chunk", "chunk")
 _CONVERSE_EVENTS = frozenset(
     ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop")
@@ -33,6 +33,7 @@ class Record:
     incomplete: bool = False
     residue: list[Any] | None = None  # [a framework's name, what its message holds beyond `value`]
     by_framework: bool = False  # a framework wrote it in the user's role
+    by_agent: bool = False  # an Agent logged this reply, and so logs the start of each of its calls
 
     @property
     def items(self) -> list[Json]:
@@ -62,15 +63,21 @@ class Record:
 
     def body(self) -> list[Any]:
         flags = _RESPONSE * self.is_response | _INCOMPLETE * self.incomplete
-        flags |= _BY_FRAMEWORK * self.by_framework
+        flags |= _BY_FRAMEWORK * self.by_framework | _BY_AGENT * self.by_agent
         return [self.format.code, self.value, flags, *(self.residue or ())]
 
     @classmethod
     def from_body(cls, body: list[Any]) -> "Record":
         code, value, flags, *residue = body
-        is_response, incomplete = bool(flags & _RESPONSE), bool(flags & _INCOMPLETE)
-        format, by_framework = format_coded(code), bool(flags & _BY_FRAMEWORK)
-        return cls(format, value, is_response, incomplete, residue or None, by_framework)
+        return cls(
+            format_coded(code),
+            value,
+            is_response=bool(flags & _RESPONSE),
+            incomplete=bool(flags & _INCOMPLETE),
+            residue=residue or None,
+            by_framework=bool(flags & _BY_FRAMEWORK),
+            by_agent=bool(flags & _BY_AGENT),
+        )
 
 
 def to_records(given: object, format: Format | None, incomplete: bool = False) -> list[Record]:
