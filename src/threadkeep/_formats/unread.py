@@ -81,7 +81,7 @@ def unread_keys(format: Format, item: Json, message: Message) -> Iterator[str]:
         ):
             # Some libraries keep a second copy of the text, which loses nothing.
             said = _said(message)
-            if any(type(text) is bytes or text not in said for text in _texts(value)):
+            if any(isinstance(text, bytes) or text not in said for text in _texts(value)):
                 yield key
 
 
