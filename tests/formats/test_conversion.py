@@ -242,3 +242,10 @@ def test_a_callers_own_model_keeps_its_defaults(session):
 
     session.append(Question(content="hi"))
     assert session.messages() == [{"role": "user", "content": "hi", "tries": 0}]
+
+
+def test_a_system_prompt_that_no_format_reads_is_refused(session):
+    session.append({"role": "user", "content": "Hi"})
+    with pytest.raises(tk.InputError, match="system"):
+        session.context("anthropic", system=[{"type": "system-text", "value": "Be brief."}])
+    assert session.head == 1

@@ -320,3 +320,21 @@ def test_noticing_costs_one_read_and_only_after_another_writer(stores, monkeypat
         assert request_after(owned) == usual
     assert request_after(other.session("s")) == ["get", *usual]
     assert request_after(session) == usual
+
+
+def test_nothing_is_learned_from_a_message_that_was_lost_meanwhile(stores):
+    kept, other = stores
+    session = kept.session("chat", user="mina")
+    session.append(user("Hello."))
+    kept.memory("mina").recall("hello")
+    earlier = rows(kept)
+    session.append(user("I live in Daegu."))
+
+    def extract(said):
+        if "Daegu" in said[-1].text:
+            put_back(other, earlier)
+            other.session("chat").append(user("I live in Busan."))
+        return [tk.Candidate(said[-1].text, said[-1].text, [2])]
+
+    kept.memory("mina").learn("chat", learning=tk.Learning(extractor=extract))
+    assert [item.text for item in kept.memory("mina").list()] == ["I live in Busan."]

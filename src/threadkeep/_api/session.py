@@ -1,6 +1,7 @@
 """A session: one conversation's log, and the requests built from it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -231,8 +232,9 @@ class Session(Approvals, Delegations, Folds, Handovers):
 def _replacement(reader: Reader, found: edits.Standing, new: object) -> Packed:
     if found.original.kind is not Kind.MESSAGE:
         return board.reword(reader, found, require_text(new, "The new text"))
-    record, role = to_record(new, "message"), Record.from_body(found.body(reader)).message.role
-    if record.message.role != role:
+    old = Record.from_body(found.body(reader))
+    record = replace(to_record(new, "message"), by_framework=old.by_framework)
+    if record.message.role != (role := old.message.role):
         raise InputError(
             f"Entry {found.original.seq} is on the {role}'s side, and its replacement must be too. "
             "Withdraw it and append a new message instead."

@@ -54,11 +54,14 @@ class Inputs:
     own_counter: bool
     builder: int = BUILDER_VERSION
 
-    def system_record(self) -> Record | None:
+    def system_record(self, *, logged: bool = True) -> Record | None:
         if self.system is None:
             return None
         return to_record(
-            {"role": "system", "content": self.system}, "system", self._system_format()
+            {"role": "system", "content": self.system},
+            "system",
+            self._system_format(),
+            logged=logged,
         )
 
     def _system_format(self) -> Format | None:
@@ -147,7 +150,7 @@ def gather(
         )
     if policy.provider:
         require_support(policy.provider, format)
-    return Inputs(
+    inputs = Inputs(
         format,
         plain(system, "system"),
         read_tools(tools, format),
@@ -157,6 +160,9 @@ def gather(
         settings(policy),
         policy.count_tokens is not None,
     )
+    if not isinstance(system, str):
+        inputs.system_record(logged=False)
+    return inputs
 
 
 def why_moved(old: Inputs, new: Inputs) -> str | None:

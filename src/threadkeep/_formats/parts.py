@@ -146,12 +146,12 @@ class Message:
     parts: Sequence[Part]
     speaker: str | None = None
     raw: Json | None = None
-    by_framework: bool = False  # a framework wrote it in the user's role
+    by_framework: bool = False  # a framework or its subagent wrote it, and the user never saw it
 
     @property
     def author(self) -> Role | Literal["tool"]:
         """Whose word the text is. What a framework wrote is trusted as a tool's output is."""
-        return "tool" if self.by_framework and self.role == "user" else self.role
+        return "tool" if self.by_framework and self.role != "system" else self.role
 
     @property
     def text(self) -> str:

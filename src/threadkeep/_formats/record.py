@@ -113,8 +113,14 @@ def _batch(given: Sequence[object], format: Format | None) -> Iterator[Record]:
 
 
 def to_record(
-    given: object, place: str, format: Format | None = None, allowance: Allowance | None = None
+    given: object,
+    place: str,
+    format: Format | None = None,
+    allowance: Allowance | None = None,
+    *,
+    logged: bool = False,
 ) -> Record:
+    """Check one message or response. What was `logged` once must still pass, unread or not."""
     value = plain(given, place, allowance)
     if type(value) is not dict:
         raise InputError(
@@ -124,8 +130,7 @@ def to_record(
     try:
         record = _detect(value, format)
         _check_sides(record.message)
-        # A logged system prompt is read again through here, so whatever once passed still must.
-        if not record.is_response and place != "system":
+        if not record.is_response and not logged:
             refuse_unread(record.format, value, record.message)
     except Refusal as refusal:
         if advice := advice_for(value):

@@ -96,6 +96,7 @@ class Learner:
         await self._storage(partial(retracting.retract_replaced, self._scope.services, log, done))
         read = partial(excerpts.read_next, self._scope.services, space, log, until)
         room = await self._storage(self._room)
+        mark = await self._storage(lambda: log.reader().mark)
         rest = await self._storage(read)
         while rest:
             part, left = excerpts.split(rest, room)
@@ -107,10 +108,14 @@ class Learner:
                     raise
                 room = excerpts.size(part.said) // 2
                 continue
+            if not await self._storage(lambda: log.reader().holds(mark)):
+                # A failover or a prune took messages away while the model read them.
+                return await self.learn(log)
             new = await self._storage(partial(self._vet, log, part.said, candidates))
             await self._consolidate(log, space, new)
             await self._storage(partial(self._scope.change, partial(_advance, log, part), space))
             rest = left or await self._storage(read)
+        return None
 
     def _room(self) -> int:
         if self._model is None:

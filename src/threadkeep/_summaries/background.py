@@ -79,7 +79,7 @@ def _prepare(model: Model, log: Log, claim: jobs.Claim) -> None:
         earlier = _candidate(log, reader) or last_fold(reader)[1].summary
         return read_material(reader, earlier, order.end)
 
-    material = log.read(read)
+    mark, material = log.read(lambda reader: (reader.mark, read(reader)))
     if not material.passages:
         return
     try:
@@ -91,6 +91,8 @@ def _prepare(model: Model, log: Log, claim: jobs.Claim) -> None:
             raise
         _logger.warning("A summary failed its checks and was not kept. explain() gives the cause.")
         return
+    if not log.reader().holds(mark):
+        return  # a failover or a prune took some of it while the model wrote
     claim.commit([Put(log.key, _CANDIDATE, compress(msgspec.msgpack.encode(summary)))])
     _report(log, claim, "")
 

@@ -99,7 +99,7 @@ def test_an_agent_that_runs_as_a_tool_on_a_session_of_its_own(serve, store, sess
     assert [one.record.by_framework for one in Link(inner, "test").history()[0]] == [True, True]
     Chat(*MAIN[0], store.session("later", user="mina")).run("Is the zebra account all right?")
     sent = json.dumps(server.requests[-1].body)
-    assert "flagged" not in sent
+    assert "flagged" not in sent and "frozen" not in sent
 
 
 @pytest.mark.parametrize("pair", MAIN[:2], ids=lambda pair: pair[0])
