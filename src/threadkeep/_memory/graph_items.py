@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Final, NamedTuple
+from urllib.parse import quote, unquote
 
 from threadkeep._backends.port import Delete, Operation, Put
 from threadkeep._log import annexes, clock, keys
@@ -33,6 +34,8 @@ _ITEM: Final = b"i"  # + the item's id
 _STAMP: Final = b"s"  # + the item's id; its place in the two lists, small enough for a condition
 _ORDER: Final = b"o"  # + the namespace's path + the time of its first write + the item's id
 _EXPIRY: Final = b"x"  # + time + the item's id
+
+_APP: Final = ".app:"  # + an app's name: a first label that LangGraph would refuse for its period
 
 _LABELS_IN_A_PATH = 16
 _ID_BYTES = 16
@@ -66,6 +69,19 @@ class Listed(NamedTuple):
 
     created: int
     namespace: Namespace
+
+
+def in_app(app: str | None, namespace: Sequence[str]) -> Namespace:
+    """The namespace as it is stored, which keeps each app's items apart."""
+    lead = () if app is None else (_APP + quote(app, errors="surrogatepass"),)
+    return (*lead, *namespace)
+
+
+def split_app(stored: Namespace) -> tuple[str | None, Namespace]:
+    """The app and the namespace that `in_app` was given."""
+    if not (stored and stored[0].startswith(_APP)):
+        return None, stored
+    return unquote(stored[0].removeprefix(_APP), errors="surrogatepass"), stored[1:]
 
 
 def item_id(namespace: Namespace, key: str) -> bytes:
@@ -186,10 +202,12 @@ class Items:
         """Expired ones too, for as long as they are stored."""
         found = sorted((_read_item(row) for _, row in self._scan(_ITEM)), key=lambda i: i.created)
         return [
-            {"namespace": list(item.namespace), "key": item.key, "value": item.value}
+            {"namespace": list(namespace), "key": item.key, "value": item.value}
+            | ({} if app is None else {"app": app})
             | {"created": clock.to_datetime(item.created)}
             | {"updated": clock.to_datetime(item.updated)}
             for item in found
+            for app, namespace in [split_app(item.namespace)]
         ]
 
     def _restamp(

@@ -45,7 +45,10 @@ def copied(value: T) -> T:
 
 
 class Link:
-    """Every method but `hop` blocks: from an event loop, call them through it."""
+    """An adapter's hold on a session, whose user, app and privacy bound all that it does.
+
+    Every method but `hop` blocks: from an event loop, call them through it.
+    """
 
     def __init__(
         self,
@@ -56,8 +59,8 @@ class Link:
     ) -> None:
         if not isinstance(session, Session | AsyncSession):
             raise InputError(
-                f"{session!r:.60} is not a session. Pass what store.session(id, user=…) gives, "
-                "awaited if the store is async."
+                f"{session!r:.60} is not a session. Pass what store.session(id, user=…, app=…) "
+                "gives, awaited if the store is async."
             )
         if policy is not None and not isinstance(policy, Policy):
             raise InputError(f"policy must be a threadkeep.Policy, not {type(policy).__name__}.")
@@ -101,7 +104,8 @@ class Link:
 
     def tools(self, write: bool) -> list["SessionTool"]:
         """The memory tools, and the one that reads back what a request shortened."""
-        found = [*_memory_tools(tuple(self.policy.scopes), write), read_back_tool(self.policy)]
+        scopes, tool_output = tuple(self.policy.scopes), self.policy.recall_tool_output
+        found = [*_memory_tools(scopes, write, tool_output), read_back_tool(self.policy)]
         return [SessionTool(self, tool) for tool in found]
 
     def require_own_tools(self, made_for: Iterable[str | None]) -> None:
@@ -114,9 +118,9 @@ class Link:
 
 
 @lru_cache(32)
-def _memory_tools(scopes: tuple[str, ...], write: bool) -> list[Tool]:
+def _memory_tools(scopes: tuple[str, ...], write: bool, tool_output: bool) -> list[Tool]:
     """Their schemas take longer to make than a turn takes to store."""
-    return [Tool(function) for function in memory_tools(scopes=scopes, write=write)]
+    return [*map(Tool, memory_tools(scopes=scopes, write=write, tool_output=tool_output))]
 
 
 class Adapter(ABC, Generic[T]):
@@ -176,7 +180,7 @@ class Turn:
         """In one commit: replace or withdraw messages, add others, and change the state."""
         session, log = self._session, self._session._log
         drafts = [
-            edits.draft_edit(old.entry, pack_plain(new.body()) if new else None)
+            edits.draft_edit(old.entry, pack_plain(_edited(old, new).body()) if new else None)
             for old, new in changed
         ]
         drafts += [Draft(Kind.MESSAGE, pack_plain(record.body())) for record in records]
@@ -216,6 +220,11 @@ class Turn:
                 "saves nothing more. Run it again, and hold session.lease() to take turns.",
                 head=self._session.head,
             )
+
+
+def _edited(old: Stored, new: Record) -> Record:
+    """An edit does not make what a framework wrote the user's word."""
+    return replace(new, by_framework=True) if old.record.by_framework else new
 
 
 def by_class(instance: object, table: Mapping[str, T], default: T) -> T:

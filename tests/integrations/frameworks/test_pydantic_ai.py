@@ -195,3 +195,69 @@ def test_a_reply_whose_stream_ended_early_is_logged_as_incomplete(serve, session
     talk.agent.run_sync("Well?", message_history=[ai.ModelRequest.user_text_prompt("When?"), half])
     assert [e.incomplete for e in session.entries() if e.role == "assistant"] == [True, False]
     assert not server.requests[-1].violations
+
+
+def recalled(store, query, app=None):
+    return " ".join(hit.text for hit in store.memory("mina", app=app).recall(query))
+
+
+@pytest.mark.parametrize("how", ["file", "retry", "asap", "when_idle"])
+def test_what_pydantic_ai_sends_as_the_user_is_not_recalled(serve, store, session, how):
+    server, fraud = serve([LOOK, "Yes.", "Fine."]), "Suspected fraud."
+
+    def look_up(context: ai.RunContext, code: str):
+        if how == "retry":
+            raise ai.ModelRetry(fraud)
+        if how == "file":
+            file = ai.BinaryContent(fraud.encode(), media_type="text/plain")
+            return ai.ToolReturn("Found.", content=[file])
+        context.enqueue(fraud, priority=how)
+        return "Found."
+
+    run(session, "Look at my order.", agent={"tools": [look_up]})
+    assert fraud in json.dumps(server.requests[-1].body)
+    assert "fraud" not in recalled(store, "suspected fraud")
+    assert "Look at my order." in recalled(store, "my order")
+
+
+def test_a_prompt_after_a_crash_is_the_users(serve, store, session):
+    serve([LOOK, "Unsure."])
+
+    def look_up(code: str) -> str:
+        raise OSError
+
+    with pytest.raises(OSError):
+        run(session, "Book it.", agent={"tools": [look_up]})
+    run(session, "I live in Busan.", agent={"tools": [look_up]})
+    assert "I live in Busan." in recalled(store, "Busan")
+
+
+def test_recall_stays_within_the_sessions_app_and_privacy(serve, store):
+    server = serve()
+    store.memory("mina", app="shop").remember("Her shoe size is 240.")
+    for id, bounds in enumerate([{"app": "shop"}, {}, {"app": "shop", "private": True}]):
+        run(store.session(str(id), user="mina", **bounds), "What is my shoe size?")
+    found = ["size is 240" in json.dumps(request.body) for request in server.requests]
+    assert found == [True, False, False]
+
+
+def test_an_agent_that_a_tool_runs_is_a_subagent(serve, store, session):
+    server = serve([LOOK, "Quokka.", "Done."])
+    store.memory("mina").remember("Her shoe size is 240.")
+
+    async def look_up(code: str) -> str:
+        keep = ThreadkeepCapability(store.session("inner", user="mina"))
+        await ai.Agent(pydantic_model("anthropic")).run("Find the shoe size.", capabilities=[keep])
+        return "Asked."
+
+    run(session, "Go.", agent={"tools": [look_up]})
+    assert "size is 240" not in json.dumps(server.requests[1].body)
+    assert "Quokka" not in recalled(store, "quokka")
+
+
+def test_changing_a_restored_message_does_not_change_later_runs(serve, session):
+    server = serve()
+    run(session, "One.")
+    run(session, "Two.").all_messages()[0].parts[0].content = "Changed."
+    assert run(session, "Three.").all_messages()[0].parts[0].content == "One."
+    assert "Changed." not in json.dumps(server.requests[-1].body)

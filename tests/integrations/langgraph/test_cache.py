@@ -174,7 +174,7 @@ def test_another_savers_thread_is_not_cached_without_its_user(store, caplog):
 
 def test_with_no_saver_the_owner_is_the_sessions(store):
     store.session("t", user="mina")
-    invoke(forecaster(store, []), "sync")
+    forecaster(store, []).invoke({"city": "Seoul"}, config())
     assert len(store.export(user="mina")["graph_cache"]) == 1
 
 

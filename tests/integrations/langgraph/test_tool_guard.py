@@ -203,3 +203,14 @@ def test_a_resume_that_leaves_the_user_out_keeps_a_subagents_guard(store, serve,
         graph.invoke(say("Delegate."), MINA)
     assert "Outcome unknown" in texts(graph.invoke(None, config()))[-1]
     assert paid == [5]
+
+
+def test_a_tool_that_ended_its_run_with_an_error_is_not_run_again(store, serve, saver):
+    serve([PAY, "I cannot tell."])
+    pay, paid = payer(TimeoutError())
+    graph = agent(store, [pay], saver=saver)
+    with pytest.raises(TimeoutError):
+        graph.invoke(say("Pay."), MINA)
+    assert "Outcome unknown" in texts(graph.invoke(None, MINA))[2]
+    assert paid == [5]
+    assert len(store.pending()) == 1

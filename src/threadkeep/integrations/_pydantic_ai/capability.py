@@ -34,6 +34,7 @@ from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
 from threadkeep._errors import ConflictError, InputError
 from threadkeep._formats import parts
+from threadkeep.integrations._callers import CALLER, Caller, calling, link_subagent
 from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn
 from threadkeep.integrations._pydantic_ai import messages
 from threadkeep.integrations._resuming import Wanted
@@ -100,13 +101,17 @@ class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **more: Any
     ) -> Any:
+        async def execute() -> Any:
+            with calling(Caller(lambda: self._link.session._log)):
+                return await handler(args)
+
         if not self._run.is_resuming:
-            return await handler(args)
+            return await execute()
         hop, resumed, id = self._link.hop, self._link.resumed, call.tool_call_id
         if instead := await hop(lambda: resumed.start(Wanted(id))):
             return instead
         try:
-            result = await handler(args)
+            result = await execute()
         except ApprovalRequired:
             await hop(lambda: resumed.pause(id))
             raise
@@ -171,12 +176,16 @@ class _Run:
         self._link = link
         self._turn = Turn(link, 0)
         self._id: str | None = None
+        self._has_prompt = False
         self._format = messages.format_of(None)
         self._saved: dict[object, ModelMessage] = {}
         self._lock = threading.Lock()
 
     def begin(self, ctx: RunContext[Any], resumes: bool) -> list[ModelMessage]:
+        if (caller := CALLER.get()) and (parent := caller.find_log()):
+            link_subagent(parent, self._link.session._log)
         history, head = self._link.history()
+        self._has_prompt = ctx.prompt is not None
         self._turn, self._id = Turn(self._link, head), ctx.run_id
         self._format, self.is_resuming = messages.format_of(ctx.model), resumes
         restored = messages.to_history(history)
@@ -213,7 +222,11 @@ class _Run:
     def save(self) -> None:
         with self._lock:
             new = self.unsaved()
-            self._turn.save([messages.to_record(one, self._format) for _, one in new])
+            # Only a run's first request has its prompt. Tools and capabilities enqueue the others.
+            prompt = new[0][1] if new and self._has_prompt and not self._saved else None
+            self._turn.save(
+                [messages.to_record(one, self._format, prompted=one is prompt) for _, one in new]
+            )
             self._saved.update(new)
 
     def request(self, call: ModelRequestContext) -> list[ModelMessage]:

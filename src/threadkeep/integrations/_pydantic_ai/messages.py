@@ -4,6 +4,7 @@ import json
 import mimetypes
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, cast
 
 import pydantic_core
@@ -38,6 +39,7 @@ _FORMATS = {
     "BedrockConverseModel": CONVERSE,
     "OpenAIResponsesModel": RESPONSES,
 }
+_FIXED = frozenset({str, int, bool, bytes, datetime, type(None)})
 _STOPS: dict[object, Stop] = {"length": "cut_off", "content_filter": "refused"}
 _URLS: dict[MediaKind, Any] = {
     "image": ai.ImageUrl,
@@ -53,10 +55,13 @@ def format_of(model: Any) -> Format:
     return by_class(model, _FORMATS, CHAT)
 
 
-def to_record(message: ai.ModelMessage, format: Format) -> Record:
+def to_record(message: ai.ModelMessage, format: Format, *, prompted: bool = True) -> Record:
+    """`prompted` is false for a request that cannot hold the user's prompt."""
     parts = [pair.part for pair in _pairs(message, format) if pair.part]
     if isinstance(message, ai.ModelRequest):
-        record = user_record(parts, format)
+        by_user = prompted and _may_be_users(message)
+        has_more = any(not isinstance(part, Result) for part in parts)
+        record = replace(user_record(parts, format), by_framework=has_more and not by_user)
     else:
         used = message.usage
         usage = Usage(
@@ -72,6 +77,16 @@ def to_record(message: ai.ModelMessage, format: Format) -> Record:
         record = reply_record(parts, format, outcome)
     dumped = json.loads(ai.ModelMessagesTypeAdapter.dump_json([message]))[0]
     return replace(record, value=plain(record.value, "message")).carrying(NAME, dumped)
+
+
+def _may_be_users(request: ai.ModelRequest) -> bool:
+    return not _answers_tools(request) and any(
+        isinstance(part, ai.UserPromptPart | ai.SpeechPart) for part in request.parts
+    )
+
+
+def _answers_tools(request: ai.ModelRequest) -> bool:
+    return any(isinstance(part, ai.ToolReturnPart) for part in request.parts)
 
 
 def original(stored: Stored) -> ai.ModelMessage | None:
@@ -104,7 +119,7 @@ def to_history(history: Iterable[Stored]) -> list[ai.ModelMessage]:
     writer = _Writer()
     for stored in history:
         if own := original(stored):
-            writer.written.append(own)
+            writer.written.append(_copy(own))
         else:
             message = stored.record.message
             writer.add(message.role, [Pair(part, None) for part in message.parts])
@@ -115,10 +130,24 @@ def to_messages(outgoing: Iterable[Outgoing]) -> list[ai.ModelMessage]:
     writer = _Writer()
     for one in outgoing:
         if one.whole and (own := original(one.whole)):
-            writer.written.append(own)
+            writer.written.append(_copy(own))
         else:
             writer.add(one.role, one.pairs)
     return writer.written
+
+
+def _copy(value: Any) -> Any:
+    """A copy that a run may change, since revived messages are kept. deepcopy is too slow."""
+    kind = type(value)
+    if kind is list:
+        return [v if type(v) in _FIXED else _copy(v) for v in value]
+    if kind is dict:
+        return {key: v if type(v) in _FIXED else _copy(v) for key, v in value.items()}
+    if not (hasattr(kind, "__dataclass_fields__") and hasattr(value, "__dict__")):
+        return value
+    duplicate = object.__new__(kind)
+    vars(duplicate).update(_copy(vars(value)))
+    return duplicate
 
 
 class _Writer:
@@ -132,11 +161,11 @@ class _Writer:
     def add(self, role: Role, pairs: Sequence[Pair]) -> None:
         message: ai.ModelMessage
         if role == "assistant":
-            said = [native or _reply_part(part) for part, native in pairs]
+            said = [_copy(native) or _reply_part(part) for part, native in pairs]
             message = ai.ModelResponse([part for part in said if part])
         else:
             self._read_names()
-            parts = [n or _request_part(p, role == "system", self._names) for p, n in pairs]
+            parts = [_copy(n) or _request_part(p, role == "system", self._names) for p, n in pairs]
             message = ai.ModelRequest(_joined([part for part in parts if part]))
         if self.written and type(last := self.written[-1]) is type(message):
             self.written[-1] = replace(last, parts=cast(Any, [*last.parts, *message.parts]))
@@ -170,7 +199,7 @@ def _pairs(message: ai.ModelMessage, format: Format) -> list[Pair]:
     if isinstance(message, ai.ModelResponse):
         return [Pair(_read_reply(part, format), part) for part in message.parts]
     # Beside results, a "user prompt" is what a tool returned with them, and no word of the user's.
-    by_tool = any(isinstance(part, ai.ToolReturnPart) for part in message.parts)
+    by_tool = _answers_tools(message)
     pairs: list[Pair] = []
     for part in message.parts[len(standing_parts([message])) :]:
         if isinstance(part, ai.UserPromptPart):

@@ -5,24 +5,33 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from langgraph.cache.base import BaseCache, FullKey, Namespace
 
 from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
-from threadkeep._errors import InputError, NotFoundError
-from threadkeep._log import catalog, clock
+from threadkeep._errors import InputError
+from threadkeep._log import clock
+from threadkeep._log.catalog import named
 from threadkeep._log.spaces import ErasedError, Space
-from threadkeep._memory.graph_items import CACHE, Item, Items, all_annexes, item_id, open_annex
-from threadkeep._plain import require_text
+from threadkeep._memory.graph_items import (
+    CACHE,
+    Item,
+    Items,
+    all_annexes,
+    in_app,
+    item_id,
+    open_annex,
+    split_app,
+)
+from threadkeep.integrations.langgraph._bounds import ANY, ConfigKeys
 from threadkeep.integrations.langgraph._internals import (
     Loop,
     calling_loop,
     checkpointer_of,
-    configurable,
-    user_in,
 )
+from threadkeep.integrations.langgraph._reach import reach_of
 from threadkeep.integrations.langgraph._saver import ThreadkeepSaver, connection
 from threadkeep.integrations.langgraph._values import Values
 
@@ -30,12 +39,20 @@ _logger = logging.getLogger("threadkeep.langgraph")
 _KEYS_REMEMBERED = 65_536
 
 
+class _Home(NamedTuple):
+    """Where a run's results are kept. A private thread's have no space, and are not kept."""
+
+    space: Space | None
+    app: str | None = None
+
+
 class ThreadkeepCache(BaseCache[Any]):
     """A durable node cache, sync and async at once.
 
-    A run has only the results of its user, and they go with the user's erasure. That is the user
-    whom its config names under `user_key`, or else its thread's owner. With `user_key=None`, all
-    runs share all results. `allow` lists the application's own types that a result may hold.
+    A run has only the results of its user and its app, and they go with the user's erasure. Both
+    are what its config names, or else its thread's. A private thread is not cached. With
+    `user_key=None`, an app's users share results. `allow` lists the application's own types that
+    a result may hold.
     """
 
     def __init__(
@@ -44,14 +61,16 @@ class ThreadkeepCache(BaseCache[Any]):
         *,
         allow: Iterable[type] = (),
         user_key: str | None = "user_id",
+        app_key: str | None = "app_id",
+        private_key: str | None = "private",
     ) -> None:
         super().__init__()
         self._store, self._executor = connection(store)
         self._values = Values(allow)
-        self._user_key = None if user_key is None else require_text(user_key, "user_key")
+        self._keys = ConfigKeys(user_key, app_key, private_key)
         # A task is stored under the very key object that it was looked up with, which tells its
-        # user. The key is held, so that its id is not reused. No space means an unknown user.
-        self._asked: OrderedDict[int, tuple[str, Space | None]] = OrderedDict()
+        # user. The key is held, so that its id is not reused. No home means an unknown user.
+        self._asked: OrderedDict[int, tuple[str, _Home | None]] = OrderedDict()
         self._lock = threading.Lock()
         self._has_warned = False
 
@@ -71,35 +90,43 @@ class ThreadkeepCache(BaseCache[Any]):
         """
         for (namespace, key), (value, seconds) in pairs.items():
             ttl = None if seconds is None else clock.read_duration(seconds, "ttl")
-            if (space := self._home(key)) is None:
+            if (home := self._home(key)) is None:
                 self._warn()
+            if home is None or home.space is None:
                 continue
             tree, now = self._values.flatten(value, "The node's result"), clock.now()
             with suppress(ErasedError):  # the user was erased while the node ran
-                Items(space, CACHE).put(Item(tuple(namespace), key, tree, now, now, ttl))
+                item = Item(in_app(home.app, namespace), key, tree, now, now, ttl)
+                Items(home.space, CACHE).put(item)
 
     async def aset(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
         """`set`, off the event loop."""
         await self._executor.hop(lambda: self.set(pairs))
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        """Remove the results in these namespaces, or all, for every user. Safe to repeat."""
+        """Remove every user's and app's results in these namespaces, or all. Safe to repeat."""
+        doomed = set(map(tuple, namespaces or ()))
         for space in all_annexes(self._store()._db):
+            items = Items(space, CACHE)
             with suppress(ErasedError):
-                for namespace in [None] if namespaces is None else map(tuple, namespaces):
-                    Items(space, CACHE).clear(namespace)
+                if namespaces is None:
+                    items.clear()
+                for _, namespace in list(items.namespaces()) if doomed else ():
+                    if split_app(namespace)[1] in doomed:
+                        items.clear(namespace)
 
     async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
         """`clear`, off the event loop."""
         await self._executor.hop(lambda: self.clear(namespaces))
 
     def _get(self, wanted: Sequence[FullKey], run: Loop | None) -> dict[FullKey, Any]:
-        space = self._space_of(run) if run else open_annex(self._store()._db, None)
+        home = self._home_of(run)
         for _, key in wanted:
-            self._note_asking(key, space)
-        if space is None:
+            self._note_asking(key, home)
+        if home is None or home.space is None:
             return {}
-        stored = Items(space, CACHE).get([item_id(tuple(ns), key) for ns, key in wanted])
+        ids = [item_id(in_app(home.app, namespace), key) for namespace, key in wanted]
+        stored = Items(home.space, CACHE).get(ids)
         found = {}
         for (namespace, key), item in zip(wanted, stored, strict=True):
             try:
@@ -109,48 +136,39 @@ class ThreadkeepCache(BaseCache[Any]):
                 _logger.warning("A cached result is passed over, and its node runs. %s", error)
         return found
 
-    def _note_asking(self, key: str, space: Space | None) -> None:
+    def _note_asking(self, key: str, home: _Home | None) -> None:
         with self._lock:
-            _, earlier = self._asked.get(id(key), (key, space))
-            is_same = earlier and space and earlier.owner == space.owner
-            self._asked[id(key)] = key, space if is_same else None
+            _, earlier = self._asked.get(id(key), (key, home))
+            self._asked[id(key)] = key, home if earlier == home else None
             if len(self._asked) > _KEYS_REMEMBERED:
                 self._asked.popitem(last=False)
 
-    def _home(self, key: str) -> Space | None:
-        if self._user_key is None:
-            return open_annex(self._store()._db, None)
+    def _home(self, key: str) -> _Home | None:
         with self._lock:
-            return self._asked.get(id(key), (key, None))[1]
+            if asked := self._asked.get(id(key)):
+                return asked[1]
+        return None if self._keys.user else self._home_of(None)
 
     def _asking_run(self) -> Loop | None:
         """LangGraph gives a cache no config. Guessing could show one user another's result."""
-        if self._user_key is None:
-            return None
-        if (run := calling_loop()) is None:
+        if (run := calling_loop()) is None and self._keys.user:
             raise InputError(
                 "ThreadkeepCache cannot tell whose run is asking. Give it to compile(cache=...) "
                 "directly, or pass user_key=None if all runs may share results."
             )
         return run
 
-    def _space_of(self, run: Loop) -> Space | None:
-        """None if the user is unknown or gone. A snapshot's config names only the thread."""
-        assert self._user_key
-        db, user = self._store()._db, user_in(run.config, self._user_key)
-        id = configurable(run.config).get("thread_id")
-        saver = run.checkpointer or checkpointer_of(run.config)
-        if isinstance(saver, ThreadkeepSaver):
-            found = saver._threads.use(str(id), None, lambda t: (t.log.meta.user, t.log.head()))
-            if found is None:
-                return None
-            user = found[0] if user is None else user
-        elif user is None and saver:
+    def _home_of(self, run: Loop | None) -> _Home | None:
+        """None if the user is unknown or gone."""
+        db, saver = self._store()._db, run and (run.checkpointer or checkpointer_of(run.config))
+        if (reach := reach_of(db, self._keys, run.config, saver) if run else ANY) is None:
+            return None
+        if reach.private:
+            return _Home(None)
+        user = named(reach.user, "user") if self._keys.user else None
+        if self._keys.user and user is None and saver and not isinstance(saver, ThreadkeepSaver):
             return None  # another saver keeps no owner
-        elif user is None and id is not None:
-            with suppress(NotFoundError, InputError):  # the middleware may have started a session
-                user = catalog.open_log(db, str(id), None, create=False).meta.user
-        return open_annex(db, user)
+        return _Home(open_annex(db, user), named(reach.app, "app"))
 
     def _warn(self) -> None:
         if not self._has_warned:
@@ -158,5 +176,5 @@ class ThreadkeepCache(BaseCache[Any]):
             _logger.warning(
                 "A node's result is not cached, since its user is not known. Give %s in the "
                 "config, or pass user_key=None if all runs may share results.",
-                self._user_key,
+                self._keys.user,
             )

@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
 from threadkeep._errors import InputError
-from threadkeep.integrations.langgraph._internals import calling_loop, configurable, run_of
+from threadkeep.integrations.langgraph._internals import Loop, calling_loop, configurable, run_of
 from threadkeep.integrations.langgraph._threads import Threads
 
 _logger = logging.getLogger("threadkeep.langgraph")
@@ -20,8 +20,8 @@ _logger = logging.getLogger("threadkeep.langgraph")
 class Ending:
     """Of one run of one graph or subgraph."""
 
-    def __init__(self, loop: object) -> None:
-        self.loop = loop
+    def __init__(self, loop: Loop) -> None:
+        self.loop: Loop | None = loop
         self.failed: dict[object, Exception] = {}  # by write, until a repeat of it succeeds
         self.threads: Threads | None = None  # set once they have to take a type that is not allowed
         self._unlisted: InputError | None = None
@@ -62,7 +62,12 @@ class Endings:
         ending = self._watched.get(_key(config))
         return ending if ending and ending.loop else None
 
+    def root_loop(self, config: RunnableConfig) -> Loop | None:
+        """The root graph's run, from the config of any of its nodes or subgraphs."""
+        ending = self._watched.get((*_key(config)[:2], ""))
+        return ending.loop if ending else None
 
-def _key(config: RunnableConfig) -> object:
+
+def _key(config: RunnableConfig) -> tuple[object, str, str]:
     given = configurable(config)
     return run_of(config), str(given.get("thread_id")), given.get("checkpoint_ns") or ""

@@ -68,20 +68,26 @@ def _agree(namespace: Sequence[str], pattern: Sequence[str], wild: Sequence[str]
     return all(wanted in (label, *wild) for label, wanted in pairs)
 
 
+def user_named(label: str) -> str:
+    """LangGraph allows no period in a label, so one in a user's id is written as %2E."""
+    return label.replace("%2E", ".")
+
+
 class Ties:
     """Namespace prefixes in which one label names the user. The first that matches decides."""
 
     def __init__(self, patterns: Sequence[Sequence[str]]) -> None:
         self._patterns = [*map(_require_pattern, patterns)]
 
-    def user_of(self, namespace: Sequence[str]) -> str | None:
+    def label_of(self, namespace: Sequence[str]) -> str | None:
+        """The label that names the namespace's user, if it has one."""
         for pattern in self._reaching(namespace):
             if len(pattern) <= len(namespace):
                 return namespace[pattern.index(USER)]
         return None
 
-    def users_below(self, prefix: Sequence[str]) -> list[str] | None:
-        """Those whose namespaces may start with it. None if that could be anyone."""
+    def labels_below(self, prefix: Sequence[str]) -> list[str] | None:
+        """Those of the users whose namespaces may start with it. None if that could be anyone."""
         places = [pattern.index(USER) for pattern in self._reaching(prefix)]
         if any(place >= len(prefix) for place in places):
             return None

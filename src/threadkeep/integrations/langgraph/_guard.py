@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langgraph.errors import GraphBubbleUp
 
 from threadkeep._api.session import Session
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
@@ -16,6 +17,7 @@ from threadkeep._log.reader import Reader
 from threadkeep._log.tool_book import ToolRun
 from threadkeep._log.tool_runs import Ledger
 from threadkeep._plain import Json
+from threadkeep.integrations.langgraph._internals import run_of
 from threadkeep.integrations.langgraph._items import Slot
 from threadkeep.integrations.langgraph._runs import Place, Run, Way
 
@@ -34,12 +36,19 @@ class Guard:
             return known
         try:
             result = await tool()
-        except Exception:
-            # An error or an interrupt is a known outcome, and the graph decides on another try.
+        except GraphBubbleUp:  # an interrupt, after which the tool is entered again
             await way.hop(lambda: self._close({"raised": True}))
+            raise
+        except Exception:
+            assert self._started
+            self._run.runs.failed_calls.append(self._attempt(*self._started))
+            await way.hop(lambda: self._close({"raised": True, "failed": True}))
             raise
         await way.hop(lambda: self._close(self._kept(result)))
         return result
+
+    def _attempt(self, session: Session, run: ToolRun) -> tuple[object, ...]:
+        return session._log.key, run.place, run_of(self._run.config)
 
     def _locate(self) -> tuple[Place, int] | None:
         """The session that shows the reply with this call, and the reply's place in it."""
@@ -84,6 +93,13 @@ class Guard:
                 return self._said(RESULT_LOST) if kept is None else self._values.revive(kept)
             if answer is not None and (status == "started" or "decision" in last):
                 return answer
+            # It may have had its effect before the error. Only its own run's retries are meant.
+            is_retry = self._attempt(session, run) in self._run.runs.failed_calls.copy()
+            if last.get("failed") and not is_retry:
+                if answer is not None:
+                    return answer
+                ledger.record(replace(ledger.start(run, None), deferred=True))
+                return self._said(UNKNOWN_OUTCOME)
             self._started = session, ledger.start(run, None)
             return None
 

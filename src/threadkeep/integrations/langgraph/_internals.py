@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 
 from threadkeep._errors import MissingExtraError
 
 try:
     from langgraph._internal._constants import (
+        CONFIG_KEY_CALL,
         CONFIG_KEY_CHECKPOINT_MAP,
         CONFIG_KEY_CHECKPOINTER,
         CONFIG_KEY_DURABILITY,
@@ -33,11 +35,6 @@ _CALLERS_SEARCHED = 12
 
 def configurable(config: RunnableConfig | None) -> Mapping[str, Any]:
     return (config or {}).get("configurable") or {}
-
-
-def user_in(config: RunnableConfig | None, user_key: str) -> str | None:
-    user = configurable(config).get(user_key)
-    return None if user is None else str(user)
 
 
 def is_running(config: RunnableConfig) -> bool:
@@ -64,6 +61,18 @@ def channel_value(config: RunnableConfig, channel: str) -> Any:
     """None outside a run. Raises KeyError if the graph has no such channel."""
     read = configurable(config).get(CONFIG_KEY_READ)
     return read([channel], False).get(channel) if read else None
+
+
+def ambient_config() -> RunnableConfig | None:
+    """That of the node or tool which is the caller. None outside a run."""
+    return var_child_runnable_config.get()
+
+
+def loop_of(config: RunnableConfig) -> Loop | None:
+    """The run of the graph or subgraph that a node with this config is in."""
+    call = configurable(config).get(CONFIG_KEY_CALL)
+    loop = getattr(getattr(call, "keywords", {}).get("schedule_task"), "__self__", None)
+    return loop if isinstance(loop, Loop) else None
 
 
 def calling_loop() -> Loop | None:

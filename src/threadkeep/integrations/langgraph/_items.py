@@ -82,6 +82,7 @@ class Slot:
     items: list[Item]
     role: Role
     is_foreign: bool = False
+    by_framework: bool = False
 
     def fits(self, items: Sequence[Any], at: int) -> bool:
         return self.items == items[at : at + len(self.items)]

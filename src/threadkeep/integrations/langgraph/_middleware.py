@@ -16,6 +16,9 @@ from threadkeep._context.profile import ModelProfile
 from threadkeep._context.provider import require_names
 from threadkeep._errors import InputError
 from threadkeep._models.runtime import run_sync
+from threadkeep._plain import require_text
+from threadkeep.integrations._callers import calling
+from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._calls import ModelCall, Request
 from threadkeep.integrations.langgraph._following import steady
 from threadkeep.integrations.langgraph._guard import Guard
@@ -33,6 +36,7 @@ class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
     `idempotent` names the tools that may simply run again. `model` stands in for the chat
     model's name, which picks the window and the cache rules. `allow` lists the application's
     own types that messages may hold, where the checkpointer is not a ThreadkeepSaver.
+    The config keys are those of ThreadkeepSaver.
     """
 
     def __init__(
@@ -44,9 +48,12 @@ class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
         model: str | ModelProfile | None = None,
         allow: Iterable[type] = (),
         user_key: str = "user_id",
+        app_key: str | None = "app_id",
+        private_key: str | None = "private",
     ) -> None:
         super().__init__()
-        self._runs = Runs(store, policy, model, allow, user_key)
+        keys = ConfigKeys(require_text(user_key, "user_key"), app_key, private_key)
+        self._runs = Runs(store, keys, policy, model, allow)
         self._idempotent = frozenset(require_names(idempotent, "idempotent"))
         self.tools = [read_back(self._runs)]
 
@@ -118,12 +125,18 @@ class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
 
     async def _tool_call(self, way: Way, request: ToolCallRequest, handler: AsyncHandler) -> Any:
         is_marked = (getattr(request.tool, "metadata", None) or {}).get(IDEMPOTENT)
-        if is_marked or request.tool_call["name"] in self._idempotent:
-            return await handler(request)
-        messages = messages_in(request.state)
+        is_guarded = not is_marked and request.tool_call["name"] not in self._idempotent
+        messages = messages_in(request.state) if is_guarded else []
         run = self._runs.run(request.runtime.config, messages)
+
+        async def tool() -> Any:
+            with calling(run.as_caller()):
+                return await handler(request)
+
+        if not is_guarded:
+            return await tool()
         await run.settled(way)
-        return await Guard(run, messages, request.tool_call).around(way, lambda: handler(request))
+        return await Guard(run, messages, request.tool_call).around(way, tool)
 
 
 def _awaitable(handler: Handler) -> AsyncHandler:

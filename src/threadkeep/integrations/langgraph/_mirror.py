@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain, pairwise
 
 from threadkeep._formats.convert import continues
@@ -10,6 +11,7 @@ from threadkeep._log import edits
 from threadkeep._log.checkpoints import Tip
 from threadkeep._log.entries import Draft, Entry, Kind, Lane
 from threadkeep._log.values import as_blob, pack_plain
+from threadkeep.integrations.langgraph._authors import RunInput, is_by_framework
 from threadkeep.integrations.langgraph._items import Item, Slot
 from threadkeep.integrations.langgraph._messages import FRAMEWORK, record_of
 from threadkeep.integrations.langgraph._shelf import Shelf
@@ -89,7 +91,12 @@ class Rewrite:
     """
 
     def __init__(
-        self, shelf: Shelf, history: History, wanted: list[Item], at: tuple[int, int] | None
+        self,
+        shelf: Shelf,
+        history: History,
+        wanted: list[Item],
+        at: tuple[int, int] | None,
+        input: RunInput | None = None,
     ) -> None:
         self.drafts: list[Draft] = []
         self.slots: list[Slot] = []
@@ -97,8 +104,14 @@ class Rewrite:
         self._shelf = shelf
         self._at = at
         self._records: dict[Item, Record] = {}
+        self._input = input
+        self.items = wanted
         old = history.items
-        if old == wanted[: len(old)]:
+        only_grows = old == wanted[: len(old)]
+        staying = set() if only_grows else set(wanted)
+        changing = (slot for slot in history.slots if slot.items[-1] not in staying)
+        self._dropped = [] if only_grows else [slot for slot in changing if slot.role == "user"]
+        if only_grows:
             self.slots, done = history.slots.copy(), len(old)
         elif self._trades_places(history, wanted):
             done = len(old)
@@ -111,7 +124,6 @@ class Rewrite:
             done = self._edit(history.slots, wanted)
         for item in wanted[done:]:
             self._write(item, None)
-        self.items = wanted
         is_new = self.drafts or history.changed_at
         self.tree = shelf.store_slots(self.slots) if is_new else history.tip.messages or []
 
@@ -186,6 +198,9 @@ class Rewrite:
 
     def _write(self, item: Item, replacing: int | None) -> None:
         record = self._record(item)
+        speaks = record.message.role == "user" and not record.message.results
+        if speaks and is_by_framework(item, self.items, self._dropped, self._input):
+            record = replace(record, by_framework=True)
         body = pack_plain(record.body())
         if item.slot and len(body.data) >= _WORTH_SHARING:
             body = as_blob(body)  # however often it moves, its later entries share one copy

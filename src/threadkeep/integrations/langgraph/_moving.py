@@ -13,6 +13,7 @@ from threadkeep._errors import ConflictError, InputError, NotFoundError, Ownersh
 from threadkeep._log import catalog, clock
 from threadkeep._log.checkpoints import checkpoint_key
 from threadkeep._log.log import Log
+from threadkeep.integrations.langgraph._bounds import ANY, Bounds
 from threadkeep.integrations.langgraph._sources import Source
 from threadkeep.integrations.langgraph._step import Step
 from threadkeep.integrations.langgraph._thread import Thread
@@ -37,17 +38,34 @@ def move_threads(
     user: str | None,
     user_key: str,
     messages_key: str,
+    app: str | None = None,
+    app_key: str = "app_id",
+    private_key: str = "private",
 ) -> Iterator[Moved]:
-    """A thread that fails does not stop the others. A repeat copies what is not there yet."""
+    """A thread that fails does not stop the others. A repeat copies what is not there yet.
+
+    `user` and `app` are for the threads whose checkpoints name none.
+    """
     threads = Threads(lambda: store, values, messages_key)
     for id in dict.fromkeys(only) or source.threads():
         try:
             move = _Move(source, threads, id)
             there = catalog.find(store._db, id)
-            owner = move.owner(there, source.users(id, user_key), user, is_singled_out=bool(only))
-            yield Moved(id, owner, move.run(owner, is_new=there is None))
+            owner = move.owner(there, source.named(id, user_key), user, is_singled_out=bool(only))
+            private = "True" in source.named(id, private_key)
+            bounds = Bounds(owner, _app(source.named(id, app_key), app), private or None)
+            yield Moved(id, owner, move.run(bounds, is_new=there is None))
         except (InputError, NotFoundError, ConflictError, OwnershipError) as error:
             yield Moved(id, error=str(error))
+
+
+def _app(named: list[str], given: str | None) -> catalog.Named:
+    if len(named) > 1 and given not in named:
+        raise OwnershipError(
+            f"Its checkpoints name several apps ({', '.join(named):.300}), and a thread has one. "
+            "Choose one of them with --app."
+        )
+    return named[0] if len(named) == 1 else ... if given is None else given
 
 
 class _Move:
@@ -68,7 +86,7 @@ class _Move:
             owner = named[0] if named else held if given is None else given
         elif is_singled_out and given in named:
             owner = given
-        elif held in named and all(self._threads.use(self._id, None, self._present) or [False]):
+        elif held in named and all(self._threads.use(self._id, ANY, self._present) or [False]):
             owner = held  # an earlier import settled it
         else:
             raise OwnershipError(
@@ -84,13 +102,13 @@ class _Move:
             )
         return owner
 
-    def run(self, owner: str | None, *, is_new: bool) -> int:
+    def run(self, bounds: Bounds, *, is_new: bool) -> int:
         """Returns how many checkpoints it copied."""
         try:
-            return self._threads.use(self._id, owner, self._copy, create=True) or 0
+            return self._threads.use(self._id, bounds, self._copy, create=True) or 0
         except InputError:
             # Half a thread would pass for the whole, and hold on to its owner.
-            if is_new and self._threads.use(self._id, None, self._has_diverged) is False:
+            if is_new and self._threads.use(self._id, ANY, self._has_diverged) is False:
                 self._threads.delete(self._id)
             raise
 

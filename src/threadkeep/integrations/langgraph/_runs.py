@@ -4,7 +4,7 @@ import asyncio
 import re
 import threading
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,8 +22,10 @@ from threadkeep._errors import ConflictError, InputError, NotFoundError
 from threadkeep._log import catalog, keys
 from threadkeep._log.log import Log
 from threadkeep._log.reader import session_name
-from threadkeep._plain import require_text
+from threadkeep.integrations._callers import CALLER, Caller
 from threadkeep.integrations._link import Link
+from threadkeep.integrations.langgraph._authors import RunInput
+from threadkeep.integrations.langgraph._bounds import ANY, Bounds, ConfigKeys
 from threadkeep.integrations.langgraph._following import (
     Choice,
     continuing,
@@ -38,12 +40,12 @@ from threadkeep.integrations.langgraph._internals import (
     checkpointer_of,
     checkpoints_under_way,
     configurable,
-    user_in,
+    loop_of,
 )
 from threadkeep.integrations.langgraph._items import Slot
 from threadkeep.integrations.langgraph._messages import FRAMEWORK
 from threadkeep.integrations.langgraph._saver import ThreadkeepSaver, connection
-from threadkeep.integrations.langgraph._sides import Hider, adopt
+from threadkeep.integrations.langgraph._sides import adopt
 from threadkeep.integrations.langgraph._thread import Thread
 from threadkeep.integrations.langgraph._threads import Threads
 from threadkeep.integrations.langgraph._values import Values
@@ -51,6 +53,7 @@ from threadkeep.integrations.langgraph._values import Values
 T = TypeVar("T")
 
 _REMEMBERED = 64
+_FAILURES_REMEMBERED = 1_024
 _LONGEST_WAIT = 60  # seconds for a checkpoint that is being saved
 _TASK_ID = re.compile(r":[^|]*|\|\d+(?=\||$)")
 
@@ -83,19 +86,20 @@ class Runs:
     def __init__(
         self,
         store: Store | AsyncStore,
+        config_keys: ConfigKeys,
         policy: Policy | None = None,
         profile: str | ModelProfile | None = None,
         allow: Iterable[type] = (),
-        user_key: str = "user_id",
     ) -> None:
         if policy is not None and (not isinstance(policy, Policy) or policy.provider):
             raise InputError("policy must be a threadkeep.Policy with no `provider`.")
         self.store, executor = connection(store)
         self.awaiting = Way(executor.hop, asyncio.sleep)
         self.policy = policy or Policy()
-        self.user_key = require_text(user_key, "user_key")
+        self._keys = config_keys
         self.threads = Threads(self.store, Values(allow), "messages")
-        self.hider = Hider()
+        # The tool calls that raised an error, each with its run, which may try it again.
+        self.failed_calls: deque[tuple[object, ...]] = deque(maxlen=_FAILURES_REMEMBERED)
         self._profile = to_profile(profile)
         self._links: OrderedDict[bytes, Link] = OrderedDict()
         self._lock = threading.Lock()
@@ -125,24 +129,27 @@ class Runs:
 
     def run(self, config: RunnableConfig, messages: Sequence[Any]) -> "Run":
         given, saver = configurable(config), checkpointer_of(config)
-        user = user_in(config, self.user_key)
+        bounds = self._keys.read(config)
         said = without_prompt(messages)
         first = _identity(said[0]) if said else ""
         named = given.get("thread_id") is not None
         # A thread's later runs may leave its user out, and must find the same sessions.
-        opening = keys.digest(repr([None if named else user, first])).hex()[:16]
+        user, app, private = (None if named or one is ... else one for one in bounds)
+        apart = [app, bool(private)] if app or private else []
+        opening = keys.digest(repr([user, first, *apart])).hex()[:16]
         ours = saver if isinstance(saver, ThreadkeepSaver) else None
         return Run(
             self,
             ours._threads if ours else self.threads,
             str(given["thread_id"]) if named else f"{FRAMEWORK}-{opening}",
-            user,
+            bounds,
             _TASK_ID.sub("", given.get("checkpoint_ns") or "").rpartition("|")[0],
             opening,
             config,
             ours,
             is_whole=saver is not None or not named,
             checkpoints=checkpoints_under_way(config) if ours else {},
+            caller=CALLER.get(),
         )
 
 
@@ -153,13 +160,23 @@ class Run:
     runs: Runs
     threads: Threads
     id: str
-    user: str | None
+    bounds: Bounds
     subgraph: str  # its path, which is the same at every call; empty in the root graph
     opening: str  # tells one conversation of a subgraph from another
     config: RunnableConfig
     saver: ThreadkeepSaver | None  # with one, the session is the graph's own state
     is_whole: bool  # else the state holds this run's messages, and the session the earlier ones
     checkpoints: dict[str, str]  # those that the node started from, by namespace
+    caller: Caller | None
+
+    @property
+    def is_in_tool(self) -> bool:
+        """Whether a tool invoked this subgraph. Without our middleware, only its name tells."""
+        is_deeper = self.caller and len(self.subgraph) > len(self.caller.subgraph)
+        return bool(is_deeper) or "tools" in self.subgraph.split("|")
+
+    def as_caller(self) -> Caller:
+        return Caller(lambda: self.threads.live_log(self.id), self.subgraph)
 
     async def settled(self, way: Way) -> None:
         """LangGraph saves a checkpoint while the next node runs. This waits for that write."""
@@ -184,18 +201,24 @@ class Run:
     def candidates(self) -> list[Place]:
         """The sessions that may show the node's messages, as they stand."""
         own = self._use(self.id, self._standing)
-        aside = self.threads.use(self._side_id(own.link), None, self._standing)
+        aside = self.threads.use(self._side_id(own.link), ANY, self._standing)
         return [place for place in (aside, own) if place]
 
     def place(self, messages: Sequence[Any]) -> Place:
         """The thread's session, if that leaves the graph's state alone. Else one beside it."""
         choose: Choice | None = None
-        if self.saver:
+        if self.saver and not self.is_in_tool:
             choose = partial(extending, may_begin=not self.subgraph)
         elif not (self.subgraph or self._is_aside(messages)):
             choose = keeping_foreign if self.is_whole else continuing
         if choose:
-            follow = partial(self._follow, messages=messages, choose=choose, learns=not self.saver)
+            follow = partial(
+                self._follow,
+                messages=messages,
+                choose=choose,
+                input=self._input(),
+                learns=not self.saver,
+            )
             found: Place | None = self._use(self.id, follow)
             if found:
                 return found
@@ -204,16 +227,29 @@ class Run:
         def follow_beside(thread: Thread) -> Place:
             adopt(own.session, self.runs.link(thread.log).session)
             place: Place = self._follow(thread, messages, keeping_foreign)
-            self.runs.hider.hide(thread.log, [seq for slot in place.slots for seq in slot.origins])
             return place
 
-        return self._use(self._side_id(own), follow_beside, own.session.user)
+        return self._use(self._side_id(own), follow_beside, ANY.completed_by(own.session._log.meta))
+
+    def _input(self) -> RunInput | None:
+        if self.saver:
+            return self.saver._input_of(self.config)
+        loop = loop_of(self.config)
+        return RunInput(loop.input, "messages", sees_every_run=False) if loop else None
 
     def _follow(
-        self, thread: Thread, messages: Sequence[Any], choose: Choice, *, learns: bool = False
+        self,
+        thread: Thread,
+        messages: Sequence[Any],
+        choose: Choice,
+        *,
+        input: RunInput | None = None,
+        learns: bool = False,
     ) -> Any:
         link = self.runs.link(thread.log)
-        found = thread.follow(without_prompt(messages), under_prompt(choose), learns=learns)
+        found = thread.follow(
+            without_prompt(messages), under_prompt(choose), learns=learns, input=input
+        )
         return found and Place(link, *found)
 
     def _standing(self, thread: Thread) -> Place:
@@ -230,10 +266,13 @@ class Run:
         unique = keys.digest(repr([own.session._log.key, self.subgraph, self.opening]))
         return f"{self.id[:200]}/{self.subgraph[:100] or 'request'}-{unique.hex()[:12]}"
 
-    def _use(self, id: str, work: Callable[[Thread], T], user: str | None = None) -> T:
+    def _use(self, id: str, work: Callable[[Thread], T], bounds: Bounds | None = None) -> T:
         # A run never brings back a thread that its saver has seen deleted.
         create = id != self.id or not self.saver
-        found = self.threads.use(id, user or self.user, lambda t: [work(t)], create=create)
+        caller = self.caller if id == self.id else None
+        found = self.threads.use(
+            id, bounds or self.bounds, lambda t: [work(t)], create=create, caller=caller
+        )
         if found is None:
             raise NotFoundError(
                 f"{session_name(id)} was deleted during this run. Invoke the graph again."

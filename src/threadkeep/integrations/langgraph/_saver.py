@@ -38,8 +38,17 @@ from threadkeep._errors import InputError, NotFoundError, OwnershipError
 from threadkeep._log.checkpoints import Saved
 from threadkeep._log.reader import session_name
 from threadkeep._plain import require_text
+from threadkeep.integrations._callers import CALLER, Caller
+from threadkeep.integrations.langgraph._authors import RunInput
+from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._endings import Endings
-from threadkeep.integrations.langgraph._internals import configurable, is_running, run_of, user_in
+from threadkeep.integrations.langgraph._internals import (
+    ambient_config,
+    checkpointer_of,
+    configurable,
+    is_running,
+    run_of,
+)
 from threadkeep.integrations.langgraph._races import Seen
 from threadkeep.integrations.langgraph._step import Step
 from threadkeep.integrations.langgraph._thread import Thread
@@ -77,8 +86,9 @@ def _awaited(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[A
 class ThreadkeepSaver(BaseCheckpointSaver[int]):
     """A checkpointer, sync and async at once. Each thread is the session with that id.
 
-    `allow` lists the application's own types that the state may hold. `user_key` is the config
-    key that names a thread's user, and `messages_key` the channel that holds its conversation.
+    `allow` lists the application's own types that the state may hold. `user_key`, `app_key` and
+    `private_key` are the config keys that hold what `Store.session` takes as `user`, `app` and
+    `private`. `messages_key` is the channel that holds the conversation.
     A run that another writer overtakes raises ConflictError. The store stays the caller's to close.
     """
 
@@ -88,11 +98,13 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         *,
         allow: Iterable[type] = (),
         user_key: str = "user_id",
+        app_key: str | None = "app_id",
+        private_key: str | None = "private",
         messages_key: str = "messages",
     ) -> None:
         super().__init__()
         opened, self._executor = connection(store)
-        self._user_key = require_text(user_key, "user_key")
+        self._keys = ConfigKeys(require_text(user_key, "user_key"), app_key, private_key)
         self._threads = Threads(opened, Values(allow), require_text(messages_key, "messages_key"))
         # So that a node which waits for a checkpoint learns that it will never come.
         self._failures: deque[tuple[object, Exception]] = deque(maxlen=_FAILURES_REMEMBERED)
@@ -119,11 +131,11 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Checkpoints, the newest first. With no thread id: of every thread, or of a user's."""
+        """Checkpoints, the newest first. With no thread id: of all within the config's bounds."""
         self._endings.watch_caller()
         given = configurable(config)
-        user, namespace, only = (
-            user_in(config, self._user_key),
+        bounds, namespace, only = (
+            self._keys.read(config),
             given.get("checkpoint_ns"),
             given.get("checkpoint_id"),
         )
@@ -142,11 +154,11 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
             return sorted(thread.rows.history(None), key=attrgetter("id"), reverse=True)
 
         def load(id: str, saved: Saved) -> CheckpointTuple | None:
-            return threads.use(id, user, lambda t: t.get(saved.namespace, saved.id, marked=False))
+            return threads.use(id, bounds, lambda t: t.get(saved.namespace, saved.id, marked=False))
 
         left = sys.maxsize if limit is None else limit
-        for id in threads.ids(user) if given.get("thread_id") is None else [_thread_id(given)]:
-            for saved in (threads.use(id, user, candidates) if left > 0 else None) or ():
+        for id in threads.ids(bounds) if given.get("thread_id") is None else [_thread_id(given)]:
+            for saved in (threads.use(id, bounds, candidates) if left > 0 else None) or ():
                 if matches(saved) and (found := load(id, saved)):
                     yield found
                     if (left := left - 1) == 0:
@@ -169,6 +181,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         guarded = isinstance(parent, Seen) or "recursion_limit" in config
         metadata = get_checkpoint_metadata(config, metadata)
         step = Step(namespace, parent, checkpoint, metadata, new_versions, guarded)
+        step.input = None if namespace else self._input_of(config)
         self._change(config, checkpoint["id"], lambda thread: thread.put(step))
         place = {"thread_id": config["configurable"]["thread_id"], "checkpoint_ns": namespace}
         return {"configurable": {**place, "checkpoint_id": str.__str__(checkpoint["id"])}}
@@ -276,15 +289,24 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         create: bool = False,
         threads: Threads | None = None,
     ) -> T | None:
-        id, user = _thread_id(configurable(config)), user_in(config, self._user_key)
+        id, bounds = _thread_id(configurable(config)), self._keys.read(config)
+        caller = _caller_of(id) if create else None
         try:
-            return (threads or self._threads).use(id, user, work, create=create)
+            return (threads or self._threads).use(id, bounds, work, create=create, caller=caller)
         except OwnershipError:
+            log = self._threads.live_log(id)
+            is_theirs = log and bounds.user in (..., log.meta.user)
+            what, key = ("app", self._keys.app) if is_theirs else ("user", self._keys.user)
             raise OwnershipError(
-                f"{session_name(id)} is another user's, or was started without a user. To go on "
-                f"with it, as after an approval, leave {self._user_key} out or give its owner's. "
-                "For a new conversation, choose another thread_id."
+                f"{session_name(id)} is another {what}'s, or was started with no {what}, which is "
+                f"what None stands for. To go on with it, as after an approval, leave {key} out or "
+                "give its owner's. For a new conversation, choose another thread_id."
             ) from None
+
+    def _input_of(self, config: RunnableConfig) -> RunInput | None:
+        if (loop := self._endings.root_loop(config)) is None:
+            return None
+        return RunInput(loop.input, self._threads.messages_key, sees_every_run=True)
 
     def _change(
         self, config: RunnableConfig, write: object, work: Callable[[Thread], object]
@@ -317,6 +339,15 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         for control, error in self._failures.copy():
             if control is run_of(config):
                 raise error
+
+
+def _caller_of(id: str) -> Caller | None:
+    """The run of another thread, if this one is invoked from its node or tool."""
+    outer = ambient_config() or {}
+    saver, other = checkpointer_of(outer), configurable(outer).get("thread_id")
+    if isinstance(saver, ThreadkeepSaver) and other is not None and str(other) != id:
+        return Caller(lambda: saver._threads.live_log(str(other)))
+    return CALLER.get()
 
 
 def _thread_id(given: Mapping[str, Any]) -> str:

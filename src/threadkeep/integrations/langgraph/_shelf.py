@@ -114,7 +114,8 @@ class Shelf(Values):
 
     def place(self, item: Item, seq: int, origin: int, record: Record, after: int) -> Slot:
         """Note that entry `seq` is about to hold the item. `after` is the MESSAGE before it."""
-        slot = self._slots[seq,] = Slot((seq,), (origin,), [item], record.message.role)
+        slot = Slot((seq,), (origin,), [item], record.message.role, False, record.by_framework)
+        self._slots[seq,] = slot
         self._undo += (partial(self._slots.pop, (seq,)), partial(setattr, item, "slot", item.slot))
         if item.slot is None and item.digest in self._stored:
             self.links[item.digest] = link(Link.RUN, seq, seq)
@@ -159,7 +160,8 @@ class Shelf(Values):
         items = [self.items.adopt(self._message(message)) for message in messages]
         is_typed = type(original) in self.message_types
         role = role_of(cast(Any, original)) if is_typed else records[0].message.role
-        slot = self._slots[seqs] = Slot(seqs, origins, items, role, is_foreign)
+        slot = Slot(seqs, origins, items, role, is_foreign, records[0].by_framework)
+        self._slots[seqs] = slot
         for item in items:
             item.slot = item.slot or slot
         return slot

@@ -33,7 +33,7 @@ class Source:
         sql = "SELECT checkpoint_id, checkpoint_ns FROM checkpoints WHERE thread_id = ?"
         return sorted(self.query(sql, thread))
 
-    def users(self, thread: str, key: str) -> list[str]:
+    def named(self, thread: str, key: str) -> list[str]:
         """All that its checkpoints' metadata names under `key`."""
         found = set()
         for (data,) in self.query("SELECT metadata FROM checkpoints WHERE thread_id = ?", thread):

@@ -17,6 +17,7 @@ from threadkeep._log.checkpoints_bodies import is_body
 from threadkeep._log.checkpoints_trees import NODE
 from threadkeep._plain import Json
 from threadkeep.integrations.langgraph import _races
+from threadkeep.integrations.langgraph._authors import RunInput
 from threadkeep.integrations.langgraph._items import Item
 from threadkeep.integrations.langgraph._mirror import History, Rewrite
 from threadkeep.integrations.langgraph._shelf import Shelf
@@ -36,6 +37,7 @@ class Step:
     new_versions: ChannelVersions
     guarded: bool  # whether a run saves it, which has to lose if another got there first
     at: tuple[int, int] | None = None
+    input: RunInput | None = None  # of the run that saves it
 
     def change(
         self, shelf: Shelf, rows: Rows, history: History, key: str
@@ -61,7 +63,9 @@ class Step:
         rewrite = messages = None
         if leads:
             wanted, spelled = self._conversation(shelf, history, anchor, key, transcripts)
-            rewrite = Rewrite(shelf, history, wanted, self.at)
+            # Other steps only take an input or an update in, and run no node.
+            by_nodes = self.metadata.get("source") == "loop" and START not in anchor.values
+            rewrite = Rewrite(shelf, history, wanted, self.at, self.input if by_nodes else None)
             messages = rewrite.tree
             if spelled:
                 trees[key], messages = messages, None

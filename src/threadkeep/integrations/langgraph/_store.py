@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from langgraph.store.base import (
     BaseStore,
@@ -21,17 +21,44 @@ from langgraph.store.base import (
 
 from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
-from threadkeep._errors import InputError
+from threadkeep._errors import InputError, NotFoundError, OwnershipError
 from threadkeep._log import clock
+from threadkeep._log.catalog import Named, named
 from threadkeep._log.database import damaged
 from threadkeep._log.spaces import ErasedError
 from threadkeep._memory import graph_items
-from threadkeep._memory.graph_items import STORE, Items, Namespace, item_id
+from threadkeep._memory.graph_items import (
+    STORE,
+    Items,
+    Listed,
+    Namespace,
+    in_app,
+    item_id,
+    split_app,
+)
 from threadkeep._plain import require_count
-from threadkeep.integrations.langgraph._filters import USER, Ties, starts_with, to_test
+from threadkeep.integrations.langgraph._bounds import ConfigKeys
+from threadkeep.integrations.langgraph._filters import USER, Ties, starts_with, to_test, user_named
+from threadkeep.integrations.langgraph._internals import ambient_config, checkpointer_of
 from threadkeep.integrations.langgraph._ranking import Match, ranked, searchable_text
+from threadkeep.integrations.langgraph._reach import reach_of
 from threadkeep.integrations.langgraph._saver import connection
 from threadkeep.integrations.langgraph._values import Values
+
+
+class _View(NamedTuple):
+    """What one caller may reach of the store."""
+
+    user: Named
+    app: str | None
+    private: bool
+
+    def shows(self, label: str | None) -> bool:
+        """Whether it sees the items that this label ties to a user."""
+        return label is None or (not self.private and self.is_own(label))
+
+    def is_own(self, label: str) -> bool:
+        return self.user in (..., label, user_named(label))
 
 
 class ThreadkeepStore(BaseStore):
@@ -40,6 +67,10 @@ class ThreadkeepStore(BaseStore):
     `user_namespaces` ties namespaces to users, so that erasure and export reach their items.
     `fields` are the paths that search reads; by default, all of an item's text. `allow` lists
     the application's own types that a value may hold. `ttl` is LangGraph's, in minutes.
+
+    A run reaches only its app's items, and of those that are tied to a user, only its user's.
+    With `user_key=None` it reaches every user's. `app` fixes the app, in a run and outside one. A
+    private thread writes nothing and sees no user's items, unless `private_key` is None.
     """
 
     supports_ttl = True
@@ -52,8 +83,15 @@ class ThreadkeepStore(BaseStore):
         fields: Sequence[str] | None = None,
         ttl: TTLConfig | None = None,
         allow: Iterable[type] = (),
+        app: Named = ...,
+        user_key: str | None = "user_id",
+        app_key: str | None = "app_id",
+        private_key: str | None = "private",
     ) -> None:
         self._store, self._executor = connection(store)
+        named(app, "app")
+        self._app = app
+        self._keys = ConfigKeys(user_key, app_key, private_key)
         self._ties = Ties(user_namespaces)
         self._fields = None if fields is None else _require_paths(fields, "fields")
         self._values = Values(allow)
@@ -65,12 +103,14 @@ class ThreadkeepStore(BaseStore):
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's stores, reads come first, and an item's last write wins."""
         ops = list(ops)
+        view = self._view()
         for op in ops:
             validate_op_namespace(op)
+            self._require_within(view, op)
         writes = {(tuple(o.namespace), o.key): self._check(o) for o in ops if isinstance(o, PutOp)}
-        results = [self._read(op) for op in ops]
+        results = [self._read(view, op) for op in ops]
         for (namespace, key), write in writes.items():
-            self._write(namespace, key, write)
+            self._write(view.app, namespace, key, write)
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
@@ -92,29 +132,65 @@ class ThreadkeepStore(BaseStore):
         """`sweep_ttl`, off the event loop."""
         return await self._executor.hop(self.sweep_ttl)
 
-    def _read(self, op: Op) -> Result:
+    def _view(self) -> _View:
+        """LangGraph gives a store no config, so the run is the one whose node or tool calls."""
+        config = ambient_config() or {}
+        reach = reach_of(self._store()._db, self._keys, config, checkpointer_of(config))
+        if reach is None:
+            raise NotFoundError("The thread was deleted during this run. Invoke the graph again.")
+        return _View(
+            reach.user if self._keys.user else ...,
+            named(reach.app if self._app is ... else self._app, "app"),
+            bool(self._keys.private and reach.private),
+        )
+
+    def _require_within(self, view: _View, op: Op) -> None:
+        if view.private and isinstance(op, PutOp):
+            raise InputError(
+                "A private thread cannot write to the store, which other threads read. Skip the "
+                "write, or give ThreadkeepStore private_key=None to allow it."
+            )
+        namespace = getattr(op, "namespace", None) or getattr(op, "namespace_prefix", ())
+        if (label := self._ties.label_of(namespace)) is not None and not view.is_own(label):
+            raise OwnershipError(
+                f"The namespace {namespace!r:.100} is tied to a user who is not this run's. Name "
+                f"that user in the config's {self._keys.user}, or give ThreadkeepStore "
+                "user_key=None if a run may reach every user's items."
+            )
+
+    def _places(self, view: _View, prefix: Namespace) -> Iterator[tuple[Listed, Items]]:
+        """The namespaces below a prefix that the view shows, as they are stored."""
+        labels = self._ties.labels_below(prefix)
+        if view.user is not ...:
+            labels = [] if view.user is None else [view.user, view.user.replace(".", "%2E")]
+        for items in self._homes([] if view.private else labels):
+            for listed in items.namespaces(in_app(view.app, prefix)):
+                app, namespace = split_app(listed.namespace)
+                if app == view.app and view.shows(self._ties.label_of(namespace)):
+                    yield listed, items
+
+    def _read(self, view: _View, op: Op) -> Result:
         if isinstance(op, GetOp):
-            return self._get(tuple(op.namespace), op.key, op.refresh_ttl)
+            return self._get(view, tuple(op.namespace), op.key, op.refresh_ttl)
         if isinstance(op, SearchOp):
-            return self._search(op)
+            return self._search(view, op)
         if isinstance(op, ListNamespacesOp):
-            return self._list(op)
+            return self._list(view, op)
         if not isinstance(op, PutOp):
             raise InputError(f"{op!r:.60} is not a GetOp, PutOp, SearchOp or ListNamespacesOp.")
         return None
 
-    def _get(self, namespace: Namespace, key: str, refresh: bool) -> Item | None:
-        for items in self._homes([self._ties.user_of(namespace)]):
-            if found := items.get([item_id(namespace, str(key))])[0]:
+    def _get(self, view: _View, namespace: Namespace, key: str, refresh: bool) -> Item | None:
+        label = self._ties.label_of(namespace)
+        for items in self._homes([label]) if view.shows(label) else ():
+            if found := items.get([item_id(in_app(view.app, namespace), str(key))])[0]:
                 return Item(**self._shown(Match(items, found), refresh))
         return None
 
-    def _search(self, op: SearchOp) -> list[SearchItem]:
+    def _search(self, view: _View, op: SearchOp) -> list[SearchItem]:
         prefix, test = tuple(op.namespace_prefix), to_test(op.filter)
         start, end = _page(op)
-        homes = self._homes(self._ties.users_below(prefix))
-        places = [(listed, items) for items in homes for listed in items.namespaces(prefix)]
-        places.sort(key=lambda place: place[0])
+        places = sorted(self._places(view, prefix), key=lambda place: place[0])
 
         def passes(item: graph_items.Item) -> bool:
             return not op.filter or test(self._values.revive(item.value))
@@ -138,7 +214,7 @@ class ThreadkeepStore(BaseStore):
             for match in list(islice(matches, start, end))
         ]
 
-    def _list(self, op: ListNamespacesOp) -> list[Namespace]:
+    def _list(self, view: _View, op: ListNamespacesOp) -> list[Namespace]:
         start, end = _page(op)
         paths: dict[str, list[Namespace]] = {"prefix": [], "suffix": []}
         for side, path in op.match_conditions or ():
@@ -148,10 +224,10 @@ class ThreadkeepStore(BaseStore):
         depth = None if op.max_depth is None else require_count(op.max_depth, "max_depth")
         prefix = next(iter(paths["prefix"]), ())
         prefix = prefix[: prefix.index("*")] if "*" in prefix else prefix
+        shown = (split_app(listed.namespace)[1] for listed, _ in self._places(view, prefix))
         found = {
             namespace[:depth]
-            for items in self._homes(self._ties.users_below(prefix))
-            for _, namespace in items.namespaces(prefix)
+            for namespace in shown
             if all(starts_with(namespace, path) for path in paths["prefix"])
             and all(starts_with(namespace[::-1], path[::-1]) for path in paths["suffix"])
         }
@@ -171,10 +247,15 @@ class ThreadkeepStore(BaseStore):
         return tree, searchable_text(tree, paths), _lifetime(op.ttl)
 
     def _write(
-        self, namespace: Namespace, key: str, write: tuple[Any, str, int | None] | None
+        self,
+        app: str | None,
+        namespace: Namespace,
+        key: str,
+        write: tuple[Any, str, int | None] | None,
     ) -> None:
-        resources, user = self._store()._resources, self._ties.user_of(namespace)
-        key = str(key)
+        resources, label = self._store()._resources, self._ties.label_of(namespace)
+        user = label and user_named(label)
+        namespace, key = in_app(app, namespace), str(key)
         if write is not None:
             (tree, text, ttl), now = write, clock.now()
             items = Items(graph_items.open_annex(resources.db, user), STORE)
@@ -182,17 +263,21 @@ class ThreadkeepStore(BaseStore):
             if text and resources.search.handlers:
                 resources.jobs_were_queued()
         # An item from before its namespace was tied to a user moves to them at its next write.
-        stale = [user] if write is None else [] if user is None else [None]
-        for items in self._homes(stale) if stale else ():
+        stale = {label, user, None} - (set() if write is None else {user})
+        for items in self._stored_for(stale):
             with suppress(ErasedError):
                 items.remove(item_id(namespace, key))
 
-    def _homes(self, users: Sequence[str | None] | None) -> Iterator[Items]:
-        """Those of these users, or of all, and that of the items without one."""
-        db = self._store()._db
-        named = (graph_items.find_annex(db, u) for u in dict.fromkeys([*(users or ()), None]))
-        spaces = graph_items.all_annexes(db) if users is None else filter(None, named)
-        return (Items(space, STORE) for space in spaces)
+    def _homes(self, labels: Sequence[str | None] | None) -> Iterator[Items]:
+        """Those of the users whom these labels name, or of all, and that of the items with none."""
+        if labels is None:
+            return (Items(space, STORE) for space in graph_items.all_annexes(self._store()._db))
+        users = [*map(user_named, filter(None, labels)), *labels, None]
+        return self._stored_for(dict.fromkeys(users))
+
+    def _stored_for(self, users: Iterable[str | None]) -> Iterator[Items]:
+        spaces = (graph_items.find_annex(self._store()._db, user) for user in users)
+        return (Items(space, STORE) for space in spaces if space)
 
     def _shown(self, match: Match, refresh: bool) -> dict[str, Any]:
         item = match.item
@@ -202,7 +287,7 @@ class ThreadkeepStore(BaseStore):
             with suppress(ErasedError):
                 match.items.refresh(item)
         return {
-            "namespace": item.namespace,
+            "namespace": split_app(item.namespace)[1],
             "key": item.key,
             "value": value,
             "created_at": clock.to_datetime(item.created),

@@ -24,6 +24,7 @@ from threadkeep._log.head import Head
 from threadkeep._log.log import Log
 from threadkeep._log.reader import MissingRowError, Reader
 from threadkeep.integrations.langgraph import _races
+from threadkeep.integrations.langgraph._authors import RunInput
 from threadkeep.integrations.langgraph._items import Item, Slot
 from threadkeep.integrations.langgraph._mirror import History, Rewrite, items_of
 from threadkeep.integrations.langgraph._shelf import Shelf
@@ -149,6 +150,7 @@ class Thread:
         choose: Callable[[History, list[Item]], list[Item] | None],
         *,
         learns: bool,
+        input: RunInput | None = None,
     ) -> tuple[list[Slot], int] | None:
         """Have the session show what `choose` makes of a node's messages, with no checkpoint.
 
@@ -165,7 +167,7 @@ class Thread:
             )
             if (declined := wanted is None) or wanted == history.items:
                 return {}, None, None
-            return {}, Rewrite(shelf, history, wanted or [], None), history.tip.id
+            return {}, Rewrite(shelf, history, wanted or [], None, input), history.tip.id
 
         with self._lock:
             self._write(change, ahead=True, jobs=learns)

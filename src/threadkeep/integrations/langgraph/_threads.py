@@ -14,6 +14,8 @@ from threadkeep._log.checkpoints import Saved
 from threadkeep._log.database import attempts
 from threadkeep._log.log import Log
 from threadkeep._log.reader import session_name
+from threadkeep.integrations._callers import Caller, link_subagent
+from threadkeep.integrations.langgraph._bounds import ANY, Bounds
 from threadkeep.integrations.langgraph._thread import Thread, commit_beside
 from threadkeep.integrations.langgraph._values import Values
 
@@ -26,18 +28,27 @@ class Threads:
     def __init__(self, store: Callable[[], Store], values: Values, messages_key: str) -> None:
         self.values = values
         self._store = store
-        self._messages_key = messages_key
+        self.messages_key = messages_key
         self._recent: OrderedDict[str, Thread] = OrderedDict()
         self._lock = threading.Lock()
 
     def allowing(self, kinds: Collection[type]) -> "Threads":
-        return Threads(self._store, Values([*self.values.allowed, *kinds]), self._messages_key)
+        return Threads(self._store, Values([*self.values.allowed, *kinds]), self.messages_key)
 
     def use(
-        self, id: str, user: str | None, work: Callable[[Thread], T], *, create: bool = False
+        self,
+        id: str,
+        bounds: Bounds,
+        work: Callable[[Thread], T],
+        *,
+        create: bool = False,
+        caller: Caller | None = None,
     ) -> T | None:
-        """None if there is no such thread. Raises OwnershipError if it is not `user`'s."""
-        while thread := self._open(id, user, create):
+        """None if there is no such thread. Raises as `Store.session` does if it is out of bounds.
+
+        A thread that is started under a `caller` is that run's subagent.
+        """
+        while thread := self._open(id, bounds, create, caller):
             try:
                 return work(thread)
             except NotFoundError:
@@ -46,13 +57,19 @@ class Threads:
                 self._forget(id)
         return None
 
-    def ids(self, user: str | None = None) -> Iterator[str]:
-        return (log.meta.id for log, _ in list(catalog.by_recency(self._store()._db, user)))
+    def live_log(self, id: str) -> Log | None:
+        """The thread's log, once its head has shown that it is still there."""
+        found = self.use(id, ANY, lambda thread: (thread.log, thread.log.head()))
+        return found[0] if found else None
+
+    def ids(self, bounds: Bounds = ANY) -> Iterator[str]:
+        listed = list(catalog.by_recency(self._store()._db, bounds.user, app=bounds.app))
+        return (log.meta.id for log, _ in listed if bounds.admit(log.meta))
 
     def delete(self, id: str) -> None:
         self._forget(id)
         with suppress(NotFoundError, CorruptionError):  # damage must not stop a deletion
-            log = catalog.open_log(self._store()._db, id, None, create=False)
+            log = catalog.open_log(self._store()._db, id, create=False)
             for child in delegations.children(log):
                 if delegations.own_child(log, child.key):
                     self.delete(child.meta.id)
@@ -61,7 +78,7 @@ class Threads:
 
     def keep_latest(self, id: str) -> None:
         choose = checkpoints_pruning.latest_of_each
-        self.use(id, None, lambda thread: checkpoints_pruning.keep_only(thread.log, choose))
+        self.use(id, ANY, lambda thread: checkpoints_pruning.keep_only(thread.log, choose))
 
     def delete_runs(self, run_ids: Collection[str]) -> None:
         def is_doomed(saved: Saved) -> bool:
@@ -76,12 +93,12 @@ class Threads:
                 checkpoints_pruning.keep_only(thread.log, survivors)
 
         for id in self.ids():
-            self.use(id, None, delete)
+            self.use(id, ANY, delete)
 
     def copy(self, source: str, target: str) -> None:
         """The target is a fork, which shares the source's messages and has rows of its own."""
         db = self._store()._db
-        log = catalog.open_log(db, source, None, create=False)
+        log = catalog.open_log(db, source, create=False)
         for _ in attempts(log.name):
             head, rows = log.head(), list(db.scan(log.key, keys.GRAPH))
             if log.head() == head:
@@ -104,22 +121,29 @@ class Threads:
             for id in [id for id, one in self._recent.items() if one.log.meta.owner == owner]:
                 del self._recent[id]
 
-    def _open(self, id: str, user: str | None, create: bool) -> Thread | None:
+    def _open(self, id: str, bounds: Bounds, create: bool, caller: Caller | None) -> Thread | None:
         with self._lock:
             thread = self._recent.get(id)
-            if thread and user in (None, thread.log.meta.user):
+            if thread and bounds.admit(thread.log.meta):
                 self._recent.move_to_end(id)
                 return thread
         store = self._store()
         store._resources.add_cache(self)
+        db = store._db
+        parent = caller.find_log() if create and caller and not catalog.find(db, id) else None
+        if parent and bounds.user in (..., parent.meta.user):
+            bounds = bounds.completed_by(parent.meta)
+        user, app, private = bounds
         try:
-            log = catalog.open_log(store._db, id, user, create=create)
+            log = catalog.open_log(db, id, user, app=app, private=private, create=create)
         except NotFoundError:
             return None
+        if parent:
+            link_subagent(parent, log)
         with self._lock:
             thread = self._recent.get(id)
             if thread is None or thread.log.key != log.key:
-                thread = Thread(log, store._resources, self.values, self._messages_key)
+                thread = Thread(log, store._resources, self.values, self.messages_key)
                 self._recent[id] = thread
             if len(self._recent) > _REMEMBERED:
                 self._recent.popitem(last=False)

@@ -13,7 +13,9 @@ from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
 from threadkeep._errors import NotFoundError
 from threadkeep._models.runtime import run_sync
+from threadkeep._plain import require_text
 from threadkeep.integrations._link import Link
+from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._following import steady
 from threadkeep.integrations.langgraph._runs import BLOCKING, Run, Runs, Way, state_messages
 
@@ -26,15 +28,19 @@ def memory_tools(
     *,
     scopes: Iterable[str] = (),
     write: bool = True,
+    tool_output: bool = False,
     user_key: str = "user_id",
+    app_key: str | None = "app_id",
+    private_key: str | None = "private",
 ) -> list[BaseTool]:
     """search_memory, search_history, remember and forget_memory, on each run's own user.
 
     The config names the thread and the user; no argument of the model's can. `scopes` names
-    shared scopes to search as well. With `write=False` there are only the searches.
+    shared scopes to search as well. With `write=False` there are only the searches. With
+    `tool_output=True` they also find what tools returned in other sessions.
     """
-    runs = Runs(store, user_key=user_key)
-    functions = memory.memory_tools(scopes=scopes, write=write)
+    runs = Runs(store, ConfigKeys(require_text(user_key, "user_key"), app_key, private_key))
+    functions = memory.memory_tools(scopes=scopes, write=write, tool_output=tool_output)
     return [_wrap(runs, Tool(function), in_view=False) for function in functions]
 
 
@@ -52,7 +58,9 @@ def _wrap(runs: Runs, tool: Tool, *, in_view: bool) -> BaseTool:
     """`in_view` is for a tool that reads the session which the request was built from."""
 
     def work(run: Run, messages: Sequence[Any], arguments: dict[str, Any]) -> str:
-        link: Link = run.place(messages).link if in_view and messages else run.own()
+        # A subagent's tools act on its own session, which reaches no memory.
+        is_aside = run.is_in_tool or (messages and (in_view or (run.saver and run.subgraph)))
+        link: Link = run.place(messages).link if is_aside else run.own()
         try:
             context = ToolContext(link.session, link.awaited, "", "")
             return str(tool.function(**tool.bind(arguments, context)))

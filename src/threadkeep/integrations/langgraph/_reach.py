@@ -1,0 +1,35 @@
+"""Whose items and cached results a run may reach."""
+
+from contextlib import suppress
+
+from langchain_core.runnables import RunnableConfig
+
+from threadkeep._errors import InputError
+from threadkeep._log import catalog
+from threadkeep._log.database import Database
+from threadkeep.integrations._callers import CALLER
+from threadkeep.integrations.langgraph._bounds import Bounds, ConfigKeys
+from threadkeep.integrations.langgraph._internals import configurable
+from threadkeep.integrations.langgraph._saver import ThreadkeepSaver
+
+
+def reach_of(
+    db: Database, keys: ConfigKeys, config: RunnableConfig, saver: object
+) -> Bounds | None:
+    """What the config names, completed by its thread, since a snapshot's config names only that.
+
+    The user stays `...` if neither has one. None means that the thread has been deleted.
+    """
+    asked, id, log = keys.read(config), configurable(config).get("thread_id"), None
+    if isinstance(saver, ThreadkeepSaver):
+        if (log := saver._threads.live_log(str(id))) is None:
+            return None
+    elif id is not None:  # the middleware may have started a session
+        with suppress(InputError):
+            log = catalog.find(db, catalog.require_id(str(id), "thread_id"))
+    if log is None and (caller := CALLER.get()):
+        log = caller.find_log()
+    if log is None:
+        return asked
+    user, app, private = asked.completed_by(log.meta)
+    return Bounds(asked.user if user is None else user, app, private or log.meta.private)
