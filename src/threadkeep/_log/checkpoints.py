@@ -115,6 +115,10 @@ class Rows:
             for key, value in zip(row_keys, found, strict=True)
         ]
 
+    def has(self, put: Put) -> bool:
+        """Whether the row is as that write left it."""
+        return self._db.get(self._partition, put.key) == put.value
+
     def tip(self) -> Tip:
         return self.get(TIP)[0] or Tip()
 

@@ -13,6 +13,7 @@ from threadkeep._api.session import Session
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.entries import Entry, Kind, Lane
+from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
 from threadkeep._log.values import pack, unpack
 
@@ -58,7 +59,7 @@ def bodies(history: Sequence[Stored]) -> list[list[Any]]:
 
 
 class History:
-    """Only a cache: every read starts from the log's head, and so sees edits and deletion."""
+    """Only a cache: every read starts from the log's head, and so sees any change or loss."""
 
     def __init__(self, owner: bytes) -> None:
         self.size = 0
@@ -66,7 +67,7 @@ class History:
         self._lock = threading.Lock()
         self._messages: dict[int, Stored] = {}
         self._upto = 0
-        self._floor = 0
+        self.mark: Mark | None = None  # of the last read
 
     def read(self, session: Session) -> tuple[list[Stored], int]:
         with self._lock:
@@ -79,8 +80,9 @@ class History:
                 self._messages, self._upto, self.size = {}, 0, 0
 
     def _catch_up(self, reader: Reader) -> None:
-        if reader.head.floor != self._floor:
-            self._messages, self._upto, self._floor, self.size = {}, 0, reader.head.floor, 0
+        if not reader.holds(self.mark):
+            self._messages, self._upto, self.size = {}, 0, 0
+        self.mark = reader.mark
         messages = self._messages
         for entry in reader.entries(self._upto + 1):
             if entry.kind is Kind.MESSAGE:

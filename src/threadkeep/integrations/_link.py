@@ -24,6 +24,7 @@ from threadkeep._formats.base import Format
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.entries import Draft, Kind, Lane
+from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
 from threadkeep._log.state import Changes, draft_changes
 from threadkeep._log.values import pack_plain
@@ -170,6 +171,7 @@ class Turn:
         self._session = link.session
         self._resumed = link.resumed
         self._head = head
+        self._mark = link._history.mark
 
     def save(
         self,
@@ -186,9 +188,11 @@ class Turn:
         drafts += [Draft(Kind.MESSAGE, pack_plain(record.body())) for record in records]
         self._resumed.keep_unknown([one for record in records for one in record.message.results])
         while drafts or state:
+            self.require_alone()  # `expect` is only a number, which a failover can give to others
             changes = draft_changes(log.read(session.state._index), state) if state else []
             try:
                 self._head = session._resources.append(log, drafts + changes, expect=self._head)
+                self._mark = Mark.of(log._last_seen)
                 return
             except ConflictError:
                 before = self._head
@@ -203,15 +207,23 @@ class Turn:
 
     def is_alone(self) -> bool:
         def read(reader: Reader) -> bool:
+            if self._has_lost(reader):
+                return False
             if reader.head.caller_seq > self._head and any(
                 entry.kind is Kind.MESSAGE or entry.lane is Lane.EDITS
                 for entry in reader.entries(self._head + 1)
             ):
                 return False
-            self._head = reader.upto
+            self._head, self._mark = reader.upto, reader.mark
             return True
 
         return self._session._log.read(read)
+
+    def _has_lost(self, reader: Reader) -> bool:
+        """Whether a failover took entries that the run saw. Pruning them is no reason to stop."""
+        mark = self._mark
+        can_tell = mark and mark.nonce and mark.floor == reader.head.floor
+        return reader.upto < self._head or bool(can_tell and not reader.holds(mark))
 
     def require_alone(self) -> None:
         if not self.is_alone():

@@ -242,7 +242,8 @@ def test_an_agent_inside_a_tool_gets_a_session_beside_the_thread(store, serve):
     assert "Go." not in sent(server, 1)
     [side] = {one.id for one in store.sessions(user="mina")} - {"t"}
     assert shown(store, side) == ["Look it up.", "Found."]
-    assert {hit.session for hit in store.memory("mina").recall("look it up, found")} == {"t"}
+    hits = store.memory("mina").recall("look it up, found", tool_output=True)
+    assert {hit.session for hit in hits} == {"t"}
     assert len(usage_of(store.session(side))) == 1
     saver.delete_thread("t")
     assert list(store.sessions()) == []

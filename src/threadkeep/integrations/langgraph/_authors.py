@@ -32,9 +32,10 @@ class RunInput:
 
     @cached_property
     def texts(self) -> set[str]:
-        given, answer = self._given, None
+        given: Any = self._given
+        answer = None
         if isinstance(given, Command):
-            given, answer = given.update, given.resume
+            answer, given = given.resume, given.update
         # Beside the messages, an input holds the application's own data.
         fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
         return set(_strings([fields.get(self._key) or given, answer]))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from threadkeep._backends.port import Put
 from threadkeep._errors import CorruptionError
 from threadkeep._formats.record import Record
 from threadkeep._log import checkpoints, checkpoints_trees, edits
@@ -34,7 +35,8 @@ _HELD_BYTES = 16_384
 
 
 class Shelf(Values):
-    """Remembers what it has read and written. Drop it when the log's revision changes.
+    """Remembers what it has read and written. Drop it when the log's revision changes, or its
+    entries no longer hold.
 
     Writing stages rows in `staged`. Call `settle` once they are committed, or else `undo`.
     """
@@ -48,6 +50,7 @@ class Shelf(Values):
         self.links: dict[bytes, Any] = {}  # rows whose message now has an entry to point at
         self.following: dict[int, int] = {}  # from a MESSAGE entry to the next one
         self._rows = rows
+        self._witness: Put | None = None  # a row of the last commit, if all of `_stored` is as old
         self._slots: dict[tuple[int, ...], Slot] = {}
         self._stored: set[bytes] = set()
         self._loose: dict[bytes, Item] = {}
@@ -102,7 +105,16 @@ class Shelf(Values):
         self._last_runs = slots, trees + added
         return self._spill(trees + added)[0]
 
-    def settle(self) -> None:
+    def confirm_values(self) -> None:
+        """Forget which values are stored, unless the last commit that is known here has survived.
+
+        A failover can take away commits that wrote only rows, which the entries do not show.
+        """
+        if self._stored and not (self._witness and self._rows.has(self._witness)):
+            self._stored = set()
+
+    def settle(self, witness: Put) -> None:
+        self._witness = witness
         self._stored.update(self.staged)
         self._undo.clear()
         self.undo()
@@ -334,6 +346,8 @@ class Shelf(Values):
         trees = self._rows.get(*(checkpoints.VALUE + digest for digest in wanted))
         if None in trees:
             raise self.missing("a value")
+        if not self._stored.issuperset(wanted):
+            self._witness = None
         self._stored.update(wanted)
         return dict(zip(wanted, trees, strict=True))
 

@@ -22,6 +22,7 @@ from threadkeep._log.checkpoints import (
 from threadkeep._log.database import attempts
 from threadkeep._log.head import Head
 from threadkeep._log.log import Log
+from threadkeep._log.marks import Mark
 from threadkeep._log.reader import MissingRowError, Reader
 from threadkeep.integrations.langgraph import _races
 from threadkeep.integrations.langgraph._authors import RunInput
@@ -215,7 +216,8 @@ class Thread:
             self._item_limit = 2 * self._shelf.items.count + _SPARE_ITEMS
         if (
             seen is None
-            or (seen.revision, seen.floor) != (head.revision, head.floor)
+            or seen.revision != head.revision
+            or not reader.holds(Mark.of(seen))
             or self._shelf.items.count > (self._item_limit or 0)
         ):
             self._shelf, seen, self._item_limit = Shelf(self._values, self.rows, reader), None, None
@@ -224,6 +226,7 @@ class Thread:
         if seen != head:
             self._tasks = b"", set()
             self.rows.forget()
+            self._shelf.confirm_values()
             tip = self.rows.tip()
             if tip.upto > head.seq:
                 raise self._shelf.missing(f"entry {tip.upto}")
@@ -304,6 +307,7 @@ class Thread:
             tip = Tip(id, head.seq + len(drafts), rewrite.last_message, rewrite.tree, leads)
             history = History(tip, rewrite.slots, rewrite.items)
             final.append(self.rows.put(checkpoints.TIP, tip))
+        witness = final[-1]
         values, links = self._value_rows(shelf.staged), self._value_rows(shelf.links)
         # Values that do not fit go ahead, since nothing points at them yet.
         ahead = len(values) > _ROWS_IN_COMMIT
@@ -319,7 +323,7 @@ class Thread:
 
         if not self.log.try_append(head, drafts, final, noting_head):
             return False
-        shelf.settle()
+        shelf.settle(witness)
         for row, put in zip(trees.values(), final, strict=False):
             if isinstance(row, Saved):
                 self.rows.remember(row, put)
