@@ -3,15 +3,23 @@ VENV := .venv
 BIN := $(VENV)/bin
 OLDEST := $(VENV)-oldest
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+PYTEST := pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test oldest lint check bench surface constraints
+# The tests start hundreds of processes. Without cached bytecode, each compiles the SDKs again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all oldest lint check bench surface constraints
 
 demo: $(VENV)/.core
 	$(BIN)/threadkeep demo
 
 test: $(VENV)/.dev
 	$(BIN)/python scripts/install-services
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/$(PYTEST) $(ARGS)
+
+test-all: $(VENV)/.dev
+	$(BIN)/python scripts/install-services
+	$(BIN)/$(PYTEST) --all $(ARGS)
 
 # Each dependency is pinned at its floor, and the test tools fit in around them.
 oldest: $(BIN)/uv
@@ -19,7 +27,7 @@ oldest: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable '.[all]'
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --editable '.[all]' --group dev
 	$(OLDEST)/bin/python scripts/install-services
-	$(OLDEST)/bin/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(OLDEST)/bin/$(PYTEST) --all $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

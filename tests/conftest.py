@@ -8,7 +8,7 @@ import threadkeep as tk
 from threadkeep.testing import LoopbackServer
 
 pytest.register_assert_rewrite("threadkeep.testing.contract")
-pytest_plugins = ["tests.services.fixtures"]
+pytest_plugins = ["tests.services.fixtures", "tests.services.selection"]
 
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
@@ -44,7 +44,7 @@ def session(store):
 
 @pytest.fixture
 def any_store(store_url):
-    """A store on each backend in turn."""
+    """A store on each backend in turn. `tests.services.selection` says when on SQLite alone."""
     with tk.open(store_url) as opened:
         yield opened
 

@@ -16,6 +16,7 @@ def workers(store_url):
         yield [store.session("s", user="mina") for store in (first, second)]
 
 
+@pytest.mark.every_backend
 def test_a_message_delivered_to_both_runs_once(workers, bank):
     agent = scripted([calling("mail", to="a"), "Sent."], *bank.tools)
     with ThreadPoolExecutor() as pool:
@@ -24,6 +25,7 @@ def test_a_message_delivered_to_both_runs_once(workers, bank):
     assert (len(bank.done), len(workers[0].messages())) == (1, 4)
 
 
+@pytest.mark.every_backend
 def test_both_resume_after_one_approval(workers, bank):
     agent = scripted([calling("refund", amount=5), "Done."], *bank.tools)
     workers[1].approve(agent.run(workers[0], "Refund.").pending[0])
@@ -39,6 +41,7 @@ def test_a_late_repeat_gets_its_own_turns_answer(session):
     assert agent.run(session, "First.", key="m1").text == "One."
 
 
+@pytest.mark.every_backend
 def test_a_worker_that_stalls_past_its_lease(workers, monkeypatch):
     first, second = workers
     charging, wake, charges = threading.Event(), threading.Event(), []

@@ -13,6 +13,7 @@ class TestMemory(BackendContract):
             yield backend
 
 
+@pytest.mark.every_backend
 class TestStores(BackendContract):
     @pytest.fixture
     def backend(self, store_url):

@@ -11,6 +11,7 @@ from threadkeep._log import clock
 ODD = "nul \0, half a pair \ud800, 한글 and 🙂"
 
 
+@pytest.mark.every_backend
 def test_messages_come_back_verbatim_after_a_restart(store_url):
     block = {"zebra": 1, "type": "hologram", ODD: [ODD, b"\0\xff", 2**70, -0.0, float("inf")]}
     given = [user(ODD), {"content": [block], "role": "assistant"}, user(ODD * 1000)]
@@ -29,6 +30,7 @@ def test_the_log_shares_nothing_with_the_caller(session):
     assert session.messages() == [user([{"type": "text", "text": "first"}])]
 
 
+@pytest.mark.every_backend
 def test_a_batch_is_whole_or_absent(any_store):
     session = any_store.session("s")
     batch = [user(f"{n} " + "long " * 1000 * (n % 4 == 0)) for n in range(300)]
@@ -41,6 +43,7 @@ def test_a_batch_is_whole_or_absent(any_store):
     assert [entry.seq for entry in session.entries(149, limit=3)] == [149, 150, 151]
 
 
+@pytest.mark.every_backend
 def test_expect_refuses_a_head_that_has_moved(any_store):
     mine, theirs = any_store.session("s"), any_store.session("s")
     mine.append(user("one"), expect=0)
@@ -62,6 +65,7 @@ def test_expect_is_upset_by_state_but_not_by_context(session):
         session.append(user("more"), expect=seen)
 
 
+@pytest.mark.every_backend
 def test_a_key_makes_a_retry_harmless(any_store):
     session = any_store.session("s")
     assert session.append([user("a"), user("b")], key=ODD, expect=0) == 2

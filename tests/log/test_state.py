@@ -106,6 +106,7 @@ def test_a_read_is_a_copy_and_the_model_never_sees_it(session):
     assert "hidden" not in str(session.context("anthropic").request)
 
 
+@pytest.mark.every_backend
 def test_modify_is_asked_again_when_another_writer_comes_between(any_store):
     mine, theirs = any_store.session("s").state, any_store.session("s").state
     seen = []

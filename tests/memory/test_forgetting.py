@@ -43,6 +43,7 @@ def test_what_the_user_says_anew_is_learned_anew(store, memory):
         lambda store: store.delete("chat"),
     ],
 )
+@pytest.mark.every_backend
 def test_a_removal_during_extraction_is_not_undone_by_it(store_url, remove):
     def extract(said):
         remove(store)

@@ -148,6 +148,7 @@ def test_a_search_that_may_not_write_does_not(store, session, monkeypatch):
     ]
 
 
+@pytest.mark.every_backend
 def test_writers_and_searchers_at_once(store_url):
     with tk.open(store_url) as first, tk.open(store_url) as second:
 

@@ -218,6 +218,7 @@ def meanwhile(action):
     return summariser(script)
 
 
+@pytest.mark.every_backend
 def test_an_append_during_a_fold_survives(any_store):
     session = any_store.session("s")
     turns(session, 4)
@@ -229,6 +230,7 @@ def test_an_append_during_a_fold_survives(any_store):
     assert "threadkeep:summary" in said
 
 
+@pytest.mark.every_backend
 def test_a_session_deleted_during_a_fold_stays_deleted(any_store):
     session = any_store.session("s")
     turns(session, 4)

@@ -14,6 +14,7 @@ from threadkeep._backends.port import Put
 from threadkeep._log import jobs, keys, spaces
 
 
+@pytest.mark.every_backend
 def test_deleting_leaves_forks_whole_and_names_them(any_store):
     parent = chat(any_store.session("parent"), 1)
     parent.append(user(large("shared")))

@@ -181,6 +181,7 @@ def test_writes_at_any_moment_of_a_prune_stay_whole(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+@pytest.mark.every_backend
 def test_two_prunes_beside_a_conversation(backend, request):
     any_store = tk.open(request.getfixturevalue(f"{backend}_url"))
     request.addfinalizer(any_store.close)

@@ -135,6 +135,7 @@ def test_drain_ignores_delays_and_passes_over_a_failure(store):
     assert listed(store) == [("bad", "waiting", 1)]
 
 
+@pytest.mark.every_backend
 def test_a_worker_that_stalled_cannot_commit_its_result(any_store, skip_ahead):
     slot = cause(any_store)
     stalled = jobs.claim(slot, slot.read().listed, 60 * clock.SECOND)

@@ -22,6 +22,7 @@ def test_a_lease_keeps_out_other_leases_until_it_is_released(any_store):
         assert owned.append(user("next owner")) == 3
 
 
+@pytest.mark.every_backend
 def test_a_worker_that_stalled_cannot_commit(any_store, skip_ahead):
     session = any_store.session("s")
     stalled = session.lease(ttl=30, renew=False)
@@ -86,6 +87,7 @@ def _count_in_turn(number, meet, url):
                 owned.state["count"] = owned.state.get("count", 0) + 1
 
 
+@pytest.mark.every_backend
 def test_processes_take_turns(store_url):
     in_processes(4, _count_in_turn, store_url)
     with tk.open(store_url) as store:

@@ -20,6 +20,7 @@ def _append_all(writer, meet, url):
         return [session.append(user(f"{writer}:{n}")) for n in range(MESSAGES)]
 
 
+@pytest.mark.every_backend
 def test_eight_processes_lose_nothing_and_keep_their_order(store_url):
     acknowledged = in_processes(WRITERS, _append_all, store_url)
     with tk.open(store_url) as store:
@@ -53,6 +54,7 @@ def test_each_race_has_one_winner_and_each_key_one_entry(store_url):
         assert store.session("expect").head == store.session("key").head == RACES
 
 
+@pytest.mark.every_backend
 def test_threads_share_a_store_and_a_session(any_store):
     session = any_store.session("s")
     session.state["prize"] = "cake"
@@ -70,6 +72,7 @@ def test_threads_share_a_store_and_a_session(any_store):
     assert session.state["count"] == len({m["content"] for m in session.messages()}) == 24
 
 
+@pytest.mark.every_backend
 def test_a_forked_child_goes_on_with_the_parents_store(any_store):
     session = any_store.session("s")
     session.append(user("before"))
