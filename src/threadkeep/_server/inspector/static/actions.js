@@ -14,14 +14,15 @@ export function action(label, work, after, attributes) {
     } catch (error) {
       announce(error.message, true);
     }
+    await after?.();
     running = false;
-    after?.();
   };
   return button(label, run, attributes);
 }
 
 /** A dialog that stays open, with what was typed, until `work` succeeds or it is cancelled. */
 export function ask({ title, text, field, verb, danger, work, after }) {
+  if (document.querySelector("dialog[open]")) return; // asked twice by one gesture
   const problem = h("p.bad", { role: "alert" });
   const confirm = h(danger ? "button.danger" : "button.primary", { type: "submit" }, verb);
   const submit = async () => {

@@ -136,8 +136,14 @@ export function chart(turns, onChoose) {
     h(
       "div.row.line",
       readout,
-      button("‹ Change", () => toChange(-1), { "aria-label": "Previous prefix change" }),
-      button("Change ›", () => toChange(1), { "aria-label": "Next prefix change" }),
+      button("‹ Change", () => toChange(-1), {
+        "aria-label": "Previous prefix change",
+        class: "repeats",
+      }),
+      button("Change ›", () => toChange(1), {
+        "aria-label": "Next prefix change",
+        class: "repeats",
+      }),
     ),
     h("div.plots", plots(columns, slots), track),
     h(

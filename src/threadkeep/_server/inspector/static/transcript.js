@@ -59,7 +59,7 @@ export function transcriptPane(outline, onChoose) {
     "aria-label": "Go to entry",
   });
   const step = (sign, label, seq) =>
-    button(sign, () => reveal(seq()), { "aria-label": label, title: label });
+    button(sign, () => reveal(seq()), { "aria-label": label, title: label, class: "repeats" });
   const element = h(
     "section.card.pane",
     { "aria-label": "Transcript" },

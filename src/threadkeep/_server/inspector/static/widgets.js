@@ -1,6 +1,7 @@
 // The pieces that views share.
 
 import { append, fill, h } from "./dom.js";
+import { hold } from "./gestures.js";
 import { href } from "./place.js";
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
@@ -83,6 +84,7 @@ export async function load(region, make) {
   if (!isCurrent()) return false;
   const hadFocus = region.contains(document.activeElement);
   fill(region, content).removeAttribute("aria-busy");
+  hold();
   if (hadFocus) {
     if (!region.hasAttribute("tabindex")) region.tabIndex = -1;
     region.focus({ preventScroll: true });
