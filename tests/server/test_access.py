@@ -49,7 +49,8 @@ def test_the_user_header_never_falls_back_to_everyone(site, store):
     assert refusal(site.service().get("/v1/sessions?user=mina")) == (400, "invalid_input")
 
 
-def test_a_user_cannot_probe_with_ids_or_keys(site, store):
+def test_a_user_cannot_probe_with_ids_or_keys(start):
+    site = start(user_edits=True)
     mina, jun = site.user("mina"), site.user("jun")
     hers, again, his = (ok(c.post("/v1/sessions", json={"key": "k"})) for c in (mina, mina, jun))
     assert hers == again and hers["id"] != his["id"]
@@ -64,7 +65,8 @@ def test_a_user_cannot_probe_with_ids_or_keys(site, store):
     assert refusal(jun.get(f"/v1/sessions/{hers['ref']}"))[0] == 404
 
 
-def test_a_packet_reaches_neither_another_user_nor_the_servers_machine(site, store, tmp_path):
+def test_a_packet_reaches_neither_another_user_nor_the_servers_machine(start, store, tmp_path):
+    site = start(user_edits=True)
     session = store.session("hers", user="mina")
     session.append(said("Rebook flight KE123."))
     packet = ok(site.service().post("/v1/sessions/hers/handover"))
@@ -93,7 +95,7 @@ def test_a_packet_reaches_neither_another_user_nor_the_servers_machine(site, sto
 def test_users_read_only_the_shared_scopes_that_were_opened(start, store):
     store.memory(scope="team").remember("Lunch is at noon.")
     store.memory(scope="board").remember("Lunch is cancelled.")
-    mina = start(shared_scopes=["team"]).user("mina")
+    mina = start(shared_scopes=["team"], user_edits=True).user("mina")
     at = f"/v1/sessions/{ok(mina.post('/v1/sessions'))['id']}"
     ok(mina.post(f"{at}/messages", json={"message": said("When is lunch?")}))
 
@@ -154,7 +156,8 @@ def test_wrong_tokens_are_limited_before_the_store_and_lock_nobody_out(start, st
     until(lambda: "Over 1 requests" in posing.get("/v1/me").text)
 
 
-def test_a_request_shows_a_user_nothing_from_a_closed_scope(site, store):
+def test_a_request_shows_a_user_nothing_from_a_closed_scope(start, store):
+    site = start(user_edits=True)
     store.memory(scope="board").remember("Lunch is cancelled.")
     service, mina, at = site.service("mina"), site.user("mina"), "/v1/sessions/s"
     store.session("s", user="mina").append(said("When is lunch?"))

@@ -168,7 +168,8 @@ def test_a_load_balancer_may_probe_with_head(site):
     assert [site.user("mina").head(path).status_code for path in ("/health", "/ready")] == [200] * 2
 
 
-def test_handover_and_forks_are_safe_to_retry(site):
+def test_handover_and_forks_are_safe_to_retry(start):
+    site = start(user_edits=True)
     mina = site.user("mina")
     at = f"/v1/sessions/{ok(mina.post('/v1/sessions'))['id']}"
     ok(mina.post(f"{at}/messages", json={"message": said("Rebook flight KE123.")}))

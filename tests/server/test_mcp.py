@@ -97,7 +97,7 @@ async def use_every_tool(call, store):
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_every_tool_over_http(start, store, mode):
-    site = start(shared_scopes=["team"])
+    site = start(shared_scopes=["team"], user_edits=True)
     populate(store)
 
     async def main():
@@ -147,7 +147,8 @@ def test_no_argument_reaches_another_user(site, store):
     assert store.export(user="jun") == before
 
 
-def test_bad_calls_are_told_to_the_model_and_leave_nothing(site, store):
+def test_bad_calls_are_told_to_the_model_and_leave_nothing(start, store):
+    site = start(user_edits=True)
     populate(store)
     store.session("odd", user="mina").note("step", "A lone \ud800 surrogate.")
     packet = json.loads(store.session("trip").handover().to_json())

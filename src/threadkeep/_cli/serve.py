@@ -58,9 +58,9 @@ def serve(
         typer.Option(metavar="NAME", help="A tool or graph node that users may approve, or '*'."),
     ] = None,
     user_edits: Annotated[
-        bool | None,
-        typer.Option(help="Let users edit and fork their sessions. Off by default when hosting."),
-    ] = None,
+        bool,
+        typer.Option(help="Let users edit and fork sessions, and set pins, state and procedures."),
+    ] = _DEFAULTS.user_edits,
     allow: Annotated[
         list[str] | None,
         typer.Option(metavar="MODULE:TYPE", help="A type that the graph's state may hold."),

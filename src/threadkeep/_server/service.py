@@ -17,11 +17,13 @@ from threadkeep._api.session import Session
 from threadkeep._api.store import Store
 from threadkeep._context.inputs import read_inputs
 from threadkeep._errors import NotFoundError
+from threadkeep._formats.parts import Media, Text
 from threadkeep._formats.record import to_records
 from threadkeep._formats.registry import FormatName, format_named
 from threadkeep._log import catalog, keys
 from threadkeep._log.entries import Lane
 from threadkeep._log.reader import Reader
+from threadkeep._memory.records import MemoryKind
 from threadkeep._server.access import Access, Caller
 from threadkeep._server.errors import forbidden
 from threadkeep._server.limits import Turns
@@ -124,15 +126,19 @@ class Call:
 
     @property
     def may_edit(self) -> bool:
-        """A hosted agent and its tools believe what a session holds, so there users only talk."""
-        chosen = self.service.settings.user_edits
-        return self.caller.is_service or (not self.service.hosts if chosen is None else chosen)
+        """An agent and its tools believe what a session holds, so by default users only talk."""
+        return self.caller.is_service or self.service.settings.user_edits
 
     def require_editor(self, action: str) -> None:
         if not self.may_edit:
             raise forbidden(
                 f"Only the service token may {action}, unless the server has --user-edits."
             )
+
+    def require_may_state(self, kind: MemoryKind) -> None:
+        """For a change that puts a memory of that kind in force."""
+        if kind == "procedure":
+            self.require_editor("put a procedure in force, which an agent follows")
 
     def editable(self, ref: str) -> Session:
         """For any change to a session but its user's own words, and for a copy of it."""
@@ -145,7 +151,9 @@ class Call:
             return
         records = to_records(message, format_named(format) if format else None, False)
         messages = [record.message for record in records]
-        if any(one.role != "user" or one.results or one.calls for one in messages):
+        # The user's role also carries results, compactions and a provider's own approvals.
+        words = all(isinstance(part, Text | Media) for one in messages for part in one.parts)
+        if not words or any(one.role != "user" for one in messages):
             self.require_editor("add a message that is not the user's own")
         # A hosted agent runs the calls that it finds in a session, taking them for its model's.
         if any(one.calls for one in messages):

@@ -25,8 +25,8 @@ class Settings:
     """The shared scopes that a user's token may read."""
     self_approve: Collection[str] = ()
     """The tools, or a graph's nodes, whose waits a user's own token may end. "*" is all."""
-    user_edits: bool | None = None
-    """Whether a user's token may edit its sessions. By default, only where nothing is hosted."""
+    user_edits: bool = False
+    """Whether a user's token may write more than the user's own words."""
     allow: Collection[type] = ()
     """The application's own types that a hosted graph's state may hold."""
     foundry_models: Mapping[str, str | Model] = field(default_factory=dict)

@@ -146,7 +146,8 @@ class _Attempt:
                 self._operations.append(("update" if item.sources[1:] else "create", item.id))
 
     def _learn(self, said: Sequence[Said], model: Model) -> None:
-        learner = Learner(SyncRuntime(), self._scope, _learning(self.store, self._scope), model)
+        learning = _learning(self.store, self._scope, all(one.may_instruct for one in said))
+        learner = Learner(SyncRuntime(), self._scope, learning, model)
         # The learner reads a log. This one is in memory, so that no session is left to erase, and
         # has the same key at every try, so that the learner's place in it holds.
         with closing(connect(":memory:")) as backend:
@@ -167,14 +168,14 @@ class _Attempt:
                 self._usage = total_usage([self._usage, result.usage])
 
 
-def _learning(store: MemoryStore, scope: StoreScope) -> Learning:
+def _learning(store: MemoryStore, scope: StoreScope, may_instruct: bool) -> Learning:
     options = store.options
     has_room = len(scope.read().standing("procedure")) < MOST_RULES
     wanted: dict[MemoryKind, bool] = {
         "profile": options.user_profile_enabled,
         "fact": options.user_profile_enabled,
         "summary": options.chat_summary_enabled,
-        "procedure": options.procedural_memory_enabled and has_room,
+        "procedure": options.procedural_memory_enabled and has_room and may_instruct,
     }
     return Learning(
         kinds=[kind for kind, enabled in wanted.items() if enabled],

@@ -56,7 +56,10 @@ def update_memories(call: Calling, processor: Processing, name: str, body: wire.
     """Learn from `items` after a delay. An update that still waits is superseded by this one."""
     scope_name, scopes = resolve(call.caller, body.scope), _scopes(call, name)
     clean, now = scopes.resources.memory.clean, clock.now()
-    said = [updates.Said(role, clean(text), now) for role, text in wire.spoken(body.items)]
+    spoken = wire.spoken(body.items)
+    said = [updates.Said(role, clean(text), now, call.may_edit) for role, text in spoken]
+    if any(one.role != "user" for one in said):
+        call.require_editor("add a message that is not the user's own")
     scope = scopes.open(scope_name)
     previous = scope.own_id(updates.PREFIX, body.previous_update_id or "")
     if body.previous_update_id and previous is None:
@@ -135,7 +138,9 @@ def get_update(call: Calling, name: str, update_id: str) -> Json:
 def create_item(call: Calling, name: str, body: wire.NewItem) -> Json:
     """Store one memory, with no model. The same content again adds no second one."""
     scope_name, scopes = resolve(call.caller, body.scope), _scopes(call, name)
-    scope, kind = scopes.open(scope_name), items.STORED_AS[body.kind]
+    kind = items.STORED_AS[body.kind]
+    call.require_may_state(kind)
+    scope = scopes.open(scope_name)
     made = scopes.memory(scope).remember(body.content, kind=kind, ttl=scopes.store.ttl)
     return items.show(scope, items.current(scope, made.id))
 
@@ -164,7 +169,8 @@ def update_item(call: Calling, name: str, memory_id: str, body: wire.ItemChange)
     """Reword a memory."""
     scopes = _scopes(call, name)
     scope, id = scopes.locate(call.caller, items.PREFIX, memory_id)
-    scopes.memory(scope).correct(items.current(scope, id).id, body.content)
+    call.require_may_state(items.current(scope, id).kind)
+    scopes.memory(scope).correct(id, body.content)
     return items.show(scope, items.current(scope, id))
 
 

@@ -35,6 +35,7 @@ class Said(msgspec.Struct, frozen=True):
     role: Literal["user", "assistant"]
     text: str
     at: int
+    may_instruct: bool = True  # whether its sender may put a procedure in force
 
 
 class Update(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -124,8 +124,9 @@ def _own_words(message: Any) -> dict[str, Any]:
     """Without an id, by which it would replace an earlier message, and with no made-up result."""
     content = _user_message(message).content
     for block in content if isinstance(content, list) else ():
-        if isinstance(block, dict) and ("toolResult" in block or "tool" in str(block.get("type"))):
-            raise InputError("A user's message cannot hold a tool's call or result.")
+        named = str(block.get("type") or [*block]) if isinstance(block, dict) else ""
+        if "tool" in named or "compaction" in named:
+            raise InputError("A user's message cannot hold a tool's call or result, or a summary.")
     return {"role": "user", "content": content}
 
 

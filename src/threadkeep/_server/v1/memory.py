@@ -18,8 +18,6 @@ router = Router("/v1/memory", "memory")
 
 Shared = Annotated[str | None, Query(description="A shared scope, in place of the user's own.")]
 
-_INSTRUCT = "put a procedure in force, which an agent follows"
-
 
 class NewMemory(Arguments):
     text: str
@@ -72,8 +70,7 @@ class Forgotten:
 @router.post("/items")
 def remember(call: Calling, body: NewMemory, scope: Shared = None) -> MemoryItem:
     """Store a statement as the caller's word. The same text again adds no second memory."""
-    if body.kind == "procedure":
-        call.require_editor(_INSTRUCT)
+    call.require_may_state(body.kind)
     return call.memory(scope, write=True).remember(**body.given())
 
 
@@ -191,13 +188,12 @@ def proposals(call: Calling, scope: Shared = None) -> Listed[Proposal]:
 @router.post("/rollback")
 def rollback(call: Calling, body: Rollback, scope: Shared = None) -> Instructions:
     """Make a new version of the instructions with an earlier one's procedures."""
-    call.require_editor(_INSTRUCT)
+    call.require_may_state("procedure")
     return call.memory(scope, write=True).rollback(body.version)
 
 
 def _holding(call: Call, id: str, scope: str | None) -> Memory:
     """For a change that puts a memory's text in force."""
     memory = call.memory(scope, write=True)
-    if not call.may_edit and memory.get(id).kind == "procedure":
-        call.require_editor(_INSTRUCT)
+    call.require_may_state(memory.get(id).kind)
     return memory
