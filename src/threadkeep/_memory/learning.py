@@ -87,7 +87,7 @@ class Learner:
         """If the model fails, this raises ModelError, and what is left is read next time."""
         if await self._storage(lambda: log.read(delegations.is_private)):
             self._refuse(log.meta.id, "a private or a subagent's session is never learned from")
-            return
+            return None
         await self._storage(self._scope.services.filter.fingerprint)  # takes up a new filter
         until = await self._storage(lambda: log.head().seq)
         space = await self._storage(self._scope.open)
