@@ -95,6 +95,19 @@ class Backend(Protocol):
         """Release connections. Closing twice is harmless."""
 
 
+@runtime_checkable
+class _ScrubsLightly(Protocol):
+    def _scrub_lightly(self) -> None: ...
+
+
+def scrub_lightly(backend: Backend) -> None:
+    """Scrub after an everyday delete. A backend whose `scrub` is dear may offer a cheaper way."""
+    if isinstance(backend, _ScrubsLightly):
+        backend._scrub_lightly()
+    else:
+        backend.scrub()
+
+
 class CandidateSearch(Protocol):
     """Searches copies of the vectors that rows hold. A backend may offer one as `_candidates`.
 

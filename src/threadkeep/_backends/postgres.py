@@ -155,6 +155,9 @@ class PostgresBackend:
         self._connections.run(execute, self._vacuum, (), None)
         self._connections.run(self._candidates.vacuum)
 
+    def _scrub_lightly(self) -> None:
+        """Left to autovacuum, since a vacuum reads the whole index and overwrites no bytes."""
+
     def close(self) -> None:
         self._connections.close()
 

@@ -5,15 +5,17 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import apsw
 
+from threadkeep._backends import sqlite_scrubbing
 from threadkeep._backends.port import (
     ANY,
     FORMAT_VERSION,
+    Backend,
     Check,
     Delete,
     Operation,
@@ -26,8 +28,10 @@ T = TypeVar("T")
 Durability = Literal["full", "process"]
 
 MEMORY = ":memory:"
+OWNER_ONLY = 0o600
 _APPLICATION_ID = 0x74686B70  # "thkp"
 _BUSY_SECONDS = 30
+_SECONDS_BETWEEN_SCRUBS = 1
 _SYNCHRONOUS = {"full": "FULL", "process": "NORMAL"}
 
 # An index-organised table keeps a session's head on the same page as its newest key, so an append
@@ -60,14 +64,27 @@ _REMEDIES: dict[type[apsw.Error], str] = {
 }
 
 
+class NoStoreError(StorageError):
+    """The file holds something other than a store."""
+
+
+_KINDS: dict[type[apsw.Error], type[StorageError]] = {
+    apsw.CorruptError: CorruptionError,
+    apsw.NotADBError: NoStoreError,
+}
+
+
 class SQLiteBackend:
     """SQLite in WAL mode. Any number of threads and processes may share one file.
 
     With `durability="full"` a commit survives power loss. With `"process"` it survives only the
-    death of the process, and is several times faster.
+    death of the process, and is several times faster. A missing or empty file becomes a new
+    store unless `migrate` is false. A file that this creates is for its owner alone.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, durability: Durability = "full") -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, durability: Durability = "full", migrate: bool = True
+    ) -> None:
         if durability not in _SYNCHRONOUS:
             raise InputError(f"durability is {durability!r}. Use 'full' or 'process'.")
         self._path = MEMORY if path == MEMORY else str(file_path(path))
@@ -75,9 +92,13 @@ class SQLiteBackend:
         self._lock = threading.Lock()
         self._cursor: apsw.Cursor | None = None
         self._refusal: str | None = None
+        self._may_set_up = migrate or self._path == MEMORY
+        self._has_written = False
+        self._next_scrub = 0.0
         with _registry_lock:
             _registry.add(self)
         self._run(lambda cursor: None)
+        self._may_set_up = False  # a file that is empty on reconnecting has lost its data
 
     def get(self, rows: Sequence[tuple[bytes, bytes]]) -> list[bytes | None]:
         return self._run(lambda cursor: [cursor.execute(_GET, row).get for row in rows])
@@ -90,10 +111,10 @@ class SQLiteBackend:
         return rows  # type: ignore[no-any-return]
 
     def commit(self, operations: Sequence[Operation]) -> bool:
-        return self._run(_transact, _apply_all, operations)
+        return self._run(self._write, _transact, _apply_all, operations)
 
     def purge(self, partition: bytes) -> None:
-        self._run(_transact, _purge, partition)
+        self._run(self._write, _transact, _purge, partition)
 
     def partitions(self) -> Iterator[bytes]:
         query = "SELECT min(part) FROM cells WHERE part > ?"
@@ -102,11 +123,19 @@ class SQLiteBackend:
             yield partition
 
     def scrub(self) -> None:
-        self._run(_scrub)
+        """Rewrite the file and empty its log. Raises StorageError if a reader stays for 30 s."""
+        if self._path != MEMORY:
+            self._run(self._write, sqlite_scrubbing.rewrite, _BUSY_SECONDS)
+
+    def _scrub_lightly(self) -> None:
+        if self._path != MEMORY:
+            self._run(self._write, sqlite_scrubbing.in_place)
 
     def close(self) -> None:
         with self._lock:
             self._refusal = "The store is closed. Open it again."
+            if self._cursor is not None and self._has_written:
+                self._finish_scrub(self._cursor)
             self._disconnect()
 
     def _run(self, work: Callable[..., T], *arguments: Any) -> T:
@@ -116,33 +145,71 @@ class SQLiteBackend:
                     self._cursor = self._connect()
                 return work(self._cursor, *arguments)
             except apsw.Error as error:
-                kind = CorruptionError if isinstance(error, apsw.CorruptError) else StorageError
+                kind = _KINDS.get(type(error), StorageError)
                 remedy = _REMEDIES.get(type(error), "failed. If it fails again, restore a backup")
                 raise kind(f"{self._path} {remedy}. SQLite said: {error}") from error
+
+    def _write(self, cursor: apsw.Cursor, work: Callable[..., T], *arguments: Any) -> T:
+        if not self._has_written:
+            _use_wal(cursor)  # only now, so that reading a backup leaves it as it is
+            self._has_written = True
+        result = work(cursor, *arguments)
+        if time.monotonic() >= self._next_scrub:
+            self._finish_scrub(cursor)
+        return result
+
+    def _finish_scrub(self, cursor: apsw.Cursor) -> None:
+        """Try again a scrub that a reader held up, in this process or another."""
+        began = time.monotonic()
+        # It stays owed, and must not fail a commit that has been made.
+        with suppress(apsw.Error):
+            if sqlite_scrubbing.is_owed(cursor):
+                sqlite_scrubbing.in_place(cursor, 0)
+        ended = time.monotonic()
+        self._next_scrub = ended + max(_SECONDS_BETWEEN_SCRUBS, 10 * (ended - began))
 
     def _connect(self) -> apsw.Cursor:
         if self._refusal:
             raise StorageError(self._refusal)
-        # SQLite takes a file of one byte for an empty one, and would write over it.
-        with suppress(OSError):
-            if self._path != MEMORY and Path(self._path).stat().st_size == 1:
-                raise StorageError(f"{self._path} {_REMEDIES[apsw.NotADBError]}.")
-        connection = apsw.Connection(self._path)
+        had_log = self._path != MEMORY and self._prepare_file()
+        connection = apsw.Connection(self._path, apsw.SQLITE_OPEN_READWRITE)
         try:
             connection.set_busy_handler(_wait_while_busy)
+            connection.pragma("secure_delete", True)
             cursor = connection.cursor()
             if not self._is_set_up(cursor):
+                if not self._may_set_up:
+                    raise NoStoreError(f"{self._path} {_REMEDIES[apsw.NotADBError]}.")
                 _transact(cursor, self._set_up, None)
-            if not connection.readonly("main"):
+            if self._may_set_up and not connection.readonly("main"):
                 _use_wal(cursor)
             connection.pragma("synchronous", _SYNCHRONOUS[self._durability])
             connection.pragma("fullfsync", True)  # macOS otherwise stops at the drive's cache
             connection.pragma("trusted_schema", False)
             connection.pragma("journal_size_limit", 16 << 20)  # or it stays as large as it ever was
         except BaseException:
+            # Closing would otherwise move the log into a file that is damaged, or not ours.
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)
             connection.close()
             raise
         return cursor
+
+    def _prepare_file(self) -> bool:
+        """Creates it, or refuses what SQLite would write over. Returns whether it has a log."""
+        path = os.path.realpath(self._path)
+        # The log first: a new store has its first page before it has a log.
+        has_log, size = bool(_size(f"{path}-wal")), _size(path)
+        if size == 1:  # SQLite takes a file of one byte for an empty one
+            raise NoStoreError(f"{self._path} {_REMEDIES[apsw.NotADBError]}.")
+        if size == 0 and (has_log or not self._may_set_up):
+            raise CorruptionError(
+                f"{self._path} is empty, and was left untouched. If it was a store, it has been "
+                "cut to 0 bytes: restore a backup. Otherwise check the path."
+            )
+        if self._may_set_up:
+            with suppress(OSError):  # SQLite then says why it cannot be opened
+                create_file(path)
+        return has_log
 
     def _is_set_up(self, cursor: apsw.Cursor) -> bool:
         application, version, tables = cursor.execute(
@@ -153,7 +220,7 @@ class SQLiteBackend:
             require_known_format(version, self._path)
             return True
         if tables or application:
-            raise StorageError(
+            raise NoStoreError(
                 f"{self._path} is another program's SQLite database, not a threadkeep store. "
                 "It was left untouched. Choose another path."
             )
@@ -161,7 +228,7 @@ class SQLiteBackend:
 
     def _set_up(self, cursor: apsw.Cursor, _: None) -> bool:
         if not self._is_set_up(cursor):
-            cursor.execute(_SCHEMA)
+            cursor.execute(_SCHEMA + sqlite_scrubbing.SCHEMA)
             cursor.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             cursor.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         return True
@@ -174,18 +241,66 @@ class SQLiteBackend:
 
 def write_copy(backend: SQLiteBackend, path: Path) -> None:
     """Write a consistent copy to a new file. Other connections go on writing meanwhile."""
-    reader = backend if backend._path == MEMORY else SQLiteBackend(backend._path)
-    try:
-        reader._run(lambda cursor: cursor.execute("VACUUM INTO ?", (str(path),)))
-    finally:
-        if reader is not backend:
-            reader.close()
+    _run_afresh(backend, lambda cursor: cursor.execute("VACUUM INTO ?", (str(path),)))
 
 
 def faults(backend: SQLiteBackend) -> list[str]:
-    """What SQLite finds wrong with the file's own structure."""
-    found = backend._run(lambda cursor: cursor.execute("PRAGMA integrity_check(20)").fetchall())
-    return [str(text) for (text,) in found if text != "ok"]
+    """What is wrong with the file's own structure, as it is on the disk now."""
+
+    def look(cursor: apsw.Cursor) -> list[str]:
+        said = cursor.execute("PRAGMA integrity_check(20)").fetchall()
+        found = [f"SQLite reports: {text}" for (text,) in said if text != "ok"]
+        # SQLite reads what is missing of the last page as zeros.
+        if (_size(cursor.connection.filename) or 0) % cursor.connection.pragma("page_size"):
+            found.append("The file ends in the middle of a page: it has been cut short.")
+        return found
+
+    return _run_afresh(backend, look)
+
+
+def leave_as_found(backend: SQLiteBackend) -> None:
+    """Keep closing from moving the write-ahead log into a damaged file."""
+    with backend._lock:
+        if backend._cursor is not None and _size(backend._cursor.connection.filename_wal):
+            backend._cursor.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+
+
+def _run_afresh(backend: SQLiteBackend, work: Callable[[apsw.Cursor], T]) -> T:
+    """Runs it on a connection of its own, which has no cached pages and holds up no other call."""
+    if backend._path == MEMORY or backend._refusal:
+        return backend._run(work)
+    with closing(SQLiteBackend(backend._path, migrate=False)) as reader:
+        return reader._run(work)
+
+
+def files_of(backend: Backend) -> list[str]:
+    """The real paths that a store uses, whether or not each exists just now."""
+    if not isinstance(backend, SQLiteBackend) or backend._path == MEMORY:
+        return []
+    return [os.path.realpath(backend._path) + end for end in ("", "-wal", "-shm", "-journal")]
+
+
+def create_file(path: str) -> bool:
+    """Create an empty file for its owner alone, unless the name is taken.
+
+    SQLite gives a database's -wal, -shm and journal the mode of the database.
+    """
+    # Closing a descriptor would drop the locks that another thread had taken on the file.
+    with _creating:
+        try:
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, OWNER_ONLY))
+        except FileExistsError:
+            return False
+        with suppress(OSError):  # not every file system has modes
+            Path(path).chmod(OWNER_ONLY)  # the umask may have taken the owner's rights too
+    return True
+
+
+def _size(path: str) -> int | None:
+    try:
+        return Path(path).stat().st_size
+    except OSError:
+        return None
 
 
 def file_path(path: str | os.PathLike[str]) -> Path:
@@ -279,21 +394,11 @@ def _purge(cursor: apsw.Cursor, partition: bytes) -> bool:
     return True
 
 
-def _scrub(cursor: apsw.Cursor) -> None:
-    # secure_delete is not enough: rebalancing a tree leaves stale copies in the gaps of its pages.
-    cursor.execute("VACUUM")
-    # A try waits for readers through the busy handler, but gives way at once to another checkpoint.
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").get[0]:
-        if time.monotonic() > deadline:
-            raise apsw.BusyError("a reader keeps the write-ahead log from being emptied")
-        time.sleep(0.01)
-
-
 # SQLite's locks do not survive fork(), and a child that inherits a connection can damage the file.
 # So every file is closed just before a fork, and each process reconnects on its next use.
 _registry: weakref.WeakSet[SQLiteBackend] = weakref.WeakSet()
 _registry_lock = threading.Lock()
+_creating = threading.Lock()
 _held: list[SQLiteBackend] = []
 
 

@@ -29,9 +29,12 @@ def is_server(location: str) -> bool:
 
 
 def connect(
-    location: Location, *, durability: Durability = "full", create: bool = False
+    location: Location, *, durability: Durability = "full", create: bool | None = None
 ) -> Backend:
-    """`create` also makes what is never made unasked: a DynamoDB table and its bucket."""
+    """By default this sets up a new file or PostgreSQL schema, and no DynamoDB table or bucket.
+
+    With `create=True` it sets up any of them, and with False none.
+    """
     if not isinstance(location, str | os.PathLike):
         if isinstance(location, Backend):
             return location
@@ -46,13 +49,13 @@ def connect(
         if _NEAR_URL.search(url) or url.startswith("file:"):
             # Not quoted: it may hold a password.
             raise InputError(f"The store's location looks like a mistyped URL. Give {_FORMS}.")
-        return SQLiteBackend(url, durability=durability)
+        return SQLiteBackend(url, durability=durability, migrate=create is not False)
     scheme = match[1].lower()
     rest = url[match.end() :]
     if scheme.partition("+")[0] in ("postgresql", "postgres"):
-        return postgres_backend()("postgresql://" + rest)
+        return postgres_backend()("postgresql://" + rest, migrate=create is not False)
     if scheme == "dynamodb":
-        return dynamodb_backend()("dynamodb://" + rest, migrate=create)
+        return dynamodb_backend()("dynamodb://" + rest, migrate=bool(create))
     raise InputError(f"'{scheme}://' is not a kind of store. Give {_FORMS}.")
 
 

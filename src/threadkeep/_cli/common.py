@@ -14,7 +14,7 @@ import typer
 
 from threadkeep._api.session import Session
 from threadkeep._api.store import SessionInfo, Store, describe, open
-from threadkeep._backends.urls import is_server
+from threadkeep._backends.urls import connect, is_server
 from threadkeep._cli.terminal import print_lines
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._plain import printable
@@ -48,14 +48,22 @@ def is_missing_file(url: str) -> bool:
     return not (found or is_server(url) or url == ":memory:")
 
 
-def open_existing(url: str, **options: Any) -> Store:
-    """Open a store without making a new file at a mistyped path, or starting on its jobs."""
+def open_existing(url: str, *, set_up: bool = False, **options: Any) -> Store:
+    """Open a store without making one at a mistyped place, or starting on its jobs.
+
+    `set_up` lets a command that may run before the application create a PostgreSQL schema.
+    """
     if is_missing_file(url):
         place = "that path" if _MAY_HOLD_A_PASSWORD.search(url) else f"{url:.300}"
         raise NotFoundError(
             f"There is no store at {place}. Give a file or a URL with --store or THREADKEEP_STORE."
         )
-    return open(url, background=False, **options)
+    backend = connect(url, create=None if set_up and is_server(url) else False)
+    try:
+        return open(backend, background=False, **options)
+    except BaseException:
+        backend.close()
+        raise
 
 
 def load_object(target: str) -> object:

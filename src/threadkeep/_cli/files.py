@@ -1,11 +1,15 @@
-"""Reads what a command is given as a file, or as - for standard input."""
+"""Reads what a command is given as a file, or as - for standard input, and writes its output."""
 
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from threadkeep._api.store import Store
+from threadkeep._backends.sqlite import file_path
 from threadkeep._errors import InputError
 from threadkeep._formats.json_text import Node, values_in
+from threadkeep._upkeep.files import new_file, require_free
 
 MAX_FILE_BYTES = 512 * 2**20
 STDIN = "-"
@@ -37,3 +41,32 @@ def read_file(path: str) -> bytes:
     if len(data) > MAX_FILE_BYTES:
         raise too_large
     return data
+
+
+def require_writable(path: str | os.PathLike[str], store: Store, *, force: bool) -> None:
+    """Refuses early what `write_file` would, to spare the work of making the text."""
+    if not _is_stream(target := file_path(path)):
+        require_free(target, store._db.backend, force=force)
+
+
+def write_file(path: str | os.PathLike[str], text: str, store: Store, *, force: bool) -> None:
+    """Only its owner may read the file. It replaces another only with `force`."""
+    target = file_path(path)
+    try:
+        if _is_stream(target):
+            target.write_text(text, encoding="utf-8")
+            return
+        with new_file(target, store._db.backend, force=force) as draft:
+            draft.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror}. Choose another path."
+        ) from error
+
+
+def _is_stream(path: Path) -> bool:
+    """Whether it is a pipe or a terminal, which holds nothing to write over."""
+    try:
+        return path.is_fifo() or path.is_char_device()
+    except OSError:
+        return False

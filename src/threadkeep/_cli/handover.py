@@ -1,13 +1,11 @@
 """Commands on packets."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from threadkeep._api.store import open
-from threadkeep._backends.urls import is_server
 from threadkeep._cli.common import (
     DEFAULT_STORE,
     AsJson,
@@ -20,7 +18,8 @@ from threadkeep._cli.common import (
     print_json,
     print_result,
 )
-from threadkeep._cli.files import STDIN, name_of, read_file
+from threadkeep._cli.files import STDIN, name_of, read_file, require_writable, write_file
+from threadkeep._cli.options import Overwrite
 from threadkeep._errors import InputError
 from threadkeep._formats.json_text import only_value
 from threadkeep._handover.markdown import differences
@@ -55,6 +54,7 @@ def write(
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="By default stdout.")
     ] = None,
+    force: Overwrite = False,
     budget: Annotated[
         int, typer.Option(metavar="TOKENS", min=1, help="Most tokens that it shows a model.")
     ] = 2_000,
@@ -77,7 +77,10 @@ def write(
     as_json: AsJson = False,
 ) -> None:
     """Write a session's packet as JSON."""
+    file = None if output == STDIN else output
     with open_existing(store) as opened:
+        if file is not None:
+            require_writable(file, opened, force=force)
         packet = opened.session(session, create=False).handover(
             budget=budget,
             goal=goal,
@@ -89,10 +92,10 @@ def write(
             reducers=_functions(reducers),
             model=model,
         )
-    if output in (None, STDIN):
-        print_json(to_value(packet))
-        return
-    _save(packet, output or "", store)
+        if file is None:
+            print_json(to_value(packet))
+            return
+        write_file(file, packet.to_json() + "\n", opened, force=force)
     told = f"Wrote {output}: {packet.tokens:,} of {budget:,} tokens."
     print_result({"path": output, "tokens": packet.tokens, "budget": budget}, [told], as_json)
 
@@ -187,21 +190,6 @@ def schema(store: UnusedStore = None, as_json: AsJson = False) -> None:
 
 def _load(file: str) -> Packet:
     return read_packet(read_file(file), name_of(file))
-
-
-def _save(packet: Packet, file: str, store: str) -> None:
-    path = Path(file)
-    try:
-        if _is_same_file(path, store):
-            raise InputError(f"{file} is the store itself. Write the packet to another file.")
-        path.write_text(packet.to_json() + "\n", encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{file} cannot be written: {error.strerror}.") from error
-
-
-def _is_same_file(path: Path, store: str) -> bool:
-    is_file = not is_server(store) and store != ":memory:"
-    return is_file and path.exists() and path.samefile(Path(store).expanduser())
 
 
 def _permissions(file: str | None) -> Permissions | None:

@@ -1,6 +1,5 @@
 """The commands that look after a store: from `prune` and `erase` to `check` and `migrate`."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from datetime import timedelta
@@ -20,7 +19,10 @@ from threadkeep._cli.common import (
     read_duration,
     to_json,
 )
+from threadkeep._cli.files import write_file
+from threadkeep._cli.options import Overwrite
 from threadkeep._errors import InputError
+from threadkeep._upkeep import checking, copying
 from threadkeep._upkeep.reports import Problem
 
 commands = typer.Typer()
@@ -84,7 +86,7 @@ def retention(
     given = force or (unused, age, keep) != (None, None, None)
     if clear and given:
         raise InputError("Give --clear or rules, and not both.")
-    with open_existing(store) as opened:
+    with open_existing(store, set_up=clear or given) as opened:
         if clear or given:
             opened.set_retention(idle=unused, older_than=age, keep=keep, force=force)
         rules = opened.retention()
@@ -128,16 +130,17 @@ def export_user(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="A new file to write.")
     ] = None,
+    force: Overwrite = False,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Write all of a user's data as JSON."""
     with open_existing(store) as opened:
         data = opened.export(user=user)
-    if output is None:
-        print_json(data)
-        return
-    _write_private(output, to_json(data) + "\n")
+        if output is None:
+            print_json(data)
+            return
+        write_file(output, to_json(data) + "\n", opened, force=force)
     count = len(data["sessions"])
     _show({"path": output, "sessions": count}, [f"Sessions written to {output}: {count}"], as_json)
 
@@ -157,20 +160,24 @@ def copy(
 @commands.command()
 def backup(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")],
+    force: Overwrite = False,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Back up a SQLite store, even while it is in use."""
     with open_existing(store) as opened:
-        written = opened.backup(path)
+        written = copying.backup(opened._db, path, force=force)
     _show({"path": written}, [f"Backed up to {written}"], as_json)
 
 
 @commands.command()
 def check(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
     """Verify checksums and references. Exits with 1 if anything is damaged."""
-    with open_existing(store) as opened:
-        report = opened.check()
+    try:
+        with open_existing(store) as opened:
+            report = opened.check()
+    except checking.UNREADABLE as error:
+        report = checking.unreadable(error)
     lines = [*map(_described, report.problems), f"Sessions checked: {report.sessions:,}"]
     lines.append("No damage found." if report.ok else "Restore a backup, or delete what is named.")
     _show({"ok": report.ok, **asdict(report)}, lines, as_json)
@@ -219,19 +226,3 @@ def _described(problem: Problem) -> str:
     place = [f"Session {problem.session:.80}"] if problem.session else []
     place += [f"entry {problem.seq}"] if problem.seq else []
     return f"{', '.join(place)}: {problem.text}" if place else problem.text
-
-
-def _write_private(path: Path, text: str) -> None:
-    """Only its owner may read the file, and no other file is replaced."""
-    created = False
-    try:
-        handle = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        created = True
-        with os.fdopen(handle, "w", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        if created:
-            path.unlink()
-        raise InputError(
-            f"{path} cannot be written: {error.strerror}. Choose another path."
-        ) from error

@@ -39,7 +39,7 @@ def worker(
 ) -> None:
     """Run the store's background jobs. Any number of workers may run at once."""
     if target is None:
-        opened = open_existing(store, model=model, embedder=embedder)
+        opened = open_existing(store, set_up=True, model=model, embedder=embedder)
     elif model or embedder:
         raise InputError(f"{target} has its own model and embedder. Leave those options out.")
     else:

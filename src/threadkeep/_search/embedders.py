@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -17,6 +18,13 @@ Embed = Callable[[list[str]], Any]
 
 Model = Callable[[list[str], bool], Any]
 """The same, and told whether the texts are queries."""
+
+# What keeps the libraries of local models from reporting on their use.
+_NO_TELEMETRY = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_XET_TELEMETRY_ENABLED": "false",
+}
 
 
 @dataclass
@@ -51,7 +59,19 @@ def to_embedder(given: str | Embed) -> Embedder:
     # Now, and not in a job that nobody watches. Each provider's extra has its name.
     if not all(sys.modules.get(module) or find_spec(module) for module in modules):
         raise missing_extra(provider, "This embedder")
+    if provider in ("onnx", "sentence-transformers"):
+        _turn_telemetry_off()
     return Embedder(given, lambda: load(name))
+
+
+def _turn_telemetry_off() -> None:
+    """Each library reads its variable once, as it starts. One that the user has set stands."""
+    unset = {name: off for name, off in _NO_TELEMETRY.items() if not os.environ.get(name)}
+    os.environ.update(unset)
+    if "HF_HUB_DISABLE_TELEMETRY" in unset and (
+        loaded := sys.modules.get("huggingface_hub.constants")
+    ):
+        vars(loaded)["HF_HUB_DISABLE_TELEMETRY"] = True
 
 
 def require(module: str, extra: str) -> ModuleType:

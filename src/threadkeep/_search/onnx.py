@@ -42,7 +42,7 @@ class OnnxModel:
         self._tokenizer = tokenizer.compile()
         self._pooling = self._settings("1_Pooling/config.json")
         self._prompts = self._settings("config_sentence_transformers.json").get("prompts") or {}
-        runtime.disable_telemetry_events()
+        runtime.disable_telemetry_events()  # for builds that ignore ORT_DISABLE_TELEMETRY
         options = runtime.SessionOptions()
         # Idle threads that spin would take a core from the application.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -20,6 +20,7 @@ from threadkeep._upkeep.family import Member, read_family, read_member
 from threadkeep._upkeep.orphans import orphaned_spaces
 from threadkeep._upkeep.reports import CheckReport, Problem
 
+UNREADABLE = (CorruptionError, sqlite.NoStoreError)
 _PAUSES = (0.02, 0.1)
 _ADVICE = ". Run `threadkeep check`"
 
@@ -29,12 +30,12 @@ def check(db: Database) -> CheckReport:
     partitions: list[bytes] = []
     try:
         if isinstance(db.backend, sqlite.SQLiteBackend):
-            problems += (Problem(f"SQLite reports: {fault}") for fault in sqlite.faults(db.backend))
+            problems += map(Problem, sqlite.faults(db.backend))
         partitions = rows.partitions(db)
         for space in sorted(orphaned_spaces(db, partitions)[0]):
             problems.append(Problem(f"The memories and index in {space.hex()} have no owner."))
-    except CorruptionError as error:
-        problems.append(Problem(_cause(error)))
+    except UNREADABLE as error:
+        problems += unreadable(error).problems
     # Rows are not read at one instant. Only what is wrong at each look is damage, and not a write.
     suspects = {partition: found for partition in partitions if (found := _look(db, partition))}
     for pause in _PAUSES if suspects else ():
@@ -44,7 +45,14 @@ def check(db: Database) -> CheckReport:
             found[:] = [problem for problem in found if problem in again]
     problems += (problem for found in suspects.values() for problem in found)
     sessions = sum(partition.startswith(rows.NAME_PREFIX) for partition in partitions)
+    if problems and isinstance(db.backend, sqlite.SQLiteBackend):
+        sqlite.leave_as_found(db.backend)
     return CheckReport(sessions, tuple(dict.fromkeys(problems)))
+
+
+def unreadable(error: Exception) -> CheckReport:
+    """The report on a store that cannot even be opened."""
+    return CheckReport(0, (Problem(_cause(error)),))
 
 
 def _look(db: Database, partition: bytes) -> list[Problem]:
@@ -64,7 +72,7 @@ def _look(db: Database, partition: bytes) -> list[Problem]:
     return found
 
 
-def _cause(error: CorruptionError) -> str:
+def _cause(error: Exception) -> str:
     return str(error).partition(_ADVICE)[0].rstrip(".") + "."
 
 

@@ -1,9 +1,7 @@
 """Copies a store row for row, and backs up a SQLite file."""
 
 import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from threadkeep._log import keys
 from threadkeep._log.database import Database, retrying, unseal
 from threadkeep._log.versions import require_usable
 from threadkeep._upkeep import rows
+from threadkeep._upkeep.files import new_file
 from threadkeep._upkeep.reports import CopyReport
 
 _MOST_PASSES = 6
@@ -96,7 +95,7 @@ class _Pass:
         self._bytes += row.size
 
 
-def backup(db: Database, path: str | os.PathLike[str]) -> Path:
+def backup(db: Database, path: str | os.PathLike[str], *, force: bool = False) -> Path:
     if not isinstance(db.backend, SQLiteBackend):
         raise InputError(
             "Only a SQLite store is backed up this way. Use pg_dump or DynamoDB's backups, "
@@ -106,34 +105,13 @@ def backup(db: Database, path: str | os.PathLike[str]) -> Path:
         raise InputError("A backup goes to a new file. For another kind of store, use copy.")
     target = file_path(path)
     try:
-        # SQLite would replay a log that an earlier file of this name left behind.
-        if taken := [name for name in (target, f"{target}-wal") if os.path.lexists(name)]:
-            raise InputError(f"{taken[0]} exists, and was left untouched. Choose a new path.")
-        _write_backup(db.backend, target)
+        with new_file(target, db.backend, force=force) as draft:
+            write_copy(db.backend, draft)
+    except StorageError as error:
+        raise type(error)(f"No backup was written to {target}. {error}") from error
     except OSError as error:
         raise StorageError(
             f"{target} cannot be written: {error.strerror}. Choose a folder that exists, "
             "has room and may be written."
         ) from error
     return target
-
-
-def _write_backup(backend: SQLiteBackend, target: Path) -> None:
-    """The name appears only once the file is whole."""
-    handle, draft = tempfile.mkstemp(dir=target.parent, prefix=".threadkeep-", suffix=".partial")
-    try:
-        with os.fdopen(handle, "wb") as file:
-            try:
-                write_copy(backend, Path(draft))
-            except StorageError as error:
-                raise type(error)(f"No backup was written to {target}. {error}") from error
-            os.fsync(file.fileno())
-        Path(draft).replace(target)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    with suppress(OSError):  # not every system can sync a folder
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
