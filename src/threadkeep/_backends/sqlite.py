@@ -129,7 +129,7 @@ class SQLiteBackend:
 
     def _scrub_lightly(self) -> None:
         if self._path != MEMORY:
-            self._run(self._write, sqlite_scrubbing.in_place)
+            self._run(self._write, sqlite_scrubbing.lightly)
 
     def close(self) -> None:
         with self._lock:
@@ -160,13 +160,10 @@ class SQLiteBackend:
 
     def _finish_scrub(self, cursor: apsw.Cursor) -> None:
         """Try again a scrub that a reader held up, in this process or another."""
-        began = time.monotonic()
         # It stays owed, and must not fail a commit that has been made.
         with suppress(apsw.Error):
-            if sqlite_scrubbing.is_owed(cursor):
-                sqlite_scrubbing.in_place(cursor, 0)
-        ended = time.monotonic()
-        self._next_scrub = ended + max(_SECONDS_BETWEEN_SCRUBS, 10 * (ended - began))
+            sqlite_scrubbing.finish(cursor)
+        self._next_scrub = time.monotonic() + _SECONDS_BETWEEN_SCRUBS
 
     def _connect(self) -> apsw.Cursor:
         if self._refusal:

@@ -1,64 +1,46 @@
 """Removes the bytes of deleted rows from a SQLite file and its write-ahead log.
 
-The table `scrubbing` has one row, which is not 0 while a scrub waits for a reader to finish. Only a
-file that has been written with `secure_delete` since it was made, or last rewritten, has the table.
+Every connection has `secure_delete` on, so a commit zeroes what it deletes, and what is left to do
+is to move the log into the file and empty it. This needs SQLite 3.55: in 3.46, balancing a tree
+leaves copies of rows in the gaps of its pages.
+
+Only a file that has been written in that way since it was made, or last rewritten, has the table
+`scrubbing`. Its one row is not 0 while a scrub waits for a reader to finish.
 """
 
-import ctypes
 import time
-from collections.abc import Callable
 from contextlib import closing
 
 import apsw
-
-from threadkeep._backends.sqlite_pages import clear_gaps
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS scrubbing (id INTEGER PRIMARY KEY, owed INTEGER NOT NULL);
 INSERT OR IGNORE INTO scrubbing VALUES (1, 0);
 """
 # Enough for the store's own reads, which are single statements.
-PATIENCE_SECONDS = 0.25
-_OWE = "UPDATE scrubbing SET owed = random() | 1 RETURNING owed"
+_PATIENCE_SECONDS = 0.25
 
 
 def rewrite(cursor: apsw.Cursor, seconds: float) -> None:
     """Write the file anew, and wait this long for the readers of the old one."""
     _vacuum(cursor)
-    if not _empty_log(cursor.connection, seconds):
-        cursor.execute(_OWE).fetchall()
+    if not _empty_log_or_owe(cursor, seconds):
         raise apsw.BusyError("a reader keeps the write-ahead log from being emptied")
 
 
-def in_place(cursor: apsw.Cursor, seconds: float = PATIENCE_SECONDS) -> None:
-    """Clear the traces where they lie. If a reader needs them for longer, the scrub stays owed."""
+def lightly(cursor: apsw.Cursor) -> None:
+    """Rewrite the file only if it needs that. If a reader stays, the scrub is left owed."""
     if not _has_table(cursor):
         _vacuum(cursor)
-    if not is_owed(cursor):
-        cursor.execute(_OWE).fetchall()
-    connection = cursor.connection
-    with closing(_beside(connection)) as other:
-        try:
-            cursor.execute("BEGIN IMMEDIATE")
-            if not _within(seconds, lambda: _checkpoint(other, "PASSIVE")):
-                return
-            size, pages = connection.pragma("page_size"), connection.pragma("page_count")
-            cleared = not _has_moved(connection) and clear_gaps(connection.filename, size, pages)
-            # A cached page would bring its gap back. A commit empties other connections' caches.
-            ticket = cursor.execute(_OWE).get
-            cursor.execute("COMMIT")
-        finally:
-            if connection.in_transaction:
-                connection.execute("ROLLBACK")
-            connection.release_memory()
-    if not cleared:
-        _vacuum(cursor)
-    if _empty_log(connection, PATIENCE_SECONDS):
+    _empty_log_or_owe(cursor, _PATIENCE_SECONDS)
+
+
+def finish(cursor: apsw.Cursor) -> None:
+    """Make a scrub that is owed, if no reader is in its way just now."""
+    ticket = _has_table(cursor) and cursor.execute("SELECT owed FROM scrubbing").get
+    if ticket and _empty_log(cursor, 0):
+        # A scrub that was put off meanwhile has another ticket, and stays owed.
         cursor.execute("UPDATE scrubbing SET owed = 0 WHERE owed = ?", (ticket,))
-
-
-def is_owed(cursor: apsw.Cursor) -> bool:
-    return _has_table(cursor) and bool(cursor.execute("SELECT owed FROM scrubbing").get)
 
 
 def _has_table(cursor: apsw.Cursor) -> bool:
@@ -70,48 +52,33 @@ def _vacuum(cursor: apsw.Cursor) -> None:
     cursor.execute(SCHEMA)
 
 
-def _beside(connection: apsw.Connection) -> apsw.Connection:
-    """A second connection, which may checkpoint while the first holds the write lock."""
-    other = apsw.Connection(connection.filename, apsw.SQLITE_OPEN_READWRITE)
-    other.set_busy_timeout(50)
-    other.pragma("fullfsync", True)
-    return other
+def _empty_log_or_owe(cursor: apsw.Cursor, seconds: float) -> bool:
+    if not (emptied := _empty_log(cursor, seconds)):
+        cursor.execute("UPDATE scrubbing SET owed = random() | 1")
+    return emptied
 
 
-def _has_moved(connection: apsw.Connection) -> bool:
-    """Whether its path now names another file, which our lock does not cover."""
-    moved = ctypes.c_int(0)
-    connection.file_control("main", apsw.SQLITE_FCNTL_HAS_MOVED, ctypes.addressof(moved))
-    return bool(moved.value)
+def _empty_log(cursor: apsw.Cursor, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+
+    def pause(_: int = 0) -> bool:
+        if in_time := time.monotonic() < deadline:
+            time.sleep(0.002)
+        return in_time
+
+    # A connection of its own, for a busy handler of its own.
+    with closing(apsw.Connection(cursor.connection.filename, apsw.SQLITE_OPEN_READWRITE)) as other:
+        other.set_busy_handler(pause)
+        # A try waits for readers through the handler, but gives way at once to another checkpoint.
+        while not _checkpoint(other):
+            if not pause():
+                return False
+    return True
 
 
-def _empty_log(connection: apsw.Connection, seconds: float) -> bool:
-    with closing(_beside(connection)) as other:
-        # Waiting inside the checkpoint keeps writers from getting ahead of it.
-        deadline = time.monotonic() + seconds
-        other.set_busy_handler(lambda _: _pause(deadline))
-        return _within(seconds, lambda: _checkpoint(other, "TRUNCATE"))
-
-
-def _checkpoint(connection: apsw.Connection, mode: str) -> bool:
-    """Whether the whole log is now in the file."""
+def _checkpoint(connection: apsw.Connection) -> bool:
     try:
-        busy, frames, moved = connection.execute(f"PRAGMA wal_checkpoint({mode})").get
+        connection.pragma("fullfsync", True)
+        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").get[0]
     except apsw.BusyError:
         return False
-    return bool(not busy and frames == moved)
-
-
-def _within(seconds: float, attempt: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + seconds
-    while not attempt():
-        if not _pause(deadline):
-            return False
-    return True
-
-
-def _pause(deadline: float) -> bool:
-    if time.monotonic() >= deadline:
-        return False
-    time.sleep(0.002)
-    return True

@@ -10,7 +10,7 @@ from typing import Protocol, runtime_checkable
 
 import msgspec
 
-from threadkeep._backends.port import ANY, Check, Delete, Operation, Put
+from threadkeep._backends.port import ANY, Check, Delete, Operation, Put, scrub_lightly
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._log import annexes, apps, catalog, clock, delegations, keys, spaces
 from threadkeep._log.catalog import require_id
@@ -141,7 +141,7 @@ def _finish_sweeps(db: Database, swept: Swept) -> None:
         swept(owner)
     chores.purge_noted(db)
     if staying:  # an erasure scrubs at its own end
-        retrying(db.backend.scrub)
+        retrying(partial(scrub_lightly, db.backend))
     for changed in families.values():
         for done in changed.values():
             db.commit([done])
