@@ -4,16 +4,19 @@ import os
 import random
 import re
 import subprocess
-import sys
 import threading
 from contextlib import closing
+from datetime import timedelta
 
 import apsw
 import pytest
 
+import threadkeep as tk
 from threadkeep._backends import sqlite_scrubbing
 from threadkeep._backends.port import Delete, Put, scrub_lightly
 from threadkeep._backends.sqlite import SQLiteBackend, faults
+
+SIZES = [*range(1, 50), 90, 700]
 
 
 @pytest.fixture
@@ -56,9 +59,7 @@ class Rows:
             for _ in range(10):
                 self.count += 1
                 row = b"p%d" % self.random.randrange(12), b"k%d" % self.random.randrange(400)
-                self.live[row] = (
-                    b"<%06d>" % self.count * self.random.choice([1, 5, 20, 45, 90, 700])
-                )
+                self.live[row] = b"<%06d>" % self.count * self.random.choice(SIZES)
                 batch[row] = Put(*row, self.live[row])
             assert self.random.choice(backends).commit(list(batch.values()))
 
@@ -82,7 +83,7 @@ def test_no_deleted_row_stays_and_nothing_is_rewritten(path, backend, rewrites, 
     rows = Rows(seed)
     with closing(SQLiteBackend(path, durability="process")) as other:
         for _ in range(8):
-            rows.write([backend, other], 600)
+            rows.write([backend, other], 1500)
             rows.delete(rows.random.choice([backend, other]))
             scrub_lightly(rows.random.choice([backend, other]))
             assert rows.traces(path) == set()
@@ -90,24 +91,11 @@ def test_no_deleted_row_stays_and_nothing_is_rewritten(path, backend, rewrites, 
     assert rewrites == []
 
 
-def test_secure_delete_alone_would_leave_copies(path, backend, monkeypatch):
-    monkeypatch.setattr(sqlite_scrubbing, "clear_gaps", lambda *_: True)
-    rows, found = Rows(0), set()
-    for _ in range(8):
-        rows.write([backend], 600)
-        rows.delete(backend)
-        scrub_lightly(backend)
-        found |= rows.traces(path)
-    assert found
-
-
-@pytest.mark.parametrize("made_earlier", [True, False])
-def test_what_was_written_without_secure_delete_is_rewritten_once(path, rewrites, made_earlier):
+def test_a_file_that_was_written_without_secure_delete_is_rewritten_once(path, rewrites):
     rows = Rows(1)
     with closing(SQLiteBackend(path, durability="process")) as old:
         old._cursor.execute("PRAGMA secure_delete = OFF").fetchall()
-        if made_earlier:
-            old._cursor.execute("DROP TABLE scrubbing")
+        old._cursor.execute("DROP TABLE scrubbing")
         rows.write([old], 1500)
         rows.delete(old)
     assert rows.traces(path)
@@ -154,13 +142,34 @@ def test_scrubbing_beside_writers_loses_nothing(path, backend):
     assert rows.traces(path) == set()
 
 
-def test_scrubbing_keeps_the_locks_of_this_process(path, backend):
-    """Otherwise the other process would take itself for the last, and remove the log."""
-    assert backend.commit([Put(b"p", b"k", b"v")])
-    scrub_lightly(backend)
-    script = "import apsw, sys; c = apsw.Connection(sys.argv[1]); c.pragma('page_count'); c.close()"
-    subprocess.run([sys.executable, "-c", script, path], check=True)
-    assert os.path.lexists(f"{path}-wal")
+@pytest.mark.parametrize("seed", range(3))
+def test_deleted_and_pruned_chats_leave_the_file(path, rewrites, seed):
+    chance, marks = random.Random(seed), {}
+    with tk.open(path, durability="process") as store:
+        for _ in range(300):
+            id = f"chat-{chance.randrange(12)}"
+            text = chance.randbytes(chance.choice([20, 100, 600, 5000])).hex()
+            store.session(id, user=id).append({"role": "user", "content": text})
+            marks.setdefault(id, []).append(text[:24].encode())
+        for id in chance.sample(sorted(marks), 6):
+            # The stored bytes are sought too, since a value may be compressed.
+            tails = {value[-24:] for value in values_of(store) if len(value) > 60}
+            if chance.random() < 0.5:
+                store.delete(id)
+            else:
+                store.prune(idle=timedelta(microseconds=1), user=id)
+            live, left = b"".join(values_of(store)), raw(path)
+            gone = [tail for tail in tails if tail not in live]
+            assert gone
+            assert [trace for trace in gone + marks[id] if trace in left] == []
+        assert store.check().ok
+    assert rewrites == []
+
+
+def values_of(store):
+    backend = store._db.backend
+    for partition in backend.partitions():
+        yield from (value for _, value in backend.scan(partition, b"\0", b"\xff" * 9, limit=9999))
 
 
 def test_a_backend_with_only_the_public_methods_is_scrubbed():

@@ -43,7 +43,7 @@ def test_a_changed_quote_fails_verification(handover):
 def test_conditions_and_artifacts_stop_a_resume(handover):
     Path("a.py").write_text("x = 1")
     Path("allowed.json").write_text('{"tools": ["read"]}')
-    options = ["--artifact", "a.py", "--condition", 'exists={"path": "data.csv"}']
+    options = ["--artifact", "a.py", "--condition", 'exists={"path": "data.csv"}', "--force"]
     handover("write", "first", "-o", "packet.json", "--permissions", "allowed.json", *options)
     Path("a.py").write_text("x = 2")
     assert "has changed" in handover("resume", "packet.json", "n", "--store", "o.db", code=1).err

@@ -14,6 +14,7 @@ from threadkeep._cli.common import (
     print_result,
     to_json,
 )
+from threadkeep._cli.options import OnlyApp, OnlyUser, or_any
 from threadkeep._cli.terminal import counted, one_line, warn
 from threadkeep._errors import InputError
 
@@ -31,7 +32,8 @@ def approvals(
     id: Annotated[
         str | None, typer.Argument(metavar="SESSION", help="A decision needs it.")
     ] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    user: OnlyUser = None,
+    app: OnlyApp = None,
     resumable: Annotated[
         bool, typer.Option("--resumable", help="List the sessions that wait only for a resume.")
     ] = False,
@@ -54,7 +56,7 @@ def approvals(
     if len(given) > 1:
         raise InputError("Give only one of --approve, --deny and --settle.")
     if resumable and (given or id is not None):
-        raise InputError("--resumable lists a whole store, or one --user. Give it nothing else.")
+        raise InputError("--resumable lists a whole store, a --user or an --app. Give no more.")
     if given and id is None:
         raise InputError("A decision needs the session: threadkeep approvals SESSION --approve …")
     for detail, flag, owner, needed in (
@@ -70,16 +72,16 @@ def approvals(
 
     with open_existing(store) as opened:
         if resumable:
-            found = opened.resumable(user=user)
+            found = opened.resumable(user=or_any(user), app=or_any(app))
             lines = [f"{info.updated:{_TIME}}  {info.id}" for info in found]
             print_result(found, lines or ["No session waits for a resume."], as_json)
             return
         if id is None:
-            _list(opened.pending(user=user), as_json)
-            if not as_json and (idle := len(opened.resumable(user=user))):
+            _list(opened.pending(user=or_any(user), app=or_any(app)), as_json)
+            if not as_json and (idle := len(opened.resumable(user=or_any(user), app=or_any(app)))):
                 warn(f"Not resumed yet: {counted(idle, 'session')}. See --resumable.")
             return
-        session = opened.session(id, user=user, create=False)
+        session = opened.session(id, user=or_any(user), app=or_any(app), create=False)
         if approve is not None:
             session.approve(
                 approve, arguments=None if arguments is None else json_object(arguments)

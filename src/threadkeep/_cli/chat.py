@@ -14,7 +14,7 @@ from threadkeep._cli.common import (
     StoreUrl,
     load_object,
 )
-from threadkeep._cli.options import Budget
+from threadkeep._cli.options import Budget, Private, name_option, or_any
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
 from threadkeep._errors import InputError
@@ -33,7 +33,9 @@ def chat(
     agent: Annotated[
         str | None, typer.Option(metavar="MODULE:NAME", help="Your own Agent, with its tools.")
     ] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Whose session it is.")] = None,
+    user: Annotated[str | None, name_option("--user", "Whose session it is.")] = None,
+    app: Annotated[str | None, name_option("--app", "The app, within which recall stays.")] = None,
+    private: Private = False,
     system: Annotated[str | None, typer.Option(help="By default the session's last.")] = None,
     budget: Budget = None,
     window: Annotated[
@@ -61,7 +63,7 @@ def chat(
     if isinstance(chosen, Model) and summary_model == model:
         summarizer = chosen  # with its window
     with open(store, model=summarizer) as opened:
-        session = opened.session(id, user=user)
+        session = opened.session(id, user=or_any(user), app=or_any(app), private=private or None)
         if isinstance(chosen, Model):
             chosen = _plain_agent(session, chosen, system, budget)
         Chat(chosen, session, summarizer or chosen.model, as_json).run()

@@ -53,6 +53,8 @@ class Conversation:
     model: str | None = None
     is_group: bool = False
     """Its messages name several users."""
+    app: str | None = None
+    private: bool = False
 
 
 def read_conversations(path: str, format: Format | None = None) -> list[Conversation]:
@@ -224,6 +226,11 @@ def _from_messages(
         turns = [read_turn(node, format) for node in members]
         conversation = _conversation(members[0], turns, around, format)
         conversation.id = session or conversation.id
+        apps = {_name(first_of(line, ["app"])) for line in members} - {""}
+        if len(apps) > 1:
+            raise members[0].error("begins a session whose lines name several apps. Give it one.")
+        conversation.app = conversation.app or next(iter(apps), None)
+        conversation.private |= any(_is_private(first_of(line, ["private"])) for line in members)
         users = _users(members, turns)
         conversation.is_group = len(users) > 1
         if len(users) == 1:  # a group's chat is no one member's
@@ -288,7 +295,15 @@ def _conversation(
         _name(user) or None,
         _tools(member("tools", "toolConfig"), format),
         model.value if model and type(model.value) is str else None,
+        app=_name(member("app")) or None,
+        private=_is_private(member("private")),
     )
+
+
+def _is_private(node: Node | None) -> bool:
+    if node is not None and type(node.value) is not bool:
+        raise node.error("must be true or false.")
+    return node is not None and node.value is True
 
 
 def _fill_times(turns: Sequence[Turn]) -> None:

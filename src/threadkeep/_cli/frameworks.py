@@ -12,6 +12,7 @@ from threadkeep._cli.common import (
     load_object,
     print_json,
 )
+from threadkeep._cli.options import name_option
 from threadkeep._cli.terminal import counted, one_line, warn
 from threadkeep._log.catalog import require_id
 
@@ -36,6 +37,7 @@ def import_langgraph(
             help="The user of threads that name none. With --thread, it picks among several."
         ),
     ] = None,
+    app: Annotated[str | None, name_option("--app", "The app of threads that name none.")] = None,
     user_key: Annotated[str, typer.Option(help="The config key that names the user.")] = "user_id",
     messages_key: Annotated[
         str, typer.Option(help="The channel that holds the conversation.")
@@ -60,6 +62,7 @@ def import_langgraph(
             values,
             only=thread or (),
             user=user,
+            app=app,
             user_key=user_key,
             messages_key=messages_key,
         ):

@@ -19,7 +19,7 @@ from threadkeep._cli.common import (
     print_result,
 )
 from threadkeep._cli.files import STDIN, name_of, read_file, require_writable, write_file
-from threadkeep._cli.options import Overwrite
+from threadkeep._cli.options import Overwrite, name_option, or_any
 from threadkeep._errors import InputError
 from threadkeep._formats.json_text import only_value
 from threadkeep._handover.markdown import differences
@@ -152,7 +152,8 @@ def verify(
 def resume(
     file: File,
     session: Annotated[str, typer.Argument(help="The new session's id.")],
-    user: Annotated[str | None, typer.Option(help="For a packet that names no user.")] = None,
+    user: Annotated[str | None, name_option("--user", "For a packet that names no user.")] = None,
+    app: Annotated[str | None, name_option("--app", "For a packet that names no app.")] = None,
     root: Root = ".",
     permissions: PermissionsFile = None,
     checkers: Functions = None,
@@ -164,7 +165,8 @@ def resume(
 ) -> None:
     """Start a session from a packet."""
     packet = _load(file)
-    options: dict[str, Any] = {"user": user, "permissions": _permissions(permissions), "root": root}
+    options: dict[str, Any] = {"user": or_any(user), "app": or_any(app), "root": root}
+    options |= {"permissions": _permissions(permissions)}
     options |= {"checkers": _functions(checkers), "force": force}
     if is_missing_file(store):
         # Opening a store makes its file, which a refused packet must not leave behind.

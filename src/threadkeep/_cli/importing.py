@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from threadkeep._api.session import Session
 from threadkeep._api.store import Store
 from threadkeep._cli.conversations import Conversation, fingerprint
+from threadkeep._cli.options import or_any
 from threadkeep._cli.turns import Turn, stored_turns
 from threadkeep._context.inputs import Change, draft_inputs, gather
 from threadkeep._context.policy import Policy
@@ -78,8 +80,10 @@ def prepare(conversations: Sequence[Conversation]) -> list[Batch]:
         batch = Batch(conversation)
         earlier = batches.setdefault(conversation.id, batch)
         name = session_name(conversation.id)
-        if earlier.conversation.user != conversation.user:
-            raise conversation.node.error(f"gives {name} a second user. {_REMEDY}")
+        for what in ("user", "app", "private"):
+            if getattr(earlier.conversation, what) != getattr(conversation, what):
+                second = "value of private" if what == "private" else what
+                raise conversation.node.error(f"gives {name} a second {second}. {_REMEDY}")
         batch.require_agreement(earlier.prints, f"the earlier conversation for {name}")
         if len(batch.prints) > len(earlier.prints):
             batches[conversation.id] = batch
@@ -90,19 +94,30 @@ def check_against(store: Store, batch: Batch) -> None:
     """Raises what `write` would raise, and writes nothing."""
     conversation = batch.conversation
     try:
-        session = store.session(conversation.id, user=conversation.user, create=False)
+        session = _open(store, conversation, create=False)
     except NotFoundError:
         return
-    except OwnershipError as error:
-        raise OwnershipError(f"{conversation.node.where()}: {error}") from None
+    except (OwnershipError, ConflictError) as error:
+        raise type(error)(f"{conversation.node.where()}: {error}") from None
     session._log.read(batch.missing)
 
 
 def write(store: Store, batch: Batch) -> Imported:
     """Atomic. Two imports of one conversation at the same moment add it once."""
-    session = store.session(batch.conversation.id, user=batch.conversation.user)
+    session = _open(store, batch.conversation, create=True)
     added = session._log.decide(batch.missing, store._resources.effects(session._log))
     return Imported(session.id, session.user, len(batch.prints), added)
+
+
+def _open(store: Store, conversation: Conversation, *, create: bool) -> Session:
+    """A conversation that names no user or app may continue a session that has one."""
+    return store.session(
+        conversation.id,
+        user=or_any(conversation.user),
+        app=or_any(conversation.app),
+        private=conversation.private or None,
+        create=create,
+    )
 
 
 def _draft(turn: Turn) -> Draft:

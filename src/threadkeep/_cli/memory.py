@@ -18,8 +18,8 @@ from threadkeep._cli.common import (
     print_result,
     read_duration,
 )
-from threadkeep._cli.options import Embedder
-from threadkeep._cli.terminal import counted
+from threadkeep._cli.options import Embedder, name_option
+from threadkeep._cli.terminal import counted, warn
 from threadkeep._errors import InputError
 from threadkeep._memory.records import require_kind
 from threadkeep._memory.views import Hit, Instructions, MemoryItem
@@ -28,10 +28,9 @@ commands = typer.Typer()
 memory = typer.Typer(help="See, correct and remove what is remembered.", no_args_is_help=True)
 commands.add_typer(memory, name="memory")
 
-User = Annotated[str | None, typer.Option("--user", metavar="ID", help="Whose memory.")]
-Shared = Annotated[
-    str | None, typer.Option("--scope", metavar="NAME", help="A shared scope, in place of a user.")
-]
+User = Annotated[str | None, name_option("--user", "Whose memory.")]
+App = Annotated[str | None, name_option("--app", "Their memory in this app.")]
+Shared = Annotated[str | None, name_option("--scope", "A shared scope, in place of a user.")]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A memory's id, as `list` shows it.")]
 Kinds = Annotated[
     list[str] | None, typer.Option("--kind", metavar="KIND", help="Only these. May be repeated.")
@@ -40,16 +39,21 @@ AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="What held at thi
 
 
 @contextmanager
-def _opened(store: str, user: str | None, scope: str | None, **options: Any) -> Iterator[Memory]:
+def _opened(
+    store: str, user: str | None, app: str | None, scope: str | None, **options: Any
+) -> Iterator[Memory]:
     if (user is None) == (scope is None):
         raise InputError("Say whose memory, with either --user ID or --scope NAME.")
     with open_existing(store, **options) as opened:
-        yield opened.memory(user, scope=scope)
+        yield opened.memory(user, app=app, scope=scope)
+        if user is not None and app is None and (apps := opened.apps(user)):
+            warn(f"This left out the user's apps: {', '.join(apps):.300}. Name one with --app.")
 
 
 @memory.command("list")
 def list_memories(
     user: User = None,
+    app: App = None,
     scope: Shared = None,
     kind: Kinds = None,
     as_of: AsOf = None,
@@ -59,7 +63,7 @@ def list_memories(
 ) -> None:
     """List the memories."""
     kinds: Any = kind or None
-    with _opened(store, user, scope) as opened:
+    with _opened(store, user, app, scope) as opened:
         items = opened.list(kinds=kinds, as_of=as_of, all=all)
     print_result(items, [_item_line(item) for item in items] or ["No memories."], as_json)
 
@@ -68,6 +72,7 @@ def list_memories(
 def recall(
     query: str,
     user: User = None,
+    app: App = None,
     scope: Shared = None,
     kind: Kinds = None,
     as_of: AsOf = None,
@@ -77,14 +82,19 @@ def recall(
     budget: Annotated[
         int | None, typer.Option(metavar="TOKENS", min=1, help="As many hits as fit in this.")
     ] = None,
+    tool_output: Annotated[
+        bool, typer.Option("--tool-output", help="Search tool calls and their output too.")
+    ] = False,
     embedder: Embedder = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Search memories and past messages."""
     kinds: Any = kind or None
-    with _opened(store, user, scope, embedder=embedder) as opened:
-        hits = opened.recall(query, limit=limit, budget=budget, kinds=kinds, as_of=as_of)
+    with _opened(store, user, app, scope, embedder=embedder) as opened:
+        hits = opened.recall(
+            query, limit=limit, budget=budget, kinds=kinds, as_of=as_of, tool_output=tool_output
+        )
     print_result(hits, [_hit_line(hit) for hit in hits] or ["Nothing was found."], as_json)
 
 
@@ -92,12 +102,13 @@ def recall(
 def get(
     id: Id,
     user: User = None,
+    app: App = None,
     scope: Shared = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Show where a memory came from, and how it has changed."""
-    with _opened(store, user, scope) as opened:
+    with _opened(store, user, app, scope) as opened:
         item = opened.get(id)
     until = f" until {item.valid_until:%Y-%m-%d}" if item.valid_until else ""
     lines = [
@@ -121,6 +132,7 @@ def get(
 def remember(
     text: str,
     user: User = None,
+    app: App = None,
     scope: Shared = None,
     kind: Annotated[
         str, typer.Option(help="profile, fact, summary, episode or procedure.")
@@ -132,7 +144,7 @@ def remember(
 ) -> None:
     """Add a memory."""
     lifetime = None if ttl is None else read_duration(ttl, "--ttl")
-    with _opened(store, user, scope) as opened:
+    with _opened(store, user, app, scope) as opened:
         item = opened.remember(text, kind=require_kind(kind), topic=topic, ttl=lifetime)
     print_result(item, [_item_line(item)], as_json)
 
@@ -142,12 +154,13 @@ def correct(
     id: Id,
     text: str,
     user: User = None,
+    app: App = None,
     scope: Shared = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Reword a memory. Its history keeps the old text."""
-    with _opened(store, user, scope) as opened:
+    with _opened(store, user, app, scope) as opened:
         item = opened.correct(id, text)
     print_result(item, [_item_line(item)], as_json)
 
@@ -157,11 +170,12 @@ def _add_change(name: str, description: str) -> None:
     def change(
         id: Id,
         user: User = None,
+        app: App = None,
         scope: Shared = None,
         store: StoreUrl = DEFAULT_STORE,
         as_json: AsJson = False,
     ) -> None:
-        with _opened(store, user, scope) as opened:
+        with _opened(store, user, app, scope) as opened:
             item = getattr(opened, name)(id)
         print_result(item, [_item_line(item)], as_json)
 
@@ -180,6 +194,7 @@ def forget(
     ] = None,
     all: Annotated[bool, typer.Option("--all", help="Everything in the scope.")] = False,
     user: User = None,
+    app: App = None,
     scope: Shared = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
@@ -190,7 +205,7 @@ def forget(
     """
     if [id is not None, session is not None, all].count(True) != 1:
         raise InputError("Give one of a memory's id, --session ID and --all.")
-    with _opened(store, user, scope) as opened:
+    with _opened(store, user, app, scope) as opened:
         if id is not None:
             count = opened.forget(id)
         else:
@@ -201,25 +216,27 @@ def forget(
 @memory.command()
 def export(
     user: User = None,
+    app: App = None,
     scope: Shared = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Print every memory with its sources and history, as JSON."""
-    with _opened(store, user, scope) as opened:
+    with _opened(store, user, app, scope) as opened:
         print_json(opened.export())
 
 
 @memory.command()
 def instructions(
     user: User = None,
+    app: App = None,
     scope: Shared = None,
     version: Annotated[int | None, typer.Option(min=0, help="Show an earlier version.")] = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Show the procedures in force, and their last change."""
-    with _opened(store, user, scope) as opened:
+    with _opened(store, user, app, scope) as opened:
         shown = opened.instructions(version=version)
     print_result(shown, _instruction_lines(shown), as_json)
 
@@ -228,12 +245,13 @@ def instructions(
 def rollback(
     version: Annotated[int, typer.Argument(min=0, help="As `instructions` shows it.")],
     user: User = None,
+    app: App = None,
     scope: Shared = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Put an earlier version's procedures in force again."""
-    with _opened(store, user, scope) as opened:
+    with _opened(store, user, app, scope) as opened:
         shown = opened.rollback(version)
     print_result(shown, _instruction_lines(shown), as_json)
 
@@ -241,12 +259,13 @@ def rollback(
 @memory.command()
 def proposals(
     user: User = None,
+    app: App = None,
     scope: Shared = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """List the learned procedures that await approval."""
-    with _opened(store, user, scope) as opened:
+    with _opened(store, user, app, scope) as opened:
         waiting = opened.proposals()
     lines = [line for one in waiting for line in (_item_line(one.item), *_indented(one.diff))]
     print_result(waiting, lines or ["Nothing awaits approval."], as_json)
@@ -258,13 +277,14 @@ ModelName = Annotated[str, typer.Option(metavar="NAME", help="Such as anthropic:
 @memory.command()
 def learn(
     model: ModelName,
-    user: Annotated[str, typer.Option(metavar="ID", help="Whose sessions.")],
+    user: Annotated[str, name_option("--user", "Whose sessions.")],
+    app: App = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session.")] = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """Learn now from a user's new messages."""
-    with _opened(store, user, None) as opened:
+    with _opened(store, user, app, None) as opened:
         learned = opened.learn(session=session, model=model)
     lines = [f"{change.action}  {_item_line(change.item)}" for change in learned.changes]
     lines += [f"refused  {reason}" for reason in learned.refused]

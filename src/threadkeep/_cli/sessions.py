@@ -20,7 +20,16 @@ from threadkeep._cli.common import (
     print_result,
     to_json,
 )
-from threadkeep._cli.options import FORMAT_NAMES, At, Budget, Model, SessionId
+from threadkeep._cli.options import (
+    FORMAT_NAMES,
+    At,
+    Budget,
+    Model,
+    OnlyApp,
+    OnlyUser,
+    SessionId,
+    or_any,
+)
 from threadkeep._cli.terminal import one_line, warn
 from threadkeep._cli.turns import Turn, last_inputs, main_format, stored_turns
 from threadkeep._context.explanation import Context
@@ -40,7 +49,8 @@ _WIDEST_COLUMN = 40
 
 @commands.command()
 def sessions(
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    user: OnlyUser = None,
+    app: OnlyApp = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="Sessions in a page.")] = 100,
     cursor: Annotated[str | None, typer.Option(help="Go on from the page before.")] = None,
     store: StoreUrl = DEFAULT_STORE,
@@ -48,7 +58,7 @@ def sessions(
 ) -> None:
     """List sessions, the last written first."""
     with open_existing(store) as opened:
-        page = opened.sessions(user=user, limit=limit, cursor=cursor)
+        page = opened.sessions(user=or_any(user), app=or_any(app), limit=limit, cursor=cursor)
     if as_json:
         print_json({"items": page, "cursor": page.cursor})
         return
@@ -73,6 +83,7 @@ def show(
         session = opened.session(id, create=False)
         head = session._log.reader(at).upto
         facts: dict[str, Any] = {"id": session.id, "user": session.user, "head": head}
+        facts |= {"app": session.app, "private": session.private}
         if entries:
             facts["entries"] = [e for e in session.entries(limit=head) if e.seq <= head]
             blocks = [_entry_block(entry) for entry in facts["entries"]]
@@ -89,7 +100,8 @@ def show(
         print_json(facts)
         return
     owner = "" if session.user is None else f", user {session.user}"
-    print(one_line(f"Session {session.id}{owner}, as of entry {head}"))
+    bounds = "".join(f", {word}" for word in _bounds(session))
+    print(one_line(f"Session {session.id}{owner}{bounds}, as of entry {head}"))
     for title, texts in blocks:
         print(f"\n{one_line(title)}")
         for text in texts:
@@ -183,8 +195,13 @@ def _listing(page: Sequence[SessionInfo]) -> Iterator[str]:
     yield f"{'Updated':<25}  Entries  {'User':<{width}}  Session"
     for info, user in zip(page, users, strict=True):
         padded = user + " " * (width - cell_len(user))
-        parent = "" if info.parent is None else f"  (fork of {one_line(info.parent)})"
-        yield f"{_time(info.updated)}  {info.head:>7,}  {padded}  {one_line(info.id)}{parent}"
+        facts = _bounds(info) + ([] if info.parent is None else [f"fork of {info.parent}"])
+        aside = f"  ({one_line(', '.join(facts))})" if facts else ""
+        yield f"{_time(info.updated)}  {info.head:>7,}  {padded}  {one_line(info.id)}{aside}"
+
+
+def _bounds(session: Session | SessionInfo) -> list[str]:
+    return ([] if session.app is None else [f"app {session.app}"]) + ["private"] * session.private
 
 
 def _time(moment: datetime | None) -> str:

@@ -21,13 +21,24 @@ from threadkeep._cli.common import (
     print_json,
 )
 from threadkeep._cli.conversations import Conversation, read_conversations
-from threadkeep._cli.options import FORMAT_NAMES, At, Budget, Model
+from threadkeep._cli.options import (
+    FORMAT_NAMES,
+    At,
+    Budget,
+    Model,
+    OnlyApp,
+    OnlyUser,
+    Private,
+    name_option,
+    or_any,
+)
 from threadkeep._cli.terminal import console, counted, one_line, progress, warn
 from threadkeep._cli.turns import DETAILS, last_inputs, stored_turns, write_exported
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format
 from threadkeep._formats.convert import convert_tools
 from threadkeep._formats.registry import FORMATS, FormatName, format_named
+from threadkeep._log.catalog import Whose
 from threadkeep._log.reader import session_name
 from threadkeep._log.tool_runs import open_runs
 from threadkeep._plain import Json, printable
@@ -102,8 +113,12 @@ def replay(
 def import_(
     files: Files,
     user: Annotated[
-        str | None, typer.Option(metavar="ID", help="The owner, in place of any in the file.")
+        str | None, name_option("--user", "The owner, in place of any in the file.")
     ] = None,
+    app: Annotated[
+        str | None, name_option("--app", "The app, in place of any in the file.")
+    ] = None,
+    private: Private = False,
     session: Annotated[
         str | None, typer.Option(metavar="ID", help="The id, in place of the file's.")
     ] = None,
@@ -123,6 +138,8 @@ def import_(
     for conversation in conversations:
         conversation.id = conversation.id if session is None else session
         conversation.user = conversation.user if user is None else user
+        conversation.app = conversation.app if app is None else app
+        conversation.private |= private
         if conversation.is_group and conversation.user is None:
             warn(
                 f"{session_name(conversation.id)} has messages of several users, and so no owner: "
@@ -155,7 +172,8 @@ def export(
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="SESSION", help="By default every session.")
     ] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    user: OnlyUser = None,
+    app: OnlyApp = None,
     format: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"{FORMAT_NAMES}. By default as stored.")
     ] = None,
@@ -171,8 +189,11 @@ def export(
     if at is not None and len(ids or ()) != 1:
         raise InputError("--at is an entry of one session. Name exactly one.")
     with open_existing(store) as opened:
-        names = ids or list(_every_id(opened, user))
-        sessions = [opened.session(name, user=user, create=False) for name in names]
+        whose = Whose(or_any(user), or_any(app))
+        names = ids or list(_every_id(opened, whose))
+        sessions = [
+            opened.session(name, user=whose.user, app=whose.app, create=False) for name in names
+        ]
         exported = (_exported(session, target, at) for session in sessions)
         for line in [to_line({"items": list(exported)})] if as_json else map(to_line, exported):
             # A transcript is UTF-8 whatever the terminal's encoding.
@@ -193,11 +214,11 @@ def _read_all(files: list[str], format: Format | None) -> list[Conversation]:
     return [found for file in files for found in read_conversations(file, format)]
 
 
-def _every_id(store: Store, user: str | None) -> Iterator[str]:
-    page = store.sessions(user=user)
+def _every_id(store: Store, whose: Whose) -> Iterator[str]:
+    page = store.sessions(user=whose.user, app=whose.app)
     yield from (info.id for info in page)
     while page.cursor:
-        page = store.sessions(user=user, cursor=page.cursor)
+        page = store.sessions(user=whose.user, app=whose.app, cursor=page.cursor)
         yield from (info.id for info in page)
 
 
@@ -229,7 +250,12 @@ def _exported(session: Session, target: Format | None, at: int | None) -> Json:
     if left := [what for what, held in others.items() if held]:
         warn(f"{name}: a transcript has no place for {', '.join(left)}")
     details = [detail for _, detail in written]
-    optional = {"user": session.user, "tools": tools}
+    optional = {
+        "user": session.user,
+        "app": session.app,
+        "private": session.private,
+        "tools": tools,
+    }
     return {
         "id": session.id,
         **{key: value for key, value in optional.items() if value},

@@ -20,7 +20,7 @@ from threadkeep._cli.common import (
     to_json,
 )
 from threadkeep._cli.files import write_file
-from threadkeep._cli.options import Overwrite
+from threadkeep._cli.options import OnlyUser, Overwrite, name_option, or_any
 from threadkeep._errors import InputError
 from threadkeep._upkeep import checking, copying
 from threadkeep._upkeep.reports import Problem
@@ -28,7 +28,7 @@ from threadkeep._upkeep.reports import Problem
 commands = typer.Typer()
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Report, and delete nothing.")]
-User = Annotated[str, typer.Option("--user", metavar="ID", help="The user.")]
+User = Annotated[str, name_option("--user", "The user, in every app.")]
 Idle = Annotated[
     str | None,
     typer.Option(metavar="AGE", help="Delete sessions not written for this long, such as 30d."),
@@ -48,7 +48,7 @@ def prune(
     older_than: OlderThan = None,
     keep: Keep = None,
     force: Force = False,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    user: OnlyUser = None,
     dry_run: DryRun = False,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
@@ -57,12 +57,13 @@ def prune(
     unused, age = _duration(idle, "--idle"), _duration(older_than, "--older-than")
     with open_existing(store) as opened:
         report = opened.prune(
-            idle=unused, older_than=age, keep=keep, force=force, user=user, dry_run=dry_run
+            idle=unused, older_than=age, keep=keep, force=force, user=or_any(user), dry_run=dry_run
         )
     lines = [
         _named("Sessions expired", report.expired),
         _named("Sessions shortened", report.shortened),
         f"Entries removed from those: {report.entries:,}",
+        _staying(report.memories),
         _named("Held back by a request, lease or tool call", report.held) if report.held else "",
         *(f"Skipped. {_described(problem)}" for problem in report.skipped),
     ]
@@ -110,7 +111,8 @@ def delete(
     with open_existing(store) as opened:
         report = opened.delete(id, forks=forks, dry_run=dry_run)
     left = _named("Forks that still hold its history", report.forks) if report.forks else ""
-    _show(report, [_named("Sessions deleted", report.deleted), left], as_json, dry_run)
+    lines = [_named("Sessions deleted", report.deleted), left, _staying(report.memories)]
+    _show(report, lines, as_json, dry_run)
 
 
 @commands.command()
@@ -212,6 +214,10 @@ def _show(report: object, lines: Iterable[str], as_json: bool, dry_run: bool = F
 def _named(what: str, ids: Sequence[str]) -> str:
     names = ", ".join(f"{id:.80}" for id in ids[:_MOST_NAMED]) + ", …" * (len(ids) > _MOST_NAMED)
     return f"{what}: {len(ids):,}" + (f" ({names})" if ids else "")
+
+
+def _staying(memories: int) -> str:
+    return f"Memories learned from what went, which stay without their quotes: {memories:,}"
 
 
 def _label(name: str) -> str:

@@ -19,7 +19,9 @@ def require_free(target: Path, source: Backend, *, force: bool) -> None:
     real = os.path.realpath(target)
     for own in files_of(source):
         if real == own or _is_same_file(real, own):
-            raise InputError(f"{target} is the store itself. Write to another file.")
+            raise InputError(
+                f"{target} is the store itself, and was left untouched. Write to another file."
+            )
     # SQLite would replay that log into the new file.
     if os.path.lexists(log := f"{real}-wal"):
         raise InputError(
