@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 
 import threadkeep as tk
+from tests.cli.transcripts import exchange
+from threadkeep._cli.turns import stored_turns
+from threadkeep._log import tool_runs
 
 HELLO = [{"role": "user", "content": "My parcel is a kettle."}]
 
@@ -62,6 +65,24 @@ def test_an_export_and_import_keep_the_bounds(run, write):
         "aside": ("mina", "shop", True),
         "nobody": (None, None, False),
     }
+
+
+@pytest.mark.parametrize(
+    "options", [(), ("--format", "anthropic"), ("--format", "openai-responses")]
+)
+def test_a_call_that_was_cut_off_stays_unknown_after_an_import(run, write, filled, options):
+    session = filled.session("cut")
+    session.append(exchange("openai-chat")[:2])
+    [call] = session._log.read(stored_turns)[1].record.message.calls
+    tool_runs.update(
+        session._log,
+        lambda ledger: ledger.start(tool_runs.new_run(ledger.reader, 2, 0, call, "started"), None),
+    )
+    file = write(run("export", "cut", *options).out)
+    for _ in range(2):
+        run("import", file, "--store", "new.db")
+        [waiting] = run("approvals", "--store", "new.db", "--json").json["items"]
+        assert (waiting["name"], waiting["status"]) == (call.name, "outcome_unknown")
 
 
 def test_import_takes_an_app_and_privacy(run, write, filled):

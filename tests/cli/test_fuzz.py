@@ -15,7 +15,7 @@ def test_damaged_input_is_read_or_refused_within_the_caps(target, rounds):
     assert 0 < int(done.stdout) < rounds
 
 
-def test_calls_on_a_tools_message_are_not_sent(run, write):
+def test_calls_on_a_tools_message_are_refused(run, write):
     asked, called, answered, *rest = exchange("openai-chat")
     file = write([asked, called, {**answered, "tool_calls": called["tool_calls"]}, *rest])
-    assert run("replay", file, "--format", "all", "--json").json["ok"]
+    assert "[2].tool_calls" in run("replay", file, "--format", "all", code=1).err

@@ -126,7 +126,7 @@ def test_an_export_names_a_call_that_may_have_run(run):
 
     with tk.open("threadkeep.db") as store, pytest.raises(Crash):
         scripted([calling("refund")], refund).run(store.session("a"), "Refund it.")
-    assert "the call refund is started" in run("export").err
+    assert run("export").json["unfinished_calls"] is True
     assert "the call" not in run("export", "a", "--at", 1).err
 
 

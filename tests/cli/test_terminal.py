@@ -15,6 +15,19 @@ CODES = "\x1b[2J\x1b]0;title\x07\x9b31m\r\x08\u202e\ud800[red]:smile:[/b]"
 NAME = f"{CODES}\nforged"
 
 
+def unknown_block():
+    """Only a provider's whole response may hold one."""
+    return {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": CODES}],
+        "model": "m",
+        "id": "m",
+        "stop_reason": "end_turn",
+        "usage": {"input_tokens": 1, "output_tokens": 1},
+    }
+
+
 @pytest.fixture
 def store():
     with tk.open("threadkeep.db", background=False) as opened:
@@ -26,7 +39,8 @@ def session(store):
     session = store.session(NAME, user=NAME)
     session.append({**user(CODES), "name": NAME})
     session.append(reply("anthropic", CODES, [(NAME, {NAME: 1})], CODES))
-    session.append([result("anthropic", NAME, CODES), user([{"type": CODES}])])
+    session.append([result("anthropic", NAME, CODES), user(CODES)])
+    session.append(unknown_block())
     session.pin(CODES)
     session.note(CODES, CODES)
     session.state[CODES] = CODES
@@ -119,7 +133,7 @@ def test_state_that_json_lacks_is_printed_as_the_routes_give_it(run, store):
 
 def test_the_librarys_own_texts_for_people(store):
     session = store.session("plain")
-    session.append([user(CODES), {"role": "assistant", "content": [{"type": CODES}]}, user("Go.")])
+    session.append([user(CODES), unknown_block(), user("Go.")])
     explained = str(session.context("converse").explain())
 
     for text in (explained, session.handover().to_markdown()):

@@ -111,7 +111,7 @@ class SQLiteBackend:
         return rows  # type: ignore[no-any-return]
 
     def commit(self, operations: Sequence[Operation]) -> bool:
-        return self._run(self._write, _transact, _apply_all, operations)
+        return self._run(lambda cursor: self._write(cursor, _transact, _apply_all, operations))
 
     def purge(self, partition: bytes) -> None:
         self._run(self._write, _transact, _purge, partition)

@@ -12,6 +12,7 @@ from threadkeep._cli.files import STDIN, name_of, read_json
 from threadkeep._cli.turns import (
     DETAILS,
     SESSION_KEYS,
+    UNFINISHED,
     USER_KEYS,
     Turn,
     check,
@@ -55,6 +56,7 @@ class Conversation:
     """Its messages name several users."""
     app: str | None = None
     private: bool = False
+    has_unfinished_calls: bool = False
 
 
 def read_conversations(path: str, format: Format | None = None) -> list[Conversation]:
@@ -230,7 +232,7 @@ def _from_messages(
         if len(apps) > 1:
             raise members[0].error("begins a session whose lines name several apps. Give it one.")
         conversation.app = conversation.app or next(iter(apps), None)
-        conversation.private |= any(_is_private(first_of(line, ["private"])) for line in members)
+        conversation.private |= any(_is_true(first_of(line, ["private"])) for line in members)
         users = _users(members, turns)
         conversation.is_group = len(users) > 1
         if len(users) == 1:  # a group's chat is no one member's
@@ -296,11 +298,12 @@ def _conversation(
         _tools(member("tools", "toolConfig"), format),
         model.value if model and type(model.value) is str else None,
         app=_name(member("app")) or None,
-        private=_is_private(member("private")),
+        private=_is_true(member("private")),
+        has_unfinished_calls=_is_true(member(UNFINISHED)),
     )
 
 
-def _is_private(node: Node | None) -> bool:
+def _is_true(node: Node | None) -> bool:
     if node is not None and type(node.value) is not bool:
         raise node.error("must be true or false.")
     return node is not None and node.value is True

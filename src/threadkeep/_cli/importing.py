@@ -13,7 +13,7 @@ from threadkeep._context.policy import Policy
 from threadkeep._context.profile import to_profile
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
 from threadkeep._formats.record import Record
-from threadkeep._log import clock
+from threadkeep._log import clock, tool_runs
 from threadkeep._log.catalog import require_id
 from threadkeep._log.entries import Draft, Kind, Lane
 from threadkeep._log.reader import Reader, session_name
@@ -103,10 +103,24 @@ def check_against(store: Store, batch: Batch) -> None:
 
 
 def write(store: Store, batch: Batch) -> Imported:
-    """Atomic. Two imports of one conversation at the same moment add it once."""
+    """The messages go in one commit. Two imports at the same moment add them once."""
     session = _open(store, batch.conversation, create=True)
     added = session._log.decide(batch.missing, store._resources.effects(session._log))
+    if batch.conversation.has_unfinished_calls:
+        tool_runs.update(session._log, _hold_unanswered_calls)
     return Imported(session.id, session.user, len(batch.prints), added)
+
+
+def _hold_unanswered_calls(ledger: tool_runs.Ledger) -> None:
+    """Gives each an unknown outcome, so that no resume runs it before a person has decided."""
+    reader = ledger.reader
+    for turn in stored_turns(reader):
+        if calls := turn.record.message.calls:
+            answered, moved_on = tool_runs.answered_calls(reader, turn.seq, calls)
+            for position, call in enumerate(calls):
+                run = tool_runs.new_run(reader, turn.seq, position, call, "started")
+                if not (moved_on or position in answered or tool_runs.last_record(reader, run)):
+                    ledger.start(run, None)
 
 
 def _open(store: Store, conversation: Conversation, *, create: bool) -> Session:

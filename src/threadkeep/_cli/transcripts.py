@@ -33,12 +33,13 @@ from threadkeep._cli.options import (
     or_any,
 )
 from threadkeep._cli.terminal import console, counted, one_line, progress, warn
-from threadkeep._cli.turns import DETAILS, last_inputs, stored_turns, write_exported
+from threadkeep._cli.turns import DETAILS, UNFINISHED, last_inputs, stored_turns, write_exported
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format
 from threadkeep._formats.convert import convert_tools
 from threadkeep._formats.registry import FORMATS, FormatName, format_named
 from threadkeep._log.catalog import Whose
+from threadkeep._log.delegations import is_private
 from threadkeep._log.reader import session_name
 from threadkeep._log.tool_runs import open_runs
 from threadkeep._plain import Json, printable
@@ -226,12 +227,6 @@ def _exported(session: Session, target: Format | None, at: int | None) -> Json:
     at = session.head if at is None else at
     name, inputs = session_name(session.id), last_inputs(session, at)
     tools = inputs.get("tools")
-    for run in session._log.read(open_runs, at):
-        warn(
-            f"{name}: the call {run.name:.64} is {run.status.replace('_', ' ')}, which a "
-            "transcript cannot say. Agent.resume would take it up anew after an import. "
-            "Decide it first, or move the store with `threadkeep copy`."
-        )
     if target:
         messages = session.messages(cast(FormatName, target.name), at=at)
         for loss in messages.lost:
@@ -253,7 +248,9 @@ def _exported(session: Session, target: Format | None, at: int | None) -> Json:
     optional = {
         "user": session.user,
         "app": session.app,
-        "private": session.private,
+        # A subagent's session too, since an import gives it no parent.
+        "private": session._log.read(is_private),
+        UNFINISHED: bool(session._log.read(open_runs, at)),
         "tools": tools,
     }
     return {

@@ -20,6 +20,8 @@ from threadkeep._plain import Json, Refusal
 
 DETAILS = "threadkeep"
 """The key under which an export lists, for each message, what plain JSON would lose."""
+UNFINISHED = "unfinished_calls"
+"""The key by which an export says that its unanswered tool calls may have run, or be forbidden."""
 
 TIME_KEYS = ("timestamp", "created_at", "createdAt", "created", "at", "time", "ts", "date")
 SESSION_KEYS = (
@@ -136,6 +138,7 @@ def write_exported(value: Json, turn: Turn | None = None) -> tuple[Json, Json]:
     if turn:
         record = turn.record
         details |= {"at": turn.at, "format": record.format.name, "incomplete": record.incomplete}
+        details |= {"by_framework": record.by_framework, "by_agent": record.by_agent}
     return message, {key: detail for key, detail in details.items() if detail}
 
 
@@ -155,5 +158,7 @@ def read_exported(node: Node, details: Node) -> Turn:
         raise details.error(f"does not match its message. Remove '{DETAILS}' to go on.") from None
     record = check(node, node.value, format)
     record.incomplete |= details.value.get("incomplete") is True
+    record.by_framework |= details.value.get("by_framework") is True
+    record.by_agent |= details.value.get("by_agent") is True
     time = first_of(details, ["at"])
     return Turn(record, read_moment(time) if time else None, node=node)
