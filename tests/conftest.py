@@ -8,7 +8,7 @@ import threadkeep as tk
 from threadkeep.testing import LoopbackServer
 
 pytest.register_assert_rewrite("threadkeep.testing.contract")
-pytest_plugins = ["tests.services.fixtures", "tests.services.selection"]
+pytest_plugins = ["tests.services.fixtures", "tests.services.selection", "tests.services.speed"]
 
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
