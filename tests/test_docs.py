@@ -59,7 +59,9 @@ def test_links_lead_somewhere(page):
 
 def test_each_promise_names_tests_that_exist():
     page = ROOT / "docs" / "promises.md"
-    for promise in page.read_text(encoding="utf-8").split("\n## ")[1:]:
+    promises = page.read_text(encoding="utf-8").split("\n## ")[1:]
+    assert promises
+    for promise in promises:
         named = re.findall(r"\[`(test_\w+)`\]\((.+)\)", promise)
         assert named, promise
         for test, path in named:

@@ -1,5 +1,6 @@
 """What is known of a model, against the price table."""
 
+import re
 import subprocess
 import sys
 
@@ -26,8 +27,13 @@ def test_no_default_budget_is_over_half_of_a_listed_window():
 
 @pytest.mark.parametrize("usage", [tk.Usage(900, 50, 500, 100), tk.Usage(10, 50, 500, 0)])
 def test_every_listed_model_is_priced_whatever_its_server_reports(usage):
-    for model in MODELS:
-        assert (cost_of(tk.ModelProfile(model.id), usage, long_cache=True) or 0) >= 0
+    # The table's `regional.` stands for a region's prefix, such as `us.`.
+    names = [model.id.replace("regional.", "us.") for model in MODELS]
+    costs = {name: cost_of(tk.ModelProfile(name), usage, long_cache=True) for name in names}
+    chat = [name for name in names if re.search(r"claude|nova|^gpt-\d|^o\d", name)]
+    assert len(chat) > 100
+    assert [name for name in chat if not costs[name]] == []
+    assert all(cost is None or cost >= 0 for cost in costs.values())
     assert cost_of(tk.ModelProfile("own", prices=tk.Prices(1, 0, cache_read=0)), usage) > 0
 
 

@@ -209,7 +209,7 @@ def test_a_broken_stream_is_kept_and_never_spoils_a_request(session, source, tar
     session.append(user("hi"))
     session.append(response(source, partial, "in_progress" if source == RESPONSES else None))
     session.append(reply(source, "Once mo", [("d", {})], tag="2"), incomplete=True)
-    assert all(entry.incomplete for entry in session.entries(2))
+    assert {entry.incomplete for entry in session.entries(2)} == {True}
     assert session.messages()[1 : 1 + len(partial)] == partial
     assert violations(target, session.context(target, tools=TOOLS).request) == []
     session.append(user("Are you there?"))

@@ -65,6 +65,9 @@ def _overrun(*_):
 class Findings(dict):
     """The first case of each fault, by where it was raised."""
 
+    accepted = 0
+    """How many of the watched cases raised nothing."""
+
     @contextmanager
     def watching(self, case):
         """The limit is on CPU time, which a busy machine does not use up."""
@@ -72,6 +75,7 @@ class Findings(dict):
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
             yield
+            self.accepted += 1
         except tk.ThreadkeepError:
             pass
         except (Exception, Overrun) as error:  # noqa: BLE001 (it is the finding)
@@ -84,5 +88,6 @@ class Findings(dict):
         if "this" in sys.modules:  # the module that ODD names
             self.setdefault("an import", repr(case))
 
-    def require_none(self):
+    def require_none(self, *, may_refuse_all=False):
         assert not self, "\n".join(f"{where}: {what}" for where, what in sorted(self.items()))
+        assert self.accepted or may_refuse_all, "Every case was refused."

@@ -1,5 +1,6 @@
 """Replies that no provider should send."""
 
+import itertools
 import json
 from dataclasses import dataclass
 
@@ -46,6 +47,7 @@ def same_kind(value, rng):
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_changed_reply_leaves_a_session_that_can_be_read(store, findings, format, streaming):
+    answered = 0
     for number, rng in enumerate(rounds(30)):
         session = store.session(f"s{number}")
         model = tampered(format, lambda value, rng=rng: same_kind(value, rng))
@@ -53,10 +55,12 @@ def test_a_changed_reply_leaves_a_session_that_can_be_read(store, findings, form
         with findings.watching(number):
             for event in agent.stream(session, "Go.") if streaming else [agent.run(session, "Go.")]:
                 assert isinstance(event.text, str)
+            answered += event.text == "Ok."
         with findings.watching(number):
             session.usage()
         session.entries()
     findings.require_none()
+    assert answered
 
 
 @dataclass
@@ -67,15 +71,32 @@ class Fix:
 
 def test_a_changed_answer_is_read_or_refused(findings):
     value, format = {"changed": ["a.py", "b.py"], "score": 0.5}, ResultFormat(Fix)
+    readers = [lambda t: json.loads(format.check(t)), lambda t: vars(answer(t, Fix).value)]
+    wrappings = ["%s", "Here: %s.", "```json\n%s\n```", "<think>{</think>%s"]
+    for read, wrapping in itertools.product(readers, wrappings):
+        assert read(wrapping % json.dumps(value)) == value
+        with pytest.raises(tk.ThreadkeepError):
+            read(wrapping % json.dumps({**value, "score": "high"}))
     for rng in rounds(150):
-        text = json.dumps(mutated(value, rng)).encode()
-        text = (garbled(text, rng) if rng.random() < 0.5 else text).decode(errors="replace")
-        text = rng.choice(["%s", "Here: %s.", "```json\n%s\n```", "<think>{</think>%s"]) % text
-        with findings.watching(text):
-            format.check(text)
-        with findings.watching(text):
-            answer(text, Fix)
+        text = json.dumps(changed := mutated(value, rng)).encode()
+        if is_garbled := rng.random() < 0.5:
+            text = garbled(text, rng)
+        text = rng.choice(wrappings) % text.decode(errors="replace")
+        for read in readers:
+            got = None
+            with findings.watching(text):
+                got = read(text)
+            assert got is None or is_a_fix(got), text
+            if is_a_fix(changed) and not is_garbled:
+                assert got == {**changed, "score": float(changed["score"])}, text
     findings.require_none()
+
+
+def is_a_fix(value):
+    match value:
+        case {"changed": list(paths), "score": score}:
+            return type(score) in (int, float) and all(isinstance(path, str) for path in paths)
+    return False
 
 
 def answer(text, output):
@@ -102,4 +123,4 @@ def test_a_model_stuck_in_a_loop_costs_little_to_read(findings, text):
         format.check(text)
     with findings.watching("as an answer"):
         answer(text, Fix)
-    findings.require_none()
+    findings.require_none(may_refuse_all=True)

@@ -79,7 +79,9 @@ def test_every_beta_option_of_the_sdk_reaches_the_provider(serve):
     plain, beta = (
         inspect.signature(one.messages.create).parameters for one in (client, client.beta)
     )
-    for option in beta.keys() - plain.keys() - {"betas", "thread"}:
+    options = beta.keys() - plain.keys() - {"betas", "thread"}
+    assert options
+    for option in options:
         Driver().complete(Model(CLAUDE, client=client, **{option: None}))
         assert option in server.requests[-1].body
 

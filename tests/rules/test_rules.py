@@ -372,10 +372,12 @@ def slots(value):
 
 @pytest.mark.parametrize("format", TABLES)
 def test_a_value_of_the_wrong_type_is_reported_with_a_place_and_never_raises(format):
-    rng = random.Random(0)
+    rng, reported = random.Random(0), 0
     for _, _, accepted in TABLES[format] * 40:
         request = copy.deepcopy(accepted)
         container, key = rng.choice(list(slots(request)))
         container[key] = rng.choice([None, 1, "", "x", [], [[]], [{}], {}, {"type": []}])
         for problem in violations(format, request):
             assert problem.split(":")[0].split("[")[0].split(".")[0] in request
+            reported += 1
+    assert reported > len(TABLES[format]) * 10
