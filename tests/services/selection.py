@@ -7,6 +7,8 @@ A test marked `slow` does not run.
 
 import re
 
+import pytest
+
 EVERY_BACKEND = re.compile(r"_(races?|racing|eras(e|es|ed|ing|ure)|every_backend)(_|$)")
 
 
@@ -14,6 +16,15 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all", action="store_true", help="run every test on every backend, and the slow tests"
     )
+
+
+def slow_after(count, cases):
+    """Cases for `parametrize`, of which a quick run takes only the first `count`."""
+    rows = (case if isinstance(case, tuple) else (case,) for case in cases)
+    return [
+        pytest.param(*row, marks=pytest.mark.slow if number >= count else ())
+        for number, row in enumerate(rows)
+    ]
 
 
 def is_quick(item) -> bool:

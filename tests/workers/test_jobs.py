@@ -139,7 +139,13 @@ def test_drain_ignores_delays_and_passes_over_a_failure(store):
 def test_a_worker_that_stalled_cannot_commit_its_result(any_store, skip_ahead):
     slot = cause(any_store)
     stalled = jobs.claim(slot, slot.read().listed, 60 * clock.SECOND)
-    worker = working(any_store, lambda claim: claim.commit([Put(slot.home, RESULT, b"new")]))
+
+    def take_over(claim):
+        with pytest.raises(tk.LeaseError):
+            stalled.commit([Put(slot.home, RESULT, b"old")])
+        claim.commit([Put(slot.home, RESULT, b"new")])
+
+    worker = working(any_store, take_over)
     assert worker.run_due() == 0
     skip_ahead(61)
     assert worker.run_due() == 1

@@ -8,28 +8,30 @@ import pytest
 import threadkeep as tk
 from tests.backends.faults import passes_in_a_fork
 from tests.histories import user
+from tests.services.selection import slow_after
 from tests.workers.processes import in_processes
 
-WRITERS, MESSAGES, RACES = 8, 200, 10
+WRITERS, RACES = 8, 10
 
 
-def _append_all(writer, meet, url):
+def _append_all(writer, meet, url, messages):
     with tk.open(url) as store:
         meet()
         session = store.session("shared", user="mina")
-        return [session.append(user(f"{writer}:{n}")) for n in range(MESSAGES)]
+        return [session.append(user(f"{writer}:{n}")) for n in range(messages)]
 
 
 @pytest.mark.every_backend
-def test_eight_processes_lose_nothing_and_keep_their_order(store_url):
-    acknowledged = in_processes(WRITERS, _append_all, store_url)
+@pytest.mark.parametrize("messages", slow_after(1, [25, 200]))
+def test_eight_processes_lose_nothing_and_keep_their_order(store_url, messages):
+    acknowledged = in_processes(WRITERS, _append_all, store_url, messages)
     with tk.open(store_url) as store:
         assert len(store.sessions()) == 1
         stored = {entry.seq: entry.text for entry in store.session("shared").entries()}
-    assert len(stored) == WRITERS * MESSAGES
+    assert len(stored) == WRITERS * messages
     for writer, seqs in enumerate(acknowledged):
         assert seqs == sorted(seqs)
-        assert [stored[seq] for seq in seqs] == [f"{writer}:{n}" for n in range(MESSAGES)]
+        assert [stored[seq] for seq in seqs] == [f"{writer}:{n}" for n in range(messages)]
 
 
 def _race(writer, meet, url):

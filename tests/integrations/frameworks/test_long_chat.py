@@ -12,6 +12,7 @@ import pytest
 import threadkeep as tk
 from tests.integrations.frameworks import victim
 from tests.integrations.frameworks.drivers import MAIN, said
+from tests.services.selection import slow_after
 from threadkeep.testing import Reply, ToolCall
 
 
@@ -42,7 +43,7 @@ def extends(before, after):
     return before == after and new[: len(old)] == old
 
 
-@pytest.mark.parametrize(("framework", "format"), MAIN)
+@pytest.mark.parametrize(("framework", "format"), slow_after(1, MAIN))
 def test_a_long_chat_survives_a_kill_inside_a_tool(serve, tmp_path, framework, format):
     server, url = serve(script, window=victim.BUDGET), str(tmp_path / "agent.db")
     with tk.open(url) as store:

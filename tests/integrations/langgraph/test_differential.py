@@ -14,6 +14,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Send, interrupt
 
 from tests.integrations.langgraph.graphs import CHANNELS, config, shown
+from tests.services.selection import slow_after
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 
 NODES = ["speak", "edit", "remove", "shuffle", "summarise", "ask", "fan", "fail", "nest", "lift"]
@@ -154,7 +155,7 @@ def compare(store, seed, steps):
     assert store.check().ok
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", slow_after(5, range(15)))
 def test_random_graphs_agree(store, seed):
     compare(store, seed, steps=8)
 

@@ -12,6 +12,7 @@ import pytest
 
 import threadkeep as tk
 from tests.integrations.langgraph.agents import BUDGET, FORMATS, MINA, agent, converse, question
+from tests.services.selection import slow_after
 from threadkeep.testing import Reply, ToolCall
 
 
@@ -38,7 +39,7 @@ def prompt_tokens(usage):
     return usage.get("prompt_tokens") or usage["input_tokens"] + cached
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", slow_after(1, FORMATS))
 def test_a_hundred_turns_survive_a_kill(tmp_path, serve, format):
     server = serve(script)
     with tk.open(tmp_path / "agent.db") as store:
