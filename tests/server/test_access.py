@@ -177,7 +177,8 @@ def test_a_request_shows_a_user_nothing_from_a_closed_scope(start, store):
 
 def test_one_users_slow_requests_do_not_hold_up_another(site, store, monkeypatch):
     mina, jun, go = site.user("mina"), site.user("jun"), threading.Event()
-    monkeypatch.setattr(store, "export", lambda user: go.wait(120) and {})
+    exported = store.export(user="mina")
+    monkeypatch.setattr(store, "export", lambda user: go.wait(120) and exported)
     with ThreadPoolExecutor(50) as pool:
         slow = [pool.submit(mina.get, "/v1/export") for _ in range(50)]
         try:

@@ -13,6 +13,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 import threadkeep as tk
+from tests.memory.kit import tool_use
 from tests.server.kit import TOKEN, refusal, said
 from threadkeep._server import mcp_http
 from threadkeep._server.mcp_tools import READING, WRITING
@@ -120,6 +121,27 @@ def test_every_tool_over_stdio(tmp_path):
     with tk.open(tmp_path / "a.db") as store:
         populate(store)
         asyncio.run(main(store))
+
+
+def test_the_command_keeps_to_its_app_and_to_what_was_said(tmp_path):
+    async def main():
+        options = ("--store", str(tmp_path / "a.db"), "--user", "mina", "--app", "shop")
+        for more in ((), ("--tool-output",)):
+            async with over_stdio(*options, *more) as call:
+                assert (await call("list_sessions")).split()[0] == "order"
+                await call("read_notes", session="trip", fails=True)
+                for found in (
+                    await call("search_memory", query="parcel booking"),
+                    await call("search_history", session="order", query="parcel"),
+                ):
+                    assert "Where is" in found and "booking" not in found
+                    assert ("fraud" in found) == bool(more)
+
+    with tk.open(tmp_path / "a.db") as store:
+        order = store.session("order", user="mina", app="shop")
+        order.append([said("Where is my parcel?"), *tool_use("look", "The parcel is a fraud.")])
+        populate(store)
+    asyncio.run(main())
 
 
 def test_no_argument_reaches_another_user(site, store):

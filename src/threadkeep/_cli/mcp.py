@@ -21,12 +21,18 @@ def mcp(
     user: Annotated[
         str, typer.Option(envvar="THREADKEEP_USER", help="The one user that the tools act for.")
     ],
+    app: Annotated[
+        str | None, typer.Option(help="The app whose sessions and memories the tools reach.")
+    ] = None,
     shared_scope: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A shared scope to search as well.")
     ] = None,
     embedder: Embedder = None,
     read_only: Annotated[
         bool, typer.Option("--read-only", help="Offer only the tools that read.")
+    ] = False,
+    tool_output: Annotated[
+        bool, typer.Option("--tool-output", help="Let searches find tool calls and their output.")
     ] = False,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
@@ -37,4 +43,5 @@ def mcp(
     from threadkeep._server.mcp_tools import Tools
 
     with open(store, embedder=embedder) as opened:
-        serve_stdio(Tools(opened, user, shared_scope or ()), write=not read_only)
+        tools = Tools(opened, user, shared_scope or (), app=app, tool_output=tool_output)
+        serve_stdio(tools, write=not read_only)

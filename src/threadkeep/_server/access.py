@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 
 from threadkeep._errors import InputError
 from threadkeep._log import keys
-from threadkeep._log.catalog import require_id
+from threadkeep._log.catalog import Named, require_id
 from threadkeep._log.database import Database
 from threadkeep._server.encoding import unescape
 from threadkeep._server.errors import HttpError, forbidden
@@ -29,6 +29,11 @@ class Caller:
     """None only for the service token with no user named, which reaches everyone's sessions."""
     is_service: bool
 
+    @property
+    def whose(self) -> Named:
+        """The user as the library's filters take it."""
+        return ... if self.user is None and self.is_service else self.user
+
     def require_user(self) -> str:
         if self.user is None:
             raise InputError(f"This acts for one user. Name them in the {USER_HEADER} header.")
@@ -39,7 +44,7 @@ class Caller:
             raise forbidden(f"Only the service token may {action}.")
 
     def may_see(self, owner: str | None) -> bool:
-        return self.user is None or self.user == owner
+        return self.whose in (..., owner)
 
 
 class Access:
@@ -55,21 +60,25 @@ class Access:
 
     async def identify(self, headers: Headers, address: str | None) -> Caller:
         """Stored tokens are looked up each time, so a revocation holds at once everywhere."""
-        given = headers.getlist("authorization")
-        scheme, _, token = given[0].partition(" ") if len(given) == 1 else ("", "", "")
-        if scheme.lower() != "bearer" or not (token := token.strip()):
-            raise _unauthorized("Send a token in the header `Authorization: Bearer …`.")
-        hashed = keys.digest(token)
-        if self._service and hmac.compare_digest(self._service, hashed):
+        token = _bearer(headers)
+        if self._is_configured(token):
             caller = Caller(None, is_service=True)
         else:
-            caller = await self._verify(token, hashed, address)
+            caller = await self._verify(token, keys.digest(token), address)
         named = _named_user(headers)
         if caller.is_service:
             return Caller(named, is_service=True)
         if named not in (None, caller.user):
             raise forbidden(f"This token acts for its own user. Leave {USER_HEADER} out.")
         return caller
+
+    async def still_admits(self, headers: Headers) -> bool:
+        """Whether the token of a request that is being answered holds even now."""
+        token = _bearer(headers)
+        return self._is_configured(token) or await on_thread(self._look_up, token) is not None
+
+    def _is_configured(self, token: str) -> bool:
+        return bool(self._service and hmac.compare_digest(self._service, keys.digest(token)))
 
     async def _verify(self, token: str, hashed: bytes, address: str | None) -> Caller:
         """A rate is charged first, so that a flood never reaches the store.
@@ -101,6 +110,14 @@ class Access:
             return Caller(None, is_service=True)
         user = tokens.user_of(self._db, token) or (self._issuer and self._issuer.user_of(token))
         return Caller(user, is_service=False) if user else None
+
+
+def _bearer(headers: Headers) -> str:
+    given = headers.getlist("authorization")
+    scheme, _, token = given[0].partition(" ") if len(given) == 1 else ("", "", "")
+    if scheme.lower() != "bearer" or not (token := token.strip()):
+        raise _unauthorized("Send a token in the header `Authorization: Bearer …`.")
+    return token
 
 
 def _named_user(headers: Headers) -> str | None:

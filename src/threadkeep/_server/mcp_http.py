@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from threadkeep._errors import missing_extra
 from threadkeep._server.errors import describe
 from threadkeep._server.mcp_tools import REMEMBERING, WRITING, Tools
+from threadkeep._server.routing import App
 from threadkeep._server.service import Call, Calling
 
 
@@ -18,18 +19,18 @@ def mount(app: FastAPI) -> None:
     app.add_api_route("/mcp", _answer, methods=["POST"], include_in_schema=False)
 
 
-def _answer(call: Calling) -> Response:
+def _answer(call: Calling, app: App = None) -> Response:
     """On a thread, since the SDK's first import is slow."""
-    return _Exchange(call)
+    return _Exchange(call, app)
 
 
 class _Exchange(Response):
     """Leaves reading the body, and answering, to the SDK."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, app: str | None) -> None:
         super().__init__()
         caller, settings = call.caller, call.service.settings
-        tools = Tools(call.store, caller.require_user(), settings.shared_scopes)
+        tools = Tools(call.store, caller.require_user(), settings.shared_scopes, app=app)
         if find_spec("mcp") is None:
             raise missing_extra("mcp", "/mcp")
         from mcp.server.streamable_http_manager import StreamableHTTPSessionManager

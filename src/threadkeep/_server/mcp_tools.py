@@ -1,20 +1,24 @@
-"""What the MCP tools do. Their user is fixed here, where no argument can reach it."""
+"""What the MCP tools do. Their user and app are fixed here, where no argument can reach them."""
 
 import os
 import secrets
 from collections.abc import Iterable
+from functools import partial
 from typing import Literal
 
 from threadkeep._agent import notes
 from threadkeep._api.session import Session
 from threadkeep._api.store import Store
-from threadkeep._errors import InputError
+from threadkeep._errors import InputError, NotFoundError
 from threadkeep._handover.packet import SECTIONS, Item, Packet, changed
 from threadkeep._handover.showing import shown_text
-from threadkeep._log import board
+from threadkeep._log import board, catalog
 from threadkeep._log.log import Log
-from threadkeep._memory.toolbox import Toolbox
+from threadkeep._memory import forgetting, wording
+from threadkeep._memory.toolbox import Toolbox, _query, _results
+from threadkeep._memory.viewer import Viewer
 from threadkeep._plain import require_count
+from threadkeep._server import visibility
 
 NoteKind = Literal["goal", notes.NoteKind]
 
@@ -27,10 +31,20 @@ _MOST_SESSIONS = 100
 class Tools:
     """Each method in READING and WRITING is a tool, and its docstring is written for the model."""
 
-    def __init__(self, store: Store, user: str, scopes: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        store: Store,
+        user: str,
+        scopes: Iterable[str] = (),
+        *,
+        app: str | None = None,
+        tool_output: bool = False,
+    ) -> None:
         self._store = store
         self._user = user
-        self._memory = store.memory(user)
+        self._app = catalog.named(app, "app")
+        self._tool_output = tool_output
+        self._memory = store.memory(user, app=app)
         self._scopes = self._memory._scope.beside(scopes)
 
     def search_memory(self, query: str, limit: int = 8) -> str:
@@ -52,13 +66,22 @@ class Tools:
         """
         return self._toolbox().remember(text, topic=topic)
 
-    def forget_memory(self, id: str) -> str:
-        """Remove one memory for good. Use it only when the user asks for that.
+    def forget_memory(self, id: str, quote: str = "", session: str | None = None) -> str:
+        """Stop using one memory. Do so only when the user asks, or it is no longer true.
 
         Args:
             id: The memory's id, as search_memory gives it.
+            quote: The user's exact words that ask to forget it and name its subject. With them it
+                is erased for good; without them it is set aside, and can be restored.
+            session: The session that holds those words. They count only if one does.
         """
-        return self._toolbox().forget_memory(id)
+        log = None if session is None else self._session(session)._log
+        retired = self._toolbox().forget_memory(id)
+        record = self._memory._scope.read().get(id)
+        # The model chooses the session, so a bare "forget that" in it may be about anything.
+        if log and forgetting.asks_to_forget(quote, record, unnamed=False):
+            return self._toolbox(log).forget_memory(id, quote)
+        return retired
 
     def list_sessions(self, limit: int = 20) -> str:
         """List the user's sessions, the last written first. A session is a conversation or a task.
@@ -67,21 +90,27 @@ class Tools:
             limit: The most sessions to give.
         """
         most = min(require_count(limit, "limit", least=1), _MOST_SESSIONS)
+        fetch = partial(self._store.sessions, user=self._user, app=self._app)
+        shows = visibility.by_id(self._store._db, self._reaches)
         lines = [
             f"{one.id} ({one.head} entries, last written {one.updated:%Y-%m-%d %H:%M} UTC)"
-            for one in self._store.sessions(user=self._user, limit=most)
+            for one in visibility.page_of(fetch, lambda info: shows(info.id), most)
         ]
         return "\n".join(lines) or "There are no sessions."
 
     def search_history(self, session: str, query: str, limit: int = 8) -> str:
-        """Search the messages and tool results of one session.
+        """Search the messages of one session.
 
         Args:
             session: The session's id, as list_sessions gives it.
             query: The words or codes to look for.
             limit: The most results to give.
         """
-        return self._toolbox(self._session(session)._log).search_history(query, limit)
+        meta = self._session(session)._log.meta
+        # The client's conversation is another than this one.
+        asked = Viewer.outside(self._tool_output).asking(_query(query, limit, [meta.id]))
+        hits = self._store._resources.search.find([meta.home], asked)
+        return _results([f"{wording.hit(hit)} (entry {hit.seq})" for hit in hits])
 
     def take_note(
         self,
@@ -161,10 +190,13 @@ class Tools:
             received = _as_the_models_word(Packet.from_json(packet))
         else:
             raise InputError("Give either session or packet.")
+        if received.private:
+            raise InputError("The packet is a private session's. Use `threadkeep handover resume`.")
         successor = self._store.resume(
             received,
             _new_id(),
             user=self._user,
+            app=self._app,
             # A packet must not be a way to look at this machine's files or environment.
             root=os.devnull,
             checkers=dict.fromkeys(("exists", "env"), lambda **_: "it is not checked over MCP"),
@@ -174,14 +206,21 @@ class Tools:
 
     def _toolbox(self, log: Log | None = None) -> Toolbox:
         own, *shared = self._scopes
-        return Toolbox(own.services, own, shared, log)
+        return Toolbox(own.services, own, shared, log, self._tool_output)
 
     def _session(self, id: str) -> Session:
-        """Another user's is the same as a missing one."""
-        return Session(self._memory._log(id), self._store._resources)
+        """One that the tools do not reach is the same as a missing one."""
+        log = catalog.find(self._store._db, catalog.require_id(id, "A session's id"))
+        if log is None or not self._reaches(log):
+            raise NotFoundError(f"There is no session {id!r:.80}. list_sessions gives them.")
+        return Session(log, self._store._resources)
+
+    def _reaches(self, log: Log) -> bool:
+        is_ours = catalog.Whose(self._user, self._app).selects(log.meta)
+        return is_ours and visibility.is_on_the_record(log)
 
     def _start(self) -> Session:
-        return self._store.session(_new_id(), user=self._user)
+        return self._store.session(_new_id(), user=self._user, app=self._app)
 
 
 def _new_id() -> str:

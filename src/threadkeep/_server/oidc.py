@@ -51,7 +51,8 @@ class Issuer:
                 tenant, person = claims.get("tid"), claims.get("oid")
                 if tenant and person and isinstance(tenant, str) and isinstance(person, str):
                     return f"{tenant}_{person}"
-                return claims.get("sub") or None
+                subject = claims.get("sub")
+                return subject if subject and isinstance(subject, str) else None
         return None
 
     def _verified(self, token: str, key: dict[str, Any], algorithm: str) -> dict[str, Any] | None:

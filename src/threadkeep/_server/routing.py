@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Annotated, Any, Generic, TypeVar
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict
 
@@ -19,6 +19,7 @@ from threadkeep._server.threads import on_thread
 T = TypeVar("T")
 
 SessionRef = Annotated[str, Path(description="The session's id, percent-encoded, or its `ref`.")]
+App = Annotated[str | None, Query(min_length=1, description="The app, for data kept within one.")]
 Time = str | float
 
 _FAILURE = {"$ref": "#/components/schemas/Failure"}

@@ -7,14 +7,16 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, NamedTuple
 from weakref import WeakKeyDictionary
 
 from fastapi import Depends, Request
 
-from threadkeep._api.memory_scope import Memory
+from threadkeep._api.memory_scope import Author, Memory
+from threadkeep._api.page import Page
 from threadkeep._api.session import Session
-from threadkeep._api.store import Store
+from threadkeep._api.store import SessionInfo, Store
 from threadkeep._context.inputs import read_inputs
 from threadkeep._errors import NotFoundError
 from threadkeep._formats.parts import Media, Text
@@ -22,8 +24,12 @@ from threadkeep._formats.record import to_records
 from threadkeep._formats.registry import FormatName, format_named
 from threadkeep._log import catalog, keys
 from threadkeep._log.entries import Lane
+from threadkeep._log.log import Log
+from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
 from threadkeep._memory.records import MemoryKind
+from threadkeep._memory.views import MemoryItem
+from threadkeep._server import visibility
 from threadkeep._server.access import Access, Caller
 from threadkeep._server.errors import forbidden
 from threadkeep._server.limits import Turns
@@ -40,10 +46,12 @@ def reference(session_id: str) -> str:
     return f"sha256-{keys.digest(session_id).hex()}"
 
 
-class _ScopesRead(NamedTuple):
-    floor: int
-    upto: int
-    names: frozenset[str]
+class _Reach(NamedTuple):
+    """What a session's requests were allowed to recall, up to `mark`."""
+
+    mark: Mark
+    scopes: frozenset[str]
+    tool_output: bool
 
 
 class Service:
@@ -55,7 +63,7 @@ class Service:
         self.turns = Turns()
         self.metrics = Metrics()
         self._sessions: OrderedDict[bytes, Session] = OrderedDict()
-        self._scopes: WeakKeyDictionary[Session, _ScopesRead] = WeakKeyDictionary()
+        self._reaches: WeakKeyDictionary[Session, _Reach] = WeakKeyDictionary()
         self._probe: asyncio.Task[object] | None = None
         self._lock = threading.Lock()
 
@@ -78,19 +86,23 @@ class Service:
                 return session
         return None
 
-    def scopes_read(self, session: Session) -> frozenset[str]:
-        """The shared scopes that its requests have named. Only new entries are read."""
+    def reach_of(self, session: Session) -> _Reach:
+        """Only new entries are read."""
 
-        def read(reader: Reader) -> _ScopesRead:
-            known, floor = self._scopes.get(session), reader.head.floor
-            if known is None or known.floor != floor:
-                known = _ScopesRead(floor, 0, frozenset())
-            new = reader.lane(Lane.INPUTS, known.upto + 1)
-            named = (read_inputs(reader, entry).settings.get("scopes", ()) for entry in new)
-            return _ScopesRead(floor, reader.upto, known.names.union(*named))
+        def read(reader: Reader) -> _Reach:
+            known = self._reaches.get(session)
+            if known is None or not reader.holds(known.mark):
+                known = _Reach(reader.mark._replace(seq=0), frozenset(), False)
+            new = reader.lane(Lane.INPUTS, known.mark.seq + 1)
+            policies = [read_inputs(reader, entry).settings for entry in new]
+            return _Reach(
+                reader.mark,
+                known.scopes.union(*(one.get("scopes", ()) for one in policies)),
+                known.tool_output or any(one.get("recall_tool_output") for one in policies),
+            )
 
-        self._scopes[session] = found = session._log.read(read)
-        return found.names
+        self._reaches[session] = found = session._log.read(read)
+        return found
 
     async def probe(self) -> None:
         """One read of the store, shared by all who ask meanwhile: they need no token."""
@@ -117,10 +129,24 @@ class Call:
     def store(self) -> Store:
         return self.service.store
 
+    def may_open(self, log: Log) -> bool:
+        return self.caller.may_see(log.meta.user) and (
+            self.caller.is_service or visibility.is_claimed(log) or visibility.is_on_the_record(log)
+        )
+
+    def may_list(self, id: str) -> bool:
+        """For a session that is known to be of the caller's user."""
+        return self.caller.is_service or visibility.by_id(self.store._db, self.may_open)(id)
+
+    def sessions(self, app: str | None, limit: int, cursor: str | None) -> Page[SessionInfo]:
+        """Those of one app, or with None of all."""
+        fetch = partial(self.store.sessions, user=self.caller.whose, app=app or ...)
+        return visibility.page_of(fetch, lambda info: self.may_list(info.id), limit, cursor)
+
     def session(self, ref: str) -> Session:
-        """By its id or its reference. Another user's is the same as a missing one."""
+        """By its id or its reference. One that is not the caller's to open is as a missing one."""
         session = self.service.find(ref)
-        if session is None or not self.caller.may_see(session.user):
+        if session is None or not self.may_open(session._log):
             raise NotFoundError("There is no such session. GET /v1/sessions lists them.")
         return session
 
@@ -168,34 +194,48 @@ class Call:
                 "names it with --self-approve."
             )
 
-    def new_id(self, wanted: str | None, key: str | None, purpose: str) -> str:
+    def new_id(self, wanted: str | None, key: str | None, purpose: str, private: bool) -> str:
         """Ids are unique in a store, so a user who could choose one could probe for others'."""
         if wanted is not None:
             if not self.caller.is_service:
                 raise forbidden("The server makes the ids of a user's sessions. Leave id out.")
             return wanted
         if key is None:
-            return secrets.token_hex(16)
-        parts = (self.caller.user or "", purpose, catalog.require_id(key, "key"))
-        return keys.digest("".join(keys.digest(part).hex() for part in parts))[:16].hex()
+            id = secrets.token_hex(16)
+        else:
+            parts = (self.caller.user or "", purpose, catalog.require_id(key, "key"))
+            id = keys.digest("".join(keys.digest(part).hex() for part in parts))[:16].hex()
+        is_users = private and not self.caller.is_service
+        return visibility.claimed(id, self.caller.require_user()) if is_users else id
 
-    def memory(self, scope: str | None = None, *, write: bool) -> Memory:
-        """The user's own, or a shared scope's."""
+    @property
+    def author(self) -> Author:
+        """Whose word the caller's own text is."""
+        return "caller" if self.caller.is_service else "user"
+
+    def may_read(self, item: MemoryItem) -> bool:
+        return self.caller.is_service or not item.from_tools
+
+    def memory(self, scope: str | None, app: str | None, *, write: bool) -> Memory:
+        """The user's own within an app, or a shared scope's."""
         if scope is None:
-            return self.store.memory(self.caller.require_user())
+            return self.store.memory(self.caller.require_user(), app=app)
         if write:
             self.caller.require_service("change a shared scope")
         self.require_readable([scope])
-        return self.store.memory(scope=scope)
+        return self.store.memory(scope=scope, app=app)
 
-    def require_readable(self, scopes: Iterable[str]) -> None:
+    def require_readable(self, scopes: Iterable[str], tool_output: bool = False) -> None:
+        if tool_output:
+            self.caller.require_service("see what is recalled of other sessions' tool output")
         if not self.caller.is_service and set(scopes) - set(self.service.settings.shared_scopes):
             raise forbidden("A user's token reads only the scopes named with --shared-scope.")
 
     def require_readable_requests(self, session: Session) -> None:
         """A request holds what earlier ones recalled, and may recall from the last one's scopes."""
         if not self.caller.is_service:
-            self.require_readable(self.service.scopes_read(session))
+            reach = self.service.reach_of(session)
+            self.require_readable(reach.scopes, reach.tool_output)
 
 
 async def current_call(request: Request) -> Call:

@@ -142,7 +142,13 @@ class _Attempt:
             for piece in _pieces(one.text):
                 text = piece if one.role == "user" else f"Assistant: {piece}"
                 at = clock.to_datetime(one.at)
-                item = self._memory.remember(text, kind=kind, at=at, ttl=self.store.ttl)
+                item = self._memory.remember(
+                    self._scope.services.clean(text),  # a cut can make a secret's shape
+                    kind=kind,
+                    at=at,
+                    ttl=self.store.ttl,
+                    by="user" if one.role == "user" else "caller",
+                )
                 self._operations.append(("update" if item.sources[1:] else "create", item.id))
 
     def _learn(self, said: Sequence[Said], model: Model) -> None:

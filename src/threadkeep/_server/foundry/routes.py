@@ -141,7 +141,9 @@ def create_item(call: Calling, name: str, body: wire.NewItem) -> Json:
     kind = items.STORED_AS[body.kind]
     call.require_may_state(kind)
     scope = scopes.open(scope_name)
-    made = scopes.memory(scope).remember(body.content, kind=kind, ttl=scopes.store.ttl)
+    made = scopes.memory(scope).remember(
+        body.content, kind=kind, ttl=scopes.store.ttl, by=call.author
+    )
     return items.show(scope, items.current(scope, made.id))
 
 
@@ -170,7 +172,7 @@ def update_item(call: Calling, name: str, memory_id: str, body: wire.ItemChange)
     scopes = _scopes(call, name)
     scope, id = scopes.locate(call.caller, items.PREFIX, memory_id)
     call.require_may_state(items.current(scope, id).kind)
-    scopes.memory(scope).correct(id, body.content)
+    scopes.memory(scope).correct(id, body.content, by=call.author)
     return items.show(scope, items.current(scope, id))
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Final
 
-from threadkeep._api.memory_scope import Memory
+from threadkeep._api.memory_scope import Author, Memory
 from threadkeep._api.resources import Resources
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import annexes, keys
@@ -48,6 +48,12 @@ class StoreScope(Scope):
         return parts[2] if parts and self.public_id(prefix, parts[2]) == public_id else None
 
 
+class _ScopeMemory(Memory):
+    def _author(self, by: Author) -> Author:
+        """Unlike a shared scope, this one is erased with its user, so it may hold their word."""
+        return by
+
+
 class Scopes:
     """Those of one store."""
 
@@ -82,7 +88,7 @@ class Scopes:
         raise missing()
 
     def memory(self, scope: StoreScope) -> Memory:
-        return Memory(scope, self.resources)
+        return _ScopeMemory(scope, self.resources)
 
 
 def resolve(caller: Caller, given: str) -> str:

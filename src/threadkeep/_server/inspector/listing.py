@@ -20,15 +20,15 @@ _OPENING_WITHIN = 40  # entries
 _OPENING_CHARS = 200
 
 
-def matching(call: Call, query: str, cursor: str | None) -> Paged[Json]:
-    """By id, user and opening words. A search stops after a bounded effort, with a cursor."""
+def matching(call: Call, query: str, app: str | None, cursor: str | None) -> Paged[Json]:
+    """By id, user, app and opening words. A search stops after a bounded effort, with a cursor."""
     words = query.casefold().split()
     found: list[Json] = []
     for _ in range(_PAGES_SEARCHED):
-        page = call.store.sessions(user=call.caller.user, limit=_PAGE, cursor=cursor)
+        page = call.sessions(app, _PAGE, cursor)
         for info in page:
             opening = _opening_of(call, info.id, info.user)
-            searched = f"{info.id} {info.user or ''} {opening}".casefold()
+            searched = f"{info.id} {info.user or ''} {info.app or ''} {opening}".casefold()
             if all(word in searched for word in words):
                 found.append({**asdict(view(info)), "opening": opening})
         cursor = page.cursor
@@ -37,7 +37,7 @@ def matching(call: Call, query: str, cursor: str | None) -> Paged[Json]:
     return Paged(found, cursor)
 
 
-def outline(session: Session) -> Json:
+def outline(call: Call, session: Session) -> Json:
     log = session._log
     reader = log.reader()
     branches = [key for key, _ in log.db.scan(log.key, keys.FORK)]
@@ -50,7 +50,7 @@ def outline(session: Session) -> Json:
         "forks": [
             {"id": fork.meta.id, "ref": reference(fork.meta.id), "at": fork.meta.base}
             for fork, head in catalog.load(log.db, branches)
-            if not head.deleted
+            if not head.deleted and call.may_open(fork)
         ],
     }
 

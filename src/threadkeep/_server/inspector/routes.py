@@ -9,7 +9,7 @@ from fastapi import Query
 from threadkeep._log import catalog
 from threadkeep._plain import Json
 from threadkeep._server.inspector import listing, requests, transcript, turns
-from threadkeep._server.routing import Listed, Paged, Router, SessionRef
+from threadkeep._server.routing import App, Listed, Paged, Router, SessionRef
 from threadkeep._server.service import Calling, reference
 
 router = Router("/inspector", "inspector", include_in_schema=False)
@@ -29,18 +29,18 @@ def reference_of(id: str) -> str:
 @router.get("/users")
 def users(call: Calling) -> Listed[str]:
     """Those of the newest sessions."""
-    newest = islice(catalog.by_recency(call.store._db, call.caller.user), _SESSIONS_READ_FOR_USERS)
+    newest = islice(catalog.by_recency(call.store._db, call.caller.whose), _SESSIONS_READ_FOR_USERS)
     return Listed(list(dict.fromkeys(log.meta.user for log, _ in newest if log.meta.user)))
 
 
 @router.get("/sessions")
-def sessions(call: Calling, q: str = "", cursor: str | None = None) -> Paged[Json]:
-    return listing.matching(call, q, cursor)
+def sessions(call: Calling, q: str = "", app: App = None, cursor: str | None = None) -> Paged[Json]:
+    return listing.matching(call, q, app, cursor)
 
 
 @router.get("/sessions/{session}")
 def outline(call: Calling, session: SessionRef) -> Json:
-    return listing.outline(call.session(session))
+    return listing.outline(call, call.session(session))
 
 
 @router.get("/sessions/{session}/transcript")

@@ -36,6 +36,7 @@ class _Walk(Window):
         super().__init__(reader.before(1), Reduction())
 
     def go_on(self, reader: Reader) -> None:
+        self.mark = reader.mark
         for entry in reader.entries(self.upto + 1):
             if entry.kind is Kind.REDUCTION:
                 self._reduce(reader, entry)
@@ -88,7 +89,7 @@ def of(session: Session) -> list[Turn]:
     def read(reader: Reader) -> list[Turn]:
         # Taken out while it changes, so that a failed read leaves no half of an update.
         walk, kept.walk = kept.walk, None
-        if walk is None or walk.floor != reader.head.floor:
+        if walk is None or not reader.holds(walk.mark):
             walk = _Walk(reader)
         walk.go_on(reader)
         kept.walk = walk

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import StateGraph
+from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot
 
@@ -59,11 +59,8 @@ class GraphHost:
         elif task.answer is not None and not recovering:
             raise ConflictError("The graph waits for no answer.")
         elif not _has_input(task) or _is_stored(task, before):
-            # With no input, a graph runs past its breakpoints.
-            stops = self._graph.interrupt_before_nodes
-            call.require_approver(
-                node for node in before.next if not recovering or stops == "*" or node in stops
-            )
+            # With no input, a graph runs past its breakpoints, and runs a cut-off node again.
+            call.require_approver(node for node in before.next if node != START)
 
     def steps(self, task: Task) -> AsyncGenerator[Step, None]:
         if task.message is not None and task.input is not None:
@@ -98,8 +95,10 @@ class GraphHost:
 
 
 def _config(task: Task) -> RunnableConfig:
-    user = {} if task.session.user is None else {"user_id": task.session.user}
-    return {"configurable": {"thread_id": task.session.id, **user}, "metadata": {_RUN: task.run}}
+    session = task.session
+    bounds = {"user_id": session.user, "app_id": session.app, "private": session.private}
+    held = {key: value for key, value in bounds.items() if value}
+    return {"configurable": {"thread_id": session.id, **held}, "metadata": {_RUN: task.run}}
 
 
 def _has_input(task: Task) -> bool:

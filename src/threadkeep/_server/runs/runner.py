@@ -1,9 +1,10 @@
 """Starts and resumes runs in this process, and follows those of any process."""
 
 import asyncio
+import json
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
@@ -87,15 +88,21 @@ class Runner:
             if run := await self._launch(call, journal, claim, steps):
                 return run
 
-    async def follow(self, session: Session, id: str, after: int) -> AsyncIterator[str]:
-        """Server-sent events, read from the store: none is seen that a kill could lose."""
+    async def follow(
+        self, session: Session, id: str, after: int, *, inner: bool
+    ) -> AsyncGenerator[str, None]:
+        """Server-sent events, read from the store: none is seen that a kill could lose.
+
+        Without `inner`, a subagent's events do not say what it did.
+        """
         journal = self.journal(session)
         pause, sent = _POLL_SECONDS[0], time.monotonic()
         while run := await self._hop(partial(journal.find, id)):
             behind = run.events > after
             if behind and (events := await self._hop(partial(journal.events, id, after))):
                 yield "".join(
-                    f"id: {number}\nevent: {kind}\ndata: {data}\n\n"
+                    f"id: {number}\nevent: {kind}\n"
+                    f"data: {data if inner else _outer(kind, data)}\n\n"
                     for number, (kind, data) in events
                 )
                 after, pause, sent = events[-1][0], _POLL_SECONDS[0], time.monotonic()
@@ -163,6 +170,10 @@ class Runner:
         else:
             return
         raise HttpError(429, "rate_limited", message, {"Retry-After": "1"})
+
+
+def _outer(kind: str, data: str) -> str:
+    return encode(json.loads(data) | {"inner": None}).decode() if kind == "subagent" else data
 
 
 class _Attempt:

@@ -4,7 +4,7 @@ from typing import Any
 
 from threadkeep._api.approvals import Pending
 from threadkeep._errors import ConflictError
-from threadkeep._server.routing import Arguments, Listed, Router, SessionRef
+from threadkeep._server.routing import App, Arguments, Listed, Router, SessionRef
 from threadkeep._server.service import Calling
 
 router = Router("/v1", "approvals")
@@ -25,9 +25,10 @@ class Settlement(Arguments):
 
 
 @router.get("/pending")
-def inbox(call: Calling) -> Listed[Pending]:
+def inbox(call: Calling, app: App = None) -> Listed[Pending]:
     """What waits in the user's sessions, or in everyone's."""
-    return Listed(call.store.pending(user=call.caller.user))
+    waiting = call.store.pending(user=call.caller.whose, app=app or ...)
+    return Listed([one for one in waiting if call.may_list(one.session)])
 
 
 @router.get("/sessions/{session}/pending")

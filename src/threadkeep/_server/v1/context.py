@@ -59,7 +59,8 @@ def context(call: Calling, session: SessionRef, body: ContextOrder | None = None
         call.require_editor("build a request that is not a `preview`")
     call.require_readable_requests(found)
     policy = None if body.policy is None else _read_policy(body.policy)
-    call.require_readable(policy.scopes if policy else ())
+    if policy:
+        call.require_readable(policy.scopes, policy.recall_tool_output)
     built = found.context(**body.given("policy", "explain"), policy=policy)
     return Built(built.request, built.tokens, built.head, built.explain() if body.explain else None)
 

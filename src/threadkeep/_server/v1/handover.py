@@ -15,7 +15,7 @@ from threadkeep._log.log import Log
 from threadkeep._server.errors import forbidden
 from threadkeep._server.routing import Arguments, Router, SessionRef, Written, idempotency_key
 from threadkeep._server.service import Call, Calling, reference
-from threadkeep._server.v1.sessions import NewSession, SessionView, view
+from threadkeep._server.v1.sessions import InApp, SessionView, view
 
 router = Router("/v1", "handover")
 
@@ -33,7 +33,7 @@ class HandoverOrder(Arguments):
     conditions: list[NewCondition] | None = None
 
 
-class Resumption(NewSession):
+class Resumption(InApp):
     packet: dict[str, Any]
     permissions: dict[str, Any] | None = None
     force: bool = False
@@ -99,18 +99,19 @@ def restrict(call: Calling, session: SessionRef, body: Restriction) -> dict[str,
 def resume(call: Calling, request: Request, body: Resumption) -> SessionView:
     """Start a session from a packet. One that depends on files or variables needs `force`."""
     call.require_editor("resume a packet, which sets state and pins")
-    id = call.new_id(body.id, idempotency_key(request, body.key), "resume")
     packet = _read(body.packet)
+    id = call.new_id(body.id, idempotency_key(request, body.key), "resume", packet.private)
     if packet.user is not None and not call.caller.may_see(packet.user):
         raise forbidden("The packet is another user's.")
     successor = call.store.resume(
         packet,
         id,
-        user=call.caller.user,
+        user=call.caller.whose,
+        app=body.named_app,
         # A packet must not be a way to look at the server's files or environment.
         root=os.devnull,
         checkers=dict.fromkeys(("exists", "env"), lambda **_: "a server does not check it"),
-        **body.given("packet", "id", "key"),
+        **body.given("packet", "id", "key", "app"),
     )
     return view(successor)
 
@@ -124,7 +125,7 @@ def verify(call: Calling, body: Claimed) -> Verdict:
 
 def _origin(call: Call, origin: Origin) -> Log | None:
     found = call.service.find(reference(origin.session))
-    if found and call.caller.may_see(found.user) and found._log.meta.created == origin.started:
+    if found and call.may_open(found._log) and found._log.meta.created == origin.started:
         return found._log
     return None
 

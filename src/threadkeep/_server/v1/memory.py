@@ -1,17 +1,20 @@
-"""The user's memory or, with `?scope=`, a shared scope's."""
+"""The user's memory, within the app that `?app=` names, or with `?scope=` a shared scope's."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import Query
 
 from threadkeep._api.memory_scope import Memory
-from threadkeep._errors import InputError
+from threadkeep._errors import InputError, NotFoundError
 from threadkeep._memory import forgetting
 from threadkeep._memory.records import MemoryKind
 from threadkeep._memory.views import Hit, Instructions, Learned, MemoryItem, Proposal
-from threadkeep._server.routing import Arguments, Listed, Paged, Router, Time
-from threadkeep._server.service import Call, Calling
+from threadkeep._server import visibility
+from threadkeep._server.routing import App, Arguments, Listed, Paged, Router, Time
+from threadkeep._server.service import Call, Calling, reference
 from threadkeep._server.v1.sessions import Limit
 
 router = Router("/v1/memory", "memory")
@@ -38,6 +41,7 @@ class Recall(Arguments):
     since: Time | None = None
     until: Time | None = None
     scopes: list[str] | None = None
+    tool_output: bool = False
 
 
 class Correction(Arguments):
@@ -68,17 +72,17 @@ class Forgotten:
 
 
 @router.post("/items")
-def remember(call: Calling, body: NewMemory, scope: Shared = None) -> MemoryItem:
-    """Store a statement as the caller's word. The same text again adds no second memory."""
+def remember(call: Calling, body: NewMemory, scope: Shared = None, app: App = None) -> MemoryItem:
+    """Store a statement as the word of the token's holder. A repeat adds no second memory."""
     call.require_may_state(body.kind)
-    return call.memory(scope, write=True).remember(**body.given())
+    return call.memory(scope, app, write=True).remember(**body.given(), by=call.author)
 
 
 @router.post("/recall")
-def recall(call: Calling, body: Recall, scope: Shared = None) -> Listed[Hit]:
+def recall(call: Calling, body: Recall, scope: Shared = None, app: App = None) -> Listed[Hit]:
     """Past messages and memories that bear on `query`, the best first."""
-    call.require_readable(body.scopes or ())
-    return Listed(call.memory(scope, write=False).recall(**body.given()))
+    call.require_readable(body.scopes or (), body.tool_output)
+    return Listed(call.memory(scope, app, write=False).recall(**body.given()))
 
 
 @router.get("/items")
@@ -90,65 +94,69 @@ def items(
     limit: Limit = 100,
     cursor: str | None = None,
     scope: Shared = None,
+    app: App = None,
 ) -> Paged[MemoryItem]:
     """The current memories, or those that held `as_of` a time, the first stored first."""
-    memory = call.memory(scope, write=False)
-    found = memory.list(kinds=kinds, as_of=as_of, all=all, limit=limit, cursor=cursor)
+    memory = call.memory(scope, app, write=False)
+    fetch = partial(memory.list, kinds=kinds, as_of=as_of, all=all)
+    found = visibility.page_of(fetch, call.may_read, limit, cursor)
     return Paged(found, found.cursor)
 
 
 @router.get("/items/{id}")
-def get(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
+def get(call: Calling, id: str, scope: Shared = None, app: App = None) -> MemoryItem:
     """One memory with its sources and history."""
-    return call.memory(scope, write=False).get(id)
+    return _readable(call, call.memory(scope, app, write=False), id)
 
 
 @router.patch("/items/{id}")
-def correct(call: Calling, id: str, body: Correction, scope: Shared = None) -> MemoryItem:
-    """Reword a memory. Its history keeps the old text."""
-    return _holding(call, id, scope).correct(id, body.text)
+def correct(
+    call: Calling, id: str, body: Correction, scope: Shared = None, app: App = None
+) -> MemoryItem:
+    """Reword a memory, as the word of the token's holder. Its history keeps the old text."""
+    return _holding(call, id, scope, app).correct(id, body.text, by=call.author)
 
 
 @router.delete("/items/{id}")
-def forget(call: Calling, id: str, scope: Shared = None) -> Forgotten:
+def forget(call: Calling, id: str, scope: Shared = None, app: App = None) -> Forgotten:
     """Remove a memory with its history. It cannot be undone."""
-    return Forgotten(call.memory(scope, write=True).forget(id))
+    return Forgotten(_changing(call, id, scope, app).forget(id))
 
 
 @router.post("/items/{id}/retire")
-def retire(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
+def retire(call: Calling, id: str, scope: Shared = None, app: App = None) -> MemoryItem:
     """Mark a memory as no longer true."""
-    return call.memory(scope, write=True).retire(id)
+    return _changing(call, id, scope, app).retire(id)
 
 
 @router.post("/items/{id}/restore")
-def restore(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
+def restore(call: Calling, id: str, scope: Shared = None, app: App = None) -> MemoryItem:
     """Undo a retirement."""
-    return _holding(call, id, scope).restore(id)
+    return _holding(call, id, scope, app).restore(id)
 
 
 @router.post("/items/{id}/approve")
-def approve(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
+def approve(call: Calling, id: str, scope: Shared = None, app: App = None) -> MemoryItem:
     """Put a proposed procedure in force."""
-    return _holding(call, id, scope).approve(id)
+    return _holding(call, id, scope, app).approve(id)
 
 
 @router.post("/items/{id}/deny")
-def deny(call: Calling, id: str, scope: Shared = None) -> MemoryItem:
+def deny(call: Calling, id: str, scope: Shared = None, app: App = None) -> MemoryItem:
     """Turn a proposed procedure down."""
-    return call.memory(scope, write=True).deny(id)
+    return _changing(call, id, scope, app).deny(id)
 
 
 @router.post("/forget_session")
-def forget_session(call: Calling, body: Source) -> Forgotten:
+def forget_session(call: Calling, body: Source, app: App = None) -> Forgotten:
     """Forget what was learned from a session, and stop recalling its messages so far."""
-    return Forgotten(call.memory(write=True).forget_session(body.session))
+    return Forgotten(_reading(call, body.session, app).forget_session(body.session))
 
 
 @router.post("/forget")
-def forget_message(call: Calling, body: Said) -> Forgotten:
+def forget_message(call: Calling, body: Said, app: App = None) -> Forgotten:
     """Forget what was learned from one message, by a hit's `session` and `seq`."""
-    memory = call.memory(write=True)
+    memory = _reading(call, body.session, app)
     log = memory._log(body.session)
     if body.seq not in forgetting.message_numbers(log):
         raise InputError("That entry is not a message. Give the `seq` of a hit.")
@@ -156,44 +164,77 @@ def forget_message(call: Calling, body: Said) -> Forgotten:
 
 
 @router.post("/forget_all")
-def forget_all(call: Calling, scope: Shared = None) -> Forgotten:
+def forget_all(call: Calling, scope: Shared = None, app: App = None) -> Forgotten:
     """Forget every memory, file and message so far. The sessions stay."""
-    return Forgotten(call.memory(scope, write=True).forget_all())
+    return Forgotten(call.memory(scope, app, write=True).forget_all())
 
 
 @router.post("/learn")
-def learn(call: Calling, body: Lesson | None = None) -> Learned:
+def learn(call: Calling, body: Lesson | None = None, app: App = None) -> Learned:
     """Learn now from one session or from all the user's, with the server's model."""
-    return call.memory(write=True).learn(**(body or Lesson()).given())
+    session = body.session if body else None
+    learned = _reading(call, session, app).learn(session)
+    if call.caller.is_service:
+        return learned
+    # A refusal quotes what was proposed, which may come from a tool.
+    changes = tuple(one for one in learned.changes if call.may_read(one.item))
+    return replace(learned, changes=changes, refused=())
 
 
 @router.get("/export")
-def export(call: Calling, scope: Shared = None) -> dict[str, Any]:
+def export(call: Calling, scope: Shared = None, app: App = None) -> dict[str, Any]:
     """Every memory with its history, the instructions' versions, and the files."""
-    return call.memory(scope, write=False).export()
+    exported = call.memory(scope, app, write=False).export()
+    return exported if call.caller.is_service else visibility.memory_export(exported)
 
 
 @router.get("/instructions")
-def instructions(call: Calling, version: int | None = None, scope: Shared = None) -> Instructions:
+def instructions(
+    call: Calling, version: int | None = None, scope: Shared = None, app: App = None
+) -> Instructions:
     """The procedures in force now, or at an earlier version."""
-    return call.memory(scope, write=False).instructions(version=version)
+    return call.memory(scope, app, write=False).instructions(version=version)
 
 
 @router.get("/proposals")
-def proposals(call: Calling, scope: Shared = None) -> Listed[Proposal]:
+def proposals(call: Calling, scope: Shared = None, app: App = None) -> Listed[Proposal]:
     """The learned procedures that await approval, each with its diff."""
-    return Listed(call.memory(scope, write=False).proposals())
+    found = call.memory(scope, app, write=False).proposals()
+    return Listed([one for one in found if call.may_read(one.item)])
 
 
 @router.post("/rollback")
-def rollback(call: Calling, body: Rollback, scope: Shared = None) -> Instructions:
+def rollback(call: Calling, body: Rollback, scope: Shared = None, app: App = None) -> Instructions:
     """Make a new version of the instructions with an earlier one's procedures."""
     call.require_may_state("procedure")
-    return call.memory(scope, write=True).rollback(body.version)
+    return call.memory(scope, app, write=True).rollback(body.version)
 
 
-def _holding(call: Call, id: str, scope: str | None) -> Memory:
+def _readable(call: Call, memory: Memory, id: str) -> MemoryItem:
+    """One that is not the caller's to read is the same as a missing one."""
+    with suppress(NotFoundError):
+        if call.may_read(item := memory.get(id)):
+            return item
+    raise NotFoundError(f"There is no memory {id!r:.60}. GET /v1/memory/items lists them.")
+
+
+def _reading(call: Call, session: str | None, app: str | None) -> Memory:
+    """The user's own memory, for work on a session that the caller may open."""
+    memory = call.memory(None, app, write=True)
+    if session is not None:
+        call.session(reference(session))
+    return memory
+
+
+def _changing(call: Call, id: str, scope: str | None, app: str | None) -> Memory:
+    memory = call.memory(scope, app, write=True)
+    if not call.caller.is_service:
+        _readable(call, memory, id)
+    return memory
+
+
+def _holding(call: Call, id: str, scope: str | None, app: str | None) -> Memory:
     """For a change that puts a memory's text in force."""
-    memory = call.memory(scope, write=True)
-    call.require_may_state(memory.get(id).kind)
+    memory = call.memory(scope, app, write=True)
+    call.require_may_state(_readable(call, memory, id).kind)
     return memory

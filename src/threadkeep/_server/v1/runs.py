@@ -1,7 +1,8 @@
 """Runs of the hosted agent or graph."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
@@ -98,11 +99,19 @@ def events(
     after: Annotated[int, Query(ge=0, lt=_LAST_EVENT)] = 0,
     last_event_id: Annotated[int, Header(ge=0, lt=_LAST_EVENT)] = 0,
 ) -> Response:
-    """The run's events after that number, as server-sent events, until it stops."""
+    """The run's events after that number, as server-sent events, until it or the token ends."""
     found, runner = call.session(session), _runner(request)
     runner.journal(found).get(run)
-    stream = runner.follow(found, run, max(after, last_event_id))
-    return _EventStream(stream, headers={"X-Accel-Buffering": "no"})
+    stream = runner.follow(found, run, max(after, last_event_id), inner=call.caller.is_service)
+
+    async def while_admitted() -> AsyncIterator[str]:
+        async with aclosing(stream):
+            async for chunk in stream:
+                if not await call.service.access.still_admits(request.headers):
+                    return
+                yield chunk
+
+    return _EventStream(while_admitted(), headers={"X-Accel-Buffering": "no"})
 
 
 @router.post("/{run}/resume", status_code=202)

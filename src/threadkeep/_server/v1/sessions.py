@@ -1,6 +1,6 @@
 """Sessions, their forks and their state."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -9,7 +9,8 @@ from fastapi import Body, Query, Request
 from threadkeep._api.session import Session
 from threadkeep._api.store import SessionInfo, describe
 from threadkeep._errors import ConflictError, NotFoundError
-from threadkeep._server.routing import Arguments, Paged, Router, SessionRef, idempotency_key
+from threadkeep._log.catalog import Named
+from threadkeep._server.routing import App, Arguments, Paged, Router, SessionRef, idempotency_key
 from threadkeep._server.service import Calling, reference
 from threadkeep._upkeep.reports import DeleteReport
 
@@ -29,34 +30,55 @@ class SessionView:
     created: datetime
     updated: datetime
     parent: str | None
+    app: str | None
+    private: bool
 
 
-class NewSession(Arguments):
+class Naming(Arguments):
     id: str | None = None
     key: str | None = None
 
 
-class NewFork(NewSession):
+class InApp(Naming):
+    app: str | None = None
+
+    @property
+    def named_app(self) -> Named:
+        """A null is "has no app", and only leaving it out is "any"."""
+        return self.app if "app" in self.model_fields_set else ...
+
+
+class NewSession(InApp):
+    private: bool | None = None
+
+
+class NewFork(Naming):
     at: int | None = None
 
 
 def view(session: Session | SessionInfo) -> SessionView:
     s = describe(session._log, session._log.head()) if isinstance(session, Session) else session
-    return SessionView(s.id, reference(s.id), s.user, s.head, s.created, s.updated, s.parent)
+    return SessionView(
+        s.id, reference(s.id), s.user, s.head, s.created, s.updated, s.parent, s.app, s.private
+    )
 
 
 @router.post("")
 def start(call: Calling, request: Request, body: NewSession | None = None) -> SessionView:
     """Open a session, or start it. Without `id` the server makes one, the same for the same key."""
     body = body or NewSession()
-    id = call.new_id(body.id, idempotency_key(request, body.key), "start")
-    return view(call.store.session(id, user=call.caller.user))
+    id = call.new_id(body.id, idempotency_key(request, body.key), "start", bool(body.private))
+    # Or a user's key could open a private session that the service token started with the same.
+    private = body.private if call.caller.is_service else bool(body.private)
+    return view(call.store.session(id, user=call.caller.whose, app=body.named_app, private=private))
 
 
 @router.get("")
-def sessions(call: Calling, limit: Limit = 100, cursor: str | None = None) -> Paged[SessionView]:
+def sessions(
+    call: Calling, app: App = None, limit: Limit = 100, cursor: str | None = None
+) -> Paged[SessionView]:
     """The user's sessions, or everyone's, the last written first."""
-    page = call.store.sessions(user=call.caller.user, limit=limit, cursor=cursor)
+    page = call.sessions(app, limit, cursor)
     return Paged([view(info) for info in page], page.cursor)
 
 
@@ -72,9 +94,17 @@ def delete(
 ) -> DeleteReport:
     """Delete a session. Its forks stay whole, or go with `forks`."""
     found = call.session(session)
+    hidden = set()
+    if not call.caller.is_service:
+        planned = call.store.delete(found.id, forks=forks, dry_run=True)
+        hidden = {id for id in (*planned.deleted, *planned.forks) if not call.may_list(id)}
     report = call.store.delete(found.id, forks=forks, dry_run=dry_run)
     call.service.evict(found.user)
-    return report
+    return replace(
+        report,
+        deleted=tuple(id for id in report.deleted if id not in hidden),
+        forks=tuple(id for id in report.forks if id not in hidden),
+    )
 
 
 @router.post("/{session}/forks")
@@ -84,7 +114,7 @@ def fork(
     """Start a session with this one's history, as of entry `at`. A key makes a retry harmless."""
     parent, body = call.editable(session), body or NewFork()
     key = idempotency_key(request, body.key)
-    id = call.new_id(body.id, key, f"fork {parent._log.key.hex()}")
+    id = call.new_id(body.id, key, f"fork {parent._log.key.hex()}", parent.private)
     try:
         return view(parent.fork(id, at=body.at))
     except ConflictError:

@@ -1,7 +1,9 @@
 """A user as a whole: who they are, their tokens, export and erasure."""
 
+from dataclasses import replace
 from typing import Any
 
+from threadkeep._server import visibility
 from threadkeep._server.access import Caller
 from threadkeep._server.routing import Arguments, Listed, Router
 from threadkeep._server.service import Calling
@@ -27,19 +29,28 @@ def me(call: Calling) -> Caller:
     return call.caller
 
 
+@router.get("/apps")
+def apps(call: Calling) -> Listed[str]:
+    """The apps in which the user has had a session or a memory."""
+    return Listed(call.store.apps(call.caller.require_user()))
+
+
 @router.get("/export")
 def export(call: Calling) -> dict[str, Any]:
-    """All that is stored for the user."""
-    return call.store.export(user=call.caller.require_user())
+    """All that is stored for the user, or with their own token all that it may read."""
+    exported = call.store.export(user=call.caller.require_user())
+    return exported if call.caller.is_service else visibility.user_export(exported, call.may_list)
 
 
 @router.post("/erase")
 def erase(call: Calling, body: Erasure | None = None) -> EraseReport:
-    """Remove the user's sessions, memories, runs and tokens. It cannot be undone."""
-    user = call.caller.require_user()
+    """Remove the user's sessions, memories, runs and tokens, in every app. It cannot be undone."""
+    user, shown = call.caller.require_user(), None
+    if not call.caller.is_service:
+        shown = tuple(filter(call.may_list, call.store.erase(user=user, dry_run=True).sessions))
     report = call.store.erase(user=user, **(body or Erasure()).given())
     call.service.evict(user)
-    return report
+    return report if shown is None else replace(report, sessions=shown)
 
 
 @router.post("/tokens")

@@ -91,6 +91,7 @@ export function memoryCard(first, owner) {
         badge(item.kind, "accent"),
         item.state !== "current" && badge(item.state, "warn"),
         trustBadge(item.trust),
+        item.from_tools && badge("stays in its session", "warn"),
         item.topic && h("span.name", `topic: ${item.topic}`),
         h("span", `confidence ${percent(item.confidence)}`),
         h("span", "since ", time(item.valid_from)),

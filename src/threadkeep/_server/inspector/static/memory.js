@@ -8,7 +8,7 @@ import { memoryCard } from "./memory-card.js";
 import { go, href } from "./place.js";
 import { procedures } from "./procedures.js";
 import { recall } from "./recall.js";
-import { recentUsers, userField } from "./users.js";
+import { appsOf, recentUsers, userField } from "./users.js";
 import { announce, button, empty, form, heading, links, paged, region } from "./widgets.js";
 
 const TABS = [
@@ -22,7 +22,8 @@ export async function memory(values, me) {
   const users = await recentUsers();
   const { scope } = values;
   const user = scope ? undefined : (me.user ?? (values.user || users[0]));
-  const owner = { user, query: { scope } };
+  const app = user && values.app;
+  const owner = { user, query: { scope, app } };
   const [tab, label, show] = TABS.find(([name]) => name === values.tab) ?? TABS[0];
 
   const who = userField(users, user, "User");
@@ -39,21 +40,27 @@ export async function memory(values, me) {
     const hint = "No session has a user. Enter a user's id above to see their memory.";
     return h("div.page", heading("Memory", null, chooser), empty("Choose a user", hint));
   }
-  const tabs = TABS.map(([name, title]) => [title, href("memory", { user, scope, tab: name })]);
+  const tabs = TABS.map(([name, title]) => [title, href("memory", { user, scope, app, tab: name })]);
+  const named = (one) => (one ? `App: ${one}` : "No app");
+  const apps = [null, ...(user ? await appsOf(user) : [])].map((one) => [
+    named(one),
+    href("memory", { user, app: one, tab }),
+  ]);
   return h(
     "div.page",
     heading(
       "Memory",
-      scope ? `The shared scope ${scope}` : `What is remembered of ${user}`,
+      scope ? `The shared scope ${scope}` : `What is remembered of ${user}${app ? ` in ${app}` : ""}`,
       chooser,
     ),
     h(
       "div.row",
       h("nav.switch", { "aria-label": "Memory" }, links(tabs, label)),
+      apps.length > 1 && h("nav.switch", { "aria-label": "App" }, links(apps, named(app))),
       user &&
         h(
           "span.row.end",
-          h("a", { href: href("sessions", { user }) }, "Their sessions"),
+          h("a", { href: href("sessions", { user, app }) }, "Their sessions"),
           eraser(user),
         ),
     ),
@@ -76,7 +83,7 @@ function eraser(user) {
   const question = ({ sessions }) =>
     ask({
       title: "Erase this user?",
-      text: `This removes ${counted(sessions.length, "session")} and every memory and token of ${user}. It cannot be undone.`,
+      text: `This removes ${counted(sessions.length, "session")} and every memory and token of ${user}, in every app. It cannot be undone.`,
       field: {
         label: "Type “erase” to confirm",
         input: h("input", { required: true, pattern: "erase" }),

@@ -8,7 +8,7 @@ import { packetView } from "./packet.js";
 import { href, remember } from "./place.js";
 import { requestPane } from "./request.js";
 import { transcriptPane } from "./transcript.js";
-import { links, load } from "./widgets.js";
+import { boundsBadges, links, load } from "./widgets.js";
 
 export async function session(values) {
   const ref = values.ref || (await referenceOf(values.id ?? ""));
@@ -22,7 +22,7 @@ export async function session(values) {
 }
 
 function header(outline, tab, figures) {
-  const { ref, user, parent } = outline;
+  const { ref, user, app, parent } = outline;
   const tabs = [
     ["Transcript", href("session", { ref })],
     ["Packet", href("session", { ref, tab: "packet" })],
@@ -31,7 +31,8 @@ function header(outline, tab, figures) {
   return h(
     "div.row.session-head",
     h("h1.name", { title: outline.id }, outline.id),
-    user && h("a.name", { href: href("memory", { user }), title: "This user's memory" }, user),
+    user && h("a.name", { href: href("memory", { user, app }), title: "This user's memory" }, user),
+    boundsBadges(outline),
     parent && h("a.name.quiet", { href: origin }, `forked from ${parent}`),
     h("nav.switch", { "aria-label": "Session" }, links(tabs, tab)),
     figures,

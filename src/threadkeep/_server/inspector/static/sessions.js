@@ -5,8 +5,18 @@ import { h } from "./dom.js";
 import { counted, number, time } from "./format.js";
 import { href, remember } from "./place.js";
 import { hitCard } from "./recall.js";
-import { recentUsers, userField } from "./users.js";
-import { badge, empty, form, heading, load, paged, region, table } from "./widgets.js";
+import { appsOf, recentUsers, userField } from "./users.js";
+import {
+  badge,
+  boundsBadges,
+  empty,
+  form,
+  heading,
+  load,
+  paged,
+  region,
+  table,
+} from "./widgets.js";
 
 const USERS_SEARCHED = 5;
 const COLUMNS = [
@@ -26,23 +36,24 @@ export async function sessions(values, me) {
     "aria-label": "Search",
   });
   const who = userField(users, values.user, "All users");
+  const within = h("input.user", { value: values.app, placeholder: "All apps", "aria-label": "App" });
   const results = h("div.stack");
   const show = () =>
     load(results, async () => {
-      const [q, user] = [query.value.trim(), who.read()];
-      const fetchPage = (cursor) => get("inspector/sessions", { user, query: { q, cursor } });
-      const list = await paged(fetchPage, (page, first) => listed(page, first, q || user));
-      return [list, q && messages(q, user ? [user] : users)];
+      const [q, user, app] = [query.value.trim(), who.read(), within.value];
+      const fetchPage = (cursor) => get("inspector/sessions", { user, query: { q, app, cursor } });
+      const list = await paged(fetchPage, (page, first) => listed(page, first, q || user || app));
+      return [list, q && messages(q, user ? [user] : users, app)];
     });
   const search = () => {
-    remember("sessions", { q: query.value.trim(), user: who.read() });
+    remember("sessions", { q: query.value.trim(), user: who.read(), app: within.value });
     show();
   };
   show();
   return h(
     "div.page",
     heading("Sessions", "The last written first."),
-    form("row", search, query, me.is_service && who.element, h("button", "Search")),
+    form("row", search, query, me.is_service && who.element, within, h("button", "Search")),
     results,
   );
 }
@@ -52,32 +63,36 @@ function listed(page, first, narrowed) {
   if (page.cursor) return h("p.muted", "No match among these sessions. There are older ones.");
   if (!first) return h("p.muted", "There are no more.");
   return narrowed
-    ? h("p.muted", "No session's id, user or opening words match.")
+    ? h("p.muted", "No session's id, user, app or opening words match.")
     : empty("No sessions yet", "They appear here when your application starts one.");
 }
 
 function row(session) {
+  const { user, app } = session;
   return [
     h("a.name", { href: href("session", { ref: session.ref }), title: session.id }, session.id),
     h(
       "div.row.line",
       session.parent && badge("fork"),
+      boundsBadges(session),
       session.opening ? h("span.name", session.opening) : h("span.muted", "no user message"),
     ),
-    session.user &&
-      h("a.name.quiet", { href: href("memory", { user: session.user }) }, session.user),
+    user && h("a.name.quiet", { href: href("memory", { user, app }) }, user),
     number(session.head),
     time(session.updated),
   ];
 }
 
-/** Each user has an index of their own, so there is no search across them all. */
-function messages(query, users) {
+/** Each user has an index of their own in each app, so there is no search across them all. */
+function messages(query, users, only) {
   const searched = users.slice(0, USERS_SEARCHED);
   const body = { query, kinds: ["message"], limit: 10 };
   const found = region("div.stack", async () => {
-    const asked = searched.map((user) => post("v1/memory/recall", { user, body }));
-    const hits = (await Promise.all(asked)).flatMap((answer) => answer.items);
+    const asked = searched.map(async (user) => {
+      const apps = only ? [only] : [null, ...(await appsOf(user))];
+      return Promise.all(apps.map((app) => post("v1/memory/recall", { user, query: { app }, body })));
+    });
+    const hits = (await Promise.all(asked)).flat().flatMap((answer) => answer.items);
     return hits.length ? hits.map(hitCard) : h("p.muted", "No message matches.");
   });
   const partly = `Of the ${counted(searched.length, "user")} who wrote last. Name a user for others.`;

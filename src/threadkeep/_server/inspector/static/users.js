@@ -5,6 +5,8 @@ import { h } from "./dom.js";
 
 export const recentUsers = async () => (await get("inspector/users")).items;
 
+export const appsOf = async (user) => (await get("v1/apps", { user })).items;
+
 /** Any id can be typed. The newest sessions' users are offered. */
 export function userField(users, value, placeholder) {
   const input = h("input.user", { list: "users", value, placeholder, "aria-label": "User" });

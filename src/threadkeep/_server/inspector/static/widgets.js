@@ -5,6 +5,10 @@ import { hold } from "./gestures.js";
 import { href } from "./place.js";
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
+export const boundsBadges = (session) => [
+  session.app && badge(`app: ${session.app}`, "accent"),
+  session.private && badge("private", "warn"),
+];
 export const empty = (title, hint) => h("div.empty", h("strong", title), hint && h("p", hint));
 
 export const button = (label, onclick, attributes = {}) =>
