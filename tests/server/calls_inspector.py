@@ -4,7 +4,8 @@ from tests.server.kit import ok
 
 
 def _last_turn(world):
-    turns = ok(world.service.get(f"/inspector/sessions/{world.ids['session']}/turns"))["items"]
+    path = f"/inspector/sessions/{world.ids['session']}/turns"
+    turns = ok(world.site.service().get(path))["items"]
     return {"path": {"seq": turns[-1]["seq"]}}
 
 

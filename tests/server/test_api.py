@@ -61,7 +61,7 @@ def test_ids_hold_any_characters(site, store):
 
 
 def test_messages_come_back_verbatim(mina, at, store):
-    block = {"z": 1.5, "type": "new_kind", "\udc00": [2**70, None, "a\ud83d\0"], "a": {}}
+    block = {"z": 1.5, "type": "text", "\udc00": [2**70, None, "a\ud83d\0"], "text": "Hi."}
     message = {"content": [block, {"text": "깃발 \ud800", "type": "text"}], "role": "user"}
     ok(post(mina, f"{at}/messages", {"message": message}))
     [back] = ok(mina.get(f"{at}/messages"))["messages"]

@@ -68,7 +68,8 @@ def test_an_interrupted_graph_goes_on_from_its_checkpoint(start, store):
             await asyncio.sleep(0.01)
         return {"messages": [("assistant", "Second.")]}
 
-    stopping, other = start(graph_of(first, second), grace=0.1), start(graph_of(first, second))
+    stopping = start(graph_of(first, second), grace=0.1)
+    other = start(graph_of(first, second), self_approve=["second"])
     mina = other.user("mina")
     at, run = begin(stopping.service("mina"), input={"messages": [said("Go.")]})
     read_to("custom", events(mina, run))
@@ -144,7 +145,7 @@ def test_a_killed_servers_graph_repeats_only_its_unfinished_node(spawn, tmp_path
     assert "ValueError" in doomed.log.read_text() and "quokka" not in doomed.log.read_text()
 
     (tmp_path / "go").touch()
-    mina = spawn(path, "hosted:graph").client(token)
+    mina = spawn(path, "hosted:graph", "--self-approve", "second").client(token)
     ok(mina.post(f"{run}/resume"))
     sent = list(events(mina, run))
     assert sent[: len(seen)] == seen

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -47,7 +48,9 @@ async def over_stdio(*arguments):
         "import sys; sys.modules.update(fastapi=None, prometheus_client=None);"
         "from threadkeep._cli import main; main()"
     )
-    command = StdioServerParameters(command=sys.executable, args=["-c", code, "mcp", *arguments])
+    command = StdioServerParameters(
+        command=sys.executable, args=["-c", code, "mcp", *arguments], env=dict(os.environ)
+    )
     async with Client(command) as client:
         yield Tools(client)
 

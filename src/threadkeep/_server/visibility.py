@@ -59,7 +59,9 @@ def page_of(
 
 
 def memory_export(exported: Json) -> Json:
-    return exported | {"memories": [one for one in exported["memories"] if not one["from_tools"]]}
+    """Without the raw rows too, among which the search index repeats every memory."""
+    shown = exported | {"memories": [one for one in exported["memories"] if not one["from_tools"]]}
+    return shown | {"other": []} if "other" in shown else shown
 
 
 def user_export(exported: Json, shows: Callable[[str], bool]) -> Json:
