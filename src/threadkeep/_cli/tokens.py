@@ -29,7 +29,7 @@ def issue(
 ) -> None:
     """Print a new token for one user. The store keeps only its hash."""
     lifetime = None if ttl is None else read_duration(ttl, "--ttl")
-    with open_existing(store) as opened:
+    with open_existing(store, set_up=True) as opened:
         issued = tokens.issue(opened._db, user, label=label, ttl=lifetime)
     print_result(issued, [issued.token], as_json)
 
