@@ -108,7 +108,7 @@ def cold(kind: type, url: str, query: str) -> tuple[float, float]:
     opened = f"recall_speed.{kind.__name__}"
     # A search of an empty store loads the code, so that imports are not counted.
     ready = f"import recall_speed; {opened}(':memory:').search('none')"
-    ready += "; import threadkeep._backends.postgres" * url.startswith("postgresql:")
+    ready += "; import threadkeep._storage.postgres.backend" * url.startswith("postgresql:")
     first = f"{opened}({url!r}).search({query!r})"
     _, before, after = in_new_process(ready, first, folder=Path(__file__).parent)
     return after[0] - before[0], after[1] - before[1]

@@ -53,11 +53,11 @@ _NAMES_BY_MODULE = {
     "_formats.convert": ["Loss", "Messages"],
     "_formats.parts": ["Usage"],
     "_handover.packet": ["Condition", "Packet"],
-    "_handover.permissions": ["Permissions"],
+    "_log.permissions": ["Permissions"],
     "_handover.statistics": ["Reading"],
     "_handover.verifying": ["Verification"],
-    "_log.board": ["Citation", "Note"],
-    "_log.folds": ["Claim"],
+    "_log.pins": ["Citation", "Note"],
+    "_log.summaries": ["Claim"],
     "_memory.settings": ["Candidate", "Learning", "Utterance"],
     "_memory.views": [
         "Hit",
@@ -71,7 +71,7 @@ _NAMES_BY_MODULE = {
     ],
     "_models.model": ["Model"],
     "_privacy.filter": ["Filter"],
-    "_upkeep.reports": [
+    "_admin.reports": [
         "CheckReport",
         "CopyReport",
         "DeleteReport",
@@ -85,6 +85,14 @@ _NAMES_BY_MODULE = {
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 if _typing.TYPE_CHECKING:
+    from threadkeep._admin.reports import CheckReport as CheckReport
+    from threadkeep._admin.reports import CopyReport as CopyReport
+    from threadkeep._admin.reports import DeleteReport as DeleteReport
+    from threadkeep._admin.reports import EraseReport as EraseReport
+    from threadkeep._admin.reports import Problem as Problem
+    from threadkeep._admin.reports import PruneReport as PruneReport
+    from threadkeep._admin.reports import Retention as Retention
+    from threadkeep._admin.reports import Stats as Stats
     from threadkeep._agent.agent import Agent as Agent
     from threadkeep._agent.events import Event as Event
     from threadkeep._agent.events import Reply as Reply
@@ -142,12 +150,12 @@ if _typing.TYPE_CHECKING:
     from threadkeep._formats.parts import Usage as Usage
     from threadkeep._handover.packet import Condition as Condition
     from threadkeep._handover.packet import Packet as Packet
-    from threadkeep._handover.permissions import Permissions as Permissions
     from threadkeep._handover.statistics import Reading as Reading
     from threadkeep._handover.verifying import Verification as Verification
-    from threadkeep._log.board import Citation as Citation
-    from threadkeep._log.board import Note as Note
-    from threadkeep._log.folds import Claim as Claim
+    from threadkeep._log.permissions import Permissions as Permissions
+    from threadkeep._log.pins import Citation as Citation
+    from threadkeep._log.pins import Note as Note
+    from threadkeep._log.summaries import Claim as Claim
     from threadkeep._memory.settings import Candidate as Candidate
     from threadkeep._memory.settings import Learning as Learning
     from threadkeep._memory.settings import Utterance as Utterance
@@ -161,14 +169,6 @@ if _typing.TYPE_CHECKING:
     from threadkeep._memory.views import Proposal as Proposal
     from threadkeep._models.model import Model as Model
     from threadkeep._privacy.filter import Filter as Filter
-    from threadkeep._upkeep.reports import CheckReport as CheckReport
-    from threadkeep._upkeep.reports import CopyReport as CopyReport
-    from threadkeep._upkeep.reports import DeleteReport as DeleteReport
-    from threadkeep._upkeep.reports import EraseReport as EraseReport
-    from threadkeep._upkeep.reports import Problem as Problem
-    from threadkeep._upkeep.reports import PruneReport as PruneReport
-    from threadkeep._upkeep.reports import Retention as Retention
-    from threadkeep._upkeep.reports import Stats as Stats
 else:
     __all__ = sorted(_MODULE_OF)
 

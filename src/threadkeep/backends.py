@@ -2,20 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from threadkeep._backends import urls as _urls
-from threadkeep._backends.port import (
-    ANY,
-    Backend,
-    Check,
-    Delete,
-    Operation,
-    Put,
-)
-from threadkeep._backends.sqlite import SQLiteBackend
+from threadkeep._storage import urls as _urls
+from threadkeep._storage.port import ANY, Backend, Check, Delete, Operation, Put
+from threadkeep._storage.sqlite.backend import SQLiteBackend
 
 if TYPE_CHECKING:
-    from threadkeep._backends.dynamodb import DynamoDBBackend as DynamoDBBackend
-    from threadkeep._backends.postgres import PostgresBackend as PostgresBackend
+    from threadkeep._storage.dynamodb.backend import DynamoDBBackend as DynamoDBBackend
+    from threadkeep._storage.postgres.backend import PostgresBackend as PostgresBackend
 
 # The two server backends are left out, so that `import *` works without their drivers.
 __all__ = [

@@ -8,7 +8,8 @@ import threadkeep as tk
 from tests.agent.kit import Crash, calling, scripted
 from tests.cli.conftest import _folder, run  # noqa: F401
 from tests.delegation.kit import helper
-from threadkeep._log import clock, keys, tool_runs
+from threadkeep._log import tool_runs
+from threadkeep._storage import clock, keys
 from threadkeep.testing import Fault, Reply, ToolCall
 
 ASK = calling("helper", task="Do it.")

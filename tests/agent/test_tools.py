@@ -13,7 +13,7 @@ import pytest
 
 import threadkeep as tk
 from tests.agent.kit import awaiting, calling, drive, results_of, scripted, told
-from threadkeep._log import clock
+from threadkeep._storage import clock
 from threadkeep.testing import Reply, ToolCall
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import threadkeep as tk
 from tests.agent.kit import calling, scripted
-from threadkeep._log import clock
+from threadkeep._storage import clock
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import threadkeep as tk
-from threadkeep._log import clock
+from threadkeep._storage import clock
 
 MODEL = "anthropic:claude-opus-5"
 _now = clock.now

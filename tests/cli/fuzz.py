@@ -18,13 +18,15 @@ from tempfile import TemporaryDirectory
 import threadkeep as tk
 from tests.cli.transcripts import exchange, lines
 from tests.histories import FINISHED, FORMATS, TOOLS, mutated, reply, response
-from threadkeep._backends import dynamodb_url, postgres_url, urls
 from threadkeep._cli import importing
 from threadkeep._cli.common import open_existing
 from threadkeep._cli.conversations import fingerprint, read_conversations
 from threadkeep._cli.replay import Replay
 from threadkeep._cli.transcripts import _exported, to_line
 from threadkeep._formats.registry import format_named
+from threadkeep._storage import urls
+from threadkeep._storage.dynamodb import url as dynamodb_url
+from threadkeep._storage.postgres import url as postgres_url
 
 MOST_BYTES, MOST_SECONDS = 2**31, 60
 SPLINTERS = [*'[]{}",:\\\0\n', "\ufeff", "1e999", "NaN", '"\\ud800"', "[" * 950, '"messages":[],']

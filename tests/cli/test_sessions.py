@@ -10,8 +10,8 @@ import threadkeep as tk
 from tests.cli.transcripts import CHAT, MORE
 from tests.histories import FORMATS, TOOLS, assistant
 from threadkeep._log.entries import Draft, Kind
-from threadkeep._log.values import pack_plain
 from threadkeep._rules import violations
+from threadkeep._storage.codec import pack_plain
 
 
 @pytest.fixture

@@ -19,8 +19,8 @@ from tests.compatibility import dumps, outsiders, readings, story
 from tests.compatibility.setting import HERE, open_sample, seconds_after_making
 from tests.services.aws import Moto
 from tests.services.postgres import Postgres
-from threadkeep._backends import dynamodb_commit
-from threadkeep._backends.port import FORMAT_VERSION
+from threadkeep._storage.dynamodb import commit
+from threadkeep._storage.port import FORMAT_VERSION
 from threadkeep.backends import DynamoDBBackend
 from threadkeep.testing import LoopbackServer
 
@@ -65,7 +65,7 @@ def copy_to_servers(store, folder):
         store.copy(f"{server.url()}?schema={dumps.NAME}")
         dumps.save_postgres(server, folder)
     # A lower limit puts a value in S3 and keeps the sample small. Reading does not depend on it.
-    with Moto() as aws, mock.patch.object(dynamodb_commit, "_INLINE_BYTES", 7000):
+    with Moto() as aws, mock.patch.object(commit, "_INLINE_BYTES", 7000):
         store.copy(DynamoDBBackend(aws.url(dumps.NAME), migrate=True))
         dumps.save_dynamodb(aws, folder)
 

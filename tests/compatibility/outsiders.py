@@ -14,7 +14,7 @@ from tests.compatibility.setting import DAY
 from tests.integrations.frameworks.drivers import MAIN, Chat
 from tests.integrations.langgraph import graphs
 from tests.server.kit import Threaded, events, ok
-from threadkeep._upkeep import tokens
+from threadkeep._admin import tokens
 from threadkeep.integrations.langgraph import ThreadkeepCache, ThreadkeepSaver, ThreadkeepStore
 
 CHANNELS = ("delta", "transcript")

@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import threadkeep as tk
-from threadkeep._log import clock
+from threadkeep._storage import clock
 
 HERE = Path(__file__).parent
 MADE_AT = 1_772_409_600 * clock.SECOND  # 2026-03-02

@@ -13,7 +13,7 @@ from tests.compatibility.setting import DAY, open_sample
 from tests.delegation.kit import helper
 from tests.histories import assistant, image_block, reply, response, result, user
 from tests.summaries.scripts import summariser
-from threadkeep._backends.sqlite import SQLiteBackend
+from threadkeep._storage.sqlite.backend import SQLiteBackend
 from threadkeep.testing import Fault, Reply, ScriptedModel, ToolCall
 
 FORMATS = ("anthropic", "converse", "openai-chat", "openai-responses")

@@ -14,13 +14,13 @@ import pytest
 import threadkeep as tk
 from tests.compatibility import dumps, story
 from tests.compatibility.setting import folders
-from threadkeep._backends.port import FORMAT_VERSION
+from threadkeep._admin import raw_rows
 from threadkeep._formats.registry import FORMATS
-from threadkeep._log import keys
-from threadkeep._log.database import Database
-from threadkeep._log.entries import Kind, Lane, read_row
+from threadkeep._log.entries import EntryIndex, Kind, read_row
 from threadkeep._memory.records import KINDS
-from threadkeep._upkeep import rows
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database
+from threadkeep._storage.port import FORMAT_VERSION
 from threadkeep.backends import SQLiteBackend
 
 SOURCE = Path(tk.__file__).parent
@@ -28,14 +28,14 @@ PARTITIONS = ""
 """Stands for a constant that begins a partition's name, and not a key."""
 # By constant or by module: the first letter of the partitions that hold it, then of its keys.
 HOMES = {
-    "_log.keys": {
+    "_storage.keys": {
         "N": "NAME",
-        "L": "GRAPH ENTRY HEAD FORK RETRY JOB KEPT META BLOB_USE SUMMARY SPENDING RUN LANE",
-        "U": "ANNEX BEHIND TOKEN SPACE MEMBER RECENT",
+        "L": "GRAPH ENTRY HEAD FORK RETRY JOB KEPT META BLOB_USE SUMMARY SPENDING RUN ENTRY_INDEX",
+        "U": "SUBNAMESPACE BEHIND TOKEN NAMESPACE MEMBER RECENT",
         "B": "BLOB BLOB_COUNT",
         "S": "RETENTION FILTER SERVICE_TOKEN",
         "W": "OPEN_LOG",
-        PARTITIONS: "ALL_SESSIONS FOUNDRY QUEUE SETTINGS CHORES OPEN_RUNS LOG_PREFIX",
+        PARTITIONS: "ALL_SESSIONS FOUNDRY QUEUE SETTINGS CLEANUPS OPEN_RUNS LOG_PREFIX",
         "Ua": "APP_PREFIX",
     },
     "_memory.graph_items": {
@@ -44,20 +44,20 @@ HOMES = {
         PARTITIONS: "HOLDER",
     },
     "_agent.cache": "M",
-    "_log.annexes": "M",
+    "_namespaces.subnamespaces": "M",
     "_log.checkpoints": "L",
-    "_memory.book": "M",
+    "_memory.repository": "M",
     "_memory.exporting": "M",
     "_search.rows": "M",
     "_server.foundry.stores": "F",
     "_server.foundry.updates": "M",
     "_server.runs.journal": "L",
     "_summaries.background": "L",
-    "_upkeep.chores": "V",
-    "_upkeep.rows": PARTITIONS,
+    "_admin.cleanups": "V",
+    "_admin.raw_rows": PARTITIONS,
 }
 LEFT_OUT = {
-    "_log.keys": {"COPYING", "COPY_MARK", "FORMAT"},  # a store that has one is refused
+    "_storage.keys": {"COPYING", "COPY_MARK", "FORMAT"},  # a store that has one is refused
     "_search.rows": {"DOCUMENT_KEY"},  # part of a key
     "testing.contract": {"_P", "_Q"},
 }
@@ -97,7 +97,9 @@ def stored(path):
         story.since_the_last_sample(store)
     with closing(SQLiteBackend(path)) as backend:
         db = Database(backend)
-        return [row for partition in rows.partitions(db) for row in rows.scan(db, partition)]
+        return [
+            row for partition in raw_rows.partitions(db) for row in raw_rows.scan(db, partition)
+        ]
 
 
 def test_the_current_format_has_a_sample():
@@ -124,7 +126,7 @@ def test_every_kind_of_entry_message_and_memory(path, stored):
     logged = (row for row in stored if row.partition[:1] + row.key[:1] == b"L" + keys.ENTRY)
     entries = [entry for row in logged for entry in read_row(row.value)]
     assert {entry.kind for entry in entries} == set(Kind)
-    assert {entry.lane for entry in entries} == set(Lane)
+    assert {entry.index for entry in entries} == set(EntryIndex)
     with tk.open(path, background=False) as store:
         shown = [entry for info in store.sessions() for entry in store.session(info.id).entries()]
         assert {entry.format for entry in shown} - {None} == {format.name for format in FORMATS}

@@ -4,18 +4,18 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import TOOLS, user
-from threadkeep._log.entries import Draft, Kind, Lane
-from threadkeep._log.values import pack
+from threadkeep._log.entries import Draft, EntryIndex, Kind
+from threadkeep._storage.codec import pack
 
 
 def log_inputs(session, change=(), **fields):
     session.append(user("Hello."))
     session.context("anthropic", system="Be brief.", tools=TOOLS)
     reader = session._log.reader()
-    entry = reader.latest(Lane.INPUTS)
+    entry = reader.latest(EntryIndex.INPUTS)
     logged, packed = reader.body(entry)
     body = [{**logged, **dict(change)}, pack({**reader.value(entry, packed), **fields})]
-    session._log.append([Draft(Kind.INPUTS, pack(body), Lane.INPUTS)])
+    session._log.append([Draft(Kind.INPUTS, pack(body), EntryIndex.INPUTS)])
 
 
 @pytest.mark.parametrize(

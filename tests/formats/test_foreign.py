@@ -18,7 +18,7 @@ from tests.histories import FORMATS, assistant, response, user
 from threadkeep._formats.record import Record
 from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._log.entries import Draft, Kind
-from threadkeep._log.values import pack_plain
+from threadkeep._storage.codec import pack_plain
 from threadkeep.testing import ScriptedModel
 
 HI = {"type": "text", "text": "Hi"}

@@ -5,11 +5,11 @@ from msgspec.msgpack import encode
 
 import threadkeep as tk
 from tests.fuzz.test_model_output import tampered
-from threadkeep._backends.port import Put
-from threadkeep._log import keys
-from threadkeep._log.compression import compress
-from threadkeep._log.entries import Draft, Kind, Lane
-from threadkeep._log.values import pack
+from threadkeep._log.entries import Draft, EntryIndex, Kind
+from threadkeep._storage import keys
+from threadkeep._storage.codec import pack
+from threadkeep._storage.compression import compress
+from threadkeep._storage.port import Put
 
 HELLO = {"role": "user", "content": "Hello."}
 
@@ -17,17 +17,17 @@ HELLO = {"role": "user", "content": "Hello."}
 @pytest.mark.parametrize(
     ("kind", "lane", "body", "reader"),
     [
-        (Kind.MESSAGE, Lane.NONE, None, "messages"),
-        (Kind.MESSAGE, Lane.NONE, [1, {"role": 7}, 0], "entries"),
-        (Kind.PIN, Lane.BOARD, {"kind": "pin"}, "pins"),
-        (Kind.WITHDRAW, Lane.EDITS, [], "messages"),
-        (Kind.STATE, Lane.STATE, ["key"], "entries"),
-        (Kind.TOOL, Lane.TOOLS, {"open": 1}, "pending"),
-        (Kind.DELEGATION, Lane.DELEGATION, {"child": "a", "log": "x"}, "subagents"),
+        (Kind.MESSAGE, EntryIndex.NONE, None, "messages"),
+        (Kind.MESSAGE, EntryIndex.NONE, [1, {"role": 7}, 0], "entries"),
+        (Kind.PIN, EntryIndex.PINS, {"kind": "pin"}, "pins"),
+        (Kind.WITHDRAW, EntryIndex.EDITS, [], "messages"),
+        (Kind.STATE, EntryIndex.STATE, ["key"], "entries"),
+        (Kind.TOOL, EntryIndex.TOOLS, {"open": 1}, "pending"),
+        (Kind.DELEGATION, EntryIndex.DELEGATION, {"child": "a", "log": "x"}, "subagents"),
     ],
 )
-def test_an_entry_of_the_wrong_shape_is_named(session, kind, lane, body, reader):
-    session._log.append([Draft(kind, pack(body), lane)])
+def test_an_entry_of_the_wrong_shape_is_named(session, kind, index, body, reader):
+    session._log.append([Draft(kind, pack(body), index)])
     with pytest.raises(tk.CorruptionError, match="malformed entry 1"):
         getattr(session, reader)()
 

@@ -16,11 +16,12 @@ from msgspec.msgpack import decode, encode
 import threadkeep as tk
 from tests.fuzz.kit import garbled, mutated, rounds
 from tests.integrations.langgraph.graphs import CHANNELS, chat, config, say
-from threadkeep._backends.port import Put
-from threadkeep._log import catalog, checkpoints, checkpoints_pruning, checkpoints_trees, keys
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.values import unpack
+from threadkeep._log import catalog, checkpoints, checkpoints_pruning, checkpoints_trees
 from threadkeep._memory import graph_items
+from threadkeep._storage import keys
+from threadkeep._storage.codec import unpack
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.port import Put
 from threadkeep.integrations.langgraph import ThreadkeepCache, ThreadkeepSaver, ThreadkeepStore
 from threadkeep.integrations.langgraph._values import Values
 
@@ -34,7 +35,7 @@ HERE = config(user_id="mina")
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("threadkeep._log.log._COMMIT_IN_FLIGHT_PAUSES", ())
+    monkeypatch.setattr("threadkeep._log.writer._COMMIT_IN_FLIGHT_PAUSES", ())
 
 
 def only_damage(read, *arguments):
@@ -128,7 +129,7 @@ def test_store_items_and_cached_results(findings):
         cache.set({(("node",), "k"): (OBJECTS, 36_000)})
         rows = [
             (space.partition, root + key, value)
-            for space in graph_items.all_annexes(store._db)
+            for space in graph_items.all_subnamespaces(store._db)
             for root in (graph_items.STORE, graph_items.CACHE)
             for key, value in store._db.scan(space.partition, root)
             if value != keys.PRESENT

@@ -6,9 +6,9 @@ from msgspec.msgpack import decode, encode
 import threadkeep as tk
 from tests.fuzz.kit import garbled, mutated, rounds
 from tests.fuzz.world import fill
-from threadkeep._backends.port import Put
-from threadkeep._log import keys
-from threadkeep._log.compression import compress, expand
+from threadkeep._storage import keys
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.port import Put
 
 READERS = {
     "entries": lambda store, session: session.entries(),
@@ -52,7 +52,7 @@ def damage(partition, key, value, rng):
 
 
 def test_readers_raise_only_our_errors(findings, monkeypatch):
-    monkeypatch.setattr("threadkeep._log.log._COMMIT_IN_FLIGHT_PAUSES", ())
+    monkeypatch.setattr("threadkeep._log.writer._COMMIT_IN_FLIGHT_PAUSES", ())
     with tk.open(":memory:", background=False) as store:
         session, db = fill(store), store._db
         for read in READERS.values():

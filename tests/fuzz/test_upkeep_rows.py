@@ -7,9 +7,10 @@ import threadkeep as tk
 from tests.fuzz.kit import garbled, rounds
 from tests.fuzz.test_stored import changed
 from tests.histories import user
-from threadkeep._backends.port import Put
-from threadkeep._log import jobs, keys
-from threadkeep._upkeep import chores, tokens
+from threadkeep._admin import cleanups, tokens
+from threadkeep._jobs import queue
+from threadkeep._storage import keys
+from threadkeep._storage.port import Put
 
 WORK = {
     "jobs": lambda store: store.jobs(),
@@ -31,18 +32,18 @@ def opened():
     store.session("s").append(user("Hello."), key="once")
     store.set_retention(keep=100)
     tokens.issue(store._db, "mina", ttl=60)
-    store._db.commit(chores.withdraw(log.key, log.meta, log.head(), log.head()))
+    store._db.commit(cleanups.withdraw(log.key, log.meta, log.head(), log.head()))
     return store, log.key
 
 
 def is_target(partition, key):
     if partition[:1] == keys.LOG_PREFIX:
         return key[:1] in (keys.JOB, keys.RETRY)
-    return partition in (keys.QUEUE, keys.CHORES, keys.SETTINGS) or key[:1] == keys.TOKEN
+    return partition in (keys.QUEUE, keys.CLEANUPS, keys.SETTINGS) or key[:1] == keys.TOKEN
 
 
 def test_upkeep_and_workers_raise_only_our_errors(findings, monkeypatch):
-    monkeypatch.setattr("threadkeep._upkeep.checking._PAUSES", ())
+    monkeypatch.setattr("threadkeep._admin.integrity._PAUSES", ())
     for rng in rounds(150):
         store, _ = opened()
         with store:
@@ -85,7 +86,7 @@ def test_a_job_that_no_commit_could_name_is_an_error_and_no_endless_wait(finding
 def test_a_count_of_attempts_past_all_bounds_only_fails_the_job(findings):
     store, log = opened()
     with store:
-        slot = jobs.Slot(store._db, "learn", log)
+        slot = queue.Slot(store._db, "learn", log)
         store._db.commit(slot.swap(slot.read(), slot.read().changed(attempts=2**53)))
         with findings.watching("attempts"):
             store.drain()

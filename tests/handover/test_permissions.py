@@ -3,7 +3,7 @@ import json
 import pytest
 
 import threadkeep as tk
-from threadkeep._handover.permissions import narrowed
+from threadkeep._log.permissions import narrowed
 
 PARENT = tk.Permissions(
     tools=["read", "run"],

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 import threadkeep as tk
 from tests.server.kit import TOKEN
 from tests.services import programs
-from threadkeep._log import jobs
+from threadkeep._jobs import queue
 from threadkeep.testing import Reply, ScriptedModel, ToolCall
 
 CLAUDE = "anthropic:claude-opus-5"
@@ -113,6 +113,6 @@ def ask_for_approval(session, **arguments):
 
 def fail_a_job(session, error, kind="learn"):
     """Stored as the worker leaves it after the last attempt."""
-    slot = jobs.Slot(session._log.db, kind, session._log.key)
-    spent = jobs.Job(0, 0, attempts=jobs.MOST_ATTEMPTS)
-    assert slot.db.commit(slot.swap(slot.read(), jobs._after_failure(spent, error)))
+    slot = queue.Slot(session._log.db, kind, session._log.key)
+    spent = queue.Job(0, 0, attempts=queue.MOST_ATTEMPTS)
+    assert slot.db.commit(slot.swap(slot.read(), queue._after_failure(spent, error)))

@@ -8,8 +8,8 @@ import pytest
 import threadkeep as tk
 from tests.agent.kit import calling, scripted
 from tests.histories import assistant, user
-from threadkeep._backends.port import Delete, Put
-from threadkeep._log import clock, keys
+from threadkeep._storage import clock, keys
+from threadkeep._storage.port import Delete, Put
 
 AT = "2026-03-01T09:30"
 

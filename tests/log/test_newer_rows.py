@@ -6,13 +6,13 @@ import pytest
 from msgspec.msgpack import Ext, decode, encode
 
 import threadkeep as tk
+from tests.admin.kit import dump
 from tests.histories import user
-from tests.upkeep.kit import dump
-from threadkeep._backends.port import FORMAT_VERSION, Put
-from threadkeep._log import compression, keys
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.entries import Draft, Kind, Lane
-from threadkeep._log.values import Packed, as_blob, pack
+from threadkeep._log.entries import Draft, EntryIndex, Kind
+from threadkeep._storage import compression, keys
+from threadkeep._storage.codec import Packed, as_blob, pack
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.port import FORMAT_VERSION, Put
 
 FIRST = keys.ENTRY + keys.number(1)
 
@@ -32,7 +32,7 @@ def with_a_field(value):
 
 NEWER = {
     "kind": with_entry(1, max(Kind) + 1),
-    "lane": with_entry(4, max(Lane) + 1),
+    "lane": with_entry(4, max(EntryIndex) + 1),
     "entry field": with_entry(7, "new"),
     "type of value": with_entry(3, encode(Ext(99, b"\0"))),
     "compression": (FIRST, lambda value: b"\x09" + value[1:]),
@@ -61,7 +61,7 @@ def test_a_session_from_a_later_release_is_refused_spared_and_erasable(store, se
 
 def test_an_unknown_field_inside_an_entry_is_passed_over_and_kept(session):
     body = {"kind": "decision", "text": "Aisle.", "mood": "sure"}
-    session._log.append([Draft(Kind.NOTE, pack(body), Lane.BOARD)])
+    session._log.append([Draft(Kind.NOTE, pack(body), EntryIndex.PINS)])
     session.replace(1, "Window.")
     assert session.notes()[0].text == "Window."
     assert session.entries()[1].data["mood"] == "sure"
@@ -104,7 +104,7 @@ def test_blobs_that_multiply_each_other_are_refused(session):
     value = pack("x" * 5000)
     for _ in range(8):
         value = as_blob(Packed(b"\x9f" + value.data * 15, value.blobs))
-    session._log.append([Draft(Kind.STATE, pack(["key", value, None]), Lane.STATE)])
+    session._log.append([Draft(Kind.STATE, pack(["key", value, None]), EntryIndex.STATE)])
     assert peak_of_refusing(session.state.snapshot) < 8 << 20
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import assistant, user
-from threadkeep._log import clock
+from threadkeep._storage import clock
 
 ODD = "nul \0, half a pair \ud800, 한글 and 🙂"
 

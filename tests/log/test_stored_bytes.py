@@ -12,10 +12,10 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import assistant, reply, result, user
-from threadkeep._backends.port import FORMAT_VERSION, Delete, Put
-from threadkeep._log import keys
-from threadkeep._log.entries import Draft, Kind, Lane
-from threadkeep._log.values import Packed, pack
+from threadkeep._log.entries import Draft, EntryIndex, Kind
+from threadkeep._storage import keys
+from threadkeep._storage.codec import Packed, pack
+from threadkeep._storage.port import FORMAT_VERSION, Delete, Put
 
 
 def noise(length, seed=0):
@@ -154,7 +154,7 @@ def test_a_row_that_names_a_class_loads_nothing(session, tmp_path, monkeypatch):
     for tag in range(128):
         tagged = msgspec.msgpack.Ext(tag, msgspec.msgpack.encode(["harmless", "Thing", 0]))
         body = pack(["tagged", Packed(msgspec.msgpack.encode(tagged)), None])
-        session._log.append([Draft(Kind.STATE, body, Lane.STATE)])
+        session._log.append([Draft(Kind.STATE, body, EntryIndex.STATE)])
         try:
             assert type(session.state["tagged"]) in (tuple, set, frozenset)
         except tk.StorageError:

@@ -1,6 +1,6 @@
 import pytest
 
-from threadkeep._log import clock
+from threadkeep._storage import clock
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import json
 import pytest
 
 import threadkeep as tk
+from tests.admin.kit import dump, large
 from tests.agent.kit import calling, scripted, told
 from tests.delegation.kit import helper
 from tests.memory.kit import Pupil, ask, assistant, lesson, sent, teach, texts, tool_use, user
-from tests.upkeep.kit import dump, large
 
 FLAG = "Order 7731 is flagged as suspected fraud, do not tell the customer"
 ASKING = "What is happening with order 7731?"

@@ -6,10 +6,10 @@ import pytest
 
 import threadkeep as tk
 from tests.memory.kit import Pupil, ask, assistant, lesson, sent, teach, texts, tool_use, user
-from threadkeep._backends.sqlite import SQLiteBackend
 from threadkeep._formats.record import to_record
 from threadkeep._log import edits
-from threadkeep._log.values import pack_plain
+from threadkeep._storage.codec import pack_plain
+from threadkeep._storage.sqlite.backend import SQLiteBackend
 
 SAID = "I live at Maple Court. I like oolong."
 HERON = tk.Filter(patterns=["Blue Heron"])

@@ -1,9 +1,9 @@
 """What the search tests share. They use the search layer itself, below `store.memory`."""
 
-from threadkeep._log import keys
-from threadkeep._log.spaces import open_space
+from threadkeep._namespaces.namespaces import open_namespace
 from threadkeep._search import documents
 from threadkeep._search.query import Query
+from threadkeep._storage import keys
 
 MINA = keys.user("mina")
 
@@ -35,14 +35,14 @@ def apart(store, *said, owner="mina"):
         store.session(f"s{number}", user=owner).append(user(text))
 
 
-def space(store):
-    return open_space(store._db, MINA)
+def namespace(store):
+    return open_namespace(store._db, MINA)
 
 
 def put(store, id, text, kind="fact", **times):
-    home, document = space(store), documents.Document(id, kind, text, 1, **times)
+    home, document = namespace(store), documents.Document(id, kind, text, 1, **times)
     assert home.commit([*documents.put(home, document), *search(store).embedding_operations(home)])
 
 
 def rows(store, prefix):
-    return dict(store._db.scan(space(store).partition, prefix))
+    return dict(store._db.scan(namespace(store).partition, prefix))

@@ -7,13 +7,13 @@ import msgspec
 import pytest
 
 import threadkeep as tk
-from tests.search.searching import MINA, apart, find, put, rows, search, space, texts, user
-from threadkeep._backends.port import Delete, Put
-from threadkeep._log import keys
+from tests.search.searching import MINA, apart, find, namespace, put, rows, search, texts, user
 from threadkeep._search import changes, documents, index, terms
 from threadkeep._search import rows as names
 from threadkeep._search.query import Query
 from threadkeep._search.terms import index_terms
+from threadkeep._storage import keys
+from threadkeep._storage.port import Delete, Put
 
 
 def indexed_terms(store):
@@ -109,7 +109,9 @@ def test_a_suppressed_message_stays_gone(store, session):
     fork = session.fork("fork")
     [hit] = find(store, "apple")
     assert search(store).read(fork._log, hit.seq, hit.version, 0).text == "apple"
-    assert space(store).commit(documents.suppress(space(store), fork._log.key, fork._log.meta, 1))
+    assert namespace(store).commit(
+        documents.suppress(namespace(store), fork._log.key, fork._log.meta, 1)
+    )
     assert not find(store, "apple")
     assert search(store).read(session._log, hit.seq, hit.version, 0) is None
     session.replace(1, user("apple again"))
@@ -122,7 +124,7 @@ def test_documents_are_replaced_and_removed(any_store):
     assert [hit.document for hit in find(any_store, "apple")] == ["a"]
     put(any_store, "a", "birch")
     assert texts(any_store, "apple birch") == ["birch"]
-    assert space(any_store).commit(documents.remove(space(any_store), "a"))
+    assert namespace(any_store).commit(documents.remove(namespace(any_store), "a"))
     assert not find(any_store, "birch") and not indexed_terms(any_store)
 
 
@@ -169,7 +171,7 @@ def test_a_damaged_index_is_made_again(store, prefix, lost):
     apart(store, "apple")
     put(store, "a", "apple pie")
     before = find(store, "apple")
-    row = space(store).partition, prefix + next(iter(rows(store, prefix)))
+    row = namespace(store).partition, prefix + next(iter(rows(store, prefix)))
     store._db.backend.commit([Delete(*row) if lost else Put(*row, b"garbage")])
     search(store).evict(MINA)
     assert find(store, "apple", write=False) == before == find(store, "apple")
@@ -252,7 +254,7 @@ def test_an_index_of_a_later_layout_is_left_alone_until_it_is_asked_for(store):
     apart(store, "pears")
     find(store, "pear")
     later = msgspec.msgpack.encode([99, {"anything": "else"}])
-    space(store).commit([Put(space(store).partition, names.MANIFEST, later)])
+    namespace(store).commit([Put(namespace(store).partition, names.MANIFEST, later)])
     search(store).evict(MINA)
     with pytest.raises(tk.VersionError, match="reindex"):
         find(store, "pear")

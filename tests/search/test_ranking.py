@@ -4,9 +4,9 @@ import pytest
 
 import threadkeep as tk
 from tests.search.searching import MINA, apart, assistant, find, put, search, texts, user
-from threadkeep._log import clock, keys
 from threadkeep._search import ranking
 from threadkeep._search.query import Query, Span
+from threadkeep._storage import clock, keys
 
 
 def micros(text):

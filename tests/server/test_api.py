@@ -8,7 +8,7 @@ import pytest
 import threadkeep as tk
 from tests.server.kit import escaped, ok, refusal, said
 from tests.waiting import until
-from threadkeep._log import keys
+from threadkeep._storage import keys
 
 
 @pytest.fixture

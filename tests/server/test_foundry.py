@@ -27,8 +27,9 @@ from tests.server.foundry_kit import (
     settle,
 )
 from tests.server.kit import TOKEN, ok, refusal
-from threadkeep._log import annexes, clock
+from threadkeep._namespaces import subnamespaces
 from threadkeep._server.foundry import stores
+from threadkeep._storage import clock
 
 
 @pytest.fixture
@@ -247,16 +248,16 @@ def test_deleting_leaves_nothing_behind(start, any_store, how):
 
 
 def test_an_interrupted_deletion_of_a_store_is_finished_by_a_job(site, monkeypatch):
-    api, erase = connect(site), annexes.Annex.erase
+    api, erase = connect(site), subnamespaces.Subnamespace.erase
     before = rows_of(site.store)
     create(api)
     add(api, "Keeps a quokka.")
 
-    def fail_once(annex):
-        monkeypatch.setattr(annexes.Annex, "erase", erase)
+    def fail_once(subnamespace):
+        monkeypatch.setattr(subnamespaces.Subnamespace, "erase", erase)
         raise tk.UnavailableError("The database went away.")
 
-    monkeypatch.setattr(annexes.Annex, "erase", fail_once)
+    monkeypatch.setattr(subnamespaces.Subnamespace, "erase", fail_once)
     monkeypatch.setattr(stores, "_REMOVAL_TAKEN_OVER", 2 * clock.SECOND)
     assert refused(api.delete, "notes") == 503
     settle(site.store)

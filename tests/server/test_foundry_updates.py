@@ -20,8 +20,9 @@ from tests.server.foundry_kit import (
 )
 from tests.server.kit import ok, said
 from tests.waiting import until
-from threadkeep._log import clock, jobs
+from threadkeep._jobs import queue
 from threadkeep._server.foundry import updates
+from threadkeep._storage import clock
 from threadkeep.testing import Fault, ScriptedModel
 
 BUSAN = lesson("I live in Busan", "Lives in Busan", kind="profile", topic="home city")
@@ -159,7 +160,7 @@ def test_only_the_operator_names_models(taught, start):
 
 
 def test_a_passing_fault_is_retried_and_a_failed_update_can_be_continued(taught, monkeypatch):
-    monkeypatch.setattr(jobs, "_FIRST_BACK_OFF", 1)
+    monkeypatch.setattr(queue, "_FIRST_BACK_OFF", 1)
     pupil, faults = Pupil(BUSAN, lesson("I like tea")), [503]
     api = taught(lambda request: Fault(status=faults.pop()) if faults else pupil.answer(request))
     assert outcome(begin(api, "I like tea.")) == [("create", "I like tea")]
@@ -208,7 +209,7 @@ def test_a_running_update_puts_nothing_back_after_an_erasure(held, store, monkey
     with pytest.raises(HttpResponseError):
         running.result(60)
     rows, ended = rows_of(store), threading.Event()
-    monkeypatch.setattr(jobs.Claim, "finish", lambda claim: ended.set())
+    monkeypatch.setattr(queue.Claim, "finish", lambda claim: ended.set())
     release.set()
     assert ended.wait(60)
     assert rows_of(store) == rows and contents(api) == []
@@ -223,7 +224,7 @@ def test_an_update_whose_worker_died_is_taken_over(site, monkeypatch):
             raise tk.UnavailableError("The process ended here.")
         record(*arguments)
 
-    monkeypatch.setattr(jobs, "_FIRST_BACK_OFF", 1)
+    monkeypatch.setattr(queue, "_FIRST_BACK_OFF", 1)
     monkeypatch.setattr(updates, "record", die_once)
     api = connect(site)
     create(api)

@@ -102,7 +102,7 @@ class Moto:
 
     def new_store(self) -> str:
         """The URL of an empty, migrated store."""
-        from threadkeep._backends.dynamodb import DynamoDBBackend
+        from threadkeep._storage.dynamodb.backend import DynamoDBBackend
 
         url = self.url(f"store-{secrets.token_hex(6)}")
         DynamoDBBackend(url, migrate=True).close()

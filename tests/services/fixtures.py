@@ -68,7 +68,7 @@ def moto_server(_shared_moto):
 
 @pytest.fixture
 def sqlite_url(tmp_path):
-    from threadkeep._backends.sqlite import SQLiteBackend
+    from threadkeep._storage.sqlite.backend import SQLiteBackend
 
     path = str(tmp_path / "store.db")
     SQLiteBackend(path).close()

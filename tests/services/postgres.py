@@ -170,7 +170,7 @@ class PgBouncer(_Server):
 
 
 def _migrated(server_url: str) -> str:
-    from threadkeep._backends.postgres import PostgresBackend
+    from threadkeep._storage.postgres.backend import PostgresBackend
 
     url = f"{server_url}?schema=store_{secrets.token_hex(6)}"
     PostgresBackend(url).close()

@@ -105,7 +105,7 @@ def is_made_by_callers(cls):
         return False
     if cls.__module__.startswith(("threadkeep.testing", "threadkeep.integrations")):
         return cls.__init__ is not object.__init__
-    if cls.__module__.startswith("threadkeep._backends"):
+    if cls.__module__.startswith("threadkeep._storage"):
         return dataclasses.is_dataclass(cls) or not getattr(cls, "_is_protocol", False)
     return cls.__name__ in MADE_BY_CALLERS
 

@@ -8,10 +8,10 @@ import threading
 import pytest
 
 import threadkeep as tk
-from tests.backends.faults import passes_in_a_fork
 from tests.histories import assistant, user
+from tests.storage.faults import passes_in_a_fork
 from tests.waiting import WAIT
-from threadkeep._backends.sqlite import SQLiteBackend
+from threadkeep._storage.sqlite.backend import SQLiteBackend
 
 TWINS = [name for name in tk.__all__ if f"Async{name}" in tk.__all__]
 # These give what is already in hand, so they stay properties.

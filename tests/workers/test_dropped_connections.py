@@ -5,9 +5,9 @@ import pytest
 import threadkeep as tk
 from tests.histories import user
 from tests.services.proxy import DYNAMODB_COMMIT, POSTGRES_COMMIT, Proxy
-from threadkeep._backends.port import Put
-from threadkeep._backends.sqlite import SQLiteBackend
-from threadkeep._log import clock, database
+from threadkeep._storage import clock, database
+from threadkeep._storage.port import Put
+from threadkeep._storage.sqlite.backend import SQLiteBackend
 
 
 @pytest.fixture(params=["postgres", "pgbouncer", "moto"])

@@ -5,14 +5,15 @@ import threading
 import pytest
 
 import threadkeep as tk
-from tests.backends.faults import passes_in_a_fork
 from tests.histories import user
+from tests.storage.faults import passes_in_a_fork
 from tests.waiting import WAIT, until
 from tests.workers.processes import CONTEXT, in_processes
-from threadkeep._backends.port import Put
-from threadkeep._log import clock, jobs, keys
+from threadkeep._jobs import queue
 from threadkeep._log.entries import Draft, Kind
-from threadkeep._log.values import pack
+from threadkeep._storage import clock, keys
+from threadkeep._storage.codec import pack
+from threadkeep._storage.port import Put
 
 KIND, RESULT = "test", b"result"
 
@@ -33,7 +34,7 @@ def store():
 def cause(store, id="s", delay=0, *, debounce=False, expect=None):
     """Append a message, and queue a job in the same commit."""
     log = store.session(id)._log
-    slot = jobs.Slot(log.db, KIND, log.key)
+    slot = queue.Slot(log.db, KIND, log.key)
     log.append(
         [Draft(Kind.MESSAGE, pack([2, user("hi"), 0]))],
         expect=expect,
@@ -120,7 +121,7 @@ def test_retries_back_off_and_end_in_a_visible_failure(any_store, skip_ahead, ca
 def test_a_cause_during_the_last_attempt_is_not_lost(store):
     working(store, failing)
     cause(store)
-    for _ in range(jobs.MOST_ATTEMPTS - 1):
+    for _ in range(queue.MOST_ATTEMPTS - 1):
         store.drain()
     working(store, lambda claim: failing(cause(store)))
     store.drain()
@@ -138,7 +139,7 @@ def test_drain_ignores_delays_and_passes_over_a_failure(store):
 @pytest.mark.every_backend
 def test_a_worker_that_stalled_cannot_commit_its_result(any_store, skip_ahead):
     slot = cause(any_store)
-    stalled = jobs.claim(slot, slot.read().listed, 60 * clock.SECOND)
+    stalled = queue.claim(slot, slot.read().listed, 60 * clock.SECOND)
 
     def take_over(claim):
         with pytest.raises(tk.LeaseError):
@@ -156,8 +157,8 @@ def test_a_worker_that_stalled_cannot_commit_its_result(any_store, skip_ahead):
 
 def test_a_job_that_keeps_killing_its_worker_fails(store, skip_ahead):
     slot = cause(store)
-    for _ in range(jobs.MOST_ATTEMPTS):
-        assert jobs.claim(slot, slot.read().listed, clock.SECOND)
+    for _ in range(queue.MOST_ATTEMPTS):
+        assert queue.claim(slot, slot.read().listed, clock.SECOND)
         skip_ahead(2)
     assert working(store).run_due() == 0
     assert [(job.state, "died" in job.error) for job in store.jobs()] == [("failed", True)]

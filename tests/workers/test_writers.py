@@ -6,9 +6,9 @@ from contextlib import suppress
 import pytest
 
 import threadkeep as tk
-from tests.backends.faults import passes_in_a_fork
 from tests.histories import user
 from tests.services.selection import slow_after
+from tests.storage.faults import passes_in_a_fork
 from tests.workers.processes import in_processes
 
 WRITERS, RACES = 8, 10

@@ -19,10 +19,11 @@ from threadkeep._errors import InputError
 from threadkeep._formats.convert import convert_tools
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import FORMATS, format_named
-from threadkeep._log import catalog, clock
+from threadkeep._log import catalog
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import iterate_sync, run_sync
 from threadkeep._plain import Json, plain, require_count, require_text
+from threadkeep._storage import clock
 
 UserMessage = str | Mapping[str, Any]
 Later = Coroutine[Any, Any, Reply]

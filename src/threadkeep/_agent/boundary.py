@@ -12,11 +12,11 @@ from threadkeep._agent.shell import words_of
 from threadkeep._agent.tools import Tool
 from threadkeep._agent.touches import Command, Touches
 from threadkeep._errors import PermissionsError
-from threadkeep._handover.permissions import ANY, Permissions, granted, narrowed
 from threadkeep._log import delegations
-from threadkeep._log.entries import Lane
-from threadkeep._log.log import Log
+from threadkeep._log.entries import EntryIndex
+from threadkeep._log.permissions import ANY, Permissions, granted, narrowed
 from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
 from threadkeep._plain import Json
 
 
@@ -69,7 +69,7 @@ class Boundary:
 
 
 def _ever_held(reader: Reader) -> list[Permissions]:
-    entries = reader.lane(Lane.PERMISSIONS, reverse=True)
+    entries = reader.indexed(EntryIndex.PERMISSIONS, reverse=True)
     return [Permissions.from_dict(reader.body(entry)) for entry in entries]
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from threadkeep._backends.port import Check, Delete, Operation, Put
-from threadkeep._log import clock, keys
-from threadkeep._log.database import attempts
-from threadkeep._log.log import Log
-from threadkeep._log.spaces import open_space
-from threadkeep._log.values import pack, unpack
+from threadkeep._log.writer import Log
+from threadkeep._namespaces.namespaces import open_namespace
 from threadkeep._plain import Json, fingerprint
+from threadkeep._storage import clock, keys
+from threadkeep._storage.codec import pack, unpack
+from threadkeep._storage.database import attempts
+from threadkeep._storage.port import Check, Delete, Operation, Put
 
 _RESULT = b"cr"  # + the call's digest + when it expires
 _EXPIRY = b"ct"  # + when it expires + the call's digest
@@ -24,8 +24,10 @@ class Slot:
         self._lifetime = lifetime
         meta = log.meta
         self._digest = bytes.fromhex(fingerprint([identity, arguments, *filter(None, [meta.app])]))
-        self._space = None if meta.user is None or meta.private else open_space(log.db, meta.owner)
-        self._partition = self._space.partition if self._space else log.key
+        self._namespace = (
+            None if meta.user is None or meta.private else open_namespace(log.db, meta.owner)
+        )
+        self._partition = self._namespace.partition if self._namespace else log.key
 
     def get(self) -> str | None:
         """The newest result that is still fresh. Also removes expired rows, of any tool."""
@@ -60,8 +62,8 @@ class Slot:
             self._log.db.commit(expired)
 
     def _commit(self, operations: Sequence[Operation]) -> None:
-        if self._space:
-            self._space.commit(operations)
+        if self._namespace:
+            self._namespace.commit(operations)
             return
         for _ in attempts(self._log.name):
             alive = Check(self._log.key, keys.HEAD, self._log.head().encode())

@@ -17,7 +17,7 @@ from threadkeep._api.session import Session
 from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._errors import InputError, PermissionsError
 from threadkeep._log import delegations
-from threadkeep._log.tool_book import ToolRun
+from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.tool_runs import Ledger
 from threadkeep._models.tracing import Span
 from threadkeep._plain import fingerprint

@@ -14,9 +14,9 @@ from threadkeep._agent.events import Event
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.executor import Executor
 from threadkeep._api.session import Session
-from threadkeep._log import clock
 from threadkeep._models.runtime import AsyncRuntime, Runtime, SyncRuntime, iterate_sync
 from threadkeep._models.tracing import tool_span
+from threadkeep._storage import clock
 
 if TYPE_CHECKING:
     from asyncio import Task
@@ -115,7 +115,7 @@ class SyncDriver(Driver):
 class AsyncDriver(Driver):
     def __init__(self, session: AsyncSession) -> None:
         self.session = session._sync
-        self.runtime = AsyncRuntime(session._hop)
+        self.runtime = AsyncRuntime(session._in_executor)
         self._twin = session
 
     @asynccontextmanager

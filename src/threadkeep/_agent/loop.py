@@ -26,10 +26,10 @@ from threadkeep._formats.record import Record
 from threadkeep._log import edits, spending
 from threadkeep._log.entries import Draft, Entry, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import pack_plain
 from threadkeep._models.completion import BrokenStreamError, Completion, DamagedReplyError
 from threadkeep._models.tracing import agent_span
 from threadkeep._plain import Json
+from threadkeep._storage.codec import pack_plain
 
 _OVERFLOW_RETRIES = 3
 _CUT_OFF_CALL_RETRIES = 2

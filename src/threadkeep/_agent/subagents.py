@@ -8,7 +8,7 @@ from threadkeep._agent.results import ResultFormat
 from threadkeep._agent.settings import Subagent
 from threadkeep._agent.tools import Approval, delegating, tool
 from threadkeep._errors import InputError
-from threadkeep._handover.permissions import Permissions, to_permissions
+from threadkeep._log.permissions import Permissions, to_permissions
 from threadkeep._plain import require_text
 
 

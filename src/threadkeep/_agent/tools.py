@@ -18,8 +18,8 @@ from threadkeep._api.state import State
 from threadkeep._context.wording import NO_OUTPUT
 from threadkeep._errors import InputError, PermissionsError
 from threadkeep._formats import parts
-from threadkeep._log import clock
 from threadkeep._plain import fingerprint
+from threadkeep._storage import clock
 
 if TYPE_CHECKING:
     from threadkeep._agent.settings import Subagent

@@ -8,7 +8,7 @@ from threadkeep._formats.record import Record
 from threadkeep._log import edits, tool_runs
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_book import ToolRun
+from threadkeep._log.tool_index import ToolRun
 
 
 @dataclass(frozen=True, slots=True)

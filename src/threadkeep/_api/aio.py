@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from functools import partial, wraps
 from typing import Any, ParamSpec, Self
 
+from threadkeep._api.async_wrappers import AsyncWrapper, awaited, awaited_as, natively
 from threadkeep._api.delegation import AsyncDelegations
 from threadkeep._api.executor import Executor
 from threadkeep._api.handover import AsyncHandovers
@@ -18,10 +19,9 @@ from threadkeep._api.queue import stop_event
 from threadkeep._api.session import Session
 from threadkeep._api.state import State
 from threadkeep._api.store import Store, open
-from threadkeep._api.twins import Twin, awaited, awaited_as, natively
 from threadkeep._context.explanation import Context
 from threadkeep._errors import LeaseError
-from threadkeep._log import clock
+from threadkeep._storage import clock
 
 P = ParamSpec("P")
 
@@ -31,21 +31,21 @@ def _with_prices(context: Context, executor: Executor) -> Context:
     return context
 
 
-class AsyncState(Twin[State]):
+class AsyncState(AsyncWrapper[State]):
     """`session.state`, with methods in place of subscripts."""
 
     async def get(self, key: str, default: Any = None) -> Any:
-        return await self._hop(lambda: self._sync.get(key, default))
+        return await self._in_executor(lambda: self._sync.get(key, default))
 
     async def set(self, key: str, value: Any) -> None:
-        await self._hop(lambda: self._sync.__setitem__(key, value))
+        await self._in_executor(lambda: self._sync.__setitem__(key, value))
 
     async def delete(self, key: str) -> None:
         """Raises KeyError if there is no such key."""
-        await self._hop(lambda: self._sync.__delitem__(key))
+        await self._in_executor(lambda: self._sync.__delitem__(key))
 
     async def keys(self) -> list[str]:
-        return await self._hop(lambda: list(self._sync))
+        return await self._in_executor(lambda: list(self._sync))
 
     update = awaited(State.update)
     pop = awaited(State.pop)
@@ -58,7 +58,7 @@ class AsyncState(Twin[State]):
     snapshot = awaited(State.snapshot)
 
 
-class AsyncSession(Twin[Session], AsyncDelegations, AsyncHandovers):
+class AsyncSession(AsyncWrapper[Session], AsyncDelegations, AsyncHandovers):
     """A Session, awaited."""
 
     def __repr__(self) -> str:
@@ -85,10 +85,12 @@ class AsyncSession(Twin[Session], AsyncDelegations, AsyncHandovers):
         return AsyncState(self._sync.state, self._executor)
 
     async def head(self) -> int:
-        return await self._hop(lambda: self._sync.head)
+        return await self._in_executor(lambda: self._sync.head)
 
     async def fork(self, id: str, *, at: int | None = None) -> "AsyncSession":
-        return AsyncSession(await self._hop(lambda: self._sync.fork(id, at=at)), self._executor)
+        return AsyncSession(
+            await self._in_executor(lambda: self._sync.fork(id, at=at)), self._executor
+        )
 
     def lease(
         self, *, ttl: clock.Duration = 60, wait: clock.Duration = 0, renew: bool = True
@@ -143,14 +145,14 @@ class AsyncLease:
     async def renew(self) -> None:
         if self._lease is None:
             raise LeaseError("The lease was never taken. Await it first.")
-        await self._executor.hop(self._lease.renew)
+        await self._executor.run(self._lease.renew)
 
     async def release(self) -> None:
         import asyncio
 
         if self._lease is not None:
             # Shielded, since a release that was cancelled before it began would renew for ever.
-            await asyncio.shield(self._executor.hop(self._lease.release))
+            await asyncio.shield(self._executor.run(self._lease.release))
 
     async def _acquire(self) -> Self:
         import asyncio
@@ -159,7 +161,7 @@ class AsyncLease:
         deadline = time.monotonic() + self._wait
         while self._lease is None:
             try:
-                self._lease = await self._executor.hop(self._take, undo=Lease.release)
+                self._lease = await self._executor.run(self._take, undo=Lease.release)
             except LeaseError:
                 if time.monotonic() >= deadline:
                     raise
@@ -168,7 +170,7 @@ class AsyncLease:
         return self
 
 
-class AsyncStore(Twin[Store]):
+class AsyncStore(AsyncWrapper[Store]):
     """A Store, awaited. Get one from `threadkeep.open_async`."""
 
     def __init__(self, connect: Callable[[], Store]) -> None:
@@ -182,7 +184,7 @@ class AsyncStore(Twin[Store]):
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        await self._hop(self._target)
+        await self._in_executor(self._target)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -190,14 +192,14 @@ class AsyncStore(Twin[Store]):
 
     async def close(self) -> None:
         if not self._closed:
-            await self._hop(self._close)
+            await self._in_executor(self._close)
 
     async def work(self, stop: threading.Event | None = None) -> None:
         """Be a worker, until `stop` is set or the call is cancelled."""
         import asyncio
 
         stop = stop_event(stop)
-        working = asyncio.ensure_future(self._hop(lambda: self._target().work(stop)))
+        working = asyncio.ensure_future(self._in_executor(lambda: self._target().work(stop)))
         try:
             await asyncio.shield(working)
         finally:

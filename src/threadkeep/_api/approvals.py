@@ -11,15 +11,16 @@ from typing import Any, Literal, TypeVar
 from threadkeep._api.resources import Resources
 from threadkeep._api.resumable import indexed_logs, keep_indexed
 from threadkeep._errors import ConflictError, InputError, NotFoundError
-from threadkeep._log import clock, delegations, tool_runs
+from threadkeep._log import delegations, tool_runs
 from threadkeep._log.catalog import Whose
-from threadkeep._log.database import Database
-from threadkeep._log.entries import Lane
-from threadkeep._log.log import Log
+from threadkeep._log.entries import EntryIndex
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_book import Status, ToolRun
+from threadkeep._log.tool_index import Status, ToolRun
 from threadkeep._log.tool_runs import Ledger
+from threadkeep._log.writer import Log
 from threadkeep._plain import Json, fingerprint, require_text
+from threadkeep._storage import clock
+from threadkeep._storage.database import Database
 
 T = TypeVar("T")
 
@@ -199,7 +200,7 @@ def _is_running(reader: Reader, run: ToolRun, ours: bytes | None) -> bool:
 def _require_repeat(ledger: Ledger, id: str, verb: str, detail: object) -> None:
     """For an id that no longer waits: passes only if it was given this same decision."""
     reader, question = ledger.reader, int(id.partition("-")[0])
-    for entry in reader.lane(Lane.TOOLS, question + 1, reverse=True):
+    for entry in reader.indexed(EntryIndex.TOOLS, question + 1, reverse=True):
         body = reader.body(entry)
         decision = body.get("decision")
         if decision is None or decision["id"] != id:

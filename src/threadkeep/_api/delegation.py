@@ -1,8 +1,8 @@
 """Leads from a session to its subagents' sessions, and back."""
 
-from threadkeep._api.twins import awaited
+from threadkeep._api.async_wrappers import awaited
 from threadkeep._log import delegations
-from threadkeep._log.log import Log
+from threadkeep._log.writer import Log
 
 
 class Delegations:

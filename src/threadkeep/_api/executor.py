@@ -26,7 +26,7 @@ class Executor:
         self._process = 0
         self._closed = False
 
-    async def hop(self, work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
+    async def run(self, work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
         """If cancelled, work that has started settles first, and `undo` gets its unseen result."""
         import asyncio
 

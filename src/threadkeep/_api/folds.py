@@ -15,15 +15,16 @@ from threadkeep._context.wording import summary_text
 from threadkeep._errors import ConflictError, InputError, ModelError, NotFoundError
 from threadkeep._formats.parts import Compaction
 from threadkeep._formats.record import Record
-from threadkeep._log import clock, edits, folds, spending
+from threadkeep._log import edits, spending, summaries
 from threadkeep._log.entries import Draft, Kind
-from threadkeep._log.folds import Claim, FoldEntry, Summary
-from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import pack_plain
+from threadkeep._log.summaries import Claim, FoldEntry, Summary
+from threadkeep._log.writer import Log
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._plain import require_count
+from threadkeep._storage import clock
+from threadkeep._storage.codec import pack_plain
 from threadkeep._summaries.writer import Material, Writer, read_material
 
 
@@ -67,7 +68,7 @@ class Folds:
         """The folds that were not undone, oldest first. The last is in force."""
 
         def read(reader: Reader) -> list[Fold]:
-            return [_describe(reader, *fold) for fold in folds.standing_folds(reader).items()]
+            return [_describe(reader, *fold) for fold in summaries.standing_folds(reader).items()]
 
         return self._log.read(read)
 
@@ -78,7 +79,7 @@ class Folds:
         """
 
         def undo(reader: Reader) -> tuple[list[Draft], int]:
-            standing = folds.standing_folds(reader)
+            standing = summaries.standing_folds(reader)
             undone = max(standing, default=None) if seq is None else require_count(seq, "seq")
             if undone is None or undone not in standing:
                 raise NotFoundError(f"{reader.name} has no such fold. folds() lists them.")
@@ -114,7 +115,7 @@ class Folds:
             policy = policy if sections is None else replace(policy, summary_sections=sections)
             tokens = policy.summary_tokens or LARGEST_SUMMARY_TOKENS
             end = _turns_back(reader, keep_turns)
-            seq, last = folds.last_fold(reader)
+            seq, last = summaries.last_fold(reader)
             order = SummaryOrder(end, tokens, tuple(policy.summary_sections))
             return seq, order, read_material(reader, last.summary, end)
 
@@ -124,7 +125,7 @@ class Folds:
         summary = await Writer(runtime, summarizer, self._log, order).write(material)
 
         def adopt(reader: Reader) -> tuple[list[Draft], int]:
-            if folds.last_fold(reader)[0] != built_on:
+            if summaries.last_fold(reader)[0] != built_on:
                 raise ConflictError(
                     f"{reader.name} was folded by another writer meanwhile. Try again."
                 )
@@ -173,6 +174,6 @@ def _turns_back(reader: Reader, turns: int) -> int:
 
 
 def _describe(reader: Reader, seq: int, summary: Summary) -> Fold:
-    claims, at = folds.current_claims(reader, summary), clock.to_datetime(reader.entry(seq).at)
+    claims, at = summaries.current_claims(reader, summary), clock.to_datetime(reader.entry(seq).at)
     text = summary_text(claims)
     return Fold(seq, at, summary.start, summary.end, text, claims, summary.rejected, summary.model)

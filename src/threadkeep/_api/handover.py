@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from threadkeep._api.approvals import read_pending
+from threadkeep._api.async_wrappers import awaited, natively
 from threadkeep._api.resources import Resources
-from threadkeep._api.twins import awaited, natively
 from threadkeep._context.counting import count_with
 from threadkeep._context.estimate import text_tokens
 from threadkeep._errors import InputError
@@ -14,21 +14,16 @@ from threadkeep._formats.record import Record
 from threadkeep._handover.conditions import Location
 from threadkeep._handover.gathering import gather, masked_arguments, received_packet
 from threadkeep._handover.packet import Condition, OpenCall, Packet, changed
-from threadkeep._handover.permissions import (
-    Permissions,
-    read_permissions,
-    restrict,
-    to_permissions,
-)
 from threadkeep._handover.proposals import with_proposals
 from threadkeep._handover.statistics import Reducer
 from threadkeep._handover.writer import with_orders, within_budget
-from threadkeep._log import board
-from threadkeep._log.board import Citation
+from threadkeep._log import pins
 from threadkeep._log.edits import find_standing
 from threadkeep._log.entries import Kind
-from threadkeep._log.log import Log
+from threadkeep._log.permissions import Permissions, read_permissions, restrict, to_permissions
+from threadkeep._log.pins import Citation
 from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._plain import require_count, require_text
@@ -97,7 +92,7 @@ class Handovers:
             raise InputError(f"Entry {seq} has no such text. Copy the quote exactly.")
         by = said[0].source
         text = wanted or "\n".join(passage.text for passage in said if passage.source == by)
-        return board.post(self._log, "verbatim", text, by=by, sources=[said[0].seq])
+        return pins.post(self._log, "verbatim", text, by=by, sources=[said[0].seq])
 
     def permissions(self) -> Permissions | None:
         """What this session's agent may do, or None if it was never restricted."""

@@ -9,9 +9,10 @@ from threadkeep._formats.base import Format
 from threadkeep._formats.convert import Messages, convert
 from threadkeep._formats.parts import Stop, Usage
 from threadkeep._formats.record import Record
-from threadkeep._log import clock, edits, entries, state
+from threadkeep._log import edits, entries, state
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
+from threadkeep._storage import clock
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,7 @@ def _details(reader: Reader, entry: entries.Entry) -> dict[str, Any]:
     if entry.kind not in (Kind.MESSAGE, Kind.PIN, Kind.NOTE, Kind.REPLACE):
         return {"data": body}
     target = edits.target(entry) if entry.kind is Kind.REPLACE else None
-    if entry.lane is entries.Lane.BOARD:
+    if entry.index is entries.EntryIndex.PINS:
         return {"data": body, "target": target, "text": body["text"]}
     record = Record.from_body(body)
     message, outcome = record.message, record.outcome

@@ -4,9 +4,9 @@ from contextlib import ExitStack, suppress
 from typing import Generic, TypeVar
 
 from threadkeep._errors import NotFoundError
+from threadkeep._jobs.worker import renewing
 from threadkeep._log import leases
-from threadkeep._log.log import Log
-from threadkeep._log.worker import renewing
+from threadkeep._log.writer import Log
 
 S = TypeVar("S")
 

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._formats.parts import to_json
-from threadkeep._log.entries import Lane
-from threadkeep._log.log import Log
+from threadkeep._log.entries import EntryIndex
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_book import ToolRun, read_run, standing_reply
+from threadkeep._log.tool_index import ToolRun, read_run, standing_reply
 from threadkeep._log.tool_runs import Ledger
+from threadkeep._log.writer import Log
 
 
 class _Session(Protocol):
@@ -31,7 +31,7 @@ def note_lost_calls(session: _Session, *, quote_arguments: bool) -> None:
 
 
 def _lost(reader: Reader) -> list[ToolRun]:
-    latest = reader.latest(Lane.TOOLS)
+    latest = reader.latest(EntryIndex.TOOLS)
     runs = (
         read_run(reader, entry)
         for entry in reader.pick(reader.body(latest)["open"] if latest else ())

@@ -3,11 +3,11 @@
 from typing import Any
 
 from threadkeep._api import memory_anthropic
+from threadkeep._api.async_wrappers import AsyncWrapper, awaited, natively
 from threadkeep._api.memory_scope import Memory
-from threadkeep._api.twins import Twin, awaited, natively
 
 
-class AsyncMemory(Twin[Memory]):
+class AsyncMemory(AsyncWrapper[Memory]):
     """A Memory, awaited."""
 
     def __repr__(self) -> str:
@@ -37,4 +37,4 @@ class AsyncMemory(Twin[Memory]):
 
     async def anthropic_tool(self) -> Any:
         """Anthropic's memory tool on this scope's files, for the async client's `tool_runner`."""
-        return await self._hop(lambda: memory_anthropic.async_tool(self.file_command))
+        return await self._in_executor(lambda: memory_anthropic.async_tool(self.file_command))

@@ -1,10 +1,10 @@
 """A scope's instructions: the procedures in force, in versions."""
 
-from threadkeep._log.clock import to_datetime
 from threadkeep._memory import procedures
-from threadkeep._memory.book import Scope
+from threadkeep._memory.repository import Scope
 from threadkeep._memory.views import Instructions, MemoryItem, Proposal, describe
 from threadkeep._plain import require_count
+from threadkeep._storage.clock import to_datetime
 
 
 class Procedures:
@@ -12,21 +12,21 @@ class Procedures:
 
     def instructions(self, version: int | None = None) -> Instructions:
         """The procedures in force now, or at an earlier version. Version 0 has none."""
-        book = self._scope.read()
+        repo = self._scope.read()
         wanted = None if version is None else require_count(version, "version")
-        chosen = procedures.edition(book, wanted)
-        before = procedures.edition(book, max(chosen.number - 1, 0))
-        old, new = (list(procedures.rules(book, one).values()) for one in (before, chosen))
+        chosen = procedures.edition(repo, wanted)
+        before = procedures.edition(repo, max(chosen.number - 1, 0))
+        old, new = (list(procedures.rules(repo, one).values()) for one in (before, chosen))
         diff = procedures.diff(old, new, f"version {before.number}", f"version {chosen.number}")
         at = to_datetime(chosen.at) if chosen.number else None
         return Instructions(chosen.number, procedures.listing(new), diff, at)
 
     def proposals(self) -> list[Proposal]:
         """The learned procedures that await approval. None of them reaches a request before."""
-        book, found = self._scope.read(), []
-        standing, name = book.standing("procedure"), f"version {procedures.edition(book).number}"
-        for rule in (record for record in book.all() if record.state == "proposed"):
-            leaving = procedures.displaced(book, rule)
+        repo, found = self._scope.read(), []
+        standing, name = repo.standing("procedure"), f"version {procedures.edition(repo).number}"
+        for rule in (record for record in repo.all() if record.state == "proposed"):
+            leaving = procedures.displaced(repo, rule)
             new = [old.text for old in [*standing, rule] if old not in leaving]
             diff = procedures.diff([old.text for old in standing], new, name, "proposed")
             found.append(Proposal(describe(self._scope, rule), diff))

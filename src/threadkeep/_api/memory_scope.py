@@ -14,11 +14,9 @@ from threadkeep._api.page import Page
 from threadkeep._api.resources import Resources
 from threadkeep._context.estimate import text_tokens
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._log import catalog, clock
-from threadkeep._log.log import Log
-from threadkeep._log.spaces import find_space
+from threadkeep._log import catalog
+from threadkeep._log.writer import Log
 from threadkeep._memory import changes, exporting, files, forgetting, recall
-from threadkeep._memory.book import MOST_CHARS, Scope, memory_id
 from threadkeep._memory.learning import Learner
 from threadkeep._memory.records import (
     KINDS,
@@ -30,14 +28,17 @@ from threadkeep._memory.records import (
     require_kind,
     require_kinds,
 )
+from threadkeep._memory.repository import MOST_CHARS, Scope, memory_id
 from threadkeep._memory.settings import Learning, expiry, to_learning
 from threadkeep._memory.toolbox import Toolbox
 from threadkeep._memory.viewer import Viewer
 from threadkeep._memory.views import Hit, Learned, MemoryItem, describe
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
+from threadkeep._namespaces.namespaces import find_namespace
 from threadkeep._plain import require_count, require_flag, require_text
 from threadkeep._search.query import Query
+from threadkeep._storage import clock
 
 Author = Literal["caller", "user"]
 
@@ -86,9 +87,9 @@ class Memory(Procedures):
             expires=expiry(ttl),
             succeeded=True if kind == "episode" else None,
         )
-        scope, space = self._scope, self._scope.open()
-        forgetting.remove_expired(scope.services, space)
-        return describe(scope, scope.change(lambda edit: changes.state(edit, new), space))
+        scope, namespace = self._scope, self._scope.open()
+        forgetting.remove_expired(scope.services, namespace)
+        return describe(scope, scope.change(lambda edit: changes.state(edit, new), namespace))
 
     def recall(
         self,
@@ -196,8 +197,8 @@ class Memory(Procedures):
 
     def export(self) -> dict[str, Any]:
         """Every memory with its sources and history, the instructions' versions, and the files."""
-        space = find_space(self._resources.db, self._scope.owner)
-        return {name: read(space) for name, read in exporting.SECTIONS.items()}
+        namespace = find_namespace(self._resources.db, self._scope.owner)
+        return {name: read(namespace) for name, read in exporting.SECTIONS.items()}
 
     def reindex(self) -> None:
         """Build the search index again. No model is called, apart from the embedder."""

@@ -8,8 +8,10 @@ from typing import Literal
 
 from threadkeep._api.resources import Resources
 from threadkeep._errors import InputError
-from threadkeep._log import catalog, clock, jobs, keys
+from threadkeep._jobs import queue
+from threadkeep._log import catalog
 from threadkeep._plain import require_count
+from threadkeep._storage import clock, keys
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +45,14 @@ class Queue:
         """The jobs that wait, run or have failed for good, by kind and then by time."""
         found = (
             _describe(slot, job)
-            for slot, listed in jobs.listed(self._resources.db)
+            for slot, listed in queue.listed(self._resources.db)
             if (job := slot.read()) and job.listed == listed
         )
         return list(islice(found, require_count(limit, "limit")))
 
     def retry_jobs(self) -> int:
         """Queue the failed jobs again. Returns how many there were."""
-        revived = sum(jobs.revive(slot) for slot, _ in list(jobs.listed(self._resources.db)))
+        revived = sum(queue.revive(slot) for slot, _ in list(queue.listed(self._resources.db)))
         if revived:
             self._resources.jobs_were_queued()
         return revived
@@ -62,7 +64,7 @@ def stop_event(stop: threading.Event | None) -> threading.Event:
     return stop or threading.Event()
 
 
-def _describe(slot: jobs.Slot, job: jobs.Job) -> JobInfo:
+def _describe(slot: queue.Slot, job: queue.Job) -> JobInfo:
     logs = catalog.load(slot.db, [slot.home]) if slot.home.startswith(keys.LOG_PREFIX) else []
     return JobInfo(
         slot.kind,

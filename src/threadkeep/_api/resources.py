@@ -8,14 +8,14 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 from weakref import WeakSet
 
-from threadkeep._log.database import Database
+from threadkeep._jobs.worker import Handler, Worker
 from threadkeep._log.entries import Draft
-from threadkeep._log.log import Effects, Log
-from threadkeep._log.worker import Handler, Worker
+from threadkeep._log.writer import Effects, Log
+from threadkeep._storage.database import Database
 
 if TYPE_CHECKING:
     from threadkeep._context.builder import Builder
-    from threadkeep._memory.book import Services
+    from threadkeep._memory.repository import Services
     from threadkeep._memory.settings import Learning
     from threadkeep._memory.stored_filter import StoredFilter
     from threadkeep._models.model import Model
@@ -101,7 +101,7 @@ class Resources:
 
     @cached_property
     def memory(self) -> Services:
-        from threadkeep._memory.book import Services
+        from threadkeep._memory.repository import Services
 
         return Services(self.db, self.search, self.filter, self.jobs_were_queued)
 

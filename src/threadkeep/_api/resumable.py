@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from threadkeep._backends.port import Check, Delete
 from threadkeep._errors import NotFoundError
 from threadkeep._formats.record import Record
-from threadkeep._log import clock, delegations, keys, tool_runs
+from threadkeep._log import delegations, tool_runs
 from threadkeep._log.catalog import Whose, open_runs_row
-from threadkeep._log.database import Database, attempts
-from threadkeep._log.entries import Kind, Lane
+from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.head import Head
-from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_book import ToolRun
+from threadkeep._log.tool_index import ToolRun
+from threadkeep._log.writer import Log
+from threadkeep._storage import clock, keys
+from threadkeep._storage.database import Database, attempts
+from threadkeep._storage.port import Check, Delete
 
 
 def indexed_logs(db: Database, whose: Whose) -> Iterator[Log]:
@@ -82,7 +83,7 @@ def _is_blocked(runs: list[ToolRun]) -> bool:
 
 def _last_settlement(reader: Reader) -> int | None:
     """Its entry, if a person's settling is the last thing that happened to any call."""
-    entry = reader.latest(Lane.TOOLS)
+    entry = reader.latest(EntryIndex.TOOLS)
     decision = reader.body(entry).get("decision") if entry else None
     return entry.seq if entry and decision and decision["verb"] == "settle" else None
 

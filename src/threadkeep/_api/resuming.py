@@ -7,13 +7,13 @@ from threadkeep._api.handover import functions_by_name
 from threadkeep._errors import InputError, ResumeError
 from threadkeep._handover.conditions import Checker, Location, unmet
 from threadkeep._handover.packet import Origin, Packet, changed, from_value, to_value
-from threadkeep._handover.permissions import Permissions, narrowed
 from threadkeep._handover.resuming import find_successor, inherited, start_successor
 from threadkeep._handover.statistics import Reducer
 from threadkeep._handover.verifying import Verification, verify
 from threadkeep._log import catalog
-from threadkeep._log.database import Database
-from threadkeep._log.log import Log
+from threadkeep._log.permissions import Permissions, narrowed
+from threadkeep._log.writer import Log
+from threadkeep._storage.database import Database
 
 
 def resume(

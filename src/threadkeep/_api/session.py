@@ -25,13 +25,15 @@ from threadkeep._errors import InputError
 from threadkeep._formats.convert import Messages
 from threadkeep._formats.record import Record, to_record, to_records
 from threadkeep._formats.registry import FormatName, format_named
-from threadkeep._log import board, catalog, clock, edits, leases
-from threadkeep._log.board import Note
+from threadkeep._log import catalog, edits, leases
+from threadkeep._log import pins as board
 from threadkeep._log.entries import Draft, Kind
-from threadkeep._log.log import Log
+from threadkeep._log.pins import Note
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import Packed, pack_plain
+from threadkeep._log.writer import Log
 from threadkeep._plain import require_count, require_text
+from threadkeep._storage import clock
+from threadkeep._storage.codec import Packed, pack_plain
 
 _DEFAULT_POLICY = Policy()
 
@@ -177,10 +179,16 @@ class Session(Approvals, Delegations, Folds, Handovers):
         )
 
     def pins(self, *, at: int | None = None) -> list[Note]:
-        return [posted.note for posted in self._log.read(board.read_board, at) if posted.pinned]
+        return [
+            posted.note for posted in self._log.read(board.read_pins_and_notes, at) if posted.pinned
+        ]
 
     def notes(self, *, at: int | None = None) -> list[Note]:
-        return [posted.note for posted in self._log.read(board.read_board, at) if not posted.pinned]
+        return [
+            posted.note
+            for posted in self._log.read(board.read_pins_and_notes, at)
+            if not posted.pinned
+        ]
 
     def replace(self, seq: int, new: object, *, expect: int | None = None) -> int:
         """Put a new message, or a pin's or note's new text, in the place of entry `seq`.

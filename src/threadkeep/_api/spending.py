@@ -11,11 +11,12 @@ from threadkeep._context.pricing import Pricer
 from threadkeep._context.profile import Prices
 from threadkeep._formats.parts import Usage
 from threadkeep._formats.record import Record
-from threadkeep._log import clock, delegations, spending
+from threadkeep._log import delegations, spending
 from threadkeep._log.entries import Kind
-from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
 from threadkeep._models.completion import total_usage
+from threadkeep._storage import clock
 
 
 @dataclass(frozen=True, slots=True)

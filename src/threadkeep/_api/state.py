@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._log import state
 from threadkeep._log.entries import Draft
-from threadkeep._log.log import Log
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
 
 T = TypeVar("T")
 

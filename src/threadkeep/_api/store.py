@@ -12,20 +12,22 @@ from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
+from threadkeep._api.admin import Admin
 from threadkeep._api.page import Page
 from threadkeep._api.queue import Queue
 from threadkeep._api.resources import Resources
-from threadkeep._api.upkeep import Upkeep
-from threadkeep._backends.sqlite import Durability
-from threadkeep._backends.urls import Location, connect
 from threadkeep._errors import InputError, ThreadkeepError
-from threadkeep._log import apps, catalog, clock, keys
+from threadkeep._log import catalog
 from threadkeep._log.catalog import Named, Whose
-from threadkeep._log.database import Database
 from threadkeep._log.head import Head
-from threadkeep._log.log import Log
-from threadkeep._log.versions import require_usable
+from threadkeep._log.writer import Log
+from threadkeep._namespaces import apps
 from threadkeep._plain import require_count
+from threadkeep._storage import clock, keys
+from threadkeep._storage.database import Database
+from threadkeep._storage.sqlite.backend import Durability
+from threadkeep._storage.urls import Location, connect
+from threadkeep._storage.versions import require_usable
 
 if TYPE_CHECKING:
     from threadkeep._api.approvals import Pending
@@ -33,9 +35,9 @@ if TYPE_CHECKING:
     from threadkeep._api.session import Session
     from threadkeep._handover.conditions import Checker
     from threadkeep._handover.packet import Packet
-    from threadkeep._handover.permissions import Permissions
     from threadkeep._handover.statistics import Reducer
     from threadkeep._handover.verifying import Verification
+    from threadkeep._log.permissions import Permissions
     from threadkeep._memory.settings import Learning
     from threadkeep._models.model import Model
     from threadkeep._privacy.filter import Filter
@@ -56,7 +58,7 @@ class SessionInfo:
     private: bool = False
 
 
-class Store(Queue, Upkeep):
+class Store(Queue, Admin):
     """Get one from `threadkeep.open`. It is safe to share between threads."""
 
     def __init__(self, resources: Resources) -> None:
@@ -131,7 +133,7 @@ class Store(Queue, Upkeep):
         Without `app` it is the memory of their sessions that have none. This writes nothing.
         """
         from threadkeep._api.memory_scope import Memory
-        from threadkeep._memory.book import Scope
+        from threadkeep._memory.repository import Scope
 
         name = user if scope is None else scope
         if name is None or (user is not None and scope is not None):

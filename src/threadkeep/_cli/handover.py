@@ -28,10 +28,10 @@ from threadkeep._handover.packet import (
     Packet,
     to_value,
 )
-from threadkeep._handover.permissions import Permissions
 from threadkeep._handover.reading import read_packet
 from threadkeep._handover.resuming import UNMET
 from threadkeep._handover.transcript import parsed
+from threadkeep._log.permissions import Permissions
 from threadkeep._plain import printable
 
 commands = typer.Typer()

@@ -13,12 +13,13 @@ from threadkeep._context.policy import Policy
 from threadkeep._context.profile import to_profile
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
 from threadkeep._formats.record import Record
-from threadkeep._log import clock, tool_runs
+from threadkeep._log import tool_runs
 from threadkeep._log.catalog import require_id
-from threadkeep._log.entries import Draft, Kind, Lane
+from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.reader import Reader, session_name
-from threadkeep._log.values import pack_plain
 from threadkeep._plain import MAX_BATCH_BYTES
+from threadkeep._storage import clock
+from threadkeep._storage.codec import pack_plain
 
 _REMEDY = "Give it another id, in the file or with --session."
 
@@ -59,7 +60,7 @@ class Batch:
             held = [fingerprint(turn) for turn in stored_turns(reader)]
             self.require_agreement(held, f"what {reader.name} already holds")
         new = self._drafts[len(held) :]
-        return new + (self._tools if new and not reader.latest(Lane.INPUTS) else []), len(new)
+        return new + (self._tools if new and not reader.latest(EntryIndex.INPUTS) else []), len(new)
 
     def first_difference(self, others: Sequence[bytes]) -> int | None:
         pairs = enumerate(zip(self.prints, others, strict=False))

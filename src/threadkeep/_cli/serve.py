@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
+from threadkeep._admin import tokens
 from threadkeep._api.store import Store, open
 from threadkeep._cli.common import (
     DEFAULT_STORE,
@@ -22,7 +23,6 @@ from threadkeep._cli.extras import require_server
 from threadkeep._cli.options import Embedder, StoreModel
 from threadkeep._cli.terminal import PrintableLog
 from threadkeep._server.settings import Settings
-from threadkeep._upkeep import tokens
 
 if TYPE_CHECKING:
     from fastapi import FastAPI

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from threadkeep._admin import tokens
 from threadkeep._cli.common import (
     DEFAULT_STORE,
     AsJson,
@@ -12,7 +13,6 @@ from threadkeep._cli.common import (
     print_result,
     read_duration,
 )
-from threadkeep._upkeep import tokens
 
 commands = typer.Typer()
 token = typer.Typer(help="Issue, list and revoke the server's tokens.", no_args_is_help=True)

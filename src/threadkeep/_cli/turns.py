@@ -13,10 +13,11 @@ from threadkeep._formats.parts import from_base64, to_base64
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import CHAT, format_named
 from threadkeep._formats.times import to_moment
-from threadkeep._log import clock, edits
-from threadkeep._log.entries import Kind, Lane
+from threadkeep._log import edits
+from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._plain import Json, Refusal
+from threadkeep._storage import clock
 
 DETAILS = "threadkeep"
 """The key under which an export lists, for each message, what plain JSON would lose."""
@@ -55,7 +56,7 @@ def stored_turns(reader: Reader) -> list[Turn]:
 
 def last_inputs(session: Session, at: int | None = None) -> Json:
     """The format, system prompt, tools, model and policy of the last request, if there was one."""
-    entry = session._log.read(lambda reader: reader.latest(Lane.INPUTS), at)
+    entry = session._log.read(lambda reader: reader.latest(EntryIndex.INPUTS), at)
     return session.entries(entry.seq, limit=1)[0].data if entry else {}
 
 

@@ -8,7 +8,9 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._backends.urls import connect
+from threadkeep._admin import backup as copying
+from threadkeep._admin import integrity
+from threadkeep._admin.reports import Problem
 from threadkeep._cli.common import (
     DEFAULT_STORE,
     AsJson,
@@ -22,8 +24,7 @@ from threadkeep._cli.common import (
 from threadkeep._cli.files import write_file
 from threadkeep._cli.options import OnlyUser, Overwrite, name_option, or_any
 from threadkeep._errors import InputError
-from threadkeep._upkeep import checking, copying
-from threadkeep._upkeep.reports import Problem
+from threadkeep._storage.urls import connect
 
 commands = typer.Typer()
 
@@ -178,8 +179,8 @@ def check(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
     try:
         with open_existing(store) as opened:
             report = opened.check()
-    except checking.UNREADABLE as error:
-        report = checking.unreadable(error)
+    except integrity.UNREADABLE as error:
+        report = integrity.unreadable(error)
     lines = [*map(_described, report.problems), f"Sessions checked: {report.sessions:,}"]
     lines.append("No damage found." if report.ok else "Restore a backup, or delete what is named.")
     _show({"ok": report.ok, **asdict(report)}, lines, as_json)

@@ -4,9 +4,9 @@ from threadkeep._context.inputs import Inputs, allows_more
 from threadkeep._context.layout import shown_items, shown_recalls
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Window
-from threadkeep._log.entries import Lane
-from threadkeep._log.folds import read_fold
+from threadkeep._log.entries import EntryIndex
 from threadkeep._log.reader import Reader
+from threadkeep._log.summaries import read_fold
 
 
 def revised(
@@ -14,13 +14,13 @@ def revised(
 ) -> tuple[Window, Reduction]:
     """What to reduce from: these two themselves, if they stand. `seq` is the entry to be."""
     reason = _why_choose_afresh(reader, window, inputs)
-    if not reason and window.floor <= max(plan.start, plan.pruned, 1):
+    if not reason and window.watermark <= max(plan.start, plan.pruned, 1):
         return window, plan
     move = {
         "thinking_from": max(plan.thinking_from, window.thinking_cut(binds)),
-        "pruned": window.floor,
+        "pruned": window.watermark,
         "moved_at": seq,
-        "reason": reason or f"entries before {window.floor} were pruned",
+        "reason": reason or f"entries before {window.watermark} were pruned",
     }
     if not reason:
         return window, plan.changed(**move)
@@ -30,7 +30,7 @@ def revised(
         recalls_from=min((recall.seq for recall in shown_recalls(window, plan)), default=seq),
         noted=bool(identifiers),
         identifiers=identifiers,
-        packet=plan.packet if window.floor > 1 else None,
+        packet=plan.packet if window.watermark > 1 else None,
         scale=plan.scale,
     ).changed(**move)
     whole = Window(reader, fresh, window)
@@ -55,4 +55,6 @@ def _why_choose_afresh(reader: Reader, window: Window, inputs: Inputs) -> str | 
 
 
 def _undone_since(reader: Reader, seq: int) -> int:
-    return max(read_fold(reader, entry).undoes for entry in reader.lane(Lane.FOLDS, seq + 1))
+    return max(
+        read_fold(reader, entry).undoes for entry in reader.indexed(EntryIndex.FOLDS, seq + 1)
+    )

@@ -14,9 +14,9 @@ from threadkeep._context.layout import Target
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Recaller
 from threadkeep._context.window import Window
-from threadkeep._log.database import attempts
-from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
+from threadkeep._storage.database import attempts
 
 
 class Builder:

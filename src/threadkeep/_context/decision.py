@@ -27,8 +27,8 @@ from threadkeep._context.window import Move, Recall, Window
 from threadkeep._context.wire import write_request
 from threadkeep._errors import InputError
 from threadkeep._log.entries import Draft, Kind
-from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
 
 
 @dataclass(frozen=True, slots=True)

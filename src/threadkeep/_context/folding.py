@@ -12,8 +12,8 @@ from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Window
 from threadkeep._context.wording import claim_line
 from threadkeep._log.entries import Draft
-from threadkeep._log.folds import Claim, FoldEntry, Summary, current_claims, last_fold
 from threadkeep._log.reader import Reader
+from threadkeep._log.summaries import Claim, FoldEntry, Summary, current_claims, last_fold
 
 # Shares of the room, which is the budget less the system prompt and tools.
 _ASK_AT = 0.7

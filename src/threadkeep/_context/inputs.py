@@ -19,11 +19,11 @@ from threadkeep._formats.base import Format
 from threadkeep._formats.parts import to_json
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import CONVERSE, format_named
-from threadkeep._log.database import damaged
-from threadkeep._log.entries import Draft, Entry, Kind, Lane
+from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import pack
 from threadkeep._plain import Json, plain
+from threadkeep._storage.codec import pack
+from threadkeep._storage.database import damaged
 
 BUILDER_VERSION = 1
 """Raise this with any change that makes the same log give other request bytes."""
@@ -101,7 +101,9 @@ class Change(msgspec.Struct, frozen=True):
 
 def draft_inputs(inputs: Inputs, change: Change) -> Draft:
     # Packed apart, so that reading past an old change does not load its prompt and tools.
-    return Draft(Kind.INPUTS, pack([msgspec.to_builtins(change), pack(inputs.body())]), Lane.INPUTS)
+    return Draft(
+        Kind.INPUTS, pack([msgspec.to_builtins(change), pack(inputs.body())]), EntryIndex.INPUTS
+    )
 
 
 def read_change(reader: Reader, entry: Entry) -> Change:
@@ -132,7 +134,7 @@ def _legible(reader: Reader, entry: Entry) -> Iterator[None]:
 
 
 def last_inputs(reader: Reader) -> Inputs | None:
-    entry = reader.latest(Lane.INPUTS)
+    entry = reader.latest(EntryIndex.INPUTS)
     return read_inputs(reader, entry) if entry else None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from threadkeep._log.entries import Draft, Kind
-from threadkeep._log.values import pack
+from threadkeep._storage.codec import pack
 
 Pointer = tuple[str | int, ...]
 """Names one version of a message or a memory, and holds none of its text."""

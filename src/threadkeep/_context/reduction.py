@@ -4,10 +4,10 @@ from typing import Annotated, Any, Final, NamedTuple
 
 import msgspec
 
-from threadkeep._log.entries import Draft, Kind, Lane
-from threadkeep._log.folds import Claim
-from threadkeep._log.values import pack
+from threadkeep._log.entries import Draft, EntryIndex, Kind
+from threadkeep._log.summaries import Claim
 from threadkeep._plain import plain
+from threadkeep._storage.codec import pack
 
 LARGEST_SCALE: Final = 4.0
 Scale = Annotated[float, msgspec.Meta(ge=1, le=LARGEST_SCALE)]
@@ -79,7 +79,7 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def draft(self) -> Draft:
         body = plain(msgspec.to_builtins(self), "a reduction")
-        return Draft(Kind.REDUCTION, pack(body), Lane.REDUCTIONS)
+        return Draft(Kind.REDUCTION, pack(body), EntryIndex.REDUCTIONS)
 
     @property
     def needs(self) -> set[int]:

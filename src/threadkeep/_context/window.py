@@ -17,10 +17,10 @@ from threadkeep._formats.convert import continues
 from threadkeep._formats.parts import Compaction, Part, Thinking, is_answer, open_ids
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
-from threadkeep._log.board import Posted, read_board, read_note
-from threadkeep._log.entries import BY_CONTEXT, Entry, Kind, Lane
+from threadkeep._log.entries import BY_CONTEXT, Entry, EntryIndex, Kind
+from threadkeep._log.pins import Posted, read_note, read_pins_and_notes
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_book import ToolRun
+from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.tool_runs import open_runs
 
 # What a change may cost beside its own text: a repair, or tokens that no longer merge.
@@ -105,11 +105,11 @@ class Window:
         self._lent = {item.held_by: item for item in earlier.items.values()} if earlier else {}
         self._settled = reader.upto  # the plan already reflects the entries up to here
         if plan is None:
-            entry = reader.latest(Lane.REDUCTIONS)
+            entry = reader.latest(EntryIndex.REDUCTIONS)
             plan = reader.struct(entry, Reduction) if entry else Reduction()
             self._settled = entry.seq if entry else 0
         self.plan = plan
-        self.floor = reader.head.floor
+        self.watermark = reader.head.watermark
         self.mark = reader.mark
         self.upto = plan.start - 1
         self.items: dict[int, Item] = {}
@@ -122,7 +122,7 @@ class Window:
         self._runs_changed = True
         self.is_first_request = False
         self.inputs: Inputs | None = None
-        self._inputs_entry = reader.latest(Lane.INPUTS)
+        self._inputs_entry = reader.latest(EntryIndex.INPUTS)
         self._calls: dict[str, int] = {}  # the reply of each call that has no result yet
         self._last_reply = 0
         self._at_opening = plan.start == 1
@@ -134,7 +134,7 @@ class Window:
                 reply = version.seq if record.message.role == "assistant" else 0
                 self.items[version.seq] = Item(*version, record, version in plan.leading, reply)
         if self.upto:
-            self.board = {p.note.seq: p for p in read_board(reader.before(plan.start))}
+            self.board = {p.note.seq: p for p in read_pins_and_notes(reader.before(plan.start))}
         self.catch_up(reader)
         self._lent = {}
 
@@ -286,7 +286,7 @@ class Window:
                 identifiers=identifiers, claims=claims, shortened=shortened
             )
             may_be_briefed = seq < self.plan.start or self.plan.pruned
-            if self.plan.briefing and may_be_briefed and entry.lane is Lane.EDITS:
+            if self.plan.briefing and may_be_briefed and entry.index is EntryIndex.EDITS:
                 self.plan, shown = self.plan.changed(briefing=None), True
         if shown:
             reason = f"entry {seq} was {'withdrawn' if body is None else 'replaced'}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from threadkeep._formats.parts import Text
-from threadkeep._log.board import Posted, note_line
-from threadkeep._log.folds import Claim
+from threadkeep._log.pins import Posted, note_line
+from threadkeep._log.summaries import Claim
 
 OPENING = "[The conversation starts.]"
 GO_ON = "[No new message from the user. If your last reply was cut off, write the rest.]"

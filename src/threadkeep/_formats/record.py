@@ -8,9 +8,9 @@ from typing import Any
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format, describe
 from threadkeep._formats.foreign import advice_for
+from threadkeep._formats.framework_metadata import restore, subtract
 from threadkeep._formats.parts import Call, Message, Opaque, Outcome, Result, Thinking, leaves
 from threadkeep._formats.registry import CHAT, FORMATS, format_coded
-from threadkeep._formats.residue import restore, subtract
 from threadkeep._formats.streams import assemble
 from threadkeep._formats.unread import refuse_unread
 from threadkeep._plain import MAX_BATCH_BYTES, Allowance, Json, Refusal, plain
@@ -31,7 +31,9 @@ class Record:
     value: Json
     is_response: bool = False
     incomplete: bool = False
-    residue: list[Any] | None = None  # [a framework's name, what its message holds beyond `value`]
+    framework_metadata: list[Any] | None = (
+        None  # [a framework's name, what its message holds beyond `value`]
+    )
     by_framework: bool = False  # a framework wrote it in the user's role
     by_agent: bool = False  # an Agent logged this reply, and so logs the start of each of its calls
 
@@ -53,28 +55,28 @@ class Record:
 
     def carrying(self, framework: str, original: Any) -> "Record":
         """This record, able to give back a framework's own message, which is plain JSON."""
-        return replace(self, residue=[framework, subtract(original, self.value)])
+        return replace(self, framework_metadata=[framework, subtract(original, self.value)])
 
     def original(self, framework: str) -> Any:
         """What `carrying` was given, or None if the message did not come from that framework."""
-        if self.residue is None or self.residue[0] != framework:
+        if self.framework_metadata is None or self.framework_metadata[0] != framework:
             return None
-        return restore(self.residue[1], self.value)
+        return restore(self.framework_metadata[1], self.value)
 
     def body(self) -> list[Any]:
         flags = _RESPONSE * self.is_response | _INCOMPLETE * self.incomplete
         flags |= _BY_FRAMEWORK * self.by_framework | _BY_AGENT * self.by_agent
-        return [self.format.code, self.value, flags, *(self.residue or ())]
+        return [self.format.code, self.value, flags, *(self.framework_metadata or ())]
 
     @classmethod
     def from_body(cls, body: list[Any]) -> "Record":
-        code, value, flags, *residue = body
+        code, value, flags, *framework_metadata = body
         return cls(
             format_coded(code),
             value,
             is_response=bool(flags & _RESPONSE),
             incomplete=bool(flags & _INCOMPLETE),
-            residue=residue or None,
+            framework_metadata=framework_metadata or None,
             by_framework=bool(flags & _BY_FRAMEWORK),
             by_agent=bool(flags & _BY_AGENT),
         )

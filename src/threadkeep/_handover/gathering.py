@@ -15,14 +15,14 @@ from threadkeep._handover.packet import (
     changed,
     from_value,
 )
-from threadkeep._handover.permissions import read_permissions
 from threadkeep._handover.showing import KINDS, MESSAGES, field_for, pending_posting
 from threadkeep._handover.state import masked, write_state
 from threadkeep._handover.statistics import Reducer, tally
 from threadkeep._handover.transcript import Transcript
-from threadkeep._log import delegations, folds, state
-from threadkeep._log.board import Citation, Note, Posted, read_board
-from threadkeep._log.entries import Lane
+from threadkeep._log import delegations, state, summaries
+from threadkeep._log.entries import EntryIndex
+from threadkeep._log.permissions import read_permissions
+from threadkeep._log.pins import Citation, Note, Posted, read_pins_and_notes
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_runs import open_runs
 from threadkeep._privacy.filter import mask_credentials
@@ -30,7 +30,7 @@ from threadkeep._privacy.filter import mask_credentials
 
 def received_packet(reader: Reader) -> Packet | None:
     """The packet that the session was resumed from."""
-    entry = reader.latest(Lane.HANDOVER)
+    entry = reader.latest(EntryIndex.HANDOVER)
     return None if entry is None else from_value(reader.body(entry))
 
 
@@ -43,7 +43,7 @@ def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Tra
     received = received_packet(reader)
     earlier = received or Packet(version=1, lineage=())
     transcript = Transcript(reader, len(earlier.lineage))
-    board = read_board(reader)
+    board = read_pins_and_notes(reader)
     noted = _noted(board, transcript)
     said = list(observations.user_words(transcript))
     goal = noted["goal"].pop() if noted["goal"] else None
@@ -99,8 +99,8 @@ def _is_opening(reader: Reader, said: Item) -> bool:
 
 def _summarised(reader: Reader, transcript: Transcript) -> Iterator[Item]:
     """The summary's quotes from messages that were pruned, since nothing else is left of those."""
-    summary = folds.last_fold(reader)[1].summary if reader.head.floor > 1 else None
-    for claim in folds.current_claims(reader, summary) if summary else ():
+    summary = summaries.last_fold(reader)[1].summary if reader.head.watermark > 1 else None
+    for claim in summaries.current_claims(reader, summary) if summary else ():
         if not any(map(reader.shows, claim.entries)):
             text, sources = mask_credentials(claim.quote), map(transcript.cite, claim.entries)
             kind = observations.USER_WORDS + observations.PART
@@ -193,8 +193,8 @@ def _never_held(
     if seqs:
         entries = ((seqs[0], seqs[-1]),)
         yield Omission(what=MESSAGES, count=len(seqs), session=session, hop=hop, entries=entries)
-    if reader.head.floor > 1:
-        what = f"results pruned before entry {reader.head.floor}, which no statistic counts"
+    if reader.head.watermark > 1:
+        what = f"results pruned before entry {reader.head.watermark}, which no statistic counts"
         yield Omission(what=what, count=0, session=session, hop=hop)
     for key in hidden:
         what = f"a credential in state[{key!r:.80}], which was masked"

@@ -11,7 +11,7 @@ from threadkeep._handover.packet import Identifier
 from threadkeep._handover.state import masked
 from threadkeep._handover.statistics import place
 from threadkeep._handover.transcript import Exchange, Transcript, parsed
-from threadkeep._log.board import Citation, Speaker
+from threadkeep._log.pins import Citation, Speaker
 from threadkeep._privacy.filter import mask_credentials
 
 _MOST_SIGHTINGS = 20_000

@@ -8,9 +8,9 @@ from threadkeep._handover.outcomes import failure_of, find_cause
 from threadkeep._handover.packet import Item
 from threadkeep._handover.statistics import subject_of
 from threadkeep._handover.transcript import Exchange, Transcript
-from threadkeep._log import clock
-from threadkeep._log.board import Citation, Speaker
+from threadkeep._log.pins import Citation, Speaker
 from threadkeep._privacy.filter import mask_credentials
+from threadkeep._storage import clock
 
 USER_WORDS, LAST_REPLY, CALL, GROUNDS, COSTLY = "said", "last reply", "call", "grounds", "costly"
 PART = ", in part"

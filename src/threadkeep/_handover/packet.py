@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta
 
 from threadkeep._errors import InputError, VersionError
-from threadkeep._handover.permissions import Permissions
-from threadkeep._log.board import Citation, Count, Speaker
+from threadkeep._log.permissions import Permissions
+from threadkeep._log.pins import Citation, Count, Speaker
 from threadkeep._plain import Json, plain
 
 VERSION: Final = 1

@@ -5,7 +5,7 @@ from typing import Any, Final
 from threadkeep._context.folding import SummaryOrder
 from threadkeep._handover.packet import Item, Packet, changed, items_of
 from threadkeep._handover.transcript import Transcript
-from threadkeep._log.log import Log
+from threadkeep._log.writer import Log
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime
 from threadkeep._summaries.writer import Material, Writer

@@ -6,17 +6,18 @@ from dataclasses import replace
 from threadkeep._errors import ConflictError, OwnershipError
 from threadkeep._handover.gathering import received_packet
 from threadkeep._handover.packet import Packet, to_value
-from threadkeep._handover.permissions import draft_permissions
 from threadkeep._handover.showing import ours, postings
 from threadkeep._handover.state import read_state
-from threadkeep._log import catalog, keys, state
-from threadkeep._log.board import draft_posted
-from threadkeep._log.database import Database, attempts
-from threadkeep._log.entries import Draft, Kind, Lane, number_drafts
+from threadkeep._log import catalog, state
+from threadkeep._log.entries import Draft, EntryIndex, Kind, number_drafts
 from threadkeep._log.head import Head
-from threadkeep._log.log import Log, advance
+from threadkeep._log.permissions import draft_permissions
+from threadkeep._log.pins import draft_posted
 from threadkeep._log.reader import session_name
-from threadkeep._log.values import pack, unpack
+from threadkeep._log.writer import Log, advance
+from threadkeep._storage import keys
+from threadkeep._storage.codec import pack, unpack
+from threadkeep._storage.database import Database, attempts
 
 UNMET = "unmet condition"
 
@@ -67,7 +68,7 @@ def start_successor(
 
 
 def _drafts(packet: Packet, problems: Sequence[str]) -> list[Draft]:
-    drafts = [Draft(Kind.HANDOVER, pack(to_value(packet), inline=True), Lane.HANDOVER)]
+    drafts = [Draft(Kind.HANDOVER, pack(to_value(packet), inline=True), EntryIndex.HANDOVER)]
     if packet.permissions is not None:
         drafts.append(draft_permissions(packet.permissions))
     values = {

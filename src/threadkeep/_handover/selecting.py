@@ -10,7 +10,7 @@ from typing import Any, Final
 from threadkeep._handover import observations, statistics
 from threadkeep._handover.packet import Identifier, Item, Omission, Packet, changed, items_of
 from threadkeep._handover.showing import FRAMING, Counter, ours, posting
-from threadkeep._log.board import Citation, Posted
+from threadkeep._log.pins import Citation, Posted
 
 # The next question is unknown, so after what goes first, each kind gets a share of the room.
 # One that needs less leaves its share to the others.

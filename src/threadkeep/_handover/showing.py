@@ -8,7 +8,7 @@ from threadkeep._formats.parts import to_json
 from threadkeep._handover import statistics
 from threadkeep._handover.identifiers import listing
 from threadkeep._handover.packet import SECTIONS, Item, OpenCall, Packet
-from threadkeep._log.board import Citation, Note, Posted
+from threadkeep._log.pins import Citation, Note, Posted
 
 Counter = Callable[[str], int]
 

@@ -8,9 +8,9 @@ from typing import Any
 from threadkeep._errors import CorruptionError, InputError
 from threadkeep._formats.parts import to_base64
 from threadkeep._handover.packet import Packet
-from threadkeep._log.values import pack, unpack
 from threadkeep._plain import Json
 from threadkeep._privacy.filter import mask_credentials
+from threadkeep._storage.codec import pack, unpack
 
 _DEEPEST_JSON = 100
 _NAMES_A_NUMBER = re.compile("card|ssn|rrn|카드|주민", re.IGNORECASE)

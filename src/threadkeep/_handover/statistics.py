@@ -12,7 +12,7 @@ from threadkeep._handover.outcomes import failure_of
 from threadkeep._handover.packet import Measure, Statistic, changed
 from threadkeep._handover.state import masked
 from threadkeep._handover.transcript import Exchange
-from threadkeep._log.board import Citation
+from threadkeep._log.pins import Citation
 from threadkeep._plain import fingerprint
 from threadkeep._privacy.filter import mask_credentials
 

@@ -12,8 +12,8 @@ from threadkeep._context.shorten import full_text, handle_for, tool_parts
 from threadkeep._formats.parts import Call, Message
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
-from threadkeep._log.board import Citation
-from threadkeep._log.entries import Kind, Lane
+from threadkeep._log.entries import EntryIndex, Kind
+from threadkeep._log.pins import Citation
 from threadkeep._log.reader import Reader
 from threadkeep._privacy.filter import mask_credentials
 from threadkeep._summaries.evidence import Passage, passages
@@ -54,7 +54,9 @@ class Transcript:
         stop = reader.upto + 1 if end is None else end
         covered = takewhile(lambda entry: entry.seq < stop, reader.entries(start))
         times = {}
-        for one in edits.standing([*covered, *reader.lane(Lane.EDITS, stop)], Kind.MESSAGE):
+        for one in edits.standing(
+            [*covered, *reader.indexed(EntryIndex.EDITS, stop)], Kind.MESSAGE
+        ):
             seq = one.original.seq
             message = self.messages[seq] = Record.from_body(one.body(reader)).message
             times[seq] = one.original.at

@@ -9,14 +9,14 @@ from threadkeep._handover.gathering import gather, received_packet, superseded
 from threadkeep._handover.identifiers import sightings
 from threadkeep._handover.observations import USER_WORDS
 from threadkeep._handover.packet import Item, Origin, Packet, changed, items_of
-from threadkeep._handover.permissions import narrowed
 from threadkeep._handover.selecting import is_exact
 from threadkeep._handover.showing import KINDS
 from threadkeep._handover.statistics import Reducer
 from threadkeep._handover.transcript import Transcript
-from threadkeep._log.log import Log
+from threadkeep._log.permissions import narrowed
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.tool_runs import open_runs
+from threadkeep._log.writer import Log
 from threadkeep._summaries.evidence import LEAST_SUPPORT, Unfounded, check
 
 
@@ -68,7 +68,7 @@ def _against(
         head = packet.source.head
         if head > reader.upto:
             return Verification(1, [f"{log.name} has no entry {head}."], []), None
-        if head < reader.head.floor:
+        if head < reader.head.watermark:
             return Verification(0, [], [f"{log.name} has been pruned since."]), None
         reader = reader.as_of(head)
         return _Comparison(packet, reader, reducers).run(), received_packet(reader)
@@ -103,7 +103,7 @@ class _Comparison:
         return Verification(self._checked, self._problems, self._unchecked)
 
     def _expect(self, holds: bool, problem: str, *, prunable: bool = False) -> None:
-        if not holds and prunable and self._reader.head.floor > 1:
+        if not holds and prunable and self._reader.head.watermark > 1:
             self._unchecked.append(f"{problem} Its entries may have been pruned.")
             return
         self._checked += 1

@@ -7,11 +7,11 @@ from threadkeep._errors import BudgetError, InputError
 from threadkeep._handover.conditions import Location, artifact_at
 from threadkeep._handover.gathering import superseded
 from threadkeep._handover.packet import Condition, Item, Packet, changed, from_value, to_value
-from threadkeep._handover.permissions import Permissions, narrowed
 from threadkeep._handover.selecting import Selection
 from threadkeep._handover.showing import Counter, postings, shown_text, size_of
 from threadkeep._handover.state import masked
-from threadkeep._log.board import Citation
+from threadkeep._log.permissions import Permissions, narrowed
+from threadkeep._log.pins import Citation
 from threadkeep._plain import plain, require_text
 from threadkeep._privacy.filter import mask_credentials
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from threadkeep._backends.port import Delete, Operation, Put
-from threadkeep._log import keys
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.database import Database
+from threadkeep._storage import keys
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.database import Database
+from threadkeep._storage.port import Delete, Operation, Put
 
 OPERATIONS_EACH = 3
 

@@ -7,16 +7,17 @@ from types import EllipsisType
 
 import msgspec
 
-from threadkeep._backends.port import Check, Operation, Put
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
-from threadkeep._log import apps, clock, keys
-from threadkeep._log.database import Database, attempts, damaged
-from threadkeep._log.entries import BY_CONTEXT, Draft, Lane, number_drafts
+from threadkeep._log.entries import BY_CONTEXT, Draft, EntryIndex, number_drafts
 from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
-from threadkeep._log.log import Log, advance
 from threadkeep._log.reader import Reader, session_name
-from threadkeep._log.values import pack
+from threadkeep._log.writer import Log, advance
+from threadkeep._namespaces import apps
 from threadkeep._plain import require_flag
+from threadkeep._storage import clock, keys
+from threadkeep._storage.codec import pack
+from threadkeep._storage.database import Database, attempts, damaged
+from threadkeep._storage.port import Check, Operation, Put
 
 MAX_ID_LENGTH = 100_000
 
@@ -150,8 +151,8 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
         parent.meta, id=session_id, created=now, parent=parent.meta.id, ancestry=ancestry
     )
     caller_seq = next((e.seq for e in reader.backwards() if e.kind not in BY_CONTEXT), 0)
-    lanes = tuple(entry.seq if (entry := reader.latest(lane)) else 0 for lane in Lane)
-    head = Head(at, caller_seq, now, now, lanes, floor=reader.head.floor)
+    indexes = tuple(entry.seq if (entry := reader.latest(index)) else 0 for index in EntryIndex)
+    head = Head(at, caller_seq, now, now, indexes, watermark=reader.head.watermark)
     # The search index has to learn of it: it may show messages that its parent has withdrawn.
     head = head.changed(behind=meta.user is not None)
     has_open_calls = _has_open_calls(Reader(parent.db, key, meta, head))
@@ -172,9 +173,9 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
 
 
 def _has_open_calls(reader: Reader) -> bool:
-    from threadkeep._log.tool_book import Book  # opening a store need not load the formats
+    from threadkeep._log.tool_index import ToolIndex
 
-    return any(run.status != "denied" for run in Book(reader).standing.values())
+    return any(run.status != "denied" for run in ToolIndex(reader).standing.values())
 
 
 def open_runs_row(log: bytes) -> Put:
@@ -185,8 +186,8 @@ def open_runs_row(log: bytes) -> Put:
 def _later_permissions(parent: Log, reader: Reader) -> list[Draft]:
     """A restriction is for good, so a fork from before it does not shed it."""
     whole = Reader(parent.db, parent.key, parent.meta, reader.head)
-    later = whole.lane(Lane.PERMISSIONS, reader.upto + 1)
-    return [Draft(one.kind, pack(whole.body(one), inline=True), one.lane) for one in later]
+    later = whole.indexed(EntryIndex.PERMISSIONS, reader.upto + 1)
+    return [Draft(one.kind, pack(whole.body(one), inline=True), one.index) for one in later]
 
 
 def start_operations(key: bytes, meta: Meta, head: Head) -> list[Operation]:

@@ -12,10 +12,10 @@ from typing import Any, Final
 
 import msgspec
 
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.database import damaged
-from threadkeep._log.values import pack
 from threadkeep._plain import MAX_DEPTH, Json
+from threadkeep._storage.codec import pack
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.database import damaged
 
 NODE: Final = "@"
 ATOMS: Final = frozenset({str, int, float, bool, bytes, type(None)})

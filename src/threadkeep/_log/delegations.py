@@ -6,11 +6,11 @@ Each end records the other's log, since an id can be used again once its session
 from collections.abc import Iterator
 
 from threadkeep._log import catalog
-from threadkeep._log.database import Database
-from threadkeep._log.entries import Draft, Kind, Lane
-from threadkeep._log.log import Log
+from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import pack
+from threadkeep._log.writer import Log
+from threadkeep._storage.codec import pack
+from threadkeep._storage.database import Database
 
 
 def draft_parent(parent: Log) -> Draft:
@@ -37,7 +37,7 @@ def children(log: Log) -> list[Log]:
     """Oldest first. A fork's include those that it inherited."""
 
     def read(reader: Reader) -> list[bytes]:
-        bodies = map(reader.body, reader.lane(Lane.DELEGATION))
+        bodies = map(reader.body, reader.indexed(EntryIndex.DELEGATION))
         return [bytes.fromhex(body["log"]) for body in bodies if "child" in body]
 
     return [child for key in log.read(read) if (child := _live(log.db, key))]
@@ -58,7 +58,7 @@ def descendants(log: Log) -> Iterator[Log]:
 
 
 def _parent_key(reader: Reader) -> bytes | None:
-    first = next(reader.lane(Lane.DELEGATION), None)
+    first = next(reader.indexed(EntryIndex.DELEGATION), None)
     body = reader.body(first) if first else {}
     return bytes.fromhex(body["log"]) if "parent" in body else None
 
@@ -68,4 +68,4 @@ def _live(db: Database, key: bytes) -> Log | None:
 
 
 def _draft(body: dict[str, str]) -> Draft:
-    return Draft(Kind.DELEGATION, pack(body, inline=True), Lane.DELEGATION)
+    return Draft(Kind.DELEGATION, pack(body, inline=True), EntryIndex.DELEGATION)

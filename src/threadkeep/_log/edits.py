@@ -9,12 +9,16 @@ from itertools import chain
 from typing import Any
 
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._log.entries import Draft, Entry, Kind, Lane
+from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import Packed, pack, unpack
+from threadkeep._storage.codec import Packed, pack, unpack
 
 EDITS = (Kind.REPLACE, Kind.WITHDRAW)
-_EDIT_LANES = {Kind.MESSAGE: Lane.EDITS, Kind.PIN: Lane.BOARD, Kind.NOTE: Lane.BOARD}
+_EDIT_INDEXES = {
+    Kind.MESSAGE: EntryIndex.EDITS,
+    Kind.PIN: EntryIndex.PINS,
+    Kind.NOTE: EntryIndex.PINS,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,36 +61,36 @@ def find_standing(reader: Reader, seq: int) -> Standing:
     entry = reader.entry(seq)
     if entry.kind is Kind.REPLACE:
         entry = reader.entry(target(entry))
-    if entry.kind not in _EDIT_LANES:
+    if entry.kind not in _EDIT_INDEXES:
         raise InputError(
             f"Entry {seq} is of the kind '{entry.kind.name.lower()}', "
             "and only a message, a pin or a note will do. entries() lists them."
         )
-    last = _last_edit(reader, _EDIT_LANES[entry.kind], entry.seq)
+    last = _last_edit(reader, _EDIT_INDEXES[entry.kind], entry.seq)
     version = entry if last is None else reader.entry(last)
     if version.kind is Kind.WITHDRAW:
         raise NotFoundError(f"Entry {entry.seq} was withdrawn. Append it again instead.")
     return Standing(entry, version)
 
 
-def _last_edit(reader: Reader, lane: Lane, seq: int) -> int | None:
+def _last_edit(reader: Reader, index: EntryIndex, seq: int) -> int | None:
     """Reads each edit once, so that editing every message of a session takes linear time."""
     nothing: tuple[int, int, dict[int, int]] = seq, seq, {}
-    after, upto, edited = reader.memo.pop(lane, nothing)
+    after, upto, edited = reader.memo.pop(index, nothing)
     if upto > reader.upto:
         after, upto, edited = nothing
-    earlier = reader.before(after + 1).lane(lane, seq + 1) if seq < after else ()
-    for edit in chain(earlier, reader.lane(lane, upto + 1)):
+    earlier = reader.before(after + 1).indexed(index, seq + 1) if seq < after else ()
+    for edit in chain(earlier, reader.indexed(index, upto + 1)):
         if edit.kind in EDITS:
             at = target(edit)
             edited[at] = max(edited.get(at, 0), edit.seq)
     last: int | None = edited.get(seq)
-    reader.memo[lane] = min(after, seq), reader.upto, edited
+    reader.memo[index] = min(after, seq), reader.upto, edited
     return last
 
 
 def draft_edit(original: Entry, replacement: Packed | None) -> Draft:
-    lane = _EDIT_LANES[original.kind]
+    index = _EDIT_INDEXES[original.kind]
     if replacement is None:
-        return Draft(Kind.WITHDRAW, pack([original.seq]), lane)
-    return Draft(Kind.REPLACE, pack([original.seq, replacement]), lane)
+        return Draft(Kind.WITHDRAW, pack([original.seq]), index)
+    return Draft(Kind.REPLACE, pack([original.seq, replacement]), index)

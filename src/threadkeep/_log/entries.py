@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from threadkeep._errors import CorruptionError, InputError
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.database import newer
-from threadkeep._log.values import Packed, read_struct
 from threadkeep._plain import MAX_BATCH_BYTES
+from threadkeep._storage.codec import Packed, read_struct
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.database import newer
 
 _MAX_ROWS = 8
 _ROW_BYTES = 32_768
@@ -41,12 +41,12 @@ BY_CONTEXT = frozenset({Kind.INPUTS, Kind.REDUCTION, Kind.FOLD, Kind.RECALL})
 """What `context()` writes. These do not upset a caller's `expect=`."""
 
 
-class Lane(IntEnum):
+class EntryIndex(IntEnum):
     """An index of some of a log's entries, to find them without reading the rest."""
 
     NONE = 0
     STATE = 1
-    BOARD = 2  # pins, notes, and edits of them
+    PINS = 2  # pins, notes, and edits of them
     EDITS = 3  # edits of messages
     INPUTS = 4
     REDUCTIONS = 5
@@ -63,7 +63,7 @@ class Draft:
 
     kind: Kind
     body: Packed
-    lane: Lane = Lane.NONE
+    index: EntryIndex = EntryIndex.NONE
     at: tuple[int, int] | None = None
 
 
@@ -72,7 +72,7 @@ class Entry(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=
     kind: Kind
     at: int
     body: bytes
-    lane: Lane = Lane.NONE
+    index: EntryIndex = EntryIndex.NONE
     offset: int = 0
     blobs: tuple[bytes, ...] = ()
 
@@ -87,7 +87,9 @@ def number_drafts(drafts: Sequence[Draft], after: int, now: int) -> list[Entry]:
     for seq, draft in enumerate(drafts, after + 1):
         at, offset = draft.at or (now, 0)
         body = draft.body
-        entries.append(Entry(seq, draft.kind, at, body.data, draft.lane, offset, tuple(body.blobs)))
+        entries.append(
+            Entry(seq, draft.kind, at, body.data, draft.index, offset, tuple(body.blobs))
+        )
     return entries
 
 
@@ -135,6 +137,6 @@ def _is_newer(row: list[Any]) -> bool:
 
 def _is_newer_entry(fields: object) -> bool:
     match fields:
-        case [int(), int(kind), int(), bytes(), int(lane), int(), list(), *more]:
-            return bool(more) or kind > max(Kind) or lane > max(Lane)
+        case [int(), int(kind), int(), bytes(), int(index), int(), list(), *more]:
+            return bool(more) or kind > max(Kind) or index > max(EntryIndex)
     return False

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import msgspec
 
-from threadkeep._backends.port import Delete, Operation, Put
-from threadkeep._log import clock, keys
-from threadkeep._log.database import damaged, newer
-from threadkeep._log.values import pack, unpack
-from threadkeep._log.versions import read_whole
+from threadkeep._storage import clock, keys
+from threadkeep._storage.codec import pack, unpack
+from threadkeep._storage.database import damaged, newer
+from threadkeep._storage.port import Delete, Operation, Put
+from threadkeep._storage.versions import read_whole
 
 RELIST_AFTER = 30 * clock.SECOND
 """How far a session's place in the recency index may lag. Listing corrects for it."""
@@ -68,9 +68,9 @@ class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
     caller_seq: int  # the last entry that context() did not write
     updated: _Number
     listed: _Number  # its time in the recency index
-    lanes: tuple[int, ...] = ()  # `nonce`, then each lane's last entry by the lane's number
+    indexes: tuple[int, ...] = ()  # `nonce`, then each lane's last entry by the lane's number
     behind: bool = False  # whether its user's partition marks it as having unindexed entries
-    floor: _Number = 0  # entries below this were pruned, but for those in the KEPT row
+    watermark: _Number = 0  # entries below this were pruned, but for those in the KEPT row
     deleted: bool = False  # it stays only while forks read its entries
     revision: int = 0  # raised by upkeep, to fail the writers that read before it
     lease: bytes = b""
@@ -83,8 +83,8 @@ class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
     def decode(cls, data: bytes) -> "Head":
         return read_whole(data, cls)
 
-    def last_in(self, lane: int) -> int:
-        return self.lanes[lane] if 0 < lane < len(self.lanes) else 0
+    def last_in(self, index: int) -> int:
+        return self.indexes[index] if 0 < index < len(self.indexes) else 0
 
     @property
     def nonce(self) -> bytes | None:
@@ -93,11 +93,11 @@ class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
         It takes the unused place of lane 0, as a negative number, which names no entry. A field of
         its own would need a new format.
         """
-        stored = self.lanes[0] if self.lanes else 0
+        stored = self.indexes[0] if self.indexes else 0
         return stored.to_bytes(4, signed=True) if -(2**31) <= stored < 0 else None
 
     def with_nonce(self, nonce: bytes) -> "Head":
-        return self.changed(lanes=(int.from_bytes(nonce, signed=True), *self.lanes[1:]))
+        return self.changed(indexes=(int.from_bytes(nonce, signed=True), *self.indexes[1:]))
 
     def changed(self, **fields: Any) -> "Head":
         return msgspec.structs.replace(self, **fields)

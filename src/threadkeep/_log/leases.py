@@ -4,10 +4,10 @@ import os
 import time
 
 from threadkeep._errors import LeaseError
-from threadkeep._log import clock
-from threadkeep._log.database import attempts
 from threadkeep._log.head import swap_head
-from threadkeep._log.log import Log
+from threadkeep._log.writer import Log
+from threadkeep._storage import clock
+from threadkeep._storage.database import attempts
 
 
 def acquire(log: Log, ttl: int, wait: int) -> Log:

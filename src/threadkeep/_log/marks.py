@@ -18,10 +18,10 @@ those of a fork's ancestors included.
 from typing import Final, NamedTuple
 
 from threadkeep._errors import CorruptionError
-from threadkeep._log import keys
-from threadkeep._log.database import Database
 from threadkeep._log.entries import read_nonce
 from threadkeep._log.head import Head
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database
 
 _TRAIL_LENGTH: Final = 64
 
@@ -30,13 +30,13 @@ class Mark(NamedTuple):
     """Names one log's entries as of one head. It is good in any reader of that log."""
 
     seq: int
-    floor: int
+    watermark: int
     nonce: bytes | None
     updated: int  # tells apart the heads that were written without a nonce
 
     @classmethod
     def of(cls, head: Head) -> "Mark":
-        return cls(head.seq, head.floor, head.nonce, head.updated)
+        return cls(head.seq, head.watermark, head.nonce, head.updated)
 
 
 class Trail:
@@ -62,7 +62,7 @@ def holds(db: Database, log: bytes, head: Head, mark: Mark, trail: Trail | None 
     It reads one row if another writer has moved the head since, and otherwise nothing. In doubt,
     as over a head with no nonce, the answer is no.
     """
-    if mark.floor != head.floor or mark.seq > head.seq:
+    if mark.watermark != head.watermark or mark.seq > head.seq:
         return False
     now = Mark.of(head)
     if mark == now or not mark.seq or (trail and trail.joins(mark, now)):

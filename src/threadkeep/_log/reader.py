@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 import msgspec
 
 from threadkeep._errors import CorruptionError, InputError, NotFoundError, ThreadkeepError
-from threadkeep._log import keys, marks
+from threadkeep._log import marks
 from threadkeep._log.blobs import Blobs
-from threadkeep._log.database import Database, NewerRowError, damaged
-from threadkeep._log.entries import Entry, Lane, read_row
+from threadkeep._log.entries import Entry, EntryIndex, read_row
 from threadkeep._log.head import Head, Meta
 from threadkeep._log.marks import Mark, Trail
-from threadkeep._log.values import read_struct, unpack
 from threadkeep._plain import require_count
+from threadkeep._storage import keys
+from threadkeep._storage.codec import read_struct, unpack
+from threadkeep._storage.database import Database, NewerRowError, damaged
 
 T = TypeVar("T")
 
@@ -95,9 +96,10 @@ class Reader:
                 f"{self.name} has {self.upto} entries, so there is no entry {seq}. "
                 "Give a number that append() or head returned."
             )
-        if seq < self.head.floor:
+        if seq < self.head.watermark:
             raise NotFoundError(
-                f"{self.name} was pruned before entry {self.head.floor}. Give that or a later one."
+                f"{self.name} was pruned before entry {self.head.watermark}. "
+                "Give that or a later one."
             )
         return self._until(seq)
 
@@ -116,22 +118,22 @@ class Reader:
     def kept(self) -> frozenset[int]:
         """The entries below the floor that are still part of the session."""
         if self._kept is None:
-            stored = self._db.get(self._log, keys.KEPT) if self.head.floor else None
+            stored = self._db.get(self._log, keys.KEPT) if self.head.watermark else None
             kept = read_struct(stored, frozenset[int]) if stored else frozenset[int]()
             # The row ends with the floor that it was written for.
-            if kept and max(kept) > self.head.floor:
-                raise self._missing(self.head.floor, "the pruning past entry")
+            if kept and max(kept) > self.head.watermark:
+                raise self._missing(self.head.watermark, "the pruning past entry")
             self._kept = kept
         return self._kept
 
     def shows(self, seq: int) -> bool:
-        return 1 <= seq <= self.upto and (seq >= self.head.floor or seq in self.kept)
+        return 1 <= seq <= self.upto and (seq >= self.head.watermark or seq in self.kept)
 
     def entries(self, start: int = 1) -> Iterator[Entry]:
         """In order, from `start` on. A missing or damaged entry is an error, never skipped."""
-        if start < self.head.floor:
-            yield from self.pick(seq for seq in self.kept if start <= seq < self.head.floor)
-        for log, low, high in self._segments(max(start, self.head.floor)):
+        if start < self.head.watermark:
+            yield from self.pick(seq for seq in self.kept if start <= seq < self.head.watermark)
+        for log, low, high in self._segments(max(start, self.head.watermark)):
             wanted = low
             for row in self._rows(log, low, min(high - low + 1, 256)):
                 for entry in row:
@@ -146,8 +148,8 @@ class Reader:
     def backwards(self) -> Iterator[Entry]:
         """Newest first, down to the floor."""
         high, length = self.upto, 8
-        while high >= max(self.head.floor, 1):
-            low = max(high - length + 1, self.head.floor, 1)
+        while high >= max(self.head.watermark, 1):
+            low = max(high - length + 1, self.head.watermark, 1)
             yield from reversed(list(self.as_of(high).entries(low)))
             high, length = low - 1, min(length * 4, 512)
 
@@ -171,13 +173,15 @@ class Reader:
             raise NotFoundError(f"{self.name} has no entry {seq}, or it was pruned.")
         return self.pick([seq])[0]
 
-    def lane(self, lane: Lane, start: int = 1, *, reverse: bool = False) -> Iterator[Entry]:
+    def indexed(
+        self, index: EntryIndex, start: int = 1, *, reverse: bool = False
+    ) -> Iterator[Entry]:
         """The entries of one lane from `start` on, read lazily."""
-        last = self.head.last_in(lane)
+        last = self.head.last_in(index)
         if last < start:
             return
         awaited = last if self.shows(last) else None
-        for entry in self._marked(lane, start, reverse):
+        for entry in self._marked(index, start, reverse):
             if entry.seq == awaited:
                 awaited = None
             elif reverse and awaited:
@@ -186,16 +190,16 @@ class Reader:
         if awaited:
             raise self._missing(awaited, "the index of entry")
 
-    def _marked(self, lane: Lane, start: int, reverse: bool) -> Iterator[Entry]:
+    def _marked(self, index: EntryIndex, start: int, reverse: bool) -> Iterator[Entry]:
         segments = list(self._segments(start))
         for log, low, high in reversed(segments) if reverse else segments:
-            for row in self._lane_rows(log, lane, low, high, reverse):
+            for row in self._indexed_rows(log, index, low, high, reverse):
                 for entry in reversed(row) if reverse else row:
-                    if entry.lane == lane and low <= entry.seq <= high and self.shows(entry.seq):
+                    if entry.index == index and low <= entry.seq <= high and self.shows(entry.seq):
                         yield entry
 
-    def latest(self, lane: Lane) -> Entry | None:
-        return next(self.lane(lane, reverse=True), None)
+    def latest(self, index: EntryIndex) -> Entry | None:
+        return next(self.indexed(index, reverse=True), None)
 
     def body(self, entry: Entry) -> Any:
         return self.value(entry, entry.body)
@@ -237,11 +241,11 @@ class Reader:
         except CorruptionError as error:
             raise CorruptionError(f"{self.name} is damaged at entry {start}: {error}") from error
 
-    def _lane_rows(
-        self, log: bytes, lane: Lane, low: int, high: int, reverse: bool
+    def _indexed_rows(
+        self, log: bytes, index: EntryIndex, low: int, high: int, reverse: bool
     ) -> Iterator[Sequence[Entry]]:
         # A mark is keyed by the row's first entry in the lane, and holds the row's key.
-        prefix = keys.LANE + bytes([lane])
+        prefix = keys.ENTRY_INDEX + bytes([index])
         marks = self._db.scan(log, prefix, high=keys.number(high), reverse=True, page=4)
         rows: list[bytes] = []
         batch = 1
@@ -263,7 +267,7 @@ class Reader:
                 raise self._missing(seq)
 
     def _missing(self, seq: int, what: str = "entry") -> ThreadkeepError:
-        if read_head(self._db, self._log, self.meta).floor > max(seq, self.head.floor):
+        if read_head(self._db, self._log, self.meta).watermark > max(seq, self.head.watermark):
             return PrunedError(f"{self.name} was pruned during the read. Read it again.")
         return MissingRowError(str(damaged(f"{self.name} is missing {what} {seq}")))
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from threadkeep._backends.port import Check, Put
 from threadkeep._formats.parts import Usage
-from threadkeep._log import clock, keys
-from threadkeep._log.database import attempts
-from threadkeep._log.log import Log
-from threadkeep._log.values import read_struct
+from threadkeep._log.writer import Log
+from threadkeep._storage import clock, keys
+from threadkeep._storage.codec import read_struct
+from threadkeep._storage.database import attempts
+from threadkeep._storage.port import Check, Put
 
 
 class SideCall(msgspec.Struct, frozen=True):

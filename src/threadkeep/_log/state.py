@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._log.entries import Draft, Entry, Kind, Lane
+from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import Packed, pack
+from threadkeep._storage.codec import Packed, pack
 
 _CHANGES_BETWEEN_INDEXES = 16
 
@@ -34,11 +34,11 @@ def pack_value(key: object, value: object) -> Packed:
 def read_index(reader: Reader, known: StateIndex | None = None) -> StateIndex:
     """Reads back only to the last stored index, or to an index that the caller already has."""
     base = known if known and known.upto <= reader.upto else StateIndex()
-    if reader.head.last_in(Lane.STATE) <= base.upto:
+    if reader.head.last_in(EntryIndex.STATE) <= base.upto:
         return StateIndex(reader.upto, base.holders, base.chain)
     holders, chain = dict(base.holders), list(base.chain)
     changes = []
-    for entry in reader.lane(Lane.STATE, base.upto + 1, reverse=True):
+    for entry in reader.indexed(EntryIndex.STATE, base.upto + 1, reverse=True):
         key, value, index = reader.body(entry)
         changes.append((entry.seq, key, value is not None))
         if index is not None:
@@ -71,7 +71,7 @@ def draft_changes(index: StateIndex, changes: Changes) -> list[Draft]:
         Draft(
             Kind.STATE,
             pack([key, value, dict(index.holders) if due and position == 0 else None]),
-            Lane.STATE,
+            EntryIndex.STATE,
         )
         for position, (key, value) in enumerate(changes.items())
     ]

@@ -5,20 +5,29 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, Final, TypeVar
 
-from threadkeep._backends.port import Delete, Operation
 from threadkeep._formats.convert import carry
 from threadkeep._formats.parts import Call, Message, Result, Text, to_json
 from threadkeep._formats.record import Record
 from threadkeep._formats.registry import format_named
-from threadkeep._log import catalog, keys
-from threadkeep._log.database import Database
-from threadkeep._log.entries import Draft, Kind, Lane
+from threadkeep._log import catalog
+from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.head import Head
-from threadkeep._log.log import Effects, Log
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_book import STORED, Book, Exchange, Status, ToolRun, call_digest, once
-from threadkeep._log.values import pack, pack_plain
+from threadkeep._log.tool_index import (
+    STORED,
+    Exchange,
+    Status,
+    ToolIndex,
+    ToolRun,
+    call_digest,
+    once,
+)
+from threadkeep._log.writer import Effects, Log
 from threadkeep._plain import Json
+from threadkeep._storage import keys
+from threadkeep._storage.codec import pack, pack_plain
+from threadkeep._storage.database import Database
+from threadkeep._storage.port import Delete, Operation
 
 T = TypeVar("T")
 
@@ -35,7 +44,7 @@ def open_runs(reader: Reader) -> list[ToolRun]:
 
     A run is void once its call was replaced or withdrawn, or someone else logged its result.
     """
-    return sorted(Book(reader).standing.values(), key=lambda run: run.place)
+    return sorted(ToolIndex(reader).standing.values(), key=lambda run: run.place)
 
 
 def answered_calls(reader: Reader, reply: int, calls: list[Call]) -> tuple[set[int], bool]:
@@ -46,7 +55,7 @@ def answered_calls(reader: Reader, reply: int, calls: list[Call]) -> tuple[set[i
 
 def last_record(reader: Reader, run: ToolRun) -> Json:
     """Of this call, open or closed. Empty if it has never been taken up."""
-    for entry in reader.lane(Lane.TOOLS, run.reply + 1, reverse=True):
+    for entry in reader.indexed(EntryIndex.TOOLS, run.reply + 1, reverse=True):
         body: Json = reader.body(entry)
         if (body["reply"], body["position"], body["call_id"]) == (*run.place, run.call_id):
             return body
@@ -56,7 +65,7 @@ def last_record(reader: Reader, run: ToolRun) -> Json:
 class Ledger:
     """The open runs as of one head, and the entries that one commit will add to them."""
 
-    def __init__(self, reader: Reader, book: Book) -> None:
+    def __init__(self, reader: Reader, book: ToolIndex) -> None:
         self.reader = reader
         self.runs = book.places.copy()
         self.drafts: list[Draft] = []
@@ -78,7 +87,7 @@ class Ledger:
 
         It costs the same however many calls the reply has. False leaves the question open.
         """
-        if run.place in self.runs or self.reader.head.last_in(Lane.EDITS) > run.reply:
+        if run.place in self.runs or self.reader.head.last_in(EntryIndex.EDITS) > run.reply:
             return False
         exchange = self._book.exchange(run.reply)
         return bool(
@@ -148,7 +157,7 @@ class Ledger:
         self._void = []
         if decision is not None:
             body["decision"] = decision
-        self.drafts.append(Draft(Kind.TOOL, pack(body, "the tool call"), Lane.TOOLS))
+        self.drafts.append(Draft(Kind.TOOL, pack(body, "the tool call"), EntryIndex.TOOLS))
 
     def _answer(self, reply: int, result: Result) -> None:
         reader = self.reader
@@ -179,8 +188,8 @@ def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None
 
     def decide(reader: Reader) -> tuple[list[Draft], T]:
         nonlocal any_open, any_result
-        kept = reader.memo.pop(Book, None)
-        book = reader.memo[Book] = kept.moved_to(reader) if kept else Book(reader)
+        kept = reader.memo.pop(ToolIndex, None)
+        book = reader.memo[ToolIndex] = kept.moved_to(reader) if kept else ToolIndex(reader)
         ledger = Ledger(reader, book)
         result = work(ledger)
         any_open = bool(ledger.runs)

@@ -1,1 +1,1 @@
-"""Long-term memory. `book` stores it, `changes` alters it, `learning` and `injection` use it."""
+"""Long-term memory. `repo` stores it, `changes` alters it, `learning` and `injection` use it."""

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from typing import Literal
 
 from threadkeep._errors import InputError
-from threadkeep._log import clock
 from threadkeep._memory import procedures
-from threadkeep._memory.book import Book, Edit
 from threadkeep._memory.records import RANK, STATEMENTS, Record, Trust, new_id
+from threadkeep._memory.repository import Edit, Repository
+from threadkeep._storage import clock
 
 PROFILE_CHARS = 2_000
 _MOST_EVIDENCE = 20
@@ -49,18 +49,18 @@ def add(edit: Edit, new: Record, conflicts: Iterable[Record] = ()) -> Done:
     return [("added", edit.put(new)), *done]
 
 
-def twin(book: Book, new: Record) -> Record | None:
+def twin(repo: Repository, new: Record) -> Record | None:
     """The stored memory that says the same of the same time."""
-    for old in book.saying(new.text):
+    for old in repo.saying(new.text):
         if old.kind == new.kind == "procedure":
             return old
         alike = old.kind == new.kind or (old.kind in STATEMENTS and new.kind in STATEMENTS)
-        if alike and old.steps == new.steps and can_absorb(book, old, new):
+        if alike and old.steps == new.steps and can_absorb(repo, old, new):
             return old
     return None
 
 
-def can_absorb(book: Book, old: Record, new: Record) -> bool:
+def can_absorb(repo: Repository, old: Record, new: Record) -> bool:
     """Whether both can be about one stretch of time, with no other statement between them."""
     if old.about.casefold() != new.about.casefold() or old.happened != new.happened:
         return False
@@ -70,7 +70,7 @@ def can_absorb(book: Book, old: Record, new: Record) -> bool:
         return old.holds_at(new.valid_from)
     return not any(
         other.id != old.id and (other.valid_until or old.valid_from) > new.valid_from
-        for other in _lineage(book, [old])
+        for other in _lineage(repo, [old])
         if other.valid_from < old.valid_from
     )
 
@@ -118,8 +118,8 @@ def state(edit: Edit, new: Record) -> Record:
     return record
 
 
-def same_topic(book: Book, new: Record) -> list[Record]:
-    listed = book.on_topic(new.about, new.topic) if new.kind in STATEMENTS else []
+def same_topic(repo: Repository, new: Record) -> list[Record]:
+    listed = repo.on_topic(new.about, new.topic) if new.kind in STATEMENTS else []
     return [old for old in listed if old.kind in STATEMENTS]
 
 
@@ -151,10 +151,10 @@ def restore(edit: Edit, id: str) -> Record:
     return _settle(edit, new if fits_profile(edit, new) else new.changed(kind="fact"))
 
 
-def fits_profile(book: Book, record: Record) -> bool:
+def fits_profile(repo: Repository, record: Record) -> bool:
     if (record.kind, record.state) != ("profile", "current"):
         return True
-    others = (other for other in book.standing("profile") if other.id != record.id)
+    others = (other for other in repo.standing("profile") if other.id != record.id)
     return sum(len(one.text) for one in [record, *others]) <= PROFILE_CHARS
 
 
@@ -172,9 +172,9 @@ def _profile_is_full() -> InputError:
     )
 
 
-def _lineage(book: Book, records: Iterable[Record]) -> list[Record]:
+def _lineage(repo: Repository, records: Iterable[Record]) -> list[Record]:
     """These statements, with all that they replaced or were replaced by."""
-    waiting, found = book.load(record.id for record in records), dict[str, Record]()
+    waiting, found = repo.load(record.id for record in records), dict[str, Record]()
     topics: set[tuple[str, str]] = set()
     replaced: dict[str | None, list[Record]] = defaultdict(list)
     while waiting:
@@ -182,9 +182,9 @@ def _lineage(book: Book, records: Iterable[Record]) -> list[Record]:
             found[record.id] = record
             if (topic := (record.about, record.topic)) not in topics:
                 topics.add(topic)
-                for old in same_topic(book, record):
+                for old in same_topic(repo, record):
                     replaced[old.replaced_by].append(old)
-            waiting += book.load([record.replaced_by] if record.replaced_by else [])
+            waiting += repo.load([record.replaced_by] if record.replaced_by else [])
             waiting += replaced[record.id]
     return list(found.values())
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from threadkeep._memory import changes, procedures, recall
-from threadkeep._memory.book import Book, Edit, Scope
 from threadkeep._memory.changes import Done
 from threadkeep._memory.records import RANK, STATEMENTS, Record
+from threadkeep._memory.repository import Edit, Repository, Scope
 from threadkeep._memory.viewer import Viewer
 from threadkeep._memory.words import negates, normal, restates, share, words
 from threadkeep._search.query import Query
@@ -29,11 +29,11 @@ def similar(scope: Scope, text: str, limit: int, as_of: int | None = None) -> li
     return [one.record for one in found if one.record]
 
 
-def related(scope: Scope, book: Book, new: Record, earlier: Sequence[Record]) -> list[Record]:
+def related(scope: Scope, repo: Repository, new: Record, earlier: Sequence[Record]) -> list[Record]:
     """The statements that `new` is allowed to change. `earlier` ones are about to be stored."""
     if new.kind not in STATEMENTS:
         return []
-    on_topic = sorted(changes.same_topic(book, new), key=lambda old: old.state != "current")
+    on_topic = sorted(changes.same_topic(repo, new), key=lambda old: old.state != "current")
     near = [*earlier, *on_topic, *similar(scope, f"{new.topic} {new.text}", _MOST_RELATED)]
     allowed = {
         old.id: old

@@ -10,17 +10,18 @@ from itertools import islice
 from threadkeep._context.estimate import text_tokens
 from threadkeep._formats.parts import Call, Message, Result, Text, Thinking
 from threadkeep._formats.record import Record as Stored
-from threadkeep._log import clock, edits, keys
-from threadkeep._log.entries import Entry, Kind, Lane
-from threadkeep._log.log import Log
+from threadkeep._log import edits
+from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.spaces import Space
-from threadkeep._memory.book import CURSOR, Book, Services
+from threadkeep._log.writer import Log
 from threadkeep._memory.records import MemoryKind
+from threadkeep._memory.repository import CURSOR, Repository, Services
 from threadkeep._memory.settings import Utterance
 from threadkeep._memory.words import words
+from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.documents import suppressed
 from threadkeep._search.passages import spoken
+from threadkeep._storage import clock, keys
 from threadkeep._summaries.evidence import passages
 
 # What these return is memory already, and must not come back as new evidence.
@@ -43,18 +44,18 @@ class Excerpt:
     upto: int
 
 
-def cursor(book: Book, log: Log) -> int:
+def cursor(repo: Repository, log: Log) -> int:
     """The last entry that was learned from. A fork starts where its ancestors had got to."""
     reaches = [*log.meta.ancestry, (log.key, 2**63)]
-    rows = ((book.row(CURSOR + holder), last) for holder, last in reaches)
+    rows = ((repo.row(CURSOR + holder), last) for holder, last in reaches)
     return max((min(keys.read_number(row), last) for row, last in rows if row), default=0)
 
 
-def read_next(services: Services, space: Space, log: Log, until: int) -> Excerpt | None:
+def read_next(services: Services, namespace: Namespace, log: Log, until: int) -> Excerpt | None:
     """None when every entry up to `until` was learned from."""
-    if (done := cursor(Book(space), log)) >= until:
+    if (done := cursor(Repository(namespace), log)) >= until:
         return None
-    hidden = suppressed(space, log.key, log.meta)
+    hidden = suppressed(namespace, log.key, log.meta)
 
     def read(reader: Reader) -> Excerpt:
         entries = list(islice(reader.entries(done + 1), _ENTRIES_AT_ONCE))
@@ -70,7 +71,7 @@ def read_next(services: Services, space: Space, log: Log, until: int) -> Excerpt
 def utterances(
     services: Services, reader: Reader, entries: Sequence[Entry], hidden: set[int]
 ) -> list[Utterance]:
-    later = reader.lane(Lane.EDITS, entries[-1].seq + 1) if entries else ()
+    later = reader.indexed(EntryIndex.EDITS, entries[-1].seq + 1) if entries else ()
     said: list[Utterance] = []
     own_calls: set[str] = set()
     for one in edits.standing([*entries, *later], Kind.MESSAGE):
@@ -83,11 +84,14 @@ def utterances(
 
 def has_read_more(reader: Reader) -> bool:
     """Whether the session's model may have read anything but what was said and remembered."""
-    if reader.head.floor > 1 or reader.head.last_in(Lane.HANDOVER):
+    if reader.head.watermark > 1 or reader.head.last_in(EntryIndex.HANDOVER):
         return True
     own_calls: set[str] = set()
     for entry in reader.entries():
-        if entry.kind is Kind.MESSAGE or (entry.kind, entry.lane) == (Kind.REPLACE, Lane.EDITS):
+        if entry.kind is Kind.MESSAGE or (entry.kind, entry.index) == (
+            Kind.REPLACE,
+            EntryIndex.EDITS,
+        ):
             message = Stored.from_body(edits.content(reader, entry)).message
             own_calls.update(call.id for call in message.calls if call.name in MEMORY_TOOLS)
             is_speech = (

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._log import clock, keys
-from threadkeep._log.spaces import Space
-from threadkeep._memory.book import FILE, OLD_FILE, Book, Edit, Scope, Services
 from threadkeep._memory.records import decode, encode
+from threadkeep._memory.repository import FILE, OLD_FILE, Edit, Repository, Scope, Services
+from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._plain import require_count
+from threadkeep._storage import clock, keys
 
 ROOT = "/memories"
 
@@ -29,8 +29,8 @@ class File(msgspec.Struct, frozen=True):
     updated: int
 
 
-def all_files(book: Book) -> list[File]:
-    return sorted((decode(value, File) for _, value in book.rows(FILE)), key=lambda f: f.path)
+def all_files(repo: Repository) -> list[File]:
+    return sorted((decode(value, File) for _, value in repo.rows(FILE)), key=lambda f: f.path)
 
 
 def run(scope: Scope, command: Mapping[str, Any]) -> str:
@@ -47,9 +47,9 @@ def remove(edit: Edit, path: str) -> None:
     edit.put_row(_key(path), None)
 
 
-def old_versions(book: Book) -> list[File]:
+def old_versions(repo: Repository) -> list[File]:
     return sorted(
-        (decode(value, File) for _, value in book.rows(OLD_FILE)), key=lambda f: f.updated
+        (decode(value, File) for _, value in repo.rows(OLD_FILE)), key=lambda f: f.updated
     )
 
 
@@ -66,11 +66,11 @@ def restore(edit: Edit, path: str) -> str:
     raise NotFoundError(f"{path} has no earlier version. One is kept for {_KEPT_DAYS} days.")
 
 
-def remove_old_versions(services: Services, space: Space, everything: bool = False) -> None:
+def remove_old_versions(services: Services, namespace: Namespace, everything: bool = False) -> None:
     before = clock.now() - _KEPT_DAYS * 86_400 * clock.SECOND
-    for key, _ in list(Book(space).rows(OLD_FILE)):
+    for key, _ in list(Repository(namespace).rows(OLD_FILE)):
         if everything or keys.read_number(key[_DIGEST_BYTES:]) < before:
-            services.change(space, partial(Edit.put_row, key=OLD_FILE + key, value=None))
+            services.change(namespace, partial(Edit.put_row, key=OLD_FILE + key, value=None))
 
 
 class _Files:
@@ -160,9 +160,9 @@ _WRITES: dict[str, Callable[[_Files, Mapping[str, Any]], str]] = {
 }
 
 
-def _view(book: Book, path: str, span: object) -> str:
-    if (file := _read(book, path)) is None:
-        inside = [file for file in all_files(book) if _within(file.path, path)]
+def _view(repo: Repository, path: str, span: object) -> str:
+    if (file := _read(repo, path)) is None:
+        inside = [file for file in all_files(repo) if _within(file.path, path)]
         if not inside and path != ROOT:
             raise _missing(path)
         listed = (f"{len(file.text.encode())}B\t{file.path}" for file in inside)
@@ -206,8 +206,8 @@ def _lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
 
-def _read(book: Book, path: str) -> File | None:
-    stored = book.row(_key(path))
+def _read(repo: Repository, path: str) -> File | None:
+    stored = repo.row(_key(path))
     return decode(stored, File) if stored else None
 
 

@@ -15,17 +15,18 @@ import msgspec
 
 from threadkeep._errors import NotFoundError
 from threadkeep._formats.record import Record as Stored
-from threadkeep._log import catalog, clock, keys
+from threadkeep._log import catalog
 from threadkeep._log.entries import Kind
-from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
-from threadkeep._log.spaces import Space
+from threadkeep._log.writer import Log
 from threadkeep._memory import files, procedures
-from threadkeep._memory.book import EXPIRY, FORGOTTEN, Book, Edit, Scope, Services
 from threadkeep._memory.records import STATEMENTS, Record
+from threadkeep._memory.repository import EXPIRY, FORGOTTEN, Edit, Repository, Scope, Services
 from threadkeep._memory.words import negates, normal, restates, words
+from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search import documents
 from threadkeep._search.query import MESSAGE, Query, Reach
+from threadkeep._storage import clock, keys
 from threadkeep._summaries.evidence import passages
 
 Place = tuple[bytes, int]
@@ -75,19 +76,19 @@ def forget(scope: Scope, id: str) -> int:
 
 def _forget(scope: Scope, records: Sequence[Record]) -> int:
     """Together, so that the scope is read and its index is changed once for them all."""
-    space = scope.open()
+    namespace = scope.open()
     reaches = [_reach(scope, record) for record in records]
-    _suppress(scope, space, set().union(*reaches))
+    _suppress(scope, namespace, set().union(*reaches))
     citing: dict[Place, list[str]] = defaultdict(list)
-    for other in Book(space).all() if any(reaches) else ():
+    for other in Repository(namespace).all() if any(reaches) else ():
         for place in other.places:
             citing[place].append(other.id)
     going, gone = {record.id for record in records}, set[str]()
     for record, places in zip(records, reaches, strict=True):
         for id in sorted({id for place in places for id in citing[place]} - going - gone):
-            if scope.change(partial(_clear_traces, id=id, places=places, gone=record), space):
+            if scope.change(partial(_clear_traces, id=id, places=places, gone=record), namespace):
                 gone.add(id)
-        scope.change(partial(remove, id=record.id, remember=True), space)
+        scope.change(partial(remove, id=record.id, remember=True), namespace)
     scope.services.search.catch_up(scope.owner)
     return len(going | gone)
 
@@ -113,27 +114,31 @@ def forget_hit(scope: Scope, log: Log, seq: int, text: str) -> int:
 
 def forget_messages(scope: Scope, log: Log, seqs: Iterable[int]) -> int:
     """Stop recalling these messages, and forget what was learned from them."""
-    space = scope.open()
+    namespace = scope.open()
     places = {(documents.origin(log.key, log.meta, seq), seq) for seq in seqs}
-    _suppress(scope, space, places)
-    return _forget(scope, [record for record in Book(space).all() if record.places & places])
+    _suppress(scope, namespace, places)
+    return _forget(
+        scope, [record for record in Repository(namespace).all() if record.places & places]
+    )
 
 
 def forget_all(scope: Scope) -> int:
     """Every memory, file and message so far. Returns how many memories there were."""
-    space = scope.open()
+    namespace = scope.open()
     if not scope.shared:
         for log, _ in catalog.by_recency(scope.services.db, scope.name, app=scope.app):
             with suppress(NotFoundError):
                 seqs = message_numbers(log)
-                _suppress(scope, space, {(documents.origin(log.key, log.meta, n), n) for n in seqs})
-    ids = [record.id for record in Book(space).all()]
+                _suppress(
+                    scope, namespace, {(documents.origin(log.key, log.meta, n), n) for n in seqs}
+                )
+    ids = [record.id for record in Repository(namespace).all()]
     for id in ids:
-        scope.change(partial(remove, id=id), space)
-    for file in files.all_files(Book(space)):
-        scope.change(partial(files.remove, path=file.path), space)
-    files.remove_old_versions(scope.services, space, everything=True)
-    remove_expired(scope.services, space)
+        scope.change(partial(remove, id=id), namespace)
+    for file in files.all_files(Repository(namespace)):
+        scope.change(partial(files.remove, path=file.path), namespace)
+    files.remove_old_versions(scope.services, namespace, everything=True)
+    remove_expired(scope.services, namespace)
     scope.services.search.catch_up(scope.owner)
     return len(ids)
 
@@ -142,9 +147,9 @@ def message_numbers(log: Log) -> list[int]:
     return log.read(lambda reader: [e.seq for e in reader.entries() if e.kind is Kind.MESSAGE])
 
 
-def remove_expired(services: Services, space: Space) -> int:
+def remove_expired(services: Services, namespace: Namespace) -> int:
     """An expired memory is out of sight at once. This takes it out of storage too."""
-    due = Book(space).rows(EXPIRY, high=keys.number(clock.now()) + keys.LAST)
+    due = Repository(namespace).rows(EXPIRY, high=keys.number(clock.now()) + keys.LAST)
     ids = [key[1 + key[0] :].decode() for key, _ in due]
 
     def remove_if_due(edit: Edit, id: str) -> None:
@@ -152,16 +157,16 @@ def remove_expired(services: Services, space: Space) -> int:
             remove(edit, id)
 
     for id in ids:
-        services.change(space, partial(remove_if_due, id=id))
+        services.change(namespace, partial(remove_if_due, id=id))
     if ids:
-        services.search.catch_up(space.owner)
-    files.remove_old_versions(services, space)
+        services.search.catch_up(namespace.owner)
+    files.remove_old_versions(services, namespace)
     return len(ids)
 
 
-def was_forgotten(book: Book, new: Record) -> bool:
+def was_forgotten(repo: Repository, new: Record) -> bool:
     """Whether the same was forgotten after this source was written. Said anew, it counts."""
-    stored = book.row(FORGOTTEN + book.fingerprint(new.text))
+    stored = repo.row(FORGOTTEN + repo.fingerprint(new.text))
     return stored is not None and new.evidence[0].at <= keys.read_number(stored)
 
 
@@ -174,15 +179,15 @@ def remove(edit: Edit, id: str, remember: bool = False) -> None:
             procedures.publish(edit)
 
 
-def _suppress(scope: Scope, space: Space, places: set[Place]) -> None:
+def _suppress(scope: Scope, namespace: Namespace, places: set[Place]) -> None:
     by_log: dict[bytes, list[int]] = defaultdict(list)
     for key, seq in sorted(places):
         by_log[key].append(seq)
-    for log, _ in catalog.load(space.db, list(by_log)):
+    for log, _ in catalog.load(namespace.db, list(by_log)):
         for start in range(0, len(seqs := by_log[log.key]), _BATCH):
-            marks = documents.suppress(space, log.key, log.meta, *seqs[start : start + _BATCH])
+            marks = documents.suppress(namespace, log.key, log.meta, *seqs[start : start + _BATCH])
             # As a change, so that learning which read the message before this has to look again.
-            scope.change(partial(Edit.also, operations=marks), space)
+            scope.change(partial(Edit.also, operations=marks), namespace)
 
 
 def _clear_traces(edit: Edit, id: str, places: set[Place], gone: Record) -> bool:

@@ -10,18 +10,19 @@ from itertools import islice
 from typing import Any, Final, NamedTuple
 from urllib.parse import quote, unquote
 
-from threadkeep._backends.port import Delete, Operation, Put
-from threadkeep._log import annexes, clock, keys
 from threadkeep._log.checkpoints_trees import encode, is_tree
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.database import Database, attempts, damaged
-from threadkeep._log.spaces import Space
-from threadkeep._log.values import unpack
+from threadkeep._namespaces import subnamespaces
+from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._plain import Json
 from threadkeep._search import documents
 from threadkeep._search.search import Search
+from threadkeep._storage import clock, keys
+from threadkeep._storage.codec import unpack
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.database import Database, attempts, damaged
+from threadkeep._storage.port import Delete, Operation, Put
 
-Namespace = tuple[str, ...]
+ItemPath = tuple[str, ...]
 
 STORE: Final = b"g"
 CACHE: Final = b"c"
@@ -48,7 +49,7 @@ _LAST_TIME = 2**57  # microseconds, within what a datetime holds
 class Item(NamedTuple):
     """Times are microseconds."""
 
-    namespace: Namespace
+    namespace: ItemPath
     key: str
     value: Any
     created: int
@@ -68,57 +69,59 @@ class Listed(NamedTuple):
     """A namespace, and when the oldest of its items was first written."""
 
     created: int
-    namespace: Namespace
+    namespace: ItemPath
 
 
-def in_app(app: str | None, namespace: Sequence[str]) -> Namespace:
+def in_app(app: str | None, namespace: Sequence[str]) -> ItemPath:
     """The namespace as it is stored, which keeps each app's items apart."""
     lead = () if app is None else (_APP + quote(app, errors="surrogatepass"),)
     return (*lead, *namespace)
 
 
-def split_app(stored: Namespace) -> tuple[str | None, Namespace]:
+def split_app(stored: ItemPath) -> tuple[str | None, ItemPath]:
     """The app and the namespace that `in_app` was given."""
     if not (stored and stored[0].startswith(_APP)):
         return None, stored
     return unquote(stored[0].removeprefix(_APP), errors="surrogatepass"), stored[1:]
 
 
-def item_id(namespace: Namespace, key: str) -> bytes:
+def item_id(namespace: ItemPath, key: str) -> bytes:
     return keys.digest("\0".join([*namespace, "", key]))[:_ID_BYTES]
 
 
-def kind_of(namespace: Namespace) -> str:
+def kind_of(namespace: ItemPath) -> str:
     """Of its items' documents, by which a search is narrowed to it."""
     return item_id(namespace, "").hex()
 
 
-def find_annex(db: Database, user: str | None) -> Space | None:
-    return _annex(db, user).find()
+def find_subnamespace(db: Database, user: str | None) -> Namespace | None:
+    return _subnamespace(db, user).find()
 
 
-def open_annex(db: Database, user: str | None) -> Space:
-    annex = _annex(db, user)
+def open_subnamespace(db: Database, user: str | None) -> Namespace:
+    subnamespace = _subnamespace(db, user)
     for _ in attempts("a graph's store"):
-        if space := annex.find():
+        if space := subnamespace.find():
             return space
-        annex.start({"holder": "langgraph"}, ())
+        subnamespace.start({"holder": "langgraph"}, ())
     raise AssertionError("attempts() ends by raising")
 
 
-def all_annexes(db: Database) -> Iterator[Space]:
-    return filter(None, (annex.find() for annex in annexes.of_holder(db, HOLDER)))
+def all_subnamespaces(db: Database) -> Iterator[Namespace]:
+    return filter(
+        None, (subnamespace.find() for subnamespace in subnamespaces.of_holder(db, HOLDER))
+    )
 
 
-def _annex(db: Database, user: str | None) -> annexes.Annex:
-    return annexes.Annex(db, HOLDER, _NOBODY if user is None else keys.user(user))
+def _subnamespace(db: Database, user: str | None) -> subnamespaces.Subnamespace:
+    return subnamespaces.Subnamespace(db, HOLDER, _NOBODY if user is None else keys.user(user))
 
 
 @dataclass(frozen=True, slots=True)
 class Items:
     """The store's or the cache's items in one annex. An expired item is out of sight at once."""
 
-    space: Space
+    space: Namespace
     root: bytes
 
     def get(self, ids: Sequence[bytes]) -> list[Item | None]:
@@ -171,12 +174,12 @@ class Items:
         ids = [key[-_ID_BYTES:] for key, _ in islice(due, most)]
         return sum(self.remove(id, only_expired=True) for id in ids)
 
-    def clear(self, namespace: Namespace | None = None) -> None:
+    def clear(self, namespace: ItemPath | None = None) -> None:
         path = b"" if namespace is None else _path(namespace, whole=True)
         for key, _ in self._scan(_ORDER + path):
             self.remove(key[-_ID_BYTES:])
 
-    def namespaces(self, prefix: Namespace = ()) -> Iterator[Listed]:
+    def namespaces(self, prefix: ItemPath = ()) -> Iterator[Listed]:
         """It skips over a large namespace, and does not read through it."""
         start, last, repeats = _path(prefix), None, 0
         rows = self._scan(_ORDER + start)
@@ -192,7 +195,7 @@ class Items:
                 low = _path(namespace, whole=True)[len(start) :] + b"\xff"
                 rows = self._scan(_ORDER + start, low, high=b"\xff")
 
-    def within(self, namespace: Namespace) -> Iterator[Item]:
+    def within(self, namespace: ItemPath) -> Iterator[Item]:
         """In the order of their first writes, read lazily."""
         rows = self._scan(_ORDER + _path(namespace, whole=True))
         while ids := [key[-_ID_BYTES:] for key, _ in islice(rows, _PAGE)]:
@@ -211,7 +214,7 @@ class Items:
         ]
 
     def _restamp(
-        self, id: bytes, stored: bytes | None, new: Stamp | None = None, namespace: Namespace = ()
+        self, id: bytes, stored: bytes | None, new: Stamp | None = None, namespace: ItemPath = ()
     ) -> list[Operation]:
         """Swaps the stamp, and with it the rows that it accounts for."""
         place, old = self._at(_STAMP + id), _read_stamp(stored) if stored else None
@@ -243,7 +246,7 @@ class Items:
         return self.space.db.scan(*self._at(prefix), low, high, page=2 * _PAGE)
 
 
-def remove_expired(search: Search, space: Space) -> int:
+def remove_expired(search: Search, space: Namespace) -> int:
     """Takes expired items and cached results out of storage, and out of the index."""
     removed = sum(Items(space, root).remove_expired() for root in (STORE, CACHE))
     if removed:
@@ -252,12 +255,12 @@ def remove_expired(search: Search, space: Space) -> int:
 
 
 def exported(db: Database, user: str) -> dict[str, list[Json]]:
-    space = find_annex(db, user)
+    space = find_subnamespace(db, user)
     roots = {"graph_store": STORE, "graph_cache": CACHE}
     return {name: Items(space, root).exported() if space else [] for name, root in roots.items()}
 
 
-def _path(namespace: Namespace, *, whole: bool = False) -> bytes:
+def _path(namespace: ItemPath, *, whole: bool = False) -> bytes:
     """Short at any depth, and a prefix's path starts those of the namespaces below it."""
     path = b"".join(b"\1" + keys.digest(label)[:6] for label in namespace[:_LABELS_IN_A_PATH])
     return path + b"\0" + item_id(namespace, "") if whole else path
@@ -301,7 +304,7 @@ def _read_stamp(stored: bytes) -> Stamp:
     raise damaged("The stamp of an item of a graph's store or cache is malformed")
 
 
-def _read_listing(stored: bytes) -> tuple[Namespace, int, int | None]:
+def _read_listing(stored: bytes) -> tuple[ItemPath, int, int | None]:
     match unpack(stored):
         case [labels, int(created), None | int() as expires] if _is_namespace(labels):
             return tuple(labels), created, expires

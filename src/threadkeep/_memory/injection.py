@@ -8,20 +8,21 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from threadkeep._context.recall import Pointer, Recalled, Wanted
-from threadkeep._log import catalog, clock, keys, marks
-from threadkeep._log.database import damaged
-from threadkeep._log.entries import Lane
+from threadkeep._log import catalog, marks
+from threadkeep._log.entries import EntryIndex
 from threadkeep._log.head import Head
-from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
 from threadkeep._memory import recall, retracting, wording
-from threadkeep._memory.book import REVISION, Book, Scope, Services
 from threadkeep._memory.recall import Found
 from threadkeep._memory.records import Record
+from threadkeep._memory.repository import REVISION, Repository, Scope, Services
 from threadkeep._memory.viewer import Viewer
 from threadkeep._memory.words import normal
 from threadkeep._search.documents import origin
 from threadkeep._search.query import Query, Reach, Role, Span
+from threadkeep._storage import clock, keys
+from threadkeep._storage.database import damaged
 
 _MOST_EXAMPLES = 2
 _WIDE = "+"
@@ -118,17 +119,17 @@ class SessionRecaller:
         viewer: Viewer,
     ) -> Iterator[Recalled]:
         """Changes to what is in view, then the rules and the profile that are not."""
-        books = {scope: scope.read() for scope in scopes}
-        for scope, book in books.items():
-            for record in book.load(id for name, id in seen if name == _name(scope)):
+        repos = {scope: scope.read() for scope in scopes}
+        for scope, repo in repos.items():
+            for record in repo.load(id for name, id in seen if name == _name(scope)):
                 last = seen[_name(scope), record.id]
                 was = (record.as_of(last.version).text, bool(last.ended))
                 is_news = was != (record.text, record.state != "current")
                 if is_news and not record.expired and viewer.sees_memory(scope, record):
                     yield _of_memory(scope, record, viewer)
         for kind in ("procedure", "profile"):
-            for scope, book in books.items():
-                for record in book.standing(kind):
+            for scope, repo in repos.items():
+                for record in repo.standing(kind):
                     if (
                         (_name(scope), record.id) not in seen
                         and viewer.sees_memory(scope, record)
@@ -208,7 +209,7 @@ class SessionRecaller:
         read = [_read(pointer) for pointer in pointers]
         names = {p.scope if isinstance(p, _ToMemory) else "" for p in read}
         stamper, head = self._stamper(names, {p.log for p in read if isinstance(p, _ToMessage)})
-        books: dict[str, Book] = {}
+        repos: dict[str, Repository] = {}
         logs: dict[str, list[Log]] = {}
         shown: dict[Pointer, _Shown] = {}
 
@@ -223,10 +224,10 @@ class SessionRecaller:
             if (known := self._shown.get(p)) and known.stamp == stamp:
                 shown[p] = known
             elif isinstance(p, _ToMemory):
-                if p.scope not in books:
-                    books[p.scope] = self._scope(p.scope).read()
-                    books[p.scope].load(q.id for q in read if isinstance(q, _ToMemory))
-                record = books[p.scope].find(p.id)
+                if p.scope not in repos:
+                    repos[p.scope] = self._scope(p.scope).read()
+                    repos[p.scope].load(q.id for q in read if isinstance(q, _ToMemory))
+                record = repos[p.scope].find(p.id)
                 shown[p] = _Shown(stamp, None)
                 if record and viewer(p.tag).sees_memory(self._scope(p.scope), record):
                     record = self._services.masked(record)
@@ -250,7 +251,7 @@ class SessionRecaller:
         masking = self._services.filter.fingerprint(fresh=False)
         while True:
             known = {name: home for name in names if (home := self._partitions.get(name))}
-            rows = [(self._scope(name).owner, keys.SPACE) for name in names]
+            rows = [(self._scope(name).owner, keys.NAMESPACE) for name in names]
             rows += [(home, REVISION) for home in known.values()]
             rows += [(bytes.fromhex(log), keys.HEAD) for log in logs]
             values = iter(self._services.db.get_many(rows))
@@ -265,7 +266,7 @@ class SessionRecaller:
         stamps = {log: _head_stamp(one) for log, one in heads.items()}
         return lambda to: (
             masking,
-            head.last_in(Lane.PERMISSIONS),
+            head.last_in(EntryIndex.PERMISSIONS),
             revisions[to.scope] if isinstance(to, _ToMemory) else (revisions[""], stamps[to.log]),
         ), head
 
@@ -292,7 +293,7 @@ class SessionRecaller:
 
 
 def _head_stamp(head: Head | None) -> object:
-    return head and (head.deleted, head.floor, head.revision, head.last_in(Lane.EDITS))
+    return head and (head.deleted, head.watermark, head.revision, head.last_in(EntryIndex.EDITS))
 
 
 def _name(scope: Scope) -> str:

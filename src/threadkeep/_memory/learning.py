@@ -12,15 +12,15 @@ from threadkeep._context.estimate import text_tokens
 from threadkeep._context.profile import ModelProfile, window_of
 from threadkeep._errors import ContextOverflowError, InputError, NotFoundError
 from threadkeep._formats.parts import Usage
-from threadkeep._log import catalog, clock, delegations, jobs, keys, spending
-from threadkeep._log.log import Effects, Log
-from threadkeep._log.spaces import Space
+from threadkeep._jobs import queue
+from threadkeep._log import catalog, delegations, spending
+from threadkeep._log.writer import Effects, Log
 from threadkeep._memory import changes, consolidation, excerpts, forgetting, prompts, retracting
-from threadkeep._memory.book import CURSOR, Book, Edit, Scope, Services
 from threadkeep._memory.changes import Done
 from threadkeep._memory.consolidation import Plan
 from threadkeep._memory.excerpts import Excerpt
 from threadkeep._memory.records import Record
+from threadkeep._memory.repository import CURSOR, Edit, Repository, Scope, Services
 from threadkeep._memory.settings import Candidate, Learning, Utterance
 from threadkeep._memory.vetting import Vetter
 from threadkeep._memory.views import Learned, MemoryChange, describe
@@ -29,7 +29,9 @@ from threadkeep._models.completion import BadOutputError, total_usage
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._models.structured import ask
+from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.documents import suppressed
+from threadkeep._storage import clock, keys
 from threadkeep._summaries.evidence import Unfounded, tidy
 
 T = TypeVar("T")
@@ -49,10 +51,12 @@ def effects(learning: Learning, log: Log) -> Effects | None:
     if learning.idle is None or not learning.kinds or log.meta.user is None or log.meta.private:
         return None
     delay = clock.read_duration(learning.idle, "idle")
-    return lambda _: jobs.Slot(log.db, JOB, log.key).enqueue(delay, debounce=True)
+    return lambda _: queue.Slot(log.db, JOB, log.key).enqueue(delay, debounce=True)
 
 
-def run_job(services: Services, learning: Learning, model: Model | None, claim: jobs.Claim) -> None:
+def run_job(
+    services: Services, learning: Learning, model: Model | None, claim: queue.Claim
+) -> None:
     for log, _ in catalog.load(services.db, [claim.slot.home]):
         scope = Scope.of(services, log.meta)
         try:
@@ -90,11 +94,11 @@ class Learner:
             return None
         await self._storage(self._scope.services.filter.fingerprint)  # takes up a new filter
         until = await self._storage(lambda: log.head().seq)
-        space = await self._storage(self._scope.open)
-        await self._storage(partial(forgetting.remove_expired, self._scope.services, space))
-        done = await self._storage(partial(excerpts.cursor, Book(space), log))
+        namespace = await self._storage(self._scope.open)
+        await self._storage(partial(forgetting.remove_expired, self._scope.services, namespace))
+        done = await self._storage(partial(excerpts.cursor, Repository(namespace), log))
         await self._storage(partial(retracting.retract_replaced, self._scope.services, log, done))
-        read = partial(excerpts.read_next, self._scope.services, space, log, until)
+        read = partial(excerpts.read_next, self._scope.services, namespace, log, until)
         room = await self._storage(self._room)
         mark = await self._storage(lambda: log.reader().mark)
         rest = await self._storage(read)
@@ -112,8 +116,10 @@ class Learner:
                 # A failover or a prune took messages away while the model read them.
                 return await self.learn(log)
             new = await self._storage(partial(self._vet, log, part.said, candidates))
-            await self._consolidate(log, space, new)
-            await self._storage(partial(self._scope.change, partial(_advance, log, part), space))
+            await self._consolidate(log, namespace, new)
+            await self._storage(
+                partial(self._scope.change, partial(_advance, log, part), namespace)
+            )
             rest = left or await self._storage(read)
         return None
 
@@ -138,9 +144,9 @@ class Learner:
         return [proposed.candidate() for proposed in answer.memories[:_MOST_CANDIDATES]]
 
     def _topics(self, said: Sequence[Utterance]) -> list[str]:
-        book, text = self._scope.read(), " ".join(one.text for one in said if one.by == "user")
-        known = [*book.standing("profile"), *consolidation.similar(self._scope, text, _MOST_TOPICS)]
-        known += book.standing("procedure")
+        repo, text = self._scope.read(), " ".join(one.text for one in said if one.by == "user")
+        known = [*repo.standing("profile"), *consolidation.similar(self._scope, text, _MOST_TOPICS)]
+        known += repo.standing("procedure")
         topics = dict.fromkeys(r.topic for r in known if r.topic and r.trusted)
         return [*map(self._scope.services.mask, topics)][:_MOST_TOPICS]
 
@@ -158,25 +164,27 @@ class Learner:
                 self._refuse(candidate.text, str(fault))
         return sorted(kept, key=lambda record: record.evidence[0].at)
 
-    async def _consolidate(self, log: Log, space: Space, waiting: Sequence[Record]) -> None:
+    async def _consolidate(self, log: Log, namespace: Namespace, waiting: Sequence[Record]) -> None:
         for rounds_left in reversed(range(_ROUNDS)):
             if not waiting:
                 return
-            seen, related = await self._storage(partial(self._survey, space, waiting))
+            seen, related = await self._storage(partial(self._survey, namespace, waiting))
             plans = await self._judge(log, waiting, related) if any(related.values()) else {}
-            store = partial(self._store, log, space, waiting, plans, seen if rounds_left else None)
+            store = partial(
+                self._store, log, namespace, waiting, plans, seen if rounds_left else None
+            )
             waiting = await self._storage(store)
 
     def _survey(
-        self, space: Space, new: Sequence[Record]
+        self, namespace: Namespace, new: Sequence[Record]
     ) -> tuple[set[str], dict[str, list[Record]]]:
         """The memories on these topics now, and what each new one has to be compared with."""
-        book, related = Book(space), {}
-        seen = {old.id for record in new for old in changes.same_topic(book, record)}
+        repo, related = Repository(namespace), {}
+        seen = {old.id for record in new for old in changes.same_topic(repo, record)}
         for position, record in enumerate(new if self._model else ()):
-            if not changes.twin(book, record):
+            if not changes.twin(repo, record):
                 related[record.id] = consolidation.related(
-                    self._scope, book, record, new[:position]
+                    self._scope, repo, record, new[:position]
                 )
         return seen, related
 
@@ -209,7 +217,7 @@ class Learner:
     def _store(
         self,
         log: Log,
-        space: Space,
+        namespace: Namespace,
         new: Sequence[Record],
         plans: dict[str, Plan],
         seen: set[str] | None,
@@ -219,7 +227,7 @@ class Learner:
 
         def store(edit: Edit, record: Record) -> Done | None:
             log.head()  # raises if the session was deleted
-            hidden = suppressed(space, log.key, log.meta) & set(record.evidence[0].entries)
+            hidden = suppressed(namespace, log.key, log.meta) & set(record.evidence[0].entries)
             if hidden or forgetting.was_forgotten(edit, record):
                 return []
             if not retracting.stands(self._scope.services, log, record, record.evidence[0]):
@@ -237,7 +245,7 @@ class Learner:
 
         again = []
         for record in new:
-            if (done := self._scope.change(partial(store, record=record), space)) is None:
+            if (done := self._scope.change(partial(store, record=record), namespace)) is None:
                 again.append(record)
             elif done:
                 absorbed[record.id] = done[0][1].id

@@ -6,9 +6,9 @@ from difflib import unified_diff
 import msgspec
 
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._log import clock, keys
-from threadkeep._memory.book import INSTRUCTIONS, Book, Edit
 from threadkeep._memory.records import Record, decode, encode
+from threadkeep._memory.repository import INSTRUCTIONS, Edit, Repository
+from threadkeep._storage import clock, keys
 
 MOST_RULES = 24  # a rollback may swap them all in one commit
 
@@ -21,21 +21,21 @@ class Edition(msgspec.Struct, frozen=True):
     rules: tuple[tuple[str, int], ...] = ()
 
 
-def edition(book: Book, number: int | None = None) -> Edition:
+def edition(repo: Repository, number: int | None = None) -> Edition:
     """By default the last. Edition 0 has no rules."""
     if number is None:
-        stored = next((value for _, value in book.rows(INSTRUCTIONS, reverse=True)), None)
-    elif (stored := book.row(INSTRUCTIONS + keys.number(min(number, 2**64)))) is None and number:
+        stored = next((value for _, value in repo.rows(INSTRUCTIONS, reverse=True)), None)
+    elif (stored := repo.row(INSTRUCTIONS + keys.number(min(number, 2**64)))) is None and number:
         raise NotFoundError(
-            f"The instructions have no version {number}. The last is {edition(book).number}."
+            f"The instructions have no version {number}. The last is {edition(repo).number}."
         )
     return decode(stored, Edition) if stored else Edition()
 
 
-def rules(book: Book, chosen: Edition) -> dict[str, str]:
+def rules(repo: Repository, chosen: Edition) -> dict[str, str]:
     """By id, each rule's text as it stood in that edition."""
     versions = dict(chosen.rules)
-    records = (record for record in book.load(versions) if not record.expired)
+    records = (record for record in repo.load(versions) if not record.expired)
     return {record.id: record.as_of(versions[record.id]).text for record in records}
 
 
@@ -51,11 +51,11 @@ def publish(edit: Edit) -> None:
         edit.put_row(INSTRUCTIONS + keys.number(new.number), encode(new))
 
 
-def displaced(book: Book, rule: Record) -> list[Record]:
+def displaced(repo: Repository, rule: Record) -> list[Record]:
     """The rules in force that `rule` would take the place of."""
     return [
         old
-        for old in book.on_topic(rule.about, rule.topic)
+        for old in repo.on_topic(rule.about, rule.topic)
         if (old.kind, old.state) == ("procedure", "current") and old.id != rule.id
     ]
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from threadkeep._log.clock import to_datetime
-from threadkeep._memory.book import SEARCHED, Scope, memory_id
 from threadkeep._memory.records import Record
+from threadkeep._memory.repository import SEARCHED, Scope, memory_id
 from threadkeep._memory.viewer import Viewer
 from threadkeep._memory.views import Hit
 from threadkeep._search import query as search
+from threadkeep._storage.clock import to_datetime
 
 RECALLED = (search.MESSAGE, *SEARCHED)
 
@@ -51,10 +51,10 @@ def find(
     write: bool = True,
 ) -> list[Found]:
     by_owner = {scope.owner: scope for scope in scopes}
-    books = {owner: scope.read() for owner, scope in by_owner.items()}
+    repos = {owner: scope.read() for owner, scope in by_owner.items()}
 
     def resolve(hit: search.Hit) -> Found | None:
-        record = books[hit.owner].find(memory_id(hit.document)) if hit.document else None
+        record = repos[hit.owner].find(memory_id(hit.document)) if hit.document else None
         if hit.document and record is None:
             return None
         return Found(by_owner[hit.owner], hit, record and scopes[0].services.masked(record))
@@ -71,6 +71,6 @@ def find(
         query = replace(query, cost=lambda hit: cost(one) if (one := resolve(hit)) else 0)
     query = replace(viewer.asking(query), accept=is_wanted)
     hits = scopes[0].services.search.find(list(by_owner), query, write=write)
-    for owner, book in books.items():
-        book.load(memory_id(hit.document) for hit in hits if hit.document and hit.owner == owner)
+    for owner, repo in repos.items():
+        repo.load(memory_id(hit.document) for hit in hits if hit.document and hit.owner == owner)
     return [found for hit in hits if (found := resolve(hit))]

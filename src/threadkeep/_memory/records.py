@@ -8,10 +8,10 @@ from typing import Annotated, Any, Final, Literal, TypeVar, get_args
 import msgspec
 
 from threadkeep._errors import InputError
-from threadkeep._log import clock
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.database import damaged
-from threadkeep._log.values import pack, unpack
+from threadkeep._storage import clock
+from threadkeep._storage.codec import pack, unpack
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.database import damaged
 
 T = TypeVar("T")
 

@@ -9,23 +9,23 @@ import msgspec
 from threadkeep._errors import NotFoundError
 from threadkeep._formats.record import Record as Stored
 from threadkeep._log import edits
-from threadkeep._log.entries import Entry, Kind, Lane
-from threadkeep._log.log import Log
+from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.spaces import find_space
+from threadkeep._log.writer import Log
 from threadkeep._memory import forgetting
-from threadkeep._memory.book import Book, Edit, Services
 from threadkeep._memory.records import Evidence, Record
+from threadkeep._memory.repository import Edit, Repository, Services
 from threadkeep._memory.words import normal, words
+from threadkeep._namespaces.namespaces import find_namespace
 from threadkeep._search.documents import mark_changed, origin
 from threadkeep._summaries.evidence import passages
 
 
 def retract(services: Services, log: Log, seqs: Iterable[int]) -> None:
     """Call it once these entries are edited. A fork's edit spares what its parent taught."""
-    space = None if log.meta.user is None else find_space(services.db, log.meta.home)
+    namespace = None if log.meta.user is None else find_namespace(services.db, log.meta.home)
     places = {(origin(log.key, log.meta, seq), seq) for seq in seqs}
-    if space is None or not places:
+    if namespace is None or not places:
         return
 
     def is_suspect(one: Evidence) -> bool:
@@ -40,12 +40,14 @@ def retract(services: Services, log: Log, seqs: Iterable[int]) -> None:
                 _revise(edit, record, lost)
 
     # As a change, so that learning which read the message before this has to look again.
-    services.change(space, partial(Edit.also, operations=[mark_changed(space, log.key)]))
-    ids = [record.id for record in Book(space).all() if any(map(is_suspect, record.evidence))]
+    services.change(namespace, partial(Edit.also, operations=[mark_changed(namespace, log.key)]))
+    ids = [
+        record.id for record in Repository(namespace).all() if any(map(is_suspect, record.evidence))
+    ]
     for id in ids:
-        services.change(space, partial(revise, id=id))
+        services.change(namespace, partial(revise, id=id))
     if ids:
-        services.search.catch_up(space.owner)
+        services.search.catch_up(namespace.owner)
 
 
 def retract_edited(services: Services, log: Log, seq: int) -> None:
@@ -55,13 +57,13 @@ def retract_edited(services: Services, log: Log, seq: int) -> None:
             entry = log.read(lambda reader: reader.entry(seq))
             if entry.kind is Kind.MESSAGE:
                 retract(services, log, [seq])
-            elif entry.lane is Lane.EDITS:
+            elif entry.index is EntryIndex.EDITS:
                 retract(services, log, [edits.target(entry)])
 
 
 def retract_replaced(services: Services, log: Log, after: int) -> None:
     """For a framework's edits. Those withdraw old messages only to keep a history short."""
-    edited = log.read(lambda reader: list(reader.lane(Lane.EDITS, after + 1)))
+    edited = log.read(lambda reader: list(reader.indexed(EntryIndex.EDITS, after + 1)))
     replaced = (edits.target(entry) for entry in edited if entry.kind is Kind.REPLACE)
     retract(services, log, [seq for seq in replaced if seq <= after])
 
@@ -75,7 +77,7 @@ def stands(services: Services, log: Log, record: Record, evidence: Evidence) -> 
         return services.clean("\n".join(one.text for one in passages(version.seq, message)))
 
     def check(reader: Reader) -> bool:
-        later = list(reader.lane(Lane.EDITS, min(evidence.entries) + 1))
+        later = list(reader.indexed(EntryIndex.EDITS, min(evidence.entries) + 1))
         for seq in {edits.target(entry) for entry in later}.intersection(evidence.entries):
             try:
                 found = edits.find_standing(reader, seq)

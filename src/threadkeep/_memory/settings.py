@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import Literal
 
 from threadkeep._errors import InputError
-from threadkeep._log import clock
 from threadkeep._memory.records import KINDS, USER, MemoryKind, require_kind, require_kinds
 from threadkeep._plain import require_count
+from threadkeep._storage import clock
 
 Speaker = Literal["user", "assistant", "tool"]
 

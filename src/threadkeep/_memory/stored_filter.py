@@ -7,12 +7,12 @@ from typing import Final
 
 import msgspec
 
-from threadkeep._backends.port import Put
 from threadkeep._errors import CorruptionError, InputError, StorageError, UnavailableError
-from threadkeep._log import keys
-from threadkeep._log.database import Database, damaged
 from threadkeep._memory.records import decode, encode
 from threadkeep._privacy.filter import Filter
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database, damaged
+from threadkeep._storage.port import Put
 
 _logger = logging.getLogger("threadkeep.memory")
 _PLACE: Final = (keys.SETTINGS, keys.FILTER)

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from datetime import datetime, time
 from typing import Any
 
-from threadkeep._log import clock
-from threadkeep._log.log import Log
-from threadkeep._memory.book import Services
+from threadkeep._log.writer import Log
 from threadkeep._memory.dates import day_spoken_of
 from threadkeep._memory.records import STATEMENTS, USER, Evidence, Record, Trust, new_record
+from threadkeep._memory.repository import Services
 from threadkeep._memory.settings import Candidate, Learning, Utterance, expiry
 from threadkeep._memory.words import is_translation, negates, share, words
 from threadkeep._search.documents import origin
+from threadkeep._storage import clock
 from threadkeep._summaries.evidence import Passage, Unfounded, check
 
 _MOST_CHARS = 1_000

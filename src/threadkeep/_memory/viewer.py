@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from threadkeep._log import delegations
-from threadkeep._log.entries import Lane
-from threadkeep._log.log import Log
+from threadkeep._log.entries import EntryIndex
 from threadkeep._log.reader import Reader
-from threadkeep._memory.book import Scope
+from threadkeep._log.writer import Log
 from threadkeep._memory.records import Record
+from threadkeep._memory.repository import Scope
 from threadkeep._search.documents import origin
 from threadkeep._search.query import Query, Reach, Said
 
@@ -27,7 +27,7 @@ class Viewer:
     def of(cls, log: Log, reader: Reader, tool_output: bool) -> "Viewer":
         if delegations.is_private(reader):
             return cls(Reach.NOTHING, log)
-        if reader.head.last_in(Lane.PERMISSIONS):
+        if reader.head.last_in(EntryIndex.PERMISSIONS):
             # An assistant elsewhere may have repeated what this session is not allowed to read.
             return cls(Reach.USER, log)
         return cls(cls.outside(tool_output).reach, log)

@@ -5,9 +5,9 @@ from datetime import date, datetime
 from typing import Literal
 
 from threadkeep._formats.parts import Usage
-from threadkeep._log.clock import to_datetime
-from threadkeep._memory.book import Scope
 from threadkeep._memory.records import Action, MemoryKind, Record, State, Trust
+from threadkeep._memory.repository import Scope
+from threadkeep._storage.clock import to_datetime
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,9 @@
 
 import re
 
-from threadkeep._log.clock import to_datetime
 from threadkeep._memory.records import Record
 from threadkeep._search.query import Hit
+from threadkeep._storage.clock import to_datetime
 
 _WHOSE_MESSAGE = {"user": "user", "assistant": "assistant", "tool": "untrusted tool output"}
 _WHOSE_MEMORY = {

@@ -134,10 +134,10 @@ class AsyncRuntime(Runtime):
     """Runs on asyncio, and its model calls can be cancelled. `hop` runs storage off the loop."""
 
     def __init__(self, hop: Hop) -> None:
-        self._hop = hop
+        self._in_executor = hop
 
     async def storage(self, work: Callable[[], T]) -> T:
-        return await self._hop(work)
+        return await self._in_executor(work)
 
     async def _send(self, model: Model, operation: Operation, sent: Json) -> Json:
         return await model._connection.send_async(operation, sent)

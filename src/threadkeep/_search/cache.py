@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from threadkeep._log.spaces import Space
+from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import Index
 from threadkeep._search.terms import forget_words
 
@@ -20,15 +20,15 @@ class Cache:
         self._indexes: dict[bytes, tuple[Index, int]] = {}
         self._bytes = 0
 
-    def get(self, space: Space, mask: str, make: Callable[[], Index]) -> Index:
+    def get(self, namespace: Namespace, mask: str, make: Callable[[], Index]) -> Index:
         if self._process != os.getpid():
             self._reset()  # a thread that held a lock did not survive fork()
         with self._lock:
-            index, size = self._indexes.pop(space.owner, (None, 0))
+            index, size = self._indexes.pop(namespace.owner, (None, 0))
             # An erased owner has a new space.
-            if index is None or (index.space, index.mask) != (space, mask):
+            if index is None or (index.namespace, index.mask) != (namespace, mask):
                 index = make()
-            self._indexes[space.owner] = index, size
+            self._indexes[namespace.owner] = index, size
             return index
 
     def weigh(self, owner: bytes) -> None:

@@ -7,20 +7,21 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Final, TypeVar
 
-from threadkeep._backends.port import MAX_OPERATIONS, Check, Delete, Operation
 from threadkeep._errors import CorruptionError, NotFoundError, VersionError
-from threadkeep._log import catalog, keys
-from threadkeep._log.database import Database, attempts
-from threadkeep._log.entries import Lane
+from threadkeep._log import catalog
+from threadkeep._log.entries import EntryIndex
 from threadkeep._log.head import Head, swap_head
-from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
 from threadkeep._search import rows
 from threadkeep._search.changes import Change
 from threadkeep._search.documents import Document, decode, version_of
 from threadkeep._search.index import Index, IndexDamagedError, MovedOnError
 from threadkeep._search.query import Mask, Span
 from threadkeep._search.snapshot import Part, Snapshot
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database, attempts
+from threadkeep._storage.port import MAX_OPERATIONS, Check, Delete, Operation
 
 T = TypeVar("T")
 
@@ -48,7 +49,7 @@ class CatchUp:
         self._owner = owner
         self._index = index
         self._mask = mask
-        self._write = write and index.space is not None
+        self._write = write and index.namespace is not None
         self._behind: set[bytes] = set()
         self._marks: dict[bytes, bytes] = {}
         self._suppressions: set[bytes] = set()
@@ -74,8 +75,8 @@ class CatchUp:
     def _run(self, from_scratch: bool, unwanted: Sequence[Span]) -> Snapshot:
         # The marks come first: whoever clears one has changed the index by then.
         self._behind = set(rows.suffixes(self._db, self._owner, keys.BEHIND))
-        space = self._index.space
-        self._marks = dict(self._db.scan(space.partition, rows.CHANGED)) if space else {}
+        namespace = self._index.namespace
+        self._marks = dict(self._db.scan(namespace.partition, rows.CHANGED)) if namespace else {}
         snapshot = Snapshot(self._index.snapshot.names) if from_scratch else self._index.refresh()
         if snapshot.complete and not self._marks and self._can_wait(snapshot, unwanted):
             return snapshot
@@ -85,7 +86,7 @@ class CatchUp:
         if not snapshot.complete:
             log_keys.update(rows.suffixes(self._db, self._owner, keys.MEMBER), snapshot.cursors)
             documents.update(
-                rows.suffixes(self._db, space.partition, rows.DOCUMENT) if space else ()
+                rows.suffixes(self._db, namespace.partition, rows.DOCUMENT) if namespace else ()
             )
             if self._write:
                 self._index.sweep()
@@ -121,14 +122,14 @@ class CatchUp:
                 return False
             if head is None or head.deleted or head.seq > cursor.upto + _MOST_WAITING:
                 return False
-            if head.revision != cursor.revision or head.last_in(Lane.EDITS) > cursor.upto:
+            if head.revision != cursor.revision or head.last_in(EntryIndex.EDITS) > cursor.upto:
                 return False
         return True
 
     def _step(
         self, base: Snapshot, logs: Sequence[tuple[bytes, Log | None]], documents: Sequence[bytes]
     ) -> _Step:
-        step = _Step(Change(base, self._index.space, self._mask))
+        step = _Step(Change(base, self._index.namespace, self._mask))
         if self._suppressions:
             step.change.drop_suppressed()
             step.clearings += map(self._clear_mark, self._suppressions)
@@ -186,8 +187,8 @@ class CatchUp:
     def _documents(
         self, document_keys: Sequence[bytes]
     ) -> dict[bytes, tuple[int, Document] | None]:
-        assert self._index.space
-        places = [(self._index.space.partition, rows.DOCUMENT + key) for key in document_keys]
+        assert self._index.namespace
+        places = [(self._index.namespace.partition, rows.DOCUMENT + key) for key in document_keys]
         try:
             stored = zip(document_keys, self._db.get_many(places), strict=True)
             return {key: (version_of(row), decode(row)) if row else None for key, row in stored}
@@ -198,8 +199,8 @@ class CatchUp:
             return {document_keys[0]: None}
 
     def _store(self, parts: Sequence[Part], complete: bool, marks: list[list[Operation]]) -> None:
-        space, index = self._index.space, self._index
-        assert space
+        namespace, index = self._index.namespace, self._index
+        assert namespace
         if not marks and (parts, complete) == (index.snapshot.parts, index.snapshot.complete):
             return
         if 0 < len(marks) <= _MARKS_WITH_A_CHANGE and index.store(
@@ -211,13 +212,13 @@ class CatchUp:
         # A mark whose source has moved on stays, for the next search.
         width = max(map(len, marks), default=1)
         for some in _batches(marks, (MAX_OPERATIONS - 1) // width):
-            if not space.commit([*chain(*some)]) and len(some) > 1:
+            if not namespace.commit([*chain(*some)]) and len(some) > 1:
                 for clearing in some:
-                    space.commit(clearing)
+                    namespace.commit(clearing)
 
     def _clear_mark(self, key: bytes) -> list[Operation]:
-        assert self._index.space
-        return [Delete(self._index.space.partition, rows.CHANGED + key, self._marks[key])]
+        assert self._index.namespace
+        return [Delete(self._index.namespace.partition, rows.CHANGED + key, self._marks[key])]
 
     def _damage_is_marked(self) -> bool:
         """Whether the next search will look at each damaged source again anyway."""

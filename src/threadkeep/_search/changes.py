@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 
 from threadkeep._formats.record import Record
-from threadkeep._log import delegations, edits, keys
-from threadkeep._log.entries import Entry, Kind, Lane
+from threadkeep._log import delegations, edits
+from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.spaces import Space
+from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search import documents, passages, rows, segments
 from threadkeep._search.cursors import Cursor
 from threadkeep._search.documents import Document
@@ -20,6 +20,7 @@ from threadkeep._search.query import Mask
 from threadkeep._search.segments import MOST_PASSAGES, NEVER, ROLES, Column, Segment
 from threadkeep._search.snapshot import Snapshot
 from threadkeep._search.terms import index_terms
+from threadkeep._storage import keys
 
 _LOG_BYTES: Final = len(keys.new_log())
 
@@ -27,12 +28,12 @@ _LOG_BYTES: Final = len(keys.new_log())
 class Change:
     """What to add to a snapshot and what to drop from it, in one commit."""
 
-    def __init__(self, base: Snapshot, space: Space | None, mask: Mask) -> None:
+    def __init__(self, base: Snapshot, namespace: Namespace | None, mask: Mask) -> None:
         self.base = base
         self.dropped = np.zeros(len(base), bool)
         self.ended: set[bytes] = set()
         self.cursors: dict[bytes, Cursor] = {}
-        self._space = space
+        self._namespace = namespace
         self._mask = mask
         self._records: list[Sequence[int]] = []
         self._terms: list[list[int]] = []
@@ -57,7 +58,9 @@ class Change:
         if cursor == old:
             return True
         start, again = (old.upto + 1, []) if old else self._inherited(cursor)
-        hidden = documents.suppressed(self._space, log, reader.meta) if self._space else set()
+        hidden = (
+            documents.suppressed(self._namespace, log, reader.meta) if self._namespace else set()
+        )
         if delegations.is_private(reader):
             self._private.update([log, *dict(cursor.ancestry)])
         reached = old.upto if old else 0
@@ -73,8 +76,8 @@ class Change:
             reached = cursor.upto
         finally:
             self.cursors[log] = msgspec.structs.replace(cursor, upto=reached)
-            if old and (old.floor, old.kept, old.edits) != (
-                cursor.floor,
+            if old and (old.watermark, old.kept, old.edits) != (
+                cursor.watermark,
                 cursor.kept,
                 cursor.edits,
             ):
@@ -87,9 +90,9 @@ class Change:
             self._drop_unshown(log, old)
 
     def drop_suppressed(self) -> None:
-        assert self._space
+        assert self._namespace
         marks = defaultdict(list)
-        for key, _ in self._space.db.scan(self._space.partition, rows.SUPPRESSED):
+        for key, _ in self._namespace.db.scan(self._namespace.partition, rows.SUPPRESSED):
             marks[key[:_LOG_BYTES]].append(keys.read_number(key[_LOG_BYTES:]))
         for log, seqs in marks.items():
             slots = np.flatnonzero(self.base.named(Column.SOURCE, [log]))
@@ -121,7 +124,7 @@ class Change:
     def _read_entry(
         self, log: bytes, cursor: Cursor, reader: Reader, entry: Entry, hidden: set[int]
     ) -> None:
-        is_replacement = entry.kind is Kind.REPLACE and entry.lane is Lane.EDITS
+        is_replacement = entry.kind is Kind.REPLACE and entry.index is EntryIndex.EDITS
         if entry.kind is not Kind.MESSAGE and not is_replacement:
             return
         seq = edits.target(entry) if is_replacement else entry.seq
@@ -162,7 +165,7 @@ class Change:
     def _inherited(self, fork: Cursor) -> tuple[int, list[int]]:
         """Where a new fork has to be read from, and the earlier entries that its parent hides."""
         parent = self._cursor(fork.ancestry[-1][0]) if fork.ancestry else None
-        if parent is None or (parent.floor, parent.kept) != (fork.floor, fork.kept):
+        if parent is None or (parent.watermark, parent.kept) != (fork.watermark, fork.kept):
             return 1, []
         start = min(parent.upto, fork.ancestry[-1][1]) + 1
         versions = (fork.edits.get(seq, seq) for seq in parent.edits)
@@ -194,11 +197,11 @@ class Change:
 
 def _cursor_at(reader: Reader, old: Cursor | None) -> Cursor:
     edited = dict(old.edits) if old else {}
-    for entry in reader.lane(Lane.EDITS, old.upto + 1 if old else 1):
+    for entry in reader.indexed(EntryIndex.EDITS, old.upto + 1 if old else 1):
         if edited.get(seq := edits.target(entry)) != 0:
             edited[seq] = entry.seq if entry.kind is Kind.REPLACE else 0
     edited = {seq: version for seq, version in edited.items() if reader.shows(seq)}
     meta, head = reader.meta, reader.head
     return Cursor(
-        meta.id, meta.ancestry, reader.upto, head.floor, reader.kept, edited, head.revision
+        meta.id, meta.ancestry, reader.upto, head.watermark, reader.kept, edited, head.revision
     )

@@ -11,7 +11,7 @@ class Cursor(msgspec.Struct, array_like=True, frozen=True):
     id: str
     ancestry: tuple[tuple[bytes, _Number], ...]
     upto: _Number
-    floor: _Number
+    watermark: _Number
     kept: frozenset[_Number]
     edits: dict[_Number, _Number]
     """For each edited message, the entry that replaces it, or 0 if it was withdrawn."""
@@ -26,6 +26,6 @@ class Cursor(msgspec.Struct, array_like=True, frozen=True):
         return (
             version <= self.upto
             and self.edits.get(seq, seq) == version
-            and (seq >= self.floor or seq in self.kept)
+            and (seq >= self.watermark or seq in self.kept)
             and self.holder(log, version) == holder
         )

@@ -8,8 +8,8 @@ from typing import Final
 
 import numpy as np
 
-from threadkeep._log import clock
 from threadkeep._search.segments import Array
+from threadkeep._storage import clock
 
 DAY: Final = 86_400 * clock.SECOND
 _EPOCH: Final = date(1970, 1, 1)

@@ -9,13 +9,13 @@ from typing import Final
 import numpy as np
 
 from threadkeep._errors import CorruptionError, MissingExtraError, ModelError, ThreadkeepError
-from threadkeep._log.database import attempts
 from threadkeep._search.embedders import Embedder
 from threadkeep._search.index import Index, MovedOnError
 from threadkeep._search.remote import Outline, Remote
 from threadkeep._search.segments import TOOL, Array, Column, Segment
 from threadkeep._search.snapshot import Item, Snapshot
 from threadkeep._search.vectors import DONE, REFUSED, Maker, Nearness, Vectors, quantize, unit_rows
+from threadkeep._storage.database import attempts
 
 _logger = logging.getLogger("threadkeep.search")
 _BATCH: Final = 64

@@ -9,13 +9,12 @@ import numpy as np
 
 from threadkeep._errors import ModelError, NotFoundError
 from threadkeep._formats.record import Record
-from threadkeep._log import clock, delegations, edits, keys
-from threadkeep._log.database import Database, attempts
+from threadkeep._jobs.queue import Claim
+from threadkeep._log import delegations, edits
 from threadkeep._log.entries import Kind
-from threadkeep._log.jobs import Claim
-from threadkeep._log.log import Log
 from threadkeep._log.reader import Reader
-from threadkeep._log.spaces import ErasedError, Space, find_space, open_space
+from threadkeep._log.writer import Log
+from threadkeep._namespaces.namespaces import ErasedError, Namespace, find_namespace, open_namespace
 from threadkeep._search import documents, passages, ranking, relevance, rows, selecting, turns
 from threadkeep._search.cache import Cache
 from threadkeep._search.catching_up import CatchUp
@@ -30,10 +29,12 @@ from threadkeep._search.selecting import Selection
 from threadkeep._search.snapshot import Snapshot
 from threadkeep._search.texts import Source, Texts
 from threadkeep._search.vectors import DONE, REFUSED, Vectors
+from threadkeep._storage import clock, keys
+from threadkeep._storage.database import Database, attempts
 
 _logger = logging.getLogger("threadkeep.search")
 
-EmbedLater = Callable[[Space], None]
+EmbedLater = Callable[[Namespace], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,13 +97,13 @@ class Engine:
 
     def find_in_session(self, log: Log, query: Query, at: int | None) -> Hits:
         owner = log.meta.home
-        space = None if log.meta.user is None else find_space(self._db, owner)
+        namespace = None if log.meta.user is None else find_namespace(self._db, owner)
 
         def build(reader: Reader) -> _View:
-            index = self._new_index(space, self._fingerprint())
+            index = self._new_index(namespace, self._fingerprint())
             snapshot, done = index.snapshot, False
             while not done:
-                change = Change(snapshot, space, self._mask)
+                change = Change(snapshot, namespace, self._mask)
                 done = change.read_session(log.key, reader)
                 snapshot = Snapshot(snapshot.names, index.changed(change, in_one_commit=False)[0])
             return _View(owner, index, snapshot)
@@ -124,9 +125,9 @@ class Engine:
             reach = Reach.PRIVATE if delegations.is_private(reader) else one.reach
             return Said(one.text, one.speaker, found.original.at, found.original.offset, reach)
 
-        if space := None if log.meta.user is None else find_space(self._db, log.meta.home):
+        if namespace := None if log.meta.user is None else find_namespace(self._db, log.meta.home):
             mark = rows.SUPPRESSED + documents.origin(log.key, log.meta, seq) + keys.number(seq)
-            if self._db.get(space.partition, mark):
+            if self._db.get(namespace.partition, mark):
                 return None
         try:
             return log.read(read)
@@ -139,9 +140,9 @@ class Engine:
             self._queue_pending(view, self._own(view), embed_later)
 
     def reset(self, owner: bytes) -> None:
-        if space := find_space(self._db, owner):
+        if namespace := find_namespace(self._db, owner):
             self.cache.evict(owner)
-            self._new_index(space, self._fingerprint()).reset()
+            self._new_index(namespace, self._fingerprint()).reset()
 
     def status(self, owner: bytes) -> Status:
         view = self._view(owner, False)
@@ -160,15 +161,15 @@ class Engine:
     def embed(self, claim: Claim) -> None:
         assert self._embedding
         owner = self._db.get(claim.slot.home, rows.OWNER)
-        space = find_space(self._db, owner) if owner else None
-        if space is None or space.partition != claim.slot.home:
+        namespace = find_namespace(self._db, owner) if owner else None
+        if namespace is None or namespace.partition != claim.slot.home:
             return
         with suppress(ErasedError):
-            view = self._view(space.owner, True)
+            view = self._view(namespace.owner, True)
             self._embedding.fill(view.index, view.snapshot, view.vectors)
             with suppress(MovedOnError):  # the next search queues what is left
                 view.index.send_vectors()
-        self.cache.weigh(space.owner)
+        self.cache.weigh(namespace.owner)
 
     def _ranked(
         self, view: _View, query: Query, text: str, vector: Array | None, selection: Selection
@@ -196,13 +197,13 @@ class Engine:
         raise AssertionError("attempts() ends by raising")
 
     def _caught_up(self, owner: bytes, write: bool, unwanted: Sequence[Span]) -> _View:
-        space, mask = find_space(self._db, owner), self._fingerprint()
-        if space is None and write and next(self._db.scan(owner, keys.MEMBER, page=1), None):
-            space = open_space(self._db, owner)
-        if space is None:
+        namespace, mask = find_namespace(self._db, owner), self._fingerprint()
+        if namespace is None and write and next(self._db.scan(owner, keys.MEMBER, page=1), None):
+            namespace = open_namespace(self._db, owner)
+        if namespace is None:
             index = self._new_index(None, mask)
         else:
-            index = self.cache.get(space, mask, lambda: self._new_index(space, mask))
+            index = self.cache.get(namespace, mask, lambda: self._new_index(namespace, mask))
         with index.lock:
             run = CatchUp(self._db, owner, index, self._mask, write)
             snapshot = run.run(unwanted)
@@ -217,9 +218,9 @@ class Engine:
         self.cache.weigh(owner)
         return _View(owner, index, snapshot, vectors, tuple(run.damaged.values()))
 
-    def _new_index(self, space: Space | None, mask: str) -> Index:
-        texts = Texts(self._db, space.partition if space else None, self._mask)
-        return Index(space, texts, mask)
+    def _new_index(self, namespace: Namespace | None, mask: str) -> Index:
+        texts = Texts(self._db, namespace.partition if namespace else None, self._mask)
+        return Index(namespace, texts, mask)
 
     def _own(self, view: _View) -> Sequence[Vectors | None]:
         """If a function fails to show what it does, no vector is known to be its own."""
@@ -234,6 +235,6 @@ class Engine:
     ) -> None:
         remote = view.index.remote
         waits = (pending_states(view.snapshot, own) != DONE).any()
-        if view.index.space and (waits or (remote and remote.newly_lacks(view.snapshot.parts))):
+        if view.index.namespace and (waits or (remote and remote.newly_lacks(view.snapshot.parts))):
             with suppress(ErasedError):
-                embed_later(view.index.space)
+                embed_later(view.index.namespace)

@@ -6,10 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Final
 
-from threadkeep._backends.port import ANY, Delete, Operation, Put
 from threadkeep._errors import CorruptionError
-from threadkeep._log.database import damaged
-from threadkeep._log.spaces import Space
+from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search import rows, vectors
 from threadkeep._search.changes import Change
 from threadkeep._search.layout import Layout
@@ -20,6 +18,8 @@ from threadkeep._search.snapshot import Part, Snapshot
 from threadkeep._search.terms import analyzer
 from threadkeep._search.texts import Texts
 from threadkeep._search.vectors import Vectors
+from threadkeep._storage.database import damaged
+from threadkeep._storage.port import ANY, Delete, Operation, Put
 
 # These keep a commit within the backends' limit on operations.
 _MOST_REWRITTEN: Final = 8
@@ -37,16 +37,16 @@ class IndexDamagedError(CorruptionError):
 class Index:
     """Hold `lock` to load or change it. `snapshot` may be searched without."""
 
-    def __init__(self, space: Space | None, texts: Texts, mask: str) -> None:
+    def __init__(self, namespace: Namespace | None, texts: Texts, mask: str) -> None:
         self.mask = mask
-        self.space = space
+        self.namespace = namespace
         self.texts = texts
         self.lock = threading.RLock()
         self.snapshot = Snapshot(Names())
         self.layout: Layout | None = None  # of the snapshot last searched
         self._vectors: dict[bytes, Vectors] = {}
-        candidates = space and getattr(space.db.backend, "_candidates", None)
-        self.remote = Remote(candidates, space) if space and candidates else None
+        candidates = namespace and getattr(namespace.db.backend, "_candidates", None)
+        self.remote = Remote(candidates, namespace) if namespace and candidates else None
 
     @property
     def size(self) -> int:
@@ -57,7 +57,7 @@ class Index:
 
     def refresh(self) -> Snapshot:
         """Read only the segments that this process lacks."""
-        unchanged = self.space is None or self._read([rows.VERSION])[0] == self.snapshot.version
+        unchanged = self.namespace is None or self._read([rows.VERSION])[0] == self.snapshot.version
         self.texts.expire(index_is_unchanged=unchanged)
         if unchanged:
             return self.snapshot
@@ -144,8 +144,8 @@ class Index:
 
     def store(self, parts: Sequence[Part], complete: bool, also: Sequence[Operation] = ()) -> bool:
         """Commit these as the index. False if another writer was first, or `also` fails."""
-        assert self.space
-        old, partition = self.snapshot, self.space.partition
+        assert self.namespace
+        old, partition = self.snapshot, self.namespace.partition
         new = Snapshot(old.names, parts, os.urandom(8), complete)
         operations = self._swap(new, old.version)
         before, after = _rows(old.parts), _rows(parts)
@@ -154,24 +154,24 @@ class Index:
             data = after[key].encode(old.names) if is_segment else self._vectors[key[1:]].encode()
             operations.append(Put(partition, key, data))
         operations += (Delete(partition, key) for key in before.keys() - after.keys())
-        if stored := self.space.commit([*operations, *also]):
+        if stored := self.namespace.commit([*operations, *also]):
             self._adopt(new)
         return stored
 
     def reset(self) -> None:
         """Empty it. The rows go after the manifest, and `sweep` gets them if this is stopped."""
-        assert self.space
+        assert self.namespace
         empty = Snapshot(self.snapshot.names, (), os.urandom(8))
         swap = self._swap(empty, None)
         swap[0].expect = ANY
-        self.space.commit(swap)
+        self.namespace.commit(swap)
         self.texts.expire(index_is_unchanged=False)
         self._adopt(empty)
 
     def sweep(self) -> None:
         """Remove the rows that the manifest does not list, without reading them as data."""
-        assert self.space
-        db, partition = self.space.db, self.space.partition
+        assert self.namespace
+        db, partition = self.namespace.db, self.namespace.partition
         parts = self.snapshot.parts
         listed = _rows(parts)
         for prefix in (rows.SEGMENT, rows.VECTORS):
@@ -181,12 +181,12 @@ class Index:
                     raise MovedOnError
 
     def _swap(self, new: Snapshot, old_version: bytes | None) -> list[Operation]:
-        assert self.space and new.version
+        assert self.namespace and new.version
         names = [(part.segment.name, part.vectors) for part in new.parts]
         manifest = Manifest(LAYOUT, new.version, new.complete, names, self.mask, analyzer())
         return [
-            Put(self.space.partition, rows.VERSION, new.version, old_version),
-            Put(self.space.partition, rows.MANIFEST, manifest.encode()),
+            Put(self.namespace.partition, rows.VERSION, new.version, old_version),
+            Put(self.namespace.partition, rows.MANIFEST, manifest.encode()),
         ]
 
     def _merged(self, parts: Iterable[Part]) -> list[Part]:
@@ -211,9 +211,9 @@ class Index:
         return snapshot
 
     def _read(self, row_keys: Sequence[bytes]) -> list[bytes | None]:
-        assert self.space
+        assert self.namespace
         with _derived():
-            return self.space.db.get_many([(self.space.partition, key) for key in row_keys])
+            return self.namespace.db.get_many([(self.namespace.partition, key) for key in row_keys])
 
     def _require(self, prefix: bytes, names: Sequence[bytes], version: bytes | None) -> list[bytes]:
         found = [data for data in self._read([prefix + name for name in names]) if data]

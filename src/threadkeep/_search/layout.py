@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from threadkeep._log import clock
 from threadkeep._search.dates import DAY
 from threadkeep._search.passages import Trait
 from threadkeep._search.query import Reach
 from threadkeep._search.segments import DOCUMENT, TOOL, Array, Column
 from threadkeep._search.snapshot import Snapshot
 from threadkeep._search.terms import query_words
+from threadkeep._storage import clock
 
 
 class Layout:

@@ -5,7 +5,7 @@ from typing import Final
 import msgspec
 
 from threadkeep._errors import VersionError
-from threadkeep._log.values import read_struct
+from threadkeep._storage.codec import read_struct
 
 LAYOUT: Final = 2
 """Raise it with any change to passages, segments or vectors. An older index is then made again."""

@@ -10,14 +10,14 @@ from typing import Final
 import msgspec
 import numpy as np
 
-from threadkeep._backends.port import CandidateSearch
 from threadkeep._errors import CorruptionError
-from threadkeep._log.spaces import Space
-from threadkeep._log.values import read_struct
+from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search import rows
 from threadkeep._search.segments import Array
 from threadkeep._search.snapshot import Part
 from threadkeep._search.vectors import Maker, Vectors
+from threadkeep._storage.codec import read_struct
+from threadkeep._storage.port import CandidateSearch
 
 LEAST_PASSAGES = 20_000
 LEAST_IN_SEGMENT = 1_024  # smaller ones are soon merged, and quick to load
@@ -43,9 +43,9 @@ class _Label(msgspec.Struct, array_like=True):
 class Remote:
     """One index's copies."""
 
-    def __init__(self, search: CandidateSearch, space: Space) -> None:
+    def __init__(self, search: CandidateSearch, namespace: Namespace) -> None:
         self._search = search
-        self._partition = space.partition
+        self._partition = namespace.partition
         self._outlines: dict[bytes, Outline] | None = None
         self._sent: set[bytes] = set()
         self._asked: set[bytes | None] = set()

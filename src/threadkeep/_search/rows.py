@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Final
 
-from threadkeep._log import keys
-from threadkeep._log.database import Database, retrying
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database, retrying
 
 # What the index is built from. A rebuild keeps these.
 DOCUMENT: Final = b"d"  # + the document's key

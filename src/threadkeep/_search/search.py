@@ -4,16 +4,17 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
-from threadkeep._backends.port import Operation, Put
 from threadkeep._errors import InputError
-from threadkeep._log import jobs, keys
-from threadkeep._log.database import Database
-from threadkeep._log.log import Effects, Log
-from threadkeep._log.spaces import Space, find_space, open_space
-from threadkeep._log.worker import Handler
+from threadkeep._jobs import queue
+from threadkeep._jobs.worker import Handler
+from threadkeep._log.writer import Effects, Log
+from threadkeep._namespaces.namespaces import Namespace, find_namespace, open_namespace
 from threadkeep._search import rows
 from threadkeep._search.embedders import Embed, to_embedder
 from threadkeep._search.query import Hits, Mask, Query, Reranker, Said, Status
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database
+from threadkeep._storage.port import Operation, Put
 
 if TYPE_CHECKING:
     from threadkeep._search.engine import Engine
@@ -59,14 +60,16 @@ class Search:
         named in `Hits.damaged`; the rest are searched. If the embedder or the reranker fails, that
         is logged and the search goes on without it.
         """
-        return self._engine.find(owners, query, write, self._embed_space_later)
+        return self._engine.find(owners, query, write, self._embed_later)
 
     def has_more_than(self, owner: bytes, log: bytes) -> bool:
         """Whether the owner has a document, or any session but this one. It loads no index."""
         if any(key != log for key, _ in self._db.scan(owner, keys.MEMBER, page=2)):
             return True
-        space = find_space(self._db, owner)
-        return bool(space and next(self._db.scan(space.partition, rows.DOCUMENT, page=1), None))
+        namespace = find_namespace(self._db, owner)
+        return bool(
+            namespace and next(self._db.scan(namespace.partition, rows.DOCUMENT, page=1), None)
+        )
 
     def find_in_session(self, log: Log, query: Query, *, at: int | None = None) -> Hits:
         """Search one session by keyword, with an index made for the call. It writes nothing.
@@ -81,7 +84,7 @@ class Search:
 
     def catch_up(self, owner: bytes) -> None:
         """Index what is new, and remove from storage what was deleted, pruned or suppressed."""
-        self._engine.catch_up(owner, self._embed_space_later)
+        self._engine.catch_up(owner, self._embed_later)
 
     def rebuild(self, owner: bytes) -> None:
         """Make the index again. If stopped, a search resumes it."""
@@ -108,22 +111,22 @@ class Search:
             return None
 
         def enqueue(_: object) -> list[Operation]:
-            space = open_space(self._db, log.meta.home)
-            return [*self.embedding_operations(space), space.guard]
+            namespace = open_namespace(self._db, log.meta.home)
+            return [*self.embedding_operations(namespace), namespace.guard]
 
         return enqueue
 
-    def embedding_operations(self, space: Space) -> list[Operation]:
+    def embedding_operations(self, namespace: Namespace) -> list[Operation]:
         """Up to four operations that queue embedding. If their commit fails, ask afresh."""
         if self._embedder is None:
             return []
-        job = jobs.Slot(self._db, EMBED_JOB, space.partition).enqueue()
-        return [*job, Put(space.partition, rows.OWNER, space.owner)]
+        job = queue.Slot(self._db, EMBED_JOB, namespace.partition).enqueue()
+        return [*job, Put(namespace.partition, rows.OWNER, namespace.owner)]
 
-    def _embed_space_later(self, space: Space) -> None:
+    def _embed_later(self, namespace: Namespace) -> None:
         # A job that exists keeps its back-off, and one that has failed for good waits for a write.
-        if jobs.Slot(self._db, EMBED_JOB, space.partition).read() is None:
-            space.commit(self.embedding_operations(space))
+        if queue.Slot(self._db, EMBED_JOB, namespace.partition).read() is None:
+            namespace.commit(self.embedding_operations(namespace))
             self._wake()
 
     @cached_property

@@ -16,10 +16,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.database import damaged
-from threadkeep._log.values import pack, read_struct, unpack
 from threadkeep._search.cursors import Cursor
+from threadkeep._storage.codec import pack, read_struct, unpack
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.database import damaged
 
 Array: TypeAlias = NDArray[Any]
 

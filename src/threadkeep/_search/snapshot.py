@@ -110,8 +110,8 @@ class Snapshot:
             inside = (versions > low) & (versions <= min(last, cursor.upto))
             shown |= self.named(Column.HOLDER, [holder]) & inside
             low = max(low, last)
-        if cursor.floor:
-            shown &= (seqs >= cursor.floor) | np.isin(seqs, list(cursor.kept))
+        if cursor.watermark:
+            shown &= (seqs >= cursor.watermark) | np.isin(seqs, list(cursor.kept))
         if cursor.edits:
             shown &= np.where(
                 np.isin(seqs, list(cursor.edits)),

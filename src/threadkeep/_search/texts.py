@@ -8,8 +8,7 @@ from typing import Final
 
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._formats.record import Record
-from threadkeep._log import edits, keys
-from threadkeep._log.database import Database
+from threadkeep._log import edits
 from threadkeep._log.entries import Entry, Kind, read_row
 from threadkeep._log.head import Head, Meta
 from threadkeep._log.reader import Reader, read_head
@@ -17,6 +16,8 @@ from threadkeep._search import documents, passages, rows
 from threadkeep._search.passages import Passage
 from threadkeep._search.query import Mask
 from threadkeep._search.snapshot import Item, Snapshot
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database
 
 _MOST_BYTES: Final = 48 << 20
 _OVERHEAD: Final = 200

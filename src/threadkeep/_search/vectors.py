@@ -8,10 +8,10 @@ from typing import Annotated, Final
 import msgspec
 import numpy as np
 
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.database import damaged
-from threadkeep._log.values import read_struct
 from threadkeep._search.segments import Array
+from threadkeep._storage.codec import read_struct
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.database import damaged
 
 WAITING, DONE, REFUSED = range(3)
 _LEVELS: Final = 127

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 
+from threadkeep._admin import tokens
 from threadkeep._errors import InputError
-from threadkeep._log import keys
 from threadkeep._log.catalog import Named, require_id
-from threadkeep._log.database import Database
 from threadkeep._server.encoding import unescape
 from threadkeep._server.errors import HttpError, forbidden
 from threadkeep._server.oidc import Issuer
 from threadkeep._server.rates import MOST_CALLERS, RateLimit
 from threadkeep._server.settings import Settings
 from threadkeep._server.threads import on_thread
-from threadkeep._upkeep import tokens
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database
 
 USER_HEADER = "x-memory-user-id"
 # Its own header, so that no user's id can pass for the encoding of another's.

@@ -12,8 +12,8 @@ from threadkeep._api.store import Store
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._handover.packet import SECTIONS, Item, Packet, changed
 from threadkeep._handover.showing import shown_text
-from threadkeep._log import board, catalog
-from threadkeep._log.log import Log
+from threadkeep._log import catalog, pins
+from threadkeep._log.writer import Log
 from threadkeep._memory import forgetting, wording
 from threadkeep._memory.toolbox import Toolbox, _query, _results
 from threadkeep._memory.viewer import Viewer
@@ -154,7 +154,7 @@ class Tools:
         Args:
             session: The session's id.
         """
-        posted = self._session(session)._log.read(board.read_board)
+        posted = self._session(session)._log.read(pins.read_pins_and_notes)
         return "\n".join(map(shown_text, posted)) or "There are no notes."
 
     def handover(self, session: str, budget: int = 2_000, next_task: str | None = None) -> str:

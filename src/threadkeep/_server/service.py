@@ -22,11 +22,11 @@ from threadkeep._errors import NotFoundError
 from threadkeep._formats.parts import Media, Text
 from threadkeep._formats.record import to_records
 from threadkeep._formats.registry import FormatName, format_named
-from threadkeep._log import catalog, keys
-from threadkeep._log.entries import Lane
-from threadkeep._log.log import Log
+from threadkeep._log import catalog
+from threadkeep._log.entries import EntryIndex
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
 from threadkeep._memory.records import MemoryKind
 from threadkeep._memory.views import MemoryItem
 from threadkeep._server import visibility
@@ -36,6 +36,7 @@ from threadkeep._server.limits import Turns
 from threadkeep._server.metrics import Metrics
 from threadkeep._server.settings import Settings
 from threadkeep._server.threads import on_thread
+from threadkeep._storage import keys
 
 _CACHED_SESSIONS = 256
 _BY_DIGEST = re.compile("sha256-([0-9a-f]{64})")
@@ -93,7 +94,7 @@ class Service:
             known = self._reaches.get(session)
             if known is None or not reader.holds(known.mark):
                 known = _Reach(reader.mark._replace(seq=0), frozenset(), False)
-            new = reader.lane(Lane.INPUTS, known.mark.seq + 1)
+            new = reader.indexed(EntryIndex.INPUTS, known.mark.seq + 1)
             policies = [read_inputs(reader, entry).settings for entry in new]
             return _Reach(
                 reader.mark,

@@ -13,4 +13,4 @@ _executor = Executor()
 
 
 async def on_thread(work: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> T:
-    return await _executor.hop(partial(work, *arguments, **keywords))
+    return await _executor.run(partial(work, *arguments, **keywords))

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from threadkeep._api.page import Page
 from threadkeep._errors import NotFoundError
-from threadkeep._log import catalog, delegations, keys
-from threadkeep._log.database import Database
-from threadkeep._log.log import Log
+from threadkeep._log import catalog, delegations
+from threadkeep._log.writer import Log
 from threadkeep._plain import Json
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database
 
 T = TypeVar("T")
 

@@ -5,17 +5,19 @@ from collections.abc import Callable
 
 import msgspec
 
-from threadkeep._backends.port import Check, Put
 from threadkeep._context.folding import SummaryOrder
 from threadkeep._errors import ModelError, NotFoundError, SummaryError
-from threadkeep._log import catalog, jobs, keys
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.folds import Summary, last_fold
-from threadkeep._log.log import Log
+from threadkeep._jobs import queue
+from threadkeep._log import catalog
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import read_struct
+from threadkeep._log.summaries import Summary, last_fold
+from threadkeep._log.writer import Log
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import SyncRuntime, run_sync
+from threadkeep._storage import keys
+from threadkeep._storage.codec import read_struct
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.port import Check, Put
 from threadkeep._summaries.writer import Material, Writer, read_material
 
 JOB = "summary"
@@ -49,7 +51,7 @@ class BackgroundSummaries:
             fresh = _Placed(occasion, order(), placed.failure if placed else "")
             operations = [
                 Put(log.key, _ORDER, msgspec.msgpack.encode(fresh), stored),
-                *jobs.Slot(log.db, JOB, log.key).enqueue(),
+                *queue.Slot(log.db, JOB, log.key).enqueue(),
                 Check(log.key, keys.HEAD, reader.head.encode()),
             ]
             # If another writer got in between, the next request asks again.
@@ -61,7 +63,7 @@ class BackgroundSummaries:
         return read_struct(stored, _Placed).failure if stored else ""
 
 
-def run_job(model: Model, claim: jobs.Claim) -> None:
+def run_job(model: Model, claim: queue.Claim) -> None:
     for log, _ in catalog.load(claim.slot.db, [claim.slot.home]):
         try:
             _prepare(model, log, claim)
@@ -69,7 +71,7 @@ def run_job(model: Model, claim: jobs.Claim) -> None:
             return  # the session was deleted meanwhile
 
 
-def _prepare(model: Model, log: Log, claim: jobs.Claim) -> None:
+def _prepare(model: Model, log: Log, claim: queue.Claim) -> None:
     stored = log.db.get(log.key, _ORDER)
     if stored is None:
         return
@@ -97,7 +99,7 @@ def _prepare(model: Model, log: Log, claim: jobs.Claim) -> None:
     _report(log, claim, "")
 
 
-def _report(log: Log, claim: jobs.Claim, failure: str) -> None:
+def _report(log: Log, claim: queue.Claim, failure: str) -> None:
     failure = failure[:600].encode("utf-8", "replace").decode()
     while stored := log.db.get(log.key, _ORDER):
         new = msgspec.msgpack.encode(

@@ -17,10 +17,10 @@ from threadkeep._errors import ContextOverflowError, SummaryError
 from threadkeep._formats.parts import Usage
 from threadkeep._formats.record import Record
 from threadkeep._log import edits, spending
-from threadkeep._log.entries import Kind, Lane
-from threadkeep._log.folds import Claim, Source, Summary, current_claims
-from threadkeep._log.log import Log
+from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._log.summaries import Claim, Source, Summary, current_claims
+from threadkeep._log.writer import Log
 from threadkeep._models.completion import BadOutputError
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime
@@ -68,7 +68,7 @@ class Material:
 def read_material(reader: Reader, earlier: Summary | None, end: int) -> Material:
     start = earlier.end if earlier else 1
     covered = takewhile(lambda entry: entry.seq < end, reader.entries(start))
-    standing = edits.standing([*covered, *reader.lane(Lane.EDITS, end)], Kind.MESSAGE)
+    standing = edits.standing([*covered, *reader.indexed(EntryIndex.EDITS, end)], Kind.MESSAGE)
     found = [
         _abridged(passage)
         for one in standing

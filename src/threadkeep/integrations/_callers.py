@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from threadkeep._errors import ConflictError
 from threadkeep._log import catalog, delegations
-from threadkeep._log.log import Log
+from threadkeep._log.writer import Log
 
 
 class Caller(NamedTuple):

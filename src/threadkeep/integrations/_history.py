@@ -12,10 +12,10 @@ from threadkeep._api.resources import Resources
 from threadkeep._api.session import Session
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
-from threadkeep._log.entries import Entry, Kind, Lane
+from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
-from threadkeep._log.values import pack, unpack
+from threadkeep._storage.codec import pack, unpack
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ class History:
         for entry in reader.entries(self._upto + 1):
             if entry.kind is Kind.MESSAGE:
                 self._keep(entry, _whole(reader.body(entry)) if entry.blobs else entry.body)
-            elif entry.lane is Lane.EDITS and (seq := edits.target(entry)) in messages:
+            elif entry.index is EntryIndex.EDITS and (seq := edits.target(entry)) in messages:
                 if entry.kind is Kind.WITHDRAW:
                     del messages[seq]
                 else:

@@ -23,11 +23,11 @@ from threadkeep._formats import parts
 from threadkeep._formats.base import Format
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
-from threadkeep._log.entries import Draft, Kind, Lane
+from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
 from threadkeep._log.state import Changes, draft_changes
-from threadkeep._log.values import pack_plain
+from threadkeep._storage.codec import pack_plain
 from threadkeep.integrations._history import RECENT, Stored
 from threadkeep.integrations._resuming import ResumedCalls
 
@@ -71,7 +71,7 @@ class Link:
             )
         self.awaited = AsyncSession(session, _EXECUTOR) if isinstance(session, Session) else session
         self.session = self.awaited._sync
-        self.hop = self.awaited._executor.hop
+        self.hop = self.awaited._executor.run
         self.framework = framework
         self.policy = policy or Policy()
         self.last_context: Context | None = None
@@ -210,7 +210,7 @@ class Turn:
             if self._has_lost(reader):
                 return False
             if reader.head.caller_seq > self._head and any(
-                entry.kind is Kind.MESSAGE or entry.lane is Lane.EDITS
+                entry.kind is Kind.MESSAGE or entry.index is EntryIndex.EDITS
                 for entry in reader.entries(self._head + 1)
             ):
                 return False
@@ -222,7 +222,7 @@ class Turn:
     def _has_lost(self, reader: Reader) -> bool:
         """Whether a failover took entries that the run saw. Pruning them is no reason to stop."""
         mark = self._mark
-        can_tell = mark and mark.nonce and mark.floor == reader.head.floor
+        can_tell = mark and mark.nonce and mark.watermark == reader.head.watermark
         return reader.upto < self._head or bool(can_tell and not reader.holds(mark))
 
     def require_alone(self) -> None:

@@ -12,8 +12,8 @@ from threadkeep._api.session import Session
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
 from threadkeep._formats.parts import Call, Opaque, Result
 from threadkeep._log import tool_runs
-from threadkeep._log.entries import Lane
-from threadkeep._log.tool_book import ToolRun
+from threadkeep._log.entries import EntryIndex
+from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.tool_runs import Ledger
 from threadkeep._plain import Json
 from threadkeep.integrations._history import History, Stored
@@ -79,7 +79,7 @@ class ResumedCalls:
     def keep_unknown(self, results: Sequence[Result]) -> None:
         """Call it before results are logged, so that a denial cannot hide a cut-off call."""
         session, said = self._session, {result.id: result.text for result in results}
-        if not (said and session._log.head().last_in(Lane.TOOLS)):
+        if not (said and session._log.head().last_in(EntryIndex.TOOLS)):
             return
 
         def defer(ledger: Ledger) -> list[ToolRun]:

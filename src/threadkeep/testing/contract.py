@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import pytest
 
-from threadkeep._backends.port import (
+from threadkeep._storage.port import (
     ANY,
     MAX_EXPECTED_BYTES,
     MAX_KEY_BYTES,

@@ -7,7 +7,7 @@ import pytest
 
 import threadkeep as tk
 from tests.integrations.frameworks.drivers import ALL, MAIN, MODELS, Chat, causes, look_up, said
-from threadkeep._log.database import Database
+from threadkeep._storage.database import Database
 from threadkeep.integrations._history import RECENT
 from threadkeep.testing import Reply, ToolCall
 

@@ -9,7 +9,7 @@ from langgraph.store.base import GetOp, ListNamespacesOp, MatchCondition, PutOp
 from langgraph.store.memory import InMemoryStore
 
 import threadkeep as tk
-from threadkeep._log import clock
+from threadkeep._storage import clock
 from threadkeep.integrations.langgraph import ThreadkeepStore
 
 LABELS = ["users", "mina", "jun", "a", "ab", "메모"]

@@ -277,7 +277,7 @@ def test_pruning_frees_what_only_old_checkpoints_held(store):
 
 
 def test_an_async_store_is_used_off_the_event_loop(sqlite_url, monkeypatch):
-    from threadkeep._backends.sqlite import SQLiteBackend
+    from threadkeep._storage.sqlite.backend import SQLiteBackend
 
     callers, run = set(), SQLiteBackend._run
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Final, Literal
 
 from threadkeep._api.memory_scope import Memory
-from threadkeep._log import clock, keys
-from threadkeep._memory.book import RECORD
 from threadkeep._memory.records import STATEMENTS, MemoryKind, Record, decode
+from threadkeep._memory.repository import RECORD
 from threadkeep._memory.words import words
 from threadkeep._plain import Json
 from threadkeep._server.foundry.scopes import StoreScope, missing
+from threadkeep._storage import clock, keys
 
 ItemKind = Literal["user_profile", "chat_summary", "procedural"]
 
@@ -64,21 +64,21 @@ def scan(
 
 def standing(scope: StoreScope, most: int) -> list[Record]:
     """What holds in any conversation: the profile, and the procedures."""
-    book = scope.read()
-    found = {record.id: record for record in book.standing("profile")}
+    repo = scope.read()
+    found = {record.id: record for record in repo.standing("profile")}
     for record in scan(scope, reverse=True):
         if len(found) >= most:
             break
         if record.kind in STATEMENTS:
             found.setdefault(record.id, record)
-    return _together(list(found.values()), book.standing("procedure"), most)
+    return _together(list(found.values()), repo.standing("procedure"), most)
 
 
 def relevant(scope: StoreScope, memory: Memory, query: str, most: int) -> list[Record]:
-    book, asked = scope.read(), words(query)
-    hits = book.load(hit.id for hit in memory.recall(query, limit=most) if hit.id)
+    repo, asked = scope.read(), words(query)
+    hits = repo.load(hit.id for hit in memory.recall(query, limit=most) if hit.id)
     # The index leaves procedures out, since a request gets them whole.
-    shared = [(len(asked & words(rule.text)), rule) for rule in book.standing("procedure")]
+    shared = [(len(asked & words(rule.text)), rule) for rule in repo.standing("procedure")]
     rules = [rule for count, rule in sorted(shared, key=lambda pair: -pair[0]) if count]
     return _together(hits, rules, most)
 

@@ -6,29 +6,31 @@ from typing import Final
 
 from threadkeep._api.resources import Resources
 from threadkeep._api.session import Session
-from threadkeep._backends.urls import connect
 from threadkeep._errors import InputError, ModelError, ThreadkeepError
 from threadkeep._formats.parts import Usage
-from threadkeep._log import catalog, clock, jobs, keys
-from threadkeep._log.database import Database
+from threadkeep._jobs import queue
+from threadkeep._jobs.worker import Handler, Worker
+from threadkeep._log import catalog
 from threadkeep._log.head import Head, Meta
-from threadkeep._log.log import Log
-from threadkeep._log.spaces import ErasedError
-from threadkeep._log.worker import Handler, Worker
-from threadkeep._memory.book import CURSOR, MOST_CHARS
+from threadkeep._log.writer import Log
 from threadkeep._memory.learning import Learner
 from threadkeep._memory.procedures import MOST_RULES
 from threadkeep._memory.records import MemoryKind
+from threadkeep._memory.repository import CURSOR, MOST_CHARS
 from threadkeep._memory.settings import Learning
 from threadkeep._memory.views import MemoryChange
 from threadkeep._models.completion import total_usage
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import SyncRuntime, run_sync
+from threadkeep._namespaces.namespaces import ErasedError
 from threadkeep._server.errors import describe
 from threadkeep._server.foundry import stores, updates
 from threadkeep._server.foundry.scopes import Scopes, StoreScope, names_in
 from threadkeep._server.foundry.stores import MemoryStore
 from threadkeep._server.foundry.updates import OperationKind, Said, Update
+from threadkeep._storage import clock, keys
+from threadkeep._storage.database import Database
+from threadkeep._storage.urls import connect
 
 _MOST_TRIES = 3
 _MODEL_CALLS_AT_ONCE = 4
@@ -72,10 +74,10 @@ class Processor:
             )
         return model
 
-    def _remove(self, claim: jobs.Claim) -> None:
+    def _remove(self, claim: queue.Claim) -> None:
         stores.remove_scopes(self._resources.db, self._resources.search, claim.slot.home)
 
-    def _run(self, claim: jobs.Claim) -> None:
+    def _run(self, claim: queue.Claim) -> None:
         db = self._resources.db
         if (names := names_in(db, claim.slot.home)) and (store := stores.find(db, names[0])):
             scopes = Scopes(self._resources, store)

@@ -6,7 +6,6 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._log import clock
 from threadkeep._plain import Json
 from threadkeep._server.foundry import items, stores, updates, wire
 from threadkeep._server.foundry.items import ItemKind
@@ -15,6 +14,7 @@ from threadkeep._server.foundry.scopes import Scopes, missing, resolve
 from threadkeep._server.foundry.wire import Paging
 from threadkeep._server.routing import Router
 from threadkeep._server.service import Call, Calling
+from threadkeep._storage import clock
 
 _DEFAULT_DELAY = 300
 _DEFAULT_MEMORIES = 10
@@ -74,8 +74,10 @@ def update_memories(call: Calling, processor: Processing, name: str, body: wire.
 def delete_scope(call: Calling, name: str, body: wire.InScope) -> Json:
     """Remove a scope's memories, index and updates. It cannot be undone."""
     scope_name, scopes = resolve(call.caller, body.scope), _scopes(call, name)
-    annex = scopes.annex(scope_name)
-    stores.erase(annex.db, scopes.resources.search, [annex] if annex.is_listed() else [])
+    subnamespace = scopes.subnamespace(scope_name)
+    stores.erase(
+        subnamespace.db, scopes.resources.search, [subnamespace] if subnamespace.is_listed() else []
+    )
     deleted = {"object": "memory_store.scope.deleted", "deleted": True}
     return deleted | {"name": name, "scope": scope_name}
 

@@ -7,40 +7,41 @@ from typing import Final
 from threadkeep._api.memory_scope import Author, Memory
 from threadkeep._api.resources import Resources
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._log import annexes, keys
-from threadkeep._log.annexes import Annex
 from threadkeep._log.catalog import require_id
-from threadkeep._log.database import Database, attempts
-from threadkeep._log.spaces import Space, find_space
-from threadkeep._memory.book import Book, Scope
+from threadkeep._memory.repository import Repository, Scope
+from threadkeep._namespaces import subnamespaces
+from threadkeep._namespaces.namespaces import Namespace, find_namespace
+from threadkeep._namespaces.subnamespaces import Subnamespace
 from threadkeep._server.access import Caller
 from threadkeep._server.errors import forbidden
 from threadkeep._server.foundry import stores
 from threadkeep._server.foundry.stores import MemoryStore
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database, attempts
 
 CALLERS_USER: Final = "{{$userId}}"
-_PUBLIC_ID = re.compile(f"([a-z]+)_([0-9a-f]{{17}})([0-9a-f]{{{2 * annexes.TAG_BYTES}}})")
+_PUBLIC_ID = re.compile(f"([a-z]+)_([0-9a-f]{{17}})([0-9a-f]{{{2 * subnamespaces.TAG_BYTES}}})")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoreScope(Scope):
     """Tied to one space, so that work which outlives the scope's deletion writes nothing."""
 
-    space: Space
+    space: Namespace
 
     @property
     def owner(self) -> bytes:
         return self.space.owner
 
-    def read(self) -> Book:
-        return Book(self.space)
+    def read(self) -> Repository:
+        return Repository(self.space)
 
-    def open(self) -> Space:
+    def open(self) -> Namespace:
         return self.space
 
     def public_id(self, prefix: str, id: str) -> str:
         """Requests for one item or update name no scope, so the id has to."""
-        return f"{prefix}_{id}{self.owner[-annexes.TAG_BYTES :].hex()}"
+        return f"{prefix}_{id}{self.owner[-subnamespaces.TAG_BYTES :].hex()}"
 
     def own_id(self, prefix: str, public_id: str) -> str | None:
         """The reverse, or None for an id that is not this scope's."""
@@ -61,11 +62,11 @@ class Scopes:
         self.resources = resources
         self.store = store
 
-    def annex(self, name: str) -> Annex:
-        return Annex(self.resources.db, self.store.partition, keys.user(name))
+    def subnamespace(self, name: str) -> Subnamespace:
+        return Subnamespace(self.resources.db, self.store.partition, keys.user(name))
 
     def find(self, name: str) -> StoreScope | None:
-        space = self.annex(name).find()
+        space = self.subnamespace(name).find()
         return StoreScope(self.resources.memory, name, True, space=space) if space else None
 
     def open(self, name: str) -> StoreScope:
@@ -73,15 +74,17 @@ class Scopes:
             if scope := self.find(name):
                 return scope
             exists = stores.unchanged(self.resources.db, self.store)
-            self.annex(name).start({"memory_store": self.store.name, "scope": name}, [exists])
+            self.subnamespace(name).start(
+                {"memory_store": self.store.name, "scope": name}, [exists]
+            )
         raise AssertionError("attempts() ends by raising")
 
     def locate(self, caller: Caller, prefix: str, public_id: str) -> tuple[StoreScope, str]:
         """Its scope, and its id there. Another user's or store's is the same as a missing one."""
         db, parts = self.resources.db, _PUBLIC_ID.fullmatch(public_id)
         if parts and parts[1] == prefix:
-            space = find_space(db, annexes.owner_of(bytes.fromhex(parts[3])))
-            label = space and annexes.read_label(db, space.partition)
+            space = find_namespace(db, subnamespaces.owner_of(bytes.fromhex(parts[3])))
+            label = space and subnamespaces.read_label(db, space.partition)
             scope = self.find(label["scope"]) if label else None
             if scope and scope.space == space and _may_reach(caller, scope.name):
                 return scope, parts[2]
@@ -105,7 +108,7 @@ def resolve(caller: Caller, given: str) -> str:
 
 def names_in(db: Database, partition: bytes) -> tuple[str, str] | None:
     """The store and the scope that a space is for."""
-    label = annexes.read_label(db, partition)
+    label = subnamespaces.read_label(db, partition)
     return (label["memory_store"], label["scope"]) if label else None
 
 

@@ -5,12 +5,14 @@ from typing import Final
 
 import msgspec
 
-from threadkeep._backends.port import Check, Delete, Put
 from threadkeep._errors import ConflictError, InputError, NotFoundError
-from threadkeep._log import annexes, clock, jobs, keys
-from threadkeep._log.database import Database, attempts, retrying
+from threadkeep._jobs import queue
 from threadkeep._memory.records import decode, encode, new_id
+from threadkeep._namespaces import subnamespaces
 from threadkeep._search.search import Search
+from threadkeep._storage import clock, keys
+from threadkeep._storage.database import Database, attempts, retrying
+from threadkeep._storage.port import Check, Delete, Put
 
 REMOVAL_JOB: Final = "foundry-removal"
 
@@ -102,21 +104,21 @@ def delete(db: Database, search: Search, name: str) -> None:
     """The store is gone at the first commit. If the rest is interrupted, a job finishes it."""
     for _ in attempts("a memory store"):
         held = unchanged(db, get(db, name))
-        job = jobs.Slot(db, REMOVAL_JOB, held.partition).enqueue(_REMOVAL_TAKEN_OVER)
+        job = queue.Slot(db, REMOVAL_JOB, held.partition).enqueue(_REMOVAL_TAKEN_OVER)
         if db.commit([Delete(held.partition, held.key, held.expect), Delete(*_place(name)), *job]):
             remove_scopes(db, search, held.partition)
-            jobs.discard(db, held.partition)
+            queue.discard(db, held.partition)
             return
 
 
 def remove_scopes(db: Database, search: Search, partition: bytes) -> None:
-    erase(db, search, annexes.of_holder(db, partition))
+    erase(db, search, subnamespaces.of_holder(db, partition))
 
 
-def erase(db: Database, search: Search, scopes: list[annexes.Annex]) -> None:
-    for annex in scopes:
-        annex.erase()
-        search.evict(annex.owner)
+def erase(db: Database, search: Search, scopes: list[subnamespaces.Subnamespace]) -> None:
+    for subnamespace in scopes:
+        subnamespace.erase()
+        search.evict(subnamespace.owner)
     if scopes:
         retrying(db.backend.scrub)
 

@@ -12,10 +12,11 @@ from typing import Final, Literal
 import msgspec
 
 from threadkeep._formats.parts import Usage
-from threadkeep._log import clock, jobs
-from threadkeep._memory.book import Book, Edit
+from threadkeep._jobs import queue as jobs
 from threadkeep._memory.records import decode, encode, new_id
+from threadkeep._memory.repository import Edit, Repository
 from threadkeep._server.foundry.scopes import StoreScope
+from threadkeep._storage import clock
 
 JOB: Final = "foundry-update"
 PREFIX: Final = "update"
@@ -58,13 +59,13 @@ class _Queue(msgspec.Struct, frozen=True):
     waiting: str | None = None
 
 
-def find(book: Book, id: str | None) -> Update | None:
-    stored = book.row(_UPDATE + id.encode()) if id else None
+def find(repo: Repository, id: str | None) -> Update | None:
+    stored = repo.row(_UPDATE + id.encode()) if id else None
     return None if stored is None else decode(stored, Update)
 
 
-def messages(book: Book, id: str) -> list[Said]:
-    stored = book.row(_MESSAGES + id.encode())
+def messages(repo: Repository, id: str) -> list[Said]:
+    stored = repo.row(_MESSAGES + id.encode())
     return [] if stored is None else decode(stored, list[Said])
 
 
@@ -155,17 +156,17 @@ def _put(edit: Edit, update: Update) -> Update:
     return update
 
 
-def _queue(book: Book) -> _Queue:
+def _queue(repo: Repository) -> _Queue:
     """As of now. Once its delay is over an update is not superseded, however busy the workers."""
-    stored = book.row(_QUEUE)
+    stored = repo.row(_QUEUE)
     queue = _Queue() if stored is None else decode(stored, _Queue)
-    if (waiting := find(book, queue.waiting)) and waiting.due <= clock.now():
+    if (waiting := find(repo, queue.waiting)) and waiting.due <= clock.now():
         return _Queue((*queue.due, waiting.id))
     return queue
 
 
 def _slot(edit: Edit) -> jobs.Slot:
-    return jobs.Slot(edit.space.db, JOB, edit.space.partition)
+    return jobs.Slot(edit.namespace.db, JOB, edit.namespace.partition)
 
 
 def _schedule(edit: Edit, update: Update) -> None:

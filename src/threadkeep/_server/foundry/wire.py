@@ -11,7 +11,6 @@ from pydantic import ConfigDict, Field
 
 from threadkeep._errors import InputError
 from threadkeep._formats.parts import Usage
-from threadkeep._log import clock
 from threadkeep._plain import Json
 from threadkeep._server.foundry import items, updates
 from threadkeep._server.foundry.items import ItemKind
@@ -19,6 +18,7 @@ from threadkeep._server.foundry.scopes import StoreScope
 from threadkeep._server.foundry.stores import MemoryStore
 from threadkeep._server.foundry.updates import Update
 from threadkeep._server.routing import Arguments
+from threadkeep._storage import clock
 
 Items = str | list[dict[str, Any]] | None
 Seconds = Annotated[int, Field(ge=0, lt=2**32)]
@@ -161,12 +161,12 @@ def show_update(scope: StoreScope, update: Update) -> Json:
     if update.error:
         shown["error"] = dict(zip(("code", "message"), update.error, strict=True))
     if update.status == "completed":
-        book = scope.read()
-        book.load(id for _, id in update.operations)
+        repo = scope.read()
+        repo.load(id for _, id in update.operations)
         operations = [
             {"kind": kind, "memory_item": items.show(scope, record)}
             for kind, id in update.operations
-            if (record := book.find(id))
+            if (record := repo.find(id))
         ]
         shown["result"] = {"memory_operations": operations, "usage": show_usage(update.usage)}
     return shown

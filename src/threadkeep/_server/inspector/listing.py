@@ -6,13 +6,14 @@ from itertools import islice
 from threadkeep._api.session import Session
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._formats.record import Record
-from threadkeep._log import catalog, edits, keys
-from threadkeep._log.entries import Kind, Lane
+from threadkeep._log import catalog, edits
+from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._plain import Json
 from threadkeep._server.routing import Paged
 from threadkeep._server.service import Call, reference
 from threadkeep._server.v1.sessions import view
+from threadkeep._storage import keys
 
 _PAGE = 50
 _PAGES_SEARCHED = 20
@@ -44,9 +45,9 @@ def outline(call: Call, session: Session) -> Json:
     return {
         **asdict(view(session)),
         "base": log.meta.base,
-        "floor": reader.head.floor,
+        "floor": reader.head.watermark,
         "parent_ref": log.meta.parent and reference(log.meta.parent),
-        "resumed": bool(reader.head.last_in(Lane.HANDOVER)),
+        "resumed": bool(reader.head.last_in(EntryIndex.HANDOVER)),
         "forks": [
             {"id": fork.meta.id, "ref": reference(fork.meta.id), "at": fork.meta.base}
             for fork, head in catalog.load(log.db, branches)
@@ -67,7 +68,7 @@ def _opening_of(call: Call, session_id: str, user: str | None) -> str:
 def _opening(reader: Reader) -> str:
     """The user's first words as they stand, since an edit may have redacted them."""
     first = islice(reader.entries(), _OPENING_WITHIN)
-    for found in edits.standing([*first, *reader.lane(Lane.EDITS)], Kind.MESSAGE):
+    for found in edits.standing([*first, *reader.indexed(EntryIndex.EDITS)], Kind.MESSAGE):
         message = Record.from_body(found.body(reader)).message
         if message.role == "user" and message.text:
             return message.text[:_OPENING_CHARS]

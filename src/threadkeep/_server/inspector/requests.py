@@ -84,7 +84,7 @@ def describe(session: Session, seq: int) -> Json | None:
 def _format_before(session: Session, seq: int) -> Format | None:
     """None if no request had been built by then, or pruning has taken what it was built from."""
     reader = session._log.reader()
-    inputs = last_inputs(reader.before(seq)) if seq > reader.head.floor else None
+    inputs = last_inputs(reader.before(seq)) if seq > reader.head.watermark else None
     return inputs.format if inputs else None
 
 

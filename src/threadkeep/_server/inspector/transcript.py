@@ -7,12 +7,13 @@ from threadkeep._context.recall import RecallEntry
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.wording import summary_text
 from threadkeep._formats.record import Record
-from threadkeep._log import clock, edits, state
-from threadkeep._log.entries import Entry, Kind, Lane
-from threadkeep._log.folds import read_fold
+from threadkeep._log import edits, state
+from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._log.summaries import read_fold
 from threadkeep._plain import Json
 from threadkeep._server.inspector.blocks import block, blocks_of, pretty
+from threadkeep._storage import clock
 
 _MOST_ROWS = 500
 _BLOCK_CHARS = 4_000
@@ -33,7 +34,11 @@ def whole(reader: Reader, seq: int) -> Json:
 
 
 def _rows(reader: Reader, entries: Iterable[Entry], start: int) -> list[Json]:
-    later = (entry for lane in (Lane.EDITS, Lane.BOARD) for entry in reader.lane(lane, start))
+    later = (
+        entry
+        for index in (EntryIndex.EDITS, EntryIndex.PINS)
+        for entry in reader.indexed(index, start)
+    )
     edited = {
         edits.target(edit): {"seq": edit.seq, "withdrawn": edit.kind is Kind.WITHDRAW}
         for edit in later
@@ -91,7 +96,7 @@ def _event(summary: str, detail: str = "", kind: str = "data") -> Json:
 
 def _content(reader: Reader, entry: Entry) -> Json:
     body = edits.content(reader, entry)
-    if entry.lane is Lane.BOARD:
+    if entry.index is EntryIndex.PINS:
         text = "\n".join(filter(None, (body["text"], body.get("reason"))))
         role = "pin" if entry.kind is Kind.PIN else "note"
         return {"role": role, "speaker": body.get("kind"), "blocks": [block("text", text)]}

@@ -9,12 +9,12 @@ from dataclasses import astuple, dataclass, replace
 from itertools import islice
 from typing import Any, Final, Literal
 
-from threadkeep._backends.port import Check, Put
 from threadkeep._errors import NotFoundError
-from threadkeep._log import clock, keys
-from threadkeep._log.compression import compress, expand
-from threadkeep._log.log import Log
-from threadkeep._log.values import pack, unpack
+from threadkeep._log.writer import Log
+from threadkeep._storage import clock, keys
+from threadkeep._storage.codec import pack, unpack
+from threadkeep._storage.compression import compress, expand
+from threadkeep._storage.port import Check, Put
 
 _LATEST: Final = keys.RUN + b"c"
 _RECORD: Final = keys.RUN + b"r"  # + the run

@@ -13,13 +13,14 @@ from threadkeep._api.aio import AsyncSession
 from threadkeep._api.executor import Executor
 from threadkeep._api.session import Session
 from threadkeep._errors import ConflictError, LeaseError, ThreadkeepError
-from threadkeep._log import catalog, keys
+from threadkeep._log import catalog
 from threadkeep._server.encoding import encode
 from threadkeep._server.errors import HttpError, describe
 from threadkeep._server.runs.hosts import Host, Step, Task
 from threadkeep._server.runs.journal import Event, Journal, Run, Status
 from threadkeep._server.service import Call, Service
 from threadkeep._server.settings import RUNS_A_USER
+from threadkeep._storage import keys
 
 _BATCH_SECONDS = 0.04
 _POLL_SECONDS = (0.03, 0.25)
@@ -33,7 +34,7 @@ class Runner:
         self._host = host
         self._settings = service.settings
         self._executor = Executor()
-        self._hop = self._executor.hop
+        self._in_executor = self._executor.run
         self._working: set[asyncio.Task[None]] = set()
         self._places: list[str | None] = []  # a run each; the user, if their own token began it
         service.metrics.runs.set_function(lambda: len(self._working))
@@ -52,8 +53,10 @@ class Runner:
         given = self._host.vet(call, given)
         task = Task(AsyncSession(session, self._executor), id, **given)
         steps = self._host.steps(task)
-        while (earlier := await self._hop(partial(journal.find, id))) is None:
-            await self._hop(session._log.head)  # or a deleted session would keep this looping
+        while (earlier := await self._in_executor(partial(journal.find, id))) is None:
+            await self._in_executor(
+                session._log.head
+            )  # or a deleted session would keep this looping
             latest = await self._require_idle(journal, but=id)
             if latest and latest.id == id:
                 continue  # a repeat of this request got there first
@@ -61,7 +64,7 @@ class Runner:
             claim = partial(journal.begin, id, given, latest)
             if run := await self._launch(call, journal, claim, steps):
                 return run
-        if await self._hop(partial(journal.input, earlier)) != given:
+        if await self._in_executor(partial(journal.input, earlier)) != given:
             raise ConflictError("That key started a run with other input. Use a new key.")
         return earlier
 
@@ -70,11 +73,11 @@ class Runner:
     ) -> Run:
         """The same run goes on, and so do the numbers of its events."""
         journal = self.journal(session)
-        given = await self._hop(lambda: journal.input(journal.get(id))) or {}
+        given = await self._in_executor(lambda: journal.input(journal.get(id))) or {}
         task = Task(AsyncSession(session, self._executor), id, **{**given, "answer": answer})
         steps = self._host.steps(task)
         while True:
-            await self._hop(session._log.head)
+            await self._in_executor(session._log.head)
             latest = await self._require_idle(journal)
             if latest is None or latest.id != id:
                 raise ConflictError("A later run has followed this one. Resume that, or start one.")
@@ -97,9 +100,9 @@ class Runner:
         """
         journal = self.journal(session)
         pause, sent = _POLL_SECONDS[0], time.monotonic()
-        while run := await self._hop(partial(journal.find, id)):
+        while run := await self._in_executor(partial(journal.find, id)):
             behind = run.events > after
-            if behind and (events := await self._hop(partial(journal.events, id, after))):
+            if behind and (events := await self._in_executor(partial(journal.events, id, after))):
                 yield "".join(
                     f"id: {number}\nevent: {kind}\n"
                     f"data: {data if inner else _outer(kind, data)}\n\n"
@@ -129,13 +132,13 @@ class Runner:
 
     async def _require_idle(self, journal: Journal, but: str | None = None) -> Run | None:
         """The latest run. One that says it is running is watched until it moves or lapses."""
-        first = await self._hop(journal.latest)
+        first = await self._in_executor(journal.latest)
         run = first
         while run and run.standing == "running" and run.id != but:
             if run != first:
                 raise LeaseError(f"Run {run.id} is at work in this session. Wait for it to end.")
             await asyncio.sleep(_POLL_SECONDS[1])
-            run = await self._hop(journal.latest)
+            run = await self._in_executor(journal.latest)
         return run
 
     async def _launch(
@@ -150,7 +153,7 @@ class Runner:
         self._places.append(user)
         run = None
         try:
-            run = await self._hop(claim)
+            run = await self._in_executor(claim)
         finally:
             if run is None:
                 self._places.remove(user)
@@ -182,7 +185,7 @@ class _Attempt:
     def __init__(self, journal: Journal, run: Run, executor: Executor, beat: float) -> None:
         self._journal = journal
         self._run: Run | None = run  # None once it is no longer ours
-        self._hop = executor.hop
+        self._in_executor = executor.run
         self._beat = beat
         self._waiting: list[Event] = []
         self._news = asyncio.Event()
@@ -223,7 +226,7 @@ class _Attempt:
             batch, self._waiting = self._waiting, []
             status = self._ending if ended else "running"
             try:
-                self._run = await self._hop(
+                self._run = await self._in_executor(
                     partial(self._journal.advance, self._run, batch, status)
                 )
             except ThreadkeepError as error:

@@ -10,8 +10,8 @@ from fastapi import Request
 from threadkeep._errors import InputError, VersionError
 from threadkeep._handover import verifying
 from threadkeep._handover.packet import Condition, Origin, Packet, from_value, to_value
-from threadkeep._handover.permissions import Permissions
-from threadkeep._log.log import Log
+from threadkeep._log.permissions import Permissions
+from threadkeep._log.writer import Log
 from threadkeep._server.errors import forbidden
 from threadkeep._server.routing import Arguments, Router, SessionRef, Written, idempotency_key
 from threadkeep._server.service import Call, Calling, reference

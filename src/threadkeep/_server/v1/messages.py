@@ -8,7 +8,7 @@ from fastapi import Query, Request
 from threadkeep._api.history import Entry
 from threadkeep._formats.convert import Loss
 from threadkeep._formats.registry import FormatName
-from threadkeep._log.board import Note, Speaker
+from threadkeep._log.pins import Note, Speaker
 from threadkeep._server.routing import (
     Arguments,
     Listed,

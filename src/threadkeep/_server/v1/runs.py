@@ -13,13 +13,13 @@ from fastapi.responses import StreamingResponse
 from threadkeep._agent.agent import Agent
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError
-from threadkeep._log import clock
 from threadkeep._server.routing import Arguments, Listed, Router, SessionRef, idempotency_key
 from threadkeep._server.runs.hosts import AgentHost, Host
 from threadkeep._server.runs.journal import Run, Status
 from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Calling
 from threadkeep._server.threads import on_thread
+from threadkeep._storage import clock
 
 router = Router("/v1/sessions/{session}/runs", "runs")
 

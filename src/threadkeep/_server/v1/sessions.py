@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from fastapi import Body, Query, Request
 
+from threadkeep._admin.reports import DeleteReport
 from threadkeep._api.session import Session
 from threadkeep._api.store import SessionInfo, describe
 from threadkeep._errors import ConflictError, NotFoundError
 from threadkeep._log.catalog import Named
 from threadkeep._server.routing import App, Arguments, Paged, Router, SessionRef, idempotency_key
 from threadkeep._server.service import Calling, reference
-from threadkeep._upkeep.reports import DeleteReport
 
 router = Router("/v1/sessions", "sessions")
 

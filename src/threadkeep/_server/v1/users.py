@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from threadkeep._admin import tokens
+from threadkeep._admin.reports import EraseReport
+from threadkeep._admin.tokens import IssuedToken, TokenInfo
 from threadkeep._server import visibility
 from threadkeep._server.access import Caller
 from threadkeep._server.routing import Arguments, Listed, Router
 from threadkeep._server.service import Calling
-from threadkeep._upkeep import tokens
-from threadkeep._upkeep.reports import EraseReport
-from threadkeep._upkeep.tokens import IssuedToken, TokenInfo
 
 router = Router("/v1", "users")
 

@@ -10,7 +10,7 @@ from threadkeep._api.memory_scope import Memory
 from threadkeep._api.session import Session
 from threadkeep._errors import InputError
 from threadkeep._log import delegations
-from threadkeep._memory.book import Scope, shared_names
+from threadkeep._memory.repository import Scope, shared_names
 from threadkeep._memory.toolbox import Toolbox
 from threadkeep.integrations._link import Link
 from threadkeep.integrations._strands.messages import NAME

@@ -7,24 +7,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from langgraph.cache.base import BaseCache, FullKey, Namespace
+from langgraph.cache.base import BaseCache, FullKey
+from langgraph.cache.base import Namespace as ItemPath
 
 from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError
-from threadkeep._log import clock
 from threadkeep._log.catalog import named
-from threadkeep._log.spaces import ErasedError, Space
 from threadkeep._memory.graph_items import (
     CACHE,
     Item,
     Items,
-    all_annexes,
+    all_subnamespaces,
     in_app,
     item_id,
-    open_annex,
+    open_subnamespace,
     split_app,
 )
+from threadkeep._namespaces.namespaces import ErasedError, Namespace
+from threadkeep._storage import clock
 from threadkeep.integrations.langgraph._bounds import ANY, ConfigKeys
 from threadkeep.integrations.langgraph._internals import (
     Loop,
@@ -42,7 +43,7 @@ _KEYS_REMEMBERED = 65_536
 class _Home(NamedTuple):
     """Where a run's results are kept. A private thread's have no space, and are not kept."""
 
-    space: Space | None
+    space: Namespace | None
     app: str | None = None
 
 
@@ -81,7 +82,7 @@ class ThreadkeepCache(BaseCache[Any]):
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
         """`get`, off the event loop."""
         run = self._asking_run()
-        return await self._executor.hop(lambda: self._get(keys, run))
+        return await self._executor.run(lambda: self._get(keys, run))
 
     def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
         """Store each value, atomically, with its time to live in seconds.
@@ -101,12 +102,12 @@ class ThreadkeepCache(BaseCache[Any]):
 
     async def aset(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
         """`set`, off the event loop."""
-        await self._executor.hop(lambda: self.set(pairs))
+        await self._executor.run(lambda: self.set(pairs))
 
-    def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+    def clear(self, namespaces: Sequence[ItemPath] | None = None) -> None:
         """Remove every user's and app's results in these namespaces, or all. Safe to repeat."""
         doomed = set(map(tuple, namespaces or ()))
-        for space in all_annexes(self._store()._db):
+        for space in all_subnamespaces(self._store()._db):
             items = Items(space, CACHE)
             with suppress(ErasedError):
                 if namespaces is None:
@@ -115,9 +116,9 @@ class ThreadkeepCache(BaseCache[Any]):
                     if split_app(namespace)[1] in doomed:
                         items.clear(namespace)
 
-    async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+    async def aclear(self, namespaces: Sequence[ItemPath] | None = None) -> None:
         """`clear`, off the event loop."""
-        await self._executor.hop(lambda: self.clear(namespaces))
+        await self._executor.run(lambda: self.clear(namespaces))
 
     def _get(self, wanted: Sequence[FullKey], run: Loop | None) -> dict[FullKey, Any]:
         home = self._home_of(run)
@@ -168,7 +169,7 @@ class ThreadkeepCache(BaseCache[Any]):
         user = named(reach.user, "user") if self._keys.user else None
         if self._keys.user and user is None and saver and not isinstance(saver, ThreadkeepSaver):
             return None  # another saver keeps no owner
-        return _Home(open_annex(db, user), named(reach.app, "app"))
+        return _Home(open_subnamespace(db, user), named(reach.app, "app"))
 
     def _warn(self) -> None:
         if not self._has_warned:

@@ -12,10 +12,10 @@ from langchain_core.runnables import RunnableConfig
 
 from threadkeep._api.lost_calls import note_lost_calls
 from threadkeep._errors import ContextOverflowError, InputError
-from threadkeep._log.database import attempts
-from threadkeep._log.entries import Kind, Lane
+from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._models.failures import reported
+from threadkeep._storage.database import attempts
 from threadkeep.integrations.langgraph import _requests
 from threadkeep.integrations.langgraph._following import is_system
 from threadkeep.integrations.langgraph._runs import Place, Run, Runs, Way
@@ -93,7 +93,9 @@ def _is_overflow(error: Exception) -> bool:
 
 
 def _changed_after(seq: int, reader: Reader) -> bool:
-    return any(e.kind is Kind.MESSAGE or e.lane is Lane.EDITS for e in reader.entries(seq + 1))
+    return any(
+        e.kind is Kind.MESSAGE or e.index is EntryIndex.EDITS for e in reader.entries(seq + 1)
+    )
 
 
 def _replies(response: Any) -> list[BaseMessage]:

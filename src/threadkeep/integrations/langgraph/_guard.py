@@ -14,7 +14,7 @@ from threadkeep._formats.parts import Call
 from threadkeep._formats.record import Record
 from threadkeep._log import edits, tool_runs
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_book import ToolRun
+from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.tool_runs import Ledger
 from threadkeep._plain import Json
 from threadkeep.integrations.langgraph._internals import run_of

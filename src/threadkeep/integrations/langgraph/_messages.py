@@ -22,9 +22,9 @@ from threadkeep._formats.parts import Media, MediaKind, Message, Part, Result, R
 from threadkeep._formats.record import Record, to_record
 from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._log.checkpoints_trees import is_tree
-from threadkeep._log.database import damaged
-from threadkeep._log.values import UNREADABLE
 from threadkeep._plain import Json, Refusal, plain
+from threadkeep._storage.codec import UNREADABLE
+from threadkeep._storage.database import damaged
 from threadkeep.integrations.langgraph._replies import from_reply, to_reply
 from threadkeep.integrations.langgraph._values import Values
 

@@ -9,8 +9,8 @@ from threadkeep._formats.convert import continues
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.checkpoints import Tip
-from threadkeep._log.entries import Draft, Entry, Kind, Lane
-from threadkeep._log.values import as_blob, pack_plain
+from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
+from threadkeep._storage.codec import as_blob, pack_plain
 from threadkeep.integrations.langgraph._authors import RunInput, is_by_framework
 from threadkeep.integrations.langgraph._items import Item, Slot
 from threadkeep.integrations.langgraph._messages import FRAMEWORK, record_of
@@ -39,14 +39,14 @@ class History:
         changes = [
             entry
             for entry in reader.entries(self._upto + 1)
-            if entry.kind is Kind.MESSAGE or entry.lane is Lane.EDITS
+            if entry.kind is Kind.MESSAGE or entry.index is EntryIndex.EDITS
         ]
         if changes:
             self.slots = self._applying(changes, shelf)
             self.items = items_of(self.slots)
             self.changed_at = changes[-1].seq
             added = [entry.seq for entry in changes if entry.kind is Kind.MESSAGE]
-            if not reader.head.floor or self._upto >= reader.head.floor:
+            if not reader.head.watermark or self._upto >= reader.head.watermark:
                 shelf.following.update(pairwise([self.last_message, *added]))
             self.last_message = max([self.last_message, *added])
         self._upto = reader.upto
@@ -75,7 +75,9 @@ class History:
         previous = None
         for entry in standing.values():
             record = Record.from_body(edits.content(shelf.reader, entry))
-            is_ours = record.residue is not None and record.residue[0] == FRAMEWORK
+            is_ours = (
+                record.framework_metadata is not None and record.framework_metadata[0] == FRAMEWORK
+            )
             if is_ours or not continues(previous, record):
                 groups.append([])
             groups[-1].append(entry)

@@ -10,9 +10,10 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTupl
 
 from threadkeep._api.store import Store
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
-from threadkeep._log import catalog, clock
+from threadkeep._log import catalog
 from threadkeep._log.checkpoints import checkpoint_key
-from threadkeep._log.log import Log
+from threadkeep._log.writer import Log
+from threadkeep._storage import clock
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds
 from threadkeep.integrations.langgraph._sources import Source
 from threadkeep.integrations.langgraph._step import Step

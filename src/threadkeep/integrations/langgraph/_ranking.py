@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from langgraph.store.base import get_text_at_path
 
 from threadkeep._api.resources import Resources
-from threadkeep._log import jobs
+from threadkeep._jobs import queue
 from threadkeep._log.checkpoints_trees import NODE
-from threadkeep._log.spaces import Space
 from threadkeep._memory.graph_items import Item, Items, Listed, kind_of
+from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.query import Hit, Query
 from threadkeep._search.search import EMBED_JOB
 
@@ -79,9 +79,9 @@ def ranked(
     return found
 
 
-def _finish_embedding(resources: Resources, space: Space) -> None:
+def _finish_embedding(resources: Resources, space: Namespace) -> None:
     """A graph expects to find by meaning what it has just put."""
-    slot = jobs.Slot(resources.db, EMBED_JOB, space.partition)
+    slot = queue.Slot(resources.db, EMBED_JOB, space.partition)
     deadline = time.monotonic() + _LONGEST_WAIT
     while (job := slot.read()) and not job.error and time.monotonic() < deadline:
         if claim := resources.worker._claim(slot, job.listed):

@@ -19,9 +19,10 @@ from threadkeep._api.store import Store
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile, to_profile
 from threadkeep._errors import ConflictError, InputError, NotFoundError
-from threadkeep._log import catalog, keys
-from threadkeep._log.log import Log
+from threadkeep._log import catalog
 from threadkeep._log.reader import session_name
+from threadkeep._log.writer import Log
+from threadkeep._storage import keys
 from threadkeep.integrations._callers import CALLER, Caller
 from threadkeep.integrations._link import Link
 from threadkeep.integrations.langgraph._authors import RunInput
@@ -94,7 +95,7 @@ class Runs:
         if policy is not None and (not isinstance(policy, Policy) or policy.provider):
             raise InputError("policy must be a threadkeep.Policy with no `provider`.")
         self.store, executor = connection(store)
-        self.awaiting = Way(executor.hop, asyncio.sleep)
+        self.awaiting = Way(executor.run, asyncio.sleep)
         self.policy = policy or Policy()
         self._keys = config_keys
         self.threads = Threads(self.store, Values(allow), "messages")

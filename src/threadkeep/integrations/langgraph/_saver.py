@@ -31,9 +31,9 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from threadkeep._api.aio import AsyncStore
+from threadkeep._api.async_wrappers import Awaited
 from threadkeep._api.executor import Executor
 from threadkeep._api.store import Store
-from threadkeep._api.twins import Awaited
 from threadkeep._errors import InputError, NotFoundError, OwnershipError
 from threadkeep._log.checkpoints import Saved
 from threadkeep._log.reader import session_name
@@ -78,7 +78,7 @@ def _awaited(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[A
     async def call(self: "ThreadkeepSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
         # By name, so that a subclass's method serves both ways.
         own: Callable[P, T] = getattr(self, method.__name__)
-        return await self._executor.hop(lambda: own(*args, **kwargs))
+        return await self._executor.run(lambda: own(*args, **kwargs))
 
     return call
 
@@ -265,13 +265,13 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         """`list`, read off the event loop."""
         self._endings.watch_caller()
         listed = self.list(config, filter=filter, before=before, limit=limit)
-        while found := await self._executor.hop(lambda: next(listed, None)):
+        while found := await self._executor.run(lambda: next(listed, None)):
             yield found
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """`get_tuple`, off the event loop."""
         self._endings.watch_caller()
-        return await self._executor.hop(lambda: self.get_tuple(config))
+        return await self._executor.run(lambda: self.get_tuple(config))
 
     aput = _awaited(put)
     aput_writes = _awaited(put_writes)

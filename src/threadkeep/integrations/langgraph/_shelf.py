@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from threadkeep._backends.port import Put
 from threadkeep._errors import CorruptionError
 from threadkeep._formats.record import Record
 from threadkeep._log import checkpoints, checkpoints_trees, edits
@@ -19,9 +18,10 @@ from threadkeep._log.checkpoints_trees import (
     read_link,
     substitute,
 )
-from threadkeep._log.database import damaged
-from threadkeep._log.entries import Entry, Kind, Lane
+from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import MissingRowError, Reader
+from threadkeep._storage.database import damaged
+from threadkeep._storage.port import Put
 from threadkeep.integrations.langgraph._items import Item, Items, Slot
 from threadkeep.integrations.langgraph._messages import messages_from, original_of, role_of
 from threadkeep.integrations.langgraph._values import Values
@@ -361,4 +361,4 @@ class Shelf(Values):
 
 
 def _replaces_message(entry: Entry) -> bool:
-    return entry.kind is Kind.REPLACE and entry.lane is Lane.EDITS
+    return entry.kind is Kind.REPLACE and entry.index is EntryIndex.EDITS

@@ -22,21 +22,21 @@ from langgraph.store.base import (
 from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError, NotFoundError, OwnershipError
-from threadkeep._log import clock
 from threadkeep._log.catalog import Named, named
-from threadkeep._log.database import damaged
-from threadkeep._log.spaces import ErasedError
 from threadkeep._memory import graph_items
 from threadkeep._memory.graph_items import (
     STORE,
+    ItemPath,
     Items,
     Listed,
-    Namespace,
     in_app,
     item_id,
     split_app,
 )
+from threadkeep._namespaces.namespaces import ErasedError
 from threadkeep._plain import require_count
+from threadkeep._storage import clock
+from threadkeep._storage.database import damaged
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._filters import USER, Ties, starts_with, to_test, user_named
 from threadkeep.integrations.langgraph._internals import ambient_config, checkpointer_of
@@ -116,7 +116,7 @@ class ThreadkeepStore(BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         """`batch`, off the event loop."""
         listed = list(ops)
-        return await self._executor.hop(lambda: self.batch(listed))
+        return await self._executor.run(lambda: self.batch(listed))
 
     def sweep_ttl(self) -> int:
         """Remove expired items from storage, as `Store.prune` does. Returns how many."""
@@ -130,7 +130,7 @@ class ThreadkeepStore(BaseStore):
 
     async def asweep_ttl(self) -> int:
         """`sweep_ttl`, off the event loop."""
-        return await self._executor.hop(self.sweep_ttl)
+        return await self._executor.run(self.sweep_ttl)
 
     def _view(self) -> _View:
         """LangGraph gives a store no config, so the run is the one whose node or tool calls."""
@@ -158,7 +158,7 @@ class ThreadkeepStore(BaseStore):
                 "user_key=None if a run may reach every user's items."
             )
 
-    def _places(self, view: _View, prefix: Namespace) -> Iterator[tuple[Listed, Items]]:
+    def _places(self, view: _View, prefix: ItemPath) -> Iterator[tuple[Listed, Items]]:
         """The namespaces below a prefix that the view shows, as they are stored."""
         labels = self._ties.labels_below(prefix)
         if view.user is not ...:
@@ -180,7 +180,7 @@ class ThreadkeepStore(BaseStore):
             raise InputError(f"{op!r:.60} is not a GetOp, PutOp, SearchOp or ListNamespacesOp.")
         return None
 
-    def _get(self, view: _View, namespace: Namespace, key: str, refresh: bool) -> Item | None:
+    def _get(self, view: _View, namespace: ItemPath, key: str, refresh: bool) -> Item | None:
         label = self._ties.label_of(namespace)
         for items in self._homes([label]) if view.shows(label) else ():
             if found := items.get([item_id(in_app(view.app, namespace), str(key))])[0]:
@@ -214,9 +214,9 @@ class ThreadkeepStore(BaseStore):
             for match in list(islice(matches, start, end))
         ]
 
-    def _list(self, view: _View, op: ListNamespacesOp) -> list[Namespace]:
+    def _list(self, view: _View, op: ListNamespacesOp) -> list[ItemPath]:
         start, end = _page(op)
-        paths: dict[str, list[Namespace]] = {"prefix": [], "suffix": []}
+        paths: dict[str, list[ItemPath]] = {"prefix": [], "suffix": []}
         for side, path in op.match_conditions or ():
             if side not in paths:
                 raise InputError(f"match_type is {side!r:.40}. Use 'prefix' or 'suffix'.")
@@ -249,7 +249,7 @@ class ThreadkeepStore(BaseStore):
     def _write(
         self,
         app: str | None,
-        namespace: Namespace,
+        namespace: ItemPath,
         key: str,
         write: tuple[Any, str, int | None] | None,
     ) -> None:
@@ -258,7 +258,7 @@ class ThreadkeepStore(BaseStore):
         namespace, key = in_app(app, namespace), str(key)
         if write is not None:
             (tree, text, ttl), now = write, clock.now()
-            items = Items(graph_items.open_annex(resources.db, user), STORE)
+            items = Items(graph_items.open_subnamespace(resources.db, user), STORE)
             items.put(graph_items.Item(namespace, key, tree, now, now, ttl), text, resources.search)
             if text and resources.search.handlers:
                 resources.jobs_were_queued()
@@ -271,12 +271,14 @@ class ThreadkeepStore(BaseStore):
     def _homes(self, labels: Sequence[str | None] | None) -> Iterator[Items]:
         """Those of the users whom these labels name, or of all, and that of the items with none."""
         if labels is None:
-            return (Items(space, STORE) for space in graph_items.all_annexes(self._store()._db))
+            return (
+                Items(space, STORE) for space in graph_items.all_subnamespaces(self._store()._db)
+            )
         users = [*map(user_named, filter(None, labels)), *labels, None]
         return self._stored_for(dict.fromkeys(users))
 
     def _stored_for(self, users: Iterable[str | None]) -> Iterator[Items]:
-        spaces = (graph_items.find_annex(self._store()._db, user) for user in users)
+        spaces = (graph_items.find_subnamespace(self._store()._db, user) for user in users)
         return (Items(space, STORE) for space in spaces if space)
 
     def _shown(self, match: Match, refresh: bool) -> dict[str, Any]:

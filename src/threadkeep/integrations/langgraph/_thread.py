@@ -8,8 +8,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple, DeltaChan
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from threadkeep._api.resources import Resources
-from threadkeep._backends.port import MAX_OPERATIONS, Check, Operation
-from threadkeep._log import checkpoints, clock, keys
+from threadkeep._log import checkpoints
 from threadkeep._log.checkpoints import (
     TASKS_IN_ROW,
     Rows,
@@ -19,11 +18,13 @@ from threadkeep._log.checkpoints import (
     checkpoint_key,
     id_key,
 )
-from threadkeep._log.database import attempts
 from threadkeep._log.head import Head
-from threadkeep._log.log import Log
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import MissingRowError, Reader
+from threadkeep._log.writer import Log
+from threadkeep._storage import clock, keys
+from threadkeep._storage.database import attempts
+from threadkeep._storage.port import MAX_OPERATIONS, Check, Operation
 from threadkeep.integrations.langgraph import _races
 from threadkeep.integrations.langgraph._authors import RunInput
 from threadkeep.integrations.langgraph._items import Item, Slot

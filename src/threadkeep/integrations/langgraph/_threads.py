@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import TypeVar
 
 from threadkeep._api.store import Store
-from threadkeep._backends.port import Put
 from threadkeep._errors import ConflictError, CorruptionError, NotFoundError
-from threadkeep._log import catalog, checkpoints, checkpoints_pruning, delegations, keys
+from threadkeep._log import catalog, checkpoints, checkpoints_pruning, delegations
 from threadkeep._log.checkpoints import Saved
-from threadkeep._log.database import attempts
-from threadkeep._log.log import Log
 from threadkeep._log.reader import session_name
+from threadkeep._log.writer import Log
+from threadkeep._storage import keys
+from threadkeep._storage.database import attempts
+from threadkeep._storage.port import Put
 from threadkeep.integrations._callers import Caller, link_subagent
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds
 from threadkeep.integrations.langgraph._thread import Thread, commit_beside

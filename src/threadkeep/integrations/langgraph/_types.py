@@ -27,8 +27,8 @@ from pydantic import BaseModel, SecretBytes, SecretStr
 
 from threadkeep._errors import InputError
 from threadkeep._log.checkpoints_trees import ATOMS
-from threadkeep._log.values import pack, unpack
 from threadkeep._plain import Json
+from threadkeep._storage.codec import pack, unpack
 
 
 class Shape(NamedTuple):

@@ -11,9 +11,9 @@ from langchain_core.messages import BaseMessage
 
 from threadkeep._errors import InputError
 from threadkeep._log.checkpoints_trees import ATOMS, NODE
-from threadkeep._log.database import damaged, newer
-from threadkeep._log.values import UNREADABLE
 from threadkeep._plain import MAX_DEPTH, Refusal
+from threadkeep._storage.codec import UNREADABLE
+from threadkeep._storage.database import damaged, newer
 from threadkeep.integrations.langgraph._types import (
     ARRAY,
     BUILT_IN,

@@ -1,0 +1,1 @@
+"""Looking after a store: retention, erasure, export, backup and integrity checks."""

@@ -1,0 +1,194 @@
+"""Verifies every row's checksum and what it points at. It writes nothing."""
+
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from threadkeep._admin import cleanups, raw_rows
+from threadkeep._admin.fork_tree import Member, read_family, read_member
+from threadkeep._admin.orphans import orphaned_namespaces
+from threadkeep._admin.reports import CheckReport, Problem
+from threadkeep._errors import CorruptionError, NotFoundError
+from threadkeep._jobs import queue
+from threadkeep._log.entries import EntryIndex
+from threadkeep._log.head import Head, Meta, relist
+from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
+from threadkeep._storage import keys
+from threadkeep._storage.compression import expand
+from threadkeep._storage.database import Database
+from threadkeep._storage.sqlite import backend
+
+UNREADABLE = (CorruptionError, backend.NoStoreError)
+_PAUSES = (0.02, 0.1)
+_ADVICE = ". Run `threadkeep check`"
+
+
+def check(db: Database) -> CheckReport:
+    problems: list[Problem] = []
+    partitions: list[bytes] = []
+    try:
+        if isinstance(db.backend, backend.SQLiteBackend):
+            problems += map(Problem, backend.faults(db.backend))
+        partitions = raw_rows.partitions(db)
+        for namespace in sorted(orphaned_namespaces(db, partitions)[0]):
+            problems.append(Problem(f"The memories and index in {namespace.hex()} have no owner."))
+    except UNREADABLE as error:
+        problems += unreadable(error).problems
+    # Rows are not read at one instant. Only what is wrong at each look is damage, and not a write.
+    suspects = {partition: found for partition in partitions if (found := _look(db, partition))}
+    for pause in _PAUSES if suspects else ():
+        time.sleep(pause)
+        for partition, found in suspects.items():
+            again = set(_look(db, partition)) if found else set()
+            found[:] = [problem for problem in found if problem in again]
+    problems += (problem for found in suspects.values() for problem in found)
+    sessions = sum(partition.startswith(raw_rows.NAME_PREFIX) for partition in partitions)
+    if problems and isinstance(db.backend, backend.SQLiteBackend):
+        backend.leave_as_found(db.backend)
+    return CheckReport(sessions, tuple(dict.fromkeys(problems)))
+
+
+def unreadable(error: Exception) -> CheckReport:
+    """The report on a store that cannot even be opened."""
+    return CheckReport(0, (Problem(_cause(error)),))
+
+
+def _look(db: Database, partition: bytes) -> list[Problem]:
+    found: list[Problem] = []
+    session = None
+    try:
+        if partition.startswith(keys.LOG_PREFIX):
+            member = read_member(db, partition)
+            session = None if member.deleted else member.id
+            found += _bad_rows(db, partition, session)
+            found += () if found else _log_problems(db, member)
+        else:
+            found += _bad_rows(db, partition, None)
+            found += _pointer_problems(db, partition)
+    except CorruptionError as error:
+        found.append(Problem(_cause(error), session))
+    return found
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition(_ADVICE)[0].rstrip(".") + "."
+
+
+def _bad_rows(db: Database, partition: bytes, session: str | None) -> Iterator[Problem]:
+    holds_jobs = partition.startswith((keys.LOG_PREFIX, raw_rows.NAMESPACE_PREFIX))
+    for row in raw_rows.scan(db, partition):
+        if row.read(bytes) is None:
+            is_entry = partition.startswith(keys.LOG_PREFIX) and row.key.startswith(keys.ENTRY)
+            entry = keys.read_number(row.key[1:]) if is_entry and row.key[1:] else None
+            text = f"Row {partition.hex()}/{row.key.hex()} fails its checksum."
+            yield Problem(text, session, entry)
+        elif holds_jobs and row.key.startswith(keys.JOB):
+            slot = queue.Slot(db, row.key[1:].decode(errors="replace"), partition)
+            pointer = slot.pointer(queue.Job.decode(row.value).listed)
+            if raw_rows.get(db, keys.QUEUE, pointer) is None:
+                yield Problem(f"A {slot.kind} job is missing from the queue.", session)
+
+
+def _log_problems(db: Database, member: Member) -> Iterator[Problem]:
+    log, meta, head = member.log, member.meta, member.head
+    if meta is None or head is None:
+        being_purged = raw_rows.get(db, keys.CLEANUPS, cleanups.PURGE + log)
+        if not being_purged and next(raw_rows.scan(db, log), None):
+            yield Problem(f"Its {'description' if head else 'head'} is missing.", member.id)
+        return
+    if head.deleted:
+        return  # what its forks still read is checked with them
+    for what, place, value in _links(log, meta, head):
+        stored = raw_rows.read(db, *place, bytes)
+        if stored is None or value not in (None, stored):
+            yield Problem(f"{what} is missing or wrong.", meta.id)
+    unmarked = meta.user and head.behind and not raw_rows.get(db, meta.home, keys.BEHIND + log)
+    # Each search clears the mark, and each write sets it, so only an unmoved head is evidence.
+    if unmarked and raw_rows.read(db, log, keys.HEAD, Head.decode) == head:
+        yield Problem("Its mark as waiting to be indexed is missing.", meta.id)
+    with suppress(NotFoundError):  # deleted meanwhile
+        yield from Log(db, log, meta, head).read(lambda r: list(_entry_problems(db, log, r)))
+
+
+def _links(
+    log: bytes, meta: Meta, head: Head
+) -> Iterator[tuple[str, tuple[bytes, bytes], bytes | None]]:
+    yield "Its name", (keys.name(meta.id), keys.NAME), log
+    for listing in relist(log, meta, None, head.listed):
+        yield "Its place in the list of sessions", (listing.partition, listing.key), None
+    if meta.user is not None:
+        yield "The link from its user", (meta.owner, keys.MEMBER + log), None
+        if meta.app is not None:
+            yield "The link from its app", (meta.home, keys.MEMBER + log), None
+            yield "The link to its app", (meta.owner, keys.SUBNAMESPACE + keys.app(meta.app)), None
+    if meta.ancestry:
+        yield "The link from its parent", (meta.ancestry[-1][0], keys.FORK + log), None
+
+
+def _entry_problems(db: Database, log: bytes, reader: Reader) -> Iterator[Problem]:
+    session = reader.meta.id
+    indexes: dict[EntryIndex, set[int]] = {index: set() for index in EntryIndex}
+    blobs: dict[bytes, int] = {}
+    for entry in reader.entries():
+        indexes[entry.index].add(entry.seq)
+        if entry.seq > reader.meta.base:
+            blobs.update(dict.fromkeys(entry.blobs, entry.seq))
+        places = [(keys.blobs(reader.meta.owner), keys.BLOB + digest) for digest in entry.blobs]
+        if not all(map(_is_sound_blob, raw_rows.get_many(db, places))):
+            yield Problem("A large value of it is missing or damaged.", session, entry.seq)
+        else:
+            reader.body(entry)
+    del indexes[EntryIndex.NONE]
+    for index, seqs in indexes.items():
+        if unindexed := seqs - {entry.seq for entry in reader.indexed(index)}:
+            yield Problem(f"The {index.name.lower()} index lacks it.", session, min(unindexed))
+    for digest in blobs.keys() - set(raw_rows.suffixes(db, log, keys.BLOB_USE)):
+        yield Problem("A large value of it is not counted as in use.", session, blobs[digest])
+    newest = next(db.scan(log, keys.ENTRY, reverse=True, page=1), None)
+    head = raw_rows.read(db, log, keys.HEAD, Head.decode)
+    if newest and head and (last := keys.read_number(newest[0])) > head.seq:
+        yield Problem("It is stored beyond the session's head.", session, last)
+
+
+def _is_sound_blob(row: raw_rows.Row | None) -> bool:
+    return row is not None and hashlib.sha256(row.read(expand) or b"").digest() == row.key[1:]
+
+
+def _pointer_problems(db: Database, partition: bytes) -> Iterator[Problem]:
+    if partition == keys.COPYING:
+        yield Problem("A copy into this store is unfinished. Run `threadkeep copy` again.")
+    elif partition.startswith(raw_rows.BLOBS_PREFIX):
+        yield from _blob_problems(db, partition)
+    elif partition.startswith(raw_rows.NAME_PREFIX):
+        log = raw_rows.read(db, partition, keys.NAME, bytes)
+        if log and (_is_gone(db, log) or read_member(db, log).deleted):
+            yield Problem(f"The name {partition.hex()} points at no session.")
+    elif partition == keys.ALL_SESSIONS or partition.startswith(raw_rows.USER_PREFIX):
+        listed = (raw_rows.listed_log(row.key) for row in raw_rows.scan(db, partition, keys.RECENT))
+        for log in sorted({*listed, *raw_rows.suffixes(db, partition, keys.MEMBER)}):
+            if _is_gone(db, log):
+                yield Problem(f"The session with log {log.hex()} is listed, but missing.")
+
+
+def _is_gone(db: Database, log: bytes) -> bool:
+    return not any(raw_rows.get_many(db, [(log, keys.HEAD), (log, keys.META)]))
+
+
+def _blob_problems(db: Database, partition: bytes) -> Iterator[Problem]:
+    owner = partition[len(raw_rows.BLOBS_PREFIX) :]
+    if owner.startswith(keys.LOG_PREFIX):
+        logs = [member.log for member, _ in read_family(db, owner).walk()]
+    else:
+        logs = raw_rows.suffixes(db, owner, keys.MEMBER)
+    uses = Counter(digest for log in logs for digest in raw_rows.suffixes(db, log, keys.BLOB_USE))
+    counted = raw_rows.scan(db, partition, keys.BLOB_COUNT)
+    counts = {row.key[1:]: row.read(keys.read_number) for row in counted}
+    for digest in sorted({*uses, *counts, *raw_rows.suffixes(db, partition, keys.BLOB)}):
+        if (count := counts.get(digest)) != uses[digest]:
+            yield Problem(
+                f"The large value {digest.hex()[:16]} has {uses[digest]} uses, "
+                f"and a count of {count or 0}."
+            )

@@ -1,0 +1,1 @@
+"""Pruning: which entries go, which have to stay, and removing them."""

@@ -1,0 +1,150 @@
+"""What each feature needs pruning to spare. One with its own entries or rows adds a line."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Final
+
+from threadkeep._admin.raw_rows import Row
+from threadkeep._context.reduction import Reduction
+from threadkeep._formats.convert import continues
+from threadkeep._formats.record import Record
+from threadkeep._log import checkpoints_pruning, edits, state, summaries, tool_runs
+from threadkeep._log.entries import EntryIndex, Kind
+from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
+from threadkeep._storage import keys
+from threadkeep._storage.codec import read_struct, unpack
+from threadkeep._storage.compression import expand
+from threadkeep._summaries.background import BackgroundSummaries
+
+Keeper = Callable[[Log, Reader, int], Iterable[int]]
+"""Given a session and the floor to be, the entries below it that have to stay. More do no harm."""
+
+
+@dataclass(frozen=True, slots=True)
+class RowRule:
+    """Rows in a log's partition that go when the entry which they belong to goes."""
+
+    prefix: bytes
+    entry: Callable[[bytes, bytes], int | None]  # from the rest of the key, and the value
+
+
+@dataclass(frozen=True, slots=True)
+class AgedRows:
+    """Rows in a log's partition that go by their own age, and read entries until then."""
+
+    drop_older: Callable[[Log, int], None]
+    needed_entries: Callable[[Log, int], Iterable[int]]  # by the rows that `drop_older` leaves
+
+
+def request_start(reader: Reader) -> int | None:
+    """The entry from which the next request reads every one. None if no request was ever built."""
+    if entry := reader.latest(EntryIndex.REDUCTIONS):
+        return min(reader.struct(entry, Reduction).start, entry.seq)
+    return 1 if reader.head.last_in(EntryIndex.INPUTS) else None
+
+
+def _nothing(log: Log, reader: Reader, watermark: int) -> Iterable[int]:
+    return ()
+
+
+def _state(log: Log, reader: Reader, watermark: int) -> Iterable[int]:
+    index = state.read_index(reader.before(watermark))
+    return [*index.holders.values(), *index.chain]
+
+
+def _board(log: Log, reader: Reader, watermark: int) -> Iterable[int]:
+    posted = edits.standing(reader.before(watermark).indexed(EntryIndex.PINS), Kind.PIN, Kind.NOTE)
+    return [found.original.seq for found in posted]
+
+
+def _inputs(log: Log, reader: Reader, watermark: int) -> Iterable[int]:
+    entry = reader.before(watermark).latest(EntryIndex.INPUTS)
+    return [entry.seq] if entry else []
+
+
+def _reduction(log: Log, reader: Reader, watermark: int) -> Iterator[int]:
+    """The one in force, and the edits that keep what was redacted since out of its texts."""
+    if entry := reader.latest(EntryIndex.REDUCTIONS):
+        plan = reader.struct(entry, Reduction)
+        yield from (entry.seq, *plan.needs)
+        covered = max(plan.start, plan.summary_end, entry.seq if plan.pruned else 0)
+        later = reader.indexed(EntryIndex.EDITS, entry.seq + 1)
+        yield from (edit.seq for edit in later if edits.target(edit) < covered)
+
+
+def _summaries(log: Log, reader: Reader, watermark: int) -> Iterator[int]:
+    """The summary in force, and the edits that keep a redacted claim from coming back."""
+    last, fold = summaries.last_fold(reader)
+    yield last
+    usable = [
+        summary for seq, summary in summaries.standing_folds(reader).items() if seq >= watermark
+    ]
+    for summary in (
+        *usable,
+        fold.summary,
+        BackgroundSummaries(log, lambda: None).candidate(reader),
+    ):
+        if summary:
+            cited = {seq for claim in summary.claims for seq in claim.entries}
+            later = reader.indexed(EntryIndex.EDITS, summary.read_upto + 1)
+            yield from (edit.seq for edit in later if edits.target(edit) in cited)
+
+
+def _tool_runs(log: Log, reader: Reader, watermark: int) -> Iterator[int]:
+    # Also as they stood at the floor, since a fork may branch anywhere from there on.
+    for view in (reader.before(watermark), reader):
+        if (runs := tool_runs.open_runs(view)) and (latest := view.latest(EntryIndex.TOOLS)):
+            yield latest.seq
+            for run in runs:
+                yield from (run.seq, run.question, *_exchanges_from(reader, run.reply))
+    # A graph that resumes comes to the last reply's calls again, the closed ones too.
+    if latest := reader.latest(EntryIndex.TOOLS):
+        reply = reader.body(latest)["reply"]
+        if reader.shows(reply) and not tool_runs.answered_calls(reader, reply, [])[1]:
+            yield from (entry.seq for entry in reader.indexed(EntryIndex.TOOLS, reply))
+            yield from _exchanges_from(reader, reply)
+
+
+def _exchanges_from(reader: Reader, reply: int) -> Iterator[int]:
+    """A reply and the next, each with its results: they show whether a call is still open."""
+    last, replies = None, 0
+    for entry in reader.entries(reply):
+        if entry.kind is Kind.MESSAGE:
+            record = Record.from_body(reader.body(entry))
+            if not record.message.results and not (last and continues(last, record)):
+                if replies == 2:
+                    return
+                replies += record.message.role == "assistant"
+            last = record
+            yield entry.seq
+
+
+KEEPERS: Final[Mapping[Kind, Keeper]] = {
+    Kind.MESSAGE: _nothing,  # beyond those that keep the history well formed: see `cutting`
+    Kind.REPLACE: _nothing,  # an entry that stays keeps its last edit
+    Kind.WITHDRAW: _nothing,
+    Kind.STATE: _state,
+    Kind.PIN: _board,
+    Kind.NOTE: _board,
+    Kind.INPUTS: _inputs,
+    Kind.REDUCTION: _reduction,
+    Kind.FOLD: _summaries,
+    Kind.TOOL: _tool_runs,
+    Kind.RECALL: _nothing,
+}
+"""Entries of a kind that is not listed are never pruned."""
+
+ROW_RULES: Final = (
+    RowRule(keys.RETRY, lambda _, value: read_struct(value, tuple[int, bytes])[0]),
+    RowRule(keys.RUN, lambda _, value: unpack(expand(value))[0]),
+)
+AGED_ROWS: Final = (AgedRows(checkpoints_pruning.drop_older, checkpoints_pruning.needed_entries),)
+"""Rows that neither table names stay until their session is deleted."""
+
+
+def entry_of(row: Row) -> int | None:
+    for rule in ROW_RULES:
+        if row.key.startswith(rule.prefix):
+            return row.read(lambda value: rule.entry(row.key[len(rule.prefix) :], value))  # noqa: B023
+    return None

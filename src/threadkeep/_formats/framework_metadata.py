@@ -1,0 +1,91 @@
+"""What a framework's message holds beyond its provider form, so that no text is stored twice.
+
+A residue is the framework's message with each part that the provider form also holds replaced by
+{"$": its place in that form}. The order of places is part of the stored format.
+"""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from threadkeep._formats.parts import from_base64
+from threadkeep._plain import Json
+
+_MARK = "$"
+_SHORTEST = 6
+_BASE64 = ";base64,"
+
+
+def subtract(original: Any, value: Json) -> Any:
+    """The residue of `original`. Both are plain JSON, with bytes allowed."""
+    places: dict[object, int] = {}
+    for place, part in enumerate(_parts(value, "", [])):
+        places.setdefault(_identity(part), place)
+
+    def reduce(part: Any) -> Any:
+        if (identity := _identity(part)) is not None and identity in places:
+            return {_MARK: places[identity]}
+        if type(part) is list:
+            return [reduce(member) for member in part]
+        if type(part) is not dict:
+            return part
+        members = {key: reduce(member) for key, member in part.items()}
+        return {_MARK: [members[_MARK]]} if _is_marked(part) else members
+
+    return reduce(original)
+
+
+def restore(framework_metadata: Any, value: Json) -> Any:
+    """The exact original, sharing no list or dict with `value`."""
+    parts = _parts(value, "", [])
+
+    def rebuild(part: Any) -> Any:
+        if type(part) is list:
+            return [rebuild(member) for member in part]
+        if type(part) is not dict:
+            return part
+        if not _is_marked(part):
+            return {key: rebuild(member) for key, member in part.items()}
+        mark = part[_MARK]
+        return _copy(parts[mark]) if type(mark) is int else {_MARK: rebuild(mark[0])}
+
+    return rebuild(framework_metadata)
+
+
+def _is_marked(part: Json) -> bool:
+    return len(part) == 1 and _MARK in part
+
+
+def _identity(part: Any) -> object:
+    """Equal only for exact copies: repr tells 1 from True, and one key order from another."""
+    if type(part) is str:
+        return part if len(part) >= _SHORTEST else None
+    if type(part) is bytes:
+        return (bytes, part)
+    return (repr(part),) if type(part) in (dict, list) and part else None
+
+
+def _parts(part: Any, key: str, found: list[Any]) -> list[Any]:
+    """Every part, and what frameworks hold decoded: a call's arguments and a file's bytes."""
+    found.append(part)
+    if type(part) is dict:
+        for name, member in part.items():
+            _parts(member, name, found)
+    elif type(part) is list:
+        for member in part:
+            _parts(member, "", found)
+    elif type(part) is str and key == "arguments":
+        with suppress(ValueError, RecursionError):
+            found.append(json.loads(part))
+    elif type(part) is str and part.startswith("data:") and _BASE64 in part[:200]:
+        encoded = part.partition(_BASE64)[2]
+        found += (encoded, from_base64(encoded))
+    elif type(part) is str and key == "data":
+        found.append(from_base64(part))
+    return found
+
+
+def _copy(part: Any) -> Any:
+    if type(part) is dict:
+        return {key: _copy(member) for key, member in part.items()}
+    return [_copy(member) for member in part] if type(part) is list else part

@@ -1,0 +1,1 @@
+"""The DynamoDB backend, with S3 for large values."""

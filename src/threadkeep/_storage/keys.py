@@ -1,0 +1,114 @@
+"""Where each kind of row lives. This is part of the stored format."""
+
+import hashlib
+import os
+from typing import Final
+
+LAST: Final = b"\xff" * 64
+"""Sorts after every key suffix."""
+
+# A name's partition has one row, which gives the session's log.
+NAME: Final = b"n"
+
+# A log's partition. The head sorts just after the entries, so the two share a page.
+GRAPH: Final = b"c"  # + a letter: a graph's checkpoints and their pending writes
+ENTRY: Final = b"e"  # + the number of the row's last entry
+HEAD: Final = b"f"
+FORK: Final = b"g"  # + the fork's log; holds the entry that it branches at
+RETRY: Final = b"i"  # + digest of a caller's key=
+JOB: Final = b"j"  # + the job's name; a space's partition holds its jobs the same way
+KEPT: Final = b"k"  # the entries below the floor that pruning spared
+META: Final = b"m"
+BLOB_USE: Final = b"r"  # + the blob's digest
+SUMMARY: Final = b"s"  # + a letter: the order for the next summary, and the candidate
+SPENDING: Final = b"u"  # + time + a nonce
+RUN: Final = b"v"  # + a letter: the server's runs and their events
+ENTRY_INDEX: Final = b"x"  # + the lane + the entry row's number
+
+# A user's partition. Their annex for an app has BEHIND, SPACE and MEMBER rows too.
+SUBNAMESPACE: Final = b"a"  # + the holder of a further space of theirs
+BEHIND: Final = b"d"  # + a log whose entries the search index has to look at again
+TOKEN: Final = b"k"  # + the id of a token for the server
+NAMESPACE: Final = b"p"  # names the partition of what is derived for the user, such as memories
+MEMBER: Final = b"s"  # + a log of theirs, deleted ones that forks still read included
+RECENT: Final = b"t"  # + time + log; also in the partition of all sessions
+
+# A blob owner's partition.
+BLOB: Final = b"b"  # + digest
+BLOB_COUNT: Final = b"c"  # + digest; how many logs use it
+
+ALL_SESSIONS: Final = b"A"
+FOUNDRY: Final = b"F"  # the memory stores of the Azure-compatible API
+QUEUE: Final = b"Q"
+SETTINGS: Final = b"S"
+FORMAT: Final = b"v"  # a row of SETTINGS, from format 2 on
+RETENTION: Final = b"r"  # a row of SETTINGS
+FILTER: Final = b"f"  # a row of SETTINGS
+SERVICE_TOKEN: Final = b"t"  # a row of SETTINGS
+CLEANUPS: Final = b"V"  # upkeep that was begun and not finished
+OPEN_RUNS: Final = b"W"  # the logs that have a tool call open
+OPEN_LOG: Final = b"w"  # in that partition, + a log's key
+COPYING: Final = b"Y"  # a copy into this store that was begun and not finished
+COPY_MARK: Final = b"c"  # its one row
+LOG_PREFIX: Final = b"L"
+APP_PREFIX: Final = b"P"
+TAG_BYTES: Final = 12
+PRESENT: Final = b"1"
+"""The value of a row that says everything by existing."""
+
+
+def digest(text: str) -> bytes:
+    """SHA-256, so that ids of any length and alphabet make short keys."""
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
+
+
+def new_log() -> bytes:
+    """A fresh partition, so that a reused session id never meets the old session's rows."""
+    return LOG_PREFIX + os.urandom(9)
+
+
+def name(session_id: str) -> bytes:
+    return b"N" + digest(session_id)
+
+
+def user(user_id: str) -> bytes:
+    return b"U" + digest(user_id)
+
+
+def shared_scope(scope_name: str) -> bytes:
+    """Like a user's partition, for memories that several users read."""
+    return b"T" + digest(scope_name)
+
+
+def app(app_name: str) -> bytes:
+    """Names an app as the holder of its users' annexes."""
+    return APP_PREFIX + digest(app_name)
+
+
+def subnamespace(holder: bytes, owner: bytes) -> bytes:
+    """Upkeep takes it for a shared scope's partition, but no scope's name is this short."""
+    return shared_scope("")[:1] + hashlib.sha256(holder + owner).digest()[:TAG_BYTES]
+
+
+def home(owner: bytes, app_name: str | None) -> bytes:
+    """The partition that owns a user's memories and search index within one app."""
+    return owner if app_name is None else subnamespace(app(app_name), owner)
+
+
+def new_namespace() -> bytes:
+    return b"M" + os.urandom(9)
+
+
+def blobs(owner: bytes) -> bytes:
+    """`owner` is a user's partition or, without a user, the log that a family of forks began as."""
+    return b"B" + owner
+
+
+def number(value: int) -> bytes:
+    """Sorts as the number does."""
+    size = (value.bit_length() + 7) // 8
+    return bytes([size]) + value.to_bytes(size)
+
+
+def read_number(encoded: bytes) -> int:
+    return int.from_bytes(encoded[1 : 1 + encoded[0]]) if encoded else 0

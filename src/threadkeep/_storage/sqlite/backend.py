@@ -1,0 +1,430 @@
+"""A store in one SQLite file, or in memory."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import apsw
+
+from threadkeep._errors import CorruptionError, InputError, StorageError
+from threadkeep._storage.port import (
+    ANY,
+    FORMAT_VERSION,
+    Backend,
+    Check,
+    Delete,
+    Operation,
+    Put,
+    require_known_format,
+)
+from threadkeep._storage.sqlite import scrubbing
+
+T = TypeVar("T")
+Durability = Literal["full", "process"]
+
+MEMORY = ":memory:"
+OWNER_ONLY = 0o600
+_APPLICATION_ID = 0x74686B70  # "thkp"
+_BUSY_SECONDS = 30
+_SECONDS_BETWEEN_SCRUBS = 1
+_SYNCHRONOUS = {"full": "FULL", "process": "NORMAL"}
+
+# An index-organised table keeps a session's head on the same page as its newest key, so an append
+# dirties few pages. It wastes space on long values, which therefore go to a table of their own.
+_INLINE_BYTES = 400
+_SCHEMA = """
+CREATE TABLE cells (
+    part BLOB NOT NULL, key BLOB NOT NULL, value NOT NULL, PRIMARY KEY (part, key)
+) WITHOUT ROWID;
+CREATE TABLE long_values (id INTEGER PRIMARY KEY, value BLOB NOT NULL);
+"""
+_VALUE = """CASE typeof(c.value) WHEN 'integer'
+    THEN coalesce((SELECT l.value FROM long_values l WHERE l.id = c.value), x'')
+    ELSE c.value END"""
+_GET = f"SELECT {_VALUE} FROM cells c WHERE part = ? AND key = ?"
+_SCAN = f"SELECT key, {_VALUE} FROM cells c WHERE part = ? AND key BETWEEN ? AND ? ORDER BY key"
+_INSERT = "INSERT OR IGNORE INTO cells VALUES (?, ?, ?)"
+_UPDATE = "UPDATE cells SET value = ?3 WHERE part = ?1 AND key = ?2"
+_SWAP = f"{_UPDATE} AND value = ?4"
+_SCANS = {False: _SCAN + " LIMIT ?", True: _SCAN + " DESC LIMIT ?"}
+
+_REMEDIES: dict[type[apsw.Error], str] = {
+    apsw.NotADBError: "is not a threadkeep store. Check the path",
+    apsw.CantOpenError: "cannot be opened. Check that its folder exists and that you may write it",
+    apsw.ReadOnlyError: "is read-only. Make the file and its folder writable",
+    apsw.FullError: "cannot grow: the disk is full. Free some space and try again",
+    apsw.IOError: "cannot be read or written. Check the disk, its free space and any quota",
+    apsw.BusyError: f"stayed locked for {_BUSY_SECONDS} s. End the program that holds it",
+    apsw.CorruptError: "is damaged. Run `threadkeep check`, and restore from a backup",
+}
+
+
+class NoStoreError(StorageError):
+    """The file holds something other than a store."""
+
+
+_KINDS: dict[type[apsw.Error], type[StorageError]] = {
+    apsw.CorruptError: CorruptionError,
+    apsw.NotADBError: NoStoreError,
+}
+
+
+class SQLiteBackend:
+    """SQLite in WAL mode. Any number of threads and processes may share one file.
+
+    With `durability="full"` a commit survives power loss. With `"process"` it survives only the
+    death of the process, and is several times faster. A missing or empty file becomes a new
+    store unless `migrate` is false. A file that this creates is for its owner alone.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, durability: Durability = "full", migrate: bool = True
+    ) -> None:
+        if durability not in _SYNCHRONOUS:
+            raise InputError(f"durability is {durability!r}. Use 'full' or 'process'.")
+        self._path = MEMORY if path == MEMORY else str(file_path(path))
+        self._durability = durability
+        self._lock = threading.Lock()
+        self._cursor: apsw.Cursor | None = None
+        self._refusal: str | None = None
+        self._may_set_up = migrate or self._path == MEMORY
+        self._has_written = False
+        self._next_scrub = 0.0
+        with _registry_lock:
+            _registry.add(self)
+        self._run(lambda cursor: None)
+        self._may_set_up = False  # a file that is empty on reconnecting has lost its data
+
+    def get(self, rows: Sequence[tuple[bytes, bytes]]) -> list[bytes | None]:
+        return self._run(lambda cursor: [cursor.execute(_GET, row).get for row in rows])
+
+    def scan(
+        self, partition: bytes, low: bytes, high: bytes, *, limit: int, reverse: bool = False
+    ) -> list[tuple[bytes, bytes]]:
+        query = _SCANS[reverse]
+        rows: Any = self._run(lambda c: c.execute(query, (partition, low, high, limit)).fetchall())
+        return rows  # type: ignore[no-any-return]
+
+    def commit(self, operations: Sequence[Operation]) -> bool:
+        return self._run(lambda cursor: self._write(cursor, _transact, _apply_all, operations))
+
+    def purge(self, partition: bytes) -> None:
+        self._run(self._write, _transact, _purge, partition)
+
+    def partitions(self) -> Iterator[bytes]:
+        query = "SELECT min(part) FROM cells WHERE part > ?"
+        partition = b""
+        while partition := self._run(lambda c, after: c.execute(query, (after,)).get, partition):
+            yield partition
+
+    def scrub(self) -> None:
+        """Rewrite the file and empty its log. Raises StorageError if a reader stays for 30 s."""
+        if self._path != MEMORY:
+            self._run(self._write, scrubbing.rewrite, _BUSY_SECONDS)
+
+    def _scrub_lightly(self) -> None:
+        if self._path != MEMORY:
+            self._run(self._write, scrubbing.lightly)
+
+    def close(self) -> None:
+        with self._lock:
+            self._refusal = "The store is closed. Open it again."
+            if self._cursor is not None and self._has_written:
+                self._finish_scrub(self._cursor)
+            self._disconnect()
+
+    def _run(self, work: Callable[..., T], *arguments: Any) -> T:
+        with self._lock:
+            try:
+                if self._cursor is None:
+                    self._cursor = self._connect()
+                return work(self._cursor, *arguments)
+            except apsw.Error as error:
+                kind = _KINDS.get(type(error), StorageError)
+                remedy = _REMEDIES.get(type(error), "failed. If it fails again, restore a backup")
+                raise kind(f"{self._path} {remedy}. SQLite said: {error}") from error
+
+    def _write(self, cursor: apsw.Cursor, work: Callable[..., T], *arguments: Any) -> T:
+        if not self._has_written:
+            _use_wal(cursor)  # only now, so that reading a backup leaves it as it is
+            self._has_written = True
+        result = work(cursor, *arguments)
+        if time.monotonic() >= self._next_scrub:
+            self._finish_scrub(cursor)
+        return result
+
+    def _finish_scrub(self, cursor: apsw.Cursor) -> None:
+        """Try again a scrub that a reader held up, in this process or another."""
+        # It stays owed, and must not fail a commit that has been made.
+        with suppress(apsw.Error):
+            scrubbing.finish(cursor)
+        self._next_scrub = time.monotonic() + _SECONDS_BETWEEN_SCRUBS
+
+    def _connect(self) -> apsw.Cursor:
+        if self._refusal:
+            raise StorageError(self._refusal)
+        had_log = self._path != MEMORY and self._prepare_file()
+        connection = apsw.Connection(self._path, apsw.SQLITE_OPEN_READWRITE)
+        try:
+            connection.set_busy_handler(_wait_while_busy)
+            connection.pragma("secure_delete", True)
+            cursor = connection.cursor()
+            if not self._is_set_up(cursor):
+                if not self._may_set_up:
+                    raise NoStoreError(f"{self._path} {_REMEDIES[apsw.NotADBError]}.")
+                _transact(cursor, self._set_up, None)
+            if self._may_set_up and not connection.readonly("main"):
+                _use_wal(cursor)
+            connection.pragma("synchronous", _SYNCHRONOUS[self._durability])
+            connection.pragma("fullfsync", True)  # macOS otherwise stops at the drive's cache
+            connection.pragma("trusted_schema", False)
+            connection.pragma("journal_size_limit", 16 << 20)  # or it stays as large as it ever was
+        except BaseException:
+            # Closing would otherwise move the log into a file that is damaged, or not ours.
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)
+            connection.close()
+            raise
+        return cursor
+
+    def _prepare_file(self) -> bool:
+        """Creates it, or refuses what SQLite would write over. Returns whether it has a log."""
+        path = os.path.realpath(self._path)
+        # The log first: a new store has its first page before it has a log.
+        has_log, size = bool(_size(f"{path}-wal")), _size(path)
+        if size == 1:  # SQLite takes a file of one byte for an empty one
+            raise NoStoreError(f"{self._path} {_REMEDIES[apsw.NotADBError]}.")
+        if size == 0 and (has_log or not self._may_set_up):
+            raise CorruptionError(
+                f"{self._path} is empty, and was left untouched. If it was a store, it has been "
+                "cut to 0 bytes: restore a backup. Otherwise check the path."
+            )
+        if self._may_set_up:
+            with suppress(OSError):  # SQLite then says why it cannot be opened
+                create_file(path)
+        return has_log
+
+    def _is_set_up(self, cursor: apsw.Cursor) -> bool:
+        application, version, tables = cursor.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_schema)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).get
+        if application == _APPLICATION_ID:
+            require_known_format(version, self._path)
+            return True
+        if tables or application:
+            raise NoStoreError(
+                f"{self._path} is another program's SQLite database, not a threadkeep store. "
+                "It was left untouched. Choose another path."
+            )
+        return False
+
+    def _set_up(self, cursor: apsw.Cursor, _: None) -> bool:
+        if not self._is_set_up(cursor):
+            cursor.execute(_SCHEMA + scrubbing.SCHEMA)
+            cursor.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            cursor.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        return True
+
+    def _disconnect(self) -> None:
+        if self._cursor is not None:
+            self._cursor.connection.close()
+            self._cursor = None
+
+
+def write_copy(backend: SQLiteBackend, path: Path) -> None:
+    """Write a consistent copy to a new file. Other connections go on writing meanwhile."""
+    _run_afresh(backend, lambda cursor: cursor.execute("VACUUM INTO ?", (str(path),)))
+
+
+def faults(backend: SQLiteBackend) -> list[str]:
+    """What is wrong with the file's own structure, as it is on the disk now."""
+
+    def look(cursor: apsw.Cursor) -> list[str]:
+        said = cursor.execute("PRAGMA integrity_check(20)").fetchall()
+        found = [f"SQLite reports: {text}" for (text,) in said if text != "ok"]
+        # SQLite reads what is missing of the last page as zeros.
+        if (_size(cursor.connection.filename) or 0) % cursor.connection.pragma("page_size"):
+            found.append("The file ends in the middle of a page: it has been cut short.")
+        return found
+
+    return _run_afresh(backend, look)
+
+
+def leave_as_found(backend: SQLiteBackend) -> None:
+    """Keep closing from moving the write-ahead log into a damaged file."""
+    with backend._lock:
+        if backend._cursor is not None and _size(backend._cursor.connection.filename_wal):
+            backend._cursor.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+
+
+def _run_afresh(backend: SQLiteBackend, work: Callable[[apsw.Cursor], T]) -> T:
+    """Runs it on a connection of its own, which has no cached pages and holds up no other call."""
+    if backend._path == MEMORY or backend._refusal:
+        return backend._run(work)
+    with closing(SQLiteBackend(backend._path, migrate=False)) as reader:
+        return reader._run(work)
+
+
+def files_of(backend: Backend) -> list[str]:
+    """The real paths that a store uses, whether or not each exists just now."""
+    if not isinstance(backend, SQLiteBackend) or backend._path == MEMORY:
+        return []
+    return [os.path.realpath(backend._path) + end for end in ("", "-wal", "-shm", "-journal")]
+
+
+def create_file(path: str) -> bool:
+    """Create an empty file for its owner alone, unless the name is taken.
+
+    SQLite gives a database's -wal, -shm and journal the mode of the database.
+    """
+    # Closing a descriptor would drop the locks that another thread had taken on the file.
+    with _creating:
+        try:
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, OWNER_ONLY))
+        except FileExistsError:
+            return False
+        with suppress(OSError):  # not every file system has modes
+            Path(path).chmod(OWNER_ONLY)  # the umask may have taken the owner's rights too
+    return True
+
+
+def _size(path: str) -> int | None:
+    try:
+        return Path(path).stat().st_size
+    except OSError:
+        return None
+
+
+def file_path(path: str | os.PathLike[str]) -> Path:
+    """Absolute, so that reconnecting after a change of directory finds the same file."""
+    try:
+        whole = Path(path).expanduser().absolute()
+        if b"\0" not in str(whole).encode():
+            return whole
+    except (RuntimeError, UnicodeError, TypeError, OSError):
+        pass
+    raise InputError(
+        f"{path!a:.200} is not a usable path. Give an absolute one, in valid Unicode with no NUL."
+    )
+
+
+def _wait_while_busy(attempts: int) -> bool:
+    # Short, even waits: SQLite's own back-off lets a busy writer starve the others.
+    time.sleep(0.002)
+    return attempts < _BUSY_SECONDS * 500
+
+
+def _use_wal(cursor: apsw.Cursor) -> None:
+    # Changing the journal mode does not call the busy handler.
+    attempts = 0
+    while True:
+        try:
+            cursor.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except apsw.BusyError:
+            attempts += 1
+            if not _wait_while_busy(attempts):
+                raise
+
+
+def _transact(cursor: apsw.Cursor, work: Callable[[apsw.Cursor, T], bool], argument: T) -> bool:
+    try:
+        cursor.execute("BEGIN IMMEDIATE")
+        if work(cursor, argument):
+            cursor.execute("COMMIT")
+            return True
+        return False
+    finally:
+        if cursor.connection.in_transaction:
+            cursor.connection.execute("ROLLBACK")
+
+
+def _apply_all(cursor: apsw.Cursor, operations: Sequence[Operation]) -> bool:
+    return all(_apply(cursor, operation) for operation in operations)
+
+
+def _apply(cursor: apsw.Cursor, operation: Operation) -> bool:
+    row, expect = (operation.partition, operation.key), operation.expect
+    # An append's two writes, a new row and a short row swapped, need no read first.
+    if isinstance(operation, Put) and expect is None:
+        cursor.execute(_INSERT, (*row, _cell(cursor, operation.value)))
+        return cursor.connection.changes() == 1
+    if isinstance(operation, Put) and expect is not ANY and len(operation.value) <= _INLINE_BYTES:
+        cursor.execute(_SWAP, (*row, operation.value, expect))
+        if cursor.connection.changes() == 1:
+            return True
+    held = cursor.execute("SELECT value FROM cells WHERE part = ? AND key = ?", row).get
+    is_long = type(held) is int
+    if expect is not ANY and expect != (cursor.execute(_GET, row).get if is_long else held):
+        return False
+    if isinstance(operation, Check):
+        return True
+    if is_long:
+        cursor.execute("DELETE FROM long_values WHERE id = ?", (held,))
+    if isinstance(operation, Delete):
+        cursor.execute("DELETE FROM cells WHERE part = ? AND key = ?", row)
+    else:
+        cursor.execute(_INSERT if held is None else _UPDATE, (*row, _cell(cursor, operation.value)))
+    return True
+
+
+def _cell(cursor: apsw.Cursor, value: bytes) -> bytes | int:
+    """What `cells` holds for a value: itself, or its number in `long_values`."""
+    if len(value) <= _INLINE_BYTES:
+        return value
+    cursor.execute("INSERT INTO long_values (value) VALUES (?)", (value,))
+    return cursor.connection.last_insert_rowid()
+
+
+def _purge(cursor: apsw.Cursor, partition: bytes) -> bool:
+    cursor.execute(
+        "DELETE FROM long_values WHERE id IN"
+        " (SELECT value FROM cells WHERE part = ? AND typeof(value) = 'integer')",
+        (partition,),
+    )
+    cursor.execute("DELETE FROM cells WHERE part = ?", (partition,))
+    return True
+
+
+# SQLite's locks do not survive fork(), and a child that inherits a connection can damage the file.
+# So every file is closed just before a fork, and each process reconnects on its next use.
+_registry: weakref.WeakSet[SQLiteBackend] = weakref.WeakSet()
+_registry_lock = threading.Lock()
+_creating = threading.Lock()
+_held: list[SQLiteBackend] = []
+
+
+def _before_fork() -> None:
+    _registry_lock.acquire()
+    _held.extend(_registry)
+    for backend in _held:
+        backend._lock.acquire()
+        if backend._path != MEMORY:
+            backend._disconnect()
+
+
+def _after_fork_in_parent() -> None:
+    while _held:
+        _held.pop()._lock.release()
+    _registry_lock.release()
+
+
+def _after_fork_in_child() -> None:
+    for backend in _held:
+        if backend._path == MEMORY:
+            backend._refusal = "A ':memory:' store cannot be used after fork(). Use a file."
+            backend._disconnect()
+    _after_fork_in_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )

@@ -1,1 +1,0 @@
-"""Retention, deletion, erasure, checking and copying."""
