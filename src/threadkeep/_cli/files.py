@@ -8,7 +8,7 @@ from pathlib import Path
 from threadkeep._admin.files import new_file, require_free
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError
-from threadkeep._formats.json_text import Node, values_in
+from threadkeep._parsing.json_text import Node, values_in
 from threadkeep._storage.sqlite.backend import file_path
 
 MAX_FILE_BYTES = 512 * 2**20

@@ -21,7 +21,6 @@ from threadkeep._cli.common import (
 from threadkeep._cli.files import STDIN, name_of, read_file, require_writable, write_file
 from threadkeep._cli.options import Overwrite, name_option, or_any
 from threadkeep._errors import InputError
-from threadkeep._formats.json_text import only_value
 from threadkeep._handover.markdown import differences
 from threadkeep._handover.packet import (
     Condition,
@@ -32,6 +31,7 @@ from threadkeep._handover.reading import read_packet
 from threadkeep._handover.resuming import UNMET
 from threadkeep._handover.transcript import parsed
 from threadkeep._log.permissions import Permissions
+from threadkeep._parsing.json_text import only_value
 from threadkeep._plain import printable
 
 commands = typer.Typer()

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from threadkeep._errors import InputError
 from threadkeep._formats.parts import to_json
-from threadkeep._formats.times import to_moment
 from threadkeep._handover.packet import Artifact, Condition, Packet
+from threadkeep._parsing.times import to_moment
 from threadkeep._plain import Refusal
 
 Location = str | os.PathLike[str]

@@ -1,0 +1,1 @@
+"""Reads JSON files and times as people write them, with errors that say where and why."""
