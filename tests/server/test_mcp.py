@@ -16,8 +16,8 @@ from mcp.client.streamable_http import streamable_http_client
 import threadkeep as tk
 from tests.memory.kit import tool_use
 from tests.server.kit import TOKEN, refusal, said
-from threadkeep._server import mcp_http
-from threadkeep._server.mcp_tools import READING, WRITING
+from threadkeep._server.mcp import route
+from threadkeep._server.mcp.tools import READING, WRITING
 
 
 class Tools:
@@ -214,7 +214,7 @@ def test_a_malformed_request_puts_no_text_in_the_log(site, caplog, version):
 
 def test_http_needs_a_user_and_the_extra(site, monkeypatch):
     assert refusal(site.service().post("/mcp", json={})) == (400, "invalid_input")
-    monkeypatch.setattr(mcp_http, "find_spec", lambda name: None)
+    monkeypatch.setattr(route, "find_spec", lambda name: None)
     assert refusal(site.user("mina").post("/mcp", json={})) == (501, "missing_extra")
 
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 import threadkeep as tk
 from tests.server.kit import ok, refusal
-from threadkeep._server import oidc
+from threadkeep._server.auth import oidc
 
 RSA = rsa.generate_private_key(65537, 2048)
 CURVE = ec.generate_private_key(ec.SECP256R1())

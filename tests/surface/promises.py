@@ -11,8 +11,9 @@ import typer
 import threadkeep as tk
 from tests.surface import python
 from threadkeep._cli import app
-from threadkeep._server import errors, mcp_server, mcp_tools
 from threadkeep._server.app import create_app
+from threadkeep._server.http import errors
+from threadkeep._server.mcp import server, tools
 from threadkeep._server.settings import Settings
 from threadkeep.testing import ScriptedModel
 
@@ -146,8 +147,8 @@ def _fields(schema, document, depth=2):
 
 
 def _tools():
-    for name in (*mcp_tools.READING, *mcp_tools.WRITING):
-        schema = mcp_server._signature(name).schema
+    for name in (*tools.READING, *tools.WRITING):
+        schema = server._signature(name).schema
         yield f"mcp {name}({', '.join(schema.get('required', ()))})"
         yield from (f"mcp {name} takes {argument}" for argument in schema.get("properties", ()))
 

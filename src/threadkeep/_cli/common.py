@@ -17,7 +17,7 @@ from threadkeep._api.store import SessionInfo, Store, describe, open
 from threadkeep._cli.terminal import print_lines
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._plain import printable
-from threadkeep._server.encoding import dumps
+from threadkeep._server.http.encoding import dumps
 from threadkeep._storage.urls import connect, is_server
 
 DEFAULT_STORE = "threadkeep.db"

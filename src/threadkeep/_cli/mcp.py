@@ -39,8 +39,8 @@ def mcp(
 ) -> None:
     """Offer memory, history, notes and handover to an MCP client, over stdio. It speaks JSON."""
     require("The MCP server", "mcp", "mcp")
-    from threadkeep._server.mcp_server import serve_stdio
-    from threadkeep._server.mcp_tools import Tools
+    from threadkeep._server.mcp.server import serve_stdio
+    from threadkeep._server.mcp.tools import Tools
 
     with open(store, embedder=embedder) as opened:
         tools = Tools(opened, user, shared_scope or (), app=app, tool_output=tool_output)

@@ -7,17 +7,18 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from threadkeep._api.store import Store
-from threadkeep._server import inspector, mcp_http, operations, v1
-from threadkeep._server.errors import reshape_framework_errors
+from threadkeep._server import inspector, operations, v1
 from threadkeep._server.foundry import routes as foundry
 from threadkeep._server.foundry.processing import Processor
 from threadkeep._server.gate import Gate
+from threadkeep._server.http.errors import reshape_framework_errors
+from threadkeep._server.mcp import route as mcp_http
 from threadkeep._server.openapi import complete_openapi
+from threadkeep._server.runs import routes as runs
 from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Service
 from threadkeep._server.settings import Settings
 from threadkeep._server.threads import on_thread
-from threadkeep._server.v1 import runs
 
 PUBLIC = ("/health", "/ready", "/openapi.json", "/docs", *inspector.PUBLIC)
 """The paths that need no token. They hold no stored data. A final `*` matches any ending."""

@@ -11,8 +11,8 @@ from urllib.parse import quote_from_bytes
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from threadkeep._server.errors import describe, error_response, logger
-from threadkeep._server.limits import SMALL_BODY, read_body, require_shallow
+from threadkeep._server.http.body import SMALL_BODY, read_body, require_shallow
+from threadkeep._server.http.errors import describe, error_response, logger
 from threadkeep._server.service import Service
 from threadkeep._server.threads import on_thread
 

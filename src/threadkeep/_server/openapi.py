@@ -7,9 +7,9 @@ from fastapi import FastAPI, Response
 from fastapi.routing import iter_route_contexts
 
 from threadkeep._plain import Json
-from threadkeep._server.access import ENCODED_USER_HEADER, USER_HEADER
-from threadkeep._server.errors import Failure
+from threadkeep._server.auth.access import ENCODED_USER_HEADER, USER_HEADER
 from threadkeep._server.gate import is_public
+from threadkeep._server.http.errors import Failure
 
 _USER_HEADERS = {
     USER_HEADER: "The user that the service token acts for, in UTF-8.",

@@ -10,8 +10,8 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from threadkeep._plain import Json
-from threadkeep._server.encoding import encode
-from threadkeep._server.routing import Router
+from threadkeep._server.http.encoding import encode
+from threadkeep._server.http.routing import Router
 from threadkeep._server.service import Calling
 
 router = Router(tag="operations")

@@ -30,9 +30,9 @@ from threadkeep._log.writer import Log
 from threadkeep._memory.records import MemoryKind
 from threadkeep._memory.views import MemoryItem
 from threadkeep._server import visibility
-from threadkeep._server.access import Access, Caller
-from threadkeep._server.errors import forbidden
-from threadkeep._server.limits import Turns
+from threadkeep._server.auth.access import Access, Caller
+from threadkeep._server.http.body import Turns
+from threadkeep._server.http.errors import forbidden
 from threadkeep._server.metrics import Metrics
 from threadkeep._server.settings import Settings
 from threadkeep._server.threads import on_thread

@@ -23,11 +23,11 @@ from threadkeep._models.completion import total_usage
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import SyncRuntime, run_sync
 from threadkeep._namespaces.namespaces import ErasedError
-from threadkeep._server.errors import describe
 from threadkeep._server.foundry import stores, updates
 from threadkeep._server.foundry.scopes import Scopes, StoreScope, names_in
 from threadkeep._server.foundry.stores import MemoryStore
 from threadkeep._server.foundry.updates import OperationKind, Said, Update
+from threadkeep._server.http.errors import describe
 from threadkeep._storage import clock, keys
 from threadkeep._storage.database import Database
 from threadkeep._storage.urls import connect

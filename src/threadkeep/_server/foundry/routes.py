@@ -12,7 +12,7 @@ from threadkeep._server.foundry.items import ItemKind
 from threadkeep._server.foundry.processing import Processor
 from threadkeep._server.foundry.scopes import Scopes, missing, resolve
 from threadkeep._server.foundry.wire import Paging
-from threadkeep._server.routing import Router
+from threadkeep._server.http.routing import Router
 from threadkeep._server.service import Call, Calling
 from threadkeep._storage import clock
 

@@ -12,10 +12,10 @@ from threadkeep._memory.repository import Repository, Scope
 from threadkeep._namespaces import subnamespaces
 from threadkeep._namespaces.namespaces import Namespace, find_namespace
 from threadkeep._namespaces.subnamespaces import Subnamespace
-from threadkeep._server.access import Caller
-from threadkeep._server.errors import forbidden
+from threadkeep._server.auth.access import Caller
 from threadkeep._server.foundry import stores
 from threadkeep._server.foundry.stores import MemoryStore
+from threadkeep._server.http.errors import forbidden
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database, attempts
 

@@ -17,7 +17,7 @@ from threadkeep._server.foundry.items import ItemKind
 from threadkeep._server.foundry.scopes import StoreScope
 from threadkeep._server.foundry.stores import MemoryStore
 from threadkeep._server.foundry.updates import Update
-from threadkeep._server.routing import Arguments
+from threadkeep._server.http.routing import Arguments
 from threadkeep._storage import clock
 
 Items = str | list[dict[str, Any]] | None

@@ -13,7 +13,7 @@ from threadkeep._formats.parts import (
     Thinking,
 )
 from threadkeep._plain import Json
-from threadkeep._server.encoding import encode
+from threadkeep._server.http.encoding import encode
 
 
 def pretty(value: object) -> str:

@@ -10,7 +10,7 @@ from threadkeep._log import catalog, edits
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._plain import Json
-from threadkeep._server.routing import Paged
+from threadkeep._server.http.routing import Paged
 from threadkeep._server.service import Call, reference
 from threadkeep._server.v1.sessions import view
 from threadkeep._storage import keys

@@ -8,8 +8,8 @@ from fastapi import Query
 
 from threadkeep._log import catalog
 from threadkeep._plain import Json
+from threadkeep._server.http.routing import App, Listed, Paged, Router, SessionRef
 from threadkeep._server.inspector import listing, requests, transcript, turns
-from threadkeep._server.routing import App, Listed, Paged, Router, SessionRef
 from threadkeep._server.service import Calling, reference
 
 router = Router("/inspector", "inspector", include_in_schema=False)

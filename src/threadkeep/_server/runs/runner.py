@@ -14,8 +14,8 @@ from threadkeep._api.executor import Executor
 from threadkeep._api.session import Session
 from threadkeep._errors import ConflictError, LeaseError, ThreadkeepError
 from threadkeep._log import catalog
-from threadkeep._server.encoding import encode
-from threadkeep._server.errors import HttpError, describe
+from threadkeep._server.http.encoding import encode
+from threadkeep._server.http.errors import HttpError, describe
 from threadkeep._server.runs.hosts import Host, Step, Task
 from threadkeep._server.runs.journal import Event, Journal, Run, Status
 from threadkeep._server.service import Call, Service

@@ -11,7 +11,7 @@ from threadkeep._context.provider import ProviderReduction
 from threadkeep._errors import InputError
 from threadkeep._formats.registry import FormatName
 from threadkeep._plain import Json
-from threadkeep._server.routing import Arguments, Listed, Router, SessionRef, Written
+from threadkeep._server.http.routing import Arguments, Listed, Router, SessionRef, Written
 from threadkeep._server.service import Calling
 
 router = Router("/v1/sessions/{session}", "context")

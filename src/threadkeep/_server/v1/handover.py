@@ -12,8 +12,8 @@ from threadkeep._handover import verifying
 from threadkeep._handover.packet import Condition, Origin, Packet, from_value, to_value
 from threadkeep._log.permissions import Permissions
 from threadkeep._log.writer import Log
-from threadkeep._server.errors import forbidden
-from threadkeep._server.routing import Arguments, Router, SessionRef, Written, idempotency_key
+from threadkeep._server.http.errors import forbidden
+from threadkeep._server.http.routing import Arguments, Router, SessionRef, Written, idempotency_key
 from threadkeep._server.service import Call, Calling, reference
 from threadkeep._server.v1.sessions import InApp, SessionView, view
 

@@ -13,7 +13,7 @@ from threadkeep._memory import forgetting
 from threadkeep._memory.records import MemoryKind
 from threadkeep._memory.views import Hit, Instructions, Learned, MemoryItem, Proposal
 from threadkeep._server import visibility
-from threadkeep._server.routing import App, Arguments, Listed, Paged, Router, Time
+from threadkeep._server.http.routing import App, Arguments, Listed, Paged, Router, Time
 from threadkeep._server.service import Call, Calling, reference
 from threadkeep._server.v1.sessions import Limit
 

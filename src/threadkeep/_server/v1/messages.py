@@ -9,7 +9,7 @@ from threadkeep._api.history import Entry
 from threadkeep._formats.convert import Loss
 from threadkeep._formats.registry import FormatName
 from threadkeep._log.pins import Note, Speaker
-from threadkeep._server.routing import (
+from threadkeep._server.http.routing import (
     Arguments,
     Listed,
     Paged,

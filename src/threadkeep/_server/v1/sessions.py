@@ -11,7 +11,14 @@ from threadkeep._api.session import Session
 from threadkeep._api.store import SessionInfo, describe
 from threadkeep._errors import ConflictError, NotFoundError
 from threadkeep._log.catalog import Named
-from threadkeep._server.routing import App, Arguments, Paged, Router, SessionRef, idempotency_key
+from threadkeep._server.http.routing import (
+    App,
+    Arguments,
+    Paged,
+    Router,
+    SessionRef,
+    idempotency_key,
+)
 from threadkeep._server.service import Calling, reference
 
 router = Router("/v1/sessions", "sessions")

@@ -7,8 +7,8 @@ from threadkeep._admin import tokens
 from threadkeep._admin.reports import EraseReport
 from threadkeep._admin.tokens import IssuedToken, TokenInfo
 from threadkeep._server import visibility
-from threadkeep._server.access import Caller
-from threadkeep._server.routing import Arguments, Listed, Router
+from threadkeep._server.auth.access import Caller
+from threadkeep._server.http.routing import Arguments, Listed, Router
 from threadkeep._server.service import Calling
 
 router = Router("/v1", "users")

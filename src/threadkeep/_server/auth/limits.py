@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Hashable
 
-from threadkeep._server.errors import HttpError
+from threadkeep._server.http.errors import HttpError
 from threadkeep._server.settings import BURST_SECONDS
 
 MOST_CALLERS = 50_000

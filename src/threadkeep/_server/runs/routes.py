@@ -13,7 +13,7 @@ from fastapi.responses import StreamingResponse
 from threadkeep._agent.agent import Agent
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError
-from threadkeep._server.routing import Arguments, Listed, Router, SessionRef, idempotency_key
+from threadkeep._server.http.routing import Arguments, Listed, Router, SessionRef, idempotency_key
 from threadkeep._server.runs.hosts import AgentHost, Host
 from threadkeep._server.runs.journal import Run, Status
 from threadkeep._server.runs.runner import Runner

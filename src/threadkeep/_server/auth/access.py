@@ -9,10 +9,10 @@ from starlette.datastructures import Headers
 from threadkeep._admin import tokens
 from threadkeep._errors import InputError
 from threadkeep._log.catalog import Named, require_id
-from threadkeep._server.encoding import unescape
-from threadkeep._server.errors import HttpError, forbidden
-from threadkeep._server.oidc import Issuer
-from threadkeep._server.rates import MOST_CALLERS, RateLimit
+from threadkeep._server.auth.limits import MOST_CALLERS, RateLimit
+from threadkeep._server.auth.oidc import Issuer
+from threadkeep._server.http.encoding import unescape
+from threadkeep._server.http.errors import HttpError, forbidden
 from threadkeep._server.settings import Settings
 from threadkeep._server.threads import on_thread
 from threadkeep._storage import keys

@@ -9,9 +9,9 @@ from fastapi import FastAPI, Response
 from starlette.types import Receive, Scope, Send
 
 from threadkeep._errors import missing_extra
-from threadkeep._server.errors import describe
-from threadkeep._server.mcp_tools import REMEMBERING, WRITING, Tools
-from threadkeep._server.routing import App
+from threadkeep._server.http.errors import describe
+from threadkeep._server.http.routing import App
+from threadkeep._server.mcp.tools import REMEMBERING, WRITING, Tools
 from threadkeep._server.service import Call, Calling
 
 
@@ -35,7 +35,7 @@ class _Exchange(Response):
             raise missing_extra("mcp", "/mcp")
         from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-        from threadkeep._server.mcp_server import make_server
+        from threadkeep._server.mcp.server import make_server
 
         def explain(error: Exception) -> str:
             return str(describe(error, trusted=caller.is_service)[1]["message"])

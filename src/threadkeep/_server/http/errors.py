@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from threadkeep import _errors as errors
 from threadkeep._plain import Json, Refusal
-from threadkeep._server.encoding import encode
+from threadkeep._server.http.encoding import encode
 
 logger = logging.getLogger("threadkeep.server")
 

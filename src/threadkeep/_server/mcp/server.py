@@ -13,7 +13,7 @@ from mcp.server.stdio import stdio_server
 from threadkeep._agent.schemas import Signature
 from threadkeep._agent.tools import ToolContext
 from threadkeep._errors import InputError, ThreadkeepError
-from threadkeep._server.mcp_tools import READING, WRITING, Tools
+from threadkeep._server.mcp.tools import READING, WRITING, Tools
 
 _VERSION = version("threadkeep")
 _INSTRUCTIONS = (

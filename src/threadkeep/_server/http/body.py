@@ -9,8 +9,8 @@ from starlette.requests import Request
 
 from threadkeep._errors import InputError
 from threadkeep._plain import MAX_DEPTH, MAX_VALUES
-from threadkeep._server.access import Caller
-from threadkeep._server.errors import HttpError
+from threadkeep._server.auth.access import Caller
+from threadkeep._server.http.errors import HttpError
 from threadkeep._server.settings import BODY_SECONDS
 
 SMALL_BODY = 2**16

@@ -12,7 +12,7 @@ from urllib.request import Request, urlopen
 import jwt
 
 from threadkeep._errors import InputError
-from threadkeep._server.errors import HttpError, logger
+from threadkeep._server.http.errors import HttpError, logger
 
 # Never a shared-secret one, for which a public key would do as the secret.
 _ALGORITHMS = [

@@ -1,0 +1,1 @@
+"""Who is calling: bearer tokens, OpenID Connect, and the limits on each caller."""

@@ -1,0 +1,1 @@
+"""The Model Context Protocol tools, served over stdio or at /mcp."""
