@@ -13,8 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from tests.waiting import until
-from threadkeep._server.app import create_app
-from threadkeep._server.running import listen, make_server, url_of
+from threadkeep._server.app import create_app, listen, make_server, url_of
 from threadkeep._server.settings import Settings
 
 TOKEN = "the-service-token-of-these-tests"

@@ -119,7 +119,7 @@ class _Wordless(PrintableLog):
 def _run(
     app: "FastAPI", store: Store, settings: Settings, host: str, port: int, as_json: bool
 ) -> None:
-    from threadkeep._server.running import listen, make_server, url_of
+    from threadkeep._server.app import listen, make_server, url_of
 
     with listen(host, port) as listener:
         server = make_server(app)

@@ -35,8 +35,7 @@ def ui(
 ) -> None:
     """Open the inspector on this machine, with a token that lasts until you stop it."""
     require_server()
-    from threadkeep._server.app import create_app
-    from threadkeep._server.running import listen, make_server, url_of
+    from threadkeep._server.app import create_app, listen, make_server, url_of
 
     token = secrets.token_urlsafe(32)
     with (

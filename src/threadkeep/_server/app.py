@@ -1,12 +1,16 @@
-"""Puts the application together."""
+"""Puts the application together, and runs it on uvicorn."""
 
+import logging
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
+import uvicorn
 from fastapi import FastAPI
 
 from threadkeep._api.store import Store
+from threadkeep._errors import InputError
 from threadkeep._server import inspector, operations, v1
 from threadkeep._server.foundry import routes as foundry
 from threadkeep._server.foundry.processing import Processor
@@ -17,7 +21,7 @@ from threadkeep._server.openapi import complete_openapi
 from threadkeep._server.runs import routes as runs
 from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Service
-from threadkeep._server.settings import Settings
+from threadkeep._server.settings import MAX_HEAD_BYTES, Settings
 from threadkeep._server.threads import on_thread
 
 PUBLIC = ("/health", "/ready", "/openapi.json", "/docs", *inspector.PUBLIC)
@@ -62,3 +66,42 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     if app.state.service.hosts:
         await app.state.runner.close()
     await on_thread(app.state.foundry.close)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Port 0 takes a free one."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM
+        )[0]
+        bound = socket.create_server(address, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"Cannot listen on {host!r:.80}, port {port}: {error}. Choose another --host or --port."
+        ) from None
+    # asyncio turns Nagle's delay off only on a socket that names TCP as its protocol.
+    return socket.socket(family, kind, protocol, bound.detach())
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def make_server(app: FastAPI) -> uvicorn.Server:
+    """Start it with `run([listener])`. It stops at SIGINT, SIGTERM or `should_exit`."""
+    # It would show paths and query strings, to any handler that a hosted application adds.
+    logging.getLogger("uvicorn.access").disabled = True
+    config = uvicorn.Config(
+        app,
+        http="h11",  # the parser that bounds a request's head, and takes a long path
+        h11_max_incomplete_event_size=MAX_HEAD_BYTES,
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=75,  # outlasts a load balancer's idle connections
+        timeout_graceful_shutdown=app.state.service.settings.grace,
+    )
+    return uvicorn.Server(config)
