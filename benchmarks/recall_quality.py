@@ -18,7 +18,7 @@ from harness.results import OURS, Measure, NotRunError
 from harness.script import Run, main
 
 import threadkeep as tk
-from threadkeep._search.embedders import to_embedder
+from threadkeep._search.embeddings.embedders import to_embedder
 
 EMBEDDER = "onnx:Xenova/all-MiniLM-L6-v2"
 FITTED_ON, HITS, BATCH = 3, 100, 32

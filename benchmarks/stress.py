@@ -177,6 +177,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 if __name__ == "__main__":
     # Each writer starts with these loaded. One that is not installed is passed over.
-    loaded = ("_api.store", "_api.session", "_storage.sqlite.backend", "_storage.postgres.backend")
+    loaded = (
+        "_api.store",
+        "_api.sessions.session",
+        "_storage.sqlite.backend",
+        "_storage.postgres.backend",
+    )
     processes.set_forkserver_preload(["__main__", *(f"threadkeep.{name}" for name in loaded)])
     main(__doc__, [sqlite, postgres], add_options)

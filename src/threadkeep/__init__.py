@@ -15,17 +15,17 @@ _NAMES_BY_MODULE = {
     "_agent.tools": ["ToolContext", "tool"],
     "_agent.touches": ["Touches"],
     "_api.aio": ["AsyncLease", "AsyncSession", "AsyncState", "AsyncStore", "open_async"],
-    "_api.approvals": ["Pending"],
-    "_api.folds": ["Fold"],
-    "_api.history": ["Entry"],
-    "_api.lease": ["Lease"],
-    "_api.memory_aio": ["AsyncMemory"],
-    "_api.memory_scope": ["Memory"],
+    "_api.sessions.approvals": ["Pending"],
+    "_api.sessions.folds": ["Fold"],
+    "_api.sessions.history": ["Entry"],
+    "_api.sessions.lease": ["Lease"],
+    "_api.memory.aio": ["AsyncMemory"],
+    "_api.memory.memory": ["Memory"],
     "_api.page": ["Page"],
-    "_api.queue": ["JobInfo"],
-    "_api.session": ["Session"],
-    "_api.spending": ["ModelCall", "Spending"],
-    "_api.state": ["State"],
+    "_api.jobs": ["JobInfo"],
+    "_api.sessions.session": ["Session"],
+    "_api.sessions.spending": ["ModelCall", "Spending"],
+    "_api.sessions.state": ["State"],
     "_api.store": ["SessionInfo", "Store", "open"],
     "_context.explanation": ["Context", "Explanation"],
     "_context.policy": ["Policy"],
@@ -58,8 +58,8 @@ _NAMES_BY_MODULE = {
     "_handover.verifying": ["Verification"],
     "_log.pins": ["Citation", "Note"],
     "_log.summaries": ["Claim"],
-    "_memory.settings": ["Candidate", "Learning", "Utterance"],
-    "_memory.views": [
+    "_memory.extraction.settings": ["Candidate", "Learning", "Utterance"],
+    "_memory.store.views": [
         "Hit",
         "Instructions",
         "Learned",
@@ -107,18 +107,18 @@ if _typing.TYPE_CHECKING:
     from threadkeep._api.aio import AsyncState as AsyncState
     from threadkeep._api.aio import AsyncStore as AsyncStore
     from threadkeep._api.aio import open_async as open_async
-    from threadkeep._api.approvals import Pending as Pending
-    from threadkeep._api.folds import Fold as Fold
-    from threadkeep._api.history import Entry as Entry
-    from threadkeep._api.lease import Lease as Lease
-    from threadkeep._api.memory_aio import AsyncMemory as AsyncMemory
-    from threadkeep._api.memory_scope import Memory as Memory
+    from threadkeep._api.jobs import JobInfo as JobInfo
+    from threadkeep._api.memory.aio import AsyncMemory as AsyncMemory
+    from threadkeep._api.memory.memory import Memory as Memory
     from threadkeep._api.page import Page as Page
-    from threadkeep._api.queue import JobInfo as JobInfo
-    from threadkeep._api.session import Session as Session
-    from threadkeep._api.spending import ModelCall as ModelCall
-    from threadkeep._api.spending import Spending as Spending
-    from threadkeep._api.state import State as State
+    from threadkeep._api.sessions.approvals import Pending as Pending
+    from threadkeep._api.sessions.folds import Fold as Fold
+    from threadkeep._api.sessions.history import Entry as Entry
+    from threadkeep._api.sessions.lease import Lease as Lease
+    from threadkeep._api.sessions.session import Session as Session
+    from threadkeep._api.sessions.spending import ModelCall as ModelCall
+    from threadkeep._api.sessions.spending import Spending as Spending
+    from threadkeep._api.sessions.state import State as State
     from threadkeep._api.store import SessionInfo as SessionInfo
     from threadkeep._api.store import Store as Store
     from threadkeep._api.store import open as open
@@ -156,17 +156,17 @@ if _typing.TYPE_CHECKING:
     from threadkeep._log.pins import Citation as Citation
     from threadkeep._log.pins import Note as Note
     from threadkeep._log.summaries import Claim as Claim
-    from threadkeep._memory.settings import Candidate as Candidate
-    from threadkeep._memory.settings import Learning as Learning
-    from threadkeep._memory.settings import Utterance as Utterance
-    from threadkeep._memory.views import Hit as Hit
-    from threadkeep._memory.views import Instructions as Instructions
-    from threadkeep._memory.views import Learned as Learned
-    from threadkeep._memory.views import MemoryChange as MemoryChange
-    from threadkeep._memory.views import MemoryItem as MemoryItem
-    from threadkeep._memory.views import MemorySource as MemorySource
-    from threadkeep._memory.views import MemoryVersion as MemoryVersion
-    from threadkeep._memory.views import Proposal as Proposal
+    from threadkeep._memory.extraction.settings import Candidate as Candidate
+    from threadkeep._memory.extraction.settings import Learning as Learning
+    from threadkeep._memory.extraction.settings import Utterance as Utterance
+    from threadkeep._memory.store.views import Hit as Hit
+    from threadkeep._memory.store.views import Instructions as Instructions
+    from threadkeep._memory.store.views import Learned as Learned
+    from threadkeep._memory.store.views import MemoryChange as MemoryChange
+    from threadkeep._memory.store.views import MemoryItem as MemoryItem
+    from threadkeep._memory.store.views import MemorySource as MemorySource
+    from threadkeep._memory.store.views import MemoryVersion as MemoryVersion
+    from threadkeep._memory.store.views import Proposal as Proposal
     from threadkeep._models.model import Model as Model
     from threadkeep._privacy.filter import Filter as Filter
 else:

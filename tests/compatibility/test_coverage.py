@@ -17,7 +17,7 @@ from tests.compatibility.setting import folders
 from threadkeep._admin import raw_rows
 from threadkeep._formats.registry import FORMATS
 from threadkeep._log.entries import EntryIndex, Kind, read_row
-from threadkeep._memory.records import KINDS
+from threadkeep._memory.store.records import KINDS
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database
 from threadkeep._storage.port import FORMAT_VERSION
@@ -46,9 +46,9 @@ HOMES = {
     "_agent.cache": "M",
     "_namespaces.subnamespaces": "M",
     "_log.checkpoints": "L",
-    "_memory.repository": "M",
-    "_memory.exporting": "M",
-    "_search.rows": "M",
+    "_memory.store.repository": "M",
+    "_memory.store.export": "M",
+    "_search.index.rows": "M",
     "_server.foundry.stores": "F",
     "_server.foundry.updates": "M",
     "_server.runs.journal": "L",
@@ -58,7 +58,7 @@ HOMES = {
 }
 LEFT_OUT = {
     "_storage.keys": {"COPYING", "COPY_MARK", "FORMAT"},  # a store that has one is refused
-    "_search.rows": {"DOCUMENT_KEY"},  # part of a key
+    "_search.index.rows": {"DOCUMENT_KEY"},  # part of a key
     "testing.contract": {"_P", "_Q"},
 }
 

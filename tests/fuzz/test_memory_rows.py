@@ -12,7 +12,7 @@ import threadkeep as tk
 from tests.fuzz.kit import ODD, garbled, mutated, rounds
 from tests.memory.kit import Pupil, assistant, lesson, teach, tool_use, user
 from tests.search.searching import MINA, search, space
-from threadkeep._search import rows, segments
+from threadkeep._search.index import rows, segments
 from threadkeep._storage import keys
 from threadkeep._storage.compression import compress, expand
 from threadkeep._storage.port import Put

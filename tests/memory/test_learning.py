@@ -7,7 +7,7 @@ import pytest
 
 import threadkeep as tk
 from tests.memory.kit import Pupil, always, assistant, lesson, sent, teach, texts, tool_use, user
-from threadkeep._memory.dates import day_spoken_of
+from threadkeep._memory.extraction.dates import day_spoken_of
 from threadkeep.testing import Fault, Reply, ScriptedModel
 
 BUSAN = lesson("I live in Busan", "Lives in Busan", topic="home city")

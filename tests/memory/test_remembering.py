@@ -8,7 +8,7 @@ import pytest
 
 import threadkeep as tk
 from tests.memory.kit import ask, texts, user
-from threadkeep._memory.repository import Repository
+from threadkeep._memory.store.repository import Repository
 
 HOMES = [("Lives in Busan", "2024-01-10"), ("Lives in Daegu", "2024-06-10")]
 

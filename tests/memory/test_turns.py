@@ -4,7 +4,8 @@ import pytest
 
 import threadkeep as tk
 from tests.memory.kit import ask, assistant, sent, user
-from threadkeep._search import keywords, texts
+from threadkeep._search.index import texts
+from threadkeep._search.ranking import keywords
 
 SMALL = tk.Policy(budget=2_000)
 

@@ -1,7 +1,7 @@
 """What the search tests share. They use the search layer itself, below `store.memory`."""
 
 from threadkeep._namespaces.namespaces import open_namespace
-from threadkeep._search import documents
+from threadkeep._search.index import documents
 from threadkeep._search.query import Query
 from threadkeep._storage import keys
 

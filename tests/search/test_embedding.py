@@ -10,9 +10,9 @@ import pytest
 
 import threadkeep as tk
 from tests.search.searching import MINA, apart, find, put, rows, search, texts, user
-from threadkeep._search import embedding
-from threadkeep._search import rows as names
-from threadkeep._search.embedders import to_embedder
+from threadkeep._search.embeddings import job
+from threadkeep._search.embeddings.embedders import to_embedder
+from threadkeep._search.index import rows as names
 
 TOPICS = (("dog", "puppy"), ("car", "sedan"), ("tea", "oolong"))
 
@@ -71,7 +71,7 @@ def test_a_text_that_fails_stays_pending_and_is_retried(store_url):
 
 @pytest.mark.parametrize("width", [4, 6])
 def test_a_swapped_embedder_never_meets_the_old_vectors_and_resumes(sqlite_url, width, monkeypatch):
-    monkeypatch.setattr(embedding, "_BATCH", 1)
+    monkeypatch.setattr(job, "_BATCH", 1)
     with opened(sqlite_url, Topics()) as store:
         apart(store, "puppy", "sedan", "oolong")
         store.drain()

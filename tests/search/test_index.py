@@ -8,10 +8,12 @@ import pytest
 
 import threadkeep as tk
 from tests.search.searching import MINA, apart, find, namespace, put, rows, search, texts, user
-from threadkeep._search import changes, documents, index, terms
-from threadkeep._search import rows as names
+from threadkeep._search import index
+from threadkeep._search.index import changes, documents
+from threadkeep._search.index import rows as names
 from threadkeep._search.query import Query
-from threadkeep._search.terms import index_terms
+from threadkeep._search.text import terms
+from threadkeep._search.text.terms import index_terms
 from threadkeep._storage import keys
 from threadkeep._storage.port import Delete, Put
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.search.searching import apart, texts
-from threadkeep._search import korean
+from threadkeep._search.text import korean
 
 
 @pytest.mark.parametrize(

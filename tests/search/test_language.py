@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import threadkeep as tk
 from tests.search.searching import apart, assistant, find, texts, user
-from threadkeep._search.passages import cut
 from threadkeep._search.query import Reach
+from threadkeep._search.text.passages import cut
 
 SAID = [
     "회의는 Slack에서 한다",

@@ -6,8 +6,8 @@ import pytest
 
 import threadkeep as tk
 from tests.search.searching import MINA, find, search, user
-from threadkeep._search import remote
-from threadkeep._search.vectors import Vectors
+from threadkeep._search.index import remote_vectors
+from threadkeep._search.index.vectors import Vectors
 
 NOTES = 60
 
@@ -48,8 +48,8 @@ def copies(url):
 @pytest.fixture(autouse=True)
 def loads(monkeypatch):
     """Makes a small index count as large, and lists the rows of vectors that are loaded."""
-    monkeypatch.setattr(remote, "LEAST_PASSAGES", 10)
-    monkeypatch.setattr(remote, "LEAST_IN_SEGMENT", 10)
+    monkeypatch.setattr(remote_vectors, "LEAST_PASSAGES", 10)
+    monkeypatch.setattr(remote_vectors, "LEAST_IN_SEGMENT", 10)
     names, decode = [], Vectors.decode
     monkeypatch.setattr(
         Vectors, "decode", lambda name, *rest: names.append(name) or decode(name, *rest)

@@ -4,8 +4,8 @@ import pytest
 
 import threadkeep as tk
 from tests.search.searching import MINA, apart, assistant, find, put, search, texts, user
-from threadkeep._search import ranking
 from threadkeep._search.query import Query, Span
+from threadkeep._search.ranking import scoring
 from threadkeep._storage import clock, keys
 
 
@@ -147,8 +147,8 @@ def test_scoring_only_candidates_gives_the_same_best_hits_and_loses_none(store, 
         said = [user(f"kayak {'paddle ' * (n % 3)}{'river ' * number}w{n}") for n in range(20)]
         store.session(f"s{number}", user="mina").append(said)
     whole = find(store, "kayak paddle w7", limit=None)
-    monkeypatch.setattr(ranking, "_CANDIDATES", 20)
-    monkeypatch.setattr(ranking, "_CROWD", 1)
+    monkeypatch.setattr(scoring, "_CANDIDATES", 20)
+    monkeypatch.setattr(scoring, "_CROWD", 1)
     narrowed = find(store, "kayak paddle w7", limit=None)
     assert [hit.text for hit in narrowed[:5]] == [hit.text for hit in whole[:5]]
     assert sorted(hit.text for hit in narrowed) == sorted(hit.text for hit in whole)

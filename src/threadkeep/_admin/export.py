@@ -11,11 +11,11 @@ from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._log import catalog, checkpoints, spending
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
-from threadkeep._memory import exporting as memory
 from threadkeep._memory import graph_items
+from threadkeep._memory.store import export as memory
 from threadkeep._namespaces import apps, namespaces, subnamespaces
 from threadkeep._namespaces.namespaces import Namespace
-from threadkeep._search import rows as index
+from threadkeep._search.index import rows as index
 from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import unpack
 from threadkeep._storage.compression import expand

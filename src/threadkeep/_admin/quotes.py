@@ -11,8 +11,8 @@ from threadkeep._admin import raw_rows
 from threadkeep._admin.fork_tree import read_family
 from threadkeep._errors import CorruptionError
 from threadkeep._log.head import Meta
-from threadkeep._memory.records import Evidence
-from threadkeep._memory.repository import Edit, Repository, Services
+from threadkeep._memory.store.records import Evidence
+from threadkeep._memory.store.repository import Edit, Repository, Services
 from threadkeep._namespaces.namespaces import Namespace, find_namespace
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database

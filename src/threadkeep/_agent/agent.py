@@ -12,7 +12,7 @@ from threadkeep._agent.settings import Settings, System
 from threadkeep._agent.tools import Tool
 from threadkeep._agent.turn import is_speech
 from threadkeep._api.aio import AsyncSession
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile, Prices
 from threadkeep._errors import InputError

@@ -12,8 +12,8 @@ from threadkeep._agent.schemas import BadArgumentsError
 from threadkeep._agent.tools import Tool, ToolContext, logger, result_text
 from threadkeep._agent.turn import Turn, read_turn
 from threadkeep._api.aio import AsyncSession
-from threadkeep._api.approvals import idempotency_key
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.approvals import idempotency_key
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._errors import InputError, PermissionsError
 from threadkeep._log import delegations

@@ -14,9 +14,9 @@ from threadkeep._agent.meter import Meter
 from threadkeep._agent.results import BadResultError
 from threadkeep._agent.settings import Settings, Subagent
 from threadkeep._agent.turn import is_speech
-from threadkeep._api.approvals import read_pending
-from threadkeep._api.history import read_records
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.approvals import read_pending
+from threadkeep._api.sessions.history import read_records
+from threadkeep._api.sessions.session import Session
 from threadkeep._errors import BudgetError, ContextOverflowError, NotFoundError, ThreadkeepError
 from threadkeep._log import delegations
 from threadkeep._log.entries import Draft

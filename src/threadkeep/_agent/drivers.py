@@ -13,7 +13,7 @@ from threadkeep._agent.calls import Job
 from threadkeep._agent.events import Event
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.executor import Executor
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._models.runtime import AsyncRuntime, Runtime, SyncRuntime, iterate_sync
 from threadkeep._models.tracing import tool_span
 from threadkeep._storage import clock

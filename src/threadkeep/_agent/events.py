@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from threadkeep._api.approvals import Pending
+from threadkeep._api.sessions.approvals import Pending
 from threadkeep._formats.parts import Usage
 
 Ending = Literal[

@@ -17,9 +17,9 @@ from threadkeep._agent.meter import Meter
 from threadkeep._agent.settings import Settings
 from threadkeep._agent.turn import Turn, read_closed_turn, read_turn
 from threadkeep._api.aio import AsyncSession
-from threadkeep._api.approvals import read_pending
-from threadkeep._api.lost_calls import note_lost_calls
-from threadkeep._api.requests import order_for, prepare
+from threadkeep._api.sessions.approvals import read_pending
+from threadkeep._api.sessions.lost_calls import note_lost_calls
+from threadkeep._api.sessions.requests import order_for, prepare
 from threadkeep._errors import ContextOverflowError, InputError
 from threadkeep._formats.parts import Usage
 from threadkeep._formats.record import Record

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 from threadkeep._agent.tools import ToolContext, tool
 from threadkeep._agent.touches import Touches
-from threadkeep._memory.repository import Scope, shared_names
-from threadkeep._memory.toolbox import Toolbox
+from threadkeep._memory.store.repository import Scope, shared_names
+from threadkeep._memory.tools import Toolbox
 from threadkeep._plain import require_flag
 
 

@@ -3,7 +3,7 @@
 import threading
 
 from threadkeep._agent.boundary import Boundary
-from threadkeep._api.spending import Tally
+from threadkeep._api.sessions.spending import Tally
 from threadkeep._formats.parts import Usage
 from threadkeep._models.completion import total_usage
 

@@ -13,8 +13,8 @@ from threadkeep._agent.identity import freeze, held_values
 from threadkeep._agent.schemas import Signature
 from threadkeep._agent.touches import Touches
 from threadkeep._api.aio import AsyncSession
-from threadkeep._api.session import Session
-from threadkeep._api.state import State
+from threadkeep._api.sessions.session import Session
+from threadkeep._api.sessions.state import State
 from threadkeep._context.wording import NO_OUTPUT
 from threadkeep._errors import InputError, PermissionsError
 from threadkeep._formats import parts

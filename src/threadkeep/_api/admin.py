@@ -60,7 +60,7 @@ class Admin:
         from threadkeep._admin import raw_rows
         from threadkeep._admin.retention import prune as pruning
         from threadkeep._memory import graph_items
-        from threadkeep._memory.forgetting import remove_expired
+        from threadkeep._memory.store.forgetting import remove_expired
 
         rules = pruning.to_retention(idle, older_than, keep, force)
         db = self._resources.db
@@ -199,7 +199,7 @@ def _owners_for(db: Database, user: str) -> list[bytes]:
 
 
 def _exported_entries(reader: Reader) -> list[dict[str, Any]]:
-    from threadkeep._api.history import read_entries
+    from threadkeep._api.sessions.history import read_entries
 
     names = ("target", "format", "stop", "usage", "incomplete")
     return [

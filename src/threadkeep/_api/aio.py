@@ -10,14 +10,14 @@ from functools import partial, wraps
 from typing import Any, ParamSpec, Self
 
 from threadkeep._api.async_wrappers import AsyncWrapper, awaited, awaited_as, natively
-from threadkeep._api.delegation import AsyncDelegations
 from threadkeep._api.executor import Executor
-from threadkeep._api.handover import AsyncHandovers
-from threadkeep._api.lease import Lease
-from threadkeep._api.memory_aio import AsyncMemory
-from threadkeep._api.queue import stop_event
-from threadkeep._api.session import Session
-from threadkeep._api.state import State
+from threadkeep._api.jobs import stop_event
+from threadkeep._api.memory.aio import AsyncMemory
+from threadkeep._api.sessions.delegation import AsyncDelegations
+from threadkeep._api.sessions.handover import AsyncHandovers
+from threadkeep._api.sessions.lease import Lease
+from threadkeep._api.sessions.session import Session
+from threadkeep._api.sessions.state import State
 from threadkeep._api.store import Store, open
 from threadkeep._context.explanation import Context
 from threadkeep._errors import LeaseError

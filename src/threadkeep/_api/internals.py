@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from threadkeep._api.resources import Resources
-    from threadkeep._api.session import Session
+    from threadkeep._api.sessions.session import Session
     from threadkeep._api.store import Store
     from threadkeep._log.writer import Log
 

@@ -15,12 +15,12 @@ from threadkeep._storage.database import Database
 
 if TYPE_CHECKING:
     from threadkeep._context.builder import Builder
-    from threadkeep._memory.repository import Services
-    from threadkeep._memory.settings import Learning
-    from threadkeep._memory.stored_filter import StoredFilter
+    from threadkeep._memory.extraction.settings import Learning
+    from threadkeep._memory.store.repository import Services
+    from threadkeep._memory.store.stored_filter import StoredFilter
     from threadkeep._models.model import Model
     from threadkeep._privacy.filter import Filter
-    from threadkeep._search.embedders import Embed
+    from threadkeep._search.embeddings.embedders import Embed
     from threadkeep._search.query import Reranker
     from threadkeep._search.search import Search
 
@@ -60,7 +60,7 @@ class Resources:
         self._learn_later: Callable[[Log], Effects | None] = lambda log: None
         extracts = not isinstance(learning, bool) and self.learning.extractor
         if learning is not False and (model or extracts):
-            from threadkeep._memory import learning as learner
+            from threadkeep._memory.extraction import learner as learner
 
             self._learn_later = partial(learner.effects, self.learning)
             handlers[learner.JOB] = partial(learner.run_job, self.memory, self.learning, model)
@@ -70,7 +70,7 @@ class Resources:
 
     @cached_property
     def filter(self) -> StoredFilter:
-        from threadkeep._memory.stored_filter import StoredFilter
+        from threadkeep._memory.store.stored_filter import StoredFilter
 
         return self._first("filter", StoredFilter(self.db, self._filter))
 
@@ -90,7 +90,7 @@ class Resources:
 
     @cached_property
     def learning(self) -> Learning:
-        from threadkeep._memory.settings import to_learning
+        from threadkeep._memory.extraction.settings import to_learning
 
         return to_learning(self._learning)
 
@@ -101,7 +101,7 @@ class Resources:
 
     @cached_property
     def memory(self) -> Services:
-        from threadkeep._memory.repository import Services
+        from threadkeep._memory.store.repository import Services
 
         return Services(self.db, self.search, self.filter, self.jobs_were_queued)
 
@@ -129,9 +129,9 @@ class Resources:
 
     def edited(self, log: Log, seq: int) -> None:
         """Call it after the caller has replaced or withdrawn a message."""
-        from threadkeep._memory import retracting
+        from threadkeep._memory.store import retraction
 
-        retracting.retract_edited(self.memory, log, seq)
+        retraction.retract_edited(self.memory, log, seq)
 
     def add_cache(self, cache: Cache) -> None:
         """So that text which leaves the database leaves this process's memory too."""
@@ -147,7 +147,7 @@ class Resources:
     def builder(self, log: Log) -> Builder:
         from threadkeep._context.builder import Builder
         from threadkeep._handover.condensing import condense
-        from threadkeep._memory.injection import SessionRecaller
+        from threadkeep._memory.recall.injection import SessionRecaller
         from threadkeep._summaries.background import BackgroundSummaries
 
         folds = BackgroundSummaries(log, self.jobs_were_queued) if self.model else None

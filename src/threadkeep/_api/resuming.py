@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from threadkeep._api.handover import functions_by_name
+from threadkeep._api.sessions.handover import functions_by_name
 from threadkeep._errors import InputError, ResumeError
 from threadkeep._handover.conditions import Checker, Location, unmet
 from threadkeep._handover.packet import Origin, Packet, changed, from_value, to_value

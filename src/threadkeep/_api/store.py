@@ -13,8 +13,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from threadkeep._api.admin import Admin
+from threadkeep._api.jobs import Queue
 from threadkeep._api.page import Page
-from threadkeep._api.queue import Queue
 from threadkeep._api.resources import Resources
 from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._log import catalog
@@ -30,18 +30,18 @@ from threadkeep._storage.urls import Location, connect
 from threadkeep._storage.versions import require_usable
 
 if TYPE_CHECKING:
-    from threadkeep._api.approvals import Pending
-    from threadkeep._api.memory_scope import Memory
-    from threadkeep._api.session import Session
+    from threadkeep._api.memory.memory import Memory
+    from threadkeep._api.sessions.approvals import Pending
+    from threadkeep._api.sessions.session import Session
     from threadkeep._handover.conditions import Checker
     from threadkeep._handover.packet import Packet
     from threadkeep._handover.statistics import Reducer
     from threadkeep._handover.verifying import Verification
     from threadkeep._log.permissions import Permissions
-    from threadkeep._memory.settings import Learning
+    from threadkeep._memory.extraction.settings import Learning
     from threadkeep._models.model import Model
     from threadkeep._privacy.filter import Filter
-    from threadkeep._search.embedders import Embed
+    from threadkeep._search.embeddings.embedders import Embed
     from threadkeep._search.query import Reranker
 
 
@@ -110,7 +110,7 @@ class Store(Queue, Admin):
 
     def pending(self, *, user: Named = ..., app: Named = ...) -> list[Pending]:
         """The tool calls that wait for a person, in the sessions that sessions() would list."""
-        from threadkeep._api.approvals import pending_in_store
+        from threadkeep._api.sessions.approvals import pending_in_store
 
         return list(pending_in_store(self._db, Whose(user, app)))
 
@@ -120,7 +120,7 @@ class Store(Queue, Admin):
         Each has a decision that no run has acted on, or a subagent that can go on, and no worker
         holds its lease. Like pending(), this reads only the sessions with such calls.
         """
-        from threadkeep._api.resumable import resumable_in_store
+        from threadkeep._api.sessions.resumable import resumable_in_store
 
         found = (describe(*session) for session in resumable_in_store(self._db, Whose(user, app)))
         return sorted(found, key=lambda info: info.updated)
@@ -132,8 +132,8 @@ class Store(Queue, Admin):
 
         Without `app` it is the memory of their sessions that have none. This writes nothing.
         """
-        from threadkeep._api.memory_scope import Memory
-        from threadkeep._memory.repository import Scope
+        from threadkeep._api.memory.memory import Memory
+        from threadkeep._memory.store.repository import Scope
 
         name = user if scope is None else scope
         if name is None or (user is not None and scope is not None):
@@ -179,7 +179,7 @@ class Store(Queue, Admin):
         return verify_packet(self._db, packet, reducers)
 
     def _session(self, log: Log) -> Session:
-        from threadkeep._api.session import Session
+        from threadkeep._api.sessions.session import Session
 
         return Session(log, self._resources)
 

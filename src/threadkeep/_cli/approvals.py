@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from threadkeep._api.approvals import Pending
+from threadkeep._api.sessions.approvals import Pending
 from threadkeep._cli.common import (
     DEFAULT_STORE,
     AsJson,

@@ -9,7 +9,7 @@ from importlib import import_module
 from threadkeep._agent.agent import Agent
 from threadkeep._agent.events import Event, Reply
 from threadkeep._agent.turn import read_turn
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._cli.approvals import describe
 from threadkeep._cli.common import print_json, to_json
 from threadkeep._cli.terminal import cached_share, counted, one_line, warn

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import SessionInfo, Store, describe, open
 from threadkeep._cli.terminal import print_lines
 from threadkeep._errors import InputError, NotFoundError

@@ -17,7 +17,7 @@ from rich.padding import Padding
 from rich.rule import Rule
 from rich.text import Text
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store, open
 from threadkeep._cli.common import to_json
 from threadkeep._cli.conversations import Conversation, read_conversations

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store
 from threadkeep._cli.conversations import Conversation, fingerprint
 from threadkeep._cli.options import or_any

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from threadkeep._api.memory_scope import Memory
+from threadkeep._api.memory.memory import Memory
 from threadkeep._cli import memory_score
 from threadkeep._cli.common import (
     DEFAULT_STORE,
@@ -21,8 +21,8 @@ from threadkeep._cli.common import (
 from threadkeep._cli.options import Embedder, name_option
 from threadkeep._cli.terminal import counted, warn
 from threadkeep._errors import InputError
-from threadkeep._memory.records import require_kind
-from threadkeep._memory.views import Hit, Instructions, MemoryItem
+from threadkeep._memory.store.records import require_kind
+from threadkeep._memory.store.views import Hit, Instructions, MemoryItem
 
 commands = typer.Typer()
 memory = typer.Typer(help="See, correct and remove what is remembered.", no_args_is_help=True)

@@ -13,8 +13,8 @@ from typing import Any
 
 from threadkeep._api.store import open
 from threadkeep._cli.terminal import progress
-from threadkeep._memory.settings import Learning
-from threadkeep._memory.views import MemoryItem
+from threadkeep._memory.extraction.settings import Learning
+from threadkeep._memory.store.views import MemoryItem
 from threadkeep._models.completion import BadOutputError
 from threadkeep._models.model import Model, to_model
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 from rich.cells import cell_len
 
-from threadkeep._api.history import Entry
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.history import Entry
+from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import SessionInfo
 from threadkeep._cli.common import (
     DEFAULT_STORE,

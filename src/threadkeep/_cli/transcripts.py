@@ -9,7 +9,7 @@ from typing import Annotated, cast
 
 import typer
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store, open
 from threadkeep._cli import importing
 from threadkeep._cli.common import (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._errors import InputError
 from threadkeep._formats.base import Format
 from threadkeep._formats.parts import from_base64, to_base64

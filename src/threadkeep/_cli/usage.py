@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import typer
 
-from threadkeep._api.spending import ModelCall, Spending
+from threadkeep._api.sessions.spending import ModelCall, Spending
 from threadkeep._cli.common import DEFAULT_STORE, AsJson, StoreUrl, open_existing, print_result
 from threadkeep._cli.options import SessionId
 from threadkeep._cli.terminal import cached_share, one_line

@@ -14,7 +14,7 @@ from threadkeep._log.checkpoints_trees import encode, is_tree
 from threadkeep._namespaces import subnamespaces
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._plain import Json
-from threadkeep._search import documents
+from threadkeep._search.index import documents
 from threadkeep._search.search import Search
 from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import unpack

@@ -15,20 +15,23 @@ from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._namespaces.namespaces import ErasedError, Namespace, find_namespace, open_namespace
-from threadkeep._search import documents, passages, ranking, relevance, rows, selecting, turns
-from threadkeep._search.cache import Cache
-from threadkeep._search.catching_up import CatchUp
-from threadkeep._search.changes import Change
-from threadkeep._search.embedders import Embedder
-from threadkeep._search.embedding import Embedding, pending_states
-from threadkeep._search.index import Index, IndexDamagedError, MovedOnError
-from threadkeep._search.layout import Layout
+from threadkeep._search.embeddings.embedders import Embedder
+from threadkeep._search.embeddings.job import Embedding, pending_states
+from threadkeep._search.index import documents, rows
+from threadkeep._search.index.cache import Cache
+from threadkeep._search.index.catch_up import CatchUp
+from threadkeep._search.index.changes import Change
+from threadkeep._search.index.index import Index, IndexDamagedError, MovedOnError
+from threadkeep._search.index.segments import DOCUMENT, Array, Column
+from threadkeep._search.index.snapshot import Snapshot
+from threadkeep._search.index.texts import Source, Texts
+from threadkeep._search.index.units import Layout
+from threadkeep._search.index.vectors import DONE, REFUSED, Vectors
 from threadkeep._search.query import Hit, Hits, Mask, Query, Reach, Reranker, Said, Span, Status
-from threadkeep._search.segments import DOCUMENT, Array, Column
-from threadkeep._search.selecting import Selection
-from threadkeep._search.snapshot import Snapshot
-from threadkeep._search.texts import Source, Texts
-from threadkeep._search.vectors import DONE, REFUSED, Vectors
+from threadkeep._search.ranking import relevance, scoring, small_talk
+from threadkeep._search.ranking import selection as selecting
+from threadkeep._search.ranking.selection import Selection
+from threadkeep._search.text import passages
 from threadkeep._storage import clock, keys
 from threadkeep._storage.database import Database, attempts
 
@@ -69,7 +72,7 @@ class Engine:
         self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
     ) -> Hits:
         text = passages.clean(query.text, self._mask)
-        if query.relevant_only and not (text := turns.without_small_talk(text)):
+        if query.relevant_only and not (text := small_talk.without_small_talk(text)):
             return Hits()
         query = replace(query, text=text)
         for _ in attempts("the search index"):
@@ -185,7 +188,7 @@ class Engine:
             near = self._embedding.nearness(
                 view.snapshot, view.vectors, vector, by_slot, index.remote
             )
-        rounds = ranking.score(layout, text, near, allowed, query.as_of or now, query)
+        rounds = scoring.score(layout, text, near, allowed, query.as_of or now, query)
         if query.relevant_only:
             rounds = map(relevance.narrow, rounds)
         return selection.ranked(view.owner, index.texts, rounds)

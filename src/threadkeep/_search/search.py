@@ -9,8 +9,8 @@ from threadkeep._jobs import queue
 from threadkeep._jobs.worker import Handler
 from threadkeep._log.writer import Effects, Log
 from threadkeep._namespaces.namespaces import Namespace, find_namespace, open_namespace
-from threadkeep._search import rows
-from threadkeep._search.embedders import Embed, to_embedder
+from threadkeep._search.embeddings.embedders import Embed, to_embedder
+from threadkeep._search.index import rows
 from threadkeep._search.query import Hits, Mask, Query, Reranker, Said, Status
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database

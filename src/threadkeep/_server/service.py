@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 
 from fastapi import Depends, Request
 
-from threadkeep._api.memory_scope import Author, Memory
+from threadkeep._api.memory.memory import Author, Memory
 from threadkeep._api.page import Page
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import SessionInfo, Store
 from threadkeep._context.inputs import read_inputs
 from threadkeep._errors import NotFoundError
@@ -27,8 +27,8 @@ from threadkeep._log.entries import EntryIndex
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
-from threadkeep._memory.records import MemoryKind
-from threadkeep._memory.views import MemoryItem
+from threadkeep._memory.store.records import MemoryKind
+from threadkeep._memory.store.views import MemoryItem
 from threadkeep._server import visibility
 from threadkeep._server.auth.access import Access, Caller
 from threadkeep._server.http.body import Turns

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from threadkeep._api.resources import Resources
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind

@@ -12,7 +12,7 @@ from threadkeep._agent.readback import read_back_tool
 from threadkeep._agent.tools import Tool, ToolContext
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.executor import Executor
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.decision import Order
 from threadkeep._context.explanation import Context
 from threadkeep._context.inputs import gather

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
 from threadkeep._formats.parts import Call, Opaque, Result
 from threadkeep._log import tool_runs

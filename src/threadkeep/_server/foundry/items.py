@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Final, Literal
 
-from threadkeep._api.memory_scope import Memory
-from threadkeep._memory.records import STATEMENTS, MemoryKind, Record, decode
-from threadkeep._memory.repository import RECORD
+from threadkeep._api.memory.memory import Memory
+from threadkeep._memory.store.records import STATEMENTS, MemoryKind, Record, decode
+from threadkeep._memory.store.repository import RECORD
 from threadkeep._memory.words import words
 from threadkeep._plain import Json
 from threadkeep._server.foundry.scopes import StoreScope, missing

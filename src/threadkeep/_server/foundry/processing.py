@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from typing import Final
 
 from threadkeep._api.resources import Resources
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._errors import InputError, ModelError, ThreadkeepError
 from threadkeep._formats.parts import Usage
 from threadkeep._jobs import queue
@@ -13,12 +13,12 @@ from threadkeep._jobs.worker import Handler, Worker
 from threadkeep._log import catalog
 from threadkeep._log.head import Head, Meta
 from threadkeep._log.writer import Log
-from threadkeep._memory.learning import Learner
-from threadkeep._memory.procedures import MOST_RULES
-from threadkeep._memory.records import MemoryKind
-from threadkeep._memory.repository import CURSOR, MOST_CHARS
-from threadkeep._memory.settings import Learning
-from threadkeep._memory.views import MemoryChange
+from threadkeep._memory.extraction.learner import Learner
+from threadkeep._memory.extraction.settings import Learning
+from threadkeep._memory.store.procedures import MOST_RULES
+from threadkeep._memory.store.records import MemoryKind
+from threadkeep._memory.store.repository import CURSOR, MOST_CHARS
+from threadkeep._memory.store.views import MemoryChange
 from threadkeep._models.completion import total_usage
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import SyncRuntime, run_sync

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import Final
 
-from threadkeep._api.memory_scope import Author, Memory
+from threadkeep._api.memory.memory import Author, Memory
 from threadkeep._api.resources import Resources
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.catalog import require_id
-from threadkeep._memory.repository import Repository, Scope
+from threadkeep._memory.store.repository import Repository, Scope
 from threadkeep._namespaces import subnamespaces
 from threadkeep._namespaces.namespaces import Namespace, find_namespace
 from threadkeep._namespaces.subnamespaces import Subnamespace

@@ -7,7 +7,7 @@ import msgspec
 
 from threadkeep._errors import ConflictError, InputError, NotFoundError
 from threadkeep._jobs import queue
-from threadkeep._memory.records import decode, encode, new_id
+from threadkeep._memory.store.records import decode, encode, new_id
 from threadkeep._namespaces import subnamespaces
 from threadkeep._search.search import Search
 from threadkeep._storage import clock, keys

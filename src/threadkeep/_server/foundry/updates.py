@@ -13,8 +13,8 @@ import msgspec
 
 from threadkeep._formats.parts import Usage
 from threadkeep._jobs import queue as jobs
-from threadkeep._memory.records import decode, encode, new_id
-from threadkeep._memory.repository import Edit, Repository
+from threadkeep._memory.store.records import decode, encode, new_id
+from threadkeep._memory.store.repository import Edit, Repository
 from threadkeep._server.foundry.scopes import StoreScope
 from threadkeep._storage import clock
 

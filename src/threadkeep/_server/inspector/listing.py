@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from itertools import islice
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._formats.record import Record
 from threadkeep._log import catalog, edits

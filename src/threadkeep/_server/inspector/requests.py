@@ -6,7 +6,7 @@ from difflib import SequenceMatcher, unified_diff
 from functools import cached_property
 from typing import Any
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.tools import listed_tools
 from threadkeep._errors import InputError

@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.inputs import Inputs, read_inputs
 from threadkeep._context.pricing import Pricer
 from threadkeep._context.reduction import Reduction

@@ -7,16 +7,17 @@ from functools import partial
 from typing import Literal
 
 from threadkeep._agent import notes
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._handover.packet import SECTIONS, Item, Packet, changed
 from threadkeep._handover.showing import shown_text
 from threadkeep._log import catalog, pins
 from threadkeep._log.writer import Log
-from threadkeep._memory import forgetting, wording
-from threadkeep._memory.toolbox import Toolbox, _query, _results
-from threadkeep._memory.viewer import Viewer
+from threadkeep._memory.recall import wording
+from threadkeep._memory.recall.viewer import Viewer
+from threadkeep._memory.store import forgetting
+from threadkeep._memory.tools import Toolbox, _query, _results
 from threadkeep._plain import require_count
 from threadkeep._server import visibility
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.executor import Executor
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._errors import ConflictError, LeaseError, ThreadkeepError
 from threadkeep._log import catalog
 from threadkeep._server.http.encoding import encode

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from threadkeep._api.approvals import Pending
+from threadkeep._api.sessions.approvals import Pending
 from threadkeep._errors import ConflictError
 from threadkeep._server.http.routing import App, Arguments, Listed, Router, SessionRef
 from threadkeep._server.service import Calling

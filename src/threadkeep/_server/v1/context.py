@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from threadkeep._api.folds import Fold
-from threadkeep._api.spending import Spending
+from threadkeep._api.sessions.folds import Fold
+from threadkeep._api.sessions.spending import Spending
 from threadkeep._context.explanation import Explanation
 from threadkeep._context.policy import Policy
 from threadkeep._context.provider import ProviderReduction

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query
 
-from threadkeep._api.memory_scope import Memory
+from threadkeep._api.memory.memory import Memory
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._memory import forgetting
-from threadkeep._memory.records import MemoryKind
-from threadkeep._memory.views import Hit, Instructions, Learned, MemoryItem, Proposal
+from threadkeep._memory.store import forgetting
+from threadkeep._memory.store.records import MemoryKind
+from threadkeep._memory.store.views import Hit, Instructions, Learned, MemoryItem, Proposal
 from threadkeep._server import visibility
 from threadkeep._server.http.routing import App, Arguments, Listed, Paged, Router, Time
 from threadkeep._server.service import Call, Calling, reference

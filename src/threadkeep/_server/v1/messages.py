@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request
 
-from threadkeep._api.history import Entry
+from threadkeep._api.sessions.history import Entry
 from threadkeep._formats.convert import Loss
 from threadkeep._formats.registry import FormatName
 from threadkeep._log.pins import Note, Speaker

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import Body, Query, Request
 
 from threadkeep._admin.reports import DeleteReport
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import SessionInfo, describe
 from threadkeep._errors import ConflictError, NotFoundError
 from threadkeep._log.catalog import Named

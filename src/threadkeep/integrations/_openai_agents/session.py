@@ -23,7 +23,7 @@ from agents.models import get_default_model
 from agents.run_config import CallModelData, ModelInputData
 
 from threadkeep._api.aio import AsyncSession
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
 from threadkeep._context.wording import UNKNOWN_OUTCOME

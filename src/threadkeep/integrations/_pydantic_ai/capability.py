@@ -29,7 +29,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext
 
 from threadkeep._api.aio import AsyncSession
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
 from threadkeep._errors import ConflictError, InputError

@@ -27,7 +27,7 @@ from strands.types.session import SessionAgent
 from strands.types.tools import AgentTool, ToolResult, ToolUse
 
 from threadkeep._api.aio import AsyncSession
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile
 from threadkeep._errors import InputError

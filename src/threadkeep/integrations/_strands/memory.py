@@ -6,12 +6,12 @@ from typing import Any
 from strands.memory.types import MemoryEntry, MemoryStore, SearchOptions
 
 from threadkeep._api.aio import AsyncSession
-from threadkeep._api.memory_scope import Memory
-from threadkeep._api.session import Session
+from threadkeep._api.memory.memory import Memory
+from threadkeep._api.sessions.session import Session
 from threadkeep._errors import InputError
 from threadkeep._log import delegations
-from threadkeep._memory.repository import Scope, shared_names
-from threadkeep._memory.toolbox import Toolbox
+from threadkeep._memory.store.repository import Scope, shared_names
+from threadkeep._memory.tools import Toolbox
 from threadkeep.integrations._link import Link
 from threadkeep.integrations._strands.messages import NAME
 

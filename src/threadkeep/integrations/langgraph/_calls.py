@@ -10,7 +10,7 @@ from langchain_core import exceptions
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 
-from threadkeep._api.lost_calls import note_lost_calls
+from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._errors import ContextOverflowError, InputError
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader

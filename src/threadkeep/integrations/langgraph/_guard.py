@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
 from threadkeep._errors import InputError
 from threadkeep._formats.parts import Call

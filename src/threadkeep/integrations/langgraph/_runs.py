@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from langchain_core.runnables import RunnableConfig
 
 from threadkeep._api.aio import AsyncStore
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store
 from threadkeep._context.policy import Policy
 from threadkeep._context.profile import ModelProfile, to_profile

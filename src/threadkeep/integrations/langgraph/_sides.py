@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from threadkeep._api.session import Session
+from threadkeep._api.sessions.session import Session
 from threadkeep._errors import NotFoundError
 from threadkeep.integrations._callers import link_subagent
 

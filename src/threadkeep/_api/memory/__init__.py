@@ -1,0 +1,1 @@
+"""`Memory`: one user's or one shared scope's memories."""

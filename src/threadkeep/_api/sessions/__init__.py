@@ -1,0 +1,1 @@
+"""`Session`, and the groups of methods that make it up."""

@@ -1,0 +1,84 @@
+"""Builds the request for a call that threadkeep makes itself, where it can ask the provider."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from threadkeep._api.sessions.folds import append_compaction
+from threadkeep._api.sessions.session import Session
+from threadkeep._context.decision import Order
+from threadkeep._context.explanation import Context
+from threadkeep._context.inputs import gather
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile, default_budget, window_of
+from threadkeep._errors import ConflictError, InputError, ModelError
+from threadkeep._formats.registry import format_named
+from threadkeep._models.model import Model
+from threadkeep._models.runtime import Runtime
+
+_COUNT_FROM = 0.9  # of the budget
+_SHARE_AFTER_OVERFLOW = 0.7
+_MOST_COUNTS = 3
+_logger = logging.getLogger("threadkeep.context")
+
+
+async def prepare(
+    runtime: Runtime,
+    session: Session,
+    model: Model,
+    *,
+    system: Any,
+    tools: Any,
+    policy: Policy | None,
+    overflowed: int = 0,
+) -> Context:
+    """After an overflow the request is cut further, whatever our own count of it says."""
+    order = await runtime.storage(lambda: order_for(model, system, tools, policy or Policy()))
+
+    async def build(shrink_to: float | None = None) -> Context:
+        wanted = replace(order, shrink_to=shrink_to)
+        return await runtime.storage(lambda: session._builder.build(session._log, wanted))
+
+    context = await build(_SHARE_AFTER_OVERFLOW if overflowed else None)
+    if _wants_compaction(order, context):
+        try:
+            await append_compaction(runtime, session._log, model, context)
+        except (ModelError, ConflictError) as error:
+            _logger.warning("The request goes without compaction: %s", error)
+        context = await build()
+    budget = order.inputs.budget
+    for _ in range(_MOST_COUNTS):
+        if context.tokens < budget * _COUNT_FROM:
+            break
+        exact = await runtime.count_tokens(model, context.request)
+        if exact is None or exact <= budget:
+            break
+        context = await build(budget / exact * _COUNT_FROM)
+    return context
+
+
+def budget_for(model: Model, policy: Policy) -> int:
+    """The policy's budget, lowered if a whole reply would not fit the window beside it."""
+    profile = ModelProfile(model.id, window=model.window)
+    budget, window = policy.budget or default_budget(profile), window_of(profile)
+    if window and window <= model.max_output:
+        raise InputError(
+            f"{model.name}'s window of {window:,} tokens leaves no room beside an output "
+            f"limit of {model.max_output:,}. Pass a lower max_output to threadkeep.Model."
+        )
+    return min(budget, window - model.max_output) if window else budget
+
+
+def order_for(model: Model, system: Any, tools: Any, policy: Policy) -> Order:
+    """Raises InputError if no request can be made of these."""
+    profile = ModelProfile(model.id, window=model.window)
+    policy = replace(policy, budget=budget_for(model, policy))
+    inputs = gather(format_named(model.format), system, tools, profile, policy)
+    return Order(inputs, policy, profile)
+
+
+def _wants_compaction(order: Order, context: Context) -> bool:
+    """Once at the start of a turn, so that a failure is not paid for again at every step."""
+    trigger = order.policy.provider.compact_on_demand_at if order.policy.provider else None
+    last = context._facts.layout.pieces[-1]
+    return bool(trigger and context.tokens >= trigger and last.seq and not last.message.results)

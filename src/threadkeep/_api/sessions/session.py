@@ -1,0 +1,250 @@
+"""A session: one conversation's log, and the requests built from it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from threadkeep._api.resources import Resources
+from threadkeep._api.sessions.approvals import Approvals
+from threadkeep._api.sessions.delegation import Delegations
+from threadkeep._api.sessions.folds import Folds
+from threadkeep._api.sessions.handover import Handovers
+from threadkeep._api.sessions.history import Entry, read_entries, read_messages
+from threadkeep._api.sessions.lease import Lease
+from threadkeep._api.sessions.lost_calls import note_lost_calls
+from threadkeep._api.sessions.spending import Spending, read_spending
+from threadkeep._api.sessions.state import State
+from threadkeep._context.decision import Order
+from threadkeep._context.explanation import Context
+from threadkeep._context.inputs import gather
+from threadkeep._context.policy import Policy
+from threadkeep._context.profile import ModelProfile, Prices, to_profile
+from threadkeep._context.shorten import read_handle
+from threadkeep._errors import InputError
+from threadkeep._formats.convert import Messages
+from threadkeep._formats.record import Record, to_record, to_records
+from threadkeep._formats.registry import FormatName, format_named
+from threadkeep._log import catalog, edits, leases
+from threadkeep._log import pins as board
+from threadkeep._log.entries import Draft, Kind
+from threadkeep._log.pins import Note
+from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
+from threadkeep._plain import require_count, require_text
+from threadkeep._storage import clock
+from threadkeep._storage.codec import Packed, pack_plain
+
+_DEFAULT_POLICY = Policy()
+
+
+class Session(Approvals, Delegations, Folds, Handovers):
+    """Get one from `Store.session`. Threads and processes may use one session at once.
+
+    Every write is atomic, and durable when it returns.
+    """
+
+    def __init__(self, log: Log, resources: Resources) -> None:
+        self._log = log
+        self._resources = resources
+        self._builder = resources.builder(log)
+        self._state = State(log)
+
+    def __repr__(self) -> str:
+        return f"<{self._log.name}>"
+
+    @property
+    def id(self) -> str:
+        return self._log.meta.id
+
+    @property
+    def user(self) -> str | None:
+        return self._log.meta.user
+
+    @property
+    def app(self) -> str | None:
+        return self._log.meta.app
+
+    @property
+    def private(self) -> bool:
+        return self._log.meta.private
+
+    @property
+    def head(self) -> int:
+        """The number of the last entry, or 0."""
+        return self._log.head().seq
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    def append(
+        self,
+        message: object,
+        *,
+        at: clock.Time | None = None,
+        expect: int | None = None,
+        key: str | None = None,
+        format: FormatName | None = None,
+        incomplete: bool = False,
+    ) -> int:
+        """Add a message, an SDK response, or a list of them. Returns the last entry's number.
+
+        `expect` is the head that the caller saw: if another writer has moved it, this raises
+        ConflictError. A repeat with the same `key` writes nothing and returns the same number.
+        `incomplete` marks a reply whose stream broke off. The format is detected unless given.
+
+        A list of a stream's events is stored as the one reply that they add up to. If they stop
+        before its end, this raises InputError unless `incomplete` is true.
+        """
+        records = to_records(message, format_named(format) if format else None, incomplete)
+        when = None if at is None else clock.read_time(at, "at")
+        return self._resources.append(
+            self._log,
+            [Draft(Kind.MESSAGE, pack_plain(record.body()), at=when) for record in records],
+            expect=None if expect is None else require_count(expect, "expect"),
+            key=None if key is None else catalog.require_id(key, "key"),
+        )
+
+    def messages(self, format: FormatName | None = None, *, at: int | None = None) -> Messages:
+        """The whole history, with edits applied: as stored, or converted to `format`."""
+        target = None if format is None else format_named(format)
+        return self._log.read(lambda reader: read_messages(reader, target), at)
+
+    def entries(self, start: int = 1, *, limit: int | None = None) -> list[Entry]:
+        """The log itself from entry `start` on, with times, usage and stop reasons."""
+        require_count(start, "start")
+        if limit is not None:
+            require_count(limit, "limit")
+        return self._log.read(lambda reader: list(islice(read_entries(reader, start), limit)))
+
+    def context(
+        self,
+        format: FormatName | None = None,
+        *,
+        system: str | Sequence[Mapping[str, Any]] | None = None,
+        tools: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None = None,
+        model: str | ModelProfile | None = None,
+        policy: Policy | None = None,
+        at: int | None = None,
+        preview: bool = False,
+    ) -> Context:
+        """Build the next request: valid for the provider, within budget, or else BudgetError.
+
+        What it decides is logged, so asking again gives the same request and writes nothing.
+        `preview` never writes, and neither does `at`, which builds as of an earlier entry.
+        With no format, the last request's format, system prompt, tools and policy are used.
+        """
+        order = None
+        if format is not None:
+            profile, policy = to_profile(model), _DEFAULT_POLICY if policy is None else policy
+            inputs = gather(format_named(format), system, tools, profile, policy)
+            order = Order(inputs, policy, profile)
+        elif any(given is not None for given in (system, tools, model, policy)):
+            raise InputError("Name the format too, as in context('anthropic', system=…).")
+        if preview or at is not None:
+            return self._builder.preview(self._log, order, at)
+        return self._builder.build(self._log, order)
+
+    def usage(self, *, prices: Mapping[str, Prices] | None = None) -> Spending:
+        """Tokens and cost of every model call, summaries included. `prices` is by model name."""
+        return read_spending(self._log, prices)
+
+    def read(self, handle: str, *, offset: int = 0, limit: int | None = None) -> str:
+        """The original of a tool result or input that a request shortened, or a page of it."""
+        start = require_count(offset, "offset")
+        end = None if limit is None else start + require_count(limit, "limit")
+        return self._log.read(lambda reader: read_handle(reader, handle))[start:end]
+
+    def pin(self, text: str) -> int:
+        """Keep a text verbatim in every later request. Pinning it again changes nothing."""
+        return board.post(self._log, "pin", text, pinned=True)
+
+    def note(
+        self,
+        kind: str,
+        text: str,
+        *,
+        by: board.Speaker = "caller",
+        reason: str | None = None,
+        sources: Sequence[int | str] = (),
+        irreversible: bool = False,
+    ) -> int:
+        """Keep a decision, a step done or the like in view. A repeat changes nothing.
+
+        `by` is whose word it is, and `sources` are entries, paths, URLs or handles behind it.
+        """
+        return board.post(
+            self._log, kind, text, by=by, reason=reason, sources=sources, irreversible=irreversible
+        )
+
+    def pins(self, *, at: int | None = None) -> list[Note]:
+        return [
+            posted.note for posted in self._log.read(board.read_pins_and_notes, at) if posted.pinned
+        ]
+
+    def notes(self, *, at: int | None = None) -> list[Note]:
+        return [
+            posted.note
+            for posted in self._log.read(board.read_pins_and_notes, at)
+            if not posted.pinned
+        ]
+
+    def replace(self, seq: int, new: object, *, expect: int | None = None) -> int:
+        """Put a new message, or a pin's or note's new text, in the place of entry `seq`.
+
+        The old one stays in the log. Returns the number of the entry that records the change.
+        """
+        if new is None:
+            raise InputError("replace() needs the new content. To remove an entry, use withdraw().")
+        return self._edit(seq, new, expect)
+
+    def withdraw(self, seq: int, *, expect: int | None = None) -> int:
+        """Take a message, pin or note out of the history and later requests. The log keeps it."""
+        return self._edit(seq, None, expect)
+
+    def fork(self, id: str, *, at: int | None = None) -> "Session":
+        """Start a session with this one's history, state, pins, user and app. Nothing is copied."""
+        return Session(catalog.fork(self._log, id, at), self._resources)
+
+    def lease(
+        self, *, ttl: clock.Duration = 60, wait: clock.Duration = 0, renew: bool = True
+    ) -> "Lease[Session]":
+        """Become the session's one owner, or raise LeaseError after `wait` seconds.
+
+        The lease runs out `ttl` seconds after its last renewal, which a thread does unless
+        `renew` is false. It keeps out other leases, not writers that hold none.
+        """
+        lifetime = clock.read_duration(ttl, "ttl")
+        if not lifetime:
+            raise InputError("A lease's ttl must be above zero.")
+        log = leases.acquire(self._log, lifetime, clock.read_duration(wait, "wait"))
+        owned = Session(log, self._resources)
+        owned._builder = self._builder  # so that a lease for each turn does not reload the window
+        return Lease(owned, log, lifetime, renew)
+
+    def _edit(self, seq: int, new: object, expect: int | None) -> int:
+        def edit(reader: Reader) -> tuple[list[Draft], int]:
+            if expect is not None:
+                self._log.require_head(reader.head, require_count(expect, "expect"))
+            found = edits.find_standing(reader, seq)
+            body = None if new is None else _replacement(reader, found, new)
+            return [edits.draft_edit(found.original, body)], reader.upto + 1
+
+        entry = self._log.decide(edit)
+        self._resources.edited(self._log, seq)
+        note_lost_calls(self, quote_arguments=False)
+        return entry
+
+
+def _replacement(reader: Reader, found: edits.Standing, new: object) -> Packed:
+    if found.original.kind is not Kind.MESSAGE:
+        return board.reword(reader, found, require_text(new, "The new text"))
+    old = Record.from_body(found.body(reader))
+    record = replace(to_record(new, "message"), by_framework=old.by_framework)
+    if record.message.role != (role := old.message.role):
+        raise InputError(
+            f"Entry {found.original.seq} is on the {role}'s side, and its replacement must be too. "
+            "Withdraw it and append a new message instead."
+        )
+    return pack_plain(record.body())

@@ -1,0 +1,112 @@
+"""What a session's model calls used and cost."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import pairwise
+
+from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk
+from threadkeep._context.inputs import Inputs
+from threadkeep._context.pricing import Pricer
+from threadkeep._context.profile import Prices
+from threadkeep._formats.parts import Usage
+from threadkeep._formats.record import Record
+from threadkeep._log import delegations, spending
+from threadkeep._log.entries import Kind
+from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
+from threadkeep._models.completion import total_usage
+from threadkeep._storage import clock
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCall:
+    """One call of a model on a session's behalf."""
+
+    purpose: str
+    """Such as "reply" or "summary"."""
+    model: str | None
+    at: datetime
+    usage: Usage
+    cost: float | None
+    """US dollars, or None if the model's prices are unknown."""
+    seq: int | None = None
+    """The reply's entry. None for a call whose reply is not in the log, such as a summary's."""
+    miss_reasons: Sequence[str] = ()
+    """Why it missed the cache, as far as the log tells: moves of the prefix, or a long pause."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    """What `Session.usage` gives: each model call, oldest first, and their totals."""
+
+    calls: Sequence[ModelCall]
+    usage: Usage
+    cost: float | None
+    """US dollars in all, or None if any call's is unknown."""
+
+
+def read_spending(log: Log, prices: Mapping[str, Prices] | None) -> Spending:
+    pricer = Pricer(prices)
+
+    def priced(purpose: str, model: str | None, at: int, usage: Usage, long: bool) -> ModelCall:
+        cost = pricer.cost(model, usage, long_cache=long) if model else None
+        return ModelCall(purpose, model, clock.to_datetime(at), usage, cost)
+
+    calls = []
+    replies = log.read(lambda reader: ReplyWalk(reader).go_on(reader))
+    for before, reply in pairwise([None, *replies]):
+        # A fork pays only for its own. A reply that was withdrawn was paid for all the same.
+        if reply and reply.usage and reply.seq > log.meta.base:
+            call = priced("reply", reply.model, reply.at, reply.usage, reply.long_cache)
+            reasons = (*map(str, reply.moves), *_expiry(before, reply))
+            calls.append(replace(call, seq=reply.seq, miss_reasons=reasons))
+    calls += [priced(c.purpose, c.model, c.at, c.usage, False) for c in spending.side_calls(log)]
+    calls.sort(key=lambda call: call.at)
+    total = total_usage(call.usage for call in calls)
+    costs = [call.cost for call in calls if call.cost is not None]
+    return Spending(calls, total, sum(costs) if len(costs) == len(calls) else None)
+
+
+class Tally:
+    """Counts sessions' tokens, in and out alike. Asked again, it reads only what is new."""
+
+    def __init__(self) -> None:
+        self._counted: dict[bytes, tuple[int, int]] = {}  # the last entry read, and the tokens
+
+    def total(self, log: Log) -> int:
+        """With its subagents', and with the replies that a fork inherited."""
+        upto, tokens = self._counted.get(log.key, (0, 0))
+
+        def count(reader: Reader) -> tuple[int, int]:
+            new = (entry for entry in reader.entries(upto + 1) if entry.kind is Kind.MESSAGE)
+            outcomes = (Record.from_body(reader.body(entry)).outcome for entry in new)
+            return reader.upto, tokens + _tokens(o.usage for o in outcomes if o and o.usage)
+
+        counted = self._counted[log.key] = log.read(count)
+        beside = _tokens(call.usage for call in spending.side_calls(log))
+        return counted[1] + beside + sum(map(self.total, delegations.children(log)))
+
+
+def _tokens(usages: Iterable[Usage]) -> int:
+    return sum(usage.input + usage.output for usage in usages)
+
+
+def _expiry(before: LoggedReply | None, reply: LoggedReply) -> Iterator[str]:
+    """Only where the figures bear it out: the log has the times of replies, not of requests."""
+    if not (before and before.usage and before.asked and reply.usage):
+        return
+    lifetime = _cache_minutes(before.asked)
+    pause = (reply.at - before.at) / clock.SECOND / 60
+    missed = reply.usage.cache_read < before.usage.cache_read + before.usage.cache_write
+    if missed and lifetime and pause > lifetime:
+        yield f"{pause:,.1f} minutes passed since the reply before, and the cache lasts {lifetime}"
+
+
+def _cache_minutes(inputs: Inputs) -> int | None:
+    """None where the provider caches by itself, for as long as it sees fit."""
+    cache = inputs.settings.get("cache")
+    if cache == "off" or not inputs.rules.cache_markers:
+        return None
+    short, long = (5, 60) if inputs.format.strict_turns else (30, 12 * 60)
+    return long if cache == "long" and inputs.rules.cache_long else short

@@ -1,0 +1,306 @@
+"""Learns from a session, from where it last stopped: extract, check, consolidate, move on.
+
+Each memory is stored by a commit of its own and the cursor moves last. After an interruption the
+same messages are read again, and what they already gave is recognised by its source.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from threadkeep._context.estimate import text_tokens
+from threadkeep._context.profile import ModelProfile, window_of
+from threadkeep._errors import ContextOverflowError, InputError, NotFoundError
+from threadkeep._formats.parts import Usage
+from threadkeep._jobs import queue
+from threadkeep._log import catalog, delegations, spending
+from threadkeep._log.writer import Effects, Log
+from threadkeep._memory.extraction import consolidation, excerpts, prompts
+from threadkeep._memory.extraction.consolidation import Plan
+from threadkeep._memory.extraction.excerpts import Excerpt
+from threadkeep._memory.extraction.settings import Candidate, Learning, Utterance
+from threadkeep._memory.extraction.vetting import Vetter
+from threadkeep._memory.store import changes, forgetting, retraction
+from threadkeep._memory.store.changes import Done
+from threadkeep._memory.store.records import Record
+from threadkeep._memory.store.repository import CURSOR, Edit, Repository, Scope, Services
+from threadkeep._memory.store.views import Learned, MemoryChange, describe
+from threadkeep._memory.words import restates
+from threadkeep._models.completion import BadOutputError, total_usage
+from threadkeep._models.model import Model
+from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
+from threadkeep._models.structured import ask
+from threadkeep._namespaces.namespaces import Namespace
+from threadkeep._search.index.documents import suppressed
+from threadkeep._storage import clock, keys
+from threadkeep._summaries.evidence import Unfounded, tidy
+
+T = TypeVar("T")
+
+JOB = "learn"
+
+_UNKNOWN_WINDOW = 32_000
+_LARGEST_PART = 8_000  # models overlook more as a prompt grows
+_PROMPT_TOKENS = 900
+_MOST_CANDIDATES = 50
+_MOST_TOPICS = 30
+_ROUNDS = 3
+
+
+def effects(learning: Learning, log: Log) -> Effects | None:
+    """Queues the session's job, or puts it off, in the commit that adds messages."""
+    if learning.idle is None or not learning.kinds or log.meta.user is None or log.meta.private:
+        return None
+    delay = clock.read_duration(learning.idle, "idle")
+    return lambda _: queue.Slot(log.db, JOB, log.key).enqueue(delay, debounce=True)
+
+
+def run_job(
+    services: Services, learning: Learning, model: Model | None, claim: queue.Claim
+) -> None:
+    for log, _ in catalog.load(services.db, [claim.slot.home]):
+        scope = Scope.of(services, log.meta)
+        try:
+            run_sync(Learner(SyncRuntime(), scope, learning, model).learn(log))
+        except NotFoundError:
+            return  # the session was deleted, or its user erased, meanwhile
+
+
+class Learner:
+    def __init__(
+        self, runtime: Runtime, scope: Scope, learning: Learning, model: Model | None
+    ) -> None:
+        if model is None and learning.extractor is None:
+            raise InputError(
+                "Learning needs a model or an extractor. Pass model= here, or to threadkeep.open."
+            )
+        self._runtime = runtime
+        self._scope = scope
+        self._learning = learning
+        self._model = None if learning.extractor else model
+        self._output: int | None = None
+        self._done: Done = []
+        self._refused: list[str] = []
+        self._usage: list[Usage] = []
+
+    @property
+    def result(self) -> Learned:
+        made = tuple(MemoryChange(how, describe(self._scope, one)) for how, one in self._done)
+        return Learned(made, tuple(self._refused), len(self._usage), total_usage(self._usage))
+
+    async def learn(self, log: Log) -> None:
+        """If the model fails, this raises ModelError, and what is left is read next time."""
+        if await self._storage(lambda: log.read(delegations.is_private)):
+            self._refuse(log.meta.id, "a private or a subagent's session is never learned from")
+            return None
+        await self._storage(self._scope.services.filter.fingerprint)  # takes up a new filter
+        until = await self._storage(lambda: log.head().seq)
+        namespace = await self._storage(self._scope.open)
+        await self._storage(partial(forgetting.remove_expired, self._scope.services, namespace))
+        done = await self._storage(partial(excerpts.cursor, Repository(namespace), log))
+        await self._storage(partial(retraction.retract_replaced, self._scope.services, log, done))
+        read = partial(excerpts.read_next, self._scope.services, namespace, log, until)
+        room = await self._storage(self._room)
+        mark = await self._storage(lambda: log.reader().mark)
+        rest = await self._storage(read)
+        while rest:
+            part, left = excerpts.split(rest, room)
+            try:
+                candidates = await self._extract(log, part.said)
+            except (ContextOverflowError, BadOutputError) as error:
+                too_much = not isinstance(error, BadOutputError) or error.cause == "cut off"
+                if not too_much or len(part.said) < 2:
+                    raise
+                room = excerpts.size(part.said) // 2
+                continue
+            if not await self._storage(lambda: log.reader().holds(mark)):
+                # A failover or a prune took messages away while the model read them.
+                return await self.learn(log)
+            new = await self._storage(partial(self._vet, log, part.said, candidates))
+            await self._consolidate(log, namespace, new)
+            await self._storage(
+                partial(self._scope.change, partial(_advance, log, part), namespace)
+            )
+            rest = left or await self._storage(read)
+        return None
+
+    def _room(self) -> int:
+        if self._model is None:
+            return _LARGEST_PART
+        window = (
+            window_of(ModelProfile(self._model.id, window=self._model.window)) or _UNKNOWN_WINDOW
+        )
+        self._output = min(self._model.max_output, window // 3)
+        guidance = text_tokens(self._learning.keep + self._learning.never)
+        return min(window - self._output - _PROMPT_TOKENS - guidance, _LARGEST_PART)
+
+    async def _extract(self, log: Log, said: Sequence[Utterance]) -> list[Candidate]:
+        if extractor := self._learning.extractor:
+            return await self._storage(lambda: _candidates(extractor(said))) if said else []
+        if not (kinds := excerpts.possible_kinds(said, list(self._learning.kinds))):
+            return []
+        topics = await self._storage(partial(self._topics, said))
+        system = prompts.extraction_rules(self._learning, kinds)
+        answer = await self._ask(log, system, prompts.transcript(said, topics), prompts.Extracted)
+        return [proposed.candidate() for proposed in answer.memories[:_MOST_CANDIDATES]]
+
+    def _topics(self, said: Sequence[Utterance]) -> list[str]:
+        repo, text = self._scope.read(), " ".join(one.text for one in said if one.by == "user")
+        known = [*repo.standing("profile"), *consolidation.similar(self._scope, text, _MOST_TOPICS)]
+        known += repo.standing("procedure")
+        topics = dict.fromkeys(r.topic for r in known if r.topic and r.trusted)
+        return [*map(self._scope.services.mask, topics)][:_MOST_TOPICS]
+
+    def _vet(
+        self, log: Log, said: Sequence[Utterance], candidates: Sequence[Candidate]
+    ) -> list[Record]:
+        vetter, kept = Vetter(self._scope.services, log, said, self._learning), []
+        for candidate in candidates:
+            try:
+                record = vetter.vet(candidate)
+                if consolidation.only_repeats(self._scope, record):
+                    raise Unfounded("it only repeats what is remembered")
+                kept.append(record)
+            except Unfounded as fault:
+                self._refuse(candidate.text, str(fault))
+        return sorted(kept, key=lambda record: record.evidence[0].at)
+
+    async def _consolidate(self, log: Log, namespace: Namespace, waiting: Sequence[Record]) -> None:
+        for rounds_left in reversed(range(_ROUNDS)):
+            if not waiting:
+                return
+            seen, related = await self._storage(partial(self._survey, namespace, waiting))
+            plans = await self._judge(log, waiting, related) if any(related.values()) else {}
+            store = partial(
+                self._store, log, namespace, waiting, plans, seen if rounds_left else None
+            )
+            waiting = await self._storage(store)
+
+    def _survey(
+        self, namespace: Namespace, new: Sequence[Record]
+    ) -> tuple[set[str], dict[str, list[Record]]]:
+        """The memories on these topics now, and what each new one has to be compared with."""
+        repo, related = Repository(namespace), {}
+        seen = {old.id for record in new for old in changes.same_topic(repo, record)}
+        for position, record in enumerate(new if self._model else ()):
+            if not changes.twin(repo, record):
+                related[record.id] = consolidation.related(
+                    self._scope, repo, record, new[:position]
+                )
+        return seen, related
+
+    async def _judge(
+        self, log: Log, new: Sequence[Record], related: dict[str, list[Record]]
+    ) -> dict[str, Plan]:
+        asked = [record for record in new if related.get(record.id)]
+        listed = {one.id: one for record in asked for one in (*related[record.id], record)}
+        numbers = {id: number for number, id in enumerate(listed, 1)}
+        ids = {number: id for id, number in numbers.items()}
+        masked = self._scope.services.masked
+        lines = [
+            prompts.memory_line(
+                numbers[id], masked(one), [numbers[r.id] for r in related.get(id, ())]
+            )
+            for id, one in listed.items()
+        ]
+        answer = await self._ask(log, prompts.CONSOLIDATE, "\n".join(lines), prompts.Decisions)
+        plans = {}
+        for decision in answer.decisions:
+            id = ids.get(decision.new, "")
+            if allowed := {old.id for old in related.get(id, ())}:
+                named = [ids[number] for number in decision.old if number in ids]
+                for other in (other for other in named if other not in allowed):
+                    self._refuse(listed[other].text, "it was to be replaced by another subject")
+                text = self._scope.services.clean(decision.text)
+                plans[id] = Plan(decision.action, tuple(o for o in named if o in allowed), text)
+        return plans
+
+    def _store(
+        self,
+        log: Log,
+        namespace: Namespace,
+        new: Sequence[Record],
+        plans: dict[str, Plan],
+        seen: set[str] | None,
+    ) -> list[Record]:
+        """Returns those to judge again, since another writer added to their topic meanwhile."""
+        absorbed: dict[str, str] = {}
+
+        def store(edit: Edit, record: Record) -> Done | None:
+            log.head()  # raises if the session was deleted
+            hidden = suppressed(namespace, log.key, log.meta) & set(record.evidence[0].entries)
+            if hidden or forgetting.was_forgotten(edit, record):
+                return []
+            if not retraction.stands(self._scope.services, log, record, record.evidence[0]):
+                return []
+            on_topic = {old.id: old for old in changes.same_topic(edit, record)}
+            if any(_is_repeat(old, record) for old in on_topic.values()):
+                return []
+            if self._model is None:
+                return consolidation.apply(edit, record, Plan("supersede", tuple(on_topic)))
+            if seen is not None and on_topic.keys() - seen:
+                return None
+            plan = plans.get(record.id, Plan())
+            old = tuple(absorbed.get(id, id) for id in plan.old)
+            return consolidation.apply(edit, record, Plan(plan.action, old, plan.text))
+
+        again = []
+        for record in new:
+            if (done := self._scope.change(partial(store, record=record), namespace)) is None:
+                again.append(record)
+            elif done:
+                absorbed[record.id] = done[0][1].id
+                self._done += done
+                if seen is not None:
+                    seen.update(one.id for _, one in done)
+        return again
+
+    async def _ask(self, log: Log, system: str, user: str, output: type[T]) -> T:
+        model = self._model
+        assert model is not None
+
+        async def spent(usage: Usage) -> None:
+            self._usage.append(usage)
+            await self._storage(partial(spending.record_call, log, "memory", model.id, usage))
+
+        try:
+            answer = await ask(
+                self._runtime,
+                model,
+                system=system,
+                user=user,
+                output=output,
+                max_output=self._output,
+            )
+        except BadOutputError as error:
+            await spent(error.usage)
+            raise
+        await spent(answer.usage)
+        return answer.value
+
+    async def _storage(self, work: Callable[[], T]) -> T:
+        return await self._runtime.storage(work)
+
+    def _refuse(self, text: str, reason: str) -> None:
+        self._refused.append(self._scope.services.mask(f"{tidy(text)!r}: {reason}"))
+
+
+def _is_repeat(old: Record, new: Record) -> bool:
+    """Whether an earlier run gave this already, perhaps in other words."""
+    source = new.evidence[0]
+
+    return any(
+        e.places == source.places and e.quote == source.quote for e in old.evidence
+    ) and restates(new.text, old.history[0].text)
+
+
+def _advance(log: Log, part: Excerpt, edit: Edit) -> None:
+    if excerpts.cursor(edit, log) < part.upto:
+        edit.put_row(CURSOR + log.key, keys.number(part.upto))
+
+
+def _candidates(given: Iterable[Candidate]) -> list[Candidate]:
+    found = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(one, Candidate) for one in found):
+        raise InputError("An extractor must return a list of threadkeep.Candidate.")
+    return found

@@ -1,0 +1,238 @@
+"""Turns a candidate into a memory, or refuses it. Nothing here trusts the extractor.
+
+A real quote is not enough, since any claim can be put beside one. So the claim's words are traced
+too. Where they cannot be shown to be the user's, the user's own sentence is kept in their place.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, time
+from typing import Any
+
+from threadkeep._log.writer import Log
+from threadkeep._memory.extraction.dates import day_spoken_of
+from threadkeep._memory.extraction.settings import Candidate, Learning, Utterance, expiry
+from threadkeep._memory.store.records import STATEMENTS, USER, Evidence, Record, Trust, new_record
+from threadkeep._memory.store.repository import Services
+from threadkeep._memory.words import is_translation, negates, share, words
+from threadkeep._search.index.documents import origin
+from threadkeep._storage import clock
+from threadkeep._summaries.evidence import Passage, Unfounded, check
+
+_MOST_CHARS = 1_000
+_MOST_ENTRIES = 20
+_MOST_STEPS = 20
+_STEP_CHARS = 200
+_LABEL_CHARS = 80
+_BORNE_OUT = 0.5
+_REWORDED_CONFIDENCE = 0.7
+_REPORTING = words(
+    """assistant customer client conversation topic ask answer say said tell told talk discuss cover
+    decide agree want plan request mention explain help after then because while
+    대화 논의 결정 요청 질문 답변 안내 설명 문의 이야기 대해 관해 했다 하기로 함"""
+)
+
+
+class Vetter:
+    """`saw_more` says that whoever proposes has read more than `said`, as an agent has.
+
+    `saw_tools` says that this included the output of a tool.
+    """
+
+    def __init__(
+        self,
+        services: Services,
+        log: Log,
+        said: Sequence[Utterance],
+        learning: Learning,
+        saw_more: bool = False,
+        saw_tools: bool = False,
+    ) -> None:
+        self._saw_more = saw_more
+        self._saw_tools = saw_tools
+        self._services = services
+        self._log = log
+        self._said = said
+        self._learning = learning
+        self._known: dict[int, list[Passage]] = {}
+        for one in said:
+            self._known.setdefault(one.seq, []).append(Passage(one.seq, one.by, one.text))
+        self._words = {
+            by: words("\n".join(one.text for one in said if _side(one) == by))
+            for by in ("user", "assistant", "tool")
+        }
+
+    def vet(self, candidate: Candidate) -> Record:
+        """Raises Unfounded."""
+        kind, text = candidate.kind, " ".join(self._services.clean(candidate.text).split())
+        if kind not in self._learning.kinds:
+            raise Unfounded(f"the kind {kind} is switched off")
+        if not words(text) or len(text) > _MOST_CHARS:
+            raise Unfounded("it is empty or too long")
+        evidence = self._evidence(candidate, "" if kind == "episode" else text)
+        if "[removed: " in text and kind in STATEMENTS and len(words(text)) < 4:
+            raise Unfounded("it only tells of something that the filter removed")
+        fields: dict[str, Any] = {
+            "topic": self._label(candidate.topic),
+            "about": self._label(candidate.about) or USER,
+            "confidence": float(candidate.confidence),
+            "expires": expiry(self._learning.ttl),
+        }
+        if kind in STATEMENTS:
+            return self._statement(candidate, text, evidence, fields)
+        trust = "tool" if evidence.by == "tool" else self.trust_of(text, fields["topic"])
+        if kind == "summary":
+            return new_record(kind, text, evidence, trust, **fields | {"about": USER})
+        if kind == "episode":
+            return self._episode(candidate, text, evidence, trust, fields)
+        return self._procedure(text, evidence, fields | {"about": USER})
+
+    def trust_of(self, text: str, topic: str = "") -> Trust:
+        """Whose word a model's own wording is.
+
+        Beside a tool's output it is the tool's, unless each of its words was spoken too: a
+        paraphrase cannot be traced, and must not carry that output into other sessions.
+        """
+        spoken = self._words["user"] | self._words["assistant"] | _REPORTING
+        unspoken = (words(text) - spoken) | (words(topic) & self._words["tool"] - spoken)
+        is_untraced = unspoken and (self._words["tool"] or self._saw_tools)
+        return "tool" if is_untraced or self._from_tools(text) else "assistant"
+
+    def _evidence(self, candidate: Candidate, claim: str) -> Evidence:
+        entries = sorted(set(candidate.entries))
+        quote = self._services.clean(candidate.quote)
+        grounds = check(claim, candidate.by, entries, quote, self._known)
+        quoted = next(seq for seq in entries if self._quotes(candidate, seq, quote))
+        said = next(one for one in self._said if one.seq == quoted)
+        log = self._log
+        holder = origin(log.key, log.meta, quoted)
+        others = [n for n in entries if n != quoted and origin(log.key, log.meta, n) == holder]
+        if candidate.kind in STATEMENTS:
+            # An entry that is cited and says nothing of it would be hidden when this is forgotten.
+            others = [n for n in others if words(claim) & self._spoken([n], candidate.by)]
+        at, offset = clock.read_time(said.at, "at")
+        cited = (quoted, *others[-_MOST_ENTRIES:])
+        return Evidence(candidate.by, at, offset, log.meta.id, holder, cited, grounds.quote)
+
+    def _quotes(self, candidate: Candidate, seq: int, quote: str) -> bool:
+        try:
+            check("", candidate.by, [seq], quote, self._known)
+        except Unfounded:
+            return False
+        return True
+
+    def _statement(
+        self, candidate: Candidate, text: str, evidence: Evidence, fields: dict[str, Any]
+    ) -> Record:
+        kind, trust = candidate.kind, evidence.by
+        if trust == "assistant":
+            raise Unfounded("the assistant's word is no source for a fact")
+        if trust == "tool":
+            if kind == "profile" or fields["about"].casefold() == USER:
+                raise Unfounded("a tool's word is no source for a fact about the user")
+            if share(words(text), self._spoken(evidence.entries, "tool")) < _BORNE_OUT:
+                raise Unfounded("most of its words are not in the entries that it cites")
+        else:
+            text, trust, confirmed = self._in_users_words(text, evidence)
+            kind = kind if trust == "user" else "fact"
+            if not confirmed:
+                fields["confidence"] = min(fields["confidence"], _REWORDED_CONFIDENCE)
+        written = clock.to_datetime(evidence.at, evidence.offset)
+        if day := day_spoken_of(evidence.quote, written.date()):
+            fields["happened"] = day.isoformat()
+            if day != written.date() and day.isoformat() not in text:
+                text = f"{text} ({day.isoformat()})"
+            if day.year > 1970 and day < written.date():
+                start = datetime.combine(day, time(), written.tzinfo)
+                fields["valid_from"] = clock.read_time(start, "at")[0]
+        return new_record(kind, text, evidence, trust, **fields)
+
+    def _in_users_words(self, text: str, evidence: Evidence) -> tuple[str, Trust, bool]:
+        """The text to keep, whose word it is, and whether the user's words bear it out."""
+        quote, claimed = evidence.quote, words(text)
+        if quote.rstrip().endswith(("?", "？")):
+            if share(claimed, words(quote)) >= _BORNE_OUT:
+                # "Can you, as I am vegan, suggest…?" tells something, but "Am I vegan?" does not.
+                return quote, "user", False
+            raise Unfounded("its quote is a question")
+        spoken = self._spoken(evidence.entries, "user")
+        support, translated = share(claimed, spoken), is_translation(text, quote)
+        strange = claimed - spoken
+        borrowed = strange & (self._words["tool"] | self._words["assistant"])
+        if support < _BORNE_OUT and not translated:
+            if self._from_tools(text):
+                raise Unfounded("its words come from a tool's output, not from the user")
+            if not support:
+                raise Unfounded("none of its words are in what the user said there")
+            # "Your favourite colour?" "Blue." means nothing without the assistant's half.
+            return (
+                (text, self.trust_of(text), False) if len(borrowed) > 1 else (quote, "user", True)
+            )
+        if translated and self._from_tools(text):
+            raise Unfounded("its words come from a tool's output, not from the user")
+        # Words cannot show where a translation came from, nor what was read elsewhere.
+        if (translated and self._words["tool"] | self._words["assistant"]) or (
+            self._saw_more and strange
+        ):
+            return quote, "user", True
+        if len(borrowed) > 1 or strange & self._words["tool"] or negates(text) != negates(quote):
+            return quote, "user", True
+        return text, "user", not translated
+
+    def _episode(
+        self,
+        candidate: Candidate,
+        text: str,
+        evidence: Evidence,
+        trust: Trust,
+        fields: dict[str, Any],
+    ) -> Record:
+        """The steps are the log's. The extractor gives only the task and how it ended."""
+        if evidence.by != "user":
+            raise Unfounded("an episode must quote the user's request")
+        first, last = evidence.entries[0], max(evidence.entries)
+        end = min((u.seq for u in self._said if u.by == "user" and u.seq > last), default=2**63)
+        during = [one for one in self._said if first <= one.seq < end]
+        if not (steps := [one.text[:_STEP_CHARS] for one in during if one.is_call]):
+            raise Unfounded("no tool was called for it")
+        results = [one for one in during if one.by == "tool"]
+        succeeded = bool(candidate.succeeded and results and not results[-1].is_error)
+        fields |= {"steps": tuple(steps[:_MOST_STEPS]), "succeeded": succeeded}
+        return new_record(
+            "episode", f"Task: {evidence.quote}\nOutcome: {text}", evidence, trust, **fields
+        )
+
+    def _procedure(self, text: str, evidence: Evidence, fields: dict[str, Any]) -> Record:
+        failed = any(one.is_error and one.seq == evidence.entries[0] for one in self._said)
+        if evidence.by != "user" and not (evidence.by == "tool" and failed):
+            raise Unfounded("a procedure must come from the user's feedback or from a failed call")
+        if evidence.by == "user" and self._from_tools(text):
+            raise Unfounded("its words come from a tool's output, not from the user")
+        claimed, quote = words(text), evidence.quote
+        is_users = (
+            evidence.by == "user"
+            and share(claimed, words(quote)) >= _BORNE_OUT
+            and not (claimed - self._words["user"])
+            & (self._words["tool"] | self._words["assistant"])
+            and negates(text) == negates(quote)
+            and not quote.endswith(("?", "？"))
+        )
+        trust = "user" if is_users else "tool" if evidence.by == "tool" else self.trust_of(text)
+        state = "current" if is_users and not self._learning.approval else "proposed"
+        return new_record("procedure", text, evidence, trust, state=state, **fields)
+
+    def _spoken(self, entries: Sequence[int], by: str) -> frozenset[str]:
+        cited = [one for one in self._said if one.seq in entries and one.by == by]
+        return words("\n".join(f"{one.speaker or ''} {one.text}" for one in cited))
+
+    def _from_tools(self, text: str) -> bool:
+        claimed = words(text)
+        return len((claimed - self._words["user"]) & self._words["tool"]) >= min(len(claimed), 2)
+
+    def _label(self, label: str) -> str:
+        label = " ".join(self._services.clean(label).split())[:_LABEL_CHARS]
+        return USER if label.casefold() in (USER, "the user", "me", "사용자") else label
+
+
+def _side(one: Utterance) -> str:
+    """The user hears no more of a call than of its result."""
+    return "tool" if one.is_call else one.by

@@ -1,0 +1,1 @@
+"""Memories as they are stored, and every way to change, forget and export them."""

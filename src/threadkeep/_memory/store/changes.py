@@ -1,0 +1,195 @@
+"""How memories are added, merged, replaced and restored. Each function stages one atomic change.
+
+Time decides which of two conflicting statements holds, never the order in which they were stored.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+from threadkeep._errors import InputError
+from threadkeep._memory.store import procedures
+from threadkeep._memory.store.records import RANK, STATEMENTS, Record, Trust, new_id
+from threadkeep._memory.store.repository import Edit, Repository
+from threadkeep._storage import clock
+
+PROFILE_CHARS = 2_000
+_MOST_EVIDENCE = 20
+_MOST_REPLACED = 8  # so that the change fits one commit
+
+Done = list[tuple[Literal["added", "merged", "retired"], Record]]
+"""What a change did. The first item is the memory that was given, or the one that absorbed it."""
+
+
+def add(edit: Edit, new: Record, conflicts: Iterable[Record] = ()) -> Done:
+    """Store a memory in its place in time, among the statements that it conflicts with."""
+    if new.kind == "procedure":
+        edit.put(new)
+        retired = procedures.enact(edit, new) if new.state == "current" else []
+        return [("added", new), *(("retired", old) for old in retired)]
+    start, done = new.valid_from, Done()
+    # A less trusted word never displaces a more trusted one.
+    rivals = [old for old in _lineage(edit, conflicts) if RANK[old.trust] <= RANK[new.trust]]
+    successors = [old for old in rivals if old.valid_from > start]
+    for old in [old for old in rivals if old.holds_at(start)][:_MOST_REPLACED]:
+        if again := _heard_again(old, max(start, new.evidence[0].at)):
+            successors.append(edit.put(again))
+            done.append(("added", again))
+            old = old.changed(evidence=old.evidence[: -len(again.evidence)])
+        ended = old.after("retired", state="retired", valid_until=start, replaced_by=new.id)
+        done.append(("retired", edit.put(ended)))
+        if old.kind == "profile" and new.trusted:
+            new = new.changed(kind="profile")
+    if successors:
+        following = min(successors, key=lambda record: record.valid_from)
+        new = new.changed(state="retired", valid_until=following.valid_from)
+        new = new.changed(replaced_by=following.id)
+    if not fits_profile(edit, new):
+        new = new.changed(kind="fact")
+    return [("added", edit.put(new)), *done]
+
+
+def twin(repo: Repository, new: Record) -> Record | None:
+    """The stored memory that says the same of the same time."""
+    for old in repo.saying(new.text):
+        if old.kind == new.kind == "procedure":
+            return old
+        alike = old.kind == new.kind or (old.kind in STATEMENTS and new.kind in STATEMENTS)
+        if alike and old.steps == new.steps and can_absorb(repo, old, new):
+            return old
+    return None
+
+
+def can_absorb(repo: Repository, old: Record, new: Record) -> bool:
+    """Whether both can be about one stretch of time, with no other statement between them."""
+    if old.about.casefold() != new.about.casefold() or old.happened != new.happened:
+        return False
+    if old.from_tools and not new.from_tools:
+        return False  # its quotes and history would follow the new word into other sessions
+    if new.valid_from >= old.valid_from:
+        return old.holds_at(new.valid_from)
+    return not any(
+        other.id != old.id and (other.valid_until or old.valid_from) > new.valid_from
+        for other in _lineage(repo, [old])
+        if other.valid_from < old.valid_from
+    )
+
+
+def merge(edit: Edit, old: Record, new: Record, text: str | None = None) -> Done:
+    """Count `new` as more evidence for `old`, which is reworded if `text` is given."""
+    is_repeat = (new.places and new.places <= old.places) or new.evidence[0] in old.evidence
+    if is_repeat or RANK[new.trust] < RANK[old.trust]:
+        return []
+    evidence = sorted([*old.evidence, *new.evidence], key=lambda one: one.at)
+    del evidence[1:-_MOST_EVIDENCE]
+    merged = old.changed(
+        evidence=tuple(evidence),
+        valid_from=min(old.valid_from, new.valid_from),
+        confidence=max(old.confidence, new.confidence),
+        topic=old.topic or new.topic,
+        expires=None
+        if old.expires is None or new.expires is None
+        else max(old.expires, new.expires),
+    )
+    if RANK[new.trust] > RANK[old.trust]:
+        merged = merged.after("merged", new.text, new.trust, new.history[-1].stated)
+    elif text and text != old.text and not old.history[-1].on_purpose:
+        reworded = merged.after("merged", text)
+        merged = reworded if fits_profile(edit, reworded) else merged
+    if new.kind == "profile" and fits_profile(edit, promoted := merged.changed(kind="profile")):
+        merged = promoted
+    return [("merged", edit.put(merged))]
+
+
+def state(edit: Edit, new: Record) -> Record:
+    """The caller's own statement: it replaces whatever else is on its topic."""
+    if old := twin(edit, new):
+        if old.kind == "procedure" and (old.state, old.text) != ("current", new.text):
+            procedures.enact(edit, old.after("restored", new.text, new.trust))
+        else:
+            merge(edit, old, new)
+        record = edit.get(old.id)
+        if new.expires is not None:
+            record = edit.put(record.changed(expires=new.expires))
+    else:
+        record = add(edit, new, same_topic(edit, new))[0][1]
+    if new.kind == "profile" != record.kind:
+        raise _profile_is_full()
+    return record
+
+
+def same_topic(repo: Repository, new: Record) -> list[Record]:
+    listed = repo.on_topic(new.about, new.topic) if new.kind in STATEMENTS else []
+    return [old for old in listed if old.kind in STATEMENTS]
+
+
+def correct(edit: Edit, id: str, text: str, trust: Trust = "caller") -> Record:
+    old = edit.get(id)
+    if old.text == text:
+        return old
+    new = old.after("corrected", text, trust, trust == "user", confidence=1.0, happened="")
+    if not fits_profile(edit, new):
+        raise _profile_is_full()
+    return _settle(edit, new)
+
+
+def retire(edit: Edit, id: str) -> Record:
+    old = edit.get(id)
+    if old.state != "current":
+        return old
+    return _settle(edit, old.after("retired", state="retired", valid_until=clock.now()))
+
+
+def restore(edit: Edit, id: str) -> Record:
+    """Undo a retirement. What replaced it stays: the two may both be true."""
+    old = edit.get(id)
+    if old.state == "current":
+        return old
+    if old.state != "retired":
+        raise InputError(f"Memory {id} is {old.state}, not retired. Use approve() instead.")
+    new = old.after("restored", state="current", valid_until=None, replaced_by=None)
+    return _settle(edit, new if fits_profile(edit, new) else new.changed(kind="fact"))
+
+
+def fits_profile(repo: Repository, record: Record) -> bool:
+    if (record.kind, record.state) != ("profile", "current"):
+        return True
+    others = (other for other in repo.standing("profile") if other.id != record.id)
+    return sum(len(one.text) for one in [record, *others]) <= PROFILE_CHARS
+
+
+def _settle(edit: Edit, record: Record) -> Record:
+    edit.put(record)
+    if record.kind == "procedure":
+        procedures.publish(edit)
+    return record
+
+
+def _profile_is_full() -> InputError:
+    return InputError(
+        f"A profile holds {PROFILE_CHARS:,} characters, and this does not fit. "
+        "Remember it as a fact, or retire part of the profile."
+    )
+
+
+def _lineage(repo: Repository, records: Iterable[Record]) -> list[Record]:
+    """These statements, with all that they replaced or were replaced by."""
+    waiting, found = repo.load(record.id for record in records), dict[str, Record]()
+    topics: set[tuple[str, str]] = set()
+    replaced: dict[str | None, list[Record]] = defaultdict(list)
+    while waiting:
+        if (record := waiting.pop()).id not in found and not record.expired:
+            found[record.id] = record
+            if (topic := (record.about, record.topic)) not in topics:
+                topics.add(topic)
+                for old in same_topic(repo, record):
+                    replaced[old.replaced_by].append(old)
+            waiting += repo.load([record.replaced_by] if record.replaced_by else [])
+            waiting += replaced[record.id]
+    return list(found.values())
+
+
+def _heard_again(old: Record, time: int) -> Record | None:
+    """If it was also said after `time`, it came true again then."""
+    later = tuple(evidence for evidence in old.evidence[1:] if evidence.at > time)
+    return old.changed(id=new_id(), evidence=later, valid_from=later[0].at) if later else None

@@ -1,0 +1,314 @@
+"""One scope's memories: reading them, and changing several in one commit.
+
+Every change swaps the scope's revision, so changes behave as if they ran one after another.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Final, TypeVar
+
+import msgspec
+
+from threadkeep._errors import InputError, NotFoundError
+from threadkeep._log.catalog import named, require_id
+from threadkeep._log.head import Meta
+from threadkeep._memory.store.records import STATEMENTS, MemoryKind, Record, Version, decode, encode
+from threadkeep._memory.store.stored_filter import StoredFilter
+from threadkeep._memory.words import is_translation, normal
+from threadkeep._namespaces import apps
+from threadkeep._namespaces.namespaces import Namespace, find_namespace, open_namespace
+from threadkeep._privacy.filter import kinds_masked
+from threadkeep._search.index import documents
+from threadkeep._search.search import Search
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database, attempts, damaged
+from threadkeep._storage.port import Delete, Operation, Put
+from threadkeep._summaries.evidence import tidy
+
+T = TypeVar("T")
+
+# Rows in a space's partition. This is part of the stored format.
+REVISION: Final = b"mv"
+RECORD: Final = b"mr"  # + id
+CURSOR: Final = b"mc"  # + a log; the last entry that was learned from
+FORGOTTEN: Final = b"mf"  # + a text's fingerprint; when it was forgotten
+INSTRUCTIONS: Final = b"mi"  # + a version's number
+FILE: Final = b"mn"  # + digest of a path
+OLD_FILE: Final = b"mo"  # + digest of a path + the time that it was deleted or overwritten
+EXPIRY: Final = b"mx"  # + time + id
+_BY_KIND: Final = b"mk"  # + the kind + NUL + id; for the kinds that are given whole
+_BY_TEXT: Final = b"mt"  # + fingerprint + id
+_BY_TOPIC: Final = b"ms"  # + fingerprint + id
+
+STANDING: Final[tuple[MemoryKind, ...]] = ("profile", "procedure")
+SEARCHED: Final[tuple[MemoryKind, ...]] = ("profile", "fact", "summary", "episode")
+MOST_CHARS: Final = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    db: Database
+    search: Search
+    filter: StoredFilter
+    queued: Callable[[], None]
+
+    def mask(self, text: str) -> str:
+        return self.filter.mask(text)
+
+    def masked(self, record: Record) -> Record:
+        """For a model or a hit, since the filter may have been tightened since it was stored."""
+
+        def mask(version: Version, text: str) -> str:
+            return self.filter.mask_secrets(text) if version.on_purpose else self.mask(text)
+
+        history = tuple(msgspec.structs.replace(v, text=mask(v, v.text)) for v in record.history)
+        steps, topic = tuple(map(self.mask, record.steps)), mask(history[0], record.topic)
+        return record.changed(history=history, steps=steps, topic=topic)
+
+    def clean(self, text: str) -> str:
+        """A text from a conversation or a model, as it may be remembered."""
+        return self.mask(tidy(text))
+
+    def without_secrets(self, text: str, place: str) -> str:
+        """A text that is remembered on purpose. Only the caller's own patterns are masked."""
+        masked = self.filter.mask_secrets(tidy(text))
+        if found := ", ".join(kind for kind in kinds_masked(text, masked) if kind != "custom"):
+            raise InputError(
+                f"{place} holds a secret ({found}), and memories are sent to models. Nothing was "
+                "stored. Leave the secret out, and remember where it is kept instead."
+            )
+        return masked
+
+    def change(self, namespace: Namespace, work: Callable[["Edit"], T]) -> T:
+        """Commit what `work` stages, atomically. It runs again if another change came first."""
+        for _ in attempts("a memory scope"):
+            edit = Edit(namespace)
+            result = work(edit)
+            if not (operations := edit.operations()):
+                return result
+            embedding = self.search.embedding_operations(namespace) if edit.indexes else []
+            if namespace.commit([*operations, *embedding]):
+                if embedding:
+                    self.queued()
+                return result
+        raise AssertionError("attempts() ends by raising")
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    services: Services
+    name: str
+    shared: bool = False
+    app: str | None = None
+
+    def __post_init__(self) -> None:
+        require_id(self.name, "A shared scope's name" if self.shared else "user")
+        named(self.app, "app")
+
+    @classmethod
+    def of(cls, services: Services, meta: Meta) -> "Scope":
+        """The scope of a session that has a user."""
+        return cls(services, meta.user or "", app=meta.app)
+
+    @property
+    def owner(self) -> bytes:
+        if self.shared:
+            return keys.shared_scope(self.name)
+        return keys.home(keys.user(self.name), self.app)
+
+    def beside(self, shared: Iterable[str]) -> list["Scope"]:
+        """This scope, then the named ones."""
+        others = (Scope(self.services, name, True) for name in shared_names(shared))
+        return list(dict.fromkeys([self, *others]))
+
+    def read(self) -> "Repository":
+        """Writes nothing, even for a scope that has never been used."""
+        return Repository(find_namespace(self.services.db, self.owner))
+
+    def open(self) -> Namespace:
+        namespace = open_namespace(self.services.db, self.owner)
+        if self.app is not None:
+            # In this order, since an erasure unlists only an app that has no space.
+            apps.ensure_listed(namespace.db, keys.user(self.name), self.app)
+        return namespace
+
+    def change(self, work: Callable[["Edit"], T], namespace: Namespace | None = None) -> T:
+        return self.services.change(namespace or self.open(), work)
+
+
+def shared_names(names: Iterable[str]) -> list[str]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise InputError(f"scopes takes a list of names, such as [{names!r:.60}].")
+    return [require_id(name, "A shared scope's name") for name in names]
+
+
+class Repository:
+    """Reads a scope, each memory once. An expired memory reads as absent."""
+
+    def __init__(self, namespace: Namespace | None) -> None:
+        self._namespace = namespace
+        self._stored: dict[str, Record | None] = {}
+        self._staged: dict[str, Record | None] = {}
+
+    def row(self, key: bytes) -> bytes | None:
+        return self._namespace.db.get(self._namespace.partition, key) if self._namespace else None
+
+    def rows(
+        self, prefix: bytes, low: bytes = b"", high: bytes = keys.LAST, *, reverse: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
+        if namespace := self._namespace:
+            yield from namespace.db.scan(namespace.partition, prefix, low, high, reverse=reverse)
+
+    def load(self, ids: Iterable[str]) -> list[Record]:
+        """Those that exist, expired ones included."""
+        ids = list(dict.fromkeys(ids))
+        if (namespace := self._namespace) and (new := [id for id in ids if id not in self._stored]):
+            values = namespace.db.get_many(
+                [(namespace.partition, RECORD + id.encode()) for id in new]
+            )
+            for id, value in zip(new, values, strict=True):
+                self._stored[id] = None if value is None else _record(id, value)
+        return [record for id in ids if (record := self._staged.get(id, self._stored.get(id)))]
+
+    def find(self, id: str) -> Record | None:
+        is_id = isinstance(id, str) and id.isascii() and 0 < len(id) < 64
+        return next((r for r in self.load([id] if is_id else []) if not r.expired), None)
+
+    def get(self, id: str) -> Record:
+        if (record := self.find(id)) is None:
+            raise NotFoundError(f"This scope has no memory {id!r:.60}. list() shows those it has.")
+        return record
+
+    def all(self, after: str = "") -> Iterator[Record]:
+        """As stored, the oldest first."""
+        for key, value in self.rows(RECORD, after.encode()):
+            id = key.decode(errors="replace")
+            if id != after and not (record := _record(id, value)).expired:
+                yield record
+
+    def standing(self, kind: MemoryKind) -> list[Record]:
+        """The profile or the procedures in force, the oldest first."""
+        return self._listed(_BY_KIND + kind.encode() + b"\0")
+
+    def saying(self, text: str) -> list[Record]:
+        return self._listed(_BY_TEXT + self.fingerprint(text))
+
+    def on_topic(self, about: str, topic: str) -> list[Record]:
+        return self._listed(_BY_TOPIC + self.fingerprint(about, topic)) if topic else []
+
+    def fingerprint(self, *texts: str) -> bytes:
+        """Salted by the space, so that equal texts of two scopes cannot be matched."""
+        salt = self._namespace.partition.hex() if self._namespace else ""
+        return keys.digest("\0".join([salt, *map(normal, texts)]))[:12]
+
+    def _listed(self, prefix: bytes) -> list[Record]:
+        ids = sorted({key.decode() for key, _ in self.rows(prefix)} | self._staged.keys())
+        return [
+            record
+            for record in self.load(ids)
+            if not record.expired and prefix + record.id.encode() in self._index_keys(record)
+        ]
+
+    def _index_keys(self, record: Record | None) -> set[bytes]:
+        if record is None:
+            return set()
+        prefixes = []
+        if record.kind in STANDING and record.state == "current":
+            prefixes.append(_BY_KIND + record.kind.encode() + b"\0")
+        if record.expires is not None:
+            prefixes.append(EXPIRY + keys.number(record.expires))
+        if record.topic and record.kind in (*STATEMENTS, "summary", "procedure"):
+            prefixes.append(_BY_TOPIC + self.fingerprint(record.about, record.topic))
+        # A procedure is listed by its first wording, so that a rollback touches few rows.
+        text = record.history[0].text if record.kind == "procedure" else record.text
+        prefixes.append(_BY_TEXT + self.fingerprint(text))
+        return {prefix + record.id.encode() for prefix in prefixes}
+
+
+class Edit(Repository):
+    """Reads see what was staged, except for `all`, `row` and `rows`."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        super().__init__(namespace)
+        self.namespace = namespace
+        self._revision = self.row(REVISION)
+        self._rows: dict[bytes, bytes | None] = {}
+        self._others: list[Operation] = []
+
+    def put(self, record: Record) -> Record:
+        self.load([record.id])
+        self._staged[record.id] = record
+        return record
+
+    def remove(self, id: str) -> None:
+        self.load([id])
+        self._staged[id] = None
+
+    def put_row(self, key: bytes, value: bytes | None) -> None:
+        self._rows[key] = value
+
+    def also(self, operations: Iterable[Operation]) -> None:
+        self._others += operations
+
+    @property
+    def indexes(self) -> bool:
+        return any(record and record.kind in SEARCHED for record in self._staged.values())
+
+    def operations(self) -> list[Operation]:
+        rows, others = dict(self._rows), list(self._others)
+        for id, new in self._staged.items():
+            if (old := self._stored[id]) == new:
+                continue
+            rows[RECORD + id.encode()] = None if new is None else encode(new)
+            was, now = self._index_keys(old), self._index_keys(new)
+            rows |= dict.fromkeys(was - now) | dict.fromkeys(now - was, keys.PRESENT)
+            if (document := _document(new)) != _document(old):
+                others += (
+                    documents.put(self.namespace, document)
+                    if document
+                    else documents.remove(self.namespace, _DOCUMENT_ID + id)
+                )
+        if not rows and not others:
+            return []
+        home = self.namespace.partition
+        return [
+            Put(home, REVISION, os.urandom(8), self._revision),
+            *(Delete(home, k) if v is None else Put(home, k, v) for k, v in rows.items()),
+            *others,
+        ]
+
+
+_DOCUMENT_ID: Final = "memory:"
+
+
+def _record(id: str, stored: bytes) -> Record:
+    if (record := decode(stored, Record)).id != id:
+        raise damaged(f"The row of memory {id} holds another")
+    return record
+
+
+def memory_id(document: str) -> str:
+    return document.removeprefix(_DOCUMENT_ID)
+
+
+def _document(record: Record | None) -> documents.Document | None:
+    if record is None or record.kind not in SEARCHED:
+        return None
+    # The quote lets a question in the user's language find a memory written in another.
+    corrected = any(version.action == "corrected" for version in record.history)
+    quotes = [] if corrected else [evidence.quote for evidence in record.evidence[:3]]
+    quotes = [quote for quote in quotes if is_translation(record.text, quote)]
+    subject = [record.topic, record.about if record.about != "user" else ""]
+    text = "\n".join(filter(None, dict.fromkeys([record.text, *subject, *quotes])))
+    first = record.evidence[0]
+    return documents.Document(
+        _DOCUMENT_ID + record.id,
+        record.kind,
+        text,
+        first.at,
+        first.offset,
+        record.valid_from,
+        record.valid_until,
+        record.expires,
+    )

@@ -1,0 +1,106 @@
+"""Takes back what was learned from a message that has since been replaced or withdrawn."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from threadkeep._errors import NotFoundError
+from threadkeep._formats.record import Record as Stored
+from threadkeep._log import edits
+from threadkeep._log.entries import Entry, EntryIndex, Kind
+from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
+from threadkeep._memory.store import forgetting
+from threadkeep._memory.store.records import Evidence, Record
+from threadkeep._memory.store.repository import Edit, Repository, Services
+from threadkeep._memory.words import normal, words
+from threadkeep._namespaces.namespaces import find_namespace
+from threadkeep._search.index.documents import mark_changed, origin
+from threadkeep._summaries.evidence import passages
+
+
+def retract(services: Services, log: Log, seqs: Iterable[int]) -> None:
+    """Call it once these entries are edited. A fork's edit spares what its parent taught."""
+    namespace = None if log.meta.user is None else find_namespace(services.db, log.meta.home)
+    places = {(origin(log.key, log.meta, seq), seq) for seq in seqs}
+    if namespace is None or not places:
+        return
+
+    def is_suspect(one: Evidence) -> bool:
+        return bool(one.places & places) and (one.log == log.key or one.session == log.meta.id)
+
+    def revise(edit: Edit, id: str) -> None:
+        for record in edit.load([id]):
+            lost = [
+                e for e in record.evidence if is_suspect(e) and not stands(services, log, record, e)
+            ]
+            if lost:
+                _revise(edit, record, lost)
+
+    # As a change, so that learning which read the message before this has to look again.
+    services.change(namespace, partial(Edit.also, operations=[mark_changed(namespace, log.key)]))
+    ids = [
+        record.id for record in Repository(namespace).all() if any(map(is_suspect, record.evidence))
+    ]
+    for id in ids:
+        services.change(namespace, partial(revise, id=id))
+    if ids:
+        services.search.catch_up(namespace.owner)
+
+
+def retract_edited(services: Services, log: Log, seq: int) -> None:
+    """For the caller's own edit. `seq` may be a pin's, a note's or an earlier replacement's."""
+    if log.meta.user is not None:
+        with suppress(NotFoundError):  # pruned, deleted or erased since
+            entry = log.read(lambda reader: reader.entry(seq))
+            if entry.kind is Kind.MESSAGE:
+                retract(services, log, [seq])
+            elif entry.index is EntryIndex.EDITS:
+                retract(services, log, [edits.target(entry)])
+
+
+def retract_replaced(services: Services, log: Log, after: int) -> None:
+    """For a framework's edits. Those withdraw old messages only to keep a history short."""
+    edited = log.read(lambda reader: list(reader.indexed(EntryIndex.EDITS, after + 1)))
+    replaced = (edits.target(entry) for entry in edited if entry.kind is Kind.REPLACE)
+    retract(services, log, [seq for seq in replaced if seq <= after])
+
+
+def stands(services: Services, log: Log, record: Record, evidence: Evidence) -> bool:
+    """Whether its messages, as they are now, still say all that was taken from them."""
+    told = words(" ".join([record.history[0].text, *record.steps]))
+
+    def text(reader: Reader, version: Entry) -> str:
+        message = Stored.from_body(edits.content(reader, version)).message
+        return services.clean("\n".join(one.text for one in passages(version.seq, message)))
+
+    def check(reader: Reader) -> bool:
+        later = list(reader.indexed(EntryIndex.EDITS, min(evidence.entries) + 1))
+        for seq in {edits.target(entry) for entry in later}.intersection(evidence.entries):
+            try:
+                found = edits.find_standing(reader, seq)
+            except NotFoundError:
+                return False
+            before, now = text(reader, found.original), text(reader, found.version)
+            is_quoted = seq != evidence.entries[0] or normal(evidence.quote) in normal(now)
+            if not is_quoted or told & (words(before) - words(now)):
+                return False
+        return True
+
+    return log.read(check)
+
+
+def _revise(edit: Edit, record: Record, lost: list[Evidence]) -> None:
+    left = tuple(one for one in record.evidence if one not in lost)
+    if left and record.kind not in ("summary", "episode"):
+        edit.put(record.changed(evidence=left))
+    elif any(version.action in ("corrected", "approved") for version in record.history):
+        # A person has made it their own.
+        unquoted = (
+            msgspec.structs.replace(e, quote="") if e in lost else e for e in record.evidence
+        )
+        edit.put(record.changed(evidence=tuple(unquoted)))
+    else:
+        forgetting.remove(edit, record.id)

@@ -1,0 +1,1 @@
+"""Embedders, and the job that gives passages their vectors."""

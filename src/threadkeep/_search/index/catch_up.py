@@ -1,0 +1,233 @@
+"""Brings an index level with its owner's sessions and documents, and clears their marks."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Final, TypeVar
+
+from threadkeep._errors import CorruptionError, NotFoundError, VersionError
+from threadkeep._log import catalog
+from threadkeep._log.entries import EntryIndex
+from threadkeep._log.head import Head, swap_head
+from threadkeep._log.reader import Reader
+from threadkeep._log.writer import Log
+from threadkeep._search.index import rows
+from threadkeep._search.index.changes import Change
+from threadkeep._search.index.documents import Document, decode, version_of
+from threadkeep._search.index.index import Index, IndexDamagedError, MovedOnError
+from threadkeep._search.index.snapshot import Part, Snapshot
+from threadkeep._search.query import Mask, Span
+from threadkeep._storage import keys
+from threadkeep._storage.database import Database, attempts
+from threadkeep._storage.port import MAX_OPERATIONS, Check, Delete, Operation
+
+T = TypeVar("T")
+
+_logger = logging.getLogger("threadkeep.search")
+_MARKS_WITH_A_CHANGE: Final = 4
+_DOCUMENTS_AT_ONCE: Final = 512
+_MOST_WAITING: Final = 64  # entries
+
+
+@dataclass
+class _Step:
+    """One change, and what it settles."""
+
+    change: Change
+    logs: int = 0
+    documents: int = 0
+    clearings: list[list[Operation]] = field(default_factory=list)
+
+
+class CatchUp:
+    """One run, under the index's lock. Without `write`, the index is left as it was."""
+
+    def __init__(self, db: Database, owner: bytes, index: Index, mask: Mask, write: bool) -> None:
+        self._db = db
+        self._owner = owner
+        self._index = index
+        self._mask = mask
+        self._write = write and index.namespace is not None
+        self._behind: set[bytes] = set()
+        self._marks: dict[bytes, bytes] = {}
+        self._suppressions: set[bytes] = set()
+        self.damaged: dict[bytes, str] = {}
+
+    def run(self, unwanted: Sequence[Span] = ()) -> Snapshot:
+        """`unwanted` is what the search will leave out anyway."""
+        was_reset = from_scratch = False
+        for _ in attempts("the search index"):
+            try:
+                return self._run(from_scratch, unwanted)
+            except MovedOnError:
+                continue
+            except IndexDamagedError as error:
+                _logger.warning("The search index is being made again. %s", error)
+                # A second time, a process with other rules is making it too. Leave it to that one.
+                self._write = self._write and not was_reset
+                if was_reset := self._write:
+                    self._index.reset()
+                from_scratch = not self._write
+        raise AssertionError("attempts() ends by raising")
+
+    def _run(self, from_scratch: bool, unwanted: Sequence[Span]) -> Snapshot:
+        # The marks come first: whoever clears one has changed the index by then.
+        self._behind = set(rows.suffixes(self._db, self._owner, keys.BEHIND))
+        namespace = self._index.namespace
+        self._marks = dict(self._db.scan(namespace.partition, rows.CHANGED)) if namespace else {}
+        snapshot = Snapshot(self._index.snapshot.names) if from_scratch else self._index.refresh()
+        if snapshot.complete and not self._marks and self._can_wait(snapshot, unwanted):
+            return snapshot
+        log_keys = set(self._behind)
+        documents = {key for key in self._marks if key.startswith(rows.DOCUMENT_KEY)}
+        self._suppressions = self._marks.keys() - documents
+        if not snapshot.complete:
+            log_keys.update(rows.suffixes(self._db, self._owner, keys.MEMBER), snapshot.cursors)
+            documents.update(
+                rows.suffixes(self._db, namespace.partition, rows.DOCUMENT) if namespace else ()
+            )
+            if self._write:
+                self._index.sweep()
+                snapshot = self._index.snapshot
+        logs, document_keys = self._load(sorted(log_keys)), sorted(documents)
+        while True:
+            step = self._step(snapshot, logs, document_keys)
+            parts, whole = self._index.changed(step.change, in_one_commit=self._write)
+            if whole:
+                del logs[: step.logs], document_keys[: step.documents]
+                self._suppressions = set()
+            done = whole and not logs and not document_keys
+            if self._write:
+                complete = snapshot.complete or (done and self._damage_is_marked())
+                self._store(parts, complete, step.clearings if whole else [])
+                snapshot = self._index.snapshot
+            else:
+                snapshot = Snapshot(snapshot.names, parts)
+            if done:
+                return snapshot
+
+    def _can_wait(self, snapshot: Snapshot, unwanted: Sequence[Span]) -> bool:
+        """Whether all that is new is in view, as on most turns. It is then indexed in batches."""
+        starts = {span.session: span.first for span in unwanted if span.last is None}
+        for key in self._behind:
+            cursor = snapshot.cursors.get(key)
+            if cursor is None or starts.get(cursor.id, math.inf) > cursor.upto + 1:
+                return False
+            try:
+                stored = self._db.get(key, keys.HEAD)
+                head = Head.decode(stored) if stored else None
+            except CorruptionError:
+                return False
+            if head is None or head.deleted or head.seq > cursor.upto + _MOST_WAITING:
+                return False
+            if head.revision != cursor.revision or head.last_in(EntryIndex.EDITS) > cursor.upto:
+                return False
+        return True
+
+    def _step(
+        self, base: Snapshot, logs: Sequence[tuple[bytes, Log | None]], documents: Sequence[bytes]
+    ) -> _Step:
+        step = _Step(Change(base, self._index.namespace, self._mask))
+        if self._suppressions:
+            step.change.drop_suppressed()
+            step.clearings += map(self._clear_mark, self._suppressions)
+        for key, log in logs:
+            if step.change.is_full or not self._read_log(step, key, log):
+                return step
+            step.logs += 1
+        for some in _batches(documents, _DOCUMENTS_AT_ONCE):
+            if step.change.is_full:
+                break
+            step.change.read_documents(self._documents(some))
+            settled = (key for key in some if key in self._marks and key not in self.damaged)
+            step.clearings += map(self._clear_mark, settled)
+            step.documents += len(some)
+        return step
+
+    def _read_log(self, step: _Step, key: bytes, log: Log | None) -> bool:
+        def read(reader: Reader) -> Head | None:
+            return reader.head if step.change.read_session(key, reader) else None
+
+        head = None
+        try:
+            if log is None:
+                step.change.end_session(key)
+            elif (head := log.read(read)) is None:
+                return False
+        except NotFoundError:
+            step.change.end_session(key)
+            head = next((head for _, head in catalog.load(self._db, [key])), None)
+        except (CorruptionError, VersionError) as error:
+            self._report(key, error)
+            return True
+        if key in self._behind:
+            unmoved: Operation = Check(key, keys.HEAD, None)
+            if head:
+                unmoved = swap_head(key, head, head.changed(behind=False))
+            step.clearings.append([unmoved, Delete(self._owner, keys.BEHIND + key)])
+        return True
+
+    def _load(self, log_keys: Sequence[bytes]) -> list[tuple[bytes, Log | None]]:
+        """Parents before their forks, and what has ended last, so that little is read twice."""
+        try:
+            found = {log.key: (log, head) for log, head in catalog.load(self._db, log_keys)}
+        except CorruptionError as error:
+            if len(log_keys) > 1:
+                return [one for key in log_keys for one in self._load([key])]
+            self._report(log_keys[0], error)
+            return []
+        # A user's own partition also lists their sessions in apps, which have indexes of their own.
+        ours = (one for one in found.values() if one[0].meta.home == self._owner)
+        ordered = sorted(ours, key=lambda one: (one[1].deleted, one[0].meta.created))
+        gone = [(key, None) for key in log_keys if key not in found]
+        return [*((log.key, log) for log, _ in ordered), *gone]
+
+    def _documents(
+        self, document_keys: Sequence[bytes]
+    ) -> dict[bytes, tuple[int, Document] | None]:
+        assert self._index.namespace
+        places = [(self._index.namespace.partition, rows.DOCUMENT + key) for key in document_keys]
+        try:
+            stored = zip(document_keys, self._db.get_many(places), strict=True)
+            return {key: (version_of(row), decode(row)) if row else None for key, row in stored}
+        except CorruptionError as error:
+            if len(places) > 1:
+                return {key: self._documents([key])[key] for key in document_keys}
+            self._report(document_keys[0], error)
+            return {document_keys[0]: None}
+
+    def _store(self, parts: Sequence[Part], complete: bool, marks: list[list[Operation]]) -> None:
+        namespace, index = self._index.namespace, self._index
+        assert namespace
+        if not marks and (parts, complete) == (index.snapshot.parts, index.snapshot.complete):
+            return
+        if 0 < len(marks) <= _MARKS_WITH_A_CHANGE and index.store(
+            parts, complete, [*chain(*marks)]
+        ):
+            return
+        if not index.store(parts, complete):
+            raise MovedOnError
+        # A mark whose source has moved on stays, for the next search.
+        width = max(map(len, marks), default=1)
+        for some in _batches(marks, (MAX_OPERATIONS - 1) // width):
+            if not namespace.commit([*chain(*some)]) and len(some) > 1:
+                for clearing in some:
+                    namespace.commit(clearing)
+
+    def _clear_mark(self, key: bytes) -> list[Operation]:
+        assert self._index.namespace
+        return [Delete(self._index.namespace.partition, rows.CHANGED + key, self._marks[key])]
+
+    def _damage_is_marked(self) -> bool:
+        """Whether the next search will look at each damaged source again anyway."""
+        return all(key in self._behind or key in self._marks for key in self.damaged)
+
+    def _report(self, source: bytes, error: Exception) -> None:
+        _logger.warning("Part of a search's sources cannot be read. %s", error)
+        self.damaged[source] = str(error)
+
+
+def _batches(items: Sequence[T], length: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + length] for start in range(0, len(items), length))

@@ -1,0 +1,208 @@
+"""Works out what an index lacks, by reading the sessions and documents that were marked."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+import msgspec
+import numpy as np
+
+from threadkeep._formats.record import Record
+from threadkeep._log import delegations, edits
+from threadkeep._log.entries import Entry, EntryIndex, Kind
+from threadkeep._log.reader import Reader
+from threadkeep._namespaces.namespaces import Namespace
+from threadkeep._search.index import documents, rows, segments
+from threadkeep._search.index.cursors import Cursor
+from threadkeep._search.index.documents import Document
+from threadkeep._search.index.segments import MOST_PASSAGES, NEVER, ROLES, Column, Segment
+from threadkeep._search.index.snapshot import Snapshot
+from threadkeep._search.query import Mask
+from threadkeep._search.text import passages
+from threadkeep._search.text.passages import Passage
+from threadkeep._search.text.terms import index_terms
+from threadkeep._storage import keys
+
+_LOG_BYTES: Final = len(keys.new_log())
+
+
+class Change:
+    """What to add to a snapshot and what to drop from it, in one commit."""
+
+    def __init__(self, base: Snapshot, namespace: Namespace | None, mask: Mask) -> None:
+        self.base = base
+        self.dropped = np.zeros(len(base), bool)
+        self.ended: set[bytes] = set()
+        self.cursors: dict[bytes, Cursor] = {}
+        self._namespace = namespace
+        self._mask = mask
+        self._records: list[Sequence[int]] = []
+        self._terms: list[list[int]] = []
+        self._held: dict[bytes, set[int]] = {}
+        self._listed_from: dict[bytes, int] = {}
+        self._private: set[bytes] = set()  # logs
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._records) + len(self.cursors) >= MOST_PASSAGES * 0.98
+
+    def segments(self) -> Iterator[Segment]:
+        for start in range(0, len(self._records) or bool(self.cursors), MOST_PASSAGES):
+            some = slice(start, start + MOST_PASSAGES)
+            cursors = {} if start else self.cursors
+            yield segments.build(self._records[some], self._terms[some], cursors)
+
+    def read_session(self, log: bytes, reader: Reader) -> bool:
+        """False if the change filled up first. If it raises, what it added stays accounted for."""
+        old = self._cursor(log)
+        cursor = _cursor_at(reader, old)
+        if cursor == old:
+            return True
+        start, again = (old.upto + 1, []) if old else self._inherited(cursor)
+        hidden = (
+            documents.suppressed(self._namespace, log, reader.meta) if self._namespace else set()
+        )
+        if delegations.is_private(reader):
+            self._private.update([log, *dict(cursor.ancestry)])
+        reached = old.upto if old else 0
+        try:
+            for entry in reader.pick(again):
+                self._read_entry(log, cursor, reader, entry, hidden)
+            reached = start - 1
+            for entry in reader.entries(start):
+                if self.is_full:
+                    return False
+                self._read_entry(log, cursor, reader, entry, hidden)
+                reached = entry.seq
+            reached = cursor.upto
+        finally:
+            self.cursors[log] = msgspec.structs.replace(cursor, upto=reached)
+            if old and (old.watermark, old.kept, old.edits) != (
+                cursor.watermark,
+                cursor.kept,
+                cursor.edits,
+            ):
+                self._drop_unshown(log, old)
+        return True
+
+    def end_session(self, log: bytes) -> None:
+        if old := self._cursor(log):
+            self.ended.add(log)
+            self._drop_unshown(log, old)
+
+    def drop_suppressed(self) -> None:
+        assert self._namespace
+        marks = defaultdict(list)
+        for key, _ in self._namespace.db.scan(self._namespace.partition, rows.SUPPRESSED):
+            marks[key[:_LOG_BYTES]].append(keys.read_number(key[_LOG_BYTES:]))
+        for log, seqs in marks.items():
+            slots = np.flatnonzero(self.base.named(Column.SOURCE, [log]))
+            self.dropped[slots[np.isin(self.base[Column.SEQ][slots], seqs)]] = True
+
+    def read_documents(self, stored: dict[bytes, tuple[int, Document] | None]) -> None:
+        """By its key, each document with its version, or None for one that is gone."""
+        versions = {key: found[0] for key, found in stored.items() if found}
+        unchanged = set()
+        for slot in np.flatnonzero(self.base.named(Column.HOLDER, stored)).tolist():
+            item = self.base.item(slot)
+            if versions.get(item.holder) == item.version:
+                unchanged.add(item.holder)
+            else:
+                self.dropped[slot] = True
+        for key, found in stored.items():
+            if found and key not in unchanged:
+                version, document = found
+                times = (
+                    document.at,
+                    document.offset,
+                    -NEVER if document.valid_from is None else document.valid_from,
+                    NEVER if document.valid_until is None else document.valid_until,
+                    NEVER if document.expires is None else document.expires,
+                )
+                cut = passages.of_document(document.text, self._mask)
+                self._add(cut, key, key, 0, version, times, document.kind)
+
+    def _read_entry(
+        self, log: bytes, cursor: Cursor, reader: Reader, entry: Entry, hidden: set[int]
+    ) -> None:
+        is_replacement = entry.kind is Kind.REPLACE and entry.index is EntryIndex.EDITS
+        if entry.kind is not Kind.MESSAGE and not is_replacement:
+            return
+        seq = edits.target(entry) if is_replacement else entry.seq
+        holder = cursor.holder(log, entry.seq)
+        if seq in hidden or not cursor.shows(log, holder, seq, entry.seq):
+            return
+        if entry.seq not in (held := self._versions_in(holder, entry.seq)):
+            original = reader.entry(seq) if is_replacement else entry
+            message = Record.from_body(edits.content(reader, entry)).message
+            times = (original.at, original.offset, original.at, NEVER, NEVER)
+            found = passages.of_message(message, self._mask)
+            self._add(found, cursor.holder(log, seq), holder, seq, entry.seq, times)
+            held.add(entry.seq)
+
+    def _add(
+        self,
+        found: Sequence[Passage],
+        source: bytes,
+        holder: bytes,
+        seq: int,
+        version: int,
+        times: Sequence[int],
+        kind: str | None = None,
+    ) -> None:
+        number = self.base.names.number
+        for index, passage in enumerate(found):
+            text, traits = passage.text, passages.traits(passage, holder in self._private)
+            names = number(source), number(holder), number(kind or passage.speaker)
+            shape = ROLES.index(passage.role), len(text), traits
+            self._records.append(
+                (*names, seq, version, index, *shape, *times, passages.digest(passage))
+            )
+            self._terms.append(index_terms(text))
+
+    def _cursor(self, log: bytes) -> Cursor | None:
+        return None if log in self.ended else self.cursors.get(log) or self.base.cursors.get(log)
+
+    def _inherited(self, fork: Cursor) -> tuple[int, list[int]]:
+        """Where a new fork has to be read from, and the earlier entries that its parent hides."""
+        parent = self._cursor(fork.ancestry[-1][0]) if fork.ancestry else None
+        if parent is None or (parent.watermark, parent.kept) != (fork.watermark, fork.kept):
+            return 1, []
+        start = min(parent.upto, fork.ancestry[-1][1]) + 1
+        versions = (fork.edits.get(seq, seq) for seq in parent.edits)
+        return start, [version for version in versions if 0 < version < start]
+
+    def _versions_in(self, holder: bytes, least: int) -> set[int]:
+        """At least those from `least` on, so that a new turn does not list the whole history."""
+        held = self._held.setdefault(holder, set())
+        if least < (listed_from := self._listed_from.get(holder, NEVER)):
+            # Asked for an earlier one after all, it lists the rest at once.
+            least = self._listed_from[holder] = least if listed_from == NEVER else 0
+            versions = self.base[Column.VERSION]
+            slots = (least <= versions) & (versions < listed_from) & ~self.dropped
+            held.update(versions[slots & self.base.named(Column.HOLDER, [holder])].tolist())
+        return held
+
+    def _drop_unshown(self, log: bytes, old: Cursor) -> None:
+        """Drop what a session showed, and none of its family does now."""
+        lost = self.base.shown_by(log, old)
+        root = old.holder(log, 0)
+        for other, cursor in {**self.base.cursors, **self.cursors}.items():
+            if other not in self.ended and cursor.holder(other, 0) == root and lost.any():
+                lost &= ~self.base.shown_by(other, cursor)
+        self.dropped |= lost
+        for slot in np.flatnonzero(lost).tolist() if self._held else ():
+            item = self.base.item(slot)
+            self._held.get(item.holder, set()).discard(item.version)
+
+
+def _cursor_at(reader: Reader, old: Cursor | None) -> Cursor:
+    edited = dict(old.edits) if old else {}
+    for entry in reader.indexed(EntryIndex.EDITS, old.upto + 1 if old else 1):
+        if edited.get(seq := edits.target(entry)) != 0:
+            edited[seq] = entry.seq if entry.kind is Kind.REPLACE else 0
+    edited = {seq: version for seq, version in edited.items() if reader.shows(seq)}
+    meta, head = reader.meta, reader.head
+    return Cursor(
+        meta.id, meta.ancestry, reader.upto, head.watermark, reader.kept, edited, head.revision
+    )

@@ -1,0 +1,45 @@
+"""What a query asks for, beside its words: whose speech, which dates, and what sort of answer."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Final
+
+from threadkeep._search.ranking.dates import Dates
+from threadkeep._search.text.terms import FAINT, Word, query_words
+
+_ASKS_WHEN: Final = re.compile(
+    r"\bwhen (did|was|is|will|do|does|were|are)\b|\bhow long\b|언제|며칠"
+)
+_ASKS_OF_ASSISTANT: Final = re.compile(
+    r"\byou (\w+ )?(said|say|told|tell me about|gave|wrote|recommended|suggested|mentioned|listed"
+    r"|provided|explained)\b|\bdid you\b|\byour (answer|advice|suggestion|recommendation|list)"
+    r"|네가|니가|(추천|제안|설명)(해 ?[준줬주]|했|한)|(알려|말해) ?(준|줬|주신|주셨)"
+)
+_DATE_IMPORTANCE: Final = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    text: str
+    words: list[Word]
+    speakers: list[int]
+    dates: Dates
+    asks_when: bool
+    asks_of_assistant: bool
+
+
+def read(text: str, speakers: dict[int, set[str]], now: int) -> Reading:
+    """A speaker's name and a date say where to look, more than what to look for."""
+    dates, words, lowered = Dates(text, now), query_words(text), text.lower()
+    given = {word.bare for word in words} | {word.text for word in words}
+    named = [number for number, name in speakers.items() if name & given]
+    names = {part for number in named for part in speakers[number]}
+    undated = {word.text for word in query_words(dates.rest)} if dates else given
+
+    def weighed(word: Word) -> Word:
+        if word.text in names or word.bare in names:
+            return replace(word, importance=FAINT)
+        return word if word.text in undated else replace(word, importance=_DATE_IMPORTANCE)
+
+    asks = bool(_ASKS_WHEN.search(lowered)), bool(_ASKS_OF_ASSISTANT.search(lowered))
+    return Reading(text, [*map(weighed, words)], named, dates, *asks)

@@ -1,0 +1,108 @@
+"""What in a user's turn could call for a memory: its subjects, apart from its small talk."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Final
+
+from threadkeep._search.text.terms import FAINT, Word, query_words, stem
+from threadkeep._search.text.word_lists import CHATTER, EVERYDAY, KOREAN_CHATTER, KOREAN_EVERYDAY
+
+_SENTENCE_END: Final = re.compile(r"(?<=[.?!])\s+|(?<=[。？！])|\n+")
+_MOST_SENTENCES: Final = 24
+_LONGEST_SMALL_TALK: Final = 200
+_EVERYDAY_WEIGHT: Final = 0.3
+_VERB_WEIGHT: Final = 0.7
+_SELF: Final = re.compile(
+    r"\b(?:i|my|mine|we|our|about me|나는|난|나|내가?|저는|제가?|우리|저희)\b", re.IGNORECASE
+)
+_ASKS: Final = re.compile(
+    r"\b(?:what|where|when|which|who|how (?:much|many|long|old|often)|remind|remember|recall)\b"
+    r"|\b(?:did|do|am|have|was) (?:i|we)\b|뭐|뭘|무슨|무엇|어디|언제|누구|누가|어느|얼마|몇|기억",
+    re.IGNORECASE,
+)
+# Korean drops the "I", and asks after what both knew by its ending.
+_ASKS_BACK: Final = re.compile(r"(?:[았었였했랬][지죠]|더라|[았었였했]었?나요?)\s*(?:[?？]|$)")
+_OWNED: Final = re.compile(r"\b(?:[Mm]y|[Oo]ur|내|제|우리|저희|나의|저의) (\w+(?: [a-z]+)?)")
+_NAME: Final = re.compile(
+    r"(?<=[a-z,] )[A-Z][a-z]{2,}|\b[A-Z][a-z]{2,}(?='s | (?:has|is|was|says|said) )"
+)
+_INFLECTION: Final = (
+    "[요다어아해했합니습네죠지야게겠었았은는이가을를에예세줘주줄래까나고도군구워웠서시셨십하한할히"
+    "으면데려러운웁봐보된될돼됐로의만기]*"
+)
+# After one syllable, most others make a new word: 아이 and 아기 are not forms of 아.
+_VERB_ENDING: Final = (
+    "[았었겠]?(?:[아어]?(?:요|서|도|줘|줘요|주세요)?|[다고지죠네은는을면]|[네나군]요|습니다|으?세요"
+    "|[을]?[게까래]요?)"
+)
+
+
+def _inflected(stems: frozenset[str]) -> re.Pattern[str]:
+    long, short = (
+        "|".join(s for s in stems if (len(s) > 1) == is_long) for is_long in (True, False)
+    )
+    return re.compile(f"(?:{long}){_INFLECTION}|(?:{short}){_VERB_ENDING}")
+
+
+_KOREAN_CHATTER: Final = _inflected(KOREAN_CHATTER)
+_KOREAN_EVERYDAY: Final = _inflected(KOREAN_CHATTER | KOREAN_EVERYDAY)
+_LAUGHTER: Final = re.compile(r"[\u1100-\u11ff]+|(?:h[aeo])+h?|\W+")
+_CHATTER: Final = frozenset(map(stem, CHATTER))
+_EVERYDAY: Final = _CHATTER | frozenset(map(stem, EVERYDAY))
+
+
+@dataclass(frozen=True, slots=True)
+class Sentence:
+    words: frozenset[str]
+    of_self: bool
+    """Whether it asks about the writer, as "Where do I work?" does."""
+
+
+def without_small_talk(text: str) -> str:
+    """Greetings, thanks and "go on" match their like in every past session."""
+    return " ".join(one for one in _split(text) if not _is_small_talk(one))
+
+
+def sentences(text: str) -> list[Sentence]:
+    found, half = _split(text), _MOST_SENTENCES // 2
+    return [
+        Sentence(frozenset(word.text for word in query_words(one)), _asks_of_self(one))
+        for one in (*found[:half], *found[half:][-half:])
+    ]
+
+
+def pointed_at(text: str) -> set[str]:
+    """Words that the writer expects the reader to know: "my knee", or a name."""
+    named = " ".join([*_OWNED.findall(unicodedata.normalize("NFC", text)), *_NAME.findall(text)])
+    return {word.text for word in query_words(named) if specificity(word) == 1}
+
+
+def specificity(word: Word) -> float:
+    """1 for a word that can name a subject. One user's few messages cannot show which those are."""
+    is_everyday = stem(word.text) in _EVERYDAY or _KOREAN_EVERYDAY.fullmatch(word.text)
+    is_small_number = word.text.isdigit() and len(word.text) < 3
+    if is_everyday or is_small_number:
+        return min(word.importance, _EVERYDAY_WEIGHT)
+    return min(word.importance, _VERB_WEIGHT if word.is_verb else 1.0)
+
+
+def _split(text: str) -> list[str]:
+    pieces = _SENTENCE_END.split(unicodedata.normalize("NFC", text))
+    return [piece for piece in pieces if piece.strip()]
+
+
+def _asks_of_self(sentence: str) -> bool:
+    return bool((_SELF.search(sentence) and _ASKS.search(sentence)) or _ASKS_BACK.search(sentence))
+
+
+def _is_small_talk(sentence: str) -> bool:
+    if len(sentence) > _LONGEST_SMALL_TALK or _asks_of_self(sentence):
+        return False
+    return all(
+        word.importance <= FAINT
+        or stem(word.text) in _CHATTER
+        or _KOREAN_CHATTER.fullmatch(word.text)
+        or _LAUGHTER.fullmatch(word.text)
+        for word in query_words(sentence)
+    )
