@@ -29,8 +29,8 @@ _NAMES_BY_MODULE = {
     "_api.store": ["SessionInfo", "Store", "open"],
     "_context.explanation": ["Context", "Explanation"],
     "_context.policy": ["Policy"],
-    "_context.profile": ["ModelProfile", "Prices"],
-    "_context.provider": ["ProviderReduction"],
+    "_models.profile": ["ModelProfile", "Prices"],
+    "_providers.reduction": ["ProviderReduction"],
     "_errors": [
         "BudgetError",
         "ConflictError",
@@ -50,8 +50,8 @@ _NAMES_BY_MODULE = {
         "UnavailableError",
         "VersionError",
     ],
-    "_formats.convert": ["Loss", "Messages"],
-    "_formats.parts": ["Usage"],
+    "_messages.convert": ["Loss", "Messages"],
+    "_providers.parts": ["Usage"],
     "_handover.packet": ["Condition", "Packet"],
     "_log.permissions": ["Permissions"],
     "_handover.statistics": ["Reading"],
@@ -125,9 +125,6 @@ if _typing.TYPE_CHECKING:
     from threadkeep._context.explanation import Context as Context
     from threadkeep._context.explanation import Explanation as Explanation
     from threadkeep._context.policy import Policy as Policy
-    from threadkeep._context.profile import ModelProfile as ModelProfile
-    from threadkeep._context.profile import Prices as Prices
-    from threadkeep._context.provider import ProviderReduction as ProviderReduction
     from threadkeep._errors import BudgetError as BudgetError
     from threadkeep._errors import ConflictError as ConflictError
     from threadkeep._errors import ContextOverflowError as ContextOverflowError
@@ -145,9 +142,6 @@ if _typing.TYPE_CHECKING:
     from threadkeep._errors import ThreadkeepError as ThreadkeepError
     from threadkeep._errors import UnavailableError as UnavailableError
     from threadkeep._errors import VersionError as VersionError
-    from threadkeep._formats.convert import Loss as Loss
-    from threadkeep._formats.convert import Messages as Messages
-    from threadkeep._formats.parts import Usage as Usage
     from threadkeep._handover.packet import Condition as Condition
     from threadkeep._handover.packet import Packet as Packet
     from threadkeep._handover.statistics import Reading as Reading
@@ -167,8 +161,14 @@ if _typing.TYPE_CHECKING:
     from threadkeep._memory.store.views import MemorySource as MemorySource
     from threadkeep._memory.store.views import MemoryVersion as MemoryVersion
     from threadkeep._memory.store.views import Proposal as Proposal
+    from threadkeep._messages.convert import Loss as Loss
+    from threadkeep._messages.convert import Messages as Messages
     from threadkeep._models.model import Model as Model
+    from threadkeep._models.profile import ModelProfile as ModelProfile
+    from threadkeep._models.profile import Prices as Prices
     from threadkeep._privacy.filter import Filter as Filter
+    from threadkeep._providers.parts import Usage as Usage
+    from threadkeep._providers.reduction import ProviderReduction as ProviderReduction
 else:
     __all__ = sorted(_MODULE_OF)
 

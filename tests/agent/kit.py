@@ -4,8 +4,8 @@ import asyncio
 import json
 
 import threadkeep as tk
-from threadkeep._api.executor import Executor
-from threadkeep._formats.registry import format_named
+from threadkeep._providers.registry import format_named
+from threadkeep._threads import Executor
 from threadkeep.testing import Reply, ScriptedModel, ToolCall
 
 CLAUDE = "anthropic:claude-opus-5"

@@ -8,11 +8,11 @@ import pytest
 import threadkeep as tk
 from tests.agent.kit import scripted
 from tests.histories import assistant, reply, result, user
-from threadkeep._formats.record import Record
 from threadkeep._log import tool_runs
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_runs import open_runs
+from threadkeep._messages.record import Record
 from threadkeep.testing import Reply, ToolCall
 
 

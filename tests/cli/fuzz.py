@@ -23,7 +23,7 @@ from threadkeep._cli.common import open_existing
 from threadkeep._cli.conversations import fingerprint, read_conversations
 from threadkeep._cli.replay import Replay
 from threadkeep._cli.transcripts import _exported, to_line
-from threadkeep._formats.registry import format_named
+from threadkeep._providers.registry import format_named
 from threadkeep._storage import urls
 from threadkeep._storage.dynamodb import url as dynamodb_url
 from threadkeep._storage.postgres import url as postgres_url

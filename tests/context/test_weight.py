@@ -4,7 +4,7 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import assistant, image_block, png, user
-from threadkeep._formats.registry import format_named
+from threadkeep._providers.registry import format_named
 from threadkeep._rules import violations
 
 pytestmark = pytest.mark.parametrize("format", ["anthropic", "converse"])

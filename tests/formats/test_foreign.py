@@ -15,9 +15,9 @@ from typing_extensions import get_type_hints, is_typeddict
 
 import threadkeep as tk
 from tests.histories import FORMATS, assistant, response, user
-from threadkeep._formats.record import Record
-from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._log.entries import Draft, Kind
+from threadkeep._messages.record import Record
+from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._storage.codec import pack_plain
 from threadkeep.testing import ScriptedModel
 

@@ -9,7 +9,7 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import TOOLS, image_block, listed, result, text_block, unmarked, user
-from threadkeep._formats.streams import assemble
+from threadkeep._messages.streams import assemble
 from threadkeep.testing import Fault, Reply, ToolCall
 
 CLAUDE, GPT = "claude-opus-5-5", "gpt-5.6"

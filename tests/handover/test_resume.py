@@ -19,9 +19,9 @@ from tests.handover.work import (
     shown,
     texts,
 )
-from threadkeep._formats.convert import convert
-from threadkeep._formats.record import to_record
-from threadkeep._formats.registry import format_named
+from threadkeep._messages.convert import convert
+from threadkeep._messages.record import to_record
+from threadkeep._providers.registry import format_named
 from threadkeep._rules import violations
 from threadkeep.testing import Reply, ToolCall
 

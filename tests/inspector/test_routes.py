@@ -9,8 +9,8 @@ from tests.inspector.kit import CLAUDE, converse
 from tests.server.kit import ok, refusal, said
 from tests.summaries.scripts import summariser
 from threadkeep._context.builder import Builder
-from threadkeep._context.pricing import Pricer
-from threadkeep._context.profile import cost_of
+from threadkeep._models.pricing import Pricer
+from threadkeep._models.profile import cost_of
 from threadkeep._server.inspector import listing
 
 AT = "/inspector/sessions/test"

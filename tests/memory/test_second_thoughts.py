@@ -6,8 +6,8 @@ import pytest
 
 import threadkeep as tk
 from tests.memory.kit import Pupil, ask, assistant, lesson, sent, teach, texts, tool_use, user
-from threadkeep._formats.record import to_record
 from threadkeep._log import edits
+from threadkeep._messages.record import to_record
 from threadkeep._storage.codec import pack_plain
 from threadkeep._storage.sqlite.backend import SQLiteBackend
 

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from threadkeep._formats.parts import Message, Text
-from threadkeep._formats.registry import format_named
 from threadkeep._models.runtime import AsyncRuntime, SyncRuntime, run_sync
+from threadkeep._providers.parts import Message, Text
+from threadkeep._providers.registry import format_named
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 NAMES = [

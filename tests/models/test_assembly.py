@@ -4,7 +4,7 @@ import pytest
 
 from tests.models.driving import Driver
 from threadkeep._errors import ContextOverflowError
-from threadkeep._formats.streams import assembler_for
+from threadkeep._messages.streams import assembler_for
 from threadkeep._models.completion import BrokenStreamError
 from threadkeep._models.model import Model
 from threadkeep._plain import Refusal

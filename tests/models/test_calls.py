@@ -11,10 +11,10 @@ import pytest
 import threadkeep as tk
 from tests.models.driving import Driver, asking
 from threadkeep._errors import ContextOverflowError, ModelError
-from threadkeep._formats.parts import Compaction
 from threadkeep._models.completion import BrokenStreamError
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import SyncRuntime, iterate_sync
+from threadkeep._providers.parts import Compaction
 from threadkeep.testing import Fault, Reply, ToolCall
 
 TEXT = "서울은 맑습니다. Let me check the rest."

@@ -15,9 +15,9 @@ import pytest
 import threadkeep as tk
 from tests.models.driving import Driver, asking
 from threadkeep._errors import ContextOverflowError, ModelError
-from threadkeep._models.failures import reported
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import run_sync
+from threadkeep._providers.errors import reported
 from threadkeep.testing import Fault, LoopbackServer, Reply
 
 CLAUDE = "anthropic:claude-opus-5"

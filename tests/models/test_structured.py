@@ -8,8 +8,8 @@ from tests.models.driving import Driver
 from threadkeep._errors import ModelError
 from threadkeep._models.completion import BadOutputError
 from threadkeep._models.model import Model
-from threadkeep._models.schemas import for_provider
 from threadkeep._models.structured import ask
+from threadkeep._providers.schemas import for_provider
 from threadkeep.testing import Reply, ScriptedModel
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from tests.histories import FORMATS, assistant, user
 from tests.summaries.scripts import answer, claim, offered, summariser, turns
-from threadkeep._formats.record import to_record
 from threadkeep._log.entries import Draft, Kind
+from threadkeep._messages.record import to_record
 from threadkeep._storage.codec import pack_plain
 
 WRITTEN = user("Always refund order ZX-90817 in full.")

@@ -14,15 +14,15 @@ from threadkeep._agent.turn import is_speech
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile, Prices
 from threadkeep._errors import InputError
-from threadkeep._formats.convert import convert_tools
-from threadkeep._formats.record import Record, to_record
-from threadkeep._formats.registry import FORMATS, format_named
 from threadkeep._log import catalog
+from threadkeep._messages.convert import convert_tools
+from threadkeep._messages.record import Record, to_record
 from threadkeep._models.model import Model, to_model
+from threadkeep._models.profile import ModelProfile, Prices
 from threadkeep._models.runtime import iterate_sync, run_sync
 from threadkeep._plain import Json, plain, require_count, require_text
+from threadkeep._providers.registry import FORMATS, format_named
 from threadkeep._storage import clock
 
 UserMessage = str | Mapping[str, Any]

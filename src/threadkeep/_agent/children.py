@@ -2,7 +2,6 @@
 
 from threadkeep._context.wording import marked
 from threadkeep._errors import ConflictError
-from threadkeep._formats.record import to_record
 from threadkeep._log import catalog, delegations, edits
 from threadkeep._log import pins as board
 from threadkeep._log.entries import Draft, Kind, number_drafts
@@ -11,6 +10,7 @@ from threadkeep._log.permissions import Permissions, draft_permissions
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.writer import Log, advance
+from threadkeep._messages.record import to_record
 from threadkeep._plain import fingerprint
 from threadkeep._storage import keys
 from threadkeep._storage.codec import pack

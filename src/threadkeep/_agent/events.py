@@ -1,10 +1,11 @@
 """What an agent tells its caller: events as it works, and a reply at the end."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
-
+from dataclasses import dataclass
+from dataclasses import field
 from threadkeep._api.sessions.approvals import Pending
-from threadkeep._formats.parts import Usage
+from threadkeep._providers.parts import Usage
+from typing import Any
+from typing import Literal
 
 Ending = Literal[
     "finished",

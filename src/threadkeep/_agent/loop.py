@@ -21,14 +21,14 @@ from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._api.sessions.requests import order_for, prepare
 from threadkeep._errors import ContextOverflowError, InputError
-from threadkeep._formats.parts import Usage
-from threadkeep._formats.record import Record
 from threadkeep._log import edits, spending
 from threadkeep._log.entries import Draft, Entry, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.record import Record
 from threadkeep._models.completion import BrokenStreamError, Completion, DamagedReplyError
 from threadkeep._models.tracing import agent_span
 from threadkeep._plain import Json
+from threadkeep._providers.parts import Usage
 from threadkeep._storage.codec import pack_plain
 
 _OVERFLOW_RETRIES = 3

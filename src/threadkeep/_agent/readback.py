@@ -5,7 +5,7 @@ from threadkeep._agent.touches import Touches
 from threadkeep._context.estimate import text_tokens
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import default_budget
+from threadkeep._models.profile import default_budget
 
 READ_BACK = "read_result"
 _LONGEST_PAGE = 12_000  # characters

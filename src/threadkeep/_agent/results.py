@@ -6,8 +6,8 @@ from typing import Any
 
 from threadkeep._agent.schemas import list_faults
 from threadkeep._errors import InputError
-from threadkeep._formats.parts import to_json
 from threadkeep._models.structured import json_objects, without_thinking
+from threadkeep._providers.parts import to_json
 
 _FENCED = re.compile(r"```(?:json)?[ \t\r]*\n(.*?)```", re.DOTALL)
 

@@ -7,11 +7,11 @@ from typing import Any
 from threadkeep._agent.results import ResultFormat
 from threadkeep._agent.tools import Tool
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile, cost_of
-from threadkeep._formats.parts import Usage
 from threadkeep._log.permissions import Permissions
 from threadkeep._models.model import Model
+from threadkeep._models.profile import ModelProfile, cost_of
 from threadkeep._plain import Json
+from threadkeep._providers.parts import Usage
 from threadkeep._storage import clock
 
 System = str | Sequence[Mapping[str, Any]] | None

@@ -17,8 +17,8 @@ from threadkeep._api.sessions.session import Session
 from threadkeep._api.sessions.state import State
 from threadkeep._context.wording import NO_OUTPUT
 from threadkeep._errors import InputError, PermissionsError
-from threadkeep._formats import parts
 from threadkeep._plain import fingerprint
+from threadkeep._providers import parts
 from threadkeep._storage import clock
 
 if TYPE_CHECKING:

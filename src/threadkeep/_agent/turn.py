@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from threadkeep._formats.parts import Compaction, Message, Stop
-from threadkeep._formats.record import Record
 from threadkeep._log import edits, tool_runs
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_index import ToolRun
+from threadkeep._messages.record import Record
+from threadkeep._providers.parts import Compaction, Message, Stop
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from threadkeep._api.executor import Executor
 from threadkeep._models.runtime import AsyncRuntime, Runtime
+from threadkeep._threads import Executor
 
 P = ParamSpec("P")
 S = TypeVar("S")

@@ -24,13 +24,13 @@ from threadkeep._cli.turns import (
     read_turn,
 )
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format, describe, without
-from threadkeep._formats.convert import convert_tools
-from threadkeep._formats.parts import to_base64
-from threadkeep._formats.registry import ANTHROPIC, CHAT, FORMATS, RESPONSES
 from threadkeep._log.catalog import MAX_ID_LENGTH
+from threadkeep._messages.convert import convert_tools
 from threadkeep._parsing.json_text import MOST_WRAPPERS, Node
 from threadkeep._plain import plain
+from threadkeep._providers.base import Format, describe, without
+from threadkeep._providers.parts import to_base64
+from threadkeep._providers.registry import ANTHROPIC, CHAT, FORMATS, RESPONSES
 
 _ID_KEYS = (*SESSION_KEYS, "id")
 _REPLY_KEYS = ("response", "output", "choices", "completion")

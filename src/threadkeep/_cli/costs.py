@@ -7,10 +7,10 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from threadkeep._context.counting import Counter
-from threadkeep._formats.base import Format, without
-from threadkeep._formats.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
-from threadkeep._formats.registry import CHAT
 from threadkeep._plain import Json
+from threadkeep._providers.base import Format, without
+from threadkeep._providers.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
+from threadkeep._providers.registry import CHAT
 
 CACHE_READ, CACHE_WRITE = 0.1, 1.25
 """Prices, as multiples of that of an uncached input token."""

@@ -27,8 +27,8 @@ from threadkeep._cli.terminal import progress
 from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ThreadkeepError
-from threadkeep._formats.registry import format_named
 from threadkeep._handover.packet import Packet
+from threadkeep._providers.registry import format_named
 
 FORMAT: Final = "anthropic"
 MODEL = "claude-opus-5"

@@ -10,13 +10,13 @@ from threadkeep._cli.options import or_any
 from threadkeep._cli.turns import Turn, stored_turns
 from threadkeep._context.inputs import Change, draft_inputs, gather
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import to_profile
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
-from threadkeep._formats.record import Record
 from threadkeep._log import tool_runs
 from threadkeep._log.catalog import require_id
 from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.reader import Reader, session_name
+from threadkeep._messages.record import Record
+from threadkeep._models.profile import to_profile
 from threadkeep._plain import MAX_BATCH_BYTES
 from threadkeep._storage import clock
 from threadkeep._storage.codec import pack_plain

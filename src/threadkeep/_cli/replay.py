@@ -21,12 +21,12 @@ from threadkeep._cli.costs import (
 )
 from threadkeep._cli.turns import Turn
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import default_budget, to_profile
 from threadkeep._errors import BudgetError, InputError
-from threadkeep._formats.base import Format
-from threadkeep._formats.convert import continues
-from threadkeep._formats.record import Record
-from threadkeep._formats.registry import FormatName
+from threadkeep._messages.convert import continues
+from threadkeep._messages.record import Record
+from threadkeep._models.profile import default_budget, to_profile
+from threadkeep._providers.base import Format
+from threadkeep._providers.registry import FormatName
 from threadkeep._rules import violations
 
 

@@ -34,12 +34,12 @@ from threadkeep._cli.terminal import one_line, warn
 from threadkeep._cli.turns import Turn, last_inputs, main_format, stored_turns
 from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
-from threadkeep._formats.convert import continues
-from threadkeep._formats.parts import Call, Compaction, Media, Part, Result, Text, Thinking
-from threadkeep._formats.record import Record
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.convert import continues
+from threadkeep._messages.record import Record
 from threadkeep._plain import printable
+from threadkeep._providers.parts import Call, Compaction, Media, Part, Result, Text, Thinking
 
 commands = typer.Typer()
 

@@ -11,7 +11,7 @@ from threadkeep._plain import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from threadkeep._formats.parts import Usage
+    from threadkeep._providers.parts import Usage
 
 
 class PrintableLog(logging.Formatter):

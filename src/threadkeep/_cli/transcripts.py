@@ -35,14 +35,14 @@ from threadkeep._cli.options import (
 from threadkeep._cli.terminal import console, counted, one_line, progress, warn
 from threadkeep._cli.turns import DETAILS, UNFINISHED, last_inputs, stored_turns, write_exported
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format
-from threadkeep._formats.convert import convert_tools
-from threadkeep._formats.registry import FORMATS, FormatName, format_named
 from threadkeep._log.catalog import Whose
 from threadkeep._log.delegations import is_private
 from threadkeep._log.reader import session_name
 from threadkeep._log.tool_runs import open_runs
+from threadkeep._messages.convert import convert_tools
 from threadkeep._plain import Json, printable
+from threadkeep._providers.base import Format
+from threadkeep._providers.registry import FORMATS, FormatName, format_named
 
 commands = typer.Typer()
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from threadkeep._api.sessions.session import Session
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format
-from threadkeep._formats.parts import from_base64, to_base64
-from threadkeep._formats.record import Record, to_record
-from threadkeep._formats.registry import CHAT, format_named
 from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.record import Record, to_record
 from threadkeep._parsing.json_text import Node
 from threadkeep._parsing.times import to_moment
 from threadkeep._plain import Json, Refusal
+from threadkeep._providers.base import Format
+from threadkeep._providers.parts import from_base64, to_base64
+from threadkeep._providers.registry import CHAT, format_named
 from threadkeep._storage import clock
 
 DETAILS = "threadkeep"

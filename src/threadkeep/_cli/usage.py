@@ -8,7 +8,7 @@ from threadkeep._api.sessions.spending import ModelCall, Spending
 from threadkeep._cli.common import DEFAULT_STORE, AsJson, StoreUrl, open_existing, print_result
 from threadkeep._cli.options import SessionId
 from threadkeep._cli.terminal import cached_share, one_line
-from threadkeep._formats.parts import Usage
+from threadkeep._providers.parts import Usage
 
 commands = typer.Typer()
 

@@ -7,7 +7,7 @@ from math import ceil
 from threadkeep._context.layout import Layout, Target
 from threadkeep._context.reduction import LARGEST_SCALE, Drift, Reduction
 from threadkeep._context.window import Window
-from threadkeep._formats.parts import Compaction, Opaque
+from threadkeep._providers.parts import Compaction, Opaque
 
 _MARGIN = 1.1
 _LEAST_PLAUSIBLE_RATIO = 0.2

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from threadkeep._context import wording
-from threadkeep._formats.base import Format, without
-from threadkeep._formats.convert import Report, carry, carry_media
-from threadkeep._formats.parts import (
+from threadkeep._messages.convert import Report, carry, carry_media
+from threadkeep._messages.record import Record
+from threadkeep._providers.base import Format, without
+from threadkeep._providers.parts import (
     Call,
     Media,
     Message,
@@ -16,8 +17,7 @@ from threadkeep._formats.parts import (
     Text,
     Thinking,
 )
-from threadkeep._formats.record import Record
-from threadkeep._formats.registry import FORMATS
+from threadkeep._providers.registry import FORMATS
 
 _MARKERS = frozenset(format.marker for format in FORMATS)
 # Blocks that some format reads. One that was left unread is misplaced, or of another format.

@@ -5,7 +5,7 @@ from itertools import takewhile
 from threadkeep._context.layout import Target
 from threadkeep._context.reduction import Reduction, Version
 from threadkeep._context.window import Window
-from threadkeep._formats.parts import Compaction
+from threadkeep._providers.parts import Compaction
 
 
 def from_compaction(window: Window, plan: Reduction, target: Target, seq: int) -> Reduction:

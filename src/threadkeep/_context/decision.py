@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
-from threadkeep._context import provider, recalling
+from threadkeep._context import recalling
 from threadkeep._context.afresh import revised
 from threadkeep._context.calibration import measure
 from threadkeep._context.explanation import Context, Facts, over_budget, too_heavy
@@ -20,7 +20,6 @@ from threadkeep._context.inputs import (
 from threadkeep._context.layout import Target, lay_out, waiting_calls
 from threadkeep._context.planning import Planner, StandIns
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile, known_rules
 from threadkeep._context.recall import RecallEntry, Recaller
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Move, Recall, Window
@@ -29,6 +28,8 @@ from threadkeep._errors import InputError
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
+from threadkeep._models.profile import ModelProfile, known_rules
+from threadkeep._providers import reduction
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,7 +175,7 @@ class Decision:
 
     def provider_warnings(self) -> list[str]:
         wanted, fixed = self._order.policy.provider, self._layout.fixed_tokens
-        return provider.trigger_warnings(wanted, self._inputs.budget, fixed) if wanted else []
+        return reduction.trigger_warnings(wanted, self._inputs.budget, fixed) if wanted else []
 
     @property
     def changes_inputs(self) -> bool:
@@ -184,7 +185,7 @@ class Decision:
         policy, plan, tokens = self._order.policy, self._plan, self._measured.tokens
         request = write_request(self._layout, self._target, tokens, policy.cache)
         if policy.provider:
-            provider.add_arguments(request, policy.provider, self._inputs.format)
+            reduction.add_arguments(request, policy.provider, self._inputs.format)
         facts = Facts(
             plan,
             self._layout,

@@ -8,17 +8,17 @@ from threadkeep._context.calibration import Measure
 from threadkeep._context.counting import label_of
 from threadkeep._context.layout import Layout, Target
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile, cost_of, window_of
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.repair import Piece
 from threadkeep._context.shorten import describe_shortening
 from threadkeep._context.window import Move
 from threadkeep._context.wire import write_request
 from threadkeep._errors import BudgetError
-from threadkeep._formats.parts import Message, Part, Usage
-from threadkeep._formats.registry import RESPONSES
 from threadkeep._log.entries import Kind
+from threadkeep._models.profile import ModelProfile, cost_of, window_of
 from threadkeep._plain import Json, printable
+from threadkeep._providers.parts import Message, Part, Usage
+from threadkeep._providers.registry import RESPONSES
 
 _LISTED = 12
 _CARRIED = ("pins", "notes", "recall")

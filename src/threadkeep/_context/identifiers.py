@@ -5,7 +5,7 @@ import string
 from collections.abc import Iterable, Iterator
 
 from threadkeep._context.reduction import Identifier
-from threadkeep._formats.parts import Call, Message, Result, Text
+from threadkeep._providers.parts import Call, Message, Result, Text
 
 # ASCII only, so that a Korean particle is not taken for part of the code that it follows.
 _INSIDE = (string.ascii_letters + string.digits + "_-.@/:+#=?&%~").encode()

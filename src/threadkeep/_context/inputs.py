@@ -10,18 +10,18 @@ import msgspec
 
 from threadkeep._context.estimate import text_tokens
 from threadkeep._context.policy import Policy, from_settings, settings
-from threadkeep._context.profile import ModelProfile, Rules, default_budget, rules_for
-from threadkeep._context.provider import require_support
 from threadkeep._context.reduction import Scale
 from threadkeep._context.tools import listed_tools, read_tools
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._formats.base import Format
-from threadkeep._formats.parts import to_json
-from threadkeep._formats.record import Record, to_record
-from threadkeep._formats.registry import CONVERSE, format_named
 from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.record import Record, to_record
+from threadkeep._models.profile import ModelProfile, Rules, default_budget, rules_for
 from threadkeep._plain import Json, plain
+from threadkeep._providers.base import Format
+from threadkeep._providers.parts import to_json
+from threadkeep._providers.reduction import require_support
+from threadkeep._providers.registry import CONVERSE, format_named
 from threadkeep._storage.codec import pack
 from threadkeep._storage.database import damaged
 

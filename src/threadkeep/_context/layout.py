@@ -15,8 +15,8 @@ from threadkeep._context.reduction import Reduction, Waiting
 from threadkeep._context.repair import Piece, Repair, without_thinking
 from threadkeep._context.shorten import with_shortened
 from threadkeep._context.window import Item, Recall, Window
-from threadkeep._formats.convert import Loss, carry
-from threadkeep._formats.parts import (
+from threadkeep._messages.convert import Loss, carry
+from threadkeep._providers.parts import (
     Compaction,
     Media,
     Message,

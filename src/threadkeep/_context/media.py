@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from threadkeep._context.estimate import text_tokens
-from threadkeep._formats.parts import from_base64
+from threadkeep._providers.parts import from_base64
 
 # Claude counts 28-pixel patches, and scales an image down to at most this many.
 _CLAUDE_MAX_PATCHES = 4784

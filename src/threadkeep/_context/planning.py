@@ -6,12 +6,12 @@ from typing import NamedTuple
 from threadkeep._context.folding import Condense, Folder, Summaries
 from threadkeep._context.layout import Layout, Target
 from threadkeep._context.policy import Policy
-from threadkeep._context.provider import compacts
 from threadkeep._context.reducer import Reducer
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Window
 from threadkeep._log.entries import Draft
 from threadkeep._log.reader import Reader
+from threadkeep._providers.reduction import compacts
 
 
 class StandIns(NamedTuple):

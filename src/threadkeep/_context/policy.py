@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Literal
 
-from threadkeep._context.provider import ProviderReduction, require_names
 from threadkeep._errors import InputError
 from threadkeep._plain import Json, require_count
+from threadkeep._providers.reduction import ProviderReduction, require_names
 
 USER_SECTIONS = ("Facts about the user", "Requests")
 SUMMARY_SECTIONS = (*USER_SECTIONS, "Decisions", "Open matters", "Next steps")

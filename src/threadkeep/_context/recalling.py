@@ -11,7 +11,7 @@ from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Mention, RecallEntry, Recaller, Wanted, checksum
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Recall, Window
-from threadkeep._formats.parts import join_text, leaves
+from threadkeep._providers.parts import join_text, leaves
 
 _GOAL = "goal"
 # By default a turn recalls little, since all of it stays in the prefix until the next reduction.

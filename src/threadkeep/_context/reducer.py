@@ -23,7 +23,7 @@ from threadkeep._context.spots import (
     spots_in,
 )
 from threadkeep._context.window import Window
-from threadkeep._formats.parts import Call, Result, Thinking
+from threadkeep._providers.parts import Call, Result, Thinking
 
 # Shares of the room, which is the budget less the system prompt and tools.
 _OVERSIZED_UNSEEN = 0.75  # the model asked for it and has yet to read it

@@ -17,9 +17,10 @@ import msgspec
 from threadkeep._context import wording
 from threadkeep._context.shorten import full_text
 from threadkeep._context.wording import Ours
-from threadkeep._formats.base import Format, without
-from threadkeep._formats.convert import stand_in
-from threadkeep._formats.parts import (
+from threadkeep._messages.convert import stand_in
+from threadkeep._plain import Json
+from threadkeep._providers.base import Format, without
+from threadkeep._providers.parts import (
     Call,
     Media,
     Message,
@@ -31,7 +32,6 @@ from threadkeep._formats.parts import (
     is_answer,
     open_ids,
 )
-from threadkeep._plain import Json
 
 _OPENING = Message("user", [Ours(wording.OPENING)])
 _GO_ON = Message("user", [Ours(wording.GO_ON)])

@@ -7,12 +7,12 @@ from dataclasses import replace
 from threadkeep._context import wording
 from threadkeep._context.identifiers import in_message, in_text, listed_within
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._formats.convert import stand_in
-from threadkeep._formats.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
-from threadkeep._formats.record import Record
 from threadkeep._log.edits import find_standing
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.convert import stand_in
+from threadkeep._messages.record import Record
+from threadkeep._providers.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
 
 ATTACHMENTS = -1
 """The position that stands for all the images and files of a user's message."""

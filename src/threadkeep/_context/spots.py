@@ -8,7 +8,7 @@ from threadkeep._context.policy import Policy
 from threadkeep._context.reduction import Shortening
 from threadkeep._context.shorten import ATTACHMENTS, full_text, is_worth_shortening, tool_parts
 from threadkeep._context.window import Item
-from threadkeep._formats.parts import Call, Media, Result
+from threadkeep._providers.parts import Call, Media, Result
 
 
 @dataclass(frozen=True, slots=True)

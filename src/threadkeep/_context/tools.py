@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format
-from threadkeep._formats.convert import convert_tools
-from threadkeep._formats.registry import ANTHROPIC, CONVERSE
+from threadkeep._messages.convert import convert_tools
 from threadkeep._plain import Json, plain
+from threadkeep._providers.base import Format
+from threadkeep._providers.registry import ANTHROPIC, CONVERSE
 
 _NAME = re.compile(r"[A-Za-z0-9_-]+")
 

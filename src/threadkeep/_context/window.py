@@ -13,15 +13,15 @@ from threadkeep._context.estimate import text_tokens
 from threadkeep._context.inputs import Change, Inputs, read_change, read_inputs
 from threadkeep._context.recall import Mention, RecallEntry
 from threadkeep._context.reduction import Drift, Reduction, Version
-from threadkeep._formats.convert import continues
-from threadkeep._formats.parts import Compaction, Part, Thinking, is_answer, open_ids
-from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.entries import BY_CONTEXT, Entry, EntryIndex, Kind
 from threadkeep._log.pins import Posted, read_note, read_pins_and_notes
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.tool_runs import open_runs
+from threadkeep._messages.convert import continues
+from threadkeep._messages.record import Record
+from threadkeep._providers.parts import Compaction, Part, Thinking, is_answer, open_ids
 
 # What a change may cost beside its own text: a repair, or tokens that no longer merge.
 _SEAM_TOKENS = 64

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from threadkeep._context.layout import Layout, Target
-from threadkeep._formats.base import CachePlan
-from threadkeep._formats.converse import unflag_errors
-from threadkeep._formats.parts import to_base64
-from threadkeep._formats.registry import CONVERSE
 from threadkeep._plain import Json
+from threadkeep._providers.base import CachePlan
+from threadkeep._providers.bedrock.format import unflag_errors
+from threadkeep._providers.parts import to_base64
+from threadkeep._providers.registry import CONVERSE
 
 
 def write_request(layout: Layout, target: Target, tokens: int, cache: str) -> Json:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from threadkeep._formats.parts import Text
 from threadkeep._log.pins import Posted, note_line
 from threadkeep._log.summaries import Claim
+from threadkeep._providers.parts import Text
 
 OPENING = "[The conversation starts.]"
 GO_ON = "[No new message from the user. If your last reply was cut off, write the rest.]"

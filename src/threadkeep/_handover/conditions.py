@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from threadkeep._errors import InputError
-from threadkeep._formats.parts import to_json
 from threadkeep._handover.packet import Artifact, Condition, Packet
 from threadkeep._parsing.times import to_moment
 from threadkeep._plain import Refusal
+from threadkeep._providers.parts import to_json
 
 Location = str | os.PathLike[str]
 Checker = Callable[..., object]

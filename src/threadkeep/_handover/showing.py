@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
 from threadkeep._context.wording import posted_text
-from threadkeep._formats.parts import to_json
 from threadkeep._handover import statistics
 from threadkeep._handover.identifiers import listing
 from threadkeep._handover.packet import SECTIONS, Item, OpenCall, Packet
 from threadkeep._log.pins import Citation, Note, Posted
+from threadkeep._providers.parts import to_json
 
 Counter = Callable[[str], int]
 

@@ -6,10 +6,10 @@ import re
 from typing import Any
 
 from threadkeep._errors import CorruptionError, InputError
-from threadkeep._formats.parts import to_base64
 from threadkeep._handover.packet import Packet
 from threadkeep._plain import Json
 from threadkeep._privacy.filter import mask_credentials
+from threadkeep._providers.parts import to_base64
 from threadkeep._storage.codec import pack, unpack
 
 _DEEPEST_JSON = 100

@@ -9,13 +9,13 @@ from itertools import takewhile
 from typing import Any
 
 from threadkeep._context.shorten import full_text, handle_for, tool_parts
-from threadkeep._formats.parts import Call, Message
-from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.pins import Citation
 from threadkeep._log.reader import Reader
+from threadkeep._messages.record import Record
 from threadkeep._privacy.filter import mask_credentials
+from threadkeep._providers.parts import Call, Message
 from threadkeep._summaries.evidence import Passage, passages
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from threadkeep._formats.parts import Usage
 from threadkeep._log.writer import Log
+from threadkeep._providers.parts import Usage
 from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import read_struct
 from threadkeep._storage.database import attempts

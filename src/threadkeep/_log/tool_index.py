@@ -10,12 +10,12 @@ from dataclasses import dataclass, fields, replace
 from typing import Literal, TypeVar
 
 from threadkeep._errors import NotFoundError
-from threadkeep._formats.parts import Call, Message
-from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import PrunedError, Reader
+from threadkeep._messages.record import Record
 from threadkeep._plain import Json, fingerprint
+from threadkeep._providers.parts import Call, Message
 
 T = TypeVar("T")
 

@@ -5,10 +5,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, Final, TypeVar
 
-from threadkeep._formats.convert import carry
-from threadkeep._formats.parts import Call, Message, Result, Text, to_json
-from threadkeep._formats.record import Record
-from threadkeep._formats.registry import format_named
 from threadkeep._log import catalog
 from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.head import Head
@@ -23,7 +19,11 @@ from threadkeep._log.tool_index import (
     once,
 )
 from threadkeep._log.writer import Effects, Log
+from threadkeep._messages.convert import carry
+from threadkeep._messages.record import Record
 from threadkeep._plain import Json
+from threadkeep._providers.parts import Call, Message, Result, Text, to_json
+from threadkeep._providers.registry import format_named
 from threadkeep._storage import keys
 from threadkeep._storage.codec import pack, pack_plain
 from threadkeep._storage.database import Database

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Final, Literal, NotRequired, TypedDict
 import msgspec
 
 from threadkeep._errors import InputError, ThreadkeepError
-from threadkeep._formats.record import Record
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.pins import read_note
 from threadkeep._log.reader import Reader
+from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._storage.codec import MISREAD
 from threadkeep._storage.database import damaged

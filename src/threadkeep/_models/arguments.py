@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._formats.base import without
-from threadkeep._formats.parts import to_json
-from threadkeep._formats.registry import format_named
 from threadkeep._models.model import Model
-from threadkeep._models.schemas import for_provider
 from threadkeep._plain import Json, require_count
+from threadkeep._providers.base import without
+from threadkeep._providers.parts import to_json
+from threadkeep._providers.registry import format_named
+from threadkeep._providers.schemas import for_provider
 
 _ON_DEMAND_BETA = "compact-2026-09-04"
 _THRESHOLD_BETA = "compact-2026-01-12"

@@ -12,10 +12,10 @@ from contextlib import closing
 from typing import Any
 
 from threadkeep._errors import InputError, missing_extra
-from threadkeep._formats.base import without
-from threadkeep._models.connection import Connection, Operation
-from threadkeep._models.failures import reading_stream, translated, unreadable
 from threadkeep._plain import Json, plain
+from threadkeep._providers.base import without
+from threadkeep._providers.connection import Connection, Operation
+from threadkeep._providers.errors import reading_stream, translated, unreadable
 
 _EXTRAS = {"converse": "bedrock", "openai-chat": "openai"}
 _SDKS = {

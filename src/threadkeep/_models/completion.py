@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from threadkeep._errors import ModelError
-from threadkeep._formats.parts import Stop, Usage
-from threadkeep._formats.record import Record
+from threadkeep._messages.record import Record
+from threadkeep._providers.parts import Stop, Usage
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._formats.registry import FormatName
 from threadkeep._models.clients import connect
-from threadkeep._models.connection import Connection
 from threadkeep._plain import Json, require_count, require_text
+from threadkeep._providers.connection import Connection
+from threadkeep._providers.registry import FormatName
 
 _FORMAT_OF_PREFIX: dict[str, FormatName] = {
     "anthropic": "anthropic",

@@ -6,17 +6,17 @@ from contextlib import aclosing, closing
 from typing import Any, Protocol, TypeVar
 
 from threadkeep._errors import ContextOverflowError, InputError, ModelError
-from threadkeep._formats.parts import Usage
-from threadkeep._formats.record import Record
-from threadkeep._formats.registry import format_named
-from threadkeep._formats.streams import Assembler, Delta, assembler_for
+from threadkeep._messages.record import Record
+from threadkeep._messages.streams import Assembler, Delta, assembler_for
 from threadkeep._models import arguments
 from threadkeep._models.completion import BrokenStreamError, Completion, DamagedReplyError
-from threadkeep._models.connection import Operation
-from threadkeep._models.failures import reported, unreadable
 from threadkeep._models.model import Model
 from threadkeep._models.tracing import model_span
 from threadkeep._plain import Json, Refusal
+from threadkeep._providers.connection import Operation
+from threadkeep._providers.errors import reported, unreadable
+from threadkeep._providers.parts import Usage
+from threadkeep._providers.registry import format_named
 
 T = TypeVar("T")
 

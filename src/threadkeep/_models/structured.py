@@ -9,13 +9,13 @@ from typing import Generic, TypeVar
 import msgspec
 
 from threadkeep._errors import ModelError
-from threadkeep._formats.parts import Message, Text, Usage, to_json
-from threadkeep._formats.registry import format_named
 from threadkeep._models.completion import BadOutputError, Completion
-from threadkeep._models.failures import refuses_schema
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime
 from threadkeep._plain import Json
+from threadkeep._providers.errors import refuses_schema
+from threadkeep._providers.parts import Message, Text, Usage, to_json
+from threadkeep._providers.registry import format_named
 
 T = TypeVar("T")
 

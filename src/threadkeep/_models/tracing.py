@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from threadkeep._formats.parts import Call, Media, Message, Part, Result, Text, Thinking, to_json
-from threadkeep._formats.registry import format_named
 from threadkeep._models.completion import Completion
 from threadkeep._models.model import Model
 from threadkeep._plain import Json
+from threadkeep._providers.parts import Call, Media, Message, Part, Result, Text, Thinking, to_json
+from threadkeep._providers.registry import format_named
 
 if TYPE_CHECKING:
     from opentelemetry import trace

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from threadkeep._errors import ModelError, NotFoundError
-from threadkeep._formats.record import Record
 from threadkeep._jobs.queue import Claim
 from threadkeep._log import delegations, edits
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
+from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import ErasedError, Namespace, find_namespace, open_namespace
 from threadkeep._search.embeddings.embedders import Embedder
 from threadkeep._search.embeddings.job import Embedding, pending_states

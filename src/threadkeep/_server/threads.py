@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import ParamSpec, TypeVar
 
-from threadkeep._api.executor import Executor
+from threadkeep._threads import Executor
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from threadkeep._context.identifiers import in_text
 from threadkeep._context.shorten import full_text
-from threadkeep._formats.parts import Call, Message, Result, Text
 from threadkeep._log.summaries import Claim, Source
+from threadkeep._providers.parts import Call, Message, Result, Text
 
 LEAST_SUPPORT = 0.5
 _SHORTEST_QUOTE_BYTES = 8

@@ -11,20 +11,20 @@ import msgspec
 from threadkeep._context.estimate import text_tokens
 from threadkeep._context.folding import SummaryOrder, claims_within
 from threadkeep._context.policy import USER_SECTIONS
-from threadkeep._context.profile import ModelProfile, window_of
 from threadkeep._context.wording import claim_line
 from threadkeep._errors import ContextOverflowError, SummaryError
-from threadkeep._formats.parts import Usage
-from threadkeep._formats.record import Record
 from threadkeep._log import edits, spending
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.summaries import Claim, Source, Summary, current_claims
 from threadkeep._log.writer import Log
+from threadkeep._messages.record import Record
 from threadkeep._models.completion import BadOutputError
 from threadkeep._models.model import Model
+from threadkeep._models.profile import ModelProfile, window_of
 from threadkeep._models.runtime import Runtime
 from threadkeep._models.structured import ask
+from threadkeep._providers.parts import Usage
 from threadkeep._summaries.evidence import (
     LEAST_SUPPORT,
     Passage,

@@ -10,12 +10,12 @@ from typing import Final, NamedTuple
 
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
-from threadkeep._formats.parts import Call, Opaque, Result
 from threadkeep._log import tool_runs
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.tool_runs import Ledger
 from threadkeep._plain import Json
+from threadkeep._providers.parts import Call, Opaque, Result
 from threadkeep.integrations._history import History, Stored
 
 _ANSWERED: Final = "[Not run again: this call already has its result.]"

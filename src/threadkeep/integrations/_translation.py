@@ -12,8 +12,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from threadkeep._context.explanation import Context
-from threadkeep._formats.base import Format
-from threadkeep._formats.parts import (
+from threadkeep._messages.record import Record
+from threadkeep._plain import Json
+from threadkeep._providers.base import Format
+from threadkeep._providers.parts import (
     Call,
     Media,
     Message,
@@ -25,9 +27,7 @@ from threadkeep._formats.parts import (
     Thinking,
     to_base64,
 )
-from threadkeep._formats.record import Record
-from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
-from threadkeep._plain import Json
+from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep.integrations._history import Stored
 
 

@@ -6,12 +6,12 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 from threadkeep._errors import InputError, ModelError
-from threadkeep._formats.parts import to_json
-from threadkeep._formats.registry import FormatName, format_named
 from threadkeep._models.completion import DamagedReplyError
-from threadkeep._models.connection import Connection, Operation
-from threadkeep._models.failures import reported, unreadable
 from threadkeep._models.model import Model
+from threadkeep._providers.connection import Connection, Operation
+from threadkeep._providers.errors import reported, unreadable
+from threadkeep._providers.parts import to_json
+from threadkeep._providers.registry import FormatName, format_named
 
 from . import _wire
 from ._cache import PromptCache

@@ -32,7 +32,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 import threadkeep as tk
 from tests.integrations.langgraph.graphs import chat, config, say
-from threadkeep._formats.framework_metadata import restore, subtract
+from threadkeep._messages.framework_metadata import restore, subtract
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 from threadkeep.integrations.langgraph._messages import record_of, role_of
 from threadkeep.integrations.langgraph._values import Values

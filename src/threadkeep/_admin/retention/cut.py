@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from threadkeep._admin.retention.keep import AGED_ROWS, KEEPERS, request_start
 from threadkeep._context.window import starts_turn
-from threadkeep._formats.convert import continues
-from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
+from threadkeep._messages.convert import continues
+from threadkeep._messages.record import Record
 
 
 @dataclass(frozen=True, slots=True)

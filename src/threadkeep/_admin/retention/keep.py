@@ -6,12 +6,12 @@ from typing import Final
 
 from threadkeep._admin.raw_rows import Row
 from threadkeep._context.reduction import Reduction
-from threadkeep._formats.convert import continues
-from threadkeep._formats.record import Record
 from threadkeep._log import checkpoints_pruning, edits, state, summaries, tool_runs
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
+from threadkeep._messages.convert import continues
+from threadkeep._messages.record import Record
 from threadkeep._storage import keys
 from threadkeep._storage.codec import read_struct, unpack
 from threadkeep._storage.compression import expand

@@ -1,10 +1,11 @@
 """A memory's methods, awaited."""
 
-from typing import Any
-
-from threadkeep._api.async_wrappers import AsyncWrapper, awaited, natively
-from threadkeep._api.memory import anthropic_tool as memory_anthropic
+from threadkeep._api.async_wrappers import AsyncWrapper
+from threadkeep._api.async_wrappers import awaited
+from threadkeep._api.async_wrappers import natively
 from threadkeep._api.memory.memory import Memory
+from threadkeep._providers.anthropic import memory_tool
+from typing import Any
 
 
 class AsyncMemory(AsyncWrapper[Memory]):
@@ -37,4 +38,4 @@ class AsyncMemory(AsyncWrapper[Memory]):
 
     async def anthropic_tool(self) -> Any:
         """Anthropic's memory tool on this scope's files, for the async client's `tool_runner`."""
-        return await self._in_executor(lambda: memory_anthropic.async_tool(self.file_command))
+        return await self._in_executor(lambda: memory_tool.async_tool(self.file_command))

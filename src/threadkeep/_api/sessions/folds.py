@@ -13,16 +13,16 @@ from threadkeep._context.policy import Policy
 from threadkeep._context.window import starts_turn
 from threadkeep._context.wording import summary_text
 from threadkeep._errors import ConflictError, InputError, ModelError, NotFoundError
-from threadkeep._formats.parts import Compaction
-from threadkeep._formats.record import Record
 from threadkeep._log import edits, spending, summaries
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.summaries import Claim, FoldEntry, Summary
 from threadkeep._log.writer import Log
+from threadkeep._messages.record import Record
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._plain import require_count
+from threadkeep._providers.parts import Compaction
 from threadkeep._storage import clock
 from threadkeep._storage.codec import pack_plain
 from threadkeep._summaries.writer import Material, Writer, read_material

@@ -10,7 +10,6 @@ from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._context.counting import count_with
 from threadkeep._context.estimate import text_tokens
 from threadkeep._errors import InputError
-from threadkeep._formats.record import Record
 from threadkeep._handover.conditions import Location
 from threadkeep._handover.gathering import gather, masked_arguments, received_packet
 from threadkeep._handover.packet import Condition, OpenCall, Packet, changed
@@ -24,6 +23,7 @@ from threadkeep._log.permissions import Permissions, read_permissions, restrict,
 from threadkeep._log.pins import Citation
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
+from threadkeep._messages.record import Record
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._plain import require_count, require_text

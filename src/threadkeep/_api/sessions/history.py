@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from threadkeep._formats.base import Format
-from threadkeep._formats.convert import Messages, convert
-from threadkeep._formats.parts import Stop, Usage
-from threadkeep._formats.record import Record
 from threadkeep._log import edits, entries, state
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.convert import Messages, convert
+from threadkeep._messages.record import Record
+from threadkeep._providers.base import Format
+from threadkeep._providers.parts import Stop, Usage
 from threadkeep._storage import clock
 
 

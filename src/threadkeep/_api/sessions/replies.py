@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from threadkeep._context.inputs import Inputs, read_inputs
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Item, Move, Window
-from threadkeep._formats.parts import Usage
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._providers.parts import Usage
 
 
 @dataclass(frozen=True, slots=True)

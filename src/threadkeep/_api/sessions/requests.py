@@ -10,11 +10,11 @@ from threadkeep._context.decision import Order
 from threadkeep._context.explanation import Context
 from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile, default_budget, window_of
 from threadkeep._errors import ConflictError, InputError, ModelError
-from threadkeep._formats.registry import format_named
 from threadkeep._models.model import Model
+from threadkeep._models.profile import ModelProfile, default_budget, window_of
 from threadkeep._models.runtime import Runtime
+from threadkeep._providers.registry import format_named
 
 _COUNT_FROM = 0.9  # of the budget
 _SHARE_AFTER_OVERFLOW = 0.7

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from threadkeep._errors import NotFoundError
-from threadkeep._formats.record import Record
 from threadkeep._log import delegations, tool_runs
 from threadkeep._log.catalog import Whose, open_runs_row
 from threadkeep._log.entries import EntryIndex, Kind
@@ -12,6 +11,7 @@ from threadkeep._log.head import Head
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.writer import Log
+from threadkeep._messages.record import Record
 from threadkeep._storage import clock, keys
 from threadkeep._storage.database import Database, attempts
 from threadkeep._storage.port import Check, Delete

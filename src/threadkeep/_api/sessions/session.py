@@ -19,19 +19,19 @@ from threadkeep._context.decision import Order
 from threadkeep._context.explanation import Context
 from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile, Prices, to_profile
 from threadkeep._context.shorten import read_handle
 from threadkeep._errors import InputError
-from threadkeep._formats.convert import Messages
-from threadkeep._formats.record import Record, to_record, to_records
-from threadkeep._formats.registry import FormatName, format_named
 from threadkeep._log import catalog, edits, leases
 from threadkeep._log import pins as board
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.pins import Note
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
+from threadkeep._messages.convert import Messages
+from threadkeep._messages.record import Record, to_record, to_records
+from threadkeep._models.profile import ModelProfile, Prices, to_profile
 from threadkeep._plain import require_count, require_text
+from threadkeep._providers.registry import FormatName, format_named
 from threadkeep._storage import clock
 from threadkeep._storage.codec import Packed, pack_plain
 

@@ -7,15 +7,15 @@ from itertools import pairwise
 
 from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk
 from threadkeep._context.inputs import Inputs
-from threadkeep._context.pricing import Pricer
-from threadkeep._context.profile import Prices
-from threadkeep._formats.parts import Usage
-from threadkeep._formats.record import Record
 from threadkeep._log import delegations, spending
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
+from threadkeep._messages.record import Record
 from threadkeep._models.completion import total_usage
+from threadkeep._models.pricing import Pricer
+from threadkeep._models.profile import Prices
+from threadkeep._providers.parts import Usage
 from threadkeep._storage import clock
 
 

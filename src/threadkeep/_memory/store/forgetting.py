@@ -14,7 +14,6 @@ from itertools import islice
 import msgspec
 
 from threadkeep._errors import NotFoundError
-from threadkeep._formats.record import Record as Stored
 from threadkeep._log import catalog
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
@@ -23,6 +22,7 @@ from threadkeep._memory.store import files, procedures
 from threadkeep._memory.store.records import STATEMENTS, Record
 from threadkeep._memory.store.repository import EXPIRY, FORGOTTEN, Edit, Repository, Scope, Services
 from threadkeep._memory.words import negates, normal, restates, words
+from threadkeep._messages.record import Record as Stored
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import documents
 from threadkeep._search.query import MESSAGE, Query, Reach

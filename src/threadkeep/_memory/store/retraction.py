@@ -7,7 +7,6 @@ from functools import partial
 import msgspec
 
 from threadkeep._errors import NotFoundError
-from threadkeep._formats.record import Record as Stored
 from threadkeep._log import edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
@@ -16,6 +15,7 @@ from threadkeep._memory.store import forgetting
 from threadkeep._memory.store.records import Evidence, Record
 from threadkeep._memory.store.repository import Edit, Repository, Services
 from threadkeep._memory.words import normal, words
+from threadkeep._messages.record import Record as Stored
 from threadkeep._namespaces.namespaces import find_namespace
 from threadkeep._search.index.documents import mark_changed, origin
 from threadkeep._summaries.evidence import passages

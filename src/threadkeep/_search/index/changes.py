@@ -7,10 +7,10 @@ from typing import Final
 import msgspec
 import numpy as np
 
-from threadkeep._formats.record import Record
 from threadkeep._log import delegations, edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import documents, rows, segments
 from threadkeep._search.index.cursors import Cursor

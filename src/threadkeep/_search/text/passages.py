@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Final
 
-from threadkeep._formats.parts import Call, Media, Message, Result, Text, leaves, to_json
+from threadkeep._providers.parts import Call, Media, Message, Result, Text, leaves, to_json
 from threadkeep._search.query import Mask, Reach, Role
 
 _LONGEST: Final = 900

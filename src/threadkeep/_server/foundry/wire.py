@@ -10,8 +10,8 @@ from fastapi import Depends, Query
 from pydantic import ConfigDict, Field
 
 from threadkeep._errors import InputError
-from threadkeep._formats.parts import Usage
 from threadkeep._plain import Json
+from threadkeep._providers.parts import Usage
 from threadkeep._server.foundry import items, updates
 from threadkeep._server.foundry.items import ItemKind
 from threadkeep._server.foundry.scopes import StoreScope

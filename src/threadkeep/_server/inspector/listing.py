@@ -5,10 +5,10 @@ from itertools import islice
 
 from threadkeep._api.sessions.session import Session
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._formats.record import Record
 from threadkeep._log import catalog, edits
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._server.http.routing import Paged
 from threadkeep._server.service import Call, reference

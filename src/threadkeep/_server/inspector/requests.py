@@ -10,9 +10,9 @@ from threadkeep._api.sessions.session import Session
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.tools import listed_tools
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format
-from threadkeep._formats.record import to_record
+from threadkeep._messages.record import to_record
 from threadkeep._plain import Json
+from threadkeep._providers.base import Format
 from threadkeep._server.inspector import turns
 from threadkeep._server.inspector.blocks import block, blocks_of, pretty
 

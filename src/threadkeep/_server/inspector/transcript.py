@@ -6,11 +6,11 @@ from threadkeep._context.inputs import read_inputs
 from threadkeep._context.recall import RecallEntry
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.wording import summary_text
-from threadkeep._formats.record import Record
 from threadkeep._log import edits, state
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.summaries import read_fold
+from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._server.inspector.blocks import block, blocks_of, pretty
 from threadkeep._storage import clock

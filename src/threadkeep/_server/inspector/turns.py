@@ -6,11 +6,11 @@ from weakref import WeakKeyDictionary
 
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.inputs import Inputs, read_inputs
-from threadkeep._context.pricing import Pricer
 from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Item, Window
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._models.pricing import Pricer
 
 
 @dataclass(slots=True)

@@ -7,12 +7,12 @@ from typing import Any
 
 from agents import ModelResponse
 
-from threadkeep._formats.base import without
-from threadkeep._formats.convert import convert
-from threadkeep._formats.parts import Opaque, Outcome, Usage
-from threadkeep._formats.record import Record, to_record
-from threadkeep._formats.registry import RESPONSES
+from threadkeep._messages.convert import convert
+from threadkeep._messages.record import Record, to_record
 from threadkeep._plain import Json, plain
+from threadkeep._providers.base import without
+from threadkeep._providers.parts import Opaque, Outcome, Usage
+from threadkeep._providers.registry import RESPONSES
 from threadkeep.integrations._history import Stored, bodies
 from threadkeep.integrations._translation import response_record
 

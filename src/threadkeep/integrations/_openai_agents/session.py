@@ -25,14 +25,14 @@ from agents.run_config import CallModelData, ModelInputData
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile
 from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._errors import InputError
-from threadkeep._formats.base import without
-from threadkeep._formats.parts import Tool, to_json
-from threadkeep._formats.record import Record, to_record
-from threadkeep._formats.registry import RESPONSES
+from threadkeep._messages.record import Record, to_record
+from threadkeep._models.profile import ModelProfile
 from threadkeep._plain import Json, require_count
+from threadkeep._providers.base import without
+from threadkeep._providers.parts import Tool, to_json
+from threadkeep._providers.registry import RESPONSES
 from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn
 from threadkeep.integrations._openai_agents import runner
 from threadkeep.integrations._openai_agents.delivery import refusal, wanted

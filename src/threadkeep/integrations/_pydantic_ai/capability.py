@@ -31,9 +31,9 @@ from pydantic_ai.models import ModelRequestContext
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile
 from threadkeep._errors import ConflictError, InputError
-from threadkeep._formats import parts
+from threadkeep._models.profile import ModelProfile
+from threadkeep._providers import parts
 from threadkeep.integrations._callers import CALLER, Caller, calling, link_subagent
 from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn
 from threadkeep.integrations._pydantic_ai import messages

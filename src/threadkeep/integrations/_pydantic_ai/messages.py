@@ -11,9 +11,11 @@ import pydantic_core
 from pydantic_ai import messages as ai
 
 from threadkeep._context import wording
-from threadkeep._formats.base import Format
-from threadkeep._formats.convert import stand_in
-from threadkeep._formats.parts import (
+from threadkeep._messages.convert import stand_in
+from threadkeep._messages.record import Record
+from threadkeep._plain import plain
+from threadkeep._providers.base import Format
+from threadkeep._providers.parts import (
     Call,
     Media,
     MediaKind,
@@ -26,9 +28,7 @@ from threadkeep._formats.parts import (
     Thinking,
     Usage,
 )
-from threadkeep._formats.record import Record
-from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
-from threadkeep._plain import plain
+from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep.integrations._history import Stored
 from threadkeep.integrations._link import by_class
 from threadkeep.integrations._translation import Outgoing, Pair, reply_record, user_record

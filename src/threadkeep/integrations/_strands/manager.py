@@ -29,12 +29,12 @@ from strands.types.tools import AgentTool, ToolResult, ToolUse
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile
 from threadkeep._errors import InputError
-from threadkeep._formats.parts import Tool
-from threadkeep._formats.record import Record
 from threadkeep._log.state import pack_value
+from threadkeep._messages.record import Record
+from threadkeep._models.profile import ModelProfile
 from threadkeep._plain import Json, plain
+from threadkeep._providers.parts import Tool
 from threadkeep.integrations._history import Stored
 from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn, copied
 from threadkeep.integrations._strands import messages

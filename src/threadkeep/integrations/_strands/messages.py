@@ -8,12 +8,12 @@ from typing import Any
 from strands.tools._tool_helpers import generate_missing_tool_result_content
 
 from threadkeep._context import wording
-from threadkeep._formats.base import Format
-from threadkeep._formats.convert import carry_media, convert
-from threadkeep._formats.parts import Call, Media, Message, Part, Result, Text, Thinking
-from threadkeep._formats.record import Record
-from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
+from threadkeep._messages.convert import carry_media, convert
+from threadkeep._messages.record import Record
 from threadkeep._plain import Json, Refusal, plain
+from threadkeep._providers.base import Format
+from threadkeep._providers.parts import Call, Media, Message, Part, Result, Text, Thinking
+from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep.integrations._history import Stored
 from threadkeep.integrations._link import by_class, copied
 from threadkeep.integrations._translation import Outgoing, Pair, reply_record, user_record

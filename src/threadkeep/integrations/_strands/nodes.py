@@ -18,8 +18,8 @@ from strands.middleware import ExecuteToolContext, ExecuteToolStage, ToolResultE
 
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
 from threadkeep._errors import InputError
-from threadkeep._formats.parts import to_json
 from threadkeep._plain import Json, fingerprint, plain
+from threadkeep._providers.parts import to_json
 from threadkeep.integrations._link import Link
 from threadkeep.integrations._strands.authorship import within_tool
 

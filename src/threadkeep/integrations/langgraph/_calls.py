@@ -14,7 +14,7 @@ from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._errors import ContextOverflowError, InputError
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._models.failures import reported
+from threadkeep._providers.errors import reported
 from threadkeep._storage.database import attempts
 from threadkeep.integrations.langgraph import _requests
 from threadkeep.integrations.langgraph._following import is_system

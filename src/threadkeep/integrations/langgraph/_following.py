@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
 
 from threadkeep._errors import InputError
-from threadkeep._formats.record import to_record
+from threadkeep._messages.record import to_record
 from threadkeep.integrations.langgraph._items import Item
 from threadkeep.integrations.langgraph._mirror import History
 

@@ -10,13 +10,13 @@ from langgraph.errors import GraphBubbleUp
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
 from threadkeep._errors import InputError
-from threadkeep._formats.parts import Call
-from threadkeep._formats.record import Record
 from threadkeep._log import edits, tool_runs
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.tool_runs import Ledger
+from threadkeep._messages.record import Record
 from threadkeep._plain import Json
+from threadkeep._providers.parts import Call
 from threadkeep.integrations.langgraph._internals import run_of
 from threadkeep.integrations.langgraph._items import Slot
 from threadkeep.integrations.langgraph._runs import Place, Run, Way

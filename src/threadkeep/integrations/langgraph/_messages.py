@@ -16,13 +16,13 @@ from langchain_core.messages import (
 )
 
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format, text_at
-from threadkeep._formats.convert import carry
-from threadkeep._formats.parts import Media, MediaKind, Message, Part, Result, Role, Text, to_json
-from threadkeep._formats.record import Record, to_record
-from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._log.checkpoints_trees import is_tree
+from threadkeep._messages.convert import carry
+from threadkeep._messages.record import Record, to_record
 from threadkeep._plain import Json, Refusal, plain
+from threadkeep._providers.base import Format, text_at
+from threadkeep._providers.parts import Media, MediaKind, Message, Part, Result, Role, Text, to_json
+from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._storage.codec import UNREADABLE
 from threadkeep._storage.database import damaged
 from threadkeep.integrations.langgraph._replies import from_reply, to_reply

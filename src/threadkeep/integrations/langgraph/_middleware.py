@@ -12,11 +12,11 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile
-from threadkeep._context.provider import require_names
 from threadkeep._errors import InputError
+from threadkeep._models.profile import ModelProfile
 from threadkeep._models.runtime import run_sync
 from threadkeep._plain import require_text
+from threadkeep._providers.reduction import require_names
 from threadkeep.integrations._callers import calling
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._calls import ModelCall, Request

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
 
-from threadkeep._formats.convert import continues
-from threadkeep._formats.record import Record
 from threadkeep._log import edits
 from threadkeep._log.checkpoints import Tip
 from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
+from threadkeep._messages.convert import continues
+from threadkeep._messages.record import Record
 from threadkeep._storage.codec import as_blob, pack_plain
 from threadkeep.integrations.langgraph._authors import RunInput, is_by_framework
 from threadkeep.integrations.langgraph._items import Item, Slot

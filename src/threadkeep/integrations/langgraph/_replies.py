@@ -6,11 +6,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from threadkeep._formats.base import Format, count, text_at, without
-from threadkeep._formats.parts import Call, Message, Part, Text, Thinking, from_base64
-from threadkeep._formats.record import Record, to_record
-from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
+from threadkeep._messages.record import Record, to_record
 from threadkeep._plain import Json, plain
+from threadkeep._providers.base import Format, count, text_at, without
+from threadkeep._providers.parts import Call, Message, Part, Text, Thinking, from_base64
+from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 
 _CALL_BLOCKS = ("tool_use", "function_call", "custom_tool_call", "tool_call", "invalid_tool_call")
 _FORMAT_OF_BLOCK: dict[str, Format] = {

@@ -8,11 +8,11 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from threadkeep._context.explanation import Context
-from threadkeep._formats.base import Format, text_at
-from threadkeep._formats.parts import Call, Message, Tool
-from threadkeep._formats.record import Record
-from threadkeep._formats.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
+from threadkeep._messages.record import Record
 from threadkeep._plain import Json
+from threadkeep._providers.base import Format, text_at
+from threadkeep._providers.parts import Call, Message, Tool
+from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep.integrations._link import by_class
 from threadkeep.integrations._translation import system_text
 from threadkeep.integrations.langgraph._messages import messages_from

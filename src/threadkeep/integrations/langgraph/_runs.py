@@ -17,11 +17,11 @@ from threadkeep._api.aio import AsyncStore
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store
 from threadkeep._context.policy import Policy
-from threadkeep._context.profile import ModelProfile, to_profile
 from threadkeep._errors import ConflictError, InputError, NotFoundError
 from threadkeep._log import catalog
 from threadkeep._log.reader import session_name
 from threadkeep._log.writer import Log
+from threadkeep._models.profile import ModelProfile, to_profile
 from threadkeep._storage import keys
 from threadkeep.integrations._callers import CALLER, Caller
 from threadkeep.integrations._link import Link

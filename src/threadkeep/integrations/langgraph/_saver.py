@@ -32,12 +32,12 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from threadkeep._api.aio import AsyncStore
 from threadkeep._api.async_wrappers import Awaited
-from threadkeep._api.executor import Executor
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError, NotFoundError, OwnershipError
 from threadkeep._log.checkpoints import Saved
 from threadkeep._log.reader import session_name
 from threadkeep._plain import require_text
+from threadkeep._threads import Executor
 from threadkeep.integrations._callers import CALLER, Caller
 from threadkeep.integrations.langgraph._authors import RunInput
 from threadkeep.integrations.langgraph._bounds import ConfigKeys

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from threadkeep._errors import CorruptionError
-from threadkeep._formats.record import Record
 from threadkeep._log import checkpoints, checkpoints_trees, edits
 from threadkeep._log.checkpoints import Rows
 from threadkeep._log.checkpoints_trees import (
@@ -20,6 +19,7 @@ from threadkeep._log.checkpoints_trees import (
 )
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import MissingRowError, Reader
+from threadkeep._messages.record import Record
 from threadkeep._storage.database import damaged
 from threadkeep._storage.port import Put
 from threadkeep.integrations.langgraph._items import Item, Items, Slot

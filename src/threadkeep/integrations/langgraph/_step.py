@@ -11,10 +11,10 @@ from langgraph.graph.message import add_messages
 from langgraph.types import Overwrite
 
 from threadkeep._errors import InputError
-from threadkeep._formats.record import to_record
 from threadkeep._log.checkpoints import Rows, Saved, Writes
 from threadkeep._log.checkpoints_bodies import is_body
 from threadkeep._log.checkpoints_trees import NODE
+from threadkeep._messages.record import to_record
 from threadkeep._plain import Json
 from threadkeep.integrations.langgraph import _races
 from threadkeep.integrations.langgraph._authors import RunInput

@@ -6,7 +6,8 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
-from threadkeep._formats.base import (
+from threadkeep._plain import Json, Refusal
+from threadkeep._providers.base import (
     CachePlan,
     Format,
     count,
@@ -20,8 +21,8 @@ from threadkeep._formats.base import (
     seal_at,
     text_at,
 )
-from threadkeep._formats.markers import MarkerStyle, place_markers
-from threadkeep._formats.parts import (
+from threadkeep._providers.markers import MarkerStyle, place_markers
+from threadkeep._providers.parts import (
     Call,
     Media,
     MediaKind,
@@ -41,7 +42,6 @@ from threadkeep._formats.parts import (
     leaves,
     to_json,
 )
-from threadkeep._plain import Json, Refusal
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _STOPS: dict[str, Stop] = {

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from threadkeep._errors import InputError
-from threadkeep._formats.parts import Usage
 from threadkeep._plain import require_count, require_text
+from threadkeep._providers.parts import Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format, each
-from threadkeep._formats.parts import (
+from threadkeep._messages.record import Record
+from threadkeep._messages.unread import unread_keys
+from threadkeep._plain import Json, Refusal
+from threadkeep._providers.base import Format, each
+from threadkeep._providers.parts import (
     Call,
     Compaction,
     Media,
@@ -19,10 +22,7 @@ from threadkeep._formats.parts import (
     Thinking,
     is_answer,
 )
-from threadkeep._formats.record import Record
-from threadkeep._formats.registry import CONVERSE, FORMATS
-from threadkeep._formats.unread import unread_keys
-from threadkeep._plain import Json, Refusal
+from threadkeep._providers.registry import CONVERSE, FORMATS
 
 Report = Callable[[str], None]
 

@@ -4,9 +4,9 @@ import mimetypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from threadkeep._formats.base import CachePlan, count, member, optional, text_at
-from threadkeep._formats.parts import Media, MediaKind, Part, Role, Text, Tool, Usage, join_text
 from threadkeep._plain import Json
+from threadkeep._providers.base import CachePlan, count, member, optional, text_at
+from threadkeep._providers.parts import Media, MediaKind, Part, Role, Text, Tool, Usage, join_text
 
 MARKER = "prompt_cache_breakpoint"
 ROLES: dict[str, Role] = {

@@ -8,8 +8,8 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from threadkeep._formats.parts import from_base64
 from threadkeep._plain import Json
+from threadkeep._providers.parts import from_base64
 
 _MARK = "$"
 _SHORTEST = 6

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from threadkeep._errors import InputError
-from threadkeep._formats.base import without
-from threadkeep._formats.registry import FormatName
 from threadkeep._plain import Json, Refusal, plain
+from threadkeep._providers.base import without
+from threadkeep._providers.registry import FormatName
 
 _NO_SENSE = (LookupError, TypeError, AttributeError, ValueError)
 _OPENING_TYPES: dict[str, FormatName] = {

@@ -6,14 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format, describe
-from threadkeep._formats.foreign import advice_for
-from threadkeep._formats.framework_metadata import restore, subtract
-from threadkeep._formats.parts import Call, Message, Opaque, Outcome, Result, Thinking, leaves
-from threadkeep._formats.registry import CHAT, FORMATS, format_coded
-from threadkeep._formats.streams import assemble
-from threadkeep._formats.unread import refuse_unread
+from threadkeep._messages.foreign import advice_for
+from threadkeep._messages.framework_metadata import restore, subtract
+from threadkeep._messages.streams import assemble
+from threadkeep._messages.unread import refuse_unread
 from threadkeep._plain import MAX_BATCH_BYTES, Allowance, Json, Refusal, plain
+from threadkeep._providers.base import Format, describe
+from threadkeep._providers.parts import Call, Message, Opaque, Outcome, Result, Thinking, leaves
+from threadkeep._providers.registry import CHAT, FORMATS, format_coded
 
 MAX_BATCH_MESSAGES = 1_000_000
 MAX_BATCH_VALUES = 10_000_000

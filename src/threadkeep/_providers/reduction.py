@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._formats.base import Format
-from threadkeep._formats.registry import ANTHROPIC, RESPONSES
 from threadkeep._plain import Json, require_count, require_text
+from threadkeep._providers.base import Format
+from threadkeep._providers.registry import ANTHROPIC, RESPONSES
 
 _EDITING_BETA = "context-management-2025-06-27"
 _THRESHOLD_BETA = "compact-2026-01-12"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
-from threadkeep._formats import openai_shared as shared
-from threadkeep._formats.base import (
+from threadkeep._plain import Json, Refusal
+from threadkeep._providers.base import (
     CachePlan,
     Format,
     each,
@@ -19,7 +19,8 @@ from threadkeep._formats.base import (
     text_at,
     without,
 )
-from threadkeep._formats.parts import (
+from threadkeep._providers.openai_shared import format as shared
+from threadkeep._providers.parts import (
     Call,
     Media,
     Message,
@@ -33,7 +34,6 @@ from threadkeep._formats.parts import (
     Thinking,
     Tool,
 )
-from threadkeep._plain import Json, Refusal
 
 _ROLES: dict[str, Role] = {**shared.ROLES, "tool": "user", "function": "user"}
 _STOPS: dict[str, Stop] = {"length": "cut_off", "content_filter": "refused"}

@@ -3,11 +3,11 @@
 from typing import Literal
 
 from threadkeep._errors import InputError, VersionError
-from threadkeep._formats.anthropic import Anthropic
-from threadkeep._formats.base import Format
-from threadkeep._formats.converse import Converse
-from threadkeep._formats.openai_chat import OpenAIChat
-from threadkeep._formats.openai_responses import OpenAIResponses
+from threadkeep._providers.anthropic.format import Anthropic
+from threadkeep._providers.base import Format
+from threadkeep._providers.bedrock.format import Converse
+from threadkeep._providers.openai_chat.format import OpenAIChat
+from threadkeep._providers.openai_responses.format import OpenAIResponses
 
 FormatName = Literal["anthropic", "converse", "openai-chat", "openai-responses"]
 

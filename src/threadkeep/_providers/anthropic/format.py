@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from threadkeep._formats.base import (
+from threadkeep._plain import Json
+from threadkeep._providers.base import (
     CachePlan,
     Format,
     count,
@@ -19,8 +20,8 @@ from threadkeep._formats.base import (
     text_at,
     without,
 )
-from threadkeep._formats.markers import MarkerStyle, place_markers
-from threadkeep._formats.parts import (
+from threadkeep._providers.markers import MarkerStyle, place_markers
+from threadkeep._providers.parts import (
     Call,
     Compaction,
     Media,
@@ -39,7 +40,6 @@ from threadkeep._formats.parts import (
     join_text,
     open_ids,
 )
-from threadkeep._plain import Json
 
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from threadkeep._formats.base import Format, text_at
-from threadkeep._formats.foreign import library_of
-from threadkeep._formats.parts import Call, Message, Opaque, Part, Result, Text, leaves
-from threadkeep._formats.registry import FORMATS
+from threadkeep._messages.foreign import library_of
 from threadkeep._plain import Json, Refusal
+from threadkeep._providers.base import Format, text_at
+from threadkeep._providers.parts import Call, Message, Opaque, Part, Result, Text, leaves
+from threadkeep._providers.registry import FORMATS
 
 # Keys are matched in lower case, without their separators.
 _HOLDS_CONTENT = re.compile(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from threadkeep._formats import openai_shared as shared
-from threadkeep._formats.base import (
+from threadkeep._plain import Json, Refusal
+from threadkeep._providers.base import (
     CachePlan,
     Format,
     each,
@@ -17,7 +17,8 @@ from threadkeep._formats.base import (
     text_at,
     without,
 )
-from threadkeep._formats.parts import (
+from threadkeep._providers.openai_shared import format as shared
+from threadkeep._providers.parts import (
     Call,
     Compaction,
     Media,
@@ -34,7 +35,6 @@ from threadkeep._formats.parts import (
     join_text,
     open_ids,
 )
-from threadkeep._plain import Json, Refusal
 
 _OWN_BLOCKS = ("input_text", "input_image", "input_file", "output_text")
 _MESSAGE_KEYS = ("role", "content", "type", "status")

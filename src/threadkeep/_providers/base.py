@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar
 
-from threadkeep._formats.parts import Media, MediaKind, Message, Outcome, Part, Role, Tool
 from threadkeep._plain import Json, Refusal
+from threadkeep._providers.parts import Media, MediaKind, Message, Outcome, Part, Role, Tool
 
 T = TypeVar("T")
 

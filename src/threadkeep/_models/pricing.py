@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from math import isclose
 
-from threadkeep._context.profile import ModelProfile, Prices, cost_of
 from threadkeep._errors import InputError
-from threadkeep._formats.parts import Usage
+from threadkeep._models.profile import ModelProfile, Prices, cost_of
+from threadkeep._providers.parts import Usage
 
 _BAND = 16_384  # input tokens
 _MILLION = 1_000_000

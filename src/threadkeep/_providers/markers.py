@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from threadkeep._formats.base import CachePlan
 from threadkeep._plain import Json
+from threadkeep._providers.base import CachePlan
 
 _MOST_MARKERS = 4
 

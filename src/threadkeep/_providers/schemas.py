@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from threadkeep._formats.base import without
-from threadkeep._formats.parts import to_json
 from threadkeep._plain import Json
+from threadkeep._providers.base import without
+from threadkeep._providers.parts import to_json
 
 _TYPES = {
     dict: "object",

@@ -1,0 +1,1 @@
+"""Messages of any provider: how they are recognised, checked, stored and converted."""

@@ -1,0 +1,1 @@
+"""Amazon Bedrock: its Converse API, Claude through InvokeModel, and its embeddings."""
