@@ -65,7 +65,7 @@ def test_type_checkers_see_the_names_that_programs_get():
 def test_opening_a_store_loads_no_feature_and_no_heavy_library(tmp_path):
     script = "import sys, threadkeep; threadkeep.open(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.db"], text=True)
-    layers = "_agent _context _formats _handover _memory _models _privacy _search"
+    layers = "_agent _context _handover _memory _messages _models _privacy _providers _search"
     features = {f"threadkeep.{name}" for name in layers.split()}
     libraries = {"asyncio", "genai_prices", "numpy", "opentelemetry", "pydantic", "rich"}
     sdks = {"anthropic", "boto3", "botocore", "fastapi", "langgraph", "openai", "psycopg"}

@@ -1,32 +1,22 @@
 """What differs between a blocking run and an async one: the lease, waiting, and running tools."""
 
-from abc import ABC
-from abc import abstractmethod
-from collections.abc import AsyncGenerator
-from collections.abc import AsyncIterator
-from collections.abc import Awaitable
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
-from contextlib import aclosing
-from contextlib import asynccontextmanager
-from contextlib import closing
-from threadkeep._agent.calls import Job
-from threadkeep._agent.events import Event
-from threadkeep._api.aio import AsyncSession
-from threadkeep._api.sessions.session import Session
-from threadkeep._models.runtime import AsyncRuntime
-from threadkeep._models.runtime import Runtime
-from threadkeep._models.runtime import SyncRuntime
-from threadkeep._models.runtime import iterate_sync
-from threadkeep._models.tracing import tool_span
-from threadkeep._storage import clock
-from threadkeep._threads import Executor
-from typing import Any
-from typing import TYPE_CHECKING
 import contextvars
 import inspect
 import threading
 import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing
+from typing import TYPE_CHECKING, Any
+
+from threadkeep._agent.calls import Job
+from threadkeep._agent.events import Event
+from threadkeep._api.aio import AsyncSession
+from threadkeep._api.sessions.session import Session
+from threadkeep._models.runtime import AsyncRuntime, Runtime, SyncRuntime, iterate_sync
+from threadkeep._models.tracing import tool_span
+from threadkeep._storage import clock
+from threadkeep._threads import Executor
 
 if TYPE_CHECKING:
     from asyncio import Task

@@ -1,11 +1,10 @@
 """What an agent tells its caller: events as it works, and a reply at the end."""
 
-from dataclasses import dataclass
-from dataclasses import field
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
 from threadkeep._api.sessions.approvals import Pending
 from threadkeep._providers.parts import Usage
-from typing import Any
-from typing import Literal
 
 Ending = Literal[
     "finished",

@@ -1,10 +1,11 @@
 """Counts what a run spends against its cost limit, and its session against a token budget."""
 
+import threading
+
 from threadkeep._agent.boundary import Boundary
 from threadkeep._api.sessions.spending import Tally
 from threadkeep._models.completion import total_usage
 from threadkeep._providers.parts import Usage
-import threading
 
 
 class Meter:

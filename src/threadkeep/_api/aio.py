@@ -3,14 +3,13 @@
 Cancelling a call lets a write that has started finish, so it is either whole or absent.
 """
 
-from collections.abc import Callable
-from collections.abc import Generator
-from functools import partial
-from functools import wraps
-from threadkeep._api.async_wrappers import AsyncWrapper
-from threadkeep._api.async_wrappers import awaited
-from threadkeep._api.async_wrappers import awaited_as
-from threadkeep._api.async_wrappers import natively
+import threading
+import time
+from collections.abc import Callable, Generator
+from functools import partial, wraps
+from typing import Any, ParamSpec, Self
+
+from threadkeep._api.async_wrappers import AsyncWrapper, awaited, awaited_as, natively
 from threadkeep._api.jobs import stop_event
 from threadkeep._api.memory.aio import AsyncMemory
 from threadkeep._api.sessions.delegation import AsyncDelegations
@@ -18,17 +17,11 @@ from threadkeep._api.sessions.handover import AsyncHandovers
 from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.sessions.state import State
-from threadkeep._api.store import Store
-from threadkeep._api.store import open
+from threadkeep._api.store import Store, open
 from threadkeep._context.explanation import Context
 from threadkeep._errors import LeaseError
 from threadkeep._storage import clock
 from threadkeep._threads import Executor
-from typing import Any
-from typing import ParamSpec
-from typing import Self
-import threading
-import time
 
 P = ParamSpec("P")
 

@@ -16,6 +16,7 @@ from threadkeep._plain import Json, plain
 from threadkeep._providers.base import without
 from threadkeep._providers.connection import Connection, Operation
 from threadkeep._providers.errors import reading_stream, translated, unreadable
+from threadkeep._threads import call_detached, iterate_detached
 
 _EXTRAS = {"converse": "bedrock", "openai-chat": "openai"}
 _SDKS = {
@@ -77,14 +78,10 @@ class _Blocking(Connection):
     def _new_client(self) -> Any: ...
 
     async def send_async(self, operation: Operation, arguments: Json) -> Json:
-        from threadkeep._models.threads import call_on_thread
-
-        return await call_on_thread(lambda: self.send(operation, arguments))
+        return await call_detached(lambda: self.send(operation, arguments))
 
     def events_async(self, arguments: Json) -> AsyncGenerator[Json, None]:
-        from threadkeep._models.threads import iterate_on_thread
-
-        return iterate_on_thread(self.events(arguments))
+        return iterate_detached(self.events(arguments))
 
     def _blocking_client(self) -> Any:
         with self._lock, translated(self._name):
@@ -199,14 +196,12 @@ class _Paired(_Blocking):
         """A client for the running loop, since connections belong to the loop that opened them."""
         import asyncio
 
-        from threadkeep._models.threads import call_on_thread
-
         if self._async_client is not None:
             return self._async_client
         loop = asyncio.get_running_loop()
         if loop not in self._closers:
             # Importing an SDK takes about a second, too long to block the loop.
-            await call_on_thread(lambda: self._add_client(loop))
+            await call_detached(lambda: self._add_client(loop))
             if loop not in self._closers:
                 self._closers[loop] = _closing_with(loop, self._by_loop, self._closers)
                 await anext(self._closers[loop])

@@ -6,6 +6,7 @@ from typing import Literal
 
 from threadkeep._errors import ModelError
 from threadkeep._messages.record import Record
+from threadkeep._providers.errors import DamagedReplyError
 from threadkeep._providers.parts import Stop, Usage
 
 
@@ -28,10 +29,6 @@ class Completion:
 def total_usage(usages: Iterable[Usage]) -> Usage:
     counts = ((one.input, one.output, one.cache_read, one.cache_write) for one in usages)
     return Usage(*map(sum, zip((0, 0, 0, 0), *counts, strict=True)))
-
-
-class DamagedReplyError(ModelError):
-    """The provider took the request, and its reply came damaged. The SDKs do not retry this."""
 
 
 class BrokenStreamError(DamagedReplyError):

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from threadkeep._errors import ContextOverflowError, InputError, ModelError, ThreadkeepError
-from threadkeep._models.completion import DamagedReplyError
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|context_window_exceeded"
@@ -39,6 +38,10 @@ _SECRET_VARIABLES = (
 _SHORTEST_SECRET = 12  # shorter ones are placeholders, and may be ordinary words
 _LONGEST_DETAIL = 600
 _NO_CREDENTIALS = re.compile(r"credentials|api.key|authentication|region", re.IGNORECASE)
+
+
+class DamagedReplyError(ModelError):
+    """The provider took the request, and its reply came damaged. The SDKs do not retry this."""
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from threadkeep._server.runs import routes as runs
 from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Service
 from threadkeep._server.settings import MAX_HEAD_BYTES, Settings
-from threadkeep._server.threads import on_thread
+from threadkeep._threads import on_thread
 
 PUBLIC = ("/health", "/ready", "/openapi.json", "/docs", *inspector.PUBLIC)
 """The paths that need no token. They hold no stored data. A final `*` matches any ending."""

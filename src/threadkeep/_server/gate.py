@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from threadkeep._server.http.body import SMALL_BODY, read_body, require_shallow
 from threadkeep._server.http.errors import describe, error_response, logger
 from threadkeep._server.service import Service
-from threadkeep._server.threads import on_thread
+from threadkeep._threads import on_thread
 
 _HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
 

@@ -1,17 +1,22 @@
 """What the routes of one process share, and one caller's view of it."""
 
+import asyncio
+import re
+import secrets
+import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from fastapi import Depends
-from fastapi import Request
 from functools import partial
-from threadkeep._api.memory.memory import Author
-from threadkeep._api.memory.memory import Memory
+from typing import Annotated, NamedTuple
+from weakref import WeakKeyDictionary
+
+from fastapi import Depends, Request
+
+from threadkeep._api.memory.memory import Author, Memory
 from threadkeep._api.page import Page
 from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import SessionInfo
-from threadkeep._api.store import Store
+from threadkeep._api.store import SessionInfo, Store
 from threadkeep._context.inputs import read_inputs
 from threadkeep._errors import NotFoundError
 from threadkeep._log import catalog
@@ -22,26 +27,16 @@ from threadkeep._log.writer import Log
 from threadkeep._memory.store.records import MemoryKind
 from threadkeep._memory.store.views import MemoryItem
 from threadkeep._messages.record import to_records
-from threadkeep._providers.parts import Media
-from threadkeep._providers.parts import Text
-from threadkeep._providers.registry import FormatName
-from threadkeep._providers.registry import format_named
+from threadkeep._providers.parts import Media, Text
+from threadkeep._providers.registry import FormatName, format_named
 from threadkeep._server import visibility
-from threadkeep._server.auth.access import Access
-from threadkeep._server.auth.access import Caller
+from threadkeep._server.auth.access import Access, Caller
 from threadkeep._server.http.body import Turns
 from threadkeep._server.http.errors import forbidden
 from threadkeep._server.metrics import Metrics
 from threadkeep._server.settings import Settings
-from threadkeep._server.threads import on_thread
 from threadkeep._storage import keys
-from typing import Annotated
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
-import asyncio
-import re
-import secrets
-import threading
+from threadkeep._threads import on_thread
 
 _CACHED_SESSIONS = 256
 _BY_DIGEST = re.compile("sha256-([0-9a-f]{64})")

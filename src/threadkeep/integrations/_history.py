@@ -1,24 +1,21 @@
 """A session's whole history, which frameworks ask for on every turn. Only new entries are read."""
 
-from collections.abc import Callable
-from collections.abc import Sequence
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import msgspec
+
 from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.session import Session
 from threadkeep._log import edits
-from threadkeep._log.entries import Entry
-from threadkeep._log.entries import EntryIndex
-from threadkeep._log.entries import Kind
+from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record
-from threadkeep._storage.codec import pack
-from threadkeep._storage.codec import unpack
-from typing import Any
-from typing import TypeVar
-from weakref import WeakKeyDictionary
-import msgspec
-import os
-import threading
+from threadkeep._storage.codec import pack, unpack
 
 T = TypeVar("T")
 

@@ -1,48 +1,35 @@
 """What every adapter needs of a session: its history, a turn's writes, requests and tools."""
 
-from abc import ABC
-from abc import abstractmethod
-from collections.abc import Iterable
-from collections.abc import Mapping
-from collections.abc import Sequence
+import marshal
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
 from threadkeep._agent.memory_tools import memory_tools
 from threadkeep._agent.readback import read_back_tool
-from threadkeep._agent.tools import Tool
-from threadkeep._agent.tools import ToolContext
+from threadkeep._agent.tools import Tool, ToolContext
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.decision import Order
 from threadkeep._context.explanation import Context
 from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
-from threadkeep._errors import ConflictError
-from threadkeep._errors import InputError
-from threadkeep._errors import NotFoundError
+from threadkeep._errors import ConflictError, InputError, NotFoundError
 from threadkeep._log import edits
-from threadkeep._log.entries import Draft
-from threadkeep._log.entries import EntryIndex
-from threadkeep._log.entries import Kind
+from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
-from threadkeep._log.state import Changes
-from threadkeep._log.state import draft_changes
+from threadkeep._log.state import Changes, draft_changes
 from threadkeep._messages.record import Record
-from threadkeep._models.profile import ModelProfile
-from threadkeep._models.profile import rules_for
-from threadkeep._models.profile import to_profile
+from threadkeep._models.profile import ModelProfile, rules_for, to_profile
 from threadkeep._providers import parts
 from threadkeep._providers.base import Format
 from threadkeep._storage.codec import pack_plain
 from threadkeep._threads import Executor
-from threadkeep.integrations._history import RECENT
-from threadkeep.integrations._history import Stored
+from threadkeep.integrations._history import RECENT, Stored
 from threadkeep.integrations._resuming import ResumedCalls
-from typing import Any
-from typing import Generic
-from typing import TypeVar
-import marshal
 
 T = TypeVar("T")
 

@@ -1,11 +1,10 @@
 """A memory's methods, awaited."""
 
-from threadkeep._api.async_wrappers import AsyncWrapper
-from threadkeep._api.async_wrappers import awaited
-from threadkeep._api.async_wrappers import natively
+from typing import Any
+
+from threadkeep._api.async_wrappers import AsyncWrapper, awaited, natively
 from threadkeep._api.memory.memory import Memory
 from threadkeep._providers.anthropic import memory_tool
-from typing import Any
 
 
 class AsyncMemory(AsyncWrapper[Memory]):

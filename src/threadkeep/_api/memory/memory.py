@@ -1,62 +1,46 @@
 """One user's memory, or a shared scope's."""
 
-from collections.abc import Callable
-from collections.abc import Collection
-from collections.abc import Iterable
-from collections.abc import Mapping
+import builtins
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import Any, Literal
+
 from threadkeep._api.memory.procedures import Procedures
 from threadkeep._api.page import Page
 from threadkeep._api.resources import Resources
 from threadkeep._context.estimate import text_tokens
-from threadkeep._errors import InputError
-from threadkeep._errors import NotFoundError
+from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import catalog
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.learner import Learner
-from threadkeep._memory.extraction.settings import Learning
-from threadkeep._memory.extraction.settings import expiry
-from threadkeep._memory.extraction.settings import to_learning
+from threadkeep._memory.extraction.settings import Learning, expiry, to_learning
 from threadkeep._memory.recall import lookup
 from threadkeep._memory.recall.viewer import Viewer
-from threadkeep._memory.store import changes
+from threadkeep._memory.store import changes, files, forgetting
 from threadkeep._memory.store import export as exporting
-from threadkeep._memory.store import files
-from threadkeep._memory.store import forgetting
-from threadkeep._memory.store.records import Evidence
-from threadkeep._memory.store.records import KINDS
-from threadkeep._memory.store.records import MemoryKind
-from threadkeep._memory.store.records import Record
-from threadkeep._memory.store.records import USER
-from threadkeep._memory.store.records import new_record
-from threadkeep._memory.store.records import require_kind
-from threadkeep._memory.store.records import require_kinds
-from threadkeep._memory.store.repository import MOST_CHARS
-from threadkeep._memory.store.repository import Scope
-from threadkeep._memory.store.repository import memory_id
-from threadkeep._memory.store.views import Hit
-from threadkeep._memory.store.views import Learned
-from threadkeep._memory.store.views import MemoryItem
-from threadkeep._memory.store.views import describe
+from threadkeep._memory.store.records import (
+    KINDS,
+    USER,
+    Evidence,
+    MemoryKind,
+    Record,
+    new_record,
+    require_kind,
+    require_kinds,
+)
+from threadkeep._memory.store.repository import MOST_CHARS, Scope, memory_id
+from threadkeep._memory.store.views import Hit, Learned, MemoryItem, describe
 from threadkeep._memory.tools import Toolbox
-from threadkeep._models.model import Model
-from threadkeep._models.model import to_model
-from threadkeep._models.runtime import Runtime
-from threadkeep._models.runtime import SyncRuntime
-from threadkeep._models.runtime import run_sync
+from threadkeep._models.model import Model, to_model
+from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._namespaces.namespaces import find_namespace
-from threadkeep._plain import require_count
-from threadkeep._plain import require_flag
-from threadkeep._plain import require_text
+from threadkeep._plain import require_count, require_flag, require_text
 from threadkeep._providers.anthropic import memory_tool
 from threadkeep._search.query import Query
 from threadkeep._storage import clock
-from typing import Any
-from typing import Literal
-import builtins
-import sys
 
 Author = Literal["caller", "user"]
 

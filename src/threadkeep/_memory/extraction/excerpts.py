@@ -3,34 +3,25 @@
 Only messages are read, so a summary, a pin or a recalled memory never passes for speech.
 """
 
-from collections.abc import Iterator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+
 from threadkeep._context.estimate import text_tokens
 from threadkeep._log import edits
-from threadkeep._log.entries import Entry
-from threadkeep._log.entries import EntryIndex
-from threadkeep._log.entries import Kind
+from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.settings import Utterance
 from threadkeep._memory.store.records import MemoryKind
-from threadkeep._memory.store.repository import CURSOR
-from threadkeep._memory.store.repository import Repository
-from threadkeep._memory.store.repository import Services
+from threadkeep._memory.store.repository import CURSOR, Repository, Services
 from threadkeep._memory.words import words
 from threadkeep._messages.record import Record as Stored
 from threadkeep._namespaces.namespaces import Namespace
-from threadkeep._providers.parts import Call
-from threadkeep._providers.parts import Message
-from threadkeep._providers.parts import Result
-from threadkeep._providers.parts import Text
-from threadkeep._providers.parts import Thinking
+from threadkeep._providers.parts import Call, Message, Result, Text, Thinking
 from threadkeep._search.index.documents import suppressed
 from threadkeep._search.text.passages import spoken
-from threadkeep._storage import clock
-from threadkeep._storage import keys
+from threadkeep._storage import clock, keys
 from threadkeep._summaries.evidence import passages
 
 # What these return is memory already, and must not come back as new evidence.

@@ -4,60 +4,36 @@ Each memory is stored by a commit of its own and the cursor moves last. After an
 same messages are read again, and what they already gave is recognised by its source.
 """
 
-from collections.abc import Callable
-from collections.abc import Iterable
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import TypeVar
+
 from threadkeep._context.estimate import text_tokens
-from threadkeep._errors import ContextOverflowError
-from threadkeep._errors import InputError
-from threadkeep._errors import NotFoundError
+from threadkeep._errors import ContextOverflowError, InputError, NotFoundError
 from threadkeep._jobs import queue
-from threadkeep._log import catalog
-from threadkeep._log import delegations
-from threadkeep._log import spending
-from threadkeep._log.writer import Effects
-from threadkeep._log.writer import Log
-from threadkeep._memory.extraction import consolidation
-from threadkeep._memory.extraction import excerpts
-from threadkeep._memory.extraction import prompts
+from threadkeep._log import catalog, delegations, spending
+from threadkeep._log.writer import Effects, Log
+from threadkeep._memory.extraction import consolidation, excerpts, prompts
 from threadkeep._memory.extraction.consolidation import Plan
 from threadkeep._memory.extraction.excerpts import Excerpt
-from threadkeep._memory.extraction.settings import Candidate
-from threadkeep._memory.extraction.settings import Learning
-from threadkeep._memory.extraction.settings import Utterance
+from threadkeep._memory.extraction.settings import Candidate, Learning, Utterance
 from threadkeep._memory.extraction.vetting import Vetter
-from threadkeep._memory.store import changes
-from threadkeep._memory.store import forgetting
-from threadkeep._memory.store import retraction
+from threadkeep._memory.store import changes, forgetting, retraction
 from threadkeep._memory.store.changes import Done
 from threadkeep._memory.store.records import Record
-from threadkeep._memory.store.repository import CURSOR
-from threadkeep._memory.store.repository import Edit
-from threadkeep._memory.store.repository import Repository
-from threadkeep._memory.store.repository import Scope
-from threadkeep._memory.store.repository import Services
-from threadkeep._memory.store.views import Learned
-from threadkeep._memory.store.views import MemoryChange
-from threadkeep._memory.store.views import describe
+from threadkeep._memory.store.repository import CURSOR, Edit, Repository, Scope, Services
+from threadkeep._memory.store.views import Learned, MemoryChange, describe
 from threadkeep._memory.words import restates
-from threadkeep._models.completion import BadOutputError
-from threadkeep._models.completion import total_usage
+from threadkeep._models.completion import BadOutputError, total_usage
 from threadkeep._models.model import Model
-from threadkeep._models.profile import ModelProfile
-from threadkeep._models.profile import window_of
-from threadkeep._models.runtime import Runtime
-from threadkeep._models.runtime import SyncRuntime
-from threadkeep._models.runtime import run_sync
+from threadkeep._models.profile import ModelProfile, window_of
+from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._models.structured import ask
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._providers.parts import Usage
 from threadkeep._search.index.documents import suppressed
-from threadkeep._storage import clock
-from threadkeep._storage import keys
-from threadkeep._summaries.evidence import Unfounded
-from threadkeep._summaries.evidence import tidy
-from typing import TypeVar
+from threadkeep._storage import clock, keys
+from threadkeep._summaries.evidence import Unfounded, tidy
 
 T = TypeVar("T")
 

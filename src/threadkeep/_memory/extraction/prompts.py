@@ -1,16 +1,14 @@
 """What the model is asked while learning, and the shapes of its answers."""
 
 from collections.abc import Sequence
-from threadkeep._memory.extraction.settings import Candidate
-from threadkeep._memory.extraction.settings import Learning
-from threadkeep._memory.extraction.settings import Speaker
-from threadkeep._memory.extraction.settings import Utterance
-from threadkeep._memory.recall import wording
-from threadkeep._memory.store.records import MemoryKind
-from threadkeep._memory.store.records import Record
-from threadkeep._providers.parts import to_json
 from typing import Literal
+
 import msgspec
+
+from threadkeep._memory.extraction.settings import Candidate, Learning, Speaker, Utterance
+from threadkeep._memory.recall import wording
+from threadkeep._memory.store.records import MemoryKind, Record
+from threadkeep._providers.parts import to_json
 
 _KINDS: dict[MemoryKind, str] = {
     "profile": "a stable thing that the user says of themselves and that matters in most "

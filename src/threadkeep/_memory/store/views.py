@@ -1,18 +1,13 @@
 """Memories as callers see them."""
 
-from dataclasses import dataclass
-from dataclasses import field
-from datetime import date
-from datetime import datetime
-from threadkeep._memory.store.records import Action
-from threadkeep._memory.store.records import MemoryKind
-from threadkeep._memory.store.records import Record
-from threadkeep._memory.store.records import State
-from threadkeep._memory.store.records import Trust
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from typing import Literal
+
+from threadkeep._memory.store.records import Action, MemoryKind, Record, State, Trust
 from threadkeep._memory.store.repository import Scope
 from threadkeep._providers.parts import Usage
 from threadkeep._storage.clock import to_datetime
-from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,31 +1,24 @@
 """Reads the text of indexed passages back from the logs and documents that hold it."""
 
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from dataclasses import replace
-from threadkeep._errors import CorruptionError
-from threadkeep._errors import NotFoundError
+from dataclasses import dataclass, replace
+from typing import Final
+
+from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._log import edits
-from threadkeep._log.entries import Entry
-from threadkeep._log.entries import Kind
-from threadkeep._log.entries import read_row
-from threadkeep._log.head import Head
-from threadkeep._log.head import Meta
-from threadkeep._log.reader import Reader
-from threadkeep._log.reader import read_head
+from threadkeep._log.entries import Entry, Kind, read_row
+from threadkeep._log.head import Head, Meta
+from threadkeep._log.reader import Reader, read_head
 from threadkeep._messages.record import Record
-from threadkeep._search.index import documents
-from threadkeep._search.index import rows
-from threadkeep._search.index.snapshot import Item
-from threadkeep._search.index.snapshot import Snapshot
+from threadkeep._search.index import documents, rows
+from threadkeep._search.index.snapshot import Item, Snapshot
 from threadkeep._search.query import Mask
 from threadkeep._search.text import passages
 from threadkeep._search.text.passages import Passage
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database
-from typing import Final
-import threading
 
 _MOST_BYTES: Final = 48 << 20
 _OVERHEAD: Final = 200

@@ -14,9 +14,9 @@ from threadkeep._server.auth.oidc import Issuer
 from threadkeep._server.http.encoding import unescape
 from threadkeep._server.http.errors import HttpError, forbidden
 from threadkeep._server.settings import Settings
-from threadkeep._server.threads import on_thread
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database
+from threadkeep._threads import on_thread
 
 USER_HEADER = "x-memory-user-id"
 # Its own header, so that no user's id can pass for the encoding of another's.

@@ -1,50 +1,36 @@
 """Turns an update's messages into memories, as a job that any of a store's servers may run."""
 
-from collections.abc import Mapping
-from collections.abc import Sequence
-from contextlib import closing
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Final
+
 from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.session import Session
-from threadkeep._errors import InputError
-from threadkeep._errors import ModelError
-from threadkeep._errors import ThreadkeepError
+from threadkeep._errors import InputError, ModelError, ThreadkeepError
 from threadkeep._jobs import queue
-from threadkeep._jobs.worker import Handler
-from threadkeep._jobs.worker import Worker
+from threadkeep._jobs.worker import Handler, Worker
 from threadkeep._log import catalog
-from threadkeep._log.head import Head
-from threadkeep._log.head import Meta
+from threadkeep._log.head import Head, Meta
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.learner import Learner
 from threadkeep._memory.extraction.settings import Learning
 from threadkeep._memory.store.procedures import MOST_RULES
 from threadkeep._memory.store.records import MemoryKind
-from threadkeep._memory.store.repository import CURSOR
-from threadkeep._memory.store.repository import MOST_CHARS
+from threadkeep._memory.store.repository import CURSOR, MOST_CHARS
 from threadkeep._memory.store.views import MemoryChange
 from threadkeep._models.completion import total_usage
-from threadkeep._models.model import Model
-from threadkeep._models.model import to_model
-from threadkeep._models.runtime import SyncRuntime
-from threadkeep._models.runtime import run_sync
+from threadkeep._models.model import Model, to_model
+from threadkeep._models.runtime import SyncRuntime, run_sync
 from threadkeep._namespaces.namespaces import ErasedError
 from threadkeep._providers.parts import Usage
-from threadkeep._server.foundry import stores
-from threadkeep._server.foundry import updates
-from threadkeep._server.foundry.scopes import Scopes
-from threadkeep._server.foundry.scopes import StoreScope
-from threadkeep._server.foundry.scopes import names_in
+from threadkeep._server.foundry import stores, updates
+from threadkeep._server.foundry.scopes import Scopes, StoreScope, names_in
 from threadkeep._server.foundry.stores import MemoryStore
-from threadkeep._server.foundry.updates import OperationKind
-from threadkeep._server.foundry.updates import Said
-from threadkeep._server.foundry.updates import Update
+from threadkeep._server.foundry.updates import OperationKind, Said, Update
 from threadkeep._server.http.errors import describe
-from threadkeep._storage import clock
-from threadkeep._storage import keys
+from threadkeep._storage import clock, keys
 from threadkeep._storage.database import Database
 from threadkeep._storage.urls import connect
-from typing import Final
 
 _MOST_TRIES = 3
 _MODEL_CALLS_AT_ONCE = 4

@@ -7,18 +7,16 @@ rows are part of the stored format.
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
+from typing import Final, Literal
+
+import msgspec
+
 from threadkeep._jobs import queue as jobs
-from threadkeep._memory.store.records import decode
-from threadkeep._memory.store.records import encode
-from threadkeep._memory.store.records import new_id
-from threadkeep._memory.store.repository import Edit
-from threadkeep._memory.store.repository import Repository
+from threadkeep._memory.store.records import decode, encode, new_id
+from threadkeep._memory.store.repository import Edit, Repository
 from threadkeep._providers.parts import Usage
 from threadkeep._server.foundry.scopes import StoreScope
 from threadkeep._storage import clock
-from typing import Final
-from typing import Literal
-import msgspec
 
 JOB: Final = "foundry-update"
 PREFIX: Final = "update"

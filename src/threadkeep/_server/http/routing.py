@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from threadkeep._errors import InputError
 from threadkeep._server.http.body import SMALL_BODY
 from threadkeep._server.http.encoding import decode, encode, unescape
-from threadkeep._server.threads import on_thread
+from threadkeep._threads import on_thread
 
 T = TypeVar("T")
 

@@ -1,16 +1,11 @@
 """The parts of a message, in one shape for every format."""
 
-from collections.abc import Iterable
-from threadkeep._plain import Json
-from threadkeep._providers.parts import Call
-from threadkeep._providers.parts import Compaction
-from threadkeep._providers.parts import Media
-from threadkeep._providers.parts import Part
-from threadkeep._providers.parts import Result
-from threadkeep._providers.parts import Text
-from threadkeep._providers.parts import Thinking
-from threadkeep._server.http.encoding import encode
 import json
+from collections.abc import Iterable
+
+from threadkeep._plain import Json
+from threadkeep._providers.parts import Call, Compaction, Media, Part, Result, Text, Thinking
+from threadkeep._server.http.encoding import encode
 
 
 def pretty(value: object) -> str:

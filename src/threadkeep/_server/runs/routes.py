@@ -18,8 +18,8 @@ from threadkeep._server.runs.hosts import AgentHost, Host
 from threadkeep._server.runs.journal import Run, Status
 from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Calling
-from threadkeep._server.threads import on_thread
 from threadkeep._storage import clock
+from threadkeep._threads import on_thread
 
 router = Router("/v1/sessions/{session}/runs", "runs")
 

@@ -1,35 +1,26 @@
 """Starts and resumes runs in this process, and follows those of any process."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from contextlib import suppress
-from functools import partial
-from threadkeep._api.aio import AsyncSession
-from threadkeep._api.sessions.session import Session
-from threadkeep._errors import ConflictError
-from threadkeep._errors import LeaseError
-from threadkeep._errors import ThreadkeepError
-from threadkeep._log import catalog
-from threadkeep._server.http.encoding import encode
-from threadkeep._server.http.errors import HttpError
-from threadkeep._server.http.errors import describe
-from threadkeep._server.runs.hosts import Host
-from threadkeep._server.runs.hosts import Step
-from threadkeep._server.runs.hosts import Task
-from threadkeep._server.runs.journal import Event
-from threadkeep._server.runs.journal import Journal
-from threadkeep._server.runs.journal import Run
-from threadkeep._server.runs.journal import Status
-from threadkeep._server.service import Call
-from threadkeep._server.service import Service
-from threadkeep._server.settings import RUNS_A_USER
-from threadkeep._storage import keys
-from threadkeep._threads import Executor
-from typing import Any
 import asyncio
 import json
 import secrets
 import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
+
+from threadkeep._api.aio import AsyncSession
+from threadkeep._api.sessions.session import Session
+from threadkeep._errors import ConflictError, LeaseError, ThreadkeepError
+from threadkeep._log import catalog
+from threadkeep._server.http.encoding import encode
+from threadkeep._server.http.errors import HttpError, describe
+from threadkeep._server.runs.hosts import Host, Step, Task
+from threadkeep._server.runs.journal import Event, Journal, Run, Status
+from threadkeep._server.service import Call, Service
+from threadkeep._server.settings import RUNS_A_USER
+from threadkeep._storage import keys
+from threadkeep._threads import Executor
 
 _BATCH_SECONDS = 0.04
 _POLL_SECONDS = (0.03, 0.25)

@@ -1,7 +1,8 @@
 """Requests built from a session, its summaries, and what it cost."""
 
-from dataclasses import dataclass
-from dataclasses import fields
+from dataclasses import dataclass, fields
+from typing import Any
+
 from threadkeep._api.sessions.folds import Fold
 from threadkeep._api.sessions.spending import Spending
 from threadkeep._context.explanation import Explanation
@@ -10,13 +11,8 @@ from threadkeep._errors import InputError
 from threadkeep._plain import Json
 from threadkeep._providers.reduction import ProviderReduction
 from threadkeep._providers.registry import FormatName
-from threadkeep._server.http.routing import Arguments
-from threadkeep._server.http.routing import Listed
-from threadkeep._server.http.routing import Router
-from threadkeep._server.http.routing import SessionRef
-from threadkeep._server.http.routing import Written
+from threadkeep._server.http.routing import Arguments, Listed, Router, SessionRef, Written
 from threadkeep._server.service import Calling
-from typing import Any
 
 router = Router("/v1/sessions/{session}", "context")
 

@@ -1,25 +1,26 @@
 """A session's messages, entries, pins and notes."""
 
 from dataclasses import dataclass
-from fastapi import Query
-from fastapi import Request
+from typing import Annotated, Any
+
+from fastapi import Query, Request
+
 from threadkeep._api.sessions.history import Entry
-from threadkeep._log.pins import Note
-from threadkeep._log.pins import Speaker
+from threadkeep._log.pins import Note, Speaker
 from threadkeep._messages.convert import Loss
 from threadkeep._providers.registry import FormatName
-from threadkeep._server.http.routing import Arguments
-from threadkeep._server.http.routing import Listed
-from threadkeep._server.http.routing import Paged
-from threadkeep._server.http.routing import Router
-from threadkeep._server.http.routing import SessionRef
-from threadkeep._server.http.routing import Time
-from threadkeep._server.http.routing import Written
-from threadkeep._server.http.routing import idempotency_key
+from threadkeep._server.http.routing import (
+    Arguments,
+    Listed,
+    Paged,
+    Router,
+    SessionRef,
+    Time,
+    Written,
+    idempotency_key,
+)
 from threadkeep._server.service import Calling
 from threadkeep._server.v1.sessions import Limit
-from typing import Annotated
-from typing import Any
 
 router = Router("/v1/sessions/{session}", "messages")
 

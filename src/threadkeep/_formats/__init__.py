@@ -1,1 +1,0 @@
-"""The providers' message formats, as views over stored JSON."""
