@@ -46,7 +46,10 @@ def same_kind(value, rng):
 
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_changed_reply_leaves_a_session_that_can_be_read(store, findings, format, streaming):
+def test_a_changed_reply_leaves_a_session_that_can_be_read(
+    store, findings, format, streaming, monkeypatch
+):
+    monkeypatch.setattr("threadkeep._agent.loop._DAMAGED_REPLY_PAUSES", (0, 0))
     answered = 0
     for number, rng in enumerate(rounds(30)):
         session = store.session(f"s{number}")
