@@ -8,6 +8,7 @@ import pytest
 import threadkeep as tk
 from tests.agent.kit import scripted
 from tests.histories import assistant, reply, result, user
+from tests.services.selection import slow_after
 from threadkeep._log import tool_runs
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
@@ -61,7 +62,7 @@ def test_bytes_written_and_read_are_linear_in_the_calls(store, unpacked):
         assert many < 11 * few
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", slow_after(2, range(6)))
 def test_a_ledger_that_keeps_up_agrees_with_one_read_afresh(session, monkeypatch, seed):
     monkeypatch.setattr(tool_runs, "_SHORT_LIST", 1)
     chance = random.Random(seed)

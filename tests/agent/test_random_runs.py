@@ -8,10 +8,11 @@ import pytest
 
 import threadkeep as tk
 from tests.agent.kit import Crash, scripted
+from tests.services.selection import slow_after
 from threadkeep.testing import Fault, Reply, ToolCall
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", slow_after(2, range(4)))
 def test_no_call_runs_twice_or_unapproved_and_every_request_is_valid(store, session, name, seed):
     chance = random.Random(f"{name}{seed}")
     ran, allowed, numbers, calm = Counter(), Counter(), iter(range(10**6)), []

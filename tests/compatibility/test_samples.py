@@ -13,6 +13,7 @@ from tests.compatibility import dumps, outsiders, readings
 from tests.compatibility.setting import DAY, embedded, folders, open_sample, seconds_after_making
 from tests.compatibility.story import FORMATS, SYSTEM, TYPED, turns
 from tests.histories import user
+from tests.services.selection import slow_after
 from tests.summaries.scripts import summariser
 from threadkeep._rules import violations
 
@@ -27,7 +28,7 @@ def recorded(folder):
     return json.loads((folder / "readings.json").read_text())
 
 
-@pytest.fixture(params=["sqlite", "postgres", "dynamodb"])
+@pytest.fixture(params=slow_after(2, ["sqlite", "postgres", "dynamodb"]))
 def location(request, folder, tmp_path):
     if request.param == "postgres":
         return dumps.load_postgres(request.getfixturevalue("postgres_server"), folder)

@@ -20,6 +20,7 @@ from tests.histories import (
     texts,
     user,
 )
+from tests.services.selection import slow_after
 from threadkeep._rules import violations
 
 SEEDS = range(int(os.environ.get("THREADKEEP_SEEDS", "40")))
@@ -94,7 +95,7 @@ def check_request(session, context, inputs):
     assert sum(context.explain().parts.values()) == context.tokens
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_after(8, SEEDS))
 def test_every_request_keeps_the_promises(store, seed):
     format = FORMATS[seed % 4]
     chatter = Chatter(seed, FORMATS if seed % 3 == 0 else [format])

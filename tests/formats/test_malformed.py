@@ -8,6 +8,7 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import FORMATS, TOOLS, Chatter, assistant, mutated, user
+from tests.services.selection import slow_after
 from threadkeep._rules import violations
 
 SEEDS = range(int(os.environ.get("THREADKEEP_SEEDS", "20")))
@@ -46,7 +47,7 @@ def test_the_error_names_the_place(session, message, place):
     assert session.head == 0
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_after(8, SEEDS))
 def test_whatever_is_accepted_can_be_read_and_sent(store, seed):
     chooser = random.Random(seed)
     chatter = Chatter(seed, [FORMATS[seed % 4]])

@@ -8,6 +8,7 @@ import pytest
 import threadkeep as tk
 from tests.agent.kit import calling, scripted
 from tests.histories import assistant, user
+from tests.services.selection import slow_after
 from threadkeep._storage import clock, keys
 from threadkeep._storage.port import Delete, Put
 
@@ -277,7 +278,7 @@ class World:
             assert seen == self.view(fresh, map(fresh.session, self.sessions))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", slow_after(4, range(8)))
 def test_kept_sessions_agree_with_a_fresh_store(stores, sqlite_url, stopped_clock, seed):
     world = World(stores, seed)
     for _ in range(6):

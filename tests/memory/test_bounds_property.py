@@ -12,6 +12,7 @@ import threadkeep as tk
 from tests.agent.kit import calling, scripted
 from tests.delegation.kit import helper
 from tests.memory.kit import assistant, tool_use, user
+from tests.services.selection import slow_after
 
 MARKER = re.compile(r"zq[a-z]{4}")
 TOPICS = ("invoice", "kayak", "배송")
@@ -136,7 +137,7 @@ def everything(said):
             yield tk.Candidate(one.text, one.text, [one.seq], kind=kind, by=one.by, about=about)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_after(3, SEEDS))
 def test_no_marker_is_shown_outside_its_bounds(store, seed):
     rng = random.Random(seed)
     world = World(store, rng)

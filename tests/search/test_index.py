@@ -8,6 +8,7 @@ import pytest
 
 import threadkeep as tk
 from tests.search.searching import MINA, apart, find, namespace, put, rows, search, texts, user
+from tests.services.selection import slow_after
 from threadkeep._search import index
 from threadkeep._search.index import changes, documents
 from threadkeep._search.index import rows as names
@@ -60,7 +61,7 @@ def test_edits_forks_and_deletion(any_store):
     assert any_store.check().ok
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", slow_after(3, range(12)))
 def test_the_index_agrees_with_the_sessions_after_any_history(seed, tmp_path, small_segments):
     rng, path = random.Random(seed), tmp_path / "store.db"
     with tk.open(path, durability="process") as store, tk.open(path, durability="process") as other:
