@@ -16,12 +16,13 @@ from msgspec.msgpack import decode, encode
 import threadkeep as tk
 from tests.fuzz.kit import garbled, mutated, rounds
 from tests.integrations.langgraph.graphs import CHANNELS, chat, config, say
-from threadkeep._log import catalog, checkpoints, checkpoints_pruning, checkpoints_trees
-from threadkeep._memory import graph_items
+from threadkeep._log import catalog
 from threadkeep._storage import keys
 from threadkeep._storage.codec import unpack
 from threadkeep._storage.compression import compress, expand
 from threadkeep._storage.port import Put
+from threadkeep.integrations._langgraph_rows import checkpoints, pruning, trees
+from threadkeep.integrations._langgraph_rows import items as graph_items
 from threadkeep.integrations.langgraph import ThreadkeepCache, ThreadkeepSaver, ThreadkeepStore
 from threadkeep.integrations.langgraph._values import Values
 
@@ -89,7 +90,7 @@ def damage_checkpoint(key, value, rng):
         body = decode(entry[3])
         entry[3] = encode([*body[:-1], mutated(body[-1], rng)]) if len(body) > 3 else entry[3]
         return compress(encode(row))
-    return checkpoints_trees.shrink(mutated(unpack(checkpoints_trees.unshrink(value)), rng))
+    return trees.shrink(mutated(unpack(trees.unshrink(value)), rng))
 
 
 @pytest.mark.parametrize("channel", CHANNELS)
@@ -110,7 +111,7 @@ def test_checkpoints_and_writes(findings, channel):
         readers = {
             "load": load,
             "list": lambda: list(ThreadkeepSaver(store).list(HERE, filter={"source": "loop"})),
-            "prune": lambda: checkpoints_pruning.needed_entries(log, 0),
+            "prune": lambda: pruning.needed_entries(log, 0),
             "export": checkpoints.Rows(log).legible,
         }
         fuzz(findings, store, rows, damage_checkpoint, readers, 150)
@@ -152,7 +153,7 @@ def test_every_built_in_type_with_any_state(findings):
     states = [tree["@"][1] for tree in nodes(values.flatten(OBJECTS))] + ["1e999999999", 2**40]
     for rng in rounds(3_000):
         tree = {"@": [rng.choice(sorted(values._named)), mutated(rng.choice(states), rng)]}
-        if checkpoints_trees.is_tree(tree, linked=False):
+        if trees.is_tree(tree, linked=False):
             with findings.watching(tree):
                 only_damage(values.revive, tree)
     findings.require_none()
@@ -172,8 +173,8 @@ def rewrite(store, key, change):
 
 def test_a_value_that_points_at_itself(store):
     chat(ThreadkeepSaver(store), kept=list).invoke({**say("a"), "kept": ["x" * 600]}, HERE)
-    digest = checkpoints_trees.digest(encode("x" * 600))
-    itself = checkpoints_trees.link(checkpoints_trees.Link.VALUE, digest)
+    digest = trees.digest(encode("x" * 600))
+    itself = trees.link(trees.Link.VALUE, digest)
     rewrite(store, checkpoints.VALUE + digest, lambda _: [itself])
     with pytest.raises(tk.CorruptionError, match="malformed checkpoint row"):
         ThreadkeepSaver(store).get_tuple(HERE)

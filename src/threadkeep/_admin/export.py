@@ -5,13 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
-from threadkeep._admin import raw_rows, tokens
+from threadkeep._admin import adapter_rows, raw_rows, tokens
 from threadkeep._admin.fork_tree import unnamed
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import catalog, checkpoints, spending
+from threadkeep._log import catalog, spending
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
-from threadkeep._memory import graph_items
 from threadkeep._memory.store import export as memory
 from threadkeep._namespaces import apps, namespaces, subnamespaces
 from threadkeep._namespaces.namespaces import Namespace
@@ -59,7 +58,7 @@ def export(db: Database, user: str, entries: Callable[[Reader], list[Json]]) -> 
         with suppress(NotFoundError):  # deleted, though its forks may show some of it
             sessions += [_session(log, entries) for log, _ in found]
     sessions.sort(key=lambda session: session["created"])
-    elsewhere = (graph_items.HOLDER, keys.APP_PREFIX)
+    elsewhere = (*adapter_rows.rules().exported_holders, keys.APP_PREFIX)
     held = (
         a.find() for a in subnamespaces.of_user(db, owner) if not a.holder.startswith(elsewhere)
     )
@@ -69,7 +68,7 @@ def export(db: Database, user: str, entries: Callable[[Reader], list[Json]]) -> 
         "sessions": sessions,
         **_memory(db, owner),
         "apps": {app: _memory(db, keys.home(owner, app)) for app in apps.of_user(db, owner)},
-        **graph_items.exported(db, user),
+        **adapter_rows.rules().export_user(db, user),
         "tokens": tokens.exported(db, user),
         "annexes": [_subnamespace(subnamespace) for subnamespace in held if subnamespace],
     }
@@ -112,7 +111,7 @@ def _session(log: Log, entries: Callable[[Reader], list[Json]]) -> Json:
             }
             for c in calls
         ],
-        "checkpoints": checkpoints.Rows(log).legible(),
+        **adapter_rows.rules().export_session(log),
         "other": _other(log.db, log.key, _LOG_ACCOUNTED_FOR),
     }
 

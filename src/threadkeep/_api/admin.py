@@ -57,9 +57,8 @@ class Admin:
         their own time to live leave storage too. It is safe beside writers, and to repeat.
         `user` narrows it to one user's sessions, or with None to those that have no user.
         """
-        from threadkeep._admin import raw_rows
+        from threadkeep._admin import adapter_rows, raw_rows
         from threadkeep._admin.retention import prune as pruning
-        from threadkeep._memory import graph_items
         from threadkeep._memory.store.forgetting import remove_expired
 
         rules = pruning.to_retention(idle, older_than, keep, force)
@@ -70,7 +69,7 @@ class Admin:
             for owner in owners:
                 self._in_namespace(owner, partial(remove_expired, self._resources.memory))
                 self._in_namespace(
-                    owner, partial(graph_items.remove_expired, self._resources.search)
+                    owner, partial(adapter_rows.rules().remove_expired, self._resources.search)
                 )
         return report
 

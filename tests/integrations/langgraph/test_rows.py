@@ -15,8 +15,8 @@ from langgraph.types import Send
 
 import threadkeep as tk
 from tests.integrations.langgraph.graphs import chat, config, say, shown, texts
-from threadkeep._log import checkpoints
 from threadkeep._storage import keys
+from threadkeep.integrations._langgraph_rows import checkpoints
 from threadkeep.integrations.langgraph import ThreadkeepSaver, ThreadkeepStore
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from threadkeep._admin.retention.keep import AGED_ROWS, KEEPERS, request_start
+from threadkeep._admin import adapter_rows
+from threadkeep._admin.retention.keep import KEEPERS, request_start
 from threadkeep._context.window import starts_turn
 from threadkeep._log import edits
 from threadkeep._log.entries import Kind
@@ -43,8 +44,7 @@ def plan_cut(
     needed = set(_framing(reader, watermark))
     for keeper in set(KEEPERS.values()):
         needed.update(keeper(log, reader, watermark))
-    for aged in AGED_ROWS:
-        needed.update(aged.needed_entries(log, cutoff))
+    needed.update(adapter_rows.rules().needed_entries(log, cutoff))
     shown, last_edits = set(), {}
     for entry in reader.before(watermark).entries():
         shown.add(entry.seq)

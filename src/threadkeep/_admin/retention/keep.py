@@ -6,7 +6,7 @@ from typing import Final
 
 from threadkeep._admin.raw_rows import Row
 from threadkeep._context.reduction import Reduction
-from threadkeep._log import checkpoints_pruning, edits, state, summaries, tool_runs
+from threadkeep._log import edits, state, summaries, tool_runs
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
@@ -27,14 +27,6 @@ class RowRule:
 
     prefix: bytes
     entry: Callable[[bytes, bytes], int | None]  # from the rest of the key, and the value
-
-
-@dataclass(frozen=True, slots=True)
-class AgedRows:
-    """Rows in a log's partition that go by their own age, and read entries until then."""
-
-    drop_older: Callable[[Log, int], None]
-    needed_entries: Callable[[Log, int], Iterable[int]]  # by the rows that `drop_older` leaves
 
 
 def request_start(reader: Reader) -> int | None:
@@ -139,8 +131,7 @@ ROW_RULES: Final = (
     RowRule(keys.RETRY, lambda _, value: read_struct(value, tuple[int, bytes])[0]),
     RowRule(keys.RUN, lambda _, value: unpack(expand(value))[0]),
 )
-AGED_ROWS: Final = (AgedRows(checkpoints_pruning.drop_older, checkpoints_pruning.needed_entries),)
-"""Rows that neither table names stay until their session is deleted."""
+"""Other rows stay until their session is deleted, or `adapter_rows` drops them."""
 
 
 def entry_of(row: Row) -> int | None:

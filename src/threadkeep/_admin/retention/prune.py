@@ -7,13 +7,12 @@ from functools import partial
 
 import msgspec
 
-from threadkeep._admin import cleanups, raw_rows
+from threadkeep._admin import adapter_rows, cleanups, raw_rows
 from threadkeep._admin.erasure import Swept, finish, retire_all, retirement, subagents_of
 from threadkeep._admin.fork_tree import read_member, write_kept
 from threadkeep._admin.quotes import Removed
 from threadkeep._admin.reports import Problem, PruneReport, Retention
 from threadkeep._admin.retention.cut import Cut, plan_cut, rows_cutoff
-from threadkeep._admin.retention.keep import AGED_ROWS
 from threadkeep._errors import ConflictError, CorruptionError, InputError, NotFoundError
 from threadkeep._log import catalog, delegations, tool_runs
 from threadkeep._log.entries import EntryIndex
@@ -149,8 +148,8 @@ class _Run:
         if before is None and keep is None:
             return
         cutoff = log.read(lambda reader: rows_cutoff(reader, before, keep))
-        for aged in AGED_ROWS if cutoff and not self._dry_run else ():
-            aged.drop_older(log, cutoff)
+        if cutoff and not self._dry_run:
+            adapter_rows.rules().drop_older(log, cutoff)
         for _ in attempts(log.name):
             head, cut = log.read(
                 lambda r: (r.head, plan_cut(log, r, before, keep, cutoff, force=force))

@@ -1,5 +1,7 @@
 """threadkeep under LangGraph."""
 
+# ruff: noqa: E402  # the version check has to come before the imports
+
 from typing import TYPE_CHECKING, Any
 
 from threadkeep.integrations._versions import require_framework
@@ -8,13 +10,13 @@ require_framework(
     "langgraph", "langgraph>=1.3,<2", "langgraph-checkpoint>=4.4,<5", "langchain-core>=1.9,<2"
 )
 
-from threadkeep.integrations.langgraph._cache import ThreadkeepCache  # noqa: E402
-from threadkeep.integrations.langgraph._saver import ThreadkeepSaver  # noqa: E402
-from threadkeep.integrations.langgraph._store import ThreadkeepStore  # noqa: E402
-from threadkeep.integrations.langgraph._tools import memory_tools  # noqa: E402
+from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver
+from threadkeep.integrations.langgraph._middleware.tools import memory_tools
+from threadkeep.integrations.langgraph._store.cache import ThreadkeepCache
+from threadkeep.integrations.langgraph._store.store import ThreadkeepStore
 
 if TYPE_CHECKING:
-    from threadkeep.integrations.langgraph._middleware import ThreadkeepMiddleware
+    from threadkeep.integrations.langgraph._middleware.middleware import ThreadkeepMiddleware
 
 __all__ = [
     "ThreadkeepCache",
@@ -30,6 +32,6 @@ def __getattr__(name: str) -> Any:
     if name != "ThreadkeepMiddleware":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     require_framework("langgraph", "langchain>=1.7,<2")
-    from threadkeep.integrations.langgraph._middleware import ThreadkeepMiddleware
+    from threadkeep.integrations.langgraph._middleware.middleware import ThreadkeepMiddleware
 
     return ThreadkeepMiddleware

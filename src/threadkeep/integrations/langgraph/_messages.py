@@ -16,7 +16,6 @@ from langchain_core.messages import (
 )
 
 from threadkeep._errors import InputError
-from threadkeep._log.checkpoints_trees import is_tree
 from threadkeep._messages.convert import carry
 from threadkeep._messages.record import Record, to_record
 from threadkeep._plain import Json, Refusal, plain
@@ -25,6 +24,7 @@ from threadkeep._providers.parts import Media, MediaKind, Message, Part, Result,
 from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._storage.codec import UNREADABLE
 from threadkeep._storage.database import damaged
+from threadkeep.integrations._langgraph_rows.trees import is_tree
 from threadkeep.integrations.langgraph._replies import from_reply, to_reply
 from threadkeep.integrations.langgraph._values import Values
 

@@ -26,9 +26,9 @@ from langgraph.store.base import GetOp, Item, SearchItem
 from pydantic import BaseModel, SecretBytes, SecretStr
 
 from threadkeep._errors import InputError
-from threadkeep._log.checkpoints_trees import ATOMS
 from threadkeep._plain import Json
 from threadkeep._storage.codec import pack, unpack
+from threadkeep.integrations._langgraph_rows.trees import ATOMS
 
 
 class Shape(NamedTuple):

@@ -11,8 +11,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
 from threadkeep._errors import InputError
+from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
 from threadkeep.integrations.langgraph._internals import Loop, calling_loop, configurable, run_of
-from threadkeep.integrations.langgraph._threads import Threads
 
 _logger = logging.getLogger("threadkeep.langgraph")
 

@@ -10,7 +10,6 @@ from itertools import islice
 from typing import Any, Final, NamedTuple
 from urllib.parse import quote, unquote
 
-from threadkeep._log.checkpoints_trees import encode, is_tree
 from threadkeep._namespaces import subnamespaces
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._plain import Json
@@ -21,6 +20,7 @@ from threadkeep._storage.codec import unpack
 from threadkeep._storage.compression import compress, expand
 from threadkeep._storage.database import Database, attempts, damaged
 from threadkeep._storage.port import Delete, Operation, Put
+from threadkeep.integrations._langgraph_rows.trees import encode, is_tree
 
 ItemPath = tuple[str, ...]
 

@@ -11,11 +11,11 @@ from langgraph.checkpoint.serde.types import (
 )
 
 from threadkeep._errors import InputError
-from threadkeep._log import checkpoints
-from threadkeep._log.checkpoints import Rows, TranscriptRow
-from threadkeep._log.checkpoints_trees import Link, digest, encode, link, read_link
-from threadkeep.integrations.langgraph._items import Item
-from threadkeep.integrations.langgraph._shelf import Shelf
+from threadkeep.integrations._langgraph_rows import checkpoints
+from threadkeep.integrations._langgraph_rows.checkpoints import Rows, TranscriptRow
+from threadkeep.integrations._langgraph_rows.trees import Link, digest, encode, link, read_link
+from threadkeep.integrations.langgraph._checkpointer.message_copies import Item
+from threadkeep.integrations.langgraph._checkpointer.value_store import Shelf
 
 
 class Transcript:

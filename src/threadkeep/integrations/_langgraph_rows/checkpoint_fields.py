@@ -10,8 +10,8 @@ from itertools import accumulate, pairwise
 from typing import Any
 from uuid import UUID
 
-from threadkeep._log.checkpoints_trees import NODE
 from threadkeep._plain import Json
+from threadkeep.integrations._langgraph_rows.trees import NODE
 
 _UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

@@ -19,11 +19,11 @@ from threadkeep._plain import require_text
 from threadkeep._providers.reduction import require_names
 from threadkeep.integrations._callers import calling
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
-from threadkeep.integrations.langgraph._calls import ModelCall, Request
-from threadkeep.integrations.langgraph._following import steady
-from threadkeep.integrations.langgraph._guard import Guard
-from threadkeep.integrations.langgraph._runs import BLOCKING, Runs, Way, at_once
-from threadkeep.integrations.langgraph._tools import IDEMPOTENT, messages_in, read_back
+from threadkeep.integrations.langgraph._middleware.conversation import steady
+from threadkeep.integrations.langgraph._middleware.model_call import ModelCall, Request
+from threadkeep.integrations.langgraph._middleware.runs import BLOCKING, Runs, Way, at_once
+from threadkeep.integrations.langgraph._middleware.tool_guard import Guard
+from threadkeep.integrations.langgraph._middleware.tools import IDEMPOTENT, messages_in, read_back
 
 Handler = Callable[[Any], Any]
 AsyncHandler = Callable[[Any], Awaitable[Any]]

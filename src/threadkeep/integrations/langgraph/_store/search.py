@@ -8,11 +8,11 @@ from langgraph.store.base import get_text_at_path
 
 from threadkeep._api.resources import Resources
 from threadkeep._jobs import queue
-from threadkeep._log.checkpoints_trees import NODE
-from threadkeep._memory.graph_items import Item, Items, Listed, kind_of
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.query import Hit, Query
 from threadkeep._search.search import EMBED_JOB
+from threadkeep.integrations._langgraph_rows.items import Item, Items, Listed, kind_of
+from threadkeep.integrations._langgraph_rows.trees import NODE
 
 _LONGEST_WAIT = 10  # seconds for another worker's vectors; without them, words still match
 

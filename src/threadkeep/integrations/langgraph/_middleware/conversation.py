@@ -10,8 +10,8 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, conve
 
 from threadkeep._errors import InputError
 from threadkeep._messages.record import to_record
-from threadkeep.integrations.langgraph._items import Item
-from threadkeep.integrations.langgraph._mirror import History
+from threadkeep.integrations.langgraph._checkpointer.message_copies import Item
+from threadkeep.integrations.langgraph._checkpointer.message_sync import History
 
 Choice = Callable[[History, list[Item]], list[Item] | None]
 """Gives None if the session cannot show them."""

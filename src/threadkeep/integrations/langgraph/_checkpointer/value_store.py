@@ -5,9 +5,16 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from threadkeep._errors import CorruptionError
-from threadkeep._log import checkpoints, checkpoints_trees, edits
-from threadkeep._log.checkpoints import Rows
-from threadkeep._log.checkpoints_trees import (
+from threadkeep._log import edits
+from threadkeep._log.entries import Entry, EntryIndex, Kind
+from threadkeep._log.reader import MissingRowError, Reader
+from threadkeep._messages.record import Record
+from threadkeep._storage.database import damaged
+from threadkeep._storage.port import Put
+from threadkeep.integrations._langgraph_rows import checkpoints
+from threadkeep.integrations._langgraph_rows import trees as checkpoints_trees
+from threadkeep.integrations._langgraph_rows.checkpoints import Rows
+from threadkeep.integrations._langgraph_rows.trees import (
     NODE,
     Link,
     encode,
@@ -17,12 +24,7 @@ from threadkeep._log.checkpoints_trees import (
     read_link,
     substitute,
 )
-from threadkeep._log.entries import Entry, EntryIndex, Kind
-from threadkeep._log.reader import MissingRowError, Reader
-from threadkeep._messages.record import Record
-from threadkeep._storage.database import damaged
-from threadkeep._storage.port import Put
-from threadkeep.integrations.langgraph._items import Item, Items, Slot
+from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Items, Slot
 from threadkeep.integrations.langgraph._messages import messages_from, original_of, role_of
 from threadkeep.integrations.langgraph._values import Values
 

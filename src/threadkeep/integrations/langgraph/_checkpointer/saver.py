@@ -34,14 +34,18 @@ from threadkeep._api.aio import AsyncStore
 from threadkeep._api.async_wrappers import Awaited
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError, NotFoundError, OwnershipError
-from threadkeep._log.checkpoints import Saved
 from threadkeep._log.reader import session_name
 from threadkeep._plain import require_text
 from threadkeep._threads import Executor
 from threadkeep.integrations._callers import CALLER, Caller
-from threadkeep.integrations.langgraph._authors import RunInput
+from threadkeep.integrations._langgraph_rows.checkpoints import Saved
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
-from threadkeep.integrations.langgraph._endings import Endings
+from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
+from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
+from threadkeep.integrations.langgraph._checkpointer.failed_writes import Endings
+from threadkeep.integrations.langgraph._checkpointer.step import Step
+from threadkeep.integrations.langgraph._checkpointer.thread import Thread
+from threadkeep.integrations.langgraph._checkpointer.version_token import Seen
 from threadkeep.integrations.langgraph._internals import (
     ambient_config,
     checkpointer_of,
@@ -49,10 +53,6 @@ from threadkeep.integrations.langgraph._internals import (
     is_running,
     run_of,
 )
-from threadkeep.integrations.langgraph._races import Seen
-from threadkeep.integrations.langgraph._step import Step
-from threadkeep.integrations.langgraph._thread import Thread
-from threadkeep.integrations.langgraph._threads import Threads
 from threadkeep.integrations.langgraph._types import shape_of
 from threadkeep.integrations.langgraph._values import Values, unlisted_kind
 

@@ -8,8 +8,15 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple, DeltaChan
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from threadkeep._api.resources import Resources
-from threadkeep._log import checkpoints
-from threadkeep._log.checkpoints import (
+from threadkeep._log.head import Head
+from threadkeep._log.marks import Mark
+from threadkeep._log.reader import MissingRowError, Reader
+from threadkeep._log.writer import Log
+from threadkeep._storage import clock, keys
+from threadkeep._storage.database import attempts
+from threadkeep._storage.port import MAX_OPERATIONS, Check, Operation
+from threadkeep.integrations._langgraph_rows import checkpoints
+from threadkeep.integrations._langgraph_rows.checkpoints import (
     TASKS_IN_ROW,
     Rows,
     Saved,
@@ -18,20 +25,13 @@ from threadkeep._log.checkpoints import (
     checkpoint_key,
     id_key,
 )
-from threadkeep._log.head import Head
-from threadkeep._log.marks import Mark
-from threadkeep._log.reader import MissingRowError, Reader
-from threadkeep._log.writer import Log
-from threadkeep._storage import clock, keys
-from threadkeep._storage.database import attempts
-from threadkeep._storage.port import MAX_OPERATIONS, Check, Operation
-from threadkeep.integrations.langgraph import _races
-from threadkeep.integrations.langgraph._authors import RunInput
-from threadkeep.integrations.langgraph._items import Item, Slot
-from threadkeep.integrations.langgraph._mirror import History, Rewrite, items_of
-from threadkeep.integrations.langgraph._shelf import Shelf
-from threadkeep.integrations.langgraph._step import OPENING, Step, conversation_at
-from threadkeep.integrations.langgraph._transcripts import Transcript, revive_channel
+from threadkeep.integrations.langgraph._checkpointer import version_token
+from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
+from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Slot
+from threadkeep.integrations.langgraph._checkpointer.message_sync import History, Rewrite, items_of
+from threadkeep.integrations.langgraph._checkpointer.step import OPENING, Step, conversation_at
+from threadkeep.integrations.langgraph._checkpointer.transcripts import Transcript, revive_channel
+from threadkeep.integrations.langgraph._checkpointer.value_store import Shelf
 from threadkeep.integrations.langgraph._values import Values
 
 T = TypeVar("T")
@@ -90,7 +90,7 @@ class Thread:
     def put(self, step: Step) -> None:
         with self._lock:
             self._write(lambda: step.change(self._shelf, self.rows, self._history, self._key))
-            if isinstance(step.parent, _races.Seen):
+            if isinstance(step.parent, version_token.Seen):
                 step.parent.has_child = True
 
     def put_writes(
@@ -98,8 +98,8 @@ class Thread:
     ) -> None:
         def change() -> Change:
             [saved], tip = self.rows.peek(namespace, id), self._history.tip.id
-            if isinstance(id, _races.Seen) and not id.has_child:
-                _races.require_unmoved(self.log.name, id, tip, 0, self._tasks_of(saved))
+            if isinstance(id, version_token.Seen) and not id.has_child:
+                version_token.require_unmoved(self.log.name, id, tip, 0, self._tasks_of(saved))
             is_further = task not in saved.tasks and len(saved.tasks) >= TASKS_IN_ROW
             key = saved.key + id_key(task)
             stored = self.rows.get(key)[0] if is_further else saved.tasks.get(task)
@@ -123,7 +123,7 @@ class Thread:
             self._write(change)
             if self._tasks[0] == checkpoint_key(namespace, id):
                 self._tasks[1].add(task)
-            if isinstance(id, _races.Seen):
+            if isinstance(id, version_token.Seen):
                 id.tasks.add(task)
 
     def _tasks_of(self, saved: Saved) -> set[str]:
@@ -273,7 +273,7 @@ class Thread:
             versions = checkpoint["channel_versions"]
             versions.setdefault(self._key, min(versions.values(), default=1))
         if marked and not namespace:
-            id = _races.Seen.of(id, history.tip.id, shelf.reader.upto, saved.all_tasks)
+            id = version_token.Seen.of(id, history.tip.id, shelf.reader.upto, saved.all_tasks)
         place = {"thread_id": self.log.meta.id, "checkpoint_ns": namespace}
         return CheckpointTuple(
             {"configurable": {**place, "checkpoint_id": id}},

@@ -11,14 +11,14 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointTupl
 from threadkeep._api.store import Store
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
 from threadkeep._log import catalog
-from threadkeep._log.checkpoints import checkpoint_key
 from threadkeep._log.writer import Log
 from threadkeep._storage import clock
+from threadkeep.integrations._langgraph_rows.checkpoints import checkpoint_key
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds
-from threadkeep.integrations.langgraph._sources import Source
-from threadkeep.integrations.langgraph._step import Step
-from threadkeep.integrations.langgraph._thread import Thread
-from threadkeep.integrations.langgraph._threads import Threads
+from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
+from threadkeep.integrations.langgraph._checkpointer.migration_sources import Source
+from threadkeep.integrations.langgraph._checkpointer.step import Step
+from threadkeep.integrations.langgraph._checkpointer.thread import Thread
 from threadkeep.integrations.langgraph._values import Values
 
 

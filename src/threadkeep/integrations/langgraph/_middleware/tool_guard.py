@@ -17,9 +17,9 @@ from threadkeep._log.tool_runs import Ledger
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._providers.parts import Call
+from threadkeep.integrations.langgraph._checkpointer.message_copies import Slot
 from threadkeep.integrations.langgraph._internals import run_of
-from threadkeep.integrations.langgraph._items import Slot
-from threadkeep.integrations.langgraph._runs import Place, Run, Way
+from threadkeep.integrations.langgraph._middleware.runs import Place, Run, Way
 
 
 class Guard:

@@ -15,7 +15,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from threadkeep._plain import MAX_DEPTH
-from threadkeep.integrations.langgraph._items import Item, Slot
+from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Slot
 
 _SOURCE = "lc_source"  # LangChain's mark on a message that the user did not type
 _MASK = re.compile(r"\[REDACTED_\w+\]|<\w+_hash:\w+>|\S*\*{4}\S*")  # of its PIIMiddleware

@@ -6,15 +6,15 @@ from dataclasses import replace
 from itertools import chain, pairwise
 
 from threadkeep._log import edits
-from threadkeep._log.checkpoints import Tip
 from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
 from threadkeep._storage.codec import as_blob, pack_plain
-from threadkeep.integrations.langgraph._authors import RunInput, is_by_framework
-from threadkeep.integrations.langgraph._items import Item, Slot
+from threadkeep.integrations._langgraph_rows.checkpoints import Tip
+from threadkeep.integrations.langgraph._checkpointer.authors import RunInput, is_by_framework
+from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Slot
+from threadkeep.integrations.langgraph._checkpointer.value_store import Shelf
 from threadkeep.integrations.langgraph._messages import FRAMEWORK, record_of
-from threadkeep.integrations.langgraph._shelf import Shelf
 
 _WORTH_SHARING = 256
 

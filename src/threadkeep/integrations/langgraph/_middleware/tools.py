@@ -16,8 +16,14 @@ from threadkeep._models.runtime import run_sync
 from threadkeep._plain import require_text
 from threadkeep.integrations._link import Link
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
-from threadkeep.integrations.langgraph._following import steady
-from threadkeep.integrations.langgraph._runs import BLOCKING, Run, Runs, Way, state_messages
+from threadkeep.integrations.langgraph._middleware.conversation import steady
+from threadkeep.integrations.langgraph._middleware.runs import (
+    BLOCKING,
+    Run,
+    Runs,
+    Way,
+    state_messages,
+)
 
 IDEMPOTENT = "threadkeep_idempotent"
 """A key in a tool's metadata."""

@@ -23,8 +23,12 @@ from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError, NotFoundError, OwnershipError
 from threadkeep._log.catalog import Named, named
-from threadkeep._memory import graph_items
-from threadkeep._memory.graph_items import (
+from threadkeep._namespaces.namespaces import ErasedError
+from threadkeep._plain import require_count
+from threadkeep._storage import clock
+from threadkeep._storage.database import damaged
+from threadkeep.integrations._langgraph_rows import items as graph_items
+from threadkeep.integrations._langgraph_rows.items import (
     STORE,
     ItemPath,
     Items,
@@ -33,16 +37,18 @@ from threadkeep._memory.graph_items import (
     item_id,
     split_app,
 )
-from threadkeep._namespaces.namespaces import ErasedError
-from threadkeep._plain import require_count
-from threadkeep._storage import clock
-from threadkeep._storage.database import damaged
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
-from threadkeep.integrations.langgraph._filters import USER, Ties, starts_with, to_test, user_named
+from threadkeep.integrations.langgraph._checkpointer.saver import connection
 from threadkeep.integrations.langgraph._internals import ambient_config, checkpointer_of
-from threadkeep.integrations.langgraph._ranking import Match, ranked, searchable_text
-from threadkeep.integrations.langgraph._reach import reach_of
-from threadkeep.integrations.langgraph._saver import connection
+from threadkeep.integrations.langgraph._store.filters import (
+    USER,
+    Ties,
+    starts_with,
+    to_test,
+    user_named,
+)
+from threadkeep.integrations.langgraph._store.reach import reach_of
+from threadkeep.integrations.langgraph._store.search import Match, ranked, searchable_text
 from threadkeep.integrations.langgraph._values import Values
 
 

@@ -12,15 +12,15 @@ from uuid import UUID
 import msgspec
 
 from threadkeep._errors import CorruptionError, InputError
-from threadkeep._log import checkpoints_trees as trees
-from threadkeep._log.checkpoints_bodies import pack_body, unpack_body
-from threadkeep._log.checkpoints_trees import DIGEST_BYTES, Link, is_tree
 from threadkeep._log.writer import Log
 from threadkeep._plain import Json
 from threadkeep._storage import keys
 from threadkeep._storage.codec import unpack
 from threadkeep._storage.database import damaged
 from threadkeep._storage.port import ANY, MAX_EXPECTED_BYTES, Put
+from threadkeep.integrations._langgraph_rows import trees as trees
+from threadkeep.integrations._langgraph_rows.checkpoint_fields import pack_body, unpack_body
+from threadkeep.integrations._langgraph_rows.trees import DIGEST_BYTES, Link, is_tree
 
 CHECKPOINT: Final = keys.GRAPH + b"c"  # + namespace + id; + a task's id for a further task
 TIP: Final = keys.GRAPH + b"h"

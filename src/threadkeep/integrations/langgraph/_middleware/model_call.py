@@ -16,9 +16,9 @@ from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._providers.errors import reported
 from threadkeep._storage.database import attempts
-from threadkeep.integrations.langgraph import _requests
-from threadkeep.integrations.langgraph._following import is_system
-from threadkeep.integrations.langgraph._runs import Place, Run, Runs, Way
+from threadkeep.integrations.langgraph._middleware import requests
+from threadkeep.integrations.langgraph._middleware.conversation import is_system
+from threadkeep.integrations.langgraph._middleware.runs import Place, Run, Runs, Way
 
 T = TypeVar("T")
 Request = tuple[SystemMessage | None, list[BaseMessage]]
@@ -63,9 +63,9 @@ class ModelCall:
         messages: Sequence[Any],
         overflowed: bool = False,
     ) -> tuple[Request, Place]:
-        format = _requests.format_of(self.model, {**self.settings, "tools": self._bound_tools()})
-        system, tools = _requests.system_of(prompt, format), _requests.definitions(self.tools)
-        name = _requests.name_of(self.model)
+        format = requests.format_of(self.model, {**self.settings, "tools": self._bound_tools()})
+        system, tools = requests.system_of(prompt, format), requests.definitions(self.tools)
+        name = requests.name_of(self.model)
         for _ in attempts(run.id):
             place = run.place(messages)
             session = place.link.session
@@ -75,7 +75,7 @@ class ModelCall:
             # A parallel branch may have put its own messages there in between.
             if not session._log.read(partial(_changed_after, place.upto), context.head):
                 originals = {slot.origins[0]: slot.items[0].message for slot in place.slots}
-                return _requests.to_langchain(context, format, originals), place
+                return requests.to_langchain(context, format, originals), place
         raise AssertionError("attempts() ends by raising")
 
     def _bound_tools(self) -> list[Any]:

@@ -11,17 +11,17 @@ from langgraph.graph.message import add_messages
 from langgraph.types import Overwrite
 
 from threadkeep._errors import InputError
-from threadkeep._log.checkpoints import Rows, Saved, Writes
-from threadkeep._log.checkpoints_bodies import is_body
-from threadkeep._log.checkpoints_trees import NODE
 from threadkeep._messages.record import to_record
 from threadkeep._plain import Json
-from threadkeep.integrations.langgraph import _races
-from threadkeep.integrations.langgraph._authors import RunInput
-from threadkeep.integrations.langgraph._items import Item
-from threadkeep.integrations.langgraph._mirror import History, Rewrite
-from threadkeep.integrations.langgraph._shelf import Shelf
-from threadkeep.integrations.langgraph._transcripts import Transcript, as_write
+from threadkeep.integrations._langgraph_rows.checkpoint_fields import is_body
+from threadkeep.integrations._langgraph_rows.checkpoints import Rows, Saved, Writes
+from threadkeep.integrations._langgraph_rows.trees import NODE
+from threadkeep.integrations.langgraph._checkpointer import version_token
+from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
+from threadkeep.integrations.langgraph._checkpointer.message_copies import Item
+from threadkeep.integrations.langgraph._checkpointer.message_sync import History, Rewrite
+from threadkeep.integrations.langgraph._checkpointer.transcripts import Transcript, as_write
+from threadkeep.integrations.langgraph._checkpointer.value_store import Shelf
 from threadkeep.integrations.langgraph._types import BUILT_IN
 
 OPENING = "00000000-0000-6000-8000-000000000000"
@@ -51,7 +51,7 @@ class Step:
         leads &= not (is_replay and history.changed_at)
         if not namespace and self.guarded and not is_replay:
             name, tasks = shelf.reader.name, anchor.all_tasks
-            _races.require_unmoved(name, self.parent, tip, history.changed_at, tasks)
+            version_token.require_unmoved(name, self.parent, tip, history.changed_at, tasks)
         values = self.checkpoint["channel_values"]
         transcripts: dict[str, Transcript] = {}
         for channel, value in values.items():

@@ -25,9 +25,21 @@ from threadkeep._models.profile import ModelProfile, to_profile
 from threadkeep._storage import keys
 from threadkeep.integrations._callers import CALLER, Caller
 from threadkeep.integrations._link import Link
-from threadkeep.integrations.langgraph._authors import RunInput
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds, ConfigKeys
-from threadkeep.integrations.langgraph._following import (
+from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
+from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
+from threadkeep.integrations.langgraph._checkpointer.message_copies import Slot
+from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver, connection
+from threadkeep.integrations.langgraph._checkpointer.thread import Thread
+from threadkeep.integrations.langgraph._internals import (
+    channel_value,
+    checkpointer_of,
+    checkpoints_under_way,
+    configurable,
+    loop_of,
+)
+from threadkeep.integrations.langgraph._messages import FRAMEWORK
+from threadkeep.integrations.langgraph._middleware.conversation import (
     Choice,
     continuing,
     extending,
@@ -36,19 +48,7 @@ from threadkeep.integrations.langgraph._following import (
     under_prompt,
     without_prompt,
 )
-from threadkeep.integrations.langgraph._internals import (
-    channel_value,
-    checkpointer_of,
-    checkpoints_under_way,
-    configurable,
-    loop_of,
-)
-from threadkeep.integrations.langgraph._items import Slot
-from threadkeep.integrations.langgraph._messages import FRAMEWORK
-from threadkeep.integrations.langgraph._saver import ThreadkeepSaver, connection
 from threadkeep.integrations.langgraph._sides import adopt
-from threadkeep.integrations.langgraph._thread import Thread
-from threadkeep.integrations.langgraph._threads import Threads
 from threadkeep.integrations.langgraph._values import Values
 
 T = TypeVar("T")

@@ -14,7 +14,9 @@ from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError
 from threadkeep._log.catalog import named
-from threadkeep._memory.graph_items import (
+from threadkeep._namespaces.namespaces import ErasedError, Namespace
+from threadkeep._storage import clock
+from threadkeep.integrations._langgraph_rows.items import (
     CACHE,
     Item,
     Items,
@@ -24,16 +26,14 @@ from threadkeep._memory.graph_items import (
     open_subnamespace,
     split_app,
 )
-from threadkeep._namespaces.namespaces import ErasedError, Namespace
-from threadkeep._storage import clock
 from threadkeep.integrations.langgraph._bounds import ANY, ConfigKeys
+from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver, connection
 from threadkeep.integrations.langgraph._internals import (
     Loop,
     calling_loop,
     checkpointer_of,
 )
-from threadkeep.integrations.langgraph._reach import reach_of
-from threadkeep.integrations.langgraph._saver import ThreadkeepSaver, connection
+from threadkeep.integrations.langgraph._store.reach import reach_of
 from threadkeep.integrations.langgraph._values import Values
 
 _logger = logging.getLogger("threadkeep.langgraph")

@@ -8,16 +8,17 @@ from typing import TypeVar
 
 from threadkeep._api.store import Store
 from threadkeep._errors import ConflictError, CorruptionError, NotFoundError
-from threadkeep._log import catalog, checkpoints, checkpoints_pruning, delegations
-from threadkeep._log.checkpoints import Saved
+from threadkeep._log import catalog, delegations
 from threadkeep._log.reader import session_name
 from threadkeep._log.writer import Log
 from threadkeep._storage import keys
 from threadkeep._storage.database import attempts
 from threadkeep._storage.port import Put
 from threadkeep.integrations._callers import Caller, link_subagent
+from threadkeep.integrations._langgraph_rows import checkpoints, pruning
+from threadkeep.integrations._langgraph_rows.checkpoints import Saved
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds
-from threadkeep.integrations.langgraph._thread import Thread, commit_beside
+from threadkeep.integrations.langgraph._checkpointer.thread import Thread, commit_beside
 from threadkeep.integrations.langgraph._values import Values
 
 T = TypeVar("T")
@@ -78,8 +79,8 @@ class Threads:
             self._store().delete(id)
 
     def keep_latest(self, id: str) -> None:
-        choose = checkpoints_pruning.latest_of_each
-        self.use(id, ANY, lambda thread: checkpoints_pruning.keep_only(thread.log, choose))
+        choose = pruning.latest_of_each
+        self.use(id, ANY, lambda thread: pruning.keep_only(thread.log, choose))
 
     def delete_runs(self, run_ids: Collection[str]) -> None:
         def is_doomed(saved: Saved) -> bool:
@@ -91,7 +92,7 @@ class Threads:
         def delete(thread: Thread) -> None:
             if doomed := list(filter(is_doomed, thread.rows.history(None))):
                 thread.step_back(saved.id for saved in doomed if not saved.namespace)
-                checkpoints_pruning.keep_only(thread.log, survivors)
+                pruning.keep_only(thread.log, survivors)
 
         for id in self.ids():
             self.use(id, ANY, delete)

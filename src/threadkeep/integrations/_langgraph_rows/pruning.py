@@ -6,9 +6,7 @@ from datetime import datetime
 from itertools import accumulate
 from typing import Any
 
-from threadkeep._log import checkpoints, edits
-from threadkeep._log.checkpoints import Rows, Saved
-from threadkeep._log.checkpoints_trees import Link, links_in
+from threadkeep._log import edits
 from threadkeep._log.entries import Kind
 from threadkeep._log.head import Head, swap_head
 from threadkeep._log.reader import Reader
@@ -16,6 +14,9 @@ from threadkeep._log.writer import Log
 from threadkeep._storage import clock, keys
 from threadkeep._storage.database import attempts
 from threadkeep._storage.port import MAX_OPERATIONS, Delete
+from threadkeep.integrations._langgraph_rows import checkpoints
+from threadkeep.integrations._langgraph_rows.checkpoints import Rows, Saved
+from threadkeep.integrations._langgraph_rows.trees import Link, links_in
 
 Choice = Callable[[list[Saved], str | None], Iterable[Saved]]
 """Picks the checkpoints that stay, given all of them and the id of the root graph's latest."""

@@ -9,8 +9,8 @@ from threadkeep._log import catalog
 from threadkeep._storage.database import Database
 from threadkeep.integrations._callers import CALLER
 from threadkeep.integrations.langgraph._bounds import Bounds, ConfigKeys
+from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver
 from threadkeep.integrations.langgraph._internals import configurable
-from threadkeep.integrations.langgraph._saver import ThreadkeepSaver
 
 
 def reach_of(

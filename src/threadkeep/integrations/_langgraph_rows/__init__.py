@@ -1,0 +1,1 @@
+"""LangGraph's stored rows, and their erasure, export and pruning, none of which needs LangGraph."""

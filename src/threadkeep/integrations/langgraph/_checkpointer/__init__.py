@@ -1,0 +1,1 @@
+"""ThreadkeepSaver, which keeps each thread's checkpoints in the session with its messages."""

@@ -1,0 +1,1 @@
+"""ThreadkeepMiddleware and the memory tools, for LangChain's agents and plain nodes."""
