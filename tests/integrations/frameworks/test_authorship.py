@@ -11,7 +11,7 @@ from strands.interventions import Guide, InterventionHandler
 
 import threadkeep as tk
 from tests.integrations.frameworks.drivers import MAIN, Chat, look_up, strands_model
-from threadkeep.integrations._link import Link
+from threadkeep.integrations.adapter._link import Link
 from threadkeep.integrations.strands import ThreadkeepMemoryStore
 from threadkeep.testing import Reply, ToolCall
 

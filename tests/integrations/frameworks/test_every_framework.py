@@ -8,7 +8,7 @@ import pytest
 import threadkeep as tk
 from tests.integrations.frameworks.drivers import ALL, MAIN, MODELS, Chat, causes, look_up, said
 from threadkeep._storage.database import Database
-from threadkeep.integrations._history import RECENT
+from threadkeep.integrations.adapter._history import RECENT
 from threadkeep.testing import Reply, ToolCall
 
 LOOK = Reply(thinking="I should look it up.", calls=[ToolCall("look_up", {"code": "ZX81"})])
@@ -226,9 +226,9 @@ def test_bad_arguments_are_refused(store, session, framework, format):
 def test_an_unsupported_version_is_named(monkeypatch, module, range):
     import runpy
 
-    monkeypatch.setattr("threadkeep.integrations._versions.version", lambda name: "0.0.1")
+    monkeypatch.setattr("threadkeep.integrations.adapter._versions.version", lambda name: "0.0.1")
     with pytest.raises(tk.MissingExtraError, match=f"0.0.1 is not supported.*{range}"):
-        runpy.run_path(f"{tk.integrations.__path__[0]}/{module}.py")
+        runpy.run_path(f"{tk.integrations.__path__[0]}/{module}/__init__.py")
 
 
 @each_framework

@@ -18,7 +18,7 @@ from langgraph.types import Command, interrupt
 from tests.integrations.langgraph.agents import MINA, agent, chat_model, sent
 from tests.integrations.langgraph.graphs import CHANNELS, chat, say
 from tests.integrations.langgraph.test_tool_guard import PAY, payer
-from threadkeep.integrations._history import RECENT
+from threadkeep.integrations.adapter._history import RECENT
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 
 FRAUD = "Suspected fraud."

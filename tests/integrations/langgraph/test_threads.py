@@ -26,7 +26,7 @@ from tests.integrations.langgraph.graphs import (
     stored_bytes,
     texts,
 )
-from threadkeep.integrations._versions import require_framework
+from threadkeep.integrations.adapter._versions import require_framework
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 
 every_channel = pytest.mark.parametrize("channel", CHANNELS)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from threadkeep._api.sessions.session import Session
 from threadkeep._errors import NotFoundError
-from threadkeep.integrations._callers import link_subagent
+from threadkeep.integrations.adapter._callers import link_subagent
 
 
 def adopt(parent: Session, child: Session) -> None:

@@ -14,9 +14,9 @@ from threadkeep._log.writer import Log
 from threadkeep._storage import keys
 from threadkeep._storage.database import attempts
 from threadkeep._storage.port import Put
-from threadkeep.integrations._callers import Caller, link_subagent
 from threadkeep.integrations._langgraph_rows import checkpoints, pruning
 from threadkeep.integrations._langgraph_rows.checkpoints import Saved
+from threadkeep.integrations.adapter._callers import Caller, link_subagent
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds
 from threadkeep.integrations.langgraph._checkpointer.thread import Thread, commit_beside
 from threadkeep.integrations.langgraph._values import Values

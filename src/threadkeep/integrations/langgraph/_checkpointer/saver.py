@@ -37,8 +37,8 @@ from threadkeep._errors import InputError, NotFoundError, OwnershipError
 from threadkeep._log.reader import session_name
 from threadkeep._plain import require_text
 from threadkeep._threads import Executor
-from threadkeep.integrations._callers import CALLER, Caller
 from threadkeep.integrations._langgraph_rows.checkpoints import Saved
+from threadkeep.integrations.adapter._callers import CALLER, Caller
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads

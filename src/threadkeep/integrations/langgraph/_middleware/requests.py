@@ -13,8 +13,8 @@ from threadkeep._plain import Json
 from threadkeep._providers.base import Format, text_at
 from threadkeep._providers.parts import Call, Message, Tool
 from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
-from threadkeep.integrations._link import by_class
-from threadkeep.integrations._translation import system_text
+from threadkeep.integrations.adapter._link import by_class
+from threadkeep.integrations.adapter._translation import system_text
 from threadkeep.integrations.langgraph._messages import messages_from
 
 _FORMATS = {"ChatAnthropic": ANTHROPIC, "ChatBedrockConverse": CONVERSE}

@@ -23,8 +23,8 @@ from threadkeep._log.reader import session_name
 from threadkeep._log.writer import Log
 from threadkeep._models.profile import ModelProfile, to_profile
 from threadkeep._storage import keys
-from threadkeep.integrations._callers import CALLER, Caller
-from threadkeep.integrations._link import Link
+from threadkeep.integrations.adapter._callers import CALLER, Caller
+from threadkeep.integrations.adapter._link import Link
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds, ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads

@@ -14,7 +14,7 @@ from threadkeep._api.store import Store
 from threadkeep._errors import NotFoundError
 from threadkeep._models.runtime import run_sync
 from threadkeep._plain import require_text
-from threadkeep.integrations._link import Link
+from threadkeep.integrations.adapter._link import Link
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._middleware.conversation import steady
 from threadkeep.integrations.langgraph._middleware.runs import (

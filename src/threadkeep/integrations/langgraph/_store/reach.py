@@ -7,7 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from threadkeep._errors import InputError
 from threadkeep._log import catalog
 from threadkeep._storage.database import Database
-from threadkeep.integrations._callers import CALLER
+from threadkeep.integrations.adapter._callers import CALLER
 from threadkeep.integrations.langgraph._bounds import Bounds, ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver
 from threadkeep.integrations.langgraph._internals import configurable

@@ -18,8 +18,8 @@ from threadkeep._log.entries import Draft
 from threadkeep._log.reader import Reader
 from threadkeep._log.state import StateIndex, draft_changes, pack_value
 from threadkeep._plain import Json, fingerprint, plain
-from threadkeep.integrations._link import Link
-from threadkeep.integrations._strands import nodes
+from threadkeep.integrations.adapter._link import Link
+from threadkeep.integrations.strands import _nodes
 
 _KEY = "strands-multiagent:"  # + its id
 _CALLS = "strands-node-call:"  # + digests of its id and task, of a node, an agent and a call
@@ -54,14 +54,14 @@ class Orchestration:
     def _node_begins(self, event: BeforeNodeCallEvent) -> None:
         self._turns = len(getattr(self._source.state, "node_history", ()))
         watched = self._watched[event.node_id] = []
-        for path, agent in nodes.agents_in(self._source.nodes[event.node_id].executor):
-            attempt = nodes.Attempt(self._link, self._calls(event.node_id, path), self._begin_call)
-            if nodes.watch(event.invocation_context, agent, attempt):
+        for path, agent in _nodes.agents_in(self._source.nodes[event.node_id].executor):
+            attempt = _nodes.Attempt(self._link, self._calls(event.node_id, path), self._begin_call)
+            if _nodes.watch(event.invocation_context, agent, attempt):
                 watched.append(agent)
 
     async def _node_ended(self, event: AfterNodeCallEvent) -> None:
         for agent in self._watched.pop(event.node_id, ()):
-            nodes.unwatch(event.invocation_context, agent)
+            _nodes.unwatch(event.invocation_context, agent)
         if isinstance(source := self._source, Swarm):
             is_done = len(source.state.node_history) > self._turns
         else:
@@ -71,7 +71,7 @@ class Orchestration:
     async def _ended(self, event: AfterMultiAgentInvocationEvent) -> None:
         while self._watched:  # interrupted nodes
             for agent in self._watched.popitem()[1]:
-                nodes.unwatch(event.invocation_context, agent)
+                _nodes.unwatch(event.invocation_context, agent)
         state = self._source.state
         status = state.completion_status if isinstance(self._source, Swarm) else state.status
         await self._progressed(self._calls() if status == Status.COMPLETED else None)

@@ -12,8 +12,8 @@ from threadkeep._errors import InputError
 from threadkeep._log import delegations
 from threadkeep._memory.store.repository import Scope, shared_names
 from threadkeep._memory.tools import Toolbox
-from threadkeep.integrations._link import Link
-from threadkeep.integrations._strands.messages import NAME
+from threadkeep.integrations.adapter._link import Link
+from threadkeep.integrations.strands._messages import NAME
 
 
 class ThreadkeepMemoryStore(MemoryStore):

@@ -16,7 +16,7 @@ from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.tool_runs import Ledger
 from threadkeep._plain import Json
 from threadkeep._providers.parts import Call, Opaque, Result
-from threadkeep.integrations._history import History, Stored
+from threadkeep.integrations.adapter._history import History, Stored
 
 _ANSWERED: Final = "[Not run again: this call already has its result.]"
 

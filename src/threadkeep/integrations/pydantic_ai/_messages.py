@@ -29,9 +29,9 @@ from threadkeep._providers.parts import (
     Usage,
 )
 from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
-from threadkeep.integrations._history import Stored
-from threadkeep.integrations._link import by_class
-from threadkeep.integrations._translation import Outgoing, Pair, reply_record, user_record
+from threadkeep.integrations.adapter._history import Stored
+from threadkeep.integrations.adapter._link import by_class
+from threadkeep.integrations.adapter._translation import Outgoing, Pair, reply_record, user_record
 
 NAME = "pydantic-ai"
 _FORMATS = {

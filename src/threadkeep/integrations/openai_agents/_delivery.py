@@ -14,9 +14,9 @@ from threadkeep._errors import ConflictError
 from threadkeep._log.state import draft_changes, pack_value
 from threadkeep._log.tool_runs import Ledger
 from threadkeep._plain import fingerprint
-from threadkeep.integrations._history import Stored
-from threadkeep.integrations._link import Link
-from threadkeep.integrations._resuming import Located, Wanted, locate
+from threadkeep.integrations.adapter._guard import Located, Wanted, locate
+from threadkeep.integrations.adapter._history import Stored
+from threadkeep.integrations.adapter._link import Link
 
 _RECEIPT = "openai-agents:decided:"  # + a digest of the call. It holds the entry of the reply.
 

@@ -28,8 +28,8 @@ from threadkeep._providers import parts
 from threadkeep._providers.base import Format
 from threadkeep._storage.codec import pack_plain
 from threadkeep._threads import Executor
-from threadkeep.integrations._history import RECENT, Stored
-from threadkeep.integrations._resuming import ResumedCalls
+from threadkeep.integrations.adapter._guard import ResumedCalls
+from threadkeep.integrations.adapter._history import RECENT, Stored
 
 T = TypeVar("T")
 

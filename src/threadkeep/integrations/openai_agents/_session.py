@@ -33,10 +33,11 @@ from threadkeep._plain import Json, require_count
 from threadkeep._providers.base import without
 from threadkeep._providers.parts import Tool, to_json
 from threadkeep._providers.registry import RESPONSES
-from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn
-from threadkeep.integrations._openai_agents import runner
-from threadkeep.integrations._openai_agents.delivery import refusal, wanted
-from threadkeep.integrations._openai_agents.items import (
+from threadkeep.integrations.adapter._guard import Wanted
+from threadkeep.integrations.adapter._link import MADE_FOR, Adapter, Link, SessionTool, Turn
+from threadkeep.integrations.openai_agents import _runner
+from threadkeep.integrations.openai_agents._delivery import refusal, wanted
+from threadkeep.integrations.openai_agents._items import (
     identity,
     items_of,
     last_exchange,
@@ -47,7 +48,6 @@ from threadkeep.integrations._openai_agents.items import (
     unanswered,
     with_items,
 )
-from threadkeep.integrations._resuming import Wanted
 
 Wrapper = RunContextWrapper[Any] | None
 
@@ -95,11 +95,11 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
         self.hooks = _Hooks(self)
         self._runs: WeakKeyDictionary[RunContextWrapper[Any], _Run] = WeakKeyDictionary()
         self._model: str | None = None
-        runner.install()
+        _runner.install()
 
     def run_options(self, *, run_config: RunConfig | None = None) -> dict[str, Any]:
         """The runner's `session`, `hooks` and `run_config`, which is yours plus the filter."""
-        runner.install()
+        _runner.install()
         config = run_config or RunConfig()
         for name in _REWRITING:
             if getattr(config, name):
@@ -156,7 +156,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
             is_ahead = last and last.outcome and last.outcome.stop == "wants_tools"
             run.save(to_records(items, last if is_ahead else None, run.held))
 
-        delivery = runner.delivery_to(self._link)
+        delivery = _runner.delivery_to(self._link)
         await self._link.hop(add)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
@@ -209,7 +209,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
         if wrapper is not None and wrapper in self._runs:
             return self._runs[wrapper]
         turn = Turn(self._link, self._link.session.head if head is None else head)
-        run = _Run(turn, self._link, runner.is_subagent())
+        run = _Run(turn, self._link, _runner.is_subagent())
         if wrapper is not None:
             self._runs[wrapper] = run
         return run
@@ -297,8 +297,8 @@ class _Hooks(RunHooks[Any]):
     ) -> None:
         if run := self._session._started_run():
             run.history = None  # or the input of an agent that runs as this tool would be saved
-        runner.require_installed()
-        delivery = runner.delivery_to(self._link)
+        _runner.require_installed()
+        delivery = _runner.delivery_to(self._link)
         call = None if delivery and delivery.is_resuming else _gated(context, tool)
         if call is None:
             return

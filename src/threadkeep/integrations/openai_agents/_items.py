@@ -13,8 +13,8 @@ from threadkeep._plain import Json, plain
 from threadkeep._providers.base import without
 from threadkeep._providers.parts import Opaque, Outcome, Usage
 from threadkeep._providers.registry import RESPONSES
-from threadkeep.integrations._history import Stored, bodies
-from threadkeep.integrations._translation import response_record
+from threadkeep.integrations.adapter._history import Stored, bodies
+from threadkeep.integrations.adapter._translation import response_record
 
 _MADE_UP_ID = "__fake_id__"  # for models whose API has no ids
 

@@ -7,8 +7,8 @@ from typing import Any
 from strands.interrupt import InterruptException
 from strands.middleware import ExecuteToolContext, ToolResultEvent
 
-from threadkeep.integrations._link import Link
-from threadkeep.integrations._resuming import Wanted
+from threadkeep.integrations.adapter._guard import Wanted
+from threadkeep.integrations.adapter._link import Link
 
 
 class Guard:

@@ -28,7 +28,7 @@ from threadkeep._providers.parts import (
     to_base64,
 )
 from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
-from threadkeep.integrations._history import Stored
+from threadkeep.integrations.adapter._history import Stored
 
 
 class Pair(NamedTuple):

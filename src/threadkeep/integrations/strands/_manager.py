@@ -35,13 +35,13 @@ from threadkeep._messages.record import Record
 from threadkeep._models.profile import ModelProfile
 from threadkeep._plain import Json, plain
 from threadkeep._providers.parts import Tool
-from threadkeep.integrations._history import Stored
-from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn, copied
-from threadkeep.integrations._strands import messages
-from threadkeep.integrations._strands.authorship import Authorship, within_tool
-from threadkeep.integrations._strands.guard import Guard
-from threadkeep.integrations._strands.orchestration import Orchestration
-from threadkeep.integrations._translation import outgoing, system_text
+from threadkeep.integrations.adapter._history import Stored
+from threadkeep.integrations.adapter._link import MADE_FOR, Adapter, Link, SessionTool, Turn, copied
+from threadkeep.integrations.adapter._translation import outgoing, system_text
+from threadkeep.integrations.strands import _messages
+from threadkeep.integrations.strands._authorship import Authorship, within_tool
+from threadkeep.integrations.strands._guard import Guard
+from threadkeep.integrations.strands._orchestration import Orchestration
 
 _LOOK_BACK = 50  # Strands changes only its newest messages
 # Keys of session.state.
@@ -64,7 +64,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         policy: Policy | None = None,
         model: str | ModelProfile | None = None,
     ) -> None:
-        self._link = Link(session, messages.NAME, policy, model)
+        self._link = Link(session, _messages.NAME, policy, model)
         self.session_id = session.id
         self._agent: Agent | None = None
         self._orchestration: Orchestration | None = None
@@ -119,7 +119,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
 
     def append_message(self, message: Message, agent: Any, **kwargs: Any) -> None:
         """Save the message, with any change to `agent.state`, in one commit."""
-        messages.admit_unknown_outcomes(cast(Json, message))
+        _messages.admit_unknown_outcomes(cast(Json, message))
         self._unsaved.append(message)
         self._catch_up()
         self._save(agent)
@@ -227,7 +227,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         given = call.system_prompt or []
         blocks = [{"text": given}] if isinstance(given, str) else given
         context = self._link.context(
-            format := messages.format_of(call.model),
+            format := _messages.format_of(call.model),
             "\n".join(block["text"] for block in blocks if "text" in block),
             [
                 Tool(s["name"], s.get("description"), s["inputSchema"]["json"])
@@ -240,7 +240,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         self._turn.require_alone()
         long = self._link.policy.cache == "long" and context._facts.target.inputs.rules.cache_long
         marker = {"cachePoint": {"type": "default", **({"ttl": "1h"} if long else {})}}
-        request = messages.to_request(outgoing(context, history, messages.pairs_of), marker)
+        request = _messages.to_request(outgoing(context, history, _messages.pairs_of), marker)
         # What other middleware added to this one request, such as a MemoryManager's hits.
         added = [
             b
@@ -273,12 +273,12 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         if adopt and not history:
             self._unsaved = list(agent.messages)
             return
-        restored = messages.to_history(history)
+        restored = _messages.to_history(history)
         interrupted = saved.get(_INTERNAL, {}).get("interrupt_state", {}).get("activated")
         self._at_checkpoint = bool(saved.get(_AT_CHECKPOINT))
         if restored and not (interrupted or self._at_checkpoint):
             # Or Strands would run these calls again, or record that they had failed.
-            restored += messages.unknown_outcomes(restored[-1])
+            restored += _messages.unknown_outcomes(restored[-1])
         agent.messages, self._had_messages = restored, bool(restored)
 
     def _take_up_state(self, agent: Any) -> None:
@@ -302,7 +302,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
             old = _stored_as(message, history)
             if old is None and id(message) in new:
                 added.append(self._record(message, message.get("tracking_id") in by_framework))
-            elif old and (messages.original(old) or {})["content"] != message["content"]:
+            elif old and (_messages.original(old) or {})["content"] != message["content"]:
                 changed.append((old, self._record(message, old.record.by_framework)))
         changes = self._state_changes(agent)
         packed = {k: pack_value(k, v[0]) if v else None for k, v in changes.items()}
@@ -319,7 +319,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         stop = self._stop if message["role"] == "assistant" else None
         self._stop = None
         model = self._model
-        record = messages.to_record(message, messages.format_of(model), _model_id(model), stop)
+        record = _messages.to_record(message, _messages.format_of(model), _model_id(model), stop)
         return replace(record, by_framework=by_framework)
 
     def _state_changes(self, agent: Any) -> dict[str, list[Any]]:
@@ -345,7 +345,7 @@ def _change_state(agent: Any, changes: dict[str, list[Any]]) -> None:
 def _stored_as(message: Message, history: list[Stored]) -> Stored | None:
     wanted = message.get("tracking_id")
     for stored in reversed(history[-_LOOK_BACK:]) if wanted else ():
-        if (messages.original(stored) or {}).get("tracking_id") == wanted:
+        if (_messages.original(stored) or {}).get("tracking_id") == wanted:
             return stored
     return None
 

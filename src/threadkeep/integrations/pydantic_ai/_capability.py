@@ -34,11 +34,11 @@ from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError
 from threadkeep._models.profile import ModelProfile
 from threadkeep._providers import parts
-from threadkeep.integrations._callers import CALLER, Caller, calling, link_subagent
-from threadkeep.integrations._link import MADE_FOR, Adapter, Link, SessionTool, Turn
-from threadkeep.integrations._pydantic_ai import messages
-from threadkeep.integrations._resuming import Wanted
-from threadkeep.integrations._translation import outgoing, system_text
+from threadkeep.integrations.adapter._callers import CALLER, Caller, calling, link_subagent
+from threadkeep.integrations.adapter._guard import Wanted
+from threadkeep.integrations.adapter._link import MADE_FOR, Adapter, Link, SessionTool, Turn
+from threadkeep.integrations.adapter._translation import outgoing, system_text
+from threadkeep.integrations.pydantic_ai import _messages
 
 # How a tool may end on purpose. After any other error, nobody knows how far it came.
 _OUTCOMES = (
@@ -64,7 +64,7 @@ class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
         policy: Policy | None = None,
         model: str | ModelProfile | None = None,
     ) -> None:
-        self._link = Link(session, messages.NAME, policy, model)
+        self._link = Link(session, _messages.NAME, policy, model)
         self._run = _Run(self._link)
 
     @classmethod
@@ -177,7 +177,7 @@ class _Run:
         self._turn = Turn(link, 0)
         self._id: str | None = None
         self._has_prompt = False
-        self._format = messages.format_of(None)
+        self._format = _messages.format_of(None)
         self._saved: dict[object, ModelMessage] = {}
         self._lock = threading.Lock()
 
@@ -187,20 +187,20 @@ class _Run:
         history, head = self._link.history()
         self._has_prompt = ctx.prompt is not None
         self._turn, self._id = Turn(self._link, head), ctx.run_id
-        self._format, self.is_resuming = messages.format_of(ctx.model), resumes
-        restored = messages.to_history(history)
+        self._format, self.is_resuming = _messages.format_of(ctx.model), resumes
+        restored = _messages.to_history(history)
         if not history:
             restored = list(ctx.messages)
-            self._turn.save([messages.to_record(one, self._format) for one in restored])
+            self._turn.save([_messages.to_record(one, self._format) for one in restored])
         elif ctx.messages and _last_reply(ctx.messages) != _last_reply(restored):
             raise InputError(
                 "message_history differs from the session's own history. Leave it out, or "
                 "pass it with a new session, which then starts from it."
             )
-        if history and not (messages.original(history[0]) and messages.standing_parts(restored)):
+        if history and not (_messages.original(history[0]) and _messages.standing_parts(restored)):
             self.system = None  # Pydantic AI adds it only to an empty history
         # Or Pydantic AI would run the open calls again, or refuse a new prompt.
-        return restored if resumes else [*restored, *messages.unknown_outcomes(restored)]
+        return restored if resumes else [*restored, *_messages.unknown_outcomes(restored)]
 
     def unsaved(self) -> list[tuple[object, ModelMessage]]:
         """This run's newest messages, each under what it will be known by."""
@@ -225,14 +225,14 @@ class _Run:
             # Only a run's first request has its prompt. Tools and capabilities enqueue the others.
             prompt = new[0][1] if new and self._has_prompt and not self._saved else None
             self._turn.save(
-                [messages.to_record(one, self._format, prompted=one is prompt) for _, one in new]
+                [_messages.to_record(one, self._format, prompted=one is prompt) for _, one in new]
             )
             self._saved.update(new)
 
     def request(self, call: ModelRequestContext) -> list[ModelMessage]:
-        self._format, self.is_resuming = messages.format_of(call.model), False
+        self._format, self.is_resuming = _messages.format_of(call.model), False
         self.save()
-        parameters, held = call.model_request_parameters, messages.standing_parts(call.messages)
+        parameters, held = call.model_request_parameters, _messages.standing_parts(call.messages)
         self._link.require_own_tools(
             (tool.metadata or {}).get(MADE_FOR) for tool in parameters.function_tools
         )
@@ -249,7 +249,7 @@ class _Run:
         )
         history, _ = self._link.history()
         self._turn.require_alone()
-        request = messages.to_messages(outgoing(context, history, messages.pairs_of))
+        request = _messages.to_messages(outgoing(context, history, _messages.pairs_of))
         if not prompts and (logged := system_text(context)):
             standing = [SystemPromptPart(logged)]
         if isinstance(request[-1], ModelResponse):  # OpenAI goes on from a reply; Pydantic AI not

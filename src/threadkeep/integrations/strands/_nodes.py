@@ -20,8 +20,8 @@ from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
 from threadkeep._errors import InputError
 from threadkeep._plain import Json, fingerprint, plain
 from threadkeep._providers.parts import to_json
-from threadkeep.integrations._link import Link
-from threadkeep.integrations._strands.authorship import within_tool
+from threadkeep.integrations.adapter._link import Link
+from threadkeep.integrations.strands._authorship import within_tool
 
 _RESTARTED = (
     "[An earlier attempt at this step was cut off after it had made the calls below. The same call "

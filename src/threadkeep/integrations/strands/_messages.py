@@ -14,9 +14,9 @@ from threadkeep._plain import Json, Refusal, plain
 from threadkeep._providers.base import Format
 from threadkeep._providers.parts import Call, Media, Message, Part, Result, Text, Thinking
 from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
-from threadkeep.integrations._history import Stored
-from threadkeep.integrations._link import by_class, copied
-from threadkeep.integrations._translation import Outgoing, Pair, reply_record, user_record
+from threadkeep.integrations.adapter._history import Stored
+from threadkeep.integrations.adapter._link import by_class, copied
+from threadkeep.integrations.adapter._translation import Outgoing, Pair, reply_record, user_record
 
 NAME = "strands"
 _FORMATS = {

@@ -17,8 +17,8 @@ from agents.run import get_default_agent_runner, set_default_agent_runner
 from agents.tool_context import ToolContext
 
 from threadkeep._errors import InputError
-from threadkeep.integrations._link import Adapter, Link
-from threadkeep.integrations._openai_agents.delivery import Delivery
+from threadkeep.integrations.adapter._link import Adapter, Link
+from threadkeep.integrations.openai_agents._delivery import Delivery
 
 
 @dataclass(frozen=True)

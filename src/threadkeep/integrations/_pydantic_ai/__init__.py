@@ -1,1 +1,0 @@
-"""The Pydantic AI adapter."""

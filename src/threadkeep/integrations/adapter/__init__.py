@@ -1,0 +1,1 @@
+"""The interface on which an adapter for an agent framework is built."""

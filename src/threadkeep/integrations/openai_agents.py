@@ -1,9 +1,0 @@
-"""threadkeep under the OpenAI Agents SDK."""
-
-from threadkeep.integrations._versions import require_framework
-
-require_framework("openai-agents", "openai-agents>=0.28,<1")
-
-from threadkeep.integrations._openai_agents.session import ThreadkeepSession  # noqa: E402
-
-__all__ = ["ThreadkeepSession"]
