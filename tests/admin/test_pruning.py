@@ -12,6 +12,7 @@ from tests.admin.kit import SMALL, at_every_write, chat, dump, ids, kill, large,
 from tests.agent.kit import Bank, calling, scripted
 from tests.context.test_properties import random_inputs, write_something
 from tests.histories import FORMATS, Chatter, assistant, reply, result, user
+from tests.services.selection import slow_after
 from threadkeep._admin.retention.keep import KEEPERS
 from threadkeep._log.entries import Kind
 from threadkeep._storage import clock
@@ -223,7 +224,7 @@ def observed(session, inputs):
     return request, session.head, dict(session.state), session.pins(), session.notes()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_after(4, SEEDS))
 def test_pruning_changes_no_request_state_or_pin(store, seed):
     format = FORMATS[seed % 4]
     chatter = Chatter(seed, [format])

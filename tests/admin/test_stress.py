@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 import threadkeep as tk
+from tests.services.selection import slow_after
 
 STRESS = Path(__file__).parents[2] / "benchmarks" / "stress.py"
 
 
-@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+@pytest.mark.parametrize("backend", slow_after(1, ["sqlite", "postgres"]))
 def test_kills_and_restarts_lose_nothing(backend, request):
     if backend == "postgres":
         request.getfixturevalue("postgres_server")  # skips, or fails in CI, where there is none

@@ -6,6 +6,7 @@ import pytest
 
 import threadkeep as tk
 from tests.agent.kit import Crash, calling, scripted, sent, told
+from tests.services.selection import slow_after
 from threadkeep.testing import Reply, ToolCall
 
 REFUND, DELETE = ToolCall("refund", {"amount": 500}), ToolCall("delete", {"account": "a"})
@@ -134,7 +135,7 @@ def test_one_approval_is_not_spent_in_both_a_session_and_its_fork(store, session
     assert len(bank.done) == 1
 
 
-@pytest.mark.parametrize("count", [1, 18])
+@pytest.mark.parametrize("count", slow_after(2, [1, 3, 18]))
 def test_no_fork_repeats_a_call_that_had_started(session, bank, count):
     mails = [ToolCall("mail", {"to": f"u{n}"}) for n in range(count)]
     scripted([Reply(calls=mails), "Done."], *bank.tools).run(session, "Mail them.")

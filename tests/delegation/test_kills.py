@@ -1,7 +1,10 @@
+import pytest
+
 from tests.agent.victim import effects, killed_at_every_write
 from tests.delegation import victim
 
 
+@pytest.mark.slow
 def test_killed_at_every_write_at_three_levels(tmp_path, monkeypatch):
     killed = 0
     for when in ("before", "after"):

@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 import schemathesis
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from tests.server.kit import TOKEN, ok
 EXAMPLES = int(os.environ.get("THREADKEEP_FUZZ", "6"))
 
 
+@pytest.mark.slow
 def test_no_request_causes_a_server_error(start):
     site = start(worlds.agent())
     world = worlds.populate(site)
