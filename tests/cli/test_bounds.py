@@ -6,8 +6,8 @@ import pytest
 
 import threadkeep as tk
 from tests.cli.transcripts import exchange
-from threadkeep._cli.turns import stored_turns
 from threadkeep._log import tool_runs
+from threadkeep._transcripts.conversation import stored_turns
 
 HELLO = [{"role": "user", "content": "My parcel is a kettle."}]
 

@@ -6,7 +6,7 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import user
-from threadkeep._cli.handover import _load, _permissions
+from threadkeep._cli.commands.handover import _load, _permissions
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import threadkeep as tk
 from tests.cli.transcripts import CHAT, MORE, exchange, lines
 from tests.histories import FINISHED, FORMATS, assistant, reply, response, user
 from threadkeep._cli import files
-from threadkeep._cli.conversations import read_conversations
+from threadkeep._transcripts.parser import read_conversations
 
 PRETTY = json.dumps(CHAT, ensure_ascii=False, indent=2)
 SPELLINGS = {

@@ -11,7 +11,7 @@ from tests.cli.transcripts import CHAT, COMMAND, MORE, SAMPLE, exchange, spawn
 from tests.histories import FORMATS, assistant, user
 from threadkeep._cli import replay
 from threadkeep._cli.chart import chart
-from threadkeep._cli.report import share
+from threadkeep._cli.replay.report import share
 
 
 @pytest.mark.parametrize("format", FORMATS)

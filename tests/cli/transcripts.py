@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 from tests.histories import assistant, reply, result, user
-from threadkeep._cli import demo
+from threadkeep._cli.tour import scenes
 
-SAMPLE = demo.__file__.replace("demo.py", "sample.jsonl")
+SAMPLE = scenes.__file__.replace("demo.py", "sample.jsonl")
 COMMAND = [sys.executable, "-m", "threadkeep"]
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._cli.contents import Contents
-from threadkeep._cli.terminal import guard_logs
+from threadkeep._cli.command_list import Contents
+from threadkeep._cli.output import guard_logs
 from threadkeep._errors import ThreadkeepError
 from threadkeep._plain import printable
 

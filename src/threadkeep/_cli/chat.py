@@ -7,7 +7,7 @@ import typer
 from threadkeep._agent.agent import Agent
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import open
-from threadkeep._cli.chatting import Chat
+from threadkeep._cli.commands.chat import Chat
 from threadkeep._cli.common import (
     DEFAULT_STORE,
     AsJson,

@@ -14,7 +14,7 @@ import typer
 
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import SessionInfo, Store, describe, open
-from threadkeep._cli.terminal import print_lines
+from threadkeep._cli.output import print_lines
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._plain import printable
 from threadkeep._server.http.encoding import dumps

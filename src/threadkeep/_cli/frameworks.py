@@ -13,7 +13,7 @@ from threadkeep._cli.common import (
     print_json,
 )
 from threadkeep._cli.options import name_option
-from threadkeep._cli.terminal import counted, one_line, warn
+from threadkeep._cli.output import counted, one_line, warn
 from threadkeep._log.catalog import require_id
 
 commands = typer.Typer()

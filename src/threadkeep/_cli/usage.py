@@ -1,14 +1,18 @@
 """`threadkeep usage`."""
 
 from collections.abc import Iterator
-
-import typer
-
-from threadkeep._api.sessions.spending import ModelCall, Spending
-from threadkeep._cli.common import DEFAULT_STORE, AsJson, StoreUrl, open_existing, print_result
+from threadkeep._api.sessions.spending import ModelCall
+from threadkeep._api.sessions.spending import Spending
+from threadkeep._cli.common import AsJson
+from threadkeep._cli.common import DEFAULT_STORE
+from threadkeep._cli.common import StoreUrl
+from threadkeep._cli.common import open_existing
+from threadkeep._cli.common import print_result
 from threadkeep._cli.options import SessionId
-from threadkeep._cli.terminal import cached_share, one_line
+from threadkeep._cli.output import cached_share
+from threadkeep._cli.output import one_line
 from threadkeep._providers.parts import Usage
+import typer
 
 commands = typer.Typer()
 

@@ -1,48 +1,56 @@
 """The commands that read and write transcripts: demo, replay, import and export."""
 
-import json
-import sys
 from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, cast
-
-import typer
-
 from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import Store, open
-from threadkeep._cli import importing
-from threadkeep._cli.common import (
-    DEFAULT_STORE,
-    AsJson,
-    StoreUrl,
-    UnusedStore,
-    open_existing,
-    print_json,
-)
-from threadkeep._cli.conversations import Conversation, read_conversations
-from threadkeep._cli.options import (
-    FORMAT_NAMES,
-    At,
-    Budget,
-    Model,
-    OnlyApp,
-    OnlyUser,
-    Private,
-    name_option,
-    or_any,
-)
-from threadkeep._cli.terminal import console, counted, one_line, progress, warn
-from threadkeep._cli.turns import DETAILS, UNFINISHED, last_inputs, stored_turns, write_exported
+from threadkeep._api.store import Store
+from threadkeep._api.store import open
+from threadkeep._cli.common import AsJson
+from threadkeep._cli.common import DEFAULT_STORE
+from threadkeep._cli.common import StoreUrl
+from threadkeep._cli.common import UnusedStore
+from threadkeep._cli.common import open_existing
+from threadkeep._cli.common import print_json
+from threadkeep._cli.options import At
+from threadkeep._cli.options import Budget
+from threadkeep._cli.options import FORMAT_NAMES
+from threadkeep._cli.options import Model
+from threadkeep._cli.options import OnlyApp
+from threadkeep._cli.options import OnlyUser
+from threadkeep._cli.options import Private
+from threadkeep._cli.options import name_option
+from threadkeep._cli.options import or_any
+from threadkeep._cli.output import console
+from threadkeep._cli.output import counted
+from threadkeep._cli.output import one_line
+from threadkeep._cli.output import progress
+from threadkeep._cli.output import warn
 from threadkeep._errors import InputError
 from threadkeep._log.catalog import Whose
 from threadkeep._log.delegations import is_private
 from threadkeep._log.reader import session_name
 from threadkeep._log.tool_runs import open_runs
 from threadkeep._messages.convert import convert_tools
-from threadkeep._plain import Json, printable
+from threadkeep._plain import Json
+from threadkeep._plain import printable
 from threadkeep._providers.base import Format
-from threadkeep._providers.registry import FORMATS, FormatName, format_named
+from threadkeep._providers.registry import FORMATS
+from threadkeep._providers.registry import FormatName
+from threadkeep._providers.registry import format_named
+from threadkeep._transcripts import importer
+from threadkeep._transcripts.conversation import DETAILS
+from threadkeep._transcripts.conversation import UNFINISHED
+from threadkeep._transcripts.conversation import last_inputs
+from threadkeep._transcripts.conversation import stored_turns
+from threadkeep._transcripts.conversation import write_exported
+from threadkeep._transcripts.parser import Conversation
+from threadkeep._transcripts.parser import read_conversations
+from typing import Annotated
+from typing import cast
+import json
+import sys
+import typer
 
 commands = typer.Typer()
 
@@ -60,7 +68,7 @@ class Counter(StrEnum):
 @commands.command()
 def demo(store: UnusedStore = None, as_json: AsJson = False) -> None:
     """Take a tour on a sample conversation. No API key is needed."""
-    from threadkeep._cli.demo import run_demo
+    from threadkeep._cli.tour.scenes import run_demo
 
     facts = run_demo(console(quiet=as_json))
     if as_json:
@@ -93,8 +101,8 @@ def replay(
 
     Exits with 1 if any request is invalid or does not fit.
     """
-    from threadkeep._cli.replay import Replay
-    from threadkeep._cli.report import print_report
+    from threadkeep._cli.replay.report import print_report
+    from threadkeep._cli.replay.runner import Replay
 
     targets = [target for name in formats or () for target in _formats_named(name)]
     conversations = _read_all(files, None)
@@ -146,13 +154,13 @@ def import_(
                 f"{session_name(conversation.id)} has messages of several users, and so no owner: "
                 "recall and erasure by user will miss it. Give it one with --user."
             )
-    batches = importing.prepare(conversations)
+    batches = importer.prepare(conversations)
     results = []
     with open(store) as opened, progress("Importing", len(batches)) as advance:
         for batch in batches:
-            importing.check_against(opened, batch)
+            importer.check_against(opened, batch)
         for batch in batches:
-            results.append(importing.write(opened, batch))
+            results.append(importer.write(opened, batch))
             advance()
     added = sum(result.added for result in results)
     if as_json:

@@ -7,8 +7,7 @@ from typing import Any, cast
 
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import open
-from threadkeep._cli.conversations import Conversation
-from threadkeep._cli.costs import (
+from threadkeep._cli.replay.costs import (
     CounterName,
     Figures,
     Ruler,
@@ -19,7 +18,6 @@ from threadkeep._cli.costs import (
     first_mentions,
     identifiers,
 )
-from threadkeep._cli.turns import Turn
 from threadkeep._context.policy import Policy
 from threadkeep._errors import BudgetError, InputError
 from threadkeep._messages.convert import continues
@@ -28,6 +26,8 @@ from threadkeep._models.profile import default_budget, to_profile
 from threadkeep._providers.base import Format
 from threadkeep._providers.registry import FormatName
 from threadkeep._rules import violations
+from threadkeep._transcripts.conversation import Turn
+from threadkeep._transcripts.parser import Conversation
 
 
 @dataclass(frozen=True, slots=True)

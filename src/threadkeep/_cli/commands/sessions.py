@@ -1,37 +1,30 @@
 """The commands that look at sessions: sessions, show, context and fork."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any
-
-import typer
 from rich.cells import cell_len
-
 from threadkeep._api.sessions.history import Entry
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import SessionInfo
-from threadkeep._cli.common import (
-    DEFAULT_STORE,
-    AsJson,
-    StoreUrl,
-    info_of,
-    open_existing,
-    print_json,
-    print_result,
-    to_json,
-)
-from threadkeep._cli.options import (
-    FORMAT_NAMES,
-    At,
-    Budget,
-    Model,
-    OnlyApp,
-    OnlyUser,
-    SessionId,
-    or_any,
-)
-from threadkeep._cli.terminal import one_line, warn
-from threadkeep._cli.turns import Turn, last_inputs, main_format, stored_turns
+from threadkeep._cli.common import AsJson
+from threadkeep._cli.common import DEFAULT_STORE
+from threadkeep._cli.common import StoreUrl
+from threadkeep._cli.common import info_of
+from threadkeep._cli.common import open_existing
+from threadkeep._cli.common import print_json
+from threadkeep._cli.common import print_result
+from threadkeep._cli.common import to_json
+from threadkeep._cli.options import At
+from threadkeep._cli.options import Budget
+from threadkeep._cli.options import FORMAT_NAMES
+from threadkeep._cli.options import Model
+from threadkeep._cli.options import OnlyApp
+from threadkeep._cli.options import OnlyUser
+from threadkeep._cli.options import SessionId
+from threadkeep._cli.options import or_any
+from threadkeep._cli.output import one_line
+from threadkeep._cli.output import warn
 from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
 from threadkeep._log.entries import Kind
@@ -39,7 +32,20 @@ from threadkeep._log.reader import Reader
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
 from threadkeep._plain import printable
-from threadkeep._providers.parts import Call, Compaction, Media, Part, Result, Text, Thinking
+from threadkeep._providers.parts import Call
+from threadkeep._providers.parts import Compaction
+from threadkeep._providers.parts import Media
+from threadkeep._providers.parts import Part
+from threadkeep._providers.parts import Result
+from threadkeep._providers.parts import Text
+from threadkeep._providers.parts import Thinking
+from threadkeep._transcripts.conversation import Turn
+from threadkeep._transcripts.conversation import last_inputs
+from threadkeep._transcripts.conversation import main_format
+from threadkeep._transcripts.conversation import stored_turns
+from typing import Annotated
+from typing import Any
+import typer
 
 commands = typer.Typer()
 

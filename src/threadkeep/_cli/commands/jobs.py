@@ -17,7 +17,7 @@ from threadkeep._cli.common import (
     print_result,
 )
 from threadkeep._cli.options import Embedder, StoreModel
-from threadkeep._cli.terminal import warn
+from threadkeep._cli.output import warn
 from threadkeep._errors import InputError
 
 commands = typer.Typer()

@@ -1,21 +1,27 @@
 """The terminal chat: reads lines, streams replies, and obeys slash commands."""
 
-import sys
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
-
 from threadkeep._agent.agent import Agent
-from threadkeep._agent.events import Event, Reply
+from threadkeep._agent.events import Event
+from threadkeep._agent.events import Reply
 from threadkeep._agent.turn import read_turn
 from threadkeep._api.sessions.session import Session
-from threadkeep._cli.approvals import describe
-from threadkeep._cli.common import print_json, to_json
-from threadkeep._cli.terminal import cached_share, counted, one_line, warn
-from threadkeep._errors import InputError, ThreadkeepError
+from threadkeep._cli.commands.approvals import describe
+from threadkeep._cli.common import print_json
+from threadkeep._cli.common import to_json
+from threadkeep._cli.output import cached_share
+from threadkeep._cli.output import counted
+from threadkeep._cli.output import one_line
+from threadkeep._cli.output import warn
+from threadkeep._errors import InputError
+from threadkeep._errors import ThreadkeepError
 from threadkeep._models.model import Model
 from threadkeep._plain import printable
+import sys
 
 _HELP = """\
 /pin TEXT            keep this in every later request

@@ -15,7 +15,7 @@ from threadkeep._cli.common import (
     to_json,
 )
 from threadkeep._cli.options import OnlyApp, OnlyUser, or_any
-from threadkeep._cli.terminal import counted, one_line, warn
+from threadkeep._cli.output import counted, one_line, warn
 from threadkeep._errors import InputError
 
 commands = typer.Typer()

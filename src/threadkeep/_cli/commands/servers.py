@@ -21,7 +21,7 @@ from threadkeep._cli.common import (
 )
 from threadkeep._cli.extras import require_server
 from threadkeep._cli.options import Embedder, StoreModel
-from threadkeep._cli.terminal import PrintableLog
+from threadkeep._cli.output import PrintableLog
 from threadkeep._server.settings import Settings
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.table import Table
 
 from threadkeep._cli.chart import chart
-from threadkeep._cli.costs import CACHE_READ, CACHE_WRITE, Figures
-from threadkeep._cli.replay import Outcome, Report
-from threadkeep._cli.terminal import counted, one_line
+from threadkeep._cli.output import counted, one_line
+from threadkeep._cli.replay.costs import CACHE_READ, CACHE_WRITE, Figures
+from threadkeep._cli.replay.runner import Outcome, Report
 
 _PROBLEMS_SHOWN = 5
 _COUNTERS = {"estimate": "estimated tokens", "chars": "tokens (characters/4)"}

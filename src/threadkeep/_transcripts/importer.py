@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store
-from threadkeep._cli.conversations import Conversation, fingerprint
 from threadkeep._cli.options import or_any
-from threadkeep._cli.turns import Turn, stored_turns
 from threadkeep._context.inputs import Change, draft_inputs, gather
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
@@ -20,6 +18,8 @@ from threadkeep._models.profile import to_profile
 from threadkeep._plain import MAX_BATCH_BYTES
 from threadkeep._storage import clock
 from threadkeep._storage.codec import pack_plain
+from threadkeep._transcripts.conversation import Turn, stored_turns
+from threadkeep._transcripts.parser import Conversation, fingerprint
 
 _REMEDY = "Give it another id, in the file or with --session."
 
