@@ -19,7 +19,7 @@ from threadkeep._rules import violations
 
 DATA = os.environ.get("THREADKEEP_DATA")
 AIRLINE = Path(DATA or "") / "tau-bench" / "airline.jsonl"
-SAMPLE = Path(tk.__file__).parent / "_cli" / "sample.jsonl"
+SAMPLE = Path(tk.__file__).parent / "_cli" / "tour" / "sample.jsonl"
 needs_data = pytest.mark.skipif(
     not (DATA and AIRLINE.exists()), reason="THREADKEEP_DATA holds no tau-bench/airline.jsonl"
 )

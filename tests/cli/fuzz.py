@@ -5,36 +5,28 @@
 No server is contacted: a server's URL goes only to its parser.
 """
 
-from contextlib import chdir
-from contextlib import suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from tests.cli.transcripts import exchange
-from tests.cli.transcripts import lines
-from tests.histories import FINISHED
-from tests.histories import FORMATS
-from tests.histories import TOOLS
-from tests.histories import mutated
-from tests.histories import reply
-from tests.histories import response
-from threadkeep._cli.commands.transcripts import _exported
-from threadkeep._cli.commands.transcripts import to_line
-from threadkeep._cli.common import open_existing
-from threadkeep._cli.replay.runner import Replay
-from threadkeep._providers.registry import format_named
-from threadkeep._storage import urls
-from threadkeep._storage.dynamodb import url as dynamodb_url
-from threadkeep._storage.postgres import url as postgres_url
-from threadkeep._transcripts import importer
-from threadkeep._transcripts.parser import fingerprint
-from threadkeep._transcripts.parser import read_conversations
 import faulthandler
 import json
 import os
 import random
 import resource
 import sys
+from contextlib import chdir, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import threadkeep as tk
+from tests.cli.transcripts import exchange, lines
+from tests.histories import FINISHED, FORMATS, TOOLS, mutated, reply, response
+from threadkeep._cli.commands.transcripts import _exported, to_line
+from threadkeep._cli.loading import open_existing
+from threadkeep._cli.replay.runner import Replay
+from threadkeep._providers.registry import format_named
+from threadkeep._storage import urls
+from threadkeep._storage.dynamodb import url as dynamodb_url
+from threadkeep._storage.postgres import url as postgres_url
+from threadkeep._transcripts import importer
+from threadkeep._transcripts.parser import fingerprint, read_conversations
 
 MOST_BYTES, MOST_SECONDS = 2**31, 60
 SPLINTERS = [*'[]{}",:\\\0\n', "\ufeff", "1e999", "NaN", '"\\ud800"', "[" * 950, '"messages":[],']

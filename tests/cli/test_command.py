@@ -14,8 +14,7 @@ import typer
 
 from tests.cli.transcripts import CHAT, COMMAND, spawn
 from tests.histories import user
-from threadkeep import _cli
-from threadkeep._cli import app, extras
+from threadkeep._cli import app, commands, loading
 
 HEAVY = {"anthropic", "openai", "boto3", "botocore", "numpy", "psycopg", "pydantic", "httpx"}
 HEAVY |= {"fastapi", "uvicorn", "mcp", "onnxruntime", "langgraph", "strands", "agents", "rich"}
@@ -41,9 +40,10 @@ def test_every_subcommand_has_store_json_and_help(run, name):
 
 def test_the_list_of_commands_misses_none():
     modules = (
-        import_module(found.name) for found in iter_modules(_cli.__path__, "threadkeep._cli.")
+        import_module(found.name)
+        for found in iter_modules(commands.__path__, f"{commands.__name__}.")
     )
-    groups = [typer.main.get_group(one.commands) for one in modules if hasattr(one, "commands")]
+    groups = [typer.main.get_group(one.commands) for one in modules]
     assert {name for group in groups for name in group.commands} == {
         name.split()[0] for name in COMMANDS
     }
@@ -78,7 +78,7 @@ def test_every_command_that_a_page_or_a_message_names_exists():
     ],
 )
 def test_a_missing_extra_is_named_before_anything_is_done(run, monkeypatch, command, extra):
-    monkeypatch.setattr(extras, "find_spec", lambda module: None)
+    monkeypatch.setattr(loading, "find_spec", lambda module: None)
     assert f"threadkeep[{extra}]" in run(*command.split(), code=1).err
     assert list(Path().iterdir()) == []
 

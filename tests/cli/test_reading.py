@@ -9,7 +9,7 @@ import pytest
 import threadkeep as tk
 from tests.cli.transcripts import CHAT, MORE, exchange, lines
 from tests.histories import FINISHED, FORMATS, assistant, reply, response, user
-from threadkeep._cli import files
+from threadkeep._parsing import files
 from threadkeep._transcripts.parser import read_conversations
 
 PRETTY = json.dumps(CHAT, ensure_ascii=False, indent=2)

@@ -9,9 +9,8 @@ from rich.cells import cell_len
 
 from tests.cli.transcripts import CHAT, COMMAND, MORE, SAMPLE, exchange, spawn
 from tests.histories import FORMATS, assistant, user
-from threadkeep._cli import replay
-from threadkeep._cli.chart import chart
-from threadkeep._cli.replay.report import share
+from threadkeep._cli.replay import runner
+from threadkeep._cli.replay.report import chart, share
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -50,7 +49,7 @@ def test_a_request_that_does_not_fit_fails_the_replay_and_is_named(run, write):
 
 
 def test_an_invalid_request_fails_the_replay(run, write, monkeypatch):
-    monkeypatch.setattr(replay, "violations", lambda *_, **__: ["a rule is broken"])
+    monkeypatch.setattr(runner, "violations", lambda *_, **__: ["a rule is broken"])
     (outcome,) = run("replay", write(MORE), "--json", code=1).json["formats"]
     assert (outcome["valid"], outcome["fit"]) == (0, 1)
 

@@ -8,7 +8,7 @@ import sys
 from tests.histories import assistant, reply, result, user
 from threadkeep._cli.tour import scenes
 
-SAMPLE = scenes.__file__.replace("demo.py", "sample.jsonl")
+SAMPLE = scenes.__file__.replace("scenes.py", "sample.jsonl")
 COMMAND = [sys.executable, "-m", "threadkeep"]
 
 

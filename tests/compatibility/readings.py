@@ -8,7 +8,7 @@ from datetime import datetime
 
 import msgspec
 
-from threadkeep._cli.common import to_json
+from threadkeep._cli.output import to_json
 
 USERS = ("mina", "joon", "sora")
 QUESTIONS = ("greyhound", "도서관", "oboe", "lives")  # each has one plainly best answer

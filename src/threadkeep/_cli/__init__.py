@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._cli.command_list import Contents
-from threadkeep._cli.output import guard_logs
+from threadkeep._cli.command_list import CommandList
+from threadkeep._cli.logs import guard_logs
 from threadkeep._errors import ThreadkeepError
 from threadkeep._plain import printable
 
 app = typer.Typer(
-    cls=Contents,
+    cls=CommandList,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -9,43 +9,43 @@ from typer.core import TyperGroup
 
 SECTIONS = {
     "Try it": [
-        ("demo", "transcripts", "Take a tour. No API key is needed."),
-        ("replay", "transcripts", "Check and price a transcript's requests."),
+        ("demo", "replay", "Take a tour. No API key is needed."),
+        ("replay", "replay", "Check and price a transcript's requests."),
         ("chat", "chat", "Chat with a model in a session that resumes."),
-        ("check-provider", "provider_check", "Try the requests on a real provider."),
+        ("check-provider", "check_provider", "Try the requests on a real provider."),
     ],
     "Sessions": [
         ("sessions", "sessions", "List sessions."),
         ("show", "sessions", "Print a session."),
         ("context", "sessions", "Explain a session's next request."),
-        ("usage", "usage", "List a session's model calls, cache hits and costs."),
+        ("usage", "sessions", "List a session's model calls, cache hits and costs."),
         ("fork", "sessions", "Start a session from another's history."),
         ("import", "transcripts", "Add transcripts."),
         ("export", "transcripts", "Print sessions as transcripts."),
-        ("import-langgraph", "frameworks", "Copy LangGraph's threads in."),
+        ("import-langgraph", "transcripts", "Copy LangGraph's threads in."),
         ("approvals", "approvals", "List or decide the calls that wait for a person."),
         ("memory", "memory", "See, correct and remove what is remembered."),
         ("handover", "handover", "Write, verify and resume packets of task state."),
     ],
     "Serve": [
-        ("serve", "serve", "Serve the store over HTTP, and host an agent."),
+        ("serve", "servers", "Serve the store over HTTP, and host an agent."),
         ("token", "tokens", "Issue and revoke the server's tokens."),
-        ("ui", "ui", "Open the inspector."),
-        ("mcp", "mcp", "Serve an MCP client over stdio."),
-        ("worker", "worker", "Run background jobs."),
-        ("jobs", "worker", "List background jobs."),
+        ("ui", "servers", "Open the inspector."),
+        ("mcp", "servers", "Serve an MCP client over stdio."),
+        ("worker", "jobs", "Run background jobs."),
+        ("jobs", "jobs", "List background jobs."),
     ],
     "Look after a store": [
-        ("prune", "upkeep", "Expire idle sessions and remove old history."),
-        ("retention", "upkeep", "Show or set the default rules for prune."),
-        ("delete", "upkeep", "Delete a session."),
-        ("erase", "upkeep", "Remove all of a user's data."),
-        ("export-user", "upkeep", "Write all of a user's data."),
-        ("copy", "upkeep", "Copy the store, to any backend."),
-        ("backup", "upkeep", "Back up a SQLite store."),
-        ("check", "upkeep", "Look for damage."),
-        ("stats", "upkeep", "Show sizes and the job queue."),
-        ("migrate", "upkeep", "Create the file, schema or table."),
+        ("prune", "admin", "Expire idle sessions and remove old history."),
+        ("retention", "admin", "Show or set the default rules for prune."),
+        ("delete", "admin", "Delete a session."),
+        ("erase", "admin", "Remove all of a user's data."),
+        ("export-user", "admin", "Write all of a user's data."),
+        ("copy", "admin", "Copy the store, to any backend."),
+        ("backup", "admin", "Back up a SQLite store."),
+        ("check", "admin", "Look for damage."),
+        ("stats", "admin", "Show sizes and the job queue."),
+        ("migrate", "admin", "Create the file, schema or table."),
     ],
 }
 """Each command's name, its module and its line in the list."""
@@ -57,7 +57,7 @@ class _Commands(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         # Without rich's markup, which is slow to load and would read an argument as styles.
         holder = typer.Typer(add_completion=False, rich_markup_mode=None)
-        holder.add_typer(import_module(f"{__package__}.{_MODULES[name]}").commands)
+        holder.add_typer(import_module(f"{__package__}.commands.{_MODULES[name]}").commands)
         return typer.main.get_group(holder).commands[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -67,7 +67,9 @@ class _Commands(Mapping[str, Any]):
         return len(_MODULES)
 
 
-class Contents(TyperGroup):
+class CommandList(TyperGroup):
+    """The top-level group, which lists the commands by section without importing them."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.commands = _Commands()  # type: ignore[assignment]

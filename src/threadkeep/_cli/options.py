@@ -1,5 +1,8 @@
-"""Options that several commands take."""
+"""The options that several commands take, and the readers of their values."""
 
+import json
+import re
+from datetime import timedelta
 from typing import Annotated, Any
 
 import typer
@@ -46,3 +49,52 @@ Budget = Annotated[
 Model = Annotated[
     str | None, typer.Option(metavar="NAME", help="Picks the window, prices and cache rules.")
 ]
+
+
+Files = Annotated[
+    list[str], typer.Argument(metavar="FILE", help="JSON or JSONL, or - for standard input.")
+]
+
+
+DEFAULT_STORE = "threadkeep.db"
+
+StoreUrl = Annotated[
+    str,
+    typer.Option(
+        "--store",
+        envvar="THREADKEEP_STORE",
+        metavar="URL",
+        help="A file's path, postgresql://… or dynamodb://….",
+    ),
+]
+
+UnusedStore = Annotated[
+    str | None,
+    typer.Option("--store", metavar="URL", help="Ignored: this opens no store of yours."),
+]
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])")
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def read_duration(text: str, flag: str) -> timedelta:
+    match = _DURATION.fullmatch(text.strip().lower())
+    try:
+        if match:
+            return timedelta(**{_UNITS[match[2]]: float(match[1])})
+    except OverflowError:
+        pass
+    raise InputError(f"{flag} is {text!r:.40}. Give a duration such as 90s, 15m, 12h, 30d or 2w.")
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{text!r:.60} is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise InputError(f'{text!r:.60} is not a JSON object, such as {{"amount": 20}}.')
+    return value

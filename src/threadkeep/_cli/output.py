@@ -1,28 +1,17 @@
-"""Output for people. Nothing that is printed here is read as markup."""
+"""Prints results, as text for people or as JSON. Nothing printed here is read as markup."""
 
-import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from threadkeep._plain import printable
+from threadkeep._server.http.encoding import dumps
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from threadkeep._providers.parts import Usage
-
-
-class PrintableLog(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
-
-
-def guard_logs() -> None:
-    """A warning may quote a session's id or a provider's error."""
-    if logging.lastResort:
-        logging.lastResort.setFormatter(PrintableLog())
 
 
 def console(*, quiet: bool = False) -> "Console":
@@ -69,3 +58,22 @@ def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(description, total=total)
         yield lambda: bar.advance(task)
+
+
+def to_json(value: object, *, indent: int | None = 2, ascii: bool = False) -> str:
+    """The same JSON as the routes give."""
+    return printable(dumps(value, indent=indent, ascii=ascii))
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    """Valid UTF-8, whatever the encoding of standard output."""
+    ascii = (sys.stdout.encoding or "").lower() not in ("utf-8", "utf8")
+    print(to_json(value, indent=indent, ascii=ascii), flush=True)
+
+
+def print_result(value: object, lines: Iterable[str], as_json: bool) -> None:
+    """A list goes under "items", as on the routes, so that fields can be added beside it."""
+    if as_json:
+        print_json({"items": value} if isinstance(value, list) else value)
+    else:
+        print_lines(lines)

@@ -1,0 +1,1 @@
+"""Parses transcript files, imports their conversations into a store, and exports sessions."""

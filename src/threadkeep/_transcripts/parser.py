@@ -1,43 +1,36 @@
 """Finds the conversations in a transcript, whatever they are wrapped in."""
 
-from collections.abc import Iterator
-from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import replace
-from pathlib import Path
-from threadkeep._cli.files import STDIN
-from threadkeep._cli.files import name_of
-from threadkeep._cli.files import read_json
-from threadkeep._errors import InputError
-from threadkeep._log.catalog import MAX_ID_LENGTH
-from threadkeep._messages.convert import convert_tools
-from threadkeep._parsing.json_text import MOST_WRAPPERS
-from threadkeep._parsing.json_text import Node
-from threadkeep._plain import plain
-from threadkeep._providers.base import Format
-from threadkeep._providers.base import describe
-from threadkeep._providers.base import without
-from threadkeep._providers.parts import to_base64
-from threadkeep._providers.registry import ANTHROPIC
-from threadkeep._providers.registry import CHAT
-from threadkeep._providers.registry import FORMATS
-from threadkeep._providers.registry import RESPONSES
-from threadkeep._transcripts.conversation import DETAILS
-from threadkeep._transcripts.conversation import SESSION_KEYS
-from threadkeep._transcripts.conversation import Turn
-from threadkeep._transcripts.conversation import UNFINISHED
-from threadkeep._transcripts.conversation import USER_KEYS
-from threadkeep._transcripts.conversation import check
-from threadkeep._transcripts.conversation import first_of
-from threadkeep._transcripts.conversation import is_envelope
-from threadkeep._transcripts.conversation import main_format
-from threadkeep._transcripts.conversation import read_exported
-from threadkeep._transcripts.conversation import read_moment
-from threadkeep._transcripts.conversation import read_turn
-from typing import Any
 import hashlib
 import json
 import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from threadkeep._errors import InputError
+from threadkeep._log.catalog import MAX_ID_LENGTH
+from threadkeep._messages.convert import convert_tools
+from threadkeep._parsing.files import STDIN, name_of, read_json
+from threadkeep._parsing.json_text import MOST_WRAPPERS, Node
+from threadkeep._plain import plain
+from threadkeep._providers.base import Format, describe, without
+from threadkeep._providers.parts import to_base64
+from threadkeep._providers.registry import ANTHROPIC, CHAT, FORMATS, RESPONSES
+from threadkeep._transcripts.conversation import (
+    DETAILS,
+    SESSION_KEYS,
+    UNFINISHED,
+    USER_KEYS,
+    Turn,
+    check,
+    first_of,
+    is_envelope,
+    main_format,
+    read_exported,
+    read_moment,
+    read_turn,
+)
 
 _ID_KEYS = (*SESSION_KEYS, "id")
 _REPLY_KEYS = ("response", "output", "choices", "completion")

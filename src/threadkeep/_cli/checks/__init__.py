@@ -1,0 +1,1 @@
+"""The checks that call a real model: `check-provider` and `memory score`."""

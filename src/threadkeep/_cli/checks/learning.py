@@ -4,20 +4,19 @@ A case's `keep` patterns must each match a current, trusted memory. Its `never` 
 none, and its `retired` patterns must match a memory that was replaced.
 """
 
+import json
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import field
+from dataclasses import dataclass, field
 from importlib import resources
+from typing import Any
+
 from threadkeep._api.store import open
 from threadkeep._cli.output import progress
 from threadkeep._memory.extraction.settings import Learning
 from threadkeep._memory.store.views import MemoryItem
 from threadkeep._models.completion import BadOutputError
-from threadkeep._models.model import Model
-from threadkeep._models.model import to_model
-from typing import Any
-import json
-import re
+from threadkeep._models.model import Model, to_model
 
 _CHECKS = {"keep": "Kept", "retired": "Replaced", "never": "Kept out"}
 

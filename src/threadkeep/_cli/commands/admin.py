@@ -11,18 +11,19 @@ import typer
 from threadkeep._admin import backup as copying
 from threadkeep._admin import integrity
 from threadkeep._admin.reports import Problem
-from threadkeep._cli.common import (
+from threadkeep._cli.files import write_file
+from threadkeep._cli.loading import open_existing
+from threadkeep._cli.options import (
     DEFAULT_STORE,
     AsJson,
+    OnlyUser,
+    Overwrite,
     StoreUrl,
-    open_existing,
-    print_json,
-    print_result,
+    name_option,
+    or_any,
     read_duration,
-    to_json,
 )
-from threadkeep._cli.files import write_file
-from threadkeep._cli.options import OnlyUser, Overwrite, name_option, or_any
+from threadkeep._cli.output import print_json, print_result, to_json
 from threadkeep._errors import InputError
 from threadkeep._storage.urls import connect
 

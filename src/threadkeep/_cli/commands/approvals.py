@@ -1,21 +1,21 @@
 """`threadkeep approvals`."""
 
-import json
 from typing import Annotated, Any
 
 import typer
 
 from threadkeep._api.sessions.approvals import Pending
-from threadkeep._cli.common import (
+from threadkeep._cli.loading import open_existing
+from threadkeep._cli.options import (
     DEFAULT_STORE,
     AsJson,
+    OnlyApp,
+    OnlyUser,
     StoreUrl,
-    open_existing,
-    print_result,
-    to_json,
+    json_object,
+    or_any,
 )
-from threadkeep._cli.options import OnlyApp, OnlyUser, or_any
-from threadkeep._cli.output import counted, one_line, warn
+from threadkeep._cli.output import counted, one_line, print_result, to_json, warn
 from threadkeep._errors import InputError
 
 commands = typer.Typer()
@@ -107,13 +107,3 @@ def describe(pending: Pending) -> str:
 
 def _list(waiting: list[Pending], as_json: bool) -> None:
     print_result(waiting, list(map(describe, waiting)) or ["Nothing waits."], as_json)
-
-
-def json_object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{text!r:.60} is not JSON: {error}.") from None
-    if not isinstance(value, dict):
-        raise InputError(f'{text!r:.60} is not a JSON object, such as {{"amount": 20}}.')
-    return value

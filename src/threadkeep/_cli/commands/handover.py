@@ -6,20 +6,18 @@ from typing import Annotated, Any
 import typer
 
 from threadkeep._api.store import open
-from threadkeep._cli.common import (
+from threadkeep._cli.files import require_writable, write_file
+from threadkeep._cli.loading import info_of, is_missing_file, load_object, open_existing
+from threadkeep._cli.options import (
     DEFAULT_STORE,
     AsJson,
+    Overwrite,
     StoreUrl,
     UnusedStore,
-    info_of,
-    is_missing_file,
-    load_object,
-    open_existing,
-    print_json,
-    print_result,
+    name_option,
+    or_any,
 )
-from threadkeep._cli.files import STDIN, name_of, read_file, require_writable, write_file
-from threadkeep._cli.options import Overwrite, name_option, or_any
+from threadkeep._cli.output import print_json, print_result
 from threadkeep._errors import InputError
 from threadkeep._handover.markdown import differences
 from threadkeep._handover.packet import (
@@ -31,6 +29,7 @@ from threadkeep._handover.reading import read_packet
 from threadkeep._handover.resuming import UNMET
 from threadkeep._handover.transcript import parsed
 from threadkeep._log.permissions import Permissions
+from threadkeep._parsing.files import STDIN, name_of, read_file
 from threadkeep._parsing.json_text import only_value
 from threadkeep._plain import printable
 

@@ -8,16 +8,9 @@ from typing import Annotated
 import typer
 
 from threadkeep._api.store import Store
-from threadkeep._cli.common import (
-    DEFAULT_STORE,
-    AsJson,
-    StoreUrl,
-    load_object,
-    open_existing,
-    print_result,
-)
-from threadkeep._cli.options import Embedder, StoreModel
-from threadkeep._cli.output import warn
+from threadkeep._cli.loading import load_object, open_existing
+from threadkeep._cli.options import DEFAULT_STORE, AsJson, Embedder, StoreModel, StoreUrl
+from threadkeep._cli.output import print_result, warn
 from threadkeep._errors import InputError
 
 commands = typer.Typer()

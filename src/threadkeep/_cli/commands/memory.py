@@ -2,28 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
 from threadkeep._api.memory.memory import Memory
 from threadkeep._cli.checks import learning
-from threadkeep._cli.common import AsJson
-from threadkeep._cli.common import DEFAULT_STORE
-from threadkeep._cli.common import StoreUrl
-from threadkeep._cli.common import UnusedStore
-from threadkeep._cli.common import open_existing
-from threadkeep._cli.common import print_json
-from threadkeep._cli.common import print_result
-from threadkeep._cli.common import read_duration
-from threadkeep._cli.options import Embedder
-from threadkeep._cli.options import name_option
-from threadkeep._cli.output import counted
-from threadkeep._cli.output import warn
+from threadkeep._cli.loading import open_existing
+from threadkeep._cli.options import (
+    DEFAULT_STORE,
+    AsJson,
+    Embedder,
+    StoreUrl,
+    UnusedStore,
+    name_option,
+    read_duration,
+)
+from threadkeep._cli.output import counted, print_json, print_result, warn
 from threadkeep._errors import InputError
 from threadkeep._memory.store.records import require_kind
-from threadkeep._memory.store.views import Hit
-from threadkeep._memory.store.views import Instructions
-from threadkeep._memory.store.views import MemoryItem
-from typing import Annotated
-from typing import Any
-import typer
+from threadkeep._memory.store.views import Hit, Instructions, MemoryItem
 
 commands = typer.Typer()
 memory = typer.Typer(help="See, correct and remove what is remembered.", no_args_is_help=True)

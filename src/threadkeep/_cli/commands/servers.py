@@ -1,27 +1,25 @@
-"""The command that runs the server."""
+"""The commands that serve a store: `serve`, `ui` and `mcp`."""
 
 import gc
 import logging
 import os
+import secrets
 import signal
 import sys
-import traceback
-from typing import TYPE_CHECKING, Annotated, Any, cast
+import threading
+import webbrowser
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from threadkeep._admin import tokens
 from threadkeep._api.store import Store, open
-from threadkeep._cli.common import (
-    DEFAULT_STORE,
-    AsJson,
-    StoreUrl,
-    load_object,
-    print_json,
-)
-from threadkeep._cli.extras import require_server
-from threadkeep._cli.options import Embedder, StoreModel
-from threadkeep._cli.output import PrintableLog
+from threadkeep._cli.loading import load_object, open_existing, require, require_server
+from threadkeep._cli.logs import ServerLog
+from threadkeep._cli.options import DEFAULT_STORE, AsJson, Embedder, StoreModel, StoreUrl
+from threadkeep._cli.output import print_json, to_json
 from threadkeep._server.settings import Settings
 
 if TYPE_CHECKING:
@@ -101,19 +99,11 @@ def serve(
     )
     hosted = None if target is None else load_object(target)
     handler = logging.StreamHandler()
-    handler.setFormatter(_Wordless("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(ServerLog("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("threadkeep.server").setLevel(logging.WARNING if quiet else logging.INFO)
     with open(store, model=model, embedder=embedder) as opened:
         _run(create_app(opened, settings, hosted), opened, settings, host, port, as_json)
-
-
-class _Wordless(PrintableLog):
-    """Shows where any logger's exception arose, and not its text."""
-
-    def formatException(self, ei: Any) -> str:
-        frames = "".join(traceback.format_tb(ei[2])).rstrip()
-        return f"{type(ei[1]).__name__} at\n{frames}"
 
 
 def _run(
@@ -140,3 +130,72 @@ def _run(
         sys.stdout.flush()
         gc.freeze()  # or each full collection would walk every route's and SDK's objects
         server.run([listener])
+
+
+@commands.command()
+def ui(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+    embedder: Embedder = None,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Open the inspector on this machine, with a token that lasts until you stop it."""
+    require_server()
+    from threadkeep._server.app import create_app, listen, make_server, url_of
+
+    token = secrets.token_urlsafe(32)
+    with (
+        open_existing(store, embedder=embedder) as opened,
+        listen("127.0.0.1", port) as listener,
+        TemporaryDirectory(prefix="threadkeep-ui-") as private,
+    ):
+        server = make_server(create_app(opened, Settings(token=token)))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+        link = f"{url_of(listener)}/#token={token}"  # a browser sends no fragment
+        told = f"The inspector is at {link}\nPress Ctrl+C to stop."
+        print(to_json({"url": link}, indent=None) if as_json else told)
+        sys.stdout.flush()
+        if browser:
+            _open_in_browser(link, Path(private))
+        server.run([listener])
+
+
+def _open_in_browser(link: str, private: Path) -> None:
+    """By way of a file, since other users of the machine can read a browser's arguments."""
+    page = private / "open.html"
+    page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={link}">')
+    # Some browsers do not return until they are closed.
+    threading.Thread(target=webbrowser.open, args=(page.as_uri(),), daemon=True).start()
+
+
+@commands.command()
+def mcp(
+    user: Annotated[
+        str, typer.Option(envvar="THREADKEEP_USER", help="The one user that the tools act for.")
+    ],
+    app: Annotated[
+        str | None, typer.Option(help="The app whose sessions and memories the tools reach.")
+    ] = None,
+    shared_scope: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A shared scope to search as well.")
+    ] = None,
+    embedder: Embedder = None,
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Offer only the tools that read.")
+    ] = False,
+    tool_output: Annotated[
+        bool, typer.Option("--tool-output", help="Let searches find tool calls and their output.")
+    ] = False,
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Offer memory, history, notes and handover to an MCP client, over stdio. It speaks JSON."""
+    require("The MCP server", "mcp", "mcp")
+    from threadkeep._server.mcp.server import serve_stdio
+    from threadkeep._server.mcp.tools import Tools
+
+    with open(store, embedder=embedder) as opened:
+        tools = Tools(opened, user, shared_scope or (), app=app, tool_output=tool_output)
+        serve_stdio(tools, write=not read_only)

@@ -1,30 +1,31 @@
-"""The commands that look at sessions: sessions, show, context and fork."""
+"""The commands that look at sessions: `sessions`, `show`, `context`, `usage` and `fork`."""
 
-from collections.abc import Iterator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import Annotated, Any
+
+import typer
 from rich.cells import cell_len
+
 from threadkeep._api.sessions.history import Entry
 from threadkeep._api.sessions.session import Session
+from threadkeep._api.sessions.spending import ModelCall, Spending
 from threadkeep._api.store import SessionInfo
-from threadkeep._cli.common import AsJson
-from threadkeep._cli.common import DEFAULT_STORE
-from threadkeep._cli.common import StoreUrl
-from threadkeep._cli.common import info_of
-from threadkeep._cli.common import open_existing
-from threadkeep._cli.common import print_json
-from threadkeep._cli.common import print_result
-from threadkeep._cli.common import to_json
-from threadkeep._cli.options import At
-from threadkeep._cli.options import Budget
-from threadkeep._cli.options import FORMAT_NAMES
-from threadkeep._cli.options import Model
-from threadkeep._cli.options import OnlyApp
-from threadkeep._cli.options import OnlyUser
-from threadkeep._cli.options import SessionId
-from threadkeep._cli.options import or_any
-from threadkeep._cli.output import one_line
-from threadkeep._cli.output import warn
+from threadkeep._cli.loading import info_of, open_existing
+from threadkeep._cli.options import (
+    DEFAULT_STORE,
+    FORMAT_NAMES,
+    AsJson,
+    At,
+    Budget,
+    Model,
+    OnlyApp,
+    OnlyUser,
+    SessionId,
+    StoreUrl,
+    or_any,
+)
+from threadkeep._cli.output import cached_share, one_line, print_json, print_result, to_json, warn
 from threadkeep._context.explanation import Context
 from threadkeep._context.policy import Policy
 from threadkeep._log.entries import Kind
@@ -32,20 +33,8 @@ from threadkeep._log.reader import Reader
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
 from threadkeep._plain import printable
-from threadkeep._providers.parts import Call
-from threadkeep._providers.parts import Compaction
-from threadkeep._providers.parts import Media
-from threadkeep._providers.parts import Part
-from threadkeep._providers.parts import Result
-from threadkeep._providers.parts import Text
-from threadkeep._providers.parts import Thinking
-from threadkeep._transcripts.conversation import Turn
-from threadkeep._transcripts.conversation import last_inputs
-from threadkeep._transcripts.conversation import main_format
-from threadkeep._transcripts.conversation import stored_turns
-from typing import Annotated
-from typing import Any
-import typer
+from threadkeep._providers.parts import Call, Compaction, Media, Part, Result, Text, Thinking, Usage
+from threadkeep._transcripts.conversation import Turn, last_inputs, main_format, stored_turns
 
 commands = typer.Typer()
 
@@ -251,3 +240,45 @@ def _describe(part: Part) -> str:
         case Thinking() | Compaction():
             return f"[{type(part).__name__.lower()}] {part.text}"
     return f"[{part.type}]"
+
+
+_FIGURES = ("Input", "Cache read", "Written", "Output", "Cached", "Cost")
+
+
+@commands.command()
+def usage(id: SessionId, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
+    """List a session's model calls: tokens, cache hits, cost, and why the cache was missed."""
+    with open_existing(store) as opened:
+        spent = opened.session(id, create=False).usage()
+    print_result(spent, _table(spent), as_json)
+
+
+def _table(spent: Spending) -> Iterator[str]:
+    if not spent.calls:
+        yield "No usage is stored. Append the provider's whole response: a bare message has none."
+        return
+    rows = [
+        ("Entry", "Time (UTC)", *_FIGURES, "Model"),
+        *map(_row, spent.calls),
+        ("Total", "", *_figures(spent.usage, spent.cost), ""),
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    reasons = [(), *(call.miss_reasons for call in spent.calls), ()]
+    for (*cells, model), why in zip(rows, reasons, strict=True):
+        yield "  ".join([*map(str.rjust, cells, widths), model]).rstrip()
+        yield from (f"{'^':>{widths[0]}}  {reason}" for reason in why)
+
+
+def _row(call: ModelCall) -> tuple[str, ...]:
+    purpose = "" if call.purpose == "reply" else f" ({call.purpose})"
+    return (
+        str(call.seq or "-"),
+        f"{call.at:%Y-%m-%d %H:%M:%S}",
+        *_figures(call.usage, call.cost),
+        one_line(f"{call.model or '-'}{purpose}"),
+    )
+
+
+def _figures(used: Usage, cost: float | None) -> tuple[str, ...]:
+    counts = (used.input, used.cache_read, used.cache_write, used.output)
+    return *(f"{n:,}" for n in counts), cached_share(used), "-" if cost is None else f"${cost:.4f}"

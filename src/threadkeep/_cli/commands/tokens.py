@@ -5,14 +5,9 @@ from typing import Annotated
 import typer
 
 from threadkeep._admin import tokens
-from threadkeep._cli.common import (
-    DEFAULT_STORE,
-    AsJson,
-    StoreUrl,
-    open_existing,
-    print_result,
-    read_duration,
-)
+from threadkeep._cli.loading import open_existing
+from threadkeep._cli.options import DEFAULT_STORE, AsJson, StoreUrl, read_duration
+from threadkeep._cli.output import print_result
 
 commands = typer.Typer()
 token = typer.Typer(help="Issue, list and revoke the server's tokens.", no_args_is_help=True)

@@ -1,121 +1,52 @@
-"""The commands that read and write transcripts: demo, replay, import and export."""
+"""The commands that move conversations in and out: `import`, `export` and `import-langgraph`."""
 
+import json
+import sys
 from collections.abc import Iterator
 from datetime import datetime
-from enum import StrEnum
+from typing import Annotated, Any, cast
+
+import typer
+
 from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import Store
-from threadkeep._api.store import open
-from threadkeep._cli.common import AsJson
-from threadkeep._cli.common import DEFAULT_STORE
-from threadkeep._cli.common import StoreUrl
-from threadkeep._cli.common import UnusedStore
-from threadkeep._cli.common import open_existing
-from threadkeep._cli.common import print_json
-from threadkeep._cli.options import At
-from threadkeep._cli.options import Budget
-from threadkeep._cli.options import FORMAT_NAMES
-from threadkeep._cli.options import Model
-from threadkeep._cli.options import OnlyApp
-from threadkeep._cli.options import OnlyUser
-from threadkeep._cli.options import Private
-from threadkeep._cli.options import name_option
-from threadkeep._cli.options import or_any
-from threadkeep._cli.output import console
-from threadkeep._cli.output import counted
-from threadkeep._cli.output import one_line
-from threadkeep._cli.output import progress
-from threadkeep._cli.output import warn
+from threadkeep._api.store import Store, open
+from threadkeep._cli.loading import load_object, open_existing
+from threadkeep._cli.options import (
+    DEFAULT_STORE,
+    FORMAT_NAMES,
+    AsJson,
+    At,
+    Files,
+    OnlyApp,
+    OnlyUser,
+    Private,
+    StoreUrl,
+    name_option,
+    or_any,
+)
+from threadkeep._cli.output import counted, one_line, print_json, progress, warn
 from threadkeep._errors import InputError
-from threadkeep._log.catalog import Whose
+from threadkeep._log.catalog import Whose, require_id
 from threadkeep._log.delegations import is_private
 from threadkeep._log.reader import session_name
 from threadkeep._log.tool_runs import open_runs
 from threadkeep._messages.convert import convert_tools
-from threadkeep._plain import Json
-from threadkeep._plain import printable
+from threadkeep._plain import Json, printable
 from threadkeep._providers.base import Format
-from threadkeep._providers.registry import FORMATS
-from threadkeep._providers.registry import FormatName
-from threadkeep._providers.registry import format_named
+from threadkeep._providers.registry import FORMATS, FormatName, format_named
 from threadkeep._transcripts import importer
-from threadkeep._transcripts.conversation import DETAILS
-from threadkeep._transcripts.conversation import UNFINISHED
-from threadkeep._transcripts.conversation import last_inputs
-from threadkeep._transcripts.conversation import stored_turns
-from threadkeep._transcripts.conversation import write_exported
-from threadkeep._transcripts.parser import Conversation
-from threadkeep._transcripts.parser import read_conversations
-from typing import Annotated
-from typing import cast
-import json
-import sys
-import typer
+from threadkeep._transcripts.conversation import (
+    DETAILS,
+    UNFINISHED,
+    last_inputs,
+    stored_turns,
+    write_exported,
+)
+from threadkeep._transcripts.parser import Conversation, read_conversations
 
 commands = typer.Typer()
 
-Files = Annotated[
-    list[str], typer.Argument(metavar="FILE", help="JSON or JSONL, or - for standard input.")
-]
 _SESSIONS_NAMED = 10
-
-
-class Counter(StrEnum):
-    estimate = "estimate"
-    chars = "chars"
-
-
-@commands.command()
-def demo(store: UnusedStore = None, as_json: AsJson = False) -> None:
-    """Take a tour on a sample conversation. No API key is needed."""
-    from threadkeep._cli.tour.scenes import run_demo
-
-    facts = run_demo(console(quiet=as_json))
-    if as_json:
-        print_json(facts)
-
-
-@commands.command()
-def replay(
-    files: Files,
-    formats: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--format",
-            metavar="NAME",
-            help=f"{FORMAT_NAMES}, or all. May be repeated. By default the transcript's own.",
-        ),
-    ] = None,
-    budget: Budget = None,
-    model: Model = None,
-    counter: Annotated[
-        Counter, typer.Option(help="The built-in estimate, or characters/4.")
-    ] = Counter.estimate,
-    join: Annotated[
-        bool, typer.Option("--join", help="Make one session, under the first system prompt.")
-    ] = False,
-    store: UnusedStore = None,
-    as_json: AsJson = False,
-) -> None:
-    """Rebuild, check and price the request before every reply of a transcript.
-
-    Exits with 1 if any request is invalid or does not fit.
-    """
-    from threadkeep._cli.replay.report import print_report
-    from threadkeep._cli.replay.runner import Replay
-
-    targets = [target for name in formats or () for target in _formats_named(name)]
-    conversations = _read_all(files, None)
-    targets = list(dict.fromkeys(targets)) or [conversations[0].format]
-    job = Replay(conversations, join=join, budget=budget, model=model, counter=counter.value)
-    with progress("Replaying", job.requests * len(targets)) as advance:
-        report = job.run(targets, advance)
-    if as_json:
-        print_json(report)
-    else:
-        print_report(console(), report)
-    if not report.ok:
-        raise typer.Exit(1)
 
 
 @commands.command("import")
@@ -215,10 +146,6 @@ def to_line(value: Json) -> str:
     return printable(json.dumps(value, ensure_ascii=False, default=datetime.isoformat))
 
 
-def _formats_named(name: str) -> list[Format]:
-    return sorted(FORMATS, key=lambda f: f.name) if name == "all" else [format_named(name)]
-
-
 def _read_all(files: list[str], format: Format | None) -> list[Conversation]:
     return [found for file in files for found in read_conversations(file, format)]
 
@@ -267,3 +194,72 @@ def _exported(session: Session, target: Format | None, at: int | None) -> Json:
         "messages": [message for message, _ in written],
         **({DETAILS: details} if any(details) else {}),
     }
+
+
+@commands.command("import-langgraph")
+def import_langgraph(
+    source: Annotated[
+        str, typer.Argument(help="SqliteSaver's file, or PostgresSaver's postgresql://… URL.")
+    ],
+    thread: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Only this thread. May be repeated.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE:TYPE", help="A type that the state holds. May be repeated."),
+    ] = None,
+    user: Annotated[
+        str | None,
+        typer.Option(
+            help="The user of threads that name none. With --thread, it picks among several."
+        ),
+    ] = None,
+    app: Annotated[str | None, name_option("--app", "The app of threads that name none.")] = None,
+    user_key: Annotated[str, typer.Option(help="The config key that names the user.")] = "user_id",
+    messages_key: Annotated[
+        str, typer.Option(help="The channel that holds the conversation.")
+    ] = "messages",
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Copy LangGraph's threads in, with their history. The source is only read."""
+    from threadkeep.integrations.langgraph._checkpointer.migration import move_threads
+    from threadkeep.integrations.langgraph._checkpointer.migration_sources import open_source
+    from threadkeep.integrations.langgraph._values import Values
+
+    kinds: list[Any] = [load_object(name) for name in allow or ()]
+    values, results = Values(kinds), []
+    if user is not None:
+        require_id(user, "--user")
+    # The store comes last, so that a mistake leaves no new file.
+    with open_source(source, values.allowed) as old, open(store, background=False) as opened:
+        for moved in move_threads(
+            old,
+            opened,
+            values,
+            only=thread or (),
+            user=user,
+            app=app,
+            user_key=user_key,
+            messages_key=messages_key,
+        ):
+            results.append(moved)
+            if not as_json:
+                copied = moved.checkpoints and f"{counted(moved.checkpoints, 'checkpoint')} copied"
+                print(one_line(f"{moved.thread}: {moved.error or copied or 'already there'}"))
+    imported = [moved for moved in results if moved.checkpoints]
+    failed = sum(moved.error is not None for moved in results)
+    if as_json:
+        print_json({"items": results})
+    else:
+        there = len(results) - len(imported) - failed
+        print(f"Threads imported: {len(imported):,}. Already there: {there:,}. Failed: {failed:,}.")
+    if ownerless := [moved.thread for moved in imported if moved.user is None]:
+        warn(
+            f"Warning: {counted(len(ownerless), 'thread')} came in with no user, such as "
+            f"{ownerless[0]}, so erasing a user and recall will not reach them. If they have "
+            "users, remove them with `threadkeep delete` and import again with --user or with a "
+            f"--user-key other than {user_key}."
+        )
+    if failed:
+        raise typer.Exit(1)

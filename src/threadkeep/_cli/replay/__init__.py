@@ -1,0 +1,1 @@
+"""Replays a transcript: rebuilds, checks and prices the request before every reply."""

@@ -1,0 +1,1 @@
+"""The tour that `threadkeep demo` gives, and its sample conversation."""

@@ -1,35 +1,33 @@
 """A tour on a bundled conversation. It needs no key and no network, and leaves nothing behind."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from importlib import resources
-from pathlib import Path
-from rich.console import Console
-from rich.padding import Padding
-from rich.rule import Rule
-from rich.text import Text
-from tempfile import TemporaryDirectory
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import Store
-from threadkeep._api.store import open
-from threadkeep._cli.common import to_json
-from threadkeep._cli.output import progress
-from threadkeep._cli.replay.report import print_report
-from threadkeep._cli.replay.runner import Replay
-from threadkeep._cli.replay.runner import append_record
-from threadkeep._context.explanation import Context
-from threadkeep._context.policy import Policy
-from threadkeep._errors import ThreadkeepError
-from threadkeep._handover.packet import Packet
-from threadkeep._providers.registry import format_named
-from threadkeep._transcripts.parser import Conversation
-from threadkeep._transcripts.parser import read_conversations
-from typing import Final
 import hashlib
 import json
 import re
 import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Final
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.rule import Rule
+from rich.text import Text
+
+from threadkeep._api.sessions.session import Session
+from threadkeep._api.store import Store, open
+from threadkeep._cli.output import progress, to_json
+from threadkeep._cli.replay.report import print_report
+from threadkeep._cli.replay.runner import Replay, append_record
+from threadkeep._context.explanation import Context
+from threadkeep._context.policy import Policy
+from threadkeep._errors import ThreadkeepError
+from threadkeep._handover.packet import Packet
+from threadkeep._providers.registry import format_named
+from threadkeep._transcripts.parser import Conversation, read_conversations
 
 FORMAT: Final = "anthropic"
 MODEL = "claude-opus-5"

@@ -1,0 +1,83 @@
+"""The commands that replay a conversation with no model: `demo` and `replay`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from threadkeep._cli.options import (
+    FORMAT_NAMES,
+    AsJson,
+    Budget,
+    Files,
+    Model,
+    UnusedStore,
+)
+from threadkeep._cli.output import console, print_json, progress
+from threadkeep._providers.base import Format
+from threadkeep._providers.registry import FORMATS, format_named
+from threadkeep._transcripts.parser import read_conversations
+
+commands = typer.Typer()
+
+
+class Counter(StrEnum):
+    estimate = "estimate"
+    chars = "chars"
+
+
+@commands.command()
+def demo(store: UnusedStore = None, as_json: AsJson = False) -> None:
+    """Take a tour on a sample conversation. No API key is needed."""
+    from threadkeep._cli.tour.scenes import run_demo
+
+    facts = run_demo(console(quiet=as_json))
+    if as_json:
+        print_json(facts)
+
+
+@commands.command()
+def replay(
+    files: Files,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--format",
+            metavar="NAME",
+            help=f"{FORMAT_NAMES}, or all. May be repeated. By default the transcript's own.",
+        ),
+    ] = None,
+    budget: Budget = None,
+    model: Model = None,
+    counter: Annotated[
+        Counter, typer.Option(help="The built-in estimate, or characters/4.")
+    ] = Counter.estimate,
+    join: Annotated[
+        bool, typer.Option("--join", help="Make one session, under the first system prompt.")
+    ] = False,
+    store: UnusedStore = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rebuild, check and price the request before every reply of a transcript.
+
+    Exits with 1 if any request is invalid or does not fit.
+    """
+    from threadkeep._cli.replay.report import print_report
+    from threadkeep._cli.replay.runner import Replay
+
+    targets = [target for name in formats or () for target in _formats_named(name)]
+    conversations = [found for file in files for found in read_conversations(file)]
+    targets = list(dict.fromkeys(targets)) or [conversations[0].format]
+    job = Replay(conversations, join=join, budget=budget, model=model, counter=counter.value)
+    with progress("Replaying", job.requests * len(targets)) as advance:
+        report = job.run(targets, advance)
+    if as_json:
+        print_json(report)
+    else:
+        print_report(console(), report)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def _formats_named(name: str) -> list[Format]:
+    return sorted(FORMATS, key=lambda f: f.name) if name == "all" else [format_named(name)]
