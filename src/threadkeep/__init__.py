@@ -26,7 +26,9 @@ _NAMES_BY_MODULE = {
     "_api.sessions.session": ["Session"],
     "_api.sessions.spending": ["ModelCall", "Spending"],
     "_api.sessions.state": ["State"],
-    "_api.store": ["SessionInfo", "Store", "open"],
+    "_api.store": ["Store", "open"],
+    "_api.sessions.info": ["SessionDetails", "SessionInfo"],
+    "_admin.tokens": ["IssuedToken", "TokenInfo"],
     "_context.explanation": ["Context", "Explanation"],
     "_context.policy": ["Policy"],
     "_models.profile": ["ModelProfile", "Prices"],
@@ -93,6 +95,8 @@ if _typing.TYPE_CHECKING:
     from threadkeep._admin.reports import PruneReport as PruneReport
     from threadkeep._admin.reports import Retention as Retention
     from threadkeep._admin.reports import Stats as Stats
+    from threadkeep._admin.tokens import IssuedToken as IssuedToken
+    from threadkeep._admin.tokens import TokenInfo as TokenInfo
     from threadkeep._agent.agent import Agent as Agent
     from threadkeep._agent.events import Event as Event
     from threadkeep._agent.events import Reply as Reply
@@ -114,12 +118,13 @@ if _typing.TYPE_CHECKING:
     from threadkeep._api.sessions.approvals import Pending as Pending
     from threadkeep._api.sessions.folds import Fold as Fold
     from threadkeep._api.sessions.history import Entry as Entry
+    from threadkeep._api.sessions.info import SessionDetails as SessionDetails
+    from threadkeep._api.sessions.info import SessionInfo as SessionInfo
     from threadkeep._api.sessions.lease import Lease as Lease
     from threadkeep._api.sessions.session import Session as Session
     from threadkeep._api.sessions.spending import ModelCall as ModelCall
     from threadkeep._api.sessions.spending import Spending as Spending
     from threadkeep._api.sessions.state import State as State
-    from threadkeep._api.store import SessionInfo as SessionInfo
     from threadkeep._api.store import Store as Store
     from threadkeep._api.store import open as open
     from threadkeep._context.explanation import Context as Context

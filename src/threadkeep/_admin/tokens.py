@@ -28,6 +28,8 @@ _Row = tuple[bytes, str, str | None, int, int | None]  # hash, user, label, crea
 
 @dataclass(frozen=True, slots=True)
 class TokenInfo:
+    """A user's token for the server, without its secret."""
+
     id: str
     user: str
     label: str | None
@@ -37,8 +39,9 @@ class TokenInfo:
 
 @dataclass(frozen=True, slots=True)
 class IssuedToken(TokenInfo):
+    """A token that was just issued, with the secret that is shown only this once."""
+
     token: str
-    """Shown this once."""
 
 
 def issue(
@@ -59,7 +62,7 @@ def issue(
 
 
 def user_of(db: Database, token: str) -> str | None:
-    """None unless it is a user's token that is still in force."""
+    """Give the token's user, or None unless it is a user's token that is still in force."""
     if not (match := _USER_TOKEN.fullmatch(token)):
         return None
     hashed = keys.digest(token)
@@ -72,7 +75,7 @@ def user_of(db: Database, token: str) -> str | None:
 
 
 def listed(db: Database, user: str | None = None) -> list[TokenInfo]:
-    """Without a user, this reads the whole store."""
+    """List tokens, oldest first. Without a user, this reads the whole store."""
     if user is None:
         owners = [p for p in raw_rows.partitions(db) if p.startswith(raw_rows.USER_PREFIX)]
     else:
@@ -95,7 +98,7 @@ def revoke(db: Database, id: str, user: str | None = None) -> TokenInfo:
 
 
 def make_service_token(db: Database, *, replace: bool = False) -> str | None:
-    """None if the store has one already, and it is not to be replaced."""
+    """Store a new service token and give it, or None if there is one that is to stay."""
     token = f"tks_{secrets.token_urlsafe(32)}"
     row = Put(keys.SETTINGS, keys.SERVICE_TOKEN, keys.digest(token), ANY if replace else None)
     return token if db.commit([row]) else None

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         Retention,
         Stats,
     )
+    from threadkeep._admin.tokens import IssuedToken, TokenInfo
 
 
 class Admin:
@@ -160,6 +161,33 @@ class Admin:
         from threadkeep._admin import stats as measuring
 
         return measuring.measure(self._resources.db)
+
+    def ping(self) -> None:
+        """Read one row, once, for a readiness check. Raises StorageError if the store is down."""
+        self._resources.db.backend.get([(keys.SETTINGS, keys.RETENTION)])
+
+    def issue_token(
+        self, user: str, *, label: str | None = None, ttl: clock.Duration | None = None
+    ) -> IssuedToken:
+        """Make a token with which one user calls the server, for `ttl` or until it is revoked.
+
+        The store keeps only its hash, so the token is shown this once.
+        """
+        from threadkeep._admin import tokens
+
+        return tokens.issue(self._resources.db, user, label=label, ttl=ttl)
+
+    def tokens(self, user: str | None = None) -> list[TokenInfo]:
+        """List a user's tokens, oldest first. Without a user, this reads the whole store."""
+        from threadkeep._admin import tokens
+
+        return tokens.listed(self._resources.db, user)
+
+    def revoke_token(self, id: str, *, user: str | None = None) -> TokenInfo:
+        """End a token at once in every server. Raises NotFoundError if it is not `user`'s."""
+        from threadkeep._admin import tokens
+
+        return tokens.revoke(self._resources.db, id, user)
 
     def _swept(self, owner: bytes) -> None:
         """Take removed entries out of what was derived from them."""

@@ -98,6 +98,8 @@ class AsyncSession(AsyncWrapper[Session], AsyncDelegations, AsyncHandovers):
         """Await it, or use it in `async with`."""
         return AsyncLease(self, partial(self._sync.lease, ttl=ttl, renew=renew), wait)
 
+    info = awaited(Session.info)
+    forks = awaited(Session.forks)
     append = awaited(Session.append)
     messages = awaited(Session.messages)
     entries = awaited(Session.entries)
@@ -239,6 +241,10 @@ class AsyncStore(AsyncWrapper[Store]):
     backup = awaited(Store.backup)
     check = awaited(Store.check)
     stats = awaited(Store.stats)
+    ping = awaited(Store.ping)
+    issue_token = awaited(Store.issue_token)
+    tokens = awaited(Store.tokens)
+    revoke_token = awaited(Store.revoke_token)
 
 
 def _opener(open_store: Callable[P, Store]) -> Callable[P, AsyncStore]:

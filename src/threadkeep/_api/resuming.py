@@ -1,6 +1,6 @@
 """Continues a task from a packet."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from threadkeep._api.sessions.handover import functions_by_name
@@ -44,11 +44,16 @@ def resume(
 
 
 def verify_packet(
-    db: Database, packet: Packet, reducers: Mapping[str, Reducer] | None
+    db: Database,
+    packet: Packet,
+    reducers: Mapping[str, Reducer] | None,
+    readable: Callable[[str], bool] | None,
 ) -> Verification:
     def find(origin: Origin) -> Log | None:
         log = catalog.find(db, origin.session)
-        return log if log and log.meta.created == origin.started else None
+        if log is None or log.meta.created != origin.started:
+            return None
+        return log if readable is None or readable(origin.session) else None
 
     return verify(_checked(packet), find, functions_by_name(reducers, "reducers"))
 

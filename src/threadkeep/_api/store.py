@@ -6,9 +6,7 @@ Each feature is imported by the first call that needs it, so that a short proces
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,14 +14,14 @@ from threadkeep._api.admin import Admin
 from threadkeep._api.jobs import Queue
 from threadkeep._api.page import Page
 from threadkeep._api.resources import Resources
+from threadkeep._api.sessions.info import SessionInfo, describe
 from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._log import catalog
 from threadkeep._log.catalog import Named, Whose
-from threadkeep._log.head import Head
 from threadkeep._log.writer import Log
 from threadkeep._namespaces import apps
 from threadkeep._plain import require_count
-from threadkeep._storage import clock, keys
+from threadkeep._storage import keys
 from threadkeep._storage.database import Database
 from threadkeep._storage.sqlite.backend import Durability
 from threadkeep._storage.urls import Location, connect
@@ -43,19 +41,6 @@ if TYPE_CHECKING:
     from threadkeep._privacy.filter import Filter
     from threadkeep._search.embeddings.embedders import Embed
     from threadkeep._search.query import Reranker
-
-
-@dataclass(frozen=True, slots=True)
-class SessionInfo:
-    id: str
-    user: str | None
-    head: int
-    created: datetime
-    updated: datetime
-    parent: str | None
-    """The session that it was forked from."""
-    app: str | None = None
-    private: bool = False
 
 
 class Store(Queue, Admin):
@@ -171,12 +156,20 @@ class Store(Queue, Admin):
         )
 
     def verify(
-        self, packet: Packet, *, reducers: Mapping[str, Reducer] | None = None
+        self,
+        packet: Packet,
+        *,
+        reducers: Mapping[str, Reducer] | None = None,
+        readable: Callable[[str], bool] | None = None,
     ) -> Verification:
-        """Compare a packet with the sessions that it came from, as far as this store has them."""
+        """Compare a packet with the sessions that it came from, as far as this store has them.
+
+        `readable` is asked about each session's id, and one that it refuses counts as missing. Give
+        it for a packet from a user, whom the answer must tell nothing of others' sessions.
+        """
         from threadkeep._api.resuming import verify_packet
 
-        return verify_packet(self._db, packet, reducers)
+        return verify_packet(self._db, packet, reducers, readable)
 
     def _session(self, log: Log) -> Session:
         from threadkeep._api.sessions.session import Session
@@ -216,14 +209,6 @@ def open(
         raise
     resources.jobs_were_queued()  # an earlier process may have left some
     return Store(resources)
-
-
-def describe(log: Log, head: Head) -> SessionInfo:
-    meta = log.meta
-    created, updated = clock.to_datetime(meta.created), clock.to_datetime(head.updated)
-    return SessionInfo(
-        meta.id, meta.user, head.seq, created, updated, meta.parent, meta.app, meta.private
-    )
 
 
 def _read_cursor(cursor: str) -> catalog.Position:

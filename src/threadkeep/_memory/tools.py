@@ -40,12 +40,14 @@ class Toolbox:
         shared: Sequence[Scope],
         log: Log | None,
         tool_output: bool = False,
+        outside: bool = False,
     ) -> None:
         self._services = services
         self._scope = scope
         self._read = [*([scope] if scope else []), *shared]
         self._log = log
         self._tool_output = tool_output
+        self._outside = outside  # the model is in another conversation than `log`
 
     def search_memory(self, query: str, limit: int = 8) -> str:
         """Search what is remembered, and earlier conversations.
@@ -66,7 +68,8 @@ class Toolbox:
         """
         log, search = self._log, self._services.search
         assert log is not None
-        asked = Viewer(Reach.NOTHING, log).asking(_query(query, limit, [log.meta.id]))
+        viewer = self._viewer() if self._outside else Viewer(Reach.NOTHING, log)
+        asked = viewer.asking(_query(query, limit, [log.meta.id]))
         if log.meta.user is None:
             hits = search.find_in_session(log, asked)
         else:
@@ -119,7 +122,7 @@ class Toolbox:
         )
 
     def _viewer(self) -> Viewer:
-        if (log := self._log) is None:
+        if (log := self._log) is None or self._outside:
             return Viewer.outside(self._tool_output)
         return log.read(lambda reader: Viewer.of(log, reader, self._tool_output))
 
@@ -145,6 +148,9 @@ class Toolbox:
     def _was_asked_to_forget(self, scope: Scope, record: Record, quote: str) -> bool:
         if self._log is None or not quote.strip():
             return False
+        # A model outside chooses the session, so a bare "forget that" in it may mean anything.
+        if self._outside and not forgetting.asks_to_forget(quote, record, unnamed=False):
+            return False
         said, _, saw_tools = self._recent(scope, self._log)
         known: dict[int, list[Passage]] = {}
         for one in said:
@@ -162,7 +168,7 @@ class Toolbox:
         log, evidence = self._log, Evidence("assistant", clock.now())
         trust: Trust = "assistant"
         # A shared scope outlives its users' erasure, so it never holds their words.
-        if log is not None and not scope.shared:
+        if log is not None and not scope.shared and not self._outside:
             said, last, saw_tools = self._recent(scope, log)
             vetter = Vetter(self._services, log, said, Learning(), True, saw_tools)
             for one in reversed(said if quote else ()):

@@ -188,10 +188,16 @@ class Memory(Procedures):
             return forgetting.forget_hit(self._scope, self._log(what.session), what.seq, what.text)
         return forgetting.forget(self._scope, what if isinstance(what, str) else what.id or "")
 
-    def forget_session(self, session: str) -> int:
-        """Forget what was learned from a session, and stop recalling its messages so far."""
+    def forget_session(self, session: str, *, seq: int | None = None) -> int:
+        """Forget what was learned from a session, and stop recalling its messages so far.
+
+        `seq` narrows it to the one message with that number.
+        """
         log = self._log(session)
-        return forgetting.forget_messages(self._scope, log, forgetting.message_numbers(log))
+        seqs = forgetting.message_numbers(log)
+        if seq is not None and require_count(seq, "seq") not in seqs:
+            raise InputError("That entry is not a message. Give the `seq` of a hit.")
+        return forgetting.forget_messages(self._scope, log, seqs if seq is None else [seq])
 
     def forget_all(self) -> int:
         """Forget every memory, file and message so far. Returns how many memories there were."""
@@ -227,15 +233,19 @@ class Memory(Procedures):
         scopes: Iterable[str] = (),
         write: bool = True,
         tool_output: bool = False,
+        outside: bool = False,
     ) -> builtins.list[Callable[..., str]]:
         """Typed functions for a model to call, bound to this scope: no argument names another.
 
         They are search_memory, which also reads `scopes`; with a session's id, search_history;
         and with `write`, remember and forget_memory. `tool_output` is as in recall().
+        `outside` is for a model that is not in that session: it sees of it only what recall()
+        would, and a quote from it erases a memory only by naming the memory's subject.
         """
         log = None if session is None else self._log(session)
         scope, *shared = self._scope.beside(scopes)
-        box = Toolbox(scope.services, scope, shared, log, require_flag(tool_output, "tool_output"))
+        flags = require_flag(tool_output, "tool_output"), require_flag(outside, "outside")
+        box = Toolbox(scope.services, scope, shared, log, *flags)
         tools: builtins.list[Callable[..., str]] = [box.search_memory]
         if log:
             tools.append(box.search_history)
@@ -300,7 +310,7 @@ class Memory(Procedures):
         return self._scope.services.without_secrets(require_text(text, place, limit=limit), place)
 
     def _author(self, by: Author) -> Author:
-        if by not in ("caller", "user") or (by == "user" and self._scope.shared):
+        if by not in self._scope.authors:
             raise InputError(f"by is {by!r:.40}. Give 'caller', or in a user's memory 'user'.")
         return by
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.resumable import indexed_logs, keep_indexed
-from threadkeep._errors import ConflictError, InputError, NotFoundError
+from threadkeep._errors import ConflictError, InputError, NotFoundError, PermissionsError
 from threadkeep._log import delegations, tool_runs
 from threadkeep._log.catalog import Whose
 from threadkeep._log.entries import EntryIndex
@@ -55,15 +55,26 @@ class Approvals:
         """The calls that wait for a person, subagents' included. A running call is not one."""
         return read_pending(self._log)
 
-    def approve(self, id: str | Pending, *, arguments: Mapping[str, Any] | None = None) -> None:
+    def approve(
+        self,
+        id: str | Pending,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        only: Collection[str] | None = None,
+    ) -> None:
         """Let a call run once: as the model made it, or with these arguments in place of its.
 
         It runs at the next `Agent.resume`. Repeating a decision changes nothing. A different one
-        for the same id raises ConflictError, and an id that never waited NotFoundError.
+        for the same id raises ConflictError, and an id that never waited NotFoundError. `only`
+        names the tools that the approver may let run: another raises PermissionsError.
         """
+        if isinstance(only, str):
+            raise InputError(f"only takes a list of tools' names, such as [{only!r:.40}].")
         given = None if arguments is None else _json_object(arguments)
 
         def approve(ledger: Ledger, run: ToolRun, decision: Json) -> None:
+            if only is not None and run.name not in only:
+                raise PermissionsError(f"This approver may not let {run.name!r:.80} run.")
             if given is not None and fingerprint(given) != fingerprint(run.arguments):
                 run = replace(run, arguments=given, edited=True)
             ledger.record(replace(run, status="approved"), decision=decision)

@@ -1,10 +1,12 @@
 """A session's entries as callers see them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from heapq import merge
 from typing import Any
 
+from threadkeep._errors import InputError
 from threadkeep._log import edits, entries, state
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
@@ -33,10 +35,24 @@ class Entry:
     incomplete: bool = False
 
 
-def read_entries(reader: Reader, start: int) -> Iterator[Entry]:
-    for stored in reader.entries(start):
+def read_entries(
+    reader: Reader, start: int, kinds: Collection[str] | None = None
+) -> Iterator[Entry]:
+    for stored in reader.entries(start) if kinds is None else _of_kinds(reader, start, kinds):
         at = clock.to_datetime(stored.at, stored.offset)
         yield Entry(stored.seq, stored.kind.name.lower(), at, **_details(reader, stored))
+
+
+def _of_kinds(reader: Reader, start: int, names: Collection[str]) -> Iterator[entries.Entry]:
+    known = {kind.name.lower(): kind for kind in Kind}
+    if not isinstance(names, Collection) or not all(str(name) in known for name in names):
+        raise InputError(f"kinds is {names!r:.60}. Give a list of these: {', '.join(known)}.")
+    wanted = {known[name] for name in names}
+    found: Iterable[entries.Entry] = reader.entries(start)
+    if wanted <= {Kind.PIN, Kind.NOTE, *edits.EDITS}:
+        indexes = (entries.EntryIndex.PINS, entries.EntryIndex.EDITS)
+        found = merge(*(reader.indexed(one, start) for one in indexes), key=lambda e: e.seq)
+    return (entry for entry in found if entry.kind in wanted)
 
 
 def _details(reader: Reader, entry: entries.Entry) -> dict[str, Any]:

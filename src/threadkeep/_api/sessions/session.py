@@ -1,7 +1,7 @@
 """A session: one conversation's log, and the requests built from it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
@@ -11,6 +11,7 @@ from threadkeep._api.sessions.delegation import Delegations
 from threadkeep._api.sessions.folds import Folds
 from threadkeep._api.sessions.handover import Handovers
 from threadkeep._api.sessions.history import Entry, read_entries, read_messages
+from threadkeep._api.sessions.info import SessionDetails, describe
 from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._api.sessions.spending import Spending, read_spending
@@ -21,7 +22,7 @@ from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
 from threadkeep._context.shorten import read_handle
 from threadkeep._errors import InputError
-from threadkeep._log import catalog, edits, leases
+from threadkeep._log import catalog, delegations, edits, leases
 from threadkeep._log import pins as board
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.pins import Note
@@ -32,7 +33,7 @@ from threadkeep._messages.record import Record, to_record, to_records
 from threadkeep._models.profile import ModelProfile, Prices, to_profile
 from threadkeep._plain import require_count, require_text
 from threadkeep._providers.registry import FormatName, format_named
-from threadkeep._storage import clock
+from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import Packed, pack_plain
 
 _DEFAULT_POLICY = Policy()
@@ -78,6 +79,23 @@ class Session(Approvals, Delegations, Folds, Handovers):
     def state(self) -> State:
         return self._state
 
+    def info(self) -> SessionDetails:
+        """Describe the session as it is now. Raises NotFoundError once it is deleted."""
+        return self._log.read(
+            lambda reader: SessionDetails(
+                **asdict(describe(self._log, reader.head)),
+                forked_at=reader.meta.base,
+                pruned_before=reader.head.watermark,
+                isolated=delegations.is_private(reader),
+            )
+        )
+
+    def forks(self) -> list[str]:
+        """List the ids of the sessions that were forked from this one and are not deleted."""
+        db = self._log.db
+        forks = catalog.load(db, [key for key, _ in db.scan(self._log.key, keys.FORK)])
+        return [fork.meta.id for fork, head in forks if not head.deleted]
+
     def append(
         self,
         message: object,
@@ -111,12 +129,19 @@ class Session(Approvals, Delegations, Folds, Handovers):
         target = None if format is None else format_named(format)
         return self._log.read(lambda reader: read_messages(reader, target), at)
 
-    def entries(self, start: int = 1, *, limit: int | None = None) -> list[Entry]:
-        """The log itself from entry `start` on, with times, usage and stop reasons."""
+    def entries(
+        self, start: int = 1, *, limit: int | None = None, kinds: Collection[str] | None = None
+    ) -> list[Entry]:
+        """The log itself from entry `start` on, with times, usage and stop reasons.
+
+        `kinds` narrows it, as in ["pin", "note"]. Pins, notes and edits are found by an index.
+        """
         require_count(start, "start")
         if limit is not None:
             require_count(limit, "limit")
-        return self._log.read(lambda reader: list(islice(read_entries(reader, start), limit)))
+        return self._log.read(
+            lambda reader: list(islice(read_entries(reader, start, kinds), limit))
+        )
 
     def context(
         self,

@@ -117,6 +117,11 @@ class Scope:
             return keys.shared_scope(self.name)
         return keys.home(keys.user(self.name), self.app)
 
+    @property
+    def authors(self) -> tuple[str, ...]:
+        """Whose word a caller may store here. A shared scope would outlive a user's erasure."""
+        return ("caller",) if self.shared else ("caller", "user")
+
     def beside(self, shared: Iterable[str]) -> list["Scope"]:
         """This scope, then the named ones."""
         others = (Scope(self.services, name, True) for name in shared_names(shared))
