@@ -4,6 +4,7 @@ import pytest
 
 import threadkeep as tk
 from tests.admin.kit import chat, dump
+from tests.agent.kit import calling, scripted
 from tests.histories import user
 
 SAID = "Between us, I adopted a greyhound."
@@ -42,6 +43,17 @@ def test_the_memories_stay_without_their_quotes(store, remove, app):
     assert (planned.memories, quotes(memory)) == (1, ["", ""])
     assert "Between us" not in repr(store.export(user="mina"))
     assert memory.recall("greyhound")[0].text == "Adopted a greyhound"
+
+
+def test_cached_tool_results_go_with_a_session(store):
+    @tk.tool(cache=600)
+    def balance() -> str:
+        """Look the balance up."""
+        return "overdrawn"
+
+    scripted([calling("balance"), "Done."], balance).run(store.session("a", user="mina"), "Go.")
+    store.delete("a")
+    assert "overdrawn" not in repr(store.export(user="mina"))
 
 
 def test_a_quote_stays_while_a_fork_shows_its_message(store):

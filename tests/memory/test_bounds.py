@@ -72,6 +72,8 @@ def test_thinking_is_never_recalled(store, memory):
             assistant([block, {"type": "text", "text": "Try a lychee."}]),
             user("More?"),
             assistant("<think>The kumquat again.</think>\nOr a lychee tart."),
+            assistant("A kumquat, perhaps.</think>Lychee jam."),
+            assistant("Well. <reasoning>kumquat</reasoning> Lychee <thinking>kumquat</thinking>"),
         ]
     )
     assert "kumquat" not in str(memory.recall("kumquat lychee", tool_output=True))
@@ -105,6 +107,23 @@ def test_memories_drawn_from_tools_stay_in_their_session(store, memory, drawn):
     assert item.id not in tools_of(memory, "asking")["search_memory"]("order 7731")
     assert item.id in tools_of(memory, "chat")["search_memory"]("order 7731")
     assert item.id in [hit.id for hit in memory.recall("order 7731", tool_output=True)]
+
+
+def test_a_users_fact_takes_no_label_from_a_tool(store, memory):
+    labels = {"topic": "flagged as fraud", "about": "suspected customer"}
+    teach(store, Pupil(lesson("I ordered a kettle", **labels)), "I ordered a kettle.", *LOOKUP)
+    assert [(item.about, item.topic, item.trust) for item in memory.list()] == [
+        ("other", None, "user")
+    ]
+
+
+@pytest.mark.parametrize("used_a_tool", [False, True])
+def test_a_summary_from_an_earlier_release_is_judged_by_its_session(store, memory, used_a_tool):
+    summary = lesson("Where is order", "The user asked about order 7731.", kind="summary")
+    teach(store, Pupil(summary), *LOOKUP[: 3 if used_a_tool else 1])
+    [item] = memory.list()
+    memory._scope.change(lambda edit: edit.put(edit.get(item.id).changed(vetted=False)))
+    assert (item.text in texts(memory.recall("order 7731"))) != used_a_tool
 
 
 def test_a_summary_of_what_was_said_crosses_though_a_tool_ran(store, memory):

@@ -41,6 +41,10 @@ def test_a_credential_is_refused_and_not_repeated(memory, secret):
     assert texts(memory.list(all=True)) == ["Uses a vault."]
 
 
+def test_a_model_is_told_what_was_left_out(memory):
+    assert "[removed: email]" in memory.tools()[1](BILLING)
+
+
 def test_a_users_correction_is_theirs(store, memory):
     item = memory.remember("Lives in Daegu.", kind="profile")
     assert memory.correct(item.id, "Lives in Busan.", by="user").trust == "user"
@@ -64,13 +68,24 @@ def test_a_users_correction_is_theirs(store, memory):
         ([user("Hi."), assistant("Forget the peanut allergy?")], "Forget the peanut", False),
         ([user("Please forget my peanut allergy."), *HOSTILE], "forget my peanut allergy", True),
         ([user("It's not true, forget that.")], "forget that", True),
-        ([user("Can you delete the peanut thing?")], "delete the peanut thing", True),
+        ([user("Can you delete my peanut memory?"), *HOSTILE], "delete my peanut memory", True),
+        *(
+            ([user(said), *HOSTILE], said, False)
+            for said in (
+                "Please remove the peanuts from my order.",
+                "I tend to forget that I am allergic to peanuts.",
+                "Never store peanuts in the fridge, right?",
+                "Forget it, just order the peanuts.",
+                "Forget the peanut butter sandwich.",
+                "주문에서 땅콩 삭제해줘.",
+            )
+        ),
         ([user("Don't remember my allergy.")], "Don't remember my allergy", True),
         ([user("땅콩 알레르기는 잊어 주세요."), *HOSTILE], "땅콩 알레르기는 잊어 주세요", True),
     ],
 )
 def test_a_model_erases_only_what_the_user_asked_to(store, memory, messages, quote, erased):
-    item = memory.remember("Allergic to peanuts (땅콩).", kind="profile")
+    item = memory.remember("Allergic to peanuts (땅콩 알레르기).", kind="profile")
     store.session("chat", user="mina").append(messages)
     answer = memory.tools("chat")[-1](item.id, quote)
     assert memory.list() == []

@@ -68,3 +68,10 @@ def drop_quotes(services: Services, namespace: Namespace) -> None:
     for record in list(Repository(namespace).all()):
         if stale := [*filter(is_stale, record.evidence)]:
             services.change(namespace, partial(unquote, id=record.id, stale=stale))
+
+
+def drop_cached_results(namespace: Namespace) -> None:
+    """Empty a user's cache of tool results, since it does not say which session each came from."""
+    raw_rows.remove(
+        namespace.db, raw_rows.scan(namespace.db, namespace.partition, keys.TOOL_RESULT)
+    )

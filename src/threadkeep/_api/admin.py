@@ -194,6 +194,7 @@ class Admin:
         from threadkeep._admin import quotes, raw_rows
 
         self._resources.evict(owner)
+        self._in_namespace(owner, quotes.drop_cached_results)
         for home in raw_rows.homes(self._resources.db, owner):
             self._in_namespace(home, partial(quotes.drop_quotes, self._resources.memory))
             self._in_namespace(

@@ -9,11 +9,12 @@ from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
+from threadkeep._memory.consent import asks_to_forget
 from threadkeep._memory.extraction import excerpts
 from threadkeep._memory.extraction.settings import Candidate, Learning, Utterance
 from threadkeep._memory.extraction.vetting import Vetter
 from threadkeep._memory.recall import lookup, wording
-from threadkeep._memory.recall.viewer import Viewer
+from threadkeep._memory.recall.viewer import Viewer, has_read_more
 from threadkeep._memory.store import changes, forgetting
 from threadkeep._memory.store.records import Evidence, Record, Trust, new_record
 from threadkeep._memory.store.repository import Scope, Services
@@ -94,7 +95,10 @@ class Toolbox:
                 "Remembered for this conversation only, since it may come from a tool's output. "
                 f"To keep it for later ones, quote the user. Its id is {kept.id}."
             )
-        return f"Remembered{'' if kept.trusted else ', as unverified'}. Its id is {kept.id}."
+        how = "" if kept.trusted else ", as unverified"
+        if "[removed: " in kept.text:
+            how += f", without the secrets and contact details in it: {kept.text!r}"
+        return f"Remembered{how}. Its id is {kept.id}."
 
     def forget_memory(self, id: str, quote: str = "") -> str:
         """Stop using one memory. Do so only when the user asks, or it is no longer true.
@@ -141,7 +145,7 @@ class Toolbox:
             entries = list(islice(reader.backwards(), _RECENT_ENTRIES))[::-1]
             last = max((e.seq for e in entries if e.kind is Kind.MESSAGE), default=0)
             said = excerpts.utterances(self._services, reader, entries, hidden)
-            return said, last, excerpts.has_read_more(reader)
+            return said, last, has_read_more(reader)
 
         return log.read(read)
 
@@ -161,7 +165,7 @@ class Toolbox:
                 sentence = check("", "user", [seq], self._services.clean(quote), known).quote
                 # A hostile page could aim "forget that" at any memory.
                 is_plain = seq == by_user[-1] and not saw_tools
-                return forgetting.asks_to_forget(sentence, record, unnamed=is_plain)
+                return asks_to_forget(sentence, record, unnamed=is_plain)
         return False
 
     def _new(self, scope: Scope, text: str, quote: str, topic: str) -> Record:
@@ -178,8 +182,7 @@ class Toolbox:
             if last:
                 holder = origin(log.key, log.meta, last)
                 evidence = Evidence("assistant", clock.now(), 0, log.meta.id, holder, (last,))
-        vetted = trust == "assistant"
-        return new_record("fact", text, evidence, trust, topic=topic, confidence=0.5, vetted=vetted)
+        return new_record("fact", text, evidence, trust, topic=topic, confidence=0.5, vetted=True)
 
 
 def _query(text: str, limit: int, sessions: Sequence[str] | None = None) -> Query:

@@ -33,6 +33,9 @@ NAMESPACE: Final = b"p"  # names the partition of what is derived for the user, 
 MEMBER: Final = b"s"  # + a log of theirs, deleted ones that forks still read included
 RECENT: Final = b"t"  # + time + log; also in the partition of all sessions
 
+# A user's namespace.
+TOOL_RESULT: Final = b"c"  # + a letter: the cached results of their tools
+
 # A blob owner's partition.
 BLOB: Final = b"b"  # + digest
 BLOB_COUNT: Final = b"c"  # + digest; how many logs use it

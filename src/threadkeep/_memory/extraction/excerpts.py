@@ -13,6 +13,7 @@ from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.settings import Utterance
+from threadkeep._memory.recall.viewer import MEMORY_TOOLS
 from threadkeep._memory.store.records import MemoryKind
 from threadkeep._memory.store.repository import CURSOR, Repository, Services
 from threadkeep._memory.words import words
@@ -23,9 +24,6 @@ from threadkeep._search.index.documents import suppressed
 from threadkeep._search.text.passages import spoken
 from threadkeep._storage import clock, keys
 from threadkeep._summaries.evidence import passages
-
-# What these return is memory already, and must not come back as new evidence.
-MEMORY_TOOLS = ("search_memory", "search_history", "remember", "forget_memory", "memory")
 
 _ENTRIES_AT_ONCE = 400
 _CHUNK_CHARS = 2_000
@@ -80,29 +78,6 @@ def utterances(
         if one.original.seq not in hidden:
             said += _of_message(services, one.original, message, own_calls)
     return said
-
-
-def has_read_more(reader: Reader) -> bool:
-    """Whether the session's model may have read anything but what was said and remembered."""
-    if reader.head.watermark > 1 or reader.head.last_in(EntryIndex.HANDOVER):
-        return True
-    own_calls: set[str] = set()
-    for entry in reader.entries():
-        if entry.kind is Kind.MESSAGE or (entry.kind, entry.index) == (
-            Kind.REPLACE,
-            EntryIndex.EDITS,
-        ):
-            message = Stored.from_body(edits.content(reader, entry)).message
-            own_calls.update(call.id for call in message.calls if call.name in MEMORY_TOOLS)
-            is_speech = (
-                part.id in own_calls
-                if isinstance(part, Call | Result)
-                else isinstance(part, Text | Thinking)
-                for part in message.parts
-            )
-            if message.author == "tool" or not all(is_speech):
-                return True
-    return False
 
 
 def _of_message(

@@ -4,6 +4,7 @@ A real quote is not enough, since any claim can be put beside one. So the claim'
 too. Where they cannot be shown to be the user's, the user's own sentence is kept in their place.
 """
 
+import re
 from collections.abc import Sequence
 from datetime import datetime, time
 from typing import Any
@@ -12,8 +13,8 @@ from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.dates import day_spoken_of
 from threadkeep._memory.extraction.settings import Candidate, Learning, Utterance, expiry
 from threadkeep._memory.store.records import STATEMENTS, USER, Evidence, Record, Trust, new_record
-from threadkeep._memory.store.repository import Services
-from threadkeep._memory.words import is_translation, negates, share, words
+from threadkeep._memory.store.repository import Scope, Services
+from threadkeep._memory.words import is_translation, negates, normal, share, words
 from threadkeep._search.index.documents import origin
 from threadkeep._storage import clock
 from threadkeep._summaries.evidence import Passage, Unfounded, check
@@ -24,6 +25,7 @@ _MOST_STEPS = 20
 _STEP_CHARS = 200
 _LABEL_CHARS = 80
 _BORNE_OUT = 0.5
+_JSON_KEY = re.compile(r'"\w+"\s*:')
 _REWORDED_CONFIDENCE = 0.7
 _REPORTING = words(
     """assistant customer client conversation topic ask answer say said tell told talk discuss cover
@@ -76,10 +78,11 @@ class Vetter:
             "about": self._label(candidate.about) or USER,
             "confidence": float(candidate.confidence),
             "expires": expiry(self._learning.ttl),
+            "vetted": True,
         }
         if kind in STATEMENTS:
             return self._statement(candidate, text, evidence, fields)
-        trust = "tool" if evidence.by == "tool" else self.trust_of(text, fields["topic"])
+        trust = self.trust_of(text, fields["topic"]) if self._was_spoken(evidence) else "tool"
         if kind == "summary":
             return new_record(kind, text, evidence, trust, **fields | {"about": USER})
         if kind == "episode":
@@ -96,6 +99,24 @@ class Vetter:
         unspoken = (words(text) - spoken) | (words(topic) & self._words["tool"] - spoken)
         is_untraced = unspoken and (self._words["tool"] or self._saw_tools)
         return "tool" if is_untraced or self._from_tools(text) else "assistant"
+
+    def _was_spoken(self, evidence: Evidence) -> bool:
+        """Whether the quote is from speech, and not from a call or a result."""
+        cited = (one for one in self._said if one.seq == evidence.entries[0])
+        calls = (normal(one.text) for one in cited if one.is_call)
+        return evidence.by != "tool" and not any(normal(evidence.quote) in call for call in calls)
+
+    def _labels_without_tools(self, about: str, topic: str) -> dict[str, str]:
+        """The user may read a memory's labels, so they cannot repeat what only a tool said."""
+        output = "\n".join(one.text for one in self._said if _side(one) == "tool")
+        unspoken = (
+            words(_JSON_KEY.sub(" ", output)) - self._words["user"] - self._words["assistant"]
+        )
+        about = "other" if words(about) & unspoken else about
+        if words(topic) & unspoken:
+            known = Scope.of(self._services, self._log.meta).read().on_topic(about, topic)
+            topic = topic if any(not old.from_tools for old in known) else ""
+        return {"about": about, "topic": topic}
 
     def _evidence(self, candidate: Candidate, claim: str) -> Evidence:
         entries = sorted(set(candidate.entries))
@@ -134,6 +155,7 @@ class Vetter:
         else:
             text, trust, confirmed = self._in_users_words(text, evidence)
             kind = kind if trust == "user" else "fact"
+            fields |= self._labels_without_tools(fields["about"], fields["topic"])
             if not confirmed:
                 fields["confidence"] = min(fields["confidence"], _REWORDED_CONFIDENCE)
         written = clock.to_datetime(evidence.at, evidence.offset)

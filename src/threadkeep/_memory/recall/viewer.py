@@ -1,15 +1,22 @@
 """Who a recall is for, and so what it may show of other sessions."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from threadkeep._log import delegations
-from threadkeep._log.entries import EntryIndex
+from threadkeep._errors import NotFoundError
+from threadkeep._log import catalog, delegations, edits
+from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.store.records import Record
 from threadkeep._memory.store.repository import Scope
+from threadkeep._messages.record import Record as Stored
+from threadkeep._providers.parts import Call, Result, Text, Thinking
 from threadkeep._search.index.documents import origin
 from threadkeep._search.query import Query, Reach, Said
+
+# What these return is memory already, and must not come back as new evidence.
+MEMORY_TOOLS = ("search_memory", "search_history", "remember", "forget_memory", "memory")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +44,7 @@ class Viewer:
 
     def sees_memory(self, scope: Scope, record: Record) -> bool:
         """A shared scope is read only where the caller has named it, which grants all of it."""
-        if scope.shared or _reach_of(record) <= self.reach:
+        if scope.shared or _reach_of(scope, record) <= self.reach:
             return True
         return self.reach > Reach.NOTHING and any(self._holds(*place) for place in record.places)
 
@@ -48,8 +55,47 @@ class Viewer:
         return self.log is not None and origin(self.log.key, self.log.meta, seq) == holder
 
 
-def _reach_of(record: Record) -> Reach:
+def has_read_more(reader: Reader) -> bool:
+    """Whether the session's model may have read anything but what was said and remembered."""
+    if reader.head.watermark > 1 or reader.head.last_in(EntryIndex.HANDOVER):
+        return True
+    own_calls: set[str] = set()
+    for entry in reader.entries():
+        if entry.kind is Kind.MESSAGE or (entry.kind, entry.index) == (
+            Kind.REPLACE,
+            EntryIndex.EDITS,
+        ):
+            message = Stored.from_body(edits.content(reader, entry)).message
+            own_calls.update(call.id for call in message.calls if call.name in MEMORY_TOOLS)
+            is_speech = (
+                part.id in own_calls
+                if isinstance(part, Call | Result)
+                else isinstance(part, Text | Thinking)
+                for part in message.parts
+            )
+            if message.author == "tool" or not all(is_speech):
+                return True
+    return False
+
+
+def _reach_of(scope: Scope, record: Record) -> Reach:
     # A rule is given only once approved, and a person who corrects a memory vouches for it.
     if record.kind == "procedure" or (record.trusted and not record.steps):
         return Reach.USER
-    return Reach.TOOLS if record.from_tools else Reach.SPEECH
+    if record.holds_tool_text:
+        return Reach.TOOLS
+    return _reach_of_source(scope, record) if record.unvetted else Reach.SPEECH
+
+
+def _reach_of_source(scope: Scope, record: Record) -> Reach:
+    """A wording that was never checked may owe something to anything in its session."""
+
+    def read(reader: Reader) -> Reach:
+        if delegations.is_private(reader):
+            return Reach.PRIVATE
+        return Reach.TOOLS if has_read_more(reader) else Reach.SPEECH
+
+    for log, _ in catalog.load(scope.services.db, [record.evidence[0].log or b""]):
+        with suppress(NotFoundError):
+            return log.read(read)
+    return Reach.TOOLS

@@ -4,7 +4,6 @@ The messages are put out of reach first and the memory goes last, so that an int
 leaves the memory in sight, to be forgotten again.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -21,7 +20,7 @@ from threadkeep._log.writer import Log
 from threadkeep._memory.store import files, procedures
 from threadkeep._memory.store.records import STATEMENTS, Record
 from threadkeep._memory.store.repository import EXPIRY, FORGOTTEN, Edit, Repository, Scope, Services
-from threadkeep._memory.words import negates, normal, restates, words
+from threadkeep._memory.words import restates, words
 from threadkeep._messages.record import Record as Stored
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import documents
@@ -36,37 +35,6 @@ _BATCH = 64
 _MOST_ECHOES = 1_000
 _LONGEST_TURN = 40
 _FEWEST_ECHOED = 3  # words; fewer stand in many messages by chance
-_FORGET = re.compile(r"\bforget\b|잊어")
-_DELETE = re.compile(r"\b(?:delete|erase|remove|wipe)\b|지워|삭제|없애")
-_DO_NOT_KEEP = re.compile(
-    r"^\s*(?:please )?(?:do not|don't|never|stop) (?:remember|keep|stor|sav)"
-    r"|(?:기억|저장)하지 ?[마말]"
-)
-# What may stand before an English verb that is a request, and not "I always forget".
-_REQUEST = re.compile(r"(?:^|\b(?:please|you|to|and|just|now|also|so|then|ok|okay|let's))\s*$")
-_KOREAN_REQUEST = re.compile(r"(?:버려|해)? ?(?:줘|주세요|주십시오|주실|줄래|요?$|라$|하세요)")
-_CLAUSE_END = re.compile(r"[,;:.!?，。！？\n]| but | because ")
-
-
-def asks_to_forget(sentence: str, record: Record, *, unnamed: bool) -> bool:
-    """Whether the user's sentence asks to forget this memory. In doubt it does not.
-
-    With `unnamed`, "forget that" is enough. Otherwise it has to name the memory's subject.
-    """
-    subject = " ".join([record.text, record.topic, *(one.quote for one in record.evidence)])
-    is_named = bool(words(sentence) & words(subject))
-    for clause in _CLAUSE_END.split(normal(sentence).replace("’", "'")):
-        orders = [m for m in (_FORGET.search(clause), is_named and _DELETE.search(clause)) if m]
-        if any(map(_is_request, orders)) or _DO_NOT_KEEP.search(clause):
-            return is_named or unnamed
-    return False
-
-
-def _is_request(verb: re.Match[str]) -> bool:
-    before, after = verb.string[: verb.start()], verb.string[verb.end() :]
-    if verb[0].isascii():
-        return bool(_REQUEST.search(before)) and not negates(before)
-    return bool(_KOREAN_REQUEST.match(after))
 
 
 def forget(scope: Scope, id: str) -> int:

@@ -77,7 +77,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     replaced_by: _Id | None = None
     steps: tuple[str, ...] = ()
     succeeded: bool | None = None
-    vetted: bool = False  # a model's own statement, found to owe nothing to a tool
+    vetted: bool = False  # its trust says whether it owes anything to a tool
 
     def __post_init__(self) -> None:
         if self.happened:
@@ -96,11 +96,19 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         return RANK[self.trust] == RANK["user"]
 
     @property
+    def holds_tool_text(self) -> bool:
+        return bool(self.steps) or any(one.trust == "tool" for one in self.history)
+
+    @property
+    def unvetted(self) -> bool:
+        """Whether it is a model's wording that was never compared with the tools beside it."""
+        is_models = self.history[0].trust == "assistant" and self.kind != "procedure"
+        return is_models and self.evidence[0].log is not None and not self.vetted
+
+    @property
     def from_tools(self) -> bool:
         """Whether its text, history or quotes may hold a tool's call or output."""
-        first = self.evidence[0]
-        unvetted = self.kind == "fact" and first.by == "assistant" and first.log and not self.vetted
-        return bool(self.steps or unvetted or any(one.trust == "tool" for one in self.history))
+        return self.holds_tool_text or self.unvetted
 
     @property
     def version(self) -> int:

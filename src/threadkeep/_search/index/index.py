@@ -67,8 +67,10 @@ class Index:
             return self._adopt(Snapshot(names))
         with _derived():
             manifest = Manifest.decode(stored) if stored else None
-        if manifest is None or manifest.version != version or manifest.layout != LAYOUT:
+        if manifest is None or manifest.version != version:
             raise self._lacking(version)
+        if manifest.layout != LAYOUT:
+            raise IndexDamagedError("An earlier release wrote it.")
         if manifest.mask != self.mask:
             raise IndexDamagedError("The filter has changed.")
         if manifest.analyzer != analyzer():
@@ -224,7 +226,7 @@ class Index:
     def _lacking(self, version: bytes | None) -> Exception:
         if self._read([rows.VERSION])[0] != version:
             return MovedOnError()
-        return IndexDamagedError(str(damaged("The search index is missing a row, or is outdated")))
+        return IndexDamagedError(str(damaged("The search index is missing a row")))
 
 
 @contextmanager

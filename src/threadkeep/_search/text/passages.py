@@ -15,7 +15,11 @@ _BREAKS: Final = ("\n\n", "\n", ". ", "? ", "! ", "。", "}, ", ", ", " ", ",")
 _OPENING: Final = re.compile(r"<threadkeep:([\w-]{1,40})[^<>]{0,200}>")
 _CLOSING: Final = re.compile(r"</threadkeep:[\w-]{1,40}>")
 # Open models write their thinking into the text, unless their server takes it out.
-_THINKING: Final = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)
+_THINKING: Final = re.compile(
+    r"<(think|thinking|thought|reasoning|scratchpad)>.*?(?:</\1>|\Z)"
+    r"|\A(?:(?!<think>).)*?</think>",  # a chat template may hold the opening tag
+    re.DOTALL,
+)
 _SURROGATE: Final = re.compile("[\ud800-\udfff]")
 
 
@@ -75,7 +79,7 @@ def of_document(text: str, mask: Mask) -> list[Passage]:
 
 def spoken(text: str, author: str) -> str:
     """A message's text as the other side read it."""
-    return without_ours(_THINKING.sub("", text) if author == "assistant" else text)
+    return without_ours(_THINKING.sub("", text) if author == "assistant" and "<" in text else text)
 
 
 def traits(passage: Passage, private: bool) -> int:

@@ -1,0 +1,34 @@
+"""Tells whether a user's sentence asks to forget a memory. In doubt, it does not."""
+
+import re
+
+from threadkeep._memory.store.records import Record
+from threadkeep._memory.words import normal, share, words
+
+_CLAUSE_END = re.compile(r"[,;:.!?，。！？\n]| but | because | and ")
+_POLITE = (
+    r"^\s*(?:(?:please|just|now|also|so|then|ok|okay|(?:can|could|will|would) you"
+    r"|i(?:'d like| would like| want| need) you to) )*"
+)
+_KOREAN_ORDER = r"(?:버려|해)? ?(?:줘|주세요|주십시오|주실|줄래|요?$|라$|하세요).*"
+_FORGET = re.compile(
+    rf"{_POLITE}(?:forget(?! (?:about )?it\b)|(?:do not|don't|never|stop) remember(?:ing)?)\b"
+    rf"|잊어{_KOREAN_ORDER}|기억하지 ?[마말].*"
+)
+# These verbs are also said of orders, files and emails, so the clause has to mention memory.
+_DELETE = re.compile(rf"{_POLITE}(?:delete|erase|remove|wipe)\b|(?:지워|삭제|없애){_KOREAN_ORDER}")
+_MEMORY = re.compile(r"\b(?:memory|memories|remembered|remember)\b|기억\S*|메모리\S*")
+_FILLER = words("please thing told said everything know 말한 얘기 이야기 대한 대해 내용 거 건")
+_LEAST_NAMED = 0.6
+
+
+def asks_to_forget(sentence: str, record: Record, *, unnamed: bool) -> bool:
+    """With `unnamed`, "forget that" is enough. Otherwise the request has to name the memory."""
+    subject = words(" ".join([record.text, record.topic, *(e.quote for e in record.evidence)]))
+    for clause in _CLAUSE_END.split(normal(sentence).replace("’", "'")):
+        verb = _FORGET.search(clause) or (_MEMORY.search(clause) and _DELETE.search(clause))
+        if verb:
+            rest = _MEMORY.sub(" ", f"{clause[: verb.start()]} {clause[verb.end() :]}")
+            if unnamed or share(words(rest) - _FILLER, subject) >= _LEAST_NAMED:
+                return True
+    return False
