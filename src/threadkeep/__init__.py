@@ -29,7 +29,7 @@ _NAMES_BY_MODULE = {
     "_api.store": ["Store", "open"],
     "_api.sessions.info": ["SessionDetails", "SessionInfo"],
     "_admin.tokens": ["IssuedToken", "TokenInfo"],
-    "_context.explanation": ["Context", "Explanation"],
+    "_context.explain": ["Context", "Explanation"],
     "_context.policy": ["Policy"],
     "_models.profile": ["ModelProfile", "Prices"],
     "_providers.reduction": ["ProviderReduction"],
@@ -54,10 +54,10 @@ _NAMES_BY_MODULE = {
     ],
     "_messages.convert": ["Loss", "Messages"],
     "_providers.parts": ["Usage"],
-    "_handover.packet": ["Condition", "Packet"],
+    "_handover.schema.packet": ["Condition", "Packet"],
     "_log.permissions": ["Permissions"],
-    "_handover.statistics": ["Reading"],
-    "_handover.verifying": ["Verification"],
+    "_handover.build.tally": ["Reading"],
+    "_handover.resume.verification": ["Verification"],
     "_log.pins": ["Citation", "Note"],
     "_log.summaries": ["Claim"],
     "_memory.extraction.settings": ["Candidate", "Learning", "Utterance"],
@@ -127,8 +127,8 @@ if _typing.TYPE_CHECKING:
     from threadkeep._api.sessions.state import State as State
     from threadkeep._api.store import Store as Store
     from threadkeep._api.store import open as open
-    from threadkeep._context.explanation import Context as Context
-    from threadkeep._context.explanation import Explanation as Explanation
+    from threadkeep._context.explain import Context as Context
+    from threadkeep._context.explain import Explanation as Explanation
     from threadkeep._context.policy import Policy as Policy
     from threadkeep._errors import BudgetError as BudgetError
     from threadkeep._errors import ConflictError as ConflictError
@@ -147,10 +147,10 @@ if _typing.TYPE_CHECKING:
     from threadkeep._errors import ThreadkeepError as ThreadkeepError
     from threadkeep._errors import UnavailableError as UnavailableError
     from threadkeep._errors import VersionError as VersionError
-    from threadkeep._handover.packet import Condition as Condition
-    from threadkeep._handover.packet import Packet as Packet
-    from threadkeep._handover.statistics import Reading as Reading
-    from threadkeep._handover.verifying import Verification as Verification
+    from threadkeep._handover.build.tally import Reading as Reading
+    from threadkeep._handover.resume.verification import Verification as Verification
+    from threadkeep._handover.schema.packet import Condition as Condition
+    from threadkeep._handover.schema.packet import Packet as Packet
     from threadkeep._log.permissions import Permissions as Permissions
     from threadkeep._log.pins import Citation as Citation
     from threadkeep._log.pins import Note as Note

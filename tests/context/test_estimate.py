@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.samples import SAMPLES
 from tests.tokenizer import GPT2, MULTILINGUAL_BERT, SMOLLM2, XLM_ROBERTA, real_counter
-from threadkeep._context.estimate import _ENGLISH, text_tokens
+from threadkeep._context.tokens.estimate import _ENGLISH, text_tokens
 
 _random = random.Random(0)
 TEXTS = SAMPLES | {

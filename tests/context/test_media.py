@@ -10,8 +10,8 @@ import pytest
 
 from tests.samples import SAMPLES
 from threadkeep._context import media
-from threadkeep._context.estimate import text_tokens
 from threadkeep._context.media import media_tokens
+from threadkeep._context.tokens.estimate import text_tokens
 
 UNKNOWN = {
     "image": media.UNKNOWN_IMAGE_TOKENS,

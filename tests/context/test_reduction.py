@@ -158,7 +158,7 @@ def test_passing_over_a_long_backlog_changes_no_request(store, monkeypatch, budg
         return session.context("anthropic", policy=policy(budget)).request
 
     quick = first_request("quick")
-    monkeypatch.setattr("threadkeep._context.reducer._BACKLOG_TURNS", 1_000)
+    monkeypatch.setattr("threadkeep._context.reduce.strategy._BACKLOG_TURNS", 1_000)
     assert quick == first_request("thorough")
 
 

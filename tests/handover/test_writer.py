@@ -17,7 +17,7 @@ from tests.handover.work import (
     shown,
     texts,
 )
-from threadkeep._handover import statistics
+from threadkeep._handover.build import tally
 
 KEY = "sk-ant-api03-" + "Zx8Qw3Er5Ty7Ui9Op1As2Df4Gh6Jk0Lm" * 2
 
@@ -138,7 +138,7 @@ def test_a_reducer_counts_its_own_tool(store, session):
 
 
 def test_totals_stay_exact_past_the_limit_on_statistics(session, monkeypatch):
-    monkeypatch.setattr(statistics, "MOST_STATISTICS", 5)
+    monkeypatch.setattr(tally, "MOST_STATISTICS", 5)
     fail_tests(session, 2)
     for n in range(20):
         call(session, "get", {"n": n}, {"size": n})

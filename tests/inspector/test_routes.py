@@ -8,7 +8,7 @@ import threadkeep as tk
 from tests.inspector.kit import CLAUDE, converse
 from tests.server.kit import ok, refusal, said
 from tests.summaries.scripts import summariser
-from threadkeep._context.builder import Builder
+from threadkeep._context.pipeline import Builder
 from threadkeep._models.pricing import Pricer
 from threadkeep._models.profile import cost_of
 from threadkeep._server.inspector import listing

@@ -2,9 +2,9 @@
 
 from threadkeep._agent.tools import Tool, ToolContext, tool
 from threadkeep._agent.touches import Touches
-from threadkeep._context.estimate import text_tokens
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
+from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._models.profile import default_budget
 
 READ_BACK = "read_result"

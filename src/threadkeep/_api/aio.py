@@ -18,7 +18,7 @@ from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.sessions.state import State
 from threadkeep._api.store import Store, open
-from threadkeep._context.explanation import Context
+from threadkeep._context.explain import Context
 from threadkeep._errors import LeaseError
 from threadkeep._storage import clock
 from threadkeep._threads import Executor

@@ -14,7 +14,7 @@ from threadkeep._log.writer import Effects, Log
 from threadkeep._storage.database import Database
 
 if TYPE_CHECKING:
-    from threadkeep._context.builder import Builder
+    from threadkeep._context.pipeline import Builder
     from threadkeep._memory.extraction.settings import Learning
     from threadkeep._memory.store.repository import Services
     from threadkeep._memory.store.stored_filter import StoredFilter
@@ -145,8 +145,8 @@ class Resources:
             cache.evict(owner)
 
     def builder(self, log: Log) -> Builder:
-        from threadkeep._context.builder import Builder
-        from threadkeep._handover.condensing import condense
+        from threadkeep._context.pipeline import Builder
+        from threadkeep._handover.build.dropped_turns import condense
         from threadkeep._memory.recall.injection import SessionRecaller
         from threadkeep._summaries.background import BackgroundSummaries
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from threadkeep._api.sessions.handover import functions_by_name
 from threadkeep._errors import InputError, ResumeError
-from threadkeep._handover.conditions import Checker, Location, unmet
-from threadkeep._handover.packet import Origin, Packet, changed, from_value, to_value
-from threadkeep._handover.resuming import find_successor, inherited, start_successor
-from threadkeep._handover.statistics import Reducer
-from threadkeep._handover.verifying import Verification, verify
+from threadkeep._handover.build.tally import Reducer
+from threadkeep._handover.resume.successor import find_successor, inherited, start_successor
+from threadkeep._handover.resume.verification import Verification, verify
+from threadkeep._handover.schema.conditions import Checker, Location, unmet
+from threadkeep._handover.schema.packet import Origin, Packet, changed, from_value, to_value
 from threadkeep._log import catalog
 from threadkeep._log.permissions import Permissions, narrowed
 from threadkeep._log.writer import Log

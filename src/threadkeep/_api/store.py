@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from threadkeep._api.memory.memory import Memory
     from threadkeep._api.sessions.approvals import Pending
     from threadkeep._api.sessions.session import Session
-    from threadkeep._handover.conditions import Checker
-    from threadkeep._handover.packet import Packet
-    from threadkeep._handover.statistics import Reducer
-    from threadkeep._handover.verifying import Verification
+    from threadkeep._handover.build.tally import Reducer
+    from threadkeep._handover.resume.verification import Verification
+    from threadkeep._handover.schema.conditions import Checker
+    from threadkeep._handover.schema.packet import Packet
     from threadkeep._log.permissions import Permissions
     from threadkeep._memory.extraction.settings import Learning
     from threadkeep._models.model import Model

@@ -2,8 +2,8 @@
 
 from itertools import takewhile
 
-from threadkeep._context.layout import Target
-from threadkeep._context.reduction import Reduction, Version
+from threadkeep._context.entries import Reduction, Version
+from threadkeep._context.render.layout import Target
 from threadkeep._context.window import Window
 from threadkeep._providers.parts import Compaction
 

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 from threadkeep._context import recalling
-from threadkeep._context.afresh import revised
-from threadkeep._context.calibration import measure
-from threadkeep._context.explanation import Context, Facts, over_budget, too_heavy
-from threadkeep._context.folding import Condense, Summaries
+from threadkeep._context.entries import Reduction
+from threadkeep._context.explain import Context, Facts, over_budget, too_heavy
 from threadkeep._context.inputs import (
     BUILDER_VERSION,
     Change,
@@ -17,11 +15,13 @@ from threadkeep._context.inputs import (
     swapped_tokens,
     why_moved,
 )
-from threadkeep._context.layout import Target, lay_out, waiting_calls
 from threadkeep._context.planning import Planner, StandIns
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import RecallEntry, Recaller
-from threadkeep._context.reduction import Reduction
+from threadkeep._context.reduce.invalidation import revised
+from threadkeep._context.reduce.summary import Condense, Summaries
+from threadkeep._context.render.layout import Target, lay_out, waiting_calls
+from threadkeep._context.tokens.calibration import measure
 from threadkeep._context.window import Move, Recall, Window
 from threadkeep._context.wire import write_request
 from threadkeep._errors import InputError

@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Iterable, Iterator
 
-from threadkeep._context.reduction import Identifier
+from threadkeep._context.entries import Identifier
 from threadkeep._providers.parts import Call, Message, Result, Text
 
 # ASCII only, so that a Korean particle is not taken for part of the code that it follows.

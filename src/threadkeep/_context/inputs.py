@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from threadkeep._context.estimate import text_tokens
+from threadkeep._context.entries import Scale
 from threadkeep._context.policy import Policy, from_settings, settings
-from threadkeep._context.reduction import Scale
+from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._context.tools import listed_tools, read_tools
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind

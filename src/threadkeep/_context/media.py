@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from threadkeep._context.estimate import text_tokens
+from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._providers.parts import from_base64
 
 # Claude counts 28-pixel patches, and scales an image down to at most this many.

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from threadkeep._context.folding import Condense, Folder, Summaries
-from threadkeep._context.layout import Layout, Target
+from threadkeep._context.entries import Reduction
 from threadkeep._context.policy import Policy
-from threadkeep._context.reducer import Reducer
-from threadkeep._context.reduction import Reduction
+from threadkeep._context.reduce.strategy import Reducer
+from threadkeep._context.reduce.summary import Condense, Folder, Summaries
+from threadkeep._context.render.layout import Layout, Target
 from threadkeep._context.window import Window
 from threadkeep._log.entries import Draft
 from threadkeep._log.reader import Reader

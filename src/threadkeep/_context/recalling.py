@@ -5,11 +5,11 @@ from functools import cache
 from itertools import takewhile
 
 from threadkeep._context import wording
-from threadkeep._context.layout import Layout, Target, shown_recalls
+from threadkeep._context.entries import Reduction
 from threadkeep._context.planning import Planner
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Mention, RecallEntry, Recaller, Wanted, checksum
-from threadkeep._context.reduction import Reduction
+from threadkeep._context.render.layout import Layout, Target, shown_recalls
 from threadkeep._context.window import Recall, Window
 from threadkeep._providers.parts import join_text, leaves
 

@@ -8,11 +8,11 @@ from itertools import takewhile
 from typing import Any
 
 from threadkeep._context import wording
-from threadkeep._context.counting import Counter
-from threadkeep._context.estimate import text_tokens
+from threadkeep._context.entries import Drift, Reduction, Version
 from threadkeep._context.inputs import Change, Inputs, read_change, read_inputs
 from threadkeep._context.recall import Mention, RecallEntry
-from threadkeep._context.reduction import Drift, Reduction, Version
+from threadkeep._context.tokens.counter import Counter
+from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._log import edits
 from threadkeep._log.entries import BY_CONTEXT, Entry, EntryIndex, Kind
 from threadkeep._log.pins import Posted, read_note, read_pins_and_notes

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from threadkeep._context.layout import Layout, Target
+from threadkeep._context.render.layout import Layout, Target
 from threadkeep._plain import Json
 from threadkeep._providers.base import CachePlan
 from threadkeep._providers.bedrock.format import unflag_errors

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from threadkeep._handover.transcript import Exchange
+from threadkeep._handover.build.transcript import Exchange
 
 _OUTCOME_CHARS = 200
 _FAILED = re.compile(

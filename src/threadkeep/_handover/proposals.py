@@ -2,13 +2,13 @@
 
 from typing import Any, Final
 
-from threadkeep._context.folding import SummaryOrder
-from threadkeep._handover.packet import Item, Packet, changed, items_of
-from threadkeep._handover.transcript import Transcript
+from threadkeep._context.reduce.summary import SummaryOrder
+from threadkeep._handover.build.transcript import Transcript
+from threadkeep._handover.schema.packet import Item, Packet, changed, items_of
 from threadkeep._log.writer import Log
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime
-from threadkeep._summaries.writer import Material, Writer
+from threadkeep._summaries.summarizer import Material, Writer
 
 _FIELDS: Final = {
     "Constraints": "constraints",

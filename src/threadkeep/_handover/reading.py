@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import inspect as shapes
 
 from threadkeep._errors import InputError, VersionError
-from threadkeep._handover.packet import Packet, from_value, require_size
+from threadkeep._handover.schema.packet import Packet, from_value, require_size
 from threadkeep._parsing.json_text import MOST_WRAPPERS, Node, only_value
 
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,18})?", re.ASCII)

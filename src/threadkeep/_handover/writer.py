@@ -4,12 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from threadkeep._errors import BudgetError, InputError
-from threadkeep._handover.conditions import Location, artifact_at
-from threadkeep._handover.gathering import superseded
-from threadkeep._handover.packet import Condition, Item, Packet, changed, from_value, to_value
-from threadkeep._handover.selecting import Selection
-from threadkeep._handover.showing import Counter, postings, shown_text, size_of
-from threadkeep._handover.state import masked
+from threadkeep._handover.build.contents import superseded
+from threadkeep._handover.build.selection import Selection
+from threadkeep._handover.schema.conditions import Location, artifact_at
+from threadkeep._handover.schema.notes import Counter, postings, shown_text, size_of
+from threadkeep._handover.schema.packet import (
+    Condition,
+    Item,
+    Packet,
+    changed,
+    from_value,
+    to_value,
+)
+from threadkeep._handover.schema.state import masked
 from threadkeep._log.permissions import Permissions, narrowed
 from threadkeep._log.pins import Citation
 from threadkeep._plain import plain, require_text

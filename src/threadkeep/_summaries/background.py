@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from threadkeep._context.folding import SummaryOrder
+from threadkeep._context.reduce.summary import SummaryOrder
 from threadkeep._errors import ModelError, NotFoundError, SummaryError
 from threadkeep._jobs import queue
 from threadkeep._log import catalog
@@ -18,7 +18,7 @@ from threadkeep._storage import keys
 from threadkeep._storage.codec import read_struct
 from threadkeep._storage.compression import compress, expand
 from threadkeep._storage.port import Check, Put
-from threadkeep._summaries.writer import Material, Writer, read_material
+from threadkeep._summaries.summarizer import Material, Writer, read_material
 
 JOB = "summary"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from threadkeep._context.identifiers import in_text
-from threadkeep._context.shorten import full_text
+from threadkeep._context.render.previews import full_text
 from threadkeep._log.summaries import Claim, Source
 from threadkeep._providers.parts import Call, Message, Result, Text
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from threadkeep._admin.raw_rows import Row
-from threadkeep._context.reduction import Reduction
+from threadkeep._context.entries import Reduction
 from threadkeep._log import edits, state, summaries, tool_runs
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader

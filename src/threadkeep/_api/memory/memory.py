@@ -11,7 +11,7 @@ from typing import Any, Literal
 from threadkeep._api.memory.procedures import Procedures
 from threadkeep._api.page import Page
 from threadkeep._api.resources import Resources
-from threadkeep._context.estimate import text_tokens
+from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import catalog
 from threadkeep._log.writer import Log

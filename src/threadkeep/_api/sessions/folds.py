@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from threadkeep._api.resources import Resources
-from threadkeep._context.builder import Builder
-from threadkeep._context.explanation import Context
-from threadkeep._context.folding import LARGEST_SUMMARY_TOKENS, SummaryOrder
+from threadkeep._context.explain import Context
 from threadkeep._context.inputs import last_inputs
+from threadkeep._context.pipeline import Builder
 from threadkeep._context.policy import Policy
+from threadkeep._context.reduce.summary import LARGEST_SUMMARY_TOKENS, SummaryOrder
 from threadkeep._context.window import starts_turn
 from threadkeep._context.wording import summary_text
 from threadkeep._errors import ConflictError, InputError, ModelError, NotFoundError
@@ -25,7 +25,7 @@ from threadkeep._plain import require_count
 from threadkeep._providers.parts import Compaction
 from threadkeep._storage import clock
 from threadkeep._storage.codec import pack_plain
-from threadkeep._summaries.writer import Material, Writer, read_material
+from threadkeep._summaries.summarizer import Material, Writer, read_material
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,14 +7,14 @@ from typing import Any
 from threadkeep._api.async_wrappers import awaited, natively
 from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.approvals import read_pending
-from threadkeep._context.counting import count_with
-from threadkeep._context.estimate import text_tokens
+from threadkeep._context.tokens.counter import count_with
+from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._errors import InputError
-from threadkeep._handover.conditions import Location
-from threadkeep._handover.gathering import gather, masked_arguments, received_packet
-from threadkeep._handover.packet import Condition, OpenCall, Packet, changed
+from threadkeep._handover.build.contents import gather, masked_arguments, received_packet
+from threadkeep._handover.build.tally import Reducer
 from threadkeep._handover.proposals import with_proposals
-from threadkeep._handover.statistics import Reducer
+from threadkeep._handover.schema.conditions import Location
+from threadkeep._handover.schema.packet import Condition, OpenCall, Packet, changed
 from threadkeep._handover.writer import with_orders, within_budget
 from threadkeep._log import pins
 from threadkeep._log.edits import find_standing

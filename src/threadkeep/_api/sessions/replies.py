@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from threadkeep._context.entries import Reduction
 from threadkeep._context.inputs import Inputs, read_inputs
-from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Item, Move, Window
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader

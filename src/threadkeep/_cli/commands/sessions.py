@@ -26,7 +26,7 @@ from threadkeep._cli.options import (
     or_any,
 )
 from threadkeep._cli.output import cached_share, one_line, print_json, print_result, to_json, warn
-from threadkeep._context.explanation import Context
+from threadkeep._context.explain import Context
 from threadkeep._context.policy import Policy
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader

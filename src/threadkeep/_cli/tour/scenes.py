@@ -22,10 +22,10 @@ from threadkeep._api.store import Store, open
 from threadkeep._cli.output import progress, to_json
 from threadkeep._cli.replay.report import print_report
 from threadkeep._cli.replay.runner import Replay, append_record
-from threadkeep._context.explanation import Context
+from threadkeep._context.explain import Context
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ThreadkeepError
-from threadkeep._handover.packet import Packet
+from threadkeep._handover.schema.packet import Packet
 from threadkeep._providers.registry import format_named
 from threadkeep._transcripts.parser import Conversation, read_conversations
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from threadkeep._context.estimate import text_tokens
+from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._log import edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from threadkeep._context.estimate import text_tokens
+from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._errors import ContextOverflowError, InputError, NotFoundError
 from threadkeep._jobs import queue
 from threadkeep._log import catalog, delegations, spending

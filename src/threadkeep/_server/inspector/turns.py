@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from threadkeep._api.sessions.session import Session
+from threadkeep._context.entries import Reduction
 from threadkeep._context.inputs import Inputs, read_inputs
-from threadkeep._context.reduction import Reduction
 from threadkeep._context.window import Item, Window
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader

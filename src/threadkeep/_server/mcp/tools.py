@@ -10,8 +10,8 @@ from threadkeep._agent import notes
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._handover.packet import SECTIONS, Item, Packet, changed
-from threadkeep._handover.showing import shown_text
+from threadkeep._handover.schema.notes import shown_text
+from threadkeep._handover.schema.packet import SECTIONS, Item, Packet, changed
 from threadkeep._log import catalog, pins
 from threadkeep._log.writer import Log
 from threadkeep._memory.recall import wording

@@ -5,7 +5,7 @@ from typing import Any
 
 from threadkeep._api.sessions.folds import Fold
 from threadkeep._api.sessions.spending import Spending
-from threadkeep._context.explanation import Explanation
+from threadkeep._context.explain import Explanation
 from threadkeep._context.policy import Policy
 from threadkeep._errors import InputError
 from threadkeep._plain import Json

@@ -8,8 +8,8 @@ from typing import Any
 from fastapi import Request
 
 from threadkeep._errors import InputError, VersionError
-from threadkeep._handover import verifying
-from threadkeep._handover.packet import Condition, Origin, Packet, from_value, to_value
+from threadkeep._handover.resume import verification
+from threadkeep._handover.schema.packet import Condition, Origin, Packet, from_value, to_value
 from threadkeep._log.permissions import Permissions
 from threadkeep._log.writer import Log
 from threadkeep._server.http.errors import forbidden
@@ -119,7 +119,7 @@ def resume(call: Calling, request: Request, body: Resumption) -> SessionView:
 @router.post("/verify")
 def verify(call: Calling, body: Claimed) -> Verdict:
     """Compare a packet with the sessions that it came from, as far as the caller has them."""
-    found = verifying.verify(_read(body.packet), lambda origin: _origin(call, origin), {})
+    found = verification.verify(_read(body.packet), lambda origin: _origin(call, origin), {})
     return Verdict(found.ok, found.checked, found.problems, found.unchecked)
 
 

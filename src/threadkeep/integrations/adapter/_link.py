@@ -13,7 +13,7 @@ from threadkeep._agent.tools import Tool, ToolContext
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.decision import Order
-from threadkeep._context.explanation import Context
+from threadkeep._context.explain import Context
 from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError, NotFoundError

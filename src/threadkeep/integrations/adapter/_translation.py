@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from threadkeep._context.explanation import Context
+from threadkeep._context.explain import Context
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format

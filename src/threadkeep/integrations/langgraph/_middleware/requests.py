@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from threadkeep._context.explanation import Context
+from threadkeep._context.explain import Context
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format, text_at

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
 from threadkeep._context.wording import posted_text
-from threadkeep._handover import statistics
-from threadkeep._handover.identifiers import listing
-from threadkeep._handover.packet import SECTIONS, Item, OpenCall, Packet
+from threadkeep._handover.build import tally
+from threadkeep._handover.build.identifiers import listing
+from threadkeep._handover.schema.packet import SECTIONS, Item, OpenCall, Packet
 from threadkeep._log.pins import Citation, Note, Posted
 from threadkeep._providers.parts import to_json
 
@@ -55,8 +55,8 @@ def postings(packet: Packet) -> Iterator[Posted]:
     )
     if packet.identifiers:
         yield ours("identifiers", listing(packet.identifiers, len(packet.lineage) - 1))
-    if shown := statistics.groups(one for one in packet.statistics if one.shown):
-        yield ours("statistics", "\n".join(map(statistics.describe, shown)))
+    if shown := tally.groups(one for one in packet.statistics if one.shown):
+        yield ours("statistics", "\n".join(map(tally.describe, shown)))
     if packet.artifacts:
         yield ours("artifacts", ", ".join(artifact.path for artifact in packet.artifacts))
     for name in _BEFORE_PENDING:

@@ -5,10 +5,10 @@ from typing import Protocol
 
 import msgspec
 
-from threadkeep._context.layout import Layout, Target
+from threadkeep._context.entries import Reduction
 from threadkeep._context.policy import Policy
-from threadkeep._context.reducer import Reducer
-from threadkeep._context.reduction import Reduction
+from threadkeep._context.reduce.strategy import Reducer
+from threadkeep._context.render.layout import Layout, Target
 from threadkeep._context.window import Window
 from threadkeep._context.wording import claim_line
 from threadkeep._log.entries import Draft

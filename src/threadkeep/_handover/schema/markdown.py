@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from threadkeep._handover import conditions, statistics
-from threadkeep._handover.identifiers import listing
-from threadkeep._handover.packet import Item, Omission, Packet, items_of
-from threadkeep._handover.showing import pending_posting
+from threadkeep._handover.build import tally
+from threadkeep._handover.build.identifiers import listing
+from threadkeep._handover.schema import conditions
+from threadkeep._handover.schema.notes import pending_posting
+from threadkeep._handover.schema.packet import Item, Omission, Packet, items_of
 from threadkeep._plain import fingerprint, printable
 
 _TITLES: Final = {
@@ -63,12 +64,12 @@ def _sections(packet: Packet, *, whole: bool = False) -> dict[str, list[str]]:
     for name, item in items_of(packet):
         lines[name].append(_item(item))
     notes = (pending_posting(call).note for call in packet.pending)
-    counted = statistics.groups(one for one in packet.statistics if one.shown or whole)
+    counted = tally.groups(one for one in packet.statistics if one.shown or whole)
     state = {**packet.state, **packet.packed_state}
     return lines | {
         "permissions": [str(packet.permissions)] if packet.permissions else [],
         "pending": [f"{note.kind}: {note.text}" for note in notes],
-        "statistics": [statistics.describe(group) for group in counted],
+        "statistics": [tally.describe(group) for group in counted],
         "identifiers": listing(packet.identifiers, -1).splitlines(),
         "artifacts": [f"{one.path} (sha256 {one.sha256})" for one in packet.artifacts],
         "conditions": [conditions.describe(one) for one in packet.conditions],

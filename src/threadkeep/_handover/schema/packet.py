@@ -182,7 +182,7 @@ class Packet(Part, frozen=True, kw_only=True):
 
     def to_markdown(self) -> str:
         """For a person to review. It names the state's keys and leaves out their values."""
-        from threadkeep._handover.markdown import to_markdown
+        from threadkeep._handover.schema.markdown import to_markdown
 
         return to_markdown(self)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil
 
-from threadkeep._context.layout import Layout, Target
-from threadkeep._context.reduction import LARGEST_SCALE, Drift, Reduction
+from threadkeep._context.entries import LARGEST_SCALE, Drift, Reduction
+from threadkeep._context.render.layout import Layout, Target
 from threadkeep._context.window import Window
 from threadkeep._providers.parts import Compaction, Opaque
 

@@ -5,14 +5,14 @@ import threading
 import warnings
 from collections.abc import Callable
 
-from threadkeep._context.counting import Counter
 from threadkeep._context.decision import Decision, Mode, Order, Sources, last_order
-from threadkeep._context.explanation import Context
-from threadkeep._context.folding import Condense, Summaries
+from threadkeep._context.explain import Context
 from threadkeep._context.inputs import Inputs
-from threadkeep._context.layout import Target
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Recaller
+from threadkeep._context.reduce.summary import Condense, Summaries
+from threadkeep._context.render.layout import Target
+from threadkeep._context.tokens.counter import Counter
 from threadkeep._context.window import Window
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log

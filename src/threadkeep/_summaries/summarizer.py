@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from threadkeep._context.estimate import text_tokens
-from threadkeep._context.folding import SummaryOrder, claims_within
 from threadkeep._context.policy import USER_SECTIONS
+from threadkeep._context.reduce.summary import SummaryOrder, claims_within
+from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._context.wording import claim_line
 from threadkeep._errors import ContextOverflowError, SummaryError
 from threadkeep._log import edits, spending

@@ -15,7 +15,7 @@ from typing import cast
 import msgspec
 
 from threadkeep._context import wording
-from threadkeep._context.shorten import full_text
+from threadkeep._context.render.previews import full_text
 from threadkeep._context.wording import Ours
 from threadkeep._messages.convert import stand_in
 from threadkeep._plain import Json

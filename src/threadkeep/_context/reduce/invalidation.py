@@ -1,8 +1,8 @@
 """Notices when the last reduction no longer describes the log, or what the caller wants."""
 
+from threadkeep._context.entries import Reduction
 from threadkeep._context.inputs import Inputs, allows_more
-from threadkeep._context.layout import shown_items, shown_recalls
-from threadkeep._context.reduction import Reduction
+from threadkeep._context.render.layout import shown_items, shown_recalls
 from threadkeep._context.window import Window
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.reader import Reader

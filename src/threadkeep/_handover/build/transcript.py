@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from threadkeep._context.shorten import full_text, handle_for, tool_parts
+from threadkeep._context.render.previews import full_text, handle_for, tool_parts
 from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.pins import Citation

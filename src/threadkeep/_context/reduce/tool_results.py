@@ -3,10 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from threadkeep._context.layout import Target
+from threadkeep._context.entries import Shortening
 from threadkeep._context.policy import Policy
-from threadkeep._context.reduction import Shortening
-from threadkeep._context.shorten import ATTACHMENTS, full_text, is_worth_shortening, tool_parts
+from threadkeep._context.render.layout import Target
+from threadkeep._context.render.previews import (
+    ATTACHMENTS,
+    full_text,
+    is_worth_shortening,
+    tool_parts,
+)
 from threadkeep._context.window import Item
 from threadkeep._providers.parts import Call, Media, Result
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from threadkeep._errors import ConflictError, OwnershipError
-from threadkeep._handover.gathering import received_packet
-from threadkeep._handover.packet import Packet, to_value
-from threadkeep._handover.showing import ours, postings
-from threadkeep._handover.state import read_state
+from threadkeep._handover.build.contents import received_packet
+from threadkeep._handover.schema.notes import ours, postings
+from threadkeep._handover.schema.packet import Packet, to_value
+from threadkeep._handover.schema.state import read_state
 from threadkeep._log import catalog, state
 from threadkeep._log.entries import Draft, EntryIndex, Kind, number_drafts
 from threadkeep._log.head import Head

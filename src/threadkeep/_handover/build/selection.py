@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final
 
-from threadkeep._handover import observations, statistics
-from threadkeep._handover.packet import Identifier, Item, Omission, Packet, changed, items_of
-from threadkeep._handover.showing import FRAMING, Counter, ours, posting
+from threadkeep._handover.build import observations, tally
+from threadkeep._handover.schema.notes import FRAMING, Counter, ours, posting
+from threadkeep._handover.schema.packet import Identifier, Item, Omission, Packet, changed, items_of
 from threadkeep._log.pins import Citation, Posted
 
 # The next question is unknown, so after what goes first, each kind gets a share of the room.
@@ -38,7 +38,7 @@ class Candidate:
     def text(self) -> str:
         if isinstance(self.value, Identifier):
             return f"{self.value.field} {self.value.value}"
-        return self.value.text if isinstance(self.value, Item) else statistics.describe(self.value)
+        return self.value.text if isinstance(self.value, Item) else tally.describe(self.value)
 
     @property
     def source(self) -> Citation | None:
@@ -133,12 +133,12 @@ class Selection:
             fields[name] = (
                 tuple(one for one in held if (name, one) not in gone) if is_list else None
             )
-        shown = {statistics.key_of(s) for c in chosen if c.field == "statistics" for s in c.value}
+        shown = {tally.key_of(s) for c in chosen if c.field == "statistics" for s in c.value}
         return changed(
             everything,
             identifiers=tuple(one.value for one in chosen if one.field == "identifiers"),
             statistics=tuple(
-                changed(one, shown=True) if statistics.key_of(one) in shown else one
+                changed(one, shown=True) if tally.key_of(one) in shown else one
                 for one in everything.statistics
             ),
             omitted=_omissions(everything, left),
@@ -159,7 +159,7 @@ def _candidates(packet: Packet) -> Iterator[Candidate]:
     for one in packet.identifiers:
         if one.field or one.value not in goal:
             yield Candidate("identifiers", one, "identifiers")
-    for group in filter(statistics.is_telling, statistics.groups(packet.statistics)):
+    for group in filter(tally.is_telling, tally.groups(packet.statistics)):
         yield Candidate("statistics", group, "statistics")
 
 
@@ -186,7 +186,7 @@ def _queues(candidates: Sequence[Candidate], task: str | None) -> dict[str, dequ
         else:
             costly = (one.value.kind or "").startswith(observations.COSTLY)
             urgent = costly or one.field == "questions" or observations.sounds_binding(one.value)
-        return relevance, urgent, statistics.place(one.source or Citation())
+        return relevance, urgent, tally.place(one.source or Citation())
 
     return {
         name: deque(sorted((c for c in candidates if c.queue == name), key=worth, reverse=True))

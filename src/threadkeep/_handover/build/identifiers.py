@@ -7,10 +7,10 @@ from itertools import chain, groupby, islice, zip_longest
 from typing import Any
 
 from threadkeep._context.identifiers import in_text
-from threadkeep._handover.packet import Identifier
-from threadkeep._handover.state import masked
-from threadkeep._handover.statistics import place
-from threadkeep._handover.transcript import Exchange, Transcript, parsed
+from threadkeep._handover.build.tally import place
+from threadkeep._handover.build.transcript import Exchange, Transcript, parsed
+from threadkeep._handover.schema.packet import Identifier
+from threadkeep._handover.schema.state import masked
 from threadkeep._log.pins import Citation, Speaker
 from threadkeep._privacy.filter import mask_credentials
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from threadkeep._errors import InputError
-from threadkeep._handover.packet import Artifact, Condition, Packet
+from threadkeep._handover.schema.packet import Artifact, Condition, Packet
 from threadkeep._parsing.times import to_moment
 from threadkeep._plain import Refusal
 from threadkeep._providers.parts import to_json

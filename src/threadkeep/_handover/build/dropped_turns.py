@@ -3,14 +3,14 @@
 import json
 
 from threadkeep._context.wording import marked
-from threadkeep._handover import observations
-from threadkeep._handover.gathering import origin_of
-from threadkeep._handover.identifiers import ranked_identifiers
-from threadkeep._handover.packet import Packet, changed, from_value
-from threadkeep._handover.selecting import Selection
-from threadkeep._handover.showing import Counter, postings
-from threadkeep._handover.statistics import tally
-from threadkeep._handover.transcript import Transcript
+from threadkeep._handover.build import observations
+from threadkeep._handover.build.contents import origin_of
+from threadkeep._handover.build.identifiers import ranked_identifiers
+from threadkeep._handover.build.selection import Selection
+from threadkeep._handover.build.tally import tally
+from threadkeep._handover.build.transcript import Transcript
+from threadkeep._handover.schema.notes import Counter, postings
+from threadkeep._handover.schema.packet import Packet, changed, from_value
 from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.pins import note_line

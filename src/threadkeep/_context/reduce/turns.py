@@ -5,8 +5,8 @@ from collections.abc import Callable
 from itertools import chain, islice, zip_longest
 
 from threadkeep._context import identifiers
-from threadkeep._context.layout import Layout, shown_items
-from threadkeep._context.reduction import Identifier, Reduction
+from threadkeep._context.entries import Identifier, Reduction
+from threadkeep._context.render.layout import Layout, shown_items
 from threadkeep._context.window import Window
 
 _MOST_CANDIDATES = 5000

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from threadkeep._handover import observations
-from threadkeep._handover.identifiers import ranked_identifiers
-from threadkeep._handover.packet import (
+from threadkeep._handover.build import observations
+from threadkeep._handover.build.identifiers import ranked_identifiers
+from threadkeep._handover.build.tally import Reducer, tally
+from threadkeep._handover.build.transcript import Transcript
+from threadkeep._handover.schema.notes import KINDS, MESSAGES, field_for, pending_posting
+from threadkeep._handover.schema.packet import (
     SECTIONS,
     Item,
     Omission,
@@ -15,10 +18,7 @@ from threadkeep._handover.packet import (
     changed,
     from_value,
 )
-from threadkeep._handover.showing import KINDS, MESSAGES, field_for, pending_posting
-from threadkeep._handover.state import masked, write_state
-from threadkeep._handover.statistics import Reducer, tally
-from threadkeep._handover.transcript import Transcript
+from threadkeep._handover.schema.state import masked, write_state
 from threadkeep._log import delegations, state, summaries
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.permissions import read_permissions

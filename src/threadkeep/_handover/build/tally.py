@@ -8,10 +8,10 @@ from itertools import pairwise
 from typing import Any
 
 from threadkeep._errors import InputError
+from threadkeep._handover.build.transcript import Exchange
 from threadkeep._handover.outcomes import failure_of
-from threadkeep._handover.packet import Measure, Statistic, changed
-from threadkeep._handover.state import masked
-from threadkeep._handover.transcript import Exchange
+from threadkeep._handover.schema.packet import Measure, Statistic, changed
+from threadkeep._handover.schema.state import masked
 from threadkeep._log.pins import Citation
 from threadkeep._plain import fingerprint
 from threadkeep._privacy.filter import mask_credentials

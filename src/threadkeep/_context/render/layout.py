@@ -8,12 +8,12 @@ from typing import Any
 
 from threadkeep._context import wording
 from threadkeep._context.cleaning import cleaned
-from threadkeep._context.counting import Counter
+from threadkeep._context.entries import Reduction, Waiting
 from threadkeep._context.identifiers import listed
 from threadkeep._context.inputs import Inputs
-from threadkeep._context.reduction import Reduction, Waiting
-from threadkeep._context.repair import Piece, Repair, without_thinking
-from threadkeep._context.shorten import with_shortened
+from threadkeep._context.render.previews import with_shortened
+from threadkeep._context.render.repair import Piece, Repair, without_thinking
+from threadkeep._context.tokens.counter import Counter
 from threadkeep._context.window import Item, Recall, Window
 from threadkeep._messages.convert import Loss, carry
 from threadkeep._providers.parts import (

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from threadkeep._context.calibration import Measure
-from threadkeep._context.counting import label_of
-from threadkeep._context.layout import Layout, Target
+from threadkeep._context.entries import Reduction
 from threadkeep._context.policy import Policy
-from threadkeep._context.reduction import Reduction
-from threadkeep._context.repair import Piece
-from threadkeep._context.shorten import describe_shortening
+from threadkeep._context.render.layout import Layout, Target
+from threadkeep._context.render.previews import describe_shortening
+from threadkeep._context.render.repair import Piece
+from threadkeep._context.tokens.calibration import Measure
+from threadkeep._context.tokens.counter import label_of
 from threadkeep._context.window import Move
 from threadkeep._context.wire import write_request
 from threadkeep._errors import BudgetError

@@ -6,14 +6,10 @@ from itertools import pairwise
 from math import ceil
 
 from threadkeep._context import wording
-from threadkeep._context.calibration import measure
 from threadkeep._context.compaction import from_compaction
-from threadkeep._context.layout import Layout, Target, lay_out, shown_items, shown_recalls
-from threadkeep._context.note import choose_identifiers
+from threadkeep._context.entries import Reduction, Shortening
 from threadkeep._context.policy import Policy
-from threadkeep._context.reduction import Reduction, Shortening
-from threadkeep._context.shorten import full_text
-from threadkeep._context.spots import (
+from threadkeep._context.reduce.tool_results import (
     Spot,
     attachments,
     clearings,
@@ -22,6 +18,10 @@ from threadkeep._context.spots import (
     previews,
     spots_in,
 )
+from threadkeep._context.reduce.turns import choose_identifiers
+from threadkeep._context.render.layout import Layout, Target, lay_out, shown_items, shown_recalls
+from threadkeep._context.render.previews import full_text
+from threadkeep._context.tokens.calibration import measure
 from threadkeep._context.window import Window
 from threadkeep._providers.parts import Call, Result, Thinking
 

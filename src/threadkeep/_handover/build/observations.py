@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from threadkeep._handover.build.tally import subject_of
+from threadkeep._handover.build.transcript import Exchange, Transcript
 from threadkeep._handover.outcomes import failure_of, find_cause
-from threadkeep._handover.packet import Item
-from threadkeep._handover.statistics import subject_of
-from threadkeep._handover.transcript import Exchange, Transcript
+from threadkeep._handover.schema.packet import Item
 from threadkeep._log.pins import Citation, Speaker
 from threadkeep._privacy.filter import mask_credentials
 from threadkeep._storage import clock

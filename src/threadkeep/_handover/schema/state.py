@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from threadkeep._errors import CorruptionError, InputError
-from threadkeep._handover.packet import Packet
+from threadkeep._handover.schema.packet import Packet
 from threadkeep._plain import Json
 from threadkeep._privacy.filter import mask_credentials
 from threadkeep._providers.parts import to_base64
