@@ -19,7 +19,7 @@ from threadkeep._agent.turn import Turn, read_closed_turn, read_turn
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._api.sessions.lost_calls import note_lost_calls
-from threadkeep._api.sessions.requests import order_for, prepare
+from threadkeep._api.sessions.requests import prepare, spec_for
 from threadkeep._errors import ContextOverflowError, InputError
 from threadkeep._log import edits, spending
 from threadkeep._log.entries import Draft, Entry, Kind
@@ -113,7 +113,7 @@ class Run:
     def _begin(self, message: Record | None, key: str | None) -> Turn | None:
         """Log the message before all else. Gives its turn if `key` shows it to be an old one."""
         settings = self._settings
-        order_for(settings.model, settings.system, settings.provider_tools or None, settings.policy)
+        spec_for(settings.model, settings.system, settings.provider_tools or None, settings.policy)
         self._spend(Usage(0, 0))  # so that the cost is None from the start if it cannot be known
         if settings.max_cost is not None and (model := next(settings.unpriced(), None)):
             raise InputError(

@@ -3,7 +3,7 @@
 import threading
 
 from threadkeep._agent.boundary import Boundary
-from threadkeep._api.sessions.spending import Tally
+from threadkeep._api.sessions.spending import TokenTally
 from threadkeep._models.completion import total_usage
 from threadkeep._providers.parts import Usage
 
@@ -16,7 +16,7 @@ class Meter:
         self.cost: float | None = 0.0
         self._max_cost = max_cost
         self._above = above
-        self._tally = Tally()
+        self._tally = TokenTally()
         self._lock = threading.Lock()  # subagents run side by side
 
     def add(self, usage: Usage, cost: float | None) -> None:

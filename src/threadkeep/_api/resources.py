@@ -14,7 +14,7 @@ from threadkeep._log.writer import Effects, Log
 from threadkeep._storage.database import Database
 
 if TYPE_CHECKING:
-    from threadkeep._context.pipeline import Builder
+    from threadkeep._context.pipeline import RequestBuilder
     from threadkeep._memory.extraction.settings import Learning
     from threadkeep._memory.store.repository import Services
     from threadkeep._memory.store.stored_filter import StoredFilter
@@ -144,14 +144,14 @@ class Resources:
         for cache in caches:
             cache.evict(owner)
 
-    def builder(self, log: Log) -> Builder:
-        from threadkeep._context.pipeline import Builder
+    def builder(self, log: Log) -> RequestBuilder:
+        from threadkeep._context.pipeline import RequestBuilder
         from threadkeep._handover.build.dropped_turns import condense
         from threadkeep._memory.recall.injection import SessionRecaller
         from threadkeep._summaries.background import BackgroundSummaries
 
         folds = BackgroundSummaries(log, self.jobs_were_queued) if self.model else None
-        return Builder(folds, SessionRecaller(self.memory, log), condense)
+        return RequestBuilder(folds, SessionRecaller(self.memory, log), condense)
 
     def jobs_were_queued(self) -> None:
         if self._background and self.worker.handlers:

@@ -2,7 +2,7 @@
 
 from itertools import takewhile
 
-from threadkeep._context.entries import Reduction, Version
+from threadkeep._context.entries import MessageVersion, Reduction
 from threadkeep._context.render.layout import Target
 from threadkeep._context.window import Window
 from threadkeep._providers.parts import Compaction
@@ -30,7 +30,7 @@ def from_compaction(window: Window, plan: Reduction, target: Target, seq: int) -
     return plan
 
 
-def _unanswered_before(window: Window, seq: int) -> tuple[Version, ...]:
+def _unanswered_before(window: Window, seq: int) -> tuple[MessageVersion, ...]:
     """The user's words that a compaction took in before they had a reply. They follow it."""
     earlier = (item for item in reversed(window.items.values()) if item.seq < seq)
     return tuple(item.version for item in takewhile(lambda i: i.starts_turn, earlier))[::-1]

@@ -9,8 +9,8 @@ from threadkeep._context.entries import Reduction
 from threadkeep._context.explain import Context, Facts, over_budget, too_heavy
 from threadkeep._context.inputs import (
     BUILDER_VERSION,
-    Change,
     Inputs,
+    InputsChange,
     draft_inputs,
     swapped_tokens,
     why_moved,
@@ -22,7 +22,7 @@ from threadkeep._context.reduce.invalidation import revised
 from threadkeep._context.reduce.summary import Condense, Summaries
 from threadkeep._context.render.layout import Target, lay_out, waiting_calls
 from threadkeep._context.tokens.calibration import measure
-from threadkeep._context.window import Move, Recall, Window
+from threadkeep._context.window import PrefixChange, ShownRecall, Window
 from threadkeep._context.wire import write_request
 from threadkeep._errors import InputError
 from threadkeep._log.entries import Draft, Kind
@@ -33,7 +33,7 @@ from threadkeep._providers import reduction
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class RequestSpec:
     """What the caller asked for."""
 
     inputs: Inputs
@@ -65,7 +65,7 @@ class Decision:
         self,
         reader: Reader,
         window: Window,
-        order: Order,
+        order: RequestSpec,
         targets: Targets,
         sources: Sources,
         mode: Mode,
@@ -106,7 +106,7 @@ class Decision:
             logged = [item.record.message.text for item in window.leading]
             replaced = record is not None and logged not in ([], [record.message.text])
             cut = window.thinking_cut(self._binds) if replaced else plan.thinking_from
-            change = Change(None, cut, 1.0, first=True)
+            change = InputsChange(None, cut, 1.0, first=True)
         else:
             scale, swapped = 1.0, None
             if (old.format, old.model, old.own_counter) == (new.format, new.model, False):
@@ -115,10 +115,12 @@ class Decision:
                 swapped = swapped_tokens(old, new)
             moved = why_moved(old, new)
             cut = window.thinking_cut(self._binds or old.format is not new.format)
-            change = Change(moved, cut if moved else plan.thinking_from, scale, swapped=swapped)
+            change = InputsChange(
+                moved, cut if moved else plan.thinking_from, scale, swapped=swapped
+            )
         self._plan = window.changing_inputs(plan, change, self._next_seq)
         if change.moved:
-            self._moves.append(Move(self._next_seq, change.moved, Kind.INPUTS))
+            self._moves.append(PrefixChange(self._next_seq, change.moved, Kind.INPUTS))
         self.drafts.append(draft_inputs(new, change))
 
     def _record_removal(self, removal: RecallEntry) -> None:
@@ -153,11 +155,11 @@ class Decision:
         if plan is not logged:
             self.drafts += [_sealed(plan, window).draft(), *planner.folds]
             if plan.moved_at == seq:
-                self._moves.append(Move(seq, plan.reason, Kind.REDUCTION))
+                self._moves.append(PrefixChange(seq, plan.reason, Kind.REDUCTION))
         if recall:
             self.drafts.append(RecallEntry(recall.turn, recall.mentions).draft())
 
-    def _recall(self, logged: Reduction) -> Recall | None:
+    def _recall(self, logged: Reduction) -> ShownRecall | None:
         window, policy, recaller = self._window, self._order.policy, self._sources.recaller
         has_memory = self._reader.meta.user is not None or policy.scopes
         if not (recaller and has_memory) or policy.recall == 0 or self._mode == "past":
@@ -216,7 +218,7 @@ class Decision:
         )
 
 
-def last_order(window: Window, count_tokens: Callable[[str], int] | None) -> Order:
+def last_order(window: Window, count_tokens: Callable[[str], int] | None) -> RequestSpec:
     inputs = window.inputs
     if inputs is None:
         raise InputError(
@@ -226,7 +228,7 @@ def last_order(window: Window, count_tokens: Callable[[str], int] | None) -> Ord
     policy = replace(inputs.policy(), count_tokens=count_tokens)
     if inputs.builder != BUILDER_VERSION:
         inputs = replace(inputs, builder=BUILDER_VERSION)
-    return Order(inputs, policy, ModelProfile(inputs.model) if inputs.model else None)
+    return RequestSpec(inputs, policy, ModelProfile(inputs.model) if inputs.model else None)
 
 
 def _binds_thinking(window: Window, inputs: Inputs, profile: ModelProfile | None) -> bool:

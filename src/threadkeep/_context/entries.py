@@ -13,14 +13,14 @@ LARGEST_SCALE: Final = 4.0
 Scale = Annotated[float, msgspec.Meta(ge=1, le=LARGEST_SCALE)]
 
 
-class Identifier(NamedTuple):
+class FoundIdentifier(NamedTuple):
     value: str
     field: str  # the JSON key that it stood under, or ""
     seq: int
     used: bool  # said by the user or passed to a tool, rather than only seen
 
 
-class Version(NamedTuple):
+class MessageVersion(NamedTuple):
     seq: int
     held_by: int  # the entry itself, or its last replacement
 
@@ -52,15 +52,15 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     start: Annotated[int, msgspec.Meta(ge=1)] = 1
     # The messages before `start` that are still sent: the system prompt, and `kept`, which is the
     # open turn's user message or a provider's compaction.
-    leading: tuple[Version, ...] = ()
-    kept: tuple[Version, ...] = ()
+    leading: tuple[MessageVersion, ...] = ()
+    kept: tuple[MessageVersion, ...] = ()
     compaction: int = 0
     shortened: tuple[Shortening, ...] = ()
     thinking_from: int = 0
     notes_from: int = 0
     recalls_from: int = 0
     noted: bool = False  # whether the request tells the model that turns were left out
-    identifiers: tuple[Identifier, ...] = ()
+    identifiers: tuple[FoundIdentifier, ...] = ()
     fold: int = 0  # the last fold or undo that this takes into account
     summary_end: int = 0
     claims: tuple[Claim, ...] = ()

@@ -9,9 +9,9 @@ from threadkeep._context.policy import Policy
 from threadkeep._context.render.layout import Layout, Target
 from threadkeep._context.render.previews import describe_shortening
 from threadkeep._context.render.repair import Piece
-from threadkeep._context.tokens.calibration import Measure
+from threadkeep._context.tokens.calibration import RequestSize
 from threadkeep._context.tokens.counter import label_of
-from threadkeep._context.window import Move
+from threadkeep._context.window import PrefixChange
 from threadkeep._context.wire import write_request
 from threadkeep._errors import BudgetError
 from threadkeep._log.entries import Kind
@@ -99,8 +99,8 @@ class Facts:
     plan: Reduction
     layout: Layout
     target: Target
-    measured: Measure
-    moves: Sequence[Move]
+    measured: RequestSize
+    moves: Sequence[PrefixChange]
     profile: ModelProfile | None
     dropped: bool
     thinking_dropped: bool

@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Iterable, Iterator
 
-from threadkeep._context.entries import Identifier
+from threadkeep._context.entries import FoundIdentifier
 from threadkeep._providers.parts import Call, Message, Result, Text
 
 # ASCII only, so that a Korean particle is not taken for part of the code that it follows.
@@ -24,9 +24,9 @@ _LONGEST = 200
 _SCANNED_CHARS = 200_000
 
 
-def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[Identifier]:
+def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[FoundIdentifier]:
     """In order of appearance. Of a very long text, only the two ends are searched."""
-    return (Identifier(value, field, seq, used) for value, field in _with_fields(text))
+    return (FoundIdentifier(value, field, seq, used) for value, field in _with_fields(text))
 
 
 def _with_fields(text: str) -> Iterator[tuple[str, str]]:
@@ -45,11 +45,11 @@ def _with_fields(text: str) -> Iterator[tuple[str, str]]:
             yield value, field[1][::-1] if field else ""
 
 
-def in_message(message: Message, seq: int) -> Iterator[Identifier]:
+def in_message(message: Message, seq: int) -> Iterator[FoundIdentifier]:
     for part in message.parts:
         if isinstance(part, Call | Text | Result):
             used = isinstance(part, Call) or (isinstance(part, Text) and message.role == "user")
-            yield from (Identifier(value, field, seq, used) for value, field in in_part(part))
+            yield from (FoundIdentifier(value, field, seq, used) for value, field in in_part(part))
 
 
 def values_in(message: Message) -> Iterator[str]:
@@ -66,9 +66,9 @@ def in_part(part: Call | Text | Result) -> list[tuple[str, str]]:
     return found
 
 
-def distinct(found: Iterable[Identifier]) -> list[Identifier]:
+def distinct(found: Iterable[FoundIdentifier]) -> list[FoundIdentifier]:
     """Each value once, where it first stood, with all that its occurrences tell of it."""
-    merged: dict[str, Identifier] = {}
+    merged: dict[str, FoundIdentifier] = {}
     for one in found:
         first = merged.setdefault(one.value, one)
         if (one.used and not first.used) or (one.field and not first.field):
@@ -77,7 +77,7 @@ def distinct(found: Iterable[Identifier]) -> list[Identifier]:
     return list(merged.values())
 
 
-def listed(found: Iterable[Identifier]) -> str:
+def listed(found: Iterable[FoundIdentifier]) -> str:
     by_field: dict[str, list[str]] = {}
     for one in found:
         by_field.setdefault(one.field, []).append(one.value)
@@ -85,7 +85,7 @@ def listed(found: Iterable[Identifier]) -> str:
     return "; ".join(f"{field}: " * bool(field) + ", ".join(values) for field, values in groups)
 
 
-def listed_within(found: Iterable[Identifier], chars: int) -> str:
+def listed_within(found: Iterable[FoundIdentifier], chars: int) -> str:
     """As many as fit, taking from each field in turn."""
     ranks: dict[str, int] = {}
     ranked = []

@@ -88,7 +88,7 @@ class _StoredInputs(msgspec.Struct):
     builder: int
 
 
-class Change(msgspec.Struct, frozen=True):
+class InputsChange(msgspec.Struct, frozen=True):
     """What a change of inputs does to the request. It is decided once, and logged beside them."""
 
     moved: str | None  # why the prefix moves, if it does
@@ -99,16 +99,16 @@ class Change(msgspec.Struct, frozen=True):
     swapped: tuple[int, int] | None = None
 
 
-def draft_inputs(inputs: Inputs, change: Change) -> Draft:
+def draft_inputs(inputs: Inputs, change: InputsChange) -> Draft:
     # Packed apart, so that reading past an old change does not load its prompt and tools.
     return Draft(
         Kind.INPUTS, pack([msgspec.to_builtins(change), pack(inputs.body())]), EntryIndex.INPUTS
     )
 
 
-def read_change(reader: Reader, entry: Entry) -> Change:
+def read_change(reader: Reader, entry: Entry) -> InputsChange:
     with _legible(reader, entry):
-        return msgspec.convert(reader.body(entry)[0], Change)
+        return msgspec.convert(reader.body(entry)[0], InputsChange)
 
 
 def read_inputs(reader: Reader, entry: Entry) -> Inputs:

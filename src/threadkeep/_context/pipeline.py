@@ -5,21 +5,21 @@ import threading
 import warnings
 from collections.abc import Callable
 
-from threadkeep._context.decision import Decision, Mode, Order, Sources, last_order
+from threadkeep._context.decision import Decision, Mode, RequestSpec, Sources, last_order
 from threadkeep._context.explain import Context
 from threadkeep._context.inputs import Inputs
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Recaller
 from threadkeep._context.reduce.summary import Condense, Summaries
 from threadkeep._context.render.layout import Target
-from threadkeep._context.tokens.counter import Counter
+from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._context.window import Window
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._storage.database import attempts
 
 
-class Builder:
+class RequestBuilder:
     """Keeps one session's window between calls. That is only a cache: the log decides."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Builder:
             self._owner, self._window = (os.getpid(), threading.Lock()), None
         return self._owner[1]
 
-    def build(self, log: Log, order: Order | None) -> Context:
+    def build(self, log: Log, order: RequestSpec | None) -> Context:
         """With no order, the inputs of the last request are used again."""
         with self._lock:
             for _ in attempts(log.name):
@@ -53,14 +53,14 @@ class Builder:
             decision.ask_for_summary(log)
             return decision.context(head)
 
-    def preview(self, log: Log, order: Order | None, at: int | None) -> Context:
+    def preview(self, log: Log, order: RequestSpec | None, at: int | None) -> Context:
         """Writes nothing. The past is built apart, from the log alone."""
-        builder = self if at is None else Builder(*self._sources._replace(summaries=None))
+        builder = self if at is None else RequestBuilder(*self._sources._replace(summaries=None))
         mode: Mode = "preview" if at is None else "past"
         with builder._lock:
             return log.read(lambda r: builder._decide(r, order, mode).context(r.upto), at)
 
-    def _decide(self, reader: Reader, order: Order | None, mode: Mode) -> Decision:
+    def _decide(self, reader: Reader, order: RequestSpec | None, mode: Mode) -> Decision:
         # Taken out while it changes, so that a failed read cannot leave half an update behind.
         window, self._window = self._window, None
         if window and not reader.holds(window.mark):
@@ -80,7 +80,7 @@ class Builder:
         target, count_tokens = self._target, policy.count_tokens if policy else None
         counter = target.counter if target else None
         if not counter or counter.format is not inputs.format or counter.given != count_tokens:
-            counter = Counter(inputs.format, count_tokens)
+            counter = TokenCounter(inputs.format, count_tokens)
         if not target or target.inputs is not inputs or target.counter is not counter:
             target = self._target = Target(inputs, counter)
         return target

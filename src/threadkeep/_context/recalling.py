@@ -10,7 +10,7 @@ from threadkeep._context.planning import Planner
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Mention, RecallEntry, Recaller, Wanted, checksum
 from threadkeep._context.render.layout import Layout, Target, shown_recalls
-from threadkeep._context.window import Recall, Window
+from threadkeep._context.window import ShownRecall, Window
 from threadkeep._providers.parts import join_text, leaves
 
 _GOAL = "goal"
@@ -67,7 +67,7 @@ class Chooser:
 
     def choose(
         self, query: str | None, plan: Reduction, layout: Layout, room: int, seq: int
-    ) -> Recall:
+    ) -> ShownRecall:
         """What to add to the open turn, in at most `room` tokens as the counter counts them."""
         counter, most = self._target.counter, min(self.most, room)
         wrapper = sum(map(counter.part, wording.recalled([("", False)])))
@@ -95,7 +95,7 @@ class Chooser:
         while self._tokens([(one.text, one.is_rule) for one in found]) > max(most, 0):
             found.pop()
         mentions = tuple(Mention(one.pointer, checksum(one.text), one.is_rule) for one in found)
-        return Recall(seq, self._window.turn_start, mentions, [one.text for one in found])
+        return ShownRecall(seq, self._window.turn_start, mentions, [one.text for one in found])
 
     def _tokens(self, lines: Sequence[tuple[str, bool]]) -> int:
         return sum(map(self._target.counter.part, wording.recalled(lines)))
@@ -107,7 +107,7 @@ def is_due(window: Window, plan: Reduction, logged: Reduction) -> bool:
     return hidden or open_query(window) is not None
 
 
-def settle(planner: Planner, chooser: Chooser, seq: int) -> Recall | None:
+def settle(planner: Planner, chooser: Chooser, seq: int) -> ShownRecall | None:
     """What to log as recalled, with room made for it. `seq` lies after the planner's entries."""
     window, bare = planner.window, planner.reducer
     query = open_query(window)
@@ -115,7 +115,7 @@ def settle(planner: Planner, chooser: Chooser, seq: int) -> Recall | None:
     def view() -> tuple[int, int]:
         return planner.plan.start, len(shown_recalls(window, planner.plan))
 
-    def add(room: int) -> Recall:
+    def add(room: int) -> ShownRecall:
         recall = chooser.choose(query, planner.plan, bare.layout(planner.plan), room, seq)
         if recall.mentions or planner.reducer is not bare:
             planner.look_at(window.with_recall(recall))

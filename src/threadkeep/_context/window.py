@@ -8,10 +8,10 @@ from itertools import takewhile
 from typing import Any
 
 from threadkeep._context import wording
-from threadkeep._context.entries import Drift, Reduction, Version
-from threadkeep._context.inputs import Change, Inputs, read_change, read_inputs
+from threadkeep._context.entries import Drift, MessageVersion, Reduction
+from threadkeep._context.inputs import Inputs, InputsChange, read_change, read_inputs
 from threadkeep._context.recall import Mention, RecallEntry
-from threadkeep._context.tokens.counter import Counter
+from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._log import edits
 from threadkeep._log.entries import BY_CONTEXT, Entry, EntryIndex, Kind
@@ -28,7 +28,7 @@ _SEAM_TOKENS = 64
 
 
 @dataclass
-class Item:
+class LoggedMessage:
     """A message as it stands."""
 
     seq: int
@@ -39,8 +39,8 @@ class Item:
     memo: dict[Any, Any] = field(default_factory=dict)
 
     @property
-    def version(self) -> Version:
-        return Version(self.seq, self.held_by)
+    def version(self) -> MessageVersion:
+        return MessageVersion(self.seq, self.held_by)
 
     @cached_property
     def starts_turn(self) -> bool:
@@ -57,7 +57,7 @@ class Item:
     def estimate(self, kind: Any = Part) -> int:
         """The tokens of its parts of this kind."""
         parts = (part for part in self.record.message.parts if isinstance(part, kind))
-        return sum(map(Counter(self.record.format, None).part, parts))
+        return sum(map(TokenCounter(self.record.format, None).part, parts))
 
 
 def starts_turn(record: Record) -> bool:
@@ -65,7 +65,7 @@ def starts_turn(record: Record) -> bool:
 
 
 @dataclass
-class Recall:
+class ShownRecall:
     """What a turn recalled. The texts are read again for each request, and None once gone."""
 
     seq: int
@@ -86,7 +86,7 @@ class Recall:
 
 
 @dataclass(frozen=True, slots=True)
-class Move:
+class PrefixChange:
     seq: int
     reason: str
     kind: Kind
@@ -112,11 +112,11 @@ class Window:
         self.watermark = reader.head.watermark
         self.mark = reader.mark
         self.upto = plan.start - 1
-        self.items: dict[int, Item] = {}
+        self.items: dict[int, LoggedMessage] = {}
         self.board: dict[int, Posted] = {}
-        self.recalls: list[Recall] = []
+        self.recalls: list[ShownRecall] = []
         self.recalled_turn = -1
-        self.moves: list[Move] = []  # since the request before this one
+        self.moves: list[PrefixChange] = []  # since the request before this one
         self.last_fold = 0
         self.open_runs: list[ToolRun] = []
         self._runs_changed = True
@@ -132,7 +132,9 @@ class Window:
             if version.held_by in needed:
                 record = Record.from_body(edits.content(reader, needed[version.held_by]))
                 reply = version.seq if record.message.role == "assistant" else 0
-                self.items[version.seq] = Item(*version, record, version in plan.leading, reply)
+                self.items[version.seq] = LoggedMessage(
+                    *version, record, version in plan.leading, reply
+                )
         if self.upto:
             self.board = {p.note.seq: p for p in read_pins_and_notes(reader.before(plan.start))}
         self.catch_up(reader)
@@ -155,20 +157,22 @@ class Window:
             self.inputs, self._inputs_entry = read_inputs(reader, self._inputs_entry), None
         return True
 
-    def with_recall(self, recall: Recall) -> "Window":
+    def with_recall(self, recall: ShownRecall) -> "Window":
         """A view that also holds a recall which is not logged yet."""
         view = copy(self)
         view.recalls = [*self.recalls, recall]
         return view
 
-    def removing(self, plan: Reduction, removal: RecallEntry, seq: int) -> tuple[Reduction, Move]:
+    def removing(
+        self, plan: Reduction, removal: RecallEntry, seq: int
+    ) -> tuple[Reduction, PrefixChange]:
         """What logging `removal` as entry `seq` does to the request."""
         first = min(entry for entry, _ in removal.removes)
         place = next((r.turn for r in self.recalls if r.seq == first), 0) or first
         reason = f"something recalled at entry {first} was forgotten, changed or removed"
-        return self._changed_at(plan, place, seq, 0, 0), Move(seq, reason, Kind.RECALL)
+        return self._changed_at(plan, place, seq, 0, 0), PrefixChange(seq, reason, Kind.RECALL)
 
-    def changing_inputs(self, plan: Reduction, change: Change, seq: int) -> Reduction:
+    def changing_inputs(self, plan: Reduction, change: InputsChange, seq: int) -> Reduction:
         """What logging `change` as entry `seq` does to the request."""
         if change.moved and change.swapped:
             plan = self._drifted(plan, seq, change.thinking_from, *change.swapped)
@@ -179,7 +183,7 @@ class Window:
         )
 
     @property
-    def leading(self) -> list[Item]:
+    def leading(self) -> list[LoggedMessage]:
         return list(takewhile(lambda item: item.leading, self.items.values()))
 
     @property
@@ -223,7 +227,7 @@ class Window:
         elif entry.kind is Kind.INPUTS:
             self._change_inputs(entry, read_change(reader, entry))
         elif entry.kind is Kind.REDUCTION and entry.seq == self._settled == self.plan.moved_at:
-            self.moves.append(Move(entry.seq, self.plan.reason, entry.kind))
+            self.moves.append(PrefixChange(entry.seq, self.plan.reason, entry.kind))
 
     def _add(self, reader: Reader, entry: Entry) -> None:
         lent = self._lent.get(entry.seq)
@@ -236,7 +240,9 @@ class Window:
             self.moves = [move for move in self.moves if move.seq > built]
         self.is_first_request = False
         self._at_opening &= message.role == "system"
-        item = Item(entry.seq, entry.seq, record, self._at_opening, memo=lent.memo if lent else {})
+        item = LoggedMessage(
+            entry.seq, entry.seq, record, self._at_opening, memo=lent.memo if lent else {}
+        )
         if message.role == "assistant":
             last = next(reversed(self.items.values()), None)
             # One that was kept from before the start only seems to be its neighbour.
@@ -254,7 +260,7 @@ class Window:
         if not recall.removes:
             self.recalled_turn = recall.turn
             if mentions := recall.mentions:
-                self.recalls.append(Recall(seq, recall.turn, mentions, [None] * len(mentions)))
+                self.recalls.append(ShownRecall(seq, recall.turn, mentions, [None] * len(mentions)))
             return
         self.plan, move = self.removing(self.plan, recall, seq)
         self.moves.append(move)
@@ -275,7 +281,7 @@ class Window:
             self.board[seq] = Posted(read_note(seq, body), posted.pinned)
         elif item := self.items.get(seq):
             record = Record.from_body(body)
-            self.items[seq] = Item(seq, entry.seq, record, item.leading, item.reply)
+            self.items[seq] = LoggedMessage(seq, entry.seq, record, item.leading, item.reply)
         if entry.seq > self._settled:
             # A redacted message must not live on in the note or the summary.
             claims = tuple(claim for claim in self.plan.claims if seq not in claim.entries)
@@ -298,7 +304,7 @@ class Window:
         return self.items[seq].estimate() if seq in self.items else 0
 
     def _move(self, entry: Entry, place: int, reason: str, added: int, removed: int) -> None:
-        self.moves.append(Move(entry.seq, reason, entry.kind))
+        self.moves.append(PrefixChange(entry.seq, reason, entry.kind))
         self.plan = self._changed_at(self.plan, place, entry.seq, added, removed)
 
     def _changed_at(
@@ -322,14 +328,14 @@ class Window:
         drift = Drift(seq, drift.since, added, removed)
         return plan.changed(thinking_from=thinking_from, moved_at=seq, drift=drift)
 
-    def _since(self, seq: int) -> Iterator[Item]:
+    def _since(self, seq: int) -> Iterator[LoggedMessage]:
         """The newest first."""
         return takewhile(lambda item: item.seq >= seq, reversed(self.items.values()))
 
-    def _change_inputs(self, entry: Entry, change: Change) -> None:
+    def _change_inputs(self, entry: Entry, change: InputsChange) -> None:
         self._inputs_entry = entry
         self.is_first_request |= change.first
         if change.moved:
-            self.moves.append(Move(entry.seq, change.moved, entry.kind))
+            self.moves.append(PrefixChange(entry.seq, change.moved, entry.kind))
         if entry.seq > self._settled:
             self.plan = self.changing_inputs(self.plan, change, entry.seq)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from threadkeep._handover.build.transcript import Exchange
+from threadkeep._handover.build.transcript import AnsweredCall
 
 _OUTCOME_CHARS = 200
 _FAILED = re.compile(
@@ -32,7 +32,7 @@ _EXIT_CODES = ("exit_code", "exitCode", "returncode", "return_code")
 _STREAMS = ("error", "stderr", "stdout", "output", "message")
 
 
-def failure_of(exchange: Exchange) -> str | None:
+def failure_of(exchange: AnsweredCall) -> str | None:
     """The failure in one line, less the times and addresses that vary between runs."""
     value, text = exchange.value, exchange.text
     if isinstance(value, dict):

@@ -2,13 +2,13 @@
 
 from typing import Any, Final
 
-from threadkeep._context.reduce.summary import SummaryOrder
+from threadkeep._context.reduce.summary import SummarySpec
 from threadkeep._handover.build.transcript import Transcript
 from threadkeep._handover.schema.packet import Item, Packet, changed, items_of
 from threadkeep._log.writer import Log
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime
-from threadkeep._summaries.summarizer import Material, Writer
+from threadkeep._summaries.summarizer import Material, Summarizer
 
 _FIELDS: Final = {
     "Constraints": "constraints",
@@ -31,8 +31,8 @@ async def with_proposals(
     if not passages:
         return packet
     head = packet.source.head
-    order = SummaryOrder(head + 1, budget, tuple(_FIELDS))
-    summary = await Writer(runtime, model, log, order).write(Material(None, passages, head))
+    order = SummarySpec(head + 1, budget, tuple(_FIELDS))
+    summary = await Summarizer(runtime, model, log, order).write(Material(None, passages, head))
     known = {(name, item.text) for name, item in items_of(packet)}
     fields: dict[str, Any] = {name: getattr(packet, name) for name in _FIELDS.values()}
     for claim in summary.claims:

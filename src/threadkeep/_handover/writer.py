@@ -5,9 +5,9 @@ from typing import Any
 
 from threadkeep._errors import BudgetError, InputError
 from threadkeep._handover.build.contents import superseded
-from threadkeep._handover.build.selection import Selection
+from threadkeep._handover.build.selection import PacketSelection
 from threadkeep._handover.schema.conditions import Location, artifact_at
-from threadkeep._handover.schema.notes import Counter, postings, shown_text, size_of
+from threadkeep._handover.schema.notes import CountTokens, postings, shown_text, size_of
 from threadkeep._handover.schema.packet import (
     Condition,
     Item,
@@ -55,9 +55,9 @@ def with_orders(
     )
 
 
-def within_budget(everything: Packet, budget: int, count: Counter, task: str | None) -> Packet:
+def within_budget(everything: Packet, budget: int, count: CountTokens, task: str | None) -> Packet:
     """Raises BudgetError if the exact part does not fit."""
-    selection = Selection(
+    selection = PacketSelection(
         everything, count, lambda packet: size_of(postings(packet), count), shown_text
     )
     exact = list(postings(selection.exact()))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from threadkeep._context.reduce.summary import SummaryOrder
+from threadkeep._context.reduce.summary import SummarySpec
 from threadkeep._errors import ModelError, NotFoundError, SummaryError
 from threadkeep._jobs import queue
 from threadkeep._log import catalog
@@ -18,7 +18,7 @@ from threadkeep._storage import keys
 from threadkeep._storage.codec import read_struct
 from threadkeep._storage.compression import compress, expand
 from threadkeep._storage.port import Check, Put
-from threadkeep._summaries.summarizer import Material, Writer, read_material
+from threadkeep._summaries.summarizer import Material, Summarizer, read_material
 
 JOB = "summary"
 
@@ -29,7 +29,7 @@ _logger = logging.getLogger("threadkeep.summaries")
 
 class _Placed(msgspec.Struct, frozen=True):
     occasion: str
-    order: SummaryOrder
+    order: SummarySpec
     failure: str = ""
 
 
@@ -43,7 +43,7 @@ class BackgroundSummaries:
     def candidate(self, reader: Reader) -> Summary | None:
         return _candidate(self._log, reader)
 
-    def ask(self, reader: Reader, occasion: str, order: Callable[[], SummaryOrder]) -> None:
+    def ask(self, reader: Reader, occasion: str, order: Callable[[], SummarySpec]) -> None:
         log = self._log
         stored = log.db.get(log.key, _ORDER)
         placed = read_struct(stored, _Placed) if stored else None
@@ -85,7 +85,9 @@ def _prepare(model: Model, log: Log, claim: queue.Claim) -> None:
     if not material.passages:
         return
     try:
-        summary = run_sync(Writer(SyncRuntime(), model, log, order).write(material, _MOST_PARTS))
+        summary = run_sync(
+            Summarizer(SyncRuntime(), model, log, order).write(material, _MOST_PARTS)
+        )
     except ModelError as error:
         _report(log, claim, str(error))
         # A bad answer is not asked for again on the same occasion: that is how loops start.

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from threadkeep._context.policy import USER_SECTIONS
-from threadkeep._context.reduce.summary import SummaryOrder, claims_within
+from threadkeep._context.reduce.summary import SummarySpec, claims_within
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._context.wording import claim_line
 from threadkeep._errors import ContextOverflowError, SummaryError
@@ -86,10 +86,10 @@ def _abridged(passage: Passage) -> Passage:
     return Passage(passage.seq, "tool", f"{text[:half]}\n[…]\n{text[-half:]}")
 
 
-class Writer:
+class Summarizer:
     """Writes one summary. Earlier claims are carried by code, until a later claim retires them."""
 
-    def __init__(self, runtime: Runtime, model: Model, log: Log, order: SummaryOrder) -> None:
+    def __init__(self, runtime: Runtime, model: Model, log: Log, order: SummarySpec) -> None:
         self._runtime = runtime
         self._model = model
         self._log = log

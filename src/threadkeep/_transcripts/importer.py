@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store
 from threadkeep._cli.options import or_any
-from threadkeep._context.inputs import Change, draft_inputs, gather
+from threadkeep._context.inputs import InputsChange, draft_inputs, gather
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
 from threadkeep._log import tool_runs
@@ -149,4 +149,4 @@ def _tool_drafts(conversation: Conversation) -> list[Draft]:
         inputs = gather(conversation.format, None, conversation.tools, profile, Policy())
     except InputError as error:
         raise InputError(f"{conversation.node.where()}: {error}") from None
-    return [draft_inputs(inputs, Change(None, 0, 1.0, first=True))]
+    return [draft_inputs(inputs, InputsChange(None, 0, 1.0, first=True))]

@@ -7,9 +7,9 @@ from datetime import datetime
 from threadkeep._api.resources import Resources
 from threadkeep._context.explain import Context
 from threadkeep._context.inputs import last_inputs
-from threadkeep._context.pipeline import Builder
+from threadkeep._context.pipeline import RequestBuilder
 from threadkeep._context.policy import Policy
-from threadkeep._context.reduce.summary import LARGEST_SUMMARY_TOKENS, SummaryOrder
+from threadkeep._context.reduce.summary import LARGEST_SUMMARY_TOKENS, SummarySpec
 from threadkeep._context.window import starts_turn
 from threadkeep._context.wording import summary_text
 from threadkeep._errors import ConflictError, InputError, ModelError, NotFoundError
@@ -25,7 +25,7 @@ from threadkeep._plain import require_count
 from threadkeep._providers.parts import Compaction
 from threadkeep._storage import clock
 from threadkeep._storage.codec import pack_plain
-from threadkeep._summaries.summarizer import Material, Writer, read_material
+from threadkeep._summaries.summarizer import Material, Summarizer, read_material
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class Fold:
 class Folds:
     _log: Log
     _resources: Resources
-    _builder: Builder
+    _builder: RequestBuilder
 
     def fold(
         self,
@@ -109,20 +109,20 @@ class Folds:
         if summarizer is None:
             raise InputError("A summary needs a model. Pass model= here, or to threadkeep.open.")
 
-        def read(reader: Reader) -> tuple[int, SummaryOrder, Material]:
+        def read(reader: Reader) -> tuple[int, SummarySpec, Material]:
             inputs = last_inputs(reader)
             policy = inputs.policy() if inputs else Policy()
             policy = policy if sections is None else replace(policy, summary_sections=sections)
             tokens = policy.summary_tokens or LARGEST_SUMMARY_TOKENS
             end = _turns_back(reader, keep_turns)
             seq, last = summaries.last_fold(reader)
-            order = SummaryOrder(end, tokens, tuple(policy.summary_sections))
+            order = SummarySpec(end, tokens, tuple(policy.summary_sections))
             return seq, order, read_material(reader, last.summary, end)
 
         built_on, order, material = await runtime.storage(lambda: self._log.read(read))
         if not material.passages:
             return None
-        summary = await Writer(runtime, summarizer, self._log, order).write(material)
+        summary = await Summarizer(runtime, summarizer, self._log, order).write(material)
 
         def adopt(reader: Reader) -> tuple[list[Draft], int]:
             if summaries.last_fold(reader)[0] != built_on:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from threadkeep._context.entries import Reduction
 from threadkeep._context.inputs import Inputs, read_inputs
-from threadkeep._context.window import Item, Move, Window
+from threadkeep._context.window import LoggedMessage, PrefixChange, Window
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._providers.parts import Usage
@@ -14,7 +14,7 @@ from threadkeep._providers.parts import Usage
 class LoggedReply:
     seq: int  # its first entry
     at: int
-    moves: list[Move]  # since the reply before it
+    moves: list[PrefixChange]  # since the reply before it
     usage: Usage | None  # None for a bare message
     model: str | None
     asked: Inputs | None  # of its request, if that was built here
@@ -30,7 +30,7 @@ class ReplyWalk(Window):
     """A window that passes through every reduction, and so names the moves that explain() does."""
 
     def __init__(self, reader: Reader) -> None:
-        self._moved: list[Move] = []
+        self._moved: list[PrefixChange] = []
         self._asked: Inputs | None = None
         super().__init__(reader.before(1), Reduction())
 
@@ -58,7 +58,7 @@ class ReplyWalk(Window):
         self.items = {s: item for s, item in self.items.items() if s >= plan.start or s in needed}
         self.plan, self._settled = plan, entry.seq
 
-    def _describe(self, entry: Entry, item: Item) -> LoggedReply:
+    def _describe(self, entry: Entry, item: LoggedMessage) -> LoggedReply:
         record, outcome = item.record, item.record.outcome
         asked = self._asked if self._asked and self._asked.format is record.format else None
         # The name that was asked for tells Bedrock's price from the maker's.

@@ -6,7 +6,7 @@ from typing import Any
 
 from threadkeep._api.sessions.folds import append_compaction
 from threadkeep._api.sessions.session import Session
-from threadkeep._context.decision import Order
+from threadkeep._context.decision import RequestSpec
 from threadkeep._context.explain import Context
 from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
@@ -33,7 +33,7 @@ async def prepare(
     overflowed: int = 0,
 ) -> Context:
     """After an overflow the request is cut further, whatever our own count of it says."""
-    order = await runtime.storage(lambda: order_for(model, system, tools, policy or Policy()))
+    order = await runtime.storage(lambda: spec_for(model, system, tools, policy or Policy()))
 
     async def build(shrink_to: float | None = None) -> Context:
         wanted = replace(order, shrink_to=shrink_to)
@@ -69,15 +69,15 @@ def budget_for(model: Model, policy: Policy) -> int:
     return min(budget, window - model.max_output) if window else budget
 
 
-def order_for(model: Model, system: Any, tools: Any, policy: Policy) -> Order:
+def spec_for(model: Model, system: Any, tools: Any, policy: Policy) -> RequestSpec:
     """Raises InputError if no request can be made of these."""
     profile = ModelProfile(model.id, window=model.window)
     policy = replace(policy, budget=budget_for(model, policy))
     inputs = gather(format_named(model.format), system, tools, profile, policy)
-    return Order(inputs, policy, profile)
+    return RequestSpec(inputs, policy, profile)
 
 
-def _wants_compaction(order: Order, context: Context) -> bool:
+def _wants_compaction(order: RequestSpec, context: Context) -> bool:
     """Once at the start of a turn, so that a failure is not paid for again at every step."""
     trigger = order.policy.provider.compact_on_demand_at if order.policy.provider else None
     last = context._facts.layout.pieces[-1]

@@ -16,7 +16,7 @@ from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._api.sessions.spending import Spending, read_spending
 from threadkeep._api.sessions.state import State
-from threadkeep._context.decision import Order
+from threadkeep._context.decision import RequestSpec
 from threadkeep._context.explain import Context
 from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
@@ -164,7 +164,7 @@ class Session(Approvals, Delegations, Folds, Handovers):
         if format is not None:
             profile, policy = to_profile(model), _DEFAULT_POLICY if policy is None else policy
             inputs = gather(format_named(format), system, tools, profile, policy)
-            order = Order(inputs, policy, profile)
+            order = RequestSpec(inputs, policy, profile)
         elif any(given is not None for given in (system, tools, model, policy)):
             raise InputError("Name the format too, as in context('anthropic', system=…).")
         if preview or at is not None:

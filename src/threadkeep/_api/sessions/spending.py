@@ -68,7 +68,7 @@ def read_spending(log: Log, prices: Mapping[str, Prices] | None) -> Spending:
     return Spending(calls, total, sum(costs) if len(costs) == len(calls) else None)
 
 
-class Tally:
+class TokenTally:
     """Counts sessions' tokens, in and out alike. Asked again, it reads only what is new."""
 
     def __init__(self) -> None:

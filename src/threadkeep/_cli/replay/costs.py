@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal
 
-from threadkeep._context.tokens.counter import Counter
+from threadkeep._cli.commands.replay import Counter
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format, without
 from threadkeep._providers.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json

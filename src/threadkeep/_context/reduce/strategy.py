@@ -10,7 +10,7 @@ from threadkeep._context.compaction import from_compaction
 from threadkeep._context.entries import Reduction, Shortening
 from threadkeep._context.policy import Policy
 from threadkeep._context.reduce.tool_results import (
-    Spot,
+    ToolPart,
     attachments,
     clearings,
     cut_to,
@@ -213,7 +213,7 @@ class Reducer:
 
     # Shortening calls and results
 
-    def _spots(self, plan: Reduction) -> list[Spot]:
+    def _spots(self, plan: Reduction) -> list[ToolPart]:
         return spots_in(shown_items(self._window, plan), self._target, self._policy)
 
     def _shorten(self, plan: Reduction, wanted: Sequence[Shortening]) -> Reduction:
@@ -229,11 +229,11 @@ class Reducer:
         seen = [seq for seq in places if seq <= self._last_reply]
         return self._moved(plan, within_turn=max(seen) >= self._turn_start) if seen else plan
 
-    def _previews(self, spots: Sequence[Spot], over: int) -> list[Shortening]:
+    def _previews(self, spots: Sequence[ToolPart], over: int) -> list[Shortening]:
         preview = min(self._room(_PREVIEW), over // 2, _LONGEST_PREVIEW_TOKENS)
         return previews(spots, self._target, self._scale, over, preview)
 
-    def _offload(self, plan: Reduction, spots: Sequence[Spot], over: int) -> Reduction:
+    def _offload(self, plan: Reduction, spots: Sequence[ToolPart], over: int) -> Reduction:
         done = {short[:2] for short in plan.shortened}
         fresh = [spot for spot in spots if (spot.seq, spot.position) not in done]
         offloaded = self._shorten(plan, self._previews(fresh, over))

@@ -22,7 +22,7 @@ _SUMMARY = 0.2
 LARGEST_SUMMARY_TOKENS = 3000
 
 
-class SummaryOrder(msgspec.Struct, frozen=True):
+class SummarySpec(msgspec.Struct, frozen=True):
     end: int  # the first entry to leave verbatim
     tokens: int
     sections: tuple[str, ...]
@@ -34,7 +34,7 @@ class Summaries(Protocol):
     def candidate(self, reader: Reader) -> Summary | None:
         """A finished summary that covers more than the one in force."""
 
-    def ask(self, reader: Reader, occasion: str, order: Callable[[], SummaryOrder]) -> None:
+    def ask(self, reader: Reader, occasion: str, order: Callable[[], SummarySpec]) -> None:
         """Have one prepared, once for each occasion."""
 
     def failure(self) -> str:
@@ -105,9 +105,9 @@ class Folder:
         if not filling and plan.start <= max(plan.summary_end, 1):
             return
 
-        def order() -> SummaryOrder:
+        def order() -> SummarySpec:
             end = self._verbatim_from(plan) if filling else plan.start
-            return SummaryOrder(end, self._allowance(plan), tuple(self._policy.summary_sections))
+            return SummarySpec(end, self._allowance(plan), tuple(self._policy.summary_sections))
 
         occasion = f"{plan.start}/{plan.fold}/{len(plan.shortened)}/{filling}"
         summaries.ask(reader, occasion, order)

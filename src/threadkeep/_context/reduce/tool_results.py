@@ -12,12 +12,12 @@ from threadkeep._context.render.previews import (
     is_worth_shortening,
     tool_parts,
 )
-from threadkeep._context.window import Item
+from threadkeep._context.window import LoggedMessage
 from threadkeep._providers.parts import Call, Media, Result
 
 
 @dataclass(frozen=True, slots=True)
-class Spot:
+class ToolPart:
     """A call or a result that may be shortened."""
 
     seq: int
@@ -30,7 +30,7 @@ class Spot:
         return any(isinstance(one, Media) and one.readable_text is None for one in inner)
 
 
-def spots_in(items: Sequence[Item], target: Target, policy: Policy) -> list[Spot]:
+def spots_in(items: Sequence[LoggedMessage], target: Target, policy: Policy) -> list[ToolPart]:
     spots, spared = [], set()
     for item in items:
         for position, part in enumerate(tool_parts(target.clean(item)[0])):
@@ -39,22 +39,24 @@ def spots_in(items: Sequence[Item], target: Target, policy: Policy) -> list[Spot
                 if part.name in policy.keep_tools:
                     spared.add(part.id)
             if part.id not in spared:
-                spots.append(Spot(item.seq, position, part))
+                spots.append(ToolPart(item.seq, position, part))
     return spots
 
 
-def of_kind(spots: Sequence[Spot], kind: type[Call | Result]) -> list[Spot]:
+def of_kind(spots: Sequence[ToolPart], kind: type[Call | Result]) -> list[ToolPart]:
     return [spot for spot in spots if isinstance(spot.part, kind)]
 
 
-def cut_to(spots: Sequence[Spot], chars: int) -> list[Shortening]:
+def cut_to(spots: Sequence[ToolPart], chars: int) -> list[Shortening]:
     """For those that would gain by it."""
     return [
         Shortening(s.seq, s.position, chars) for s in spots if is_worth_shortening(s.part, chars)
     ]
 
 
-def clearings(spots: Sequence[Spot], policy: Policy, before: int, spared: int) -> list[Shortening]:
+def clearings(
+    spots: Sequence[ToolPart], policy: Policy, before: int, spared: int
+) -> list[Shortening]:
     """Results first, then inputs, but for the newest `spared` of each."""
     steps = []
     for kind, allowed in ((Result, policy.clear_results), (Call, policy.clear_inputs)):
@@ -64,7 +66,7 @@ def clearings(spots: Sequence[Spot], policy: Policy, before: int, spared: int) -
 
 
 def previews(
-    spots: Sequence[Spot], target: Target, scale: float, over: int, preview: int
+    spots: Sequence[ToolPart], target: Target, scale: float, over: int, preview: int
 ) -> list[Shortening]:
     """Of `preview` tokens, for the results of more than `over`."""
     found = []
@@ -74,7 +76,7 @@ def previews(
     return found
 
 
-def attachments(items: Sequence[Item], target: Target, before: int) -> list[Shortening]:
+def attachments(items: Sequence[LoggedMessage], target: Target, before: int) -> list[Shortening]:
     return [
         Shortening(item.seq, ATTACHMENTS, 0)
         for item in items

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import chain, islice, zip_longest
 
 from threadkeep._context import identifiers
-from threadkeep._context.entries import Identifier, Reduction
+from threadkeep._context.entries import FoundIdentifier, Reduction
 from threadkeep._context.render.layout import Layout, shown_items
 from threadkeep._context.window import Window
 
@@ -14,7 +14,7 @@ _MOST_CANDIDATES = 5000
 
 def choose_identifiers(
     window: Window, plan: Reduction, layout: Layout, fits: Callable[[str], bool]
-) -> tuple[Identifier, ...]:
+) -> tuple[FoundIdentifier, ...]:
     """The newest that `layout` does not show, as many as fit."""
     whole = {item.seq for item in shown_items(window, plan)} - {s.seq for s in plan.shortened}
     hidden = (i for i in reversed(window.items.values()) if not i.leading and i.seq not in whole)
@@ -28,7 +28,7 @@ def choose_identifiers(
     used, seen = [c for c in candidates if c.used], [c for c in candidates if not c.used]
     ranked = [one for pair in zip_longest(used, seen) for one in pair if one]
 
-    def first(count: int) -> list[Identifier]:
+    def first(count: int) -> list[FoundIdentifier]:
         return sorted(ranked[:count], key=lambda one: -one.seq)
 
     counts = range(1, len(ranked) + 1)

@@ -13,8 +13,8 @@ from threadkeep._context.identifiers import listed
 from threadkeep._context.inputs import Inputs
 from threadkeep._context.render.previews import with_shortened
 from threadkeep._context.render.repair import Piece, Repair, without_thinking
-from threadkeep._context.tokens.counter import Counter
-from threadkeep._context.window import Item, Recall, Window
+from threadkeep._context.tokens.counter import TokenCounter
+from threadkeep._context.window import LoggedMessage, ShownRecall, Window
 from threadkeep._messages.convert import Loss, carry
 from threadkeep._providers.parts import (
     Compaction,
@@ -31,7 +31,7 @@ from threadkeep._providers.parts import (
 class Target:
     """The inputs of a request, with what follows from them worked out once."""
 
-    def __init__(self, inputs: Inputs, counter: Counter) -> None:
+    def __init__(self, inputs: Inputs, counter: TokenCounter) -> None:
         self.inputs = inputs
         self.format = inputs.format
         self.counter = counter
@@ -43,7 +43,7 @@ class Target:
             parts = [p for p in message.parts if not isinstance(p, Text) or p.text.strip()]
             self.system = [message.having(parts)] if parts else []
 
-    def clean(self, item: Item) -> tuple[Message, list[Loss]]:
+    def clean(self, item: LoggedMessage) -> tuple[Message, list[Loss]]:
         if (known := item.memo.get(self.format)) is None:
             found: list[str] = []
             message = cleaned(item.record, self.format, found.append)
@@ -113,7 +113,7 @@ def _weight(messages: Sequence[Message], target: Target) -> float:
     return sum(part.encoded_size for part in parts if isinstance(part, Media)) / most
 
 
-def shown_items(window: Window, plan: Reduction) -> list[Item]:
+def shown_items(window: Window, plan: Reduction) -> list[LoggedMessage]:
     """The messages that the request holds, apart from the system prompt."""
     kept = {version.seq for version in plan.kept}
     items = window.items.values()
@@ -122,7 +122,7 @@ def shown_items(window: Window, plan: Reduction) -> list[Item]:
     ]
 
 
-def shown_recalls(window: Window, plan: Reduction) -> list[Recall]:
+def shown_recalls(window: Window, plan: Reduction) -> list[ShownRecall]:
     first, kept = max(plan.start, plan.recalls_from), {version.seq for version in plan.kept}
     return [
         recall
@@ -176,7 +176,7 @@ def waiting_calls(window: Window, plan: Reduction) -> tuple[Waiting, ...]:
 
 
 def _our_pieces(
-    window: Window, plan: Reduction, recalls: list[Recall]
+    window: Window, plan: Reduction, recalls: list[ShownRecall]
 ) -> list[tuple[float, Piece]]:
     # What no longer has its place goes first, or just behind a compaction, which hides all before.
     front = plan.compaction + 0.5 if plan.compaction else 0
@@ -201,7 +201,7 @@ def _our_pieces(
 
 
 def _reduced(
-    item: Item,
+    item: LoggedMessage,
     target: Target,
     stripped: bool,
     summary_only: bool,

@@ -45,7 +45,7 @@ class Piece(msgspec.Struct, frozen=True):
 
 
 @dataclass(slots=True)
-class _Exchange:
+class _Round:
     """A reply, and all that follows it up to the next one."""
 
     seq: int
@@ -66,12 +66,12 @@ class Repair:
         self._format = format
         self._takes_system = takes_system
         self._report = report
-        self._exchanges = [_Exchange(0, None)]
+        self._exchanges = [_Round(0, None)]
         self._limits = format.most_in_a_message
         self._sent_ids: set[str] = set()
         self._running: set[str] = set()  # the provider's own tools that have yet to give a result
         # By the id in the log: the calls that wait for a result, each with the id that is sent.
-        self._waiting: dict[str, deque[tuple[_Exchange, str]]] = {}
+        self._waiting: dict[str, deque[tuple[_Round, str]]] = {}
         self._continuing: dict[str, str] = {}  # those whose last result said that more is to come
 
     def run(self, pieces: Iterable[Piece]) -> list[Piece]:
@@ -112,7 +112,7 @@ class Repair:
         return reply
 
     def _add_reply(self, seq: int, reply: Message) -> None:
-        exchange = _Exchange(seq, reply)
+        exchange = _Round(seq, reply)
         self._exchanges.append(exchange)
         parts, opened = list(reply.parts), set()
         for index, part in enumerate(parts):
@@ -138,14 +138,14 @@ class Repair:
                 opened.remove(part.closes)
                 self._answer(part.closes)  # the provider ran it, and the reply holds both halves
 
-    def _wait(self, logged_id: str, exchange: _Exchange, sent_id: str) -> None:
+    def _wait(self, logged_id: str, exchange: _Round, sent_id: str) -> None:
         queue = self._waiting.get(logged_id)
         if not queue or queue[0][0] is not exchange:
             queue = self._waiting[logged_id] = deque()
         queue.append((exchange, sent_id))
         exchange.unanswered[sent_id] = None
 
-    def _answer(self, logged_id: str) -> tuple[_Exchange, str] | None:
+    def _answer(self, logged_id: str) -> tuple[_Round, str] | None:
         """The exchange that takes the next result for this id, and the id that is sent."""
         if queue := self._waiting.get(logged_id):
             exchange, sent_id = queue.popleft()
@@ -200,7 +200,7 @@ class Repair:
         media = [inner for inner in part.parts if isinstance(inner, Media)]
         return [wording.stray_result(full_text(part)), *media]
 
-    def _emit(self, exchange: _Exchange, following: _Exchange | None) -> list[Piece]:
+    def _emit(self, exchange: _Round, following: _Round | None) -> list[Piece]:
         pieces: list[Piece] = []
         paused = False
         if reply := exchange.reply:
@@ -226,7 +226,7 @@ class Repair:
         return pieces + said
 
     def _settle_pairs(
-        self, exchange: _Exchange, reply: Message, following: _Exchange | None
+        self, exchange: _Round, reply: Message, following: _Round | None
     ) -> tuple[Message, bool]:
         """Drop the provider's own tool blocks that lack their other half, unless it is to come.
 

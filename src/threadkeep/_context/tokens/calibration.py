@@ -14,20 +14,20 @@ _LEAST_PLAUSIBLE_RATIO = 0.2
 
 
 @dataclass(frozen=True, slots=True)
-class Measure:
+class RequestSize:
     tokens: int
     scale: float
     reported: int = 0  # how many of the tokens a provider has counted
 
 
-def measure(window: Window, plan: Reduction, layout: Layout, target: Target) -> Measure:
+def measure(window: Window, plan: Reduction, layout: Layout, target: Target) -> RequestSize:
     """Take the last measured prefix at its reported size, and estimate only what follows.
 
     New text may be unlike the old, so its estimate is scaled up but never down. After a change to
     the prefix, what was taken out is not known to have saved anything.
     """
     if target.inputs.own_counter:
-        return Measure(layout.tokens, 1.0)
+        return RequestSize(layout.tokens, 1.0)
     drift = plan.drift
     if drift is None or drift.at != plan.moved_at:
         drift = Drift(plan.moved_at, plan.moved_at, 0, 0)
@@ -35,13 +35,13 @@ def measure(window: Window, plan: Reduction, layout: Layout, target: Target) -> 
     seq, estimated, reported = next(reports, (0, 0, 0))
     # A count that does not grow with the prompt is a placeholder, not a measurement.
     if not reported or reported == next(reports, (0, 0, 0))[2]:
-        return Measure(ceil(layout.tokens * plan.scale), plan.scale)
+        return RequestSize(ceil(layout.tokens * plan.scale), plan.scale)
     if seq >= plan.moved_at:
         scale = _scale(reported, estimated)
-        return Measure(reported + ceil((layout.tokens - estimated) * scale), scale, reported)
+        return RequestSize(reported + ceil((layout.tokens - estimated) * scale), scale, reported)
     scale = max(_scale(reported, max(estimated - drift.added + drift.removed, 1)), plan.scale)
     most = reported + ceil((layout.tokens - estimated + drift.added) * scale)
-    return Measure(min(most, ceil(layout.tokens * scale)), scale)
+    return RequestSize(min(most, ceil(layout.tokens * scale)), scale)
 
 
 def _scale(reported: int, estimated: int) -> float:

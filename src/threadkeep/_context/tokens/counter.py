@@ -30,7 +30,7 @@ _SHORTEST_ENCODED = 256
 _LOW_DETAIL_TOKENS = 630  # OpenAI scales such an image to 512 pixels, whatever its size
 
 
-class Counter:
+class TokenCounter:
     """Remembers each part's count on the part, so a turn pays only for what is new."""
 
     def __init__(self, format: Format, count_tokens: Callable[[str], int] | None) -> None:

@@ -6,10 +6,10 @@ from threadkeep._context.wording import marked
 from threadkeep._handover.build import observations
 from threadkeep._handover.build.contents import origin_of
 from threadkeep._handover.build.identifiers import ranked_identifiers
-from threadkeep._handover.build.selection import Selection
+from threadkeep._handover.build.selection import PacketSelection
 from threadkeep._handover.build.tally import tally
 from threadkeep._handover.build.transcript import Transcript
-from threadkeep._handover.schema.notes import Counter, postings
+from threadkeep._handover.schema.notes import CountTokens, postings
 from threadkeep._handover.schema.packet import Packet, changed, from_value
 from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex
@@ -24,7 +24,7 @@ _MOST_STATISTICS = 200  # every reduction stores them all again
 
 
 def condense(
-    reader: Reader, end: int, budget: int, count_tokens: Counter, previous: str | None
+    reader: Reader, end: int, budget: int, count_tokens: CountTokens, previous: str | None
 ) -> tuple[str, str]:
     """The messages before entry `end`, in `budget` tokens with their wrapper.
 
@@ -55,7 +55,9 @@ def condense(
     def size(packet: Packet) -> int:
         return count_tokens(marked("handover", _text(packet)).text)
 
-    packet = Selection(everything, count_tokens, size, lambda p: note_line(p.note)).within(budget)
+    packet = PacketSelection(everything, count_tokens, size, lambda p: note_line(p.note)).within(
+        budget
+    )
     text = _text(packet)
     stored = changed(packet, omitted=(), state={"end": end}).to_json(indent=None)
     return stored, text if packet.tokens <= budget and text != _LEAD else ""

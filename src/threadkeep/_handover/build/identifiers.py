@@ -8,7 +8,7 @@ from typing import Any
 
 from threadkeep._context.identifiers import in_text
 from threadkeep._handover.build.tally import place
-from threadkeep._handover.build.transcript import Exchange, Transcript, parsed
+from threadkeep._handover.build.transcript import AnsweredCall, Transcript, parsed
 from threadkeep._handover.schema.packet import Identifier
 from threadkeep._handover.schema.state import masked
 from threadkeep._log.pins import Citation, Speaker
@@ -43,7 +43,7 @@ def ranked_identifiers(transcript: Transcript, earlier: Sequence[Identifier]) ->
 
 def sightings(transcript: Transcript, entries: Iterable[int] | None = None) -> Iterator[Identifier]:
     """The newest first."""
-    results: dict[int | None, list[Exchange]] = {}
+    results: dict[int | None, list[AnsweredCall]] = {}
     for exchange in transcript.exchanges:
         results.setdefault(exchange.source.seq, []).append(exchange)
     for seq in reversed(transcript.messages) if entries is None else entries:

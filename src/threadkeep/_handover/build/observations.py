@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from threadkeep._handover.build.tally import subject_of
-from threadkeep._handover.build.transcript import Exchange, Transcript
+from threadkeep._handover.build.transcript import AnsweredCall, Transcript
 from threadkeep._handover.outcomes import failure_of, find_cause
 from threadkeep._handover.schema.packet import Item
 from threadkeep._log.pins import Citation, Speaker
@@ -114,8 +114,8 @@ def _trace_start(text: str) -> int:
     return lead and (text.find("\n", lead, named) + 1 or lead)
 
 
-def _odd_ones(exchanges: Sequence[Exchange]) -> set[Citation]:
-    repeats: dict[object, list[Exchange]] = {}
+def _odd_ones(exchanges: Sequence[AnsweredCall]) -> set[Citation]:
+    repeats: dict[object, list[AnsweredCall]] = {}
     for one in exchanges:
         repeats.setdefault((one.tool, subject_of(one)), []).append(one)
     odd: set[Citation] = set()

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Final
 
 from threadkeep._handover.build import observations, tally
-from threadkeep._handover.schema.notes import FRAMING, Counter, ours, posting
+from threadkeep._handover.schema.notes import FRAMING, CountTokens, ours, posting
 from threadkeep._handover.schema.packet import Identifier, Item, Omission, Packet, changed, items_of
 from threadkeep._log.pins import Citation, Posted
 
@@ -29,7 +29,7 @@ _WORD = re.compile(r"[a-z0-9]{3,}|[^\W\x00-\x7f]{2}")
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class _Candidate:
     field: str
     value: Any  # an Item, an Identifier, or a group of statistics
     queue: str
@@ -48,13 +48,13 @@ class Candidate:
         return cited
 
 
-class Selection:
+class PacketSelection:
     """Chooses among the parts of a packet that holds everything."""
 
     def __init__(
         self,
         everything: Packet,
-        count: Counter,
+        count: CountTokens,
         size: Callable[[Packet], int],
         render: Callable[[Posted], str],
     ) -> None:
@@ -64,7 +64,7 @@ class Selection:
         self._size = size
         self._candidates = list(_candidates(everything))
         self._headings: set[object] = set()
-        self._item_costs: dict[Candidate, int] = {}
+        self._item_costs: dict[_Candidate, int] = {}
 
     def exact(self) -> Packet:
         return self._packet([])
@@ -73,7 +73,7 @@ class Selection:
         """The exact part, and as much of the rest as fits. `task` steers the choice."""
         room = budget - self._size(self.exact())
         queues = _queues(self._candidates, task)
-        chosen: list[Candidate] = []
+        chosen: list[_Candidate] = []
         spent = dict.fromkeys(_SHARES, 0.0)
         misses = dict.fromkeys(queues, 0)
         while name := self._next_queue(queues, spent):
@@ -94,7 +94,7 @@ class Selection:
         return changed(packet, budget=budget, tokens=size)
 
     def _next_queue(
-        self, queues: dict[str, deque[Candidate]], spent: dict[str, float]
+        self, queues: dict[str, deque[_Candidate]], spent: dict[str, float]
     ) -> str | None:
         """The one that would be furthest behind its share, were its next candidate taken."""
 
@@ -104,7 +104,7 @@ class Selection:
         first = next((name for name in _FIRST if queues[name]), None)
         return first or min((name for name in _SHARES if queues[name]), key=used, default=None)
 
-    def _cost(self, candidate: Candidate) -> tuple[int, set[object]]:
+    def _cost(self, candidate: _Candidate) -> tuple[int, set[object]]:
         value = candidate.value
         if isinstance(value, Item):
             if candidate not in self._item_costs:
@@ -122,7 +122,7 @@ class Selection:
         framing = FRAMING * (candidate.field not in self._headings)
         return self._count(f"{new}{text} ") + framing, set(parts)
 
-    def _packet(self, chosen: Sequence[Candidate]) -> Packet:
+    def _packet(self, chosen: Sequence[_Candidate]) -> Packet:
         everything, kept = self._everything, set(chosen)
         left = [one for one in self._candidates if one not in kept]
         gone = {(one.field, one.value) for one in left if isinstance(one.value, Item)}
@@ -151,16 +151,16 @@ def is_exact(field: str, item: Item) -> bool:
     return field == "goal" or (field in ("constraints", "decisions") and item.quote is None)
 
 
-def _candidates(packet: Packet) -> Iterator[Candidate]:
+def _candidates(packet: Packet) -> Iterator[_Candidate]:
     for field, item in items_of(packet):
         if not is_exact(field, item):
-            yield Candidate(field, item, _queue_for(field, item))
+            yield _Candidate(field, item, _queue_for(field, item))
     goal = packet.goal.text if packet.goal else ""
     for one in packet.identifiers:
         if one.field or one.value not in goal:
-            yield Candidate("identifiers", one, "identifiers")
+            yield _Candidate("identifiers", one, "identifiers")
     for group in filter(tally.is_telling, tally.groups(packet.statistics)):
-        yield Candidate("statistics", group, "statistics")
+        yield _Candidate("statistics", group, "statistics")
 
 
 def _queue_for(field: str, item: Item) -> str:
@@ -174,10 +174,10 @@ def _queue_for(field: str, item: Item) -> str:
     return "grounds" if kind == observations.GROUNDS else "results" if kind else "marked"
 
 
-def _queues(candidates: Sequence[Candidate], task: str | None) -> dict[str, deque[Candidate]]:
+def _queues(candidates: Sequence[_Candidate], task: str | None) -> dict[str, deque[_Candidate]]:
     wanted = set(_WORD.findall((task or "").casefold()))
 
-    def worth(one: Candidate) -> tuple[object, ...]:
+    def worth(one: _Candidate) -> tuple[object, ...]:
         relevance = len(wanted.intersection(_WORD.findall(one.text.casefold()))) if wanted else 0
         if one.field == "identifiers":
             return (relevance,)  # they come ranked
@@ -194,7 +194,7 @@ def _queues(candidates: Sequence[Candidate], task: str | None) -> dict[str, dequ
     }
 
 
-def _omissions(packet: Packet, left: Sequence[Candidate]) -> tuple[Omission, ...]:
+def _omissions(packet: Packet, left: Sequence[_Candidate]) -> tuple[Omission, ...]:
     here = Citation(session=packet.source.session, hop=len(packet.lineage) - 1)
     counts = {(one.what, one.session, one.hop): one.count for one in packet.omitted}
     ranges = {(one.what, one.session, one.hop): list(one.entries) for one in packet.omitted}

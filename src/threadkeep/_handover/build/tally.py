@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._handover.build.transcript import Exchange
+from threadkeep._handover.build.transcript import AnsweredCall
 from threadkeep._handover.outcomes import failure_of
 from threadkeep._handover.schema.packet import Measure, Statistic, changed
 from threadkeep._handover.schema.state import masked
@@ -49,7 +49,7 @@ Group = tuple[Statistic, ...]
 
 def tally(
     earlier: Sequence[Statistic],
-    exchanges: Iterable[Exchange],
+    exchanges: Iterable[AnsweredCall],
     reducers: Mapping[str, Reducer],
     most: int | None = None,
 ) -> tuple[Statistic, ...]:
@@ -64,7 +64,7 @@ def tally(
     return _bounded(list(found.values()), most or MOST_STATISTICS)
 
 
-def subject_of(exchange: Exchange) -> str:
+def subject_of(exchange: AnsweredCall) -> str:
     arguments = masked(exchange.call.input) if exchange.call else {}
     text = json.dumps(arguments, ensure_ascii=False, sort_keys=True, default=repr)
     if len(text) > _SUBJECT_CHARS:
@@ -131,7 +131,7 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 
 
-def _read(exchange: Exchange) -> Reading:
+def _read(exchange: AnsweredCall) -> Reading:
     value, failure = exchange.value, failure_of(exchange)
     members = value.items() if isinstance(value, dict) else [("value", value)]
     numbers = [
@@ -144,7 +144,7 @@ def _read(exchange: Exchange) -> Reading:
     return Reading(subject_of(exchange), outcome, failed=failure is not None, measures=measures)
 
 
-def _reduced(reducer: Reducer, exchange: Exchange) -> list[Reading]:
+def _reduced(reducer: Reducer, exchange: AnsweredCall) -> list[Reading]:
     where = f"The reducer for {exchange.tool!r:.60}, given entry {exchange.source.seq},"
     try:
         given = reducer(masked(exchange.call.input) if exchange.call else {}, exchange.text)
@@ -158,7 +158,7 @@ def _reduced(reducer: Reducer, exchange: Exchange) -> list[Reading]:
     return readings
 
 
-def _counted_once(reading: Reading, exchange: Exchange, *, custom: bool) -> Statistic:
+def _counted_once(reading: Reading, exchange: AnsweredCall, *, custom: bool) -> Statistic:
     measures = {}
     for name, given in reading.measures.items():
         number = int(given) if isinstance(given, int) else float(given)

@@ -20,7 +20,7 @@ from threadkeep._summaries.evidence import Passage, passages
 
 
 @dataclass
-class Exchange:
+class AnsweredCall:
     """A call and its result. `call` is None if that is no longer in the log."""
 
     call: Call | None
@@ -49,7 +49,7 @@ class Transcript:
     def __init__(self, reader: Reader, hop: int, start: int = 1, end: int | None = None) -> None:
         self.session, self.hop = reader.meta.id, hop
         self.messages: dict[int, Message] = {}
-        self.exchanges: list[Exchange] = []
+        self.exchanges: list[AnsweredCall] = []
         self._open: dict[str, dict[int, deque[tuple[int, Call]]]] = {}  # by id, then by entry
         stop = reader.upto + 1 if end is None else end
         covered = takewhile(lambda entry: entry.seq < stop, reader.entries(start))
@@ -70,7 +70,7 @@ class Transcript:
                 source = self.cite(seq, handle_for(seq, position))
                 waited = times[seq] - times[asked]
                 self.exchanges.append(
-                    Exchange(call, full_text(part), part.is_error, source, waited)
+                    AnsweredCall(call, full_text(part), part.is_error, source, waited)
                 )
 
     @property

@@ -10,7 +10,7 @@ from threadkeep._handover.schema.packet import SECTIONS, Item, OpenCall, Packet
 from threadkeep._log.pins import Citation, Note, Posted
 from threadkeep._providers.parts import to_json
 
-Counter = Callable[[str], int]
+CountTokens = Callable[[str], int]
 
 KINDS: Final = {**SECTIONS, "goal": "goal", "next_action": "next action"}
 MESSAGES: Final = "messages"
@@ -98,7 +98,7 @@ def shown_text(posted: Posted) -> str:
     return posted_text(posted).text
 
 
-def size_of(posted: Iterable[Posted], count: Counter) -> int:
+def size_of(posted: Iterable[Posted], count: CountTokens) -> int:
     """Wrappers included. A format may send them as one text or as many, so the larger counts."""
     texts = list(map(shown_text, posted))
     return max(sum(count(text) + FRAMING for text in texts), count("\n\n".join(texts)))

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.entries import Reduction
 from threadkeep._context.inputs import Inputs, read_inputs
-from threadkeep._context.window import Item, Window
+from threadkeep._context.window import LoggedMessage, Window
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._models.pricing import Pricer
@@ -56,7 +56,7 @@ class _Walk(Window):
         self.items = {s: item for s, item in self.items.items() if s >= plan.start or s in needed}
         self.plan, self._settled = plan, entry.seq
 
-    def _count(self, item: Item) -> None:
+    def _count(self, item: LoggedMessage) -> None:
         if item.reply == item.seq or not self.turns:
             self.turns.append(Turn(item.seq, self._causes))
             self._causes = []

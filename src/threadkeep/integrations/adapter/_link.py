@@ -12,7 +12,7 @@ from threadkeep._agent.readback import read_back_tool
 from threadkeep._agent.tools import Tool, ToolContext
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
-from threadkeep._context.decision import Order
+from threadkeep._context.decision import RequestSpec
 from threadkeep._context.explain import Context
 from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
@@ -99,7 +99,9 @@ class Link:
             profile = replace(profile, name=f"{self.framework}:{profile.name}")
         written = [format.write_tool(tool) for tool in tools]
         inputs = gather(format, system or None, written, profile, self.policy)
-        order = Order(inputs, self.policy, profile, _SHARE_AFTER_OVERFLOW if overflowed else None)
+        order = RequestSpec(
+            inputs, self.policy, profile, _SHARE_AFTER_OVERFLOW if overflowed else None
+        )
         self.last_context = self.session._builder.build(self.session._log, order)
         return self.last_context
 
