@@ -13,6 +13,8 @@ import threadkeep as tk
 MODULES = [
     "threadkeep",
     "threadkeep.backends",
+    "threadkeep.integrations.adapter",
+    "threadkeep.integrations.adapter.messages",
     "threadkeep.integrations.langgraph",
     "threadkeep.integrations.strands",
     "threadkeep.integrations.openai_agents",

@@ -75,7 +75,7 @@ class Agent:
         own, providers = _sort_tools(tools, self.model)
         if own:
             # Offered from the first request on: adding it later would move the cached prefix.
-            own[READ_BACK] = read_back_tool(policy)
+            own[READ_BACK] = Tool(read_back_tool(policy))
         format = format_named(self.model.format)
         self._settings = Settings(
             name=require_text(name, "An agent's name", limit=200),

@@ -157,7 +157,7 @@ class AsyncDriver(Driver):
         if not job.tool.is_async:
             with closing(Executor()) as thread:  # not the store's, which slow tools would starve
                 # A thread cannot be stopped, so a cancellation waits for its result to be logged.
-                return await thread.hop(lambda: _run_blocking(job))
+                return await thread.run(lambda: _run_blocking(job))
         storage = self.runtime.storage
         if not await storage(job.start):
             return job.refusal

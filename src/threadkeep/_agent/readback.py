@@ -1,6 +1,8 @@
 """The built-in tool that reads back what a request shortened."""
 
-from threadkeep._agent.tools import Tool, ToolContext, tool
+from collections.abc import Callable
+
+from threadkeep._agent.tools import ToolContext, tool
 from threadkeep._agent.touches import Touches
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
@@ -13,7 +15,7 @@ _PAGES_IN_A_BUDGET = 8
 _HEADING_TOKENS = 40
 
 
-def read_back_tool(policy: Policy) -> Tool:
+def read_back_tool(policy: Policy) -> Callable[..., str]:
     count = policy.count_tokens or text_tokens
 
     @tool(name=READ_BACK, idempotent=True, touches=Touches())
@@ -34,4 +36,4 @@ def read_back_tool(policy: Policy) -> Tool:
         more = f"next offset {end}" if end < len(text) else "the end"
         return f"[Characters {offset} to {end} of {len(text)}; {more}.]\n{page}"
 
-    return Tool(read)
+    return read

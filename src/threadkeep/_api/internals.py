@@ -8,10 +8,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from threadkeep._api.aio import AsyncSession
     from threadkeep._api.resources import Resources
     from threadkeep._api.sessions.session import Session
     from threadkeep._api.store import Store
+    from threadkeep._context.explain import Context, Facts
+    from threadkeep._context.pipeline import RequestBuilder
+    from threadkeep._log.reader import Reader
+    from threadkeep._log.state import StateIndex
     from threadkeep._log.writer import Log
+    from threadkeep._threads import Executor
 
 
 def log_of(session: Session) -> Log:
@@ -20,3 +26,23 @@ def log_of(session: Session) -> Log:
 
 def resources_of(holder: Store | Session) -> Resources:
     return holder._resources
+
+
+def sync_of(session: AsyncSession) -> Session:
+    return session._sync
+
+
+def executor_of(session: AsyncSession) -> Executor:
+    return session._executor
+
+
+def builder_of(session: Session) -> RequestBuilder:
+    return session._builder
+
+
+def facts_of(context: Context) -> Facts:
+    return context._facts
+
+
+def state_index(session: Session, reader: Reader) -> StateIndex:
+    return session.state._index(reader)

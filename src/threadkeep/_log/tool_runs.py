@@ -1,9 +1,9 @@
 """The life of each tool call: awaiting approval, approved, denied, started, settled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Final, TypeVar
+from typing import Any, Final, Literal, NamedTuple, TypeVar
 
 from threadkeep._log import catalog
 from threadkeep._log.entries import Draft, EntryIndex, Kind
@@ -62,6 +62,18 @@ def last_record(reader: Reader, run: ToolRun) -> Json:
     return {}
 
 
+Ending = Literal["started", "failed", "finished", "edited", "decided"]
+"""How far an earlier attempt at a call came. It is "edited" if it finished and the call was changed
+since, and "decided" if a person has had the last word on it."""
+
+
+class Earlier(NamedTuple):
+    """An earlier attempt at a call, with the result that it kept, if any."""
+
+    ending: Ending
+    result: Any = None
+
+
 class Ledger:
     """The open runs as of one head, and the entries that one commit will add to them."""
 
@@ -107,6 +119,33 @@ class Ledger:
     def start(self, run: ToolRun, lease: bytes | None) -> ToolRun:
         started = replace(run, status="started", question=self.next_seq, rerun=False, lease=lease)
         return self.record(started)
+
+    def claim(
+        self, runs: Sequence[ToolRun], lease: bytes | None, rerun_after: Collection[Ending]
+    ) -> Earlier | None:
+        """Log the starts of all these calls, or of none: then return the attempt in the way.
+
+        A tool may run only once this has been committed, which is what makes it run at most once.
+        `rerun_after` names the earlier attempts that are no reason to refuse.
+        """
+        for run in runs:
+            if (earlier := self._earlier(run)) and earlier.ending not in rerun_after:
+                return earlier
+        for run in runs:
+            self.start(self.runs.get(run.place, run), lease)
+        return None
+
+    def _earlier(self, run: ToolRun) -> Earlier | None:
+        if standing := self.runs.get(run.place):
+            return Earlier("started" if standing.status == "started" else "decided")
+        last = last_record(self.reader, run)
+        if last.get("status") == "started":
+            return Earlier("started")
+        if "result" in last:
+            return Earlier("finished" if last["digest"] == run.digest else "edited", last["result"])
+        if "decision" in last:
+            return Earlier("decided")
+        return Earlier("failed") if last.get("failed") else None
 
     def defer(self, run: ToolRun, text: str) -> None:
         """Answer the call for the time being, and keep its run open."""

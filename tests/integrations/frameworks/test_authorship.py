@@ -11,7 +11,7 @@ from strands.interventions import Guide, InterventionHandler
 
 import threadkeep as tk
 from tests.integrations.frameworks.drivers import MAIN, Chat, look_up, strands_model
-from threadkeep.integrations.adapter._link import Link
+from threadkeep.integrations.adapter import SessionLink
 from threadkeep.integrations.strands import ThreadkeepMemoryStore
 from threadkeep.testing import Reply, ToolCall
 
@@ -19,7 +19,7 @@ ASK = Reply(calls=[ToolCall("ask", {"input": "The zebra account is flagged."})])
 
 
 def users_words(session):
-    messages = (stored.record.message for stored in Link(session, "test").history()[0])
+    messages = (stored.record.message for stored in SessionLink(session, "test").history()[0])
     return [message.text for message in messages if message.author == "user" and message.text]
 
 
@@ -96,7 +96,10 @@ def test_an_agent_that_runs_as_a_tool_on_a_session_of_its_own(serve, store, sess
     server = serve([ASK, "The zebra account is frozen.", "I cannot say.", "No."])
     delegate(how, session, inner := store.session("inner", user="mina"))
     assert "flagged" in json.dumps(server.requests[1].body)
-    assert [one.record.by_framework for one in Link(inner, "test").history()[0]] == [True, True]
+    assert [one.record.by_framework for one in SessionLink(inner, "test").history()[0]] == [
+        True,
+        True,
+    ]
     Chat(*MAIN[0], store.session("later", user="mina")).run("Is the zebra account all right?")
     sent = json.dumps(server.requests[-1].body)
     assert "flagged" not in sent and "frozen" not in sent

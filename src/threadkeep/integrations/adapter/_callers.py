@@ -5,35 +5,45 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from threadkeep._api.internals import log_of
+from threadkeep._api.sessions.session import Session
 from threadkeep._errors import ConflictError
 from threadkeep._log import catalog, delegations
-from threadkeep._log.writer import Log
 
 
 class Caller(NamedTuple):
-    """The run whose tool is running."""
+    """The run whose tool is running, and that any agent started meanwhile is a subagent of."""
 
-    find_log: Callable[[], Log | None]  # it blocks, and gives None once the session is gone
+    find_session: Callable[[], Session | None]
+    """It blocks, and gives None once the session is gone."""
     subgraph: str = ""
+    """Where in that run the tool is, for a framework whose runs nest."""
 
 
-CALLER: ContextVar[Caller | None] = ContextVar("threadkeep_caller", default=None)
+_CALLER: ContextVar[Caller | None] = ContextVar("threadkeep_caller", default=None)
+
+
+def current_caller() -> Caller | None:
+    """Return the run whose tool is running in this thread or task, under any adapter."""
+    return _CALLER.get()
 
 
 @contextmanager
 def calling(caller: Caller) -> Iterator[None]:
-    token = CALLER.set(caller)
+    """Run a tool inside this, so that `current_caller()` gives `caller` there."""
+    token = _CALLER.set(caller)
     try:
         yield
     finally:
-        CALLER.reset(token)
+        _CALLER.reset(token)
 
 
-def link_subagent(parent: Log, child: Log) -> None:
+def link_subagent(parent: Session, child: Session) -> None:
     """Make `child` a subagent's session, if it is still empty and has the same store and user."""
-    if child.key == parent.key or child.meta.user != parent.meta.user or child.head().seq:
+    above, below = log_of(parent), log_of(child)
+    if below.key == above.key or child.user != parent.user or child.head:
         return
-    if catalog.load(child.db, [parent.key]):
+    if catalog.load(below.db, [above.key]):
         with suppress(ConflictError):  # a parallel branch has done it
-            child.append([delegations.draft_parent(parent)], expect=0)
-            parent.append([delegations.draft_child(child)])
+            below.append([delegations.draft_parent(above)], expect=0)
+            above.append([delegations.draft_child(below)])

@@ -1,4 +1,4 @@
-"""A session's whole history, which frameworks ask for on every turn. Only new entries are read."""
+"""A session's whole history, cached because frameworks ask for it on every turn."""
 
 import os
 import threading
@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
+from threadkeep._api.internals import log_of, resources_of
 from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.session import Session
 from threadkeep._log import edits
@@ -23,26 +24,32 @@ _MOST_SESSIONS = 256
 _MOST_BYTES = 16 * 2**20  # of stored messages, for each store
 
 
-class Stored(msgspec.Struct, gc=False, eq=False):
-    """A message as it stands. It is kept packed, as unpacking is the quickest way to a copy."""
+class StoredMessage(msgspec.Struct, gc=False, eq=False):
+    """A message of a session, with any edit applied."""
 
-    entry: Entry
-    packed: bytes
+    _entry: Entry
+    _packed: bytes  # unpacking is the quickest way to a copy
     _record: Record | None = None
     _derived: dict[str, Any] | None = None
 
     @property
+    def seq(self) -> int:
+        """The number of the entry that first held it."""
+        return self._entry.seq
+
+    @property
     def record(self) -> Record:
-        """Shared with every other caller."""
+        """Its content, which is shared with every other caller: do not change it."""
         if self._record is None:
             self._record = self.copy()
         return self._record
 
     def copy(self) -> Record:
-        return Record.from_body(unpack(self.packed))
+        """Its content, as a copy that the caller may change."""
+        return Record.from_body(unpack(self._packed))
 
-    def derived(self, name: str, derive: Callable[["Stored"], T]) -> T:
-        """What an adapter makes of the message, worked out once."""
+    def derived(self, name: str, derive: Callable[["StoredMessage"], T]) -> T:
+        """The result of `derive(self)`, which is worked out once and cached under `name`."""
         if self._derived is None:
             self._derived = {}
         if name not in self._derived:
@@ -51,27 +58,27 @@ class Stored(msgspec.Struct, gc=False, eq=False):
         return found
 
 
-def bodies(history: Sequence[Stored]) -> list[list[Any]]:
+def bodies(history: Sequence[StoredMessage]) -> list[list[Any]]:
     """A copy of each message's body. One large array unpacks far quicker than many small ones."""
     array = b"\xdd" + len(history).to_bytes(4)  # MessagePack's header
-    unpacked: list[list[Any]] = unpack(b"".join([array, *(one.packed for one in history)]))
+    unpacked: list[list[Any]] = unpack(b"".join([array, *(one._packed for one in history)]))
     return unpacked
 
 
 class History:
-    """Only a cache: every read starts from the log's head, and so sees any change or loss."""
+    """A cache of one session's messages. Each read checks the head, so it sees any change."""
 
     def __init__(self, owner: bytes) -> None:
         self.size = 0
         self._owner = owner
         self._lock = threading.Lock()
-        self._messages: dict[int, Stored] = {}
+        self._messages: dict[int, StoredMessage] = {}
         self._upto = 0
         self.mark: Mark | None = None  # of the last read
 
-    def read(self, session: Session) -> tuple[list[Stored], int]:
+    def read(self, session: Session) -> tuple[list[StoredMessage], int]:
         with self._lock:
-            session._log.read(self._catch_up)
+            log_of(session).read(self._catch_up)
             return list(self._messages.values()), self._upto
 
     def evict(self, owner: bytes) -> None:
@@ -91,12 +98,12 @@ class History:
                 if entry.kind is Kind.WITHDRAW:
                     del messages[seq]
                 else:
-                    self._keep(messages[seq].entry, _whole(edits.content(reader, entry)))
+                    self._keep(messages[seq]._entry, _whole(edits.content(reader, entry)))
         self._upto = reader.upto
 
     def _keep(self, entry: Entry, packed: bytes) -> None:
         self.size += len(packed)
-        self._messages[entry.seq] = Stored(entry, packed)
+        self._messages[entry.seq] = StoredMessage(entry, packed)
 
 
 def _whole(body: list[Any]) -> bytes:
@@ -104,20 +111,20 @@ def _whole(body: list[Any]) -> bytes:
 
 
 class _Recent:
-    """So that an adapter made for each web request does not read the whole session each time."""
+    """The caches of recent sessions, so that an adapter made for each web request finds one."""
 
     def __init__(self) -> None:
-        self.start_afresh()
+        self.reset()
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
         self._lock = threading.Lock()
         self._stores: WeakKeyDictionary[Resources, dict[bytes, History]] = WeakKeyDictionary()
 
     def history_of(self, session: Session) -> History:
         with self._lock:
-            recent, key = self._stores.setdefault(session._resources, {}), session._log.key
+            recent, key = self._stores.setdefault(resources_of(session), {}), log_of(session).key
             if (found := recent.pop(key, None)) is None:
-                session._resources.add_cache(found := History(session._log.meta.owner))
+                resources_of(session).add_cache(found := History(log_of(session).meta.owner))
             recent[key] = found
             size = sum(history.size for history in recent.values())
             while len(recent) > 1 and (size > _MOST_BYTES or len(recent) > _MOST_SESSIONS):
@@ -127,4 +134,4 @@ class _Recent:
 
 RECENT = _Recent()
 if hasattr(os, "register_at_fork"):  # a lock may be held by a thread that the child lacks
-    os.register_at_fork(after_in_child=RECENT.start_afresh)
+    os.register_at_fork(after_in_child=RECENT.reset)

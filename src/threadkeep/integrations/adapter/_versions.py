@@ -8,7 +8,7 @@ from threadkeep._errors import MissingExtraError, missing_extra
 
 
 def require_framework(extra: str, *requirements: str) -> None:
-    """Call it before importing the framework. A requirement is such as "langgraph>=1.3,<2"."""
+    """Raise MissingExtraError unless requirements such as "langgraph>=1.3,<2" are installed."""
     for requirement in map(Requirement, requirements):
         try:
             installed = version(requirement.name)

@@ -4,7 +4,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from threadkeep.integrations.adapter._versions import require_framework
+from threadkeep.integrations.adapter import require_framework
 
 require_framework(
     "langgraph", "langgraph>=1.3,<2", "langgraph-checkpoint>=4.4,<5", "langchain-core>=1.9,<2"

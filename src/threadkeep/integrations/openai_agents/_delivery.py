@@ -5,25 +5,29 @@ for a shell, patch or hosted MCP call, nor for one inside an agent that runs as 
 decision also leaves a receipt in the session's state.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from agents import RunContextWrapper, RunHooks, RunState, ToolApprovalItem, UserError
 
-from threadkeep._errors import ConflictError
-from threadkeep._log.state import draft_changes, pack_value
-from threadkeep._log.tool_runs import Ledger
-from threadkeep._plain import fingerprint
-from threadkeep.integrations.adapter._guard import Located, Wanted, locate
-from threadkeep.integrations.adapter._history import Stored
-from threadkeep.integrations.adapter._link import Link
+from threadkeep import (
+    ConflictError,
+)
+from threadkeep.integrations.adapter import (
+    CallStatus,
+    GuardedCall,
+    SessionLink,
+)
+from threadkeep.integrations.adapter.messages import (
+    fingerprint,
+)
 
 _RECEIPT = "openai-agents:decided:"  # + a digest of the call. It holds the entry of the reply.
 
 
 class _Decision(NamedTuple):
     receipt: str
-    call: Wanted  # in the session, which for a nested call is the one to its agent
+    call: GuardedCall  # in the session, which for a nested call is the one to its agent
     runs: bool  # that very call is to run
     is_denial: bool = False  # of that very call
 
@@ -31,10 +35,10 @@ class _Decision(NamedTuple):
 class Delivery:
     """Make it on the runner's thread. `claim` and `release` block."""
 
-    def __init__(self, link: Link, state: RunState[Any, Any]) -> None:
+    def __init__(self, link: SessionLink, state: RunState[Any, Any]) -> None:
         self._link = link
         self._waiting = state.get_interruptions()
-        decided = [(item, _decision(state, item)) for item in self._waiting]
+        decided = [(item, _decision(link, state, item)) for item in self._waiting]
         self._decisions = [decision for _, decision in decided if decision]
         self._tool_names = {item.tool_name for item, decision in decided if decision}
         self._unstarted: set[str] = set()
@@ -49,7 +53,7 @@ class Delivery:
     def release(self, answered: Collection[str] | None = None) -> None:
         """Give up the calls that never began: those that are being `answered`, or at last all."""
         for id in [id for id in self._unstarted if answered is None or id in answered]:
-            self._link.resumed.pause(id)
+            self._link.guard(id).pause()
             self._unstarted.discard(id)
         self.has_acted |= bool(answered)
         while self._receipts and answered is None and not self.has_acted:
@@ -64,16 +68,16 @@ class Delivery:
             await given.on_llm_start(*event)
 
         async def on_tool_start(context: RunContextWrapper[Any], agent: Any, tool: Any) -> None:
-            call = wanted(context)
+            call = call_of(self._link, context)
             if self.is_resuming and (decision := self._unforeseen(call, agent, tool)):
-                await self._link.hop(lambda: self._claim([decision]))
+                await self._link.offload(lambda: self._claim([decision]))
             self.has_acted = True
             self._unstarted.discard(call.id if call else "")
             await given.on_tool_start(context, agent, tool)
 
         async def on_tool_end(context: Any, agent: Any, tool: Any, result: Any) -> None:
-            if self.is_resuming and (call := wanted(context)):
-                await self._link.hop(lambda: self._link.resumed.finish(call.id))
+            if self.is_resuming and (call := call_of(self._link, context)):
+                await self._link.offload(call.finish)
             await given.on_tool_end(context, agent, tool, result)
 
         watching = RunHooks[Any]()
@@ -81,7 +85,7 @@ class Delivery:
         vars(watching).update({f.__name__: f for f in (on_llm_start, on_tool_start, on_tool_end)})
         return watching
 
-    def _unforeseen(self, call: Wanted | None, agent: Any, tool: Any) -> _Decision | None:
+    def _unforeseen(self, call: GuardedCall | None, agent: Any, tool: Any) -> _Decision | None:
         """For a call that resumes with no decision, such as a computer's or one no longer gated."""
         if call:
             if any(one.runs and one.call.id == call.id for one in self._decisions):
@@ -91,35 +95,33 @@ class Delivery:
             return None
         # The runner does not name the call, so the receipt is for this tool in this step.
         self._tool_names.add(tool.name)
-        step = Wanted(self._waiting[0].call_id or "")
+        step = self._link.guard(self._waiting[0].call_id or "")
         return _Decision(_receipt(agent.name, tool.name, step), step, False)
 
     def _claim(self, decisions: Sequence[_Decision]) -> None:
-        state = self._link.session.state
-
-        def sign(ledger: Ledger, history: Sequence[Stored]) -> bool:
-            index, receipts = state._index(ledger.reader), {}
+        def sign(
+            state: MutableMapping[str, Any], status_of: Callable[[GuardedCall], CallStatus | None]
+        ) -> bool:
+            signed.clear()
             for receipt, call, runs, is_denial in decisions:
-                found = locate(history, call)
+                found = status_of(call)
                 reply = found.reply if found else 0
-                if found and found.is_answered:
+                if found and found.answered:
                     return False
                 # The log's own record decides, since a person may have let the call run once more.
-                is_logged = (
-                    found and found.call and (runs or (is_denial and _is_open(ledger, found)))
-                )
-                if receipt in index.holders and not is_logged:
-                    earlier = state._value(ledger.reader, index, receipt)
+                is_logged = found and found.call and (runs or (is_denial and found.is_open))
+                if receipt not in state:
+                    signed.append(receipt)
+                elif not is_logged:
+                    earlier = state[receipt]
                     if earlier == reply or not (earlier and reply):  # or a model has reused an id
                         return False
-                receipts[receipt] = pack_value(receipt, reply)
-            signed[:] = [receipt for receipt in receipts if receipt not in index.holders]
-            ledger.drafts += draft_changes(index, receipts)
+                state[receipt] = reply
             return True
 
         signed: list[str] = []
         calls = [decision.call for decision in decisions if decision.runs]
-        if decisions and self._link.resumed.start(*calls, provided=sign):
+        if decisions and self._link.start_all(calls, sign):
             raise refusal()
         self._unstarted.update(call.id for call in calls)
         self._receipts += signed
@@ -136,13 +138,17 @@ def refusal() -> UserError:
     return error
 
 
-def wanted(context: RunContextWrapper[Any]) -> Wanted | None:
+def call_of(link: SessionLink, context: RunContextWrapper[Any]) -> GuardedCall | None:
     """The call that a tool hook is about. Only function and custom tools' calls are named."""
     call_id = getattr(context, "tool_call_id", None)
-    return Wanted(call_id, getattr(context, "tool_arguments", None) or None) if call_id else None
+    return (
+        link.guard(call_id, getattr(context, "tool_arguments", None) or None) if call_id else None
+    )
 
 
-def _decision(state: RunState[Any, Any], item: ToolApprovalItem) -> _Decision | None:
+def _decision(
+    link: SessionLink, state: RunState[Any, Any], item: ToolApprovalItem
+) -> _Decision | None:
     """A RunState has no public way to read back what was approved."""
     nested = state._find_nested_approval_owner(item)
     context, item = (nested.state._context, nested.item) if nested else (state._context, item)
@@ -156,16 +162,12 @@ def _decision(state: RunState[Any, Any], item: ToolApprovalItem) -> _Decision | 
     )
     if approved is None:
         return None
-    call = Wanted(id, item.arguments or None)
+    call = link.guard(id, item.arguments or None)
     receipt = _receipt(item.agent.name, name, call)
     if nested:
-        return _Decision(receipt, Wanted(nested.enclosing_call_id), False)
+        return _Decision(receipt, link.guard(nested.enclosing_call_id), False)
     return _Decision(receipt, call, approved, not approved)
 
 
-def _receipt(agent: str, tool: str, call: Wanted) -> str:
+def _receipt(agent: str, tool: str, call: GuardedCall) -> str:
     return _RECEIPT + fingerprint([agent, tool, call.id])
-
-
-def _is_open(ledger: Ledger, found: Located) -> bool:
-    return (found.reply, found.position) in ledger.runs

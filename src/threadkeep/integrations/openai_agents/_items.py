@@ -7,31 +7,37 @@ from typing import Any
 
 from agents import ModelResponse
 
-from threadkeep._messages.convert import convert
-from threadkeep._messages.record import Record, to_record
-from threadkeep._plain import Json, plain
-from threadkeep._providers.base import without
-from threadkeep._providers.parts import Opaque, Outcome, Usage
-from threadkeep._providers.registry import RESPONSES
-from threadkeep.integrations.adapter._history import Stored, bodies
-from threadkeep.integrations.adapter._translation import response_record
+from threadkeep import (
+    Usage,
+)
+from threadkeep.integrations.adapter import (
+    StoredMessage,
+)
+from threadkeep.integrations.adapter.messages import (
+    FormatName,
+    Opaque,
+    Outcome,
+    Record,
+    plain,
+    response_record,
+    to_items,
+    to_record,
+)
 
+FORMAT: FormatName = "openai-responses"
 _MADE_UP_ID = "__fake_id__"  # for models whose API has no ids
 
 
-def items_of(*history: Stored) -> list[Json]:
-    """Copies, which the caller may change."""
-    items: list[Json] = []
-    for body in bodies(history):
-        if body[0] == RESPONSES.code and not body[2]:  # a lone item, as the runner gave it
-            items.append(body[1])
-        else:
-            items += convert([(0, Record.from_body(body))], RESPONSES)
-    return items
+def items_of(*history: StoredMessage) -> list[dict[str, Any]]:
+    return to_items(history, FORMAT)
 
 
-def last_items(history: Sequence[Stored], limit: int) -> list[Json]:
-    found: list[Json] = []
+def without(item: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in item.items() if key not in keys}
+
+
+def last_items(history: Sequence[StoredMessage], limit: int) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
     for stored in reversed(history):
         if len(found) >= limit:
             break
@@ -39,7 +45,7 @@ def last_items(history: Sequence[Stored], limit: int) -> list[Json]:
     return found[:limit][::-1]
 
 
-def last_exchange(history: Sequence[Stored]) -> list[Json]:
+def last_exchange(history: Sequence[StoredMessage]) -> list[dict[str, Any]]:
     """The items from the last message that is not the assistant's."""
     start = len(history)
     while start and history[start - 1].record.message.role == "assistant":
@@ -47,10 +53,10 @@ def last_exchange(history: Sequence[Stored]) -> list[Json]:
     return items_of(*history[max(start - 1, 0) :])
 
 
-def unanswered(history: Sequence[Stored]) -> list[Json]:
+def unanswered(history: Sequence[StoredMessage]) -> list[dict[str, Any]]:
     """The shell, patch and computer calls of the last reply that have no output."""
     answered: set[str | None] = set()
-    found: list[Json] = []
+    found: list[dict[str, Any]] = []
     has_replied = False
     for stored in reversed(history):
         message = stored.record.message
@@ -73,7 +79,7 @@ def reply_of(response: ModelResponse, model: str | None) -> Record:
         without(item, "status") if item.get("status") is None else item
         for item in plain(response.to_input_items(), "response")
     ]
-    return response_record(items, RESPONSES, Outcome("finished", usage, model))
+    return response_record(items, FORMAT, Outcome("finished", usage, model))
 
 
 def to_records(items: Sequence[Any], saved: Record | None, held: Record | None) -> list[Record]:
@@ -81,7 +87,7 @@ def to_records(items: Sequence[Any], saved: Record | None, held: Record | None) 
 
     Those of the reply that is `held` become one response, with its usage.
     """
-    given = [to_record(item, f"items[{i}]", RESPONSES) for i, item in enumerate(items)]
+    given = [to_record(item, FORMAT, place=f"items[{i}]") for i, item in enumerate(items)]
     known = set(map(identity, saved.items if saved else ()))
     records: list[Record] = []
     for is_reply, run in groupby(given, lambda record: record.message.role == "assistant"):
@@ -95,7 +101,7 @@ def to_records(items: Sequence[Any], saved: Record | None, held: Record | None) 
     return records
 
 
-def new_input(given: list[Json], history: list[Json]) -> list[Json]:
+def new_input(given: list[dict[str, Any]], history: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """What follows the history, of which the runner may drop anything but the user's messages."""
     said = [place for place, item in enumerate(history) if item.get("role") == "user"]
     sent = [place for place, item in enumerate(given) if item.get("role") == "user"]
@@ -111,11 +117,11 @@ def new_input(given: list[Json], history: list[Json]) -> list[Json]:
     return list(dropwhile(lambda item: identity(item) in known, given[start:]))
 
 
-def with_items(response: Record, items: list[Json]) -> Record:
+def with_items(response: Record, items: list[dict[str, Any]]) -> Record:
     return replace(response, value={**response.value, "output": items})
 
 
-def identity(item: Json) -> tuple[str, str, str]:
+def identity(item: dict[str, Any]) -> tuple[str, str, str]:
     """The same for an item before and after the runner has tidied it."""
     kind = item.get("type") or "message"
     for key in ("call_id", "encrypted_content", "id"):

@@ -16,14 +16,18 @@ from agents import RunState
 from agents.run import get_default_agent_runner, set_default_agent_runner
 from agents.tool_context import ToolContext
 
-from threadkeep._errors import InputError
-from threadkeep.integrations.adapter._link import Adapter, Link
+from threadkeep import (
+    InputError,
+)
+from threadkeep.integrations.adapter import (
+    SessionLink,
+)
 from threadkeep.integrations.openai_agents._delivery import Delivery
 
 
 @dataclass(frozen=True)
 class _Invocation:
-    link: Link | None
+    link: SessionLink | None
     delivery: Delivery | None
     is_subagent: bool
     options: dict[str, Any]
@@ -49,7 +53,7 @@ def require_installed() -> None:
         )
 
 
-def delivery_to(link: Link) -> Delivery | None:
+def delivery_to(link: SessionLink) -> Delivery | None:
     """The RunState that the current run resumes on this session, if any."""
     current = _CURRENT.get()
     return current.delivery if current and current.link is link else None
@@ -73,10 +77,10 @@ class _Runner:
             if not (run.link and run.delivery):
                 return await self._inner.run(starting_agent, input, **options)
             try:
-                await run.link.hop(run.delivery.claim)
+                await run.link.offload(run.delivery.claim)
                 return await self._inner.run(starting_agent, input, **run.options)
             finally:
-                await run.link.hop(run.delivery.release)
+                await run.link.offload(run.delivery.release)
 
     def run_sync(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         with _invoking(input, options) as run:
@@ -105,7 +109,8 @@ class _Runner:
 @contextmanager
 def _invoking(input: Any, options: dict[str, Any]) -> Iterator[_Invocation]:
     session, outer = options.get("session"), _CURRENT.get()
-    link = session._link if isinstance(session, Adapter) else None
+    link = getattr(session, "_link", None)
+    link = link if isinstance(link, SessionLink) else None
     if outer and outer.delivery:
         outer.delivery.has_acted = True  # no hook says so when an agent that runs as a tool resumes
     delivery = None

@@ -22,22 +22,31 @@ from agents.memory.session import SessionABC
 from agents.models import get_default_model
 from agents.run_config import CallModelData, ModelInputData
 
-from threadkeep._api.aio import AsyncSession
-from threadkeep._api.sessions.session import Session
-from threadkeep._context.policy import Policy
-from threadkeep._context.wording import UNKNOWN_OUTCOME
-from threadkeep._errors import InputError
-from threadkeep._messages.record import Record, to_record
-from threadkeep._models.profile import ModelProfile
-from threadkeep._plain import Json, require_count
-from threadkeep._providers.base import without
-from threadkeep._providers.parts import Tool, to_json
-from threadkeep._providers.registry import RESPONSES
-from threadkeep.integrations.adapter._guard import Wanted
-from threadkeep.integrations.adapter._link import MADE_FOR, Adapter, Link, SessionTool, Turn
+from threadkeep import (
+    AsyncSession,
+    Context,
+    InputError,
+    ModelProfile,
+    Policy,
+    Session,
+)
+from threadkeep.integrations.adapter import (
+    GuardedCall,
+    SessionLink,
+    SessionTool,
+    TurnWriter,
+)
+from threadkeep.integrations.adapter.messages import (
+    UNKNOWN_OUTCOME,
+    Record,
+    Tool,
+    to_json,
+    to_record,
+)
 from threadkeep.integrations.openai_agents import _runner
-from threadkeep.integrations.openai_agents._delivery import refusal, wanted
+from threadkeep.integrations.openai_agents._delivery import call_of, refusal
 from threadkeep.integrations.openai_agents._items import (
+    FORMAT,
     identity,
     items_of,
     last_exchange,
@@ -47,19 +56,21 @@ from threadkeep.integrations.openai_agents._items import (
     to_records,
     unanswered,
     with_items,
+    without,
 )
 
+_MADE_FOR = "threadkeep_session"  # marks a tool with the id of the session that it acts on
 Wrapper = RunContextWrapper[Any] | None
 
 
 @dataclass
 class _Run:
-    turn: Turn
-    link: Link
+    turn: TurnWriter
+    link: SessionLink
     is_subagent: bool  # so its input is a model's, in the user's role
     held: Record | None = None  # the final reply, which a guardrail may yet refuse
     # A streamed run saves its input only after the filter, which therefore does so ahead of it.
-    history: list[Json] | None = None  # as the runner read it, until it first writes
+    history: list[dict[str, Any]] | None = None  # as the runner read it, until it first writes
     input_is_saved: bool = False
 
     def save(self, records: list[Record]) -> None:
@@ -72,7 +83,7 @@ class _Run:
 _STARTED: ContextVar[ref[_Run] | None] = ContextVar("threadkeep_agents_run", default=None)
 
 
-class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
+class ThreadkeepSession(SessionABC):
     """`Runner.run(agent, prompt, **keep.run_options())`, or only `session=keep` for storage alone.
 
     `model` overrides what is known of the agent's model, as in `Session.context`.
@@ -89,7 +100,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
         model: str | ModelProfile | None = None,
         session_settings: SessionSettings | None = None,
     ) -> None:
-        self._link = Link(session, "openai-agents", policy, model)
+        self._link = SessionLink(session, "openai-agents", policy, model)
         self.session_id = session.id
         self.session_settings = session_settings
         self.hooks = _Hooks(self)
@@ -109,14 +120,14 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
                 )
 
         async def input_filter(data: CallModelData[Any]) -> ModelInputData:
-            return await self._link.hop(lambda: self._request(data, config))
+            return await self._link.offload(lambda: self._request(data, config))
 
         config = replace(config, call_model_input_filter=input_filter)
         return {"session": self, "hooks": self.hooks, "run_config": config}
 
     async def input_filter(self, data: CallModelData[Any]) -> ModelInputData:
         """A `call_model_input_filter` that gives the session's context and recall."""
-        return await self._link.hop(lambda: self._request(data, None))
+        return await self._link.offload(lambda: self._request(data, None))
 
     async def get_items(
         self, limit: int | None = None, *, wrapper: Wrapper = None
@@ -124,18 +135,19 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
         """Copies of the session's messages as the SDK's items: all, or the last `limit`."""
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
+        if limit is not None and (
+            not isinstance(limit, int) or isinstance(limit, bool) or limit < 0
+        ):
+            raise InputError(f"limit must be a whole number of at least 0, not {limit!r:.60}.")
 
         def read() -> list[Any]:
             history, head = self._link.history()
-            if limit is None:
-                items = items_of(*history)
-            else:
-                items = last_items(history, require_count(limit, "limit"))
+            items = items_of(*history) if limit is None else last_items(history, limit)
             if wrapper is not None and wrapper not in self._runs:
                 self._run(wrapper, head).history = list(items)
             return items
 
-        items = await self._link.hop(read)
+        items = await self._link.offload(read)
         if wrapper is not None:
             _STARTED.set(ref(self._runs[wrapper]))
         return items
@@ -145,7 +157,9 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
 
         def add() -> None:
             if delivery:
-                delivery.release({cast(Json, item).get("call_id") or "" for item in items})
+                delivery.release(
+                    {cast(dict[str, Any], item).get("call_id") or "" for item in items}
+                )
             history, head = self._link.history()
             run = self._run(wrapper, head)
             was_saved, run.input_is_saved, run.history = run.input_is_saved, False, None
@@ -157,7 +171,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
             run.save(to_records(items, last if is_ahead else None, run.held))
 
         delivery = _runner.delivery_to(self._link)
-        await self._link.hop(add)
+        await self._link.offload(add)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
         """The log keeps it, with an entry that withdraws it. What it taught is taken back."""
@@ -169,14 +183,14 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
                 return None
             *rest, item = items_of(last)
             turn, record = self._run(wrapper, head).turn, last.record
-            if rest and record.is_response and record.format is RESPONSES:
+            if rest and record.is_response and record.format.name == FORMAT:
                 turn.save(changed=[(last, with_items(record, rest))])
             else:
-                turn.save([to_record(one, "item", RESPONSES) for one in rest], [(last, None)])
+                turn.save([to_record(one, FORMAT, place="item") for one in rest], [(last, None)])
             turn.retract([last])
             return item
 
-        return cast(TResponseInputItem | None, await self._link.hop(pop))
+        return cast(TResponseInputItem | None, await self._link.offload(pop))
 
     async def clear_session(self, *, wrapper: Wrapper = None) -> None:
         """Withdraws every message, atomically. Only deleting the session erases them."""
@@ -185,37 +199,46 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
             history, head = self._link.history()
             self._run(wrapper, head).turn.save(changed=[(stored, None) for stored in history])
 
-        await self._link.hop(clear)
+        await self._link.offload(clear)
 
-    @staticmethod
-    def _native_tool(tool: SessionTool) -> FunctionTool:
+    @property
+    def last_context(self) -> Context | None:
+        """The last request that was built, for `explain()`."""
+        return self._link.last_context
+
+    def tools(self, *, write: bool = True) -> list[FunctionTool]:
+        """The memory tools and read_result, for this session. With `write=False` they only read."""
+        return [self._native_tool(tool) for tool in self._link.tools(write=write)]
+
+    def _native_tool(self, tool: SessionTool) -> FunctionTool:
         async def run(context: object, arguments: str) -> str:
             try:
                 given = json.loads(arguments or "{}")
             except ValueError:
                 given = None
             return (
-                await tool.run(given) if isinstance(given, dict) else "Error: give a JSON object."
+                await tool.answer(self._link, given)
+                if isinstance(given, dict)
+                else "Error: give a JSON object."
             )
 
-        name, schema = tool.definition.name, tool.definition.schema
-        made = FunctionTool(
-            name, tool.definition.description or "", schema, run, strict_json_schema=False
-        )
-        setattr(made, MADE_FOR, tool.session_id)
+        definition = tool.definition
+        name, description = definition.name, definition.description or ""
+        made = FunctionTool(name, description, definition.schema, run, strict_json_schema=False)
+        setattr(made, _MADE_FOR, self._link.session.id)
         return made
 
     def _run(self, wrapper: Wrapper, head: int | None = None) -> _Run:
         if wrapper is not None and wrapper in self._runs:
             return self._runs[wrapper]
-        turn = Turn(self._link, self._link.session.head if head is None else head)
+        turn = self._link.writer(self._link.session.head if head is None else head)
         run = _Run(turn, self._link, _runner.is_subagent())
         if wrapper is not None:
             self._runs[wrapper] = run
         return run
 
     def _request(self, data: CallModelData[Any], config: RunConfig | None) -> ModelInputData:
-        agent, given = data.agent, cast(list[Json], data.model_data.input)
+        agent, given = data.agent, cast(list[dict[str, Any]], data.model_data.input)
         handoffs = [h if isinstance(h, Handoff) else handoff(h) for h in agent.handoffs]
         if any(one.input_filter or one.nest_handoff_history for one in handoffs):
             raise InputError(
@@ -223,7 +246,7 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
                 "next agent's request would hold the whole session. Call that agent as a tool, or "
                 "pass only session=."
             )
-        self._link.require_own_tools(getattr(tool, MADE_FOR, None) for tool in agent.tools)
+        self._link.require_own_tools(getattr(tool, _MADE_FOR, None) for tool in agent.tools)
         if not self._is_logged(given):
             if config is None and not self._runs:  # run_options() gives both
                 raise InputError("Give the runner session= as well as that session's filter.")
@@ -242,13 +265,15 @@ class ThreadkeepSession(Adapter[FunctionTool], SessionABC):
             str(getattr(chosen, "model", chosen if isinstance(chosen, str) else "")) or None
         )
         unique = list({tool.name: tool for tool in tools}.values())
-        context = self._link.context(RESPONSES, data.model_data.instructions, unique, self._model)
+        context = self._link.request(
+            FORMAT, data.model_data.instructions, unique, self._model
+        ).context
         items = context.request["input"]
         if config and config.reasoning_item_id_policy == "omit":
             items = [without(i, "id") if i.get("type") == "reasoning" else i for i in items]
         return ModelInputData(items, context.request.get("instructions"))
 
-    def _is_logged(self, given: list[Json]) -> bool:
+    def _is_logged(self, given: list[dict[str, Any]]) -> bool:
         """Whether the runner's input ends as the log does, once a new run's input is saved."""
         run, is_first = self._started_run(), False
         if run and run.history is not None:
@@ -290,7 +315,7 @@ class _Hooks(RunHooks[Any]):
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
-        await self._session._link.hop(lambda: self._session._heard(context, response))
+        await self._session._link.offload(lambda: self._session._heard(context, response))
 
     async def on_tool_start(
         self, context: RunContextWrapper[Any], agent: Agent[Any], tool: object
@@ -299,19 +324,18 @@ class _Hooks(RunHooks[Any]):
             run.history = None  # or the input of an agent that runs as this tool would be saved
         _runner.require_installed()
         delivery = _runner.delivery_to(self._link)
-        call = None if delivery and delivery.is_resuming else _gated(context, tool)
+        call = None if delivery and delivery.is_resuming else self._gated(context, tool)
         if call is None:
             return
-        instead = await self._link.hop(lambda: self._link.resumed.start(call))
-        if instead:
+        skip = await self._link.offload(call.start)
+        if skip:
             raise refusal()
 
     async def on_tool_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], tool: object, result: object
     ) -> None:
-        if call := _gated(context, tool):
-            await self._link.hop(lambda: self._link.resumed.finish(call.id))
+        if call := self._gated(context, tool):
+            await self._link.offload(call.finish)
 
-
-def _gated(context: RunContextWrapper[Any], tool: object) -> Wanted | None:
-    return wanted(context) if getattr(tool, "needs_approval", False) else None
+    def _gated(self, context: RunContextWrapper[Any], tool: object) -> GuardedCall | None:
+        return call_of(self._link, context) if getattr(tool, "needs_approval", False) else None

@@ -28,18 +28,27 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestContext
 
-from threadkeep._api.aio import AsyncSession
-from threadkeep._api.sessions.session import Session
-from threadkeep._context.policy import Policy
-from threadkeep._errors import ConflictError, InputError
-from threadkeep._models.profile import ModelProfile
-from threadkeep._providers import parts
-from threadkeep.integrations.adapter._callers import CALLER, Caller, calling, link_subagent
-from threadkeep.integrations.adapter._guard import Wanted
-from threadkeep.integrations.adapter._link import MADE_FOR, Adapter, Link, SessionTool, Turn
-from threadkeep.integrations.adapter._translation import outgoing, system_text
+from threadkeep import (
+    AsyncSession,
+    ConflictError,
+    Context,
+    InputError,
+    ModelProfile,
+    Policy,
+    Session,
+)
+from threadkeep.integrations.adapter import (
+    Caller,
+    SessionLink,
+    SessionTool,
+    calling,
+    current_caller,
+    link_subagent,
+)
+from threadkeep.integrations.adapter.messages import Tool as ToolDefinition
 from threadkeep.integrations.pydantic_ai import _messages
 
+_MADE_FOR = "threadkeep_session"  # marks a tool with the id of the session that it acts on
 # How a tool may end on purpose. After any other error, nobody knows how far it came.
 _OUTCOMES = (
     CallDeferred,
@@ -51,7 +60,7 @@ _OUTCOMES = (
 )
 
 
-class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
+class ThreadkeepCapability(AbstractCapability[Any]):
     """Give it to an agent or to one run, in `capabilities`, and pass no `message_history`.
 
     `model` overrides what is known of the run's model, as in `Session.context`.
@@ -64,7 +73,7 @@ class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
         policy: Policy | None = None,
         model: str | ModelProfile | None = None,
     ) -> None:
-        self._link = Link(session, _messages.NAME, policy, model)
+        self._link = SessionLink(session, _messages.NAME, policy, model)
         self._run = _Run(self._link)
 
     @classmethod
@@ -91,7 +100,7 @@ class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
         run = self._run
         if isinstance(node, UserPromptNode):
             resumes = node.deferred_tool_results is not None
-            ctx.messages[:] = await self._link.hop(lambda: run.begin(ctx, resumes))
+            ctx.messages[:] = await self._link.offload(lambda: run.begin(ctx, resumes))
         else:
             if isinstance(node, ModelRequestNode) and node.is_resuming_without_prompt:
                 run.resumed = node.request
@@ -102,23 +111,24 @@ class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **more: Any
     ) -> Any:
         async def execute() -> Any:
-            with calling(Caller(lambda: self._link.session._log)):
+            with calling(Caller(lambda: self._link.session)):
                 return await handler(args)
 
         if not self._run.is_resuming:
             return await execute()
-        hop, resumed, id = self._link.hop, self._link.resumed, call.tool_call_id
-        if instead := await hop(lambda: resumed.start(Wanted(id))):
-            return instead
+        # Pydantic AI runs a call that is already in the history only when it resumes.
+        offload, guarded = self._link.offload, self._link.guard(call.tool_call_id)
+        if skip := await offload(guarded.start):
+            return skip.text
         try:
             result = await execute()
         except ApprovalRequired:
-            await hop(lambda: resumed.pause(id))
+            await offload(guarded.pause)
             raise
         except _OUTCOMES:
-            await hop(lambda: resumed.finish(id))
+            await offload(guarded.finish)
             raise
-        await hop(lambda: resumed.finish(id))
+        await offload(guarded.finish)
         return result
 
     async def before_tool_execute(self, ctx: RunContext[Any], *, args: Any, **call: Any) -> Any:
@@ -138,7 +148,9 @@ class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
                 usage=ctx.usage,
                 model_settings=request_context.model_settings,
             )
-        request_context.messages = await self._link.hop(lambda: self._run.request(request_context))
+        request_context.messages = await self._link.offload(
+            lambda: self._run.request(request_context)
+        )
         settings, cache = request_context.model_settings or {}, self._link.policy.cache
         chosen = {**(request_context.model.settings or {}), **settings}
         if cache != "off" and not any(key.endswith("cache") or "_cache_" in key for key in chosen):
@@ -149,32 +161,40 @@ class ThreadkeepCapability(Adapter[Tool[Any]], AbstractCapability[Any]):
             }
         return request_context
 
-    @staticmethod
-    def _native_tool(tool: SessionTool) -> Tool[Any]:
+    @property
+    def last_context(self) -> Context | None:
+        """The last request that was built, for `explain()`."""
+        return self._link.last_context
+
+    def tools(self, *, write: bool = True) -> list[Tool[Any]]:
+        """The memory tools and read_result, for this session. With `write=False` they only read."""
+        return [self._native_tool(tool) for tool in self._link.tools(write=write)]
+
+    def _native_tool(self, tool: SessionTool) -> Tool[Any]:
         async def run(**arguments: Any) -> str:
-            return await tool.run(arguments)
+            return await tool.answer(self._link, arguments)
 
         definition = tool.definition
         made = Tool.from_schema(run, definition.name, definition.description, definition.schema)
-        made.metadata = {MADE_FOR: tool.session_id}
+        made.metadata = {_MADE_FOR: self._link.session.id}
         return made
 
     async def _save(self, history: list[ModelMessage] | None = None) -> None:
         run = self._run
         run.messages = run.messages if history is None else history
         if run.unsaved():
-            await self._link.hop(run.save)
+            await self._link.offload(run.save)
 
 
 class _Run:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: SessionLink) -> None:
         self.messages: list[ModelMessage] = []
         # The agent's system prompt, where the history lacks it. None until it has been asked for.
         self.system: list[SystemPromptPart] | None = []
         self.resumed: ModelRequest | None = None  # already in the log, and sent again
         self.is_resuming = False  # with deferred results, and until its first request
         self._link = link
-        self._turn = Turn(link, 0)
+        self._turn = link.writer(0)
         self._id: str | None = None
         self._has_prompt = False
         self._format = _messages.format_of(None)
@@ -182,11 +202,11 @@ class _Run:
         self._lock = threading.Lock()
 
     def begin(self, ctx: RunContext[Any], resumes: bool) -> list[ModelMessage]:
-        if (caller := CALLER.get()) and (parent := caller.find_log()):
-            link_subagent(parent, self._link.session._log)
+        if (caller := current_caller()) and (parent := caller.find_session()):
+            link_subagent(parent, self._link.session)
         history, head = self._link.history()
         self._has_prompt = ctx.prompt is not None
-        self._turn, self._id = Turn(self._link, head), ctx.run_id
+        self._turn, self._id = self._link.writer(head), ctx.run_id
         self._format, self.is_resuming = _messages.format_of(ctx.model), resumes
         restored = _messages.to_history(history)
         if not history:
@@ -234,23 +254,23 @@ class _Run:
         self.save()
         parameters, held = call.model_request_parameters, _messages.standing_parts(call.messages)
         self._link.require_own_tools(
-            (tool.metadata or {}).get(MADE_FOR) for tool in parameters.function_tools
+            (tool.metadata or {}).get(_MADE_FOR) for tool in parameters.function_tools
         )
         standing = self.system or held
         prompts = [*standing, *(parameters.instruction_parts or ())]
-        context = self._link.context(
+        built = self._link.request(
             self._format,
             "\n\n".join(prompt.content for prompt in prompts),
             [
-                parts.Tool(tool.name, tool.description, tool.parameters_json_schema)
+                ToolDefinition(tool.name, tool.description, tool.parameters_json_schema)
                 for tool in parameters.declared_tool_defs.values()
             ],
             call.model.model_name,
         )
         history, _ = self._link.history()
         self._turn.require_alone()
-        request = _messages.to_messages(outgoing(context, history, _messages.pairs_of))
-        if not prompts and (logged := system_text(context)):
+        request = _messages.to_messages(built.outgoing(history, _messages.pairs_of))
+        if not prompts and (logged := "\n\n".join(built.system)):
             standing = [SystemPromptPart(logged)]
         if isinstance(request[-1], ModelResponse):  # OpenAI goes on from a reply; Pydantic AI not
             request.append(ModelRequest([]))

@@ -10,38 +10,43 @@ from typing import Any, cast
 import pydantic_core
 from pydantic_ai import messages as ai
 
-from threadkeep._context import wording
-from threadkeep._messages.convert import stand_in
-from threadkeep._messages.record import Record
-from threadkeep._plain import plain
-from threadkeep._providers.base import Format
-from threadkeep._providers.parts import (
-    Call,
-    Media,
-    MediaKind,
-    Outcome,
-    Part,
-    Result,
-    Role,
-    Stop,
-    Text,
-    Thinking,
+from threadkeep import (
     Usage,
 )
-from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
-from threadkeep.integrations.adapter._history import Stored
-from threadkeep.integrations.adapter._link import by_class
-from threadkeep.integrations.adapter._translation import Outgoing, Pair, reply_record, user_record
+from threadkeep.integrations.adapter import (
+    StoredMessage,
+    messages,
+)
+from threadkeep.integrations.adapter.messages import (
+    UNKNOWN_OUTCOME,
+    Call,
+    FormatName,
+    Media,
+    Outcome,
+    Outgoing,
+    Pair,
+    Part,
+    Record,
+    Result,
+    Text,
+    Thinking,
+    marked,
+    plain,
+    reply_record,
+    stand_in,
+    stray_result,
+    user_record,
+)
 
 NAME = "pydantic-ai"
-_FORMATS = {
-    "AnthropicModel": ANTHROPIC,
-    "BedrockConverseModel": CONVERSE,
-    "OpenAIResponsesModel": RESPONSES,
+_FORMATS: dict[str, FormatName] = {
+    "AnthropicModel": "anthropic",
+    "BedrockConverseModel": "converse",
+    "OpenAIResponsesModel": "openai-responses",
 }
 _FIXED = frozenset({str, int, bool, bytes, datetime, type(None)})
-_STOPS: dict[object, Stop] = {"length": "cut_off", "content_filter": "refused"}
-_URLS: dict[MediaKind, Any] = {
+_STOPS: dict[object, Any] = {"length": "cut_off", "content_filter": "refused"}
+_URLS: dict[Any, Any] = {
     "image": ai.ImageUrl,
     "document": ai.DocumentUrl,
     "audio": ai.AudioUrl,
@@ -49,13 +54,13 @@ _URLS: dict[MediaKind, Any] = {
 }
 
 
-def format_of(model: Any) -> Format:
+def format_of(model: Any) -> FormatName:
     while hasattr(model, "wrapped"):
         model = model.wrapped
-    return by_class(model, _FORMATS, CHAT)
+    return messages.format_of(model, _FORMATS)
 
 
-def to_record(message: ai.ModelMessage, format: Format, *, prompted: bool = True) -> Record:
+def to_record(message: ai.ModelMessage, format: FormatName, *, prompted: bool = True) -> Record:
     """`prompted` is false for a request that cannot hold the user's prompt."""
     parts = [pair.part for pair in _pairs(message, format) if pair.part]
     if isinstance(message, ai.ModelRequest):
@@ -89,20 +94,20 @@ def _answers_tools(request: ai.ModelRequest) -> bool:
     return any(isinstance(part, ai.ToolReturnPart) for part in request.parts)
 
 
-def original(stored: Stored) -> ai.ModelMessage | None:
+def original(stored: StoredMessage) -> ai.ModelMessage | None:
     return stored.derived(NAME, _revive)
 
 
-def _revive(stored: Stored) -> ai.ModelMessage | None:
+def _revive(stored: StoredMessage) -> ai.ModelMessage | None:
     if (dumped := stored.copy().original(NAME)) is None:
         return None
     return ai.ModelMessagesTypeAdapter.validate_json(pydantic_core.to_json([dumped]))[0]
 
 
-def pairs_of(stored: Stored) -> list[Pair] | None:
+def pairs_of(stored: StoredMessage) -> list[Pair] | None:
     if (message := original(stored)) is None:
         return None
-    return stored.derived(f"{NAME} pairs", lambda one: _pairs(message, one.record.format))
+    return stored.derived(f"{NAME} pairs", lambda one: _pairs(message, one.record.format.name))
 
 
 def standing_parts(messages: Sequence[ai.ModelMessage]) -> list[ai.SystemPromptPart]:
@@ -115,7 +120,7 @@ def standing_parts(messages: Sequence[ai.ModelMessage]) -> list[ai.SystemPromptP
     return found
 
 
-def to_history(history: Iterable[Stored]) -> list[ai.ModelMessage]:
+def to_history(history: Iterable[StoredMessage]) -> list[ai.ModelMessage]:
     writer = _Writer()
     for stored in history:
         if own := original(stored):
@@ -158,7 +163,7 @@ class _Writer:
         self._names: dict[str, str] = {}  # of tools, by call
         self._named = 0  # how many messages those were read from
 
-    def add(self, role: Role, pairs: Sequence[Pair]) -> None:
+    def add(self, role: str, pairs: Sequence[Pair]) -> None:
         message: ai.ModelMessage
         if role == "assistant":
             said = [_copy(native) or _reply_part(part) for part, native in pairs]
@@ -187,7 +192,7 @@ def unknown_outcomes(messages: Sequence[ai.ModelMessage]) -> list[ai.ModelReques
             answered |= {p.tool_call_id for p in message.parts if isinstance(p, ai.ToolReturnPart)}
             continue
         results = [
-            ai.ToolReturnPart(call.tool_name, wording.UNKNOWN_OUTCOME, call.tool_call_id)
+            ai.ToolReturnPart(call.tool_name, UNKNOWN_OUTCOME, call.tool_call_id)
             for call in message.tool_calls
             if call.tool_call_id not in answered
         ]
@@ -195,7 +200,7 @@ def unknown_outcomes(messages: Sequence[ai.ModelMessage]) -> list[ai.ModelReques
     return []
 
 
-def _pairs(message: ai.ModelMessage, format: Format) -> list[Pair]:
+def _pairs(message: ai.ModelMessage, format: str) -> list[Pair]:
     if isinstance(message, ai.ModelResponse):
         return [Pair(_read_reply(part, format), part) for part in message.parts]
     # Beside results, a "user prompt" is what a tool returned with them, and no word of the user's.
@@ -207,7 +212,7 @@ def _pairs(message: ai.ModelMessage, format: Format) -> list[Pair]:
             for item in [part.content] if is_text else part.content:
                 read = _read_content(item)
                 if by_tool and isinstance(read, Text):
-                    read = wording.stray_result(read.text)
+                    read = stray_result(read.text)
                 if not isinstance(item, ai.CachePoint):  # saved ones would pile up
                     pairs.append(
                         Pair(read, part if is_text else replace(part, content=[cast(Any, item)]))
@@ -215,7 +220,7 @@ def _pairs(message: ai.ModelMessage, format: Format) -> list[Pair]:
         else:
             pairs.append(Pair(_read_request(part), part))
     if pairs and not any(pair.part for pair in pairs):
-        pairs[0] = Pair(wording.marked("system", pairs[0].native.part_kind), pairs[0].native)
+        pairs[0] = Pair(marked("system", pairs[0].native.part_kind), pairs[0].native)
     return pairs
 
 
@@ -227,29 +232,29 @@ def _read_request(part: Any) -> Part | None:
     if hasattr(part, "model_response"):  # a retry, which answers a call if it names a tool
         if getattr(part, "tool_name", None):
             return Result(part.tool_call_id, [Text(part.model_response())], True)
-        return wording.marked("system", part.model_response())
+        return marked("system", part.model_response())
     content = (
         part.model_content() if hasattr(part, "model_content") else getattr(part, "content", None)
     )
     text = getattr(content, "content", content)
-    return wording.marked("system", text) if isinstance(text, str) and text else None
+    return marked("system", text) if isinstance(text, str) and text else None
 
 
 def _read_content(item: Any) -> Part:
     if isinstance(item, str | ai.TextContent):
         return Text(item if isinstance(item, str) else item.content)
     if isinstance(item, ai.BinaryContent):
-        kind = item.media_type.partition("/")[0]
+        kind: Any = item.media_type.partition("/")[0]
         return Media(kind if kind in _URLS else "document", item.media_type, item.data)
     for kind, type_ in _URLS.items():
         if isinstance(item, type_):
             return Media(kind, url=item.url)
-    return wording.marked("file", getattr(item, "file_id", item.kind))
+    return marked("file", getattr(item, "file_id", item.kind))
 
 
-def _read_reply(part: Any, format: Format) -> Part | None:
+def _read_reply(part: Any, format: str) -> Part | None:
     # OpenAI ties a reply's items to its reasoning by their ids.
-    linked = {"id": part.id} if format is RESPONSES and getattr(part, "id", None) else None
+    linked = {"id": part.id} if format == "openai-responses" and getattr(part, "id", None) else None
     if isinstance(part, ai.TextPart):
         content = [{"type": "output_text", "text": part.content, "annotations": []}]
         item = {"type": "message", "role": "assistant", "status": "completed", "content": content}

@@ -26,23 +26,30 @@ from strands.types.exceptions import ContextWindowOverflowException
 from strands.types.session import SessionAgent
 from strands.types.tools import AgentTool, ToolResult, ToolUse
 
-from threadkeep._api.aio import AsyncSession
-from threadkeep._api.sessions.session import Session
-from threadkeep._context.policy import Policy
-from threadkeep._errors import InputError
-from threadkeep._log.state import pack_value
-from threadkeep._messages.record import Record
-from threadkeep._models.profile import ModelProfile
-from threadkeep._plain import Json, plain
-from threadkeep._providers.parts import Tool
-from threadkeep.integrations.adapter._history import Stored
-from threadkeep.integrations.adapter._link import MADE_FOR, Adapter, Link, SessionTool, Turn, copied
-from threadkeep.integrations.adapter._translation import outgoing, system_text
+from threadkeep import (
+    AsyncSession,
+    Context,
+    InputError,
+    ModelProfile,
+    Policy,
+    Session,
+)
+from threadkeep.integrations.adapter import (
+    SessionLink,
+    SessionTool,
+    StoredMessage,
+)
+from threadkeep.integrations.adapter.messages import (
+    Record,
+    Tool,
+    plain,
+)
 from threadkeep.integrations.strands import _messages
 from threadkeep.integrations.strands._authorship import Authorship, within_tool
 from threadkeep.integrations.strands._guard import Guard
 from threadkeep.integrations.strands._orchestration import Orchestration
 
+_MADE_FOR = "threadkeep_session"  # marks a tool with the id of the session that it acts on
 _LOOK_BACK = 50  # Strands changes only its newest messages
 # Keys of session.state.
 _STATE = "strands:state:"
@@ -50,7 +57,7 @@ _INTERNAL = "strands:internal"
 _AT_CHECKPOINT = "strands:checkpoint"
 
 
-class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
+class ThreadkeepSessionManager(SessionManager):
     """The `session_manager` of one Agent, Graph or Swarm.
 
     `model` overrides what is known of the agent's model, as in `Session.context`. An invocation
@@ -64,14 +71,14 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         policy: Policy | None = None,
         model: str | ModelProfile | None = None,
     ) -> None:
-        self._link = Link(session, _messages.NAME, policy, model)
+        self._link = SessionLink(session, _messages.NAME, policy, model)
         self.session_id = session.id
         self._agent: Agent | None = None
         self._orchestration: Orchestration | None = None
-        self._turn = Turn(self._link, 0)
+        self._turn = self._link.writer(0)
         self._guard = Guard(self._link)
         self._authorship = Authorship()
-        self._saved_state: Json = {}
+        self._saved_state: dict[str, Any] = {}
         self._unsaved: list[Message] = []
         self._by_framework: set[str | None] = set()  # the tracking ids of some of those
         self._had_messages = False  # agent.messages, when it was last saved or restored
@@ -119,7 +126,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
 
     def append_message(self, message: Message, agent: Any, **kwargs: Any) -> None:
         """Save the message, with any change to `agent.state`, in one commit."""
-        _messages.admit_unknown_outcomes(cast(Json, message))
+        _messages.admit_unknown_outcomes(cast(dict[str, Any], message))
         self._unsaved.append(message)
         self._catch_up()
         self._save(agent)
@@ -153,22 +160,31 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
                 "and each Agent its own session."
             )
 
-    @staticmethod
-    def _native_tool(tool: SessionTool) -> AgentTool:
+    @property
+    def last_context(self) -> Context | None:
+        """The last request that was built, for `explain()`."""
+        return self._link.last_context
+
+    def tools(self, *, write: bool = True) -> list[AgentTool]:
+        """The memory tools and read_result, for this session. With `write=False` they only read."""
+        return [self._native_tool(tool) for tool in self._link.tools(write=write)]
+
+    def _native_tool(self, tool: SessionTool) -> AgentTool:
         async def run(use: ToolUse, **state: Any) -> ToolResult:
-            text = await tool.run(use["input"])
+            text = await tool.answer(self._link, use["input"])
             return {"toolUseId": use["toolUseId"], "status": "success", "content": [{"text": text}]}
 
-        name, schema = tool.definition.name, {"json": tool.definition.schema}
-        spec = {"name": name, "description": tool.definition.description, "inputSchema": schema}
+        definition = tool.definition
+        name, schema = definition.name, {"json": definition.schema}
+        spec = {"name": name, "description": definition.description, "inputSchema": schema}
         made = PythonAgentTool(name, cast(Any, spec), cast(Any, run))
-        setattr(made, MADE_FOR, tool.session_id)
+        setattr(made, _MADE_FOR, self._link.session.id)
         return made
 
     def _catch_up(self) -> None:
         """Between invocations there is no turn to protect: a write follows what others wrote."""
         if not (self._is_running or self._turn.is_alone()):
-            self._turn, self._is_behind = Turn(self._link, self._link.session.head), True
+            self._turn, self._is_behind = self._link.writer(self._link.session.head), True
 
     async def _begin(self, event: BeforeInvocationEvent) -> None:
         def refresh() -> None:
@@ -183,14 +199,14 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
             _change_state(agent, own)  # what the caller set since the last save
 
         self._at_checkpoint = False
-        await self._link.hop(refresh)
+        await self._link.offload(refresh)
         self._is_running = True
         self._guard.watch(is_resuming=True)
 
     def _clear(self) -> None:
         """The caller emptied `agent.messages`, so the model must not see them either."""
         history, head = self._link.history()
-        Turn(self._link, head).save(changed=[(stored, None) for stored in history])
+        self._link.writer(head).save(changed=[(stored, None) for stored in history])
         self._is_behind = True
 
     def _note_outcome(self, event: AfterModelCallEvent) -> None:
@@ -199,7 +215,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
 
     async def _added(self, event: MessageAddedEvent) -> None:
         self._credit(event.message)
-        await self._link.hop(lambda: self.append_message(event.message, event.agent))
+        await self._link.offload(lambda: self.append_message(event.message, event.agent))
 
     def _credit(self, message: Message) -> None:
         if self._authorship.is_frameworks(message):
@@ -210,15 +226,15 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         self._guard.watch(is_resuming=False)
         self._at_checkpoint = bool(event.result and event.result.stop_reason == "checkpoint")
         if self._unsaved or self._state_changes(event.agent):
-            await self._link.hop(lambda: self._save(event.agent))
+            await self._link.offload(lambda: self._save(event.agent))
 
     async def _request(self, call: InvokeModelContext) -> InvokeModelContext:
         self._guard.watch(is_resuming=False)
-        return await self._link.hop(lambda: self._build(call))
+        return await self._link.offload(lambda: self._build(call))
 
     def _build(self, call: InvokeModelContext) -> InvokeModelContext:
         tools = call.agent.tool_registry.registry.values()
-        self._link.require_own_tools(getattr(tool, MADE_FOR, None) for tool in tools)
+        self._link.require_own_tools(getattr(tool, _MADE_FOR, None) for tool in tools)
         self._model, own = call.model, call.agent.messages[-1:]
         for message in self._authorship.unannounced(call.agent.messages):
             self._credit(message)
@@ -226,8 +242,8 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         self._save(call.agent, recheck=own)  # a hook may have masked it since it was added
         given = call.system_prompt or []
         blocks = [{"text": given}] if isinstance(given, str) else given
-        context = self._link.context(
-            format := _messages.format_of(call.model),
+        built = self._link.request(
+            _messages.format_of(call.model),
             "\n".join(block["text"] for block in blocks if "text" in block),
             [
                 Tool(s["name"], s.get("description"), s["inputSchema"]["json"])
@@ -238,9 +254,9 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         )
         history, _ = self._link.history()
         self._turn.require_alone()
-        long = self._link.policy.cache == "long" and context._facts.target.inputs.rules.cache_long
+        long = self._link.policy.cache == "long" and built.can_cache_long
         marker = {"cachePoint": {"type": "default", **({"ttl": "1h"} if long else {})}}
-        request = _messages.to_request(outgoing(context, history, _messages.pairs_of), marker)
+        request = _messages.to_request(built.outgoing(history, _messages.pairs_of), marker)
         # What other middleware added to this one request, such as a MemoryManager's hits.
         added = [
             b
@@ -249,26 +265,25 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
             if own and b not in own[0]["content"]
         ]
         request[-1]["content"] += added
-        system = [{"text": text}] if (text := system_text(context)) else []
-        logged = context.request.get("system")
-        if isinstance(logged, list) and any(format.marker in block for block in logged):
+        system = [{"text": text}] if (text := "\n\n".join(built.system)) else []
+        if built.caches_system:
             system.append(cast(Any, marker))
         return call.replace(
             messages=cast(Any, request),
             system_prompt=cast(Any, system or None),
-            projected_input_tokens=context.tokens,
+            projected_input_tokens=built.context.tokens,
             dynamic_trailing_blocks=len(added),
         )
 
     def _restore(self, agent: Any, *, adopt: bool) -> None:
         history, head = self._link.history()
-        self._turn, self._unsaved, self._is_behind = Turn(self._link, head), [], False
+        self._turn, self._unsaved, self._is_behind = self._link.writer(head), [], False
         state = self._link.session.state.snapshot(at=head)
         self._saved_state = saved = {k: v for k, v in state.items() if k.startswith("strands:")}
         if saved:
             kept = {k.removeprefix(_STATE): v for k, v in saved.items() if k.startswith(_STATE)}
             agent.state = AgentState(kept)
-            internal = copied(saved.get(_INTERNAL, {}))
+            internal = _messages.copied(saved.get(_INTERNAL, {}))
             SessionAgent(agent.agent_id, {}, {}, internal).initialize_internal_state(agent)
         if adopt and not history:
             self._unsaved = list(agent.messages)
@@ -296,7 +311,7 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
         self._had_messages |= bool(unsaved and agent.messages)
         history = self._link.history()[0] if unsaved or recheck else []
         added: list[Record] = []
-        changed: list[tuple[Stored, Record | None]] = []
+        changed: list[tuple[StoredMessage, Record | None]] = []
         new = set(map(id, unsaved))
         for message in [*unsaved, *(one for one in recheck or () if id(one) not in new)]:
             old = _stored_as(message, history)
@@ -305,8 +320,8 @@ class ThreadkeepSessionManager(Adapter[AgentTool], SessionManager):
             elif old and (_messages.original(old) or {})["content"] != message["content"]:
                 changed.append((old, self._record(message, old.record.by_framework)))
         changes = self._state_changes(agent)
-        packed = {k: pack_value(k, v[0]) if v else None for k, v in changes.items()}
-        self._turn.save(added, changed, packed)
+        values = {key: value[0] for key, value in changes.items() if value}
+        self._turn.save(added, changed, values, [key for key in changes if key not in values])
         self._note_saved(changes)
         self._turn.retract(old for old, _ in changed)
 
@@ -342,7 +357,7 @@ def _change_state(agent: Any, changes: dict[str, list[Any]]) -> None:
             agent.state.delete(key.removeprefix(_STATE))
 
 
-def _stored_as(message: Message, history: list[Stored]) -> Stored | None:
+def _stored_as(message: Message, history: list[StoredMessage]) -> StoredMessage | None:
     wanted = message.get("tracking_id")
     for stored in reversed(history[-_LOOK_BACK:]) if wanted else ():
         if (_messages.original(stored) or {}).get("tracking_id") == wanted:

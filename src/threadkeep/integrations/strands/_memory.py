@@ -1,18 +1,19 @@
 """A user's memory as a store for Strands' MemoryManager."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from strands.memory.types import MemoryEntry, MemoryStore, SearchOptions
 
-from threadkeep._api.aio import AsyncSession
-from threadkeep._api.memory.memory import Memory
-from threadkeep._api.sessions.session import Session
-from threadkeep._errors import InputError
-from threadkeep._log import delegations
-from threadkeep._memory.store.repository import Scope, shared_names
-from threadkeep._memory.tools import Toolbox
-from threadkeep.integrations.adapter._link import Link
+from threadkeep import (
+    AsyncSession,
+    InputError,
+    Session,
+    memory_tools,
+)
+from threadkeep.integrations.adapter import (
+    SessionLink,
+)
 from threadkeep.integrations.strands._messages import NAME
 
 
@@ -32,7 +33,7 @@ class ThreadkeepMemoryStore(MemoryStore):
         writable: bool = True,
         scopes: Iterable[str] = (),
     ) -> None:
-        self._link = Link(session, NAME)
+        self._link = SessionLink(session, NAME)
         if session.user is None:
             raise InputError("The session has no user, and so no memory. Start it with user=.")
         self.name = name
@@ -40,18 +41,15 @@ class ThreadkeepMemoryStore(MemoryStore):
         self.max_search_results = max_search_results
         self.writable = writable
         self.extraction = None  # the store learns from the log itself, with sources
-        self._scopes = shared_names(scopes)
-        resources = self._link.session._resources
-        scope = Scope.of(resources.memory, self._link.session._log.meta)
-        self._memory = Memory(scope, resources)
-        self._toolbox = Toolbox(resources.memory, scope, [], self._link.session._log)
+        self._scopes = list(scopes) if isinstance(scopes, Iterator | list) else scopes
+        memory_tools(scopes=self._scopes)  # refuses bad names now, and not at the first search
 
     async def search(self, query: str, options: SearchOptions | None = None) -> list[MemoryEntry]:
-        if await self._is_private():
+        if (memory := await self._link.offload(self._link.memory)) is None:
             return []
         limit = (options or {}).get("max_search_results", self.max_search_results)
-        hits = await self._link.hop(
-            lambda: self._memory.recall(query, limit=limit, scopes=self._scopes)
+        hits = await self._link.offload(
+            lambda: memory.recall(query, limit=limit, scopes=self._scopes)
         )
         return [
             MemoryEntry(
@@ -72,9 +70,7 @@ class ThreadkeepMemoryStore(MemoryStore):
         """It is the model that calls this, so the text is kept as unverified."""
         if not self.writable:
             raise InputError(f"The memory store {self.name!r} was made with writable=False.")
-        if await self._is_private():
+        if await self._link.offload(self._link.memory) is None:
             raise InputError("Nothing is remembered from a private or a subagent's session.")
-        await self._link.hop(lambda: self._toolbox.remember(content))
-
-    async def _is_private(self) -> bool:
-        return await self._link.hop(lambda: self._link.session._log.read(delegations.is_private))
+        remember = next(one for one in self._link.tools() if one.definition.name == "remember")
+        await self._link.offload(lambda: remember.call(self._link, {"text": content}))

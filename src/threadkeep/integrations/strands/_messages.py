@@ -7,63 +7,82 @@ from typing import Any
 
 from strands.tools._tool_helpers import generate_missing_tool_result_content
 
-from threadkeep._context import wording
-from threadkeep._messages.convert import carry_media, convert
-from threadkeep._messages.record import Record
-from threadkeep._plain import Json, Refusal, plain
-from threadkeep._providers.base import Format
-from threadkeep._providers.parts import Call, Media, Message, Part, Result, Text, Thinking
-from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
-from threadkeep.integrations.adapter._history import Stored
-from threadkeep.integrations.adapter._link import by_class, copied
-from threadkeep.integrations.adapter._translation import Outgoing, Pair, reply_record, user_record
+from threadkeep.integrations.adapter import (
+    StoredMessage,
+    messages,
+)
+from threadkeep.integrations.adapter.messages import (
+    UNKNOWN_OUTCOME,
+    Call,
+    FormatName,
+    Media,
+    Message,
+    Outgoing,
+    Pair,
+    Part,
+    Record,
+    Result,
+    Text,
+    Thinking,
+    fit_media,
+    marked,
+    plain,
+    read_message,
+    read_outcome,
+    reply_record,
+    to_items,
+    user_record,
+    write_message,
+)
 
 NAME = "strands"
-_FORMATS = {
-    "AnthropicModel": ANTHROPIC,
-    "BedrockModel": CONVERSE,
-    "OpenAIResponsesModel": RESPONSES,
+_FORMATS: dict[str, FormatName] = {
+    "AnthropicModel": "anthropic",
+    "BedrockModel": "converse",
+    "OpenAIResponsesModel": "openai-responses",
 }
 
 
-def format_of(model: object) -> Format:
-    return by_class(model, _FORMATS, CHAT)
+def copied(value: Any) -> Any:
+    """A deep copy of plain JSON, many times faster than copy.deepcopy."""
+    return marshal.loads(marshal.dumps(value))
 
 
-def to_record(given: object, format: Format, model: str | None, stop: str | None) -> Record:
+def format_of(model: object) -> FormatName:
+    return messages.format_of(model, _FORMATS)
+
+
+def to_record(given: object, format: FormatName, model: str | None, stop: str | None) -> Record:
     message = plain(given, "message")
-    try:
-        parts = [pair.part for pair in _pairs(message) if pair.part]
-    except Refusal as refusal:
-        raise refusal.as_error("message") from None
+    parts = [pair.part for pair in _pairs(message) if pair.part]
     if message["role"] != "assistant":
         return user_record(parts, format).carrying(NAME, message)
     stop = "content_filtered" if stop == "refusal" else stop  # Claude's word, which Converse lacks
     reported = {"stopReason": stop or "end_turn", "usage": message.get("metadata", {}).get("usage")}
-    outcome = replace(CONVERSE.outcome(reported, Message("assistant", parts)), model=model)
+    outcome = replace(read_outcome(reported, parts, "converse"), model=model)
     return reply_record(parts, format, outcome).carrying(NAME, message)
 
 
-def original(stored: Stored) -> Json | None:
+def original(stored: StoredMessage) -> dict[str, Any] | None:
     """A copy, which Strands may change."""
-    message: Json | None = marshal.loads(stored.derived(NAME, _freeze))
+    message: dict[str, Any] | None = marshal.loads(stored.derived(NAME, _freeze))
     return message
 
 
-def _freeze(stored: Stored) -> bytes:
+def _freeze(stored: StoredMessage) -> bytes:
     return marshal.dumps(stored.copy().original(NAME))
 
 
-def pairs_of(stored: Stored) -> list[Pair] | None:
-    def read(stored: Stored) -> list[Pair] | None:
+def pairs_of(stored: StoredMessage) -> list[Pair] | None:
+    def read(stored: StoredMessage) -> list[Pair] | None:
         return None if (message := original(stored)) is None else _pairs(message)
 
     return stored.derived(f"{NAME} pairs", read)
 
 
-def to_history(history: Iterable[Stored]) -> list[Json]:
-    messages: list[Json] = []
-    foreign: list[Stored] = []
+def to_history(history: Iterable[StoredMessage]) -> list[dict[str, Any]]:
+    messages: list[dict[str, Any]] = []
+    foreign: list[StoredMessage] = []
     for stored in history:
         if (message := original(stored)) is None:
             foreign.append(stored)
@@ -75,36 +94,36 @@ def to_history(history: Iterable[Stored]) -> list[Json]:
     return messages + _converted(foreign)
 
 
-def _converted(foreign: Iterable[Stored]) -> list[Json]:
+def _converted(foreign: Sequence[StoredMessage]) -> list[dict[str, Any]]:
     return [
         {"role": message["role"], "content": [_with_status(b) for b in message["content"]]}
-        for message in convert(((stored.entry.seq, stored.copy()) for stored in foreign), CONVERSE)
+        for message in to_items(foreign, "converse")
         if message["role"] != "system"
     ]
 
 
-def unknown_outcomes(message: Json) -> list[Json]:
+def unknown_outcomes(message: dict[str, Any]) -> list[dict[str, Any]]:
     """A message that answers this one's calls, if it has any."""
     calls = [block["toolUse"]["toolUseId"] for block in message["content"] if "toolUse" in block]
-    results = [_block(Result(call, [Text(wording.UNKNOWN_OUTCOME)])) for call in calls]
+    results = [_block(Result(call, [Text(UNKNOWN_OUTCOME)])) for call in calls]
     return [{"role": "user", "content": results}] if results else []
 
 
-def admit_unknown_outcomes(message: Json) -> None:
+def admit_unknown_outcomes(message: dict[str, Any]) -> None:
     """Strands records a cancelled tool as one that failed, though its effect may have happened."""
     for block in message["content"]:
         result = block.get("toolResult")
         if result and [block] == generate_missing_tool_result_content([result["toolUseId"]]):
-            result["content"] = [{"text": wording.UNKNOWN_OUTCOME}]
+            result["content"] = [{"text": UNKNOWN_OUTCOME}]
 
 
-def to_request(messages: Iterable[Outgoing], marker: Json) -> list[Json]:
-    request: list[Json] = []
+def to_request(messages: Iterable[Outgoing], marker: dict[str, Any]) -> list[dict[str, Any]]:
+    request: list[dict[str, Any]] = []
     for message in messages:
         pairs: Sequence[Pair] = message.pairs
         if message.role == "system":
             said = "\n".join(pair.part.text for pair in pairs if isinstance(pair.part, Text))
-            pairs = [Pair(wording.marked("system", said), None)]
+            pairs = [Pair(marked("system", said), None)]
         blocks = [native or _block(part) for part, native in pairs if not _is_blank(part)]
         blocks += [marker] if message.cached else []
         role = "assistant" if message.role == "assistant" else "user"
@@ -112,30 +131,31 @@ def to_request(messages: Iterable[Outgoing], marker: Json) -> list[Json]:
             request[-1]["content"] += blocks
         else:
             request.append({"role": role, "content": blocks})
-    return copied(request)
+    sent: list[dict[str, Any]] = copied(request)
+    return sent
 
 
 def _is_blank(part: Part | None) -> bool:
     return isinstance(part, Text) and not part.text.strip()
 
 
-def _pairs(message: Json) -> list[Pair]:
+def _pairs(message: dict[str, Any]) -> list[Pair]:
     # Markers that were saved with messages would pile up past the provider's limit.
     blocks = [block for block in message["content"] if "cachePoint" not in block]
     pairs = [Pair(_read(block), block) for block in blocks]
     if pairs and message["role"] == "user" and not any(pair.part for pair in pairs):
-        pairs[0] = Pair(wording.marked("content", ", ".join(blocks[0])), blocks[0])
+        pairs[0] = Pair(marked("content", ", ".join(blocks[0])), blocks[0])
     return pairs
 
 
-def _read(block: Json) -> Part | None:
+def _read(block: dict[str, Any]) -> Part | None:
     if len(block) != 1:
         return None
     if provided := block.get("reasoningContent", {}).get("providerData"):
         data = provided["data"]
         if "summary" in data or "encrypted_content" in data:
             return Thinking("", data.get("encrypted_content"), data)
-    return _bare(CONVERSE.read({"role": "user", "content": [block]}).parts[0])
+    return _bare(read_message({"role": "user", "content": [block]}, "converse").parts[0])
 
 
 def _bare(part: Part) -> Part | None:
@@ -147,18 +167,19 @@ def _bare(part: Part) -> Part | None:
     return replace(part, raw=None) if isinstance(part, Text | Call | Thinking) else None
 
 
-def _block(part: Any) -> Json:
+def _block(part: Any) -> dict[str, Any]:
     def writable(one: Part) -> Part:
         if isinstance(one, Result):
             return Result(one.id, [writable(p) for p in one.parts if _bare(p)], one.is_error)
         if isinstance(one, Media):
-            return carry_media(one, "user", CONVERSE, lambda _: None)
+            return fit_media(one, "converse")
         return replace(one, raw=None)
 
-    return _with_status(CONVERSE.write(Message("user", [writable(part)]))[0]["content"][0])
+    [written] = write_message(Message("user", [writable(part)]), "converse")
+    return _with_status(written["content"][0])
 
 
-def _with_status(block: Json) -> Json:
+def _with_status(block: dict[str, Any]) -> dict[str, Any]:
     return (
         {"toolResult": {"status": "success", **block["toolResult"]}}
         if "toolResult" in block

@@ -16,11 +16,19 @@ from strands.hooks import BeforeInvocationEvent
 from strands.interrupt import InterruptException
 from strands.middleware import ExecuteToolContext, ExecuteToolStage, ToolResultEvent
 
-from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
-from threadkeep._errors import InputError
-from threadkeep._plain import Json, fingerprint, plain
-from threadkeep._providers.parts import to_json
-from threadkeep.integrations.adapter._link import Link
+from threadkeep import (
+    InputError,
+)
+from threadkeep.integrations.adapter import (
+    SessionLink,
+)
+from threadkeep.integrations.adapter.messages import (
+    RESULT_LOST,
+    UNKNOWN_OUTCOME,
+    fingerprint,
+    plain,
+    to_json,
+)
 from threadkeep.integrations.strands._authorship import within_tool
 
 _RESTARTED = (
@@ -29,26 +37,26 @@ _RESTARTED = (
 )
 _FINISHED = "[Finished.]"
 
-Begin = Callable[[str, Json], Json | None]
+Begin = Callable[[str, dict[str, Any]], dict[str, Any] | None]
 """Stores a call's record under a key, unless one is there: then it gives that one."""
 
 
 class Attempt:
     """One agent's part in one run of a node. Its records are the state keys under `prefix`."""
 
-    def __init__(self, link: Link, prefix: str, begin: Begin) -> None:
+    def __init__(self, link: SessionLink, prefix: str, begin: Begin) -> None:
         self._link = link
         self._prefix = prefix
         self._begin = begin
         self._made: Counter[str] = Counter()
-        self._earlier: dict[str, Json] | None = None  # what earlier attempts did
+        self._earlier: dict[str, dict[str, Any]] | None = None  # what earlier attempts did
         self._known: set[str] = set()  # those of them that the agent's messages hold
 
     async def brief(self, event: BeforeInvocationEvent) -> None:
         """Tell the model what was done, since it may word the same action differently."""
         if self._earlier is not None:
             return
-        self._earlier = earlier = await self._link.hop(self._read)
+        self._earlier = earlier = await self._link.offload(self._read)
         blocks = (block for message in event.agent.messages for block in message["content"])
         uses = {_identity(block["toolUse"]) for block in blocks if "toolUse" in block}
         self._known = {k for k, c in earlier.items() if "result" in c and _identity(c) in uses}
@@ -63,11 +71,11 @@ class Attempt:
             event.messages = [*rest, cast(Any, {**last, "content": [*last["content"], told]})]
 
     async def around(self, call: ExecuteToolContext, run: Any) -> AsyncGenerator[Any, None]:
-        hop, state, use = self._link.hop, self._link.session.state, call.tool_use
+        offload, state, use = self._link.offload, self._link.session.state, call.tool_use
         key = self._next_key(use)
-        record: Json = {"toolUseId": use["toolUseId"], "name": use["name"]}
+        record: dict[str, Any] = {"toolUseId": use["toolUseId"], "name": use["name"]}
         record["input"] = _storable(use["input"], repr(use["input"]))
-        if found := await hop(lambda: self._begin(key, record)):
+        if found := await offload(lambda: self._begin(key, record)):
             yield ToolResultEvent(_replayed(found, call))
             return
         before = call.agent.state.get()
@@ -75,14 +83,14 @@ class Attempt:
             async with aclosing(run(call)) as events:
                 async for event in events:
                     if "tool_interrupt_event" in event:  # Strands reads no further
-                        await hop(lambda: state.pop(key, None))
+                        await offload(lambda: state.pop(key, None))
                     elif isinstance(event, ToolResultEvent):
                         record["result"] = _storable(event.tool_result, None)
                         record["state"] = _changes(before, call.agent.state.get())
-                        await hop(lambda: state.update({key: record}))
+                        await offload(lambda: state.update({key: record}))
                     yield event
         except InterruptException:
-            await hop(lambda: state.pop(key, None))
+            await offload(lambda: state.pop(key, None))
             raise
 
     def _next_key(self, use: Any) -> str:
@@ -94,7 +102,7 @@ class Attempt:
             if key not in self._known or earlier[key]["toolUseId"] == use["toolUseId"]:
                 return key
 
-    def _read(self) -> dict[str, Json]:
+    def _read(self) -> dict[str, dict[str, Any]]:
         session = self._link.session
         keys = [key for key in session.state if key.startswith(self._prefix)]
         calls = {key: call for key in keys if (call := session.state.get(key))}
@@ -155,7 +163,7 @@ async def _around(call: ExecuteToolContext, run: Any) -> AsyncGenerator[Any, Non
             yield event
 
 
-def _replayed(record: Json, call: ExecuteToolContext) -> Any:
+def _replayed(record: dict[str, Any], call: ExecuteToolContext) -> Any:
     for key, value in record.get("state", {}).items():
         if value:
             call.agent.state.set(key, value[0])
@@ -166,7 +174,7 @@ def _replayed(record: Json, call: ExecuteToolContext) -> Any:
     return {**result, "toolUseId": call.tool_use["toolUseId"]}
 
 
-def _changes(before: Json, after: Json) -> dict[str, list[Any]]:
+def _changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, list[Any]]:
     """Each changed key with its new value, or with none if it was deleted."""
     changed = {key: [value] for key, value in after.items() if before.get(key, ...) != value}
     return changed | {key: [] for key in before if key not in after}
@@ -183,5 +191,5 @@ def _identity(use: Any) -> str:
     return fingerprint([use["toolUseId"], use["name"], use["input"]])
 
 
-def _described(call: Json) -> str:
+def _described(call: dict[str, Any]) -> str:
     return f"{call['name']} {to_json(call['input']):.500}"

@@ -1,6 +1,7 @@
 """A Graph's or Swarm's progress and its unfinished nodes' calls, kept in the session's state."""
 
 import threading
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from strands import Agent
@@ -13,12 +14,16 @@ from strands.hooks import (
 from strands.multiagent import Status, Swarm
 from strands.multiagent.base import MultiAgentBase
 
-from threadkeep._errors import ConflictError
-from threadkeep._log.entries import Draft
-from threadkeep._log.reader import Reader
-from threadkeep._log.state import StateIndex, draft_changes, pack_value
-from threadkeep._plain import Json, fingerprint, plain
-from threadkeep.integrations.adapter._link import Link
+from threadkeep import (
+    ConflictError,
+)
+from threadkeep.integrations.adapter import (
+    SessionLink,
+)
+from threadkeep.integrations.adapter.messages import (
+    fingerprint,
+    plain,
+)
 from threadkeep.integrations.strands import _nodes
 
 _KEY = "strands-multiagent:"  # + its id
@@ -28,7 +33,7 @@ _CALLS = "strands-node-call:"  # + digests of its id and task, of a node, an age
 class Orchestration:
     """Each save has a number, by which a worker knows that another has gone on in its place."""
 
-    def __init__(self, link: Link, source: MultiAgentBase) -> None:
+    def __init__(self, link: SessionLink, source: MultiAgentBase) -> None:
         self._link = link
         self._source: Any = source
         self._key = _KEY + source.id
@@ -49,7 +54,7 @@ class Orchestration:
         self._write(*self._snapshot())
 
     async def _begin(self, event: BeforeMultiAgentInvocationEvent) -> None:
-        await self._link.hop(self._restore)
+        await self._link.offload(self._restore)
 
     def _node_begins(self, event: BeforeNodeCallEvent) -> None:
         self._turns = len(getattr(self._source.state, "node_history", ()))
@@ -86,7 +91,7 @@ class Orchestration:
         number, progress = self._snapshot()
         if spent:
             self._spent.append((number, spent))
-        await self._link.hop(lambda: self._write(number, progress))
+        await self._link.offload(lambda: self._write(number, progress))
 
     def _restore(self) -> None:
         saved = self._link.session.state.get(self._key)
@@ -94,45 +99,42 @@ class Orchestration:
             self._source.deserialize_state(saved["progress"])
         self._seen = saved["save"] if saved else 0
 
-    def _snapshot(self) -> tuple[int, Json]:
+    def _snapshot(self) -> tuple[int, dict[str, Any]]:
         self._taken += 1
         return self._taken, plain(self._source.serialize_state(), self._source.id)
 
-    def _write(self, number: int, progress: Json) -> None:
+    def _write(self, number: int, progress: dict[str, Any]) -> None:
         """A node's calls are forgotten in the very commit that says that it completed."""
 
-        def advance(reader: Reader) -> tuple[list[Draft], None]:
-            index = self._require_alone(reader)
+        def advance(state: MutableMapping[str, Any]) -> None:
+            self._require_alone(state)
+            state[self._key] = {"save": self._seen + 1, "progress": progress}
             prefixes = tuple(prefix for _, prefix in spent)
-            gone = {key: None for key in index.holders if key.startswith(prefixes)}
-            saved = pack_value(self._key, {"save": self._seen + 1, "progress": progress})
-            return draft_changes(index, {self._key: saved, **gone}), None
+            for key in [key for key in state if key.startswith(prefixes)]:
+                del state[key]
 
         with self._lock:
             if number > self._written:  # or a parallel node's later snapshot has overtaken it
                 spent = [one for one in self._spent.copy() if one[0] <= number]
-                self._link.session._log.decide(advance)
+                self._link.change_state(advance)
                 self._seen, self._written = self._seen + 1, number
                 for one in spent:
                     self._spent.remove(one)
 
-    def _begin_call(self, key: str, record: Json) -> Json | None:
-        def begin(reader: Reader) -> tuple[list[Draft], Json | None]:
-            index = self._require_alone(reader)  # or its record may have come and gone
-            if key in index.holders:
-                return [], self._link.session.state._value(reader, index, key)
-            return draft_changes(index, {key: pack_value(key, record)}), None
+    def _begin_call(self, key: str, record: dict[str, Any]) -> dict[str, Any] | None:
+        def begin(state: MutableMapping[str, Any]) -> dict[str, Any] | None:
+            self._require_alone(state)  # or its record may have come and gone
+            if (found := state.get(key)) is None:
+                state[key] = record
+            return found
 
         with self._lock:
-            return self._link.session._log.decide(begin)
+            return self._link.change_state(begin)
 
-    def _require_alone(self, reader: Reader) -> StateIndex:
-        state = self._link.session.state
-        index = state._index(reader)
-        saved = state._value(reader, index, self._key) if self._key in index.holders else None
+    def _require_alone(self, state: Mapping[str, Any]) -> None:
+        saved = state.get(self._key)
         if (saved["save"] if saved else 0) != self._seen:
             raise ConflictError(
                 f"{self._source.id!r} was continued by another worker during this run, which "
                 "saves nothing more. Run it again, and hold session.lease() to take turns."
             )
-        return index

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
+from threadkeep._api.internals import log_of
+from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store
 from threadkeep._errors import ConflictError, CorruptionError, NotFoundError
 from threadkeep._log import catalog, delegations
@@ -16,7 +18,7 @@ from threadkeep._storage.database import attempts
 from threadkeep._storage.port import Put
 from threadkeep.integrations._langgraph_rows import checkpoints, pruning
 from threadkeep.integrations._langgraph_rows.checkpoints import Saved
-from threadkeep.integrations.adapter._callers import Caller, link_subagent
+from threadkeep.integrations.adapter import Caller, link_subagent
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds
 from threadkeep.integrations.langgraph._checkpointer.thread import Thread, commit_beside
 from threadkeep.integrations.langgraph._values import Values
@@ -63,6 +65,10 @@ class Threads:
         """The thread's log, once its head has shown that it is still there."""
         found = self.use(id, ANY, lambda thread: (thread.log, thread.log.head()))
         return found[0] if found else None
+
+    def live_session(self, id: str) -> Session | None:
+        log = self.live_log(id)
+        return Session(log, self._store()._resources) if log else None
 
     def ids(self, bounds: Bounds = ANY) -> Iterator[str]:
         listed = list(catalog.by_recency(self._store()._db, bounds.user, app=bounds.app))
@@ -132,16 +138,16 @@ class Threads:
         store = self._store()
         store._resources.add_cache(self)
         db = store._db
-        parent = caller.find_log() if create and caller and not catalog.find(db, id) else None
-        if parent and bounds.user in (..., parent.meta.user):
-            bounds = bounds.completed_by(parent.meta)
+        parent = caller.find_session() if create and caller and not catalog.find(db, id) else None
+        if parent and bounds.user in (..., parent.user):
+            bounds = bounds.completed_by(log_of(parent).meta)
         user, app, private = bounds
         try:
             log = catalog.open_log(db, id, user, app=app, private=private, create=create)
         except NotFoundError:
             return None
         if parent:
-            link_subagent(parent, log)
+            link_subagent(parent, Session(log, store._resources))
         with self._lock:
             thread = self._recent.get(id)
             if thread is None or thread.log.key != log.key:

@@ -38,7 +38,7 @@ from threadkeep._log.reader import session_name
 from threadkeep._plain import require_text
 from threadkeep._threads import Executor
 from threadkeep.integrations._langgraph_rows.checkpoints import Saved
-from threadkeep.integrations.adapter._callers import CALLER, Caller
+from threadkeep.integrations.adapter import Caller, current_caller
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
@@ -346,8 +346,8 @@ def _caller_of(id: str) -> Caller | None:
     outer = ambient_config() or {}
     saver, other = checkpointer_of(outer), configurable(outer).get("thread_id")
     if isinstance(saver, ThreadkeepSaver) and other is not None and str(other) != id:
-        return Caller(lambda: saver._threads.live_log(str(other)))
-    return CALLER.get()
+        return Caller(lambda: saver._threads.live_session(str(other)))
+    return current_caller()
 
 
 def _thread_id(given: Mapping[str, Any]) -> str:

@@ -17,7 +17,7 @@ from threadkeep._models.profile import ModelProfile
 from threadkeep._models.runtime import run_sync
 from threadkeep._plain import require_text
 from threadkeep._providers.reduction import require_names
-from threadkeep.integrations.adapter._callers import calling
+from threadkeep.integrations.adapter import calling
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._middleware.conversation import steady
 from threadkeep.integrations.langgraph._middleware.model_call import ModelCall, Request

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from langchain_core import exceptions
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
@@ -71,11 +71,13 @@ class ModelCall:
             session = place.link.session
             # A crash can take a reply out of the graph's state after its tool began.
             note_lost_calls(session, quote_arguments=True)
-            context = place.link.context(format, system, tools, name, overflowed=overflowed)
+            built = place.link.request(
+                cast(Any, format.name), system, tools, name, overflowed=overflowed
+            )
             # A parallel branch may have put its own messages there in between.
-            if not session._log.read(partial(_changed_after, place.upto), context.head):
+            if not session._log.read(partial(_changed_after, place.upto), built.context.head):
                 originals = {slot.origins[0]: slot.items[0].message for slot in place.slots}
-                return requests.to_langchain(context, format, originals), place
+                return requests.to_langchain(built, format, originals), place
         raise AssertionError("attempts() ends by raising")
 
     def _bound_tools(self) -> list[Any]:

@@ -7,24 +7,30 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from threadkeep._context.explain import Context
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format, text_at
 from threadkeep._providers.parts import Call, Message, Tool
-from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
-from threadkeep.integrations.adapter._link import by_class
-from threadkeep.integrations.adapter._translation import system_text
+from threadkeep._providers.registry import (
+    ANTHROPIC,
+    CHAT,
+    CONVERSE,
+    RESPONSES,
+    FormatName,
+    format_named,
+)
+from threadkeep.integrations.adapter import BuiltRequest
+from threadkeep.integrations.adapter import messages as model_of
 from threadkeep.integrations.langgraph._messages import messages_from
 
-_FORMATS = {"ChatAnthropic": ANTHROPIC, "ChatBedrockConverse": CONVERSE}
+_FORMATS: dict[str, FormatName] = {"ChatAnthropic": "anthropic", "ChatBedrockConverse": "converse"}
 _NAME_FIELDS = ("model_name", "model", "model_id")
 
 
 def format_of(model: Any, settings: Mapping[str, Any]) -> Format:
     """Any other model is budgeted and repaired as Chat Completions would be."""
-    if not by_class(model, {"BaseChatOpenAI": True}, False):
-        return by_class(model, _FORMATS, CHAT)
+    if "BaseChatOpenAI" not in (kind.__name__ for kind in type(model).__mro__):
+        return format_named(model_of.format_of(model, _FORMATS))
     return RESPONSES if model._use_responses_api({**model._default_params, **settings}) else CHAT
 
 
@@ -56,11 +62,11 @@ def system_of(messages: list[SystemMessage], format: Format) -> str | list[Any] 
 
 
 def to_langchain(
-    context: Context, format: Format, originals: Mapping[int, Any]
+    built: BuiltRequest, format: Format, originals: Mapping[int, Any]
 ) -> tuple[SystemMessage | None, list[BaseMessage]]:
     """`originals` are the graph's own messages, by entry."""
-    request = context.request
-    system: Any = system_text(context)
+    request = built.context.request
+    system: Any = "\n\n".join(built.system)
     if format is ANTHROPIC:
         system = request.get("system")
         messages = [one for message in request["messages"] for one in _anthropic(message)]
@@ -74,8 +80,8 @@ def to_langchain(
         if messages and isinstance(messages[0], SystemMessage):
             system = messages.pop(0).content
     else:
-        messages = list(_standard(context, originals))
-        if system and len(context._facts.layout.system) == 1:
+        messages = list(_standard(built, originals))
+        if system and len(built.system) == 1:
             system = request["messages"][0]["content"]
     names = {c["id"]: c["name"] for m in messages for c in getattr(m, "tool_calls", ())}
     for message in messages:
@@ -193,9 +199,8 @@ def _reply_blocks(item: Json) -> list[Json]:
     return [{**block, **links} for block in blocks]
 
 
-def _standard(context: Context, originals: Mapping[int, Any]) -> Iterator[BaseMessage]:
-    for piece in context._facts.layout.pieces:
-        seq, message = piece.seq, piece.message
+def _standard(built: BuiltRequest, originals: Mapping[int, Any]) -> Iterator[BaseMessage]:
+    for seq, message in built.messages:
         if message.role != "assistant":
             for item in CHAT.write(message):
                 for one in messages_from([Record(CHAT, item)], ""):

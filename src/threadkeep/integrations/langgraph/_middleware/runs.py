@@ -23,8 +23,7 @@ from threadkeep._log.reader import session_name
 from threadkeep._log.writer import Log
 from threadkeep._models.profile import ModelProfile, to_profile
 from threadkeep._storage import keys
-from threadkeep.integrations.adapter._callers import CALLER, Caller
-from threadkeep.integrations.adapter._link import Link
+from threadkeep.integrations.adapter import Caller, SessionLink, current_caller
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds, ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
@@ -76,7 +75,7 @@ BLOCKING = Way(at_once, lambda seconds: at_once(lambda: time.sleep(seconds)))
 class Place(NamedTuple):
     """A session that showed a node's messages as of entry `upto`."""
 
-    link: Link
+    link: SessionLink
     slots: list[Slot]
     upto: int
 
@@ -102,10 +101,10 @@ class Runs:
         # The tool calls that raised an error, each with its run, which may try it again.
         self.failed_calls: deque[tuple[object, ...]] = deque(maxlen=_FAILURES_REMEMBERED)
         self._profile = to_profile(profile)
-        self._links: OrderedDict[bytes, Link] = OrderedDict()
+        self._links: OrderedDict[bytes, SessionLink] = OrderedDict()
         self._lock = threading.Lock()
 
-    def link(self, log: Log) -> Link:
+    def link(self, log: Log) -> SessionLink:
         """Remembered, so that a request costs what is new."""
         with self._lock:
             if log.key not in self._links:
@@ -116,7 +115,7 @@ class Runs:
                     )
                 session = Session(found[0][0], store._resources)
                 store._resources.add_cache(self)
-                self._links[log.key] = Link(session, FRAMEWORK, self.policy, self._profile)
+                self._links[log.key] = SessionLink(session, FRAMEWORK, self.policy, self._profile)
                 if len(self._links) > _REMEMBERED:
                     self._links.popitem(last=False)
             self._links.move_to_end(log.key)
@@ -150,7 +149,7 @@ class Runs:
             ours,
             is_whole=saver is not None or not named,
             checkpoints=checkpoints_under_way(config) if ours else {},
-            caller=CALLER.get(),
+            caller=current_caller(),
         )
 
 
@@ -177,7 +176,7 @@ class Run:
         return bool(is_deeper) or "tools" in self.subgraph.split("|")
 
     def as_caller(self) -> Caller:
-        return Caller(lambda: self.threads.live_log(self.id), self.subgraph)
+        return Caller(lambda: self.threads.live_session(self.id), self.subgraph)
 
     async def settled(self, way: Way) -> None:
         """LangGraph saves a checkpoint while the next node runs. This waits for that write."""
@@ -195,7 +194,7 @@ class Run:
     def _is_stored(self) -> bool:
         return self._use(self.id, lambda thread: thread.has_stored(self.checkpoints))
 
-    def own(self) -> Link:
+    def own(self) -> SessionLink:
         """Of the thread's session."""
         return self.runs.link(self._use(self.id, lambda thread: thread.log))
 
@@ -263,7 +262,7 @@ class Run:
         held = {_identity(message) for message in state_messages(self.config)}
         return bool(held) and held.isdisjoint(map(_identity, messages))
 
-    def _side_id(self, own: Link) -> str:
+    def _side_id(self, own: SessionLink) -> str:
         unique = keys.digest(repr([own.session._log.key, self.subgraph, self.opening]))
         return f"{self.id[:200]}/{self.subgraph[:100] or 'request'}-{unique.hex()[:12]}"
 

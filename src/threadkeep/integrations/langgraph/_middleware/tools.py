@@ -14,7 +14,7 @@ from threadkeep._api.store import Store
 from threadkeep._errors import NotFoundError
 from threadkeep._models.runtime import run_sync
 from threadkeep._plain import require_text
-from threadkeep.integrations.adapter._link import Link
+from threadkeep.integrations.adapter import SessionLink
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._middleware.conversation import steady
 from threadkeep.integrations.langgraph._middleware.runs import (
@@ -51,7 +51,7 @@ def memory_tools(
 
 
 def read_back(runs: Runs) -> BaseTool:
-    return _wrap(runs, read_back_tool(runs.policy), in_view=True)
+    return _wrap(runs, Tool(read_back_tool(runs.policy)), in_view=True)
 
 
 def messages_in(state: Any) -> list[Any]:
@@ -66,9 +66,9 @@ def _wrap(runs: Runs, tool: Tool, *, in_view: bool) -> BaseTool:
     def work(run: Run, messages: Sequence[Any], arguments: dict[str, Any]) -> str:
         # A subagent's tools act on its own session, which reaches no memory.
         is_aside = run.is_in_tool or (messages and (in_view or (run.saver and run.subgraph)))
-        link: Link = run.place(messages).link if is_aside else run.own()
+        link: SessionLink = run.place(messages).link if is_aside else run.own()
         try:
-            context = ToolContext(link.session, link.awaited, "", "")
+            context = ToolContext(link.session, link._awaited, "", "")
             return str(tool.function(**tool.bind(arguments, context)))
         except (NotFoundError, ValueError) as error:  # the model's mistakes, which it is told
             raise ToolException(f"Error: {error}") from error

@@ -4,10 +4,11 @@ from contextlib import suppress
 
 from langchain_core.runnables import RunnableConfig
 
+from threadkeep._api.internals import log_of
 from threadkeep._errors import InputError
 from threadkeep._log import catalog
 from threadkeep._storage.database import Database
-from threadkeep.integrations.adapter._callers import CALLER
+from threadkeep.integrations.adapter import current_caller
 from threadkeep.integrations.langgraph._bounds import Bounds, ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver
 from threadkeep.integrations.langgraph._internals import configurable
@@ -27,8 +28,8 @@ def reach_of(
     elif id is not None:  # the middleware may have started a session
         with suppress(InputError):
             log = catalog.find(db, catalog.require_id(str(id), "thread_id"))
-    if log is None and (caller := CALLER.get()):
-        log = caller.find_log()
+    if log is None and (caller := current_caller()) and (session := caller.find_session()):
+        log = log_of(session)
     if log is None:
         return asked
     user, app, private = asked.completed_by(log.meta)
