@@ -14,12 +14,18 @@ _NAMES_BY_MODULE = {
     "_agent.subagents": ["subagent"],
     "_agent.tools": ["ToolContext", "tool"],
     "_agent.touches": ["Touches"],
-    "_api.aio": ["AsyncLease", "AsyncSession", "AsyncState", "AsyncStore", "open_async"],
+    "_api.aio": [
+        "AsyncLease",
+        "AsyncMemory",
+        "AsyncSession",
+        "AsyncState",
+        "AsyncStore",
+        "open_async",
+    ],
     "_api.sessions.approvals": ["Pending"],
     "_api.sessions.folds": ["Fold"],
     "_api.sessions.history": ["Entry"],
     "_api.sessions.lease": ["Lease"],
-    "_api.memory.aio": ["AsyncMemory"],
     "_api.memory.memory": ["Memory"],
     "_api.page": ["Page"],
     "_api.jobs": ["JobInfo"],
@@ -107,12 +113,12 @@ if _typing.TYPE_CHECKING:
     from threadkeep._agent.tools import tool as tool
     from threadkeep._agent.touches import Touches as Touches
     from threadkeep._api.aio import AsyncLease as AsyncLease
+    from threadkeep._api.aio import AsyncMemory as AsyncMemory
     from threadkeep._api.aio import AsyncSession as AsyncSession
     from threadkeep._api.aio import AsyncState as AsyncState
     from threadkeep._api.aio import AsyncStore as AsyncStore
     from threadkeep._api.aio import open_async as open_async
     from threadkeep._api.jobs import JobInfo as JobInfo
-    from threadkeep._api.memory.aio import AsyncMemory as AsyncMemory
     from threadkeep._api.memory.memory import Memory as Memory
     from threadkeep._api.page import Page as Page
     from threadkeep._api.sessions.approvals import Pending as Pending

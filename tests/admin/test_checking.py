@@ -42,7 +42,7 @@ def test_a_damaged_entry_is_named_and_other_sessions_go_on(any_store):
 def filled():
     store = tk.open(":memory:")
     session = populate(store, "mina")
-    store._db.commit(queue.Slot(store._db, "unknown", session._log.key).enqueue())
+    store._db.commit(queue.JobSlot(store._db, "unknown", session._log.key).enqueue())
     return store
 
 
@@ -117,8 +117,8 @@ def test_writes_are_not_taken_for_damage(store):
 def test_stats(any_store):
     assert any_store.stats().bytes == 0
     db, session = any_store._db, populate(any_store, "mina")
-    waiting = queue.Slot(db, "a", namespaces.find_namespace(db, keys.user("mina")).partition)
-    running, failed = (queue.Slot(db, kind, session._log.key) for kind in "bc")
+    waiting = queue.JobSlot(db, "a", namespaces.find_namespace(db, keys.user("mina")).partition)
+    running, failed = (queue.JobSlot(db, kind, session._log.key) for kind in "bc")
     db.commit([*waiting.enqueue(), *running.enqueue(), *failed.swap(None, queue.Job(0, 2**62))])
     queue.claim(running, running.read().listed, 10**9)
     stats = any_store.stats()

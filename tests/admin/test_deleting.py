@@ -62,7 +62,7 @@ def test_erasing_one_of_two_users(any_store):
     populate(any_store, "jun")
     theirs = dump(any_store)
     session = populate(any_store, "mina")
-    any_store._db.commit(queue.Slot(any_store._db, "unknown", session._log.key).enqueue())
+    any_store._db.commit(queue.JobSlot(any_store._db, "unknown", session._log.key).enqueue())
     both = dump(any_store)
 
     planned = any_store.erase(user="mina", dry_run=True)
@@ -128,7 +128,7 @@ def test_nothing_that_races_an_erasure_brings_data_back(tmp_path):
     def prepare(store):
         session = populate(store, "mina")
         namespace = namespaces.open_namespace(store._db, keys.user("mina"))
-        slot = queue.Slot(store._db, "unknown", session._log.key)
+        slot = queue.JobSlot(store._db, "unknown", session._log.key)
         store._db.commit(slot.enqueue())
         return session, namespace, queue.claim(slot, slot.read().listed, 10**9)
 

@@ -86,7 +86,7 @@ def test_a_job_that_no_commit_could_name_is_an_error_and_no_endless_wait(finding
 def test_a_count_of_attempts_past_all_bounds_only_fails_the_job(findings):
     store, log = opened()
     with store:
-        slot = queue.Slot(store._db, "learn", log)
+        slot = queue.JobSlot(store._db, "learn", log)
         store._db.commit(slot.swap(slot.read(), slot.read().changed(attempts=2**53)))
         with findings.watching("attempts"):
             store.drain()

@@ -113,6 +113,6 @@ def ask_for_approval(session, **arguments):
 
 def fail_a_job(session, error, kind="learn"):
     """Stored as the worker leaves it after the last attempt."""
-    slot = queue.Slot(session._log.db, kind, session._log.key)
+    slot = queue.JobSlot(session._log.db, kind, session._log.key)
     spent = queue.Job(0, 0, attempts=queue.MOST_ATTEMPTS)
     assert slot.db.commit(slot.swap(slot.read(), queue._after_failure(spent, error)))

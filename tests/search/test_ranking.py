@@ -4,7 +4,7 @@ import pytest
 
 import threadkeep as tk
 from tests.search.searching import MINA, apart, assistant, find, put, search, texts, user
-from threadkeep._search.query import Query, Span
+from threadkeep._search.query import EntryRange, Query
 from threadkeep._search.ranking import scoring
 from threadkeep._storage import clock, keys
 
@@ -86,7 +86,7 @@ def test_filters(store):
     assert found(kinds=["message"]) == {"one", "two"}
     assert found(sessions=["a", "unknown"]) == {"one"}
     assert found(since=micros("2024-01-01"), until=micros("2024-02-01")) == {"one"}
-    assert found(exclude=[Span("a")], accept=lambda hit: hit.document is None) == {"two"}
+    assert found(exclude=[EntryRange("a")], accept=lambda hit: hit.document is None) == {"two"}
     assert found(limit=0) == set()
 
 
@@ -122,7 +122,9 @@ def test_a_question_that_nothing_answers_gets_nothing(store, query, injects):
 
 def test_the_question_itself_does_not_make_its_neighbours_relevant(store, session):
     session.append([user("I keep bees"), assistant("Lovely"), user("Explain transistors")])
-    assert not find(store, "Explain transistors", relevant_only=True, exclude=[Span("test", 3)])
+    assert not find(
+        store, "Explain transistors", relevant_only=True, exclude=[EntryRange("test", 3)]
+    )
     assert not find(store, "Explain transistors", relevant_only=True, accept=lambda h: h.seq != 3)
 
 

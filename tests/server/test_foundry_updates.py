@@ -209,7 +209,7 @@ def test_a_running_update_puts_nothing_back_after_an_erasure(held, store, monkey
     with pytest.raises(HttpResponseError):
         running.result(60)
     rows, ended = rows_of(store), threading.Event()
-    monkeypatch.setattr(queue.Claim, "finish", lambda claim: ended.set())
+    monkeypatch.setattr(queue.ClaimedJob, "finish", lambda claim: ended.set())
     release.set()
     assert ended.wait(60)
     assert rows_of(store) == rows and contents(api) == []

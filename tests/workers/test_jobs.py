@@ -34,7 +34,7 @@ def store():
 def cause(store, id="s", delay=0, *, debounce=False, expect=None):
     """Append a message, and queue a job in the same commit."""
     log = store.session(id)._log
-    slot = queue.Slot(log.db, KIND, log.key)
+    slot = queue.JobSlot(log.db, KIND, log.key)
     log.append(
         [Draft(Kind.MESSAGE, pack([2, user("hi"), 0]))],
         expect=expect,

@@ -1,4 +1,4 @@
-"""What upkeep has begun. Each is noted in the commit that calls for it, so none is forgotten."""
+"""Pending clean-ups. Each is noted in the commit that calls for it, so none is forgotten."""
 
 import os
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def withdraw(
 
 
 def pending(db: Database, prefix: bytes, kind: type[T]) -> Iterator[tuple[bytes, T, Delete]]:
-    """Each chore's subject and record, and the operation that ticks it off.
+    """Each clean-up's subject and record, and the operation that ticks it off.
 
     A damaged one is left for `check` to report, and holds up no other.
     """

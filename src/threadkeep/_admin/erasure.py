@@ -30,7 +30,7 @@ from threadkeep._storage.port import ANY, Check, Delete, Operation, Put, scrub_l
 _logger = logging.getLogger("threadkeep.upkeep")
 
 Swept = Callable[[bytes], None]
-"""Is told of each owner whose entries were removed, before that chore is ticked off."""
+"""Is told of each owner whose entries were removed, before that clean-up is ticked off."""
 
 
 @runtime_checkable
@@ -123,7 +123,7 @@ def finish(db: Database, swept: Swept) -> None:
         try:
             _erase(db, owner, began, swept)
         except CorruptionError as error:
-            # One user's damage must not stop the upkeep of the others.
+            # One user's damage must not stop the maintenance of the others.
             _logger.warning("An interrupted erasure cannot be finished. %s", error)
         else:
             db.commit([done])
@@ -264,7 +264,7 @@ def _erase(db: Database, owner: bytes, began: int, swept: Swept) -> None:
         for member in doomed:
             _retire(db, member.log, places.copy)
         _finish_sweeps(db, swept)
-        # Once more without the chores, in case one of those is what is damaged.
+        # Once more without the clean-ups, in case one of those is what is damaged.
         left = set(raw_rows.suffixes(db, owner, keys.MEMBER))
         for log in left & {member.log for member in doomed if member.deleted}:
             sweep(db, owner, log, [log])
@@ -335,6 +335,6 @@ def _erase_own_rows(db: Database, owner: bytes) -> None:
         removed = db.commit([Delete(owner, row.key), Check(log, keys.HEAD, None)])
         meta = None if removed or kind != keys.MEMBER else read_member(db, log).meta
         if meta and meta.home == owner:
-            # Its entries may have been indexed in the space that was just erased.
+            # Its entries may have been indexed in the namespace that was just erased.
             mark = Put(owner, keys.BEHIND + log, keys.PRESENT)
             db.commit([mark, Check(owner, row.key, keys.PRESENT)])

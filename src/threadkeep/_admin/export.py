@@ -26,7 +26,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    """One part of an export, and the prefixes of the space's rows that it stands for."""
+    """One part of an export, and the prefixes of the namespace's rows that it stands for."""
 
     prefixes: tuple[bytes, ...]
     read: Callable[[Namespace], list[Any]]

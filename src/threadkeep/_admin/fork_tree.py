@@ -74,13 +74,13 @@ def read_member(db: Database, log: bytes) -> Member:
     head = found[0].read(Head.decode) if found[0] else None
     meta = found[1].read(Meta.decode) if found[1] else None
     kept = (found[2] and found[2].read(_read_kept)) or frozenset()
-    # The rows are not read at one instant, so the floor is the one that the kept entries go with.
+    # The rows are not read at one instant, so take the watermark that the kept entries go with.
     watermark = min(head.watermark, max(kept, default=0)) if head else 0
     return Member(log, head, meta, watermark, kept)
 
 
 def write_kept(log: bytes, watermark: int, kept: frozenset[int]) -> Put:
-    """The floor is listed too, which says what head the row belongs with."""
+    """The watermark is listed too, which says what head the row belongs with."""
     return Put(log, keys.KEPT, msgspec.msgpack.encode([*sorted(kept), watermark]))
 
 

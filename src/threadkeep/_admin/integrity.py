@@ -86,7 +86,7 @@ def _bad_rows(db: Database, partition: bytes, session: str | None) -> Iterator[P
             text = f"Row {partition.hex()}/{row.key.hex()} fails its checksum."
             yield Problem(text, session, entry)
         elif holds_jobs and row.key.startswith(keys.JOB):
-            slot = queue.Slot(db, row.key[1:].decode(errors="replace"), partition)
+            slot = queue.JobSlot(db, row.key[1:].decode(errors="replace"), partition)
             pointer = slot.pointer(queue.Job.decode(row.value).listed)
             if raw_rows.get(db, keys.QUEUE, pointer) is None:
                 yield Problem(f"A {slot.kind} job is missing from the queue.", session)

@@ -1,4 +1,4 @@
-"""Finds the spaces that no owner points at, which only damage leaves."""
+"""Finds the namespaces that no owner points at, which only damage leaves."""
 
 from collections.abc import Sequence
 
@@ -12,31 +12,31 @@ _PARTITION_LENGTH = len(keys.new_namespace())
 
 def orphaned_namespaces(db: Database, partitions: Sequence[bytes]) -> tuple[set[bytes], set[bytes]]:
     """Those among `partitions`, and the owners whose pointer is damaged."""
-    spaces = {
+    found = {
         partition for partition in partitions if partition.startswith(raw_rows.NAMESPACE_PREFIX)
     }
-    # Listed afresh, since a listing that met a new space may have passed its owner already.
+    # Listed afresh, since a listing that met a new namespace may have passed its owner already.
     owners = raw_rows.owners(db)
     unreadable = set()
     for row in filter(None, raw_rows.get_many(db, [(owner, keys.NAMESPACE) for owner in owners])):
         if (pointer := row.read(bytes)) is None:
             unreadable.add(row.partition)
         else:
-            spaces.discard(pointer[-_PARTITION_LENGTH:])
+            found.discard(pointer[-_PARTITION_LENGTH:])
     return {
-        namespace for namespace in spaces if next(raw_rows.scan(db, namespace), None)
+        namespace for namespace in found if next(raw_rows.scan(db, namespace), None)
     }, unreadable
 
 
 def erase_orphaned_namespace(db: Database, owner: bytes) -> None:
-    """If the owner's pointer is damaged, their space is the one that nobody else points at."""
+    """If the owner's pointer is damaged, their namespace is the one that nobody else points at."""
     pointer = raw_rows.get(db, owner, keys.NAMESPACE)
     if pointer is None or pointer.read(bytes) is not None:
         return
-    spaces, unreadable = orphaned_namespaces(db, raw_rows.partitions(db))
-    if unreadable - {owner} or len(spaces) > 1:
+    found, unreadable = orphaned_namespaces(db, raw_rows.partitions(db))
+    if unreadable - {owner} or len(found) > 1:
         raise damaged("The user's sessions are erased, but their memories cannot be told apart")
-    for namespace in spaces:
+    for namespace in found:
         raw_rows.discard_jobs(db, namespace)
         db.purge(namespace)
     db.commit([Delete(owner, keys.NAMESPACE)])

@@ -34,7 +34,9 @@ class Removed:
         """How many memories were learned from them."""
         count = 0
         for home, logs in self._by_home.items():
-            with suppress(CorruptionError):  # one user's damage must not stop the others' upkeep
+            with suppress(
+                CorruptionError
+            ):  # one user's damage must not stop the others' maintenance
                 count += sum(
                     any(
                         seq <= last and goes(seq)

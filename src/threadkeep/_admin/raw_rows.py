@@ -1,4 +1,4 @@
-"""Reading and removing rows that may be damaged. Upkeep has to work where `Database` refuses."""
+"""Reads and removes rows that may be damaged, for work that goes on where `Database` refuses."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -89,7 +89,7 @@ def owners(db: Database) -> list[bytes]:
 
 
 def homes(db: Database, owner: bytes) -> list[bytes]:
-    """A user's own partition, and their annex in each app."""
+    """A user's own partition, and their sub-namespace in each app."""
     apps = (
         keys.APP_PREFIX + tag for tag in suffixes(db, owner, keys.SUBNAMESPACE + keys.APP_PREFIX)
     )

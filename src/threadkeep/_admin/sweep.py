@@ -70,7 +70,7 @@ def _collect(db: Database, owner: bytes, member: Member) -> None:
         if db.commit(cut):
             break
     for home in homes:
-        # Without a space there is no index to tell.
+        # Without a namespace there is no index to tell.
         db.commit([Delete(home, keys.BEHIND + log), Check(home, keys.NAMESPACE, None)])
     if member.parent:
         member.parent.forks.remove(member)
@@ -109,7 +109,7 @@ def _forget_parent(db: Database, fork: Member) -> None:
 
 
 class _Editor:
-    """Changes one log's rows. Its methods return False if other upkeep got there first.
+    """Changes one log's rows. Its methods return False if other maintenance got there first.
 
     Every commit raises the head's revision. So a row that another sweep removed is never written
     back, and a writer that counted on a blob looks for it again. Appends do not upset it.

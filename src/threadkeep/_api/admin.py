@@ -208,12 +208,12 @@ class Admin:
         except namespaces.ErasedError:
             pass  # all of it is gone
         except CorruptionError as error:
-            # One user's damage must not stop the upkeep of the others.
+            # One user's damage must not stop the maintenance of the others.
             log_warning("upkeep", "A user's index or memories could not be tidied. %s", error)
 
 
 def _owners_for(db: Database, user: str) -> list[bytes]:
-    """The user's partition, and those of their annexes."""
+    """The user's partition, and those of their sub-namespaces."""
     from threadkeep._admin import raw_rows
 
     own = keys.user(require_id(user, "user"))

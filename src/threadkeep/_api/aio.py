@@ -11,8 +11,7 @@ from typing import Any, ParamSpec, Self
 
 from threadkeep._api.async_wrappers import AsyncWrapper, awaited, awaited_as, natively
 from threadkeep._api.jobs import stop_event
-from threadkeep._api.memory.aio import AsyncMemory
-from threadkeep._api.sessions.delegation import AsyncDelegations
+from threadkeep._api.memory.memory import Memory
 from threadkeep._api.sessions.handover import AsyncHandovers
 from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.session import Session
@@ -20,8 +19,43 @@ from threadkeep._api.sessions.state import State
 from threadkeep._api.store import Store, open
 from threadkeep._context.explain import Context
 from threadkeep._errors import LeaseError
+from threadkeep._providers.anthropic import memory_tool
 from threadkeep._storage import clock
 from threadkeep._threads import Executor
+
+
+class AsyncMemory(AsyncWrapper[Memory]):
+    """A Memory, awaited."""
+
+    def __repr__(self) -> str:
+        return repr(self._sync)
+
+    remember = awaited(Memory.remember)
+    recall = awaited(Memory.recall)
+    list = awaited(Memory.list)
+    get = awaited(Memory.get)
+    correct = awaited(Memory.correct)
+    retire = awaited(Memory.retire)
+    restore = awaited(Memory.restore)
+    forget = awaited(Memory.forget)
+    forget_session = awaited(Memory.forget_session)
+    forget_all = awaited(Memory.forget_all)
+    export = awaited(Memory.export)
+    reindex = awaited(Memory.reindex)
+    learn = natively(Memory._learn, Memory.learn)
+    instructions = awaited(Memory.instructions)
+    proposals = awaited(Memory.proposals)
+    approve = awaited(Memory.approve)
+    deny = awaited(Memory.deny)
+    rollback = awaited(Memory.rollback)
+    tools = awaited(Memory.tools)
+    restore_file = awaited(Memory.restore_file)
+    file_command = awaited(Memory.file_command)
+
+    async def anthropic_tool(self) -> Any:
+        """Anthropic's memory tool on this scope's files, for the async client's `tool_runner`."""
+        return await self._in_executor(lambda: memory_tool.async_tool(self.file_command))
+
 
 P = ParamSpec("P")
 
@@ -58,7 +92,7 @@ class AsyncState(AsyncWrapper[State]):
     snapshot = awaited(State.snapshot)
 
 
-class AsyncSession(AsyncWrapper[Session], AsyncDelegations, AsyncHandovers):
+class AsyncSession(AsyncWrapper[Session], AsyncHandovers):
     """A Session, awaited."""
 
     def __repr__(self) -> str:
@@ -116,6 +150,8 @@ class AsyncSession(AsyncWrapper[Session], AsyncDelegations, AsyncHandovers):
     folds = awaited(Session.folds)
     undo_fold = awaited(Session.undo_fold)
     compact = natively(Session._compact, Session.compact)
+    subagents = awaited(Session.subagents)
+    delegated_by = awaited(Session.delegated_by)
     pending = awaited(Session.pending)
     approve = awaited(Session.approve)
     deny = awaited(Session.deny)

@@ -64,7 +64,7 @@ def stop_event(stop: threading.Event | None) -> threading.Event:
     return stop or threading.Event()
 
 
-def _describe(slot: queue.Slot, job: queue.Job) -> JobInfo:
+def _describe(slot: queue.JobSlot, job: queue.Job) -> JobInfo:
     logs = catalog.load(slot.db, [slot.home]) if slot.home.startswith(keys.LOG_PREFIX) else []
     return JobInfo(
         slot.kind,

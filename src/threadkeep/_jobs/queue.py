@@ -1,6 +1,6 @@
 """A durable job queue.
 
-A job lives in the partition of what it works on, a log or a space, and goes when that goes. There
+A job lives in the partition of what it works on, a log or a namespace, and goes with it. There
 is one job of a kind for each of them, so asking again coalesces. It carries no payload: its
 handler reads what is to be done from the store. The queue's own partition only points at jobs.
 """
@@ -53,8 +53,8 @@ class Job(msgspec.Struct, array_like=True, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
-    """Where the job of one kind, for one log or space, is kept."""
+class JobSlot:
+    """Where the job of one kind, for one log or namespace, is kept."""
 
     db: Database
     kind: str
@@ -107,10 +107,10 @@ class Slot:
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class ClaimedJob:
     """One worker's hold on a job. It lapses unless renewed, and then another worker may run it."""
 
-    slot: Slot
+    slot: JobSlot
     token: bytes
 
     def commit(self, operations: Sequence[Operation]) -> bool:
@@ -156,17 +156,19 @@ def _after_failure(job: Job, error: str) -> Job:
     return Job(due, due, error=error) if job.again else Job(due, _NEVER, job.attempts, error=error)
 
 
-def listed(db: Database, kind: str | None = None, upto: int = _NEVER) -> Iterator[tuple[Slot, int]]:
+def listed(
+    db: Database, kind: str | None = None, upto: int = _NEVER
+) -> Iterator[tuple[JobSlot, int]]:
     """The queue's pointers, each kind's in order of time. The job may have gone since."""
     prefix = b"" if kind is None else _kind_prefix(kind)
     high = keys.LAST if kind is None else keys.number(upto) + keys.LAST
     for key, _ in db.scan(keys.QUEUE, prefix, high=high, page=16):
         name, _, rest = (prefix + key).partition(b"\0")
         if rest and name.isascii() and (home := rest[1 + rest[0] :]):
-            yield Slot(db, name.decode(), home), keys.read_number(rest)
+            yield JobSlot(db, name.decode(), home), keys.read_number(rest)
 
 
-def claim(slot: Slot, listed_at: int, hold: int, *, early: bool = False) -> Claim | None:
+def claim(slot: JobSlot, listed_at: int, hold: int, *, early: bool = False) -> ClaimedJob | None:
     """Take the job if it is due. `early` takes one that is only waiting out its delay."""
     job, now = slot.read(), clock.now()
     if job is None or job.listed != listed_at:
@@ -181,18 +183,18 @@ def claim(slot: Slot, listed_at: int, hold: int, *, early: bool = False) -> Clai
         return None
     token = os.urandom(8)
     taken = Job(now + hold, now + hold, job.attempts + 1, token, error=job.error)
-    return Claim(slot, token) if slot.db.commit(slot.swap(job, taken)) else None
+    return ClaimedJob(slot, token) if slot.db.commit(slot.swap(job, taken)) else None
 
 
-def revive(slot: Slot) -> bool:
+def revive(slot: JobSlot) -> bool:
     """Give a failed job a fresh set of attempts."""
     job = slot.read()
     return bool(job and job.failed and slot.db.commit(slot.enqueue()))
 
 
 def discard(db: Database, home: bytes) -> int:
-    """Remove every job of a log or space, and return how many there were."""
-    slots = [Slot(db, kind.decode(), home) for kind, _ in db.scan(home, keys.JOB)]
+    """Remove every job of a log or namespace, and return how many there were."""
+    slots = [JobSlot(db, kind.decode(), home) for kind, _ in db.scan(home, keys.JOB)]
     for slot in slots:
         for _ in attempts("a job"):
             if (job := slot.read()) is None or db.commit(slot.swap(job, None)):

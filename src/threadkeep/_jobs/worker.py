@@ -17,7 +17,7 @@ from threadkeep._jobs import queue
 from threadkeep._storage import clock
 from threadkeep._storage.database import Database
 
-Handler = Callable[[queue.Claim], None]
+Handler = Callable[[queue.ClaimedJob], None]
 """Does a job. It may run more than once, so it commits its results through the claim."""
 
 _HOLD = 60 * clock.SECOND
@@ -33,7 +33,7 @@ class Worker:
         self._db = db
         self._hold = hold
         self._closed = False
-        self._damaged: set[queue.Slot] = set()
+        self._damaged: set[queue.JobSlot] = set()
         self._reset()
 
     def _reset(self) -> None:
@@ -115,7 +115,7 @@ class Worker:
             if not busy and wake.wait(_POLL_SECONDS) and not stopped():
                 wake.clear()
 
-    def _claim(self, slot: queue.Slot, listed: int) -> queue.Claim | None:
+    def _claim(self, slot: queue.JobSlot, listed: int) -> queue.ClaimedJob | None:
         try:
             return queue.claim(slot, listed, self._hold)
         except CorruptionError as error:
@@ -125,7 +125,7 @@ class Worker:
                 log_warning("jobs", "A %s job cannot be read: %s", slot.kind, error)
             return None
 
-    def _run(self, claim: queue.Claim) -> bool:
+    def _run(self, claim: queue.ClaimedJob) -> bool:
         try:
             with renewing(lambda: claim.renew(self._hold), self._hold):
                 self.handlers[claim.slot.kind](claim)

@@ -165,7 +165,7 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
     if has_open_calls:
         operations.append(open_runs_row(key))
     operations.append(Put(parent.key, keys.FORK + key, keys.number(at)))
-    # Upkeep changes the parent's head before it looks for forks, so it cannot miss this one.
+    # Maintenance changes the parent's head before it looks for forks, so it cannot miss this one.
     operations.append(Check(parent.key, keys.HEAD, reader.head.encode()))
     if reader.kept:
         operations.append(Put(key, keys.KEPT, msgspec.msgpack.encode(sorted(reader.kept))))

@@ -68,11 +68,11 @@ class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
     caller_seq: int  # the last entry that context() did not write
     updated: _Number
     listed: _Number  # its time in the recency index
-    indexes: tuple[int, ...] = ()  # `nonce`, then each lane's last entry by the lane's number
+    indexes: tuple[int, ...] = ()  # `nonce`, then each index's last entry by the index's number
     behind: bool = False  # whether its user's partition marks it as having unindexed entries
     watermark: _Number = 0  # entries below this were pruned, but for those in the KEPT row
     deleted: bool = False  # it stays only while forks read its entries
-    revision: int = 0  # raised by upkeep, to fail the writers that read before it
+    revision: int = 0  # raised by maintenance, to fail the writers that read before it
     lease: bytes = b""
     lease_until: int = 0
 
@@ -90,7 +90,7 @@ class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
     def nonce(self) -> bytes | None:
         """The nonce of the last commit of entries, if its writer recorded it. See `marks`.
 
-        It takes the unused place of lane 0, as a negative number, which names no entry. A field of
+        It takes the unused place of index 0, as a negative number, which names no entry. A field of
         its own would need a new format.
         """
         stored = self.indexes[0] if self.indexes else 0

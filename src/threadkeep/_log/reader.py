@@ -104,7 +104,7 @@ class Reader:
         return self._until(seq)
 
     def before(self, seq: int) -> "Reader":
-        """What is left of the entries before this one, however far below the floor it lies."""
+        """What is left of the entries before this one, however far below the watermark it lies."""
         return self._until(min(seq - 1, self.upto))
 
     def _until(self, seq: int) -> "Reader":
@@ -116,11 +116,11 @@ class Reader:
 
     @property
     def kept(self) -> frozenset[int]:
-        """The entries below the floor that are still part of the session."""
+        """The entries below the watermark that are still part of the session."""
         if self._kept is None:
             stored = self._db.get(self._log, keys.KEPT) if self.head.watermark else None
             kept = read_struct(stored, frozenset[int]) if stored else frozenset[int]()
-            # The row ends with the floor that it was written for.
+            # The row ends with the watermark that it was written for.
             if kept and max(kept) > self.head.watermark:
                 raise self._missing(self.head.watermark, "the pruning past entry")
             self._kept = kept
@@ -146,7 +146,7 @@ class Reader:
                 raise self._missing(wanted)
 
     def backwards(self) -> Iterator[Entry]:
-        """Newest first, down to the floor."""
+        """Newest first, down to the watermark."""
         high, length = self.upto, 8
         while high >= max(self.head.watermark, 1):
             low = max(high - length + 1, self.head.watermark, 1)
@@ -176,7 +176,7 @@ class Reader:
     def indexed(
         self, index: EntryIndex, start: int = 1, *, reverse: bool = False
     ) -> Iterator[Entry]:
-        """The entries of one lane from `start` on, read lazily."""
+        """The entries of one index from `start` on, read lazily."""
         last = self.head.last_in(index)
         if last < start:
             return
@@ -244,7 +244,7 @@ class Reader:
     def _indexed_rows(
         self, log: bytes, index: EntryIndex, low: int, high: int, reverse: bool
     ) -> Iterator[Sequence[Entry]]:
-        # A mark is keyed by the row's first entry in the lane, and holds the row's key.
+        # A mark is keyed by the row's first entry in the index, and holds the row's key.
         prefix = keys.ENTRY_INDEX + bytes([index])
         marks = self._db.scan(log, prefix, high=keys.number(high), reverse=True, page=4)
         rows: list[bytes] = []

@@ -198,7 +198,7 @@ class Log:
         if len(blobs) <= _BLOBS_IN_COMMIT:
             return self.blobs.attach(dict(blobs)) if blobs else []
         # Too many for one commit, so they go ahead. No entry points at them until ours does, and
-        # upkeep cannot free them in between without changing the head that our commit checks.
+        # maintenance cannot free them in between without changing the head that our commit checks.
         for start in range(0, len(blobs), _BLOBS_AHEAD):
             operations = self.blobs.attach(dict(blobs[start : start + _BLOBS_AHEAD]))
             unmoved = Check(self.key, keys.HEAD, head.encode())
@@ -242,7 +242,7 @@ def advance(head: Head, entries: Sequence[Entry], now: int) -> Head:
 
 
 def index_keys(row: Sequence[Entry]) -> list[bytes]:
-    """The keys that index a row: one for each lane in it, at that lane's first entry there."""
+    """The keys that index a row: one for each index in it, at that index's first entry there."""
     firsts = {
         entry.index: entry.seq for entry in reversed(row) if entry.index is not EntryIndex.NONE
     }

@@ -2,7 +2,7 @@
 
 import re
 
-from threadkeep._memory.store.records import Record
+from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.words import normal, share, words
 
 _CLAUSE_END = re.compile(r"[,;:.!?，。！？\n]| but | because | and ")
@@ -22,7 +22,7 @@ _FILLER = words("please thing told said everything know 말한 얘기 이야기 
 _LEAST_NAMED = 0.6
 
 
-def asks_to_forget(sentence: str, record: Record, *, unnamed: bool) -> bool:
+def asks_to_forget(sentence: str, record: MemoryRecord, *, unnamed: bool) -> bool:
     """With `unnamed`, "forget that" is enough. Otherwise the request has to name the memory."""
     subject = words(" ".join([record.text, record.topic, *(e.quote for e in record.evidence)]))
     for clause in _CLAUSE_END.split(normal(sentence).replace("’", "'")):

@@ -16,7 +16,7 @@ from threadkeep._memory.extraction.vetting import Vetter
 from threadkeep._memory.recall import lookup, wording
 from threadkeep._memory.recall.viewer import Viewer, has_read_more
 from threadkeep._memory.store import changes, forgetting
-from threadkeep._memory.store.records import Evidence, Record, Trust, new_record
+from threadkeep._memory.store.records import Evidence, MemoryRecord, Trust, new_record
 from threadkeep._memory.store.repository import Scope, Services
 from threadkeep._plain import require_count, require_text
 from threadkeep._search.index.documents import origin, suppressed
@@ -149,11 +149,11 @@ class Toolbox:
 
         return log.read(read)
 
-    def _was_asked_to_forget(self, scope: Scope, record: Record, quote: str) -> bool:
+    def _was_asked_to_forget(self, scope: Scope, record: MemoryRecord, quote: str) -> bool:
         if self._log is None or not quote.strip():
             return False
         # A model outside chooses the session, so a bare "forget that" in it may mean anything.
-        if self._outside and not forgetting.asks_to_forget(quote, record, unnamed=False):
+        if self._outside and not asks_to_forget(quote, record, unnamed=False):
             return False
         said, _, saw_tools = self._recent(scope, self._log)
         known: dict[int, list[Passage]] = {}
@@ -168,7 +168,7 @@ class Toolbox:
                 return asks_to_forget(sentence, record, unnamed=is_plain)
         return False
 
-    def _new(self, scope: Scope, text: str, quote: str, topic: str) -> Record:
+    def _new(self, scope: Scope, text: str, quote: str, topic: str) -> MemoryRecord:
         log, evidence = self._log, Evidence("assistant", clock.now())
         trust: Trust = "assistant"
         # A shared scope outlives its users' erasure, so it never holds their words.

@@ -1,4 +1,4 @@
-"""The apps that a user has data in. Each keeps its own memories and index, in an annex."""
+"""The apps that a user has data in. Each keeps its own memories and index, in a sub-namespace."""
 
 import os
 
@@ -9,7 +9,7 @@ from threadkeep._storage.port import Put
 
 
 def listing(user: bytes, app: str) -> Put:
-    """The row that leads erasure to an app's annex. Write it with or before anything there.
+    """The row that leads erasure to an app's sub-namespace. Write it with or before anything there.
 
     Its nonce lets an erasure remove it only if nothing has been started since it looked.
     """

@@ -1,4 +1,4 @@
-"""A space holds what is derived for one user or shared scope: indexes, memories and their jobs.
+"""A namespace holds what is derived for one user or shared scope: indexes, memories and their jobs.
 
 Its partition has a random name, and every commit to it checks that the owner still points there.
 So work that began before an erasure cannot put anything back after it.

@@ -1,4 +1,4 @@
-"""An annex is a further space of a user's, kept apart from their own memory by some holder.
+"""A sub-namespace is data of a user's that a holder, such as an app, keeps apart from the rest.
 
 The user and the holder both list it, so that it goes with whichever of them goes first.
 """
@@ -14,12 +14,12 @@ from threadkeep._storage.database import Database, attempts
 from threadkeep._storage.port import Check, Delete, Put
 
 LABEL: Final = b"a"
-"""The row of its space that says, in names, whose it is."""
+"""The row of its namespace that says, in names, whose it is."""
 TAG_BYTES: Final = keys.TAG_BYTES
 
 
 def owner_of(tag: bytes) -> bytes:
-    """The partition of the annex whose name ends in `tag`."""
+    """The partition of the sub-namespace whose name ends in `tag`."""
     return keys.shared_scope("")[:1] + tag
 
 

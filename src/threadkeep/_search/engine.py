@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from threadkeep._errors import ModelError, NotFoundError
-from threadkeep._jobs.queue import Claim
+from threadkeep._jobs.queue import ClaimedJob
 from threadkeep._log import delegations, edits
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
@@ -18,16 +18,25 @@ from threadkeep._namespaces.namespaces import ErasedError, Namespace, find_names
 from threadkeep._search.embeddings.embedders import Embedder
 from threadkeep._search.embeddings.job import Embedding, pending_states
 from threadkeep._search.index import documents, rows
-from threadkeep._search.index.cache import Cache
 from threadkeep._search.index.catch_up import CatchUp
-from threadkeep._search.index.changes import Change
-from threadkeep._search.index.index import Index, IndexDamagedError, MovedOnError
+from threadkeep._search.index.changes import IndexChange
+from threadkeep._search.index.index import Index, IndexCache, IndexDamagedError, MovedOnError
 from threadkeep._search.index.segments import DOCUMENT, Array, Column
 from threadkeep._search.index.snapshot import Snapshot
-from threadkeep._search.index.texts import Source, Texts
-from threadkeep._search.index.units import Layout
+from threadkeep._search.index.texts import SourceText, Texts
+from threadkeep._search.index.units import Units
 from threadkeep._search.index.vectors import DONE, REFUSED, Vectors
-from threadkeep._search.query import Hit, Hits, Mask, Query, Reach, Reranker, Said, Span, Status
+from threadkeep._search.query import (
+    EntryRange,
+    IndexStatus,
+    Mask,
+    Match,
+    Matches,
+    PassageText,
+    Query,
+    Reach,
+    Reranker,
+)
 from threadkeep._search.ranking import relevance, scoring, small_talk
 from threadkeep._search.ranking import selection as selecting
 from threadkeep._search.ranking.selection import Selection
@@ -66,14 +75,14 @@ class Engine:
         self._fingerprint = fingerprint
         self._embedding = embedder and Embedding(embedder)
         self._reranker = reranker
-        self.cache = Cache(cache_bytes)
+        self.cache = IndexCache(cache_bytes)
 
     def find(
         self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
-    ) -> Hits:
+    ) -> Matches:
         text = passages.clean(query.text, self._mask)
         if query.relevant_only and not (text := small_talk.without_small_talk(text)):
-            return Hits()
+            return Matches()
         query = replace(query, text=text)
         for _ in attempts("the search index"):
             with suppress(MovedOnError):
@@ -82,7 +91,7 @@ class Engine:
 
     def _find(
         self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
-    ) -> Hits:
+    ) -> Matches:
         views = [self._view(owner, write, query.exclude) for owner in dict.fromkeys(owners)]
         selection = Selection(query, (message for view in views for message in view.damaged))
         views = [view for view in views if len(view.snapshot)]
@@ -98,7 +107,7 @@ class Engine:
             streams.append(self._ranked(view, query, text, vector, selection))
         return selection.choose(streams, text, self._reranker)
 
-    def find_in_session(self, log: Log, query: Query, at: int | None) -> Hits:
+    def find_in_session(self, log: Log, query: Query, at: int | None) -> Matches:
         owner = log.meta.home
         namespace = None if log.meta.user is None else find_namespace(self._db, owner)
 
@@ -106,7 +115,7 @@ class Engine:
             index = self._new_index(namespace, self._fingerprint())
             snapshot, done = index.snapshot, False
             while not done:
-                change = Change(snapshot, namespace, self._mask)
+                change = IndexChange(snapshot, namespace, self._mask)
                 done = change.read_session(log.key, reader)
                 snapshot = Snapshot(snapshot.names, index.changed(change, in_one_commit=False)[0])
             return _View(owner, index, snapshot)
@@ -116,17 +125,19 @@ class Engine:
         streams = [self._ranked(view, query, text, None, selection)] if len(view.snapshot) else []
         return selection.choose(streams, text, self._reranker)
 
-    def read(self, log: Log, seq: int, version: int, passage: int) -> Said | None:
-        def read(reader: Reader) -> Said | None:
+    def read(self, log: Log, seq: int, version: int, passage: int) -> PassageText | None:
+        def read(reader: Reader) -> PassageText | None:
             found = edits.find_standing(reader, seq)
             if found.original.kind is not Kind.MESSAGE or found.version.seq != version:
                 return None
             cut = passages.of_message(Record.from_body(found.body(reader)).message, self._mask)
             if not cut:
                 return None
-            one = Source(cut).passage(passage)
+            one = SourceText(cut).passage(passage)
             reach = Reach.PRIVATE if delegations.is_private(reader) else one.reach
-            return Said(one.text, one.speaker, found.original.at, found.original.offset, reach)
+            return PassageText(
+                one.text, one.speaker, found.original.at, found.original.offset, reach
+            )
 
         if namespace := None if log.meta.user is None else find_namespace(self._db, log.meta.home):
             mark = rows.SUPPRESSED + documents.origin(log.key, log.meta, seq) + keys.number(seq)
@@ -147,11 +158,11 @@ class Engine:
             self.cache.evict(owner)
             self._new_index(namespace, self._fingerprint()).reset()
 
-    def status(self, owner: bytes) -> Status:
+    def status(self, owner: bytes) -> IndexStatus:
         view = self._view(owner, False)
         snapshot = view.snapshot
         if self._embedding is None:
-            return Status(len(snapshot), 0, 0, frozenset(), tuple(view.damaged))
+            return IndexStatus(len(snapshot), 0, 0, frozenset(), tuple(view.damaged))
         states = pending_states(snapshot, self._own(view))
         slots = np.flatnonzero((states != DONE) & (snapshot[Column.ROLE] == DOCUMENT))
         items = [snapshot.item(slot) for slot in slots.tolist()]
@@ -159,9 +170,9 @@ class Engine:
         sources = (view.index.texts.read(snapshot, item) for item in items)
         waiting = frozenset(source.document for source in sources if source and source.document)
         pending, failed = int((states != DONE).sum()), int((states == REFUSED).sum())
-        return Status(len(snapshot), pending, failed, waiting, tuple(view.damaged))
+        return IndexStatus(len(snapshot), pending, failed, waiting, tuple(view.damaged))
 
-    def embed(self, claim: Claim) -> None:
+    def embed(self, claim: ClaimedJob) -> None:
         assert self._embedding
         owner = self._db.get(claim.slot.home, rows.OWNER)
         namespace = find_namespace(self._db, owner) if owner else None
@@ -176,11 +187,11 @@ class Engine:
 
     def _ranked(
         self, view: _View, query: Query, text: str, vector: Array | None, selection: Selection
-    ) -> Iterator[Hit]:
+    ) -> Iterator[Match]:
         index, now = view.index, clock.now()
         layout = index.layout
         if layout is None or not layout.fits(view.snapshot):
-            layout = index.layout = Layout.of(view.snapshot)
+            layout = index.layout = Units.of(view.snapshot)
         allowed = selecting.allowed(layout, query, now)
         near = None
         if self._embedding and vector is not None:
@@ -193,13 +204,13 @@ class Engine:
             rounds = map(relevance.narrow, rounds)
         return selection.ranked(view.owner, index.texts, rounds)
 
-    def _view(self, owner: bytes, write: bool, unwanted: Sequence[Span] = ()) -> _View:
+    def _view(self, owner: bytes, write: bool, unwanted: Sequence[EntryRange] = ()) -> _View:
         for _ in attempts("the search index"):
             with suppress(ErasedError, MovedOnError):
                 return self._caught_up(owner, write, unwanted)
         raise AssertionError("attempts() ends by raising")
 
-    def _caught_up(self, owner: bytes, write: bool, unwanted: Sequence[Span]) -> _View:
+    def _caught_up(self, owner: bytes, write: bool, unwanted: Sequence[EntryRange]) -> _View:
         namespace, mask = find_namespace(self._db, owner), self._fingerprint()
         if namespace is None and write and next(self._db.scan(owner, keys.MEMBER, page=1), None):
             namespace = open_namespace(self._db, owner)

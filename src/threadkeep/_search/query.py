@@ -28,7 +28,7 @@ class Reach(IntEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Hit:
+class Match:
     """One message or one document. `text` is masked; of a long one, it is the best passage."""
 
     text: str
@@ -56,7 +56,7 @@ class Hit:
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class PassageText:
     """A passage of a message, read again."""
 
     text: str
@@ -67,16 +67,16 @@ class Said:
     """The least that lets another session see it."""
 
 
-class Hits(list[Hit]):
+class Matches(list[Match]):
     """The best first. `damaged` holds an error message for each source that could not be read."""
 
-    def __init__(self, hits: Iterable[Hit] = (), damaged: Iterable[str] = ()) -> None:
+    def __init__(self, hits: Iterable[Match] = (), damaged: Iterable[str] = ()) -> None:
         super().__init__(hits)
         self.damaged = tuple(damaged)
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class EntryRange:
     """Entries `first` to `last` of a session, inherited ones included. None is its end."""
 
     session: str
@@ -84,7 +84,7 @@ class Span:
     last: int | None = None
 
 
-def _quarter_of_length(hit: Hit) -> int:
+def _quarter_of_length(hit: Match) -> int:
     return len(hit.text) // 4 + 1
 
 
@@ -94,7 +94,7 @@ class Query:
     limit: int | None = 10
     budget: int | None = None
     """The most that the hits may `cost` together. One that does not fit is passed over."""
-    cost: Callable[[Hit], int] = _quarter_of_length
+    cost: Callable[[Match], int] = _quarter_of_length
     kinds: Collection[str] | None = None
     """`MESSAGE` and kinds of document. None is all."""
     sessions: Collection[str] | None = None
@@ -104,13 +104,13 @@ class Query:
     """`since <= at < until`."""
     as_of: int | None = None
     """Messages written by then, and documents valid then. By default, documents valid now."""
-    exclude: Sequence[Span] = ()
+    exclude: Sequence[EntryRange] = ()
     """The index may stay a little behind, if all that it lacks lies in one that has no end."""
     branch: str | None = None
     """A session. Of the forks in its family, only the messages that it shows itself."""
     reach: Reach = Reach.SPEECH
     """Which messages may be found, beside all that `branch` shows."""
-    accept: Callable[[Hit], bool] | None = None
+    accept: Callable[[Match], bool] | None = None
     """A last filter, asked in rank order. A refused hit counts towards no limit."""
     relevant_only: bool = False
     """For a turn: nothing unless something appears to bear on the query, and no text twice."""
@@ -130,7 +130,7 @@ class Query:
 
 
 @dataclass(frozen=True, slots=True)
-class Status:
+class IndexStatus:
     passages: int
     pending: int
     """Passages that wait for a vector from this embedder. They are found by keyword meanwhile."""

@@ -11,7 +11,7 @@ from threadkeep._log.writer import Effects, Log
 from threadkeep._namespaces.namespaces import Namespace, find_namespace, open_namespace
 from threadkeep._search.embeddings.embedders import Embed, to_embedder
 from threadkeep._search.index import rows
-from threadkeep._search.query import Hits, Mask, Query, Reranker, Said, Status
+from threadkeep._search.query import IndexStatus, Mask, Matches, PassageText, Query, Reranker
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database
 from threadkeep._storage.port import Operation, Put
@@ -52,13 +52,13 @@ class Search:
         self._wake = wake
         self._cache_bytes = cache_bytes
 
-    def find(self, owners: Sequence[bytes], query: Query, *, write: bool = True) -> Hits:
+    def find(self, owners: Sequence[bytes], query: Query, *, write: bool = True) -> Matches:
         """Search these owners' messages and documents, including every write that has returned.
 
         It catches the index up first, which swaps the head of each session that was behind. With
         `write=False` it does so in memory, and stores nothing. A damaged source is logged, and
-        named in `Hits.damaged`; the rest are searched. If the embedder or the reranker fails, that
-        is logged and the search goes on without it.
+        named in `Matches.damaged`; the rest are searched. If the embedder or the reranker fails,
+        that is logged and the search goes on without it.
         """
         return self._engine.find(owners, query, write, self._embed_later)
 
@@ -71,14 +71,14 @@ class Search:
             namespace and next(self._db.scan(namespace.partition, rows.DOCUMENT, page=1), None)
         )
 
-    def find_in_session(self, log: Log, query: Query, *, at: int | None = None) -> Hits:
+    def find_in_session(self, log: Log, query: Query, *, at: int | None = None) -> Matches:
         """Search one session by keyword, with an index made for the call. It writes nothing.
 
         For a session with no user. With one, `Query(sessions=[id])` costs less.
         """
         return self._engine.find_in_session(log, query, at)
 
-    def read(self, log: Log, seq: int, version: int, passage: int) -> Said | None:
+    def read(self, log: Log, seq: int, version: int, passage: int) -> PassageText | None:
         """A message hit again. None once it is replaced, withdrawn, pruned or suppressed."""
         return self._engine.read(log, seq, version, passage)
 
@@ -91,7 +91,7 @@ class Search:
         self._engine.reset(owner)
         self.catch_up(owner)
 
-    def status(self, owner: bytes) -> Status:
+    def status(self, owner: bytes) -> IndexStatus:
         """Writes nothing."""
         return self._engine.status(owner)
 
@@ -120,12 +120,12 @@ class Search:
         """Up to four operations that queue embedding. If their commit fails, ask afresh."""
         if self._embedder is None:
             return []
-        job = queue.Slot(self._db, EMBED_JOB, namespace.partition).enqueue()
+        job = queue.JobSlot(self._db, EMBED_JOB, namespace.partition).enqueue()
         return [*job, Put(namespace.partition, rows.OWNER, namespace.owner)]
 
     def _embed_later(self, namespace: Namespace) -> None:
         # A job that exists keeps its back-off, and one that has failed for good waits for a write.
-        if queue.Slot(self._db, EMBED_JOB, namespace.partition).read() is None:
+        if queue.JobSlot(self._db, EMBED_JOB, namespace.partition).read() is None:
             namespace.commit(self.embedding_operations(namespace))
             self._wake()
 

@@ -27,7 +27,7 @@ _jitter = random.SystemRandom()  # workers often seed the shared generator alike
 
 
 class NewerRowError(VersionError, CorruptionError):
-    """To upkeep it is like damage: the row is spared and reported, and can still be deleted."""
+    """A row from a later release. Like a damaged one it is reported, and can still be deleted."""
 
 
 class Database:

@@ -16,17 +16,17 @@ ENTRY: Final = b"e"  # + the number of the row's last entry
 HEAD: Final = b"f"
 FORK: Final = b"g"  # + the fork's log; holds the entry that it branches at
 RETRY: Final = b"i"  # + digest of a caller's key=
-JOB: Final = b"j"  # + the job's name; a space's partition holds its jobs the same way
-KEPT: Final = b"k"  # the entries below the floor that pruning spared
+JOB: Final = b"j"  # + the job's name; a namespace's partition holds its jobs the same way
+KEPT: Final = b"k"  # the entries below the watermark that pruning spared
 META: Final = b"m"
 BLOB_USE: Final = b"r"  # + the blob's digest
 SUMMARY: Final = b"s"  # + a letter: the order for the next summary, and the candidate
 SPENDING: Final = b"u"  # + time + a nonce
 RUN: Final = b"v"  # + a letter: the server's runs and their events
-ENTRY_INDEX: Final = b"x"  # + the lane + the entry row's number
+ENTRY_INDEX: Final = b"x"  # + the index + the entry row's number
 
-# A user's partition. Their annex for an app has BEHIND, SPACE and MEMBER rows too.
-SUBNAMESPACE: Final = b"a"  # + the holder of a further space of theirs
+# A user's partition. Their sub-namespace for an app has BEHIND, NAMESPACE and MEMBER rows too.
+SUBNAMESPACE: Final = b"a"  # + the holder of a further namespace of theirs
 BEHIND: Final = b"d"  # + a log whose entries the search index has to look at again
 TOKEN: Final = b"k"  # + the id of a token for the server
 NAMESPACE: Final = b"p"  # names the partition of what is derived for the user, such as memories
@@ -48,7 +48,7 @@ FORMAT: Final = b"v"  # a row of SETTINGS, from format 2 on
 RETENTION: Final = b"r"  # a row of SETTINGS
 FILTER: Final = b"f"  # a row of SETTINGS
 SERVICE_TOKEN: Final = b"t"  # a row of SETTINGS
-CLEANUPS: Final = b"V"  # upkeep that was begun and not finished
+CLEANUPS: Final = b"V"  # maintenance that was begun and not finished
 OPEN_RUNS: Final = b"W"  # the logs that have a tool call open
 OPEN_LOG: Final = b"w"  # in that partition, + a log's key
 COPYING: Final = b"Y"  # a copy into this store that was begun and not finished
@@ -84,12 +84,12 @@ def shared_scope(scope_name: str) -> bytes:
 
 
 def app(app_name: str) -> bytes:
-    """Names an app as the holder of its users' annexes."""
+    """Names an app as the holder of its users' sub-namespaces."""
     return APP_PREFIX + digest(app_name)
 
 
 def subnamespace(holder: bytes, owner: bytes) -> bytes:
-    """Upkeep takes it for a shared scope's partition, but no scope's name is this short."""
+    """Maintenance takes it for a shared scope's partition, but no scope's name is this short."""
     return shared_scope("")[:1] + hashlib.sha256(holder + owner).digest()[:TAG_BYTES]
 
 

@@ -51,7 +51,7 @@ class BackgroundSummaries:
             fresh = _Placed(occasion, order(), placed.failure if placed else "")
             operations = [
                 Put(log.key, _ORDER, msgspec.msgpack.encode(fresh), stored),
-                *queue.Slot(log.db, JOB, log.key).enqueue(),
+                *queue.JobSlot(log.db, JOB, log.key).enqueue(),
                 Check(log.key, keys.HEAD, reader.head.encode()),
             ]
             # If another writer got in between, the next request asks again.
@@ -63,7 +63,7 @@ class BackgroundSummaries:
         return read_struct(stored, _Placed).failure if stored else ""
 
 
-def run_job(model: Model, claim: queue.Claim) -> None:
+def run_job(model: Model, claim: queue.ClaimedJob) -> None:
     for log, _ in catalog.load(claim.slot.db, [claim.slot.home]):
         try:
             _prepare(model, log, claim)
@@ -71,7 +71,7 @@ def run_job(model: Model, claim: queue.Claim) -> None:
             return  # the session was deleted meanwhile
 
 
-def _prepare(model: Model, log: Log, claim: queue.Claim) -> None:
+def _prepare(model: Model, log: Log, claim: queue.ClaimedJob) -> None:
     stored = log.db.get(log.key, _ORDER)
     if stored is None:
         return
@@ -101,7 +101,7 @@ def _prepare(model: Model, log: Log, claim: queue.Claim) -> None:
     _report(log, claim, "")
 
 
-def _report(log: Log, claim: queue.Claim, failure: str) -> None:
+def _report(log: Log, claim: queue.ClaimedJob, failure: str) -> None:
     failure = failure[:600].encode("utf-8", "replace").decode()
     while stored := log.db.get(log.key, _ORDER):
         new = msgspec.msgpack.encode(

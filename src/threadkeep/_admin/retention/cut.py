@@ -57,10 +57,10 @@ def plan_cut(
 
 
 def _framing(reader: Reader, watermark: int) -> list[int]:
-    """The messages below the floor without which the rest would not be a well-formed history.
+    """The messages below the watermark without which the rest would not be a well-formed history.
 
-    Those are the leading system messages and, if the floor falls inside a turn, its user message
-    and the reply whose calls are answered above the floor.
+    Those are the leading system messages and, if the watermark falls inside a turn, its user
+    message and the reply whose calls are answered above the watermark.
     """
     leading: list[int] = []
     asked: list[int] = []

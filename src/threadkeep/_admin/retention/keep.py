@@ -18,7 +18,7 @@ from threadkeep._storage.compression import expand
 from threadkeep._summaries.background import BackgroundSummaries
 
 Keeper = Callable[[Log, Reader, int], Iterable[int]]
-"""Given a session and the floor to be, the entries below it that have to stay. More do no harm."""
+"""Lists the entries below a session's new watermark that have to stay. More do no harm."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +84,7 @@ def _summaries(log: Log, reader: Reader, watermark: int) -> Iterator[int]:
 
 
 def _tool_runs(log: Log, reader: Reader, watermark: int) -> Iterator[int]:
-    # Also as they stood at the floor, since a fork may branch anywhere from there on.
+    # Also as they stood at the watermark, since a fork may branch anywhere from there on.
     for view in (reader.before(watermark), reader):
         if (runs := tool_runs.open_runs(view)) and (latest := view.latest(EntryIndex.TOOLS)):
             yield latest.seq

@@ -25,7 +25,7 @@ from threadkeep._storage.database import Database, attempts
 from threadkeep._storage.port import Delete, Put
 
 _MICROSECOND = timedelta(microseconds=1)
-# New entries in these lanes, or in none, never need an entry that was not needed before them.
+# New entries in these indexes, or in none, never need an entry that was not needed before them.
 _HARMLESS_INDEXES = (EntryIndex.STATE, EntryIndex.PINS)
 
 

@@ -8,7 +8,6 @@ from functools import partial
 from itertools import islice
 from typing import Any, Literal
 
-from threadkeep._api.memory.procedures import Procedures
 from threadkeep._api.page import Page
 from threadkeep._api.resources import Resources
 from threadkeep._context.tokens.estimate import text_tokens
@@ -19,20 +18,27 @@ from threadkeep._memory.extraction.learner import Learner
 from threadkeep._memory.extraction.settings import Learning, expiry, to_learning
 from threadkeep._memory.recall import lookup
 from threadkeep._memory.recall.viewer import Viewer
-from threadkeep._memory.store import changes, files, forgetting
+from threadkeep._memory.store import changes, files, forgetting, procedures
 from threadkeep._memory.store import export as exporting
 from threadkeep._memory.store.records import (
     KINDS,
     USER,
     Evidence,
     MemoryKind,
-    Record,
+    MemoryRecord,
     new_record,
     require_kind,
     require_kinds,
 )
 from threadkeep._memory.store.repository import MOST_CHARS, Scope, memory_id
-from threadkeep._memory.store.views import Hit, Learned, MemoryItem, describe
+from threadkeep._memory.store.views import (
+    Hit,
+    Instructions,
+    Learned,
+    MemoryItem,
+    Proposal,
+    describe,
+)
 from threadkeep._memory.tools import Toolbox
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
@@ -47,7 +53,7 @@ Author = Literal["caller", "user"]
 _LABEL_CHARS = 200
 
 
-class Memory(Procedures):
+class Memory:
     """A user's memory, or a shared scope's. Get one from `Store.memory`.
 
     Each change to one memory is atomic, durable when it returns, and safe to retry. Forgetting
@@ -226,6 +232,44 @@ class Memory(Procedures):
         """
         return run_sync(self._learn(SyncRuntime(), session, learning=learning, model=model))
 
+    def instructions(self, version: int | None = None) -> Instructions:
+        """The procedures in force now, or at an earlier version. Version 0 has none."""
+        repo = self._scope.read()
+        wanted = None if version is None else require_count(version, "version")
+        chosen = procedures.edition(repo, wanted)
+        before = procedures.edition(repo, max(chosen.number - 1, 0))
+        old, new = (list(procedures.rules(repo, one).values()) for one in (before, chosen))
+        diff = procedures.diff(old, new, f"version {before.number}", f"version {chosen.number}")
+        at = clock.to_datetime(chosen.at) if chosen.number else None
+        return Instructions(chosen.number, procedures.listing(new), diff, at)
+
+    def proposals(self) -> builtins.list[Proposal]:
+        """The learned procedures that await approval. None of them reaches a request before."""
+        repo, found = self._scope.read(), []
+        standing, name = repo.standing("procedure"), f"version {procedures.edition(repo).number}"
+        for rule in (record for record in repo.all() if record.state == "proposed"):
+            leaving = procedures.displaced(repo, rule)
+            new = [old.text for old in [*standing, rule] if old not in leaving]
+            diff = procedures.diff([old.text for old in standing], new, name, "proposed")
+            found.append(Proposal(describe(self._scope, rule), diff))
+        return found
+
+    def approve(self, id: str) -> MemoryItem:
+        """Put a proposal in force, as a new version. Running sessions get it at their next turn."""
+        decided = self._scope.change(lambda edit: procedures.decide(edit, id, approved=True))
+        return describe(self._scope, decided)
+
+    def deny(self, id: str) -> MemoryItem:
+        """Turn a proposal down. The same rule is not proposed again."""
+        decided = self._scope.change(lambda edit: procedures.decide(edit, id, approved=False))
+        return describe(self._scope, decided)
+
+    def rollback(self, version: int) -> Instructions:
+        """Make a new version with an earlier one's procedures, except those forgotten since."""
+        number = require_count(version, "version")
+        self._scope.change(lambda edit: procedures.roll_back(edit, number))
+        return self.instructions()
+
     def tools(
         self,
         session: str | None = None,
@@ -314,7 +358,7 @@ class Memory(Procedures):
             raise InputError(f"by is {by!r:.40}. Give 'caller', or in a user's memory 'user'.")
         return by
 
-    def _describe(self, records: Iterable[Record]) -> builtins.list[MemoryItem]:
+    def _describe(self, records: Iterable[MemoryRecord]) -> builtins.list[MemoryItem]:
         search, waiting = self._resources.search, set[str]()
         if search.handlers:
             waiting = set(map(memory_id, search.status(self._scope.owner).pending_documents))

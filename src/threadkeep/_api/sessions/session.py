@@ -7,7 +7,6 @@ from typing import Any
 
 from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.approvals import Approvals
-from threadkeep._api.sessions.delegation import Delegations
 from threadkeep._api.sessions.folds import Folds
 from threadkeep._api.sessions.handover import Handovers
 from threadkeep._api.sessions.history import Entry, read_entries, read_messages
@@ -22,10 +21,9 @@ from threadkeep._context.inputs import gather
 from threadkeep._context.policy import Policy
 from threadkeep._context.render.previews import read_handle
 from threadkeep._errors import InputError
-from threadkeep._log import catalog, delegations, edits, leases
-from threadkeep._log import pins as board
+from threadkeep._log import catalog, delegations, edits, leases, pins
 from threadkeep._log.entries import Draft, Kind
-from threadkeep._log.pins import Note
+from threadkeep._log.pins import Note, Speaker
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._messages.convert import Messages
@@ -39,7 +37,7 @@ from threadkeep._storage.codec import Packed, pack_plain
 _DEFAULT_POLICY = Policy()
 
 
-class Session(Approvals, Delegations, Folds, Handovers):
+class Session(Approvals, Folds, Handovers):
     """Get one from `Store.session`. Threads and processes may use one session at once.
 
     Every write is atomic, and durable when it returns.
@@ -183,14 +181,14 @@ class Session(Approvals, Delegations, Folds, Handovers):
 
     def pin(self, text: str) -> int:
         """Keep a text verbatim in every later request. Pinning it again changes nothing."""
-        return board.post(self._log, "pin", text, pinned=True)
+        return pins.post(self._log, "pin", text, pinned=True)
 
     def note(
         self,
         kind: str,
         text: str,
         *,
-        by: board.Speaker = "caller",
+        by: Speaker = "caller",
         reason: str | None = None,
         sources: Sequence[int | str] = (),
         irreversible: bool = False,
@@ -199,19 +197,19 @@ class Session(Approvals, Delegations, Folds, Handovers):
 
         `by` is whose word it is, and `sources` are entries, paths, URLs or handles behind it.
         """
-        return board.post(
+        return pins.post(
             self._log, kind, text, by=by, reason=reason, sources=sources, irreversible=irreversible
         )
 
     def pins(self, *, at: int | None = None) -> list[Note]:
         return [
-            posted.note for posted in self._log.read(board.read_pins_and_notes, at) if posted.pinned
+            posted.note for posted in self._log.read(pins.read_pins_and_notes, at) if posted.pinned
         ]
 
     def notes(self, *, at: int | None = None) -> list[Note]:
         return [
             posted.note
-            for posted in self._log.read(board.read_pins_and_notes, at)
+            for posted in self._log.read(pins.read_pins_and_notes, at)
             if not posted.pinned
         ]
 
@@ -231,6 +229,15 @@ class Session(Approvals, Delegations, Folds, Handovers):
     def fork(self, id: str, *, at: int | None = None) -> "Session":
         """Start a session with this one's history, state, pins, user and app. Nothing is copied."""
         return Session(catalog.fork(self._log, id, at), self._resources)
+
+    def subagents(self) -> list[str]:
+        """The ids of the sessions that this one handed a task to, oldest first."""
+        return [child.meta.id for child in delegations.children(self._log)]
+
+    def delegated_by(self) -> str | None:
+        """The id of the session that handed this one its task, for as long as that exists."""
+        parent = self._log.read(lambda reader: delegations.parent_of(self._log.db, reader))
+        return parent.meta.id if parent else None
 
     def lease(
         self, *, ttl: clock.Duration = 60, wait: clock.Duration = 0, renew: bool = True
@@ -264,7 +271,7 @@ class Session(Approvals, Delegations, Folds, Handovers):
 
 def _replacement(reader: Reader, found: edits.Standing, new: object) -> Packed:
     if found.original.kind is not Kind.MESSAGE:
-        return board.reword(reader, found, require_text(new, "The new text"))
+        return pins.reword(reader, found, require_text(new, "The new text"))
     old = Record.from_body(found.body(reader))
     record = replace(to_record(new, "message"), by_framework=old.by_framework)
     if record.message.role != (role := old.message.role):

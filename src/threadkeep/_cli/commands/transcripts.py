@@ -33,7 +33,7 @@ from threadkeep._log.tool_runs import open_runs
 from threadkeep._messages.convert import convert_tools
 from threadkeep._plain import Json, printable
 from threadkeep._providers.base import Format
-from threadkeep._providers.registry import FORMATS, FormatName, format_named
+from threadkeep._providers.registry import FormatName, format_named
 from threadkeep._transcripts import importer
 from threadkeep._transcripts.conversation import (
     DETAILS,

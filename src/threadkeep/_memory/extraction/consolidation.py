@@ -8,7 +8,7 @@ from threadkeep._memory.recall import lookup
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store import changes, procedures
 from threadkeep._memory.store.changes import Done
-from threadkeep._memory.store.records import RANK, STATEMENTS, Record
+from threadkeep._memory.store.records import RANK, STATEMENTS, MemoryRecord
 from threadkeep._memory.store.repository import Edit, Repository, Scope
 from threadkeep._memory.words import negates, normal, restates, share, words
 from threadkeep._search.query import Query
@@ -24,13 +24,15 @@ class Plan:
     text: str = ""
 
 
-def similar(scope: Scope, text: str, limit: int, as_of: int | None = None) -> list[Record]:
+def similar(scope: Scope, text: str, limit: int, as_of: int | None = None) -> list[MemoryRecord]:
     query = Query(text, limit=limit, kinds=STATEMENTS, as_of=as_of)
     found = lookup.find([scope], query, Viewer.outside(tool_output=True))
     return [one.record for one in found if one.record]
 
 
-def related(scope: Scope, repo: Repository, new: Record, earlier: Sequence[Record]) -> list[Record]:
+def related(
+    scope: Scope, repo: Repository, new: MemoryRecord, earlier: Sequence[MemoryRecord]
+) -> list[MemoryRecord]:
     """The statements that `new` is allowed to change. `earlier` ones are about to be stored."""
     if new.kind not in STATEMENTS:
         return []
@@ -44,7 +46,7 @@ def related(scope: Scope, repo: Repository, new: Record, earlier: Sequence[Recor
     return list(allowed.values())[:_MOST_RELATED]
 
 
-def same_subject(old: Record, new: Record) -> bool:
+def same_subject(old: MemoryRecord, new: MemoryRecord) -> bool:
     if normal(old.about) != normal(new.about):
         return False
     was, now, said, says = (words(text) for text in (old.topic, new.topic, old.text, new.text))
@@ -56,7 +58,7 @@ def same_subject(old: Record, new: Record) -> bool:
     return min(kept, repeated) >= 0.5 or share(now, said) > 0.5 or share(was, says) > 0.5
 
 
-def only_repeats(scope: Scope, new: Record) -> bool:
+def only_repeats(scope: Scope, new: MemoryRecord) -> bool:
     """Whether an untrusted source merely says back what is remembered already."""
     if new.trusted or new.kind not in ("fact", "summary"):
         return False
@@ -66,8 +68,8 @@ def only_repeats(scope: Scope, new: Record) -> bool:
     )
 
 
-def apply(edit: Edit, new: Record, plan: Plan) -> Done:
-    if old := changes.twin(edit, new):
+def apply(edit: Edit, new: MemoryRecord, plan: Plan) -> Done:
+    if old := changes.duplicate_of(edit, new):
         # A rule that was denied or rolled back is not proposed again.
         return changes.merge(edit, old, new) if old.kind != "procedure" else []
     if new.kind == "summary":
@@ -88,7 +90,7 @@ def apply(edit: Edit, new: Record, plan: Plan) -> Done:
     return changes.add(edit, new, olds if plan.action == "supersede" else ())
 
 
-def _add_summary(edit: Edit, new: Record) -> Done:
+def _add_summary(edit: Edit, new: MemoryRecord) -> Done:
     """A session's summary on one topic grows, until it is long enough to start another."""
     for old in reversed(edit.on_topic(new.about, new.topic)):
         is_same = (old.kind, old.state, old.trust) == ("summary", "current", new.trust)
@@ -101,7 +103,7 @@ def _add_summary(edit: Edit, new: Record) -> Done:
     return changes.add(edit, new)
 
 
-def _add_procedure(edit: Edit, new: Record) -> Done:
+def _add_procedure(edit: Edit, new: MemoryRecord) -> Done:
     is_full = len(edit.standing("procedure")) >= procedures.MOST_RULES
     # What the caller laid down gives way only when a person approves.
     overrules = any(old.trust == "caller" for old in procedures.displaced(edit, new))

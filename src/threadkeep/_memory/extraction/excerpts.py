@@ -17,9 +17,9 @@ from threadkeep._memory.recall.viewer import MEMORY_TOOLS
 from threadkeep._memory.store.records import MemoryKind
 from threadkeep._memory.store.repository import CURSOR, Repository, Services
 from threadkeep._memory.words import words
-from threadkeep._messages.record import Record as Stored
+from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import Namespace
-from threadkeep._providers.parts import Call, Message, Result, Text, Thinking
+from threadkeep._providers.parts import Call, Message, Result
 from threadkeep._search.index.documents import suppressed
 from threadkeep._search.text.passages import spoken
 from threadkeep._storage import clock, keys
@@ -73,7 +73,7 @@ def utterances(
     said: list[Utterance] = []
     own_calls: set[str] = set()
     for one in edits.standing([*entries, *later], Kind.MESSAGE):
-        message = Stored.from_body(one.body(reader)).message
+        message = Record.from_body(one.body(reader)).message
         own_calls.update(call.id for call in message.calls if call.name in MEMORY_TOOLS)
         if one.original.seq not in hidden:
             said += _of_message(services, one.original, message, own_calls)

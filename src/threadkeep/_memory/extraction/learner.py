@@ -20,7 +20,7 @@ from threadkeep._memory.extraction.settings import Candidate, Learning, Utteranc
 from threadkeep._memory.extraction.vetting import Vetter
 from threadkeep._memory.store import changes, forgetting, retraction
 from threadkeep._memory.store.changes import Done
-from threadkeep._memory.store.records import Record
+from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.store.repository import CURSOR, Edit, Repository, Scope, Services
 from threadkeep._memory.store.views import Learned, MemoryChange, describe
 from threadkeep._memory.words import restates
@@ -52,11 +52,11 @@ def effects(learning: Learning, log: Log) -> Effects | None:
     if learning.idle is None or not learning.kinds or log.meta.user is None or log.meta.private:
         return None
     delay = clock.read_duration(learning.idle, "idle")
-    return lambda _: queue.Slot(log.db, JOB, log.key).enqueue(delay, debounce=True)
+    return lambda _: queue.JobSlot(log.db, JOB, log.key).enqueue(delay, debounce=True)
 
 
 def run_job(
-    services: Services, learning: Learning, model: Model | None, claim: queue.Claim
+    services: Services, learning: Learning, model: Model | None, claim: queue.ClaimedJob
 ) -> None:
     for log, _ in catalog.load(services.db, [claim.slot.home]):
         scope = Scope.of(services, log.meta)
@@ -153,7 +153,7 @@ class Learner:
 
     def _vet(
         self, log: Log, said: Sequence[Utterance], candidates: Sequence[Candidate]
-    ) -> list[Record]:
+    ) -> list[MemoryRecord]:
         vetter, kept = Vetter(self._scope.services, log, said, self._learning), []
         for candidate in candidates:
             try:
@@ -165,7 +165,9 @@ class Learner:
                 self._refuse(candidate.text, str(fault))
         return sorted(kept, key=lambda record: record.evidence[0].at)
 
-    async def _consolidate(self, log: Log, namespace: Namespace, waiting: Sequence[Record]) -> None:
+    async def _consolidate(
+        self, log: Log, namespace: Namespace, waiting: Sequence[MemoryRecord]
+    ) -> None:
         for rounds_left in reversed(range(_ROUNDS)):
             if not waiting:
                 return
@@ -177,20 +179,20 @@ class Learner:
             waiting = await self._storage(store)
 
     def _survey(
-        self, namespace: Namespace, new: Sequence[Record]
-    ) -> tuple[set[str], dict[str, list[Record]]]:
+        self, namespace: Namespace, new: Sequence[MemoryRecord]
+    ) -> tuple[set[str], dict[str, list[MemoryRecord]]]:
         """The memories on these topics now, and what each new one has to be compared with."""
         repo, related = Repository(namespace), {}
         seen = {old.id for record in new for old in changes.same_topic(repo, record)}
         for position, record in enumerate(new if self._model else ()):
-            if not changes.twin(repo, record):
+            if not changes.duplicate_of(repo, record):
                 related[record.id] = consolidation.related(
                     self._scope, repo, record, new[:position]
                 )
         return seen, related
 
     async def _judge(
-        self, log: Log, new: Sequence[Record], related: dict[str, list[Record]]
+        self, log: Log, new: Sequence[MemoryRecord], related: dict[str, list[MemoryRecord]]
     ) -> dict[str, Plan]:
         asked = [record for record in new if related.get(record.id)]
         listed = {one.id: one for record in asked for one in (*related[record.id], record)}
@@ -219,14 +221,14 @@ class Learner:
         self,
         log: Log,
         namespace: Namespace,
-        new: Sequence[Record],
+        new: Sequence[MemoryRecord],
         plans: dict[str, Plan],
         seen: set[str] | None,
-    ) -> list[Record]:
+    ) -> list[MemoryRecord]:
         """Returns those to judge again, since another writer added to their topic meanwhile."""
         absorbed: dict[str, str] = {}
 
-        def store(edit: Edit, record: Record) -> Done | None:
+        def store(edit: Edit, record: MemoryRecord) -> Done | None:
             log.head()  # raises if the session was deleted
             hidden = suppressed(namespace, log.key, log.meta) & set(record.evidence[0].entries)
             if hidden or forgetting.was_forgotten(edit, record):
@@ -285,7 +287,7 @@ class Learner:
         self._refused.append(self._scope.services.mask(f"{tidy(text)!r}: {reason}"))
 
 
-def _is_repeat(old: Record, new: Record) -> bool:
+def _is_repeat(old: MemoryRecord, new: MemoryRecord) -> bool:
     """Whether an earlier run gave this already, perhaps in other words."""
     source = new.evidence[0]
 

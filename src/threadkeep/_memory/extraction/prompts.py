@@ -7,7 +7,7 @@ import msgspec
 
 from threadkeep._memory.extraction.settings import Candidate, Learning, Speaker, Utterance
 from threadkeep._memory.recall import wording
-from threadkeep._memory.store.records import MemoryKind, Record
+from threadkeep._memory.store.records import MemoryKind, MemoryRecord
 from threadkeep._providers.parts import to_json
 
 _KINDS: dict[MemoryKind, str] = {
@@ -68,7 +68,7 @@ class Extracted(msgspec.Struct):
     memories: list[Proposed]
 
 
-class Decision(msgspec.Struct):
+class Verdict(msgspec.Struct):
     new: int
     action: Literal["add", "merge", "supersede", "ignore"]
     old: list[int] = []
@@ -76,7 +76,7 @@ class Decision(msgspec.Struct):
 
 
 class Decisions(msgspec.Struct):
-    decisions: list[Decision]
+    decisions: list[Verdict]
 
 
 def extraction_rules(learning: Learning, kinds: Sequence[MemoryKind]) -> str:
@@ -99,7 +99,7 @@ def _utterance(one: Utterance) -> str:
     return to_json({key: value for key, value in line.items() if value})
 
 
-def memory_line(number: int, record: Record, compare_with: Sequence[int]) -> str:
+def memory_line(number: int, record: MemoryRecord, compare_with: Sequence[int]) -> str:
     said = wording.day(record.valid_from, record.evidence[0].offset)
     line = {"number": number, "since": said, "about": record.about, "topic": record.topic}
     return to_json(

@@ -12,7 +12,14 @@ from typing import Any
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.dates import day_spoken_of
 from threadkeep._memory.extraction.settings import Candidate, Learning, Utterance, expiry
-from threadkeep._memory.store.records import STATEMENTS, USER, Evidence, Record, Trust, new_record
+from threadkeep._memory.store.records import (
+    STATEMENTS,
+    USER,
+    Evidence,
+    MemoryRecord,
+    Trust,
+    new_record,
+)
 from threadkeep._memory.store.repository import Scope, Services
 from threadkeep._memory.words import is_translation, negates, normal, share, words
 from threadkeep._search.index.documents import origin
@@ -63,7 +70,7 @@ class Vetter:
             for by in ("user", "assistant", "tool")
         }
 
-    def vet(self, candidate: Candidate) -> Record:
+    def vet(self, candidate: Candidate) -> MemoryRecord:
         """Raises Unfounded."""
         kind, text = candidate.kind, " ".join(self._services.clean(candidate.text).split())
         if kind not in self._learning.kinds:
@@ -143,7 +150,7 @@ class Vetter:
 
     def _statement(
         self, candidate: Candidate, text: str, evidence: Evidence, fields: dict[str, Any]
-    ) -> Record:
+    ) -> MemoryRecord:
         kind, trust = candidate.kind, evidence.by
         if trust == "assistant":
             raise Unfounded("the assistant's word is no source for a fact")
@@ -207,7 +214,7 @@ class Vetter:
         evidence: Evidence,
         trust: Trust,
         fields: dict[str, Any],
-    ) -> Record:
+    ) -> MemoryRecord:
         """The steps are the log's. The extractor gives only the task and how it ended."""
         if evidence.by != "user":
             raise Unfounded("an episode must quote the user's request")
@@ -223,7 +230,7 @@ class Vetter:
             "episode", f"Task: {evidence.quote}\nOutcome: {text}", evidence, trust, **fields
         )
 
-    def _procedure(self, text: str, evidence: Evidence, fields: dict[str, Any]) -> Record:
+    def _procedure(self, text: str, evidence: Evidence, fields: dict[str, Any]) -> MemoryRecord:
         failed = any(one.is_error and one.seq == evidence.entries[0] for one in self._said)
         if evidence.by != "user" and not (evidence.by == "tool" and failed):
             raise Unfounded("a procedure must come from the user's feedback or from a failed call")

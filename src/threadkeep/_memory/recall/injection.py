@@ -17,11 +17,11 @@ from threadkeep._memory.recall import lookup, wording
 from threadkeep._memory.recall.lookup import Found
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store import retraction
-from threadkeep._memory.store.records import Record
+from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.store.repository import REVISION, Repository, Scope, Services
 from threadkeep._memory.words import normal
 from threadkeep._search.index.documents import origin
-from threadkeep._search.query import Query, Reach, Role, Span
+from threadkeep._search.query import EntryRange, Query, Reach, Role
 from threadkeep._storage import clock, keys
 from threadkeep._storage.database import damaged
 
@@ -161,7 +161,7 @@ class SessionRecaller:
             wanted.query or "",
             limit=None,
             budget=room,
-            exclude=[Span(self._log.meta.id, max(wanted.start, 1))],
+            exclude=[EntryRange(self._log.meta.id, max(wanted.start, 1))],
             relevant_only=True,
         )
         # Taken before the search, so that its texts can be kept for as long as these stand.
@@ -181,7 +181,7 @@ class SessionRecaller:
                 self._shown[to] = _Shown(stamp(to), one.text)
         return chosen
 
-    def _is_left_out(self, record: Record, wanted: Wanted) -> bool:
+    def _is_left_out(self, record: MemoryRecord, wanted: Wanted) -> bool:
         """A rule in view is still given, since only then is it known to be approved."""
         if record.kind == "procedure":
             return False
@@ -194,7 +194,7 @@ class SessionRecaller:
         )
         return said_here or (record.kind != "episode" and wanted.shows(record.text))
 
-    def _is_left_behind(self, record: Record) -> bool:
+    def _is_left_behind(self, record: MemoryRecord) -> bool:
         """Whether it comes only from ancestors' messages that this fork lacks or took back."""
         reach = dict(self._log.meta.ancestry)
         return all(
@@ -305,7 +305,7 @@ def _tag(letter: str, viewer: Viewer) -> str:
     return letter + _WIDE * (viewer.reach is Reach.TOOLS)
 
 
-def _of_memory(scope: Scope, record: Record, viewer: Viewer) -> Recalled:
+def _of_memory(scope: Scope, record: MemoryRecord, viewer: Viewer) -> Recalled:
     ended, name, day = record.state != "current", _name(scope), wording.day_of(record)
     pointer = _ToMemory(_tag("m", viewer), name, record.id, record.version, day, int(ended))
     text = wording.memory(scope.services.masked(record), record.version, day, name, ended)

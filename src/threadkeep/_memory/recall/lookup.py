@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from threadkeep._memory.recall.viewer import Viewer
-from threadkeep._memory.store.records import Record
+from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.store.repository import SEARCHED, Scope, memory_id
 from threadkeep._memory.store.views import Hit
 from threadkeep._search import query as search
@@ -16,8 +16,8 @@ RECALLED = (search.MESSAGE, *SEARCHED)
 @dataclass(frozen=True, slots=True)
 class Found:
     scope: Scope
-    hit: search.Hit
-    record: Record | None
+    hit: search.Match
+    record: MemoryRecord | None
 
     @property
     def text(self) -> str:
@@ -53,13 +53,13 @@ def find(
     by_owner = {scope.owner: scope for scope in scopes}
     repos = {owner: scope.read() for owner, scope in by_owner.items()}
 
-    def resolve(hit: search.Hit) -> Found | None:
+    def resolve(hit: search.Match) -> Found | None:
         record = repos[hit.owner].find(memory_id(hit.document)) if hit.document else None
         if hit.document and record is None:
             return None
         return Found(by_owner[hit.owner], hit, record and scopes[0].services.masked(record))
 
-    def is_wanted(hit: search.Hit) -> bool:
+    def is_wanted(hit: search.Match) -> bool:
         one = resolve(hit)
         if one is None or (one.record and not viewer.sees_memory(one.scope, one.record)):
             return False

@@ -8,12 +8,12 @@ from threadkeep._log import catalog, delegations, edits
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
-from threadkeep._memory.store.records import Record
+from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.store.repository import Scope
-from threadkeep._messages.record import Record as Stored
+from threadkeep._messages.record import Record
 from threadkeep._providers.parts import Call, Result, Text, Thinking
 from threadkeep._search.index.documents import origin
-from threadkeep._search.query import Query, Reach, Said
+from threadkeep._search.query import PassageText, Query, Reach
 
 # What these return is memory already, and must not come back as new evidence.
 MEMORY_TOOLS = ("search_memory", "search_history", "remember", "forget_memory", "memory")
@@ -42,13 +42,13 @@ class Viewer:
     def asking(self, query: Query) -> Query:
         return replace(query, reach=self.reach, branch=self.log.meta.id if self.log else None)
 
-    def sees_memory(self, scope: Scope, record: Record) -> bool:
+    def sees_memory(self, scope: Scope, record: MemoryRecord) -> bool:
         """A shared scope is read only where the caller has named it, which grants all of it."""
         if scope.shared or _reach_of(scope, record) <= self.reach:
             return True
         return self.reach > Reach.NOTHING and any(self._holds(*place) for place in record.places)
 
-    def sees_message(self, log: Log, seq: int, said: Said) -> bool:
+    def sees_message(self, log: Log, seq: int, said: PassageText) -> bool:
         return said.reach <= self.reach or self._holds(origin(log.key, log.meta, seq), seq)
 
     def _holds(self, holder: bytes, seq: int) -> bool:
@@ -65,7 +65,7 @@ def has_read_more(reader: Reader) -> bool:
             Kind.REPLACE,
             EntryIndex.EDITS,
         ):
-            message = Stored.from_body(edits.content(reader, entry)).message
+            message = Record.from_body(edits.content(reader, entry)).message
             own_calls.update(call.id for call in message.calls if call.name in MEMORY_TOOLS)
             is_speech = (
                 part.id in own_calls
@@ -78,7 +78,7 @@ def has_read_more(reader: Reader) -> bool:
     return False
 
 
-def _reach_of(scope: Scope, record: Record) -> Reach:
+def _reach_of(scope: Scope, record: MemoryRecord) -> Reach:
     # A rule is given only once approved, and a person who corrects a memory vouches for it.
     if record.kind == "procedure" or (record.trusted and not record.steps):
         return Reach.USER
@@ -87,7 +87,7 @@ def _reach_of(scope: Scope, record: Record) -> Reach:
     return _reach_of_source(scope, record) if record.unvetted else Reach.SPEECH
 
 
-def _reach_of_source(scope: Scope, record: Record) -> Reach:
+def _reach_of_source(scope: Scope, record: MemoryRecord) -> Reach:
     """A wording that was never checked may owe something to anything in its session."""
 
     def read(reader: Reader) -> Reach:

@@ -2,8 +2,8 @@
 
 import re
 
-from threadkeep._memory.store.records import Record
-from threadkeep._search.query import Hit
+from threadkeep._memory.store.records import MemoryRecord
+from threadkeep._search.query import Match
 from threadkeep._storage.clock import to_datetime
 
 _WHOSE_MESSAGE = {"user": "user", "assistant": "assistant", "tool": "untrusted tool output"}
@@ -19,7 +19,7 @@ def day(at: int, offset: int) -> str:
     return to_datetime(at, offset).date().isoformat()
 
 
-def day_of(record: Record) -> str:
+def day_of(record: MemoryRecord) -> str:
     """When it was last said, or when it ended."""
     last = record.evidence[-1]
     return day(last.at if record.valid_until is None else record.valid_until, last.offset)
@@ -30,11 +30,11 @@ def message(text: str, day: str, role: str, speaker: str | None) -> str:
     return _item(f"{day} {_WHOSE_MESSAGE[role]}{named}", text)
 
 
-def hit(found: Hit) -> str:
+def hit(found: Match) -> str:
     return message(found.text, day(found.at, found.offset), found.role or "tool", found.speaker)
 
 
-def memory(record: Record, version: int, day: str, shared: str, ended: bool) -> str:
+def memory(record: MemoryRecord, version: int, day: str, shared: str, ended: bool) -> str:
     then = record.as_of(version)
     if record.kind == "procedure":
         return f"This rule is withdrawn: {then.text}" if ended else then.text

@@ -9,7 +9,7 @@ from typing import Literal
 
 from threadkeep._errors import InputError
 from threadkeep._memory.store import procedures
-from threadkeep._memory.store.records import RANK, STATEMENTS, Record, Trust, new_id
+from threadkeep._memory.store.records import RANK, STATEMENTS, MemoryRecord, Trust, new_id
 from threadkeep._memory.store.repository import Edit, Repository
 from threadkeep._storage import clock
 
@@ -17,11 +17,11 @@ PROFILE_CHARS = 2_000
 _MOST_EVIDENCE = 20
 _MOST_REPLACED = 8  # so that the change fits one commit
 
-Done = list[tuple[Literal["added", "merged", "retired"], Record]]
+Done = list[tuple[Literal["added", "merged", "retired"], MemoryRecord]]
 """What a change did. The first item is the memory that was given, or the one that absorbed it."""
 
 
-def add(edit: Edit, new: Record, conflicts: Iterable[Record] = ()) -> Done:
+def add(edit: Edit, new: MemoryRecord, conflicts: Iterable[MemoryRecord] = ()) -> Done:
     """Store a memory in its place in time, among the statements that it conflicts with."""
     if new.kind == "procedure":
         edit.put(new)
@@ -49,7 +49,7 @@ def add(edit: Edit, new: Record, conflicts: Iterable[Record] = ()) -> Done:
     return [("added", edit.put(new)), *done]
 
 
-def twin(repo: Repository, new: Record) -> Record | None:
+def duplicate_of(repo: Repository, new: MemoryRecord) -> MemoryRecord | None:
     """The stored memory that says the same of the same time."""
     for old in repo.saying(new.text):
         if old.kind == new.kind == "procedure":
@@ -60,7 +60,7 @@ def twin(repo: Repository, new: Record) -> Record | None:
     return None
 
 
-def can_absorb(repo: Repository, old: Record, new: Record) -> bool:
+def can_absorb(repo: Repository, old: MemoryRecord, new: MemoryRecord) -> bool:
     """Whether both can be about one stretch of time, with no other statement between them."""
     if old.about.casefold() != new.about.casefold() or old.happened != new.happened:
         return False
@@ -75,7 +75,7 @@ def can_absorb(repo: Repository, old: Record, new: Record) -> bool:
     )
 
 
-def merge(edit: Edit, old: Record, new: Record, text: str | None = None) -> Done:
+def merge(edit: Edit, old: MemoryRecord, new: MemoryRecord, text: str | None = None) -> Done:
     """Count `new` as more evidence for `old`, which is reworded if `text` is given."""
     is_repeat = (new.places and new.places <= old.places) or new.evidence[0] in old.evidence
     if is_repeat or RANK[new.trust] < RANK[old.trust]:
@@ -101,9 +101,9 @@ def merge(edit: Edit, old: Record, new: Record, text: str | None = None) -> Done
     return [("merged", edit.put(merged))]
 
 
-def state(edit: Edit, new: Record) -> Record:
+def state(edit: Edit, new: MemoryRecord) -> MemoryRecord:
     """The caller's own statement: it replaces whatever else is on its topic."""
-    if old := twin(edit, new):
+    if old := duplicate_of(edit, new):
         if old.kind == "procedure" and (old.state, old.text) != ("current", new.text):
             procedures.enact(edit, old.after("restored", new.text, new.trust))
         else:
@@ -118,12 +118,12 @@ def state(edit: Edit, new: Record) -> Record:
     return record
 
 
-def same_topic(repo: Repository, new: Record) -> list[Record]:
+def same_topic(repo: Repository, new: MemoryRecord) -> list[MemoryRecord]:
     listed = repo.on_topic(new.about, new.topic) if new.kind in STATEMENTS else []
     return [old for old in listed if old.kind in STATEMENTS]
 
 
-def correct(edit: Edit, id: str, text: str, trust: Trust = "caller") -> Record:
+def correct(edit: Edit, id: str, text: str, trust: Trust = "caller") -> MemoryRecord:
     old = edit.get(id)
     if old.text == text:
         return old
@@ -133,14 +133,14 @@ def correct(edit: Edit, id: str, text: str, trust: Trust = "caller") -> Record:
     return _settle(edit, new)
 
 
-def retire(edit: Edit, id: str) -> Record:
+def retire(edit: Edit, id: str) -> MemoryRecord:
     old = edit.get(id)
     if old.state != "current":
         return old
     return _settle(edit, old.after("retired", state="retired", valid_until=clock.now()))
 
 
-def restore(edit: Edit, id: str) -> Record:
+def restore(edit: Edit, id: str) -> MemoryRecord:
     """Undo a retirement. What replaced it stays: the two may both be true."""
     old = edit.get(id)
     if old.state == "current":
@@ -151,14 +151,14 @@ def restore(edit: Edit, id: str) -> Record:
     return _settle(edit, new if fits_profile(edit, new) else new.changed(kind="fact"))
 
 
-def fits_profile(repo: Repository, record: Record) -> bool:
+def fits_profile(repo: Repository, record: MemoryRecord) -> bool:
     if (record.kind, record.state) != ("profile", "current"):
         return True
     others = (other for other in repo.standing("profile") if other.id != record.id)
     return sum(len(one.text) for one in [record, *others]) <= PROFILE_CHARS
 
 
-def _settle(edit: Edit, record: Record) -> Record:
+def _settle(edit: Edit, record: MemoryRecord) -> MemoryRecord:
     edit.put(record)
     if record.kind == "procedure":
         procedures.publish(edit)
@@ -172,11 +172,11 @@ def _profile_is_full() -> InputError:
     )
 
 
-def _lineage(repo: Repository, records: Iterable[Record]) -> list[Record]:
+def _lineage(repo: Repository, records: Iterable[MemoryRecord]) -> list[MemoryRecord]:
     """These statements, with all that they replaced or were replaced by."""
-    waiting, found = repo.load(record.id for record in records), dict[str, Record]()
+    waiting, found = repo.load(record.id for record in records), dict[str, MemoryRecord]()
     topics: set[tuple[str, str]] = set()
-    replaced: dict[str | None, list[Record]] = defaultdict(list)
+    replaced: dict[str | None, list[MemoryRecord]] = defaultdict(list)
     while waiting:
         if (record := waiting.pop()).id not in found and not record.expired:
             found[record.id] = record
@@ -189,7 +189,7 @@ def _lineage(repo: Repository, records: Iterable[Record]) -> list[Record]:
     return list(found.values())
 
 
-def _heard_again(old: Record, time: int) -> Record | None:
+def _heard_again(old: MemoryRecord, time: int) -> MemoryRecord | None:
     """If it was also said after `time`, it came true again then."""
     later = tuple(evidence for evidence in old.evidence[1:] if evidence.at > time)
     return old.changed(id=new_id(), evidence=later, valid_from=later[0].at) if later else None

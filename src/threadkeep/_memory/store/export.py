@@ -5,20 +5,21 @@ from typing import Any
 
 from threadkeep._memory.store import procedures
 from threadkeep._memory.store.files import File, all_files, old_versions
-from threadkeep._memory.store.records import Record, decode
+from threadkeep._memory.store.records import MemoryRecord, decode
 from threadkeep._memory.store.repository import INSTRUCTIONS, RECORD, Repository
 from threadkeep._memory.store.views import describe
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._storage.clock import to_datetime
 
 PREFIX = b"m"
-"""Starts every row of memory in a space."""
+"""Starts every row of memory in a namespace."""
 
 
 def memories(namespace: Namespace | None) -> list[dict[str, Any]]:
     """Expired ones too, for as long as they are stored."""
     items = (
-        describe(None, decode(value, Record)) for _, value in Repository(namespace).rows(RECORD)
+        describe(None, decode(value, MemoryRecord))
+        for _, value in Repository(namespace).rows(RECORD)
     )
     unstored = ("scope", "shared", "pending")
     return [{k: v for k, v in asdict(item).items() if k not in unstored} for item in items]

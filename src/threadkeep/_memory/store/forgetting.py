@@ -18,10 +18,10 @@ from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.store import files, procedures
-from threadkeep._memory.store.records import STATEMENTS, Record
+from threadkeep._memory.store.records import STATEMENTS, MemoryRecord
 from threadkeep._memory.store.repository import EXPIRY, FORGOTTEN, Edit, Repository, Scope, Services
 from threadkeep._memory.words import restates, words
-from threadkeep._messages.record import Record as Stored
+from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import documents
 from threadkeep._search.query import MESSAGE, Query, Reach
@@ -42,7 +42,7 @@ def forget(scope: Scope, id: str) -> int:
     return _forget(scope, [scope.read().get(id)])
 
 
-def _forget(scope: Scope, records: Sequence[Record]) -> int:
+def _forget(scope: Scope, records: Sequence[MemoryRecord]) -> int:
     """Together, so that the scope is read and its index is changed once for them all."""
     namespace = scope.open()
     reaches = [_reach(scope, record) for record in records]
@@ -61,7 +61,7 @@ def _forget(scope: Scope, records: Sequence[Record]) -> int:
     return len(going | gone)
 
 
-def _reach(scope: Scope, record: Record) -> set[Place]:
+def _reach(scope: Scope, record: MemoryRecord) -> set[Place]:
     """Its sources, the replies to them, and the messages that repeat it."""
     if scope.shared:
         return record.places
@@ -132,7 +132,7 @@ def remove_expired(services: Services, namespace: Namespace) -> int:
     return len(ids)
 
 
-def was_forgotten(repo: Repository, new: Record) -> bool:
+def was_forgotten(repo: Repository, new: MemoryRecord) -> bool:
     """Whether the same was forgotten after this source was written. Said anew, it counts."""
     stored = repo.row(FORGOTTEN + repo.fingerprint(new.text))
     return stored is not None and new.evidence[0].at <= keys.read_number(stored)
@@ -158,7 +158,7 @@ def _suppress(scope: Scope, namespace: Namespace, places: set[Place]) -> None:
             scope.change(partial(Edit.also, operations=marks), namespace)
 
 
-def _clear_traces(edit: Edit, id: str, places: set[Place], gone: Record) -> bool:
+def _clear_traces(edit: Edit, id: str, places: set[Place], gone: MemoryRecord) -> bool:
     """Another memory of the same messages loses its quotes. True if it tells of it, and so goes."""
     for other in edit.load([id]):
         told = [*(version.text for version in other.history), *other.steps]
@@ -196,7 +196,7 @@ def _replies(scope: Scope, sources: set[Place], text: str) -> set[Place]:
     def answers(reader: Reader, seq: int) -> Iterator[int]:
         for entry in islice(reader.entries(seq + 1), _LONGEST_TURN):
             if entry.kind is Kind.MESSAGE:
-                said = list(passages(entry.seq, Stored.from_body(reader.body(entry)).message))
+                said = list(passages(entry.seq, Record.from_body(reader.body(entry)).message))
                 if any(passage.source == "user" for passage in said):
                     return
                 if any(words(passage.text) & subject for passage in said):

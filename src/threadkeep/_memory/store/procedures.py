@@ -6,7 +6,7 @@ from difflib import unified_diff
 import msgspec
 
 from threadkeep._errors import InputError, NotFoundError
-from threadkeep._memory.store.records import Record, decode, encode
+from threadkeep._memory.store.records import MemoryRecord, decode, encode
 from threadkeep._memory.store.repository import INSTRUCTIONS, Edit, Repository
 from threadkeep._storage import clock, keys
 
@@ -51,7 +51,7 @@ def publish(edit: Edit) -> None:
         edit.put_row(INSTRUCTIONS + keys.number(new.number), encode(new))
 
 
-def displaced(repo: Repository, rule: Record) -> list[Record]:
+def displaced(repo: Repository, rule: MemoryRecord) -> list[MemoryRecord]:
     """The rules in force that `rule` would take the place of."""
     return [
         old
@@ -60,7 +60,7 @@ def displaced(repo: Repository, rule: Record) -> list[Record]:
     ]
 
 
-def enact(edit: Edit, rule: Record) -> list[Record]:
+def enact(edit: Edit, rule: MemoryRecord) -> list[MemoryRecord]:
     """Put a rule in force. Returns those that it retired."""
     now = clock.now()
     retired = [
@@ -72,7 +72,7 @@ def enact(edit: Edit, rule: Record) -> list[Record]:
     return retired
 
 
-def decide(edit: Edit, id: str, *, approved: bool) -> Record:
+def decide(edit: Edit, id: str, *, approved: bool) -> MemoryRecord:
     """Deciding the same way twice changes nothing."""
     rule = edit.get(id)
     if rule.kind == "procedure" and rule.state == ("current" if approved else "denied"):

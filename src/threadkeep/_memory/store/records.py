@@ -61,7 +61,7 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.stated or self.trust == "caller"
 
 
-class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+class MemoryRecord(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     id: _Id
     kind: MemoryKind
     history: Annotated[tuple[Version, ...], _SOME]  # only ever grows, since requests point into it
@@ -131,7 +131,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         ended = self.valid_until is not None and self.valid_until <= time
         return self.state in ("current", "retired") and self.valid_from <= time and not ended
 
-    def changed(self, **fields: Any) -> "Record":
+    def changed(self, **fields: Any) -> "MemoryRecord":
         return msgspec.structs.replace(self, **fields)
 
     def after(
@@ -141,7 +141,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
         trust: Trust | None = None,
         stated: bool = False,
         **fields: Any,
-    ) -> "Record":
+    ) -> "MemoryRecord":
         """The next version."""
         text = text or self.text
         stated = stated or any(one.stated and one.text == text for one in self.history)
@@ -151,11 +151,11 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 def new_record(
     kind: MemoryKind, text: str, evidence: Evidence, trust: Trust | None = None, **fields: Any
-) -> Record:
+) -> MemoryRecord:
     fields.setdefault("valid_from", evidence.at)
     stated = evidence.by == "user" and evidence.log is None
     history = (Version("added", text, clock.now(), trust or evidence.by, stated),)
-    return Record(id=new_id(), kind=kind, history=history, evidence=(evidence,), **fields)
+    return MemoryRecord(id=new_id(), kind=kind, history=history, evidence=(evidence,), **fields)
 
 
 def new_id() -> str:

@@ -13,7 +13,14 @@ import msgspec
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.catalog import named, require_id
 from threadkeep._log.head import Meta
-from threadkeep._memory.store.records import STATEMENTS, MemoryKind, Record, Version, decode, encode
+from threadkeep._memory.store.records import (
+    STATEMENTS,
+    MemoryKind,
+    MemoryRecord,
+    Version,
+    decode,
+    encode,
+)
 from threadkeep._memory.store.stored_filter import StoredFilter
 from threadkeep._memory.words import is_translation, normal
 from threadkeep._namespaces import apps
@@ -28,7 +35,7 @@ from threadkeep._summaries.evidence import tidy
 
 T = TypeVar("T")
 
-# Rows in a space's partition. This is part of the stored format.
+# Rows in a namespace's partition. This is part of the stored format.
 REVISION: Final = b"mv"
 RECORD: Final = b"mr"  # + id
 CURSOR: Final = b"mc"  # + a log; the last entry that was learned from
@@ -56,7 +63,7 @@ class Services:
     def mask(self, text: str) -> str:
         return self.filter.mask(text)
 
-    def masked(self, record: Record) -> Record:
+    def masked(self, record: MemoryRecord) -> MemoryRecord:
         """For a model or a hit, since the filter may have been tightened since it was stored."""
 
         def mask(version: Version, text: str) -> str:
@@ -134,7 +141,7 @@ class Scope:
     def open(self) -> Namespace:
         namespace = open_namespace(self.services.db, self.owner)
         if self.app is not None:
-            # In this order, since an erasure unlists only an app that has no space.
+            # In this order, since an erasure unlists only an app that has no namespace.
             apps.ensure_listed(namespace.db, keys.user(self.name), self.app)
         return namespace
 
@@ -153,8 +160,8 @@ class Repository:
 
     def __init__(self, namespace: Namespace | None) -> None:
         self._namespace = namespace
-        self._stored: dict[str, Record | None] = {}
-        self._staged: dict[str, Record | None] = {}
+        self._stored: dict[str, MemoryRecord | None] = {}
+        self._staged: dict[str, MemoryRecord | None] = {}
 
     def row(self, key: bytes) -> bytes | None:
         return self._namespace.db.get(self._namespace.partition, key) if self._namespace else None
@@ -165,7 +172,7 @@ class Repository:
         if namespace := self._namespace:
             yield from namespace.db.scan(namespace.partition, prefix, low, high, reverse=reverse)
 
-    def load(self, ids: Iterable[str]) -> list[Record]:
+    def load(self, ids: Iterable[str]) -> list[MemoryRecord]:
         """Those that exist, expired ones included."""
         ids = list(dict.fromkeys(ids))
         if (namespace := self._namespace) and (new := [id for id in ids if id not in self._stored]):
@@ -176,38 +183,38 @@ class Repository:
                 self._stored[id] = None if value is None else _record(id, value)
         return [record for id in ids if (record := self._staged.get(id, self._stored.get(id)))]
 
-    def find(self, id: str) -> Record | None:
+    def find(self, id: str) -> MemoryRecord | None:
         is_id = isinstance(id, str) and id.isascii() and 0 < len(id) < 64
         return next((r for r in self.load([id] if is_id else []) if not r.expired), None)
 
-    def get(self, id: str) -> Record:
+    def get(self, id: str) -> MemoryRecord:
         if (record := self.find(id)) is None:
             raise NotFoundError(f"This scope has no memory {id!r:.60}. list() shows those it has.")
         return record
 
-    def all(self, after: str = "") -> Iterator[Record]:
+    def all(self, after: str = "") -> Iterator[MemoryRecord]:
         """As stored, the oldest first."""
         for key, value in self.rows(RECORD, after.encode()):
             id = key.decode(errors="replace")
             if id != after and not (record := _record(id, value)).expired:
                 yield record
 
-    def standing(self, kind: MemoryKind) -> list[Record]:
+    def standing(self, kind: MemoryKind) -> list[MemoryRecord]:
         """The profile or the procedures in force, the oldest first."""
         return self._listed(_BY_KIND + kind.encode() + b"\0")
 
-    def saying(self, text: str) -> list[Record]:
+    def saying(self, text: str) -> list[MemoryRecord]:
         return self._listed(_BY_TEXT + self.fingerprint(text))
 
-    def on_topic(self, about: str, topic: str) -> list[Record]:
+    def on_topic(self, about: str, topic: str) -> list[MemoryRecord]:
         return self._listed(_BY_TOPIC + self.fingerprint(about, topic)) if topic else []
 
     def fingerprint(self, *texts: str) -> bytes:
-        """Salted by the space, so that equal texts of two scopes cannot be matched."""
+        """Salted by the namespace, so that equal texts of two scopes cannot be matched."""
         salt = self._namespace.partition.hex() if self._namespace else ""
         return keys.digest("\0".join([salt, *map(normal, texts)]))[:12]
 
-    def _listed(self, prefix: bytes) -> list[Record]:
+    def _listed(self, prefix: bytes) -> list[MemoryRecord]:
         ids = sorted({key.decode() for key, _ in self.rows(prefix)} | self._staged.keys())
         return [
             record
@@ -215,7 +222,7 @@ class Repository:
             if not record.expired and prefix + record.id.encode() in self._index_keys(record)
         ]
 
-    def _index_keys(self, record: Record | None) -> set[bytes]:
+    def _index_keys(self, record: MemoryRecord | None) -> set[bytes]:
         if record is None:
             return set()
         prefixes = []
@@ -241,7 +248,7 @@ class Edit(Repository):
         self._rows: dict[bytes, bytes | None] = {}
         self._others: list[Operation] = []
 
-    def put(self, record: Record) -> Record:
+    def put(self, record: MemoryRecord) -> MemoryRecord:
         self.load([record.id])
         self._staged[record.id] = record
         return record
@@ -287,8 +294,8 @@ class Edit(Repository):
 _DOCUMENT_ID: Final = "memory:"
 
 
-def _record(id: str, stored: bytes) -> Record:
-    if (record := decode(stored, Record)).id != id:
+def _record(id: str, stored: bytes) -> MemoryRecord:
+    if (record := decode(stored, MemoryRecord)).id != id:
         raise damaged(f"The row of memory {id} holds another")
     return record
 
@@ -297,7 +304,7 @@ def memory_id(document: str) -> str:
     return document.removeprefix(_DOCUMENT_ID)
 
 
-def _document(record: Record | None) -> documents.Document | None:
+def _document(record: MemoryRecord | None) -> documents.Document | None:
     if record is None or record.kind not in SEARCHED:
         return None
     # The quote lets a question in the user's language find a memory written in another.

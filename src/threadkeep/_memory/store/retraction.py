@@ -12,10 +12,10 @@ from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.store import forgetting
-from threadkeep._memory.store.records import Evidence, Record
+from threadkeep._memory.store.records import Evidence, MemoryRecord
 from threadkeep._memory.store.repository import Edit, Repository, Services
 from threadkeep._memory.words import normal, words
-from threadkeep._messages.record import Record as Stored
+from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import find_namespace
 from threadkeep._search.index.documents import mark_changed, origin
 from threadkeep._summaries.evidence import passages
@@ -68,12 +68,12 @@ def retract_replaced(services: Services, log: Log, after: int) -> None:
     retract(services, log, [seq for seq in replaced if seq <= after])
 
 
-def stands(services: Services, log: Log, record: Record, evidence: Evidence) -> bool:
+def stands(services: Services, log: Log, record: MemoryRecord, evidence: Evidence) -> bool:
     """Whether its messages, as they are now, still say all that was taken from them."""
     told = words(" ".join([record.history[0].text, *record.steps]))
 
     def text(reader: Reader, version: Entry) -> str:
-        message = Stored.from_body(edits.content(reader, version)).message
+        message = Record.from_body(edits.content(reader, version)).message
         return services.clean("\n".join(one.text for one in passages(version.seq, message)))
 
     def check(reader: Reader) -> bool:
@@ -92,7 +92,7 @@ def stands(services: Services, log: Log, record: Record, evidence: Evidence) -> 
     return log.read(check)
 
 
-def _revise(edit: Edit, record: Record, lost: list[Evidence]) -> None:
+def _revise(edit: Edit, record: MemoryRecord, lost: list[Evidence]) -> None:
     left = tuple(one for one in record.evidence if one not in lost)
     if left and record.kind not in ("summary", "episode"):
         edit.put(record.changed(evidence=left))

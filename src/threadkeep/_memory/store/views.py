@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
 
-from threadkeep._memory.store.records import Action, MemoryKind, Record, State, Trust
+from threadkeep._memory.store.records import Action, MemoryKind, MemoryRecord, State, Trust
 from threadkeep._memory.store.repository import Scope
 from threadkeep._providers.parts import Usage
 from threadkeep._storage.clock import to_datetime
@@ -121,7 +121,7 @@ class Proposal:
     diff: str
 
 
-def describe(scope: Scope | None, record: Record, pending: bool = False) -> MemoryItem:
+def describe(scope: Scope | None, record: MemoryRecord, pending: bool = False) -> MemoryItem:
     offset = record.evidence[0].offset
     return MemoryItem(
         id=record.id,

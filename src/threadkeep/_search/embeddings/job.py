@@ -13,7 +13,7 @@ from threadkeep._search.embeddings.embedders import Embedder
 from threadkeep._search.index.index import Index, MovedOnError
 from threadkeep._search.index.remote_vectors import Outline, Remote
 from threadkeep._search.index.segments import TOOL, Array, Column, Segment
-from threadkeep._search.index.snapshot import Item, Snapshot
+from threadkeep._search.index.snapshot import PassageId, Snapshot
 from threadkeep._search.index.vectors import (
     DONE,
     REFUSED,
@@ -217,7 +217,7 @@ class _Run:
                     continue
         self._saved = time.monotonic()
 
-    def _attach(self, made: dict[tuple[Item, int], Array | None]) -> bool:
+    def _attach(self, made: dict[tuple[PassageId, int], Array | None]) -> bool:
         """Store one segment's share, and take it out of `made`."""
         snapshot = self._index.refresh()
         likely = snapshot.named(Column.HOLDER, {item.holder for item, _ in made})
@@ -253,7 +253,7 @@ class _Run:
         return new
 
 
-def _name(snapshot: Snapshot, slot: int) -> tuple[Item, int]:
+def _name(snapshot: Snapshot, slot: int) -> tuple[PassageId, int]:
     """A passage and its digest, since a failover may give its entry's number to another text."""
     record = snapshot.record(slot)
     return snapshot.item_of(record), record[Column.DIGEST]

@@ -14,11 +14,11 @@ from threadkeep._log.head import Head, swap_head
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._search.index import rows
-from threadkeep._search.index.changes import Change
+from threadkeep._search.index.changes import IndexChange
 from threadkeep._search.index.documents import Document, decode, version_of
 from threadkeep._search.index.index import Index, IndexDamagedError, MovedOnError
-from threadkeep._search.index.snapshot import Part, Snapshot
-from threadkeep._search.query import Mask, Span
+from threadkeep._search.index.snapshot import IndexPart, Snapshot
+from threadkeep._search.query import EntryRange, Mask
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database, attempts
 from threadkeep._storage.port import MAX_OPERATIONS, Check, Delete, Operation
@@ -35,7 +35,7 @@ _MOST_WAITING: Final = 64  # entries
 class _Step:
     """One change, and what it settles."""
 
-    change: Change
+    change: IndexChange
     logs: int = 0
     documents: int = 0
     clearings: list[list[Operation]] = field(default_factory=list)
@@ -55,7 +55,7 @@ class CatchUp:
         self._suppressions: set[bytes] = set()
         self.damaged: dict[bytes, str] = {}
 
-    def run(self, unwanted: Sequence[Span] = ()) -> Snapshot:
+    def run(self, unwanted: Sequence[EntryRange] = ()) -> Snapshot:
         """`unwanted` is what the search will leave out anyway."""
         was_reset = from_scratch = False
         for _ in attempts("the search index"):
@@ -72,7 +72,7 @@ class CatchUp:
                 from_scratch = not self._write
         raise AssertionError("attempts() ends by raising")
 
-    def _run(self, from_scratch: bool, unwanted: Sequence[Span]) -> Snapshot:
+    def _run(self, from_scratch: bool, unwanted: Sequence[EntryRange]) -> Snapshot:
         # The marks come first: whoever clears one has changed the index by then.
         self._behind = set(rows.suffixes(self._db, self._owner, keys.BEHIND))
         namespace = self._index.namespace
@@ -108,7 +108,7 @@ class CatchUp:
             if done:
                 return snapshot
 
-    def _can_wait(self, snapshot: Snapshot, unwanted: Sequence[Span]) -> bool:
+    def _can_wait(self, snapshot: Snapshot, unwanted: Sequence[EntryRange]) -> bool:
         """Whether all that is new is in view, as on most turns. It is then indexed in batches."""
         starts = {span.session: span.first for span in unwanted if span.last is None}
         for key in self._behind:
@@ -129,7 +129,7 @@ class CatchUp:
     def _step(
         self, base: Snapshot, logs: Sequence[tuple[bytes, Log | None]], documents: Sequence[bytes]
     ) -> _Step:
-        step = _Step(Change(base, self._index.namespace, self._mask))
+        step = _Step(IndexChange(base, self._index.namespace, self._mask))
         if self._suppressions:
             step.change.drop_suppressed()
             step.clearings += map(self._clear_mark, self._suppressions)
@@ -198,7 +198,9 @@ class CatchUp:
             self._report(document_keys[0], error)
             return {document_keys[0]: None}
 
-    def _store(self, parts: Sequence[Part], complete: bool, marks: list[list[Operation]]) -> None:
+    def _store(
+        self, parts: Sequence[IndexPart], complete: bool, marks: list[list[Operation]]
+    ) -> None:
         namespace, index = self._index.namespace, self._index
         assert namespace
         if not marks and (parts, complete) == (index.snapshot.parts, index.snapshot.complete):

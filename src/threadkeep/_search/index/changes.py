@@ -13,9 +13,8 @@ from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import documents, rows, segments
-from threadkeep._search.index.cursors import Cursor
 from threadkeep._search.index.documents import Document
-from threadkeep._search.index.segments import MOST_PASSAGES, NEVER, ROLES, Column, Segment
+from threadkeep._search.index.segments import MOST_PASSAGES, NEVER, ROLES, Column, Cursor, Segment
 from threadkeep._search.index.snapshot import Snapshot
 from threadkeep._search.query import Mask
 from threadkeep._search.text import passages
@@ -26,7 +25,7 @@ from threadkeep._storage import keys
 _LOG_BYTES: Final = len(keys.new_log())
 
 
-class Change:
+class IndexChange:
     """What to add to a snapshot and what to drop from it, in one commit."""
 
     def __init__(self, base: Snapshot, namespace: Namespace | None, mask: Mask) -> None:

@@ -1,4 +1,4 @@
-"""Changes to what a space's index holds, as operations for the caller's own `namespace.commit`.
+"""Changes to what a namespace's index holds, as operations for the caller's own `namespace.commit`.
 
 Each function gives two unconditional operations, so a change is atomic with its cause. The next
 search sees it, and removes old terms and vectors from storage; `Search.catch_up` does so at once.

@@ -2,24 +2,56 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Final
 
-from threadkeep._errors import CorruptionError
+import msgspec
+
+from threadkeep._errors import CorruptionError, VersionError
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import rows, vectors
-from threadkeep._search.index.changes import Change
-from threadkeep._search.index.manifest import LAYOUT, Manifest
+from threadkeep._search.index.changes import IndexChange
 from threadkeep._search.index.remote_vectors import Remote
 from threadkeep._search.index.segments import MOST_PASSAGES, Names, Segment
-from threadkeep._search.index.snapshot import Part, Snapshot
+from threadkeep._search.index.snapshot import IndexPart, Snapshot
 from threadkeep._search.index.texts import Texts
-from threadkeep._search.index.units import Layout
+from threadkeep._search.index.units import Units
 from threadkeep._search.index.vectors import Vectors
-from threadkeep._search.text.terms import analyzer
+from threadkeep._search.text.terms import analyzer, forget_words
+from threadkeep._storage.codec import read_struct
 from threadkeep._storage.database import damaged
 from threadkeep._storage.port import ANY, Delete, Operation, Put
+
+LAYOUT: Final = 2
+"""Raise it with any change to passages, segments or vectors. An older index is then made again."""
+
+
+class _Start(msgspec.Struct, array_like=True):
+    layout: int
+
+
+class Manifest(msgspec.Struct, array_like=True, frozen=True):
+    layout: int
+    version: bytes
+    complete: bool
+    parts: list[tuple[bytes, bytes | None]]  # the names of a segment and of its vectors
+    mask: str  # the fingerprint of the filter that it was made under
+    analyzer: str  # see `terms.analyzer`
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Manifest":
+        # The number is read alone, since a later layout may differ in all the rest.
+        if read_struct(data, _Start).layout > LAYOUT:
+            raise VersionError(
+                "The search index was written by a newer threadkeep. Upgrade this one, or make "
+                "the index again with memory.reindex()."
+            )
+        return read_struct(data, cls)
+
 
 # These keep a commit within the backends' limit on operations.
 _MOST_REWRITTEN: Final = 8
@@ -43,7 +75,7 @@ class Index:
         self.texts = texts
         self.lock = threading.RLock()
         self.snapshot = Snapshot(Names())
-        self.layout: Layout | None = None  # of the snapshot last searched
+        self.layout: Units | None = None  # of the snapshot last searched
         self._vectors: dict[bytes, Vectors] = {}
         candidates = namespace and getattr(namespace.db.backend, "_candidates", None)
         self.remote = Remote(candidates, namespace) if namespace and candidates else None
@@ -82,10 +114,10 @@ class Index:
         for name, data in zip(wanted, self._require(rows.SEGMENT, wanted, version), strict=True):
             with _derived():
                 known[name] = Segment.decode(name, data, names)
-        parts = [Part(known[name], vectors_name) for name, vectors_name in manifest.parts]
+        parts = [IndexPart(known[name], vectors_name) for name, vectors_name in manifest.parts]
         return self._adopt(Snapshot(names, parts, version, manifest.complete))
 
-    def vectors(self, parts: Sequence[Part]) -> list[Vectors | None]:
+    def vectors(self, parts: Sequence[IndexPart]) -> list[Vectors | None]:
         """They are loaded only when asked for, so a store with no embedder seldom does."""
         for part in parts:
             if (name := part.vectors) and name not in self._vectors:
@@ -94,7 +126,7 @@ class Index:
                     self._vectors[name] = Vectors.decode(name, data, len(part.segment))
         return [self._vectors[part.vectors] if part.vectors else None for part in parts]
 
-    def vectors_or_outlines(self, parts: Sequence[Part]) -> list[Vectors | None]:
+    def vectors_or_outlines(self, parts: Sequence[IndexPart]) -> list[Vectors | None]:
         """An outline for each that is not loaded, and that the database can search."""
         outlines = self.remote.outlines(parts) if self.remote else {}
         return [
@@ -112,13 +144,13 @@ class Index:
             if some and self.remote:
                 self.remote.send(some)
 
-    def part(self, segment: Segment, its_vectors: Vectors | None) -> Part:
+    def part(self, segment: Segment, its_vectors: Vectors | None) -> IndexPart:
         if its_vectors is None:
-            return Part(segment)
+            return IndexPart(segment)
         self._vectors[its_vectors.name] = its_vectors
-        return Part(segment, its_vectors.name)
+        return IndexPart(segment, its_vectors.name)
 
-    def changed(self, change: Change, *, in_one_commit: bool) -> tuple[list[Part], bool]:
+    def changed(self, change: IndexChange, *, in_one_commit: bool) -> tuple[list[IndexPart], bool]:
         """The parts after a change, and whether they hold all of it.
 
         What is too much for one commit is dropped in steps, and the cursors move with the last.
@@ -141,10 +173,12 @@ class Index:
             parts[at] = self.part(part.segment.keeping(kept, cursors), old and old.keeping(kept))
         parts = [part for part in parts if len(part.segment) or part.segment.cursors]
         if whole:
-            parts += map(Part, change.segments())
+            parts += map(IndexPart, change.segments())
         return (self._merged(parts) if in_one_commit and whole else parts), whole
 
-    def store(self, parts: Sequence[Part], complete: bool, also: Sequence[Operation] = ()) -> bool:
+    def store(
+        self, parts: Sequence[IndexPart], complete: bool, also: Sequence[Operation] = ()
+    ) -> bool:
         """Commit these as the index. False if another writer was first, or `also` fails."""
         assert self.namespace
         old, partition = self.snapshot, self.namespace.partition
@@ -191,9 +225,9 @@ class Index:
             Put(self.namespace.partition, rows.MANIFEST, manifest.encode()),
         ]
 
-    def _merged(self, parts: Iterable[Part]) -> list[Part]:
+    def _merged(self, parts: Iterable[IndexPart]) -> list[IndexPart]:
         """Join neighbours of like size, so that a passage is rewritten only a few times."""
-        merged: list[Part] = []
+        merged: list[IndexPart] = []
         allowed = _MOST_MERGED
         for part in parts:
             while allowed and merged and _worth_joining(merged[-1].segment, part.segment):
@@ -237,7 +271,7 @@ def _derived() -> Iterator[None]:
         raise IndexDamagedError(str(error)) from error
 
 
-def _rows(parts: Sequence[Part]) -> dict[bytes, Segment]:
+def _rows(parts: Sequence[IndexPart]) -> dict[bytes, Segment]:
     found = {rows.SEGMENT + part.segment.name: part.segment for part in parts}
     return found | {rows.VECTORS + part.vectors: part.segment for part in parts if part.vectors}
 
@@ -245,3 +279,43 @@ def _rows(parts: Sequence[Part]) -> dict[bytes, Segment]:
 def _worth_joining(first: Segment, second: Segment) -> bool:
     earlier, later = (len(segment) + len(segment.cursors) for segment in (first, second))
     return earlier <= 2 * later and earlier + later <= MOST_PASSAGES
+
+
+class IndexCache:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._reset()
+
+    def _reset(self) -> None:
+        self._process = os.getpid()
+        self._lock = threading.Lock()
+        self._indexes: dict[bytes, tuple[Index, int]] = {}
+        self._bytes = 0
+
+    def get(self, namespace: Namespace, mask: str, make: Callable[[], Index]) -> Index:
+        if self._process != os.getpid():
+            self._reset()  # a thread that held a lock did not survive fork()
+        with self._lock:
+            index, size = self._indexes.pop(namespace.owner, (None, 0))
+            # An erased owner has a new namespace.
+            if index is None or (index.namespace, index.mask) != (namespace, mask):
+                index = make()
+            self._indexes[namespace.owner] = index, size
+            return index
+
+    def weigh(self, owner: bytes) -> None:
+        """Call it when an index may have grown."""
+        with self._lock:
+            if owner not in self._indexes:
+                return
+            index, before = self._indexes.pop(owner)
+            size = index.size + 10_000
+            self._indexes[owner] = index, size
+            self._bytes += size - before
+            while self._bytes > self._most_bytes and len(self._indexes) > 1:
+                self._bytes -= self._indexes.pop(next(iter(self._indexes)))[1]
+
+    def evict(self, owner: bytes) -> None:
+        with self._lock:
+            self._bytes -= self._indexes.pop(owner, (None, 0))[1]
+        forget_words()

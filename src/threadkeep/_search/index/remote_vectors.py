@@ -14,7 +14,7 @@ from threadkeep._errors import CorruptionError
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import rows
 from threadkeep._search.index.segments import Array
-from threadkeep._search.index.snapshot import Part
+from threadkeep._search.index.snapshot import IndexPart
 from threadkeep._search.index.vectors import Maker, Vectors
 from threadkeep._storage.codec import read_struct
 from threadkeep._storage.port import CandidateSearch
@@ -52,18 +52,18 @@ class Remote:
         self._has_searched = False
         self._is_offered = True
 
-    def outlines(self, parts: Sequence[Part]) -> dict[bytes, Outline]:
+    def outlines(self, parts: Sequence[IndexPart]) -> dict[bytes, Outline]:
         """By the vectors' name."""
         return self._listed() if not self._has_searched and _large(parts) else {}
 
-    def lacking(self, parts: Sequence[Part]) -> list[Part]:
+    def lacking(self, parts: Sequence[IndexPart]) -> list[IndexPart]:
         large = [part for part in _large(parts) if part.vectors not in self._sent]
         if large and not self._asked.issuperset(part.vectors for part in large):
             self._outlines = None  # another process may have sent them
         lacking = [part for part in large if part.vectors not in self._listed()]
         return lacking if self._is_offered else []
 
-    def newly_lacks(self, parts: Sequence[Part]) -> bool:
+    def newly_lacks(self, parts: Sequence[IndexPart]) -> bool:
         """True once for each, so that a search does not queue a job that cannot help, each time."""
         names = {part.vectors for part in _large(parts)}
         if names <= self._asked:
@@ -103,7 +103,7 @@ class Remote:
         return self._outlines
 
 
-def _large(parts: Sequence[Part]) -> list[Part]:
+def _large(parts: Sequence[IndexPart]) -> list[IndexPart]:
     large = [part for part in parts if part.vectors and len(part.segment) >= LEAST_IN_SEGMENT]
     return large if sum(len(part.segment) for part in large) >= LEAST_PASSAGES else []
 

@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from threadkeep._search.index.cursors import Cursor
-from threadkeep._search.index.segments import Array, Column, Names, Segment
+from threadkeep._search.index.segments import Array, Column, Cursor, Names, Segment
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class IndexPart:
     segment: Segment
     vectors: bytes | None = None  # the name of their row
 
 
-class Item(NamedTuple):
+class PassageId(NamedTuple):
     """Names a passage, whichever segment holds it."""
 
     holder: bytes
@@ -44,7 +43,7 @@ class Snapshot:
     def __init__(
         self,
         names: Names,
-        parts: Sequence[Part] = (),
+        parts: Sequence[IndexPart] = (),
         version: bytes | None = None,
         complete: bool = False,
     ) -> None:
@@ -78,7 +77,7 @@ class Snapshot:
         """By session id."""
         return {cursor.id: log for log, cursor in self.cursors.items()}
 
-    def spans(self) -> Iterator[tuple[Part, slice]]:
+    def spans(self) -> Iterator[tuple[IndexPart, slice]]:
         return zip(self.parts, map(slice, self._starts, self._starts[1:]), strict=True)
 
     def record(self, slot: int) -> list[int]:
@@ -87,12 +86,12 @@ class Snapshot:
         record: list[int] = self.parts[index].segment.table[:, slot - self._starts[index]].tolist()
         return record
 
-    def item(self, slot: int) -> Item:
+    def item(self, slot: int) -> PassageId:
         return self.item_of(self.record(slot))
 
-    def item_of(self, record: Sequence[int]) -> Item:
+    def item_of(self, record: Sequence[int]) -> PassageId:
         holder = self.names.names[record[Column.HOLDER]]
-        return Item(holder, record[Column.SEQ], record[Column.VERSION], record[Column.PASSAGE])
+        return PassageId(holder, record[Column.SEQ], record[Column.VERSION], record[Column.PASSAGE])
 
     def named(self, column: Column, names: Iterable[bytes | str]) -> Array:
         """Marks the passages that have one of these names in a column."""
@@ -120,7 +119,7 @@ class Snapshot:
             )
         return shown
 
-    def showing(self, item: Item, among: Sequence[bytes] | None = None) -> bytes:
+    def showing(self, item: PassageId, among: Sequence[bytes] | None = None) -> bytes:
         """A log that shows a message: the one that holds it, if that does."""
         logs = self.cursors if among is None else among
         for candidates in ([item.holder] if item.holder in logs else [], logs):

@@ -13,7 +13,7 @@ from threadkeep._log.head import Head, Meta
 from threadkeep._log.reader import Reader, read_head
 from threadkeep._messages.record import Record
 from threadkeep._search.index import documents, rows
-from threadkeep._search.index.snapshot import Item, Snapshot
+from threadkeep._search.index.snapshot import PassageId, Snapshot
 from threadkeep._search.query import Mask
 from threadkeep._search.text import passages
 from threadkeep._search.text.passages import Passage
@@ -25,7 +25,7 @@ _OVERHEAD: Final = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class SourceText:
     passages: Sequence[Passage]
     document: str | None = None
 
@@ -63,10 +63,10 @@ class Texts:
     def _clear(self) -> None:
         self.size = 0
         self._has_unindexed = False
-        self._sources: dict[tuple[bytes, int], Source] = {}
+        self._sources: dict[tuple[bytes, int], SourceText] = {}
         self._entries: dict[bytes, dict[int, Entry]] = {}
 
-    def fetch(self, items: Sequence[Item]) -> None:
+    def fetch(self, items: Sequence[PassageId]) -> None:
         """Get in one request those that have a row to themselves, as most do."""
         with self._lock:  # not between another thread's keeping a text and taking it
             if self.size > _MOST_BYTES:
@@ -79,7 +79,7 @@ class Texts:
                 for item, row in zip(wanted, found, strict=True):
                     self._take(item, row)
 
-    def read(self, snapshot: Snapshot, item: Item) -> Source | None:
+    def read(self, snapshot: Snapshot, item: PassageId) -> SourceText | None:
         """None if it has gone since the snapshot. Raises CorruptionError."""
         name = item.holder, item.version
         with self._lock:
@@ -89,16 +89,16 @@ class Texts:
                 self._take(item, self._db.get(*self._place(item)))
             return self._sources.get(name)
 
-    def _entry(self, item: Item) -> Entry | None:
+    def _entry(self, item: PassageId) -> Entry | None:
         return self._entries.get(item.holder, {}).get(item.version)
 
-    def _place(self, item: Item) -> tuple[bytes, bytes]:
+    def _place(self, item: PassageId) -> tuple[bytes, bytes]:
         if item.seq:
             return item.holder, keys.ENTRY + keys.number(item.version)
         assert self._partition
         return self._partition, rows.DOCUMENT + item.holder
 
-    def _take(self, item: Item, row: bytes | None) -> None:
+    def _take(self, item: PassageId, row: bytes | None) -> None:
         if item.seq:  # a search that may not write also finds what the stored index lacks
             cursor = self._indexed.cursors.get(item.holder) if self._indexed else None
             self._has_unindexed |= cursor is None or cursor.upto < item.version
@@ -111,9 +111,11 @@ class Texts:
             self.size += 4 * len(row) + _OVERHEAD * len(entries)
         elif row and documents.version_of(row) == item.version:
             document = documents.decode(row)
-            self._keep(item, Source(passages.of_document(document.text, self._mask), document.id))
+            self._keep(
+                item, SourceText(passages.of_document(document.text, self._mask), document.id)
+            )
 
-    def _read_message(self, snapshot: Snapshot, item: Item) -> None:
+    def _read_message(self, snapshot: Snapshot, item: PassageId) -> None:
         if self._entry(item) is None:
             later = self._db.scan(item.holder, keys.ENTRY, keys.number(item.version), page=1)
             self._take(item, next((row for _, row in later), None))
@@ -133,9 +135,9 @@ class Texts:
             if entry.kind in (Kind.MESSAGE, Kind.REPLACE):
                 body = edits.content(Reader(self._db, log, meta, Head(0, 0, 0, 0)), entry)
                 message = Record.from_body(body).message
-                self._keep(item, Source(passages.of_message(message, self._mask)))
+                self._keep(item, SourceText(passages.of_message(message, self._mask)))
 
-    def _keep(self, item: Item, source: Source) -> None:
+    def _keep(self, item: PassageId, source: SourceText) -> None:
         if source.passages:
             self._sources[item.holder, item.version] = source
             self.size += sum(len(passage.text) + _OVERHEAD for passage in source.passages)

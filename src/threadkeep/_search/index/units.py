@@ -17,11 +17,11 @@ from threadkeep._search.text.terms import query_words
 from threadkeep._storage import clock
 
 
-class Layout:
+class Units:
     """All of a snapshot's units, or some of them. Values "by passage" follow `slots`."""
 
     def __init__(
-        self, snapshot: Snapshot, slots: Array, opens: Array, whole: "tuple[Layout, Array] | None"
+        self, snapshot: Snapshot, slots: Array, opens: Array, whole: "tuple[Units, Array] | None"
     ) -> None:
         self.snapshot = snapshot
         self.slots = slots
@@ -47,7 +47,7 @@ class Layout:
         """The snapshot's units."""
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> "Layout":
+    def of(cls, snapshot: Snapshot) -> "Units":
         place = _threads(snapshot) << 32 | snapshot[Column.SEQ]
         slots = place.argsort(kind="stable")
         place, versions = (
@@ -58,7 +58,7 @@ class Layout:
         opens[1:] = (place[1:] != place[:-1]) | (versions[1:] != versions[:-1])
         return cls(snapshot, slots, opens, None)
 
-    def only(self, units: Array) -> "Layout":
+    def only(self, units: Array) -> "Units":
         """These units, given in ascending order."""
         starts = self._starts[units]
         ends = np.where(
@@ -67,7 +67,7 @@ class Layout:
         sizes = ends - starts
         within = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
         slots = self.slots[starts.repeat(sizes) + within]
-        return Layout(self.snapshot, slots, within == 0, (self, units))
+        return Units(self.snapshot, slots, within == 0, (self, units))
 
     def __len__(self) -> int:
         return len(self.firsts)

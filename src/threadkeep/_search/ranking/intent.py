@@ -19,7 +19,7 @@ _DATE_IMPORTANCE: Final = 0.2
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class Intent:
     text: str
     words: list[Word]
     speakers: list[int]
@@ -28,7 +28,7 @@ class Reading:
     asks_of_assistant: bool
 
 
-def read(text: str, speakers: dict[int, set[str]], now: int) -> Reading:
+def read(text: str, speakers: dict[int, set[str]], now: int) -> Intent:
     """A speaker's name and a date say where to look, more than what to look for."""
     dates, words, lowered = Dates(text, now), query_words(text), text.lower()
     given = {word.bare for word in words} | {word.text for word in words}
@@ -42,4 +42,4 @@ def read(text: str, speakers: dict[int, set[str]], now: int) -> Reading:
         return word if word.text in undated else replace(word, importance=_DATE_IMPORTANCE)
 
     asks = bool(_ASKS_WHEN.search(lowered)), bool(_ASKS_OF_ASSISTANT.search(lowered))
-    return Reading(text, [*map(weighed, words)], named, dates, *asks)
+    return Intent(text, [*map(weighed, words)], named, dates, *asks)

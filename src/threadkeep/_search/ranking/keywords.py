@@ -8,7 +8,7 @@ import numpy as np
 
 from threadkeep._search.index.segments import Array
 from threadkeep._search.index.snapshot import Postings
-from threadkeep._search.index.units import Layout
+from threadkeep._search.index.units import Units
 from threadkeep._search.text.terms import BY_CHANCE, WHOLE, Word
 
 _SATURATION: Final = 0.9
@@ -49,7 +49,7 @@ class Lookup:
     """
 
     def __init__(
-        self, layout: Layout, words: Sequence[Word], allowed: Array | None, depth: int | None
+        self, layout: Units, words: Sequence[Word], allowed: Array | None, depth: int | None
     ) -> None:
         self._layout = layout
         self._allowed = allowed
@@ -97,7 +97,7 @@ class Lookup:
         slots: Array = self._newer.slots[is_rare[self._newer.terms]]
         return slots
 
-    def match(self, layout: Layout) -> Matches:
+    def match(self, layout: Units) -> Matches:
         """`layout` may be a part of the one that was looked up."""
         older = layout.snapshot.postings_of(self._older, np.sort(layout.slots))
         newer = self._newer.keeping(layout.unit_of[self._newer.slots] >= 0)
@@ -165,7 +165,7 @@ def _weight(word: Word, rarity: dict[int, float]) -> float:
     return (1 + total / sum(word.terms.values())) * word.importance
 
 
-def _by_thread(layout: Layout, found: Postings, weights: Array) -> Array:
+def _by_thread(layout: Units, found: Postings, weights: Array) -> Array:
     terms, slots, _ = found
     count = len(layout.thread_lengths)
     pairs, often = np.unique(terms * count + layout.thread_of_slot[slots], return_counts=True)

@@ -8,9 +8,9 @@ from typing import Final
 import numpy as np
 
 from threadkeep._search.index.segments import ASSISTANT, USER, Array, Column
-from threadkeep._search.index.units import Layout
+from threadkeep._search.index.units import Units
 from threadkeep._search.ranking import small_talk
-from threadkeep._search.ranking.intent import Reading
+from threadkeep._search.ranking.intent import Intent
 from threadkeep._search.ranking.keywords import Lookup, Matches
 from threadkeep._search.text.terms import FAINT
 
@@ -35,7 +35,7 @@ _LEAST_OF_BEST: Final = 0.08
 
 @dataclass(frozen=True, slots=True)
 class Scores:
-    layout: Layout
+    layout: Units
     by_unit: Array
     """Zero for a unit that is filtered out, or that nothing connects with the query."""
     by_passage: Array
@@ -48,7 +48,7 @@ class Scores:
 class Judge:
     """Gives ratios, which are 1 where a unit just reaches what is asked of it."""
 
-    def __init__(self, layout: Layout, reading: Reading, lookup: Lookup, matches: Matches) -> None:
+    def __init__(self, layout: Units, reading: Intent, lookup: Lookup, matches: Matches) -> None:
         self._layout = layout
         self._reading = reading
         self._matches = matches
@@ -134,7 +134,7 @@ class Judge:
         return ratios
 
 
-def is_long_reply(layout: Layout) -> Array:
+def is_long_reply(layout: Units) -> Array:
     """A speaker with a name is taken for a person."""
     unnamed = (layout[Column.ROLE] == ASSISTANT) & (layout[Column.LABEL] == 0)
     marked: Array = unnamed & (layout.lengths > _LONG_REPLY)

@@ -11,10 +11,10 @@ from typing import Final
 import numpy as np
 
 from threadkeep._search.index.segments import ASSISTANT, TOOL, Array, Column
-from threadkeep._search.index.units import Layout
+from threadkeep._search.index.units import Units
 from threadkeep._search.index.vectors import Nearness
 from threadkeep._search.query import Query
-from threadkeep._search.ranking.intent import Reading, read
+from threadkeep._search.ranking.intent import Intent, read
 from threadkeep._search.ranking.keywords import Lookup
 from threadkeep._search.ranking.relevance import Judge, Scores
 from threadkeep._search.text.passages import Trait
@@ -60,7 +60,7 @@ _CROWD: Final = 16  # with fewer units for each candidate, choosing them saves n
 
 
 def score(
-    layout: Layout, text: str, near: Nearness | None, allowed: Array, now: int, query: Query
+    layout: Units, text: str, near: Nearness | None, allowed: Array, now: int, query: Query
 ) -> Iterator[Scores]:
     """In a large index, first of the likeliest units alone, and then, if asked, of them all."""
     reading = read(text, layout.speakers, now)
@@ -81,8 +81,8 @@ def score(
 
 
 def _candidates(
-    layout: Layout,
-    reading: Reading,
+    layout: Units,
+    reading: Intent,
     lookup: Lookup,
     near: Nearness | None,
     closeness: Array | None,
@@ -133,8 +133,8 @@ def _highest(values: Array, count: int) -> Array:
 
 
 def _score(
-    layout: Layout,
-    reading: Reading,
+    layout: Units,
+    reading: Intent,
     lookup: Lookup,
     near: Nearness | None,
     by_day: Array | None,
@@ -176,7 +176,7 @@ def _score(
     return Scores(layout, _scaled(scores) * (0.1 + bearing.max()), by_passage, bearing, leaders)
 
 
-def _meaning(layout: Layout, near: Nearness) -> tuple[Array, Array]:
+def _meaning(layout: Units, near: Nearness) -> tuple[Array, Array]:
     """How far each passage stands out from the rest, and each unit's similarity from 0 to 1."""
     scale = max(1 - near.unrelated, 0.01)
     similarity = np.maximum(near.cosines[layout.slots] - near.unrelated, 0) / scale
@@ -186,7 +186,7 @@ def _meaning(layout: Layout, near: Nearness) -> tuple[Array, Array]:
     return (np.maximum(similarity - usual, 0) / reach) ** 2, by_unit
 
 
-def _with_neighbours(layout: Layout, own: Array, shares: _Spread) -> Array:
+def _with_neighbours(layout: Units, own: Array, shares: _Spread) -> Array:
     before, after = layout.before(own), layout.after(own)
     total: Array = own + shares.next * before + shares.previous * after
     total += shares.answer * layout.before(own * layout.having(Trait.ASKS))
@@ -196,7 +196,7 @@ def _with_neighbours(layout: Layout, own: Array, shares: _Spread) -> Array:
     return total
 
 
-def _priors(layout: Layout, reading: Reading) -> Array:
+def _priors(layout: Units, reading: Intent) -> Array:
     roles = layout[Column.ROLE]
     priors = np.ones(len(layout), np.float32)
     for trait, factor in _TRAITS.items():

@@ -14,9 +14,9 @@ import numpy as np
 from threadkeep._errors import CorruptionError
 from threadkeep._search.index.segments import Array, Column
 from threadkeep._search.index.snapshot import Snapshot
-from threadkeep._search.index.texts import Source, Texts
-from threadkeep._search.index.units import Layout
-from threadkeep._search.query import MESSAGE, Hit, Hits, Query, Reranker
+from threadkeep._search.index.texts import SourceText, Texts
+from threadkeep._search.index.units import Units
+from threadkeep._search.query import MESSAGE, Match, Matches, Query, Reranker
 from threadkeep._search.ranking.relevance import RELEVANT, Scores
 
 _logger = logging.getLogger("threadkeep.search")
@@ -27,7 +27,7 @@ _READ_AT_ONCE: Final = 8
 _DENSER: Final = 2  # a token of one text may hold this many times the characters of another's
 
 
-def allowed(layout: Layout, query: Query, now: int) -> Array:
+def allowed(layout: Units, query: Query, now: int) -> Array:
     """Marks the units that the query's filters let through."""
     snapshot, is_document = layout.snapshot, layout.is_document
     marked: Array = layout.reach <= query.reach
@@ -80,17 +80,17 @@ class Selection:
     def __init__(self, query: Query, damaged: Iterable[str] = ()) -> None:
         self._query = query
         self._damaged = list(damaged)
-        self._chosen: list[Hit] = []
+        self._chosen: list[Match] = []
         self._left = math.inf if query.budget is None else query.budget
         self._too_long = math.inf  # characters
         self._passed_over = 0
         self._refused = 0
 
     def choose(
-        self, streams: Sequence[Iterator[Hit]], text: str, reranker: Reranker | None
-    ) -> Hits:
+        self, streams: Sequence[Iterator[Match]], text: str, reranker: Reranker | None
+    ) -> Matches:
         query = self._query
-        hits: Iterator[Hit] = heapq.merge(*streams, key=lambda hit: -hit.score)
+        hits: Iterator[Match] = heapq.merge(*streams, key=lambda hit: -hit.score)
         if reranker and not self._is_done:
             best = list(islice(hits, max(_RERANKED, query.limit or 0)))
             hits = chain(_reranked(best, text, reranker), hits)
@@ -98,9 +98,9 @@ class Selection:
             self._consider(hit)
         # What made the others worth giving may itself have been refused.
         is_moot = query.relevant_only and all(hit.relevance < RELEVANT for hit in self._chosen)
-        return Hits([] if is_moot else self._chosen, dict.fromkeys(self._damaged))
+        return Matches([] if is_moot else self._chosen, dict.fromkeys(self._damaged))
 
-    def ranked(self, owner: bytes, texts: Texts, rounds: Iterable[Scores]) -> Iterator[Hit]:
+    def ranked(self, owner: bytes, texts: Texts, rounds: Iterable[Scores]) -> Iterator[Match]:
         """One owner's hits, the best first, read only as far as they are asked for."""
         seen: set[object] = set()
         lowest = math.inf
@@ -118,7 +118,7 @@ class Selection:
             or (self._query.relevant_only and self._refused >= _MOST_REFUSED)
         )
 
-    def _consider(self, hit: Hit) -> None:
+    def _consider(self, hit: Match) -> None:
         query = self._query
         if query.accept and not query.accept(hit):
             self._refused += 1
@@ -131,7 +131,9 @@ class Selection:
                 fitting = len(hit.text) * self._left / cost
                 self._too_long = min(self._too_long, _DENSER * fitting)
 
-    def _hits(self, owner: bytes, texts: Texts, scores: Scores, seen: set[object]) -> Iterator[Hit]:
+    def _hits(
+        self, owner: bytes, texts: Texts, scores: Scores, seen: set[object]
+    ) -> Iterator[Match]:
         layout, snapshot, query = scores.layout, scores.layout.snapshot, self._query
         among = None if query.sessions is None else _logs(snapshot, query.sessions)
         for units in _best_first(scores.by_unit, min(query.limit or _READ_AT_ONCE, 64)):
@@ -167,7 +169,7 @@ class Selection:
     def _cannot_fit(self, record: Sequence[int]) -> bool:
         return bool(record[Column.SEQ]) and record[Column.LENGTH] > self._too_long
 
-    def _read(self, texts: Texts, snapshot: Snapshot, record: Sequence[int]) -> Source | None:
+    def _read(self, texts: Texts, snapshot: Snapshot, record: Sequence[int]) -> SourceText | None:
         try:
             return texts.read(snapshot, snapshot.item_of(record))
         except CorruptionError as error:
@@ -180,14 +182,14 @@ def _hit(
     owner: bytes,
     snapshot: Snapshot,
     record: Sequence[int],
-    source: Source,
+    source: SourceText,
     ranks: tuple[float, float],
     among: Sequence[bytes] | None,
-) -> Hit | None:
+) -> Match | None:
     item = snapshot.item_of(record)
     passage = source.passage(item.passage)
     hit = partial(
-        Hit,
+        Match,
         passage.text,
         MESSAGE if item.seq else snapshot.names.names[record[Column.LABEL]],
         record[Column.AT],
@@ -204,7 +206,7 @@ def _hit(
     return None
 
 
-def _reranked(hits: list[Hit], text: str, reranker: Reranker) -> list[Hit]:
+def _reranked(hits: list[Match], text: str, reranker: Reranker) -> list[Match]:
     if len(hits) < 2:
         return hits
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final, Literal
 
 from threadkeep._api.memory.memory import Memory
-from threadkeep._memory.store.records import STATEMENTS, MemoryKind, Record, decode
+from threadkeep._memory.store.records import STATEMENTS, MemoryKind, MemoryRecord, decode
 from threadkeep._memory.store.repository import RECORD
 from threadkeep._memory.words import words
 from threadkeep._plain import Json
@@ -32,7 +32,7 @@ _ID = re.compile("[0-9a-f]{17}")
 _CARRIED = 20
 
 
-def show(scope: StoreScope, record: Record) -> Json:
+def show(scope: StoreScope, record: MemoryRecord) -> Json:
     return {
         "memory_id": scope.public_id(PREFIX, record.id),
         "updated_at": record.history[-1].at // clock.SECOND,
@@ -42,7 +42,7 @@ def show(scope: StoreScope, record: Record) -> Json:
     }
 
 
-def current(scope: StoreScope, id: str) -> Record:
+def current(scope: StoreScope, id: str) -> MemoryRecord:
     record = scope.read().find(id)
     if record is None or record.state != "current":
         raise missing()
@@ -51,18 +51,18 @@ def current(scope: StoreScope, id: str) -> Record:
 
 def scan(
     scope: StoreScope, kind: ItemKind | None = None, start: str | None = None, *, reverse: bool
-) -> Iterator[Record]:
+) -> Iterator[MemoryRecord]:
     """By the time of creation, from the public id `start` on, which need not exist any more."""
     edge = found[0].encode() if start and (found := _ID.search(start)) else None
     low, high = (b"", edge or keys.LAST) if reverse else (edge or b"", keys.LAST)
     for _, stored in scope.read().rows(RECORD, low, high, reverse=reverse):
-        record = decode(stored, Record)
+        record = decode(stored, MemoryRecord)
         shown = record.state == "current" and not record.expired
         if shown and kind in (None, _SHOWN_AS[record.kind]):
             yield record
 
 
-def standing(scope: StoreScope, most: int) -> list[Record]:
+def standing(scope: StoreScope, most: int) -> list[MemoryRecord]:
     """What holds in any conversation: the profile, and the procedures."""
     repo = scope.read()
     found = {record.id: record for record in repo.standing("profile")}
@@ -74,7 +74,7 @@ def standing(scope: StoreScope, most: int) -> list[Record]:
     return _together(list(found.values()), repo.standing("procedure"), most)
 
 
-def relevant(scope: StoreScope, memory: Memory, query: str, most: int) -> list[Record]:
+def relevant(scope: StoreScope, memory: Memory, query: str, most: int) -> list[MemoryRecord]:
     repo, asked = scope.read(), words(query)
     hits = repo.load(hit.id for hit in memory.recall(query, limit=most) if hit.id)
     # The index leaves procedures out, since a request gets them whole.
@@ -83,17 +83,19 @@ def relevant(scope: StoreScope, memory: Memory, query: str, most: int) -> list[R
     return _together(hits, rules, most)
 
 
-def search_id(nonce: str, found: Sequence[Record]) -> str:
+def search_id(nonce: str, found: Sequence[MemoryRecord]) -> str:
     """It names what was found, so that a search writes nothing and any process can go on."""
     return "_".join(["search", nonce, *(record.id for record in found[:_CARRIED])])
 
 
-def found_before(scope: StoreScope, search: str) -> list[Record]:
+def found_before(scope: StoreScope, search: str) -> list[MemoryRecord]:
     records = scope.read().load(_ID.findall(search)[:_CARRIED])
     return [record for record in records if record.state == "current" and not record.expired]
 
 
-def _together(memories: list[Record], rules: list[Record], most: int) -> list[Record]:
+def _together(
+    memories: list[MemoryRecord], rules: list[MemoryRecord], most: int
+) -> list[MemoryRecord]:
     """Procedures get half of the room, and whatever the memories leave."""
     rules = rules[: max(most // 2, most - len(memories))]
     return [*memories[: most - len(rules)], *rules]

@@ -74,10 +74,10 @@ class Processor:
             )
         return model
 
-    def _remove(self, claim: queue.Claim) -> None:
+    def _remove(self, claim: queue.ClaimedJob) -> None:
         stores.remove_scopes(self._resources.db, self._resources.search, claim.slot.home)
 
-    def _run(self, claim: queue.Claim) -> None:
+    def _run(self, claim: queue.ClaimedJob) -> None:
         db = self._resources.db
         if (names := names_in(db, claim.slot.home)) and (store := stores.find(db, names[0])):
             scopes = Scopes(self._resources, store)

@@ -104,7 +104,7 @@ def delete(db: Database, search: Search, name: str) -> None:
     """The store is gone at the first commit. If the rest is interrupted, a job finishes it."""
     for _ in attempts("a memory store"):
         held = unchanged(db, get(db, name))
-        job = queue.Slot(db, REMOVAL_JOB, held.partition).enqueue(_REMOVAL_TAKEN_OVER)
+        job = queue.JobSlot(db, REMOVAL_JOB, held.partition).enqueue(_REMOVAL_TAKEN_OVER)
         if db.commit([Delete(held.partition, held.key, held.expect), Delete(*_place(name)), *job]):
             remove_scopes(db, search, held.partition)
             queue.discard(db, held.partition)

@@ -165,8 +165,8 @@ def _queue(repo: Repository) -> _Queue:
     return queue
 
 
-def _slot(edit: Edit) -> jobs.Slot:
-    return jobs.Slot(edit.namespace.db, JOB, edit.namespace.partition)
+def _slot(edit: Edit) -> jobs.JobSlot:
+    return jobs.JobSlot(edit.namespace.db, JOB, edit.namespace.partition)
 
 
 def _schedule(edit: Edit, update: Update) -> None:
