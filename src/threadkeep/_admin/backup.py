@@ -22,7 +22,7 @@ _MARK = (keys.COPYING, keys.COPY_MARK)
 
 
 def copy(source: Database, target: Database) -> CopyReport:
-    """Makes the two equal, again and again, until a whole pass finds them so.
+    """Copy every row into the target, again and again, until a whole pass finds the two equal.
 
     Every row was then unchanged between two passes, so the copy is the source at one instant.
     """

@@ -22,6 +22,8 @@ SWEEP: Final = b"s"  # + a log that was pruned or deleted
 
 
 class Sweep(msgspec.Struct, array_like=True, frozen=True):
+    """A note that a log was pruned or deleted, and its rows have yet to be removed."""
+
     nonce: bytes  # so that finishing one sweep does not tick off the next
     owner: bytes
     root: bytes  # the log that its family began as

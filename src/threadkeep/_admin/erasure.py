@@ -70,7 +70,7 @@ def delete(
 
 
 def subagents_of(db: Database, log: bytes) -> list[Log]:
-    """Their sessions at every depth, as far as damage lets them be found."""
+    """List a session's subagents' sessions at every depth, as far as damage allows."""
     found: list[Log] = []
     with suppress(CorruptionError, NotFoundError):
         for parent, _ in catalog.load(db, [log]):

@@ -17,7 +17,7 @@ _UNBOUNDED = 2**63
 
 @dataclass(eq=False, slots=True)
 class Member:
-    """One log of a family. Where its records are damaged, it counts as showing everything."""
+    """One log in a tree of forks. Where its records are damaged, it counts as showing all."""
 
     log: bytes
     head: Head | None
@@ -53,7 +53,9 @@ class Member:
 
 
 def read_family(db: Database, log: bytes) -> Member:
-    """What a family shows only ever shrinks, so this stays a safe guide to what may be removed.
+    """Read a log and every fork below it.
+
+    What a family shows only ever shrinks, so this stays a safe guide to what may be removed.
 
     Each head is read before its forks. A fork made any later shows no more than that head did.
     """
@@ -80,7 +82,7 @@ def read_member(db: Database, log: bytes) -> Member:
 
 
 def write_kept(log: bytes, watermark: int, kept: frozenset[int]) -> Put:
-    """The watermark is listed too, which says what head the row belongs with."""
+    """Record the entries that pruning spared, with the watermark that they belong to."""
     return Put(log, keys.KEPT, msgspec.msgpack.encode([*sorted(kept), watermark]))
 
 

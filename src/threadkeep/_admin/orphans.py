@@ -11,7 +11,7 @@ _PARTITION_LENGTH = len(keys.new_namespace())
 
 
 def orphaned_namespaces(db: Database, partitions: Sequence[bytes]) -> tuple[set[bytes], set[bytes]]:
-    """Those among `partitions`, and the owners whose pointer is damaged."""
+    """Find the namespaces that nobody points at, and the owners whose pointer is damaged."""
     found = {
         partition for partition in partitions if partition.startswith(raw_rows.NAMESPACE_PREFIX)
     }

@@ -23,6 +23,8 @@ _BLOB_PAGE = 8  # each may be many megabytes
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """A row as it is stored, whose checksum has not been checked yet."""
+
     partition: bytes
     key: bytes
     stored: bytes
@@ -97,7 +99,7 @@ def homes(db: Database, owner: bytes) -> list[bytes]:
 
 
 def remove(db: Database, rows: Iterable[Row]) -> None:
-    """Unconditionally, and not atomically."""
+    """Delete rows unconditionally, in as many commits as it takes."""
     deletes = [Delete(row.partition, row.key) for row in rows]
     for start in range(0, len(deletes), MAX_OPERATIONS):
         db.commit(deletes[start : start + MAX_OPERATIONS])

@@ -30,7 +30,7 @@ _READ_BY_FORKS = (
 
 
 def sweep(db: Database, owner: bytes, root: bytes, changed: Collection[bytes]) -> None:
-    """`changed` are the logs of the family that were pruned or deleted."""
+    """Remove the rows that no fork needs, after the `changed` logs were pruned or deleted."""
     members = [member for member, _ in read_family(db, root).walk()]
     # A log that is not found was collected, or has lost the link from its parent.
     astray = set(changed) - {member.log for member in members}

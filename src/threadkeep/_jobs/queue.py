@@ -27,6 +27,8 @@ _Time = Annotated[int, msgspec.Meta(ge=0, le=_NEVER)]
 
 
 class Job(msgspec.Struct, array_like=True, frozen=True):
+    """A queued job as it is stored: when it is due, who holds it, and how it has fared."""
+
     due: _Time
     listed: _Time  # its time in the queue, which may be earlier than `due` but never later
     attempts: Annotated[int, msgspec.Meta(ge=0)] = 0

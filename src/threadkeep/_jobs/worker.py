@@ -26,7 +26,7 @@ _SETTLE_SECONDS = 5.0
 
 
 class Worker:
-    """Takes only the kinds of job that it has handlers for."""
+    """Runs a store's jobs, of the kinds that it has handlers for."""
 
     def __init__(self, db: Database, handlers: Mapping[str, Handler], hold: int = _HOLD) -> None:
         self.handlers = dict(handlers)

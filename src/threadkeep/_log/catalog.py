@@ -34,7 +34,7 @@ def require_id(value: object, place: str) -> str:
 
 
 def named(wanted: Named, place: str) -> str | None:
-    """What a new session gets: the name that was given, if one was."""
+    """Check a user or app that a caller gave, and give its name, or None if there is none."""
     return None if wanted is None or wanted is ... else require_id(wanted, place)
 
 

@@ -23,7 +23,7 @@ def draft_child(child: Log) -> Draft:
 
 
 def parent_of(db: Database, reader: Reader) -> Log | None:
-    """None too once the parent is deleted."""
+    """Find the session that delegated to this one, unless that has been deleted."""
     key = _parent_key(reader)
     return None if key is None else _live(db, key)
 
@@ -34,7 +34,7 @@ def is_private(reader: Reader) -> bool:
 
 
 def children(log: Log) -> list[Log]:
-    """Oldest first. A fork's include those that it inherited."""
+    """List the sessions that this one delegated to, oldest first, inherited ones included."""
 
     def read(reader: Reader) -> list[bytes]:
         bodies = map(reader.body, reader.indexed(EntryIndex.DELEGATION))
@@ -50,7 +50,7 @@ def own_child(log: Log, key: bytes | None) -> Log | None:
 
 
 def descendants(log: Log) -> Iterator[Log]:
-    """At every depth, the newest first, each before its own. A fork has none of its origin's."""
+    """List the subagents' sessions at all depths, newest first. A fork lacks its origin's."""
     for child in reversed(children(log)):
         if child.read(_parent_key) == log.key:
             yield child

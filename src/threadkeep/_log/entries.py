@@ -19,7 +19,7 @@ _ROW_BYTES = 32_768
 
 
 class Kind(IntEnum):
-    """The numbers are stored. Add to them; never change one."""
+    """The kinds of entry. The numbers are stored: add to them, and never change one."""
 
     MESSAGE = 0
     STATE = 1
@@ -68,6 +68,8 @@ class Draft:
 
 
 class Entry(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=True, gc=False):
+    """One entry of a log as it is stored, with its body still packed."""
+
     seq: int
     kind: Kind
     at: int

@@ -19,6 +19,8 @@ _Number = Annotated[int, msgspec.Meta(ge=0)]
 
 @dataclass(frozen=True, slots=True)
 class Meta:
+    """What never changes about a session: its id, its owner and where it was forked from."""
+
     id: str
     user: str | None
     created: int
@@ -64,6 +66,8 @@ class Meta:
 
 
 class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Where a log stands. Every write swaps this record, which is how writers take turns."""
+
     seq: _Number
     caller_seq: int  # the last entry that context() did not write
     updated: _Number

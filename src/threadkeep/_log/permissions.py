@@ -103,7 +103,7 @@ def to_permissions(given: Permissions | Mapping[str, Any]) -> Permissions:
 def narrowed(
     held: Permissions | None, wanted: Permissions | Mapping[str, Any] | None
 ) -> Permissions | None:
-    """None for `held` is no restriction, and for `wanted` no change."""
+    """Narrow `held` to `wanted`. None for `held` is no restriction, and for `wanted` no change."""
     if wanted is None:
         return held
     return to_permissions(wanted) if held is None else held._narrow(wanted)

@@ -60,6 +60,8 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class Posted:
+    """A note, and whether it is pinned."""
+
     note: Note
     pinned: bool
 

@@ -14,6 +14,8 @@ from threadkeep._storage.port import Check, Put
 
 
 class SideCall(msgspec.Struct, frozen=True):
+    """A model call made for a session that is not one of its replies, such as a summary."""
+
     purpose: str
     model: str
     usage: Usage

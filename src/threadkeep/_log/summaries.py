@@ -26,6 +26,8 @@ class Claim(msgspec.Struct, frozen=True):
 
 
 class Summary(msgspec.Struct, frozen=True):
+    """The checked claims that stand in for a range of dropped messages."""
+
     start: int
     end: int  # the first entry that it does not cover
     read_upto: int  # the head when it was written
@@ -65,7 +67,7 @@ def standing_folds(reader: Reader) -> dict[int, Summary]:
 
 
 def current_claims(reader: Reader, summary: Summary) -> tuple[Claim, ...]:
-    """Without those whose source has since been replaced or withdrawn."""
+    """List a summary's claims, but for those whose source has been replaced or withdrawn."""
     edited = {
         edits.target(entry) for entry in reader.indexed(EntryIndex.EDITS, summary.read_upto + 1)
     }

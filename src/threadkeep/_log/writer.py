@@ -48,7 +48,7 @@ _COMMIT_IN_FLIGHT_PAUSES = (0.02, 0.1)
 
 
 class Log:
-    """With a `lease`, every write fails once another worker has taken that lease over."""
+    """One session's log, for reading and appending. With a `lease`, writes need it to hold."""
 
     def __init__(
         self,

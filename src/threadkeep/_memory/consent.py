@@ -23,7 +23,7 @@ _LEAST_NAMED = 0.6
 
 
 def asks_to_forget(sentence: str, record: MemoryRecord, *, unnamed: bool) -> bool:
-    """With `unnamed`, "forget that" is enough. Otherwise the request has to name the memory."""
+    """Whether the sentence asks to forget this memory. With `unnamed`, "forget that" will do."""
     subject = words(" ".join([record.text, record.topic, *(e.quote for e in record.evidence)]))
     for clause in _CLAUSE_END.split(normal(sentence).replace("’", "'")):
         verb = _FORGET.search(clause) or (_MEMORY.search(clause) and _DELETE.search(clause))

@@ -32,7 +32,7 @@ _RECENT_ENTRIES = 60
 
 
 class Toolbox:
-    """`scope` is the one that is written to. A session with no user has none."""
+    """The memory tools of one caller. They write to `scope`, which needs a user."""
 
     def __init__(
         self,

@@ -23,7 +23,7 @@ _FUNCTION_WORDS = frozenset(
 
 
 def normal(text: str) -> str:
-    """The same for texts that differ only in case, spacing or final punctuation."""
+    """Normalise a text's case, spacing and final punctuation, for comparing."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".!。 ")
 
 

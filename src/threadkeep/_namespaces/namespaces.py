@@ -22,6 +22,8 @@ class ErasedError(NotFoundError):
 
 @dataclass(frozen=True, slots=True)
 class Namespace:
+    """The partition that holds one owner's derived data. Commits to it fail after an erasure."""
+
     db: Database
     owner: bytes
     partition: bytes
@@ -45,7 +47,7 @@ def find_namespace(db: Database, owner: bytes) -> Namespace | None:
 
 
 def open_namespace(db: Database, owner: bytes) -> Namespace:
-    """Open it before reading what will go into it."""
+    """Find or make an owner's namespace. Do so before reading what will go into it."""
     for _ in attempts("a memory scope"):
         partition = db.get(owner, keys.NAMESPACE)
         if partition is None:
@@ -58,7 +60,7 @@ def open_namespace(db: Database, owner: bytes) -> Namespace:
 
 
 def erase_namespace(db: Database, owner: bytes) -> None:
-    """Safe to repeat after an interruption, and beside another erasure."""
+    """Remove an owner's namespace. It is safe to repeat, and beside another erasure."""
     for _ in attempts("a memory scope"):
         pointer = db.get(owner, keys.NAMESPACE)
         if pointer is None:

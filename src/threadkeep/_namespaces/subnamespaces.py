@@ -30,7 +30,7 @@ def read_label(db: Database, partition: bytes) -> dict[str, str] | None:
 
 @dataclass(frozen=True, slots=True)
 class Subnamespace:
-    """`holder` and `user` are partitions."""
+    """The namespace that one holder keeps for one user. Both are given as partitions."""
 
     db: Database
     holder: bytes

@@ -61,6 +61,8 @@ class _View:
 
 
 class Engine:
+    """The working part of `Search`, loaded at the first search since it needs numpy."""
+
     def __init__(
         self,
         db: Database,

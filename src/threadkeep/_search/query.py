@@ -68,7 +68,7 @@ class PassageText:
 
 
 class Matches(list[Match]):
-    """The best first. `damaged` holds an error message for each source that could not be read."""
+    """A search's results, the best first. `damaged` names each source that was unreadable."""
 
     def __init__(self, hits: Iterable[Match] = (), damaged: Iterable[str] = ()) -> None:
         super().__init__(hits)
@@ -90,6 +90,8 @@ def _quarter_of_length(hit: Match) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Query:
+    """What to search for, with the filters and limits that apply."""
+
     text: str
     limit: int | None = 10
     budget: int | None = None
@@ -131,6 +133,8 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class IndexStatus:
+    """How large an owner's index is, and how much of it waits for vectors."""
+
     passages: int
     pending: int
     """Passages that wait for a vector from this embedder. They are found by keyword meanwhile."""

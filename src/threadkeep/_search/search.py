@@ -23,7 +23,9 @@ EMBED_JOB: Final = "embed"
 
 
 class Search:
-    """An owner is a session's `Meta.home` or `keys.shared_scope(name)`. Each has its own index.
+    """Keyword and vector search over a store's messages and documents.
+
+    An owner is a session's `Meta.home` or `keys.shared_scope(name)`. Each has its own index.
 
     All text passes `mask` before it is indexed, embedded, reranked or returned. `wake` is called
     when a search has queued embedding. `cache_bytes` bounds the indexes kept in memory, except
@@ -92,7 +94,7 @@ class Search:
         self.catch_up(owner)
 
     def status(self, owner: bytes) -> IndexStatus:
-        """Writes nothing."""
+        """Report on an owner's index, without writing."""
         return self._engine.status(owner)
 
     def evict(self, owner: bytes) -> None:

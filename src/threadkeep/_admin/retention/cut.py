@@ -16,6 +16,8 @@ from threadkeep._messages.record import Record
 
 @dataclass(frozen=True, slots=True)
 class Cut:
+    """What pruning does to a session: its new watermark, and the entries kept below that."""
+
     watermark: int
     kept: frozenset[int] = frozenset()
     lost: int = 0
@@ -31,7 +33,7 @@ def rows_cutoff(reader: Reader, before: int | None, keep: int | None) -> int:
 def plan_cut(
     log: Log, reader: Reader, before: int | None, keep: int | None, cutoff: int, *, force: bool
 ) -> Cut:
-    """`before` is a time, and `keep` a number of entries. The last entry always stays."""
+    """Plan to drop entries older than `before` or beyond the newest `keep`, but never the last."""
     wanted = max(reader.head.watermark, 1 if keep is None else reader.upto - keep + 1)
     if before is not None:
         newer = (entry.seq for entry in reader.entries(wanted) if entry.at >= before)

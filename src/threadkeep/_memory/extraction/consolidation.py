@@ -19,6 +19,8 @@ _SUMMARY_CHARS = 1_200
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """What to do with a learned memory, and to which stored ones."""
+
     action: Literal["add", "merge", "supersede", "ignore"] = "add"
     old: tuple[str, ...] = ()
     text: str = ""

@@ -42,7 +42,7 @@ Rule = Callable[[re.Match[str], date], date]
 
 
 def day_spoken_of(sentence: str, written: date) -> date | None:
-    """None unless it names exactly one day. "Last month" names none, and is left as it was said."""
+    """Find the one day that a sentence names, if it does. "Last month" names none."""
     text, found = sentence.casefold(), set()
     for pattern, rule in _RULES:
         for match in re.finditer(pattern, text):

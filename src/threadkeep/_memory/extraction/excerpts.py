@@ -38,6 +38,8 @@ _SMALL_TALK = words(
 
 @dataclass(frozen=True, slots=True)
 class Excerpt:
+    """A stretch of a session to learn from, which ends at entry `upto`."""
+
     said: Sequence[Utterance]
     upto: int
 
@@ -50,7 +52,7 @@ def cursor(repo: Repository, log: Log) -> int:
 
 
 def read_next(services: Services, namespace: Namespace, log: Log, until: int) -> Excerpt | None:
-    """None when every entry up to `until` was learned from."""
+    """Read the next stretch to learn from, or None once all up to `until` is done."""
     if (done := cursor(Repository(namespace), log)) >= until:
         return None
     hidden = suppressed(namespace, log.key, log.meta)
@@ -116,7 +118,7 @@ def _chunks(text: str) -> Iterator[str]:
 
 
 def split(excerpt: Excerpt, tokens: int) -> tuple[Excerpt, Excerpt | None]:
-    """As much as fits, in whole turns where possible, and the rest."""
+    """Split off as much as fits in `tokens`, in whole turns where possible, from the rest."""
     said, count = excerpt.said, 0
     while count < len(said) and (tokens := tokens - size(said[count : count + 1])) >= 0:
         count += 1
@@ -136,7 +138,7 @@ def _last_turn(said: Sequence[Utterance]) -> int:
 
 
 def possible_kinds(said: Sequence[Utterance], kinds: Sequence[MemoryKind]) -> list[MemoryKind]:
-    """Those that could be learned from this. With none, no model needs to be asked."""
+    """List the kinds of memory that this could give. With none, no model needs to be asked."""
     by_user = [one for one in said if one.by == "user"]
     tells = any(words(one.text) - _SMALL_TALK for one in by_user)
     acts, fails = any(one.is_call for one in said), any(one.is_error for one in said)

@@ -67,6 +67,8 @@ def run_job(
 
 
 class Learner:
+    """Learns memories from sessions into one scope, and keeps count of what it did."""
+
     def __init__(
         self, runtime: Runtime, scope: Scope, learning: Learning, model: Model | None
     ) -> None:

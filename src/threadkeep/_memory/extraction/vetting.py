@@ -42,7 +42,9 @@ _REPORTING = words(
 
 
 class Vetter:
-    """`saw_more` says that whoever proposes has read more than `said`, as an agent has.
+    """Checks proposed memories against the utterances that they cite.
+
+    `saw_more` says that whoever proposes has read more than `said`, as an agent has.
 
     `saw_tools` says that this included the output of a tool.
     """
@@ -71,7 +73,7 @@ class Vetter:
         }
 
     def vet(self, candidate: Candidate) -> MemoryRecord:
-        """Raises Unfounded."""
+        """Turn a candidate into a memory, or raise Unfounded with the reason."""
         kind, text = candidate.kind, " ".join(self._services.clean(candidate.text).split())
         if kind not in self._learning.kinds:
             raise Unfounded(f"the kind {kind} is switched off")

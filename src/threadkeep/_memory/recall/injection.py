@@ -68,6 +68,8 @@ class _Shown:
 
 
 class SessionRecaller:
+    """Recall for one session's requests: chooses what to add, and gives its text again later."""
+
     def __init__(self, services: Services, log: Log) -> None:
         self._services = services
         self._log = log

@@ -15,6 +15,8 @@ RECALLED = (search.MESSAGE, *SEARCHED)
 
 @dataclass(frozen=True, slots=True)
 class Found:
+    """A search result: a past message, or with `record` a memory."""
+
     scope: Scope
     hit: search.Match
     record: MemoryRecord | None

@@ -16,7 +16,7 @@ PREFIX = b"m"
 
 
 def memories(namespace: Namespace | None) -> list[dict[str, Any]]:
-    """Expired ones too, for as long as they are stored."""
+    """List every stored memory, expired ones included."""
     items = (
         describe(None, decode(value, MemoryRecord))
         for _, value in Repository(namespace).rows(RECORD)

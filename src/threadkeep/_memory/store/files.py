@@ -34,7 +34,7 @@ def all_files(repo: Repository) -> list[File]:
 
 
 def run(scope: Scope, command: Mapping[str, Any]) -> str:
-    """One command, atomically. The text of an error is written for the model."""
+    """Run one command of the memory tool, atomically. Errors are worded for the model."""
     name = command.get("command") if isinstance(command, Mapping) else None
     if name == "view":
         return _view(scope.read(), _path(command, "path"), command.get("view_range"))

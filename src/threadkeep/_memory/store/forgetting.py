@@ -38,7 +38,7 @@ _FEWEST_ECHOED = 3  # words; fewer stand in many messages by chance
 
 
 def forget(scope: Scope, id: str) -> int:
-    """Returns how many memories went: this one, and those that told of it."""
+    """Remove a memory and those that tell of it, and return how many went."""
     return _forget(scope, [scope.read().get(id)])
 
 
@@ -91,7 +91,7 @@ def forget_messages(scope: Scope, log: Log, seqs: Iterable[int]) -> int:
 
 
 def forget_all(scope: Scope) -> int:
-    """Every memory, file and message so far. Returns how many memories there were."""
+    """Remove every memory and file, stop recalling every message so far, and count the memories."""
     namespace = scope.open()
     if not scope.shared:
         for log, _ in catalog.by_recency(scope.services.db, scope.name, app=scope.app):

@@ -14,7 +14,7 @@ MOST_RULES = 24  # a rollback may swap them all in one commit
 
 
 class Edition(msgspec.Struct, frozen=True):
-    """It points at its rules, so that a forgotten rule leaves every edition."""
+    """One version of the instructions. It points at its rules, so a forgotten one leaves it."""
 
     number: int = 0
     at: int = 0
@@ -22,7 +22,7 @@ class Edition(msgspec.Struct, frozen=True):
 
 
 def edition(repo: Repository, number: int | None = None) -> Edition:
-    """By default the last. Edition 0 has no rules."""
+    """Read a version of the instructions, by default the last. Version 0 has no rules."""
     if number is None:
         stored = next((value for _, value in repo.rows(INSTRUCTIONS, reverse=True)), None)
     elif (stored := repo.row(INSTRUCTIONS + keys.number(min(number, 2**64)))) is None and number:
@@ -40,7 +40,7 @@ def rules(repo: Repository, chosen: Edition) -> dict[str, str]:
 
 
 def publish(edit: Edit) -> None:
-    """Call it after staging a change to procedures."""
+    """Stage a new version of the instructions, if the procedures in force have changed."""
     standing, last = edit.standing("procedure"), edition(edit)
     if len(standing) > MOST_RULES:
         raise InputError(
@@ -73,7 +73,7 @@ def enact(edit: Edit, rule: MemoryRecord) -> list[MemoryRecord]:
 
 
 def decide(edit: Edit, id: str, *, approved: bool) -> MemoryRecord:
-    """Deciding the same way twice changes nothing."""
+    """Approve or deny a proposed rule. Deciding the same way twice changes nothing."""
     rule = edit.get(id)
     if rule.kind == "procedure" and rule.state == ("current" if approved else "denied"):
         return rule

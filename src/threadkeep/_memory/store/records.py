@@ -32,6 +32,8 @@ _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One source of a memory: who said it, when, where, and in which words."""
+
     by: Trust
     at: int
     offset: int = 0
@@ -50,6 +52,8 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Version(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A memory's text after one step of its history."""
+
     action: Action
     text: str
     at: int
@@ -62,6 +66,8 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class MemoryRecord(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A memory as it is stored, with its history and its sources."""
+
     id: _Id
     kind: MemoryKind
     history: Annotated[tuple[Version, ...], _SOME]  # only ever grows, since requests point into it

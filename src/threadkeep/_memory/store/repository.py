@@ -55,6 +55,8 @@ MOST_CHARS: Final = 10_000
 
 @dataclass(frozen=True, slots=True)
 class Services:
+    """The parts of a store that memory works with: its database, search and filter."""
+
     db: Database
     search: Search
     filter: StoredFilter
@@ -64,7 +66,7 @@ class Services:
         return self.filter.mask(text)
 
     def masked(self, record: MemoryRecord) -> MemoryRecord:
-        """For a model or a hit, since the filter may have been tightened since it was stored."""
+        """Mask a memory for a model or a hit, since the filter may have become stricter."""
 
         def mask(version: Version, text: str) -> str:
             return self.filter.mask_secrets(text) if version.on_purpose else self.mask(text)
@@ -104,6 +106,8 @@ class Services:
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """Whose memories are meant: a user's within one app, or a named scope that users share."""
+
     services: Services
     name: str
     shared: bool = False
@@ -135,7 +139,7 @@ class Scope:
         return list(dict.fromkeys([self, *others]))
 
     def read(self) -> "Repository":
-        """Writes nothing, even for a scope that has never been used."""
+        """Open the scope for reading. This writes nothing, even if it has never been used."""
         return Repository(find_namespace(self.services.db, self.owner))
 
     def open(self) -> Namespace:
@@ -239,7 +243,7 @@ class Repository:
 
 
 class Edit(Repository):
-    """Reads see what was staged, except for `all`, `row` and `rows`."""
+    """Staged changes to a scope, for one commit. All reads but `all`, `row` and `rows` see them."""
 
     def __init__(self, namespace: Namespace) -> None:
         super().__init__(namespace)

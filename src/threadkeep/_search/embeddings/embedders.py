@@ -29,6 +29,8 @@ _NO_TELEMETRY = {
 
 @dataclass
 class Embedder:
+    """A source of vectors for texts: a provider, a local model or the caller's function."""
+
     name: str
     load: Callable[[], Model]
     is_function: bool = False

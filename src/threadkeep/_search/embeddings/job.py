@@ -44,6 +44,8 @@ _SAMPLES: Final = [
 
 
 class Embedding:
+    """Runs one embedder for a store: on a query at once, and on passages as a job."""
+
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
 
@@ -57,7 +59,7 @@ class Embedding:
         return self.run(list(_SAMPLES), False)
 
     def of_query(self, text: str) -> Array | None:
-        """None if the embedder fails. One that is not installed is an error."""
+        """Embed a query. Gives None if the embedder fails, and raises if it is not installed."""
         half = _LONGEST_QUERY // 2
         try:
             width = self._samples.shape[1]
@@ -69,7 +71,7 @@ class Embedding:
         return vector if len(vector) == width and vector.any() else None
 
     def own(self, found: Sequence[Vectors | None]) -> list[Vectors | None]:
-        """Those that this embedder made."""
+        """Keep only the vectors that this embedder made, with None in the others' places."""
         ours = {
             maker: maker.matches(self.maker) for maker in {some.maker for some in found if some}
         }
@@ -83,7 +85,7 @@ class Embedding:
         allowed: Array | None,
         remote: Remote | None,
     ) -> Nearness | None:
-        """Among many `allowed` slots, only the likeliest of each segment are compared in full.
+        """Compare the query with the passages' vectors; among many, only with the likeliest.
 
         Raises MovedOnError if the vectors that outlines stand for have to be loaded after all.
         """
@@ -204,7 +206,7 @@ class _Run:
             self._made.update(zip((slot for slot, _ in batch), matrix, strict=True))
 
     def save(self) -> None:
-        """Searches may have merged segments meanwhile, so each passage is looked for afresh."""
+        """Store new vectors. Segments may have merged meanwhile, so each passage is found anew."""
         slots, self._made = self._made, {}
         made = {_name(self._snapshot, slot): vector for slot, vector in slots.items()}
         while made:

@@ -42,7 +42,7 @@ class _Step:
 
 
 class CatchUp:
-    """One run, under the index's lock. Without `write`, the index is left as it was."""
+    """One update of an index, under its lock. Without `write`, it happens only in memory."""
 
     def __init__(self, db: Database, owner: bytes, index: Index, mask: Mask, write: bool) -> None:
         self._db = db
@@ -56,7 +56,7 @@ class CatchUp:
         self.damaged: dict[bytes, str] = {}
 
     def run(self, unwanted: Sequence[EntryRange] = ()) -> Snapshot:
-        """`unwanted` is what the search will leave out anyway."""
+        """Index what is new, and give the snapshot. What lies in `unwanted` may wait."""
         was_reset = from_scratch = False
         for _ in attempts("the search index"):
             try:

@@ -52,7 +52,7 @@ class IndexChange:
             yield segments.build(self._records[some], self._terms[some], cursors)
 
     def read_session(self, log: bytes, reader: Reader) -> bool:
-        """False if the change filled up first. If it raises, what it added stays accounted for."""
+        """Add a session's new messages. Gives False if the change filled up before the last."""
         old = self._cursor(log)
         cursor = _cursor_at(reader, old)
         if cursor == old:
@@ -99,7 +99,7 @@ class IndexChange:
             self.dropped[slots[np.isin(self.base[Column.SEQ][slots], seqs)]] = True
 
     def read_documents(self, stored: dict[bytes, tuple[int, Document] | None]) -> None:
-        """By its key, each document with its version, or None for one that is gone."""
+        """Take in changed documents: by key, each with its version, or None if it is gone."""
         versions = {key: found[0] for key, found in stored.items() if found}
         unchanged = set()
         for slot in np.flatnonzero(self.base.named(Column.HOLDER, stored)).tolist():

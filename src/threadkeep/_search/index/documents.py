@@ -26,7 +26,9 @@ _Time = Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
 
 
 class Document(msgspec.Struct, array_like=True, frozen=True):
-    """Times are microseconds. It is found while `valid_from <= as_of < valid_until`.
+    """A searchable text that is not a message, such as a memory.
+
+    Times are microseconds. It is found while `valid_from <= as_of < valid_until`.
 
     From `expires` on it is never found, whatever `as_of` is. The text is stored as given.
     """

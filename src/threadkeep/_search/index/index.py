@@ -32,6 +32,8 @@ class _Start(msgspec.Struct, array_like=True):
 
 
 class Manifest(msgspec.Struct, array_like=True, frozen=True):
+    """The stored list of an index's segments, and of the rules that it was made under."""
+
     layout: int
     version: bytes
     complete: bool
@@ -67,7 +69,7 @@ class IndexDamagedError(CorruptionError):
 
 
 class Index:
-    """Hold `lock` to load or change it. `snapshot` may be searched without."""
+    """One owner's index in memory. Hold `lock` to change it; `snapshot` is searched without."""
 
     def __init__(self, namespace: Namespace | None, texts: Texts, mask: str) -> None:
         self.mask = mask
@@ -118,7 +120,7 @@ class Index:
         return self._adopt(Snapshot(names, parts, version, manifest.complete))
 
     def vectors(self, parts: Sequence[IndexPart]) -> list[Vectors | None]:
-        """They are loaded only when asked for, so a store with no embedder seldom does."""
+        """Load these parts' vectors, which a store with no embedder seldom needs."""
         for part in parts:
             if (name := part.vectors) and name not in self._vectors:
                 [data] = self._require(rows.VECTORS, [name], self.snapshot.version)
@@ -282,6 +284,8 @@ def _worth_joining(first: Segment, second: Segment) -> bool:
 
 
 class IndexCache:
+    """The indexes that this process keeps in memory, the least recently used going first."""
+
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
         self._reset()
@@ -304,7 +308,7 @@ class IndexCache:
             return index
 
     def weigh(self, owner: bytes) -> None:
-        """Call it when an index may have grown."""
+        """Measure an index that may have grown, and drop others to stay within the limit."""
         with self._lock:
             if owner not in self._indexes:
                 return

@@ -41,7 +41,7 @@ class _Label(msgspec.Struct, array_like=True):
 
 
 class Remote:
-    """One index's copies."""
+    """The copies of one index's vectors that a database can search by itself."""
 
     def __init__(self, search: CandidateSearch, namespace: Namespace) -> None:
         self._search = search
@@ -53,7 +53,7 @@ class Remote:
         self._is_offered = True
 
     def outlines(self, parts: Sequence[IndexPart]) -> dict[bytes, Outline]:
-        """By the vectors' name."""
+        """Describe the vectors that the database holds, by their name, without loading them."""
         return self._listed() if not self._has_searched and _large(parts) else {}
 
     def lacking(self, parts: Sequence[IndexPart]) -> list[IndexPart]:
@@ -64,7 +64,7 @@ class Remote:
         return lacking if self._is_offered else []
 
     def newly_lacks(self, parts: Sequence[IndexPart]) -> bool:
-        """True once for each, so that a search does not queue a job that cannot help, each time."""
+        """Whether a copy is missing. Each is reported once, so that a job is queued only once."""
         names = {part.vectors for part in _large(parts)}
         if names <= self._asked:
             return False

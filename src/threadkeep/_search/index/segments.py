@@ -24,6 +24,8 @@ _Number = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
 class Cursor(msgspec.Struct, array_like=True, frozen=True):
+    """How far one session has been indexed, and which of its messages it still shows."""
+
     id: str
     ancestry: tuple[tuple[bytes, _Number], ...]
     upto: _Number
@@ -116,6 +118,8 @@ class _Stored(msgspec.Struct, array_like=True):
 
 @dataclass(frozen=True, eq=False)
 class Segment:
+    """An inverted index of some passages, which never changes once it is built."""
+
     table: Array  # a row for each Column, and a column for each passage
     cursors: Mapping[bytes, Cursor]
     terms: Array  # ascending
@@ -190,7 +194,7 @@ class Segment:
 def build(
     records: Sequence[Sequence[int]], terms: Sequence[list[int]], cursors: Mapping[bytes, Cursor]
 ) -> Segment:
-    """From each passage's columns and terms."""
+    """Make a segment from each passage's columns and terms."""
     table = np.array(records, np.int64).reshape(len(records), len(Column)).T.copy()
     rows = np.repeat(np.arange(len(terms)), np.array([len(some) for some in terms], np.int64))
     flat = np.fromiter(chain.from_iterable(terms), np.int64, len(rows))

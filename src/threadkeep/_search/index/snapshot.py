@@ -13,6 +13,8 @@ from threadkeep._search.index.segments import Array, Column, Cursor, Names, Segm
 
 @dataclass(frozen=True, slots=True)
 class IndexPart:
+    """A segment of an index, with the name of its vectors if it has any."""
+
     segment: Segment
     vectors: bytes | None = None  # the name of their row
 
@@ -38,7 +40,7 @@ class Postings(NamedTuple):
 
 
 class Snapshot:
-    """A passage's slot is its place when the segments are laid end to end."""
+    """An index at one moment. A passage's slot is its place with the segments end to end."""
 
     def __init__(
         self,
@@ -74,7 +76,7 @@ class Snapshot:
 
     @cached_property
     def logs(self) -> dict[str, bytes]:
-        """By session id."""
+        """The key of each indexed session's log, by the session's id."""
         return {cursor.id: log for log, cursor in self.cursors.items()}
 
     def spans(self) -> Iterator[tuple[IndexPart, slice]]:
@@ -102,7 +104,7 @@ class Snapshot:
         return marked
 
     def shown_by(self, log: bytes, cursor: Cursor) -> Array:
-        """`Cursor.shows`, for every passage."""
+        """Mark the passages that one session shows, as `Cursor.shows` decides for one."""
         seqs, versions = self[Column.SEQ], self[Column.VERSION]
         shown, low = np.zeros(len(self), bool), 0
         for holder, last in (*cursor.ancestry, (log, cursor.upto)):

@@ -26,6 +26,8 @@ _OVERHEAD: Final = 200
 
 @dataclass(frozen=True, slots=True)
 class SourceText:
+    """The passages of one message or document, as read from storage."""
+
     passages: Sequence[Passage]
     document: str | None = None
 
@@ -35,7 +37,7 @@ class SourceText:
 
 
 class Texts:
-    """Keeps what it has read, for as long as the stored index vouches for it.
+    """A cache of the texts that an index points at, kept while the stored index is the same.
 
     An item names a message by its entry's number, which a failover or a restore can give to
     another. But the index goes back with the logs, so while only this process has changed it, the
@@ -67,7 +69,7 @@ class Texts:
         self._entries: dict[bytes, dict[int, Entry]] = {}
 
     def fetch(self, items: Sequence[PassageId]) -> None:
-        """Get in one request those that have a row to themselves, as most do."""
+        """Read ahead, in one request, the texts that have a row to themselves, as most do."""
         with self._lock:  # not between another thread's keeping a text and taking it
             if self.size > _MOST_BYTES:
                 self._clear()
@@ -80,7 +82,7 @@ class Texts:
                     self._take(item, row)
 
     def read(self, snapshot: Snapshot, item: PassageId) -> SourceText | None:
-        """None if it has gone since the snapshot. Raises CorruptionError."""
+        """Give a passage's source, or None if it has gone since the snapshot was taken."""
         name = item.holder, item.version
         with self._lock:
             if name not in self._sources and item.seq:

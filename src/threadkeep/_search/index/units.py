@@ -59,7 +59,7 @@ class Units:
         return cls(snapshot, slots, opens, None)
 
     def only(self, units: Array) -> "Units":
-        """These units, given in ascending order."""
+        """Select some of the units, whose numbers are given in ascending order."""
         starts = self._starts[units]
         ends = np.where(
             units + 1 < len(self), self._starts.take(units + 1, mode="clip"), len(self.slots)
@@ -78,7 +78,7 @@ class Units:
         return self._columns[column]
 
     def fits(self, snapshot: Snapshot) -> bool:
-        """New vectors leave a layout as it was."""
+        """Whether these are still the units of `snapshot`. New vectors do not change them."""
         ours, theirs = ([part.segment for part in one.parts] for one in (self.snapshot, snapshot))
         return ours == theirs
 
@@ -115,7 +115,7 @@ class Units:
 
     @cached_property
     def unit_of(self) -> Array:
-        """By slot. -1 for one that is not among these."""
+        """For each slot, its unit's number, or -1 if that unit is not among these."""
         units = np.full(len(self.snapshot), -1, np.int32)
         units[self.firsts] = np.arange(len(self), dtype=np.int32)
         units[self.slots[self._later]] = self._later_units
@@ -128,7 +128,7 @@ class Units:
 
     @cached_property
     def relative_lengths(self) -> Array:
-        """By slot, against the mean."""
+        """For each slot, its passage's length over the mean length."""
         lengths = self.snapshot[Column.LENGTH].astype(np.float32)
         lengths /= lengths.mean()
         return lengths

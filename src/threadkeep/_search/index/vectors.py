@@ -33,6 +33,8 @@ class Maker(msgspec.Struct, array_like=True, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Nearness:
+    """How near a query's vector is to each passage's."""
+
     cosines: Array
     """Between the query and each slot. -1 where it has no vector, or was not compared."""
     unrelated: float
@@ -50,6 +52,8 @@ class _Stored(msgspec.Struct, array_like=True):
 
 @dataclass(frozen=True, eq=False)
 class Vectors:
+    """The vectors of one segment's passages, all from one embedder."""
+
     maker: Maker
     states: Array
     matrix: Array  # quantized rows, or zeros; no columns until one is DONE
@@ -114,7 +118,7 @@ class Vectors:
 def join(
     first: Vectors | None, first_length: int, second: Vectors | None, second_length: int
 ) -> Vectors | None:
-    """Where their embedders differ the later stays, and the other's passages wait again."""
+    """Join two segments' vectors. If their embedders differ, only the later one's are kept."""
     if (lead := second or first) is None:
         return None
     alike = [v if v and v.maker.matches(lead.maker) else None for v in (first, second)]

@@ -58,6 +58,8 @@ Period = tuple[int | None, int | None, int | None]
 
 
 class Dates:
+    """The days, months and years that a query names."""
+
     def __init__(self, text: str, now: int) -> None:
         self._periods: list[Period] = []
         for pattern in _PATTERNS:

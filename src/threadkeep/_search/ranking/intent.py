@@ -20,6 +20,8 @@ _DATE_IMPORTANCE: Final = 0.2
 
 @dataclass(frozen=True, slots=True)
 class Intent:
+    """What a query asks for: its words, and any speakers, dates and sort of answer."""
+
     text: str
     words: list[Word]
     speakers: list[int]
@@ -29,7 +31,7 @@ class Intent:
 
 
 def read(text: str, speakers: dict[int, set[str]], now: int) -> Intent:
-    """A speaker's name and a date say where to look, more than what to look for."""
+    """Work out a query's intent. A name or a date says where to look, so it weighs little."""
     dates, words, lowered = Dates(text, now), query_words(text), text.lower()
     given = {word.bare for word in words} | {word.text for word in words}
     named = [number for number, name in speakers.items() if name & given]

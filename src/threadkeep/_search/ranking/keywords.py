@@ -19,7 +19,7 @@ _BESIDE: Final = 0.7
 
 
 @dataclass(frozen=True, slots=True)
-class Matches:
+class TermMatches:
     """What some units hold of a query. The matrices have a row for each word that occurs."""
 
     rows: dict[str, int]
@@ -97,8 +97,8 @@ class Lookup:
         slots: Array = self._newer.slots[is_rare[self._newer.terms]]
         return slots
 
-    def match(self, layout: Units) -> Matches:
-        """`layout` may be a part of the one that was looked up."""
+    def match(self, layout: Units) -> TermMatches:
+        """Score the units of `layout`, which may be some of those that were looked up."""
         older = layout.snapshot.postings_of(self._older, np.sort(layout.slots))
         newer = self._newer.keeping(layout.unit_of[self._newer.slots] >= 0)
         found = self._open(Postings(*map(np.concatenate, zip(newer, *older, strict=True))))
@@ -128,7 +128,7 @@ class Lookup:
         if layout is not self._layout and len(self._words):
             holders = holders * self._unseen(np.diff(bounds))
         rows = {word.text: row for row, word in enumerate(self._words)}
-        return Matches(rows, by_passage.astype(np.float32), held, whole, near, holders)
+        return TermMatches(rows, by_passage.astype(np.float32), held, whole, near, holders)
 
     def _unseen(self, seen: Array) -> Array:
         """For each word, how many passages have its signs for each one that was looked at."""

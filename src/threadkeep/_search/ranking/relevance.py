@@ -11,7 +11,7 @@ from threadkeep._search.index.segments import ASSISTANT, USER, Array, Column
 from threadkeep._search.index.units import Units
 from threadkeep._search.ranking import small_talk
 from threadkeep._search.ranking.intent import Intent
-from threadkeep._search.ranking.keywords import Lookup, Matches
+from threadkeep._search.ranking.keywords import Lookup, TermMatches
 from threadkeep._search.text.terms import FAINT
 
 RELEVANT: Final = 0.5
@@ -35,6 +35,8 @@ _LEAST_OF_BEST: Final = 0.08
 
 @dataclass(frozen=True, slots=True)
 class Scores:
+    """The rank and the relevance of each unit, and the score of each of its passages."""
+
     layout: Units
     by_unit: Array
     """Zero for a unit that is filtered out, or that nothing connects with the query."""
@@ -46,9 +48,11 @@ class Scores:
 
 
 class Judge:
-    """Gives ratios, which are 1 where a unit just reaches what is asked of it."""
+    """Weighs whether units bear on a query. Each ratio is 1 where a unit just suffices."""
 
-    def __init__(self, layout: Units, reading: Intent, lookup: Lookup, matches: Matches) -> None:
+    def __init__(
+        self, layout: Units, reading: Intent, lookup: Lookup, matches: TermMatches
+    ) -> None:
         self._layout = layout
         self._reading = reading
         self._matches = matches

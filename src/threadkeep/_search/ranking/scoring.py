@@ -62,7 +62,7 @@ _CROWD: Final = 16  # with fewer units for each candidate, choosing them saves n
 def score(
     layout: Units, text: str, near: Nearness | None, allowed: Array, now: int, query: Query
 ) -> Iterator[Scores]:
-    """In a large index, first of the likeliest units alone, and then, if asked, of them all."""
+    """Score the units: in a large index first only the likeliest, then all if asked for more."""
     reading = read(text, layout.speakers, now)
     open_slots = None if allowed.all() else allowed.take(layout.unit_of)
     wanted = query.limit or (query.budget or 0) // _TOKENS_OF_A_HIT

@@ -60,7 +60,7 @@ class Sentence:
 
 
 def without_small_talk(text: str) -> str:
-    """Greetings, thanks and "go on" match their like in every past session."""
+    """Drop greetings, thanks and "go on", which would match their like in every session."""
     return " ".join(one for one in _split(text) if not _is_small_talk(one))
 
 

@@ -47,6 +47,8 @@ _TRAITS: Final = {
 
 @dataclass(frozen=True, slots=True)
 class Passage:
+    """A piece of a message or document that is short enough to be one hit."""
+
     text: str
     role: Role | None = None
     speaker: str | None = None
@@ -60,7 +62,7 @@ class Passage:
 
 
 def of_message(message: Message, mask: Mask) -> list[Passage]:
-    """What was said comes first. Calls, results and attached files count as a tool's."""
+    """Cut a message into passages, speech first. Calls, results and files count as a tool's."""
     if (author := message.author) == "system":
         return []
     speaker = clean(message.speaker, mask)[:100] if message.speaker else None
@@ -89,7 +91,7 @@ def traits(passage: Passage, private: bool) -> int:
 
 
 def digest(passage: Passage) -> int:
-    """The same for the same words from the same speaker, so that a repeat need not be read."""
+    """Hash a passage's words and speaker, so that a repeat is known without being read."""
     return zlib.crc32(" ".join([passage.speaker or "", *passage.text.casefold().split()]).encode())
 
 
@@ -134,7 +136,7 @@ def _letter(escape: re.Match[str]) -> str:
 
 
 def without_ours(text: str) -> str:
-    """Without what threadkeep itself put into a request or a tool's result."""
+    """Remove what threadkeep itself put into a request or a tool's result."""
     last_closed = {closing[0]: closing.start() for closing in _CLOSING.finditer(text)}
     kept, done = [], 0
     for opening in _OPENING.finditer(text) if last_closed else ():

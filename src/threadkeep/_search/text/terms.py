@@ -72,7 +72,7 @@ class Word:
 
 @cache
 def analyzer() -> str:
-    """Changes with the stemmer's release, and with the terms that the rules and lists give.
+    """Fingerprint the stemmer and the rules for terms. An index made under others is rebuilt.
 
     An index that was made under another is made again. Python's Unicode version is left out: it
     only adds rare characters, and processes on two versions of Python must share an index.

@@ -14,9 +14,9 @@ from threadkeep._handover.schema.notes import shown_text
 from threadkeep._handover.schema.packet import SECTIONS, Item, Packet, changed
 from threadkeep._log import catalog, pins
 from threadkeep._log.writer import Log
+from threadkeep._memory.consent import asks_to_forget
 from threadkeep._memory.recall import wording
 from threadkeep._memory.recall.viewer import Viewer
-from threadkeep._memory.store import forgetting
 from threadkeep._memory.tools import Toolbox, _query, _results
 from threadkeep._plain import require_count
 from threadkeep._server import visibility
@@ -80,7 +80,7 @@ class Tools:
         retired = self._toolbox().forget_memory(id)
         record = self._memory._scope.read().get(id)
         # The model chooses the session, so a bare "forget that" in it may be about anything.
-        if log and forgetting.asks_to_forget(quote, record, unnamed=False):
+        if log and asks_to_forget(quote, record, unnamed=False):
             return self._toolbox(log).forget_memory(id, quote)
         return retired
 

@@ -9,7 +9,8 @@ from langgraph.store.base import get_text_at_path
 from threadkeep._api.resources import Resources
 from threadkeep._jobs import queue
 from threadkeep._namespaces.namespaces import Namespace
-from threadkeep._search.query import Hit, Query
+from threadkeep._search.query import Match as SearchMatch
+from threadkeep._search.query import Query
 from threadkeep._search.search import EMBED_JOB
 from threadkeep.integrations._langgraph_rows.items import Item, Items, Listed, kind_of
 from threadkeep.integrations._langgraph_rows.trees import NODE
@@ -66,7 +67,7 @@ def ranked(
         _finish_embedding(resources, items.space)
     found: list[Match] = []
 
-    def accept(hit: Hit) -> bool:
+    def accept(hit: SearchMatch) -> bool:
         items = homes[hit.owner]
         item = items.get([bytes.fromhex(hit.document or "")])[0]
         if item is None or not passes(item):
