@@ -7,13 +7,11 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a short process pays only for what it calls.
 _NAMES_BY_MODULE = {
-    "_agent.agent": ["Agent"],
+    "_agent.agent": ["Agent", "subagent"],
     "_agent.events": ["Event", "Reply"],
-    "_agent.memory_tools": ["memory_tools"],
-    "_agent.notes": ["take_note"],
-    "_agent.subagents": ["subagent"],
-    "_agent.tools": ["ToolContext", "tool"],
-    "_agent.touches": ["Touches"],
+    "_agent.tools.builtin": ["memory_tools", "take_note"],
+    "_agent.tools.functions": ["ToolContext", "tool"],
+    "_agent.tools.touches": ["Touches"],
     "_api.aio": [
         "AsyncLease",
         "AsyncMemory",
@@ -104,14 +102,14 @@ if _typing.TYPE_CHECKING:
     from threadkeep._admin.tokens import IssuedToken as IssuedToken
     from threadkeep._admin.tokens import TokenInfo as TokenInfo
     from threadkeep._agent.agent import Agent as Agent
+    from threadkeep._agent.agent import subagent as subagent
     from threadkeep._agent.events import Event as Event
     from threadkeep._agent.events import Reply as Reply
-    from threadkeep._agent.memory_tools import memory_tools as memory_tools
-    from threadkeep._agent.notes import take_note as take_note
-    from threadkeep._agent.subagents import subagent as subagent
-    from threadkeep._agent.tools import ToolContext as ToolContext
-    from threadkeep._agent.tools import tool as tool
-    from threadkeep._agent.touches import Touches as Touches
+    from threadkeep._agent.tools.builtin import memory_tools as memory_tools
+    from threadkeep._agent.tools.builtin import take_note as take_note
+    from threadkeep._agent.tools.functions import ToolContext as ToolContext
+    from threadkeep._agent.tools.functions import tool as tool
+    from threadkeep._agent.tools.touches import Touches as Touches
     from threadkeep._api.aio import AsyncLease as AsyncLease
     from threadkeep._api.aio import AsyncMemory as AsyncMemory
     from threadkeep._api.aio import AsyncSession as AsyncSession

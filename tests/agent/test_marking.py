@@ -6,7 +6,7 @@ import pytest
 
 import threadkeep as tk
 from tests.agent.kit import calling, scripted, told
-from threadkeep._agent.tools import Tool
+from threadkeep._agent.tools.functions import Tool
 from threadkeep.testing import ScriptedModel
 
 

@@ -44,7 +44,7 @@ HOMES = {
         "Mg": "_ITEM _STAMP _ORDER _EXPIRY",
         PARTITIONS: "HOLDER",
     },
-    "_agent.cache": "M",
+    "_agent.tools.cache": "M",
     "_namespaces.subnamespaces": "M",
     "_memory.store.repository": "M",
     "_memory.store.export": "M",

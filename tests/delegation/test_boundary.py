@@ -8,7 +8,7 @@ import pytest
 import threadkeep as tk
 from tests.agent.kit import Crash, calling, drive, scripted, told
 from tests.delegation.kit import ALLOWED, refusals
-from threadkeep._agent.shell import words_of
+from threadkeep._agent.tools.shell import words_of
 from threadkeep.testing import Reply, ToolCall
 
 OUTSIDE = [

@@ -8,7 +8,7 @@ import pytest
 
 import threadkeep as tk
 from tests.fuzz.kit import garbled, mutated, rounds
-from threadkeep._agent.results import ResultFormat
+from threadkeep._agent.subagents.results import ResultFormat
 from threadkeep._models.runtime import SyncRuntime, run_sync
 from threadkeep._models.structured import ask
 from threadkeep.testing import Reply, ScriptedModel, ToolCall

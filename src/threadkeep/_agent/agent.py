@@ -1,21 +1,24 @@
-"""`Agent`: its settings, and the blocking and async ways into the loop."""
+"""`Agent`, which is the blocking and the async way into the loop, and `subagent`."""
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Mapping
 from contextlib import aclosing
-from typing import Any, overload
+from typing import Annotated, Any, overload
 
 from threadkeep._agent.drivers import AsyncDriver, Driver, SyncDriver
 from threadkeep._agent.events import Event, Reply
 from threadkeep._agent.loop import run_agent
-from threadkeep._agent.readback import READ_BACK, read_back_tool
 from threadkeep._agent.settings import Settings, System
-from threadkeep._agent.tools import Tool
+from threadkeep._agent.subagents.delegation import Subagent
+from threadkeep._agent.subagents.results import ResultFormat
+from threadkeep._agent.tools.builtin import READ_BACK, read_back_tool
+from threadkeep._agent.tools.functions import Approval, Tool, delegating, tool
 from threadkeep._agent.turn import is_speech
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._errors import InputError
 from threadkeep._log import catalog
+from threadkeep._log.permissions import Permissions, to_permissions
 from threadkeep._messages.convert import convert_tools
 from threadkeep._messages.record import Record, to_record
 from threadkeep._models.model import Model, to_model
@@ -154,6 +157,41 @@ class Agent:
         record = None if message is None else _user_record(message)
         key = None if key is None else catalog.require_id(key, "key")
         return run_agent(self._settings, _driver(session), record, key, streaming)
+
+
+def subagent(
+    agent: Agent,
+    *,
+    description: str,
+    name: str | None = None,
+    result: object = str,
+    permissions: Permissions | Mapping[str, Any] | None = None,
+    approval: Approval = False,
+) -> Callable[..., Any]:
+    """A tool that hands a `task` to `agent`, which works on it in a child session.
+
+    `result` is the type of its answer: anything that pydantic validates. `permissions` narrow the
+    calling session's, which the child otherwise inherits. The name is by default the agent's.
+    """
+    from pydantic import StringConstraints
+
+    if not isinstance(agent, Agent):
+        raise InputError(f"A subagent must be a threadkeep.Agent, not {type(agent).__name__}.")
+
+    def delegate(
+        task: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)],
+    ) -> None:
+        """
+        Args:
+            task: All that it needs to know. It does not see this conversation.
+        """
+        raise InputError("Only an Agent can call a subagent. Put it in Agent(tools=[…]).")
+
+    require_text(description, "A subagent's description")
+    settings = agent._settings
+    wanted = None if permissions is None else to_permissions(permissions)
+    marked = tool(delegate, name=name or settings.name, description=description, approval=approval)
+    return delegating(marked, Subagent(settings, ResultFormat(result), wanted))
 
 
 def _reply(session: object, events: AsyncGenerator[Event, None]) -> Reply | Later:

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from threadkeep._agent.boundary import Boundary
-from threadkeep._agent.cache import Slot
 from threadkeep._agent.events import Event
-from threadkeep._agent.schemas import BadArgumentsError
-from threadkeep._agent.tools import Tool, ToolContext, logger, result_text
+from threadkeep._agent.tools.boundary import Boundary
+from threadkeep._agent.tools.cache import Slot
+from threadkeep._agent.tools.functions import Tool, ToolContext, logger, result_text
+from threadkeep._agent.tools.schemas import BadArgumentsError
 from threadkeep._agent.turn import Turn, read_turn
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.approvals import idempotency_key

@@ -8,13 +8,13 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
-from threadkeep._agent.boundary import Boundary
 from threadkeep._agent.calls import Job, Triage
-from threadkeep._agent.delegating import Delegation
 from threadkeep._agent.drivers import Driver
 from threadkeep._agent.events import Ending, Event, Reply
 from threadkeep._agent.meter import Meter
 from threadkeep._agent.settings import Settings
+from threadkeep._agent.subagents.delegation import Delegation
+from threadkeep._agent.tools.boundary import Boundary
 from threadkeep._agent.turn import Turn, read_closed_turn, read_turn
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.approvals import read_pending

@@ -2,7 +2,7 @@
 
 import threading
 
-from threadkeep._agent.boundary import Boundary
+from threadkeep._agent.tools.boundary import Boundary
 from threadkeep._api.sessions.spending import TokenTally
 from threadkeep._models.completion import total_usage
 from threadkeep._providers.parts import Usage

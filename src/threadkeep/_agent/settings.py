@@ -4,10 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from threadkeep._agent.results import ResultFormat
-from threadkeep._agent.tools import Tool
+from threadkeep._agent.tools.functions import Tool
 from threadkeep._context.policy import Policy
-from threadkeep._log.permissions import Permissions
 from threadkeep._models.model import Model
 from threadkeep._models.profile import ModelProfile, cost_of
 from threadkeep._plain import Json
@@ -45,10 +43,3 @@ class Settings:
         for tool in self.tools.values():
             if tool.subagent:
                 yield from tool.subagent.settings.unpriced()
-
-
-@dataclass(frozen=True, slots=True)
-class Subagent:
-    settings: Settings
-    result: ResultFormat
-    permissions: Permissions | None

@@ -7,7 +7,7 @@ import msgspec
 
 from threadkeep._agent.agent import Agent
 from threadkeep._agent.events import Reply
-from threadkeep._agent.tools import tool
+from threadkeep._agent.tools.functions import tool
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ModelError, ThreadkeepError

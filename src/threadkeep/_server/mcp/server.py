@@ -10,8 +10,8 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from threadkeep._agent.schemas import Signature
-from threadkeep._agent.tools import ToolContext
+from threadkeep._agent.tools.functions import ToolContext
+from threadkeep._agent.tools.schemas import Signature
 from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._server.mcp.tools import READING, WRITING, Tools
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Literal
 
-from threadkeep._agent import notes
+from threadkeep._agent.tools import builtin
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.store import Store
 from threadkeep._errors import InputError, NotFoundError
@@ -21,7 +21,7 @@ from threadkeep._memory.tools import Toolbox, _query, _results
 from threadkeep._plain import require_count
 from threadkeep._server import visibility
 
-NoteKind = Literal["goal", notes.NoteKind]
+NoteKind = Literal["goal", builtin.NoteKind]
 
 READING = ("search_memory", "search_history", "list_sessions", "read_notes", "handover")
 REMEMBERING = ("remember", "forget_memory")

@@ -11,9 +11,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self, TypeVar
 
-from threadkeep._agent.memory_tools import memory_tools
-from threadkeep._agent.readback import read_back_tool
-from threadkeep._agent.tools import Tool, ToolContext
+from threadkeep._agent.tools.builtin import memory_tools, read_back_tool
+from threadkeep._agent.tools.functions import Tool, ToolContext
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.internals import builder_of, executor_of, log_of, resources_of, sync_of
 from threadkeep._api.memory.memory import Memory

@@ -6,9 +6,9 @@ from typing import Any
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
-from threadkeep._agent import memory_tools as memory
-from threadkeep._agent.readback import read_back_tool
-from threadkeep._agent.tools import Tool, ToolContext
+from threadkeep._agent.tools import builtin as memory
+from threadkeep._agent.tools.builtin import read_back_tool
+from threadkeep._agent.tools.functions import Tool, ToolContext
 from threadkeep._api.aio import AsyncStore
 from threadkeep._api.store import Store
 from threadkeep._errors import NotFoundError

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from threadkeep._agent.schemas import list_faults
+from threadkeep._agent.tools.schemas import list_faults
 from threadkeep._errors import InputError
 from threadkeep._models.structured import json_objects, without_thinking
 from threadkeep._providers.parts import to_json

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from threadkeep._agent.readback import READ_BACK
-from threadkeep._agent.shell import words_of
-from threadkeep._agent.tools import Tool
-from threadkeep._agent.touches import Command, Touches
+from threadkeep._agent.tools.builtin import READ_BACK
+from threadkeep._agent.tools.functions import Tool
+from threadkeep._agent.tools.shell import words_of
+from threadkeep._agent.tools.touches import Command, Touches
 from threadkeep._errors import PermissionsError
 from threadkeep._log import delegations
 from threadkeep._log.entries import EntryIndex

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
-from threadkeep._agent.identity import freeze, held_values
-from threadkeep._agent.schemas import Signature
-from threadkeep._agent.touches import Touches
+from threadkeep._agent.tools.identity import freeze, held_values
+from threadkeep._agent.tools.schemas import Signature
+from threadkeep._agent.tools.touches import Touches
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.sessions.state import State
@@ -22,7 +22,7 @@ from threadkeep._providers import parts
 from threadkeep._storage import clock
 
 if TYPE_CHECKING:
-    from threadkeep._agent.settings import Subagent
+    from threadkeep._agent.subagents.delegation import Subagent
 
 F = TypeVar("F", bound=Callable[..., Any])
 Approval = bool | Callable[..., object]

@@ -2,17 +2,17 @@
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from threadkeep._agent.boundary import Boundary
 from threadkeep._agent.calls import Job
-from threadkeep._agent.children import draft_brief, pass_pins_down, start_child
 from threadkeep._agent.drivers import Driver
 from threadkeep._agent.events import Ending, Event, Reply
 from threadkeep._agent.meter import Meter
-from threadkeep._agent.results import BadResultError
-from threadkeep._agent.settings import Settings, Subagent
+from threadkeep._agent.settings import Settings
+from threadkeep._agent.subagents.children import draft_brief, pass_pins_down, start_child
+from threadkeep._agent.subagents.results import BadResultError, ResultFormat
+from threadkeep._agent.tools.boundary import Boundary
 from threadkeep._agent.turn import is_speech
 from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._api.sessions.history import read_records
@@ -20,6 +20,7 @@ from threadkeep._api.sessions.session import Session
 from threadkeep._errors import BudgetError, ContextOverflowError, NotFoundError, ThreadkeepError
 from threadkeep._log import delegations
 from threadkeep._log.entries import Draft
+from threadkeep._log.permissions import Permissions
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_runs import Ledger
 
@@ -34,6 +35,15 @@ _ENDINGS = {
     "cost_limit": "it reached its cost limit",
     "token_limit": "the token budget is spent",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Subagent:
+    """An agent that serves as a tool, with the format of its answer and its permissions."""
+
+    settings: Settings
+    result: ResultFormat
+    permissions: Permissions | None
 
 
 class Delegation:

@@ -1,0 +1,1 @@
+"""Functions as tools: their schemas, cached results and permissions, and the built-in ones."""

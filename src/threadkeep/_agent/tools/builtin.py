@@ -1,0 +1,122 @@
+"""The tools that threadkeep itself offers a model: memory, notes, and shortened results."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from threadkeep._agent.tools.functions import ToolContext, tool
+from threadkeep._agent.tools.touches import Touches
+from threadkeep._context.inputs import last_inputs
+from threadkeep._context.policy import Policy
+from threadkeep._context.tokens.estimate import text_tokens
+from threadkeep._memory.store.repository import Scope, shared_names
+from threadkeep._memory.tools import Toolbox
+from threadkeep._models.profile import default_budget
+from threadkeep._plain import require_flag
+
+READ_BACK = "read_result"
+_LONGEST_PAGE = 12_000  # characters
+_PAGES_IN_A_BUDGET = 8
+_HEADING_TOKENS = 40
+
+NoteKind = Literal[
+    "decision",
+    "constraint",
+    "step",
+    "observation",
+    "hypothesis",
+    "rejected hypothesis",
+    "question",
+    "verbatim",
+    "next action",
+]
+
+
+def memory_tools(
+    *, scopes: Iterable[str] = (), write: bool = True, tool_output: bool = False
+) -> list[Callable[..., str]]:
+    """search_memory, search_history, remember and forget_memory, on each run's own user.
+
+    `scopes` names shared scopes to search as well. With `write=False` there are only the searches.
+    With `tool_output`, search_memory also finds other sessions' tool calls and output.
+    """
+    names = shared_names(scopes)
+    require_flag(tool_output, "tool_output")
+
+    def box(context: ToolContext) -> Toolbox:
+        session = context.session
+        services = session._resources.memory
+        own = None if session.user is None else Scope.of(services, session._log.meta)
+        shared = [Scope(services, name, True) for name in names]
+        return Toolbox(services, own, shared, session._log, tool_output)
+
+    def search_memory(context: ToolContext, query: str, limit: int = 8) -> str:
+        return box(context).search_memory(query, limit)
+
+    def search_history(context: ToolContext, query: str, limit: int = 8) -> str:
+        return box(context).search_history(query, limit)
+
+    def remember(context: ToolContext, text: str, quote: str = "", topic: str = "") -> str:
+        return box(context).remember(text, quote, topic)
+
+    def forget_memory(context: ToolContext, id: str, quote: str = "") -> str:
+        return box(context).forget_memory(id, quote)
+
+    functions: list[Callable[..., str]] = [search_memory, search_history]
+    functions += [remember, forget_memory] if write else []
+    for function in functions:
+        function.__doc__ = getattr(Toolbox, function.__name__).__doc__
+    return [tool(function, idempotent=True, touches=Touches()) for function in functions]
+
+
+def read_back_tool(policy: Policy) -> Callable[..., str]:
+    count = policy.count_tokens or text_tokens
+
+    @tool(name=READ_BACK, idempotent=True, touches=Touches())
+    def read(context: ToolContext, handle: str, offset: int = 0) -> str:
+        """Read a page of a tool result that was shortened, by its handle, such as tk:12.0."""
+        text = context.session.read(handle)
+        if not 0 <= offset <= len(text):
+            raise ValueError(f"offset must be from 0 to {len(text)}.")
+        # Small enough not to be offloaded in its turn.
+        inputs = context.session._log.read(last_inputs)
+        budget = inputs.budget if inputs else policy.budget or default_budget(None)
+        room = budget // _PAGES_IN_A_BUDGET
+        room = min(room, policy.offload_over or room)
+        page = text[offset : offset + _LONGEST_PAGE]
+        while len(page) > 1 and count(page) > max(room - _HEADING_TOKENS, room // 2):
+            page = page[: len(page) * 4 // 5]
+        end = offset + len(page)
+        more = f"next offset {end}" if end < len(text) else "the end"
+        return f"[Characters {offset} to {end} of {len(text)}; {more}.]\n{page}"
+
+    return read
+
+
+@tool(idempotent=True, touches=Touches())
+def take_note(
+    context: ToolContext,
+    kind: NoteKind,
+    text: str,
+    reason: str | None = None,
+    sources: list[str] | None = None,
+    irreversible: bool = False,
+) -> str:
+    """Keep a note for whoever continues this task. It stays in view when older turns are dropped.
+
+    Args:
+        kind: "step" is work that is done. "verbatim" is text whose exact wording matters.
+        text: One statement that can be understood alone.
+        reason: Why it was decided, or the evidence against a hypothesis.
+        sources: Paths such as src/app.py:10-20, URLs, or handles such as tk:12.0.
+        irreversible: True for a decision that cannot be taken back.
+    """
+    # In the assistant's name whatever it says, so that it can never become a pin.
+    context.session.note(
+        kind,
+        text,
+        by="assistant",
+        reason=reason if reason and reason.strip() else None,
+        sources=sources or (),
+        irreversible=irreversible,
+    )
+    return "Noted."
