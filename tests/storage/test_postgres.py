@@ -17,6 +17,7 @@ from tests.waiting import until
 from threadkeep._errors import InputError, StorageError, UnavailableError, VersionError
 from threadkeep._storage.port import Put
 from threadkeep._storage.postgres.backend import PostgresBackend
+from threadkeep._storage.postgres.statements import execute
 from threadkeep.testing.contract import BackendContract
 
 ROW = (b"p", b"k")
@@ -245,6 +246,13 @@ def test_the_callers_failing_pool_gives_the_real_cause(postgres_server):
         pytest.raises(StorageError, match='"absent" does not exist'),
     ):
         PostgresBackend(pool=pool)
+
+
+def test_a_server_that_falls_silent_is_given_up_on(server):
+    with closing(PostgresBackend(server.new_store())) as backend:
+        with pytest.raises(UnavailableError, match=r"no answer in 0\.05 s"):
+            backend._connections.run(execute, "SELECT pg_sleep(5)", (), 0.05)
+        assert backend.get([ROW]) == [None]
 
 
 def test_a_silent_server_times_out():

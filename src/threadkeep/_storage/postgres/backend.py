@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
-from typing import Any, cast
+from typing import Any
 
 from psycopg.pq.abc import PGconn
 from psycopg_pool import ConnectionPool
@@ -12,16 +12,8 @@ from threadkeep._storage.port import ANY, MAX_OPERATIONS, Check, Delete, Operati
 from threadkeep._storage.postgres import schema as postgres_schema
 from threadkeep._storage.postgres import url as postgres_url
 from threadkeep._storage.postgres.pool import Connections, OwnConnections
+from threadkeep._storage.postgres.statements import execute, transaction
 from threadkeep._storage.postgres.vectors import PgVector
-from threadkeep._storage.postgres.wire import (
-    BIGINT,
-    BOOL,
-    BYTEA,
-    Parameter,
-    array,
-    execute,
-    transaction,
-)
 
 _PAGE_ROWS = 1000
 _MAX_LIMIT = 2**63 - 1
@@ -81,48 +73,43 @@ class PostgresBackend:
     def _write_statements(self, schema: str) -> None:
         rows = f"{schema}.threadkeep_rows"
         scan = f"SELECT key, value FROM {rows} WHERE part = $1 AND key BETWEEN $2 AND $3"
-        self._get_one = f"SELECT (SELECT value FROM {rows} WHERE part = $1 AND key = $2)".encode()
+        self._get_one = f"SELECT (SELECT value FROM {rows} WHERE part = $1 AND key = $2)"
         self._get_many = f"""SELECT (SELECT value FROM {rows} WHERE part = w.p AND key = w.k)
-            FROM unnest($1, $2) WITH ORDINALITY w(p, k, n) ORDER BY n""".encode()
-        self._scan = f"{scan} ORDER BY key LIMIT $4".encode()
-        self._scan_back = f"{scan} ORDER BY key DESC LIMIT $4".encode()
+            FROM unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY w(p, k, n) ORDER BY n"""
+        self._scan = f"{scan} ORDER BY key LIMIT $4"
+        self._scan_back = f"{scan} ORDER BY key DESC LIMIT $4"
         self._keys = f"""SELECT key FROM {rows} WHERE part = $1 AND key > $2
-            ORDER BY key LIMIT {MAX_OPERATIONS}""".encode()
+            ORDER BY key LIMIT {MAX_OPERATIONS}"""
         # One index probe for each partition, where DISTINCT would read every row.
         self._partitions = f"""WITH RECURSIVE found(p) AS (
                 (SELECT part FROM {rows} WHERE part > $1 ORDER BY part LIMIT 1)
                 UNION ALL
                 SELECT (SELECT part FROM {rows} WHERE part > p ORDER BY part LIMIT 1)
                 FROM found WHERE p IS NOT NULL
-            ) SELECT p FROM found WHERE p IS NOT NULL LIMIT {_PAGE_ROWS}""".encode()
-        self._commit = f"CALL {schema}.threadkeep_commit($1, $2, $3, $4, $5, $6, NULL)".encode()
+            ) SELECT p FROM found WHERE p IS NOT NULL LIMIT {_PAGE_ROWS}"""
+        self._commit = f"CALL {schema}.threadkeep_commit($1::bigint[], $2, $3, $4, $5, $6, NULL)"
         # Visits only the pages that changed, and blocks no writer.
-        self._vacuum = f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP false, TRUNCATE false) {rows}".encode()
+        self._vacuum = f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP false, TRUNCATE false) {rows}"
 
     def __repr__(self) -> str:
         return f"<PostgresBackend: {self._connections.place}, schema {self._schema}>"
 
     def get(self, rows: Sequence[tuple[bytes, bytes]]) -> list[bytes | None]:
         if len(rows) == 1:
-            return self._column(self._get_one, [(BYTEA, part) for part in rows[0]])
+            return self._column(self._get_one, *rows[0])
         values = []
         for start in range(0, len(rows), _PAGE_ROWS):
             columns = zip(*rows[start : start + _PAGE_ROWS], strict=True)
-            values += self._column(self._get_many, [array(BYTEA, each) for each in columns])
+            values += self._column(self._get_many, *map(list, columns))
         return values
 
     def scan(
         self, partition: bytes, low: bytes, high: bytes, *, limit: int, reverse: bool = False
     ) -> list[tuple[bytes, bytes]]:
-        count = min(limit, _MAX_LIMIT).to_bytes(8, signed=True)
-        found = self._connections.run(
-            execute,
-            self._scan_back if reverse else self._scan,
-            [(BYTEA, partition), (BYTEA, low), (BYTEA, high), (BIGINT, count)],
+        statement = self._scan_back if reverse else self._scan
+        return self._connections.run(
+            execute, statement, (partition, low, high, min(limit, _MAX_LIMIT))
         )
-        cell = found.get_value
-        pairs = [(cell(row, 0), cell(row, 1)) for row in range(found.ntuples)]
-        return cast("list[tuple[bytes, bytes]]", pairs)
 
     def commit(self, operations: Sequence[Operation]) -> bool:
         """One round trip, unless the values pass 16 MB."""
@@ -141,13 +128,13 @@ class PostgresBackend:
     def purge(self, partition: bytes) -> None:
         # Through commits, because a bare DELETE would take row locks out of order.
         after = b""
-        while keys := self._names(self._keys, [(BYTEA, partition), (BYTEA, after)]):
+        while keys := self._column(self._keys, partition, after):
             self.commit([Delete(partition, key) for key in keys])
             after = keys[-1]
 
     def partitions(self) -> Iterator[bytes]:
         after = b""
-        while page := self._names(self._partitions, [(BYTEA, after)]):
+        while page := self._column(self._partitions, after):
             yield from page
             after = page[-1]
 
@@ -162,12 +149,8 @@ class PostgresBackend:
     def close(self) -> None:
         self._connections.close()
 
-    def _column(self, statement: bytes, parameters: Sequence[Parameter]) -> list[bytes | None]:
-        found = self._connections.run(execute, statement, parameters)
-        return [found.get_value(row, 0) for row in range(found.ntuples)]
-
-    def _names(self, statement: bytes, parameters: Sequence[Parameter]) -> list[bytes]:
-        return cast("list[bytes]", self._column(statement, parameters))
+    def _column(self, statement: str, *parameters: object) -> list[Any]:
+        return [value for (value,) in self._connections.run(execute, statement, parameters)]
 
     def _step(self, operation: Operation) -> _Step:
         partition, key, expect = operation.partition, operation.key, operation.expect
@@ -183,13 +166,13 @@ class PostgresBackend:
 
     def _call(self, connection: PGconn, steps: Sequence[_Step], whole: bool) -> bool:
         locks, *columns = zip(*steps, strict=True)
-        parameters = [array(BIGINT, locks), *[array(BYTEA, column) for column in columns]]
-        parameters.append((BOOL, bytes([whole])))
-        return execute(connection, self._commit, parameters).get_value(0, 0) == b"\1"
+        numbers = [int.from_bytes(lock, signed=True) for lock in locks]
+        [(applied,)] = execute(connection, self._commit, [numbers, *map(list, columns), whole])
+        return bool(applied)
 
     def _call_in_parts(self, connection: PGconn, calls: Sequence[Sequence[_Step]]) -> bool:
         with transaction(connection):
             if not all(self._call(connection, steps, False) for steps in calls):
                 return False
-            execute(connection, b"COMMIT")
+            execute(connection, "COMMIT")
             return True

@@ -11,8 +11,9 @@ from psycopg.pq.abc import PGconn
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout, TooManyRequests
 
 from threadkeep._errors import InputError, StorageError, UnavailableError
+from threadkeep._storage.postgres.errors import translate
+from threadkeep._storage.postgres.statements import SILENCE_SECONDS
 from threadkeep._storage.postgres.url import Address
-from threadkeep._storage.postgres.wire import SILENCE_SECONDS, translate
 
 T = TypeVar("T")
 Pool = ConnectionPool[Any]

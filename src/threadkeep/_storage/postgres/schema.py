@@ -5,7 +5,7 @@ from psycopg.pq.abc import PGconn
 
 from threadkeep._errors import CorruptionError, InputError, StorageError
 from threadkeep._storage.port import FORMAT_VERSION, require_known_format
-from threadkeep._storage.postgres.wire import TEXT, execute, transaction
+from threadkeep._storage.postgres.statements import execute, transaction
 
 # In the procedure, an empty expectation means any value, and NULL no row. An empty value means a
 # check, and NULL a delete. The port allows no empty values, so both are free to mean this.
@@ -69,12 +69,12 @@ _OBJECTS = (
     END $threadkeep$""",
     f"CREATE VIEW {{schema}}.threadkeep_format AS SELECT {FORMAT_VERSION} AS version",
 )
-MIGRATION_LOCK = int.from_bytes(b"thrdkeep")
-_DEFAULT_SCHEMA = b"""SELECT coalesce(
+TAKE_MIGRATION_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'thrdkeep')})"
+_DEFAULT_SCHEMA = """SELECT coalesce(
     (SELECT n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
      WHERE c.oid = to_regclass('threadkeep_format')), current_schema(), 'public')::text"""
 # No row: no schema. NULL: a schema with no store.
-_FIND = b"""SELECT (SELECT 1 FROM pg_class WHERE relnamespace = n.oid
+_FIND = """SELECT (SELECT 1 FROM pg_class WHERE relnamespace = n.oid
     AND relname = 'threadkeep_format') FROM pg_namespace n WHERE nspname = $1"""
 _OPENING_SECONDS = 8.0
 
@@ -93,8 +93,7 @@ def quote(name: str) -> str:
 def prepare(connection: PGconn, schema: str | None, migrate: bool, place: str) -> str:
     """Find the store, or create it, and return its schema. A current store costs no DDL or lock."""
     if schema is None:
-        found = execute(connection, _DEFAULT_SCHEMA, patience=_OPENING_SECONDS).get_value(0, 0)
-        schema = bytes(found or b"").decode()
+        schema = str(execute(connection, _DEFAULT_SCHEMA, patience=_OPENING_SECONDS)[0][0])
         check_name(schema)
     if _is_current(connection, schema, place):
         return schema
@@ -112,25 +111,24 @@ def prepare(connection: PGconn, schema: str | None, migrate: bool, place: str) -
 
 
 def _is_current(connection: PGconn, schema: str, place: str) -> bool:
-    found = execute(connection, _FIND, [(TEXT, schema.encode())], _OPENING_SECONDS)
-    if not found.ntuples or found.get_value(0, 0) is None:
+    if execute(connection, _FIND, [schema], _OPENING_SECONDS) != [(1,)]:
         return False
     query = f"SELECT max(version) FROM {quote(schema)}.threadkeep_format"
-    version = execute(connection, query.encode(), patience=_OPENING_SECONDS).get_value(0, 0)
+    [(version,)] = execute(connection, query, patience=_OPENING_SECONDS)
     if version is None:
         raise CorruptionError(f"{place} records no format version. Restore it from a backup.")
-    require_known_format(int.from_bytes(version), place)
+    require_known_format(version, place)
     return True
 
 
 def _create(connection: PGconn, schema: str, place: str) -> None:
     with transaction(connection):
-        execute(connection, b"SELECT pg_advisory_xact_lock(%d)" % MIGRATION_LOCK)
+        execute(connection, TAKE_MIGRATION_LOCK)
         if _is_current(connection, schema, place):
             return
         # IF NOT EXISTS would need the right to create schemas even where this one exists.
-        if not execute(connection, _FIND, [(TEXT, schema.encode())]).ntuples:
-            execute(connection, f"CREATE SCHEMA {quote(schema)}".encode())
+        if not execute(connection, _FIND, [schema]):
+            execute(connection, f"CREATE SCHEMA {quote(schema)}")
         for statement in _OBJECTS:
-            execute(connection, statement.format(schema=quote(schema)).encode())
-        execute(connection, b"COMMIT")
+            execute(connection, statement.format(schema=quote(schema)))
+        execute(connection, "COMMIT")

@@ -6,21 +6,25 @@ deletes it too, whichever process makes that commit.
 
 import logging
 from collections.abc import Callable, Sequence
-from struct import pack, unpack
+from functools import cache
+from struct import pack
 from typing import Any, NamedTuple, TypeVar
 
-from psycopg import errors
+from psycopg import adapters, errors
+from psycopg.adapt import AdaptersMap, Dumper
+from psycopg.pq import Format
 from psycopg.pq.abc import PGconn
+from psycopg.types import TypeInfo
 
 from threadkeep._errors import StorageError, UnavailableError
 from threadkeep._storage.postgres.pool import Connections
-from threadkeep._storage.postgres.schema import MIGRATION_LOCK
-from threadkeep._storage.postgres.wire import BIGINT, BYTEA, TEXT, array, execute, transaction
+from threadkeep._storage.postgres.schema import TAKE_MIGRATION_LOCK
+from threadkeep._storage.postgres.statements import execute, transaction
 
 T = TypeVar("T")
 
 _logger = logging.getLogger("threadkeep.search")
-_TYPE = b"""SELECT t.oid, t.typarray, t.typnamespace::regnamespace::text, to_regclass($1)::oid
+_TYPE = """SELECT t.oid, t.typarray, t.typnamespace::regnamespace::text, to_regclass($1) IS NOT NULL
     FROM pg_extension e JOIN pg_type t ON t.typnamespace = e.extnamespace
     WHERE e.extname = 'vector' AND t.typname = 'halfvec'"""
 _TABLES = (
@@ -37,35 +41,42 @@ _LABELS = "SELECT key, label FROM {schema}.threadkeep_vector_sets WHERE part = $
 _PUT = """WITH added AS (
         INSERT INTO {schema}.threadkeep_vector_sets (part, key, label) VALUES ($1, $2, $3)
         ON CONFLICT DO NOTHING RETURNING id
-    ) INSERT INTO {schema}.threadkeep_vectors SELECT id, p, v FROM added, unnest($4, $5) w(p, v)"""
+    ) INSERT INTO {schema}.threadkeep_vectors SELECT id, p, v FROM added,
+        unnest($4::bigint[], $5) w(p, v)"""
 # Exact, as an approximate index would be shared, and make one user's hits depend on the others.
 _NEAREST = """SELECT key, place, {extension}.cosine_distance(vector, $3) AS distance
     FROM {schema}.threadkeep_vector_sets JOIN {schema}.threadkeep_vectors ON of_set = id
     WHERE part = $1 AND key = ANY($2) ORDER BY distance LIMIT $4"""
 
 
-class _Found(NamedTuple):
+class _Half(bytes):
+    """A vector of big-endian 16-bit floats, which is sent as a halfvec."""
+
+
+class _Extension(NamedTuple):
+    """How pgvector is installed: the OIDs of its halfvec type, and where it is."""
+
     type: int
     array_type: int
-    extension: str  # its schema, quoted
+    schema: str  # quoted
     has_tables: bool
 
 
 class PgVector:
-    """See `port.CandidateSearch`. After a refusal, this process does without."""
+    """Implements `port.CandidateSearch`. If the server refuses once, the process stops asking."""
 
     def __init__(self, connections: Connections, quoted_schema: str, may_create: bool) -> None:
         self._connections = connections
         self._schema = quoted_schema
         self._may_create = may_create
-        self._found: _Found | None = None
+        self._found: _Extension | None = None
         self._refused = False
 
     def labels(self, partition: bytes) -> dict[bytes, bytes] | None:
         def read(connection: PGconn) -> dict[bytes, bytes] | None:
             if not (found := self._find(connection)) or not found.has_tables:
                 return {} if self._may_create else None
-            return dict(self._rows(connection, found, _LABELS, (BYTEA, partition)))
+            return dict(self._rows(connection, found, _LABELS, partition))
 
         return self._try(read)
 
@@ -77,11 +88,9 @@ class PgVector:
             if not (found and found.has_tables) and not (found := self._create(connection)):
                 self._refused = True
                 return
-            places = array(BIGINT, [place.to_bytes(8) for place, _ in vectors])
-            values = array(found.type, [_halfvec(one) for _, one in vectors], found.array_type)
-            names = (BYTEA, partition), (BYTEA, key), (BYTEA, label)
+            places, values = [place for place, _ in vectors], [_Half(one) for _, one in vectors]
             try:
-                self._rows(connection, found, _PUT, *names, places, values)
+                self._rows(connection, found, _PUT, partition, key, label, places, values)
             except errors.ForeignKeyViolation:
                 return  # the row was deleted meanwhile
 
@@ -93,18 +102,15 @@ class PgVector:
         def search(connection: PGconn) -> list[tuple[bytes, int, float]] | None:
             if not (found := self._find(connection)):
                 return None
-            asked = (found.type, _halfvec(query)), (BIGINT, count.to_bytes(8))
-            rows = self._rows(
-                connection, found, _NEAREST, (BYTEA, partition), array(BYTEA, keys), *asked
-            )
-            return [(key, int.from_bytes(at), 1 - unpack("!d", far)[0]) for key, at, far in rows]
+            rows = self._rows(connection, found, _NEAREST, partition, [*keys], _Half(query), count)
+            return [(key, place, 1 - distance) for key, place, distance in rows]
 
         return self._try(search)
 
     def vacuum(self, connection: PGconn) -> None:
         if (found := self._find(connection)) and found.has_tables:
             tables = f"{self._schema}.threadkeep_vectors, {self._schema}.threadkeep_vector_sets"
-            execute(connection, f"VACUUM (SKIP_LOCKED, TRUNCATE false) {tables}".encode(), (), None)
+            execute(connection, f"VACUUM (SKIP_LOCKED, TRUNCATE false) {tables}", (), None)
 
     def _try(self, work: Callable[[PGconn], T]) -> T | None:
         try:
@@ -114,42 +120,48 @@ class PgVector:
             self._refused = not isinstance(error, UnavailableError)
             return None
 
-    def _find(self, connection: PGconn) -> _Found | None:
+    def _find(self, connection: PGconn) -> _Extension | None:
         if not (self._found and self._found.has_tables):
             self._found = self._look(connection)
         return self._found
 
-    def _look(self, connection: PGconn) -> _Found | None:
-        table = f"{self._schema}.threadkeep_vectors".encode()
-        result = execute(connection, _TYPE, [(TEXT, table)])
-        if not result.ntuples:
-            return None
-        one, many, schema, tables = (result.get_value(0, column) or b"" for column in range(4))
-        return _Found(int.from_bytes(one), int.from_bytes(many), schema.decode(), bool(tables))
+    def _look(self, connection: PGconn) -> _Extension | None:
+        rows = execute(connection, _TYPE, [f"{self._schema}.threadkeep_vectors"])
+        return _Extension(*rows[0]) if rows else None
 
-    def _create(self, connection: PGconn) -> _Found | None:
+    def _create(self, connection: PGconn) -> _Extension | None:
         if not self._may_create:
             return None
         with transaction(connection):
             # Writers queue behind the lock that the foreign key needs, so it must not wait long.
-            execute(connection, b"SET LOCAL lock_timeout = '1s'")
-            execute(connection, b"SELECT pg_advisory_xact_lock(%d)" % MIGRATION_LOCK)
-            execute(connection, b"CREATE EXTENSION IF NOT EXISTS vector")
+            execute(connection, "SET LOCAL lock_timeout = '1s'")
+            execute(connection, TAKE_MIGRATION_LOCK)
+            execute(connection, "CREATE EXTENSION IF NOT EXISTS vector")
             if (found := self._look(connection)) is None:
                 return None  # older than 0.7
             for statement in () if found.has_tables else _TABLES:
                 self._rows(connection, found, statement)
-            execute(connection, b"COMMIT")
+            execute(connection, "COMMIT")
         return found
 
     def _rows(
-        self, connection: PGconn, found: _Found, statement: str, *parameters: Any
+        self, connection: PGconn, found: _Extension, statement: str, *parameters: Any
     ) -> list[Any]:
-        text = statement.format(schema=self._schema, extension=found.extension)
-        result = execute(connection, text.encode(), parameters)
-        columns = range(result.nfields)
-        return [[result.get_value(row, c) for c in columns] for row in range(result.ntuples)]
+        text = statement.format(schema=self._schema, extension=found.schema)
+        return execute(
+            connection, text, parameters, adapters=_adapters(found.type, found.array_type)
+        )
 
 
-def _halfvec(numbers: bytes) -> bytes:
-    return pack("!HH", len(numbers) // 2, 0) + numbers
+@cache
+def _adapters(type_oid: int, array_oid: int) -> AdaptersMap:
+    class HalfDumper(Dumper):
+        format, oid = Format.BINARY, type_oid
+
+        def dump(self, obj: _Half) -> bytes:
+            return pack("!HH", len(obj) // 2, 0) + obj
+
+    known = AdaptersMap(adapters)
+    known.types.add(TypeInfo("halfvec", type_oid, array_oid))
+    known.register_dumper(_Half, HalfDumper)
+    return known
