@@ -43,7 +43,7 @@ class Node:
         return "".join(steps).removeprefix(".")
 
     def where(self) -> str:
-        """The file and line. This parses the text again, so it is for errors only."""
+        """Name the file and line. This parses the text again, so it is for errors only."""
         position = self.start
         with suppress(RecursionError):  # the stack is deeper now than at the first parse
             for step in self.path:
@@ -55,19 +55,21 @@ class Node:
 
 
 def values_in(data: str | bytes, name: str) -> Iterator[Node]:
-    """The top-level values. `name` is what an error calls the text.
+    """Read the top-level values of JSON or JSON Lines. `name` is what an error calls the text.
 
     A repeated key is refused, since either could be meant.
     """
-    text = data if isinstance(data, str) else _decode(data, name)
-    position = _skip(_BETWEEN_VALUES, text, 0)
-    while position < len(text):
-        value, end, has_repeats = _parse(text, position, name)
-        node = Node(value, name, text, position)
-        if has_repeats:
-            _refuse_repeats(node)
-        yield node
-        position = _skip(_BETWEEN_VALUES, text, end)
+    if isinstance(data, str):
+        return _SequenceDecoder(name).decode(data)
+    try:
+        nodes: Iterator[Node] = json.loads(data, cls=_SequenceDecoder, name=name)
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(error.encoding, "replace")
+        raise InputError(
+            f"{name}, line {_line_at(before, len(before))}: this is not {error.encoding.upper()} "
+            f"text ({error.reason}). Save the file as UTF-8, and check that it was not cut off."
+        ) from None
+    return nodes
 
 
 def only_value(data: str | bytes, name: str) -> Node:
@@ -87,7 +89,7 @@ def _refuse_repeats(top: Node) -> None:
 
 
 def _first_repeat(value: Any) -> tuple[str | int, ...]:
-    """Each object of `value` is a tuple of pairs."""
+    """Find the path of the first repeated key, in a value whose objects are tuples of pairs."""
     members = value if type(value) is tuple else enumerate(value) if type(value) is list else ()
     seen = set()
     for step, _ in value if type(value) is tuple else ():
@@ -100,47 +102,49 @@ def _first_repeat(value: Any) -> tuple[str | int, ...]:
     return ()
 
 
-def _decode(data: bytes, name: str) -> str:
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding, "surrogatepass")
-    except UnicodeDecodeError as error:
-        before = data[: error.start].decode(encoding, "replace")
-        line = _line_at(before, len(before))
-        raise InputError(
-            f"{name}, line {line}: this is not {error.encoding.upper()} text ({error.reason}). "
-            "Save the file as UTF-8, and check that it was not cut off."
-        ) from None
+class _SequenceDecoder(json.JSONDecoder):
+    """Decodes any number of values in a row, where the standard decoder takes one."""
 
+    def __init__(self, name: str) -> None:
+        super().__init__(object_pairs_hook=self._to_object)
+        self._name = name
+        self._has_repeats = False
 
-def _parse(text: str, start: int, name: str) -> tuple[Any, int, bool]:
-    """The value, where it ends, and whether it repeats a key."""
-    has_repeats = False
+    def decode(self, text: str) -> Iterator[Node]:  # type: ignore[override]
+        position = _skip(_BETWEEN_VALUES, text, 0)
+        while position < len(text):
+            value, end = self._value_at(text, position)
+            node = Node(value, self._name, text, position)
+            if self._has_repeats:
+                _refuse_repeats(node)
+            yield node
+            position = _skip(_BETWEEN_VALUES, text, end)
 
-    def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        nonlocal has_repeats
+    def _to_object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members = dict(pairs)
-        has_repeats |= len(members) < len(pairs)
+        self._has_repeats |= len(members) < len(pairs)
         return members
 
-    try:
-        value, end = json.JSONDecoder(object_pairs_hook=to_object).raw_decode(text, start)
-        return value, end, has_repeats
-    except json.JSONDecodeError as error:
-        first, line = _line_at(text, start), _line_at(text, error.pos)
-        column = min(error.colno, error.pos - text.rfind("\r", 0, error.pos))
-        if error.msg.startswith("Unterminated") or not text[error.pos :].strip():
-            cause = f"the file ends inside the value that starts on line {first}. Was it cut off?"
-        else:
-            inside = f", in the value that starts on line {first}" * (first != line)
-            found = text[error.pos : error.pos + 20]
-            cause = f"this is not JSON{inside}. {error.msg.removesuffix(' at')} at {found!r}."
-        raise InputError(f"{name}, line {line}, column {column}: {cause}") from None
-    except RecursionError:
-        cause = f"the value is nested over {MAX_DEPTH} deep. Flatten it."
-    except ValueError:
-        cause = "the value holds a number of thousands of digits. Put it in quotes."
-    raise InputError(f"{name}, line {_line_at(text, start)}: {cause}")
+    def _value_at(self, text: str, start: int) -> tuple[Any, int]:
+        try:
+            return self.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            first, line = _line_at(text, start), _line_at(text, error.pos)
+            column = min(error.colno, error.pos - text.rfind("\r", 0, error.pos))
+            if error.msg.startswith("Unterminated") or not text[error.pos :].strip():
+                cause = (
+                    f"the file ends inside the value that starts on line {first}. Was it cut off?"
+                )
+            else:
+                inside = f", in the value that starts on line {first}" * (first != line)
+                found = text[error.pos : error.pos + 20]
+                cause = f"this is not JSON{inside}. {error.msg.removesuffix(' at')} at {found!r}."
+            raise InputError(f"{self._name}, line {line}, column {column}: {cause}") from None
+        except RecursionError:
+            cause = f"the value is nested over {MAX_DEPTH} deep. Flatten it."
+        except ValueError:
+            cause = "the value holds a number of thousands of digits. Put it in quotes."
+        raise InputError(f"{self._name}, line {_line_at(text, start)}: {cause}")
 
 
 def _position_of(step: str | int, text: str, container: int) -> int:

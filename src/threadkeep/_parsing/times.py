@@ -31,7 +31,7 @@ _LAST_UNIX_SECOND = 1e11
 
 
 def to_moment(value: object) -> datetime:
-    """Raises Refusal for what is not a time, or could be either of two."""
+    """Read a time. Raises Refusal for what is not one, or could be either of two."""
     text = " ".join(str(value).split()) if type(value) in (str, int, float) else ""
     if (date := _YEAR_LAST.match(text)) and _is_ambiguous(int(date[1]), int(date[3])):
         raise Refusal(
@@ -66,7 +66,7 @@ def _is_ambiguous(first: int, second: int) -> bool:
 
 
 def _compact(text: str) -> datetime:
-    """Such as 20260321213000, which as Unix time would be before 1977 or after 2500."""
+    """Read digits such as 20260321213000, which as Unix time would be before 1977 or after 2500."""
     if not (parts := _COMPACT.fullmatch(text)):
         raise ValueError(text)
     return datetime.fromisoformat(f"{parts[1]}T{parts[2]:0<6}.{parts[3] or 0}")

@@ -80,7 +80,7 @@ class Packed:
 
 
 def pack(value: object, place: str = "value", *, inline: bool = False) -> Packed:
-    """Raises InputError, naming the field, for a value that would not come back the same.
+    """Encode a value. One that would not come back the same raises InputError, with the field.
 
     `inline` makes no blobs, for a row that is not an entry.
     """
@@ -92,7 +92,7 @@ def pack(value: object, place: str = "value", *, inline: bool = False) -> Packed
 
 
 def pack_plain(value: object) -> Packed:
-    """The same as `pack`, and quicker, for a value known to be plain JSON."""
+    """Encode a value known to be plain JSON, as `pack` would but more quickly."""
     try:
         data = encode(value)
     except (UnicodeEncodeError, OverflowError):
@@ -101,7 +101,7 @@ def pack_plain(value: object) -> Packed:
 
 
 def as_blob(packed: Packed) -> Packed:
-    """The same value, held in a blob whatever its size."""
+    """Move a packed value into a blob, whatever its size."""
     digest = hashlib.sha256(packed.data).digest()
     return Packed(encode(Ext(_BLOB_SHA256, digest)), {**packed.blobs, digest: packed.data})
 
@@ -180,7 +180,7 @@ class _Packer:
 
 
 class _Unpacker:
-    """Blobs can point at blobs many times over, so what they add up to is bounded."""
+    """Decodes a value and its blobs, up to a total size, since blobs can point at blobs."""
 
     __slots__ = ("_load_blob", "_size", "_texts")
 
@@ -209,7 +209,7 @@ class _Unpacker:
 
 
 def unpack(data: bytes, load_blob: Callable[[bytes], bytes] | None = None) -> Any:
-    """A fresh copy of a packed value."""
+    """Decode a packed value into a fresh copy."""
     try:
         return decode(data, ext_hook=_Unpacker(load_blob).revive)
     except ThreadkeepError:

@@ -1,4 +1,4 @@
-"""Zstandard, behind one byte that says how a value is stored."""
+"""Compresses values with Zstandard, behind one byte that says how a value is stored."""
 
 import sys
 import threading

@@ -1,4 +1,4 @@
-"""A backend made dependable: checksums, paging, retries, and commits whose outcome is known."""
+"""Wraps a backend with checksums, paging, retries, and commits whose outcome is known."""
 
 import random
 import time
@@ -31,6 +31,8 @@ class NewerRowError(VersionError, CorruptionError):
 
 
 class Database:
+    """The rows of one store, as every layer above storage reads and writes them."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
 

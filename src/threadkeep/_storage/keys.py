@@ -20,7 +20,7 @@ JOB: Final = b"j"  # + the job's name; a namespace's partition holds its jobs th
 KEPT: Final = b"k"  # the entries below the watermark that pruning spared
 META: Final = b"m"
 BLOB_USE: Final = b"r"  # + the blob's digest
-SUMMARY: Final = b"s"  # + a letter: the order for the next summary, and the candidate
+SUMMARY: Final = b"s"  # + a letter: the request for the next summary, and the candidate
 SPENDING: Final = b"u"  # + time + a nonce
 RUN: Final = b"v"  # + a letter: the server's runs and their events
 ENTRY_INDEX: Final = b"x"  # + the index + the entry row's number
@@ -61,12 +61,12 @@ PRESENT: Final = b"1"
 
 
 def digest(text: str) -> bytes:
-    """SHA-256, so that ids of any length and alphabet make short keys."""
+    """Hash an id with SHA-256, so that ids of any length and alphabet make short keys."""
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
 
 
 def new_log() -> bytes:
-    """A fresh partition, so that a reused session id never meets the old session's rows."""
+    """Name a new log at random, so that a reused session id never meets the old session's rows."""
     return LOG_PREFIX + os.urandom(9)
 
 
@@ -79,7 +79,7 @@ def user(user_id: str) -> bytes:
 
 
 def shared_scope(scope_name: str) -> bytes:
-    """Like a user's partition, for memories that several users read."""
+    """Name the partition of a shared scope, whose memories several users read."""
     return b"T" + digest(scope_name)
 
 
@@ -103,12 +103,12 @@ def new_namespace() -> bytes:
 
 
 def blobs(owner: bytes) -> bytes:
-    """`owner` is a user's partition or, without a user, the log that a family of forks began as."""
+    """Name the partition of the blobs of a user or, with no user, of a log and its forks."""
     return b"B" + owner
 
 
 def number(value: int) -> bytes:
-    """Sorts as the number does."""
+    """Encode a number so that its bytes sort as it does."""
     size = (value.bit_length() + 7) // 8
     return bytes([size]) + value.to_bytes(size)
 

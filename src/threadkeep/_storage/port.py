@@ -129,8 +129,12 @@ class CandidateSearch(Protocol):
         """The key, number and cosine of the nearest among those rows' vectors."""
 
 
+def candidate_search(backend: Backend) -> CandidateSearch | None:
+    return getattr(backend, "_candidates", None)
+
+
 def require_known_format(version: int, place: str) -> None:
-    """Call it with a store's recorded version, before writing anything."""
+    """Refuse a store whose recorded version is too new. Call it before writing anything."""
     if version > FORMAT_VERSION:
         raise VersionError(
             f"{place} has format version {version}, and this threadkeep reads up to "

@@ -19,7 +19,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 
 def require_usable(db: Database) -> None:
-    """Refuses a newer store, and half a copy, whose other half would undo any writes."""
+    """Refuse a store in a newer format, or an unfinished copy, where writes would be undone."""
     place = keys.SETTINGS, keys.FORMAT
     version, copying = retrying(lambda: db.backend.get([place, (keys.COPYING, keys.COPY_MARK)]))
     if version is not None:

@@ -21,7 +21,7 @@ from threadkeep._search.index.vectors import Vectors
 from threadkeep._search.text.terms import analyzer, forget_words
 from threadkeep._storage.codec import read_struct
 from threadkeep._storage.database import damaged
-from threadkeep._storage.port import ANY, Delete, Operation, Put
+from threadkeep._storage.port import ANY, Delete, Operation, Put, candidate_search
 
 LAYOUT: Final = 2
 """Raise it with any change to passages, segments or vectors. An older index is then made again."""
@@ -79,7 +79,7 @@ class Index:
         self.snapshot = Snapshot(Names())
         self.layout: Units | None = None  # of the snapshot last searched
         self._vectors: dict[bytes, Vectors] = {}
-        candidates = namespace and getattr(namespace.db.backend, "_candidates", None)
+        candidates = namespace and candidate_search(namespace.db.backend)
         self.remote = Remote(candidates, namespace) if namespace and candidates else None
 
     @property

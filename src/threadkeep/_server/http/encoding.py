@@ -16,7 +16,7 @@ from threadkeep._errors import InputError
 
 def decode(body: bytes) -> Any:
     try:
-        return json.loads(body.decode("utf-8-sig"), parse_constant=_finite, parse_float=_finite)
+        return json.loads(body, parse_constant=_finite, parse_float=_finite)
     except json.JSONDecodeError as error:
         raise InputError(f"The body is not JSON: {error}.") from None
     except (ValueError, RecursionError):

@@ -74,11 +74,11 @@ class DynamoDBBackend:
         return found
 
     def commit(self, operations: Sequence[Operation]) -> bool:
-        """One request, unless it writes or replaces a value in S3."""
+        """Commit in one request, unless a value in S3 is written or replaced."""
         return Commit(self._client, self._overflow, self._table, operations).run()
 
     def purge(self, partition: bytes) -> None:
-        """Also removes the uploads of commits still under way, which should be bound to fail."""
+        """Remove a partition, with the uploads of commits under way, which must then fail."""
         items = list(self._outline(partition))
         if any("o" in item for item in items):
             self._overflow.require_bucket()
@@ -105,7 +105,7 @@ class DynamoDBBackend:
                 yield self._partition_named(name)
 
     def scrub(self) -> None:
-        """DynamoDB and S3 offer no way to reach what they keep of deleted data."""
+        """Do nothing, since DynamoDB and S3 give no access to what they keep of deleted data."""
 
     def close(self) -> None:
         self._client.close()

@@ -115,11 +115,11 @@ class Client:
         return str(self._client().meta.region_name)
 
     def call(self, operation: str, **request: Any) -> Json:
-        """Of its errors, only RefusedError and BusyError mean that nothing changed."""
+        """Make one request. Only RefusedError and BusyError mean that nothing changed."""
         return self._send(lambda client: dict(getattr(client, operation)(**request)))
 
     def call_conditionally(self, operation: str, **request: Any) -> Json:
-        """`call` for a write that botocore may have applied, sent again and then seen refused."""
+        """Make a conditional write, which botocore may apply, resend and then see refused."""
         return self._send(lambda client: dict(getattr(client, operation)(**request)), is_write=True)
 
     def download(self, **request: Any) -> bytes:

@@ -19,7 +19,7 @@ def item_key(partition: bytes, key: bytes) -> Json:
 
 
 class Commit:
-    """An item has its value in `v`, or the name of an S3 object in `o`.
+    """A batch of writes to items, each with its value in `v` or an S3 object's name in `o`.
 
     A transaction does not say what it replaced. So an unconditional write is sent on condition that
     its row has no object, and if it has one, again on condition that it is still that one.
@@ -54,7 +54,7 @@ class Commit:
         return applied
 
     def _too_large(self) -> list[tuple[int, Put]]:
-        """The largest values, until the rest fit. One that a condition could name always stays."""
+        """Pick the largest values for S3 until the rest fit; never one a condition could name."""
         puts = [(at, op) for at, op in enumerate(self._operations) if isinstance(op, Put)]
         total = sum(len(put.value) for _, put in puts)
         total += sum(len(op.expect) for op in self._operations if isinstance(op.expect, bytes))

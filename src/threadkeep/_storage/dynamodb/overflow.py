@@ -13,7 +13,7 @@ _log = logging.getLogger("threadkeep")
 
 
 class Overflow:
-    """An object's key is PREFIX/HASH OF PARTITION/NAME. Its row records only the random name."""
+    """A store's S3 objects, at PREFIX/HASH OF PARTITION/NAME. A row records the random name."""
 
     def __init__(self, client: Client, address: Address) -> None:
         self.client = client

@@ -12,7 +12,10 @@ _CREATION_SECONDS = 120
 
 
 def prepare(dynamodb: Client, s3: Client, address: Address, migrate: bool) -> None:
-    """Safe to run from many workers at once. A newer store is refused before anything is made."""
+    """Check or create the table and bucket. Many workers may do so at once.
+
+    A newer store is refused before anything is made.
+    """
     try:
         _check_format(dynamodb, address.table)
     except RefusedError as refusal:
@@ -60,7 +63,7 @@ def _read_marker(dynamodb: Client, table: str) -> Json | None:
 
 
 def _has_items(dynamodb: Client, table: str) -> bool:
-    """Many applications name their keys pk and sk too. A role that may not scan cannot tell."""
+    """Whether the table is in use, perhaps by another application. False if we may not scan."""
     try:
         return bool(dynamodb.call("scan", TableName=table, Limit=1)["Items"])
     except RefusedError as refusal:
@@ -107,7 +110,7 @@ def _create_bucket(s3: Client, bucket: str) -> None:
 
 
 def _succeeds(client: Client, operation: str, lost_race: str, **request: object) -> bool:
-    """False if another worker did it first, which AWS reports with the code `lost_race`."""
+    """Make a request. False if another worker did it first, which AWS reports as `lost_race`."""
     try:
         client.call(operation, **request)
     except RefusedError as refusal:

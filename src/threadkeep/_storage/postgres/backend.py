@@ -112,7 +112,7 @@ class PostgresBackend:
         )
 
     def commit(self, operations: Sequence[Operation]) -> bool:
-        """One round trip, unless the values pass 16 MB."""
+        """Commit in one round trip, unless the values pass 16 MB."""
         calls: list[list[_Step]] = [[]]
         size = 0
         for step in sorted(map(self._step, operations)):
@@ -144,7 +144,7 @@ class PostgresBackend:
         self._connections.run(self._candidates.vacuum)
 
     def _scrub_lightly(self) -> None:
-        """Left to autovacuum, since a vacuum reads the whole index and overwrites no bytes."""
+        """Leave it to autovacuum: a vacuum reads the whole index and overwrites no bytes."""
 
     def close(self) -> None:
         self._connections.close()

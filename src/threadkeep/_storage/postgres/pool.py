@@ -37,7 +37,7 @@ class Connections:
         return self._run(self._borrow, work, *arguments)
 
     def run_first(self, work: Callable[..., T], *arguments: Any) -> T:
-        """`run` for opening the store, which fails soon and with the real cause."""
+        """Call `work` as `run` does, but fail soon and with the real cause, to open a store."""
         return self._run(self._borrow_first, work, *arguments)
 
     def close(self) -> None:
@@ -98,7 +98,7 @@ class Connections:
         raise InputError("The pool's connection string is malformed. Correct it.")
 
     def _discard_stale(self, pool: Pool) -> None:
-        """What cut one connection has usually cut the idle ones, and each would cost a try."""
+        """Drop dead idle connections: what cut one has usually cut all, and each costs a try."""
         pool.check()
 
 

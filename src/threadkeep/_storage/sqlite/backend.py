@@ -192,7 +192,7 @@ class SQLiteBackend:
         return cursor
 
     def _prepare_file(self) -> bool:
-        """Creates it, or refuses what SQLite would write over. Returns whether it has a log."""
+        """Create the file, or refuse one that SQLite would ruin. Returns whether it has a log."""
         path = os.path.realpath(self._path)
         # The log first: a new store has its first page before it has a log.
         has_log, size = bool(_size(f"{path}-wal")), _size(path)
@@ -263,7 +263,7 @@ def leave_as_found(backend: SQLiteBackend) -> None:
 
 
 def _run_afresh(backend: SQLiteBackend, work: Callable[[apsw.Cursor], T]) -> T:
-    """Runs it on a connection of its own, which has no cached pages and holds up no other call."""
+    """Run `work` on a new connection, which has no cached pages and blocks no call."""
     if backend._path == MEMORY or backend._refusal:
         return backend._run(work)
     with closing(SQLiteBackend(backend._path, migrate=False)) as reader:
@@ -301,7 +301,7 @@ def _size(path: str) -> int | None:
 
 
 def file_path(path: str | os.PathLike[str]) -> Path:
-    """Absolute, so that reconnecting after a change of directory finds the same file."""
+    """Make a path absolute, so that reconnecting from another directory finds the same file."""
     try:
         whole = Path(path).expanduser().absolute()
         if b"\0" not in str(whole).encode():

@@ -29,14 +29,14 @@ def rewrite(cursor: apsw.Cursor, seconds: float) -> None:
 
 
 def lightly(cursor: apsw.Cursor) -> None:
-    """Rewrite the file only if it needs that. If a reader stays, the scrub is left owed."""
+    """Scrub, and rewrite the file only if needed. If a reader stays, the scrub is put off."""
     if not _has_table(cursor):
         _vacuum(cursor)
     _empty_log_or_owe(cursor, _PATIENCE_SECONDS)
 
 
 def finish(cursor: apsw.Cursor) -> None:
-    """Make a scrub that is owed, if no reader is in its way just now."""
+    """Make a scrub that was put off, if no reader is in its way just now."""
     ticket = _has_table(cursor) and cursor.execute("SELECT owed FROM scrubbing").get
     if ticket and _empty_log(cursor, 0):
         # A scrub that was put off meanwhile has another ticket, and stays owed.
