@@ -4,15 +4,15 @@ import pytest
 
 from tests.models.driving import Driver
 from threadkeep._errors import ContextOverflowError
-from threadkeep._messages.streams import assembler_for
 from threadkeep._models.completion import BrokenStreamError
 from threadkeep._models.model import Model
 from threadkeep._plain import Refusal
+from threadkeep._providers.registry import format_named
 from threadkeep.testing import Fault, Reply, ScriptedModel, ToolCall
 
 
 def assembled(format, events):
-    assembler = assembler_for(format)
+    assembler = format_named(format).assembler()
     for event in events:
         assembler.take(event)
     return assembler.whole()

@@ -17,8 +17,7 @@ from tests.models.driving import Driver, asking
 from threadkeep._errors import ContextOverflowError, ModelError
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import run_sync
-from threadkeep._providers.errors import reported
-from threadkeep.testing import Fault, LoopbackServer, Reply
+from threadkeep.testing import Fault, LoopbackServer, Reply, ScriptedModel
 
 CLAUDE = "anthropic:claude-opus-5"
 
@@ -215,7 +214,7 @@ for name in NAMES:
     ],
 )
 def test_overflow_wordings(said):
-    assert isinstance(reported(CLAUDE, said, 400), ContextOverflowError)
+    assert isinstance(ScriptedModel(name=CLAUDE)._errors.reported(said, 400), ContextOverflowError)
 
 
 @pytest.mark.parametrize(
@@ -228,7 +227,7 @@ def test_overflow_wordings(said):
     ],
 )
 def test_other_limits_are_not_overflows(said, status):
-    assert type(reported(CLAUDE, said, status)) is ModelError
+    assert type(ScriptedModel(name=CLAUDE)._errors.reported(said, status)) is ModelError
 
 
 def test_run_sync_refuses_code_that_needs_a_loop():

@@ -25,9 +25,10 @@ from threadkeep._log import edits, spending
 from threadkeep._log.entries import Draft, Entry, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record
-from threadkeep._models.completion import BrokenStreamError, Completion, DamagedReplyError
+from threadkeep._models.completion import BrokenStreamError, Completion
 from threadkeep._models.tracing import agent_span
 from threadkeep._plain import Json
+from threadkeep._providers.errors import DamagedReplyError
 from threadkeep._providers.parts import Usage
 from threadkeep._storage.codec import pack_plain
 

@@ -10,6 +10,7 @@ from threadkeep._models.model import Model
 from threadkeep._models.profile import ModelProfile, cost_of
 from threadkeep._plain import Json
 from threadkeep._providers.parts import Usage
+from threadkeep._providers.registry import format_named
 from threadkeep._storage import clock
 
 System = str | Sequence[Mapping[str, Any]] | None
@@ -33,7 +34,8 @@ class Settings:
 
     def cost(self, usage: Usage) -> float | None:
         """The first use loads the price table, which blocks."""
-        long_cache = self.policy.cache == "long" and not self.model.format.startswith("openai")
+        costs_more = format_named(self.model.format).long_cache_costs_more
+        long_cache = self.policy.cache == "long" and costs_more
         return cost_of(self.profile, usage, long_cache=long_cache)
 
     def unpriced(self) -> Iterator[str]:

@@ -9,8 +9,9 @@ import typer
 
 from threadkeep._errors import InputError
 from threadkeep._log.catalog import Named
+from threadkeep._providers.registry import format_names, one_of
 
-FORMAT_NAMES = "anthropic, converse, openai-chat or openai-responses"
+FORMAT_NAMES = one_of(format_names())
 
 
 def _filled(option: typer.CallbackParam, value: str | None) -> str | None:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from threadkeep._context import wording
 from threadkeep._messages.convert import Report, carry, carry_media
 from threadkeep._messages.record import Record
-from threadkeep._providers.base import Format, without
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import without
 from threadkeep._providers.parts import (
     Call,
     Media,
@@ -17,9 +18,8 @@ from threadkeep._providers.parts import (
     Text,
     Thinking,
 )
-from threadkeep._providers.registry import FORMATS
+from threadkeep._providers.registry import MARKERS
 
-_MARKERS = frozenset(format.marker for format in FORMATS)
 # Blocks that some format reads. One that was left unread is misplaced, or of another format.
 _READ_BLOCKS = frozenset(
     (
@@ -52,10 +52,10 @@ def _is_sendable(media: Media, target: Format) -> bool:
 
 def _part(part: Part, role: Role, target: Format, report: Report) -> Part | None:
     # Markers that were logged with a message would pile up past the provider's limit.
-    if isinstance(part, Opaque) and part.type in _MARKERS:
+    if isinstance(part, Opaque) and part.type in MARKERS:
         return None
-    if part.raw and not _MARKERS.isdisjoint(part.raw):
-        part = replace(part, raw=without(part.raw, *_MARKERS))
+    if part.raw and not MARKERS.isdisjoint(part.raw):
+        part = replace(part, raw=without(part.raw, *MARKERS))
     if isinstance(part, Opaque) and part.type in _READ_BLOCKS:
         report(f"a '{part.type}' block has no place here in {target.name}")
         return None

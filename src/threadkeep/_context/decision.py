@@ -187,7 +187,7 @@ class Decision:
         policy, plan, tokens = self._order.policy, self._plan, self._measured.tokens
         request = write_request(self._layout, self._target, tokens, policy.cache)
         if policy.provider:
-            reduction.add_arguments(request, policy.provider, self._inputs.format)
+            self._inputs.format.add_reduction(request, policy.provider)
         facts = Facts(
             plan,
             self._layout,

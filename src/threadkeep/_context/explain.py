@@ -18,7 +18,6 @@ from threadkeep._log.entries import Kind
 from threadkeep._models.profile import ModelProfile, cost_of, window_of
 from threadkeep._plain import Json, printable
 from threadkeep._providers.parts import Message, Part, Usage
-from threadkeep._providers.registry import RESPONSES
 
 _LISTED = 12
 _CARRIED = ("pins", "notes", "recall")
@@ -79,7 +78,7 @@ class Context:
     def _for_compaction(self) -> Json:
         """OpenAI copies user messages into its compaction, where ours could not be taken back."""
         layout, target = self._facts.layout, self._facts.target
-        if target.format is not RESPONSES:
+        if not target.format.compaction_repeats_user:
             return self.request
         pieces = [
             Piece(piece.seq, piece.message.having(parts))

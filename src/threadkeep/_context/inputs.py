@@ -16,12 +16,13 @@ from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record, to_record
-from threadkeep._models.profile import ModelProfile, Rules, default_budget, rules_for
+from threadkeep._models.profile import ModelProfile, default_budget, rules_for
 from threadkeep._plain import Json, plain
 from threadkeep._providers.base import Format
 from threadkeep._providers.parts import to_json
+from threadkeep._providers.profile import Rules
 from threadkeep._providers.reduction import require_support
-from threadkeep._providers.registry import CONVERSE, format_named
+from threadkeep._providers.registry import format_named
 from threadkeep._storage.codec import pack
 from threadkeep._storage.database import damaged
 
@@ -67,7 +68,7 @@ class Inputs:
     def _system_format(self) -> Format | None:
         blocks = self.system if isinstance(self.system, list) else []
         typed = blocks and all(isinstance(b, dict) and b.get("type") == "text" for b in blocks)
-        return self.format if typed and self.format is not CONVERSE else None
+        return self.format if typed and self.format.takes_plain_text else None
 
     def policy(self) -> Policy:
         return from_settings(self.budget, self.settings)
@@ -246,7 +247,7 @@ def _by_name(inputs: Inputs) -> Json:
     for tool in listed_tools(inputs.tools):
         if read := inputs.format.read_tool(tool):
             named[read.name] = tool
-        elif "cachePoint" not in tool:
+        elif not (inputs.format.takes_tool_config and inputs.format.marker in tool):
             # The provider's own. Converse wraps one in an object whose only key is its kind.
             label = tool.get("name") or tool.get("server_label") or tool.get("type")
             named[str(label or next(iter(tool)))] = tool

@@ -7,7 +7,6 @@ from threadkeep._errors import InputError
 from threadkeep._messages.convert import convert_tools
 from threadkeep._plain import Json, plain
 from threadkeep._providers.base import Format
-from threadkeep._providers.registry import ANTHROPIC, CONVERSE
 
 _NAME = re.compile(r"[A-Za-z0-9_-]+")
 
@@ -15,10 +14,10 @@ _NAME = re.compile(r"[A-Za-z0-9_-]+")
 def read_tools(given: object, format: Format) -> Any:
     """The tools in `format`, or None if there are none."""
     tools = None if given is None else convert_tools(plain(given, "tools"), format)
-    longest, names = 128 if format is ANTHROPIC else 64, set()
+    longest, names = format.longest_tool_name, set()
     for index, tool in enumerate(listed_tools(tools)):
         if (function := format.read_tool(tool)) is None:
-            if not _is_providers_own(tool, format):
+            if not format.is_hosted_tool(tool):
                 raise InputError(
                     f"tools[{index}] is not a tool that {format.name} takes. A function needs a "
                     "name and a schema, as in {'name': 'look', 'input_schema': {'type': 'object'}}."
@@ -36,10 +35,3 @@ def read_tools(given: object, format: Format) -> Any:
 def listed_tools(tools: Any) -> list[Json]:
     found: list[Json] = tools["tools"] if isinstance(tools, dict) else tools or []
     return found
-
-
-def _is_providers_own(tool: Json, format: Format) -> bool:
-    if format is CONVERSE:
-        return len(tool) == 1 and isinstance(next(iter(tool.values())), dict)
-    kind = tool.get("type")
-    return isinstance(kind, str) and kind != ("custom" if format is ANTHROPIC else "function")

@@ -6,19 +6,16 @@ from typing import Any
 from threadkeep._context.render.layout import Layout, Target
 from threadkeep._plain import Json
 from threadkeep._providers.base import CachePlan
-from threadkeep._providers.bedrock.format import unflag_errors
 from threadkeep._providers.parts import to_base64
-from threadkeep._providers.registry import CONVERSE
 
 
 def write_request(layout: Layout, target: Target, tokens: int, cache: str) -> Json:
     format, rules = target.format, target.inputs.rules
     messages = [item for piece in layout.pieces for item in format.write(piece.message)]
     request: Json = _sendable(
-        format.request(layout.system, layout.tools, messages), format is CONVERSE
+        format.request(layout.system, layout.tools, messages), format.takes_bytes
     )
-    if not rules.result_status:
-        unflag_errors(request["messages"])
+    format.apply_rules(request, rules)
     if cache != "off" and rules.cache_markers:
         least = rules.cache_min_tokens
         before_reply = next(layout.replies(), (0, 0))[1]

@@ -19,11 +19,10 @@ from threadkeep._log.tool_index import (
     once,
 )
 from threadkeep._log.writer import Effects, Log
-from threadkeep._messages.convert import carry
+from threadkeep._messages.convert import with_error_shown
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._providers.parts import Call, Message, Result, Text, to_json
-from threadkeep._providers.registry import format_named
 from threadkeep._storage import keys
 from threadkeep._storage.codec import pack, pack_plain
 from threadkeep._storage.database import Database
@@ -206,11 +205,7 @@ class Ledger:
             reply,
             lambda: Record.from_body(reader.body(reader.entry(reply))).format,
         )
-        # A format with no error flag gets the word in the text, which is all that carry() reports.
-        message = carry(
-            Message("user", [result]), format_named("anthropic"), format, lambda _: None
-        )
-        for item in format.write(message):
+        for item in format.write(Message("user", [with_error_shown(result, format)])):
             self.drafts.append(Draft(Kind.MESSAGE, pack_plain(Record(format, item).body())))
 
 

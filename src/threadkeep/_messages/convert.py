@@ -8,7 +8,8 @@ from threadkeep._errors import InputError
 from threadkeep._messages.record import Record
 from threadkeep._messages.unread import unread_keys
 from threadkeep._plain import Json, Refusal
-from threadkeep._providers.base import Format, each
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import each
 from threadkeep._providers.parts import (
     Call,
     Compaction,
@@ -22,18 +23,9 @@ from threadkeep._providers.parts import (
     Thinking,
     is_answer,
 )
-from threadkeep._providers.registry import CONVERSE, FORMATS
+from threadkeep._providers.registry import FORMATS, MARKERS
 
 Report = Callable[[str], None]
-
-_CITATIONS = "citations stay with their provider; the text is carried"
-_BESIDE_TEXT = {
-    "citations": _CITATIONS,
-    "citationsContent": _CITATIONS,
-    "annotations": _CITATIONS,
-    "audio": "a spoken reply stays with its provider; any transcript is carried",
-    "guardContent": "the mark for a guardrail stays with Bedrock; the text is carried",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +52,9 @@ def carry(message: Message, source: Format, target: Format, report: Report) -> M
     for key in unread_keys(source, message.raw, message) if message.raw else ():
         report(f"what the message holds under {key!r:.60} is read by no format")
     if source is not target:
-        parts = [p for part in parts if (p := _carry_part(part, message.role, target, report))]
-        _report_beside_text(message.raw or {}, report)
+        parts = _carry_parts(parts, message.role, source, target, report)
+        for loss in source.lost_beside_text(message.raw or {}):
+            report(loss)
     if speaker and not target.names_speakers:
         if message.role == "user" and not any(map(is_answer, parts)):
             parts = _spoken_by(speaker, parts)
@@ -77,12 +70,19 @@ def _spoken_by(speaker: str, parts: list[Part]) -> list[Part]:
     return [Text(f"{speaker}:"), *parts]
 
 
-def _carry_part(part: Part, role: Role, target: Format, report: Report) -> Part | None:
+def _carry_parts(
+    parts: Sequence[Part], role: Role, source: Format, target: Format, report: Report
+) -> list[Part]:
+    return [p for part in parts if (p := _carry_part(part, role, source, target, report))]
+
+
+def _carry_part(
+    part: Part, role: Role, source: Format, target: Format, report: Report
+) -> Part | None:
     match part:
         case Text():
-            if part.raw:
-                _report_beside_text(part.raw, report)
-                _report_inside_reply(part.raw, report)
+            for loss in source.lost_beside_text(part.raw) if part.raw else ():
+                report(loss)
             return Text(part.text)
         case Call():
             call = Call(part.id, part.name, part.given)
@@ -94,39 +94,30 @@ def _carry_part(part: Part, role: Role, target: Format, report: Report) -> Part 
                 report("arguments that are not a JSON object are carried under '_raw'")
             return call
         case Result():
-            parts = [p for inner in part.parts if (p := _carry_part(inner, role, target, report))]
+            parts = _carry_parts(part.parts, role, source, target, report)
             if part.is_error and not target.flags_errors:
                 report(f"{target.name} has no error flag, so the result's text says so")
-                return Result(part.id, _spoken_by("Error", parts))
-            return Result(part.id, parts, part.is_error)
+            return with_error_shown(Result(part.id, parts, part.is_error), target)
         case Media():
             return carry_media(part, role, target, report)
         case Thinking():
             report("thinking is private to its provider")
         case Compaction():
             report("a compaction is private to its provider")
-        case Opaque() if part.type != "cachePoint":
+        case Opaque() if part.type not in MARKERS:
             report(f"a '{part.type:.60}' block is private to its provider")
     return None
 
 
-def _report_beside_text(raw: Json, report: Report) -> None:
-    for key, loss in _BESIDE_TEXT.items():
-        if raw.get(key):
-            report(loss)
-
-
-def _report_inside_reply(item: Json, report: Report) -> None:
-    """A reply's message in the Responses format is read as one text, whatever blocks it has."""
-    content = item.get("content") if item.get("role") == "assistant" else None
-    for block in content if type(content) is list else ():
-        _report_beside_text(block, report)
-        if block["type"] not in ("output_text", "refusal"):
-            report(f"a '{block['type']:.60}' block is private to its provider")
+def with_error_shown(result: Result, target: Format) -> Result:
+    """The result, with a failure said in its text if the target has no flag for that."""
+    if result.is_error and not target.flags_errors:
+        return Result(result.id, _spoken_by("Error", list(result.parts)))
+    return result
 
 
 def carry_media(media: Media, role: Role, target: Format, report: Report) -> Part:
-    """To be written from its fields, or as text where the target cannot take it."""
+    """An attachment as the target can write it, or a text in its place where it cannot."""
     bare = Media(media.kind, media.real_mime, media.data, media.url, media.openai_file, media.name)
     if role == "user" and target.accepts(bare):
         return bare
@@ -173,7 +164,7 @@ def convert(records: Iterable[tuple[int, Record]], target: Format) -> Messages:
 
 def _write_whole(message: Message, target: Format) -> list[Json]:
     only_text = len(message.parts) == 1 and isinstance(message.parts[0], Text)
-    if only_text and target is not CONVERSE and not message.speaker:
+    if only_text and target.takes_plain_text and not message.speaker:
         return [{"role": message.role, "content": message.text}]
     return target.write(message)
 
@@ -203,6 +194,6 @@ def convert_tools(tools: Any, target: Format) -> Any:
     except Refusal as refusal:
         refusal.path.pop(0)
         raise refusal.as_error("tools") from None
-    if is_config and target is CONVERSE and converted:
+    if is_config and target.takes_tool_config and converted:
         return {**tools, "tools": converted}
     return converted or None

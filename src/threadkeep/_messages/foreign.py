@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from threadkeep._plain import Json
-from threadkeep._providers.base import text_at
+from threadkeep._providers.fields import text_at
 
 _VERCEL = (
     "It looks like a Vercel AI SDK message. Append the provider's own request and response, or "

@@ -11,29 +11,27 @@ from threadkeep._messages.framework_metadata import restore, subtract
 from threadkeep._messages.streams import assemble
 from threadkeep._messages.unread import refuse_unread
 from threadkeep._plain import MAX_BATCH_BYTES, Allowance, Json, Refusal, plain
-from threadkeep._providers.base import Format, describe
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import describe
 from threadkeep._providers.parts import Call, Message, Opaque, Outcome, Result, Thinking, leaves
-from threadkeep._providers.registry import CHAT, FORMATS, format_coded
+from threadkeep._providers.registry import FORMATS, PLAIN, format_coded
 
 MAX_BATCH_MESSAGES = 1_000_000
 MAX_BATCH_VALUES = 10_000_000
 
 _RESPONSE, _INCOMPLETE, _BY_FRAMEWORK, _BY_AGENT = 1, 2, 4, 8
-_EVENT_TYPES = ("message_", "content_block_", "response.", "chat.completion.chunk", "chunk")
-_CONVERSE_EVENTS = frozenset(
-    ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop")
-)
 
 
 @dataclass
 class Record:
+    """A message, or a whole response, in the format and the form that it was given in."""
+
     format: Format
     value: Json
     is_response: bool = False
     incomplete: bool = False
-    framework_metadata: list[Any] | None = (
-        None  # [a framework's name, what its message holds beyond `value`]
-    )
+    # A framework's name, and what its own message holds beyond `value`.
+    framework_metadata: list[Any] | None = None
     by_framework: bool = False  # a framework wrote it in the user's role
     by_agent: bool = False  # an Agent logged this reply, and so logs the start of each of its calls
 
@@ -144,8 +142,8 @@ def to_record(
 
 def _detect(value: Json, format: Format | None) -> Record:
     if len(value) == 2 and type(value.get("content")) is str and format is None:
-        return Record(CHAT, value)
-    if _is_stream_event(value):
+        return Record(PLAIN, value)
+    if any(known.assembler.is_event(value) for known in FORMATS):
         raise Refusal(
             "is one event of a stream. Append the final message, or a list of all its events."
         )
@@ -154,15 +152,7 @@ def _detect(value: Json, format: Format | None) -> Record:
             return Record(candidate, value, is_response=True)
     if "role" not in value and "content" in value and "id" not in value and "call_id" not in value:
         raise Refusal("is missing. It must be 'user', 'assistant', 'system' or 'tool'.", "role")
-    # Plain text is the same in three formats, and the widest of them reads it.
-    return Record(format or next((f for f in FORMATS if f.claims(value)), CHAT), value)
-
-
-def _is_stream_event(value: Json) -> bool:
-    kind = value.get("type") or value.get("object")
-    if not isinstance(kind, str):
-        return not _CONVERSE_EVENTS.isdisjoint(value)
-    return kind.startswith(_EVENT_TYPES) and kind != "response.compaction"
+    return Record(format or next((f for f in FORMATS if f.claims(value)), PLAIN), value)
 
 
 def _check_sides(message: Message) -> None:

@@ -12,7 +12,8 @@ from typing import Any
 
 from threadkeep._messages.foreign import library_of
 from threadkeep._plain import Json, Refusal
-from threadkeep._providers.base import Format, text_at
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import text_at
 from threadkeep._providers.parts import Call, Message, Opaque, Part, Result, Text, leaves
 from threadkeep._providers.registry import FORMATS
 

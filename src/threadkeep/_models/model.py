@@ -1,23 +1,16 @@
 """A model: its name, its limits, and the client that reaches it."""
 
-from typing import Any
+from typing import Any, cast
 
 from threadkeep._errors import InputError
-from threadkeep._models.clients import connect
 from threadkeep._plain import Json, require_count, require_text
+from threadkeep._providers.base import Provider
 from threadkeep._providers.connection import Connection
-from threadkeep._providers.registry import FormatName
+from threadkeep._providers.errors import CallErrors
+from threadkeep._providers.profile import facts_of
+from threadkeep._providers.registry import PROVIDERS, FormatName
 
-_FORMAT_OF_PREFIX: dict[str, FormatName] = {
-    "anthropic": "anthropic",
-    "bedrock": "anthropic",
-    "converse": "converse",
-    "openai": "openai-responses",
-    "openai-chat": "openai-chat",
-}
 _DEFAULT_OUTPUT = 16_000
-# Most of Bedrock's other models refuse a larger limit.
-_OTHER_CONVERSE_OUTPUT = 8_192
 _ROOM_AFTER_THINKING = 4_096
 _LIMIT_REMEDY = "Pass max_output= instead."
 _CONTEXT_REMEDY = "It comes from the session: give it to the agent or to context()."
@@ -69,19 +62,21 @@ class Model:
         **options: Any,
     ) -> None:
         self.name = require_text(name, "A model's name", limit=2048)
-        self._prefix, _, self.id = name.partition(":")
-        if self._prefix not in _FORMAT_OF_PREFIX or not self.id.strip():
-            prefixes = ", ".join(f"{prefix}:" for prefix in _FORMAT_OF_PREFIX)
+        prefix, _, self.id = name.partition(":")
+        if prefix not in PROVIDERS or not self.id.strip():
+            prefixes = ", ".join(f"{known}:" for known in sorted(PROVIDERS))
             raise InputError(
                 f"{name!r:.80} does not name a provider and a model. Start with one of "
                 f"{prefixes} as in 'anthropic:claude-opus-5'."
             )
-        if "maxTokens" in (options.get("inferenceConfig") or ()):
-            raise InputError(f"maxTokens is not an option of a Model. {_LIMIT_REMEDY}")
+        self._provider = PROVIDERS[prefix]
+        self._provider.check_options(options)
         for option in options.keys() & _RESERVED.keys():
             raise InputError(f"{option}= is not an option of a Model. {_RESERVED[option]}")
-        self.format = _FORMAT_OF_PREFIX[self._prefix]
+        self.format = cast(FormatName, self._provider.format.name)
         self._options: Json = options
+        self._errors = CallErrors(name, self._provider)
+        self._thinking_budget = self._provider.thinking_budget(options)
         self.window = None if window is None else require_count(window, "window", least=1)
         self.max_output = self._output_limit(max_output)
         self._connection = self._connect(client, async_client)
@@ -90,20 +85,12 @@ class Model:
         return f"{type(self).__name__}({self.name!r})"
 
     def _connect(self, client: Any, async_client: Any) -> Connection:
-        return connect(self._prefix, self.name, client, async_client)
-
-    @property
-    def _thinking_budget(self) -> int:
-        """The tokens that the options set aside for Claude's thinking, or 0."""
-        fields = self._options.get("additionalModelRequestFields") or self._options
-        thinking = fields.get("thinking") if isinstance(fields, dict) else None
-        budget = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
-        return require_count(budget, "thinking's budget_tokens")
+        return self._provider.connect(self._errors, client, async_client)
 
     def _output_limit(self, given: int | None) -> int:
         if given is None:
-            is_other = self._prefix == "converse" and "claude" not in self.id
-            limit = _OTHER_CONVERSE_OUTPUT if is_other else _DEFAULT_OUTPUT
+            facts = facts_of(self._provider.format.profile, self.id)
+            limit = facts.get("max_output", _DEFAULT_OUTPUT)
             if self.window:
                 limit = max(min(limit, self.window // 4), 1)
             if self._thinking_budget:
@@ -130,3 +117,7 @@ def to_model(model: str | Model) -> Model:
             f"{type(model).__name__}. An SDK client goes in Model(name, client=...)."
         )
     return Model(model)
+
+
+def provider_of(model: Model) -> Provider:
+    return model._provider

@@ -1,29 +1,21 @@
-"""What differs from model to model: window, prices, and rules for caching and thinking."""
+"""What is known of a model by its name: window, prices, and rules for caching and thinking."""
 
 import math
-import re
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from threadkeep._errors import InputError
 from threadkeep._plain import require_count, require_text
 from threadkeep._providers.parts import Usage
+from threadkeep._providers.profile import Rules, facts_of
+from threadkeep._providers.registry import FORMATS, format_named
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
 UNKNOWN_MODEL_BUDGET = 32_000
 LARGEST_DEFAULT_BUDGET = 100_000
-
-_CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
-_GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
-# These have windows of at least twice the largest default budget, so the table need not load.
-_ROOMY = re.compile(
-    r"claude-(?:[a-z]+-)?[3-9](?!\d)"
-    r"|gpt-(?!5\.3)[5-9](?:\.\d)?(?:-(?:mini|nano|pro|sol|terra|luna|astra))?"
-    r"(?:-[\d-]{10})?$"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,19 +66,6 @@ class ModelProfile:
             raise InputError("ModelProfile's prices must be a threadkeep.Prices.")
 
 
-@dataclass(frozen=True, slots=True)
-class Rules:
-    """The facts that shape a request. They are logged, so an upgrade cannot change one silently."""
-
-    cache_markers: bool
-    cache_min_tokens: int = 1024
-    cache_tools: bool = True
-    cache_long: bool = True
-    binds_thinking: bool = False
-    system_messages: bool = False
-    result_status: bool = True
-
-
 def to_profile(model: object) -> ModelProfile | None:
     if model is None or isinstance(model, ModelProfile):
         return model
@@ -105,36 +84,16 @@ def rules_for(format_name: str, profile: ModelProfile | None) -> Rules:
 
 @lru_cache(maxsize=256)
 def known_rules(format_name: str, model: str | None) -> Rules:
-    name = (model or "").lower()
-    if format_name.startswith("openai"):
-        gpt = _GPT.search(name)
-        return Rules(cache_markers=bool(gpt and (int(gpt[1]), int(gpt[2] or 0)) >= (5, 6)))
-    if claude := _CLAUDE.search(name):
-        return _claude_rules(claude[1] or "", (int(claude[2]), int(claude[3] or 0)), format_name)
-    if format_name == "converse" and name:
-        # Bedrock refuses a cache point for a model that has no cache.
-        is_nova = "nova" in name
-        return Rules(is_nova, cache_tools=False, cache_long=False, result_status=is_nova)
-    return Rules(cache_markers=True)
-
-
-def _claude_rules(family: str, version: tuple[int, int], format_name: str) -> Rules:
-    flagship = family in ("opus", "fable", "mythos")
-    if version >= (5, 1) or (flagship and version >= (5, 0)):
-        least = 512
-    elif family == "opus" and version == (4, 7):
-        least = 2048
-    elif family != "sonnet" and version in ((4, 5), (4, 6)):
-        least = 4096
-    else:
-        least = 1024
+    """The rules that the format's profile has for a model."""
+    facts: dict[str, Any] = {**facts_of(format_named(format_name).profile, model)}
     return Rules(
-        cache_markers=format_name != "converse" or version >= (3, 7),
-        cache_min_tokens=least,
-        cache_long=format_name != "converse" or version >= (4, 5),
-        binds_thinking=version >= (5, 1),
-        system_messages=version >= (5, 5) or (flagship and version >= (4, 8)),
+        **{field.name: facts[field.name] for field in fields(Rules) if field.name in facts}
     )
+
+
+@lru_cache(maxsize=256)
+def _has_large_window(model: str) -> bool:
+    return any(facts_of(format.profile, model).get("large_window") for format in FORMATS)
 
 
 def window_of(profile: ModelProfile | None) -> int | None:
@@ -145,8 +104,8 @@ def window_of(profile: ModelProfile | None) -> int | None:
 
 
 def default_budget(profile: ModelProfile | None) -> int:
-    """Well under the window: the reply needs room, and long prompts cost more and answer worse."""
-    if profile and not profile.window and _ROOMY.search(profile.name.lower()):
+    """A budget well under the window: the reply needs room, and long prompts answer worse."""
+    if profile and not profile.window and _has_large_window(profile.name):
         return LARGEST_DEFAULT_BUDGET
     window = window_of(profile)
     return min(window // 2, LARGEST_DEFAULT_BUDGET) if window else UNKNOWN_MODEL_BUDGET
@@ -155,7 +114,7 @@ def default_budget(profile: ModelProfile | None) -> int:
 def cost_of(
     profile: ModelProfile | None, usage: Usage, *, long_cache: bool = False
 ) -> float | None:
-    """US dollars, or None for a model with no known prices."""
+    """The cost of a call in US dollars, or None for a model with no known prices."""
     if profile is None:
         return None
     # Some servers report the cached tokens beside the prompt's, not as a part of them.

@@ -7,21 +7,23 @@ from typing import Any, Protocol, TypeVar
 
 from threadkeep._errors import ContextOverflowError, InputError, ModelError
 from threadkeep._messages.record import Record
-from threadkeep._messages.streams import Assembler, Delta, assembler_for
 from threadkeep._models import arguments
-from threadkeep._models.completion import BrokenStreamError, Completion, DamagedReplyError
+from threadkeep._models.completion import BrokenStreamError, Completion
 from threadkeep._models.model import Model
 from threadkeep._models.tracing import model_span
 from threadkeep._plain import Json, Refusal
 from threadkeep._providers.connection import Operation
-from threadkeep._providers.errors import reported, unreadable
+from threadkeep._providers.errors import DamagedReplyError
 from threadkeep._providers.parts import Usage
-from threadkeep._providers.registry import format_named
+from threadkeep._providers.registry import PROVIDERS, one_of
+from threadkeep._providers.stream import Assembler, Delta
 
 T = TypeVar("T")
 
 
-class Hop(Protocol):
+class OffLoop(Protocol):
+    """Runs blocking code away from the event loop, as `Executor.run` does."""
+
     def __call__(self, work: Callable[[], T], /) -> Awaitable[T]: ...
 
 
@@ -52,8 +54,9 @@ class Runtime(ABC):
         schema: Json | None = None,
     ) -> Completion:
         """One whole reply. `schema` is a JSON schema for the provider to hold its text to."""
-        sent = arguments.to_generate(model, request, max_output, schema)
-        with model_span(model, request, arguments.output_limit(model, max_output)) as span:
+        limit = arguments.output_limit(model, max_output)
+        sent = arguments.to_generate(model, request, limit, schema)
+        with model_span(model, request, limit) as span:
             with span.current():
                 response = await self._send(model, "generate", sent)
             return span.report(_completion(model, response))
@@ -65,9 +68,10 @@ class Runtime(ABC):
 
         A failure after the first event raises BrokenStreamError, with what had arrived.
         """
-        sent = arguments.to_stream(model, request, max_output)
-        assembler = assembler_for(model.format)
-        with model_span(model, request, arguments.output_limit(model, max_output)) as span:
+        limit = arguments.output_limit(model, max_output)
+        sent = arguments.to_stream(model, request, limit)
+        assembler = model._provider.format.assembler()
+        with model_span(model, request, limit) as span:
             try:
                 async with aclosing(span.over(self._events(model, sent))) as events:
                     async for event in events:
@@ -86,28 +90,29 @@ class Runtime(ABC):
 
     async def count_tokens(self, model: Model, request: Json) -> int | None:
         """The provider's count of the prompt. None where it has none, or fails to give one."""
-        if (sent := arguments.to_count(model, request)) is None:
+        if not model._provider.count_arguments:
             return None
         try:
-            response = await self._send(model, "count", sent)
+            response = await self._send(model, "count", arguments.to_count(model, request))
         except ModelError:
             # The caller has an estimate, and a fault that matters shows in the call that follows.
             return None
-        tokens = response.get("input_tokens", response.get("inputTokens"))
+        tokens = model._provider.read_count(response)
         return tokens if type(tokens) is int and tokens > 0 else None
 
     async def compact(self, model: Model, request: Json) -> Completion:
-        """The provider's own compaction, now: Anthropic's on demand, or `responses.compact`.
+        """The provider's own compaction, now: in a call that generates or in one of its own.
 
-        Raises InputError for a model with neither. Anthropic reports a failed compaction as a
+        Raises InputError for a model with neither. A failed compaction may come as a
         reply with no Compaction part, which is returned so that its usage can be recorded.
         """
-        if model.format == "anthropic":
-            return await self.complete(model, arguments.asking_for_compaction(request))
-        if model.format != "openai-responses":
+        if asking := model._provider.compaction_request:
+            return await self.complete(model, {**asking, **request})
+        if not model._provider.compact_arguments:
+            able = one_of(sorted(f"{p.prefix}:" for p in PROVIDERS.values() if p.format.compacts))
             raise InputError(
                 f"{model.name} has no compaction of its own. Use threadkeep's summaries, or an "
-                "anthropic:, bedrock: or openai: model."
+                f"{able} model."
             )
         with model_span(model, request, None) as span:
             with span.current():
@@ -131,10 +136,10 @@ class SyncRuntime(Runtime):
 
 
 class AsyncRuntime(Runtime):
-    """Runs on asyncio, and its model calls can be cancelled. `hop` runs storage off the loop."""
+    """Runs on asyncio, and its model calls can be cancelled. Storage runs in an executor."""
 
-    def __init__(self, hop: Hop) -> None:
-        self._in_executor = hop
+    def __init__(self, in_executor: OffLoop) -> None:
+        self._in_executor = in_executor
 
     async def storage(self, work: Callable[[], T]) -> T:
         return await self._in_executor(work)
@@ -172,41 +177,37 @@ def iterate_sync(generator: AsyncGenerator[T, None]) -> Generator[T, None, None]
 
 def _take(model: Model, assembler: Assembler, event: Json) -> list[Delta]:
     if not isinstance(event, dict):
-        raise unreadable(model.name, "an event is not a JSON object")
-    if event.get("type") == "error":
-        raise reported(model.name, event)
-    if event.get("type") == "response.failed":
-        response = event.get("response")
-        problem = response.get("error") if isinstance(response, dict) else None
-        raise reported(model.name, problem or "no reason was given")
+        raise model._errors.unreadable("an event is not a JSON object")
+    if problem := assembler.failure(event):
+        raise model._errors.reported(problem)
     try:
         return assembler.take(event)
     except Refusal as refusal:
-        raise unreadable(model.name, str(refusal.as_error("an event"))) from None
+        raise model._errors.unreadable(str(refusal.as_error("an event"))) from None
 
 
 def _assembled(model: Model, assembler: Assembler, whole: bool) -> Json:
     try:
         return assembler.response(whole=whole)
     except Refusal as refusal:
-        raise unreadable(model.name, str(refusal.as_error("the stream"))) from None
+        raise model._errors.unreadable(str(refusal.as_error("the stream"))) from None
 
 
 def _record(model: Model, response: Json, *, incomplete: bool = False) -> Record:
-    record = Record(format_named(model.format), response, True, incomplete)
+    record = Record(model._provider.format, response, True, incomplete)
     try:
         _ = record.outcome
     except Refusal as refusal:
-        raise unreadable(model.name, str(refusal.as_error("response"))) from None
+        raise model._errors.unreadable(str(refusal.as_error("response"))) from None
     return record
 
 
 def _completion(model: Model, response: Json) -> Completion:
     # Responses, and some gateways, report a failure inside a 200.
     if response.get("error"):
-        raise reported(model.name, response["error"])
+        raise model._errors.reported(response["error"])
     record = _record(model, response)
     outcome = record.outcome
     if outcome is None or outcome.stop is None:
-        raise unreadable(model.name, "it does not say how the reply ended.")
+        raise model._errors.unreadable("it does not say how the reply ended.")
     return Completion(record, outcome.stop, outcome.usage or Usage(0, 0))

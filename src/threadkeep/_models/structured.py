@@ -15,7 +15,6 @@ from threadkeep._models.runtime import Runtime
 from threadkeep._plain import Json
 from threadkeep._providers.errors import refuses_schema
 from threadkeep._providers.parts import Message, Text, Usage, to_json
-from threadkeep._providers.registry import format_named
 
 T = TypeVar("T")
 
@@ -60,7 +59,7 @@ async def ask(
 
 
 def _request(model: Model, system: str, user: str) -> Json:
-    format = format_named(model.format)
+    format = model._provider.format
     leading = [Message("system", [Text(system)])] if system.strip() else []
     return format.request(leading, None, format.write(Message("user", [Text(user)])))
 

@@ -9,7 +9,6 @@ from threadkeep._models.completion import Completion
 from threadkeep._models.model import Model
 from threadkeep._plain import Json
 from threadkeep._providers.parts import Call, Media, Message, Part, Result, Text, Thinking, to_json
-from threadkeep._providers.registry import format_named
 
 if TYPE_CHECKING:
     from opentelemetry import trace
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-_PROVIDERS = {"bedrock": "aws.bedrock", "converse": "aws.bedrock", "openai-chat": "openai"}
 _FINISH_REASONS = {
     "finished": "stop",
     "wants_tools": "tool_call",
@@ -110,7 +108,7 @@ def tool_span(name: str, call_id: str) -> Iterator[Span]:
 @contextmanager
 def model_span(model: Model, request: Json, max_output: int | None) -> Iterator[Span]:
     attributes = {
-        "gen_ai.provider.name": _PROVIDERS.get(model._prefix, model._prefix),
+        "gen_ai.provider.name": model._provider.traced_as,
         "gen_ai.request.model": model.id,
     }
     with _span("chat", model.id, attributes) as span:
@@ -140,10 +138,9 @@ def _span(operation: str, subject: str, attributes: Json) -> Iterator[Span]:
 
 
 def _prompt(model: Model, request: Json) -> Json:
-    format = format_named(model.format)
+    format = model._provider.format
     messages = [_message(format.read(item)) for item in request[format.messages_key]]
-    system = request.get("system") or request.get("instructions") or []
-    texts = [system] if isinstance(system, str) else [b["text"] for b in system if "text" in b]
+    texts = format.system_texts(request)
     instructions = _json([_part(Text(text)) for text in texts]) if texts else None
     return {"gen_ai.input.messages": _json(messages), "gen_ai.system_instructions": instructions}
 

@@ -1,22 +1,29 @@
-"""What each format provides, and the checks that their readers share."""
+"""The interface that each provider's package implements.
+
+A `Format` reads and writes an API's messages. A `Provider` is what the prefix of a model's name
+stands for: a format, and the SDK calls that carry it. Several providers may share a format.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from threadkeep._plain import Json, Refusal
-from threadkeep._providers.parts import Media, MediaKind, Message, Outcome, Part, Role, Tool
+from threadkeep._plain import Json
+from threadkeep._providers.parts import Media, MediaKind, Message, Outcome, Part, Tool
+from threadkeep._providers.profile import ProfileRow, Rules
+from threadkeep._providers.stream import Assembler
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from threadkeep._providers.connection import Connection
+    from threadkeep._providers.errors import CallErrors
+    from threadkeep._providers.reduction import ProviderReduction
 
-_TYPE_NAMES = {
-    str: "a string",
-    dict: "an object",
-    list: "a list",
-    bytes: "bytes",
-    type(None): "null",
-}
+LOST_CITATIONS = "citations stay with their provider; the text is carried"
+TRANSPORT_ARGUMENTS = ("extra_headers", "extra_query", "timeout")
+
+EmbeddingModel = Callable[[list[str], bool], Any]
+"""From texts, and whether they are queries, to a matrix with a row for each."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +38,25 @@ class CachePlan:
 
 
 class Format(ABC):
+    """One API's way of writing messages, tools and requests. It needs no SDK."""
+
     name: ClassVar[str]
     code: ClassVar[int | str]  # stored with each message
+    assembler: ClassVar[type[Assembler]]
+    profile: ClassVar[Sequence[ProfileRow]] = ()
     messages_key: ClassVar[str] = "messages"
     max_id_length: ClassVar[int] = 64
-    marker: ClassVar[str]  # the key of a cache marker
+    longest_tool_name: ClassVar[int] = 64
+    marker: ClassVar[str | None] = None  # the key of a cache marker
+    long_cache_costs_more: ClassVar[bool] = True
+    # Content may be a string, or blocks such as {"type": "text", "text": ...}.
+    takes_plain_text: ClassVar[bool] = False
+    takes_bytes: ClassVar[bool] = False  # the SDK encodes them itself
+    takes_tool_config: ClassVar[bool] = False  # {"tools": [...], ...} in place of the list
+    # The reductions that the provider can make on its side.
+    edits_context: ClassVar[bool] = False
+    compacts: ClassVar[bool] = False
+    compaction_repeats_user: ClassVar[bool] = False  # it copies the user's messages
     # A request has to end on the user's side, and no text or result may be empty.
     strict_turns: ClassVar[bool] = False
     merges_user_turns: ClassVar[bool] = False
@@ -57,6 +78,11 @@ class Format(ABC):
     opaque_blocks: ClassVar[tuple[str, ...]] = ()
     opaque_in_results: ClassVar[tuple[str, ...]] = ()
     opaque_items: ClassVar[tuple[str, ...]] = ()
+    # The keys beside a text that no other format can carry, each with the loss to report.
+    beside_text: ClassVar[Mapping[str, str]] = {
+        "citations": LOST_CITATIONS,
+        "annotations": LOST_CITATIONS,
+    }
 
     @abstractmethod
     def claims(self, item: Json) -> bool:
@@ -70,11 +96,12 @@ class Format(ABC):
         """The messages inside a response, as a request takes them."""
 
     @abstractmethod
-    def outcome(self, response: Json, message: Message) -> Outcome: ...
+    def outcome(self, response: Json, message: Message) -> Outcome:
+        """How a response ended, and what it used."""
 
     @abstractmethod
     def read(self, item: Json) -> Message:
-        """Raises Refusal for a malformed message."""
+        """One message as parts. Raises Refusal if it is malformed."""
 
     def is_message(self, item: Json) -> bool:
         """Whether it has a role and content, unlike an item that stands for one part."""
@@ -95,13 +122,17 @@ class Format(ABC):
     def read_response(self, response: Json) -> Message:
         return self.read(self.items_of(response)[0])
 
+    def lost_beside_text(self, raw: Json) -> list[str]:
+        """What a message or a text block loses when its text goes to another format."""
+        return [loss for key, loss in self.beside_text.items() if raw.get(key)]
+
     @abstractmethod
     def write(self, message: Message) -> list[Json]:
-        """Any `raw` in the message must be this format's."""
+        """A message as the items of a request. Any `raw` in it must be this format's."""
 
     @abstractmethod
     def accepts(self, media: Media) -> bool:
-        """Whether it can be written from its fields, on the user's side."""
+        """Whether an attachment can be written from its fields, on the user's side."""
 
     def takes_back(self, media: Media) -> bool:
         """Whether one of this format's own blocks can be sent as it stands."""
@@ -117,99 +148,103 @@ class Format(ABC):
         return message
 
     def finish(self, messages: list[Message]) -> list[Message]:
-        """Repairs that need the whole request in view. Each depends only on what precedes it."""
+        """The messages after repairs that span them. Each depends only on what precedes it."""
         return messages
 
     @abstractmethod
     def read_tool(self, tool: Json) -> Tool | None:
-        """None if it is not a function tool in this format."""
+        """A tool's definition, or None if it is not a function tool in this format."""
 
     @abstractmethod
     def write_tool(self, tool: Tool) -> Json: ...
+
+    def is_hosted_tool(self, tool: Json) -> bool:
+        """Whether a tool that is no function may be one of the provider's own."""
+        return isinstance(tool.get("type"), str) and tool["type"] != "function"
 
     @abstractmethod
     def request(self, system: Sequence[Message], tools: Any, messages: list[Json]) -> Json:
         """The keyword arguments of the SDK's call. `tools` is in this format, or None."""
 
+    def system_texts(self, request: Json) -> list[str]:
+        """The texts of a request's system prompt, where that stands apart from the messages."""
+        system = request.get("system") or request.get("instructions") or []
+        return [system] if isinstance(system, str) else [b["text"] for b in system if "text" in b]
+
+    # These three change a request in place. It shares nothing with the log.
+
+    def apply_rules(self, request: Json, rules: Rules) -> None:  # noqa: B027
+        """Rewrite what this particular model would refuse."""
+
+    def mark_cache(self, request: Json, plan: CachePlan) -> None:  # noqa: B027
+        """Place the cache markers."""
+
+    def add_reduction(self, request: Json, wanted: "ProviderReduction") -> None:  # noqa: B027
+        """Add the arguments that ask the provider to edit or compact the context."""
+
+    def check_reduction(self, wanted: "ProviderReduction") -> None:  # noqa: B027
+        """Raise InputError for a setting that is outside the provider's limits."""
+
+
+class Provider(ABC):
+    """A way to reach models through an SDK, which is not imported before the first call."""
+
+    prefix: ClassVar[str]  # of a model's name, before the colon
+    format: ClassVar[Format]
+    traced_as: ClassVar[str]  # OpenTelemetry's gen_ai.provider.name
+    extra: ClassVar[str]  # the extra of threadkeep that installs the SDK
+    sdk_modules: ClassVar[tuple[str, ...]] = ()
+    embedding_modules: ClassVar[tuple[str, ...]] = ()  # empty if it has no embedder
+
+    credentials: ClassVar[str]  # what to check when the provider refuses them
+    secret_variables: ClassVar[tuple[str, ...]] = ()  # their values are hidden in errors
+    # An error in mid-stream has no HTTP status of its own, so it is looked up by the error's name.
+    error_statuses: ClassVar[Mapping[str, int]] = {}
+
+    # Arguments of a call that generates, or that streams, unless the caller gives others.
+    generate_defaults: ClassVar[Json] = {}
+    stream_defaults: ClassVar[Json] = {}
+    # The calls that count or compact take only these arguments. Empty if there is no such call.
+    count_arguments: ClassVar[tuple[str, ...]] = ()
+    compact_arguments: ClassVar[tuple[str, ...]] = ()
+    # Without a call of its own, compaction is asked for by adding these to one that generates.
+    compaction_request: ClassVar[Json] = {}
+
     @abstractmethod
-    def mark_cache(self, request: Json, plan: CachePlan) -> None:
-        """Add markers in place, to a request that shares nothing with the log."""
+    def connect(self, errors: "CallErrors", client: Any, async_client: Any) -> "Connection":
+        """A connection through the caller's SDK clients, or through ones made at the first call."""
 
+    def arguments(self, model: str, request: Json, betas: list[str]) -> Json:
+        """A request, which is the provider's to change, with the model and the betas named."""
+        named = {"betas": list(dict.fromkeys(betas))} if betas else {}
+        return {"model": model, **request, **named}
 
-def member(holder: Json, key: str, *kinds: type) -> Any:
-    """The value at `key`, which has to be of one of these types. NoneType makes it optional."""
-    value = holder.get(key)
-    if type(value) in kinds:
-        return value
-    wanted = " or ".join(_TYPE_NAMES[kind] for kind in kinds if kind is not type(None))
-    found = "is missing" if key not in holder else f"is {describe(value)}"
-    raise Refusal(f"{found}. It must be {wanted}.", key)
+    @abstractmethod
+    def output_limit(self, tokens: int) -> Json:
+        """The arguments that limit a reply."""
 
+    @abstractmethod
+    def structured_output(self, schema: Json) -> Json:
+        """The arguments that hold a reply to a JSON schema."""
 
-def optional(holder: Json, key: str, *kinds: type) -> Any:
-    return member(holder, key, *kinds, type(None))
+    def to_count(self, model: str, arguments: Json) -> Json:
+        """The arguments of the call that counts, from those named in `count_arguments`."""
+        return arguments
 
+    def read_count(self, response: Json) -> object:
+        return response.get("input_tokens", response.get("inputTokens"))
 
-def inside(holder: Json, key: str, read: Callable[[Json], T]) -> T:
-    value = member(holder, key, dict)
-    try:
-        return read(value)
-    except Refusal as refusal:
-        raise refusal.within(key) from None
+    def check_options(self, options: Json) -> None:  # noqa: B027
+        """Raise InputError for an option of a Model that threadkeep has to set itself."""
 
+    def thinking_budget(self, options: Json) -> int:
+        """The tokens of the output limit that a Model's options set aside for thinking."""
+        return 0
 
-def each(holder: Json, key: str, read: Callable[[Json], T]) -> list[T]:
-    """Read every object in the list at `key`."""
-    found = []
-    for index, value in enumerate(member(holder, key, list)):
-        try:
-            if type(value) is not dict:
-                raise Refusal(f"is {describe(value)}. It must be an object.")
-            found.append(read(value))
-        except Refusal as refusal:
-            raise refusal.within(key, index) from None
-    return found
+    def read_error(self, error: Exception) -> tuple[object, int | None] | None:
+        """The body and status in an SDK's exception that has no `body` or `status_code`."""
+        return None
 
-
-def read_role(item: Json, roles: dict[str, Role]) -> Role:
-    role = member(item, "role", str)
-    if role not in roles:
-        raise Refusal(f"is {role!r:.40}. It must be one of {', '.join(roles)}.", "role")
-    return roles[role]
-
-
-def describe(value: object) -> str:
-    return _TYPE_NAMES.get(type(value)) or f"{value!r:.40}"
-
-
-def count(holder: object, *path: str) -> int:
-    """A figure from a usage report, which servers fill in unevenly. 0 where there is none."""
-    for key in path:
-        holder = holder.get(key) if isinstance(holder, dict) else None
-    return holder if type(holder) is int and 0 < holder < 2**40 else 0
-
-
-def text_at(holder: object, key: str) -> str | None:
-    value = holder.get(key) if isinstance(holder, dict) else None
-    return value if isinstance(value, str) else None
-
-
-def seal_at(holder: object, key: str) -> str | None:
-    """A signature. A stream that broke off leaves it empty."""
-    seal = text_at(holder, key)
-    return seal if seal and not seal.isspace() else None
-
-
-def without(block: Json, *keys: str) -> Json:
-    return {key: value for key, value in block.items() if key not in keys}
-
-
-def has_block(item: Json, test: Callable[[Json], bool]) -> bool:
-    content = item.get("content")
-    return type(content) is list and any(type(b) is dict and test(b) for b in content)
-
-
-def raw_of(part: Part) -> Json:
-    """For the parts that are never written from their fields."""
-    assert part.raw is not None, f"{type(part).__name__} cannot cross formats"
-    return part.raw
+    def load_embedder(self, model: str) -> EmbeddingModel:
+        """An embedding model by name. Only called if there are `embedding_modules`."""
+        raise NotImplementedError

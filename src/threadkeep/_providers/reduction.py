@@ -1,18 +1,13 @@
-"""Asks the provider to reduce the prompt on its side."""
+"""The settings that ask a provider to reduce the prompt on its side."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._plain import Json, require_count, require_text
+from threadkeep._plain import require_count, require_text
 from threadkeep._providers.base import Format
-from threadkeep._providers.registry import ANTHROPIC, RESPONSES
+from threadkeep._providers.registry import FORMATS, one_of
 
-_EDITING_BETA = "context-management-2025-06-27"
-_THRESHOLD_BETA = "compact-2026-01-12"
-_ON_DEMAND_BETA = "compact-2026-09-04"
-_LEAST_ANTHROPIC_THRESHOLD = 50_000
 # A trigger this close to the fixed part of a request fires again within a few turns.
 _LEAST_HEADROOM = 5_000
 _TRIGGERS = ("clear_tool_uses_at", "compact_at", "compact_on_demand_at")
@@ -84,21 +79,18 @@ def require_names(value: object, place: str) -> tuple[str, ...]:
 
 
 def require_support(wanted: ProviderReduction, format: Format) -> None:
-    if format is not ANTHROPIC and (_edits_context(wanted) or wanted.compaction_instructions):
+    if not format.edits_context and (_edits_context(wanted) or wanted.compaction_instructions):
         raise InputError(
             f"Context editing and compaction instructions are Anthropic's, and {format.name} has "
             "neither. Leave them out: the policy's own steps clear old results in any format."
         )
-    if compacts(wanted) and format not in (ANTHROPIC, RESPONSES):
+    if compacts(wanted) and not format.compacts:
+        able = one_of(sorted(repr(known.name) for known in FORMATS if known.compacts))
         raise InputError(
-            f"{format.name} has no compaction. Use 'anthropic' or 'openai-responses', or give the "
-            "store a model, and threadkeep writes summaries itself."
+            f"{format.name} has no compaction. Use {able}, or give the store a model, and "
+            "threadkeep writes summaries itself."
         )
-    least = _LEAST_ANTHROPIC_THRESHOLD
-    if format is ANTHROPIC and wanted.compact_at and wanted.compact_at < least:
-        raise InputError(
-            f"Anthropic's compact_at is at least {least:,}. Raise it, or use compact_on_demand_at."
-        )
+    format.check_reduction(wanted)
 
 
 def trigger_warnings(wanted: ProviderReduction, budget: int, fixed_tokens: int) -> list[str]:
@@ -117,53 +109,3 @@ def trigger_warnings(wanted: ProviderReduction, budget: int, fixed_tokens: int) 
                 "prompt and tools that it will keep breaking the cache. Raise it."
             )
     return found
-
-
-def add_arguments(request: Json, wanted: ProviderReduction, format: Format) -> None:
-    if format is RESPONSES and wanted.compact_at:
-        request["context_management"] = [
-            {"type": "compaction", "compact_threshold": wanted.compact_at}
-        ]
-    if format is not ANTHROPIC:
-        return
-    betas = [_EDITING_BETA] * _edits_context(wanted) + [_THRESHOLD_BETA] * bool(wanted.compact_at)
-    if edits := _anthropic_edits(wanted):
-        request["context_management"] = {"edits": edits}
-    # A compaction block needs its beta for as long as it is replayed.
-    for message in request["messages"][:2]:
-        for block in message["content"]:
-            if block["type"] == "compaction" and not wanted.compact_at:
-                betas.append(_ON_DEMAND_BETA if block.get("signature") else _THRESHOLD_BETA)
-    if betas:
-        request["betas"] = list(dict.fromkeys(betas))
-
-
-def _anthropic_edits(wanted: ProviderReduction) -> list[Json]:
-    edits = []
-    if wanted.keep_thinking_turns:  # it has to come first
-        keep = _amount("thinking_turns", wanted.keep_thinking_turns)
-        edits.append(_edit("clear_thinking_20251015", keep=keep))
-    if wanted.clear_tool_uses_at:
-        inputs = wanted.clear_tool_inputs
-        edit = _edit(
-            "clear_tool_uses_20250919",
-            trigger=_amount("input_tokens", wanted.clear_tool_uses_at),
-            keep=_amount("tool_uses", wanted.keep_tool_uses),
-            clear_at_least=_amount("input_tokens", wanted.clear_at_least),
-            clear_tool_inputs=inputs if isinstance(inputs, bool) else list(inputs),
-            exclude_tools=list(wanted.exclude_tools),
-        )
-        edits.append(edit)
-    if wanted.compact_at:
-        trigger = _amount("input_tokens", wanted.compact_at)
-        instructions = wanted.compaction_instructions
-        edits.append(_edit("compact_20260112", trigger=trigger, instructions=instructions))
-    return edits
-
-
-def _edit(kind: str, **settings: Any) -> Json:
-    return {"type": kind, **{name: value for name, value in settings.items() if value}}
-
-
-def _amount(unit: str, value: int | None) -> Json | None:
-    return None if value is None else {"type": unit, "value": value}

@@ -3,8 +3,10 @@
 from typing import Any
 
 from threadkeep._plain import Json
-from threadkeep._providers.base import without
+from threadkeep._providers.fields import without
 from threadkeep._providers.parts import to_json
+
+SCHEMA_NAME = "answer"
 
 _TYPES = {
     dict: "object",

@@ -14,7 +14,8 @@ from threadkeep._messages.convert import convert_tools
 from threadkeep._parsing.files import STDIN, name_of, read_json
 from threadkeep._parsing.json_text import MOST_WRAPPERS, Node
 from threadkeep._plain import plain
-from threadkeep._providers.base import Format, describe, without
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import describe, without
 from threadkeep._providers.parts import to_base64
 from threadkeep._providers.registry import ANTHROPIC, CHAT, FORMATS, RESPONSES
 from threadkeep._transcripts.conversation import (

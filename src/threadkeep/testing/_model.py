@@ -6,10 +6,9 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 from threadkeep._errors import InputError, ModelError
-from threadkeep._models.completion import DamagedReplyError
 from threadkeep._models.model import Model
 from threadkeep._providers.connection import Connection, Operation
-from threadkeep._providers.errors import reported, unreadable
+from threadkeep._providers.errors import DamagedReplyError
 from threadkeep._providers.parts import to_json
 from threadkeep._providers.registry import FormatName, format_named
 
@@ -47,7 +46,7 @@ class ScriptedModel(Model):
         **options: Any,
     ) -> None:
         self.requests = []
-        self._provider = Provider(
+        self._simulator = Provider(
             Script(script),
             Reader(count_tokens),
             PromptCache(clock, cache_minimum),
@@ -62,7 +61,7 @@ class ScriptedModel(Model):
             raise InputError(f"{name} does not speak the format {format!r}. Give only the name.")
 
     def _connect(self, client: Any, async_client: Any) -> Connection:
-        return _Scripted(self, self._provider)
+        return _Scripted(self, self._simulator)
 
 
 class _Scripted(Connection):
@@ -124,21 +123,21 @@ class _Scripted(Connection):
         if request.response is None:
             raise self._error(request, _wire.scripted_error(fault.status or 500))
         if fault.malformed:
-            raise unreadable(self._model.name, "it is not JSON")
+            raise self._model._errors.unreadable("it is not JSON")
         return request.response
 
     def _whole(self, request: Received, fault: Fault) -> Json:
         body = self._body(request, fault)
         if fault.break_stream_after is not None:
-            raise unreadable(self._model.name, "the connection dropped halfway")
+            raise self._model._errors.unreadable("the connection dropped halfway")
         return _copied(body)
 
     def _streamed(self, request: Received, fault: Fault) -> Generator[Json, None, None]:
         for name, data in events(request, self._body(request, fault))[: fault.break_stream_after]:
             yield _copied({name: data} if request.format == "converse" else data)
         if fault.status:
-            error = reported(
-                self._model.name, str(_wire.scripted_error(fault.status)), fault.status
+            error = self._model._errors.reported(
+                str(_wire.scripted_error(fault.status)), fault.status
             )
             raise DamagedReplyError(str(error), status=fault.status)
         if fault.break_stream_after is not None:
@@ -146,7 +145,7 @@ class _Scripted(Connection):
 
     def _error(self, request: Received, refusal: RefusalError) -> ModelError:
         request.response = _wire.error(request, refusal)[1]
-        return reported(self._model.name, request.response, refusal.status)
+        return self._model._errors.reported(request.response, refusal.status)
 
 
 def _copied(value: Json) -> Json:

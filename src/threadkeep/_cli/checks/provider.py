@@ -11,7 +11,7 @@ from threadkeep._agent.tools.functions import tool
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ModelError, ThreadkeepError
-from threadkeep._models.model import Model
+from threadkeep._models.model import Model, provider_of
 from threadkeep._models.runtime import SyncRuntime, run_sync
 from threadkeep._models.structured import ask
 from threadkeep._providers.reduction import ProviderReduction
@@ -90,8 +90,8 @@ def _tools(model: Model, session: Session) -> str:
 
 
 def _count(model: Model, session: Session) -> str:
-    if model.format == "openai-chat":
-        raise NotOfferedError("Chat Completions counts no tokens")
+    if not provider_of(model).count_arguments:
+        raise NotOfferedError(f"{model.format} counts no tokens")
     _add_history(session, 3)
     session.append({"role": "user", "content": _GREET})
     context = session.context(model.format, model=model.id)
@@ -134,7 +134,7 @@ def _summary(model: Model, session: Session) -> str:
 
 
 def _editing(model: Model, session: Session) -> str:
-    if model.format != "anthropic":
+    if not provider_of(model).format.edits_context:
         raise NotOfferedError("only Anthropic edits context")
     policy = Policy(provider=ProviderReduction(clear_tool_uses_at=20_000))
     _answered(_agent(model, policy).run(session, _LOOK_UP))
@@ -142,7 +142,7 @@ def _editing(model: Model, session: Session) -> str:
 
 
 def _require_compaction(model: Model) -> None:
-    if model.format not in ("anthropic", "openai-responses"):
+    if not provider_of(model).format.compacts:
         raise NotOfferedError(f"{model.format} has no compaction")
 
 

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from threadkeep._cli.commands.replay import Counter
 from threadkeep._plain import Json
-from threadkeep._providers.base import Format, without
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import without
 from threadkeep._providers.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
 from threadkeep._providers.registry import CHAT
 

@@ -19,7 +19,8 @@ from threadkeep._context.render.previews import full_text
 from threadkeep._context.wording import Ours
 from threadkeep._messages.convert import stand_in
 from threadkeep._plain import Json
-from threadkeep._providers.base import Format, without
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import without
 from threadkeep._providers.parts import (
     Call,
     Media,

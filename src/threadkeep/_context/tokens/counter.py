@@ -8,7 +8,8 @@ from threadkeep._context.media import embedded_tokens, media_tokens
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._context.wording import Ours
 from threadkeep._errors import InputError
-from threadkeep._providers.base import Format, text_at
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import text_at
 from threadkeep._providers.parts import (
     Call,
     Compaction,

@@ -1,13 +1,16 @@
-"""Anthropic's Messages API."""
+"""Reads and writes the messages of Anthropic's Messages API, and places its cache markers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from threadkeep._errors import InputError
 from threadkeep._plain import Json
-from threadkeep._providers.base import (
-    CachePlan,
-    Format,
+from threadkeep._providers.anthropic.profile import CLAUDE_PROFILE
+from threadkeep._providers.anthropic.reduction import add_edits
+from threadkeep._providers.anthropic.stream import AnthropicAssembler
+from threadkeep._providers.base import CachePlan, Format
+from threadkeep._providers.fields import (
     count,
     each,
     has_block,
@@ -41,7 +44,11 @@ from threadkeep._providers.parts import (
     open_ids,
 )
 
-IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+if TYPE_CHECKING:
+    from threadkeep._providers.reduction import ProviderReduction
+
+_LEAST_COMPACT_AT = 50_000
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _STOPS: dict[str, Stop] = {
@@ -64,7 +71,13 @@ _MARKABLE = ("text", "image", "document", "tool_use", "tool_result", "search_res
 class Anthropic(Format):
     name = "anthropic"
     code = 0
+    assembler = AnthropicAssembler
+    profile = CLAUDE_PROFILE
+    longest_tool_name = 128
     marker = "cache_control"
+    takes_plain_text = True
+    edits_context = True
+    compacts = True
     strict_turns = True
     pauses = True
     most_media_bytes = 28_000_000
@@ -129,7 +142,7 @@ class Anthropic(Format):
     def accepts(self, media: Media) -> bool:
         on_the_web = (media.url or "").startswith("http")
         if media.kind == "image":
-            return on_the_web or (bool(media.data) and media.mime in IMAGE_TYPES)
+            return on_the_web or (bool(media.data) and media.mime in _IMAGE_TYPES)
         is_pdf = bool(media.data) and media.mime == "application/pdf"
         return media.kind == "document" and (on_the_web or is_pdf or bool(media.readable_text))
 
@@ -158,6 +171,9 @@ class Anthropic(Format):
         described = {"description": tool.description} if tool.description else {}
         return {"name": tool.name, **described, "input_schema": tool.schema}
 
+    def is_hosted_tool(self, tool: Json) -> bool:
+        return isinstance(tool.get("type"), str) and tool["type"] != "custom"
+
     def request(self, system: Sequence[Message], tools: Any, messages: list[Json]) -> Json:
         request: Json = {"tools": tools} if tools else {}
         parts = [part for message in system for part in message.parts if _is_block(part)]
@@ -177,6 +193,16 @@ class Anthropic(Format):
         lasting = [m for m in request["messages"] if m["content"] and not _is_fleeting(m)]
         place_markers(_STYLE, plan, request.get("tools", []), system, lasting)
 
+    def add_reduction(self, request: Json, wanted: "ProviderReduction") -> None:
+        add_edits(request, wanted)
+
+    def check_reduction(self, wanted: "ProviderReduction") -> None:
+        if wanted.compact_at and wanted.compact_at < _LEAST_COMPACT_AT:
+            raise InputError(
+                f"Anthropic's compact_at is at least {_LEAST_COMPACT_AT:,}. Raise it, or use "
+                "compact_on_demand_at."
+            )
+
 
 def _is_fleeting(message: Json) -> bool:
     return message.get("clear_at") == "next_user_message"
@@ -188,16 +214,18 @@ def _is_block(part: Part) -> bool:
 
 def _without_declined(parts: Sequence[Part]) -> Sequence[Part]:
     """When a model declines midway and another takes over, its calls and thinking are void."""
-    hops = [i for i, part in enumerate(parts) if type(part) is Opaque and part.type == "fallback"]
-    if not hops:
+    switches = [
+        i for i, part in enumerate(parts) if type(part) is Opaque and part.type == "fallback"
+    ]
+    if not switches:
         return parts
-    declined, unfinished = parts[: hops[-1]], open_ids(parts)
+    declined, unfinished = parts[: switches[-1]], open_ids(parts)
     kept = (
         part
         for part in declined
         if not isinstance(part, Call | Thinking) and getattr(part, "opens", None) not in unfinished
     )
-    return [*kept, *parts[hops[-1] :]]
+    return [*kept, *parts[switches[-1] :]]
 
 
 def _add_marker(blocks: list[Json], marker: Json) -> None:

@@ -1,4 +1,4 @@
-"""Amazon Bedrock's Converse API."""
+"""Reads and writes the messages of Bedrock's Converse API, and places its cache markers."""
 
 import re
 from collections.abc import Sequence
@@ -7,9 +7,10 @@ from types import MappingProxyType
 from typing import Any
 
 from threadkeep._plain import Json, Refusal
-from threadkeep._providers.base import (
-    CachePlan,
-    Format,
+from threadkeep._providers.base import LOST_CITATIONS, CachePlan, Format
+from threadkeep._providers.bedrock.profile import CONVERSE_PROFILE
+from threadkeep._providers.bedrock.stream import ConverseAssembler
+from threadkeep._providers.fields import (
     count,
     each,
     has_block,
@@ -42,6 +43,7 @@ from threadkeep._providers.parts import (
     leaves,
     to_json,
 )
+from threadkeep._providers.profile import Rules
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _STOPS: dict[str, Stop] = {
@@ -75,7 +77,11 @@ _MIME_TYPES: dict[MediaKind, dict[str, str]] = {
 class Converse(Format):
     name = "converse"
     code = 1
+    assembler = ConverseAssembler
+    profile = CONVERSE_PROFILE
     marker = "cachePoint"
+    takes_bytes = True
+    takes_tool_config = True
     strict_turns = True
     merges_user_turns = True
     most_in_a_message = MappingProxyType({"image": 20, "document": 5})
@@ -88,6 +94,13 @@ class Converse(Format):
     )
     opaque_blocks = ("guardContent", "cachePoint", "searchResult", "toolAddition", "toolRemoval")
     opaque_in_results = ("searchResult", "cachePoint")
+    beside_text = MappingProxyType(
+        {
+            **Format.beside_text,
+            "citationsContent": LOST_CITATIONS,
+            "guardContent": "the mark for a guardrail stays with Bedrock; the text is carried",
+        }
+    )
     stand_in_tool = Tool(
         "no_tool", "No tools are available. Never call this.", {"type": "object", "properties": {}}
     )
@@ -179,6 +192,9 @@ class Converse(Format):
         described = {"description": tool.description} if tool.description else {}
         return {"toolSpec": {"name": tool.name, **described, "inputSchema": {"json": tool.schema}}}
 
+    def is_hosted_tool(self, tool: Json) -> bool:
+        return len(tool) == 1 and isinstance(next(iter(tool.values())), dict)
+
     def request(self, system: Sequence[Message], tools: Any, messages: list[Json]) -> Json:
         request: Json = {}
         if tools:
@@ -187,17 +203,18 @@ class Converse(Format):
             request["system"] = blocks
         return {**request, "messages": messages}
 
+    def apply_rules(self, request: Json, rules: Rules) -> None:
+        if rules.result_status:
+            return
+        # The model refuses a result's status, so the text says it instead.
+        for message in request["messages"]:
+            for block in message["content"]:
+                if (result := block.get("toolResult")) and result.pop("status", None) == "error":
+                    result["content"].insert(0, {"text": "Error:"})
+
     def mark_cache(self, request: Json, plan: CachePlan) -> None:
         tools = request.get("toolConfig", {}).get("tools", [])
         place_markers(_STYLE, plan, tools, request.get("system", []), request["messages"])
-
-
-def unflag_errors(messages: list[Json]) -> None:
-    """For the models that refuse a result's status. The text says it instead."""
-    for message in messages:
-        for block in message["content"]:
-            if (result := block.get("toolResult")) and result.pop("status", None) == "error":
-                result["content"].insert(0, {"text": "Error:"})
 
 
 def _is_text_block(part: Part) -> bool:

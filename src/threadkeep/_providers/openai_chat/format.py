@@ -1,14 +1,14 @@
-"""OpenAI's Chat Completions API, and the many servers that speak it."""
+"""Reads and writes the messages of Chat Completions, and places its cache markers."""
 
 import re
 from collections.abc import Sequence
 from itertools import takewhile
+from types import MappingProxyType
 from typing import Any
 
 from threadkeep._plain import Json, Refusal
-from threadkeep._providers.base import (
-    CachePlan,
-    Format,
+from threadkeep._providers.base import CachePlan, Format
+from threadkeep._providers.fields import (
     each,
     has_block,
     inside,
@@ -19,6 +19,7 @@ from threadkeep._providers.base import (
     text_at,
     without,
 )
+from threadkeep._providers.openai_chat.stream import ChatAssembler
 from threadkeep._providers.openai_shared import format as shared
 from threadkeep._providers.parts import (
     Call,
@@ -51,15 +52,20 @@ _REQUEST_KEYS = ("role", "content", "name", "extra_content")  # calls are writte
 _TOOL_KEYS = (*_REQUEST_KEYS, "tool_call_id")
 
 
-class OpenAIChat(Format):
+class OpenAIChat(shared.OpenAIFormat):
     name = "openai-chat"
     code = 2
-    marker = shared.MARKER
+    assembler = ChatAssembler
     max_id_length = 40
     names_speakers = True
-    arguments_as_text = True
     read_blocks = ("text", *_OWN_BLOCKS)
     opaque_blocks = (*_SERVERS_BLOCKS, "thinking")
+    beside_text = MappingProxyType(
+        {
+            **Format.beside_text,
+            "audio": "a spoken reply stays with its provider; any transcript is carried",
+        }
+    )
 
     def claims(self, item: Json) -> bool:
         return (
@@ -142,10 +148,6 @@ class OpenAIChat(Format):
             return bool(media.data) and media.mime in _AUDIO_TYPES
         is_pdf = bool(media.data) and media.mime == "application/pdf"
         return media.kind == "document" and (is_pdf or bool(media.openai_file))
-
-    def takes_back(self, media: Media) -> bool:
-        # Compatible servers take more types than OpenAI does.
-        return shared.is_complete(media)
 
     def tidy(self, message: Message) -> Message:
         raw = message.raw and _request_keys(message.raw)

@@ -1,13 +1,12 @@
-"""OpenAI's Responses API. Each part of a reply is an item of its own."""
+"""Reads and writes the items of the Responses API, where each part of a reply is an item."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from threadkeep._plain import Json, Refusal
-from threadkeep._providers.base import (
-    CachePlan,
-    Format,
+from threadkeep._providers.base import CachePlan
+from threadkeep._providers.fields import (
     each,
     has_block,
     member,
@@ -17,6 +16,7 @@ from threadkeep._providers.base import (
     text_at,
     without,
 )
+from threadkeep._providers.openai_responses.stream import ResponsesAssembler
 from threadkeep._providers.openai_shared import format as shared
 from threadkeep._providers.parts import (
     Call,
@@ -35,6 +35,9 @@ from threadkeep._providers.parts import (
     join_text,
     open_ids,
 )
+
+if TYPE_CHECKING:
+    from threadkeep._providers.reduction import ProviderReduction
 
 _OWN_BLOCKS = ("input_text", "input_image", "input_file", "output_text")
 _MESSAGE_KEYS = ("role", "content", "type", "status")
@@ -66,13 +69,14 @@ _CONTENT_BLOCKS = (
 _NOT_MESSAGES = ("error", "ping", "human", "ai", "system", "tool", "user", "assistant")
 
 
-class OpenAIResponses(Format):
+class OpenAIResponses(shared.OpenAIFormat):
     name = "openai-responses"
     code = 3
-    marker = shared.MARKER
+    assembler = ResponsesAssembler
     messages_key = "input"
     itemised = True
-    arguments_as_text = True
+    compacts = True
+    compaction_repeats_user = True
     read_blocks = (*_OWN_BLOCKS, "text", "summary_text", "refusal")
     opaque_blocks = opaque_in_results = ("input_audio", "input_video")
     opaque_items = (
@@ -152,6 +156,16 @@ class OpenAIResponses(Format):
         parts = [part for message in messages for part in message.parts]
         return Message("assistant", _with_hosted_calls(parts))
 
+    def lost_beside_text(self, raw: Json) -> list[str]:
+        lost = super().lost_beside_text(raw)
+        # A reply's message is read as one text, whatever blocks it has.
+        content = raw.get("content") if raw.get("role") == "assistant" else None
+        for block in content if type(content) is list else ():
+            lost += super().lost_beside_text(block)
+            if block["type"] not in ("output_text", "refusal"):
+                lost.append(f"a '{block['type']:.60}' block is private to its provider")
+        return lost
+
     def write(self, message: Message) -> list[Json]:
         if message.role == "assistant":
             return [_write_item(part) for part in message.parts]
@@ -172,9 +186,6 @@ class OpenAIResponses(Format):
     def accepts(self, media: Media) -> bool:
         located = media.url or media.openai_file or (media.data and media.mime)
         return media.kind in ("image", "document") and bool(located)
-
-    def takes_back(self, media: Media) -> bool:
-        return shared.is_complete(media)
 
     def tidy(self, message: Message) -> Message:
         parts = [
@@ -227,6 +238,11 @@ class OpenAIResponses(Format):
             system = {"role": "developer", "content": request.pop("instructions")}
             request["input"].insert(0, system)
         shared.mark_system(request, system, "input_text", plan)
+
+    def add_reduction(self, request: Json, wanted: "ProviderReduction") -> None:
+        if wanted.compact_at:
+            threshold = {"type": "compaction", "compact_threshold": wanted.compact_at}
+            request["context_management"] = [threshold]
 
 
 def _request_keys(item: Json) -> Json:

@@ -1,20 +1,36 @@
-"""What OpenAI's two APIs have in common."""
+"""The content, media, tools and cache markers that OpenAI's two formats write alike."""
 
 import mimetypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from threadkeep._plain import Json
-from threadkeep._providers.base import CachePlan, count, member, optional, text_at
+from threadkeep._providers.base import CachePlan, Format
+from threadkeep._providers.fields import count, member, optional, text_at
+from threadkeep._providers.openai_shared.profile import OPENAI_PROFILE
 from threadkeep._providers.parts import Media, MediaKind, Part, Role, Text, Tool, Usage, join_text
 
-MARKER = "prompt_cache_breakpoint"
+_MARKER = "prompt_cache_breakpoint"
 ROLES: dict[str, Role] = {
     "user": "user",
     "assistant": "assistant",
     "system": "system",
     "developer": "system",
 }
+
+
+class OpenAIFormat(Format):
+    profile = OPENAI_PROFILE
+    marker = _MARKER
+    long_cache_costs_more = False
+    takes_plain_text = True
+    arguments_as_text = True
+
+    def takes_back(self, media: Media) -> bool:
+        # Any type will do, since compatible servers take more than OpenAI does. But the block has
+        # to say where its content is, and to name a file that it holds.
+        has_data = media.data and (media.kind != "document" or media.name)
+        return bool(media.openai_file or media.url or has_data)
 
 
 def write_content(parts: Sequence[Part], write_block: Callable[[Part], Json]) -> str | list[Json]:
@@ -42,12 +58,6 @@ def read_file(fields: Json, raw: Json) -> Media:
         media = Media("document", raw=raw)
     media.name, media.openai_file = text_at(fields, "filename"), text_at(fields, "file_id")
     return media
-
-
-def is_complete(media: Media) -> bool:
-    """Whether a block says where its content is, and names a file that it holds."""
-    has_data = media.data and (media.kind != "document" or media.name)
-    return bool(media.openai_file or media.url or has_data)
 
 
 def url_of(media: Media) -> str | None:
@@ -87,12 +97,12 @@ def write_function(tool: Tool) -> Json:
 
 
 def mark_system(request: Json, system: Json | None, text_type: str, plan: CachePlan) -> None:
-    """OpenAI marks the newest message itself. One more keeps the system prompt past a reduction."""
+    """Mark the system prompt, so that it outlasts a reduction. OpenAI marks the newest message."""
     if plan.long:
         request["prompt_cache_options"] = {"ttl": "12h"}
     if system is None or not plan.system:
         return
     if isinstance(system["content"], str):
         system["content"] = [{"type": text_type, "text": system["content"]}]
-    if not any(MARKER in block for block in system["content"]):
-        system["content"][-1][MARKER] = {"mode": "explicit"}
+    if not any(_MARKER in block for block in system["content"]):
+        system["content"][-1][_MARKER] = {"mode": "explicit"}

@@ -1,7 +1,6 @@
 """Embedders by name. Nothing is imported, loaded or contacted until the first text is embedded."""
 
 import importlib
-import json
 import os
 import sys
 import threading
@@ -50,20 +49,30 @@ def to_embedder(given: str | Embed) -> Embedder:
     if callable(given):
         name = getattr(given, "__qualname__", type(given).__qualname__)
         return Embedder(name, lambda: lambda texts, _: given(texts), is_function=True)
-    provider, _, name = given.partition(":") if isinstance(given, str) else ("", "", "")
-    if provider not in _LOADERS or not name:
+    prefix, _, name = given.partition(":") if isinstance(given, str) else ("", "", "")
+    if prefix in _LOCAL and name:
+        load, modules = _LOCAL[prefix]
+        _require_installed(modules, prefix)
+        _turn_telemetry_off()
+        return Embedder(given, lambda: load(name))
+    from threadkeep._providers.registry import PROVIDERS
+
+    hosted = {prefix: known for prefix, known in PROVIDERS.items() if known.embedding_modules}
+    if prefix not in hosted or not name:
+        names = "".join(f"'{known}:NAME', " for known in reversed(hosted))
         raise InputError(
             f"embedder={given!r:.80} names no embedder. Give 'onnx:REPO_OR_FOLDER', "
-            "'sentence-transformers:NAME', 'openai:NAME', 'bedrock:NAME', or a function from a "
-            "list of texts to a matrix."
+            f"'sentence-transformers:NAME', {names}or a function from a list of texts to a matrix."
         )
-    load, modules = _LOADERS[provider]
-    # Now, and not in a job that nobody watches. Each provider's extra has its name.
+    provider = hosted[prefix]
+    _require_installed(provider.embedding_modules, provider.extra)
+    return Embedder(given, lambda: provider.load_embedder(name))
+
+
+def _require_installed(modules: tuple[str, ...], extra: str) -> None:
+    """Fail now, and not later in a job that nobody watches."""
     if not all(sys.modules.get(module) or find_spec(module) for module in modules):
-        raise missing_extra(provider, "This embedder")
-    if provider in ("onnx", "sentence-transformers"):
-        _turn_telemetry_off()
-    return Embedder(given, lambda: load(name))
+        raise missing_extra(extra, "This embedder")
 
 
 def _turn_telemetry_off() -> None:
@@ -104,44 +113,7 @@ def _sentence_transformers(name: str) -> Model:
     return embed
 
 
-def _openai(name: str) -> Model:
-    # A query is embedded on the way to a reply, which the SDK's ten minutes would hold up.
-    client = require("openai", "openai").OpenAI(timeout=30)
-
-    def embed(texts: list[str], _: bool) -> Any:
-        data = client.embeddings.create(model=name, input=texts).data
-        return [item.embedding for item in sorted(data, key=lambda item: item.index)]
-
-    return embed
-
-
-def _bedrock(name: str) -> Model:
-    session = require("boto3", "bedrock").Session()
-    # As with OpenAI: by default, a silent endpoint would hold a reply up for five minutes.
-    limits = {"connect_timeout": 5, "read_timeout": 15, "retries": {"max_attempts": 2}}
-    client = session.client(
-        "bedrock-runtime", config=require("botocore.config", "bedrock").Config(**limits)
-    )
-
-    def invoke(**body: object) -> Any:
-        return json.load(client.invoke_model(modelId=name, body=json.dumps(body))["body"])
-
-    def titan(texts: list[str], _: bool) -> Any:
-        return [invoke(inputText=text)["embedding"] for text in texts]
-
-    def cohere(texts: list[str], are_queries: bool) -> Any:
-        purpose = "search_query" if are_queries else "search_document"
-        # By default v3 refuses a text of over 512 tokens. Later models take any that we send.
-        cut = {"truncate": "END"} if "-v3" in name else {}
-        found = invoke(texts=texts, input_type=purpose, **cut)["embeddings"]
-        return found["float"] if isinstance(found, dict) else found
-
-    return cohere if "cohere." in name else titan
-
-
-_LOADERS: dict[str, tuple[Callable[[str], Model], tuple[str, ...]]] = {
+_LOCAL: dict[str, tuple[Callable[[str], Model], tuple[str, ...]]] = {
     "onnx": (_onnx, ("onnxruntime", "tokenizers")),
     "sentence-transformers": (_sentence_transformers, ("sentence_transformers",)),
-    "openai": (_openai, ("openai",)),
-    "bedrock": (_bedrock, ("boto3",)),
 }

@@ -13,10 +13,10 @@ from threadkeep._errors import InputError
 from threadkeep._messages.record import to_record
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
+from threadkeep._providers.registry import MARKERS
 from threadkeep._server.inspector import turns
 from threadkeep._server.inspector.blocks import block, blocks_of, pretty
 
-_MARKERS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
 _PREFIX_ORDER = ("tools", "toolConfig", "system", "instructions", "messages", "input")
 _LONGEST_DIFF = 2_000  # lines a side; comparing takes quadratic time at worst
 
@@ -39,7 +39,7 @@ class _Part:
             "section": self.section,
             "label": label,
             "status": status,
-            "marked": any(f'"{marker}": ' in exact for marker in _MARKERS),
+            "marked": any(f'"{marker}": ' in exact for marker in MARKERS),
             "blocks": blocks,
             "json": exact,
             "diff": diff,
@@ -103,7 +103,7 @@ def _unmarked(value: Any) -> Any:
         return [bare for one in value if (bare := _unmarked(one)) != {} or one == {}]
     if not isinstance(value, dict):
         return value
-    kept = {key: member for key, member in value.items() if key not in _MARKERS}
+    kept = {key: member for key, member in value.items() if key not in MARKERS}
     if isinstance(content := kept.get("content"), list):
         content = kept["content"] = _unmarked(content)
         # A string has to become a block to carry a marker.

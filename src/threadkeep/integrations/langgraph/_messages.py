@@ -19,7 +19,8 @@ from threadkeep._errors import InputError
 from threadkeep._messages.convert import carry
 from threadkeep._messages.record import Record, to_record
 from threadkeep._plain import Json, Refusal, plain
-from threadkeep._providers.base import Format, text_at
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import text_at
 from threadkeep._providers.parts import Media, MediaKind, Message, Part, Result, Role, Text, to_json
 from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 from threadkeep._storage.codec import UNREADABLE

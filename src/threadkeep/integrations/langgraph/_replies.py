@@ -8,7 +8,8 @@ from langchain_core.messages import AIMessage
 
 from threadkeep._messages.record import Record, to_record
 from threadkeep._plain import Json, plain
-from threadkeep._providers.base import Format, count, text_at, without
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import count, text_at, without
 from threadkeep._providers.parts import Call, Message, Part, Text, Thinking, from_base64
 from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
 

@@ -11,10 +11,10 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, conve
 from langchain_core.runnables import RunnableConfig
 
 from threadkeep._api.sessions.lost_calls import note_lost_calls
-from threadkeep._errors import ContextOverflowError, InputError
+from threadkeep._errors import InputError
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._providers.errors import reported
+from threadkeep._providers.errors import is_overflow
 from threadkeep._storage.database import attempts
 from threadkeep.integrations.langgraph._middleware import requests
 from threadkeep.integrations.langgraph._middleware.conversation import is_system
@@ -88,9 +88,7 @@ class ModelCall:
 def _is_overflow(error: Exception) -> bool:
     """LangChain knows fewer of the providers' wordings than we do."""
     status = getattr(error, "status_code", None)
-    worded = status in (400, 413) and isinstance(
-        reported("", str(error), status), ContextOverflowError
-    )
+    worded = status in (400, 413) and is_overflow(str(error), status)
     return worded or isinstance(error, exceptions.ContextOverflowError)
 
 

@@ -9,7 +9,8 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
-from threadkeep._providers.base import Format, text_at
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import text_at
 from threadkeep._providers.parts import Call, Message, Tool
 from threadkeep._providers.registry import (
     ANTHROPIC,
