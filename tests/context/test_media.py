@@ -9,9 +9,9 @@ import zlib
 import pytest
 
 from tests.samples import SAMPLES
-from threadkeep._context import media
-from threadkeep._context.media import media_tokens
+from threadkeep._context.tokens import media
 from threadkeep._context.tokens.estimate import text_tokens
+from threadkeep._context.tokens.media import media_tokens
 
 UNKNOWN = {
     "image": media.UNKNOWN_IMAGE_TOKENS,

@@ -21,9 +21,9 @@ from threadkeep._context.recall import RecallEntry, Recaller
 from threadkeep._context.reduce.invalidation import revised
 from threadkeep._context.reduce.summary import Condense, Summaries
 from threadkeep._context.render.layout import Target, lay_out, waiting_calls
+from threadkeep._context.render.request import write_request
 from threadkeep._context.tokens.calibration import measure
 from threadkeep._context.window import PrefixChange, ShownRecall, Window
-from threadkeep._context.wire import write_request
 from threadkeep._errors import InputError
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.reader import Reader

@@ -9,10 +9,10 @@ from threadkeep._context.policy import Policy
 from threadkeep._context.render.layout import Layout, Target
 from threadkeep._context.render.previews import describe_shortening
 from threadkeep._context.render.repair import Piece
+from threadkeep._context.render.request import write_request
 from threadkeep._context.tokens.calibration import RequestSize
 from threadkeep._context.tokens.counter import label_of
 from threadkeep._context.window import PrefixChange
-from threadkeep._context.wire import write_request
 from threadkeep._errors import BudgetError
 from threadkeep._log.entries import Kind
 from threadkeep._models.profile import ModelProfile, cost_of, window_of

@@ -6,9 +6,9 @@ from itertools import pairwise
 from math import ceil
 
 from threadkeep._context import wording
-from threadkeep._context.compaction import from_compaction
 from threadkeep._context.entries import Reduction, Shortening
 from threadkeep._context.policy import Policy
+from threadkeep._context.reduce.compaction import from_compaction
 from threadkeep._context.reduce.tool_results import (
     ToolPart,
     attachments,

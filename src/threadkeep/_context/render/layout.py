@@ -7,10 +7,10 @@ from operator import itemgetter
 from typing import Any
 
 from threadkeep._context import wording
-from threadkeep._context.cleaning import cleaned
 from threadkeep._context.entries import Reduction, Waiting
 from threadkeep._context.identifiers import listed
 from threadkeep._context.inputs import Inputs
+from threadkeep._context.render.cleaning import cleaned
 from threadkeep._context.render.previews import with_shortened
 from threadkeep._context.render.repair import Piece, Repair, without_thinking
 from threadkeep._context.tokens.counter import TokenCounter

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from math import ceil
 from typing import Any
 
-from threadkeep._context.media import embedded_tokens, media_tokens
 from threadkeep._context.tokens.estimate import text_tokens
+from threadkeep._context.tokens.media import embedded_tokens, media_tokens
 from threadkeep._context.wording import Ours
 from threadkeep._errors import InputError
 from threadkeep._providers.base import Format
