@@ -8,7 +8,6 @@ import threadkeep as tk
 from tests.inspector.kit import CLAUDE, converse
 from tests.server.kit import ok, refusal, said
 from tests.summaries.scripts import summariser
-from threadkeep._context.pipeline import RequestBuilder
 from threadkeep._models.pricing import Pricer
 from threadkeep._models.profile import cost_of
 from threadkeep._server.inspector import listing
@@ -92,7 +91,7 @@ def test_quick_prices_are_the_listed_ones_across_tiers(model, long):
 
 def test_the_chart_builds_no_request(client, session, monkeypatch):
     converse(session, 3)
-    monkeypatch.delattr(RequestBuilder, "_decide")
+    monkeypatch.delattr("threadkeep._context.pipeline.build_request")
     assert len(turns_of(client)) == 3
 
 

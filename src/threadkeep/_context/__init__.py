@@ -1,1 +1,1 @@
-"""What goes into a request, and why."""
+"""Builds a model request from a session's log, in the steps that `pipeline.py` lists."""

@@ -1,4 +1,4 @@
-"""The record of what a request leaves out. With the entries from `start` on, it is all we need."""
+"""The entries that `context()` logs: what a request leaves out, and what it recalled."""
 
 from typing import Annotated, Any, Final, NamedTuple
 
@@ -14,6 +14,8 @@ Scale = Annotated[float, msgspec.Meta(ge=1, le=LARGEST_SCALE)]
 
 
 class FoundIdentifier(NamedTuple):
+    """A code, id or address, and the message that it was found in."""
+
     value: str
     field: str  # the JSON key that it stood under, or ""
     seq: int
@@ -21,11 +23,15 @@ class FoundIdentifier(NamedTuple):
 
 
 class MessageVersion(NamedTuple):
+    """A message, and the entry that holds its present content."""
+
     seq: int
     held_by: int  # the entry itself, or its last replacement
 
 
 class Shortening(NamedTuple):
+    """A tool call or result that is sent as a preview or a handle."""
+
     seq: int
     position: int  # among the message's calls and results
     chars: int  # of the preview; 0 for none
@@ -42,13 +48,15 @@ class Waiting(NamedTuple):
 class Drift(NamedTuple):
     """How far the prefix has changed from what the provider last counted, in estimated tokens."""
 
-    at: int  # the move that this describes
+    at: int  # the prefix change that this describes
     since: int  # replies from this entry on report the size of the prefix before it
     added: int
     removed: int
 
 
 class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a request leaves out. With the entries from `start` on, it gives the whole request."""
+
     start: Annotated[int, msgspec.Meta(ge=1)] = 1
     # The messages before `start` that are still sent: the system prompt, and `kept`, which is the
     # open turn's user message or a provider's compaction.
@@ -68,7 +76,7 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     briefing: str | None = None  # its text, or None if that has to be made again
     waiting: tuple[Waiting, ...] = ()
     had_tools: bool = False
-    pruned: int = 0  # the floor, once pruning has reached past `start`
+    pruned: int = 0  # the retention watermark, once pruning has reached past `start`
     moved_at: int = 0  # the last entry that moved the prefix
     drift: Drift | None = None
     scale: Scale = 1.0  # real tokens for each estimated one, as last learned
@@ -85,3 +93,26 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     def needs(self) -> set[int]:
         """The entries before `start` that a request still reads."""
         return {seq for version in (*self.leading, *self.kept) for seq in version}
+
+
+Pointer = tuple[str | int, ...]
+"""Names one version of a message or a memory, and holds none of its text."""
+
+
+class Mention(NamedTuple):
+    """One recalled text, as the log records it."""
+
+    pointer: Pointer
+    checksum: int  # of the text, so that one which reads differently today counts as removed
+    is_rule: bool
+
+
+class RecallEntry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a turn recalled, or which of the texts recalled earlier have gone."""
+
+    turn: int = 0  # the user's message that it joins, or 0 if there was none
+    mentions: tuple[Mention, ...] = ()
+    removes: tuple[tuple[int, int], ...] = ()  # earlier mentions, by entry and position
+
+    def draft(self) -> Draft:
+        return Draft(Kind.RECALL, pack(msgspec.json.decode(msgspec.json.encode(self))))

@@ -95,13 +95,12 @@ class Context:
 class Facts:
     """What an explanation is made from. It holds nothing that a later turn changes."""
 
-    plan: Reduction
+    reduction: Reduction
     layout: Layout
     target: Target
     measured: RequestSize
     moves: Sequence[PrefixChange]
     profile: ModelProfile | None
-    dropped: bool
     thinking_dropped: bool
     recalls_dropped: bool
     warnings: Sequence[str]
@@ -131,7 +130,12 @@ class Facts:
         )
 
     def _stand_in(self) -> list[str]:
-        if not self.layout.tools or self.target.inputs.tools or self.plan.had_tools or self.first:
+        if (
+            not self.layout.tools
+            or self.target.inputs.tools
+            or self.reduction.had_tools
+            or self.first
+        ):
             return []
         first_call = next(piece.seq for piece in self.layout.pieces if piece.message.calls)
         if first_call != next(self.layout.replies())[0]:
@@ -151,19 +155,25 @@ class Facts:
         return cached if cached >= self.target.inputs.rules.cache_min_tokens else 0
 
     def _left_out(self) -> list[str]:
-        plan, facts = self.plan, []
-        if self.dropped:
-            noted = f"; a note keeps {len(plan.identifiers)} identifiers" if plan.noted else ""
-            noted += f"; a summary keeps {len(plan.claims)} claims" if plan.claims else ""
-            noted += "; a handover stands in for them" if plan.briefing else ""
-            facts.append(f"messages before entry {plan.start}: {plan.reason}{noted}")
+        reduction, facts = self.reduction, []
+        if reduction.start > 1:
+            noted = (
+                f"; a note keeps {len(reduction.identifiers)} identifiers"
+                if reduction.noted
+                else ""
+            )
+            noted += f"; a summary keeps {len(reduction.claims)} claims" if reduction.claims else ""
+            noted += "; a handover stands in for them" if reduction.briefing else ""
+            facts.append(f"messages before entry {reduction.start}: {reduction.reason}{noted}")
         if self.thinking_dropped:
-            facts.append(f"thinking before entry {plan.thinking_from}: its prefix has changed")
-        if plan.notes_from:
-            facts.append(f"notes before entry {plan.notes_from}: they alone would fill the budget")
+            facts.append(f"thinking before entry {reduction.thinking_from}: its prefix has changed")
+        if reduction.notes_from:
+            facts.append(
+                f"notes before entry {reduction.notes_from}: they alone would fill the budget"
+            )
         if self.recalls_dropped:
-            facts.append(f"what was recalled before entry {plan.recalls_from}: to make room")
-        return facts + [describe_shortening(*short) for short in plan.shortened]
+            facts.append(f"what was recalled before entry {reduction.recalls_from}: to make room")
+        return facts + [describe_shortening(*short) for short in reduction.shortened]
 
     def _warnings(self) -> list[str]:
         window, budget = window_of(self.profile), self.target.inputs.budget
@@ -190,28 +200,28 @@ def tokens_by_part(layout: Layout, target: Target, total: int) -> dict[str, int]
     return scaled
 
 
-def over_budget(layout: Layout, target: Target, tokens: int, policy: Policy) -> BudgetError:
+def require_fit(layout: Layout, target: Target, tokens: int, policy: Policy) -> None:
+    """Raise a BudgetError that names what does not fit, if the request is too long or too heavy."""
+    budget = target.inputs.budget
+    if tokens <= budget and layout.weight <= 1:
+        return
     parts = tokens_by_part(layout, target, tokens)
-    largest = sorted(parts.items(), key=lambda part: -part[1])
-    sizes = ", ".join(f"{name.replace('_', ' ')} {size:,}" for name, size in largest)
-    steps = ("offload", "clear_results", "clear_inputs", "drop_turns")
-    off = [step for step in steps if not getattr(policy, step)]
-    allow = f", or allow {' and '.join(off)} in the policy" if off else ""
-    return BudgetError(
-        f"The request needs {tokens:,} tokens after every reduction, and the budget is "
-        f"{target.inputs.budget:,}. What has to be sent: {sizes}. "
-        f"Raise the budget or shorten the largest part{allow}. The log is unchanged.",
-        budget=target.inputs.budget,
-        parts=parts,
-    )
-
-
-def too_heavy(layout: Layout, target: Target, tokens: int) -> BudgetError:
-    most = (target.format.most_media_bytes or 0) / 1e6
-    return BudgetError(
-        f"The images and files that have to be sent take {layout.weight * most:,.0f} MB as base64, "
-        f"and {target.format.name} takes {most:,.0f} MB. Replace their message with one that holds "
-        "smaller ones, or names them by URL or file id. The log is unchanged.",
-        budget=target.inputs.budget,
-        parts=tokens_by_part(layout, target, tokens),
-    )
+    if tokens > budget:
+        largest = sorted(parts.items(), key=lambda part: -part[1])
+        sizes = ", ".join(f"{name.replace('_', ' ')} {size:,}" for name, size in largest)
+        steps = ("offload", "clear_results", "clear_inputs", "drop_turns")
+        off = [step for step in steps if not getattr(policy, step)]
+        allow = f", or allow {' and '.join(off)} in the policy" if off else ""
+        message = (
+            f"The request needs {tokens:,} tokens after every reduction, and the budget is "
+            f"{budget:,}. What has to be sent: {sizes}. "
+            f"Raise the budget or shorten the largest part{allow}."
+        )
+    else:
+        most = (target.format.most_media_bytes or 0) / 1e6
+        message = (
+            f"The images and files that have to be sent take {layout.weight * most:,.0f} MB as "
+            f"base64, and {target.format.name} takes {most:,.0f} MB. Replace their message with "
+            "one that holds smaller ones, or names them by URL or file id."
+        )
+    raise BudgetError(f"{message} The log is unchanged.", budget=budget, parts=parts)

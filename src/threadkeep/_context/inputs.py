@@ -1,8 +1,8 @@
 """The caller's side of a request. It is logged whenever it changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os.path import commonprefix
 from typing import Annotated, Any
 
@@ -31,7 +31,7 @@ BUILDER_VERSION = 1
 
 _NAMED_TOOLS = 8  # in each part of a reason
 
-# Settings that decide what is left out. A change to one is a reason to choose afresh.
+# Settings that decide what is left out. A change to one invalidates the reduction.
 _STEP_SETTINGS = (
     "offload",
     "offload_over",
@@ -45,6 +45,8 @@ _STEP_SETTINGS = (
 
 @dataclass(frozen=True)
 class Inputs:
+    """The format, system prompt, tools, model and policy of a request, as they are logged."""
+
     format: Format
     system: str | list[Json] | None
     tools: Any
@@ -75,6 +77,17 @@ class Inputs:
 
     def body(self) -> Json:
         return {**vars(self), "format": self.format.name, "rules": asdict(self.rules)}
+
+
+@dataclass(frozen=True, slots=True)
+class RequestSpec:
+    """A request as the caller asked for it."""
+
+    inputs: Inputs
+    policy: Policy
+    profile: ModelProfile | None
+    # The provider found the request too long: cut its history to this share, whatever we count.
+    shrink_to: float | None = None
 
 
 class _StoredInputs(msgspec.Struct):
@@ -137,6 +150,19 @@ def _legible(reader: Reader, entry: Entry) -> Iterator[None]:
 def last_inputs(reader: Reader) -> Inputs | None:
     entry = reader.latest(EntryIndex.INPUTS)
     return read_inputs(reader, entry) if entry else None
+
+
+def repeat_spec(inputs: Inputs | None, count_tokens: Callable[[str], int] | None) -> RequestSpec:
+    """The spec that repeats the last request, whose inputs these are."""
+    if inputs is None:
+        raise InputError(
+            "No request had been built at that point, so there is no format to repeat. "
+            "Name one, as in context('anthropic')."
+        )
+    policy = replace(inputs.policy(), count_tokens=count_tokens)
+    if inputs.builder != BUILDER_VERSION:
+        inputs = replace(inputs, builder=BUILDER_VERSION)
+    return RequestSpec(inputs, policy, ModelProfile(inputs.model) if inputs.model else None)
 
 
 def gather(

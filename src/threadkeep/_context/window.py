@@ -1,22 +1,21 @@
 """The part of a log that the next request is built from, kept up to date entry by entry."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
 from threadkeep._context import wording
-from threadkeep._context.entries import Drift, MessageVersion, Reduction
-from threadkeep._context.inputs import Inputs, InputsChange, read_change, read_inputs
-from threadkeep._context.recall import Mention, RecallEntry
+from threadkeep._context.entries import Drift, Mention, MessageVersion, RecallEntry, Reduction
+from threadkeep._context.inputs import Inputs, InputsChange, allows_more, read_change, read_inputs
 from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._log import edits
 from threadkeep._log.entries import BY_CONTEXT, Entry, EntryIndex, Kind
 from threadkeep._log.pins import Posted, read_note, read_pins_and_notes
 from threadkeep._log.reader import Reader
+from threadkeep._log.summaries import read_fold
 from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.tool_runs import open_runs
 from threadkeep._messages.convert import continues
@@ -29,7 +28,7 @@ _SEAM_TOKENS = 64
 
 @dataclass
 class LoggedMessage:
-    """A message as it stands."""
+    """A message of the log, with its edits applied."""
 
     seq: int
     held_by: int
@@ -87,6 +86,8 @@ class ShownRecall:
 
 @dataclass(frozen=True, slots=True)
 class PrefixChange:
+    """An entry that changed what the provider may have cached, and why it did."""
+
     seq: int
     reason: str
     kind: Kind
@@ -96,24 +97,27 @@ class PrefixChange:
 
 
 class Window:
-    """Loading it reads from the last reduction on. `catch_up` then reads only what is new."""
+    """The messages, pins, notes and recalls since the last reduction, with edits applied.
+
+    Loading it reads from that reduction on. `catch_up` then reads only what is new.
+    """
 
     def __init__(
-        self, reader: Reader, plan: Reduction | None = None, earlier: "Window | None" = None
+        self, reader: Reader, reduction: Reduction | None = None, earlier: "Window | None" = None
     ) -> None:
-        """`plan` takes the place of the last logged reduction. `earlier` lends what it has read."""
+        """`reduction` takes the place of the last logged one. `earlier` lends what it has read."""
         self._lent = {item.held_by: item for item in earlier.items.values()} if earlier else {}
-        self._settled = reader.upto  # the plan already reflects the entries up to here
-        if plan is None:
+        self._reflected = reader.upto  # the reduction reflects the entries up to here
+        if reduction is None:
             entry = reader.latest(EntryIndex.REDUCTIONS)
-            plan = reader.struct(entry, Reduction) if entry else Reduction()
-            self._settled = entry.seq if entry else 0
-        self.plan = plan
+            reduction = reader.struct(entry, Reduction) if entry else Reduction()
+            self._reflected = entry.seq if entry else 0
+        self.reduction = reduction
         self.watermark = reader.head.watermark
         self.mark = reader.mark
-        self.upto = plan.start - 1
+        self.upto = reduction.start - 1
         self.items: dict[int, LoggedMessage] = {}
-        self.board: dict[int, Posted] = {}
+        self.pins_and_notes: dict[int, Posted] = {}
         self.recalls: list[ShownRecall] = []
         self.recalled_turn = -1
         self.moves: list[PrefixChange] = []  # since the request before this one
@@ -125,18 +129,20 @@ class Window:
         self._inputs_entry = reader.latest(EntryIndex.INPUTS)
         self._calls: dict[str, int] = {}  # the reply of each call that has no result yet
         self._last_reply = 0
-        self._at_opening = plan.start == 1
+        self._at_opening = reduction.start == 1
 
-        needed = {entry.seq: entry for entry in reader.pick(plan.needs)}
-        for version in (*plan.leading, *plan.kept):
+        needed = {entry.seq: entry for entry in reader.pick(reduction.needs)}
+        for version in (*reduction.leading, *reduction.kept):
             if version.held_by in needed:
                 record = Record.from_body(edits.content(reader, needed[version.held_by]))
                 reply = version.seq if record.message.role == "assistant" else 0
                 self.items[version.seq] = LoggedMessage(
-                    *version, record, version in plan.leading, reply
+                    *version, record, version in reduction.leading, reply
                 )
         if self.upto:
-            self.board = {p.note.seq: p for p in read_pins_and_notes(reader.before(plan.start))}
+            self.pins_and_notes = {
+                p.note.seq: p for p in read_pins_and_notes(reader.before(reduction.start))
+            }
         self.catch_up(reader)
         self._lent = {}
 
@@ -147,7 +153,7 @@ class Window:
         """
         self.mark = reader.mark
         for entry in reader.entries(self.upto + 1):
-            if entry.kind is Kind.REDUCTION and entry.seq > self._settled:
+            if entry.kind is Kind.REDUCTION and entry.seq > self._reflected:
                 return False
             self._apply(reader, entry)
         if self._runs_changed or (self.open_runs and self.upto < reader.upto):
@@ -157,28 +163,22 @@ class Window:
             self.inputs, self._inputs_entry = read_inputs(reader, self._inputs_entry), None
         return True
 
-    def with_recall(self, recall: ShownRecall) -> "Window":
-        """A view that also holds a recall which is not logged yet."""
-        view = copy(self)
-        view.recalls = [*self.recalls, recall]
-        return view
-
     def removing(
-        self, plan: Reduction, removal: RecallEntry, seq: int
+        self, reduction: Reduction, removal: RecallEntry, seq: int
     ) -> tuple[Reduction, PrefixChange]:
         """What logging `removal` as entry `seq` does to the request."""
         first = min(entry for entry, _ in removal.removes)
         place = next((r.turn for r in self.recalls if r.seq == first), 0) or first
         reason = f"something recalled at entry {first} was forgotten, changed or removed"
-        return self._changed_at(plan, place, seq, 0, 0), PrefixChange(seq, reason, Kind.RECALL)
+        return self._changed_at(reduction, place, seq, 0, 0), PrefixChange(seq, reason, Kind.RECALL)
 
-    def changing_inputs(self, plan: Reduction, change: InputsChange, seq: int) -> Reduction:
+    def changing_inputs(self, reduction: Reduction, change: InputsChange, seq: int) -> Reduction:
         """What logging `change` as entry `seq` does to the request."""
         if change.moved and change.swapped:
-            plan = self._drifted(plan, seq, change.thinking_from, *change.swapped)
+            reduction = self._drifted(reduction, seq, change.thinking_from, *change.swapped)
         # Usage from before the first request describes some other program's prompts.
-        moved_at = seq if change.moved or change.first else plan.moved_at
-        return plan.changed(
+        moved_at = seq if change.moved or change.first else reduction.moved_at
+        return reduction.changed(
             thinking_from=change.thinking_from, scale=change.scale, moved_at=moved_at
         )
 
@@ -195,6 +195,35 @@ class Window:
         """The newest turn's user message, or 0."""
         return next((item.seq for item in reversed(self.items.values()) if item.starts_turn), 0)
 
+    def shown_items(self, reduction: Reduction) -> list[LoggedMessage]:
+        """The messages that the request holds, apart from the system prompt."""
+        kept = {version.seq for version in reduction.kept}
+        items = self.items.values()
+        return [
+            item
+            for item in items
+            if not item.leading and (item.seq >= reduction.start or item.seq in kept)
+        ]
+
+    def shown_recalls(self, reduction: Reduction) -> list[ShownRecall]:
+        """The recalls that the request holds."""
+        first, kept = (
+            max(reduction.start, reduction.recalls_from),
+            {version.seq for version in reduction.kept},
+        )
+        return [
+            recall
+            for recall in self.recalls
+            if recall.seq >= first
+            and (
+                not recall.turn
+                or (
+                    recall.turn in self.items
+                    and (recall.turn >= reduction.start or recall.turn in kept)
+                )
+            )
+        ]
+
     def thinking_cut(self, binds: bool) -> int:
         """The entry from which thinking may stay once the prefix moves.
 
@@ -208,14 +237,14 @@ class Window:
                 paused = outcome and outcome.stop == "paused"
                 running = bool(message.calls or open_ids(message.parts) or paused)
                 break
-        return max(self.plan.thinking_from, start if running and not binds else self.upto + 1)
+        return max(self.reduction.thinking_from, start if running and not binds else self.upto + 1)
 
     def _apply(self, reader: Reader, entry: Entry) -> None:
         if entry.kind is Kind.MESSAGE:
             self._add(reader, entry)
         elif entry.kind in (Kind.PIN, Kind.NOTE):
             note = read_note(entry.seq, reader.body(entry))
-            self.board[entry.seq] = Posted(note, entry.kind is Kind.PIN)
+            self.pins_and_notes[entry.seq] = Posted(note, entry.kind is Kind.PIN)
         elif entry.kind in edits.EDITS:
             self._edit(reader, entry)
         elif entry.kind is Kind.TOOL:
@@ -226,8 +255,10 @@ class Window:
             self.last_fold = entry.seq
         elif entry.kind is Kind.INPUTS:
             self._change_inputs(entry, read_change(reader, entry))
-        elif entry.kind is Kind.REDUCTION and entry.seq == self._settled == self.plan.moved_at:
-            self.moves.append(PrefixChange(entry.seq, self.plan.reason, entry.kind))
+        elif (
+            entry.kind is Kind.REDUCTION and entry.seq == self._reflected == self.reduction.moved_at
+        ):
+            self.moves.append(PrefixChange(entry.seq, self.reduction.reason, entry.kind))
 
     def _add(self, reader: Reader, entry: Entry) -> None:
         lent = self._lent.get(entry.seq)
@@ -246,7 +277,7 @@ class Window:
         if message.role == "assistant":
             last = next(reversed(self.items.values()), None)
             # One that was kept from before the start only seems to be its neighbour.
-            joins = last and last.seq >= self.plan.start and continues(last.record, record)
+            joins = last and last.seq >= self.reduction.start and continues(last.record, record)
             item.reply = self._last_reply = last.reply if last and joins else entry.seq
             self._calls.update((call.id, item.reply) for call in message.calls)
         self.items[entry.seq] = item
@@ -262,7 +293,7 @@ class Window:
             if mentions := recall.mentions:
                 self.recalls.append(ShownRecall(seq, recall.turn, mentions, [None] * len(mentions)))
             return
-        self.plan, move = self.removing(self.plan, recall, seq)
+        self.reduction, move = self.removing(self.reduction, recall, seq)
         self.moves.append(move)
         by_entry = {earlier.seq: earlier for earlier in self.recalls}
         for entry, position in recall.removes:
@@ -273,60 +304,62 @@ class Window:
     def _edit(self, reader: Reader, entry: Entry) -> None:
         seq = edits.target(entry)
         body = edits.content(reader, entry) if entry.kind is Kind.REPLACE else None
-        shown, removed = seq in self.items or seq in self.board, self._estimate(seq)
+        shown, removed = seq in self.items or seq in self.pins_and_notes, self._estimate(seq)
         if body is None:
             self.items.pop(seq, None)
-            self.board.pop(seq, None)
-        elif posted := self.board.get(seq):
-            self.board[seq] = Posted(read_note(seq, body), posted.pinned)
+            self.pins_and_notes.pop(seq, None)
+        elif posted := self.pins_and_notes.get(seq):
+            self.pins_and_notes[seq] = Posted(read_note(seq, body), posted.pinned)
         elif item := self.items.get(seq):
             record = Record.from_body(body)
             self.items[seq] = LoggedMessage(seq, entry.seq, record, item.leading, item.reply)
-        if entry.seq > self._settled:
+        if entry.seq > self._reflected:
             # A redacted message must not live on in the note or the summary.
-            claims = tuple(claim for claim in self.plan.claims if seq not in claim.entries)
-            identifiers = tuple(found for found in self.plan.identifiers if found.seq != seq)
-            shortened = tuple(short for short in self.plan.shortened if short.seq != seq)
-            shown |= (identifiers, claims) != (self.plan.identifiers, self.plan.claims)
-            self.plan = self.plan.changed(
+            claims = tuple(claim for claim in self.reduction.claims if seq not in claim.entries)
+            identifiers = tuple(found for found in self.reduction.identifiers if found.seq != seq)
+            shortened = tuple(short for short in self.reduction.shortened if short.seq != seq)
+            shown |= (identifiers, claims) != (self.reduction.identifiers, self.reduction.claims)
+            self.reduction = self.reduction.changed(
                 identifiers=identifiers, claims=claims, shortened=shortened
             )
-            may_be_briefed = seq < self.plan.start or self.plan.pruned
-            if self.plan.briefing and may_be_briefed and entry.index is EntryIndex.EDITS:
-                self.plan, shown = self.plan.changed(briefing=None), True
+            may_be_briefed = seq < self.reduction.start or self.reduction.pruned
+            if self.reduction.briefing and may_be_briefed and entry.index is EntryIndex.EDITS:
+                self.reduction, shown = self.reduction.changed(briefing=None), True
         if shown:
             reason = f"entry {seq} was {'withdrawn' if body is None else 'replaced'}"
             self._move(entry, seq, reason, self._estimate(seq), removed)
 
     def _estimate(self, seq: int) -> int:
-        if posted := self.board.get(seq):
+        if posted := self.pins_and_notes.get(seq):
             return text_tokens(wording.posted_text(posted).text)
         return self.items[seq].estimate() if seq in self.items else 0
 
     def _move(self, entry: Entry, place: int, reason: str, added: int, removed: int) -> None:
         self.moves.append(PrefixChange(entry.seq, reason, entry.kind))
-        self.plan = self._changed_at(self.plan, place, entry.seq, added, removed)
+        self.reduction = self._changed_at(self.reduction, place, entry.seq, added, removed)
 
     def _changed_at(
-        self, plan: Reduction, place: int, seq: int, added: int, removed: int
+        self, reduction: Reduction, place: int, seq: int, added: int, removed: int
     ) -> Reduction:
         answered_since = any(item.reply for item in self._since(place + 1))
-        if answered_since and seq > self._settled:
-            return self._drifted(plan, seq, seq, added, removed)
-        return plan
+        if answered_since and seq > self._reflected:
+            return self._drifted(reduction, seq, seq, added, removed)
+        return reduction
 
     def _drifted(
-        self, plan: Reduction, seq: int, thinking_from: int, added: int, removed: int
+        self, reduction: Reduction, seq: int, thinking_from: int, added: int, removed: int
     ) -> Reduction:
         """Moved at `seq`, in a way that leaves the provider's last count a guide to its size."""
-        drift = plan.drift
-        if drift is None or drift.at != plan.moved_at or self.last_reply > plan.moved_at:
-            drift = Drift(seq, plan.moved_at, 0, 0)
-        thinkers = (item for item in self._since(plan.thinking_from) if item.seq < thinking_from)
+        drift = reduction.drift
+        if drift is None or drift.at != reduction.moved_at or self.last_reply > reduction.moved_at:
+            drift = Drift(seq, reduction.moved_at, 0, 0)
+        thinkers = (
+            item for item in self._since(reduction.thinking_from) if item.seq < thinking_from
+        )
         removed += sum(item.estimate(Thinking) for item in thinkers if item.thinks)
         added, removed = drift.added + added + _SEAM_TOKENS, drift.removed + removed + _SEAM_TOKENS
         drift = Drift(seq, drift.since, added, removed)
-        return plan.changed(thinking_from=thinking_from, moved_at=seq, drift=drift)
+        return reduction.changed(thinking_from=thinking_from, moved_at=seq, drift=drift)
 
     def _since(self, seq: int) -> Iterator[LoggedMessage]:
         """The newest first."""
@@ -337,5 +370,64 @@ class Window:
         self.is_first_request |= change.first
         if change.moved:
             self.moves.append(PrefixChange(entry.seq, change.moved, entry.kind))
-        if entry.seq > self._settled:
-            self.plan = self.changing_inputs(self.plan, change, entry.seq)
+        if entry.seq > self._reflected:
+            self.reduction = self.changing_inputs(self.reduction, change, entry.seq)
+
+
+def revalidated(
+    reader: Reader, window: Window, reduction: Reduction, inputs: Inputs, binds: bool, seq: int
+) -> tuple[Window, Reduction]:
+    """The window and the reduction to go on from, which are those given unless they are outdated.
+
+    An undone summary or a wider policy invalidates the reduction, and the whole history is read
+    again. `seq` is the entry that the new reduction would become.
+    """
+    reason = _why_invalid(reader, window, inputs)
+    if not reason and window.watermark <= max(reduction.start, reduction.pruned, 1):
+        return window, reduction
+    move = {
+        "thinking_from": max(reduction.thinking_from, window.thinking_cut(binds)),
+        "pruned": window.watermark,
+        "moved_at": seq,
+        "reason": reason or f"entries before {window.watermark} were pruned",
+    }
+    if not reason:
+        return window, reduction.changed(**move)
+    # What stands in for pruned turns cannot be made again.
+    identifiers = tuple(one for one in reduction.identifiers if not reader.shows(one.seq))
+    fresh = Reduction(
+        recalls_from=min((recall.seq for recall in window.shown_recalls(reduction)), default=seq),
+        noted=bool(identifiers),
+        identifiers=identifiers,
+        packet=reduction.packet if window.watermark > 1 else None,
+        scale=reduction.scale,
+    ).changed(**move)
+    whole = Window(reader, fresh, window)
+    whole.recalls = window.recalls  # these have their texts
+    return whole, fresh
+
+
+def _why_invalid(reader: Reader, window: Window, inputs: Inputs) -> str | None:
+    """A reason to go back to the whole history, rather than on from the last reduction."""
+    reduction, old = window.reduction, window.inputs
+    if window.last_fold > reduction.fold and (undone := _undone_since(reader, reduction.fold)):
+        return f"the fold at entry {undone} was undone"
+    if old is None or not (
+        reduction.start > 1 or reduction.compaction or reduction.shortened or reduction.notes_from
+    ):
+        return None
+    if reduction.compaction and (
+        old.format is not inputs.format or reduction.compaction not in window.items
+    ):
+        return "the provider's compaction no longer applies"
+    if old is not inputs and allows_more(old, inputs):
+        return "the policy changed"
+    if reduction.start > 1 and not window.shown_items(reduction):
+        return "every message in view was withdrawn"
+    return None
+
+
+def _undone_since(reader: Reader, seq: int) -> int:
+    return max(
+        read_fold(reader, entry).undoes for entry in reader.indexed(EntryIndex.FOLDS, seq + 1)
+    )

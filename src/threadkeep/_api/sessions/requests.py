@@ -6,9 +6,8 @@ from typing import Any
 
 from threadkeep._api.sessions.folds import append_compaction
 from threadkeep._api.sessions.session import Session
-from threadkeep._context.decision import RequestSpec
 from threadkeep._context.explain import Context
-from threadkeep._context.inputs import gather
+from threadkeep._context.inputs import RequestSpec, gather
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError, ModelError
 from threadkeep._models.model import Model

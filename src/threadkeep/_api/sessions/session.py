@@ -15,9 +15,8 @@ from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._api.sessions.spending import Spending, read_spending
 from threadkeep._api.sessions.state import State
-from threadkeep._context.decision import RequestSpec
 from threadkeep._context.explain import Context
-from threadkeep._context.inputs import gather
+from threadkeep._context.inputs import RequestSpec, gather
 from threadkeep._context.policy import Policy
 from threadkeep._context.render.previews import read_handle
 from threadkeep._errors import InputError

@@ -1,0 +1,1 @@
+"""Keeps a request within its budget, by shortening results, dropping turns and summaries."""

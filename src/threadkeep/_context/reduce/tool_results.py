@@ -1,19 +1,23 @@
-"""The tool calls and results in a request, and the ways in which they may be shortened."""
+"""Reduces a request by shortening tool calls and results to a preview or a handle."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from threadkeep._context.entries import Shortening
-from threadkeep._context.policy import Policy
-from threadkeep._context.render.layout import Target
+from threadkeep._context.entries import Reduction, Shortening
+from threadkeep._context.reduce.sizer import Sizer
 from threadkeep._context.render.previews import (
     ATTACHMENTS,
     full_text,
     is_worth_shortening,
     tool_parts,
 )
-from threadkeep._context.window import LoggedMessage
 from threadkeep._providers.parts import Call, Media, Result
+
+# Shares of the room, which is the budget less the system prompt and tools.
+_OVERSIZED_UNSEEN = 0.75  # the model asked for it and has yet to read it
+_OVERSIZED_SEEN = 0.25
+_PREVIEW = 0.2
+_LONGEST_PREVIEW_TOKENS = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,55 +34,89 @@ class ToolPart:
         return any(isinstance(one, Media) and one.readable_text is None for one in inner)
 
 
-def spots_in(items: Sequence[LoggedMessage], target: Target, policy: Policy) -> list[ToolPart]:
-    spots, spared = [], set()
-    for item in items:
-        for position, part in enumerate(tool_parts(target.clean(item)[0])):
+def candidates(sizer: Sizer, reduction: Reduction) -> list[ToolPart]:
+    """The calls and results in view, but for those of the tools that the policy keeps whole."""
+    found, spared = [], set()
+    for item in sizer.window.shown_items(reduction):
+        for position, part in enumerate(tool_parts(sizer.target.clean(item)[0])):
             if isinstance(part, Call):
                 spared.discard(part.id)
-                if part.name in policy.keep_tools:
+                if part.name in sizer.policy.keep_tools:
                     spared.add(part.id)
             if part.id not in spared:
-                spots.append(ToolPart(item.seq, position, part))
-    return spots
-
-
-def of_kind(spots: Sequence[ToolPart], kind: type[Call | Result]) -> list[ToolPart]:
-    return [spot for spot in spots if isinstance(spot.part, kind)]
-
-
-def cut_to(spots: Sequence[ToolPart], chars: int) -> list[Shortening]:
-    """For those that would gain by it."""
-    return [
-        Shortening(s.seq, s.position, chars) for s in spots if is_worth_shortening(s.part, chars)
-    ]
-
-
-def clearings(
-    spots: Sequence[ToolPart], policy: Policy, before: int, spared: int
-) -> list[Shortening]:
-    """Results first, then inputs, but for the newest `spared` of each."""
-    steps = []
-    for kind, allowed in ((Result, policy.clear_results), (Call, policy.clear_inputs)):
-        older = of_kind(spots, kind)[: -spared or None] if allowed else []
-        steps += cut_to([spot for spot in older if spot.seq < before], 0)
-    return steps
-
-
-def previews(
-    spots: Sequence[ToolPart], target: Target, scale: float, over: int, preview: int
-) -> list[Shortening]:
-    """Of `preview` tokens, for the results of more than `over`."""
-    found = []
-    for spot in of_kind(spots, Result):
-        if (tokens := target.counter.part(spot.part) * scale) > over:
-            found += cut_to([spot], max(int(len(full_text(spot.part)) * preview / tokens), 1))
+                found.append(ToolPart(item.seq, position, part))
     return found
 
 
-def attachments(items: Sequence[LoggedMessage], target: Target, before: int) -> list[Shortening]:
-    return [
-        Shortening(item.seq, ATTACHMENTS, 0)
-        for item in items
-        if item.seq < before and any(isinstance(p, Media) for p in target.clean(item)[0].parts)
-    ]
+def of_kind(parts: Sequence[ToolPart], kind: type[Call | Result]) -> list[ToolPart]:
+    return [one for one in parts if isinstance(one.part, kind)]
+
+
+def cut_to(parts: Sequence[ToolPart], chars: int) -> list[Shortening]:
+    """A shortening to `chars` for each part that would gain by it."""
+    worth = (one for one in parts if is_worth_shortening(one.part, chars))
+    return [Shortening(one.seq, one.position, chars) for one in worth]
+
+
+def shorten(sizer: Sizer, reduction: Reduction, wanted: Sequence[Shortening]) -> Reduction:
+    """Apply shortenings. The prefix moves only if the model has seen what they touch."""
+    chars = {(short.seq, short.position): short.chars for short in reduction.shortened}
+    places = []
+    for seq, position, length in wanted:
+        if length < chars.get((seq, position), length + 1):
+            chars[seq, position] = length
+            places.append(seq)
+    if not places:
+        return reduction
+    shorter = reduction.changed(
+        shortened=tuple(Shortening(*place, n) for place, n in sorted(chars.items()))
+    )
+    seen = [seq for seq in places if seq <= sizer.last_reply]
+    return sizer.moved(shorter, within_turn=max(seen) >= sizer.turn_start) if seen else shorter
+
+
+def offload(sizer: Sizer, reduction: Reduction, parts: Sequence[ToolPart], over: int) -> Reduction:
+    """Swap each of these results that has more than `over` tokens for a preview."""
+    done = {short[:2] for short in reduction.shortened}
+    fresh = [one for one in parts if (one.seq, one.position) not in done]
+    shorter = shorten(sizer, reduction, _previews(sizer, fresh, over))
+    if shorter is reduction:
+        return reduction
+    return shorter.changed(reason="a tool result was oversized")
+
+
+def offload_unseen(sizer: Sizer, reduction: Reduction) -> Reduction:
+    """Offload the oversized results that the model has yet to read."""
+    # A preview shows nothing of an image, so old turns go before one that is yet unseen.
+    parts = candidates(sizer, reduction)
+    unseen = [one for one in parts if one.seq > sizer.last_reply and not one.holds_image]
+    return offload(sizer, reduction, unseen, sizer.room(_OVERSIZED_UNSEEN))
+
+
+def shortenings(sizer: Sizer, reduction: Reduction, before: int, spared: int) -> list[Shortening]:
+    """All that may be shortened before an entry, with the least loss first.
+
+    The newest `spared` results, and as many calls, are not cleared.
+    """
+    policy, parts = sizer.policy, candidates(sizer, reduction)
+    older = [one for one in parts if one.seq < before]
+    steps = _previews(sizer, older, sizer.room(_OVERSIZED_SEEN)) if policy.offload else []
+    for kind, allowed in ((Result, policy.clear_results), (Call, policy.clear_inputs)):
+        unspared = of_kind(parts, kind)[: -spared or None] if allowed else []
+        steps += cut_to([one for one in unspared if one.seq < before], 0)
+    if policy.clear_results:
+        steps += [
+            Shortening(item.seq, ATTACHMENTS, 0)
+            for item in sizer.window.shown_items(reduction)
+            if item.seq < min(before, sizer.last_reply)
+            and any(isinstance(part, Media) for part in sizer.target.clean(item)[0].parts)
+        ]
+    return steps
+
+
+def _previews(sizer: Sizer, parts: Sequence[ToolPart], over: int) -> list[Shortening]:
+    preview, found = min(sizer.room(_PREVIEW), over // 2, _LONGEST_PREVIEW_TOKENS), []
+    for one in of_kind(parts, Result):
+        if (tokens := sizer.target.counter.part(one.part) * sizer.scale) > over:
+            found += cut_to([one], max(int(len(full_text(one.part)) * preview / tokens), 1))
+    return found

@@ -1,0 +1,1 @@
+"""Turns a window and a reduction into the messages that a provider accepts."""

@@ -1,6 +1,6 @@
 """Lays a window out under a reduction: the messages of a request, repaired and counted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -52,8 +52,19 @@ class Target:
         return known
 
 
+def target_for(
+    inputs: Inputs, count_tokens: Callable[[str], int] | None, last: Target | None
+) -> Target:
+    """A target that reuses `last`, or its counter and so its counts, where they still apply."""
+    if last is None or last.format is not inputs.format or last.counter.given != count_tokens:
+        return Target(inputs, TokenCounter(inputs.format, count_tokens))
+    return last if last.inputs is inputs else Target(inputs, last.counter)
+
+
 @dataclass
 class Layout:
+    """The messages of a request in the order that they are sent, with their estimated sizes."""
+
     system: list[Message]
     tools: Any
     pieces: list[Piece]
@@ -80,12 +91,12 @@ class Layout:
                 yield piece.seq, ahead
 
 
-def lay_out(window: Window, plan: Reduction, target: Target) -> Layout:
+def lay_out(window: Window, reduction: Reduction, target: Target) -> Layout:
     inputs, format, count = target.inputs, target.format, target.counter.part
     losses: list[Loss] = []
     takes_system = format.system_messages == "by-model" and inputs.rules.system_messages
     repair = Repair(format, takes_system, lambda seq, what: losses.append(Loss(seq, what)))
-    pieces = repair.run(_pieces(window, plan, target, losses))
+    pieces = repair.run(_pieces(window, reduction, target, losses))
     repaired = [piece.message for piece in pieces]
     if (messages := format.finish(repaired)) is not repaired:
         pieces = [Piece(old.seq, message) for old, message in zip(pieces, messages, strict=True)]
@@ -95,7 +106,11 @@ def lay_out(window: Window, plan: Reduction, target: Target) -> Layout:
         leading = (target.clean(item)[0] for item in window.leading)
         system = [message for message in leading if message.parts]
     tools, tool_tokens = inputs.tools, target.tool_tokens
-    if not tools and format.stand_in_tool and (plan.had_tools or any(m.calls for m in messages)):
+    if (
+        not tools
+        and format.stand_in_tool
+        and (reduction.had_tools or any(m.calls for m in messages))
+    ):
         tools = [format.write_tool(format.stand_in_tool)]
         tool_tokens = target.counter.tools(tools)
     system_tokens = sum(count(part) for message in system for part in message.parts)
@@ -113,45 +128,25 @@ def _weight(messages: Sequence[Message], target: Target) -> float:
     return sum(part.encoded_size for part in parts if isinstance(part, Media)) / most
 
 
-def shown_items(window: Window, plan: Reduction) -> list[LoggedMessage]:
-    """The messages that the request holds, apart from the system prompt."""
-    kept = {version.seq for version in plan.kept}
-    items = window.items.values()
-    return [
-        item for item in items if not item.leading and (item.seq >= plan.start or item.seq in kept)
-    ]
-
-
-def shown_recalls(window: Window, plan: Reduction) -> list[ShownRecall]:
-    first, kept = max(plan.start, plan.recalls_from), {version.seq for version in plan.kept}
-    return [
-        recall
-        for recall in window.recalls
-        if recall.seq >= first
-        and (
-            not recall.turn
-            or (recall.turn in window.items and (recall.turn >= plan.start or recall.turn in kept))
-        )
-    ]
-
-
-def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss]) -> list[Piece]:
+def _pieces(
+    window: Window, reduction: Reduction, target: Target, losses: list[Loss]
+) -> list[Piece]:
     short: dict[int, list[tuple[int, int]]] = {}
-    for seq, position, chars in plan.shortened:
+    for seq, position, chars in reduction.shortened:
         short.setdefault(seq, []).append((position, chars))
-    items = shown_items(window, plan)
-    stripped = {item.reply for item in items if item.thinks and item.seq < plan.thinking_from}
-    recalls = shown_recalls(window, plan)
+    items = window.shown_items(reduction)
+    stripped = {item.reply for item in items if item.thinks and item.seq < reduction.thinking_from}
+    recalls = window.shown_recalls(reduction)
     recalled: dict[int, list[Part]] = {}
     for recall in recalls:
         recalled.setdefault(recall.turn, []).extend(recall.parts)
     pieces: list[Piece] = []
-    format, compaction = target.format, plan.compaction
+    format, compaction = target.format, reduction.compaction
     for item in items:
         seq = item.seq
         message, lost = item.memo.get(format) or target.clean(item)
         losses += lost
-        summary_only = seq == compaction and seq < plan.start
+        summary_only = seq == compaction and seq < reduction.start
         if seq in short or item.reply in stripped or summary_only:
             form = (item.reply in stripped, summary_only, tuple(short.get(seq, ())))
             key = (format, form)
@@ -160,41 +155,41 @@ def _pieces(window: Window, plan: Reduction, target: Target, losses: list[Loss])
             message = message.having([*message.parts, *recalled[seq]])
         pieces.append(Piece(item.reply or seq, message))
     places = [item.seq if item.seq >= compaction else compaction + 0.75 for item in items]
-    placed = [*zip(places, pieces, strict=True), *_our_pieces(window, plan, recalls)]
+    placed = [*zip(places, pieces, strict=True), *_our_pieces(window, reduction, recalls)]
     return [piece for _, piece in sorted(placed, key=itemgetter(0))]
 
 
-def waiting_calls(window: Window, plan: Reduction) -> tuple[Waiting, ...]:
+def waiting_calls(window: Window, reduction: Reduction) -> tuple[Waiting, ...]:
     """The open calls that are out of view. A logged reduction keeps them as they were then."""
-    if plan.moved_at <= window.upto:
-        return plan.waiting
+    if reduction.moved_at <= window.upto:
+        return reduction.waiting
     return tuple(
         Waiting(run.reply, f"{run.name} {to_json(run.arguments):.300}", run.status == "started")
         for run in window.open_runs
-        if run.reply < plan.start and run.status in ("awaiting_approval", "started")
+        if run.reply < reduction.start and run.status in ("awaiting_approval", "started")
     )
 
 
 def _our_pieces(
-    window: Window, plan: Reduction, recalls: list[ShownRecall]
+    window: Window, reduction: Reduction, recalls: list[ShownRecall]
 ) -> list[tuple[float, Piece]]:
     # What no longer has its place goes first, or just behind a compaction, which hides all before.
-    front = plan.compaction + 0.5 if plan.compaction else 0
+    front = reduction.compaction + 0.5 if reduction.compaction else 0
     parts: list[tuple[float, Part]] = []
-    if plan.claims:
-        parts.append((front, wording.summary(plan.claims)))
-    if plan.briefing:
-        parts.append((front, wording.marked("handover", plan.briefing, "summary")))
-    if plan.noted:
-        parts.append((front, wording.left_out(listed(plan.identifiers))))
-    for waiting in waiting_calls(window, plan):
+    if reduction.claims:
+        parts.append((front, wording.summary(reduction.claims)))
+    if reduction.briefing:
+        parts.append((front, wording.marked("handover", reduction.briefing, "summary")))
+    if reduction.noted:
+        parts.append((front, wording.left_out(listed(reduction.identifiers))))
+    for waiting in waiting_calls(window, reduction):
         parts.append((front, wording.waiting_call(waiting.call, waiting.started)))
-    for seq, posted in window.board.items():
-        if posted.pinned or seq >= plan.notes_from:
-            parts.append((seq if seq >= plan.start else front, wording.posted_text(posted)))
+    for seq, posted in window.pins_and_notes.items():
+        if posted.pinned or seq >= reduction.notes_from:
+            parts.append((seq if seq >= reduction.start else front, wording.posted_text(posted)))
     parts += [(recall.seq, part) for recall in recalls if not recall.turn for part in recall.parts]
     for run in window.open_runs:
-        if run.status == "awaiting_approval" and not run.deferred and run.reply >= plan.start:
+        if run.status == "awaiting_approval" and not run.deferred and run.reply >= reduction.start:
             parts.append((run.seq, Result(run.call_id, [Text(wording.AWAITS_APPROVAL)])))
     parts.sort(key=lambda placed: placed[0])
     return [(place, Piece(0, Message("user", [part]))) for place, part in parts]

@@ -1,0 +1,1 @@
+"""Counts tokens: the built-in estimate, media, and correction by reported usage."""

@@ -1,13 +1,18 @@
 """Corrects the built-in estimate from the usage that providers reported in this log."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil
+from typing import TYPE_CHECKING
 
 from threadkeep._context.entries import LARGEST_SCALE, Drift, Reduction
-from threadkeep._context.render.layout import Layout, Target
-from threadkeep._context.window import Window
 from threadkeep._providers.parts import Compaction, Opaque
+
+if TYPE_CHECKING:
+    from threadkeep._context.render.layout import Layout, Target
+    from threadkeep._context.window import Window
 
 _MARGIN = 1.1
 _LEAST_PLAUSIBLE_RATIO = 0.2
@@ -15,12 +20,14 @@ _LEAST_PLAUSIBLE_RATIO = 0.2
 
 @dataclass(frozen=True, slots=True)
 class RequestSize:
+    """The tokens of a request, and how many real ones an estimated one is taken for."""
+
     tokens: int
     scale: float
     reported: int = 0  # how many of the tokens a provider has counted
 
 
-def measure(window: Window, plan: Reduction, layout: Layout, target: Target) -> RequestSize:
+def measure(window: Window, reduction: Reduction, layout: Layout, target: Target) -> RequestSize:
     """Take the last measured prefix at its reported size, and estimate only what follows.
 
     New text may be unlike the old, so its estimate is scaled up but never down. After a change to
@@ -28,18 +35,18 @@ def measure(window: Window, plan: Reduction, layout: Layout, target: Target) -> 
     """
     if target.inputs.own_counter:
         return RequestSize(layout.tokens, 1.0)
-    drift = plan.drift
-    if drift is None or drift.at != plan.moved_at:
-        drift = Drift(plan.moved_at, plan.moved_at, 0, 0)
+    drift = reduction.drift
+    if drift is None or drift.at != reduction.moved_at:
+        drift = Drift(reduction.moved_at, reduction.moved_at, 0, 0)
     reports = _reports(window, drift.since, layout, target)
     seq, estimated, reported = next(reports, (0, 0, 0))
     # A count that does not grow with the prompt is a placeholder, not a measurement.
     if not reported or reported == next(reports, (0, 0, 0))[2]:
-        return RequestSize(ceil(layout.tokens * plan.scale), plan.scale)
-    if seq >= plan.moved_at:
+        return RequestSize(ceil(layout.tokens * reduction.scale), reduction.scale)
+    if seq >= reduction.moved_at:
         scale = _scale(reported, estimated)
         return RequestSize(reported + ceil((layout.tokens - estimated) * scale), scale, reported)
-    scale = max(_scale(reported, max(estimated - drift.added + drift.removed, 1)), plan.scale)
+    scale = max(_scale(reported, max(estimated - drift.added + drift.removed, 1)), reduction.scale)
     most = reported + ceil((layout.tokens - estimated + drift.added) * scale)
     return RequestSize(min(most, ceil(layout.tokens * scale)), scale)
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from threadkeep._context.recall import Pointer, Recalled, Wanted
+from threadkeep._context.entries import Pointer
+from threadkeep._context.recall import Recalled, Wanted
 from threadkeep._log import catalog, marks
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.head import Head

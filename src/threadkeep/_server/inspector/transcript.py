@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from threadkeep._context.entries import Reduction
+from threadkeep._context.entries import RecallEntry, Reduction
 from threadkeep._context.inputs import read_inputs
-from threadkeep._context.recall import RecallEntry
 from threadkeep._context.wording import summary_text
 from threadkeep._log import edits, state
 from threadkeep._log.entries import Entry, EntryIndex, Kind

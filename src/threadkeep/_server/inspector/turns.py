@@ -49,12 +49,14 @@ class _Walk(Window):
             self.moves, self.recalls, self.upto = [], [], entry.seq
 
     def _reduce(self, reader: Reader, entry: Entry) -> None:
-        plan = reader.struct(entry, Reduction)
-        if plan.start < self.plan.start:
+        reduction = reader.struct(entry, Reduction)
+        if reduction.start < self.reduction.start:
             self.items = Window(reader.before(entry.seq + 1)).items
-        needed = plan.needs
-        self.items = {s: item for s, item in self.items.items() if s >= plan.start or s in needed}
-        self.plan, self._settled = plan, entry.seq
+        needed = reduction.needs
+        self.items = {
+            s: item for s, item in self.items.items() if s >= reduction.start or s in needed
+        }
+        self.reduction, self._reflected = reduction, entry.seq
 
     def _count(self, item: LoggedMessage) -> None:
         if item.reply == item.seq or not self.turns:

@@ -18,9 +18,8 @@ from threadkeep._api.internals import builder_of, executor_of, log_of, resources
 from threadkeep._api.memory.memory import Memory
 from threadkeep._api.sessions import lost_calls
 from threadkeep._api.sessions.session import Session
-from threadkeep._context.decision import RequestSpec
 from threadkeep._context.explain import Context
-from threadkeep._context.inputs import gather
+from threadkeep._context.inputs import RequestSpec, gather
 from threadkeep._context.policy import Policy
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import delegations

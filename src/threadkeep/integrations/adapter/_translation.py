@@ -86,7 +86,7 @@ class BuiltRequest:
 
         `pairs_of` gives a stored message's parts, or None if another framework wrote it.
         """
-        format, plan = self._facts.target.format, self._facts.plan
+        format, plan = self._facts.target.format, self._facts.reduction
         kept = {version.seq for version in plan.kept}
         shown = {one.seq: one for one in history if one.seq >= plan.start or one.seq in kept}
         own = _OwnParts()
