@@ -17,7 +17,10 @@ from tests.histories import (
     texts,
     user,
 )
+from threadkeep._log.writer import Log
+from threadkeep._memory.recall.injection import SessionRecaller
 from threadkeep._rules import violations
+from threadkeep._storage.database import Database
 
 FACT = "Allergic to peanuts."
 QUESTION = "Am I allergic to peanuts?"
@@ -163,3 +166,47 @@ def test_a_goal_seeds_the_first_recall(session, memory):
     memory.remember(FACT)
     session.note("goal", "Book a dinner without peanuts.")
     assert FACT in words(session.context("anthropic"))
+
+
+def test_the_index_is_stored_but_never_during_a_read(store, session, monkeypatch):
+    store.session("earlier", user="mina").append(user("I am allergic to peanuts."))
+    session.append(user(QUESTION))
+    read, commit, reading, commits = Log.read, Database.commit, [], []
+
+    def watched_read(*arguments):
+        reading.append(True)
+        try:
+            return read(*arguments)
+        finally:
+            reading.pop()
+
+    def watched_commit(db, operations):
+        commits.append((bool(reading), done := commit(db, operations)))
+        return done
+
+    monkeypatch.setattr(Log, "read", watched_read)
+    monkeypatch.setattr(Database, "commit", watched_commit)
+
+    assert "I am allergic to peanuts." in words(session.context("anthropic"))
+    assert len(commits) > 1  # the index's, and the request's own
+    assert set(commits) == {(False, True)}
+
+
+@pytest.mark.parametrize("preview", [False, True])
+def test_a_message_appended_during_the_search_is_not_skipped(store, memory, preview, monkeypatch):
+    memory.remember(FACT)
+    session = store.session("test", user="mina")
+    asked = session.append(user(QUESTION))
+    choose, late = SessionRecaller.choose, [user("And to cats?")]
+
+    def interrupted(*arguments):
+        if late:
+            store.session("test").append(late.pop())
+        return choose(*arguments)
+
+    monkeypatch.setattr(SessionRecaller, "choose", interrupted)
+    context = session.context("anthropic", preview=preview)
+
+    assert FACT in words(context)
+    assert ("And to cats?" in words(context)) is not preview
+    assert context.head == (asked if preview else session.head)

@@ -29,9 +29,9 @@ from threadkeep._context.reduce import strategy, summary
 from threadkeep._context.reduce.sizer import Sized, Sizer
 from threadkeep._context.reduce.summary import Condense, Summaries
 from threadkeep._context.render.layout import Target, lay_out, target_for, waiting_calls
+from threadkeep._context.render.request import write_request
 from threadkeep._context.tokens.calibration import measure
 from threadkeep._context.window import PrefixChange, ShownRecall, Window, revalidated
-from threadkeep._context.wire import write_request
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.summaries import FoldEntry, Summary

@@ -3,19 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from math import ceil
+
 from threadkeep._context.entries import Reduction
-from threadkeep._context.reduce import tool_results
-from threadkeep._context.reduce import turns
-from threadkeep._context.reduce.compaction import from_compaction
+from threadkeep._context.reduce import tool_results, turns
 from threadkeep._context.reduce.sizer import Sizer
-from threadkeep._context.reduce.tool_results import candidates
-from threadkeep._context.reduce.tool_results import cut_to
-from threadkeep._context.reduce.tool_results import of_kind
-from threadkeep._context.reduce.tool_results import shorten
+from threadkeep._context.reduce.tool_results import candidates, cut_to, of_kind, shorten
 from threadkeep._context.render.previews import full_text
-from threadkeep._providers.parts import Call
-from threadkeep._providers.parts import Result
-from threadkeep._providers.parts import Thinking
+from threadkeep._providers.parts import Call, Result, Thinking
 
 # Shares of the room, which is the budget less the system prompt and tools.
 _NOTE = 0.2
@@ -29,7 +23,7 @@ def fit(sizer: Sizer, reduction: Reduction, *, force: bool = False) -> Reduction
 
     `force` makes room even though the request still fits.
     """
-    reduction = from_compaction(sizer.window, reduction, sizer.target, sizer.seq)
+    reduction = turns.from_compaction(sizer, reduction)
     sizer, policy, budget = sizer.calibrated(reduction), sizer.policy, sizer.budget
     if policy.window:
         reduction = turns.keep_last(sizer, reduction, policy.window)
