@@ -225,10 +225,10 @@ def by_recency(
             if head and not head.deleted and (before is None or (head.updated, log) < before):
                 waiting.append(((head.updated, log), head))
         # The index lags, so a session further down it may still be newer than these.
-        settled = rows[-1][0] + RELIST_AFTER if rows else -1
-        ready = sorted((s for s in waiting if s[0][0] > settled), key=lambda s: s[0], reverse=True)
+        certain = rows[-1][0] + RELIST_AFTER if rows else -1
+        ready = sorted((s for s in waiting if s[0][0] > certain), key=lambda s: s[0], reverse=True)
         if ready:
-            waiting = [session for session in waiting if session[0][0] <= settled]
+            waiting = [session for session in waiting if session[0][0] <= certain]
         for start in range(0, len(ready), 50):
             found = _describe(db, ready[start : start + 50])
             yield from (session for session in found if whose.selects(session[0].meta))

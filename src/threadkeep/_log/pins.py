@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import msgspec
 
@@ -11,9 +11,11 @@ from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import edits
 from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.reader import PrunedError, Reader
-from threadkeep._log.writer import Log
 from threadkeep._plain import require_text
 from threadkeep._storage.codec import Packed, pack
+
+if TYPE_CHECKING:
+    from threadkeep._log.writer import Log
 
 Speaker = Literal["caller", "user", "assistant", "tool"]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
@@ -142,7 +144,7 @@ def _with_text(reader: Reader, text: str) -> list[Posted]:
 
 
 def post(
-    log: Log,
+    log: "Log",
     kind: str,
     text: str,
     *,

@@ -130,14 +130,14 @@ def correct(edit: Edit, id: str, text: str, trust: Trust = "caller") -> MemoryRe
     new = old.after("corrected", text, trust, trust == "user", confidence=1.0, happened="")
     if not fits_profile(edit, new):
         raise _profile_is_full()
-    return _settle(edit, new)
+    return _stage(edit, new)
 
 
 def retire(edit: Edit, id: str) -> MemoryRecord:
     old = edit.get(id)
     if old.state != "current":
         return old
-    return _settle(edit, old.after("retired", state="retired", valid_until=clock.now()))
+    return _stage(edit, old.after("retired", state="retired", valid_until=clock.now()))
 
 
 def restore(edit: Edit, id: str) -> MemoryRecord:
@@ -148,7 +148,7 @@ def restore(edit: Edit, id: str) -> MemoryRecord:
     if old.state != "retired":
         raise InputError(f"Memory {id} is {old.state}, not retired. Use approve() instead.")
     new = old.after("restored", state="current", valid_until=None, replaced_by=None)
-    return _settle(edit, new if fits_profile(edit, new) else new.changed(kind="fact"))
+    return _stage(edit, new if fits_profile(edit, new) else new.changed(kind="fact"))
 
 
 def fits_profile(repo: Repository, record: MemoryRecord) -> bool:
@@ -158,7 +158,7 @@ def fits_profile(repo: Repository, record: MemoryRecord) -> bool:
     return sum(len(one.text) for one in [record, *others]) <= PROFILE_CHARS
 
 
-def _settle(edit: Edit, record: MemoryRecord) -> MemoryRecord:
+def _stage(edit: Edit, record: MemoryRecord) -> MemoryRecord:
     edit.put(record)
     if record.kind == "procedure":
         procedures.publish(edit)

@@ -92,11 +92,6 @@ def require(module: str, extra: str) -> ModuleType:
         raise missing_extra(extra, "This embedder") from error
 
 
-def prompt_for(prompts: dict[str, str], are_queries: bool) -> str | None:
-    names = ("query",) if are_queries else ("document", "passage")
-    return next(filter(None, map(prompts.get, names)), None)
-
-
 def _onnx(name: str) -> Model:
     from threadkeep._search.embeddings.onnx import OnnxModel
 
@@ -107,6 +102,8 @@ def _sentence_transformers(name: str) -> Model:
     model = require("sentence_transformers", "sentence-transformers").SentenceTransformer(name)
 
     def embed(texts: list[str], are_queries: bool) -> Any:
+        from threadkeep._search.embeddings.onnx import prompt_for
+
         prompt = prompt_for(model.prompts, are_queries)
         return model.encode(texts, prompt=prompt, show_progress_bar=False)
 

@@ -9,12 +9,17 @@ from typing import Any, Final
 import numpy as np
 
 from threadkeep._errors import InputError
-from threadkeep._search.embeddings.embedders import prompt_for
 from threadkeep._search.index.segments import Array
 
 _MODEL_FILES: Final = ("onnx/model.onnx", "model.onnx")
 _MOST_TOKENS: Final = 512
 _TOKENS_AT_ONCE: Final = 2_048
+
+
+def prompt_for(prompts: dict[str, str], are_queries: bool) -> str | None:
+    """Pick the prefix that a sentence-transformers model wants before a query or a passage."""
+    names = ("query",) if are_queries else ("document", "passage")
+    return next(filter(None, map(prompts.get, names)), None)
 
 
 class OnnxModel:

@@ -141,8 +141,8 @@ class CatchUp:
             if step.change.is_full:
                 break
             step.change.read_documents(self._documents(some))
-            settled = (key for key in some if key in self._marks and key not in self.damaged)
-            step.clearings += map(self._clear_mark, settled)
+            indexed = (key for key in some if key in self._marks and key not in self.damaged)
+            step.clearings += map(self._clear_mark, indexed)
             step.documents += len(some)
         return step
 
