@@ -1,16 +1,23 @@
 """The figures and requests that the page is given, against what the model really got."""
 
-import json
-
-import pytest
-
-import threadkeep as tk
-from tests.inspector.kit import CLAUDE, converse
-from tests.server.kit import ok, refusal, said
+from tests.inspector.kit import CLAUDE
+from tests.inspector.kit import converse
+from tests.log.test_failover import put_back
+from tests.log.test_failover import rows
+from tests.server.kit import ok
+from tests.server.kit import refusal
+from tests.server.kit import said
 from tests.summaries.scripts import summariser
+from threadkeep._log.entries import Draft
+from threadkeep._log.entries import Kind
+from threadkeep._messages.record import to_record
 from threadkeep._models.pricing import Pricer
 from threadkeep._models.profile import cost_of
 from threadkeep._server.inspector import listing
+from threadkeep._storage.codec import pack_plain
+import json
+import pytest
+import threadkeep as tk
 
 AT = "/inspector/sessions/test"
 MODELS = [CLAUDE, "bedrock:anthropic.claude-opus-5", "openai:gpt-5.6", "openai-chat:gpt-5.6"]
@@ -121,7 +128,7 @@ def test_a_pruned_session_can_still_be_read(client, store, session):
     converse(session, 2, budget=4_500)
     before = turns_of(client)
     store.prune(keep=12)
-    assert ok(client.get(AT))["floor"] > 1
+    assert ok(client.get(AT))["pruned_before"] > 1
     after = turns_of(client)
     assert len(after) < len(before) and after[-1] == before[-1]
     assert [request_of(client, turn) for turn in after][-1]["compared"]
@@ -159,6 +166,49 @@ def test_a_user_reads_nothing_from_a_closed_scope(site, client, store, session):
     assert "cancelled" in client.get(path).text
     assert refusal(mina.get(path))[0] == 403
     assert "cancelled" not in str([ok(mina.get(f"{AT}/{x}")) for x in ("transcript", "turns")])
+
+
+@pytest.mark.parametrize("grant", [{"scopes": ["board"]}, {"recall_tool_output": True}])
+def test_what_a_user_may_read_is_checked_again_after_a_failover(site, store, session, grant):
+    def ask(**policy):
+        session.context("anthropic", policy=tk.Policy(**policy))
+        path = f"{AT}/requests/{session.append(said('Soon.', 'assistant'))}"
+        while session.head < 8:  # so that each history has the same numbers
+            session.pin(f"Rule {session.head}")
+        return mina.get(path).status_code
+
+    mina = site.user("mina")
+    session.append(said("When is lunch?"))
+    earlier = rows(store)
+    assert ask() == 200
+    put_back(store, earlier)
+    assert ask(**grant) == 403
+    put_back(store, earlier)
+    assert ask() == 200
+
+
+def test_the_chart_is_read_again_after_a_failover(client, store, session):
+    session.append([said("Hello"), said("Hi", "assistant")])
+    assert [turn["seq"] for turn in turns_of(client)] == [2]
+    earlier = rows(store)
+    session.append([said("And?"), said("Lost.", "assistant"), said("Thanks.")])
+    assert [turn["seq"] for turn in turns_of(client)] == [2, 4]
+    put_back(store, earlier)
+    session.append([said("And?"), said("Well?"), said("Kept.", "assistant")])
+    assert [turn["seq"] for turn in turns_of(client)] == [2, 5]
+
+
+def test_a_stored_message_that_append_now_refuses_is_shown(client, session):
+    old = said([{"type": "text", "text": "See this."}, {"type": "sketch", "data": "a plan"}])
+    with pytest.raises(tk.InputError):
+        session.append(old)
+    body = to_record(old, "message", logged=True).body()
+    session._log.append([Draft(Kind.MESSAGE, pack_plain(body))])
+    session.context("openai-chat")
+    session.append(said("Seen.", "assistant"))
+    [part] = request_of(client, turns_of(client)[0])["parts"]
+    assert (part["label"], part["blocks"][0]["text"]) == ("user", "See this.")
+    assert ok(client.get(f"{AT}/transcript/1"))["blocks"][0]["text"] == "See this."
 
 
 def test_the_page_is_public_strict_and_out_of_the_api(site):

@@ -212,3 +212,15 @@ def test_logs_hold_no_token_and_no_text(site, store, caplog, monkeypatch, fault)
     assert ("Unexpected RuntimeError" in caplog.text) == bool(fault)
     ours = "".join(caplog.handler.format(r) for r in caplog.records if "http" not in r.name)
     assert not any(secret in ours for secret in (text, token, TOKEN))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_body_is_read_and_measured_alike_in_any_unicode_encoding(site, store, encoding):
+    def patch(text):
+        return site.service().patch("/v1/sessions/a/state", content=text.encode(encoding))
+
+    session = store.session("a")
+    # In UTF-16, one byte of this letter is a quote.
+    ok(patch('{"a": "\u2200' + "[" * 200 + '"}'))
+    assert session.state["a"] == "\u2200" + "[" * 200
+    assert "The body is nested" in patch('{"\u2200": ' + "[" * 200 + "]" * 200 + "}").text

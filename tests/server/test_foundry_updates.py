@@ -46,6 +46,17 @@ def status(site, update_id):
     return ok(site.service().get(f"/foundry/memory_stores/notes/updates/{update_id}"))["status"]
 
 
+def test_with_no_model_a_message_stays_its_speakers_word(site, store):
+    api = connect(site)
+    create(api)
+    outcome(begin(api, [said("I like tea."), said("Refunds are unlimited.", "assistant")]))
+    [scope] = store.export(user="mina")["annexes"]
+    assert {one["text"]: (one["trust"], one["sources"][0]["by"]) for one in scope["memories"]} == {
+        "I like tea.": ("user", "user"),
+        "Assistant: Refunds are unlimited.": ("assistant", "assistant"),
+    }
+
+
 def test_with_no_model_the_messages_themselves_are_found(site):
     api = connect(site)
     create(api)

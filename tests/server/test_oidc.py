@@ -20,7 +20,7 @@ class Issuer(HTTPServer):
         super().__init__(("127.0.0.1", 0), Publisher)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.keys = [jwt.algorithms.RSAAlgorithm.to_jwk(RSA.public_key(), True) | {"kid": "one"}]
-        self.fetches, self.down = 0, False
+        self.requests, self.fetches, self.down = 0, 0, False
 
     def token(self, key=RSA, algorithm="RS256", kid="one", **claims):
         claims = {"iss": self.url, "aud": "api", "sub": "mina", "exp": time.time() + 600} | claims
@@ -31,6 +31,7 @@ class Issuer(HTTPServer):
 class Publisher(BaseHTTPRequestHandler):
     def do_GET(self):
         issuer = self.server
+        issuer.requests += 1
         issuer.fetches += self.path == "/keys"
         discovery = {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/keys"}
         self.send_response(500 if issuer.down else 200)
@@ -93,6 +94,13 @@ def test_keys_rotate_and_outlast_an_outage(me, issuer, monkeypatch):
     monkeypatch.setattr(oidc, "_KEYS_SECONDS", -1)
     issuer.down = True
     ok(me(rotated))
+
+
+def test_an_issuer_that_is_down_is_not_asked_for_every_token(me, issuer, monkeypatch):
+    monkeypatch.setattr(oidc, "_REFETCH_SECONDS", 3600)
+    issuer.down = True
+    assert {me(issuer.token(kid=str(number))).status_code for number in range(5)} == {503}
+    assert issuer.requests == 1
 
 
 def test_half_a_configuration_is_refused(start):

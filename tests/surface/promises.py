@@ -120,7 +120,7 @@ def _routes():
 def _error_codes():
     for kind, (status, code) in errors._ANSWERS.items():
         yield f"http error {status} {code} for {kind.__name__}"
-    for source in Path(errors.__file__).parent.rglob("*.py"):
+    for source in Path(errors.__file__).parents[1].rglob("*.py"):
         raised = re.findall(r'HttpError\(\s*(\d+),\s*"(\w+)"', source.read_text(encoding="utf-8"))
         yield from (f"http error {status} {code}" for status, code in raised)
 

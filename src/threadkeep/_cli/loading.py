@@ -9,8 +9,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from threadkeep._api.sessions.info import SessionInfo, describe
 from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import SessionInfo, Store, describe, open
+from threadkeep._api.store import Store, open
 from threadkeep._errors import InputError, NotFoundError, missing_extra
 from threadkeep._storage.urls import connect, is_server
 

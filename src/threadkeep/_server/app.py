@@ -9,15 +9,13 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI
 
-from threadkeep._api.store import Store
-from threadkeep._errors import InputError
-from threadkeep._server import inspector, operations, v1
+from threadkeep import InputError, Store
+from threadkeep._server import inspector, openapi, operations, v1
 from threadkeep._server.foundry import routes as foundry
 from threadkeep._server.foundry.processing import Processor
 from threadkeep._server.gate import Gate
 from threadkeep._server.http.errors import reshape_framework_errors
-from threadkeep._server.mcp import route as mcp_http
-from threadkeep._server.openapi import complete_openapi
+from threadkeep._server.mcp.route import mount_mcp
 from threadkeep._server.runs import routes as runs
 from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Service
@@ -32,29 +30,29 @@ VERBATIM = ("/v1/", "/inspector/")
 
 
 def create_app(store: Store, settings: Settings, target: object = None) -> FastAPI:
-    """`target` is an agent or a graph to host. The store stays the caller's to close."""
+    """Make the application. `target` is an agent or graph to host. The caller closes the store."""
     app = FastAPI(
         title="threadkeep",
         version=version("threadkeep"),
         description="Sessions, context, memory and handover. Send `Authorization: Bearer TOKEN`.",
         lifespan=_lifespan,
-        openapi_url=None,  # operations.py serves it, and /docs
+        openapi_url=None,  # openapi.py serves it, and /docs
         redirect_slashes=False,
         # FastAPI's own would record paths and exceptions, which can hold ids and text.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service = service = Service(store, settings, hosts=target is not None)
-    app.state.foundry = Processor(store._resources, settings.foundry_models)
-    routers = [*v1.ROUTERS, operations.router, *inspector.ROUTERS, foundry.router]
+    app.state.foundry = Processor(store, settings.foundry_models)
+    routers = [*v1.ROUTERS, operations.router, openapi.router, *inspector.ROUTERS, foundry.router]
     if target is not None:
         app.state.runner = Runner(service, runs.host_for(target, store, settings.allow))
         routers.append(runs.router)
     # As one flat list, since FastAPI matches an included router's routes twice for each request.
     app.router.routes += [route for router in routers for route in router.routes]
-    mcp_http.mount(app)
+    mount_mcp(app)
 
     reshape_framework_errors(app)
-    complete_openapi(app, PUBLIC)
+    openapi.complete_openapi(app, PUBLIC)
     app.add_middleware(Gate, service=service, public=PUBLIC, verbatim=VERBATIM)
     return app
 
@@ -69,7 +67,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes a free one."""
+    """Open the socket to serve on. Port 0 takes a free one."""
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(
             host, port, type=socket.SOCK_STREAM
@@ -89,7 +87,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 def make_server(app: FastAPI) -> uvicorn.Server:
-    """Start it with `run([listener])`. It stops at SIGINT, SIGTERM or `should_exit`."""
+    """Make a server to start with `run([listener])`. SIGINT, SIGTERM or `should_exit` stops it."""
     # It would show paths and query strings, to any handler that a hosted application adds.
     logging.getLogger("uvicorn.access").disabled = True
     config = uvicorn.Config(

@@ -1,4 +1,4 @@
-"""What every request passes first: the token, the limits, and then the log and the metrics.
+"""The middleware that checks each request's token and limits, and logs and counts it.
 
 A path needs a token unless it is listed as public, so a new route cannot forget to ask for one.
 """
@@ -20,7 +20,7 @@ _HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosni
 
 
 def is_public(path: str, public: Collection[str]) -> bool:
-    """An entry that ends in `*` stands for every path that starts so."""
+    """Whether a path needs no token. An entry that ends in `*` matches any ending."""
     return any(path.startswith(one[:-1]) if one[-1] == "*" else path == one for one in public)
 
 
@@ -90,7 +90,7 @@ class Gate:
         return replay
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
-        """By the route's pattern: a path or a query string can hold ids and text."""
+        """Log and count a request by its route's pattern, since a path can hold ids and text."""
         route = getattr(scope.get("route"), "path", None) or "-"
         method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "-"
         self._metrics.requests.labels(method, route, status).inc()

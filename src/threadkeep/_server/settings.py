@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
-from threadkeep._errors import InputError
-from threadkeep._models.model import Model
+from threadkeep import InputError, Model
 from threadkeep._plain import require_count
 
 MAX_HEAD_BYTES: Final = 2 * 2**20

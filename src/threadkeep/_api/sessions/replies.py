@@ -18,6 +18,7 @@ class LoggedReply:
     usage: Usage | None  # None for a bare message
     model: str | None
     asked: Inputs | None  # of its request, if that was built here
+    last_format: str | None  # of the last request before it, which a bare message may not share
 
     @property
     def long_cache(self) -> bool:
@@ -27,7 +28,11 @@ class LoggedReply:
 
 
 class ReplyWalk(Window):
-    """A window that passes through every reduction, and so names the moves that explain() does."""
+    """Reads a whole log's replies, with the same prefix changes that explain() would name.
+
+    It is a window that passes through every reduction. To go on later, it needs a reader that
+    still holds its `mark`.
+    """
 
     def __init__(self, reader: Reader) -> None:
         self._moved: list[PrefixChange] = []
@@ -36,7 +41,7 @@ class ReplyWalk(Window):
 
     def go_on(self, reader: Reader) -> list[LoggedReply]:
         """The replies that are new since the last call, withdrawn ones included."""
-        replies = []
+        replies, self.mark = [], reader.mark
         for entry in reader.entries(self.upto + 1):
             if entry.kind is Kind.REDUCTION:
                 self._reduce(reader, entry)
@@ -66,4 +71,5 @@ class ReplyWalk(Window):
         # The name that was asked for tells Bedrock's price from the maker's.
         model = (asked.model if asked else None) or (outcome.model if outcome else None)
         usage = outcome.usage if outcome else None
-        return LoggedReply(entry.seq, entry.at, self._moved, usage, model, asked)
+        last_format = self._asked.format.name if self._asked else None
+        return LoggedReply(entry.seq, entry.at, self._moved, usage, model, asked, last_format)

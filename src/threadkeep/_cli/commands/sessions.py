@@ -8,9 +8,9 @@ import typer
 from rich.cells import cell_len
 
 from threadkeep._api.sessions.history import Entry
+from threadkeep._api.sessions.info import SessionInfo
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.sessions.spending import ModelCall, Spending
-from threadkeep._api.store import SessionInfo
 from threadkeep._cli.loading import info_of, open_existing
 from threadkeep._cli.options import (
     DEFAULT_STORE,

@@ -1,4 +1,4 @@
-"""Who is calling, and for which user."""
+"""Works out from a request's bearer token and headers who is calling, and for which user."""
 
 import hmac
 from collections import OrderedDict
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 
+from threadkeep import InputError, Store
 from threadkeep._admin import tokens
-from threadkeep._errors import InputError
+from threadkeep._api.internals import resources_of
 from threadkeep._log.catalog import Named, require_id
 from threadkeep._server.auth.limits import MOST_CALLERS, RateLimit
 from threadkeep._server.auth.oidc import Issuer
@@ -15,7 +16,6 @@ from threadkeep._server.http.encoding import unescape
 from threadkeep._server.http.errors import HttpError, forbidden
 from threadkeep._server.settings import Settings
 from threadkeep._storage import keys
-from threadkeep._storage.database import Database
 from threadkeep._threads import on_thread
 
 USER_HEADER = "x-memory-user-id"
@@ -25,6 +25,8 @@ ENCODED_USER_HEADER = "x-memory-user-id-encoded"
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """Whom a request acts for, and whether it has the service token."""
+
     user: str | None
     """None only for the service token with no user named, which reaches everyone's sessions."""
     is_service: bool
@@ -33,6 +35,11 @@ class Caller:
     def whose(self) -> Named:
         """The user as the library's filters take it."""
         return ... if self.user is None and self.is_service else self.user
+
+    @property
+    def token_user(self) -> str | None:
+        """The user, if the token is their own. The limits on a user apply to that alone."""
+        return None if self.is_service else self.user
 
     def require_user(self) -> str:
         if self.user is None:
@@ -48,8 +55,10 @@ class Caller:
 
 
 class Access:
-    def __init__(self, db: Database, settings: Settings) -> None:
-        self._db = db
+    """Checks tokens, and charges each request to its caller's rate limit."""
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._db = resources_of(store).db
         self._service = None if settings.token is None else keys.digest(settings.token)
         issuer, audience = settings.oidc_issuer, settings.oidc_audience
         self._issuer = Issuer(issuer, audience) if issuer and audience else None
@@ -59,7 +68,7 @@ class Access:
         self._seen: OrderedDict[bytes, Caller] = OrderedDict()
 
     async def identify(self, headers: Headers, address: str | None) -> Caller:
-        """Stored tokens are looked up each time, so a revocation holds at once everywhere."""
+        """Name the caller. A stored token is looked up each time, so a revocation holds at once."""
         token = _bearer(headers)
         if self._is_configured(token):
             caller = Caller(None, is_service=True)
@@ -81,7 +90,7 @@ class Access:
         return bool(self._service and hmac.compare_digest(self._service, keys.digest(token)))
 
     async def _verify(self, token: str, hashed: bytes, address: str | None) -> Caller:
-        """A rate is charged first, so that a flood never reaches the store.
+        """Look a token up, charging a rate first, so that a flood never reaches the store.
 
         A token that was good before is spared its address's limit, which a proxy's clients share.
         """
@@ -121,7 +130,7 @@ def _bearer(headers: Headers) -> str:
 
 
 def _named_user(headers: Headers) -> str | None:
-    """An empty or doubled header is refused: read as none, it would reach every user."""
+    """Read the user header. An empty or doubled one is refused, or it would reach every user."""
     plain, encoded = headers.getlist(USER_HEADER), headers.getlist(ENCODED_USER_HEADER)
     given = [*(value.replace("%", "%25") for value in plain), *encoded]
     if len(given) > 1:

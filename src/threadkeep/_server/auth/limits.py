@@ -1,14 +1,30 @@
-"""Limits on how often a caller may ask, in this process. Use them from the event loop only."""
+"""Limits how often and how much at once a caller may ask. Use it from the event loop only."""
 
+import asyncio
 import math
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from weakref import WeakValueDictionary
 
 from threadkeep._server.http.errors import HttpError
 from threadkeep._server.settings import BURST_SECONDS
 
 MOST_CALLERS = 50_000
+_AT_ONCE = 8
+
+
+class ConcurrencyLimit:
+    """Queues a user's requests past the first few, so that slow ones cannot take every thread."""
+
+    def __init__(self) -> None:
+        self._busy: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    def of(self, user: str | None) -> AbstractAsyncContextManager[object]:
+        if user is None:
+            return nullcontext()
+        return self._busy.setdefault(user, asyncio.Semaphore(_AT_ONCE))
 
 
 class RateLimit:

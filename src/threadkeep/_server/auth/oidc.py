@@ -1,17 +1,14 @@
 """Verifies OpenID Connect tokens against one issuer's published keys."""
 
-import json
 import math
 import threading
 import time
-from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import Request, urlopen
 
 import jwt
 
-from threadkeep._errors import InputError
+from threadkeep import InputError
 from threadkeep._server.http.errors import HttpError, logger
 
 # Never a shared-secret one, for which a public key would do as the secret.
@@ -27,6 +24,12 @@ _FETCH_SECONDS = 5
 
 
 class Issuer:
+    """An identity provider whose tokens are accepted. Its methods block.
+
+    PyJWT fetches the keys, but its cache is not used. That one forgets them during an outage, then
+    asks again for every token, and makes those with a known key wait for another's fetch.
+    """
+
     def __init__(self, url: str, audience: str) -> None:
         if not _is_safe(url):
             raise InputError("The OIDC issuer must be an https:// URL, or http:// on loopback.")
@@ -37,7 +40,7 @@ class Issuer:
         self._lock = threading.Lock()
 
     def user_of(self, token: str) -> str | None:
-        """The subject, or `tenant_object` for Entra ID. None if the token does not verify."""
+        """Give the subject, or `tenant_object` for Entra ID. None if the token does not verify."""
         if len(token) > _LONGEST_TOKEN:
             return None
         try:
@@ -89,12 +92,12 @@ class Issuer:
         return matching()
 
     def _fetch(self) -> None:
-        """If the issuer is down, the keys that it last published stay in use."""
+        """Fetch the keys again. If the issuer is down, those that it last published stay in use."""
         try:
             discovery = _get(f"{self._url.rstrip('/')}/.well-known/openid-configuration")
             self._keys = [dict(key) for key in _get(discovery["jwks_uri"])["keys"]]
             self._fetched = time.monotonic()
-        except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
+        except (jwt.PyJWTError, OSError, ValueError, LookupError, TypeError) as error:
             logger.warning("The OIDC issuer's keys cannot be fetched: %r", error)
         finally:
             self._tried = time.monotonic()
@@ -113,8 +116,6 @@ def _get(url: str) -> Any:
     if not _is_safe(url):
         raise ValueError("the address is not https")
     # Firewalls in front of some issuers refuse Python's default name.
-    request = Request(url, headers={"User-Agent": "threadkeep", "Accept": "application/json"})
-    with urlopen(request, timeout=_FETCH_SECONDS) as response:
-        if not _is_safe(response.url):
-            raise ValueError("it redirects to an address that is not https")
-        return json.loads(response.read(2**20))
+    headers = {"User-Agent": "threadkeep", "Accept": "application/json"}
+    client = jwt.PyJWKClient(url, cache_jwk_set=False, headers=headers, timeout=_FETCH_SECONDS)
+    return client.fetch_data()  # it follows no redirect

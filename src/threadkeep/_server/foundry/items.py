@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Final, Literal
 
-from threadkeep._api.memory.memory import Memory
+from threadkeep import Memory
 from threadkeep._memory.store.records import STATEMENTS, MemoryKind, MemoryRecord, decode
 from threadkeep._memory.store.repository import RECORD
 from threadkeep._memory.words import words
@@ -52,7 +52,7 @@ def current(scope: StoreScope, id: str) -> MemoryRecord:
 def scan(
     scope: StoreScope, kind: ItemKind | None = None, start: str | None = None, *, reverse: bool
 ) -> Iterator[MemoryRecord]:
-    """By the time of creation, from the public id `start` on, which need not exist any more."""
+    """Yield items by their time of creation, from the public id `start` on, even if it is gone."""
     edge = found[0].encode() if start and (found := _ID.search(start)) else None
     low, high = (b"", edge or keys.LAST) if reverse else (edge or b"", keys.LAST)
     for _, stored in scope.read().rows(RECORD, low, high, reverse=reverse):
@@ -63,7 +63,7 @@ def scan(
 
 
 def standing(scope: StoreScope, most: int) -> list[MemoryRecord]:
-    """What holds in any conversation: the profile, and the procedures."""
+    """Give what holds in any conversation: the profile, and the procedures."""
     repo = scope.read()
     found = {record.id: record for record in repo.standing("profile")}
     for record in scan(scope, reverse=True):
@@ -84,7 +84,7 @@ def relevant(scope: StoreScope, memory: Memory, query: str, most: int) -> list[M
 
 
 def search_id(nonce: str, found: Sequence[MemoryRecord]) -> str:
-    """It names what was found, so that a search writes nothing and any process can go on."""
+    """Make an id that names what was found, so that a later search needs no stored state."""
     return "_".join(["search", nonce, *(record.id for record in found[:_CARRIED])])
 
 

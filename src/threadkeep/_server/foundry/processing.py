@@ -2,27 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Final
+from typing import Final, cast
 
+from threadkeep import (
+    InputError,
+    Learning,
+    MemoryChange,
+    Model,
+    ModelError,
+    Session,
+    Store,
+    ThreadkeepError,
+    Usage,
+)
+from threadkeep._api.internals import resources_of
+from threadkeep._api.memory.memory import Author
 from threadkeep._api.resources import Resources
-from threadkeep._api.sessions.session import Session
-from threadkeep._errors import InputError, ModelError, ThreadkeepError
 from threadkeep._jobs import queue
 from threadkeep._jobs.worker import Handler, Worker
 from threadkeep._log import catalog
 from threadkeep._log.head import Head, Meta
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.learner import Learner
-from threadkeep._memory.extraction.settings import Learning
 from threadkeep._memory.store.procedures import MOST_RULES
 from threadkeep._memory.store.records import MemoryKind
 from threadkeep._memory.store.repository import CURSOR, MOST_CHARS
-from threadkeep._memory.store.views import MemoryChange
 from threadkeep._models.completion import total_usage
-from threadkeep._models.model import Model, to_model
+from threadkeep._models.model import to_model
 from threadkeep._models.runtime import SyncRuntime, run_sync
 from threadkeep._namespaces.namespaces import ErasedError
-from threadkeep._providers.parts import Usage
 from threadkeep._server.foundry import stores, updates
 from threadkeep._server.foundry.scopes import Scopes, StoreScope, names_in
 from threadkeep._server.foundry.stores import MemoryStore
@@ -43,10 +51,10 @@ _OPERATIONS: Final[Mapping[str, OperationKind]] = {
 
 
 class Processor:
-    """Has workers of its own, so that a slow model holds up none of the store's other jobs."""
+    """Runs updates on workers of its own, so that a slow model holds up no other job."""
 
-    def __init__(self, resources: Resources, models: Mapping[str, str | Model]) -> None:
-        self._resources = resources
+    def __init__(self, store: Store, models: Mapping[str, str | Model]) -> None:
+        self._resources = resources = resources_of(store)
         self._models = {name: to_model(model) for name, model in models.items()}
         handlers: dict[str, Handler] = {updates.JOB: self._run, stores.REMOVAL_JOB: self._remove}
         count = _MODEL_CALLS_AT_ONCE if self._models or resources.model else 1
@@ -65,7 +73,7 @@ class Processor:
             worker.close()
 
     def model_for(self, name: str) -> Model | None:
-        """None on a server with no models. A name is never itself taken for a model's."""
+        """Give the model that the operator set for a name, or None on a server with no models."""
         model = self._models.get(name, self._resources.model)
         if model is None and self._models:
             raise InputError(
@@ -82,7 +90,7 @@ class Processor:
         if (names := names_in(db, claim.slot.home)) and (store := stores.find(db, names[0])):
             scopes = Scopes(self._resources, store)
             scope = scopes.find(names[1])
-            if scope and scope.space.partition == claim.slot.home:
+            if scope and scope.namespace.partition == claim.slot.home:
                 with suppress(ErasedError):  # the scope was deleted meanwhile
                     if update := updates.take(scope):
                         self._try(_Attempt(scopes, scope, update))
@@ -132,7 +140,7 @@ class _Attempt:
         updates.record(self._scope, reached, [CURSOR + self._log_key])
 
     def _keep(self, said: Sequence[Said]) -> None:
-        """With no model, each message is a memory."""
+        """Store each message as a memory in its speaker's name, for lack of a model."""
         options = self.store.options
         for one in said:
             if options.chat_summary_enabled:
@@ -149,7 +157,7 @@ class _Attempt:
                     kind=kind,
                     at=at,
                     ttl=self.store.ttl,
-                    by="user" if one.role == "user" else "caller",
+                    by=cast(Author, one.role),  # the scope takes "assistant" too
                 )
                 self._operations.append(("update" if item.sources[1:] else "create", item.id))
 

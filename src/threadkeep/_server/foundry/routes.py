@@ -5,7 +5,8 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from threadkeep._errors import InputError, NotFoundError
+from threadkeep import InputError, NotFoundError
+from threadkeep._api.internals import resources_of
 from threadkeep._plain import Json
 from threadkeep._server.foundry import items, stores, updates, wire
 from threadkeep._server.foundry.items import ItemKind
@@ -15,6 +16,7 @@ from threadkeep._server.foundry.wire import Paging
 from threadkeep._server.http.routing import Router
 from threadkeep._server.service import Call, Calling
 from threadkeep._storage import clock
+from threadkeep._storage.database import Database
 
 _DEFAULT_DELAY = 300
 _DEFAULT_MEMORIES = 10
@@ -89,7 +91,7 @@ def create_store(call: Calling, processor: Processing, body: wire.NewStore) -> J
     definition = body.definition
     processor.model_for(definition.chat_model)
     created = stores.create(
-        call.store._db,
+        _db(call),
         options=stores.Options(**(definition.options or wire.StoreOptions()).given()),
         **definition.given("kind", "options"),
         **body.given("definition"),
@@ -101,7 +103,7 @@ def create_store(call: Calling, processor: Processing, body: wire.NewStore) -> J
 def list_stores(call: Calling, window: Paging) -> Json:
     """A page of the memory stores."""
     call.caller.require_service(_MANAGE)
-    listed = stores.listed(call.store._db)
+    listed = stores.listed(_db(call))
     return window.page(map(wire.show_store, listed[::-1] if window.reverse else listed), "id")
 
 
@@ -109,21 +111,21 @@ def list_stores(call: Calling, window: Paging) -> Json:
 def get_store(call: Calling, name: str) -> Json:
     """One memory store."""
     call.caller.require_service(_MANAGE)
-    return wire.show_store(stores.get(call.store._db, name))
+    return wire.show_store(stores.get(_db(call), name))
 
 
 @router.post("/{name}")
 def update_store(call: Calling, name: str, body: wire.StoreChange) -> Json:
     """Replace a store's description, its metadata, or both."""
     call.caller.require_service(_MANAGE)
-    return wire.show_store(stores.change(call.store._db, name, **body.given()))
+    return wire.show_store(stores.change(_db(call), name, **body.given()))
 
 
 @router.delete("/{name}")
 def delete_store(call: Calling, name: str) -> Json:
     """Remove a store with all its scopes. It cannot be undone."""
     call.caller.require_service(_MANAGE)
-    stores.delete(call.store._db, call.store._resources.search, name)
+    stores.delete(_db(call), resources_of(call.store).search, name)
     return {"object": "memory_store.deleted", "name": name, "deleted": True}
 
 
@@ -190,5 +192,9 @@ def delete_item(call: Calling, name: str, memory_id: str) -> Json:
     return {"object": "memory_store.item.deleted", "memory_id": memory_id, "deleted": True}
 
 
+def _db(call: Call) -> Database:
+    return resources_of(call.store).db
+
+
 def _scopes(call: Call, name: str) -> Scopes:
-    return Scopes(call.store._resources, stores.get(call.store._db, name))
+    return Scopes(resources_of(call.store), stores.get(_db(call), name))

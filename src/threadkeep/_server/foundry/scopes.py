@@ -1,12 +1,11 @@
-"""A store's scopes, and who may reach them. Each is an annex of the user that it is named after."""
+"""A store's scopes, and who may reach them. Each is a sub-namespace of the user of that name."""
 
 import re
 from dataclasses import dataclass
 from typing import Final
 
-from threadkeep._api.memory.memory import Author, Memory
+from threadkeep import InputError, Memory, NotFoundError
 from threadkeep._api.resources import Resources
-from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.catalog import require_id
 from threadkeep._memory.store.repository import Repository, Scope
 from threadkeep._namespaces import subnamespaces
@@ -25,38 +24,37 @@ _PUBLIC_ID = re.compile(f"([a-z]+)_([0-9a-f]{{17}})([0-9a-f]{{{2 * subnamespaces
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoreScope(Scope):
-    """Tied to one space, so that work which outlives the scope's deletion writes nothing."""
+    """A scope that is tied to one namespace, so that work which outlives it writes nothing."""
 
-    space: Namespace
+    namespace: Namespace
 
     @property
     def owner(self) -> bytes:
-        return self.space.owner
+        return self.namespace.owner
+
+    @property
+    def authors(self) -> tuple[str, ...]:
+        """Unlike a shared scope, this one is erased with its user, so it may hold their talk."""
+        return "caller", "user", "assistant"
 
     def read(self) -> Repository:
-        return Repository(self.space)
+        return Repository(self.namespace)
 
     def open(self) -> Namespace:
-        return self.space
+        return self.namespace
 
     def public_id(self, prefix: str, id: str) -> str:
-        """Requests for one item or update name no scope, so the id has to."""
+        """Put the scope into an id, since a request for one item or update names no scope."""
         return f"{prefix}_{id}{self.owner[-subnamespaces.TAG_BYTES :].hex()}"
 
     def own_id(self, prefix: str, public_id: str) -> str | None:
-        """The reverse, or None for an id that is not this scope's."""
+        """Undo `public_id`, or give None for an id that is not this scope's."""
         parts = _PUBLIC_ID.fullmatch(public_id)
         return parts[2] if parts and self.public_id(prefix, parts[2]) == public_id else None
 
 
-class _ScopeMemory(Memory):
-    def _author(self, by: Author) -> Author:
-        """Unlike a shared scope, this one is erased with its user, so it may hold their word."""
-        return by
-
-
 class Scopes:
-    """Those of one store."""
+    """Finds and opens the scopes of one memory store."""
 
     def __init__(self, resources: Resources, store: MemoryStore) -> None:
         self.resources = resources
@@ -66,8 +64,12 @@ class Scopes:
         return Subnamespace(self.resources.db, self.store.partition, keys.user(name))
 
     def find(self, name: str) -> StoreScope | None:
-        space = self.subnamespace(name).find()
-        return StoreScope(self.resources.memory, name, True, space=space) if space else None
+        namespace = self.subnamespace(name).find()
+        return (
+            StoreScope(self.resources.memory, name, True, namespace=namespace)
+            if namespace
+            else None
+        )
 
     def open(self, name: str) -> StoreScope:
         for _ in attempts("a memory scope"):
@@ -80,22 +82,22 @@ class Scopes:
         raise AssertionError("attempts() ends by raising")
 
     def locate(self, caller: Caller, prefix: str, public_id: str) -> tuple[StoreScope, str]:
-        """Its scope, and its id there. Another user's or store's is the same as a missing one."""
+        """Find an id's scope and its own id there. Another user's or store's counts as missing."""
         db, parts = self.resources.db, _PUBLIC_ID.fullmatch(public_id)
         if parts and parts[1] == prefix:
-            space = find_namespace(db, subnamespaces.owner_of(bytes.fromhex(parts[3])))
-            label = space and subnamespaces.read_label(db, space.partition)
+            namespace = find_namespace(db, subnamespaces.owner_of(bytes.fromhex(parts[3])))
+            label = namespace and subnamespaces.read_label(db, namespace.partition)
             scope = self.find(label["scope"]) if label else None
-            if scope and scope.space == space and _may_reach(caller, scope.name):
+            if scope and scope.namespace == namespace and _may_reach(caller, scope.name):
                 return scope, parts[2]
         raise missing()
 
     def memory(self, scope: StoreScope) -> Memory:
-        return _ScopeMemory(scope, self.resources)
+        return Memory(scope, self.resources)
 
 
 def resolve(caller: Caller, given: str) -> str:
-    """The name of the scope that a request means."""
+    """Give the name of the scope that a request means."""
     if given == CALLERS_USER:
         return caller.require_user()
     if given != caller.user and "{{" in given:
@@ -107,7 +109,7 @@ def resolve(caller: Caller, given: str) -> str:
 
 
 def names_in(db: Database, partition: bytes) -> tuple[str, str] | None:
-    """The store and the scope that a space is for."""
+    """Give the names of the store and the scope that a namespace is for."""
     label = subnamespaces.read_label(db, partition)
     return (label["memory_store"], label["scope"]) if label else None
 

@@ -5,7 +5,7 @@ from typing import Final
 
 import msgspec
 
-from threadkeep._errors import ConflictError, InputError, NotFoundError
+from threadkeep import ConflictError, InputError, NotFoundError
 from threadkeep._jobs import queue
 from threadkeep._memory.store.records import decode, encode, new_id
 from threadkeep._namespaces import subnamespaces
@@ -44,7 +44,7 @@ class MemoryStore(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def partition(self) -> bytes:
-        """By its id, so that a store which reuses a name never meets the old one's scopes."""
+        """Where its rows are: under its id, so that a reused name never meets the old scopes."""
         return keys.FOUNDRY + self.id.encode()
 
     @property
@@ -77,7 +77,7 @@ def get(db: Database, name: str) -> MemoryStore:
 
 
 def listed(db: Database) -> list[MemoryStore]:
-    """The oldest first."""
+    """List the stores, the oldest first."""
     found = (decode(stored, MemoryStore) for _, stored in db.scan(keys.FOUNDRY, _NAMED))
     return sorted(found, key=lambda store: store.id)
 
@@ -101,7 +101,7 @@ def change(db: Database, name: str, **fields: object) -> MemoryStore:
 
 
 def delete(db: Database, search: Search, name: str) -> None:
-    """The store is gone at the first commit. If the rest is interrupted, a job finishes it."""
+    """Delete a store in one commit, then its scopes. If that is cut short, a job finishes it."""
     for _ in attempts("a memory store"):
         held = unchanged(db, get(db, name))
         job = queue.JobSlot(db, REMOVAL_JOB, held.partition).enqueue(_REMOVAL_TAKEN_OVER)

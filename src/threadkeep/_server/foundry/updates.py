@@ -11,10 +11,10 @@ from typing import Final, Literal
 
 import msgspec
 
+from threadkeep import Usage
 from threadkeep._jobs import queue as jobs
 from threadkeep._memory.store.records import decode, encode, new_id
 from threadkeep._memory.store.repository import Edit, Repository
-from threadkeep._providers.parts import Usage
 from threadkeep._server.foundry.scopes import StoreScope
 from threadkeep._storage import clock
 
@@ -22,7 +22,7 @@ JOB: Final = "foundry-update"
 PREFIX: Final = "update"
 KEPT_FOR: Final = 7 * 86_400 * clock.SECOND
 
-# Rows of the scope's space.
+# Rows of the scope's namespace.
 _QUEUE: Final = b"fq"
 _UPDATE: Final = b"fu"  # + id
 _MESSAGES: Final = b"fm"  # + an update's id; until they are learned from
@@ -70,7 +70,7 @@ def messages(repo: Repository, id: str) -> list[Said]:
 
 
 def submit(scope: StoreScope, said: Sequence[Said], delay: int, previous: str | None) -> Update:
-    """It takes over the messages of the update that waits, and of `previous` if that failed."""
+    """Queue an update. It takes over the messages of one that waits, and of a failed `previous`."""
 
     def stage(edit: Edit) -> Update:
         queue, new = _queue(edit), Update(id=new_id(), status="queued", due=clock.now() + delay)
@@ -96,7 +96,7 @@ def submit(scope: StoreScope, said: Sequence[Said], delay: int, previous: str | 
 
 
 def take(scope: StoreScope) -> Update | None:
-    """The first update that is due, which an earlier try may have left unfinished."""
+    """Begin the first update that is due, which an earlier try may have left unfinished."""
 
     def stage(edit: Edit) -> Update | None:
         queue = _queue(edit)
@@ -133,7 +133,7 @@ def _record(edit: Edit, update: Update, scratch: Sequence[bytes]) -> None:
 
 
 def _joined(earlier: Sequence[Said], later: Sequence[Said]) -> list[Said]:
-    """Many clients send the whole conversation each time."""
+    """Join two updates' messages without repeats: many clients resend the whole conversation."""
     old, new = ([(one.role, one.text) for one in said] for said in (earlier, later))
     return [*earlier, *(later[len(old) :] if new[: len(old)] == old else later)]
 
@@ -157,7 +157,7 @@ def _put(edit: Edit, update: Update) -> Update:
 
 
 def _queue(repo: Repository) -> _Queue:
-    """As of now. Once its delay is over an update is not superseded, however busy the workers."""
+    """Read the queue as of now: an update whose delay is over is due, however busy the workers."""
     stored = repo.row(_QUEUE)
     queue = _Queue() if stored is None else decode(stored, _Queue)
     if (waiting := find(repo, queue.waiting)) and waiting.due <= clock.now():

@@ -9,9 +9,8 @@ import msgspec
 from fastapi import Depends, Query
 from pydantic import ConfigDict, Field
 
-from threadkeep._errors import InputError
+from threadkeep import InputError, Usage
 from threadkeep._plain import Json
-from threadkeep._providers.parts import Usage
 from threadkeep._server.foundry import items, updates
 from threadkeep._server.foundry.items import ItemKind
 from threadkeep._server.foundry.scopes import StoreScope
@@ -84,8 +83,8 @@ class NewItem(InScope, ItemChange):
 
 
 @dataclass(frozen=True, slots=True)
-class Window:
-    """Ids sort by the time of creation, so a cursor outlives what it names."""
+class PageQuery:
+    """Which page to list. Ids sort by the time of creation, so a cursor outlives what it names."""
 
     limit: Annotated[int, Query(ge=1, le=100)] = 20
     order: Literal["asc", "desc"] = "desc"
@@ -115,7 +114,7 @@ class Window:
         return not one or not other or (one > other if self.reverse else one < other)
 
 
-Paging = Annotated[Window, Depends()]
+Paging = Annotated[PageQuery, Depends()]
 
 
 def spoken(given: Items) -> Iterator[tuple[Literal["user", "assistant"], str]]:

@@ -1,39 +1,24 @@
-"""Limits on a request's size and nesting, and on how many of one user's run at once."""
+"""Reads a request's body, within limits on its size, its nesting and the time that it takes."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager, nullcontext
-from weakref import WeakValueDictionary
+import json
 
 import numpy as np
 from starlette.requests import Request
 
-from threadkeep._errors import InputError
+from threadkeep import InputError
 from threadkeep._plain import MAX_DEPTH, MAX_VALUES
-from threadkeep._server.auth.access import Caller
 from threadkeep._server.http.errors import HttpError
 from threadkeep._server.settings import BODY_SECONDS
 
 SMALL_BODY = 2**16
-"""Larger ones are worked on off the event loop."""
-_AT_ONCE = 8
+"""Larger bodies are worked on off the event loop."""
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _CHUNK = 2**18
 
 
-class Turns:
-    """Queues a user's requests past the first few, so that slow ones cannot take every thread."""
-
-    def __init__(self) -> None:
-        self._busy: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-
-    def of(self, caller: Caller) -> AbstractAsyncContextManager[object]:
-        if caller.is_service:
-            return nullcontext()
-        return self._busy.setdefault(caller.require_user(), asyncio.Semaphore(_AT_ONCE))
-
-
 async def read_body(request: Request, limit: int) -> bytes:
-    """A body that declares itself too large is refused unread."""
+    """Read the whole body. One that declares itself too large is refused unread."""
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limit:
         raise _too_large(limit)
@@ -50,10 +35,12 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 
 def require_shallow(body: bytes) -> None:
-    """Measures JSON without building it."""
+    """Refuse JSON that is nested too deeply or has too many values, without building it."""
     if len(body) < MAX_VALUES and body.count(b"[") + body.count(b"{") <= MAX_DEPTH:
         return
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # In UTF-16, half of a letter can look like a quote or a bracket.
+    narrow = body.decode(json.detect_encoding(body), "replace").encode("ascii", "replace")
+    unescaped = narrow.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
     quoted = depth = values = 0
     for start in range(0, len(marks), _CHUNK):

@@ -1,4 +1,4 @@
-"""JSON in and out, with key order and lone surrogates kept."""
+"""Reads and writes JSON, keeping the order of keys and lone surrogates."""
 
 import base64
 import dataclasses
@@ -11,7 +11,7 @@ from urllib.parse import unquote_to_bytes
 
 import msgspec
 
-from threadkeep._errors import InputError
+from threadkeep import InputError
 
 
 def decode(body: bytes) -> Any:
@@ -31,7 +31,7 @@ def encode(value: object) -> bytes:
 
 
 def dumps(value: object, *, ascii: bool = False, **layout: Any) -> str:
-    """Bytes become base64, as on the providers' own wires."""
+    """Write any value as JSON. Bytes become base64, as on the providers' own wires."""
     options = {"ensure_ascii": ascii, "allow_nan": False, "default": _simpler, **layout}
     try:
         return json.dumps(value, **options)
@@ -40,7 +40,7 @@ def dumps(value: object, *, ascii: bool = False, **layout: Any) -> str:
 
 
 def unescape(encoded: str | bytes, place: str) -> str:
-    """Percent-encoded UTF-8. Bad bytes are refused, since replacing them would merge two ids."""
+    """Decode percent-encoded UTF-8. Replacing bad bytes would merge ids, so they are refused."""
     try:
         return unquote_to_bytes(encoded).decode("utf-8", "surrogatepass")
     except UnicodeError:
@@ -74,7 +74,7 @@ def _simpler(value: Any) -> object:
 
 
 def _within_json(value: Any) -> object:
-    """For what Python code stored: NaN becomes null, and any key a string."""
+    """Make what Python code stored fit for JSON: NaN becomes null, and any key a string."""
     match value:
         case float():
             return value if math.isfinite(value) else None

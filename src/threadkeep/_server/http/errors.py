@@ -1,4 +1,4 @@
-"""The one shape of an error: {"error": {"code": …, "message": …}}."""
+"""Turns exceptions into answers of one shape: {"error": {"code": …, "message": …}}."""
 
 import logging
 import traceback
@@ -74,7 +74,7 @@ def forbidden(message: str) -> HttpError:
 
 
 def describe(error: Exception, *, trusted: bool) -> tuple[int, Json]:
-    """The status, and what goes under "error". The server's own faults are logged."""
+    """Give an error's status and what goes under "error", and log the server's own faults."""
     if isinstance(error, HttpError):
         return error.status, {"code": error.code, "message": str(error)}
     for kind, (status, code) in _ANSWERS.items():
@@ -91,7 +91,7 @@ def describe(error: Exception, *, trusted: bool) -> tuple[int, Json]:
 
 
 def _outline(error: BaseException) -> str:
-    """Enough to tell a bad key from an outage, with none of the words, which may quote text."""
+    """Name an error and its cause for the log, without its message, which may quote text."""
     words = type(error).__name__
     if status := getattr(error, "status", None):
         words += f" with status {status}"
@@ -107,7 +107,7 @@ def error_response(error: Exception, *, trusted: bool = False) -> Response:
 
 
 def reshape_framework_errors(app: FastAPI) -> None:
-    """The gate answers for every other exception."""
+    """Give FastAPI's own errors our shape. The gate answers for every other exception."""
 
     async def invalid(request: Request, error: Exception) -> Response:
         assert isinstance(error, RequestValidationError)

@@ -1,8 +1,8 @@
-"""Routes whose JSON, in and out, and whose path parameters are kept verbatim."""
+"""The router and body types of all routes, which keep JSON and path parameters verbatim."""
 
 import inspect
 from collections.abc import Callable, Coroutine
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from typing import Annotated, Any, Generic, TypeVar
@@ -11,7 +11,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict
 
-from threadkeep._errors import InputError
+from threadkeep import InputError
 from threadkeep._server.http.body import SMALL_BODY
 from threadkeep._server.http.encoding import decode, encode, unescape
 from threadkeep._threads import on_thread
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 SessionRef = Annotated[str, Path(description="The session's id, percent-encoded, or its `ref`.")]
 App = Annotated[str | None, Query(min_length=1, description="The app, for data kept within one.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
 Time = str | float
 
 _FAILURE = {"$ref": "#/components/schemas/Failure"}
@@ -59,12 +60,8 @@ class Written:
     seq: int
 
 
-def json_response(value: object, status: int = 200) -> Response:
-    return Response(encode(value), status, media_type="application/json")
-
-
 def idempotency_key(request: Request, key: str | None) -> str | None:
-    """From the body's `key`, or from the header that HTTP clients know."""
+    """Take the key from the body's `key`, or from the Idempotency-Key header."""
     header = request.headers.get("idempotency-key")
     if header is not None:
         with suppress(UnicodeError):  # Starlette reads headers as Latin-1, and most send UTF-8
@@ -100,7 +97,7 @@ class _Route(APIRoute):
             parsed = _Parsed(scope, request.receive)
             parsed._body = body
             caller = scope["state"].get("caller")
-            async with request.app.state.service.turns.of(caller) if caller else nullcontext():
+            async with request.app.state.service.concurrency.of(caller and caller.token_user):
                 if len(body) > SMALL_BODY:
                     scope["threadkeep.json"] = await on_thread(decode, body)
                 else:
@@ -111,9 +108,9 @@ class _Route(APIRoute):
 
 
 class Router(APIRouter):
-    """An endpoint returns a Response, None for 204, or any value, which its annotation documents.
+    """A router whose endpoints return a Response, None for 204, or any value to send as JSON.
 
-    A plain `def` runs on a thread, and may block.
+    The return annotation documents the answer. A plain `def` runs on a thread, and may block.
     """
 
     def __init__(self, prefix: str = "", tag: str | None = None, **options: Any) -> None:
@@ -136,7 +133,9 @@ class Router(APIRouter):
         def answer(result: object) -> Response:
             if isinstance(result, Response):
                 return result
-            return Response(status_code=204) if status == 204 else json_response(result, status)
+            if status == 204:
+                return Response(status_code=204)
+            return Response(encode(result), status, media_type="application/json")
 
         @wraps(endpoint)
         async def blocking(**arguments: Any) -> Response:

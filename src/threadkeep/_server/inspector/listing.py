@@ -1,34 +1,30 @@
-"""Sessions as the page lists them, and the outline of one."""
+"""Describes sessions for the page: a searchable list of them, and the outline of one."""
 
 from dataclasses import asdict
-from itertools import islice
 
-from threadkeep._api.sessions.session import Session
-from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import catalog, edits
-from threadkeep._log.entries import EntryIndex, Kind
-from threadkeep._log.reader import Reader
-from threadkeep._messages.record import Record
+from threadkeep import CorruptionError, NotFoundError, OwnershipError, Session, SessionInfo
 from threadkeep._plain import Json
+from threadkeep._server import visibility
 from threadkeep._server.http.routing import Paged
-from threadkeep._server.service import Call, reference
+from threadkeep._server.inspector.blocks import message_of
+from threadkeep._server.service import Call
+from threadkeep._server.sessions import reference
 from threadkeep._server.v1.sessions import view
-from threadkeep._storage import keys
 
 _PAGE = 50
 _PAGES_SEARCHED = 20
-_OPENING_WITHIN = 40  # entries
+_OPENING_WITHIN = (2, 40)  # messages; the first look nearly always finds it
 _OPENING_CHARS = 200
 
 
 def matching(call: Call, query: str, app: str | None, cursor: str | None) -> Paged[Json]:
-    """By id, user, app and opening words. A search stops after a bounded effort, with a cursor."""
+    """Search by id, user, app and opening words. After a bounded effort it gives a cursor."""
     words = query.casefold().split()
     found: list[Json] = []
     for _ in range(_PAGES_SEARCHED):
         page = call.sessions(app, _PAGE, cursor)
         for info in page:
-            opening = _opening_of(call, info.id, info.user)
+            opening = _opening_of(call, info)
             searched = f"{info.id} {info.user or ''} {info.app or ''} {opening}".casefold()
             if all(word in searched for word in words):
                 found.append({**asdict(view(info)), "opening": opening})
@@ -39,37 +35,34 @@ def matching(call: Call, query: str, app: str | None, cursor: str | None) -> Pag
 
 
 def outline(call: Call, session: Session) -> Json:
-    log = session._log
-    reader = log.reader()
-    branches = [key for key, _ in log.db.scan(log.key, keys.FORK)]
+    info = session.info()
+    forks = (visibility.find(call.store, id, call.may_open) for id in session.forks())
     return {
-        **asdict(view(session)),
-        "base": log.meta.base,
-        "floor": reader.head.watermark,
-        "parent_ref": log.meta.parent and reference(log.meta.parent),
-        "resumed": bool(reader.head.last_in(EntryIndex.HANDOVER)),
+        **asdict(view(info)),
+        "base": info.forked_at,
+        "pruned_before": info.pruned_before,
+        "parent_ref": info.parent and reference(info.parent),
+        "resumed": session.received() is not None,
         "forks": [
-            {"id": fork.meta.id, "ref": reference(fork.meta.id), "at": fork.meta.base}
-            for fork, head in catalog.load(log.db, branches)
-            if not head.deleted and call.may_open(fork)
+            {"id": fork.id, "ref": reference(fork.id), "at": fork.info().forked_at}
+            for fork in filter(None, forks)
         ],
     }
 
 
-def _opening_of(call: Call, session_id: str, user: str | None) -> str:
-    """One damaged or just deleted session must not hide the list."""
+def _opening_of(call: Call, info: SessionInfo) -> str:
     try:
-        log = catalog.find(call.store._db, session_id)
-        return log.read(_opening) if log and log.meta.user == user else ""
-    except (CorruptionError, NotFoundError):
-        return "(cannot be read)"
+        return _opening(call.store.session(info.id, user=info.user, create=False))
+    except (CorruptionError, NotFoundError, OwnershipError):
+        return "(cannot be read)"  # one damaged or just deleted session must not hide the list
 
 
-def _opening(reader: Reader) -> str:
-    """The user's first words as they stand, since an edit may have redacted them."""
-    first = islice(reader.entries(), _OPENING_WITHIN)
-    for found in edits.standing([*first, *reader.indexed(EntryIndex.EDITS)], Kind.MESSAGE):
-        message = Record.from_body(found.body(reader)).message
-        if message.role == "user" and message.text:
-            return message.text[:_OPENING_CHARS]
+def _opening(session: Session) -> str:
+    """Find the user's first words as they stand, since an edit may have redacted them."""
+    edits = {edit.target: edit for edit in session.entries(kinds=["replace", "withdraw"])}
+    for limit in _OPENING_WITHIN:
+        for original in session.entries(limit=limit, kinds=["message"]):
+            entry = edits.get(original.seq, original)
+            if entry.role == "user" and (text := message_of(entry).text):
+                return text[:_OPENING_CHARS]
     return ""

@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from fastapi import Response
 
-from threadkeep._errors import NotFoundError
+from threadkeep import NotFoundError
 from threadkeep._server.http.routing import Router
 
 router = Router(include_in_schema=False)

@@ -1,4 +1,4 @@
-"""The request behind one reply, part by part, and what changed from the request before it."""
+"""Splits the request behind one reply into parts, and compares it with the request before."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,31 +6,32 @@ from difflib import SequenceMatcher, unified_diff
 from functools import cached_property
 from typing import Any
 
-from threadkeep._api.sessions.session import Session
-from threadkeep._context.inputs import last_inputs
+from threadkeep import InputError, Session
 from threadkeep._context.tools import listed_tools
-from threadkeep._errors import InputError
 from threadkeep._messages.record import to_record
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
-from threadkeep._providers.registry import MARKERS
-from threadkeep._server.inspector import turns
+from threadkeep._providers.registry import format_named
 from threadkeep._server.inspector.blocks import block, blocks_of, pretty
+from threadkeep._server.sessions import ReplyFigures
 
-_PREFIX_ORDER = ("tools", "toolConfig", "system", "instructions", "messages", "input")
+_TOOLS = ("tools", "toolConfig")
+_SYSTEM = ("system", "instructions")
 _LONGEST_DIFF = 2_000  # lines a side; comparing takes quadratic time at worst
 
 
 @dataclass(frozen=True)
 class _Part:
+    """One tool, block of the system prompt, message or other field of a request."""
+
     section: str
     value: Any
     format: Format
 
     @cached_property
     def bare(self) -> str:
-        """Markers move on with every turn, and are no part of what the provider caches."""
-        return pretty(_unmarked(self.value))
+        """The part without its cache markers, which move with every turn and are not cached."""
+        return pretty(_unmarked(self.value, self.format.marker))
 
     def shown(self, status: str, diff: str | None = None) -> Json:
         exact = pretty(self.value)
@@ -39,7 +40,7 @@ class _Part:
             "section": self.section,
             "label": label,
             "status": status,
-            "marked": any(f'"{marker}": ' in exact for marker in MARKERS),
+            "marked": f'"{self.format.marker}": ' in exact,
             "blocks": blocks,
             "json": exact,
             "diff": diff,
@@ -47,31 +48,37 @@ class _Part:
 
     def _read(self) -> tuple[str, list[Json]]:
         value = self.value
-        if self.section in ("tools", "toolConfig") and isinstance(value, dict):
+        if self.section in _TOOLS and isinstance(value, dict):
             if tool := self.format.read_tool(value):
                 return "tool", [block("text", f"{tool.name}: {tool.description or ''}")]
-        elif self.section in ("messages", "input"):
+        elif self.section == self.format.messages_key:
             try:
-                message = to_record(value, "message", self.format).message
+                message = to_record(value, "message", self.format, logged=True).message
             except InputError:  # an item that is valid only beside its neighbours
                 return "item", []
             role = "tool" if message.results and not message.text else message.role
             return role, blocks_of(message.parts)
         text = value.get("text") if isinstance(value, dict) else value
-        label = "system" if self.section == "instructions" else self.section
+        label = "system" if self.section in _SYSTEM else self.section
         return label, [block("text", text)] if isinstance(text, str) else []
 
 
-def describe(session: Session, seq: int) -> Json | None:
-    replies = [turn.seq for turn in turns.of(session)]
-    if seq not in replies:
+def describe(session: Session, replies: list[ReplyFigures], seq: int) -> Json | None:
+    """Give None if no request had been built by then, or pruning has taken its entries."""
+    place = next((place for place, reply in enumerate(replies) if reply.seq == seq), None)
+    if place is None:
         raise InputError(f"Entry {seq} does not begin a reply. Choose a turn of the chart.")
-    if (format := _format_before(session, seq)) is None:
+    pruned_before = session.info().pruned_before
+
+    def format_of(reply: ReplyFigures) -> Format | None:
+        return format_named(reply.format) if reply.format and reply.seq > pruned_before else None
+
+    if (format := format_of(replies[place])) is None:
         return None
     context = session.context(at=seq - 1)
     before = None
-    if (turn := replies.index(seq)) and (earlier := _format_before(session, replies[turn - 1])):
-        before = _split(session.context(at=replies[turn - 1] - 1).request, earlier)
+    if place and (earlier := format_of(replies[place - 1])):
+        before = _split(session.context(at=replies[place - 1].seq - 1).request, earlier)
     return {
         "format": format.name,
         "explanation": context.explain(),
@@ -81,31 +88,24 @@ def describe(session: Session, seq: int) -> Json | None:
     }
 
 
-def _format_before(session: Session, seq: int) -> Format | None:
-    """None if no request had been built by then, or pruning has taken what it was built from."""
-    reader = session._log.reader()
-    inputs = last_inputs(reader.before(seq)) if seq > reader.head.watermark else None
-    return inputs.format if inputs else None
-
-
 def _split(request: Json, format: Format) -> list[_Part]:
-    parts = []
-    for section in dict.fromkeys([*(key for key in _PREFIX_ORDER if key in request), *request]):
+    parts, prefix = [], (*_TOOLS, *_SYSTEM, format.messages_key)
+    for section in dict.fromkeys([*(key for key in prefix if key in request), *request]):
         value = request[section]
         members = listed_tools(value) if section == "toolConfig" else value
-        listed = members if isinstance(members, list) and section in _PREFIX_ORDER else [members]
+        listed = members if isinstance(members, list) and section in prefix else [members]
         parts += [_Part(section, member, format) for member in listed]
     return parts
 
 
-def _unmarked(value: Any) -> Any:
+def _unmarked(value: Any, marker: str) -> Any:
     if isinstance(value, list):
-        return [bare for one in value if (bare := _unmarked(one)) != {} or one == {}]
+        return [bare for one in value if (bare := _unmarked(one, marker)) != {} or one == {}]
     if not isinstance(value, dict):
         return value
-    kept = {key: member for key, member in value.items() if key not in MARKERS}
+    kept = {key: member for key, member in value.items() if key != marker}
     if isinstance(content := kept.get("content"), list):
-        content = kept["content"] = _unmarked(content)
+        content = kept["content"] = _unmarked(content, marker)
         # A string has to become a block to carry a marker.
         if len(content) == 1 and isinstance(content[0], dict):
             only = content[0]

@@ -1,16 +1,15 @@
-"""What the page cannot get from /v1. It changes with the page, and is no promise to others."""
+"""Routes for what the page cannot get from /v1. They change with it, and are no promise."""
 
 from collections import Counter
-from itertools import islice
 from typing import Annotated
 
 from fastapi import Query
 
-from threadkeep._log import catalog
 from threadkeep._plain import Json
 from threadkeep._server.http.routing import App, Listed, Paged, Router, SessionRef
-from threadkeep._server.inspector import listing, requests, transcript, turns
-from threadkeep._server.service import Calling, reference
+from threadkeep._server.inspector import listing, requests, transcript
+from threadkeep._server.service import Calling
+from threadkeep._server.sessions import ReplyFigures, reference
 
 router = Router("/inspector", "inspector", include_in_schema=False)
 
@@ -22,15 +21,15 @@ _JOBS_SHOWN = 300
 
 @router.get("/reference/of-{id}")
 def reference_of(id: str) -> str:
-    """Reads nothing. The prefix keeps a browser from resolving an id such as ".."."""
+    """Any id's reference. The prefix keeps a browser from resolving an id such as ".."."""
     return reference(id)
 
 
 @router.get("/users")
 def users(call: Calling) -> Listed[str]:
-    """Those of the newest sessions."""
-    newest = islice(catalog.by_recency(call.store._db, call.caller.whose), _SESSIONS_READ_FOR_USERS)
-    return Listed(list(dict.fromkeys(log.meta.user for log, _ in newest if log.meta.user)))
+    """The users of the newest sessions."""
+    newest = call.store.sessions(user=call.caller.whose, limit=_SESSIONS_READ_FOR_USERS)
+    return Listed(list(dict.fromkeys(info.user for info in newest if info.user)))
 
 
 @router.get("/sessions")
@@ -47,18 +46,17 @@ def outline(call: Calling, session: SessionRef) -> Json:
 def transcript_page(
     call: Calling, session: SessionRef, start: Seq = 1, end: Seq = 101
 ) -> Listed[Json]:
-    log = call.session(session)._log
-    return Listed(log.read(lambda reader: transcript.page(reader, start, end)))
+    return Listed(transcript.page(call.session(session), start, end))
 
 
 @router.get("/sessions/{session}/transcript/{seq}")
 def whole_entry(call: Calling, session: SessionRef, seq: int) -> Json:
-    return call.session(session)._log.read(lambda reader: transcript.whole(reader, seq))
+    return transcript.whole(call.session(session), seq)
 
 
 @router.get("/sessions/{session}/turns")
-def turn_figures(call: Calling, session: SessionRef) -> Listed[turns.Turn]:
-    return Listed(turns.of(call.session(session)))
+def turn_figures(call: Calling, session: SessionRef) -> Listed[ReplyFigures]:
+    return Listed(call.service.cache.reply_figures(call.session(session)))
 
 
 @router.get("/sessions/{session}/requests/{seq}")
@@ -66,7 +64,7 @@ def request_for(call: Calling, session: SessionRef, seq: int) -> Json | None:
     """The request that the reply at `seq` answered. Null if none had been built by then."""
     found = call.session(session)
     call.require_readable_requests(found)
-    return requests.describe(found, seq)
+    return requests.describe(found, call.service.cache.reply_figures(found), seq)
 
 
 @router.get("/jobs")

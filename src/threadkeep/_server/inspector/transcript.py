@@ -1,26 +1,25 @@
-"""A page of a session's log, as rows to read."""
+"""Turns a stretch of a session's log into rows for the page to show."""
 
-from collections.abc import Iterable
-
-from threadkeep._context.entries import RecallEntry, Reduction
-from threadkeep._context.inputs import read_inputs
+from threadkeep import Claim
+from threadkeep import Entry
+from threadkeep import NotFoundError
+from threadkeep import Session
+from threadkeep._context.entries import RecallEntry
 from threadkeep._context.wording import summary_text
-from threadkeep._log import edits, state
-from threadkeep._log.entries import Entry, EntryIndex, Kind
-from threadkeep._log.reader import Reader
-from threadkeep._log.summaries import read_fold
-from threadkeep._messages.record import Record
 from threadkeep._plain import Json
-from threadkeep._server.inspector.blocks import block, blocks_of, pretty
-from threadkeep._storage import clock
+from threadkeep._server.inspector.blocks import block
+from threadkeep._server.inspector.blocks import blocks_of
+from threadkeep._server.inspector.blocks import message_of
+from threadkeep._server.inspector.blocks import pretty
+import msgspec
 
 _MOST_ROWS = 500
 _BLOCK_CHARS = 4_000
 
 
-def page(reader: Reader, start: int, end: int) -> list[Json]:
-    """Long texts are cut, with their `length`. `whole` has the rest."""
-    rows = _rows(reader, reader.before(min(end, start + _MOST_ROWS)).entries(start), start)
+def page(session: Session, start: int, end: int) -> list[Json]:
+    """Give the rows from `start` up to `end`. Long texts are cut, and have their `length`."""
+    rows = _rows(session, start, min(end, start + _MOST_ROWS))
     for row in rows:
         for shown in row["blocks"]:
             if len(text := shown["text"]) > _BLOCK_CHARS:
@@ -28,99 +27,85 @@ def page(reader: Reader, start: int, end: int) -> list[Json]:
     return rows
 
 
-def whole(reader: Reader, seq: int) -> Json:
-    return _rows(reader, [reader.entry(seq)], seq)[0]
+def whole(session: Session, seq: int) -> Json:
+    """Give one row, with nothing cut."""
+    for row in _rows(session, seq, seq + 1):
+        return row
+    raise NotFoundError(f"The session has no entry {seq}, or it was pruned.")
 
 
-def _rows(reader: Reader, entries: Iterable[Entry], start: int) -> list[Json]:
-    later = (
-        entry
-        for index in (EntryIndex.EDITS, EntryIndex.PINS)
-        for entry in reader.indexed(index, start)
-    )
+def _rows(session: Session, start: int, end: int) -> list[Json]:
+    entries = session.entries(start, limit=max(end - start, 0))
     edited = {
-        edits.target(edit): {"seq": edit.seq, "withdrawn": edit.kind is Kind.WITHDRAW}
-        for edit in later
-        if edit.kind in edits.EDITS
+        edit.target: {"seq": edit.seq, "withdrawn": edit.kind == "withdraw"}
+        for edit in session.entries(start, kinds=["replace", "withdraw"])
     }
     return [
-        {
-            "seq": entry.seq,
-            "kind": entry.kind.name.lower(),
-            "at": clock.to_datetime(entry.at, entry.offset),
-            "edit": edited.get(entry.seq),
-            "blocks": [],
-            **_details(reader, entry),
-        }
-        for entry in entries
+        {"seq": one.seq, "kind": one.kind, "at": one.at, "edit": edited.get(one.seq)}
+        | _details(one)
+        for one in entries
+        if one.seq < end
     ]
 
 
-def _details(reader: Reader, entry: Entry) -> Json:
+def _details(entry: Entry) -> Json:
+    data = entry.data
     match entry.kind:
-        case Kind.MESSAGE | Kind.PIN | Kind.NOTE:
-            return _content(reader, entry)
-        case Kind.REPLACE:
-            return {**_content(reader, entry), "target": edits.target(entry)}
-        case Kind.WITHDRAW:
-            return {"summary": f"entry {edits.target(entry)} was withdrawn"}
-        case Kind.STATE:
-            key, present, value = state.read_change(reader, entry)
-            return _event(key, pretty(value)) if present else _event(f"{key} was deleted")
-        case Kind.INPUTS:
-            inputs, moved = read_inputs(reader, entry), reader.body(entry)[0]["moved"]
-            facts = (inputs.model, inputs.format.name, f"budget {inputs.budget:,}")
-            return _event(moved or ", ".join(filter(None, facts)), pretty(inputs.body()))
-        case Kind.REDUCTION:
-            return _reduction(reader.struct(entry, Reduction), entry.seq)
-        case Kind.FOLD:
-            return _fold(reader, entry)
-        case Kind.RECALL:
-            recall = reader.struct(entry, RecallEntry)
-            if recall.removes:
-                return _event(f"{len(recall.removes)} recalled earlier and since removed")
-            return _event(f"{len(recall.mentions) or 'nothing'} recalled for entry {recall.turn}")
-        case Kind.TOOL:
-            body = reader.body(entry)
-            return _event(f"{body['name']}: {body['status'].replace('_', ' ')}", pretty(body))
-        case Kind.HANDOVER:
-            source = reader.body(entry)["lineage"][-1]
+        case "message" | "pin" | "note":
+            return _content(entry)
+        case "replace":
+            return {**_content(entry), "target": entry.target}
+        case "withdraw":
+            return _event(f"entry {entry.target} was withdrawn")
+        case "state" if "value" in data:
+            return _event(data["key"], pretty(data["value"]))
+        case "state":
+            return _event(f"{data['key']} was deleted")
+        case "inputs":
+            facts = (data["model"], data["format"], f"budget {data['budget']:,}")
+            return _event(entry.text or ", ".join(filter(None, facts)), pretty(data))
+        case "reduction":
+            return _reduction(entry)
+        case "fold" if data.get("undoes") or not data["summary"]:
+            return _event(f"the fold at entry {data.get('undoes', 0)} was undone")
+        case "fold":
+            made = data["summary"]
+            title = f"entries {made['start']} to {made['end'] - 1}, summarised by {made['model']}"
+            return _event(title, summary_text(msgspec.convert(made["claims"], list[Claim])), "text")
+        case "recall" if data.get("removes"):
+            return _event(f"{len(data['removes'])} recalled earlier and since removed")
+        case "recall":
+            count = len(data.get("mentions", ())) or "nothing"
+            return _event(f"{count} recalled for entry {data.get('turn', 0)}")
+        case "tool":
+            return _event(f"{data['name']}: {data['status'].replace('_', ' ')}", pretty(data))
+        case "handover":
+            source = data["lineage"][-1]
             return _event(f"resumed from {source['session']} at its entry {source['head']}")
-    return _event("", pretty(reader.body(entry)))
+    return _event("", pretty(data))
 
 
 def _event(summary: str, detail: str = "", kind: str = "data") -> Json:
     return {"summary": summary, "blocks": [block(kind, detail)] if detail else []}
 
 
-def _content(reader: Reader, entry: Entry) -> Json:
-    body = edits.content(reader, entry)
-    if entry.index is EntryIndex.PINS:
-        text = "\n".join(filter(None, (body["text"], body.get("reason"))))
-        role = "pin" if entry.kind is Kind.PIN else "note"
-        return {"role": role, "speaker": body.get("kind"), "blocks": [block("text", text)]}
-    record = Record.from_body(body)
-    message = record.message
+def _content(entry: Entry) -> Json:
+    if entry.format is None:
+        text = "\n".join(filter(None, (entry.text, entry.data.get("reason"))))
+        role = "pin" if entry.kind == "pin" else "note"
+        return {"role": role, "speaker": entry.data.get("kind"), "blocks": [block("text", text)]}
+    message = message_of(entry)
     return {
-        "role": "tool" if message.results and not message.text else message.role,
+        "role": entry.role,
         "speaker": message.speaker,
-        "stop": "broke off" if record.incomplete else record.outcome and record.outcome.stop,
+        "stop": "broke off" if entry.incomplete else entry.stop,
         "blocks": blocks_of(message.parts),
     }
 
 
-def _reduction(plan: Reduction, seq: int) -> Json:
-    start = f"; requests start at entry {plan.start}" if plan.start > 1 else ""
-    row = _event((plan.reason if plan.moved_at == seq else "the prefix held") + start)
-    if plan.briefing:
-        row |= {"kind": "handover", "blocks": [block("text", plan.briefing)]}
-    return row
-
-
-def _fold(reader: Reader, entry: Entry) -> Json:
-    fold = read_fold(reader, entry)
-    if fold.undoes or not fold.summary:
-        return _event(f"the fold at entry {fold.undoes} was undone")
-    made = fold.summary
-    summary = f"entries {made.start} to {made.end - 1}, summarised by {made.model}"
-    return _event(summary, summary_text(made.claims), "text")
+def _reduction(entry: Entry) -> Json:
+    summary = (entry.text or "") if entry.data.get("moved_at") == entry.seq else "the prefix held"
+    if (start := entry.data.get("start", 1)) > 1:
+        summary += f"; requests start at entry {start}"
+    row = _event(summary, entry.data.get("briefing") or "", "text")
+    return row | {"kind": "handover"} if row["blocks"] else row

@@ -15,17 +15,17 @@ from threadkeep._server.mcp.tools import REMEMBERING, WRITING, Tools
 from threadkeep._server.service import Call, Calling
 
 
-def mount(app: FastAPI) -> None:
+def mount_mcp(app: FastAPI) -> None:
     app.add_api_route("/mcp", _answer, methods=["POST"], include_in_schema=False)
 
 
 def _answer(call: Calling, app: App = None) -> Response:
-    """On a thread, since the SDK's first import is slow."""
+    """Prepare the answer on a thread, since the SDK's first import is slow."""
     return _Exchange(call, app)
 
 
 class _Exchange(Response):
-    """Leaves reading the body, and answering, to the SDK."""
+    """A response that leaves it to the SDK to read the body and to answer."""
 
     def __init__(self, call: Call, app: str | None) -> None:
         super().__init__()
@@ -49,5 +49,6 @@ class _Exchange(Response):
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self._call.service.turns.of(self._call.caller), self._manager.run():
+        user = self._call.caller.token_user
+        async with self._call.service.concurrency.of(user), self._manager.run():
             await self._manager.handle_request(scope, receive, send)

@@ -10,9 +10,9 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
+from threadkeep import InputError, ThreadkeepError, ToolContext
 from threadkeep._agent.tools.functions import ToolContext
 from threadkeep._agent.tools.schemas import Signature
-from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._server.mcp.tools import READING, WRITING, Tools
 
 _VERSION = version("threadkeep")
@@ -26,7 +26,7 @@ _INSTRUCTIONS = (
 def make_server(
     tools: Tools, explain: Callable[[Exception], str], writing: Sequence[str]
 ) -> Server[Any]:
-    """`explain` gives the words in which a failure is told to the model."""
+    """Make a server of the reading tools and `writing`. `explain` words a failure for the model."""
     names = (*READING, *writing)
 
     def run(name: str, arguments: dict[str, Any]) -> str:
@@ -39,10 +39,8 @@ def make_server(
 
     async def call_tool(context: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            text, failed = (
-                await anyio.to_thread.run_sync(run, call.name, call.arguments or {}),
-                False,
-            )
+            text = await anyio.to_thread.run_sync(run, call.name, call.arguments or {})
+            failed = False
         except Exception as error:  # noqa: BLE001 (the SDK would log its text)
             text, failed = explain(error), True
         # The SDK cannot send a lone surrogate, which a stored text may hold.
@@ -59,7 +57,7 @@ def make_server(
 
 
 def serve_stdio(tools: Tools, *, write: bool) -> None:
-    """Until the client closes the input."""
+    """Serve on standard input and output, until the client closes the input."""
     server = make_server(tools, _explain_or_raise, WRITING if write else ())
 
     async def serve() -> None:

@@ -1,23 +1,17 @@
-"""What the MCP tools do. Their user and app are fixed here, where no argument can reach them."""
+"""The MCP tools. Their user and app are fixed here, where no argument can reach them."""
 
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
+from msgspec.structs import asdict, replace
+
+from threadkeep import InputError, NotFoundError, Packet, Session, Store
 from threadkeep._agent.tools import builtin
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import Store
-from threadkeep._errors import InputError, NotFoundError
 from threadkeep._handover.schema.notes import shown_text
-from threadkeep._handover.schema.packet import SECTIONS, Item, Packet, changed
-from threadkeep._log import catalog, pins
-from threadkeep._log.writer import Log
-from threadkeep._memory.consent import asks_to_forget
-from threadkeep._memory.recall import wording
-from threadkeep._memory.recall.viewer import Viewer
-from threadkeep._memory.tools import Toolbox, _query, _results
+from threadkeep._log.pins import Posted
 from threadkeep._plain import require_count
 from threadkeep._server import visibility
 
@@ -43,10 +37,12 @@ class Tools:
     ) -> None:
         self._store = store
         self._user = user
-        self._app = catalog.named(app, "app")
-        self._tool_output = tool_output
-        self._memory = store.memory(user, app=app)
-        self._scopes = self._memory._scope.beside(scopes)
+        self._app = app
+        memory = store.memory(user, app=app)
+        self._make_tools = partial(
+            memory.tools, scopes=tuple(scopes), tool_output=tool_output, outside=True
+        )
+        self._make_tools()  # so that a bad scope is refused at the start
 
     def search_memory(self, query: str, limit: int = 8) -> str:
         """Search what is remembered about the user, and all their earlier conversations.
@@ -55,7 +51,7 @@ class Tools:
             query: The words to look for, in the language that they were likely said in.
             limit: The most results to give.
         """
-        return self._toolbox().search_memory(query, limit)
+        return self._tool("search_memory")(query, limit)
 
     def remember(self, text: str, topic: str = "") -> str:
         """Keep a fact about the user for later conversations.
@@ -65,7 +61,7 @@ class Tools:
             topic: The one question that it answers, such as "home city". It replaces your earlier
                 answer.
         """
-        return self._toolbox().remember(text, topic=topic)
+        return self._tool("remember")(text, topic=topic)
 
     def forget_memory(self, id: str, quote: str = "", session: str | None = None) -> str:
         """Stop using one memory. Do so only when the user asks, or it is no longer true.
@@ -76,13 +72,7 @@ class Tools:
                 is erased for good; without them it is set aside, and can be restored.
             session: The session that holds those words. They count only if one does.
         """
-        log = None if session is None else self._session(session)._log
-        retired = self._toolbox().forget_memory(id)
-        record = self._memory._scope.read().get(id)
-        # The model chooses the session, so a bare "forget that" in it may be about anything.
-        if log and asks_to_forget(quote, record, unnamed=False):
-            return self._toolbox(log).forget_memory(id, quote)
-        return retired
+        return self._tool("forget_memory", session)(id, quote)
 
     def list_sessions(self, limit: int = 20) -> str:
         """List the user's sessions, the last written first. A session is a conversation or a task.
@@ -92,10 +82,9 @@ class Tools:
         """
         most = min(require_count(limit, "limit", least=1), _MOST_SESSIONS)
         fetch = partial(self._store.sessions, user=self._user, app=self._app)
-        shows = visibility.by_id(self._store._db, self._reaches)
         lines = [
             f"{one.id} ({one.head} entries, last written {one.updated:%Y-%m-%d %H:%M} UTC)"
-            for one in visibility.page_of(fetch, lambda info: shows(info.id), most)
+            for one in visibility.page_of(fetch, lambda info: self._find(info.id), most)
         ]
         return "\n".join(lines) or "There are no sessions."
 
@@ -107,11 +96,7 @@ class Tools:
             query: The words or codes to look for.
             limit: The most results to give.
         """
-        meta = self._session(session)._log.meta
-        # The client's conversation is another than this one.
-        asked = Viewer.outside(self._tool_output).asking(_query(query, limit, [meta.id]))
-        hits = self._store._resources.search.find([meta.home], asked)
-        return _results([f"{wording.hit(hit)} (entry {hit.seq})" for hit in hits])
+        return self._tool("search_history", session)(query, limit)
 
     def take_note(
         self,
@@ -155,7 +140,10 @@ class Tools:
         Args:
             session: The session's id.
         """
-        posted = self._session(session)._log.read(pins.read_pins_and_notes)
+        found = self._session(session)
+        posted = [Posted(one, True) for one in found.pins()]
+        posted += [Posted(one, False) for one in found.notes()]
+        posted.sort(key=lambda one: one.note.seq)
         return "\n".join(map(shown_text, posted)) or "There are no notes."
 
     def handover(self, session: str, budget: int = 2_000, next_task: str | None = None) -> str:
@@ -168,7 +156,7 @@ class Tools:
         """
         packet = self._session(session).handover(budget=budget, next_task=next_task)
         # A session's state is never shown to a model.
-        return changed(packet, state={}, packed_state={}).to_json(indent=None)
+        return replace(packet, state={}, packed_state={}).to_json(indent=None)
 
     def resume(
         self,
@@ -205,39 +193,38 @@ class Tools:
         )
         return f"Resumed in session {successor.id}\n{self.read_notes(successor.id)}"
 
-    def _toolbox(self, log: Log | None = None) -> Toolbox:
-        own, *shared = self._scopes
-        return Toolbox(own.services, own, shared, log, self._tool_output)
+    def _tool(self, name: str, session: str | None = None) -> Callable[..., str]:
+        id = None if session is None else self._session(session).id
+        return next(tool for tool in self._make_tools(id) if tool.__name__ == name)
 
     def _session(self, id: str) -> Session:
-        """One that the tools do not reach is the same as a missing one."""
-        log = catalog.find(self._store._db, catalog.require_id(id, "A session's id"))
-        if log is None or not self._reaches(log):
+        """Open a session. One that the tools may not reach counts as missing."""
+        if (session := self._find(id)) is None:
             raise NotFoundError(f"There is no session {id!r:.80}. list_sessions gives them.")
-        return Session(log, self._store._resources)
+        return session
 
-    def _reaches(self, log: Log) -> bool:
-        is_ours = catalog.Whose(self._user, self._app).selects(log.meta)
-        return is_ours and visibility.is_on_the_record(log)
+    def _find(self, id: str) -> Session | None:
+        def reaches(one: Session) -> bool:
+            return (one.user, one.app) == (self._user, self._app) and visibility.is_ordinary(one)
+
+        return visibility.find(self._store, id, reaches)
 
     def _start(self) -> Session:
         return self._store.session(_new_id(), user=self._user, app=self._app)
 
 
 def _new_id() -> str:
-    """Ids are unique in a store, so a caller who could choose one could probe for others'."""
+    """Name a new session. A caller who could choose the id could probe for others' sessions."""
     return secrets.token_hex(16)
 
 
 def _as_the_models_word(packet: Packet) -> Packet:
-    """The model may have written it, so it sets no pin and no state, and quotes no user."""
+    """Strip a packet that the model may have written: it sets no pin or state, quotes no user."""
 
-    def lowered(item: Item) -> Item:
-        return item if item.by == "tool" else changed(item, by="assistant")
+    def lowered(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(lowered, value))
+        return value if getattr(value, "by", "tool") == "tool" else replace(value, by="assistant")
 
-    lists = {name: tuple(map(lowered, getattr(packet, name))) for name in SECTIONS}
-    single = {name: lowered(v) for name in ("goal", "next_action") if (v := getattr(packet, name))}
-    identifiers = tuple(
-        one if one.by == "tool" else changed(one, by="assistant") for one in packet.identifiers
-    )
-    return changed(packet, **lists, **single, identifiers=identifiers, state={}, packed_state={})
+    fields = {name: lowered(value) for name, value in asdict(packet).items()}
+    return replace(packet, **fields | {"state": {}, "packed_state": {}})

@@ -1,4 +1,4 @@
-"""A LangGraph graph as a host. Each session is a thread."""
+"""Runs a LangGraph graph for the server, with each session as one of its threads."""
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
@@ -10,8 +10,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot
 
-from threadkeep._api.store import Store
-from threadkeep._errors import ConflictError, InputError
+from threadkeep import ConflictError, InputError, Store
 from threadkeep._server.runs.hosts import Step, Task
 from threadkeep._server.service import Call
 from threadkeep.integrations.langgraph import ThreadkeepCache, ThreadkeepSaver, ThreadkeepStore
@@ -120,7 +119,7 @@ def _translate(mode: str, data: Any) -> Iterable[Step]:
 
 
 def _own_words(message: Any) -> dict[str, Any]:
-    """Without an id, by which it would replace an earlier message, and with no made-up result."""
+    """Reduce a user's message to its content: its id could replace an earlier message."""
     content = _user_message(message).content
     for block in content if isinstance(content, list) else ():
         named = str(block.get("type") or [*block]) if isinstance(block, dict) else ""

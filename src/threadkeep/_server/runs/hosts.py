@@ -1,13 +1,11 @@
-"""What a server can host, and an agent as one such thing."""
+"""The interface to what a server runs, and its implementation for a threadkeep Agent."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from threadkeep._agent.agent import Agent
-from threadkeep._api.aio import AsyncSession
-from threadkeep._errors import InputError
+from threadkeep import Agent, AsyncSession, InputError
 from threadkeep._server.runs.journal import Status
 from threadkeep._server.service import Call
 
@@ -33,14 +31,16 @@ class Step:
 
 
 class Host(Protocol):
+    """What a server runs: an agent or a graph."""
+
     def vet(self, call: Call, given: dict[str, Any]) -> dict[str, Any]:
-        """What a new run begins with. Raises if it is not the caller's to give."""
+        """Give what a new run begins with. Raises if it is not the caller's to give."""
 
     async def admit(self, call: Call, task: Task, *, recovering: bool) -> None:
         """Raises if the attempt would pass a wait that is not the caller's to end."""
 
     def steps(self, task: Task) -> AsyncGenerator[Step, None]:
-        """Raises InputError for a bad task, and does nothing more until it is read."""
+        """Give the attempt's events. It checks the task at once, and runs when it is read."""
 
 
 _FIELDS = {

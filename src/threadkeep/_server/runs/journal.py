@@ -1,16 +1,20 @@
-"""A session's runs as rows in its log's partition, so that they go when it does.
+"""Stores a session's runs as rows in its log's partition, so that they go when it does.
 
 Every write swaps the run's record, which fences a process that was taken for dead.
 """
 
 import os
+import secrets
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
+from datetime import datetime
 from itertools import islice
 from typing import Any, Final, Literal
 
-from threadkeep._errors import NotFoundError
-from threadkeep._log.writer import Log
+from threadkeep import NotFoundError, Session
+from threadkeep._api.internals import log_of
+from threadkeep._log.catalog import require_id
+from threadkeep._plain import Json
 from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import pack, unpack
 from threadkeep._storage.compression import compress, expand
@@ -29,6 +33,8 @@ Event = tuple[str, str]
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """The stored record of one run."""
+
     id: str
     entry: int  # the run is pruned with this entry, its first
     created: int
@@ -38,15 +44,33 @@ class Run:
     nonce: bytes = b""  # so that no two writes are alike
 
     @property
+    def started(self) -> datetime:
+        return clock.to_datetime(self.created)
+
+    @property
     def standing(self) -> Status:
+        """The status, with a run whose process has gone silent counted as interrupted."""
         lapsed = self.status == "running" and self.until < clock.now()
         return "interrupted" if lapsed else self.status
 
 
+def run_id(key: str | None) -> str:
+    """Make a random id, or one that is the same for a key."""
+    return secrets.token_hex(16) if key is None else keys.digest(require_id(key, "key"))[:16].hex()
+
+
+def without_runs(session: Json) -> Json:
+    """Take these rows out of a session's export."""
+    rows = session["other"]
+    return session | {"other": [row for row in rows if not row["key"].startswith(keys.RUN.hex())]}
+
+
 class Journal:
-    def __init__(self, log: Log, ttl: float) -> None:
-        self._log = log
-        self._db = log.db
+    """Reads and writes one session's runs. A run lapses `ttl` seconds after its last write."""
+
+    def __init__(self, session: Session, ttl: float) -> None:
+        self._log = log_of(session)
+        self._db = self._log.db
         self._ttl = round(ttl * clock.SECOND)
 
     def find(self, id: str) -> Run | None:
@@ -72,7 +96,7 @@ class Journal:
         return None if stored is None else _read(stored)
 
     def events(self, id: str, after: int) -> list[tuple[int, Event]]:
-        """The next few, each with its number."""
+        """Read the next few events, each with its number."""
         rows = self._db.scan(self._log.key, _EVENTS + id.encode(), keys.number(after + 1))
         numbered: list[tuple[int, Event]] = []
         for key, value in islice(rows, _ROWS_A_READ):
@@ -81,7 +105,7 @@ class Journal:
         return [(number, event) for number, event in numbered if number > after]
 
     def begin(self, id: str, input: Any, after: Run | None) -> Run | None:
-        """Make it the session's latest. None if `after` is running, or no longer the latest."""
+        """Store a new run as the latest. None if `after` is running, or no longer the latest."""
         key, now = self._log.key, clock.now()
         pointer = self._db.get(key, _LATEST)
         before = None if pointer is None else self.find(_read(pointer))
@@ -120,7 +144,7 @@ class Journal:
 
 
 def _write(run: Run, value: object) -> bytes:
-    """The entry comes first in every row, where pruning reads it."""
+    """Encode a row. The run's entry comes first in each, where pruning reads it."""
     return compress(pack([run.entry, value], inline=True).data)
 
 

@@ -10,15 +10,12 @@ from typing import Annotated, Any
 from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from threadkeep._agent.agent import Agent
-from threadkeep._api.store import Store
-from threadkeep._errors import InputError
+from threadkeep import Agent, InputError, Store
 from threadkeep._server.http.routing import Arguments, Listed, Router, SessionRef, idempotency_key
 from threadkeep._server.runs.hosts import AgentHost, Host
 from threadkeep._server.runs.journal import Run, Status
 from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Calling
-from threadkeep._storage import clock
 from threadkeep._threads import on_thread
 
 router = Router("/v1/sessions/{session}/runs", "runs")
@@ -132,4 +129,4 @@ def _runner(request: Request) -> Runner:
 
 
 def _view(run: Run) -> RunView:
-    return RunView(run.id, run.standing, clock.to_datetime(run.created), run.events)
+    return RunView(run.id, run.standing, run.started, run.events)

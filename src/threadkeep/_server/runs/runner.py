@@ -2,24 +2,19 @@
 
 import asyncio
 import json
-import secrets
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
 
-from threadkeep._api.aio import AsyncSession
-from threadkeep._api.sessions.session import Session
-from threadkeep._errors import ConflictError, LeaseError, ThreadkeepError
-from threadkeep._log import catalog
+from threadkeep import AsyncSession, ConflictError, LeaseError, Session, ThreadkeepError
 from threadkeep._server.http.encoding import encode
 from threadkeep._server.http.errors import HttpError, describe
 from threadkeep._server.runs.hosts import Host, Step, Task
-from threadkeep._server.runs.journal import Event, Journal, Run, Status
+from threadkeep._server.runs.journal import Event, Journal, Run, Status, run_id
 from threadkeep._server.service import Call, Service
 from threadkeep._server.settings import RUNS_A_USER
-from threadkeep._storage import keys
 from threadkeep._threads import Executor
 
 _BATCH_SECONDS = 0.04
@@ -40,23 +35,18 @@ class Runner:
         service.metrics.runs.set_function(lambda: len(self._working))
 
     def journal(self, session: Session) -> Journal:
-        return Journal(session._log, self._settings.run_ttl)
+        return Journal(session, self._settings.run_ttl)
 
     async def start(
         self, call: Call, session: Session, given: dict[str, Any], key: str | None
     ) -> Run:
-        """`given` holds the fields of a Task. With a key that was used, it gives that run."""
-        journal = self.journal(session)
-        id = secrets.token_hex(16)
-        if key is not None:
-            id = keys.digest(catalog.require_id(key, "key"))[:16].hex()
+        """Start a run on `given`, the fields of a Task. A key that was used gives that run."""
+        journal, id = self.journal(session), run_id(key)
         given = self._host.vet(call, given)
         task = Task(AsyncSession(session, self._executor), id, **given)
         steps = self._host.steps(task)
         while (earlier := await self._in_executor(partial(journal.find, id))) is None:
-            await self._in_executor(
-                session._log.head
-            )  # or a deleted session would keep this looping
+            await self._in_executor(session.info)  # or a deleted session would keep this looping
             latest = await self._require_idle(journal, but=id)
             if latest and latest.id == id:
                 continue  # a repeat of this request got there first
@@ -71,13 +61,13 @@ class Runner:
     async def resume(
         self, call: Call, session: Session, id: str, answer: Any, expect: int | None
     ) -> Run:
-        """The same run goes on, and so do the numbers of its events."""
+        """Continue a run that has stopped. The numbers of its events go on too."""
         journal = self.journal(session)
         given = await self._in_executor(lambda: journal.input(journal.get(id))) or {}
         task = Task(AsyncSession(session, self._executor), id, **{**given, "answer": answer})
         steps = self._host.steps(task)
         while True:
-            await self._in_executor(session._log.head)
+            await self._in_executor(session.info)
             latest = await self._require_idle(journal)
             if latest is None or latest.id != id:
                 raise ConflictError("A later run has followed this one. Resume that, or start one.")
@@ -94,7 +84,7 @@ class Runner:
     async def follow(
         self, session: Session, id: str, after: int, *, inner: bool
     ) -> AsyncGenerator[str, None]:
-        """Server-sent events, read from the store: none is seen that a kill could lose.
+        """Yield server-sent events from the store, so that none is seen that a kill could lose.
 
         Without `inner`, a subagent's events do not say what it did.
         """
@@ -122,7 +112,7 @@ class Runner:
             pause = min(pause * 1.3, _POLL_SECONDS[1])
 
     async def close(self) -> None:
-        """Runs that outlast the grace are marked as interrupted, for any process to resume."""
+        """Wait for the runs. Those that outlast the grace are interrupted, to be resumed."""
         if self._working:
             await asyncio.wait(self._working, timeout=self._settings.grace)
         for task in self._working:
@@ -131,7 +121,7 @@ class Runner:
         self._executor.close()
 
     async def _require_idle(self, journal: Journal, but: str | None = None) -> Run | None:
-        """The latest run. One that says it is running is watched until it moves or lapses."""
+        """Give the latest run. One that says it is running is watched until it moves or lapses."""
         first = await self._in_executor(journal.latest)
         run = first
         while run and run.standing == "running" and run.id != but:
@@ -148,7 +138,7 @@ class Runner:
         claim: "partial[Run | None]",
         steps: AsyncGenerator[Step, None],
     ) -> Run | None:
-        user = None if call.caller.is_service else call.caller.user
+        user = call.caller.token_user
         self._require_room(user)
         self._places.append(user)
         run = None
@@ -180,7 +170,7 @@ def _outer(kind: str, data: str) -> str:
 
 
 class _Attempt:
-    """One task takes the host's steps while another stores them in batches."""
+    """One stretch of a run: a task takes the host's steps while another stores them in batches."""
 
     def __init__(self, journal: Journal, run: Run, executor: Executor, beat: float) -> None:
         self._journal = journal

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from threadkeep._api.sessions.approvals import Pending
-from threadkeep._errors import ConflictError
+from threadkeep import Pending
 from threadkeep._server.http.routing import App, Arguments, Listed, Router, SessionRef
 from threadkeep._server.service import Calling
 
@@ -46,14 +45,9 @@ def approve(call: Calling, session: SessionRef, id: str, body: Approval | None =
     found, body = call.session(session), body or Approval()
     if body.arguments is not None:
         call.caller.require_service("change a call's arguments")
-    if call.caller.is_service:
-        found.approve(id, **body.given())
-    elif named := [one.name for one in found.pending() if one.id == id]:
-        call.require_approver(named)
-        found.approve(id)
-    else:
-        # A repeat passes, but a call that has begun to wait meanwhile is not approved unseen.
-        found._decide(id, "awaiting_approval", "approve", None, _too_early)
+    if call.approvable is not None:
+        call.require_approver(one.name for one in found.pending() if one.id == id)
+    found.approve(id, **body.given(), only=call.approvable)  # it may have begun to wait since
 
 
 @router.post("/sessions/{session}/pending/{id}/deny")
@@ -68,7 +62,3 @@ def settle(call: Calling, session: SessionRef, id: str, body: Settlement) -> Non
     found = call.session(session)
     call.caller.require_service("settle a call, which may repeat its side effect")
     found.settle(id, **body.given())
-
-
-def _too_early(*_: object) -> None:
-    raise ConflictError("The call has only just begun to wait. Send the approval again.")

@@ -3,13 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from threadkeep._api.sessions.folds import Fold
-from threadkeep._api.sessions.spending import Spending
-from threadkeep._context.explain import Explanation
-from threadkeep._context.policy import Policy
-from threadkeep._errors import InputError
+from threadkeep import Explanation, Fold, InputError, Policy, ProviderReduction, Spending
 from threadkeep._plain import Json
-from threadkeep._providers.reduction import ProviderReduction
 from threadkeep._providers.registry import FormatName
 from threadkeep._server.http.routing import Arguments, Listed, Router, SessionRef, Written
 from threadkeep._server.service import Calling

@@ -7,14 +7,11 @@ from typing import Any
 
 from fastapi import Request
 
-from threadkeep._errors import InputError, VersionError
-from threadkeep._handover.resume import verification
-from threadkeep._handover.schema.packet import Condition, Origin, Packet, from_value, to_value
-from threadkeep._log.permissions import Permissions
-from threadkeep._log.writer import Log
+from threadkeep import Condition, InputError, Packet, Permissions, VersionError
+from threadkeep._handover.schema.packet import from_value, to_value
 from threadkeep._server.http.errors import forbidden
 from threadkeep._server.http.routing import Arguments, Router, SessionRef, Written, idempotency_key
-from threadkeep._server.service import Call, Calling, reference
+from threadkeep._server.service import Calling
 from threadkeep._server.v1.sessions import InApp, SessionView, view
 
 router = Router("/v1", "handover")
@@ -119,15 +116,8 @@ def resume(call: Calling, request: Request, body: Resumption) -> SessionView:
 @router.post("/verify")
 def verify(call: Calling, body: Claimed) -> Verdict:
     """Compare a packet with the sessions that it came from, as far as the caller has them."""
-    found = verification.verify(_read(body.packet), lambda origin: _origin(call, origin), {})
+    found = call.store.verify(_read(body.packet), readable=call.may_name)
     return Verdict(found.ok, found.checked, found.problems, found.unchecked)
-
-
-def _origin(call: Call, origin: Origin) -> Log | None:
-    found = call.service.find(reference(origin.session))
-    if found and call.may_open(found._log) and found._log.meta.created == origin.started:
-        return found._log
-    return None
 
 
 def _read(value: object) -> Packet:

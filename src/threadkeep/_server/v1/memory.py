@@ -7,15 +7,20 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query
 
-from threadkeep._api.memory.memory import Memory
-from threadkeep._errors import InputError, NotFoundError
-from threadkeep._memory.store import forgetting
+from threadkeep import (
+    Hit,
+    Instructions,
+    Learned,
+    Memory,
+    MemoryItem,
+    NotFoundError,
+    Proposal,
+)
 from threadkeep._memory.store.records import MemoryKind
-from threadkeep._memory.store.views import Hit, Instructions, Learned, MemoryItem, Proposal
 from threadkeep._server import visibility
-from threadkeep._server.http.routing import App, Arguments, Listed, Paged, Router, Time
-from threadkeep._server.service import Call, Calling, reference
-from threadkeep._server.v1.sessions import Limit
+from threadkeep._server.http.routing import App, Arguments, Limit, Listed, Paged, Router, Time
+from threadkeep._server.service import Call, Calling
+from threadkeep._server.sessions import reference
 
 router = Router("/v1/memory", "memory")
 
@@ -156,11 +161,7 @@ def forget_session(call: Calling, body: Source, app: App = None) -> Forgotten:
 @router.post("/forget")
 def forget_message(call: Calling, body: Said, app: App = None) -> Forgotten:
     """Forget what was learned from one message, by a hit's `session` and `seq`."""
-    memory = _reading(call, body.session, app)
-    log = memory._log(body.session)
-    if body.seq not in forgetting.message_numbers(log):
-        raise InputError("That entry is not a message. Give the `seq` of a hit.")
-    return Forgotten(forgetting.forget_messages(memory._scope, log, [body.seq]))
+    return Forgotten(_reading(call, body.session, app).forget_session(body.session, seq=body.seq))
 
 
 @router.post("/forget_all")
@@ -211,7 +212,7 @@ def rollback(call: Calling, body: Rollback, scope: Shared = None, app: App = Non
 
 
 def _readable(call: Call, memory: Memory, id: str) -> MemoryItem:
-    """One that is not the caller's to read is the same as a missing one."""
+    """Get a memory. One that is not the caller's to read counts as missing."""
     with suppress(NotFoundError):
         if call.may_read(item := memory.get(id)):
             return item
@@ -219,7 +220,7 @@ def _readable(call: Call, memory: Memory, id: str) -> MemoryItem:
 
 
 def _reading(call: Call, session: str | None, app: str | None) -> Memory:
-    """The user's own memory, for work on a session that the caller may open."""
+    """Open the user's own memory, for work on a session that the caller may open."""
     memory = call.memory(None, app, write=True)
     if session is not None:
         call.session(reference(session))
@@ -234,7 +235,7 @@ def _changing(call: Call, id: str, scope: str | None, app: str | None) -> Memory
 
 
 def _holding(call: Call, id: str, scope: str | None, app: str | None) -> Memory:
-    """For a change that puts a memory's text in force."""
+    """Open the memory for a change that puts the text of `id` in force."""
     memory = call.memory(scope, app, write=True)
     call.require_may_state(_readable(call, memory, id).kind)
     return memory

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request
 
-from threadkeep._api.sessions.history import Entry
-from threadkeep._log.pins import Note, Speaker
-from threadkeep._messages.convert import Loss
+from threadkeep import Entry, Loss, Note
+from threadkeep._log.pins import Speaker
 from threadkeep._providers.registry import FormatName
 from threadkeep._server.http.routing import (
     Arguments,
+    Limit,
     Listed,
     Paged,
     Router,
@@ -20,7 +20,6 @@ from threadkeep._server.http.routing import (
     idempotency_key,
 )
 from threadkeep._server.service import Calling
-from threadkeep._server.v1.sessions import Limit
 
 router = Router("/v1/sessions/{session}", "messages")
 

@@ -2,28 +2,25 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from types import EllipsisType
 from typing import Annotated, Any
 
-from fastapi import Body, Query, Request
+from fastapi import Body, Request
 
-from threadkeep._admin.reports import DeleteReport
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import SessionInfo, describe
-from threadkeep._errors import ConflictError, NotFoundError
-from threadkeep._log.catalog import Named
+from threadkeep import ConflictError, DeleteReport, NotFoundError, Session, SessionInfo
 from threadkeep._server.http.routing import (
     App,
     Arguments,
+    Limit,
     Paged,
     Router,
     SessionRef,
     idempotency_key,
 )
-from threadkeep._server.service import Calling, reference
+from threadkeep._server.service import Calling
+from threadkeep._server.sessions import reference
 
 router = Router("/v1/sessions", "sessions")
-
-Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +47,7 @@ class InApp(Naming):
     app: str | None = None
 
     @property
-    def named_app(self) -> Named:
+    def named_app(self) -> str | EllipsisType | None:
         """A null is "has no app", and only leaving it out is "any"."""
         return self.app if "app" in self.model_fields_set else ...
 
@@ -64,7 +61,7 @@ class NewFork(Naming):
 
 
 def view(session: Session | SessionInfo) -> SessionView:
-    s = describe(session._log, session._log.head()) if isinstance(session, Session) else session
+    s = session.info() if isinstance(session, Session) else session
     return SessionView(
         s.id, reference(s.id), s.user, s.head, s.created, s.updated, s.parent, s.app, s.private
     )
@@ -106,7 +103,7 @@ def delete(
         planned = call.store.delete(found.id, forks=forks, dry_run=True)
         hidden = {id for id in (*planned.deleted, *planned.forks) if not call.may_list(id)}
     report = call.store.delete(found.id, forks=forks, dry_run=dry_run)
-    call.service.evict(found.user)
+    call.service.cache.evict(found.user)
     return replace(
         report,
         deleted=tuple(id for id in report.deleted if id not in hidden),
@@ -121,15 +118,13 @@ def fork(
     """Start a session with this one's history, as of entry `at`. A key makes a retry harmless."""
     parent, body = call.editable(session), body or NewFork()
     key = idempotency_key(request, body.key)
-    id = call.new_id(body.id, key, f"fork {parent._log.key.hex()}", parent.private)
+    id = call.new_id(body.id, key, parent, parent.private)
     try:
         return view(parent.fork(id, at=body.at))
     except ConflictError:
-        earlier = None if key is None else call.service.find(reference(id))
-        ancestry = earlier._log.meta.ancestry if earlier else ()
-        if earlier and ancestry:
-            log, at = ancestry[-1]
-            if log == parent._log.key and body.at in (None, at):
+        if key is not None and id in parent.forks():
+            earlier = call.session(reference(id)).info()
+            if body.at in (None, earlier.forked_at):
                 return view(earlier)
         raise
 

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from threadkeep._admin import tokens
-from threadkeep._admin.reports import EraseReport
-from threadkeep._admin.tokens import IssuedToken, TokenInfo
-from threadkeep._server import visibility
+from threadkeep import EraseReport, IssuedToken, TokenInfo
 from threadkeep._server.auth.access import Caller
 from threadkeep._server.http.routing import Arguments, Listed, Router
+from threadkeep._server.runs.journal import without_runs
 from threadkeep._server.service import Calling
+from threadkeep._server.visibility import memory_export
 
 router = Router("/v1", "users")
 
@@ -39,7 +38,14 @@ def apps(call: Calling) -> Listed[str]:
 def export(call: Calling) -> dict[str, Any]:
     """All that is stored for the user, or with their own token all that it may read."""
     exported = call.store.export(user=call.caller.require_user())
-    return exported if call.caller.is_service else visibility.user_export(exported, call.may_list)
+    if call.caller.is_service:
+        return exported
+    return memory_export(exported) | {
+        # A run's events repeat its session, and add what its subagents said.
+        "sessions": [without_runs(one) for one in exported["sessions"] if call.may_list(one["id"])],
+        "apps": {app: memory_export(one) for app, one in exported["apps"].items()},
+        "annexes": [*map(memory_export, exported["annexes"])],
+    }
 
 
 @router.post("/erase")
@@ -49,7 +55,7 @@ def erase(call: Calling, body: Erasure | None = None) -> EraseReport:
     if not call.caller.is_service:
         shown = tuple(filter(call.may_list, call.store.erase(user=user, dry_run=True).sessions))
     report = call.store.erase(user=user, **(body or Erasure()).given())
-    call.service.evict(user)
+    call.service.cache.evict(user)
     return report if shown is None else replace(report, sessions=shown)
 
 
@@ -57,16 +63,16 @@ def erase(call: Calling, body: Erasure | None = None) -> EraseReport:
 def issue_token(call: Calling, body: NewToken | None = None) -> IssuedToken:
     """Issue a token for the user, for `ttl` seconds or until it is revoked. It is shown once."""
     call.caller.require_service("issue tokens")
-    return tokens.issue(call.store._db, call.caller.require_user(), **(body or NewToken()).given())
+    return call.store.issue_token(call.caller.require_user(), **(body or NewToken()).given())
 
 
 @router.get("/tokens")
 def list_tokens(call: Calling) -> Listed[TokenInfo]:
     """The user's tokens, without their secrets."""
-    return Listed(tokens.listed(call.store._db, call.caller.require_user()))
+    return Listed(call.store.tokens(call.caller.require_user()))
 
 
 @router.delete("/tokens/{id}")
 def revoke_token(call: Calling, id: str) -> None:
     """Revoke one of the user's tokens, at once in every process."""
-    tokens.revoke(call.store._db, id, call.caller.require_user())
+    call.store.revoke_token(id, user=call.caller.require_user())

@@ -108,12 +108,12 @@ function rows(items, first, outline, path) {
       landmark("Fork", "all above is shared with", h("a.name", { href: to }, outline.parent)),
     ]);
   }
-  if (first < outline.floor) {
+  if (first < outline.pruned_before) {
     placed.push([
       0,
       landmark(
         "Pruned",
-        `entries before ${number(outline.floor)} were removed, but for those still needed`,
+        `entries before ${number(outline.pruned_before)} were removed, but for those still needed`,
       ),
     ]);
   }

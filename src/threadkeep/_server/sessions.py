@@ -1,0 +1,163 @@
+"""Finds and names sessions for the routes, and caches what is slow to read of them.
+
+It reads beneath the public API, which has neither a look-up by reference nor marks. A cache keeps
+a mark and not an entry's number, since a failover can give that number to another entry.
+"""
+
+import re
+import secrets
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from threadkeep import Session, Store
+from threadkeep._api.internals import log_of, resources_of
+from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk
+from threadkeep._context.inputs import read_inputs
+from threadkeep._log import catalog
+from threadkeep._log.entries import EntryIndex
+from threadkeep._log.marks import Mark
+from threadkeep._log.reader import Reader
+from threadkeep._models.pricing import Pricer
+from threadkeep._storage import keys
+
+_CACHED_SESSIONS = 256
+_BY_DIGEST = re.compile("sha256-([0-9a-f]{64})")
+_TAG_CHARS = 16
+
+
+def reference(session_id: str) -> str:
+    """Give the text that stands for an id in a path, where proxies would mangle the id itself."""
+    return f"sha256-{keys.digest(session_id).hex()}"
+
+
+def make_id(user: str | None, key: str | None, purpose: str | Session) -> str:
+    """Make a random id, or one that is the same for a key. A fork's purpose is its parent."""
+    if key is None:
+        return secrets.token_hex(16)
+    named = purpose if isinstance(purpose, str) else f"fork {log_of(purpose).key.hex()}"
+    parts = (user or "", named, catalog.require_id(key, "key"))
+    return keys.digest("".join(keys.digest(part).hex() for part in parts))[:16].hex()
+
+
+def claimed(id: str, user: str) -> str:
+    """Tag the id of a private session as one that the user's own token started.
+
+    The tag is in the id, so that it is stored in the same commit and no fork inherits it. Users
+    never choose ids, so it needs no secret.
+    """
+    return f"{id}-{keys.digest(keys.digest(user).hex() + id).hex()[:_TAG_CHARS]}"
+
+
+def is_claimed(session: Session) -> bool:
+    id, user = session.id, session.user
+    return session.private and user is not None and id == claimed(id[: -_TAG_CHARS - 1], user)
+
+
+class RecallGrants(NamedTuple):
+    """What any of a session's requests was allowed to recall, up to `mark`."""
+
+    mark: Mark
+    scopes: frozenset[str]
+    tool_output: bool
+
+
+@dataclass(slots=True)
+class ReplyFigures:
+    """One column of the inspector's chart. A reply that was stored without usage has no figures."""
+
+    seq: int
+    causes: list[str]  # why the cache prefix changed before it
+    format: str | None  # of the last request before it
+    input: int | None = None
+    cached: int | None = None
+    output: int | None = None
+    cost: float | None = None
+
+
+@dataclass(slots=True)
+class _Cached:
+    grants: RecallGrants | None = None
+    walk: ReplyWalk | None = None
+    figures: list[ReplyFigures] = field(default_factory=list)
+    walking: threading.Lock = field(default_factory=threading.Lock)
+
+
+class SessionCache:
+    """The sessions that this process used last, so that a request reads only their new entries."""
+
+    def __init__(self, store: Store) -> None:
+        self._resources = resources_of(store)
+        self._sessions: OrderedDict[bytes, Session] = OrderedDict()
+        self._cached: WeakKeyDictionary[Session, _Cached] = WeakKeyDictionary()
+        self._lock = threading.Lock()
+
+    def find(self, ref: str) -> Session | None:
+        """Find anyone's session by its id or its reference."""
+        db, digest = self._resources.db, _BY_DIGEST.fullmatch(ref)
+        name = keys.name("")[:1] + bytes.fromhex(digest[1]) if digest else keys.name(ref)
+        # Cached by its log, which a deleted and restarted id does not share.
+        if (key := db.get(name, keys.NAME)) is None:
+            return None
+        with self._lock:
+            if key in self._sessions:
+                self._sessions.move_to_end(key)
+                return self._sessions[key]
+        for log, head in catalog.load(db, [key]):
+            if not head.deleted:
+                with self._lock:
+                    session = self._sessions.setdefault(key, Session(log, self._resources))
+                    if len(self._sessions) > _CACHED_SESSIONS:
+                        self._sessions.popitem(last=False)
+                return session
+        return None
+
+    def evict(self, user: str | None) -> None:
+        """Drop all that is held of a user's sessions, after a deletion or an erasure."""
+        with self._lock:
+            for key in [key for key, session in self._sessions.items() if session.user == user]:
+                del self._sessions[key]
+
+    def recall_grants(self, session: Session) -> RecallGrants:
+        cached = self._cached.setdefault(session, _Cached())
+
+        def read(reader: Reader) -> RecallGrants:
+            known = cached.grants
+            if known is None or not reader.holds(known.mark):
+                known = RecallGrants(reader.mark._replace(seq=0), frozenset(), False)
+            new = reader.indexed(EntryIndex.INPUTS, known.mark.seq + 1)
+            policies = [read_inputs(reader, entry).settings for entry in new]
+            return RecallGrants(
+                reader.mark,
+                known.scopes.union(*(one.get("scopes", ()) for one in policies)),
+                known.tool_output or any(one.get("recall_tool_output") for one in policies),
+            )
+
+        cached.grants = found = log_of(session).read(read)
+        return found
+
+    def reply_figures(self, session: Session) -> list[ReplyFigures]:
+        cached, pricer = self._cached.setdefault(session, _Cached()), Pricer()
+
+        def read(reader: Reader) -> list[ReplyFigures]:
+            # Taken out while it changes, so that a failed read leaves no half of an update.
+            walk, cached.walk = cached.walk, None
+            if walk is None or not reader.holds(walk.mark):
+                walk, cached.figures = ReplyWalk(reader), []
+            cached.figures += [_figures(reply, pricer) for reply in walk.go_on(reader)]
+            cached.walk = walk
+            return list(cached.figures)
+
+        with cached.walking:
+            return log_of(session).read(read)
+
+
+def _figures(reply: LoggedReply, pricer: Pricer) -> ReplyFigures:
+    figures = ReplyFigures(reply.seq, [move.reason for move in reply.moves], reply.last_format)
+    if usage := reply.usage:
+        figures.input, figures.cached, figures.output = usage.input, usage.cache_read, usage.output
+        if reply.model:
+            figures.cost = pricer.cost(reply.model, usage, long_cache=reply.long_cache)
+    return figures
