@@ -1,23 +1,20 @@
 """The figures and requests that the page is given, against what the model really got."""
 
-from tests.inspector.kit import CLAUDE
-from tests.inspector.kit import converse
-from tests.log.test_failover import put_back
-from tests.log.test_failover import rows
-from tests.server.kit import ok
-from tests.server.kit import refusal
-from tests.server.kit import said
+import json
+
+import pytest
+
+import threadkeep as tk
+from tests.inspector.kit import CLAUDE, converse
+from tests.log.test_failover import put_back, rows
+from tests.server.kit import ok, refusal, said
 from tests.summaries.scripts import summariser
-from threadkeep._log.entries import Draft
-from threadkeep._log.entries import Kind
+from threadkeep._log.entries import Draft, Kind
 from threadkeep._messages.record import to_record
 from threadkeep._models.pricing import Pricer
 from threadkeep._models.profile import cost_of
 from threadkeep._server.inspector import listing
 from threadkeep._storage.codec import pack_plain
-import json
-import pytest
-import threadkeep as tk
 
 AT = "/inspector/sessions/test"
 MODELS = [CLAUDE, "bedrock:anthropic.claude-opus-5", "openai:gpt-5.6", "openai-chat:gpt-5.6"]

@@ -98,7 +98,7 @@ def _split(request: Json, format: Format) -> list[_Part]:
     return parts
 
 
-def _unmarked(value: Any, marker: str) -> Any:
+def _unmarked(value: Any, marker: str | None) -> Any:
     if isinstance(value, list):
         return [bare for one in value if (bare := _unmarked(one, marker)) != {} or one == {}]
     if not isinstance(value, dict):

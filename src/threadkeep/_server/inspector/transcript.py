@@ -1,17 +1,12 @@
 """Turns a stretch of a session's log into rows for the page to show."""
 
-from threadkeep import Claim
-from threadkeep import Entry
-from threadkeep import NotFoundError
-from threadkeep import Session
+import msgspec
+
+from threadkeep import Claim, Entry, NotFoundError, Session
 from threadkeep._context.entries import RecallEntry
 from threadkeep._context.wording import summary_text
 from threadkeep._plain import Json
-from threadkeep._server.inspector.blocks import block
-from threadkeep._server.inspector.blocks import blocks_of
-from threadkeep._server.inspector.blocks import message_of
-from threadkeep._server.inspector.blocks import pretty
-import msgspec
+from threadkeep._server.inspector.blocks import block, blocks_of, message_of, pretty
 
 _MOST_ROWS = 500
 _BLOCK_CHARS = 4_000

@@ -11,7 +11,6 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from threadkeep import InputError, ThreadkeepError, ToolContext
-from threadkeep._agent.tools.functions import ToolContext
 from threadkeep._agent.tools.schemas import Signature
 from threadkeep._server.mcp.tools import READING, WRITING, Tools
 
