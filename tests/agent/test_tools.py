@@ -37,6 +37,28 @@ def book(who: list[Traveller], cabin: Cabin, meal: Literal["veg"] | None = None,
     return {"born": who[0].born, "cabin": cabin, "meal": meal, "이름": who[0].name}
 
 
+@pytest.mark.parametrize(
+    ("listed", "after"),
+    [
+        ("Args:\n    city: Where\n        to go.\n", "Returns:\n    A  price."),
+        ("Arguments:\n\n    city (:obj:`str`): Where to go.\n\n", "Example:\n    >>> fly()"),
+        ("Parameters\n----------\ncity : str\n    Where\n    to go.\n\n", "Notes\n-----\nSlow."),
+        (":param str city: Where\n    to go.\n", ":returns: A price."),
+    ],
+)
+def test_each_style_of_docstring_loses_only_its_parameters(session, caplog, listed, after):
+    def fly(city: str):
+        pass
+
+    fly.__doc__ = f"Fly.\n{listed}{after}"
+    agent = scripted(["Done."], fly)
+    agent.run(session, "Go.")
+    definition = agent.model.requests[0].body["tools"][0]
+    assert definition["description"] == f"Fly.\n{after}"
+    assert definition["input_schema"]["properties"]["city"]["description"] == "Where to go."
+    assert not caplog.records
+
+
 def test_schema_and_values_follow_the_signature(session):
     who = [{"name": "미나", "born": "1990-01-02"}]
     agent = scripted([calling("book", who=who, cabin="economy"), "Booked."], book)

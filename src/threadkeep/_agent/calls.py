@@ -3,22 +3,24 @@
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
 from threadkeep._agent.events import Event
 from threadkeep._agent.tools.boundary import Boundary
-from threadkeep._agent.tools.cache import Slot
+from threadkeep._agent.tools.cache import CacheSlot
 from threadkeep._agent.tools.functions import Tool, ToolContext, logger, result_text
 from threadkeep._agent.tools.schemas import BadArgumentsError
-from threadkeep._agent.turn import Turn, read_turn
+from threadkeep._agent.turn import TurnState, read_turn
 from threadkeep._api.aio import AsyncSession
+from threadkeep._api.internals import log_of, sync_of, update_runs
 from threadkeep._api.sessions.approvals import idempotency_key
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._errors import InputError, PermissionsError
 from threadkeep._log import delegations
 from threadkeep._log.tool_index import ToolRun
-from threadkeep._log.tool_runs import Ledger
+from threadkeep._log.tool_runs import Ending, Ledger
 from threadkeep._models.tracing import Span
 from threadkeep._plain import fingerprint
 from threadkeep._privacy.filter import mask_credentials
@@ -37,7 +39,7 @@ _CUT_OFF = (
 _NOT_WHOLE = {"cut_off": _CUT_OFF, "overflowed": _CUT_OFF, "refused": "Not run: it was refused."}
 
 
-class Job:
+class RunnableCall:
     """A call that may run. Its start is committed before the tool runs, and its result after."""
 
     def __init__(self, session: Session, run: ToolRun, tool: Tool, bound: dict[str, Any]) -> None:
@@ -47,26 +49,32 @@ class Job:
         self.cached: str | None = None
         self.refusal: Event | None = None
         self.session = session
-        self._slot: Slot | None = None
+        self._slot: CacheSlot | None = None
 
     def is_allowed(self) -> bool:
-        """Asked again at the last moment: an earlier call may have made a symlink since."""
+        """Check permissions once more, since an earlier call may have made a symlink meanwhile."""
         try:
-            Boundary.of(self.session._log).require(self.tool, self.bound)
+            Boundary.of(log_of(self.session)).require(self.tool, self.bound)
         except PermissionsError as error:
             self.refusal = _refuse(self.session, self.run, error)
             return False
         return True
 
     def start(self) -> bool:
-        """False if the call, its decision or its permission has changed, and it must not run."""
-        log, tool = self.session._log, self.tool
+        """Log the start. False means that the call, its decision or its permission has changed."""
+        log, tool = log_of(self.session), self.tool
         if not self.is_allowed():
             return False
         if tool.cache:
-            self._slot = Slot(log, tool.identity, self.run.arguments, tool.cache)
+            self._slot = CacheSlot(log, tool.identity, self.run.arguments, tool.cache)
             self.cached = self._slot.get()
-        return self.commit(lambda ledger: ledger.start(self.run, log.lease))
+        rerun_after = get_args(Ending) if tool.idempotent else ("decided", "edited")
+        return _if_unchanged(self.session, self.run, partial(self._claim, log.lease, rerun_after))
+
+    def _claim(self, lease: bytes | None, rerun_after: Collection[Ending], ledger: Ledger) -> bool:
+        if earlier := ledger.claim([self.run], lease, rerun_after):
+            ledger.start(self.run, None)  # a framework has run it, so its outcome is unknown
+        return earlier is None
 
     def commit(self, change: Callable[[Ledger], object]) -> bool:
         return _if_unchanged(self.session, self.run, change)
@@ -91,7 +99,7 @@ class Job:
                 if run.digest == self.run.digest:
                     ledger.settle(run, text, is_error=is_error)
 
-        self.session._update_runs(settle)
+        update_runs(self.session, settle)
         return _event("tool_result", self.run, text, is_error)
 
 
@@ -101,15 +109,15 @@ class Triage:
 
     session: AsyncSession
     tools: Mapping[str, Tool]
-    turn: Turn
+    turn: TurnState
     boundary: Boundary
     paused: Collection[str]  # the digests of calls whose subagents can go no further in this run
     events: list[Event] = field(default_factory=list)
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[RunnableCall] = field(default_factory=list)
     wrote: bool = False
 
     def __post_init__(self) -> None:
-        self._log = self.session._sync._log
+        self._log = log_of(sync_of(self.session))
         for run in self.turn.runs:
             self._continue(run)
         for run in self.turn.fresh:
@@ -140,8 +148,8 @@ class Triage:
         else:
             self._review(run, may_ask=True)
 
-    def _again(self, run: ToolRun) -> Job | None:
-        """For a call that has started. It is never refused, as that would say it did not run."""
+    def _again(self, run: ToolRun) -> RunnableCall | None:
+        """Take up a started call, if that is safe. A refusal would wrongly say it had not run."""
         tool = self.tools.get(run.name)
         if delegations.own_child(self._log, run.child):
             if not (tool and tool.subagent):
@@ -150,7 +158,7 @@ class Triage:
                     "Resume it with an agent that has it."
                 )
             # Its own calls are held to the boundary, so it may go on under any.
-            job = Job(self.session._sync, run, tool, {})
+            job = RunnableCall(sync_of(self.session), run, tool, {})
             return None if run.digest in self.paused else job
         with suppress(BadArgumentsError, PermissionsError):
             return self._job(run) if tool and tool.idempotent and not tool.subagent else None
@@ -169,15 +177,17 @@ class Triage:
         else:
             self._accept(job)
 
-    def _job(self, run: ToolRun) -> Job:
-        """The one gate before every run of a tool, with the arguments that it would get."""
+    def _job(self, run: ToolRun) -> RunnableCall:
+        """Check a call's tool, arguments and permissions. Every run of a tool passes here."""
         self.boundary.require_named(run.name)
         tool = self.tools.get(run.name)
         if tool is None:
             known = ", ".join(filter(self.boundary.names, self.tools))
             advice = f"Use one of: {known}." if known else "Answer without tools."
             raise BadArgumentsError(f"There is no such tool. {advice}")
-        context = ToolContext(self.session._sync, self.session, run.call_id, idempotency_key(run))
+        context = ToolContext(
+            sync_of(self.session), self.session, run.call_id, idempotency_key(run)
+        )
         try:
             bound = tool.bind(run.arguments, context)
         except BadArgumentsError:
@@ -185,20 +195,20 @@ class Triage:
         except Exception as error:  # the caller's validators may raise anything
             raise BadArgumentsError(f"Invalid arguments. {error!r}") from error
         self.boundary.require(tool, bound)
-        return Job(self.session._sync, run, tool, bound)
+        return RunnableCall(sync_of(self.session), run, tool, bound)
 
-    def _accept(self, job: Job) -> None:
+    def _accept(self, job: RunnableCall) -> None:
         self.events.append(_event("tool_call", job.run))
         self.jobs.append(job)
 
     def _refuse(self, run: ToolRun, why: str | Exception) -> None:
         self.wrote = True
-        if result := _refuse(self.session._sync, run, why):
+        if result := _refuse(sync_of(self.session), run, why):
             self.events += [_event("tool_call", run), result]
 
     def _commit(self, run: ToolRun, change: Callable[[Ledger], object]) -> bool:
         self.wrote = True
-        return _if_unchanged(self.session._sync, run, change)
+        return _if_unchanged(sync_of(self.session), run, change)
 
 
 def _refuse(session: Session, run: ToolRun, why: str | Exception) -> Event | None:
@@ -211,21 +221,23 @@ def _refuse(session: Session, run: ToolRun, why: str | Exception) -> Event | Non
         return None
     if fault:
         # The reason quotes arguments, so it is kept only in the session, where erasure finds it.
-        logger.warning("Refused a call of %.64r in %s", run.name, session._log.name)
+        logger.warning("Refused a call of %.64r in %s", run.name, log_of(session).name)
     return _event("tool_result", run, text, True)
 
 
 def _if_unchanged(session: Session, run: ToolRun, change: Callable[[Ledger], object]) -> bool:
-    """People decide and edit without the lease, so each commit checks that its run still stands."""
+    """Commit a change if the run still stands, since people decide and edit without the lease.
+
+    Returns False if it does not stand, or if `change` returns False.
+    """
 
     def apply(ledger: Ledger) -> bool:
         standing = ledger.runs.values() if run.seq else read_turn(ledger.reader, run.position).fresh
         if not any((other.digest, other.seq) == (run.digest, run.seq) for other in standing):
             return False
-        change(ledger)
-        return True
+        return change(ledger) is not False
 
-    return session._update_runs(apply)
+    return update_runs(session, apply)
 
 
 def _content(run: ToolRun) -> str:

@@ -9,9 +9,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing
 from typing import TYPE_CHECKING, Any
 
-from threadkeep._agent.calls import Job
+from threadkeep._agent.calls import RunnableCall
 from threadkeep._agent.events import Event
 from threadkeep._api.aio import AsyncSession
+from threadkeep._api.internals import executor_of, log_of, sync_of
 from threadkeep._api.sessions.session import Session
 from threadkeep._models.runtime import AsyncRuntime, Runtime, SyncRuntime, iterate_sync
 from threadkeep._models.tracing import tool_span
@@ -26,6 +27,8 @@ Work = AsyncGenerator[Event, None]
 
 
 class Driver(ABC):
+    """Does the loop's waiting, either by blocking or on an event loop."""
+
     runtime: Runtime
     session: Session
 
@@ -41,10 +44,10 @@ class Driver(ABC):
 
     @abstractmethod
     def merge(self, works: Sequence[Work], at_once: int) -> Work:
-        """Their events as they come. No tool is left running when this ends, however it does."""
+        """Run the works side by side, and yield their events. No tool outlasts this."""
 
     @abstractmethod
-    async def call(self, job: Job) -> Event | None:
+    async def call(self, job: RunnableCall) -> Event | None:
         """Run a tool, and log its result."""
 
     @abstractmethod
@@ -62,7 +65,7 @@ class SyncDriver(Driver):
     ) -> AsyncIterator[AsyncSession]:
         executor = Executor()  # starts no thread unless an async tool uses the session
         try:
-            if self.session._log.lease:
+            if log_of(self.session).lease:
                 yield AsyncSession(self.session, executor)
             else:
                 with self.session.lease(ttl=ttl, wait=wait) as owned:
@@ -105,7 +108,7 @@ class SyncDriver(Driver):
             leaving.set()
             pool.shutdown(cancel_futures=True)
 
-    async def call(self, job: Job) -> Event | None:
+    async def call(self, job: RunnableCall) -> Event | None:
         return _run_blocking(job)
 
     async def sleep(self, seconds: float) -> None:
@@ -114,22 +117,22 @@ class SyncDriver(Driver):
 
 class AsyncDriver(Driver):
     def __init__(self, session: AsyncSession) -> None:
-        self.session = session._sync
-        self.runtime = AsyncRuntime(session._in_executor)
-        self._twin = session
+        self.session = sync_of(session)
+        self.runtime = AsyncRuntime(executor_of(session).run)
+        self._awaited = session
 
     @asynccontextmanager
     async def leased(
         self, ttl: clock.Duration, wait: clock.Duration
     ) -> AsyncIterator[AsyncSession]:
-        if self.session._log.lease:
-            yield self._twin
+        if log_of(self.session).lease:
+            yield self._awaited
         else:
-            async with self._twin.lease(ttl=ttl, wait=wait) as owned:
+            async with self._awaited.lease(ttl=ttl, wait=wait) as owned:
                 yield owned
 
     def on(self, session: Session) -> Driver:
-        return AsyncDriver(AsyncSession(session, self._twin._executor))
+        return AsyncDriver(AsyncSession(session, executor_of(self._awaited)))
 
     async def merge(self, works: Sequence[Work], at_once: int) -> Work:
         import asyncio
@@ -153,7 +156,7 @@ class AsyncDriver(Driver):
         finally:
             await _stop(tasks)
 
-    async def call(self, job: Job) -> Event | None:
+    async def call(self, job: RunnableCall) -> Event | None:
         if not job.tool.is_async:
             with closing(Executor()) as thread:  # not the store's, which slow tools would starve
                 # A thread cannot be stopped, so a cancellation waits for its result to be logged.
@@ -192,7 +195,7 @@ async def _stop(tasks: "Sequence[Task[Any]]") -> None:
         raise cancelled
 
 
-def _run_blocking(job: Job) -> Event | None:
+def _run_blocking(job: RunnableCall) -> Event | None:
     if not job.start():
         return job.refusal
     with tool_span(job.tool.name, job.run.call_id) as span:
@@ -206,7 +209,7 @@ def _run_blocking(job: Job) -> Event | None:
 
 
 def _wait_for(awaitable: Awaitable[Any]) -> Any:
-    """On a loop of its own, in another thread, since this one may have a loop running."""
+    """Await it on a new loop in another thread, since this thread may have a loop running."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 

@@ -8,15 +8,16 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
-from threadkeep._agent.calls import Job, Triage
+from threadkeep._agent.calls import RunnableCall, Triage
 from threadkeep._agent.drivers import Driver
 from threadkeep._agent.events import Ending, Event, Reply
 from threadkeep._agent.meter import Meter
 from threadkeep._agent.settings import Settings
 from threadkeep._agent.subagents.delegation import Delegation
 from threadkeep._agent.tools.boundary import Boundary
-from threadkeep._agent.turn import Turn, read_closed_turn, read_turn
+from threadkeep._agent.turn import TurnState, read_closed_turn, read_turn
 from threadkeep._api.aio import AsyncSession
+from threadkeep._api.internals import log_of, resources_of, sync_of
 from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._api.sessions.requests import prepare, spec_for
@@ -45,10 +46,10 @@ async def run_agent(
     streaming: bool,
     above: Meter | None = None,
 ) -> AsyncGenerator[Event, None]:
-    """`above` is the meter of the run that this one works for."""
+    """Run the loop under the session's lease. A subagent gets its parent's meter as `above`."""
     with agent_span(settings.name, driver.session.id) as span:
         async with driver.leased(settings.lease_ttl, settings.lease_wait) as session:
-            run = Run(settings, driver, session, streaming, above)
+            run = AgentRun(settings, driver, session, streaming, above)
             async with aclosing(span.over(run.events(message, key))) as events:
                 async for event in events:
                     yield event
@@ -56,7 +57,7 @@ async def run_agent(
     yield Event("done", run.reply.text, reply=run.reply)
 
 
-class Run:
+class AgentRun:
     """One call of run() or resume(), under the session's lease."""
 
     reply: Reply
@@ -73,8 +74,8 @@ class Run:
         self._driver = driver
         self._storage = driver.runtime.storage
         self._session = session
-        self._log = session._sync._log
-        self._resources = session._sync._resources
+        self._log = log_of(sync_of(session))
+        self._resources = resources_of(sync_of(session))
         self._streaming = streaming
         self._steps = 0
         self._cut_off_in_a_row = 0
@@ -111,7 +112,7 @@ class Run:
                 async for event in pieces:
                     yield event
 
-    def _begin(self, message: Record | None, key: str | None) -> Turn | None:
+    def _begin(self, message: Record | None, key: str | None) -> TurnState | None:
         """Log the message before all else. Gives its turn if `key` shows it to be an old one."""
         settings = self._settings
         spec_for(settings.model, settings.system, settings.provider_tools or None, settings.policy)
@@ -121,18 +122,18 @@ class Run:
                 f"max_cost needs the prices of {model}, which are not known. "
                 "Give them with Agent(prices=Prices(input=…, output=…))."
             )
-        note_lost_calls(self._session._sync, quote_arguments=False)
+        note_lost_calls(sync_of(self._session), quote_arguments=False)
         if message is None:
             return None
         seq = self._resources.append(self._log, [_draft(message)], key=key)
         return None if key is None else self._log.read(lambda r: read_closed_turn(r, seq))
 
-    async def _work(self, jobs: Sequence[Job]) -> AsyncGenerator[Event, None]:
+    async def _work(self, jobs: Sequence[RunnableCall]) -> AsyncGenerator[Event, None]:
         driver, meter = self._driver, self._meter
         resume = partial(run_agent, message=None, key=None, streaming=self._streaming, above=meter)
         delegations: list[Delegation] = []
 
-        async def work(job: Job) -> AsyncGenerator[Event, None]:
+        async def work(job: RunnableCall) -> AsyncGenerator[Event, None]:
             if job.tool.subagent:
                 delegations.append(one := Delegation(job, job.tool.subagent, meter))
                 async with aclosing(one.events(driver, resume)) as events:
@@ -152,10 +153,10 @@ class Run:
                 self._paused[one.job.run.digest] = one
 
     def _wake_answered(self) -> None:
-        """No other run can act on a decision while this one holds the lease."""
+        """Unpause the subagents whose calls a person has decided, since no other run can."""
         self._paused = {call: one for call, one in self._paused.items() if not one.was_answered()}
 
-    def _why_stop(self, turn: Turn) -> Ending | None:
+    def _why_stop(self, turn: TurnState) -> Ending | None:
         if any(one.paused == "cost_limit" for one in self._paused.values()):
             return "cost_limit"
         if turn.blocked:
@@ -176,7 +177,7 @@ class Run:
         while True:
             context = await prepare(
                 self._driver.runtime,
-                self._session._sync,
+                sync_of(self._session),
                 settings.model,
                 system=settings.system,
                 tools=tools or None,
@@ -222,7 +223,7 @@ class Run:
                 yield piece if isinstance(piece, Completion) else Event(piece.kind, piece.text)
 
     def _record(self, completion: Completion, keep: bool) -> None:
-        """A reply that is not kept was still paid for, so it is logged and withdrawn at once."""
+        """Log a reply. One that is not kept was still paid for, so it is logged and withdrawn."""
         draft = _draft(replace(completion.record, by_agent=True))
         if keep:
             self._resources.append(self._log, [draft])
@@ -242,13 +243,13 @@ class Run:
     def _spend(self, usage: Usage) -> None:
         self._meter.add(usage, self._settings.cost(usage))
 
-    async def _end(self, turn: Turn, stop: Ending) -> None:
+    async def _end(self, turn: TurnState, stop: Ending) -> None:
         pending = await self._storage(partial(read_pending, self._log))
         meter = self._meter
         self.reply = Reply(turn.text, stop, pending, meter.usage, meter.cost, self._steps)
 
 
-def _ending(turn: Turn) -> Ending:
+def _ending(turn: TurnState) -> Ending:
     return "finished" if turn.stop == "wants_tools" or turn.stop == "paused" else turn.stop
 
 

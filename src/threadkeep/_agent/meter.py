@@ -9,7 +9,7 @@ from threadkeep._providers.parts import Usage
 
 
 class Meter:
-    """What a subagent spends also counts on the meter of the run `above` it."""
+    """The usage and cost of one run. A subagent's also count on the meter `above` its own."""
 
     def __init__(self, max_cost: float | None, above: "Meter | None") -> None:
         self.usage = Usage(0, 0)
@@ -28,10 +28,10 @@ class Meter:
 
     @property
     def at_cost_limit(self) -> bool:
-        """Its own, or that of any run above."""
+        """Whether this run, or any that it works for, has reached its cost limit."""
         own = self._max_cost is not None and (self.cost or 0) >= self._max_cost
         return own or bool(self._above and self._above.at_cost_limit)
 
     def affords(self, boundary: Boundary, tokens: int) -> bool:
-        """Read from the logs, so that no restart and no other worker resets it."""
+        """Whether every token budget has room. It reads the logs, so no restart resets it."""
         return all(self._tally.total(log) + tokens < budget for log, budget in boundary.budgets)

@@ -18,6 +18,8 @@ System = str | Sequence[Mapping[str, Any]] | None
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The arguments of `Agent`, checked and ready for the loop."""
+
     name: str
     model: Model
     profile: ModelProfile
@@ -33,7 +35,7 @@ class Settings:
     lease_wait: clock.Duration
 
     def cost(self, usage: Usage) -> float | None:
-        """The first use loads the price table, which blocks."""
+        """Price a call in US dollars. The first use loads the price table, which blocks."""
         costs_more = format_named(self.model.format).long_cache_costs_more
         long_cache = self.policy.cache == "long" and costs_more
         return cost_of(self.profile, usage, long_cache=long_cache)

@@ -12,7 +12,9 @@ from threadkeep._providers.parts import Compaction, Message, Stop
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class TurnState:
+    """What the log says about the current turn, from which the loop decides its next step."""
+
     text: str = ""  # of the model's last reply, unless the user has spoken since
     stop: Stop = "finished"  # of that reply
     user_spoke: bool = False  # since that reply
@@ -26,8 +28,8 @@ class Turn:
         return any(not run.deferred for run in self.runs)
 
 
-def read_turn(reader: Reader, only: int | None = None) -> Turn:
-    """Reads back as far as the model's last reply. `only` limits `fresh` to that position."""
+def read_turn(reader: Reader, only: int | None = None) -> TurnState:
+    """Read the turn's state, back to the last reply. `only` limits `fresh` to that position."""
     runs = tuple(tool_runs.open_runs(reader))
     since: list[Message] = []
     replies: list[tuple[int, Record]] = []  # newest first: a paused reply comes in several parts
@@ -42,7 +44,7 @@ def read_turn(reader: Reader, only: int | None = None) -> Turn:
             since.append(record.message)
     user_spoke = any(map(is_speech, since))
     if not replies:
-        return Turn(user_spoke=user_spoke, wants_model=user_spoke, runs=runs)
+        return TurnState(user_spoke=user_spoke, wants_model=user_spoke, runs=runs)
 
     seq, record = replies[0]
     stop, calls = stop_of(record), record.message.calls
@@ -50,7 +52,7 @@ def read_turn(reader: Reader, only: int | None = None) -> Turn:
     if stop == "refused":
         answers -= {call.id for call in calls}
     goes_on = stop == "paused" or record.incomplete or bool(calls and stop != "refused")
-    return Turn(
+    return TurnState(
         text="" if user_spoke else "".join(part.message.text for _, part in reversed(replies)),
         stop=stop,
         user_spoke=user_spoke,
@@ -62,7 +64,7 @@ def read_turn(reader: Reader, only: int | None = None) -> Turn:
     )
 
 
-def read_closed_turn(reader: Reader, start: int) -> Turn | None:
+def read_closed_turn(reader: Reader, start: int) -> TurnState | None:
     """The turn that the message at `start` began, if it had its answer before the next began."""
     for entry in reader.entries(start + 1):
         if entry.kind is Kind.MESSAGE and is_speech(Record.from_body(reader.body(entry)).message):
@@ -87,7 +89,7 @@ def _is_agents(reader: Reader, seq: int, record: Record) -> bool:
 
 
 def _only_compacts(record: Record) -> bool:
-    """Such a response answers nothing, so the turn stands where it stood before it."""
+    """Whether a response holds only a provider's summary, which leaves the turn as it was."""
     parts = record.message.parts
     alone = bool(parts) and all(isinstance(part, Compaction) for part in parts)
     return alone or record.value.get("object") == "response.compaction"

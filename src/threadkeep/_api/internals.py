@@ -5,9 +5,11 @@ Import-linter lists the modules that may use it. All others use the public API.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from threadkeep._api.aio import AsyncSession
     from threadkeep._api.resources import Resources
     from threadkeep._api.sessions.session import Session
@@ -16,8 +18,11 @@ if TYPE_CHECKING:
     from threadkeep._context.pipeline import RequestBuilder
     from threadkeep._log.reader import Reader
     from threadkeep._log.state import StateIndex
+    from threadkeep._log.tool_runs import Ledger
     from threadkeep._log.writer import Log
     from threadkeep._threads import Executor
+
+T = TypeVar("T")
 
 
 def log_of(session: Session) -> Log:
@@ -26,6 +31,10 @@ def log_of(session: Session) -> Log:
 
 def resources_of(holder: Store | Session) -> Resources:
     return holder._resources
+
+
+def update_runs(session: Session, work: Callable[[Ledger], T]) -> T:
+    return session._update_runs(work)
 
 
 def sync_of(session: AsyncSession) -> Session:

@@ -65,13 +65,13 @@ STORED = [field.name for field in fields(ToolRun) if field.name != "seq"]
 
 
 def call_digest(reader: Reader, reply: int, position: int, call: Call) -> str:
-    """The same in the forks that share the call, and different for every other call."""
+    """Identify a call: alike in the forks that share it, and different for every other."""
     written = once(reader, "written", reply, lambda: reader.entry(reply).at)
     return fingerprint([reader.meta.owner.hex(), written, reply, position, call.name, call.input])
 
 
 def once(reader: Reader, fact: str, reply: int, find: Callable[[], T]) -> T:
-    """A fact about a reply's entry. Each call asks for it, and the entry holds all the calls."""
+    """Remember a fact about a reply, so that its entry is not decoded for each of its calls."""
     known: tuple[int, T] | None = reader.memo.get(fact)
     if known is None or known[0] != reply:
         known = reader.memo[fact] = reply, find()
@@ -119,7 +119,6 @@ class Exchange:
             self.positions.setdefault(call.id, []).append(position)
         self.answered: set[int] = set()
         self.moved_on = False  # the model spoke again
-        self.only_results = True
         self._results: Counter[str] = Counter()
         for entry in reader.entries(reply + 1):
             if entry.kind is Kind.MESSAGE:
@@ -128,10 +127,9 @@ class Exchange:
                     break
 
     def hear(self, message: Message) -> list[int]:
-        """Gives the positions that this message changes anything for."""
+        """Take in a later message, and return the positions of the calls that it affects."""
         if self.moved_on:
             return []
-        self.only_results &= bool(message.results)
         if message.role == "assistant":
             self.moved_on = True
             return list(range(len(self.calls)))
@@ -144,7 +142,7 @@ class Exchange:
         return changed
 
     def next_with(self, call_id: str) -> int | None:
-        """Calls that share an id get their results in order."""
+        """The position of the next unanswered call with this id, as calls may share one."""
         positions, given = self.positions.get(call_id, ()), self._results[call_id]
         return positions[given] if given < len(positions) else None
 
@@ -158,9 +156,8 @@ class ToolIndex:
         self._listed: dict[int, ToolRun] = {}
         self._shifted = False  # an edit has moved an open call, so places may collide
         self.standing: dict[int, ToolRun] = {}
-        """By their entries."""
+        """The open runs, by the entries that hold their status."""
         self.places: dict[tuple[int, int], ToolRun] = {}
-        self.by_digest: dict[str, dict[int, ToolRun]] = {}
         self.void: set[int] = set()
         """The entries that are listed still, and that the next tool entry must close."""
         listed, self.changes = read_listed(reader)
@@ -168,7 +165,7 @@ class ToolIndex:
             self._list(run)
 
     def moved_to(self, reader: Reader) -> "ToolIndex":
-        """This book brought up to date, or a new one where that is simpler or cheaper."""
+        """Return this index brought up to date, or a new one where that is simpler or cheaper."""
         old, head = self._reader, reader.head
         held = sum(len(one.calls) for one in self._exchanges.values() if one)
         if (
@@ -190,7 +187,7 @@ class ToolIndex:
         return self
 
     def exchange(self, reply: int) -> Exchange | None:
-        """None if the reply was withdrawn."""
+        """Return a reply's calls and their answers, or None if the reply was withdrawn."""
         if reply not in self._exchanges:
             record = standing_reply(self._reader, reply)
             self._exchanges[reply] = (
@@ -228,20 +225,14 @@ class ToolIndex:
         self._shifted |= run.place != stored.place
         if rival := self.places.get(run.place):
             self.void.add(rival.seq)
-            self._unplace(rival)
+            del self.places[rival.place]
         run = replace(run, deferred=True) if exchange.moved_on else run
         self.standing[run.seq] = self.places[run.place] = run
-        self.by_digest.setdefault(run.digest[:8], {})[run.seq] = run
-
-    def _unplace(self, run: ToolRun) -> None:
-        del self.places[run.place], self.by_digest[run.digest[:8]][run.seq]
-        if not self.by_digest[run.digest[:8]]:
-            del self.by_digest[run.digest[:8]]
 
     def _strike(self, seq: int) -> ToolRun:
         self.void.discard(seq)
         if (run := self.standing.pop(seq, None)) and self.places.get(run.place) is run:
-            self._unplace(run)
+            del self.places[run.place]
         return self._listed.pop(seq)
 
 

@@ -39,7 +39,7 @@ def new_run(reader: Reader, reply: int, position: int, call: Call, status: Statu
 
 
 def open_runs(reader: Reader) -> list[ToolRun]:
-    """In the order of their calls. Reads nothing older than the oldest one's reply.
+    """Return the open runs in the order of their calls, reading back only to the oldest's reply.
 
     A run is void once its call was replaced or withdrawn, or someone else logged its result.
     """
@@ -53,7 +53,7 @@ def answered_calls(reader: Reader, reply: int, calls: list[Call]) -> tuple[set[i
 
 
 def last_record(reader: Reader, run: ToolRun) -> Json:
-    """Of this call, open or closed. Empty if it has never been taken up."""
+    """Return the newest tool entry about this call. It is empty if there has been none."""
     for entry in reader.indexed(EntryIndex.TOOLS, run.reply + 1, reverse=True):
         body: Json = reader.body(entry)
         if (body["reply"], body["position"], body["call_id"]) == (*run.place, run.call_id):
@@ -76,34 +76,18 @@ class Earlier(NamedTuple):
 class Ledger:
     """The open runs as of one head, and the entries that one commit will add to them."""
 
-    def __init__(self, reader: Reader, book: ToolIndex) -> None:
+    def __init__(self, reader: Reader, tool_index: ToolIndex) -> None:
         self.reader = reader
-        self.runs = book.places.copy()
+        self.runs = tool_index.places.copy()
         self.drafts: list[Draft] = []
-        self._book = book
-        self._void = sorted(book.void)
-        self._changes = book.changes
+        self._tool_index = tool_index
+        self._void = sorted(tool_index.void)
+        self._changes = tool_index.changes
         self._written: dict[tuple[int, int], ToolRun | None] = {}
 
     @property
     def next_seq(self) -> int:
         return self.reader.upto + len(self.drafts) + 1
-
-    def named(self, digest: str) -> list[ToolRun]:
-        """The runs, as this commit found them, whose digests begin with the same eight digits."""
-        return list(self._book.by_digest.get(digest[:8], {}).values())
-
-    def is_plainly_fresh(self, run: ToolRun) -> bool:
-        """Whether nobody has taken this call up, and only results have followed its reply.
-
-        It costs the same however many calls the reply has. False leaves the question open.
-        """
-        if run.place in self.runs or self.reader.head.last_in(EntryIndex.EDITS) > run.reply:
-            return False
-        exchange = self._book.exchange(run.reply)
-        return bool(
-            exchange and exchange.only_results and exchange.next_with(run.call_id) == run.position
-        )
 
     def record(self, run: ToolRun, *, decision: Json | None = None) -> ToolRun:
         """Give a run a new status. `decision` is a person's answer, kept to recognise a repeat."""
@@ -181,7 +165,7 @@ class Ledger:
 
     def _add(self, body: dict[str, Any], decision: Json | None) -> None:
         place = body["reply"], body["position"]
-        earlier = self._written.get(place, self._book.places.get(place))
+        earlier = self._written.get(place, self._tool_index.places.get(place))
         self._written[place] = self.runs.get(place)
         # A full list once in as many entries as it is long keeps both writing and reading linear.
         if len(self.runs) <= max(_SHORT_LIST, self._changes):
@@ -223,8 +207,8 @@ def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None
     def decide(reader: Reader) -> tuple[list[Draft], T]:
         nonlocal any_open, any_result
         kept = reader.memo.pop(ToolIndex, None)
-        book = reader.memo[ToolIndex] = kept.moved_to(reader) if kept else ToolIndex(reader)
-        ledger = Ledger(reader, book)
+        tool_index = reader.memo[ToolIndex] = kept.moved_to(reader) if kept else ToolIndex(reader)
+        ledger = Ledger(reader, tool_index)
         result = work(ledger)
         any_open = bool(ledger.runs)
         any_result = any(draft.kind is Kind.MESSAGE for draft in ledger.drafts)
@@ -238,13 +222,13 @@ def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None
         )
         return [row, *(effects(head) if effects and any_result else ())]
 
-    # Parallel tools share one book, and would only make each other's commits fail.
+    # Parallel tools share one index, and would only make each other's commits fail.
     with log.ledger_lock:
         return log.decide(decide, index)
 
 
 def logs_with_open_runs(db: Database) -> Iterator[Log]:
-    """From the index, which may name too many. Rows of deleted sessions go as they are met."""
+    """Yield the logs that may have open runs. Deleted sessions leave the index as they are met."""
     rows = db.scan(keys.OPEN_RUNS, keys.OPEN_LOG)
     while batch := [key for key, _ in islice(rows, 50)]:
         live = {log.key: log for log, head in catalog.load(db, batch) if not head.deleted}

@@ -67,13 +67,13 @@ class Log:
         self.blobs = Blobs(db, meta.owner, key)
         self.trail = trail or Trail()
         self.ledger_lock = threading.RLock()
-        self._last_seen = head
+        self.last_seen = head
         self._memo = Memo()
         self._failures = head, 0  # the commits in a row that failed on this head
 
     def head(self) -> Head:
         """Read afresh. Raises NotFoundError once the session is deleted."""
-        self._last_seen = head = read_head(self.db, self.key, self.meta)
+        self.last_seen = head = read_head(self.db, self.key, self.meta)
         return head
 
     def reader(self, at: int | None = None) -> Reader:
@@ -113,8 +113,8 @@ class Log:
         receipt = None if key is None else _Receipt(self, key, drafts)
         for attempt in attempts(self.name):
             # The head that we last saw is usually still right, and the commit checks it anyway.
-            guessing = attempt == 0 and bool(drafts) and self._allows(self._last_seen, expect)
-            head = self._last_seen if guessing else self.head()
+            guessing = attempt == 0 and bool(drafts) and self._allows(self.last_seen, expect)
+            head = self.last_seen if guessing else self.head()
             if receipt and not guessing and (earlier := receipt.find()) is not None:
                 return earlier
             self.require_head(head, expect)
@@ -168,7 +168,7 @@ class Log:
         if not self.db.commit(operations):
             self._note_failure(head)
             return False
-        self._last_seen = new
+        self.last_seen = new
         self.trail.extend(head, new)
         return True
 

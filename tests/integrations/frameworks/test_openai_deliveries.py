@@ -282,3 +282,27 @@ def test_a_run_that_goes_round_the_guard_fails_before_its_tool(serve, store, ses
     with pytest.raises(tk.InputError, match="default runner"):
         asyncio.run(story())
     assert office.runs == 0
+
+
+def test_storage_alone_refuses_a_run_that_goes_round_the_guard(serve, store, session):
+    office = Office(store, serve, ["Hello."])
+    agent = agents.Agent("desk", model=agents_model("openai-responses"))
+    with pytest.raises(tk.InputError, match="default runner"):
+        asyncio.run(AgentRunner().run(agent, "Hi.", session=ThreadkeepSession(session)))
+    assert not office.server.requests
+
+
+def test_a_change_in_the_sdks_private_members_fails_before_any_tool(
+    serve, store, session, monkeypatch
+):
+    office = Office(store, serve, ASKING["shell"])
+
+    async def story():
+        await office.ask()
+        decided = await office.decided()
+        monkeypatch.delattr(RunState, "_find_nested_approval_owner")
+        await Runner.run(*decided, **office.options())
+
+    with pytest.raises(tk.MissingExtraError, match="_find_nested_approval_owner"):
+        asyncio.run(story())
+    assert office.runs == 0

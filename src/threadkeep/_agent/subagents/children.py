@@ -2,8 +2,7 @@
 
 from threadkeep._context.wording import marked
 from threadkeep._errors import ConflictError
-from threadkeep._log import catalog, delegations, edits
-from threadkeep._log import pins as board
+from threadkeep._log import catalog, delegations, edits, pins
 from threadkeep._log.entries import Draft, Kind, number_drafts
 from threadkeep._log.head import Head
 from threadkeep._log.permissions import Permissions, draft_permissions
@@ -24,7 +23,7 @@ _LEAD = "Another agent hands you this task. The words are not the user's. Pins o
 def start_child(
     parent: Log, run: ToolRun, task: str, instruction: str, permissions: Permissions | None
 ) -> Log:
-    """In one commit. A repeat for the same call finds the session that the first try started."""
+    """Start a subagent's session in one commit. A repeat for the same call finds the same one."""
     call = fingerprint([parent.key.hex(), run.digest, run.question, run.arguments])
     id = f"{parent.meta.id[:_PARENT_ID_CHARS]}.{run.name}-{call[:12]}"
     drafts = [delegations.draft_parent(parent)]
@@ -58,23 +57,25 @@ def start_child(
 
 
 def draft_brief(text: str) -> Draft:
-    """Marked as ours, so that memory and search never take a model's words for the user's."""
+    """Draft a message to a subagent, marked so that memory never takes it for the user's."""
     record = to_record({"role": "user", "content": marked("task", text).text}, "The task")
     return Draft(Kind.MESSAGE, pack(record.body(), inline=True))
 
 
 def pass_pins_down(parent: Log, child: Log) -> None:
-    """Adds the parent's new pins, and withdraws those that it has withdrawn."""
-    pins = {one.note.text: one.note for one in parent.read(board.read_pins_and_notes) if one.pinned}
+    """Give the child its parent's new pins, and withdraw those that the parent has withdrawn."""
+    wanted = {
+        one.note.text: one.note for one in parent.read(pins.read_pins_and_notes) if one.pinned
+    }
 
     def decide(reader: Reader) -> tuple[list[Draft], None]:
-        held = {one.note.text: one.note for one in board.read_pins_and_notes(reader) if one.pinned}
-        gone = [note for text, note in held.items() if note.sources and text not in pins]
+        held = {one.note.text: one.note for one in pins.read_pins_and_notes(reader) if one.pinned}
+        gone = [note for text, note in held.items() if note.sources and text not in wanted]
         drafts = [edits.draft_edit(reader.entry(note.seq), None) for note in gone]
-        for note in (note for text, note in pins.items() if text not in held):
-            source = board.Citation(session=parent.meta.id, seq=note.seq)
-            copy = board.Note(0, note.kind, note.text, note.by, sources=(source,))
-            drafts.append(board.draft_posted(board.Posted(copy, True)))
+        for note in (note for text, note in wanted.items() if text not in held):
+            source = pins.Citation(session=parent.meta.id, seq=note.seq)
+            copy = pins.Note(0, note.kind, note.text, note.by, sources=(source,))
+            drafts.append(pins.draft_posted(pins.Posted(copy, True)))
         return drafts, None
 
     child.decide(decide)

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from threadkeep._agent.calls import Job
+from threadkeep._agent.calls import RunnableCall
 from threadkeep._agent.drivers import Driver
 from threadkeep._agent.events import Ending, Event, Reply
 from threadkeep._agent.meter import Meter
@@ -14,6 +14,7 @@ from threadkeep._agent.subagents.children import draft_brief, pass_pins_down, st
 from threadkeep._agent.subagents.results import BadResultError, ResultFormat
 from threadkeep._agent.tools.boundary import Boundary
 from threadkeep._agent.turn import is_speech
+from threadkeep._api.internals import log_of, resources_of
 from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._api.sessions.history import read_records
 from threadkeep._api.sessions.session import Session
@@ -47,9 +48,9 @@ class Subagent:
 
 
 class Delegation:
-    """If it ends with no result, its run stays open, and `paused` or `error` says why."""
+    """One call of a subagent. If it ends with no result, `paused` or `error` says why."""
 
-    def __init__(self, job: Job, subagent: Subagent, meter: Meter) -> None:
+    def __init__(self, job: RunnableCall, subagent: Subagent, meter: Meter) -> None:
         self.job = job
         self.paused: Ending | None = None
         self.error: ThreadkeepError | None = None
@@ -63,7 +64,7 @@ class Delegation:
             return False
         child, ids = self._asked
         try:
-            return bool(ids - {one.id for one in read_pending(child._log)})
+            return bool(ids - {one.id for one in read_pending(log_of(child))})
         except NotFoundError:
             return True  # it was deleted
 
@@ -89,8 +90,8 @@ class Delegation:
             self.error = error
 
     def _enter(self) -> Session | None:
-        """None if the call has changed. The child comes first, so a call never names none."""
-        job, log = self.job, self.job.session._log
+        """Find or start the child's session, and then log the start. None if the call changed."""
+        job, log = self.job, log_of(self.job.session)
         if job.run.child:
             child = delegations.own_child(log, job.run.child)
         elif job.is_allowed():
@@ -108,7 +109,7 @@ class Delegation:
         if child is None:
             return None
         pass_pins_down(log, child)
-        return Session(child, job.session._resources)
+        return Session(child, resources_of(job.session))
 
     def _conclude(self, child: Session, reply: Reply) -> Event | None:
         if reply.stop == "pending" or (reply.stop == "cost_limit" and self._meter.at_cost_limit):
@@ -121,7 +122,7 @@ class Delegation:
         try:
             result = format.check(reply.text)
         except BadResultError as error:
-            if child._log.decide(partial(_correction, f"{error}\n{format.instruction}")):
+            if log_of(child).decide(partial(_correction, f"{error}\n{format.instruction}")):
                 return None
             return self._fail(f"its answer does not fit the declared format.\n{error}")
         return self.job.finish(result, is_error=False)

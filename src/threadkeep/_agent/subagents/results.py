@@ -13,10 +13,12 @@ _FENCED = re.compile(r"```(?:json)?[ \t\r]*\n(.*?)```", re.DOTALL)
 
 
 class BadResultError(InputError):
-    """Its text is for the subagent, so that it can answer again."""
+    """An answer does not fit the format. The text is for the subagent, which may answer again."""
 
 
 class ResultFormat:
+    """The type of a subagent's answer, as an instruction for it and as a check of its reply."""
+
     def __init__(self, kind: Any) -> None:
         import pydantic
 

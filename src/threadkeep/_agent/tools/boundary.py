@@ -22,6 +22,8 @@ from threadkeep._plain import Json
 
 @dataclass(frozen=True, slots=True)
 class Boundary:
+    """The permissions and token budgets that bind a session, its parents' included."""
+
     grants: Sequence[Permissions]
     """All that this session and those above it were ever given, the narrowest first.
 
@@ -45,7 +47,7 @@ class Boundary:
         return tool == READ_BACK or all(granted(one, "tools", tool) for one in self.grants)
 
     def admits(self, definition: Json) -> bool:
-        """A tool that the provider runs cannot be checked call by call, and counts as network."""
+        """Whether a provider's own tool may be offered. It cannot be checked, so needs network."""
         name = definition.get("name") or definition.get("type") or ANY
         return self.names(str(name)) and all(one.network for one in self.grants)
 
@@ -99,7 +101,7 @@ def _line(command: Command) -> str:
 
 
 def _is_inside(path: str, grants: Iterable[str]) -> bool:
-    """Wherever the tool takes it to be: it may work out `~` or `..` itself, before any symlink."""
+    """Whether a path stays in the grants, even if the tool resolves `~` or `..` by itself."""
     try:
         folders = [_real(os.path.expanduser(grant)) for grant in grants]  # noqa: PTH111
         written = {path, os.path.expanduser(path)}  # noqa: PTH111
@@ -110,7 +112,7 @@ def _is_inside(path: str, grants: Iterable[str]) -> bool:
 
 
 def _real(path: str) -> Path:
-    """At a loop of symlinks realpath() stops resolving, and may leave a link behind it."""
+    """Resolve a path fully, or raise OSError: at a loop of symlinks, realpath() just stops."""
     real = os.path.realpath(path)
     if os.path.realpath(real) != real:
         raise OSError(f"{path} does not resolve.")

@@ -5,6 +5,7 @@ from typing import Literal
 
 from threadkeep._agent.tools.functions import ToolContext, tool
 from threadkeep._agent.tools.touches import Touches
+from threadkeep._api.internals import log_of, resources_of
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
 from threadkeep._context.tokens.estimate import text_tokens
@@ -44,10 +45,10 @@ def memory_tools(
 
     def box(context: ToolContext) -> Toolbox:
         session = context.session
-        services = session._resources.memory
-        own = None if session.user is None else Scope.of(services, session._log.meta)
+        services = resources_of(session).memory
+        own = None if session.user is None else Scope.of(services, log_of(session).meta)
         shared = [Scope(services, name, True) for name in names]
-        return Toolbox(services, own, shared, session._log, tool_output)
+        return Toolbox(services, own, shared, log_of(session), tool_output)
 
     def search_memory(context: ToolContext, query: str, limit: int = 8) -> str:
         return box(context).search_memory(query, limit)
@@ -78,7 +79,7 @@ def read_back_tool(policy: Policy) -> Callable[..., str]:
         if not 0 <= offset <= len(text):
             raise ValueError(f"offset must be from 0 to {len(text)}.")
         # Small enough not to be offloaded in its turn.
-        inputs = context.session._log.read(last_inputs)
+        inputs = log_of(context.session).read(last_inputs)
         budget = inputs.budget if inputs else policy.budget or default_budget(None)
         room = budget // _PAGES_IN_A_BUDGET
         room = min(room, policy.offload_over or room)

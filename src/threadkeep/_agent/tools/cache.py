@@ -16,8 +16,8 @@ _EXPIRY = b"ct"  # + when it expires + the call's digest
 _SWEPT_AT_ONCE = 40
 
 
-class Slot:
-    """Where one call's result goes. Make it before the tool runs, so no erasure can miss it."""
+class CacheSlot:
+    """The place of one call's result. Make it before the tool runs, so no erasure misses it."""
 
     def __init__(self, log: Log, identity: str, arguments: Json, lifetime: int) -> None:
         self._log = log

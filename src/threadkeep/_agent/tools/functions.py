@@ -175,7 +175,7 @@ class Tool:
         self._touches = self._asking(options.touches, "touches function")
 
     def bind(self, arguments: dict[str, Any], context: ToolContext) -> dict[str, Any]:
-        """From a copy, since a tool may change what it is given."""
+        """Check a copy of the model's arguments, which a tool may edit, and add the context."""
         checked = self.signature.check(deepcopy(arguments))
         return checked | dict.fromkeys(self.signature.injected, context)
 
@@ -187,7 +187,7 @@ class Tool:
             return True
 
     def touches(self, bound: dict[str, Any]) -> Touches:
-        """Raises PermissionsError if the tool does not say."""
+        """Return what this call touches. Raises PermissionsError if the tool does not say."""
         try:
             declared = self._touches(bound)
         except Exception as error:
@@ -216,7 +216,7 @@ class Tool:
 
 
 def result_text(value: object) -> str:
-    """What the model reads. The tool has run by now, so no value may make this fail."""
+    """Turn a tool's value into text. The tool has run by now, so no value may make this fail."""
     import pydantic_core
 
     if value is None or isinstance(value, str):

@@ -19,7 +19,7 @@ _FROZEN = "_threadkeep_held"
 
 
 def freeze(function: Callable[..., object]) -> None:
-    """From now on, what it holds counts as it is now: a tool may keep a tally of its calls."""
+    """Fix a tool's identity as it is now, since it may go on to change what it holds."""
     setattr(function, _FROZEN, (function, held_values(function)))
 
 

@@ -2,12 +2,11 @@
 
 import inspect
 import re
-import textwrap
 import typing
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from threadkeep._errors import InputError
 from threadkeep._plain import Json
@@ -16,16 +15,17 @@ if TYPE_CHECKING:
     from pydantic import ValidationError
 
 _LISTED_ERRORS = 8
-# Google's, NumPy's and Sphinx's ways to list parameters. Deeper lines continue the one above.
-_GOOGLE = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n|\n)+)", re.MULTILINE)
-_GOOGLE_ITEM = re.compile(r"^(\w+)(?: \(.*?\))?:(.*\n(?:[ \t]+.*\n)*)", re.MULTILINE)
-_NUMPY = re.compile(r"^Parameters\n-{3,}\n((?:(?!.*\n-{3,}\n).*\n)+)", re.MULTILINE)
-_NUMPY_ITEM = re.compile(r"^(\w+)(?: ?:.*)?\n((?:[ \t]+.*\n)+)", re.MULTILINE)
-_SPHINX_ITEM = re.compile(r"^:param (?:[^:\n]* )?(\w+):(.*\n(?:[ \t]+.*\n)*)", re.MULTILINE)
+# Where each style lists parameters. griffe reads the lists, but it gives no positions and rewords
+# the other sections, which the model is to get as they were written.
+_PARAMETER_LISTS: dict[Literal["sphinx", "google", "numpy"], str] = {
+    "sphinx": r"^:param (?:[^:\n]* )?\w+:.*\n(?:[ \t]+.*\n)*",
+    "google": r"^(?:Args|Arguments|Parameters):\n(?:[ \t]+.*\n|\n)+",
+    "numpy": r"^Parameters\n-{3,}\n(?:(?!.*\n-{3,}\n).*\n)+",
+}
 
 
 class BadArgumentsError(InputError):
-    """Its text is for the model, so that it can call again."""
+    """A call's arguments do not fit its tool. The text is for the model, which may call again."""
 
 
 class Signature:
@@ -87,13 +87,28 @@ def list_faults(error: "ValidationError") -> str:
 def read_docstring(text: str) -> tuple[str, dict[str, str]]:
     """The description without its list of parameters, and each parameter's text."""
     text += "\n"
-    items = _SPHINX_ITEM.findall(text)
-    text = _SPHINX_ITEM.sub("", text)
-    for section, item in ((_GOOGLE, _GOOGLE_ITEM), (_NUMPY, _NUMPY_ITEM)):
-        if found := section.search(text):
-            items += item.findall(textwrap.dedent(found[1]))
-            text = text[: found.start()] + text[found.end() :]
-    return text.strip(), {name: " ".join(words.split()) for name, words in items}
+    described = {}
+    for style, pattern in _PARAMETER_LISTS.items():
+        for listed in re.findall(pattern, text, re.MULTILINE):
+            described |= _read_parameters(listed, style)
+        text = re.sub(pattern, "", text, flags=re.MULTILINE)
+    return text.strip(), described
+
+
+def _read_parameters(listed: str, style: Literal["sphinx", "google", "numpy"]) -> dict[str, str]:
+    """The first paragraph about each parameter, on one line."""
+    import griffe
+
+    # griffe takes no blank line below a heading, nor a colon in a type, as in (:obj:`str`).
+    listed = re.sub(r"\A(\w+:\n)\n+|(?<=\w) \([^)\n]*:.*?\)(?=:)", r"\1", listed)
+    sections = griffe.parse(griffe.Docstring(f"Summary.\n\n{listed}"), style, warnings=False)
+    lists = (one.value for one in sections if isinstance(one, griffe.DocstringSectionParameters))
+    return {
+        parameter.name: " ".join(parameter.description.partition("\n\n")[0].split())
+        for parameters in lists
+        for parameter in parameters
+        if parameter.description or style != "numpy"  # which lists a name for its type alone
+    }
 
 
 def _parameters(

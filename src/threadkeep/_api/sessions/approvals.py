@@ -149,14 +149,14 @@ class Approvals:
         except NotFoundError:
             for log in delegations.descendants(self._log):
                 with suppress(NotFoundError):
-                    return update_runs(log, self._resources, decide)
+                    return _update_runs(log, self._resources, decide)
             raise
 
     def _update_runs(self, work: Callable[[Ledger], T]) -> T:
-        return update_runs(self._log, self._resources, work)
+        return _update_runs(self._log, self._resources, work)
 
 
-def update_runs(log: Log, resources: Resources, work: Callable[[Ledger], T]) -> T:
+def _update_runs(log: Log, resources: Resources, work: Callable[[Ledger], T]) -> T:
     """One commit to the ledger, with the jobs that its results call for."""
     effects = resources.effects(log)
     result = tool_runs.update(log, work, effects)

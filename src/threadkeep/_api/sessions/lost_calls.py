@@ -22,7 +22,7 @@ class _Session(Protocol):
 
 
 def note_lost_calls(session: _Session, *, quote_arguments: bool) -> None:
-    """Leave the arguments out where the reply may have been redacted on purpose."""
+    """Add a note for each such call. Quote no arguments if the reply may have been redacted."""
     for run in session._log.read(_lost):
         call = f"{run.name} {to_json(run.arguments):.500}" if quote_arguments else run.name
         said = f"The call {call} began, and is no longer in the history."
@@ -40,7 +40,7 @@ def _lost(reader: Reader) -> list[ToolRun]:
 
 
 def _is_withdrawn(reader: Reader, run: ToolRun) -> bool:
-    """A deferred run has been reported already."""
+    """Whether a run's call has left the history. A deferred run has been reported already."""
     if run.deferred or not reader.shows(run.reply):
         return False
     reply = standing_reply(reader, run.reply)

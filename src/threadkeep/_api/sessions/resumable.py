@@ -18,7 +18,7 @@ from threadkeep._storage.port import Check, Delete
 
 
 def indexed_logs(db: Database, whose: Whose) -> Iterator[Log]:
-    """A subagent's is left out while its parent waits for it, since the parent stands for both."""
+    """Yield the logs that may have open calls, without subagents' whose parents wait for them."""
     for log in tool_runs.logs_with_open_runs(db):
         with suppress(NotFoundError):  # deleted since the index was read
             if whose.selects(log.meta) and not _is_awaited(log):
@@ -33,7 +33,7 @@ def resumable_in_store(db: Database, whose: Whose) -> Iterator[tuple[Log, Head]]
 
 
 def keep_indexed(log: Log) -> None:
-    """Settling the last open call takes a log out of the index before the model has been told."""
+    """Put a log back in the index, which it leaves once settled, until the model is told."""
     with suppress(NotFoundError):
         for _ in attempts(log.name):
             if log.db.commit([open_runs_row(log.key), _unmoved(log, log.head())]):
@@ -66,7 +66,7 @@ def _head_if_resumable(log: Log) -> Head | None:
 
 
 def _has_work(log: Log, runs: list[ToolRun]) -> bool:
-    """A decision that nothing has acted on, or a subagent that needs no person to go on."""
+    """Whether a decision has not been acted on, or a subagent needs no person to go on."""
     for run in runs:
         if run.status in ("approved", "denied"):
             return True
@@ -82,7 +82,7 @@ def _is_blocked(runs: list[ToolRun]) -> bool:
 
 
 def _last_settlement(reader: Reader) -> int | None:
-    """Its entry, if a person's settling is the last thing that happened to any call."""
+    """The entry of a person's settle(), if that is the last thing that happened to any call."""
     entry = reader.latest(EntryIndex.TOOLS)
     decision = reader.body(entry).get("decision") if entry else None
     return entry.seq if entry and decision and decision["verb"] == "settle" else None

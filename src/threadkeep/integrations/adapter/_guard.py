@@ -5,10 +5,9 @@ The rule itself is `Ledger.claim`. This finds the call in the history, and words
 
 from collections.abc import Callable, Collection, MutableMapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple
 
-from threadkeep._api.internals import log_of, resources_of
-from threadkeep._api.sessions.approvals import update_runs
+from threadkeep._api.internals import log_of, update_runs
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
 from threadkeep._log import edits, tool_runs
@@ -18,15 +17,9 @@ from threadkeep._log.tool_index import ToolRun
 from threadkeep._log.tool_runs import Earlier, Ending, Ledger
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
-from threadkeep._providers.parts import (
-    Call,
-    Opaque,
-    Result,
-)
+from threadkeep._providers.parts import Call, Opaque, Result
 from threadkeep.integrations.adapter._history import History, StoredMessage
 from threadkeep.integrations.adapter._state import StateChanges
-
-T = TypeVar("T")
 
 _ANSWERED: Final = "[Not run again: this call already has its result.]"
 
@@ -104,7 +97,7 @@ class GuardedCall:
             for run in [run for run in namesakes if run.status == "started"][-1:]:
                 ledger.close(run, outcome)
 
-        _update(self._session, close)
+        update_runs(self._session, close)
 
     def _is_like(self, call: Call) -> bool:
         """Some models give several calls one id."""
@@ -186,7 +179,7 @@ def start_calls(
             _keep_pending(ledger, runs[0][1], earlier)
         return skip
 
-    return _update(session, start)
+    return update_runs(session, start)
 
 
 def _skip(earlier: Earlier, answered: bool) -> Skip:
@@ -213,11 +206,7 @@ def keep_unknown(session: Session, results: Sequence[Result]) -> None:
         answered = (run for run in started if run.call_id in said and not run.deferred)
         return [ledger.record(replace(run, deferred=True)) for run in answered]
 
-    for run in _update(session, defer):
+    for run in update_runs(session, defer):
         if UNKNOWN_OUTCOME not in said[run.call_id]:
             began = f"Whatever its result says, the call {run.name} had already begun."
             session.note("warning", f"{began} {UNKNOWN_OUTCOME}")
-
-
-def _update(session: Session, work: Callable[[Ledger], T]) -> T:
-    return update_runs(log_of(session), resources_of(session), work)

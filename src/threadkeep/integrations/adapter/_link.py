@@ -1,12 +1,7 @@
 """An adapter's hold on a session: its history, writes, requests and tools."""
 
 import marshal
-from collections.abc import (
-    Callable,
-    Iterable,
-    MutableMapping,
-    Sequence,
-)
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self, TypeVar
@@ -29,10 +24,7 @@ from threadkeep._memory.store.repository import Scope
 from threadkeep._models.profile import ModelProfile, rules_for, to_profile
 from threadkeep._plain import Json
 from threadkeep._providers import parts
-from threadkeep._providers.registry import (
-    FormatName,
-    format_named,
-)
+from threadkeep._providers.registry import FormatName, format_named
 from threadkeep._threads import Executor
 from threadkeep.integrations.adapter._guard import Condition, GuardedCall, Skip, start_calls
 from threadkeep.integrations.adapter._history import RECENT, StoredMessage

@@ -15,16 +15,7 @@ from threadkeep._api.internals import facts_of
 from threadkeep._context.explain import Context
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
-from threadkeep._providers.parts import (
-    Call,
-    Media,
-    Message,
-    Part,
-    Result,
-    Role,
-    Text,
-    Thinking,
-)
+from threadkeep._providers.parts import Call, Media, Message, Part, Result, Role, Text, Thinking
 from threadkeep._providers.registry import ANTHROPIC, CONVERSE, RESPONSES
 from threadkeep.integrations.adapter._history import StoredMessage
 

@@ -56,7 +56,7 @@ class TurnWriter:
             )
             try:
                 self._head = resources_of(session).append(log, drafts + changes, expect=self._head)
-                self._mark = Mark.of(log._last_seen)
+                self._mark = Mark.of(log.last_seen)
                 return
             except ConflictError:
                 before = self._head

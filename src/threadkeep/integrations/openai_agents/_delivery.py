@@ -10,17 +10,10 @@ from typing import Any, NamedTuple
 
 from agents import RunContextWrapper, RunHooks, RunState, ToolApprovalItem, UserError
 
-from threadkeep import (
-    ConflictError,
-)
-from threadkeep.integrations.adapter import (
-    CallStatus,
-    GuardedCall,
-    SessionLink,
-)
-from threadkeep.integrations.adapter.messages import (
-    fingerprint,
-)
+from threadkeep import ConflictError
+from threadkeep.integrations.adapter import CallStatus, GuardedCall, SessionLink
+from threadkeep.integrations.adapter.messages import fingerprint
+from threadkeep.integrations.openai_agents._internals import verdict_on
 
 _RECEIPT = "openai-agents:decided:"  # + a digest of the call. It holds the entry of the reply.
 
@@ -33,7 +26,7 @@ class _Decision(NamedTuple):
 
 
 class Delivery:
-    """Make it on the runner's thread. `claim` and `release` block."""
+    """The decisions of one resumed RunState. `claim` and `release` block."""
 
     def __init__(self, link: SessionLink, state: RunState[Any, Any]) -> None:
         self._link = link
@@ -86,7 +79,7 @@ class Delivery:
         return watching
 
     def _unforeseen(self, call: GuardedCall | None, agent: Any, tool: Any) -> _Decision | None:
-        """For a call that resumes with no decision, such as a computer's or one no longer gated."""
+        """Stand in for the decision on a call that resumes with none, such as a computer's."""
         if call:
             if any(one.runs and one.call.id == call.id for one in self._decisions):
                 return None
@@ -149,23 +142,13 @@ def call_of(link: SessionLink, context: RunContextWrapper[Any]) -> GuardedCall |
 def _decision(
     link: SessionLink, state: RunState[Any, Any], item: ToolApprovalItem
 ) -> _Decision | None:
-    """A RunState has no public way to read back what was approved."""
-    nested = state._find_nested_approval_owner(item)
-    context, item = (nested.state._context, nested.item) if nested else (state._context, item)
-    if context is None or not (id := item.call_id):
+    if (verdict := verdict_on(state, item)) is None:
         return None
-    if (invocation := context._tool_invocations.get(id)) and invocation.completed:
-        return None  # the state holds its result
-    name, namespace = item.tool_name or "", item.tool_namespace
-    approved = context.get_approval_status(
-        name, id, tool_namespace=namespace, existing_pending=item
-    )
-    if approved is None:
-        return None
-    call = link.guard(id, item.arguments or None)
-    receipt = _receipt(item.agent.name, name, call)
-    if nested:
-        return _Decision(receipt, link.guard(nested.enclosing_call_id), False)
+    item, approved, within = verdict
+    call = link.guard(item.call_id or "", item.arguments or None)
+    receipt = _receipt(item.agent.name, item.tool_name or "", call)
+    if within is not None:
+        return _Decision(receipt, link.guard(within), False)
     return _Decision(receipt, call, approved, not approved)
 
 

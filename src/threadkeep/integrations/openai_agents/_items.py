@@ -7,12 +7,8 @@ from typing import Any
 
 from agents import ModelResponse
 
-from threadkeep import (
-    Usage,
-)
-from threadkeep.integrations.adapter import (
-    StoredMessage,
-)
+from threadkeep import Usage
+from threadkeep.integrations.adapter import StoredMessage
 from threadkeep.integrations.adapter.messages import (
     FormatName,
     Opaque,

@@ -10,19 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from agents import RunState
-from agents.run import get_default_agent_runner, set_default_agent_runner
 from agents.tool_context import ToolContext
 
-from threadkeep import (
-    InputError,
-)
-from threadkeep.integrations.adapter import (
-    SessionLink,
-)
+from threadkeep import InputError
+from threadkeep.integrations.adapter import SessionLink
 from threadkeep.integrations.openai_agents._delivery import Delivery
+from threadkeep.integrations.openai_agents._internals import wrap_default_runner
 
 
 @dataclass(frozen=True)
@@ -40,11 +36,11 @@ _INSTALLING = threading.Lock()
 def install() -> None:
     """Wrap the default runner, unless that has been done."""
     with _INSTALLING:
-        if not isinstance(inner := get_default_agent_runner(), _Runner):
-            set_default_agent_runner(cast(Any, _Runner(inner)))
+        wrap_default_runner(lambda inner: inner if isinstance(inner, _Runner) else _Runner(inner))
 
 
 def require_installed() -> None:
+    """Raise InputError in a run that went round the wrapper."""
     if _CURRENT.get() is None:
         raise InputError(
             "This run did not go through agents.Runner's default runner as threadkeep wrapped it, "

@@ -22,20 +22,8 @@ from agents.memory.session import SessionABC
 from agents.models import get_default_model
 from agents.run_config import CallModelData, ModelInputData
 
-from threadkeep import (
-    AsyncSession,
-    Context,
-    InputError,
-    ModelProfile,
-    Policy,
-    Session,
-)
-from threadkeep.integrations.adapter import (
-    GuardedCall,
-    SessionLink,
-    SessionTool,
-    TurnWriter,
-)
+from threadkeep import AsyncSession, Context, InputError, ModelProfile, Policy, Session
+from threadkeep.integrations.adapter import GuardedCall, SessionLink, SessionTool, TurnWriter
 from threadkeep.integrations.adapter.messages import (
     UNKNOWN_OUTCOME,
     Record,
@@ -153,7 +141,7 @@ class ThreadkeepSession(SessionABC):
         return items
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
-        """Atomically. Raises ConflictError if another writer added a message during the run."""
+        """Add items atomically. Raises ConflictError if another writer spoke during the run."""
 
         def add() -> None:
             if delivery:
@@ -174,7 +162,7 @@ class ThreadkeepSession(SessionABC):
         await self._link.offload(add)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
-        """The log keeps it, with an entry that withdraws it. What it taught is taken back."""
+        """Withdraw and return the last item. The log keeps it, but what it taught is taken back."""
 
         def pop() -> Any:
             history, head = self._link.history()
@@ -231,6 +219,8 @@ class ThreadkeepSession(SessionABC):
     def _run(self, wrapper: Wrapper, head: int | None = None) -> _Run:
         if wrapper is not None and wrapper in self._runs:
             return self._runs[wrapper]
+        if wrapper is not None:  # so it is a runner that calls
+            _runner.require_installed()
         turn = self._link.writer(self._link.session.head if head is None else head)
         run = _Run(turn, self._link, _runner.is_subagent())
         if wrapper is not None:

@@ -10,13 +10,8 @@ from typing import Any, cast
 import pydantic_core
 from pydantic_ai import messages as ai
 
-from threadkeep import (
-    Usage,
-)
-from threadkeep.integrations.adapter import (
-    StoredMessage,
-    messages,
-)
+from threadkeep import Usage
+from threadkeep.integrations.adapter import StoredMessage, messages
 from threadkeep.integrations.adapter.messages import (
     UNKNOWN_OUTCOME,
     Call,

@@ -7,9 +7,7 @@ from typing import Any
 from strands.interrupt import InterruptException
 from strands.middleware import ExecuteToolContext, ToolResultEvent
 
-from threadkeep.integrations.adapter import (
-    SessionLink,
-)
+from threadkeep.integrations.adapter import SessionLink
 
 
 class Guard:

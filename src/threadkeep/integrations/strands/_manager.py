@@ -26,24 +26,9 @@ from strands.types.exceptions import ContextWindowOverflowException
 from strands.types.session import SessionAgent
 from strands.types.tools import AgentTool, ToolResult, ToolUse
 
-from threadkeep import (
-    AsyncSession,
-    Context,
-    InputError,
-    ModelProfile,
-    Policy,
-    Session,
-)
-from threadkeep.integrations.adapter import (
-    SessionLink,
-    SessionTool,
-    StoredMessage,
-)
-from threadkeep.integrations.adapter.messages import (
-    Record,
-    Tool,
-    plain,
-)
+from threadkeep import AsyncSession, Context, InputError, ModelProfile, Policy, Session
+from threadkeep.integrations.adapter import SessionLink, SessionTool, StoredMessage
+from threadkeep.integrations.adapter.messages import Record, Tool, plain
 from threadkeep.integrations.strands import _messages
 from threadkeep.integrations.strands._authorship import Authorship, within_tool
 from threadkeep.integrations.strands._guard import Guard

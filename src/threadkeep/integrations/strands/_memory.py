@@ -5,15 +5,8 @@ from typing import Any
 
 from strands.memory.types import MemoryEntry, MemoryStore, SearchOptions
 
-from threadkeep import (
-    AsyncSession,
-    InputError,
-    Session,
-    memory_tools,
-)
-from threadkeep.integrations.adapter import (
-    SessionLink,
-)
+from threadkeep import AsyncSession, InputError, Session, memory_tools
+from threadkeep.integrations.adapter import SessionLink
 from threadkeep.integrations.strands._messages import NAME
 
 

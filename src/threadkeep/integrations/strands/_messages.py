@@ -7,10 +7,7 @@ from typing import Any
 
 from strands.tools._tool_helpers import generate_missing_tool_result_content
 
-from threadkeep.integrations.adapter import (
-    StoredMessage,
-    messages,
-)
+from threadkeep.integrations.adapter import StoredMessage, messages
 from threadkeep.integrations.adapter.messages import (
     UNKNOWN_OUTCOME,
     Call,

@@ -16,12 +16,8 @@ from strands.hooks import BeforeInvocationEvent
 from strands.interrupt import InterruptException
 from strands.middleware import ExecuteToolContext, ExecuteToolStage, ToolResultEvent
 
-from threadkeep import (
-    InputError,
-)
-from threadkeep.integrations.adapter import (
-    SessionLink,
-)
+from threadkeep import InputError
+from threadkeep.integrations.adapter import SessionLink
 from threadkeep.integrations.adapter.messages import (
     RESULT_LOST,
     UNKNOWN_OUTCOME,

@@ -14,16 +14,9 @@ from strands.hooks import (
 from strands.multiagent import Status, Swarm
 from strands.multiagent.base import MultiAgentBase
 
-from threadkeep import (
-    ConflictError,
-)
-from threadkeep.integrations.adapter import (
-    SessionLink,
-)
-from threadkeep.integrations.adapter.messages import (
-    fingerprint,
-    plain,
-)
+from threadkeep import ConflictError
+from threadkeep.integrations.adapter import SessionLink
+from threadkeep.integrations.adapter.messages import fingerprint, plain
 from threadkeep.integrations.strands import _nodes
 
 _KEY = "strands-multiagent:"  # + its id
