@@ -89,9 +89,10 @@ def read_docstring(text: str) -> tuple[str, dict[str, str]]:
     text += "\n"
     described = {}
     for style, pattern in _PARAMETER_LISTS.items():
-        for listed in re.findall(pattern, text, re.MULTILINE):
+        lists = re.findall(pattern, text, re.MULTILINE)
+        for listed in lists if style == "sphinx" else lists[:1]:  # Sphinx has one for each name
             described |= _read_parameters(listed, style)
-        text = re.sub(pattern, "", text, flags=re.MULTILINE)
+            text = text.replace(listed, "", 1)
     return text.strip(), described
 
 

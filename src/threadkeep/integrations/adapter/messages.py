@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME, marked, stray_result
+from threadkeep._errors import InputError
 from threadkeep._messages import record
 from threadkeep._messages.convert import carry_media, convert, stand_in
 from threadkeep._messages.record import Record
@@ -180,11 +181,13 @@ def response_record(items: list[Json], format: FormatName, outcome: Outcome) -> 
         value = {"choices": [{"message": items[0], "finish_reason": reason}]}
         counts = {"prompt_tokens": prompt, "completion_tokens": output}
         counts["prompt_tokens_details"] = details
-    else:
+    elif target is RESPONSES:
         value = {"output": items}
         if reason := ("", "", "max_output_tokens", "content_filter")[which]:
             value |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
         counts = {"input_tokens": prompt, "output_tokens": output, "input_tokens_details": details}
+    else:
+        raise InputError(f"A reply cannot be made up in {format!r}. Give to_record() the real one.")
     if outcome.model:
         value["model"] = outcome.model
     if prompt or output:
