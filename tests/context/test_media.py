@@ -7,7 +7,9 @@ import zipfile
 import zlib
 
 import pytest
+from PIL import Image
 
+from tests.histories import png
 from tests.samples import SAMPLES
 from threadkeep._context.tokens import media
 from threadkeep._context.tokens.estimate import text_tokens
@@ -21,34 +23,31 @@ UNKNOWN = {
 }
 
 
-def png(width, height):
-    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height)
+def saved(kind, width, height, mode="L", **options):
+    file = io.BytesIO()
+    Image.new(mode, (width, height)).save(file, kind, **options)
+    return file.getvalue()
 
 
 def gif(width, height):
-    return b"GIF89a" + struct.pack("<HH", width, height)
+    return saved("GIF", width, height)
 
 
 def jpeg(width, height):
-    thumbnail = b"Exif\0\0\xff\xd8\xff\xc0" + struct.pack(">HBHH", 17, 8, 16, 16)
-    exif = b"\xff\xe1" + struct.pack(">H", len(thumbnail) + 2) + thumbnail
-    return b"\xff\xd8" + exif + b"\xff\xff\xc2" + struct.pack(">HBHH", 17, 8, height, width)
-
-
-def webp(chunk, payload):
-    return b"RIFF\0\0\0\0WEBP" + chunk + struct.pack("<I", len(payload)) + payload
+    """With a thumbnail, which has a frame header of its own."""
+    return saved("JPEG", width, height, progressive=True, comment=saved("JPEG", 16, 16))
 
 
 def lossy_webp(width, height):
-    return webp(b"VP8 ", b"\0\0\0\x9d\x01\x2a" + struct.pack("<HH", width, height))
+    return saved("WEBP", width, height, method=0)
 
 
 def lossless_webp(width, height):
-    return webp(b"VP8L", b"\x2f" + struct.pack("<I", width - 1 | (height - 1) << 14))
+    return saved("WEBP", width, height, method=0, lossless=True)
 
 
 def extended_webp(width, height):
-    return webp(b"VP8X", bytes(4) + (width - 1 | (height - 1) << 24).to_bytes(6, "little"))
+    return saved("WEBP", width, height, "RGBA", method=0)
 
 
 def pdf(plain_pages, *object_streams):
@@ -113,7 +112,13 @@ def test_a_reference_takes_the_constant(kind):
 
 @pytest.mark.parametrize("image", IMAGES)
 def test_a_cut_header_takes_the_constant(image):
-    assert media_tokens("image", None, image(64, 64)[:-1]) == UNKNOWN["image"]
+    assert media_tokens("image", None, image(64, 64)[:9]) == UNKNOWN["image"]
+
+
+def test_a_header_is_not_followed_without_end():
+    photo = jpeg(200, 200)
+    assert media_tokens("image", None, photo[:2] + b"\xff" * 100 + photo[2:]) == 255
+    assert media_tokens("image", None, photo[:2] + b"\xff" * 10**6 + photo[2:]) == UNKNOWN["image"]
 
 
 def test_pdf_pages_are_counted_in_and_out_of_object_streams():
@@ -166,7 +171,7 @@ def test_recordings_of_unstated_length_count_by_size():
 @pytest.mark.parametrize("kind", UNKNOWN)
 def test_damaged_files_still_get_an_estimate(kind):
     chance = random.Random(0)
-    files = [image(640, 480) for image in IMAGES]
+    files = [image(64, 48) for image in IMAGES]
     for file in [*files, pdf(1, packed_pages(2)), docx("text"), wav(0), mp4(5), mp4(5, version=1)]:
         for length in range(len(file) + 1):
             damaged = bytearray(file)

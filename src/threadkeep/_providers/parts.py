@@ -51,8 +51,7 @@ class Media:
     def real_mime(self) -> str | None:
         """The type that the bytes show, or else the declared one. Providers refuse a mismatch."""
         start = from_base64(self.data[:16]) if isinstance(self.data, str) else self.data
-        shown = (mime for mime, sign in _SIGNATURES.items() if sign.match(start or b""))
-        return next(shown, self.mime) if self.kind == "image" else self.mime
+        return (image_type(start or b"") if self.kind == "image" else None) or self.mime
 
     @property
     def encoded(self) -> str:
@@ -201,6 +200,11 @@ def _finite(number: str) -> float:
     if not math.isfinite(value := float(number)):
         raise ValueError("JSON has no NaN or infinity")
     return value
+
+
+def image_type(data: bytes) -> str | None:
+    """The MIME type that an image's first bytes show, if it is one that providers take."""
+    return next((mime for mime, signature in _SIGNATURES.items() if signature.match(data)), None)
 
 
 def is_answer(part: Part) -> bool:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from threadkeep._context.tokens.estimate import text_tokens
-from threadkeep._providers.parts import from_base64
+from threadkeep._providers.parts import from_base64, image_type
 
 # Claude counts 28-pixel patches, and scales an image down to at most this many.
 _CLAUDE_MAX_PATCHES = 4784
@@ -46,8 +46,6 @@ _MAX_INFLATED_BYTES = 32 * 2**20
 
 _DATA_URL = re.compile(r"data:(image|audio|video|application)/[\w.+;=-]{1,150};base64,")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]++=*")
-_JPEG_MARKER = re.compile(rb"\xff([^\x00\xff])")
-_JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PDF_PAGE = re.compile(rb"/Type\s{0,32}/Page(?![A-Za-z])")
 _PDF_OBJECT_STREAM = re.compile(rb"/ObjStm\b")
 _PDF_STREAM_START = re.compile(rb"stream\r?\n")
@@ -100,46 +98,33 @@ def _squares(width: int, height: int, side: int) -> int:
 
 
 def _image_size(data: bytes) -> tuple[int, int] | None:
-    try:
-        if data.startswith(b"\x89PNG\r\n\x1a\n") and data[12:16] == b"IHDR":
-            return struct.unpack_from(">II", data, 16)
-        if data.startswith((b"GIF87a", b"GIF89a")):
-            return struct.unpack_from("<HH", data, 6)
-        if data.startswith(b"\xff\xd8"):
-            return _jpeg_size(data)
-        if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
-            return _webp_size(data)
-    except struct.error:  # The header is cut short.
+    """The width and height in an image's header. No pixel is decoded."""
+    mime = image_type(data)
+    # These two have it at a fixed place. Pillow would go on to inflate chunks and allocate frames.
+    if mime == "image/png" and data[12:16] == b"IHDR" and len(data) >= 24:
+        return struct.unpack_from(">II", data, 16)
+    if mime == "image/gif" and len(data) >= 10:
+        return struct.unpack_from("<HH", data, 6)
+    if mime not in ("image/jpeg", "image/webp"):
         return None
-    return None
+    from PIL.JpegImagePlugin import JpegImageFile
+    from PIL.WebPImagePlugin import WebPImageFile
+
+    try:
+        # Not Image.open(), which refuses a large photograph as a decompression bomb.
+        return (JpegImageFile if mime == "image/jpeg" else WebPImageFile)(_ShortHeader(data)).size
+    except Exception:  # noqa: BLE001 (Pillow's errors for a damaged file share no base)
+        return None
 
 
-def _jpeg_size(data: bytes) -> tuple[int, int] | None:
-    # Whole segments are skipped, since one may hold a thumbnail with a frame header of its own.
-    position = 2
-    for _ in range(_MAX_PARTS):
-        marker = _JPEG_MARKER.search(data, position)
-        if marker is None:
-            break
-        if marker[1][0] in _JPEG_FRAME_MARKERS:
-            height, width = struct.unpack_from(">HH", data, marker.end() + 3)
-            return width, height
-        position = marker.end() + struct.unpack_from(">H", data, marker.end())[0]
-    return None
+class _ShortHeader(io.BytesIO):
+    """A file that ends after so many reads, since Pillow would follow a header of any length."""
 
+    _reads = 0
 
-def _webp_size(data: bytes) -> tuple[int, int] | None:
-    match data[12:16]:
-        case b"VP8 ":
-            width, height = struct.unpack_from("<HH", data, 26)
-            return width & 0x3FFF, height & 0x3FFF
-        case b"VP8L":
-            (bits,) = struct.unpack_from("<I", data, 21)
-            return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
-        case b"VP8X":
-            width, height = struct.unpack_from("3s3s", data, 24)
-            return int.from_bytes(width, "little") + 1, int.from_bytes(height, "little") + 1
-    return None
+    def read(self, size: int | None = -1, /) -> bytes:
+        self._reads += 1
+        return super().read(size) if self._reads <= _MAX_PARTS else b""
 
 
 def _document_tokens(mime: str, data: bytes) -> int:
@@ -158,6 +143,7 @@ def _document_tokens(mime: str, data: bytes) -> int:
 
 def _pdf_pages(data: bytes) -> int:
     """Count page objects, superseded ones too; 0 if none can be read, as when encrypted."""
+    # Not pypdf: a hostile file of 20 KB keeps it busy for seconds, even under tight limits.
     return sum(1 for part in _pdf_parts(data) for _ in _PDF_PAGE.finditer(part))
 
 
