@@ -10,14 +10,17 @@ from threadkeep._models.model import Model
 from threadkeep._providers.connection import Connection, Operation
 from threadkeep._providers.errors import DamagedReplyError
 from threadkeep._providers.parts import to_json
-from threadkeep._providers.registry import FormatName, format_named
+from threadkeep._providers.registry import PROVIDERS, FormatName, format_named
+from threadkeep.testing._providers.base import (
+    RefusalError,
+    SimulatedApi,
+    scripted_error,
+)
+from threadkeep.testing._providers.registry import APIS
 
-from . import _wire
 from ._cache import PromptCache
-from ._prompt import Reader, quarter_of_characters
-from ._provider import Provider, RefusalError
+from ._prompt import PromptReader, quarter_of_characters
 from ._script import Fault, Json, Received, Script, Steps
-from ._streams import events
 
 
 class ScriptedModel(Model):
@@ -46,14 +49,10 @@ class ScriptedModel(Model):
         **options: Any,
     ) -> None:
         self.requests = []
-        self._simulator = Provider(
-            Script(script),
-            Reader(count_tokens),
-            PromptCache(clock, cache_minimum),
-            window or 200_000,
-            bind_thinking,
-        )
-        prefix = format_named(format or "anthropic").name.removesuffix("-responses")
+        shared = Script(script), PromptReader(count_tokens), PromptCache(clock, cache_minimum)
+        self._apis = [kind(*shared, window or 200_000, bind_thinking) for kind in APIS]
+        wanted = format_named(format or "anthropic")
+        prefix = next(known.prefix for known in PROVIDERS.values() if known.format is wanted)
         super().__init__(
             name or f"{prefix}:scripted", window=window, max_output=max_output, **options
         )
@@ -61,13 +60,16 @@ class ScriptedModel(Model):
             raise InputError(f"{name} does not speak the format {format!r}. Give only the name.")
 
     def _connect(self, client: Any, async_client: Any) -> Connection:
-        return _Scripted(self, self._simulator)
+        for api in self._apis:
+            if api.format == self.format:
+                return _Scripted(self, api)
+        raise InputError(f"The format {self.format} is not simulated. Script another model.")
 
 
 class _Scripted(Connection):
-    def __init__(self, model: ScriptedModel, provider: Provider) -> None:
+    def __init__(self, model: ScriptedModel, api: SimulatedApi) -> None:
         self._model = model
-        self._provider = provider
+        self._api = api
 
     def send(self, operation: Operation, arguments: Json) -> Json:
         request, fault = self._receive(operation, arguments, stream=False)
@@ -101,19 +103,16 @@ class _Scripted(Connection):
         model = self._model
         sent = {key: value for key, value in arguments.items() if key != "timeout"}
         body = _copied(sent)
-        if model.format == "converse" and operation == "count":
-            body = body["input"]["converse"]
         body |= body.pop("extra_body", None) or {}
-        body.pop("modelId", None)
         body.pop("extra_query", None)
         headers = {key.lower(): value for key, value in body.pop("extra_headers", {}).items()}
         if betas := body.pop("betas", None):
             headers["anthropic-beta"] = ",".join(betas)
-        path = f"/model/{model.id}/converse" if model.format == "converse" else ""
-        request = Received(model.format, path, headers, body, model.id, operation, stream)
+        request = Received(model.format, "", headers, body, model.id, operation, stream)
+        self._api.from_sdk(request)
         model.requests.append(request)
         try:
-            request.response, fault = self._provider.respond(request)
+            request.response, fault = self._api.respond(request)
         except RefusalError as refusal:
             request.violations += refusal.reasons
             raise self._error(request, refusal) from None
@@ -121,7 +120,7 @@ class _Scripted(Connection):
 
     def _body(self, request: Received, fault: Fault) -> Json:
         if request.response is None:
-            raise self._error(request, _wire.scripted_error(fault.status or 500))
+            raise self._error(request, scripted_error(fault.status or 500))
         if fault.malformed:
             raise self._model._errors.unreadable("it is not JSON")
         return request.response
@@ -133,18 +132,17 @@ class _Scripted(Connection):
         return _copied(body)
 
     def _streamed(self, request: Received, fault: Fault) -> Generator[Json, None, None]:
-        for name, data in events(request, self._body(request, fault))[: fault.break_stream_after]:
-            yield _copied({name: data} if request.format == "converse" else data)
+        events = list(self._api.events(request, self._body(request, fault)))
+        for name, data in events[: fault.break_stream_after]:
+            yield _copied(self._api.to_sdk(name, data))
         if fault.status:
-            error = self._model._errors.reported(
-                str(_wire.scripted_error(fault.status)), fault.status
-            )
+            error = self._model._errors.reported(str(scripted_error(fault.status)), fault.status)
             raise DamagedReplyError(str(error), status=fault.status)
         if fault.break_stream_after is not None:
             raise DamagedReplyError(f"The connection to {self._model.name} dropped. Try again.")
 
     def _error(self, request: Received, refusal: RefusalError) -> ModelError:
-        request.response = _wire.error(request, refusal)[1]
+        request.response = self._api.error(refusal)[1]
         return self._model._errors.reported(request.response, refusal.status)
 
 

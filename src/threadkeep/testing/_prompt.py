@@ -69,16 +69,16 @@ def size(prompt: Sequence[Segment]) -> int:
     return sum(segment.tokens for segment in prompt)
 
 
-class Reader:
+class PromptReader:
     """Splits requests into segments and counts their tokens."""
 
     def __init__(self, count_tokens: Callable[[str], int]) -> None:
         self.count_tokens = count_tokens
 
-    def read(self, format: str, body: Json) -> list[Segment]:
-        """Everything before the last compaction is left out, as the providers ignore it."""
+    def read(self, body: Json, key: str) -> list[Segment]:
+        """The prompt whose messages are under `key`, from its last compaction on."""
         prompt: list[Segment] = []
-        for path, role, block in _blocks(format, body):
+        for path, role, block in _blocks(body, key):
             if "cachePoint" in block:
                 prompt[-1].ttl = block["cachePoint"].get("ttl") or "5m"
                 continue
@@ -104,7 +104,7 @@ class Reader:
         return Segment(path, role, kind, block, digest(role, plain), tokens, _ttl(block))
 
 
-def _blocks(format: str, body: Json) -> Iterator[tuple[str, str, Json]]:
+def _blocks(body: Json, key: str) -> Iterator[tuple[str, str, Json]]:
     def parts(path: str, role: str, content: Any) -> Iterator[tuple[str, str, Json]]:
         for index, part in enumerate([content] if isinstance(content, str) else content or []):
             if isinstance(part, str) or part.get("type") in ("input_text", "output_text"):
@@ -114,7 +114,6 @@ def _blocks(format: str, body: Json) -> Iterator[tuple[str, str, Json]]:
 
     yield from parts("tools", "tools", (body.get("toolConfig") or body).get("tools"))
     yield from parts("system", "prompt", body.get("system") or body.get("instructions") or None)
-    key = "input" if format == "openai-responses" else "messages"
     messages = body.get(key) or []
     if isinstance(messages, str):
         messages = [{"role": "user", "content": messages}]

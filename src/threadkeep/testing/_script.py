@@ -12,6 +12,7 @@ import msgspec
 from threadkeep._errors import InputError
 
 Json = dict[str, Any]
+Operation = Literal["generate", "count", "compact", "embed"]
 Stop = Literal["finished", "wants_tools", "cut_off", "refused", "overflowed", "paused"]
 
 
@@ -93,14 +94,10 @@ class Received:
     headers: dict[str, str]
     body: Json
     model: str = ""
-    operation: Literal["generate", "count", "compact", "embed"] = "generate"
+    operation: Operation = "generate"
     stream: bool = False
     violations: list[str] = field(default_factory=list)
     response: Json | None = None
-
-    @property
-    def _on_bedrock(self) -> bool:
-        return self.path.startswith("/model/")
 
 
 Step = Reply | Fault | str | Mapping[str, Any] | msgspec.Struct

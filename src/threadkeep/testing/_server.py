@@ -9,12 +9,17 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, Self
 
 from threadkeep._errors import ThreadkeepError
+from threadkeep.testing._providers.base import (
+    RefusalError,
+    SimulatedApi,
+    encoded,
+    new_id,
+    scripted_error,
+)
+from threadkeep.testing._providers.registry import APIS, unrouted
 
-from . import _wire
-from ._bodies import new_id
 from ._cache import PromptCache
-from ._prompt import Reader, quarter_of_characters
-from ._provider import Provider, RefusalError
+from ._prompt import PromptReader, quarter_of_characters
 from ._script import Fault, Received, Script, Steps
 
 
@@ -43,19 +48,14 @@ class LoopbackServer:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.requests = []
-        self._provider = Provider(
-            Script(script),
-            Reader(count_tokens),
-            PromptCache(clock, cache_minimum),
-            window,
-            bind_thinking,
-        )
+        shared = Script(script), PromptReader(count_tokens), PromptCache(clock, cache_minimum)
+        self._apis = {kind: kind(*shared, window, bind_thinking) for kind in APIS}
         self._listener: _Listener | None = None
 
     def __enter__(self) -> Self:
         if self._listener:
             raise ThreadkeepError("This LoopbackServer is already running: enter it only once.")
-        self._listener = _Listener(self._provider, self.requests)
+        self._listener = _Listener(self._apis, self.requests)
         # The interval bounds how long leaving the block takes.
         threading.Thread(target=self._listener.serve_forever, args=(0.01,), daemon=True).start()
         return self
@@ -103,9 +103,9 @@ class _Listener(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, provider: Provider, requests: list[Received]) -> None:
+    def __init__(self, apis: Mapping[type, SimulatedApi], requests: list[Received]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.provider = provider
+        self.apis = apis
         self.requests = requests
         self.closing = threading.Event()
         self.failures: list[BaseException] = []
@@ -115,6 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: _Listener
+    api: SimulatedApi
 
     def handle(self) -> None:
         # A client that times out or cancels hangs up; that is its test's business.
@@ -130,12 +131,12 @@ class _Handler(BaseHTTPRequestHandler):
         payload = self.rfile.read(int(headers.get("content-length", 0)))
         try:
             try:
-                _wire.decode(request, payload)
+                self._decode(request, payload)
             finally:
                 self.server.requests.append(request)
-            body, fault = self.server.provider.respond(request)
-            frames = list(_wire.stream(request, body, fault)) if request.stream and body else []
-            whole = _wire.whole(body or {}, fault)
+            body, fault = self.api.respond(request)
+            frames = self.api.frames(request, body, fault) if request.stream and body else []
+            whole = encoded(body or {}, fault)
         except RefusalError as refusal:
             request.violations += refusal.reasons
             self._refuse(request, refusal)
@@ -149,16 +150,25 @@ class _Handler(BaseHTTPRequestHandler):
         if self.server.closing.wait(fault.delay):
             self.close_connection = True
         elif body is None:
-            self._refuse(request, _wire.scripted_error(fault.status or 500))
+            self._refuse(request, scripted_error(fault.status or 500))
         elif request.stream:
-            self._stream(request, frames, fault)
+            self._stream(frames, fault)
         else:
             self._send(200, {}, whole, broken=fault.break_stream_after is not None)
 
+    def _decode(self, request: Received, payload: bytes) -> None:
+        path = self.path.partition("?")[0]
+        for api in self.server.apis.values():
+            if operation := api.route(path, payload):
+                self.api, request.format, request.operation = api, api.format, operation
+                return api.decode(request, payload)
+        self.api = self.server.apis[unrouted(path)]
+        raise RefusalError(f"path: the loopback server does not serve {path}", status=404)
+
     def _refuse(self, request: Received, refusal: RefusalError) -> None:
-        headers, body = _wire.error(request, refusal)
+        headers, body = self.api.error(refusal)
         request.response = body
-        self._send(refusal.status, headers, _wire.whole(body, Fault()))
+        self._send(refusal.status, headers, encoded(body, Fault()))
 
     def _send(
         self, status: int, headers: Mapping[str, str], payload: bytes, *, broken: bool = False
@@ -167,9 +177,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._begin(status, {**headers, **framing})
         self.wfile.write(payload[: len(payload) // 2] if broken else payload)
 
-    def _stream(self, request: Received, frames: list[bytes], fault: Fault) -> None:
-        kind = "application/vnd.amazon.eventstream" if request._on_bedrock else "text/event-stream"
-        self._begin(200, {"Content-Type": kind, "Transfer-Encoding": "chunked"})
+    def _stream(self, frames: list[bytes], fault: Fault) -> None:
+        self._begin(200, {"Content-Type": self.api.stream_type, "Transfer-Encoding": "chunked"})
         for frame in frames:
             self.wfile.write(b"%x\r\n%b\r\n" % (len(frame), frame))
         if fault.break_stream_after is None or fault.status:

@@ -1,0 +1,1 @@
+"""The simulated side of each provider's API: one module for each, listed in `registry`."""
