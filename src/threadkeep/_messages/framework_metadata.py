@@ -1,6 +1,6 @@
 """What a framework's message holds beyond its provider form, so that no text is stored twice.
 
-A residue is the framework's message with each part that the provider form also holds replaced by
+It is stored as the framework's message with each part that the provider form also holds replaced by
 {"$": its place in that form}. The order of places is part of the stored format.
 """
 
@@ -17,7 +17,7 @@ _BASE64 = ";base64,"
 
 
 def subtract(original: Any, value: Json) -> Any:
-    """The residue of `original`. Both are plain JSON, with bytes allowed."""
+    """`original` without what `value` also holds. Both are plain JSON, with bytes allowed."""
     places: dict[object, int] = {}
     for place, part in enumerate(_parts(value, "", [])):
         places.setdefault(_identity(part), place)

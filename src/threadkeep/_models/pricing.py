@@ -12,7 +12,7 @@ _MILLION = 1_000_000
 
 
 class Pricer:
-    """Within a band of prompt sizes, rates are flat, unless the model's next tier starts there."""
+    """Prices calls from flat rates, found once for each model and band of prompt sizes."""
 
     def __init__(self, given: Mapping[str, Prices] | None = None) -> None:
         self._given = given = {} if given is None else given
@@ -30,7 +30,7 @@ class Pricer:
 
 
 def _flat_rates(model: str, long_cache: bool, band: int) -> Prices | None:
-    """Measured at the band's start. None if they do not hold at its end too, or are unknown."""
+    """The rates at a band's start, or None if they are unknown or change within the band."""
 
     def listed(usage: Usage) -> float:
         return cost_of(ModelProfile(model), usage, long_cache=long_cache) or 0.0

@@ -45,6 +45,7 @@ class Format(ABC):
     assembler: ClassVar[type[Assembler]]
     profile: ClassVar[Sequence[ProfileRow]] = ()
     messages_key: ClassVar[str] = "messages"
+    telling_key: ClassVar[str | None] = None  # marks a saved request of plain text as this format's
     max_id_length: ClassVar[int] = 64
     longest_tool_name: ClassVar[int] = 64
     marker: ClassVar[str | None] = None  # the key of a cache marker

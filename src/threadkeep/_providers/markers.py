@@ -1,4 +1,4 @@
-"""Shares out the four cache markers that Anthropic and Bedrock allow."""
+"""Places the four cache markers that Anthropic and Bedrock allow in a request."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ _MOST_MARKERS = 4
 
 @dataclass(frozen=True, slots=True)
 class MarkerStyle:
+    """How one format writes a cache marker."""
+
     find: Callable[[Json], Json | None]  # the marker that a block carries or is
     add: Callable[[list[Json], Json], None]  # marks the end of a list of blocks
     type: str
@@ -23,7 +25,7 @@ def place_markers(
     system: list[Json],
     messages: Sequence[Json],
 ) -> None:
-    """The caller's own markers, on tools and system, stay and count towards the four."""
+    """Mark the places that the plan wants. The caller's own markers count towards the four."""
     in_tools = [marker for block in tools if (marker := style.find(block))]
     in_system = [marker for block in system if (marker := style.find(block))]
     theirs = in_tools + in_system

@@ -79,7 +79,7 @@ class Call:
 
     @cached_property
     def input(self) -> Json:
-        """Arguments that are not a JSON object, such as cut-off ones, go under "_raw"."""
+        """The arguments as an object. Any that are not one, as when cut off, go under "_raw"."""
         value = self.given
         if isinstance(value, str):
             try:
@@ -139,7 +139,7 @@ Part = Text | Media | Call | Result | Thinking | Compaction | Opaque
 
 @dataclass
 class Message:
-    """Tool results count as the user's side. `raw` is the message that it was read from."""
+    """A message in no format's terms. Tool results are the user's, and `raw` is the original."""
 
     role: Role
     parts: Sequence[Part]

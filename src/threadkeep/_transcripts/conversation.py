@@ -16,7 +16,7 @@ from threadkeep._parsing.times import to_moment
 from threadkeep._plain import Json, Refusal
 from threadkeep._providers.base import Format
 from threadkeep._providers.parts import from_base64, to_base64
-from threadkeep._providers.registry import CHAT, format_named
+from threadkeep._providers.registry import PLAIN, format_named
 from threadkeep._storage import clock
 
 DETAILS = "threadkeep"
@@ -62,7 +62,7 @@ def last_inputs(session: Session, at: int | None = None) -> Json:
 
 def main_format(turns: Iterable[Turn]) -> Format:
     # Plain text is stored as Chat Completions whatever it came from, so any other format tells.
-    return next((turn.record.format for turn in turns if turn.record.format is not CHAT), CHAT)
+    return next((turn.record.format for turn in turns if turn.record.format is not PLAIN), PLAIN)
 
 
 def is_envelope(value: Any) -> bool:

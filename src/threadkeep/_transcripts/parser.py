@@ -17,7 +17,7 @@ from threadkeep._plain import plain
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import describe, without
 from threadkeep._providers.parts import to_base64
-from threadkeep._providers.registry import ANTHROPIC, CHAT, FORMATS, RESPONSES
+from threadkeep._providers.registry import FORMATS, PLAIN
 from threadkeep._transcripts.conversation import (
     DETAILS,
     SESSION_KEYS,
@@ -286,9 +286,9 @@ def _conversation(
     _fill_times(turns)
 
     detected, format = format is None, format or main_format(turns)
-    if detected and format is CHAT:
+    if detected and format is PLAIN:
         # Plain text alone does not tell the format, but a request's own keys do.
-        format = RESPONSES if member("input") else ANTHROPIC if member("system") else CHAT
+        format = next((f for f in FORMATS if f.telling_key and member(f.telling_key)), PLAIN)
     user, model = member(*USER_KEYS), member("model", "modelId")
     return Conversation(
         node,

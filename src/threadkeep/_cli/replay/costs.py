@@ -11,7 +11,7 @@ from threadkeep._plain import Json
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import without
 from threadkeep._providers.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
-from threadkeep._providers.registry import CHAT
+from threadkeep._providers.registry import MARKERS, PLAIN
 
 CACHE_READ, CACHE_WRITE = 0.1, 1.25
 """Prices, as multiples of that of an uncached input token."""
@@ -38,7 +38,7 @@ class Unit:
 class Ruler:
     """Counts every policy's messages in the same way."""
 
-    def __init__(self, counter: CounterName, format: Format = CHAT) -> None:
+    def __init__(self, counter: CounterName, format: Format = PLAIN) -> None:
         self.count_tokens = quarter if counter == "chars" else None
         self._format = format
         self._counter = Counter(format, self.count_tokens)
@@ -58,7 +58,7 @@ class Ruler:
 
     def tools(self, tools: Any) -> list[Unit]:
         listed = tools["tools"] if isinstance(tools, dict) else tools or []
-        bare = [without(tool, "cache_control") for tool in listed if "cachePoint" not in tool]
+        bare = [kept for tool in listed if (kept := without(tool, *MARKERS))]
         return [Unit(bare, self._counter.tools(bare), "")] if bare else []
 
     def request(self, request: Json) -> list[Unit]:
@@ -78,7 +78,7 @@ class Ruler:
 
 
 def _unmarked(parts: Sequence[Part]) -> list[Part]:
-    return [part for part in parts if not (isinstance(part, Opaque) and part.type == "cachePoint")]
+    return [part for part in parts if not (isinstance(part, Opaque) and part.type in MARKERS)]
 
 
 def _text_of(part: Part) -> str:
@@ -99,7 +99,7 @@ def _content_of(part: Part) -> object:
             return part.id, part.is_error, [_content_of(inner) for inner in part.parts]
         case Media():
             return part.data, part.url, part.openai_file
-    return to_json(without(part.raw or {}, "cache_control"))
+    return to_json(without(part.raw or {}, *MARKERS))
 
 
 def identifiers(calls: Sequence[Call]) -> list[str]:

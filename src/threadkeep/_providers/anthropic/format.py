@@ -73,6 +73,7 @@ class Anthropic(Format):
     code = 0
     assembler = AnthropicAssembler
     profile = CLAUDE_PROFILE
+    telling_key = "system"
     longest_tool_name = 128
     marker = "cache_control"
     takes_plain_text = True

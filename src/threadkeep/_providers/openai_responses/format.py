@@ -73,7 +73,7 @@ class OpenAIResponses(shared.OpenAIFormat):
     name = "openai-responses"
     code = 3
     assembler = ResponsesAssembler
-    messages_key = "input"
+    messages_key = telling_key = "input"
     itemised = True
     compacts = True
     compaction_repeats_user = True

@@ -20,6 +20,7 @@ from threadkeep.testing._providers.openai_shared import (
 from threadkeep.testing._script import (
     Fault,
     Json,
+    Operation,
     Received,
 )
 

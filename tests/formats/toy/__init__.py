@@ -1,0 +1,1 @@
+"""A made-up provider, whose messages have neither a "role" nor a "content"."""
