@@ -58,7 +58,8 @@ _NAMES_BY_MODULE = {
     ],
     "_messages.convert": ["Loss", "Messages"],
     "_providers.parts": ["Usage"],
-    "_handover.schema.packet": ["Condition", "Packet"],
+    "_handover.schema.packet": ["Packet"],
+    "_handover.schema.parts": ["Condition"],
     "_log.permissions": ["Permissions"],
     "_handover.build.tally": ["Reading"],
     "_handover.resume.verification": ["Verification"],
@@ -153,8 +154,8 @@ if _typing.TYPE_CHECKING:
     from threadkeep._errors import VersionError as VersionError
     from threadkeep._handover.build.tally import Reading as Reading
     from threadkeep._handover.resume.verification import Verification as Verification
-    from threadkeep._handover.schema.packet import Condition as Condition
     from threadkeep._handover.schema.packet import Packet as Packet
+    from threadkeep._handover.schema.parts import Condition as Condition
     from threadkeep._log.permissions import Permissions as Permissions
     from threadkeep._log.pins import Citation as Citation
     from threadkeep._log.pins import Note as Note

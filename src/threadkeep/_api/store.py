@@ -148,7 +148,7 @@ class Store(Queue, Admin):
         creates nothing; with `force` it goes on, and tells the model. `permissions` narrow the
         packet's. `user` and `app` are for a packet that names none.
         """
-        from threadkeep._api.resuming import resume
+        from threadkeep._api.sessions.handover import resume
 
         whose = Whose(user, app)
         return self._session(
@@ -167,7 +167,7 @@ class Store(Queue, Admin):
         `readable` is asked about each session's id, and one that it refuses counts as missing. Give
         it for a packet from a user, whom the answer must tell nothing of others' sessions.
         """
-        from threadkeep._api.resuming import verify_packet
+        from threadkeep._api.sessions.handover import verify_packet
 
         return verify_packet(self._db, packet, reducers, readable)
 

@@ -1,4 +1,4 @@
-"""Hands a session's task over."""
+"""Hands a session's task over in a packet, resumes from one, and verifies one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -9,17 +9,31 @@ from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._context.tokens.counter import count_with
 from threadkeep._context.tokens.estimate import text_tokens
-from threadkeep._errors import InputError
-from threadkeep._handover.build.contents import gather, masked_arguments, received_packet
+from threadkeep._errors import InputError, ResumeError
+from threadkeep._handover.build.contents import (
+    gather,
+    masked_arguments,
+    received_packet,
+    with_orders,
+    with_proposals,
+)
+from threadkeep._handover.build.selection import within_budget
 from threadkeep._handover.build.tally import Reducer
-from threadkeep._handover.proposals import with_proposals
-from threadkeep._handover.schema.conditions import Location
-from threadkeep._handover.schema.packet import Condition, OpenCall, Packet, changed
-from threadkeep._handover.writer import with_orders, within_budget
-from threadkeep._log import pins
+from threadkeep._handover.resume.successor import find_successor, inherited, start_successor
+from threadkeep._handover.resume.verification import Verification, verify
+from threadkeep._handover.schema.conditions import Checker, Location, unmet
+from threadkeep._handover.schema.packet import Packet, from_value, to_value
+from threadkeep._handover.schema.parts import Condition, OpenCall, Origin, changed
+from threadkeep._log import catalog, pins
 from threadkeep._log.edits import find_standing
 from threadkeep._log.entries import Kind
-from threadkeep._log.permissions import Permissions, read_permissions, restrict, to_permissions
+from threadkeep._log.permissions import (
+    Permissions,
+    narrowed,
+    read_permissions,
+    restrict,
+    to_permissions,
+)
 from threadkeep._log.pins import Citation
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
@@ -27,6 +41,7 @@ from threadkeep._messages.record import Record
 from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._plain import require_count, require_text
+from threadkeep._storage.database import Database
 from threadkeep._summaries.evidence import Passage, passages
 
 
@@ -118,7 +133,7 @@ class Handovers:
         model: str | Model | None = None,
     ) -> Packet:
         require_count(budget, "budget", least=1)
-        count, by_tool = _counter(count_tokens), functions_by_name(reducers, "reducers")
+        count, by_tool = _counter(count_tokens), _functions_by_name(reducers, "reducers")
         task = goal if next_task is None else require_text(next_task, "next_task")
         proposer = None if model is None else to_model(model)
         logged, transcript = await runtime.storage(
@@ -163,7 +178,7 @@ def _with_subagents(packet: Packet, log: Log) -> Packet:
     return changed(packet, pending=(*packet.pending, *theirs))
 
 
-def functions_by_name(given: Mapping[str, Any] | None, place: str) -> Mapping[str, Any]:
+def _functions_by_name(given: Mapping[str, Any] | None, place: str) -> Mapping[str, Any]:
     if given is not None and not (
         isinstance(given, Mapping) and all(map(callable, given.values()))
     ):
@@ -177,3 +192,57 @@ def _counter(count_tokens: Callable[[str], int] | None) -> Callable[[str], int]:
     if not callable(count_tokens):
         raise InputError("count_tokens must be a function from a string to a number.")
     return partial(count_with, count_tokens)
+
+
+def resume(
+    db: Database,
+    packet: Packet,
+    id: str,
+    whose: catalog.Whose,
+    permissions: Permissions | Mapping[str, Any] | None,
+    root: Location,
+    checkers: Mapping[str, Checker] | None,
+    force: bool,
+) -> Log:
+    packet = _checked(packet)
+    packet = changed(packet, permissions=narrowed(packet.permissions, permissions))
+    user, app = inherited(packet.user, whose.user, "user"), inherited(packet.app, whose.app, "app")
+    known = _functions_by_name(checkers, "checkers")
+    # An earlier try may have begun the work, and so changed the artifacts.
+    if (log := find_successor(db, packet, id, user, app)) is None:
+        problems = list(unmet(packet, root, known))
+        if problems and not force:
+            raise ResumeError(
+                f"The work cannot go on as it was left. {' '.join(problems[:10])} "
+                "Nothing was created. Put that right, or resume with force.",
+                problems=problems,
+            )
+        log = start_successor(db, packet, id, user, app, problems)
+    return log
+
+
+def verify_packet(
+    db: Database,
+    packet: Packet,
+    reducers: Mapping[str, Reducer] | None,
+    readable: Callable[[str], bool] | None,
+) -> Verification:
+    def find(origin: Origin) -> Log | None:
+        log = catalog.find(db, origin.session)
+        if log is None or log.meta.created != origin.started:
+            return None
+        return log if readable is None or readable(origin.session) else None
+
+    return verify(_checked(packet), find, _functions_by_name(reducers, "reducers"))
+
+
+def _checked(packet: Packet) -> Packet:
+    """One that was built or changed in code has not been through the reader's checks."""
+    if not isinstance(packet, Packet):
+        raise InputError(
+            f"This is a {type(packet).__name__}, not a Packet. Read it with Packet.from_json()."
+        )
+    try:
+        return from_value(to_value(packet))
+    except TypeError as error:
+        raise InputError(f"The packet holds what JSON cannot: {error}.") from None

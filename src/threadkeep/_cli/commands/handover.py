@@ -20,10 +20,10 @@ from threadkeep._cli.options import (
 from threadkeep._cli.output import print_json, print_result
 from threadkeep._errors import InputError
 from threadkeep._handover.build.transcript import parsed
-from threadkeep._handover.reading import read_packet
 from threadkeep._handover.resume.successor import UNMET
 from threadkeep._handover.schema.markdown import differences
-from threadkeep._handover.schema.packet import Condition, Packet, to_value
+from threadkeep._handover.schema.packet import Packet, read_packet, to_value
+from threadkeep._handover.schema.parts import Condition
 from threadkeep._log.permissions import Permissions
 from threadkeep._parsing.files import STDIN, name_of, read_file
 from threadkeep._parsing.json_text import only_value

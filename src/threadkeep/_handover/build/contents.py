@@ -1,31 +1,55 @@
-"""Reads a log into a packet that holds everything. The budget is applied afterwards."""
+"""Collects all that a packet could hold: from the log, the caller, and perhaps a model."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Final
 
+from threadkeep._context.reduce.summary import SummarySpec
+from threadkeep._errors import InputError
 from threadkeep._handover.build import observations
 from threadkeep._handover.build.identifiers import ranked_identifiers
 from threadkeep._handover.build.tally import Reducer, tally
 from threadkeep._handover.build.transcript import Transcript
-from threadkeep._handover.schema.notes import KINDS, MESSAGES, field_for, pending_posting
-from threadkeep._handover.schema.packet import (
+from threadkeep._handover.schema.conditions import Location, artifact_at
+from threadkeep._handover.schema.notes import (
+    KINDS,
+    MESSAGES,
+    field_for,
+    pending_posting,
+)
+from threadkeep._handover.schema.packet import Packet, from_value
+from threadkeep._handover.schema.parts import (
     SECTIONS,
+    Condition,
     Item,
     Omission,
     OpenCall,
     Origin,
-    Packet,
     changed,
-    from_value,
+    items_of,
 )
 from threadkeep._handover.schema.state import masked, write_state
 from threadkeep._log import delegations, state, summaries
 from threadkeep._log.entries import EntryIndex
-from threadkeep._log.permissions import read_permissions
+from threadkeep._log.permissions import Permissions, narrowed, read_permissions
 from threadkeep._log.pins import Citation, Note, Posted, read_pins_and_notes
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_runs import open_runs
+from threadkeep._log.writer import Log
+from threadkeep._models.model import Model
+from threadkeep._models.runtime import Runtime
+from threadkeep._plain import plain, require_text
 from threadkeep._privacy.filter import mask_credentials
+from threadkeep._summaries.summarizer import Material, Summarizer
+
+_FIELDS: Final = {
+    "Constraints": "constraints",
+    "Decisions": "decisions",
+    "Completed steps": "steps",
+    "Observations": "observations",
+    "Hypotheses": "hypotheses",
+    "Rejected hypotheses": "rejected",
+    "Open questions": "questions",
+}
 
 
 def received_packet(reader: Reader) -> Packet | None:
@@ -199,3 +223,59 @@ def _never_held(
     for key in hidden:
         what = f"a credential in state[{key!r:.80}], which was masked"
         yield Omission(what=what, count=1, session=session, hop=hop)
+
+
+def with_orders(
+    packet: Packet,
+    goal: str | None,
+    permissions: Permissions | Mapping[str, Any] | None,
+    artifacts: Sequence[Location],
+    conditions: Sequence[Condition],
+    root: Location,
+) -> Packet:
+    """Adds what the caller says at the handover itself."""
+    if not isinstance(artifacts, list | tuple):
+        raise InputError("artifacts must be a list of paths. Write artifacts=[…].")
+    if not isinstance(conditions, list | tuple) or not all(
+        isinstance(condition, Condition) for condition in conditions
+    ):
+        raise InputError("conditions must be a list of threadkeep.Condition.")
+    text = None if goal is None else mask_credentials(require_text(goal, "The goal"))
+    if text is not None and (packet.goal is None or packet.goal.text != text):
+        here = Citation(session=packet.source.session, hop=len(packet.lineage) - 1)
+        old = (superseded("goal", packet.goal),) if packet.goal else ()
+        new = Item(text=text, by="caller", sources=(here,))
+        packet = changed(packet, goal=new, observations=(*old, *packet.observations))
+    return changed(
+        packet,
+        permissions=narrowed(packet.permissions, permissions),
+        artifacts=tuple(dict.fromkeys(artifact_at(path, root) for path in artifacts)),
+        conditions=tuple(
+            Condition(one.check, masked(plain(one.arguments, "A condition's arguments")))
+            for one in conditions
+        ),
+    )
+
+
+async def with_proposals(
+    runtime: Runtime, model: Model, log: Log, packet: Packet, transcript: Transcript, budget: int
+) -> Packet:
+    """Raises ModelError if the model fails, or most of what it proposes is not borne out."""
+    passages = await runtime.storage(
+        lambda: [passage for seq in transcript.messages for passage in transcript.passages(seq)]
+    )
+    if not passages:
+        return packet
+    head = packet.source.head
+    order = SummarySpec(head + 1, budget, tuple(_FIELDS))
+    summary = await Summarizer(runtime, model, log, order).write(Material(None, passages, head))
+    known = {(name, item.text) for name, item in items_of(packet)}
+    fields: dict[str, Any] = {name: getattr(packet, name) for name in _FIELDS.values()}
+    for claim in summary.claims:
+        # What is said to be the user's is given in the user's own sentence.
+        name, text = _FIELDS[claim.section], (claim.by != "user" and claim.text) or claim.quote
+        if (name, text) not in known:
+            known.add((name, text))
+            sources = tuple(map(transcript.cite, claim.entries))
+            fields[name] += (Item(text=text, by=claim.by, quote=claim.quote, sources=sources),)
+    return changed(packet, **fields)

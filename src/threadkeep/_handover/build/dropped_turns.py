@@ -1,4 +1,4 @@
-"""A packet of the turns that a request drops, to stand where a summary would. Needs no model."""
+"""Hands over the turns that a request drops, in place of a summary. It needs no model."""
 
 import json
 
@@ -10,7 +10,8 @@ from threadkeep._handover.build.selection import PacketSelection
 from threadkeep._handover.build.tally import tally
 from threadkeep._handover.build.transcript import Transcript
 from threadkeep._handover.schema.notes import CountTokens, postings
-from threadkeep._handover.schema.packet import Packet, changed, from_value
+from threadkeep._handover.schema.packet import Packet, from_value
+from threadkeep._handover.schema.parts import changed
 from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.pins import note_line

@@ -3,13 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from threadkeep._context.identifiers import in_text
-from threadkeep._handover.build.tally import place
 from threadkeep._handover.build.transcript import AnsweredCall, Transcript, parsed
-from threadkeep._handover.schema.packet import Identifier
+from threadkeep._handover.schema.parts import Identifier
 from threadkeep._handover.schema.state import masked
 from threadkeep._log.pins import Citation, Speaker
 from threadkeep._privacy.filter import mask_credentials
@@ -56,19 +55,6 @@ def sightings(transcript: Transcript, entries: Iterable[int] | None = None) -> I
             yield from _in_value(_structure(exchange.value, exchange.text), "tool", source)
         text = mask_credentials(message.text)
         yield from _in_value(_structure(parsed(text), text), message.author, source)
-
-
-def listing(identifiers: Iterable[Identifier], hop: int) -> str:
-    """A line for each entry. Those of the session at `hop` go by their numbers alone."""
-    lines = []
-    ordered = sorted(identifiers, key=lambda one: place(one.source))
-    for source, members in groupby(ordered, key=lambda one: one.source):
-        by_field: dict[str, list[str]] = {"": []}
-        for one in members:
-            by_field.setdefault(one.field, []).append(one.value)
-        named = (f"{name}: " * bool(name) + ", ".join(v) for name, v in by_field.items() if v)
-        lines.append(f"{f'#{source.seq}' if source.hop == hop else source} {'; '.join(named)}")
-    return "\n".join(lines)
 
 
 def _structure(value: Any, text: str) -> Any:

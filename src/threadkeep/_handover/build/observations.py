@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from threadkeep._handover.build.tally import subject_of
-from threadkeep._handover.build.transcript import AnsweredCall, Transcript
-from threadkeep._handover.outcomes import failure_of, find_cause
-from threadkeep._handover.schema.packet import Item
+from threadkeep._handover.build.transcript import AnsweredCall, Transcript, failure_of, find_cause
+from threadkeep._handover.schema.parts import Item
 from threadkeep._log.pins import Citation, Speaker
 from threadkeep._privacy.filter import mask_credentials
 from threadkeep._storage import clock

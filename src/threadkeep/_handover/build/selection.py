@@ -7,9 +7,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final
 
-from threadkeep._handover.build import observations, tally
-from threadkeep._handover.schema.notes import FRAMING, CountTokens, ours, posting
-from threadkeep._handover.schema.packet import Identifier, Item, Omission, Packet, changed, items_of
+from threadkeep._errors import BudgetError
+from threadkeep._handover.build import observations
+from threadkeep._handover.schema import statistics
+from threadkeep._handover.schema.notes import (
+    FRAMING,
+    CountTokens,
+    ours,
+    posting,
+    postings,
+    shown_text,
+    size_of,
+)
+from threadkeep._handover.schema.packet import Packet, from_value, to_value
+from threadkeep._handover.schema.parts import Identifier, Item, Omission, changed, items_of
 from threadkeep._log.pins import Citation, Posted
 
 # The next question is unknown, so after what goes first, each kind gets a share of the room.
@@ -38,7 +49,7 @@ class _Candidate:
     def text(self) -> str:
         if isinstance(self.value, Identifier):
             return f"{self.value.field} {self.value.value}"
-        return self.value.text if isinstance(self.value, Item) else tally.describe(self.value)
+        return self.value.text if isinstance(self.value, Item) else statistics.describe(self.value)
 
     @property
     def source(self) -> Citation | None:
@@ -133,17 +144,40 @@ class PacketSelection:
             fields[name] = (
                 tuple(one for one in held if (name, one) not in gone) if is_list else None
             )
-        shown = {tally.key_of(s) for c in chosen if c.field == "statistics" for s in c.value}
+        shown = {statistics.key_of(s) for c in chosen if c.field == "statistics" for s in c.value}
         return changed(
             everything,
             identifiers=tuple(one.value for one in chosen if one.field == "identifiers"),
             statistics=tuple(
-                changed(one, shown=True) if tally.key_of(one) in shown else one
+                changed(one, shown=True) if statistics.key_of(one) in shown else one
                 for one in everything.statistics
             ),
             omitted=_omissions(everything, left),
             **fields,
         )
+
+
+def within_budget(everything: Packet, budget: int, count: CountTokens, task: str | None) -> Packet:
+    """Raises BudgetError if the exact part does not fit."""
+    selection = PacketSelection(
+        everything, count, lambda packet: size_of(postings(packet), count), shown_text
+    )
+    exact = list(postings(selection.exact()))
+    if (needed := size_of(exact, count)) > budget:
+        parts: dict[str, int] = {}
+        for posted in exact:
+            parts[posted.note.kind] = parts.get(posted.note.kind, 0) + size_of([posted], count)
+        sizes = ", ".join(
+            f"{kind} {parts[kind]:,}" for kind in sorted(parts, key=lambda k: -parts[k])
+        )
+        raise BudgetError(
+            f"The packet's exact part needs {needed:,} tokens, and the budget is {budget:,}: "
+            f"{sizes}. Raise the budget, give a shorter goal=, or withdraw what no longer holds.",
+            budget=budget,
+            parts=parts,
+        )
+    # Through the reader's checks, so that no packet is written that could not be resumed.
+    return from_value(to_value(selection.within(budget, task)))
 
 
 def is_exact(field: str, item: Item) -> bool:
@@ -159,7 +193,7 @@ def _candidates(packet: Packet) -> Iterator[_Candidate]:
     for one in packet.identifiers:
         if one.field or one.value not in goal:
             yield _Candidate("identifiers", one, "identifiers")
-    for group in filter(tally.is_telling, tally.groups(packet.statistics)):
+    for group in filter(statistics.is_telling, statistics.groups(packet.statistics)):
         yield _Candidate("statistics", group, "statistics")
 
 
@@ -186,7 +220,7 @@ def _queues(candidates: Sequence[_Candidate], task: str | None) -> dict[str, deq
         else:
             costly = (one.value.kind or "").startswith(observations.COSTLY)
             urgent = costly or one.field == "questions" or observations.sounds_binding(one.value)
-        return relevance, urgent, tally.place(one.source or Citation())
+        return relevance, urgent, statistics.place(one.source or Citation())
 
     return {
         name: deque(sorted((c for c in candidates if c.queue == name), key=worth, reverse=True))

@@ -1,23 +1,20 @@
-"""Counts of what tools returned. Merging them is exact, so a handover never changes a count."""
+"""Counts what tools returned, so that a packet can say "failed 12 times" in one line."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from fractions import Fraction
-from itertools import pairwise
 from typing import Any
 
 from threadkeep._errors import InputError
-from threadkeep._handover.build.transcript import AnsweredCall
-from threadkeep._handover.outcomes import failure_of
-from threadkeep._handover.schema.packet import Measure, Statistic, changed
+from threadkeep._handover.build.transcript import AnsweredCall, failure_of
+from threadkeep._handover.schema.parts import Measure, Statistic, changed
 from threadkeep._handover.schema.state import masked
-from threadkeep._log.pins import Citation
+from threadkeep._handover.schema.statistics import OTHERS, key_of, merge_into
 from threadkeep._plain import fingerprint
 from threadkeep._privacy.filter import mask_credentials
 
 MOST_STATISTICS = 2000
-OTHERS = "(various)"
 _SUBJECT_CHARS = 160
 _MOST_MEASURES = 8
 
@@ -44,7 +41,6 @@ class Reading:
 
 Reducer = Callable[[dict[str, Any], str], Reading | Iterable[Reading] | None]
 """Takes a call's arguments and its result's text."""
-Group = tuple[Statistic, ...]
 
 
 def tally(
@@ -56,11 +52,11 @@ def tally(
     """The earlier counts with these results added, in the order of their last results."""
     found: dict[object, Statistic] = {}
     for statistic in earlier:
-        _add(found, changed(statistic, shown=False))
+        merge_into(found, changed(statistic, shown=False))
     for exchange in exchanges:
         reducer = reducers.get(exchange.tool)
         for reading in _reduced(reducer, exchange) if reducer else [_read(exchange)]:
-            _add(found, _counted_once(reading, exchange, custom=reducer is not None))
+            merge_into(found, _counted_once(reading, exchange, custom=reducer is not None))
     return _bounded(list(found.values()), most or MOST_STATISTICS)
 
 
@@ -70,61 +66,6 @@ def subject_of(exchange: AnsweredCall) -> str:
     if len(text) > _SUBJECT_CHARS:
         return f"{text[:_SUBJECT_CHARS]}… ({fingerprint(text)[:8]})"
     return text
-
-
-def groups(statistics: Iterable[Statistic]) -> list[Group]:
-    """What makes one line: a subject's outcomes, or one outcome of subjects that were met once."""
-    by_subject: dict[object, list[Statistic]] = {}
-    for one in statistics:
-        by_subject.setdefault((one.tool, one.subject, one.custom), []).append(one)
-    lines: dict[object, list[Statistic]] = {}
-    for key, members in by_subject.items():
-        one = members[0]
-        alone = len(members) == one.count == 1 and not one.custom
-        lines.setdefault((one.tool, one.outcome) if alone else key, []).extend(members)
-    return [tuple(members) for members in lines.values()]
-
-
-def is_telling(group: Group) -> bool:
-    first = group[0]
-    if _is_pooled(group):
-        return first.failed or any(one.measures for one in group)
-    return first.custom or len(group) > 1 or first.count > 1
-
-
-def describe(group: Group) -> str:
-    if _is_pooled(group):
-        pooled: dict[object, Statistic] = {}
-        for one in group:
-            _add(pooled, changed(one, subject=OTHERS))
-        group = tuple(pooled.values())
-    text = f"{group[0].tool} {group[0].subject}: {_outcome(group[0])}"
-    for before, one in pairwise(group):
-        text += f"; {'then' if place(one.first) >= place(before.last) else 'and'} {_outcome(one)}"
-    return text
-
-
-def place(source: Citation) -> tuple[int, int]:
-    return source.hop, source.seq or 0
-
-
-def key_of(statistic: Statistic) -> tuple[object, ...]:
-    return statistic.tool, statistic.subject, statistic.outcome, statistic.failed, statistic.custom
-
-
-def _is_pooled(group: Group) -> bool:
-    return group[0].subject != group[-1].subject
-
-
-def _outcome(one: Statistic) -> str:
-    times = "once" if one.count == 1 else f"{one.count} times"
-    text = f"{'passed' if one.outcome == 'ok' else one.outcome} {times}"
-    if one.failed:
-        text = f'failed {times} with "{one.outcome}"'
-    for name, measure in one.measures.items():
-        spread = f" to {measure.most}, mean {measure.mean:.6g}" * (measure.least != measure.most)
-        text += f", {name} {measure.least}{spread}"
-    return text + (f" [{one.last}]" if one.count == 1 else f" [first {one.first}, last {one.last}]")
 
 
 def _is_number(value: object) -> bool:
@@ -177,25 +118,6 @@ def _counted_once(reading: Reading, exchange: AnsweredCall, *, custom: bool) -> 
     )
 
 
-def _add(found: dict[object, Statistic], new: Statistic) -> None:
-    if (old := found.pop(key_of(new), None)) is not None:
-        measures = dict(old.measures)
-        for name, measure in new.measures.items():
-            measures[name] = _joined(measures[name], measure) if name in measures else measure
-        first, last = min(old.first, new.first, key=place), max(new.last, old.last, key=place)
-        new = changed(new, count=old.count + new.count, first=first, last=last, measures=measures)
-    found[key_of(new)] = new
-
-
-def _joined(one: Measure, other: Measure) -> Measure:
-    return Measure(
-        count=one.count + other.count,
-        least=min(one.least, other.least),
-        most=max(one.most, other.most),
-        total=str(Fraction(one.total) + Fraction(other.total)),
-    )
-
-
 def _bounded(statistics: list[Statistic], most: int) -> tuple[Statistic, ...]:
     """Past the limit, the rarest give up their subjects. Each tool's totals stay exact."""
     named = [one for one in statistics if one.subject != OTHERS]
@@ -205,5 +127,5 @@ def _bounded(statistics: list[Statistic], most: int) -> tuple[Statistic, ...]:
     for one in statistics:
         if key_of(one) in pooled:
             one = changed(one, subject=OTHERS, outcome=OTHERS if one.failed else "ok")
-        _add(found, one)
+        merge_into(found, one)
     return tuple(found.values())

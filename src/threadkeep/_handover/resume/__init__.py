@@ -1,0 +1,1 @@
+"""Takes a packet up: verifies it against its logs, and starts its successor."""

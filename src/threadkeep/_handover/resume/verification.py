@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from threadkeep._errors import NotFoundError, PermissionsError
-from threadkeep._handover.build import tally
 from threadkeep._handover.build.contents import gather, received_packet, superseded
 from threadkeep._handover.build.identifiers import sightings
 from threadkeep._handover.build.observations import USER_WORDS
 from threadkeep._handover.build.selection import is_exact
 from threadkeep._handover.build.tally import Reducer
 from threadkeep._handover.build.transcript import Transcript
+from threadkeep._handover.schema import statistics
 from threadkeep._handover.schema.notes import KINDS
-from threadkeep._handover.schema.packet import Item, Origin, Packet, changed, items_of
+from threadkeep._handover.schema.packet import Packet
+from threadkeep._handover.schema.parts import Item, Origin, changed, items_of
 from threadkeep._log.permissions import narrowed
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.tool_runs import open_runs
@@ -176,15 +177,15 @@ def _as_said(goal: Item) -> tuple[str, Item]:
 
 
 def _miscounts(packet: Packet, truth: Packet, skipped: set[str]) -> Iterator[str | None]:
-    counted = {tally.key_of(one): one for one in truth.statistics if one.tool not in skipped}
+    counted = {statistics.key_of(one): one for one in truth.statistics if one.tool not in skipped}
     for one in packet.statistics:
         if one.tool not in skipped:
-            real = counted.pop(tally.key_of(one), None)
-            logged = tally.describe((real,)) if real else "no such result"
-            problem = f"The packet has {tally.describe((one,))}, and the log {logged}."
+            real = counted.pop(statistics.key_of(one), None)
+            logged = statistics.describe((real,)) if real else "no such result"
+            problem = f"The packet has {statistics.describe((one,))}, and the log {logged}."
             yield None if changed(one, shown=False) == real else problem
     for one in counted.values():
-        yield f"The packet lacks the log's {tally.describe((one,))}."
+        yield f"The packet lacks the log's {statistics.describe((one,))}."
 
 
 def _is_founded(item: Item, transcript: Transcript) -> bool:

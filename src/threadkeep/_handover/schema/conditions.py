@@ -1,17 +1,23 @@
 """Artifacts and resume conditions. A packet only names a checker: it cannot bring one."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from threadkeep._errors import InputError
-from threadkeep._handover.schema.packet import Artifact, Condition, Packet
+from threadkeep._handover.schema.parts import Artifact, Condition
 from threadkeep._parsing.times import to_moment
 from threadkeep._plain import Refusal
 from threadkeep._providers.parts import to_json
+
+if TYPE_CHECKING:
+    from threadkeep._handover.schema.packet import Packet
 
 Location = str | os.PathLike[str]
 Checker = Callable[..., object]

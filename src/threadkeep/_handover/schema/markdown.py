@@ -1,15 +1,18 @@
 """A packet for a person to read, and the differences between two."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
-from threadkeep._handover.build import tally
-from threadkeep._handover.build.identifiers import listing
-from threadkeep._handover.schema import conditions
-from threadkeep._handover.schema.notes import pending_posting
-from threadkeep._handover.schema.packet import Item, Omission, Packet, items_of
+from threadkeep._handover.schema import conditions, statistics
+from threadkeep._handover.schema.notes import listing, pending_posting
+from threadkeep._handover.schema.parts import Item, Omission, items_of
 from threadkeep._plain import fingerprint, printable
+
+if TYPE_CHECKING:
+    from threadkeep._handover.schema.packet import Packet
 
 _TITLES: Final = {
     "goal": "Goal",
@@ -64,12 +67,12 @@ def _sections(packet: Packet, *, whole: bool = False) -> dict[str, list[str]]:
     for name, item in items_of(packet):
         lines[name].append(_item(item))
     notes = (pending_posting(call).note for call in packet.pending)
-    counted = tally.groups(one for one in packet.statistics if one.shown or whole)
+    counted = statistics.groups(one for one in packet.statistics if one.shown or whole)
     state = {**packet.state, **packet.packed_state}
     return lines | {
         "permissions": [str(packet.permissions)] if packet.permissions else [],
         "pending": [f"{note.kind}: {note.text}" for note in notes],
-        "statistics": [tally.describe(group) for group in counted],
+        "statistics": [statistics.describe(group) for group in counted],
         "identifiers": listing(packet.identifiers, -1).splitlines(),
         "artifacts": [f"{one.path} (sha256 {one.sha256})" for one in packet.artifacts],
         "conditions": [conditions.describe(one) for one in packet.conditions],

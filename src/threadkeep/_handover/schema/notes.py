@@ -1,14 +1,19 @@
-"""All that a packet shows a model: the pins and notes that it becomes in its successor."""
+"""What a packet shows a model: the pins and notes that it becomes in its successor."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Final
+from itertools import groupby
+from typing import TYPE_CHECKING, Final
 
 from threadkeep._context.wording import posted_text
-from threadkeep._handover.build import tally
-from threadkeep._handover.build.identifiers import listing
-from threadkeep._handover.schema.packet import SECTIONS, Item, OpenCall, Packet
+from threadkeep._handover.schema import statistics
+from threadkeep._handover.schema.parts import SECTIONS, Identifier, Item, OpenCall
 from threadkeep._log.pins import Citation, Note, Posted
 from threadkeep._providers.parts import to_json
+
+if TYPE_CHECKING:
+    from threadkeep._handover.schema.packet import Packet
 
 CountTokens = Callable[[str], int]
 
@@ -55,8 +60,8 @@ def postings(packet: Packet) -> Iterator[Posted]:
     )
     if packet.identifiers:
         yield ours("identifiers", listing(packet.identifiers, len(packet.lineage) - 1))
-    if shown := tally.groups(one for one in packet.statistics if one.shown):
-        yield ours("statistics", "\n".join(map(tally.describe, shown)))
+    if shown := statistics.groups(one for one in packet.statistics if one.shown):
+        yield ours("statistics", "\n".join(map(statistics.describe, shown)))
     if packet.artifacts:
         yield ours("artifacts", ", ".join(artifact.path for artifact in packet.artifacts))
     for name in _BEFORE_PENDING:
@@ -88,6 +93,19 @@ def pending_posting(call: OpenCall) -> Posted:
     return ours(
         "outcome unknown", f"{text} may have run. Check before repeating it. [{call.source}]"
     )
+
+
+def listing(identifiers: Iterable[Identifier], hop: int) -> str:
+    """A line for each entry. Those of the session at `hop` go by their numbers alone."""
+    lines = []
+    ordered = sorted(identifiers, key=lambda one: statistics.place(one.source))
+    for source, members in groupby(ordered, key=lambda one: one.source):
+        by_field: dict[str, list[str]] = {"": []}
+        for one in members:
+            by_field.setdefault(one.field, []).append(one.value)
+        named = (f"{name}: " * bool(name) + ", ".join(v) for name, v in by_field.items() if v)
+        lines.append(f"{f'#{source.seq}' if source.hop == hop else source} {'; '.join(named)}")
+    return "\n".join(lines)
 
 
 def ours(kind: str, text: str) -> Posted:

@@ -9,26 +9,20 @@ from typing import Any
 
 from msgspec import inspect as shapes
 
-from threadkeep._errors import InputError, VersionError
-from threadkeep._handover.schema.packet import Packet, from_value, require_size
 from threadkeep._parsing.json_text import MOST_WRAPPERS, Node, only_value
 
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,18})?", re.ASCII)
 _DIGEST_FIELD = "sha256"
+_shape_of = cache(shapes.type_info)
 
 
-def read_packet(data: str | bytes, name: str = "The packet") -> Packet:
-    """Raises InputError, or VersionError, with the line."""
-    require_size(len(data))
+def find_packet(data: str | bytes, name: str, kind: type) -> tuple[Node, Any]:
+    """Where the one packet in a text stands, and its value as the struct `kind` spells it."""
     top = only_value(data, name)
     node, *others = list(islice(_packets_in(top), 2)) or [top]
     if others:
         raise others[0].error("is a second packet. Keep one to a file.")
-    value = _respelled(node, _packet_shape())
-    try:
-        return from_value(value)
-    except (InputError, VersionError) as error:
-        raise type(error)(f"{_blamed(node, str(error)).where()}: {error}") from None
+    return node, _respelled(node, _shape_of(kind))
 
 
 def _packets_in(node: Node) -> Iterator[Node]:
@@ -37,11 +31,6 @@ def _packets_in(node: Node) -> Iterator[Node]:
     elif type(node.value) in (dict, list) and len(node.path) < MOST_WRAPPERS:
         for child in node.children():
             yield from _packets_in(child)
-
-
-@cache
-def _packet_shape() -> shapes.Type:
-    return shapes.type_info(Packet)
 
 
 def _respelled(node: Node, shape: shapes.Type) -> Any:
@@ -100,7 +89,7 @@ def _whole(value: Any) -> Any:
     return int(number) if type(number) is float and number.is_integer() else number
 
 
-def _blamed(node: Node, message: str) -> Node:
+def blamed(node: Node, message: str) -> Node:
     """The value that a message points at, as in "at `$.decisions[1].by`"."""
     path = re.search(r"`\$([\w.\[\]]*)`", message)
     with suppress(LookupError, TypeError, AttributeError):
