@@ -17,7 +17,7 @@ from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.sessions.state import State
 from threadkeep._api.store import Store, open
-from threadkeep._context.explain import Context
+from threadkeep._context.explain import Context, load_prices
 from threadkeep._errors import LeaseError
 from threadkeep._providers.anthropic import memory_tool
 from threadkeep._storage import clock
@@ -61,7 +61,7 @@ P = ParamSpec("P")
 
 
 def _with_prices(context: Context, executor: Executor) -> Context:
-    context._load_prices()  # or the first explain() would load them on the event loop
+    load_prices(context)  # or the first explain() would load them on the event loop
     return context
 
 

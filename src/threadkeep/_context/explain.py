@@ -75,21 +75,6 @@ class Context:
         """Tokens by part, what was left out, the expected cost, and any move of the prefix."""
         return self._facts.explain()
 
-    def _for_compaction(self) -> Json:
-        """OpenAI copies user messages into its compaction, where ours could not be taken back."""
-        layout, target = self._facts.layout, self._facts.target
-        if not target.format.compaction_repeats_user:
-            return self.request
-        pieces = [
-            Piece(piece.seq, piece.message.having(parts))
-            for piece in layout.pieces
-            if (parts := _not_carried(piece.message))
-        ]
-        return write_request(replace(layout, pieces=pieces), target, self.tokens, "off")
-
-    def _load_prices(self) -> None:
-        cost_of(self._facts.profile, Usage(0, 0))
-
 
 @dataclass(frozen=True)
 class Facts:
@@ -185,12 +170,39 @@ class Facts:
         return found
 
 
+def facts_of(context: Context) -> Facts:
+    """What a request was built from, for threadkeep's own layers."""
+    return context._facts
+
+
+def request_to_compact(context: Context) -> Json:
+    """The request that asks the provider to compact this one.
+
+    A provider may copy user messages into its compaction, where ours could not be taken back. Then
+    pins, notes and recalls are left out.
+    """
+    layout, target = context._facts.layout, context._facts.target
+    if not target.format.compaction_repeats_user:
+        return context.request
+    pieces = [
+        Piece(piece.seq, piece.message.having(parts))
+        for piece in layout.pieces
+        if (parts := _not_carried(piece.message))
+    ]
+    return write_request(replace(layout, pieces=pieces), target, context.tokens, "off")
+
+
+def load_prices(context: Context) -> None:
+    """Load the price table now, if `explain()` is going to need it."""
+    cost_of(context._facts.profile, Usage(0, 0))
+
+
 def _not_carried(message: Message) -> list[Part]:
     return [part for part in message.parts if label_of(part, message.role) not in _CARRIED]
 
 
 def tokens_by_part(layout: Layout, target: Target, total: int) -> dict[str, int]:
-    """Scaled to add up to `total`, which reported usage may have corrected."""
+    """The tokens of each kind of part, scaled to add up to `total`, which usage may correct."""
     parts = Counter({"system": layout.system_tokens, "tools": layout.tool_tokens})
     for message in (piece.message for piece in layout.pieces):
         for part in message.parts:

@@ -25,7 +25,7 @@ _SCANNED_CHARS = 200_000
 
 
 def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[FoundIdentifier]:
-    """In order of appearance. Of a very long text, only the two ends are searched."""
+    """The identifiers in a text, in order. Of a very long one, only the two ends are searched."""
     return (FoundIdentifier(value, field, seq, used) for value, field in _with_fields(text))
 
 
@@ -58,7 +58,7 @@ def values_in(message: Message) -> Iterator[str]:
 
 
 def in_part(part: Call | Text | Result) -> list[tuple[str, str]]:
-    """Values with their fields. The part remembers them, since every reduction asks again."""
+    """A part's identifiers and fields. The part caches them, as every reduction asks again."""
     found: list[tuple[str, str]] | None = vars(part).get("_identifiers")
     if found is None:
         text = part.arguments if isinstance(part, Call) else part.text
@@ -86,7 +86,7 @@ def listed(found: Iterable[FoundIdentifier]) -> str:
 
 
 def listed_within(found: Iterable[FoundIdentifier], chars: int) -> str:
-    """As many as fit, taking from each field in turn."""
+    """A list of as many identifiers as fit in `chars`, taken from each field in turn."""
     ranks: dict[str, int] = {}
     ranked = []
     for one in distinct(found):

@@ -126,9 +126,12 @@ def read_change(reader: Reader, entry: Entry) -> InputsChange:
 
 
 def read_inputs(reader: Reader, entry: Entry) -> Inputs:
-    """They pass the checks that they passed when they were given, or else they are damaged."""
+    """Read logged inputs. They are damaged unless they pass the checks that they first passed."""
     with _legible(reader, entry):
-        stored = msgspec.convert(reader.value(entry, reader.body(entry)[1]), _StoredInputs)
+        body = reader.value(entry, reader.body(entry)[1])
+        stored = msgspec.convert(body, _StoredInputs)
+        if "cache_markers" not in body["rules"]:  # every version has logged it
+            raise ValueError("its rules lack cache_markers")
         inputs = Inputs(**{**msgspec.structs.asdict(stored), "format": format_named(stored.format)})
         inputs.policy()
         inputs.system_record()
@@ -168,6 +171,7 @@ def repeat_spec(inputs: Inputs | None, count_tokens: Callable[[str], int] | None
 def gather(
     format: Format, system: object, tools: object, profile: ModelProfile | None, policy: Policy
 ) -> Inputs:
+    """Check the caller's arguments, and put them in the form that is logged."""
     if not isinstance(policy, Policy):
         raise InputError(f"policy must be a threadkeep.Policy, not {type(policy).__name__}.")
     if system is not None and not isinstance(system, str | list | tuple):
@@ -195,6 +199,7 @@ def gather(
 
 
 def why_moved(old: Inputs, new: Inputs) -> str | None:
+    """Why a change of inputs moves the prefix, in words, or None if it does not."""
     reasons = []
     if old.format is not new.format:
         reasons.append(f"the format changed from {old.format.name} to {new.format.name}")

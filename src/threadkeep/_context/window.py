@@ -166,14 +166,14 @@ class Window:
     def removing(
         self, reduction: Reduction, removal: RecallEntry, seq: int
     ) -> tuple[Reduction, PrefixChange]:
-        """What logging `removal` as entry `seq` does to the request."""
+        """The reduction and the prefix change that follow from logging `removal` as entry `seq`."""
         first = min(entry for entry, _ in removal.removes)
         place = next((r.turn for r in self.recalls if r.seq == first), 0) or first
         reason = f"something recalled at entry {first} was forgotten, changed or removed"
         return self._changed_at(reduction, place, seq, 0, 0), PrefixChange(seq, reason, Kind.RECALL)
 
     def changing_inputs(self, reduction: Reduction, change: InputsChange, seq: int) -> Reduction:
-        """What logging `change` as entry `seq` does to the request."""
+        """The reduction that follows from logging `change` as entry `seq`."""
         if change.moved and change.swapped:
             reduction = self._drifted(reduction, seq, change.thinking_from, *change.swapped)
         # Usage from before the first request describes some other program's prompts.
@@ -349,7 +349,7 @@ class Window:
     def _drifted(
         self, reduction: Reduction, seq: int, thinking_from: int, added: int, removed: int
     ) -> Reduction:
-        """Moved at `seq`, in a way that leaves the provider's last count a guide to its size."""
+        """Record a prefix change that leaves the provider's last count a guide to the size."""
         drift = reduction.drift
         if drift is None or drift.at != reduction.moved_at or self.last_reply > reduction.moved_at:
             drift = Drift(seq, reduction.moved_at, 0, 0)
@@ -362,7 +362,7 @@ class Window:
         return reduction.changed(thinking_from=thinking_from, moved_at=seq, drift=drift)
 
     def _since(self, seq: int) -> Iterator[LoggedMessage]:
-        """The newest first."""
+        """The messages from this entry on, the newest first."""
         return takewhile(lambda item: item.seq >= seq, reversed(self.items.values()))
 
     def _change_inputs(self, entry: Entry, change: InputsChange) -> None:

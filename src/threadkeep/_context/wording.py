@@ -88,7 +88,7 @@ def recalled_line(text: str | None) -> str:
 
 
 def recalled(lines: Sequence[tuple[str | None, bool]]) -> list[Ours]:
-    """Each line is a text, or None once it is removed, and whether it is a rule."""
+    """The texts that show a recall. A line is a text, or None once removed, and if it is a rule."""
     return [
         marked(tag, "\n".join([lead, *members]), "recall")
         for tag, lead, wanted in (("rules", _RULES, True), ("memory", _MEMORY, False))

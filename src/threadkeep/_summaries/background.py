@@ -28,13 +28,15 @@ _logger = logging.getLogger("threadkeep.summaries")
 
 
 class _Placed(msgspec.Struct, frozen=True):
+    """The summary that was last asked for, as it is stored."""
+
     occasion: str
     order: SummarySpec
     failure: str = ""
 
 
 class BackgroundSummaries:
-    """One session's side of it."""
+    """Orders one session's summaries from the job queue, and hands the finished ones back."""
 
     def __init__(self, log: Log, queued: Callable[[], None]) -> None:
         self._log = log
@@ -43,12 +45,12 @@ class BackgroundSummaries:
     def candidate(self, reader: Reader) -> Summary | None:
         return _candidate(self._log, reader)
 
-    def ask(self, reader: Reader, occasion: str, order: Callable[[], SummarySpec]) -> None:
+    def ask(self, reader: Reader, occasion: str, spec: Callable[[], SummarySpec]) -> None:
         log = self._log
         stored = log.db.get(log.key, _ORDER)
         placed = read_struct(stored, _Placed) if stored else None
         if placed is None or placed.occasion != occasion:
-            fresh = _Placed(occasion, order(), placed.failure if placed else "")
+            fresh = _Placed(occasion, spec(), placed.failure if placed else "")
             operations = [
                 Put(log.key, _ORDER, msgspec.msgpack.encode(fresh), stored),
                 *queue.JobSlot(log.db, JOB, log.key).enqueue(),

@@ -55,6 +55,8 @@ class Unfounded(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Passage:
+    """What one speaker said in one entry."""
+
     seq: int
     source: Source
     text: str
@@ -134,7 +136,7 @@ def refuse_crediting(text: str, source: Source) -> None:
 
 
 def tidy(text: str) -> str:
-    """The spelling in which texts are compared and kept."""
+    """Normalise a text to the spelling in which texts are compared and kept."""
     text = unicodedata.normalize("NFC", text.encode("utf-8", "replace").decode())
     return re.sub(r"[^\S\n]+", " ", text.translate(_STRAIGHT_QUOTES)).strip()
 

@@ -58,7 +58,7 @@ _Checked = tuple[Claim, list[int]]  # with the numbers of the earlier claims tha
 
 @dataclass(frozen=True, slots=True)
 class Material:
-    """What one fold starts from."""
+    """What a summary is written from: the one before it, and the messages since."""
 
     earlier: Summary | None
     passages: Sequence[Passage]
@@ -89,19 +89,19 @@ def _abridged(passage: Passage) -> Passage:
 class Summarizer:
     """Writes one summary. Earlier claims are carried by code, until a later claim retires them."""
 
-    def __init__(self, runtime: Runtime, model: Model, log: Log, order: SummarySpec) -> None:
+    def __init__(self, runtime: Runtime, model: Model, log: Log, spec: SummarySpec) -> None:
         self._runtime = runtime
         self._model = model
         self._log = log
-        self._order = order
+        self._spec = spec
         self._rejected: list[str] = []
-        self._shape = _answer_shape(order.sections)
+        self._shape = _answer_shape(spec.sections)
         self._system = _INSTRUCTIONS.format(
-            sections="; ".join(order.sections), most=min(max(order.tokens // 60, 3), 40)
+            sections="; ".join(spec.sections), most=min(max(spec.tokens // 60, 3), 40)
         )
 
     async def write(self, material: Material, most_parts: int | None = None) -> Summary:
-        """With `most_parts`, a long backlog is summarised from its newer end. Raises ModelError."""
+        """Summarise, or raise ModelError. `most_parts` keeps only the newer end of a backlog."""
         profile = ModelProfile(self._model.id, window=self._model.window)
         window = await self._runtime.storage(lambda: window_of(profile)) or _UNKNOWN_WINDOW
         output = min(self._model.max_output, window // 3)
@@ -110,7 +110,7 @@ class Summarizer:
         if most_parts:
             _keep_newest(waiting, room * most_parts * 3 // 4)
         earlier = material.earlier
-        start = earlier.start if earlier else waiting[0].seq if waiting else self._order.end
+        start = earlier.start if earlier else waiting[0].seq if waiting else self._spec.end
         claims = earlier.claims if earlier else ()
         answered = False
         while waiting:
@@ -135,7 +135,7 @@ class Summarizer:
             claims = self._merged(kept, [claim for claim, _ in new])
         if not claims or not answered:
             raise SummaryError(f"{self._model.name}'s summary was empty. Try a stronger model.")
-        end, model = self._order.end, self._model.name
+        end, model = self._spec.end, self._model.name
         return Summary(start, end, material.read_upto, claims, model, tuple(self._rejected[:50]))
 
     async def _ask(self, listing: str, part: Sequence[Passage], output: int) -> Any:
@@ -191,12 +191,12 @@ class Summarizer:
                     yield old
 
     def _merged(self, kept: Sequence[Claim], new: Sequence[Claim]) -> tuple[Claim, ...]:
-        sections = self._order.sections
+        sections = self._spec.sections
         distinct = {(c.by, c.text or c.quote): c for c in [*kept, *new]}.values()
         ordered = sorted(
             distinct, key=lambda c: sections.index(c.section) if c.section in sections else -1
         )
-        return claims_within(ordered, self._order.tokens, text_tokens)
+        return claims_within(ordered, self._spec.tokens, text_tokens)
 
 
 def _verified(claim: Any, known: dict[int, list[Passage]]) -> Claim:

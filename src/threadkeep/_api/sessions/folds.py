@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from threadkeep._api.resources import Resources
-from threadkeep._context.explain import Context
+from threadkeep._context.explain import Context, facts_of, request_to_compact
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.pipeline import RequestBuilder
 from threadkeep._context.policy import Policy
@@ -116,13 +116,13 @@ class Folds:
             tokens = policy.summary_tokens or LARGEST_SUMMARY_TOKENS
             end = _turns_back(reader, keep_turns)
             seq, last = summaries.last_fold(reader)
-            order = SummarySpec(end, tokens, tuple(policy.summary_sections))
-            return seq, order, read_material(reader, last.summary, end)
+            spec = SummarySpec(end, tokens, tuple(policy.summary_sections))
+            return seq, spec, read_material(reader, last.summary, end)
 
-        built_on, order, material = await runtime.storage(lambda: self._log.read(read))
+        built_on, spec, material = await runtime.storage(lambda: self._log.read(read))
         if not material.passages:
             return None
-        summary = await Summarizer(runtime, summarizer, self._log, order).write(material)
+        summary = await Summarizer(runtime, summarizer, self._log, spec).write(material)
 
         def adopt(reader: Reader) -> tuple[list[Draft], int]:
             if summaries.last_fold(reader)[0] != built_on:
@@ -137,7 +137,7 @@ class Folds:
     async def _compact(self, runtime: Runtime, model: str | Model) -> int:
         model = to_model(model)
         context = await runtime.storage(lambda: self._builder.build(self._log, None))
-        if (format := context._facts.target.format.name) != model.format:
+        if (format := facts_of(context).target.format.name) != model.format:
             raise InputError(
                 f"The last request was in {format}, and {model.name} takes {model.format}. "
                 "Build a request in that format first."
@@ -146,8 +146,8 @@ class Folds:
 
 
 async def append_compaction(runtime: Runtime, log: Log, model: Model, context: Context) -> int:
-    """A compaction hides all before it, so it is refused if the session has moved on meanwhile."""
-    completion = await runtime.compact(model, context._for_compaction())
+    """Have the provider compact, and log the result unless the session has moved on meanwhile."""
+    completion = await runtime.compact(model, request_to_compact(context))
     record = completion.record
     try:
         if not any(isinstance(part, Compaction) for part in record.message.parts):

@@ -14,7 +14,7 @@ from threadkeep._handover.build.contents import (
     gather,
     masked_arguments,
     received_packet,
-    with_orders,
+    with_arguments,
     with_proposals,
 )
 from threadkeep._handover.build.selection import within_budget
@@ -140,7 +140,7 @@ class Handovers:
             lambda: self._log.read(lambda reader: gather(reader, by_tool))
         )
         everything = await runtime.storage(
-            lambda: with_orders(
+            lambda: with_arguments(
                 _with_subagents(logged, self._log), goal, permissions, artifacts, conditions, root
             )
         )
@@ -237,7 +237,7 @@ def verify_packet(
 
 
 def _checked(packet: Packet) -> Packet:
-    """One that was built or changed in code has not been through the reader's checks."""
+    """The packet after the reader's checks, which one built or changed in code has not passed."""
     if not isinstance(packet, Packet):
         raise InputError(
             f"This is a {type(packet).__name__}, not a Packet. Read it with Packet.from_json()."

@@ -6,7 +6,7 @@ from typing import Any
 
 from threadkeep._api.sessions.folds import append_compaction
 from threadkeep._api.sessions.session import Session
-from threadkeep._context.explain import Context
+from threadkeep._context.explain import Context, facts_of
 from threadkeep._context.inputs import RequestSpec, gather
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError, ModelError
@@ -31,21 +31,21 @@ async def prepare(
     policy: Policy | None,
     overflowed: int = 0,
 ) -> Context:
-    """After an overflow the request is cut further, whatever our own count of it says."""
-    order = await runtime.storage(lambda: spec_for(model, system, tools, policy or Policy()))
+    """Build a model's request. After an overflow it is cut further, whatever our count says."""
+    spec = await runtime.storage(lambda: spec_for(model, system, tools, policy or Policy()))
 
     async def build(shrink_to: float | None = None) -> Context:
-        wanted = replace(order, shrink_to=shrink_to)
+        wanted = replace(spec, shrink_to=shrink_to)
         return await runtime.storage(lambda: session._builder.build(session._log, wanted))
 
     context = await build(_SHARE_AFTER_OVERFLOW if overflowed else None)
-    if _wants_compaction(order, context):
+    if _wants_compaction(spec, context):
         try:
             await append_compaction(runtime, session._log, model, context)
         except (ModelError, ConflictError) as error:
             _logger.warning("The request goes without compaction: %s", error)
         context = await build()
-    budget = order.inputs.budget
+    budget = spec.inputs.budget
     for _ in range(_MOST_COUNTS):
         if context.tokens < budget * _COUNT_FROM:
             break
@@ -69,15 +69,15 @@ def budget_for(model: Model, policy: Policy) -> int:
 
 
 def spec_for(model: Model, system: Any, tools: Any, policy: Policy) -> RequestSpec:
-    """Raises InputError if no request can be made of these."""
+    """The spec of a model's request. Raises InputError if none can be made of these."""
     profile = ModelProfile(model.id, window=model.window)
     policy = replace(policy, budget=budget_for(model, policy))
     inputs = gather(format_named(model.format), system, tools, profile, policy)
     return RequestSpec(inputs, policy, profile)
 
 
-def _wants_compaction(order: RequestSpec, context: Context) -> bool:
-    """Once at the start of a turn, so that a failure is not paid for again at every step."""
-    trigger = order.policy.provider.compact_on_demand_at if order.policy.provider else None
-    last = context._facts.layout.pieces[-1]
+def _wants_compaction(spec: RequestSpec, context: Context) -> bool:
+    """Whether to compact now. Only the start of a turn does, so a failure is paid for once."""
+    trigger = spec.policy.provider.compact_on_demand_at if spec.policy.provider else None
+    last = facts_of(context).layout.pieces[-1]
     return bool(trigger and context.tokens >= trigger and last.seq and not last.message.results)

@@ -93,7 +93,7 @@ def _tokens(usages: Iterable[Usage]) -> int:
 
 
 def _expiry(before: LoggedReply | None, reply: LoggedReply) -> Iterator[str]:
-    """Only where the figures bear it out: the log has the times of replies, not of requests."""
+    """Name an expired cache as the cause of a miss, if the replies' times and usage bear it out."""
     if not (before and before.usage and before.asked and reply.usage):
         return
     lifetime = _cache_minutes(before.asked)
@@ -104,7 +104,7 @@ def _expiry(before: LoggedReply | None, reply: LoggedReply) -> Iterator[str]:
 
 
 def _cache_minutes(inputs: Inputs) -> int | None:
-    """None where the provider caches by itself, for as long as it sees fit."""
+    """The cache's lifetime, or None where the provider keeps it for as long as it sees fit."""
     cache = inputs.settings.get("cache")
     if cache == "off" or not inputs.rules.cache_markers:
         return None

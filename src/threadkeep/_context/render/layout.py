@@ -92,6 +92,7 @@ class Layout:
 
 
 def lay_out(window: Window, reduction: Reduction, target: Target) -> Layout:
+    """Select, repair and count the messages that a request shows under this reduction."""
     inputs, format, count = target.inputs, target.format, target.counter.part
     losses: list[Loss] = []
     takes_system = format.system_messages == "by-model" and inputs.rules.system_messages

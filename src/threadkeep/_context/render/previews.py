@@ -24,7 +24,7 @@ _KEPT_ARGUMENTS = 12
 
 
 def tool_parts(message: Message) -> list[Call | Result]:
-    """A handle counts within these, which every format carries."""
+    """A message's calls and results. A handle counts within these, which every format carries."""
     return [part for part in message.parts if isinstance(part, Call | Result)]
 
 
@@ -53,7 +53,7 @@ def is_worth_shortening(part: Call | Result, chars: int) -> bool:
 
 
 def with_shortened(message: Message, seq: int, chars: Mapping[int, int]) -> Message:
-    """`chars` gives the length of the preview at each position that is shortened."""
+    """The message with stand-ins. `chars` gives the length of the preview at each position."""
     parts: list[Part] = []
     position = 0
     for part in message.parts:

@@ -61,6 +61,8 @@ class _Round:
 
 
 class Repair:
+    """One pass over the messages, which pairs calls with results and reports what it changes."""
+
     def __init__(
         self, format: Format, takes_system: bool, report: Callable[[int, str], None]
     ) -> None:
@@ -206,7 +208,7 @@ class Repair:
         paused = False
         if reply := exchange.reply:
             if exchange.has_blocks:
-                reply, paused = self._settle_pairs(exchange, reply, following)
+                reply, paused = self._drop_unpaired(exchange, reply, following)
             if reply.parts:
                 pieces.append(Piece(exchange.seq, reply))
             for call in reply.calls if exchange.unanswered else ():
@@ -226,7 +228,7 @@ class Repair:
             said = [Piece(0, _GO_ON)]
         return pieces + said
 
-    def _settle_pairs(
+    def _drop_unpaired(
         self, exchange: _Round, reply: Message, following: _Round | None
     ) -> tuple[Message, bool]:
         """Drop the provider's own tool blocks that lack their other half, unless it is to come.

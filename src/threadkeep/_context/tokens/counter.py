@@ -32,7 +32,7 @@ _LOW_DETAIL_TOKENS = 630  # OpenAI scales such an image to 512 pixels, whatever 
 
 
 class TokenCounter:
-    """Remembers each part's count on the part, so a turn pays only for what is new."""
+    """Counts tokens for one format. Each part caches its count, so a turn pays for what is new."""
 
     def __init__(self, format: Format, count_tokens: Callable[[str], int] | None) -> None:
         self.format = format

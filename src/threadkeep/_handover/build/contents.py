@@ -63,12 +63,13 @@ def origin_of(reader: Reader, head: int) -> Origin:
 
 
 def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Transcript]:
+    """A packet of everything in the log, with no budget applied, and the transcript it is from."""
     origin = origin_of(reader, reader.upto)
     received = received_packet(reader)
     earlier = received or Packet(version=1, lineage=())
     transcript = Transcript(reader, len(earlier.lineage))
-    board = read_pins_and_notes(reader)
-    noted = _noted(board, transcript)
+    posts = read_pins_and_notes(reader)
+    noted = _noted(posts, transcript)
     said = list(observations.user_words(transcript))
     goal = noted["goal"].pop() if noted["goal"] else None
     if goal is None and said and _is_opening(reader, said[0]):
@@ -93,7 +94,7 @@ def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Tra
         *observations.last_reply(transcript),
     ]
     values, packed, hidden = write_state(state.read_values(reader, state.read_index(reader)))
-    standing = {(posted.note.kind, posted.note.text) for posted in board}
+    standing = {(posted.note.kind, posted.note.text) for posted in posts}
     sections: dict[str, Any] = {name: tuple(dict.fromkeys(noted[name])) for name in SECTIONS}
     listed = any(kind == "identifiers" for kind, _ in standing)
     packet = Packet(
@@ -136,9 +137,9 @@ def superseded(name: str, item: Item) -> Item:
     return changed(item, kind=f"earlier {KINDS[name]}")
 
 
-def _noted(board: list[Posted], transcript: Transcript) -> dict[str, list[Item]]:
+def _noted(posts: list[Posted], transcript: Transcript) -> dict[str, list[Item]]:
     noted: dict[str, list[Item]] = {name: [] for name in KINDS}
-    for posted in board:
+    for posted in posts:
         note = posted.note
         if note.by == "threadkeep":
             continue
@@ -225,7 +226,7 @@ def _never_held(
         yield Omission(what=what, count=1, session=session, hop=hop)
 
 
-def with_orders(
+def with_arguments(
     packet: Packet,
     goal: str | None,
     permissions: Permissions | Mapping[str, Any] | None,
@@ -260,15 +261,15 @@ def with_orders(
 async def with_proposals(
     runtime: Runtime, model: Model, log: Log, packet: Packet, transcript: Transcript, budget: int
 ) -> Packet:
-    """Raises ModelError if the model fails, or most of what it proposes is not borne out."""
+    """Add a model's items, checked as a summary's claims are. Raises ModelError if most fail."""
     passages = await runtime.storage(
         lambda: [passage for seq in transcript.messages for passage in transcript.passages(seq)]
     )
     if not passages:
         return packet
     head = packet.source.head
-    order = SummarySpec(head + 1, budget, tuple(_FIELDS))
-    summary = await Summarizer(runtime, model, log, order).write(Material(None, passages, head))
+    spec = SummarySpec(head + 1, budget, tuple(_FIELDS))
+    summary = await Summarizer(runtime, model, log, spec).write(Material(None, passages, head))
     known = {(name, item.text) for name, item in items_of(packet)}
     fields: dict[str, Any] = {name: getattr(packet, name) for name in _FIELDS.values()}
     for claim in summary.claims:

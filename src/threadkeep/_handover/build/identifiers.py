@@ -20,7 +20,7 @@ _DURATION = re.compile(r"[\d.]+(?:m?s|%)")
 
 
 def ranked_identifiers(transcript: Transcript, earlier: Sequence[Identifier]) -> list[Identifier]:
-    """Those in use take turns with those only seen, of which one result may list hundreds."""
+    """Rank identifiers. Those in use alternate with those only seen, which may be hundreds."""
     found: dict[str, Identifier] = {}
     used: dict[str, None] = {}
     for one in chain(islice(sightings(transcript), _MOST_SIGHTINGS), earlier):
@@ -41,7 +41,7 @@ def ranked_identifiers(transcript: Transcript, earlier: Sequence[Identifier]) ->
 
 
 def sightings(transcript: Transcript, entries: Iterable[int] | None = None) -> Iterator[Identifier]:
-    """The newest first."""
+    """Each occurrence of an identifier in the transcript, the newest first."""
     results: dict[int | None, list[AnsweredCall]] = {}
     for exchange in transcript.exchanges:
         results.setdefault(exchange.source.seq, []).append(exchange)

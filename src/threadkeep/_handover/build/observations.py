@@ -34,7 +34,7 @@ def user_words(transcript: Transcript) -> Iterator[Item]:
 
 
 def sounds_binding(item: Item) -> bool:
-    """Such words are kept first. They are not pinned: only a caller or a model can tell."""
+    """Whether an item reads as a rule. Such items are kept first, but are not pinned."""
     is_said = item.by == "user" and (item.kind or "").startswith(USER_WORDS)
     return is_said and bool(_BINDING.search(item.text))
 

@@ -158,7 +158,7 @@ class PacketSelection:
 
 
 def within_budget(everything: Packet, budget: int, count: CountTokens, task: str | None) -> Packet:
-    """Raises BudgetError if the exact part does not fit."""
+    """The packet cut to its budget. Raises BudgetError if the exact part does not fit."""
     selection = PacketSelection(
         everything, count, lambda packet: size_of(postings(packet), count), shown_text
     )
@@ -181,7 +181,7 @@ def within_budget(everything: Packet, budget: int, count: CountTokens, task: str
 
 
 def is_exact(field: str, item: Item) -> bool:
-    """What a model only proposed may be left out, whatever it was proposed as."""
+    """Whether an item always stays. One that a model only proposed may go, whatever its kind."""
     return field == "goal" or (field in ("constraints", "decisions") and item.quote is None)
 
 

@@ -62,7 +62,7 @@ class AnsweredCall:
 
     @cached_property
     def text(self) -> str:
-        """Masked as a whole, since an excerpt could cut a credential out of recognition."""
+        """The result with credentials masked, as a whole, since an excerpt could cut one in two."""
         return mask_credentials(self.raw)
 
     @cached_property
@@ -102,7 +102,7 @@ class Transcript:
 
     @property
     def unanswered(self) -> list[tuple[int, Call]]:
-        """In the order that they were made."""
+        """The calls that have no result, in the order that they were made."""
         places = {
             (seq, position): call
             for replies in self._open.values()
@@ -120,7 +120,7 @@ class Transcript:
                 yield seq, message.text
 
     def passages(self, seq: int) -> list[Passage]:
-        """Masked, as a packet quotes them."""
+        """An entry's passages with credentials masked, as a packet quotes them."""
         found = passages(seq, self.messages[seq]) if seq in self.messages else ()
         return [Passage(seq, one.source, mask_credentials(one.text)) for one in found]
 

@@ -76,8 +76,8 @@ def _drafts(packet: Packet, problems: Sequence[str]) -> list[Draft]:
         for key, value in read_state(packet).items()
     }
     drafts += state.draft_changes(state.StateIndex(), values)
-    board = [*postings(packet), *(ours(UNMET, problem) for problem in problems)]
-    once = {posted.note.text if posted.pinned else posted: posted for posted in board}
+    posts = [*postings(packet), *(ours(UNMET, problem) for problem in problems)]
+    once = {posted.note.text if posted.pinned else posted: posted for posted in posts}
     drafts += map(draft_posted, once.values())
     return [_without_blobs(draft) for draft in drafts]
 

@@ -44,7 +44,7 @@ class Verification:
 def verify(
     packet: Packet, find: Callable[[Origin], Log | None], reducers: Mapping[str, Reducer]
 ) -> Verification:
-    """What a session received is checked against its own source in turn, while that is at hand."""
+    """Check a packet against its log, and what that session received against its own, in turn."""
     checked = 0
     problems: list[str] = []
     unchecked: list[str] = []

@@ -52,6 +52,7 @@ def field_for(kind: str) -> str:
 
 
 def postings(packet: Packet) -> Iterator[Posted]:
+    """The pins and notes that a packet becomes, in the order that they are shown."""
     left_out = sum(one.count for one in packet.omitted if one.what != MESSAGES)
     yield ours(
         "handover",
@@ -77,7 +78,7 @@ def postings(packet: Packet) -> Iterator[Posted]:
 
 
 def posting(name: str, item: Item) -> Posted:
-    """Only the user's or the caller's word becomes a pin."""
+    """An item as a note. Only a constraint from the user or the caller becomes a pin."""
     pinned = name == "constraints" and item.by in ("user", "caller")
     kind = item.kind if item.kind and field_for(item.kind) == name else KINDS[name]
     kind = "pin" if pinned else kind
@@ -96,7 +97,7 @@ def pending_posting(call: OpenCall) -> Posted:
 
 
 def listing(identifiers: Iterable[Identifier], hop: int) -> str:
-    """A line for each entry. Those of the session at `hop` go by their numbers alone."""
+    """List identifiers, a line for each entry. Those at `hop` are cited by number alone."""
     lines = []
     ordered = sorted(identifiers, key=lambda one: statistics.place(one.source))
     for source, members in groupby(ordered, key=lambda one: one.source):
@@ -117,6 +118,6 @@ def shown_text(posted: Posted) -> str:
 
 
 def size_of(posted: Iterable[Posted], count: CountTokens) -> int:
-    """Wrappers included. A format may send them as one text or as many, so the larger counts."""
+    """The tokens of these notes, sent as one text or as many, whichever takes more."""
     texts = list(map(shown_text, posted))
     return max(sum(count(text) + FRAMING for text in texts), count("\n\n".join(texts)))

@@ -12,7 +12,7 @@ Group = tuple[Statistic, ...]
 
 
 def groups(statistics: Iterable[Statistic]) -> list[Group]:
-    """What makes one line: a subject's outcomes, or one outcome of subjects that were met once."""
+    """Group statistics by line: a subject's outcomes, or one outcome of subjects met once."""
     by_subject: dict[object, list[Statistic]] = {}
     for one in statistics:
         by_subject.setdefault((one.tool, one.subject, one.custom), []).append(one)
@@ -25,6 +25,7 @@ def groups(statistics: Iterable[Statistic]) -> list[Group]:
 
 
 def is_telling(group: Group) -> bool:
+    """Whether a group says more than that a call worked once."""
     first = group[0]
     if _is_pooled(group):
         return first.failed or any(one.measures for one in group)
