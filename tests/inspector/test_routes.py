@@ -13,6 +13,7 @@ from threadkeep._log.entries import Draft, Kind
 from threadkeep._messages.record import to_record
 from threadkeep._models.pricing import Pricer
 from threadkeep._models.profile import cost_of
+from threadkeep._providers.registry import format_named
 from threadkeep._server.inspector import listing
 from threadkeep._storage.codec import pack_plain
 
@@ -199,12 +200,13 @@ def test_a_stored_message_that_append_now_refuses_is_shown(client, session):
     old = said([{"type": "text", "text": "See this."}, {"type": "sketch", "data": "a plan"}])
     with pytest.raises(tk.InputError):
         session.append(old)
-    body = to_record(old, "message", logged=True).body()
+    body = to_record(old, "message", format_named("openai-chat"), logged=True).body()
     session._log.append([Draft(Kind.MESSAGE, pack_plain(body))])
     session.context("openai-chat")
     session.append(said("Seen.", "assistant"))
     [part] = request_of(client, turns_of(client)[0])["parts"]
-    assert (part["label"], part["blocks"][0]["text"]) == ("user", "See this.")
+    assert part["label"] == "user"
+    assert [block["type"] for block in part["blocks"]] == ["text", "data"]
     assert ok(client.get(f"{AT}/transcript/1"))["blocks"][0]["text"] == "See this."
 
 

@@ -3,7 +3,6 @@
 import msgspec
 
 from threadkeep import Claim, Entry, NotFoundError, Session
-from threadkeep._context.entries import RecallEntry
 from threadkeep._context.wording import summary_text
 from threadkeep._plain import Json
 from threadkeep._server.inspector.blocks import block, blocks_of, message_of, pretty
