@@ -2,9 +2,11 @@
 
 Erasure needs to know nothing about them. They lie in a session's partition or in a user's
 sub-namespace, and `erasure` purges both whole. Export and pruning have to read them, so they ask
-the adapter interface. That is a layer above this one, and is loaded by name, as a plug-in is.
+`integrations/adapter/_row_rules.py`, which is a layer above this one and is loaded as a plug-in.
 """
 
+from threadkeep._storage.database import Database
+from threadkeep._search.search import Search
 from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, Protocol, cast
@@ -13,7 +15,7 @@ from threadkeep._log.writer import Log
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._plain import Json
 
-_RULES = "threadkeep.integrations._langgraph_rows.erasure"
+_RULES = "threadkeep.integrations.adapter._row_rules"
 
 
 class Rules(Protocol):
@@ -24,7 +26,7 @@ class Rules(Protocol):
     def export_session(self, log: Log) -> Json:
         """More fields for the session's part of an export."""
 
-    def export_user(self, db: Any, user: str) -> Json:
+    def export_user(self, db: Database, user: str) -> Json:
         """More fields for the user's export."""
 
     def drop_older(self, log: Log, before: int) -> None:
@@ -33,7 +35,7 @@ class Rules(Protocol):
     def needed_entries(self, log: Log, before: int) -> Iterable[int]:
         """The entries that the rows which `drop_older` leaves still point at."""
 
-    def remove_expired(self, search: Any, namespace: Namespace) -> int:
+    def remove_expired(self, search: Search, namespace: Namespace) -> int:
         """Remove a sub-namespace's expired rows, and return how many there were."""
 
 

@@ -4,6 +4,8 @@ A row costs more than a small checkpoint does. So a checkpoint's row also holds 
 of its first few tasks, and only those of further tasks get a row each.
 """
 
+from threadkeep.integrations.adapter import Row, SessionRows
+from threadkeep.integrations._langgraph_rows.borrowed import text_digest
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, NamedTuple
@@ -22,10 +24,10 @@ from threadkeep.integrations._langgraph_rows import trees as trees
 from threadkeep.integrations._langgraph_rows.checkpoint_fields import pack_body, unpack_body
 from threadkeep.integrations._langgraph_rows.trees import DIGEST_BYTES, Link, is_tree
 
-CHECKPOINT: Final = keys.GRAPH + b"c"  # + namespace + id; + a task's id for a further task
-TIP: Final = keys.GRAPH + b"h"
-TRANSCRIPT: Final = keys.GRAPH + b"t"  # + digest of the namespace and the transcript's id
-VALUE: Final = keys.GRAPH + b"v"  # + digest of what it first held
+CHECKPOINT: Final = b"c"  # + namespace + id; + a task's id for a further task
+TIP: Final = b"h"
+TRANSCRIPT: Final = b"t"  # + digest of the namespace and the transcript's id
+VALUE: Final = b"v"  # + digest of what it first held
 
 TASKS_IN_ROW: Final = 4
 _MAX_ID_BYTES = 100
@@ -92,32 +94,30 @@ class Saved:
 
 
 class Rows:
-    """One log's checkpoint rows. A row of the wrong shape raises CorruptionError."""
+    """Reads and encodes one session's checkpoint rows. One of the wrong shape raises CorruptionError."""
 
-    def __init__(self, log: Log) -> None:
-        self._db = log.db
-        self._partition = log.key
-        self._name = log.name
+    def __init__(self, stored: SessionRows) -> None:
+        self.name = stored.name
+        self._stored = stored
         self._written: dict[bytes, Saved] = {}
 
-    def put(self, key: bytes, row: Any) -> Put:
+    def encode(self, key: bytes, row: Any) -> Row:
         if not isinstance(row, Saved):
-            return Put(self._partition, key, trees.shrink(row))
+            return Row(key, trees.shrink(row))
         # DynamoDB may show a commit's head a moment before this row, whose writes must not be lost.
-        expected = row.stored if len(row.stored or b"") < MAX_EXPECTED_BYTES // 2 else ANY
-        return Put(self._partition, key, trees.shrink(row.packed()), expected)
+        return Row(key, trees.shrink(row.packed()), expect=row.stored)
 
     def get(self, *row_keys: bytes) -> list[Any]:
         """Each row as the record or tree that its key calls for, or None."""
-        found = self._db.get_many([(self._partition, key) for key in row_keys])
+        found = self._stored.get(*row_keys)
         return [
             None if value is None else self._read(key, value)
             for key, value in zip(row_keys, found, strict=True)
         ]
 
-    def has(self, put: Put) -> bool:
+    def has(self, row: Row) -> bool:
         """Whether the row is as that write left it."""
-        return self._db.get(self._partition, put.key) == put.value
+        return self._stored.get(row.key) == [row.value]
 
     def tip(self) -> Tip:
         return self.get(TIP)[0] or Tip()
@@ -134,7 +134,7 @@ class Rows:
             for id, key in zip(ids, wanted, strict=True)
         ]
 
-    def remember(self, saved: Saved, committed: Put) -> None:
+    def remember(self, saved: Saved, committed: Row) -> None:
         """So that `peek` need not read it. Call `forget` when another writer moves the head."""
         self._written.pop(committed.key, None)
         self._written[committed.key] = replace(saved, stored=committed.value)
@@ -147,8 +147,7 @@ class Rows:
     def complete(self, saved: Saved) -> Saved:
         """Reads its further tasks."""
         if len(saved.tasks) >= TASKS_IN_ROW:
-            for task, value in self._db.scan(self._partition, saved.key, b"\0"):
-                key = saved.key + task
+            for key, value in self._stored.scan(saved.key, first=b"\0"):
                 saved.further_tasks[split_key(key)[2] or ""] = self._read(key, value)
         return saved
 
@@ -159,14 +158,14 @@ class Rows:
     def history(self, namespace: str | None, upto: str | None = None) -> Iterator[Saved]:
         """By namespace, and in each the newest first."""
         prefix = CHECKPOINT + (b"" if namespace is None else _namespace_key(namespace))
-        high = id_key(upto) + keys.LAST if upto else keys.LAST
-        rows = self._db.scan(self._partition, prefix, b"", high, reverse=True, page=_PAGE)
+        last = id_key(upto) if upto else b""
+        rows = self._stored.scan(prefix, last=last, reverse=True, page=_PAGE)
         owner, further = b"", dict[str, Writes]()
         for key, value in rows:
-            own, _, task = split_key(prefix + key)
+            own, _, task = split_key(key)
             if own != owner:
                 owner, further = own, {}
-            found = self._read(prefix + key, value)
+            found = self._read(key, value)
             if task is not None:
                 further[task] = found
             elif found.body:
@@ -188,8 +187,8 @@ class Rows:
     def legible(self) -> list[Json]:
         """Every row as plain data, for an export."""
         found = []
-        for key, stored in self._db.scan(self._partition, keys.GRAPH):
-            row = self._read(keys.GRAPH + key, stored)
+        for key, stored in self._stored.scan():
+            row = self._read(key, stored)
             value = msgspec.to_builtins(row, builtin_types=[bytes])
             if isinstance(row, Saved):
                 del value["further_tasks"], value["stored"]
@@ -197,7 +196,7 @@ class Rows:
         return found
 
     def damage(self, what: str) -> CorruptionError:
-        return damaged(f"{self._name} has {what}")
+        return damaged(f"{self.name} has {what}")
 
     def _read(self, key: bytes, stored: bytes) -> Any:
         row = unpack(encoded := trees.unshrink(stored))
@@ -282,7 +281,7 @@ def split_key(key: bytes) -> tuple[bytes, str, str | None]:
 
 
 def _namespace_key(namespace: str) -> bytes:
-    return b"\1" + keys.digest(namespace)[:DIGEST_BYTES] if namespace else b"\0"
+    return b"\1" + text_digest(namespace)[:DIGEST_BYTES] if namespace else b"\0"
 
 
 def id_key(id: str) -> bytes:

@@ -1,16 +1,29 @@
-"""How erasure, export and pruning reach checkpoints, store items and cached results."""
+"""How erasure, export and pruning reach checkpoints, store items and cached results.
 
-from threadkeep._log.writer import Log
-from threadkeep._plain import Json
+Erasure runs no code of LangGraph's adapter. Checkpoints are `SessionRows`, and are purged with
+their session. Items and cached results are `UserRows`, and are purged with their user. Both happen
+in `_admin.erasure`. Export and pruning call the functions here, through `adapter._row_rules`.
+"""
+
+from threadkeep.integrations._langgraph_rows.borrowed import Json
 from threadkeep.integrations._langgraph_rows.checkpoints import Rows
-from threadkeep.integrations._langgraph_rows.items import HOLDER, remove_expired
-from threadkeep.integrations._langgraph_rows.items import exported as export_user
+from threadkeep.integrations._langgraph_rows.items import split_app, tree_of
 from threadkeep.integrations._langgraph_rows.pruning import drop_older, needed_entries
+from threadkeep.integrations.adapter import SessionRows, UserRow
 
-__all__ = ["drop_older", "export_session", "export_user", "needed_entries", "remove_expired"]
-
-exported_holders = (HOLDER,)
+__all__ = ["drop_older", "export_session", "export_user", "needed_entries"]
 
 
-def export_session(log: Log) -> Json:
-    return {"checkpoints": Rows(log).legible()}
+def export_session(stored: SessionRows) -> Json:
+    return {"checkpoints": Rows(stored).legible()}
+
+
+def export_user(items: list[UserRow], cached: list[UserRow]) -> Json:
+    return {"graph_store": [*map(_legible, items)], "graph_cache": [*map(_legible, cached)]}
+
+
+def _legible(row: UserRow) -> Json:
+    app, namespace = split_app(row.namespace)
+    found = {"namespace": list(namespace), "key": row.key, "value": tree_of(row)}
+    found |= {} if app is None else {"app": app}
+    return found | {"created": row.created, "updated": row.updated}

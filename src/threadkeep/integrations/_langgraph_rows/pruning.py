@@ -1,5 +1,6 @@
 """Removes a graph's checkpoints, and finds what those that remain still need."""
 
+from threadkeep.integrations.adapter import SessionRows, Snapshot
 from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -22,37 +23,37 @@ Choice = Callable[[list[Saved], str | None], Iterable[Saved]]
 """Picks the checkpoints that stay, given all of them and the id of the root graph's latest."""
 
 
-def needed_entries(log: Log, before: int) -> set[int]:
+def needed_entries(stored: SessionRows, before: int) -> set[int]:
     """The entries that pruning must keep, for the checkpoints that `drop_older` leaves."""
-    rows = Rows(log)
+    rows = Rows(stored)
     if (tip := rows.tip()) == checkpoints.Tip():
         return set()
     kept = list(_since(before)(list(rows.history(None)), tip.id))
     spans = sorted(_reach(rows, [tip, *kept])[1])
-    return log.read(lambda reader: _entries_in(reader, spans)) if spans else set()
+    return stored.read(lambda snapshot: _entries_in(snapshot, spans)) if spans else set()
 
 
-def drop_older(log: Log, before: int) -> None:
+def drop_older(stored: SessionRows, before: int) -> None:
     """Remove the checkpoints made before that time, but for those that the thread resumes from."""
-    if Rows(log).tip() != checkpoints.Tip():
-        keep_only(log, _since(before))
+    if Rows(stored).tip() != checkpoints.Tip():
+        keep_only(stored, _since(before))
 
 
 def latest_of_each(history: list[Saved], tip: str | None) -> list[Saved]:
     return _with_deltas(history, _latest(history, tip))
 
 
-def keep_only(log: Log, choose: Choice) -> None:
-    """Writers may go on meanwhile. An interruption leaves only rows that the next call removes."""
-    rows = Rows(log)
-    for _ in attempts(log.name):
-        head, tip = log.head(), rows.tip()
-        stored = [keys.GRAPH + key for key, _ in log.db.scan(log.key, keys.GRAPH)]
+def keep_only(stored: SessionRows, choose: Choice) -> None:
+    """Remove all but the chosen checkpoints. It is safe beside writers, and to repeat."""
+    rows = Rows(stored)
+
+    def remove_spent(snapshot: Snapshot) -> bool:
+        tip, present = rows.tip(), [key for key, _ in stored.scan()]
         history = list(rows.history(None))
         kept = list(choose(history, tip.id))
         owners = {
             key: checkpoints.split_key(key)[:2]
-            for key in stored
+            for key in present
             if key.startswith(checkpoints.CHECKPOINT)
         }
         # Writes can be ahead of their checkpoint. Those of a run that lost a race never get one.
@@ -63,19 +64,9 @@ def keep_only(log: Log, choose: Choice) -> None:
         needed = {checkpoints.TIP, *early, *_reach(rows, [tip, *kept, *rows.get(*early)])[0]}
         needed.update(key for key, (owner, _) in owners.items() if owner in staying)
         # Checkpoints sort before the values that they point at.
-        spent = [key for key in stored if key not in needed]
-        if _remove(log, head, spent):
-            return
+        return stored.remove(snapshot, [key for key in present if key not in needed])
 
-
-def _remove(log: Log, head: Head, spent: Sequence[bytes]) -> bool:
-    """Raising the revision tells writers that a row they counted on may be gone."""
-    for start in range(0, len(spent), MAX_OPERATIONS - 1):
-        deletes = [Delete(log.key, key) for key in spent[start : start + MAX_OPERATIONS - 1]]
-        old, head = head, head.changed(revision=head.revision + 1)
-        if not log.db.commit([swap_head(log.key, old, head), *deletes]):
-            return False
-    return True
+    stored.update(remove_spent)
 
 
 def _since(before: int) -> Choice:
@@ -149,16 +140,16 @@ def _reach(rows: Rows, starts: list[Any]) -> tuple[set[bytes], set[tuple[int, in
     return reached, spans
 
 
-def _entries_in(reader: Reader, spans: list[tuple[int, int]]) -> set[int]:
-    """With what they replace and every edit of them, or a withdrawn message would come back."""
+def _entries_in(snapshot: Snapshot, spans: list[tuple[int, int]]) -> set[int]:
+    """The spans' messages with all their edits, without which a withdrawn one would come back."""
     firsts = [first for first, _ in spans]
     reaches = list(accumulate((last for _, last in spans), max))
     starts, originals, targets = set(firsts), set(), {}
-    for entry in reader.entries(firsts[0]):
-        if entry.kind in edits.EDITS:
-            targets[entry.seq] = edits.target(entry)
+    for entry in snapshot.messages(firsts[0]):
+        if entry.origin != entry.seq:
+            targets[entry.seq] = entry.origin
             if entry.seq in starts:
-                originals.add(targets[entry.seq])
-        elif entry.kind is Kind.MESSAGE and entry.seq <= reaches[bisect(firsts, entry.seq) - 1]:
+                originals.add(entry.origin)
+        elif entry.seq <= reaches[bisect(firsts, entry.seq) - 1]:
             originals.add(entry.seq)
     return originals | {seq for seq, target in targets.items() if target in originals}

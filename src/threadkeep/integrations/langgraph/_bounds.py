@@ -1,5 +1,6 @@
 """The user, the app and the privacy that a config names for its thread."""
 
+from threadkeep import Session, SessionInfo
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
@@ -19,16 +20,16 @@ class Bounds(NamedTuple):
     app: Named = ...
     private: bool | None = None
 
-    def completed_by(self, meta: Meta) -> "Bounds":
+    def completed_by(self, session: Session | SessionInfo) -> "Bounds":
         """These bounds, with the session's own in place of those that were left out."""
         return Bounds(
-            meta.user if self.user is ... else self.user,
-            meta.app if self.app is ... else self.app,
-            meta.private if self.private is None else self.private,
+            session.user if self.user is ... else self.user,
+            session.app if self.app is ... else self.app,
+            session.private if self.private is None else self.private,
         )
 
-    def admit(self, meta: Meta) -> bool:
-        return self.completed_by(meta) == (meta.user, meta.app, meta.private)
+    def admit(self, session: Session | SessionInfo) -> bool:
+        return self.completed_by(session) == (session.user, session.app, session.private)
 
 
 ANY: Final = Bounds()

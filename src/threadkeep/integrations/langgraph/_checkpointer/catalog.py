@@ -1,40 +1,48 @@
 """A store's threads: finds and starts them, remembers the recent ones, and acts on whole ones."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import suppress
-from typing import TypeVar
-
+from threadkeep import ConflictError
+from threadkeep import CorruptionError
+from threadkeep import NotFoundError
+from threadkeep import Session
+from threadkeep import Store
 from threadkeep._api.internals import log_of
 from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import Store
-from threadkeep._errors import ConflictError, CorruptionError, NotFoundError
-from threadkeep._log import catalog, delegations
-from threadkeep._log.reader import session_name
-from threadkeep._log.writer import Log
-from threadkeep._storage import keys
-from threadkeep._storage.database import attempts
-from threadkeep._storage.port import Put
-from threadkeep.integrations._langgraph_rows import checkpoints, pruning
+from threadkeep.integrations._langgraph_rows import ADAPTER
+from threadkeep.integrations._langgraph_rows import checkpoints
+from threadkeep.integrations._langgraph_rows import pruning
 from threadkeep.integrations._langgraph_rows.checkpoints import Saved
-from threadkeep.integrations.adapter import Caller, link_subagent
-from threadkeep.integrations.langgraph._bounds import ANY, Bounds
-from threadkeep.integrations.langgraph._checkpointer.thread import Thread, commit_beside
+from threadkeep.integrations.adapter import Caller
+from threadkeep.integrations.adapter import Row
+from threadkeep.integrations.adapter import SessionCache
+from threadkeep.integrations.adapter import SessionRows
+from threadkeep.integrations.adapter import Snapshot
+from threadkeep.integrations.adapter import link_subagent
+from threadkeep.integrations.langgraph._bounds import ANY
+from threadkeep.integrations.langgraph._bounds import Bounds
+from threadkeep.integrations.langgraph._checkpointer.thread import Thread
 from threadkeep.integrations.langgraph._values import Values
+from typing import TypeVar
 
 T = TypeVar("T")
 
-_REMEMBERED = 64
+
+def find_session(store: Store, id: str) -> Session | None:
+    with suppress(NotFoundError):
+        return store.session(id, create=False)
+    return None
 
 
 class Threads:
+    """The threads of one store, as one saver or middleware reads them."""
+
     def __init__(self, store: Callable[[], Store], values: Values, messages_key: str) -> None:
         self.values = values
-        self._store = store
         self.messages_key = messages_key
-        self._recent: OrderedDict[str, Thread] = OrderedDict()
-        self._lock = threading.Lock()
+        self._store = store
+        self._recent = SessionCache[Thread]()
 
     def allowing(self, kinds: Collection[type]) -> "Threads":
         return Threads(self._store, Values([*self.values.allowed, *kinds]), self.messages_key)
@@ -48,45 +56,42 @@ class Threads:
         create: bool = False,
         caller: Caller | None = None,
     ) -> T | None:
-        """None if there is no such thread. Raises as `Store.session` does if it is out of bounds.
+        """Run `work` on the thread, or return None if there is none.
 
-        A thread that is started under a `caller` is that run's subagent.
+        It raises as `Store.session` does if the thread is out of bounds. One that is started under
+        a `caller` is that run's subagent.
         """
         while thread := self._open(id, bounds, create, caller):
             try:
                 return work(thread)
             except NotFoundError:
-                if not self._is_deleted(thread.log):
+                if not _is_deleted(thread.session):
                     raise
-                self._forget(id)
+                self._recent.discard(id)
         return None
 
-    def live_log(self, id: str) -> Log | None:
-        """The thread's log, once its head has shown that it is still there."""
-        found = self.use(id, ANY, lambda thread: (thread.log, thread.log.head()))
+    def live_session(self, id: str) -> Session | None:
+        """The thread's session, once its head has shown that it is still there."""
+        found = self.use(id, ANY, lambda thread: (thread.session, thread.session.head))
         return found[0] if found else None
 
-    def live_session(self, id: str) -> Session | None:
-        log = self.live_log(id)
-        return Session(log, self._store()._resources) if log else None
-
-    def ids(self, bounds: Bounds = ANY) -> Iterator[str]:
-        listed = list(catalog.by_recency(self._store()._db, bounds.user, app=bounds.app))
-        return (log.meta.id for log, _ in listed if bounds.admit(log.meta))
+    def ids(self, bounds: Bounds = ANY) -> list[str]:
+        everyone = self._store().sessions(user=bounds.user, app=bounds.app, limit=2**62)
+        return [info.id for info in everyone if bounds.admit(info)]
 
     def delete(self, id: str) -> None:
-        self._forget(id)
+        """Delete the thread and its own subagents' sessions. Those that a fork inherited stay."""
+        self._recent.discard(id)
+        store = self._store()
         with suppress(NotFoundError, CorruptionError):  # damage must not stop a deletion
-            log = catalog.open_log(self._store()._db, id, create=False)
-            for child in delegations.children(log):
-                if delegations.own_child(log, child.key):
-                    self.delete(child.meta.id)
+            for name in store.session(id, create=False).subagents():
+                if (child := find_session(store, name)) and child.delegated_by() == id:
+                    self.delete(name)
         with suppress(NotFoundError):
-            self._store().delete(id)
+            store.delete(id)
 
     def keep_latest(self, id: str) -> None:
-        choose = pruning.latest_of_each
-        self.use(id, ANY, lambda thread: pruning.keep_only(thread.log, choose))
+        self.use(id, ANY, lambda thread: pruning.keep_only(thread.stored, pruning.latest_of_each))
 
     def delete_runs(self, run_ids: Collection[str]) -> None:
         def is_doomed(saved: Saved) -> bool:
@@ -98,68 +103,51 @@ class Threads:
         def delete(thread: Thread) -> None:
             if doomed := list(filter(is_doomed, thread.rows.history(None))):
                 thread.step_back(saved.id for saved in doomed if not saved.namespace)
-                pruning.keep_only(thread.log, survivors)
+                pruning.keep_only(thread.stored, survivors)
 
         for id in self.ids():
             self.use(id, ANY, delete)
 
     def copy(self, source: str, target: str) -> None:
-        """The target is a fork, which shares the source's messages and has rows of its own."""
-        db = self._store()._db
-        log = catalog.open_log(db, source, create=False)
-        for _ in attempts(log.name):
-            head, rows = log.head(), list(db.scan(log.key, keys.GRAPH))
-            if log.head() == head:
-                break
-        fork = catalog.fork(log, target, head.seq)
+        """Make the target a fork, which shares the source's messages and has rows of its own."""
+        session = self._store().session(source, create=False)
+        stored, rows, head = SessionRows(session, ADAPTER), list[Row](), 0
+
+        def read_whole(before: Snapshot) -> bool:
+            nonlocal rows, head
+            rows, head = [Row(*row) for row in stored.scan(reverse=True)], before.head
+            return stored.read(lambda after: after == before)
+
+        stored.update(read_whole)
+        fork = SessionRows(session.fork(target, at=head), ADAPTER)
         # Values first and the tip last, so that no reader meets half a checkpoint.
-        puts = [Put(fork.key, keys.GRAPH + key, value) for key, value in reversed(rows)]
-        puts.sort(key=lambda put: put.key == checkpoints.TIP)
-        started = fork.head()
-        if not (
-            commit_beside(fork, started, puts[:-1]) and fork.try_append(started, [], puts[-1:])
-        ):
+        rows.sort(key=lambda row: row.key == checkpoints.TIP)
+        if not fork.read(lambda new: fork.stage(new, rows[:-1]) and fork.commit(new, rows[-1:])):
             raise ConflictError(
-                f"{session_name(target)} was written to while it was being copied into. "
+                f"{fork.name} was written to while it was being copied into. "
                 "Delete it and copy again."
             )
 
-    def evict(self, owner: bytes) -> None:
-        with self._lock:
-            for id in [id for id, one in self._recent.items() if one.log.meta.owner == owner]:
-                del self._recent[id]
-
     def _open(self, id: str, bounds: Bounds, create: bool, caller: Caller | None) -> Thread | None:
-        with self._lock:
-            thread = self._recent.get(id)
-            if thread and bounds.admit(thread.log.meta):
-                self._recent.move_to_end(id)
-                return thread
+        if (thread := self._recent.get(id)) and bounds.admit(thread.session):
+            return thread
         store = self._store()
-        store._resources.add_cache(self)
-        db = store._db
-        parent = caller.find_session() if create and caller and not catalog.find(db, id) else None
+        parent = caller.find_session() if create and caller and not find_session(store, id) else None
         if parent and bounds.user in (..., parent.user):
-            bounds = bounds.completed_by(log_of(parent).meta)
+            bounds = bounds.completed_by(parent)
         user, app, private = bounds
         try:
-            log = catalog.open_log(db, id, user, app=app, private=private, create=create)
+            session = store.session(id, user=user, app=app, private=private, create=create)
         except NotFoundError:
             return None
         if parent:
-            link_subagent(parent, Session(log, store._resources))
-        with self._lock:
-            thread = self._recent.get(id)
-            if thread is None or thread.log.key != log.key:
-                thread = Thread(log, store._resources, self.values, self.messages_key)
-                self._recent[id] = thread
-            if len(self._recent) > _REMEMBERED:
-                self._recent.popitem(last=False)
-            return thread
+            link_subagent(parent, session)
+        return self._recent.setdefault(session, Thread(session, self.values, self.messages_key))
 
-    def _forget(self, id: str) -> None:
-        with self._lock:
-            self._recent.pop(id, None)
 
-    def _is_deleted(self, log: Log) -> bool:
-        return all(head.deleted for _, head in catalog.load(log.db, [log.key]))
+def _is_deleted(session: Session) -> bool:
+    try:
+        _ = session.head
+    except NotFoundError:
+        return True
+    return False

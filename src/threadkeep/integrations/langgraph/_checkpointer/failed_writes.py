@@ -12,13 +12,13 @@ from langgraph.errors import GraphBubbleUp
 
 from threadkeep._errors import InputError
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
-from threadkeep.integrations.langgraph._internals import Loop, calling_loop, configurable, run_of
+from threadkeep.integrations.langgraph._internals import is_in_task, is_running, Loop, calling_loop, configurable, run_of
 
 _logger = logging.getLogger("threadkeep.langgraph")
 
 
 class Ending:
-    """Of one run of one graph or subgraph."""
+    """The exit hook of one run of one graph or subgraph, which raises what its writes raised."""
 
     def __init__(self, loop: Loop) -> None:
         self.loop: Loop | None = loop
@@ -35,7 +35,7 @@ class Ending:
         )
 
     def __call__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
-        """Runs after the last write has settled."""
+        """LangGraph calls this once the run's last write has finished."""
         self.loop = self.threads = None
         error = next(iter(self.failed.values()), self._unlisted)
         if error is None or type(error) is kind:
@@ -46,17 +46,29 @@ class Ending:
 
 
 class Endings:
+    """The exit hooks of the runs that are using one saver."""
+
     def __init__(self) -> None:
         # Each is held by its run, since one that fails to start is never ended.
         self._watched: WeakValueDictionary[object, Ending] = WeakValueDictionary()
 
-    def watch_caller(self) -> None:
-        """Call on the run's own thread, as it reads the checkpoint that it starts from."""
-        if (loop := calling_loop()) is None:
-            return
-        if (known := self.of(loop.config)) is None or known.loop is not loop:
-            self._watched[_key(loop.config)] = ending = Ending(loop)
-            loop.stack.push(ending)
+    def watch_caller(self, config: RunnableConfig) -> None:
+        """Start watching the run that is reading its first checkpoint, on that run's own thread."""
+        if loop := calling_loop():
+            if (known := self.of(loop.config)) is None or known.loop is not loop:
+                self._watched[_key(loop.config)] = ending = Ending(loop)
+                loop.stack.push(ending)
+        elif not is_in_task(config):
+            self.require_watched(config)
+
+    def require_watched(self, config: RunnableConfig) -> None:
+        """Refuse an unwatched run, which could lose a write or take a node's words for the user's."""
+        if is_running(config) and _key(config) not in self._watched:
+            raise InputError(
+                "ThreadkeepSaver cannot find the run that is calling it, so it could not report a "
+                "failed write. Give it to compile(checkpointer=...) directly. A wrapper must call "
+                "get_tuple or aget_tuple on the caller's own thread and task."
+            )
 
     def of(self, config: RunnableConfig) -> Ending | None:
         ending = self._watched.get(_key(config))

@@ -1,5 +1,7 @@
 """Keeps a session's messages equal to the graph's, in both directions."""
 
+from threadkeep.integrations.adapter import MessageEntry, MessageWrite
+from datetime import datetime
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +18,6 @@ from threadkeep.integrations.langgraph._checkpointer.message_copies import Item,
 from threadkeep.integrations.langgraph._checkpointer.value_store import Shelf
 from threadkeep.integrations.langgraph._messages import FRAMEWORK, record_of
 
-_WORTH_SHARING = 256
 
 
 def items_of(slots: Sequence[Slot]) -> list[Item]:
@@ -35,25 +36,21 @@ class History:
         self._upto = tip.upto
 
     def catch_up(self, shelf: Shelf) -> None:
-        reader = shelf.reader
-        changes = [
-            entry
-            for entry in reader.entries(self._upto + 1)
-            if entry.kind is Kind.MESSAGE or entry.index is EntryIndex.EDITS
-        ]
+        snapshot = shelf.snapshot
+        changes = list(snapshot.messages(self._upto + 1))
         if changes:
             self.slots = self._applying(changes, shelf)
             self.items = items_of(self.slots)
             self.changed_at = changes[-1].seq
-            added = [entry.seq for entry in changes if entry.kind is Kind.MESSAGE]
-            if not reader.head.watermark or self._upto >= reader.head.watermark:
+            added = [entry.seq for entry in changes if entry.origin == entry.seq]
+            if self._upto >= snapshot.pruned_before:
                 shelf.following.update(pairwise([self.last_message, *added]))
             self.last_message = max([self.last_message, *added])
-        self._upto = reader.upto
+        self._upto = snapshot.head
 
-    def _applying(self, changes: list[Entry], shelf: Shelf) -> list[Slot]:
-        """Slots are made afresh from the first one that a change may touch."""
-        edited = {edits.target(entry) for entry in changes if entry.kind in edits.EDITS}
+    def _applying(self, changes: list[MessageEntry], shelf: Shelf) -> list[Slot]:
+        """Slots are made again from the first one that a change may touch."""
+        edited = {entry.origin for entry in changes if entry.origin != entry.seq}
         touched = (i for i, slot in enumerate(self.slots) if not edited.isdisjoint(slot.origins))
         ends_abroad = bool(self.slots) and self.slots[-1].is_foreign
         start = next(touched, len(self.slots) - ends_abroad)
@@ -62,19 +59,17 @@ class History:
             for slot in self.slots[start:]
             for seq, origin in zip(slot.seqs, slot.origins, strict=True)
         }
-        by_seq = {entry.seq: entry for entry in shelf.reader.pick(held)}
+        by_seq = {entry.seq: entry for entry in shelf.snapshot.pick(held)}
         standing = {origin: by_seq[seq] for seq, origin in held.items()}
         for entry in changes:
-            if entry.kind is Kind.MESSAGE:
-                standing[entry.seq] = entry
-            elif (target := edits.target(entry)) in standing:
-                standing[target] = entry
-                if entry.kind is Kind.WITHDRAW:
-                    del standing[target]
-        groups: list[list[Entry]] = []
+            if entry.withdraws:
+                standing.pop(entry.origin, None)
+            elif entry.origin == entry.seq or entry.origin in standing:
+                standing[entry.origin] = entry
+        groups: list[list[MessageEntry]] = []
         previous = None
         for entry in standing.values():
-            record = Record.from_body(edits.content(shelf.reader, entry))
+            record = shelf.snapshot.record(entry)
             is_ours = (
                 record.framework_metadata is not None and record.framework_metadata[0] == FRAMEWORK
             )
@@ -97,10 +92,10 @@ class Rewrite:
         shelf: Shelf,
         history: History,
         wanted: list[Item],
-        at: tuple[int, int] | None,
+        at: datetime | None,
         input: RunInput | None = None,
     ) -> None:
-        self.drafts: list[Draft] = []
+        self.writes: list[MessageWrite] = []
         self.slots: list[Slot] = []
         self.last_message = history.last_message
         self._shelf = shelf
@@ -126,7 +121,7 @@ class Rewrite:
             done = self._edit(history.slots, wanted)
         for item in wanted[done:]:
             self._write(item, None)
-        is_new = self.drafts or history.changed_at
+        is_new = self.writes or history.changed_at
         self.tree = shelf.store_slots(self.slots) if is_new else history.tip.messages or []
 
     def _trades_places(self, history: History, wanted: list[Item]) -> bool:
@@ -196,23 +191,17 @@ class Rewrite:
 
     def _withdraw(self, slots: list[Slot]) -> None:
         for slot in slots:
-            self.drafts += (edits.draft_edit(_message_at(seq), None) for seq in slot.origins)
+            self.writes += (MessageWrite(None, seq) for seq in slot.origins)
 
     def _write(self, item: Item, replacing: int | None) -> None:
         record = self._record(item)
         speaks = record.message.role == "user" and not record.message.results
         if speaks and is_by_framework(item, self.items, self._dropped, self._input):
             record = replace(record, by_framework=True)
-        body = pack_plain(record.body())
-        if item.slot and len(body.data) >= _WORTH_SHARING:
-            body = as_blob(body)  # however often it moves, its later entries share one copy
-        seq = self._shelf.reader.upto + len(self.drafts) + 1
+        self.writes.append(MessageWrite(record, replacing, self._at, repeated=bool(item.slot)))
+        seq, after = self._shelf.snapshot.head + len(self.writes), 0
         if replacing is None:
-            self.drafts.append(Draft(Kind.MESSAGE, body, at=self._at))
             after, self.last_message = self.last_message, seq
-        else:
-            self.drafts.append(edits.draft_edit(_message_at(replacing), body))
-            after = 0
         self.slots.append(self._shelf.place(item, seq, replacing or seq, record, after))
 
 
@@ -225,7 +214,3 @@ def _first_from(start: int, indexes: deque[int]) -> int | None:
 def _id_of(item: Item) -> str | None:
     id = getattr(item.message, "id", None)
     return None if id is None else str(id)
-
-
-def _message_at(seq: int) -> Entry:
-    return Entry(seq, Kind.MESSAGE, 0, b"")

@@ -1,5 +1,7 @@
 """Copies threads in from another saver, history included."""
 
+from threadkeep import Session
+from threadkeep.integrations._langgraph_rows.borrowed import Named, require_id
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ from threadkeep._log.writer import Log
 from threadkeep._storage import clock
 from threadkeep.integrations._langgraph_rows.checkpoints import checkpoint_key
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds
-from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
+from threadkeep.integrations.langgraph._checkpointer.catalog import Threads, find_session
 from threadkeep.integrations.langgraph._checkpointer.migration_sources import Source
 from threadkeep.integrations.langgraph._checkpointer.step import Step
 from threadkeep.integrations.langgraph._checkpointer.thread import Thread
@@ -51,7 +53,7 @@ def move_threads(
     for id in dict.fromkeys(only) or source.threads():
         try:
             move = _Move(source, threads, id)
-            there = catalog.find(store._db, id)
+            there = find_session(store, id)
             owner = move.owner(there, source.named(id, user_key), user, is_singled_out=bool(only))
             private = "True" in source.named(id, private_key)
             bounds = Bounds(owner, _app(source.named(id, app_key), app), private or None)
@@ -60,7 +62,7 @@ def move_threads(
             yield Moved(id, error=str(error))
 
 
-def _app(named: list[str], given: str | None) -> catalog.Named:
+def _app(named: list[str], given: str | None) -> Named:
     if len(named) > 1 and given not in named:
         raise OwnershipError(
             f"Its checkpoints name several apps ({', '.join(named):.300}), and a thread has one. "
@@ -73,22 +75,22 @@ class _Move:
     def __init__(self, source: Source, threads: Threads, id: str) -> None:
         self._source = source
         self._threads = threads
-        self._id = catalog.require_id(id, "A thread's id")
+        self._id = require_id(id, "A thread's id")
         self._positions = source.positions(id)
         if not self._positions:
             raise NotFoundError("The source has no such thread. Check its id.")
 
     def owner(
-        self, there: Log | None, named: list[str], given: str | None, *, is_singled_out: bool
+        self, there: Session | None, named: list[str], given: str | None, *, is_singled_out: bool
     ) -> str | None:
         """`there` is the store's session of this id, and `named` the users in the source."""
-        held = there.meta.user if there else None
+        held = there.user if there else None
         if len(named) < 2:
             owner = named[0] if named else held if given is None else given
         elif is_singled_out and given in named:
             owner = given
         elif held in named and all(self._threads.use(self._id, ANY, self._present) or [False]):
-            owner = held  # an earlier import settled it
+            owner = held  # an earlier import chose it
         else:
             raise OwnershipError(
                 f"Its checkpoints name several users ({', '.join(named):.300}), and a thread has "
@@ -118,8 +120,8 @@ class _Move:
         return [bool(saved and saved.body) for saved in thread.rows.get(*keys)]
 
     def _has_diverged(self, thread: Thread) -> bool:
-        tip, head = thread.rows.tip(), thread.log.head()
-        return head.caller_seq > tip.upto or bool(tip.id and (tip.id, "") not in self._positions)
+        tip, last = thread.rows.tip(), thread.stored.read(lambda now: now.last_by_caller)
+        return last > tip.upto or bool(tip.id and (tip.id, "") not in self._positions)
 
     def _copy(self, thread: Thread) -> int:
         source, id, positions = self._source, self._id, self._positions
@@ -165,7 +167,7 @@ def _step(found: CheckpointTuple, namespace: str) -> Step:
         "versions_seen": {node: _numbered(seen) for node, seen in old["versions_seen"].items()},
     }
     parent = found.parent_config["configurable"]["checkpoint_id"] if found.parent_config else None
-    at = clock.read_time(old["ts"], "A checkpoint's time")
+    at = clock.to_datetime(*clock.read_time(old["ts"], "A checkpoint's time"))
     return Step(namespace, parent, checkpoint, found.metadata, {}, guarded=False, at=at)
 
 

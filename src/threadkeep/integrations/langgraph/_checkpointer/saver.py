@@ -1,44 +1,39 @@
 """LangGraph's checkpointer interface, over a store."""
 
-import copy
-import sys
 from collections import deque
-from collections.abc import (
-    AsyncIterator,
-    Callable,
-    Collection,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncIterator
+from collections.abc import Callable
+from collections.abc import Collection
+from collections.abc import Iterable
+from collections.abc import Iterator
+from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import wraps
-from operator import attrgetter
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
-
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import (
-    BaseCheckpointSaver,
-    ChannelVersions,
-    Checkpoint,
-    CheckpointMetadata,
-    CheckpointTuple,
-    DeltaChannelHistory,
-    TranscriptConflictError,
-    get_checkpoint_metadata,
-)
-from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
-
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import ChannelVersions
+from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.base import CheckpointMetadata
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import DeltaChannelHistory
+from langgraph.checkpoint.base import TranscriptConflictError
+from langgraph.checkpoint.base import get_checkpoint_metadata
+from langgraph.checkpoint.serde.types import _Transcript
+from langgraph.checkpoint.serde.types import _TranscriptRef
+from operator import attrgetter
 from threadkeep._api.aio import AsyncStore
 from threadkeep._api.async_wrappers import Awaited
 from threadkeep._api.store import Store
-from threadkeep._errors import InputError, NotFoundError, OwnershipError
+from threadkeep._errors import InputError
+from threadkeep._errors import NotFoundError
+from threadkeep._errors import OwnershipError
 from threadkeep._log.reader import session_name
 from threadkeep._plain import require_text
 from threadkeep._threads import Executor
 from threadkeep.integrations._langgraph_rows.checkpoints import Saved
-from threadkeep.integrations.adapter import Caller, current_caller
+from threadkeep.integrations.adapter import Caller
+from threadkeep.integrations.adapter import current_caller
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
@@ -46,15 +41,21 @@ from threadkeep.integrations.langgraph._checkpointer.failed_writes import Ending
 from threadkeep.integrations.langgraph._checkpointer.step import Step
 from threadkeep.integrations.langgraph._checkpointer.thread import Thread
 from threadkeep.integrations.langgraph._checkpointer.version_token import Seen
-from threadkeep.integrations.langgraph._internals import (
-    ambient_config,
-    checkpointer_of,
-    configurable,
-    is_running,
-    run_of,
-)
+from threadkeep.integrations.langgraph._internals import ambient_config
+from threadkeep.integrations.langgraph._internals import checkpointer_of
+from threadkeep.integrations.langgraph._internals import configurable
+from threadkeep.integrations.langgraph._internals import is_running
+from threadkeep.integrations.langgraph._internals import run_of
 from threadkeep.integrations.langgraph._types import shape_of
-from threadkeep.integrations.langgraph._values import Values, unlisted_kind
+from threadkeep.integrations.langgraph._values import Values
+from threadkeep.integrations.langgraph._values import unlisted_kind
+from typing import Any
+from typing import Concatenate
+from typing import ParamSpec
+from typing import Self
+from typing import TypeVar
+import copy
+import sys
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -113,7 +114,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """The checkpoint that the config names, or else the latest, with its pending writes."""
-        self._endings.watch_caller()
+        self._endings.watch_caller(config)
         namespace, id = _position(config)
         # A run starts its session here, since its first writes may overtake its first checkpoint.
         create = is_running(config)
@@ -132,7 +133,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """Checkpoints, the newest first. With no thread id: of all within the config's bounds."""
-        self._endings.watch_caller()
+        self._endings.watch_caller(config or {})
         given = configurable(config)
         bounds, namespace, only = (
             self._keys.read(config),
@@ -177,6 +178,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         InputError for a value whose type is not allowed.
         """
         namespace, parent = _position(config)
+        if metadata.get("source") == "loop":  # a subgraph's read looks like any node's get_state
+            self._endings.require_watched(config)
         # Only a config that has been through a graph has a recursion limit.
         guarded = isinstance(parent, Seen) or "recursion_limit" in config
         metadata = get_checkpoint_metadata(config, metadata)
@@ -263,14 +266,14 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         """`list`, read off the event loop."""
-        self._endings.watch_caller()
+        self._endings.watch_caller(config or {})
         listed = self.list(config, filter=filter, before=before, limit=limit)
         while found := await self._executor.run(lambda: next(listed, None)):
             yield found
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """`get_tuple`, off the event loop."""
-        self._endings.watch_caller()
+        self._endings.watch_caller(config)
         return await self._executor.run(lambda: self.get_tuple(config))
 
     aput = _awaited(put)
@@ -294,8 +297,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         try:
             return (threads or self._threads).use(id, bounds, work, create=create, caller=caller)
         except OwnershipError:
-            log = self._threads.live_log(id)
-            is_theirs = log and bounds.user in (..., log.meta.user)
+            session = self._threads.live_session(id)
+            is_theirs = session and bounds.user in (..., session.user)
             what, key = ("app", self._keys.app) if is_theirs else ("user", self._keys.user)
             raise OwnershipError(
                 f"{session_name(id)} is another {what}'s, or was started with no {what}, which is "
@@ -343,7 +346,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
 
 def _caller_of(id: str) -> Caller | None:
     """The run of another thread, if this one is invoked from its node or tool."""
-    outer = ambient_config() or {}
+    outer = ambient_config()
     saver, other = checkpointer_of(outer), configurable(outer).get("thread_id")
     if isinstance(saver, ThreadkeepSaver) and other is not None and str(other) != id:
         return Caller(lambda: saver._threads.live_session(str(other)))

@@ -1,5 +1,6 @@
 """What saving one checkpoint writes."""
 
+from datetime import datetime
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,7 +37,7 @@ class Step:
     metadata: CheckpointMetadata
     new_versions: ChannelVersions
     guarded: bool  # whether a run saves it, which has to lose if another got there first
-    at: tuple[int, int] | None = None
+    at: datetime | None = None
     input: RunInput | None = None  # of the run that saves it
 
     def change(
@@ -50,7 +51,7 @@ class Step:
         leads = not namespace and (id >= (tip or "") or (self.guarded and not is_replay))
         leads &= not (is_replay and history.changed_at)
         if not namespace and self.guarded and not is_replay:
-            name, tasks = shelf.reader.name, anchor.all_tasks
+            name, tasks = rows.name, anchor.all_tasks
             version_token.require_unmoved(name, self.parent, tip, history.changed_at, tasks)
         values = self.checkpoint["channel_values"]
         transcripts: dict[str, Transcript] = {}

@@ -1,6 +1,9 @@
 """One thread: a session's log, read and written as checkpoints."""
 
 import threading
+from threadkeep.integrations.adapter import Row, SessionRows, Snapshot
+from threadkeep.integrations._langgraph_rows import ADAPTER
+from threadkeep import Session
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -43,17 +46,20 @@ _SPARE_ITEMS = 2_000
 
 
 class Thread:
-    """Every read starts from the session's head and every write swaps it, so what is remembered
-    here is never stale, and writers on any machine take turns."""
+    """Reads and writes one session as a graph's thread.
 
-    def __init__(self, log: Log, resources: Resources, values: Values, messages_key: str) -> None:
-        self.log = log
-        self.rows = Rows(log)
-        self._resources = resources
+    Every read starts from a snapshot of the session, and every write is conditional on it. So what
+    is remembered here is never stale, and writers on any machine take turns.
+    """
+
+    def __init__(self, session: Session, values: Values, messages_key: str) -> None:
+        self.session = session
+        self.stored = SessionRows(session, ADAPTER)
+        self.rows = Rows(self.stored)
         self._values = values
         self._key = messages_key
         self._lock = threading.RLock()
-        self._head: Head | None = None
+        self._seen: Snapshot | None = None
         self._item_limit: int | None = None  # past it, old versions of messages are let go
         self._tasks: tuple[bytes, set[str]] = b"", set()  # a checkpoint's key and its tasks
         self._shelf: Shelf
@@ -99,7 +105,7 @@ class Thread:
         def change() -> Change:
             [saved], tip = self.rows.peek(namespace, id), self._history.tip.id
             if isinstance(id, version_token.Seen) and not id.has_child:
-                version_token.require_unmoved(self.log.name, id, tip, 0, self._tasks_of(saved))
+                version_token.require_unmoved(self.rows.name, id, tip, 0, self._tasks_of(saved))
             is_further = task not in saved.tasks and len(saved.tasks) >= TASKS_IN_ROW
             key = saved.key + id_key(task)
             stored = self.rows.get(key)[0] if is_further else saved.tasks.get(task)
@@ -173,8 +179,8 @@ class Thread:
 
         with self._lock:
             self._write(change, ahead=True, jobs=learns)
-            assert self._head
-            return None if declined else (self._history.slots, self._head.seq)
+            assert self._seen
+            return None if declined else (self._history.slots, self._seen.head)
 
     def step_back(self, doomed: Iterable[str]) -> None:
         """If the root graph's latest checkpoint is one of these, the newest other takes over."""
@@ -194,49 +200,34 @@ class Thread:
         self._write(change)
 
     def _read(self, work: Callable[[], T]) -> T:
-        def refreshed(reader: Reader) -> list[T]:
-            try:
-                self._refresh(reader)
-                return [work()]
-            except MissingRowError:
-                # Rows are read after the head, so they may point at entries that came since.
-                if self.log.head() == reader.head:
-                    raise
-                return []
+        def refreshed(snapshot: Snapshot) -> T:
+            self._refresh(snapshot)
+            return work()
 
         with self._lock:
-            for _ in attempts(self.log.name):
-                if done := self.log.read(refreshed):
-                    return done[0]
-        raise AssertionError("attempts() ends by raising")
+            return self.stored.read(refreshed)
 
-    def _refresh(self, reader: Reader) -> None:
-        seen, self._head = self._head, None  # so that an error below leaves nothing half known
-        head = reader.head
+    def _refresh(self, now: Snapshot) -> None:
+        seen, self._seen = self._seen, None  # so that an error below leaves nothing half known
         if seen is not None and self._item_limit is None:
             self._item_limit = 2 * self._shelf.items.count + _SPARE_ITEMS
-        if (
-            seen is None
-            or seen.revision != head.revision
-            or not reader.holds(Mark.of(seen))
-            or self._shelf.items.count > (self._item_limit or 0)
-        ):
-            self._shelf, seen, self._item_limit = Shelf(self._values, self.rows, reader), None, None
-        self._shelf.reader = reader
+        if not (seen and now.follows(seen)) or self._shelf.items.count > (self._item_limit or 0):
+            self._shelf, seen, self._item_limit = Shelf(self._values, self.rows, now), None, None
+        self._shelf.snapshot = now
         self._shelf.undo()
-        if seen != head:
+        if seen != now:
             self._tasks = b"", set()
             self.rows.forget()
             self._shelf.confirm_values()
             tip = self.rows.tip()
-            if tip.upto > head.seq:
+            if tip.upto > now.head:
                 raise self._shelf.missing(f"entry {tip.upto}")
             if seen is None or tip != self._history.tip:
                 self._history = History(
                     tip, self._shelf.slots_in([] if tip.messages is None else tip.messages)
                 )
             self._history.catch_up(self._shelf)
-        self._head = head
+        self._seen = now
 
     def _find(self, namespace: str, id: str | None) -> Saved | None:
         if namespace:
@@ -250,7 +241,7 @@ class Thread:
         if history.tip.id or not (history.slots or history.changed_at):
             return None
         # A conversation begun elsewhere has messages and no checkpoint.
-        begun = clock.to_datetime(self.log.meta.created).isoformat()
+        begun = self.stored.created.isoformat()
         opening = self.rows.complete(self.rows.peek("", id)[0])
         opening.body = {"v": 4, "ts": begun, "channel_versions": {}, "versions_seen": {}}
         opening.metadata = {"source": "update", "step": -1, "parents": {}}
@@ -273,8 +264,8 @@ class Thread:
             versions = checkpoint["channel_versions"]
             versions.setdefault(self._key, min(versions.values(), default=1))
         if marked and not namespace:
-            id = version_token.Seen.of(id, history.tip.id, shelf.reader.upto, saved.all_tasks)
-        place = {"thread_id": self.log.meta.id, "checkpoint_ns": namespace}
+            id = version_token.Seen.of(id, history.tip.id, shelf.snapshot.head, saved.all_tasks)
+        place = {"thread_id": self.session.id, "checkpoint_ns": namespace}
         return CheckpointTuple(
             {"configurable": {**place, "checkpoint_id": id}},
             {**checkpoint, "id": id, "channel_values": values},  # type: ignore[typeddict-item]
@@ -286,7 +277,7 @@ class Thread:
     def _write(
         self, decide: Callable[[], Change], *, ahead: bool = False, jobs: bool = True
     ) -> None:
-        for _ in attempts(self.log.name):
+        for _ in attempts(self.rows.name):
             if self._read(lambda: self._commit(*decide(), leads=ahead, jobs=jobs)):
                 return
 
@@ -301,48 +292,30 @@ class Thread:
     ) -> bool:
         if not trees and rewrite is None:
             return True
-        shelf, head = self._shelf, self._shelf.reader.head
-        final = [self.rows.put(key, tree) for key, tree in trees.items()]
-        drafts, history = rewrite.drafts if rewrite else [], self._history
+        shelf, history, before = self._shelf, self._history, self._shelf.snapshot
+        final = [self.rows.encode(key, tree) for key, tree in trees.items()]
+        writes = rewrite.writes if rewrite else []
         if rewrite:
-            tip = Tip(id, head.seq + len(drafts), rewrite.last_message, rewrite.tree, leads)
+            tip = Tip(id, before.head + len(writes), rewrite.last_message, rewrite.tree, leads)
             history = History(tip, rewrite.slots, rewrite.items)
-            final.append(self.rows.put(checkpoints.TIP, tip))
+            final.append(self.rows.encode(checkpoints.TIP, tip))
         witness = final[-1]
         values, links = self._value_rows(shelf.staged), self._value_rows(shelf.links)
         # Values that do not fit go ahead, since nothing points at them yet.
         ahead = len(values) > _ROWS_IN_COMMIT
-        if ahead and not commit_beside(self.log, head, values):
+        if ahead and not self.stored.stage(before, values):
             return False
         final += [*([] if ahead else values), *links[:_ROWS_IN_COMMIT]]
-        effects = self._resources.effects(self.log) if drafts and jobs else None
-        heads: list[Head] = []
-
-        def noting_head(new: Head) -> Sequence[Operation]:
-            heads.append(new)
-            return effects(new) if effects else ()
-
-        if not self.log.try_append(head, drafts, final, noting_head):
+        if (after := self.stored.commit(before, final, writes, jobs=jobs)) is None:
             return False
-        shelf.settle(witness)
-        for row, put in zip(trees.values(), final, strict=False):
-            if isinstance(row, Saved):
-                self.rows.remember(row, put)
-        self._head, self._history = heads[-1], history
-        if effects:
-            self._resources.jobs_were_queued()
+        shelf.confirm(witness)
+        for tree, row in zip(trees.values(), final, strict=False):
+            if isinstance(tree, Saved):
+                self.rows.remember(tree, row)
+        self._seen, self._history = after, history
         # If this fails, those messages merely stay stored twice.
-        commit_beside(self.log, heads[-1], links[_ROWS_IN_COMMIT:])
+        self.stored.stage(after, links[_ROWS_IN_COMMIT:])
         return True
 
-    def _value_rows(self, trees: Mapping[bytes, Any]) -> list[Any]:
-        return [self.rows.put(checkpoints.VALUE + digest, tree) for digest, tree in trees.items()]
-
-
-def commit_beside(log: Log, head: Head, operations: Sequence[Operation]) -> bool:
-    """Any number of operations, in as many commits as it takes, while the head stays put."""
-    unmoved, size = Check(log.key, keys.HEAD, head.encode()), MAX_OPERATIONS - 1
-    return all(
-        log.db.commit([*operations[start : start + size], unmoved])
-        for start in range(0, len(operations), size)
-    )
+    def _value_rows(self, trees: Mapping[bytes, Any]) -> list[Row]:
+        return [self.rows.encode(checkpoints.VALUE + key, tree) for key, tree in trees.items()]

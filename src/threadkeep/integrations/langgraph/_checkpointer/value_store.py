@@ -1,5 +1,6 @@
 """One thread's values: messages point at their entries, and other large parts are stored once."""
 
+from threadkeep.integrations.adapter import MessageEntry, Row, Snapshot
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -37,22 +38,23 @@ _HELD_BYTES = 16_384
 
 
 class Shelf(Values):
-    """Remembers what it has read and written. Drop it when the log's revision changes, or its
-    entries no longer hold.
+    """Stores and revives one thread's values, and remembers what it has read and written.
 
-    Writing stages rows in `staged`. Call `settle` once they are committed, or else `undo`.
+    Drop it when a snapshot does not follow the one before.
+
+    Writing stages rows in `staged`. Call `confirm` once they are committed, or else `undo`.
     """
 
-    def __init__(self, values: Values, rows: Rows, reader: Reader) -> None:
+    def __init__(self, values: Values, rows: Rows, snapshot: Snapshot) -> None:
         vars(self).update(vars(values))
         self.plain = values
-        self.reader = reader
+        self.snapshot = snapshot
         self.items = Items(values)
         self.staged: dict[bytes, Any] = {}
         self.links: dict[bytes, Any] = {}  # rows whose message now has an entry to point at
         self.following: dict[int, int] = {}  # from a MESSAGE entry to the next one
         self._rows = rows
-        self._witness: Put | None = None  # a row of the last commit, if all of `_stored` is as old
+        self._witness: Row | None = None  # a row of the last commit, if all of `_stored` is as old
         self._slots: dict[tuple[int, ...], Slot] = {}
         self._stored: set[bytes] = set()
         self._loose: dict[bytes, Item] = {}
@@ -115,7 +117,7 @@ class Shelf(Values):
         if self._stored and not (self._witness and self._rows.has(self._witness)):
             self._stored = set()
 
-    def settle(self, witness: Put) -> None:
+    def confirm(self, witness: Row) -> None:
         self._witness = witness
         self._stored.update(self.staged)
         self._undo.clear()
@@ -157,17 +159,14 @@ class Shelf(Values):
                 found.append(member if type(member) is Item else self.revive(member))
         return found
 
-    def slot_of(self, entries: Sequence[Entry]) -> Slot:
+    def slot_of(self, entries: Sequence[MessageEntry]) -> Slot:
         seqs = tuple([entry.seq for entry in entries])
         if slot := self._slots.get(seqs):
             return slot
-        records, origins = [], seqs
-        for index, entry in enumerate(entries):
-            if entry.kind is not Kind.MESSAGE:
-                if not _replaces_message(entry):
-                    raise self._misplaced()
-                origins = (*origins[:index], edits.target(entry), *origins[index + 1 :])
-            records.append(Record.from_body(edits.content(self.reader, entry)))
+        if any(entry.withdraws for entry in entries):
+            raise self._misplaced()
+        records = [*map(self.snapshot.record, entries)]
+        origins = tuple([entry.origin for entry in entries])
         original = original_of(records[0], self.plain) if len(records) == 1 else None
         is_foreign = original is None
         messages = messages_from(records, f"tk-{origins[0]}") if is_foreign else [original]
@@ -304,7 +303,7 @@ class Shelf(Values):
                 raise self._misplaced()
 
     def _group(self, seqs: list[int]) -> Slot:
-        found = {entry.seq: entry for entry in self.reader.pick(seqs)}
+        found = {entry.seq: entry for entry in self.snapshot.pick(seqs)}
         if len(found) != len(seqs):
             raise self.missing(f"entries {seqs}")
         return self.slot_of([found[seq] for seq in seqs])
@@ -333,8 +332,8 @@ class Shelf(Values):
             if seq == last:
                 return slots
             seq, previous = self.following.get(seq, 0), seq
-        for entry in self.reader.before(last + 1).entries(previous + 1 if previous else first):
-            if entry.kind is Kind.MESSAGE or entry.seq == first:
+        for entry in self.snapshot.messages(previous + 1 if previous else first, last):
+            if entry.seq in (entry.origin, first):
                 slots.append(self.slot_of([entry]))
                 if previous:
                     self.following[previous] = entry.seq
@@ -353,14 +352,8 @@ class Shelf(Values):
         self._stored.update(wanted)
         return dict(zip(wanted, trees, strict=True))
 
-    def missing(self, what: str) -> MissingRowError:
-        return MissingRowError(
-            str(damaged(f"{self.reader.name} is missing {what} of a checkpoint"))
-        )
+    def missing(self, what: str) -> CorruptionError:
+        return self.snapshot.missing(f"{what} of a checkpoint")
 
     def _misplaced(self) -> CorruptionError:
         return self._rows.damage("a checkpoint that points at the wrong kind of thing")
-
-
-def _replaces_message(entry: Entry) -> bool:
-    return entry.kind is Kind.REPLACE and entry.index is EntryIndex.EDITS

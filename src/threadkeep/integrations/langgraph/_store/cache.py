@@ -2,6 +2,10 @@
 
 import logging
 import threading
+from threadkeep.integrations.adapter import UserRows
+from threadkeep.integrations._langgraph_rows import ADAPTER
+from threadkeep import NotFoundError
+from threadkeep.integrations.langgraph._internals import is_of_task
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -16,16 +20,7 @@ from threadkeep._errors import InputError
 from threadkeep._log.catalog import named
 from threadkeep._namespaces.namespaces import ErasedError, Namespace
 from threadkeep._storage import clock
-from threadkeep.integrations._langgraph_rows.items import (
-    CACHE,
-    Item,
-    Items,
-    all_subnamespaces,
-    in_app,
-    item_id,
-    open_subnamespace,
-    split_app,
-)
+from threadkeep.integrations._langgraph_rows.items import in_app, split_app, tree_of
 from threadkeep.integrations.langgraph._bounds import ANY, ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver, connection
 from threadkeep.integrations.langgraph._internals import (
@@ -41,9 +36,9 @@ _KEYS_REMEMBERED = 65_536
 
 
 class _Home(NamedTuple):
-    """Where a run's results are kept. A private thread's have no space, and are not kept."""
+    """Where a run's results are kept. A private thread's have no rows, and are not kept."""
 
-    space: Namespace | None
+    rows: UserRows | None
     app: str | None = None
 
 
@@ -77,11 +72,11 @@ class ThreadkeepCache(BaseCache[Any]):
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
         """The results that are stored. With a `user_key`, it raises InputError outside a run."""
-        return self._get(keys, self._asking_run())
+        return self._get(keys, self._asking_run(keys))
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
         """`get`, off the event loop."""
-        run = self._asking_run()
+        run = self._asking_run(keys)
         return await self._executor.run(lambda: self._get(keys, run))
 
     def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
@@ -90,15 +85,13 @@ class ThreadkeepCache(BaseCache[Any]):
         With a `user_key`, a result is left out unless `get` has shown whose it is.
         """
         for (namespace, key), (value, seconds) in pairs.items():
-            ttl = None if seconds is None else clock.read_duration(seconds, "ttl")
-            if (home := self._home(key)) is None:
+            if (home := self._home(namespace, key)) is None:
                 self._warn()
-            if home is None or home.space is None:
+            if home is None or home.rows is None:
                 continue
-            tree, now = self._values.flatten(value, "The node's result"), clock.now()
-            with suppress(ErasedError):  # the user was erased while the node ran
-                item = Item(in_app(home.app, namespace), key, tree, now, now, ttl)
-                Items(home.space, CACHE).put(item)
+            tree = self._values.flatten(value, "The node's result")
+            with suppress(NotFoundError):  # the user was erased while the node ran
+                home.rows.put(in_app(home.app, namespace), key, tree, ttl=seconds)
 
     async def aset(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
         """`set`, off the event loop."""
@@ -107,14 +100,12 @@ class ThreadkeepCache(BaseCache[Any]):
     def clear(self, namespaces: Sequence[ItemPath] | None = None) -> None:
         """Remove every user's and app's results in these namespaces, or all. Safe to repeat."""
         doomed = set(map(tuple, namespaces or ()))
-        for space in all_subnamespaces(self._store()._db):
-            items = Items(space, CACHE)
-            with suppress(ErasedError):
-                if namespaces is None:
-                    items.clear()
-                for _, namespace in list(items.namespaces()) if doomed else ():
-                    if split_app(namespace)[1] in doomed:
-                        items.clear(namespace)
+        for rows in UserRows.of_everyone(self._store(), ADAPTER, cache=True):
+            if namespaces is None:
+                rows.clear()
+            for namespace, _ in list(rows.namespaces()) if doomed else ():
+                if split_app(namespace)[1] in doomed:
+                    rows.clear(namespace)
 
     async def aclear(self, namespaces: Sequence[ItemPath] | None = None) -> None:
         """`clear`, off the event loop."""
@@ -124,15 +115,14 @@ class ThreadkeepCache(BaseCache[Any]):
         home = self._home_of(run)
         for _, key in wanted:
             self._note_asking(key, home)
-        if home is None or home.space is None:
+        if home is None or home.rows is None:
             return {}
-        ids = [item_id(in_app(home.app, namespace), key) for namespace, key in wanted]
-        stored = Items(home.space, CACHE).get(ids)
+        stored = home.rows.get(*((in_app(home.app, namespace), key) for namespace, key in wanted))
         found = {}
         for (namespace, key), item in zip(wanted, stored, strict=True):
             try:
                 if item:
-                    found[tuple(namespace), key] = self._values.revive(item.value)
+                    found[tuple(namespace), key] = self._values.revive(tree_of(item))
             except InputError as error:
                 _logger.warning("A cached result is passed over, and its node runs. %s", error)
         return found
@@ -144,32 +134,38 @@ class ThreadkeepCache(BaseCache[Any]):
             if len(self._asked) > _KEYS_REMEMBERED:
                 self._asked.popitem(last=False)
 
-    def _home(self, key: str) -> _Home | None:
+    def _home(self, namespace: ItemPath, key: str) -> _Home | None:
         with self._lock:
             if asked := self._asked.get(id(key)):
                 return asked[1]
-        return None if self._keys.user else self._home_of(None)
+        return None if self._needs_run([(namespace, key)]) else self._home_of(None)
 
-    def _asking_run(self) -> Loop | None:
+    def _needs_run(self, keys: Sequence[FullKey]) -> bool:
+        """Whether these keys' results depend on the user, the app or the privacy of a run."""
+        is_bounded = self._keys.app or self._keys.private
+        return bool(self._keys.user or (is_bounded and any(is_of_task(ns) for ns, _ in keys)))
+
+    def _asking_run(self, keys: Sequence[FullKey]) -> Loop | None:
         """LangGraph gives a cache no config. Guessing could show one user another's result."""
-        if (run := calling_loop()) is None and self._keys.user:
+        if (run := calling_loop()) is None and self._needs_run(keys):
             raise InputError(
                 "ThreadkeepCache cannot tell whose run is asking. Give it to compile(cache=...) "
-                "directly, or pass user_key=None if all runs may share results."
+                "directly, or pass user_key=None, app_key=None and private_key=None if all runs "
+                "may share results."
             )
         return run
 
     def _home_of(self, run: Loop | None) -> _Home | None:
-        """None if the user is unknown or gone."""
-        db, saver = self._store()._db, run and (run.checkpointer or checkpointer_of(run.config))
-        if (reach := reach_of(db, self._keys, run.config, saver) if run else ANY) is None:
+        """Where the run's results are kept, or None if its user is unknown or gone."""
+        store, saver = self._store(), run and (run.checkpointer or checkpointer_of(run.config))
+        if (reach := reach_of(store, self._keys, run.config, saver) if run else ANY) is None:
             return None
         if reach.private:
             return _Home(None)
         user = named(reach.user, "user") if self._keys.user else None
         if self._keys.user and user is None and saver and not isinstance(saver, ThreadkeepSaver):
             return None  # another saver keeps no owner
-        return _Home(open_subnamespace(db, user), named(reach.app, "app"))
+        return _Home(UserRows.open(store, ADAPTER, user, cache=True), named(reach.app, "app"))
 
     def _warn(self) -> None:
         if not self._has_warned:

@@ -1,36 +1,37 @@
 """Whose items and cached results a run may reach."""
 
 from contextlib import suppress
-
 from langchain_core.runnables import RunnableConfig
-
+from threadkeep import Store
 from threadkeep._api.internals import log_of
 from threadkeep._errors import InputError
 from threadkeep._log import catalog
 from threadkeep._storage.database import Database
 from threadkeep.integrations.adapter import current_caller
-from threadkeep.integrations.langgraph._bounds import Bounds, ConfigKeys
+from threadkeep.integrations.langgraph._bounds import Bounds
+from threadkeep.integrations.langgraph._bounds import ConfigKeys
+from threadkeep.integrations.langgraph._checkpointer.catalog import find_session
 from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver
 from threadkeep.integrations.langgraph._internals import configurable
 
 
 def reach_of(
-    db: Database, keys: ConfigKeys, config: RunnableConfig, saver: object
+    store: Store, keys: ConfigKeys, config: RunnableConfig, saver: object
 ) -> Bounds | None:
     """What the config names, completed by its thread, since a snapshot's config names only that.
 
     The user stays `...` if neither has one. None means that the thread has been deleted.
     """
-    asked, id, log = keys.read(config), configurable(config).get("thread_id"), None
+    asked, id, session = keys.read(config), configurable(config).get("thread_id"), None
     if isinstance(saver, ThreadkeepSaver):
-        if (log := saver._threads.live_log(str(id))) is None:
+        if (session := saver._threads.live_session(str(id))) is None:
             return None
     elif id is not None:  # the middleware may have started a session
         with suppress(InputError):
-            log = catalog.find(db, catalog.require_id(str(id), "thread_id"))
-    if log is None and (caller := current_caller()) and (session := caller.find_session()):
-        log = log_of(session)
-    if log is None:
+            session = find_session(store, str(id))
+    if session is None and (caller := current_caller()):
+        session = caller.find_session()
+    if session is None:
         return asked
-    user, app, private = asked.completed_by(log.meta)
-    return Bounds(asked.user if user is None else user, app, private or log.meta.private)
+    user, app, private = asked.completed_by(session)
+    return Bounds(asked.user if user is None else user, app, private or session.private)

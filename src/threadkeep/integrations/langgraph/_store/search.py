@@ -1,4 +1,4 @@
-"""Finds a graph's items by a query, with the store's own search."""
+"""The text by which a search finds an item."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,19 +9,9 @@ from langgraph.store.base import get_text_at_path
 from threadkeep._api.resources import Resources
 from threadkeep._jobs import queue
 from threadkeep._namespaces.namespaces import Namespace
-from threadkeep._search.query import Match as SearchMatch
-from threadkeep._search.query import Query
+from threadkeep._search.query import Hit, Query
 from threadkeep._search.search import EMBED_JOB
-from threadkeep.integrations._langgraph_rows.items import Item, Items, Listed, kind_of
 from threadkeep.integrations._langgraph_rows.trees import NODE
-
-_LONGEST_WAIT = 10  # seconds for another worker's vectors; without them, words still match
-
-
-class Match(NamedTuple):
-    items: Items
-    item: Item
-    score: float | None = None
 
 
 def searchable_text(tree: Any, paths: Sequence[str] | None) -> str:
@@ -53,39 +43,3 @@ def _lines(tree: Any, label: str) -> Iterator[str]:
             yield from _lines(member, label)
     elif type(tree) in (str, int, float) and tree != "":
         yield f"{label}{tree}"
-
-
-def ranked(
-    resources: Resources,
-    places: Sequence[tuple[Listed, Items]],
-    query: str,
-    passes: Callable[[Item], bool],
-    limit: int,
-) -> list[Match]:
-    homes = {items.space.owner: items for _, items in places}
-    for items in homes.values() if resources.search.handlers else ():
-        _finish_embedding(resources, items.space)
-    found: list[Match] = []
-
-    def accept(hit: SearchMatch) -> bool:
-        items = homes[hit.owner]
-        item = items.get([bytes.fromhex(hit.document or "")])[0]
-        if item is None or not passes(item):
-            return False
-        found.append(Match(items, item, hit.score))
-        return True
-
-    kinds = {kind_of(listed.namespace) for listed, _ in places}
-    resources.search.find(list(homes), Query(query, limit=limit, kinds=kinds, accept=accept))
-    return found
-
-
-def _finish_embedding(resources: Resources, space: Namespace) -> None:
-    """A graph expects to find by meaning what it has just put."""
-    slot = queue.Slot(resources.db, EMBED_JOB, space.partition)
-    deadline = time.monotonic() + _LONGEST_WAIT
-    while (job := slot.read()) and not job.error and time.monotonic() < deadline:
-        if claim := resources.worker._claim(slot, job.listed):
-            resources.worker._run(claim)
-        else:
-            time.sleep(0.01)

@@ -1,5 +1,7 @@
 """LangGraph's store interface, over a store."""
 
+from threadkeep.integrations.adapter import UserRow, UserRows
+from threadkeep.integrations._langgraph_rows import ADAPTER
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -27,16 +29,7 @@ from threadkeep._namespaces.namespaces import ErasedError
 from threadkeep._plain import require_count
 from threadkeep._storage import clock
 from threadkeep._storage.database import damaged
-from threadkeep.integrations._langgraph_rows import items as graph_items
-from threadkeep.integrations._langgraph_rows.items import (
-    STORE,
-    ItemPath,
-    Items,
-    Listed,
-    in_app,
-    item_id,
-    split_app,
-)
+from threadkeep.integrations._langgraph_rows.items import ItemPath, in_app, split_app, tree_of
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.saver import connection
 from threadkeep.integrations.langgraph._internals import ambient_config, checkpointer_of
@@ -48,8 +41,12 @@ from threadkeep.integrations.langgraph._store.filters import (
     user_named,
 )
 from threadkeep.integrations.langgraph._store.reach import reach_of
-from threadkeep.integrations.langgraph._store.search import Match, ranked, searchable_text
+from threadkeep.integrations.langgraph._store.search import searchable_text
 from threadkeep.integrations.langgraph._values import Values
+
+
+_Match = tuple[UserRows, UserRow, float | None]  # with its score, if a query found it
+_Write = tuple[Any, str, float | None]  # a value's tree, its searchable text and its ttl in seconds
 
 
 class _View(NamedTuple):
@@ -126,13 +123,7 @@ class ThreadkeepStore(BaseStore):
 
     def sweep_ttl(self) -> int:
         """Remove expired items from storage, as `Store.prune` does. Returns how many."""
-        search, removed = self._store()._resources.search, 0
-        for items in self._homes(None):
-            with suppress(ErasedError):
-                if count := items.remove_expired():
-                    removed += count
-                    search.catch_up(items.space.owner)
-        return removed
+        return sum(rows.remove_expired() for rows in self._homes(None))
 
     async def asweep_ttl(self) -> int:
         """`sweep_ttl`, off the event loop."""
@@ -140,8 +131,8 @@ class ThreadkeepStore(BaseStore):
 
     def _view(self) -> _View:
         """LangGraph gives a store no config, so the run is the one whose node or tool calls."""
-        config = ambient_config() or {}
-        reach = reach_of(self._store()._db, self._keys, config, checkpointer_of(config))
+        config = ambient_config()
+        reach = reach_of(self._store(), self._keys, config, checkpointer_of(config))
         if reach is None:
             raise NotFoundError("The thread was deleted during this run. Invoke the graph again.")
         return _View(
@@ -164,16 +155,18 @@ class ThreadkeepStore(BaseStore):
                 "user_key=None if a run may reach every user's items."
             )
 
-    def _places(self, view: _View, prefix: ItemPath) -> Iterator[tuple[Listed, Items]]:
-        """The namespaces below a prefix that the view shows, as they are stored."""
+    def _places(self, view: _View, prefix: ItemPath) -> list[tuple[UserRows, ItemPath]]:
+        """The stored namespaces below a prefix that the view shows, the oldest first."""
         labels = self._ties.labels_below(prefix)
         if view.user is not ...:
             labels = [] if view.user is None else [view.user, view.user.replace(".", "%2E")]
-        for items in self._homes([] if view.private else labels):
-            for listed in items.namespaces(in_app(view.app, prefix)):
-                app, namespace = split_app(listed.namespace)
+        found = []
+        for rows in self._homes([] if view.private else labels):
+            for stored, created in rows.namespaces(in_app(view.app, prefix)):
+                app, namespace = split_app(stored)
                 if app == view.app and view.shows(self._ties.label_of(namespace)):
-                    yield listed, items
+                    found.append((created, stored, rows))
+        return [(rows, stored) for _, stored, rows in sorted(found, key=lambda one: one[:2])]
 
     def _read(self, view: _View, op: Op) -> Result:
         if isinstance(op, GetOp):
@@ -188,36 +181,33 @@ class ThreadkeepStore(BaseStore):
 
     def _get(self, view: _View, namespace: ItemPath, key: str, refresh: bool) -> Item | None:
         label = self._ties.label_of(namespace)
-        for items in self._homes([label]) if view.shows(label) else ():
-            if found := items.get([item_id(in_app(view.app, namespace), str(key))])[0]:
-                return Item(**self._shown(Match(items, found), refresh))
+        for rows in self._homes([label]) if view.shows(label) else ():
+            if found := rows.get((in_app(view.app, namespace), str(key)))[0]:
+                return Item(**self._shown(rows, found, refresh))
         return None
 
     def _search(self, view: _View, op: SearchOp) -> list[SearchItem]:
         prefix, test = tuple(op.namespace_prefix), to_test(op.filter)
         start, end = _page(op)
-        places = sorted(self._places(view, prefix), key=lambda place: place[0])
+        places = self._places(view, prefix)
 
-        def passes(item: graph_items.Item) -> bool:
-            return not op.filter or test(self._values.revive(item.value))
+        def passes(row: UserRow) -> bool:
+            return not op.filter or test(self._values.revive(tree_of(row)))
 
-        matches: Iterator[Match] = (
-            Match(items, item)
-            for listed, items in places
-            for item in filter(passes, items.within(listed.namespace))
+        matches: Iterator[_Match] = (
+            (rows, row, None) for rows, at in places for row in filter(passes, rows.within(at))
         )
         if op.query is not None and not isinstance(op.query, str):
             raise InputError(f"query must be a string, not {type(op.query).__name__}.")
         if op.query and op.query.strip() and places:
-            resources = self._store()._resources
-            best = ranked(resources, places, op.query, passes, end)
-            taken = {match.item[:2] for match in best}
+            best = UserRows.search(places, op.query, limit=end, accept=passes)
+            taken = {row[:2] for _, row, _ in best}
             # Nearness has no cut-off, so LangGraph's stores fill a page with whatever is left.
-            rest = (match for match in matches if match.item[:2] not in taken)
-            matches = chain(best, rest if resources.search.handlers else ())
+            rest = (match for match in matches if match[1][:2] not in taken)
+            matches = chain(best, rest if places[0][0].finds_by_meaning else ())
         return [
-            SearchItem(**self._shown(match, op.refresh_ttl), score=match.score)
-            for match in list(islice(matches, start, end))
+            SearchItem(**self._shown(rows, row, op.refresh_ttl), score=score)
+            for rows, row, score in list(islice(matches, start, end))
         ]
 
     def _list(self, view: _View, op: ListNamespacesOp) -> list[ItemPath]:
@@ -230,7 +220,7 @@ class ThreadkeepStore(BaseStore):
         depth = None if op.max_depth is None else require_count(op.max_depth, "max_depth")
         prefix = next(iter(paths["prefix"]), ())
         prefix = prefix[: prefix.index("*")] if "*" in prefix else prefix
-        shown = (split_app(listed.namespace)[1] for listed, _ in self._places(view, prefix))
+        shown = (split_app(stored)[1] for _, stored in self._places(view, prefix))
         found = {
             namespace[:depth]
             for namespace in shown
@@ -239,8 +229,8 @@ class ThreadkeepStore(BaseStore):
         }
         return sorted(found)[start:end]
 
-    def _check(self, op: PutOp) -> tuple[Any, str, int | None] | None:
-        """The value as it is stored, its searchable text and its lifetime. None is a deletion."""
+    def _check(self, op: PutOp) -> _Write | None:
+        """What the operation writes, or None if it deletes."""
         if op.value is None:
             return None
         if not isinstance(op.value, Mapping):
@@ -252,54 +242,38 @@ class ThreadkeepStore(BaseStore):
         )
         return tree, searchable_text(tree, paths), _lifetime(op.ttl)
 
-    def _write(
-        self,
-        app: str | None,
-        namespace: ItemPath,
-        key: str,
-        write: tuple[Any, str, int | None] | None,
-    ) -> None:
-        resources, label = self._store()._resources, self._ties.label_of(namespace)
+    def _write(self, app: str | None, namespace: ItemPath, key: str, write: _Write | None) -> None:
+        label = self._ties.label_of(namespace)
         user = label and user_named(label)
         namespace, key = in_app(app, namespace), str(key)
         if write is not None:
-            (tree, text, ttl), now = write, clock.now()
-            items = Items(graph_items.open_subnamespace(resources.db, user), STORE)
-            items.put(graph_items.Item(namespace, key, tree, now, now, ttl), text, resources.search)
-            if text and resources.search.handlers:
-                resources.jobs_were_queued()
+            tree, text, ttl = write
+            UserRows.open(self._store(), ADAPTER, user).put(namespace, key, tree, text=text, ttl=ttl)
         # An item from before its namespace was tied to a user moves to them at its next write.
-        stale = {label, user, None} - (set() if write is None else {user})
-        for items in self._stored_for(stale):
-            with suppress(ErasedError):
-                items.remove(item_id(namespace, key))
+        for rows in self._stored_for({label, user, None} - (set() if write is None else {user})):
+            rows.remove(namespace, key)
 
-    def _homes(self, labels: Sequence[str | None] | None) -> Iterator[Items]:
-        """Those of the users whom these labels name, or of all, and that of the items with none."""
+    def _homes(self, labels: Sequence[str | None] | None) -> Iterator[UserRows]:
+        """The rows of the users whom these labels name, or of all, and those tied to no user."""
         if labels is None:
-            return (
-                Items(space, STORE) for space in graph_items.all_subnamespaces(self._store()._db)
-            )
+            return UserRows.of_everyone(self._store(), ADAPTER)
         users = [*map(user_named, filter(None, labels)), *labels, None]
         return self._stored_for(dict.fromkeys(users))
 
-    def _stored_for(self, users: Iterable[str | None]) -> Iterator[Items]:
-        spaces = (graph_items.find_subnamespace(self._store()._db, user) for user in users)
-        return (Items(space, STORE) for space in spaces if space)
+    def _stored_for(self, users: Iterable[str | None]) -> Iterator[UserRows]:
+        return filter(None, (UserRows.find(self._store(), ADAPTER, user) for user in users))
 
-    def _shown(self, match: Match, refresh: bool) -> dict[str, Any]:
-        item = match.item
-        if type(value := self._values.revive(item.value)) is not dict:
+    def _shown(self, rows: UserRows, row: UserRow, refresh: bool) -> dict[str, Any]:
+        if type(value := self._values.revive(tree_of(row))) is not dict:
             raise damaged("An item of a graph's store holds no dict")
-        if refresh and item.ttl is not None:
-            with suppress(ErasedError):
-                match.items.refresh(item)
+        if refresh:
+            rows.refresh(row)
         return {
-            "namespace": split_app(item.namespace)[1],
-            "key": item.key,
+            "namespace": split_app(row.namespace)[1],
+            "key": row.key,
             "value": value,
-            "created_at": clock.to_datetime(item.created),
-            "updated_at": clock.to_datetime(item.updated),
+            "created_at": row.created,
+            "updated_at": row.updated,
         }
 
 
@@ -308,12 +282,12 @@ def _page(op: SearchOp | ListNamespacesOp) -> tuple[int, int]:
     return start, start + require_count(op.limit, "limit")
 
 
-def _lifetime(minutes: object) -> int | None:
+def _lifetime(minutes: object) -> float | None:
     if minutes is None:
         return None
     if isinstance(minutes, bool) or not isinstance(minutes, int | float) or not 0 <= minutes < 1e9:
         raise InputError(f"ttl is {minutes!r:.60}. Give minutes, not below zero, or None.")
-    return clock.read_duration(minutes * 60, "ttl")
+    return minutes * 60
 
 
 def _require_paths(paths: object, place: str) -> list[str]:
