@@ -16,13 +16,14 @@ from msgspec.msgpack import decode, encode
 import threadkeep as tk
 from tests.fuzz.kit import garbled, mutated, rounds
 from tests.integrations.langgraph.graphs import CHANNELS, chat, config, say
+from threadkeep._admin import adapter_rows
 from threadkeep._log import catalog
 from threadkeep._storage import keys
 from threadkeep._storage.codec import unpack
 from threadkeep._storage.compression import compress, expand
 from threadkeep._storage.port import Put
 from threadkeep.integrations._langgraph_rows import checkpoints, pruning, trees
-from threadkeep.integrations._langgraph_rows import items as graph_items
+from threadkeep.integrations.adapter import SessionRows, UserRows
 from threadkeep.integrations.langgraph import ThreadkeepCache, ThreadkeepSaver, ThreadkeepStore
 from threadkeep.integrations.langgraph._values import Values
 
@@ -101,6 +102,8 @@ def test_checkpoints_and_writes(findings, channel):
         rows = [(log.key, *row) for row in store._db.scan(log.key, b"")]
         rows = [row for row in rows if row[1][:1] in (keys.GRAPH, keys.ENTRY)]
 
+        stored = SessionRows(store.session("t"), "langgraph")
+
         def load():
             saver = ThreadkeepSaver(store)
             for found in filter(None, [saver.get_tuple(HERE)]):
@@ -111,8 +114,8 @@ def test_checkpoints_and_writes(findings, channel):
         readers = {
             "load": load,
             "list": lambda: list(ThreadkeepSaver(store).list(HERE, filter={"source": "loop"})),
-            "prune": lambda: pruning.needed_entries(log, 0),
-            "export": checkpoints.Rows(log).legible,
+            "prune": lambda: pruning.needed_entries(stored, 0),
+            "export": checkpoints.Rows(stored).legible,
         }
         fuzz(findings, store, rows, damage_checkpoint, readers, 150)
 
@@ -129,10 +132,11 @@ def test_store_items_and_cached_results(findings):
             items.put(("users", "mina"), str(number), {"text": "tea", **OBJECTS}, ttl=600)
         cache.set({(("node",), "k"): (OBJECTS, 36_000)})
         rows = [
-            (space.partition, root + key, value)
-            for space in graph_items.all_subnamespaces(store._db)
-            for root in (graph_items.STORE, graph_items.CACHE)
-            for key, value in store._db.scan(space.partition, root)
+            (partition, root + key, value)
+            for is_cache in (False, True)
+            for rows in UserRows.of_everyone(store, "langgraph", cache=is_cache)
+            for partition, root in [rows._at(b"")]
+            for key, value in store._db.scan(partition, root)
             if value != keys.PRESENT
         ]
         readers = {
@@ -141,7 +145,7 @@ def test_store_items_and_cached_results(findings):
             "query": lambda: items.search(("users",), query="tea", refresh_ttl=False),
             "namespaces": items.list_namespaces,
             "cache": lambda: cache.get([(("node",), "k")]),
-            "export": lambda: graph_items.exported(store._db, "mina"),
+            "export": lambda: adapter_rows.rules().export_user(store._db, "mina"),
             "sweep": items.sweep_ttl,
         }
         fuzz(findings, store, rows, damage, readers, 300)
@@ -167,8 +171,8 @@ def nodes(tree):
 
 
 def rewrite(store, key, change):
-    rows = checkpoints.Rows(catalog.open_log(store._db, "t", create=False))
-    assert store._db.commit([rows.put(key, change(rows.get(key)[0]))])
+    rows = checkpoints.Rows(stored := SessionRows(store.session("t"), "langgraph"))
+    assert stored.read(lambda now: stored.stage(now, [rows.encode(key, change(rows.get(key)[0]))]))
 
 
 def test_a_value_that_points_at_itself(store):

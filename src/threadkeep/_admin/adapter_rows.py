@@ -5,15 +5,15 @@ sub-namespace, and `erasure` purges both whole. Export and pruning have to read 
 `integrations/adapter/_row_rules.py`, which is a layer above this one and is loaded as a plug-in.
 """
 
-from threadkeep._storage.database import Database
-from threadkeep._search.search import Search
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any, Protocol, cast
+from typing import Protocol, cast
 
 from threadkeep._log.writer import Log
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._plain import Json
+from threadkeep._search.search import Search
+from threadkeep._storage.database import Database
 
 _RULES = "threadkeep.integrations.adapter._row_rules"
 

@@ -4,13 +4,13 @@ Import-linter lists the modules that may use it. All others use the public API.
 """
 
 from __future__ import annotations
-
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
+from typing import TypeVar
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from threadkeep._api.aio import AsyncSession
+    from threadkeep._api.aio import AsyncSession, AsyncStore
     from threadkeep._api.resources import Resources
     from threadkeep._api.sessions.session import Session
     from threadkeep._api.store import Store
@@ -41,8 +41,12 @@ def sync_of(session: AsyncSession) -> Session:
     return session._sync
 
 
-def executor_of(session: AsyncSession) -> Executor:
-    return session._executor
+def opened_of(store: AsyncStore) -> Store:
+    return store._target()
+
+
+def executor_of(holder: AsyncStore | AsyncSession) -> Executor:
+    return holder._executor
 
 
 def builder_of(session: Session) -> RequestBuilder:

@@ -138,7 +138,7 @@ def in_run(items, work, given, how="sync"):
     async def anode(state):
         done.append(await work(get_store()))
 
-    saver = ThreadkeepSaver(items._store())
+    saver = ThreadkeepSaver(items._link.store())
     graph = chat(saver, node if how == "sync" else anode).copy({"store": items})
     asyncio.run(graph.ainvoke(say("Go."), given)) if how == "async" else graph.invoke(
         say("Go."), given

@@ -17,12 +17,13 @@ import threadkeep as tk
 from tests.integrations.langgraph.graphs import chat, config, say, shown, texts
 from threadkeep._storage import keys
 from threadkeep.integrations._langgraph_rows import checkpoints
+from threadkeep.integrations.adapter import SessionRows
 from threadkeep.integrations.langgraph import ThreadkeepSaver, ThreadkeepStore
 
 
 def graph_rows(store):
     log = store.session("t")._log
-    return Counter(keys.GRAPH + key[:1] for key, _ in store._db.scan(log.key, keys.GRAPH))
+    return Counter(key[:1] for key, _ in store._db.scan(log.key, keys.GRAPH))
 
 
 def reorder(graph, messages):
@@ -36,7 +37,9 @@ def test_a_step_leaves_one_row_and_no_copy_of_its_message(store, durability):
         given = {"messages": [HumanMessage(f"secret {turn}", id=str(turn))]}
         graph.invoke(given, config(user_id="mina"), durability=durability)
     assert graph_rows(store) == {checkpoints.CHECKPOINT: 15, checkpoints.TIP: 1}
-    assert "secret" not in repr(checkpoints.Rows(store.session("t")._log).legible())
+    assert "secret" not in repr(
+        checkpoints.Rows(SessionRows(store.session("t"), "langgraph")).legible()
+    )
 
 
 def test_the_writes_of_many_tasks_survive_pruning_before_and_after_their_checkpoint(any_store):

@@ -259,7 +259,7 @@ def test_a_filter_passes_over_values_that_cannot_be_compared(store):
         (lambda s: s.put(("a",), "k", {}, index="text"), "list of paths"),
         (lambda s: s.search(("a",), filter={"n": {"$in": [1]}}), "Unsupported operator"),
         (lambda s: s.search(("a",), limit=-1), "limit"),
-        (lambda s: ThreadkeepStore(s._store(), user_namespaces=("m", "{user}")), "label each"),
+        (lambda s: ThreadkeepStore(s._link.store(), user_namespaces=("m", "{user}")), "label each"),
     ],
 )
 def test_bad_input_is_refused_and_writes_nothing(store, call, cause):

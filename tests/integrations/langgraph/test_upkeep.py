@@ -38,6 +38,6 @@ def test_an_erased_user_leaves_the_savers_and_the_middlewares_memory(store, serv
     for user in (MINA, juns):
         graph.invoke(say("A secret."), user)
     store.erase(user="mina")
-    assert list(saver._threads._recent) == ["other"]
-    assert [link.session.id for link in keep._runs._links.values()] == ["other"]
+    assert list(saver._threads._recent._held) == ["other"]
+    assert list(keep._runs._links._held) == ["other"]
     assert len(graph.invoke(say("Still here."), juns)["messages"]) == 4

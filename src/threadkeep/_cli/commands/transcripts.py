@@ -223,8 +223,7 @@ def import_langgraph(
     as_json: AsJson = False,
 ) -> None:
     """Copy LangGraph's threads in, with their history. The source is only read."""
-    from threadkeep.integrations.langgraph._checkpointer.migration import move_threads
-    from threadkeep.integrations.langgraph._checkpointer.migration_sources import open_source
+    from threadkeep.integrations.langgraph._checkpointer.migration import move_threads, open_source
     from threadkeep.integrations.langgraph._values import Values
 
     kinds: list[Any] = [load_object(name) for name in allow or ()]

@@ -5,7 +5,14 @@ Its stored format is written with the core's codec, and its errors are worded as
 
 from threadkeep._log.catalog import Named, named, require_id
 from threadkeep._log.reader import session_name
-from threadkeep._plain import MAX_DEPTH, Json, Refusal, plain, require_count, require_text
+from threadkeep._messages.convert import continues
+from threadkeep._models.profile import to_profile
+from threadkeep._models.runtime import run_sync
+from threadkeep._plain import MAX_DEPTH, Json, Refusal, require_count, require_text
+from threadkeep._providers.base import count, text_at, without
+from threadkeep._providers.errors import reported
+from threadkeep._providers.parts import MediaKind, Role, from_base64
+from threadkeep._providers.reduction import require_names
 from threadkeep._storage import clock
 from threadkeep._storage.codec import UNREADABLE, pack, unpack
 from threadkeep._storage.compression import compress, expand
@@ -13,5 +20,34 @@ from threadkeep._storage.database import attempts, damaged, newer
 from threadkeep._storage.keys import digest as text_digest
 
 __all__ = [
-    *("MAX_DEPTH", "UNREADABLE", "Json", "Named", "Refusal", "attempts", "clock", "compress"),
+    "MAX_DEPTH",
+    "UNREADABLE",
+    "Json",
+    "MediaKind",
+    "Named",
+    "Refusal",
+    "Role",
+    "attempts",
+    "clock",
+    "compress",
+    "continues",
+    "count",
+    "damaged",
+    "expand",
+    "from_base64",
+    "named",
+    "newer",
+    "pack",
+    "reported",
+    "require_count",
+    "require_id",
+    "require_names",
+    "require_text",
+    "run_sync",
+    "session_name",
+    "text_at",
+    "text_digest",
+    "to_profile",
+    "unpack",
+    "without",
 ]

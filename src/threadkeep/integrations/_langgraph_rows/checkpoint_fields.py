@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 from uuid import UUID
 
-from threadkeep._plain import Json
+from threadkeep.integrations._langgraph_rows.borrowed import Json
 from threadkeep.integrations._langgraph_rows.trees import NODE
 
 _UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)

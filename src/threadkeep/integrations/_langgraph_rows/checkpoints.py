@@ -4,8 +4,6 @@ A row costs more than a small checkpoint does. So a checkpoint's row also holds 
 of its first few tasks, and only those of further tasks get a row each.
 """
 
-from threadkeep.integrations.adapter import Row, SessionRows
-from threadkeep.integrations._langgraph_rows.borrowed import text_digest
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, NamedTuple
@@ -13,16 +11,12 @@ from uuid import UUID
 
 import msgspec
 
-from threadkeep._errors import CorruptionError, InputError
-from threadkeep._log.writer import Log
-from threadkeep._plain import Json
-from threadkeep._storage import keys
-from threadkeep._storage.codec import unpack
-from threadkeep._storage.database import damaged
-from threadkeep._storage.port import ANY, MAX_EXPECTED_BYTES, Put
+from threadkeep import CorruptionError, InputError
 from threadkeep.integrations._langgraph_rows import trees as trees
+from threadkeep.integrations._langgraph_rows.borrowed import Json, damaged, text_digest, unpack
 from threadkeep.integrations._langgraph_rows.checkpoint_fields import pack_body, unpack_body
 from threadkeep.integrations._langgraph_rows.trees import DIGEST_BYTES, Link, is_tree
+from threadkeep.integrations.adapter import Row, SessionRows
 
 CHECKPOINT: Final = b"c"  # + namespace + id; + a task's id for a further task
 TIP: Final = b"h"
@@ -94,7 +88,7 @@ class Saved:
 
 
 class Rows:
-    """Reads and encodes one session's checkpoint rows. One of the wrong shape raises CorruptionError."""
+    """Reads and encodes one session's checkpoint rows. A malformed one raises CorruptionError."""
 
     def __init__(self, stored: SessionRows) -> None:
         self.name = stored.name

@@ -1,23 +1,16 @@
 """Removes a graph's checkpoints, and finds what those that remain still need."""
 
-from threadkeep.integrations.adapter import SessionRows, Snapshot
 from bisect import bisect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from itertools import accumulate
 from typing import Any
 
-from threadkeep._log import edits
-from threadkeep._log.entries import Kind
-from threadkeep._log.head import Head, swap_head
-from threadkeep._log.reader import Reader
-from threadkeep._log.writer import Log
-from threadkeep._storage import clock, keys
-from threadkeep._storage.database import attempts
-from threadkeep._storage.port import MAX_OPERATIONS, Delete
 from threadkeep.integrations._langgraph_rows import checkpoints
+from threadkeep.integrations._langgraph_rows.borrowed import clock
 from threadkeep.integrations._langgraph_rows.checkpoints import Rows, Saved
 from threadkeep.integrations._langgraph_rows.trees import Link, links_in
+from threadkeep.integrations.adapter import SessionRows, Snapshot
 
 Choice = Callable[[list[Saved], str | None], Iterable[Saved]]
 """Picks the checkpoints that stay, given all of them and the id of the root graph's latest."""

@@ -12,10 +12,14 @@ from typing import Any, Final
 
 import msgspec
 
-from threadkeep._plain import MAX_DEPTH, Json
-from threadkeep._storage.codec import pack
-from threadkeep._storage.compression import compress, expand
-from threadkeep._storage.database import damaged
+from threadkeep.integrations._langgraph_rows.borrowed import (
+    MAX_DEPTH,
+    Json,
+    compress,
+    damaged,
+    expand,
+    pack,
+)
 
 NODE: Final = "@"
 ATOMS: Final = frozenset({str, int, float, bool, bytes, type(None)})

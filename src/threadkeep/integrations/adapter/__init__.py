@@ -7,7 +7,16 @@ from threadkeep.integrations.adapter._callers import Caller, calling, current_ca
 from threadkeep.integrations.adapter._guard import CallStatus, GuardedCall, Skip
 from threadkeep.integrations.adapter._history import StoredMessage
 from threadkeep.integrations.adapter._link import SessionLink, SessionTool
+from threadkeep.integrations.adapter._rows import (
+    MessageEntry,
+    MessageWrite,
+    Row,
+    SessionRows,
+    Snapshot,
+)
+from threadkeep.integrations.adapter._stores import SessionCache, StoreLink
 from threadkeep.integrations.adapter._translation import BuiltRequest
+from threadkeep.integrations.adapter._user_rows import UserRow, UserRows
 from threadkeep.integrations.adapter._versions import require_framework
 from threadkeep.integrations.adapter._writer import TurnWriter
 
@@ -16,11 +25,20 @@ __all__ = [
     "CallStatus",
     "Caller",
     "GuardedCall",
+    "MessageEntry",
+    "MessageWrite",
+    "Row",
+    "SessionCache",
     "SessionLink",
+    "SessionRows",
     "SessionTool",
     "Skip",
+    "Snapshot",
+    "StoreLink",
     "StoredMessage",
     "TurnWriter",
+    "UserRow",
+    "UserRows",
     "calling",
     "current_caller",
     "link_subagent",

@@ -1,11 +1,9 @@
 """Rows of an adapter's own in a session, which are committed together with its messages."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from types import EllipsisType
-from typing import Final, Generic, NamedTuple, Self, TypeVar
+from typing import Final, NamedTuple, Self, TypeVar
 
 from threadkeep._api.internals import log_of, resources_of
 from threadkeep._api.resources import Resources
@@ -17,8 +15,8 @@ from threadkeep._log.head import Head, swap_head
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import MissingRowError, Reader
 from threadkeep._log.writer import Log
+from threadkeep._messages.record import Record
 from threadkeep._plain import require_text
-from threadkeep._providers.record import Record
 from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import as_blob, pack_plain
 from threadkeep._storage.database import attempts, damaged
@@ -204,7 +202,7 @@ class SessionRows:
         return next(done[0] for _ in attempts(self.name) if (done := self._log.read(once)))
 
     def update(self, work: Callable[[Snapshot], object]) -> None:
-        """Run `work` until it returns something true, such as what a `commit` that applied gives."""
+        """Run `work` until it returns something true, as a `commit` that applied does."""
         for _ in attempts(self.name):
             if self.read(work):
                 return
@@ -255,7 +253,7 @@ class SessionRows:
         )
 
     def remove(self, on: Snapshot, keys: Sequence[bytes]) -> bool:
-        """Remove rows in this order, not atomically. It returns False once the session has moved on.
+        """Remove rows in order, not atomically. It returns False once the session has moved on.
 
         No later snapshot `follows` an earlier one, which tells writers that a row may be gone.
         """
@@ -290,44 +288,4 @@ def _draft(write: MessageWrite) -> Draft:
         return edits.draft_edit(Entry(write.replaces, Kind.MESSAGE, 0, b""), body)
     if body is None:
         raise InputError("A MessageWrite needs a record to append, or an entry to withdraw.")
-    return Draft(Kind.MESSAGE, body, at=write.at and clock.read_time(write.at, "at"))
-
-
-class SessionCache(Generic[T]):
-    """What an adapter holds in memory for its most recent sessions. Erasing a user drops theirs."""
-
-    def __init__(self, size: int = 64) -> None:
-        self._size = size
-        self._held: OrderedDict[str, tuple[Log, T]] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, id: str) -> T | None:
-        """What is held for the session that last had this id."""
-        with self._lock:
-            if id not in self._held:
-                return None
-            self._held.move_to_end(id)
-            return self._held[id][1]
-
-    def setdefault(self, session: Session, value: T) -> T:
-        """Hold the value, unless one is held for this very session. It returns the one held."""
-        log = log_of(session)
-        resources_of(session).add_cache(self)
-        with self._lock:
-            if session.id not in self._held or self._held[session.id][0].key != log.key:
-                self._held[session.id] = log, value
-            held = self._held[session.id][1]
-            if len(self._held) > self._size:
-                self._held.popitem(last=False)
-            return held
-
-    def discard(self, id: str) -> None:
-        """Drop what is held under this id, if anything."""
-        with self._lock:
-            self._held.pop(id, None)
-
-    def evict(self, owner: bytes) -> None:
-        """The store calls this when text of one owner's has left the database."""
-        with self._lock:
-            for id in [id for id, (log, _) in self._held.items() if log.meta.owner == owner]:
-                del self._held[id]
+    return Draft(Kind.MESSAGE, body, at=clock.read_time(write.at, "at") if write.at else None)

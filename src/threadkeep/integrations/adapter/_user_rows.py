@@ -18,21 +18,17 @@ from threadkeep._api.resources import Resources
 from threadkeep._api.store import Store
 from threadkeep._errors import CorruptionError, InputError
 from threadkeep._jobs import queue
-from threadkeep._namespaces.namespaces import ErasedError
-from threadkeep._search.query import Hit, Query
-from threadkeep._search.search import EMBED_JOB
-from threadkeep._storage.codec import pack
-from threadkeep.integrations.adapter._rows import placement_of
 from threadkeep._namespaces import subnamespaces
-from threadkeep._namespaces.namespaces import Namespace
-from threadkeep._plain import Json
+from threadkeep._namespaces.namespaces import ErasedError, Namespace
 from threadkeep._search.index import documents
-from threadkeep._search.search import Search
+from threadkeep._search.query import Match, Query
+from threadkeep._search.search import EMBED_JOB, Search
 from threadkeep._storage import clock, keys
-from threadkeep._storage.codec import unpack
+from threadkeep._storage.codec import pack, unpack
 from threadkeep._storage.compression import compress, expand
 from threadkeep._storage.database import Database, attempts, damaged
 from threadkeep._storage.port import Delete, Operation, Put
+from threadkeep.integrations.adapter._rows import placement_of
 
 Labels = tuple[str, ...]
 
@@ -78,7 +74,9 @@ class _Stamp(NamedTuple):
 
 def subnamespace_of(db: Database, adapter: str, user: str | None) -> subnamespaces.Subnamespace:
     holder = placement_of(adapter).holder
-    return subnamespaces.Subnamespace(db, holder, holder + b"-" if user is None else keys.user(user))
+    return subnamespaces.Subnamespace(
+        db, holder, holder + b"-" if user is None else keys.user(user)
+    )
 
 
 class UserRows:
@@ -236,7 +234,7 @@ class UserRows:
             rows._finish_embedding()
         found = []
 
-        def take(hit: Hit) -> bool:
+        def take(hit: Match) -> bool:
             rows = homes[hit.owner]
             row = rows._get([bytes.fromhex(hit.document or "")])[0]
             if row is None or (accept and not accept(row)):
@@ -258,7 +256,7 @@ class UserRows:
         """A caller expects to find by meaning what it has just put."""
         if not (self._resources and self.finds_by_meaning):
             return
-        slot = queue.Slot(self._home.db, EMBED_JOB, self._home.partition)
+        slot = queue.JobSlot(self._home.db, EMBED_JOB, self._home.partition)
         deadline = time.monotonic() + _LONGEST_WAIT
         while (job := slot.read()) and not job.error and time.monotonic() < deadline:
             if claim := self._resources.worker._claim(slot, job.listed):
@@ -324,7 +322,9 @@ class UserRows:
 
 def _id(namespace: Sequence[str], key: str) -> bytes:
     if isinstance(namespace, str) or not all(isinstance(part, str) for part in (*namespace, key)):
-        raise InputError("A row has a tuple of strings for its namespace, and a string for its key.")
+        raise InputError(
+            "A row has a tuple of strings for its namespace, and a string for its key."
+        )
     return keys.digest("\0".join([*namespace, "", key]))[:_ID_BYTES]
 
 
@@ -362,9 +362,9 @@ def _encode(value: Any) -> bytes:
 
 def _read_row(stored: bytes) -> UserRow:
     match unpack(expand(stored)):
-        case [labels, str(key), value, created, updated, None | int() as ttl] if (
-            _is_namespace(labels) and _are_times(created, updated, ttl or 0)
-        ):
+        case [labels, str(key), value, created, updated, None | int() as ttl] if _is_namespace(
+            labels
+        ) and _are_times(created, updated, ttl or 0):
             times = clock.to_datetime(created), clock.to_datetime(updated)
             lifetime = None if ttl is None else ttl * _MICROSECOND
             return UserRow(tuple(labels), key, value, *times, lifetime)

@@ -1,15 +1,12 @@
 """The user, the app and the privacy that a config names for its thread."""
 
-from threadkeep import Session, SessionInfo
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 
-from threadkeep._errors import InputError
-from threadkeep._log.catalog import Named
-from threadkeep._log.head import Meta
-from threadkeep._plain import require_text
+from threadkeep import InputError, Session, SessionInfo
+from threadkeep.integrations._langgraph_rows.borrowed import Named, require_text
 from threadkeep.integrations.langgraph._internals import configurable
 
 

@@ -3,31 +3,42 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
-
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    ChatMessage,
-    FunctionMessage,
-    HumanMessage,
-    SystemMessage,
-    ToolMessage,
-)
-
-from threadkeep._errors import InputError
-from threadkeep._messages.convert import carry
-from threadkeep._messages.record import Record, to_record
-from threadkeep._plain import Json, Refusal, plain
-from threadkeep._providers.base import Format
+from langchain_core.messages import AIMessage
+from langchain_core.messages import BaseMessage
+from langchain_core.messages import ChatMessage
+from langchain_core.messages import FunctionMessage
+from langchain_core.messages import HumanMessage
+from langchain_core.messages import SystemMessage
+from langchain_core.messages import ToolMessage
+from threadkeep import InputError
 from threadkeep._providers.fields import text_at
-from threadkeep._providers.parts import Media, MediaKind, Message, Part, Result, Role, Text, to_json
-from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
-from threadkeep._storage.codec import UNREADABLE
-from threadkeep._storage.database import damaged
+from threadkeep.integrations._langgraph_rows.borrowed import Json
+from threadkeep.integrations._langgraph_rows.borrowed import MediaKind
+from threadkeep.integrations._langgraph_rows.borrowed import Refusal
+from threadkeep.integrations._langgraph_rows.borrowed import Role
+from threadkeep.integrations._langgraph_rows.borrowed import UNREADABLE
+from threadkeep.integrations._langgraph_rows.borrowed import damaged
+from threadkeep.integrations._langgraph_rows.borrowed import text_at
 from threadkeep.integrations._langgraph_rows.trees import is_tree
-from threadkeep.integrations.langgraph._replies import from_reply, to_reply
+from threadkeep.integrations.adapter.messages import FormatName
+from threadkeep.integrations.adapter.messages import Media
+from threadkeep.integrations.adapter.messages import Message
+from threadkeep.integrations.adapter.messages import Part
+from threadkeep.integrations.adapter.messages import Record
+from threadkeep.integrations.adapter.messages import Result
+from threadkeep.integrations.adapter.messages import Text
+from threadkeep.integrations.adapter.messages import fit_media
+from threadkeep.integrations.adapter.messages import plain
+from threadkeep.integrations.adapter.messages import stand_in
+from threadkeep.integrations.adapter.messages import to_json
+from threadkeep.integrations.adapter.messages import to_record
+from threadkeep.integrations.adapter.messages import write_message
+from threadkeep.integrations.langgraph._replies import from_reply
+from threadkeep.integrations.langgraph._replies import to_reply
 from threadkeep.integrations.langgraph._values import Values
+from typing import Any
+from typing import cast
+import json
 
 FRAMEWORK = "langchain"
 
@@ -47,14 +58,50 @@ def record_of(message: BaseMessage | Json, values: Values) -> Record:
     A dict has to be a message in one of the four formats.
     """
     original = values.flatten(message, "message")
-    if isinstance(message, dict):
-        return to_record(message, "message").carrying(FRAMEWORK, original)
-    try:
-        record = _translate(message)
-    except (InputError, Refusal):
-        # Content that no provider would take. It still comes back from the residue.
-        record = _translate(message.model_copy(update={"content": str(message.text)}), bare=True)
+    record = to_record(message) if isinstance(message, dict) else _translate_all(message)
     return record.carrying(FRAMEWORK, original)
+
+
+def _translate_all(message: BaseMessage) -> Record:
+    """Translate the message, and carry whatever no provider would take as JSON text."""
+    if record := _attempt(message):
+        return record
+    blocks = [message.content] if isinstance(message.content, str) else message.content
+    alone: Json = {}
+    if isinstance(message, AIMessage):
+        calls = [_with_plain_arguments(call) for call in message.tool_calls]
+        message = message.model_copy(update={"tool_calls": calls})
+        alone = {"tool_calls": [], "invalid_tool_calls": []}
+    sound = [b if _attempt(message, content=[b], **alone) else _as_text(b) for b in blocks]
+    texts = [*map(_as_text, blocks)]
+    if record := _attempt(message, content=sound) or _attempt(message, content=texts):
+        return record
+    # What is wrong is then outside the content.
+    texts += map(_as_text, getattr(message, "tool_calls", ()))
+    return to_record({"role": role_of(message), "content": "\n".join(t["text"] for t in texts)})
+
+
+def _attempt(message: BaseMessage, **changes: Any) -> Record | None:
+    with suppress(InputError, Refusal):
+        return _translate(message.model_copy(update=changes) if changes else message)
+    return None
+
+
+def _with_plain_arguments(call: Any) -> Any:
+    with suppress(InputError):
+        return {**call, "args": plain(call["args"], "args")}
+    return {**call, "args": {"_raw": _json_text(call["args"])}}
+
+
+def _as_text(block: Any) -> Json:
+    said = text_at(block, "text") if text_at(block, "type") == "text" else None
+    return {"type": "text", "text": block if isinstance(block, str) else said or _json_text(block)}
+
+
+def _json_text(value: Any) -> str:
+    with suppress(TypeError, ValueError):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return repr(value)
 
 
 def original_of(record: Record, values: Values) -> Any:
@@ -86,8 +133,11 @@ def _role(kind: type) -> Role | None:
 def messages_from(records: Sequence[Record], id: str) -> list[BaseMessage]:
     """A message from elsewhere, or the items of one reply. Several tool results make several."""
     message = records[0].message
-    if message.role == "assistant":
-        return [to_reply(records, id)]
+    return [to_reply(records, id)] if message.role == "assistant" else said_in(message, id)
+
+
+def said_in(message: Message, id: str) -> list[BaseMessage]:
+    """A system or user message as LangChain's, with one more for each tool result in it."""
     if message.role == "system":
         return [SystemMessage(message.text, id=id)]
     found: list[BaseMessage] = [
@@ -127,10 +177,8 @@ def _standard_block(part: Part) -> Json | None:
     return {"type": kind, "file_id": part.openai_file} if part.openai_file else None
 
 
-def _translate(message: BaseMessage, *, bare: bool = False) -> Record:
+def _translate(message: BaseMessage) -> Record:
     if isinstance(message, AIMessage):
-        if bare:
-            return Record(CHAT, {"role": "assistant", "content": message.content})
         return from_reply(message)
     content = plain(message.content, "content")
     failed = isinstance(message, ToolMessage) and message.status == "error"
@@ -144,23 +192,35 @@ def _translate(message: BaseMessage, *, bare: bool = False) -> Record:
     owners = [owner for _, owner in read if owner]
     has_media = any(isinstance(part, Media) for part, _ in read)
     # Chat Completions has no error flag, and no media in a tool's result.
-    format = ANTHROPIC if failed or (call_id and has_media) else next(iter(owners), CHAT)
+    format: FormatName = (
+        "anthropic" if failed or (call_id and has_media) else next(iter(owners), "openai-chat")
+    )
     parts: list[Part] = []
-    for part, owner in read:
-        if owner is format or (owner is None and isinstance(part, Text)):
+    for block, (part, owner) in zip(blocks, read, strict=True):
+        if owner == format:
             parts.append(part)
-        else:
-            source = owner or (CONVERSE if format is not CONVERSE else CHAT)
-            parts += carry(Message(role, [part]), source, format, lambda loss: None).parts
+        elif isinstance(part, Media):
+            parts.append(fit_media(part, format) if role == "user" else _described(part))
+        elif isinstance(part, Text):
+            parts.append(Text(part.text))
+        elif "cachePoint" not in block:  # another provider's own block
+            parts.append(Text(to_json(block)))
     if call_id is not None:
         parts = [Result(call_id, parts, failed)]
-    item = format.write(Message(role, parts, speaker))[0]
+    item = write_message(Message(role, parts, speaker), format)[0]
     if speaker and "name" in item:
         item["name"] = speaker
-    return to_record(item, "message", format)
+    return to_record(item, format)
 
 
-def _read_block(block: Any) -> tuple[Part, Format | None]:
+def _described(media: Media) -> Text:
+    """Only the user's messages hold media."""
+    if (text := media.readable_text) is None:
+        return stand_in(media)
+    return Text(f"{media.name}:\n{text}" if media.name else text)
+
+
+def _read_block(block: Any) -> tuple[Part, FormatName | None]:
     """The part, and the format whose own block it is."""
     if not isinstance(block, dict):
         return Text(block if isinstance(block, str) else to_json(block)), None
@@ -171,11 +231,9 @@ def _read_block(block: Any) -> tuple[Part, Format | None]:
         return Text(block["text"]), None
     if kind in _MEDIA_KINDS and "source" not in block and "file" not in block:
         return _read_media(_MEDIA_KINDS[kind], block), None
-    item = {"role": "user", "content": [block]}
-    for format in (RESPONSES, CHAT, CONVERSE, ANTHROPIC):
-        with suppress(Refusal):
-            if format.claims(item):
-                return format.read(item).parts[0], format
+    with suppress(InputError):
+        record = to_record({"role": "user", "content": [block]})
+        return record.message.parts[0], cast(FormatName, record.format.name)
     return Text(to_json(block)), None
 
 

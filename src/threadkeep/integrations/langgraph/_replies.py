@@ -1,27 +1,41 @@
 """An AIMessage as the provider said it, signatures included, and a provider's reply as one."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
-from typing import Any
-
+from collections import defaultdict
+from collections import deque
+from collections.abc import Iterator
+from collections.abc import Sequence
 from langchain_core.messages import AIMessage
-
-from threadkeep._messages.record import Record, to_record
-from threadkeep._plain import Json, plain
-from threadkeep._providers.base import Format
-from threadkeep._providers.fields import count, text_at, without
-from threadkeep._providers.parts import Call, Message, Part, Text, Thinking, from_base64
-from threadkeep._providers.registry import ANTHROPIC, CHAT, CONVERSE, RESPONSES
+from threadkeep._providers.fields import count
+from threadkeep._providers.fields import text_at
+from threadkeep._providers.fields import without
+from threadkeep.integrations._langgraph_rows.borrowed import Json
+from threadkeep.integrations._langgraph_rows.borrowed import count
+from threadkeep.integrations._langgraph_rows.borrowed import from_base64
+from threadkeep.integrations._langgraph_rows.borrowed import text_at
+from threadkeep.integrations._langgraph_rows.borrowed import without
+from threadkeep.integrations.adapter.messages import Call
+from threadkeep.integrations.adapter.messages import FormatName
+from threadkeep.integrations.adapter.messages import Message
+from threadkeep.integrations.adapter.messages import Part
+from threadkeep.integrations.adapter.messages import Record
+from threadkeep.integrations.adapter.messages import Text
+from threadkeep.integrations.adapter.messages import Thinking
+from threadkeep.integrations.adapter.messages import plain
+from threadkeep.integrations.adapter.messages import read_message
+from threadkeep.integrations.adapter.messages import to_record
+from threadkeep.integrations.adapter.messages import write_message
+from typing import Any
+from typing import cast
 
 _CALL_BLOCKS = ("tool_use", "function_call", "custom_tool_call", "tool_call", "invalid_tool_call")
-_FORMAT_OF_BLOCK: dict[str, Format] = {
-    "thinking": ANTHROPIC,
-    "redacted_thinking": ANTHROPIC,
-    "reasoning_content": CONVERSE,
-    "function_call": RESPONSES,
-    "custom_tool_call": RESPONSES,
+_FORMAT_OF_BLOCK: dict[str, FormatName] = {
+    "thinking": "anthropic",
+    "redacted_thinking": "anthropic",
+    "reasoning_content": "converse",
+    "function_call": "openai-responses",
+    "custom_tool_call": "openai-responses",
 }
-_PROVIDERS: dict[str, Format] = {"anthropic": ANTHROPIC, "bedrock_converse": CONVERSE}
+_PROVIDERS: dict[str, FormatName] = {"anthropic": "anthropic", "bedrock_converse": "converse"}
 # LangChain's own blocks, which no provider takes as they are.
 _STANDARD_ONLY = (
     *("server_tool_call", "server_tool_call_chunk", "server_tool_result", "tool_call_chunk"),
@@ -39,17 +53,17 @@ def from_reply(message: AIMessage) -> Record:
         Call(call.get("id") or f"call_{index}", call.get("name") or "unknown", call.get("args"))
         for index, call in enumerate(plain(asked, "tool_calls"))
     ]
-    parts = list(_parts(_joined(blocks) if format is RESPONSES else blocks, calls, format))
-    if format is CHAT:
+    parts = list(_parts(_joined(blocks) if format == "openai-responses" else blocks, calls, format))
+    if format == "openai-chat":
         extras = message.additional_kwargs
         if refusal := text_at(extras, "refusal"):
             parts.append(Text(refusal))
         if thought := text_at(extras, "reasoning_content"):
             parts.insert(0, Thinking(thought, "", {"reasoning_content": thought}))
-    items = format.write(Message("assistant", parts))
-    if format is not RESPONSES and not (message.usage_metadata or _stop_reason(metadata)):
-        return to_record(items[0], "message", format)
-    return to_record(_response(format, items, message), "message", format)
+    items = write_message(Message("assistant", parts), format)
+    if format != "openai-responses" and not (message.usage_metadata or _stop_reason(metadata)):
+        return to_record(items[0], format)
+    return to_record(_response(format, items, message), format)
 
 
 def _unwrapped(block: Any) -> Json:
@@ -70,7 +84,7 @@ def _without_indexes(block: Json) -> Json:
     }
 
 
-def _format_of(blocks: list[Json], metadata: Json) -> Format:
+def _format_of(blocks: list[Json], metadata: Json) -> FormatName:
     provider = text_at(metadata, "model_provider")
     for block in blocks:
         if (kind := text_at(block, "type")) in _FORMAT_OF_BLOCK:
@@ -79,11 +93,13 @@ def _format_of(blocks: list[Json], metadata: Json) -> Format:
         return _PROVIDERS[provider]
     linked = any((text_at(block, "id") or "").startswith(("rs_", "msg_")) for block in blocks)
     if linked or metadata.get("object") == "response":
-        return RESPONSES
-    return ANTHROPIC if any(block.get("type") == "tool_use" for block in blocks) else CHAT
+        return "openai-responses"
+    return (
+        "anthropic" if any(block.get("type") == "tool_use" for block in blocks) else "openai-chat"
+    )
 
 
-def _parts(blocks: list[Json], calls: list[Call], format: Format) -> Iterator[Part]:
+def _parts(blocks: list[Json], calls: list[Call], format: FormatName) -> Iterator[Part]:
     waiting = dict(enumerate(calls))
     places: defaultdict[str, deque[int]] = defaultdict(deque)
     for index, call in waiting.items():
@@ -93,22 +109,26 @@ def _parts(blocks: list[Json], calls: list[Call], format: Format) -> Iterator[Pa
         if kind in _CALL_BLOCKS:
             if same := places[text_at(block, "call_id") or text_at(block, "id") or ""]:
                 yield _as_given(waiting.pop(same.popleft()), block, format)
-        elif kind == "text" and format is not RESPONSES:
-            cited = format is ANTHROPIC and block.get("citations")
+        elif kind == "text" and format != "openai-responses":
+            cited = format == "anthropic" and block.get("citations")
             if text := text_at(block, "text"):
                 yield Text(text, without(block, "id") if cited else None)
         elif kind and kind not in _STANDARD_ONLY and (native := _native(block, format)):
-            item = native if format is RESPONSES else {"role": "assistant", "content": [native]}
-            yield from format.read(item).parts
+            item = (
+                native
+                if format == "openai-responses"
+                else {"role": "assistant", "content": [native]}
+            )
+            yield from read_message(item, format).parts
     yield from waiting.values()
 
 
-def _as_given(call: Call, block: Json, format: Format) -> Call:
+def _as_given(call: Call, block: Json, format: FormatName) -> Call:
     """With the block's other fields, and its very text unless the graph changed the arguments."""
-    if format is ANTHROPIC and block["type"] == "tool_use":
+    if format == "anthropic" and block["type"] == "tool_use":
         extras = {key: value for key, value in block.items() if value is not None}
         return Call(call.id, call.name, call.given, without(extras, "partial_json"))
-    if format is not RESPONSES:
+    if format != "openai-responses":
         return call
     if block["type"] == "custom_tool_call":
         return Call(call.id, call.name, call.input.get("__arg1", block.get("input")), block)
@@ -119,27 +139,27 @@ def _as_given(call: Call, block: Json, format: Format) -> Call:
     return said if said.input == call.input else Call(call.id, call.name, call.given, block)
 
 
-def _native(block: Json, format: Format) -> Json | None:
+def _native(block: Json, format: FormatName) -> Json | None:
     """A block other than a call, as the provider takes it back."""
-    if format is CHAT:
+    if format == "openai-chat":
         return None
-    if format is RESPONSES:
+    if format == "openai-responses":
         return block
     thought = block.get("reasoning_content")
     if block["type"] == "reasoning":
         signature = text_at(block.get("extras"), "signature")
         thought = {"text": block.get("reasoning", ""), "signature": signature}
     if not isinstance(thought, dict):
-        if format is ANTHROPIC and "partial_json" in block:
+        if format == "anthropic" and "partial_json" in block:
             return {
                 **without(block, "partial_json"),
                 "input": Call("", "", block["partial_json"]).input,
             }
         if block["type"] == "thinking":
             return {"type": "thinking", "thinking": "", **without(block, "text")}
-        return block if format is ANTHROPIC else None
+        return block if format == "anthropic" else None
     text, signature = thought.get("text") or "", thought.get("signature") or ""
-    if format is ANTHROPIC:
+    if format == "anthropic":
         return {"type": "thinking", "thinking": text, "signature": signature}
     if hidden := thought.get("redacted_content"):
         data = from_base64(hidden) if isinstance(hidden, str) else hidden
@@ -177,7 +197,7 @@ def _stop_reason(metadata: Json) -> str | None:
     return next(filter(None, reasons), None)
 
 
-def _response(format: Format, items: list[Json], message: AIMessage) -> Json:
+def _response(format: FormatName, items: list[Json], message: AIMessage) -> Json:
     """The envelope, so that usage, cost and the stop reason are known."""
     metadata, usage = message.response_metadata, message.usage_metadata
     reason, model = _stop_reason(metadata), text_at(metadata, "model_name")
@@ -191,15 +211,15 @@ def _response(format: Format, items: list[Json], message: AIMessage) -> Json:
         details["cache_write_tokens"] = written
     response: Json
     counts: Json
-    if format is ANTHROPIC:
+    if format == "anthropic":
         response = {**items[0], "stop_reason": reason or "end_turn"}
         counts = {"input_tokens": fresh, "output_tokens": output}
         counts |= {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
-    elif format is CONVERSE:
+    elif format == "converse":
         response = {"output": {"message": items[0]}, "stopReason": reason or "end_turn"}
         counts = {"inputTokens": fresh, "outputTokens": output, "totalTokens": prompt + output}
         counts |= {"cacheReadInputTokens": read, "cacheWriteInputTokens": written}
-    elif format is RESPONSES:
+    elif format == "openai-responses":
         response = {"output": items, "status": text_at(metadata, "status") or "completed"}
         if cause := text_at(metadata.get("incomplete_details"), "reason"):
             response["incomplete_details"] = {"reason": cause}
@@ -213,33 +233,33 @@ def _response(format: Format, items: list[Json], message: AIMessage) -> Json:
 
 def to_reply(records: Sequence[Record], id: str) -> AIMessage:
     """In LangChain's standard blocks, which each of its chat models turns into what it takes."""
-    format = records[0].format
+    format = cast(FormatName, records[0].format.name)
     message = Message("assistant", [part for record in records for part in record.message.parts])
     calls = [{"name": call.name, "args": call.input, "id": call.id} for call in message.calls]
-    if format is CHAT or all(isinstance(part, Text | Call) for part in message.parts):
+    if format == "openai-chat" or all(isinstance(part, Text | Call) for part in message.parts):
         return AIMessage(message.text, tool_calls=calls, id=id)
-    provider = next((name for name, own in _PROVIDERS.items() if own is format), "openai")
+    provider = next((name for name, own in _PROVIDERS.items() if own == format), "openai")
     blocks = [block for part in message.parts for block in _standard_blocks(part, format)]
     metadata = {"model_provider": provider, "output_version": "v1"}
     return AIMessage(list(blocks), tool_calls=calls, id=id, response_metadata=metadata)
 
 
-def _standard_blocks(part: Part, format: Format) -> list[Json]:
+def _standard_blocks(part: Part, format: FormatName) -> list[Json]:
     raw = part.raw or {}
-    item_id = text_at(raw, "id") if format is RESPONSES else None
+    item_id = text_at(raw, "id") if format == "openai-responses" else None
     linked = {"id": item_id} if item_id else {}
     if isinstance(part, Text):
         return [{"type": "text", "text": part.text, **linked}]
     if isinstance(part, Call):
         call = {"type": "tool_call", "id": part.id, "name": part.name, "args": part.input}
         return [{**call, "extras": {"item_id": item_id}} if item_id else call]
-    if isinstance(part, Thinking) and format is RESPONSES:
+    if isinstance(part, Thinking) and format == "openai-responses":
         extras = without(raw, "type", "id", "summary")
         texts = [{"reasoning": text_at(one, "text") or ""} for one in raw["summary"]] or [{}]
         return [{"type": "reasoning", **linked, **text, "extras": extras} for text in texts]
     # ChatOpenAI would send a standard reasoning block as its own. It leaves out Anthropic's native
     # one, but Converse's has no form that every chat model leaves out, so that stays in the log.
-    if isinstance(part, Thinking) and format is CONVERSE:
+    if isinstance(part, Thinking) and format == "converse":
         return []
     if isinstance(part, Thinking) and raw.get("type") == "thinking":
         return [raw]

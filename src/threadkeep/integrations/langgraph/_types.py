@@ -25,9 +25,8 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.store.base import GetOp, Item, SearchItem
 from pydantic import BaseModel, SecretBytes, SecretStr
 
-from threadkeep._errors import InputError
-from threadkeep._plain import Json
-from threadkeep._storage.codec import pack, unpack
+from threadkeep import InputError
+from threadkeep.integrations._langgraph_rows.borrowed import Json, pack, unpack
 from threadkeep.integrations._langgraph_rows.trees import ATOMS
 
 

@@ -9,10 +9,14 @@ from zoneinfo import ZoneInfoNotFoundError
 
 from langchain_core.messages import BaseMessage
 
-from threadkeep._errors import InputError
-from threadkeep._plain import MAX_DEPTH, Refusal
-from threadkeep._storage.codec import UNREADABLE
-from threadkeep._storage.database import damaged, newer
+from threadkeep import InputError
+from threadkeep.integrations._langgraph_rows.borrowed import (
+    MAX_DEPTH,
+    UNREADABLE,
+    Refusal,
+    damaged,
+    newer,
+)
 from threadkeep.integrations._langgraph_rows.trees import ATOMS, NODE
 from threadkeep.integrations.langgraph._types import (
     ARRAY,

@@ -14,7 +14,7 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from threadkeep._plain import MAX_DEPTH
+from threadkeep.integrations._langgraph_rows.borrowed import MAX_DEPTH
 from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Slot
 
 _SOURCE = "lc_source"  # LangChain's mark on a message that the user did not type

@@ -1,30 +1,23 @@
 """A store's threads: finds and starts them, remembers the recent ones, and acts on whole ones."""
 
-from collections.abc import Callable
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from threadkeep import ConflictError
-from threadkeep import CorruptionError
-from threadkeep import NotFoundError
-from threadkeep import Session
-from threadkeep import Store
-from threadkeep._api.internals import log_of
-from threadkeep._api.sessions.session import Session
-from threadkeep.integrations._langgraph_rows import ADAPTER
-from threadkeep.integrations._langgraph_rows import checkpoints
-from threadkeep.integrations._langgraph_rows import pruning
+from typing import TypeVar
+
+from threadkeep import ConflictError, CorruptionError, NotFoundError, Session, Store
+from threadkeep.integrations._langgraph_rows import ADAPTER, checkpoints, pruning
 from threadkeep.integrations._langgraph_rows.checkpoints import Saved
-from threadkeep.integrations.adapter import Caller
-from threadkeep.integrations.adapter import Row
-from threadkeep.integrations.adapter import SessionCache
-from threadkeep.integrations.adapter import SessionRows
-from threadkeep.integrations.adapter import Snapshot
-from threadkeep.integrations.adapter import link_subagent
-from threadkeep.integrations.langgraph._bounds import ANY
-from threadkeep.integrations.langgraph._bounds import Bounds
+from threadkeep.integrations.adapter import (
+    Caller,
+    Row,
+    SessionCache,
+    SessionRows,
+    Snapshot,
+    link_subagent,
+)
+from threadkeep.integrations.langgraph._bounds import ANY, Bounds
 from threadkeep.integrations.langgraph._checkpointer.thread import Thread
 from threadkeep.integrations.langgraph._values import Values
-from typing import TypeVar
 
 T = TypeVar("T")
 
@@ -132,7 +125,9 @@ class Threads:
         if (thread := self._recent.get(id)) and bounds.admit(thread.session):
             return thread
         store = self._store()
-        parent = caller.find_session() if create and caller and not find_session(store, id) else None
+        parent = (
+            caller.find_session() if create and caller and not find_session(store, id) else None
+        )
         if parent and bounds.user in (..., parent.user):
             bounds = bounds.completed_by(parent)
         user, app, private = bounds

@@ -10,9 +10,16 @@ from weakref import WeakValueDictionary
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
-from threadkeep._errors import InputError
+from threadkeep import InputError
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
-from threadkeep.integrations.langgraph._internals import is_in_task, is_running, Loop, calling_loop, configurable, run_of
+from threadkeep.integrations.langgraph._internals import (
+    Loop,
+    calling_loop,
+    configurable,
+    is_in_task,
+    is_running,
+    run_of,
+)
 
 _logger = logging.getLogger("threadkeep.langgraph")
 
@@ -62,7 +69,7 @@ class Endings:
             self.require_watched(config)
 
     def require_watched(self, config: RunnableConfig) -> None:
-        """Refuse an unwatched run, which could lose a write or take a node's words for the user's."""
+        """Refuse an unwatched run, which could lose a write or mistake who said a message."""
         if is_running(config) and _key(config) not in self._watched:
             raise InputError(
                 "ThreadkeepSaver cannot find the run that is calling it, so it could not report a "

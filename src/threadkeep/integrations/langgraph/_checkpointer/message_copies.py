@@ -8,7 +8,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from threadkeep._providers.parts import Role
+from threadkeep.integrations._langgraph_rows.borrowed import Role
 from threadkeep.integrations._langgraph_rows.trees import ATOMS
 from threadkeep.integrations.langgraph._types import assemble
 from threadkeep.integrations.langgraph._values import Values

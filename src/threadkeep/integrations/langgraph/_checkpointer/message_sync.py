@@ -1,23 +1,19 @@
 """Keeps a session's messages equal to the graph's, in both directions."""
 
-from threadkeep.integrations.adapter import MessageEntry, MessageWrite
-from datetime import datetime
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from itertools import chain, pairwise
 
-from threadkeep._log import edits
-from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
-from threadkeep._messages.convert import continues
-from threadkeep._messages.record import Record
-from threadkeep._storage.codec import as_blob, pack_plain
+from threadkeep.integrations._langgraph_rows.borrowed import continues
 from threadkeep.integrations._langgraph_rows.checkpoints import Tip
+from threadkeep.integrations.adapter import MessageEntry, MessageWrite
+from threadkeep.integrations.adapter.messages import Record
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput, is_by_framework
 from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Slot
 from threadkeep.integrations.langgraph._checkpointer.value_store import Shelf
 from threadkeep.integrations.langgraph._messages import FRAMEWORK, record_of
-
 
 
 def items_of(slots: Sequence[Slot]) -> list[Item]:

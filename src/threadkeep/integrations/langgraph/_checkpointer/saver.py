@@ -1,39 +1,40 @@
 """LangGraph's checkpointer interface, over a store."""
 
+import copy
+import sys
 from collections import deque
-from collections.abc import AsyncIterator
-from collections.abc import Callable
-from collections.abc import Collection
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
-from collections.abc import Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import suppress
 from functools import wraps
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.checkpoint.base import ChannelVersions
-from langgraph.checkpoint.base import Checkpoint
-from langgraph.checkpoint.base import CheckpointMetadata
-from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.checkpoint.base import DeltaChannelHistory
-from langgraph.checkpoint.base import TranscriptConflictError
-from langgraph.checkpoint.base import get_checkpoint_metadata
-from langgraph.checkpoint.serde.types import _Transcript
-from langgraph.checkpoint.serde.types import _TranscriptRef
 from operator import attrgetter
-from threadkeep._api.aio import AsyncStore
-from threadkeep._api.async_wrappers import Awaited
-from threadkeep._api.store import Store
-from threadkeep._errors import InputError
-from threadkeep._errors import NotFoundError
-from threadkeep._errors import OwnershipError
-from threadkeep._log.reader import session_name
-from threadkeep._plain import require_text
-from threadkeep._threads import Executor
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    TranscriptConflictError,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
+
+from threadkeep import AsyncStore, InputError, NotFoundError, OwnershipError, Store
+from threadkeep.integrations._langgraph_rows.borrowed import require_text, session_name
 from threadkeep.integrations._langgraph_rows.checkpoints import Saved
-from threadkeep.integrations.adapter import Caller
-from threadkeep.integrations.adapter import current_caller
+from threadkeep.integrations.adapter import Caller, StoreLink, current_caller
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
@@ -41,45 +42,31 @@ from threadkeep.integrations.langgraph._checkpointer.failed_writes import Ending
 from threadkeep.integrations.langgraph._checkpointer.step import Step
 from threadkeep.integrations.langgraph._checkpointer.thread import Thread
 from threadkeep.integrations.langgraph._checkpointer.version_token import Seen
-from threadkeep.integrations.langgraph._internals import ambient_config
-from threadkeep.integrations.langgraph._internals import checkpointer_of
-from threadkeep.integrations.langgraph._internals import configurable
-from threadkeep.integrations.langgraph._internals import is_running
-from threadkeep.integrations.langgraph._internals import run_of
+from threadkeep.integrations.langgraph._internals import (
+    ambient_config,
+    checkpointer_of,
+    configurable,
+    is_running,
+    run_of,
+)
 from threadkeep.integrations.langgraph._types import shape_of
-from threadkeep.integrations.langgraph._values import Values
-from threadkeep.integrations.langgraph._values import unlisted_kind
-from typing import Any
-from typing import Concatenate
-from typing import ParamSpec
-from typing import Self
-from typing import TypeVar
-import copy
-import sys
+from threadkeep.integrations.langgraph._values import Values, unlisted_kind
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_Awaited = Coroutine[Any, Any, T]
 
 _FAILURES_REMEMBERED = 256
 
 
-def connection(store: Store | AsyncStore) -> tuple[Callable[[], Store], Executor]:
-    """How to reach the store, which may open it, and where to run work off the event loop."""
-    if isinstance(store, AsyncStore):
-        return store._target, store._executor
-    if isinstance(store, Store):
-        return lambda: store, Executor()
-    raise InputError(
-        f"{store!r:.60} is not a store. Pass what threadkeep.open or open_async returned."
-    )
-
-
-def _awaited(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Awaited[T]]:
+def _awaited(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], _Awaited[T]]:
     @wraps(method)
     async def call(self: "ThreadkeepSaver", /, *args: P.args, **kwargs: P.kwargs) -> T:
         # By name, so that a subclass's method serves both ways.
         own: Callable[P, T] = getattr(self, method.__name__)
-        return await self._executor.run(lambda: own(*args, **kwargs))
+        return await self._link.offload(lambda: own(*args, **kwargs))
 
     return call
 
@@ -104,9 +91,11 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         messages_key: str = "messages",
     ) -> None:
         super().__init__()
-        opened, self._executor = connection(store)
+        self._link = StoreLink(store)
         self._keys = ConfigKeys(require_text(user_key, "user_key"), app_key, private_key)
-        self._threads = Threads(opened, Values(allow), require_text(messages_key, "messages_key"))
+        self._threads = Threads(
+            self._link.store, Values(allow), require_text(messages_key, "messages_key")
+        )
         # So that a node which waits for a checkpoint learns that it will never come.
         self._failures: deque[tuple[object, Exception]] = deque(maxlen=_FAILURES_REMEMBERED)
         self._endings = Endings()
@@ -268,13 +257,13 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         """`list`, read off the event loop."""
         self._endings.watch_caller(config or {})
         listed = self.list(config, filter=filter, before=before, limit=limit)
-        while found := await self._executor.run(lambda: next(listed, None)):
+        while found := await self._link.offload(lambda: next(listed, None)):
             yield found
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """`get_tuple`, off the event loop."""
         self._endings.watch_caller(config)
-        return await self._executor.run(lambda: self.get_tuple(config))
+        return await self._link.offload(lambda: self.get_tuple(config))
 
     aput = _awaited(put)
     aput_writes = _awaited(put_writes)

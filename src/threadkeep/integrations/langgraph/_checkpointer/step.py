@@ -1,8 +1,8 @@
 """What saving one checkpoint writes."""
 
-from datetime import datetime
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
@@ -11,12 +11,12 @@ from langgraph.constants import START
 from langgraph.graph.message import add_messages
 from langgraph.types import Overwrite
 
-from threadkeep._errors import InputError
-from threadkeep._messages.record import to_record
-from threadkeep._plain import Json
+from threadkeep import InputError
+from threadkeep.integrations._langgraph_rows.borrowed import Json
 from threadkeep.integrations._langgraph_rows.checkpoint_fields import is_body
 from threadkeep.integrations._langgraph_rows.checkpoints import Rows, Saved, Writes
 from threadkeep.integrations._langgraph_rows.trees import NODE
+from threadkeep.integrations.adapter.messages import to_record
 from threadkeep.integrations.langgraph._checkpointer import version_token
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
 from threadkeep.integrations.langgraph._checkpointer.message_copies import Item
@@ -175,7 +175,7 @@ def _as_items(shelf: Shelf, value: Any, likely: list[Item]) -> list[Item] | None
         try:
             for item in items:
                 if type(item.message) is dict and item.slot is None:
-                    to_record(item.message, "message")
+                    to_record(item.message)
         except InputError:
             return None
     return items

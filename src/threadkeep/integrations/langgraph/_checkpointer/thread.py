@@ -1,24 +1,15 @@
 """One thread: a session's log, read and written as checkpoints."""
 
 import threading
-from threadkeep.integrations.adapter import Row, SessionRows, Snapshot
-from threadkeep.integrations._langgraph_rows import ADAPTER
-from threadkeep import Session
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple, DeltaChannelHistory
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
-from threadkeep._api.resources import Resources
-from threadkeep._log.head import Head
-from threadkeep._log.marks import Mark
-from threadkeep._log.reader import MissingRowError, Reader
-from threadkeep._log.writer import Log
-from threadkeep._storage import clock, keys
-from threadkeep._storage.database import attempts
-from threadkeep._storage.port import MAX_OPERATIONS, Check, Operation
-from threadkeep.integrations._langgraph_rows import checkpoints
+from threadkeep import Session
+from threadkeep.integrations._langgraph_rows import ADAPTER, checkpoints
+from threadkeep.integrations._langgraph_rows.borrowed import attempts
 from threadkeep.integrations._langgraph_rows.checkpoints import (
     TASKS_IN_ROW,
     Rows,
@@ -28,6 +19,7 @@ from threadkeep.integrations._langgraph_rows.checkpoints import (
     checkpoint_key,
     id_key,
 )
+from threadkeep.integrations.adapter import Row, SessionRows, Snapshot
 from threadkeep.integrations.langgraph._checkpointer import version_token
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
 from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Slot

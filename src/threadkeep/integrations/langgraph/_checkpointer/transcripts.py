@@ -10,7 +10,7 @@ from langgraph.checkpoint.serde.types import (
     _TranscriptWrite,
 )
 
-from threadkeep._errors import InputError
+from threadkeep import InputError
 from threadkeep.integrations._langgraph_rows import checkpoints
 from threadkeep.integrations._langgraph_rows.checkpoints import Rows, TranscriptRow
 from threadkeep.integrations._langgraph_rows.trees import Link, digest, encode, link, read_link

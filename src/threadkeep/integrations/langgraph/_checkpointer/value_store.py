@@ -1,17 +1,10 @@
 """One thread's values: messages point at their entries, and other large parts are stored once."""
 
-from threadkeep.integrations.adapter import MessageEntry, Row, Snapshot
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from threadkeep._errors import CorruptionError
-from threadkeep._log import edits
-from threadkeep._log.entries import Entry, EntryIndex, Kind
-from threadkeep._log.reader import MissingRowError, Reader
-from threadkeep._messages.record import Record
-from threadkeep._storage.database import damaged
-from threadkeep._storage.port import Put
+from threadkeep import CorruptionError
 from threadkeep.integrations._langgraph_rows import checkpoints
 from threadkeep.integrations._langgraph_rows import trees as checkpoints_trees
 from threadkeep.integrations._langgraph_rows.checkpoints import Rows
@@ -25,6 +18,8 @@ from threadkeep.integrations._langgraph_rows.trees import (
     read_link,
     substitute,
 )
+from threadkeep.integrations.adapter import MessageEntry, Row, Snapshot
+from threadkeep.integrations.adapter.messages import Record
 from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Items, Slot
 from threadkeep.integrations.langgraph._messages import messages_from, original_of, role_of
 from threadkeep.integrations.langgraph._values import Values

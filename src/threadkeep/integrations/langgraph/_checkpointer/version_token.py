@@ -7,7 +7,7 @@ checkpoint's id. So the id remembers.
 
 from collections.abc import Collection
 
-from threadkeep._errors import ConflictError
+from threadkeep import ConflictError
 
 
 class Seen(str):

@@ -8,8 +8,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
 
-from threadkeep._errors import InputError
-from threadkeep._messages.record import to_record
+from threadkeep import InputError
+from threadkeep.integrations.adapter.messages import to_record
 from threadkeep.integrations.langgraph._checkpointer.message_copies import Item
 from threadkeep.integrations.langgraph._checkpointer.message_sync import History
 
@@ -27,7 +27,7 @@ def steady(messages: Sequence[Any]) -> list[Any]:
 def _steady(message: Any) -> Any:
     if type(message) is dict:
         with suppress(InputError):
-            to_record(message, "message")
+            to_record(message)
             return message
     return convert_to_messages([message])[0].model_copy(update={"id": None})
 

@@ -9,14 +9,8 @@ from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from threadkeep._api.aio import AsyncStore
-from threadkeep._api.store import Store
-from threadkeep._context.policy import Policy
-from threadkeep._errors import InputError
-from threadkeep._models.profile import ModelProfile
-from threadkeep._models.runtime import run_sync
-from threadkeep._plain import require_text
-from threadkeep._providers.reduction import require_names
+from threadkeep import AsyncStore, InputError, ModelProfile, Policy, Store
+from threadkeep.integrations._langgraph_rows.borrowed import require_names, require_text, run_sync
 from threadkeep.integrations.adapter import calling
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._middleware.conversation import steady

@@ -1,24 +1,32 @@
 """One model call: its request is built from the session, and its reply reaches the log."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable
+from collections.abc import Callable
+from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
-from typing import Any, TypeVar, cast
-
 from langchain_core import exceptions
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
+from langchain_core.messages import AIMessage
+from langchain_core.messages import BaseMessage
+from langchain_core.messages import SystemMessage
+from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableConfig
-
-from threadkeep._api.sessions.lost_calls import note_lost_calls
-from threadkeep._errors import InputError
-from threadkeep._log.entries import EntryIndex, Kind
-from threadkeep._log.reader import Reader
+from threadkeep import ContextOverflowError
+from threadkeep import InputError
 from threadkeep._providers.errors import is_overflow
-from threadkeep._storage.database import attempts
+from threadkeep.integrations._langgraph_rows.borrowed import attempts
+from threadkeep.integrations._langgraph_rows.borrowed import reported
+from threadkeep.integrations.adapter import Snapshot
 from threadkeep.integrations.langgraph._middleware import requests
 from threadkeep.integrations.langgraph._middleware.conversation import is_system
-from threadkeep.integrations.langgraph._middleware.runs import Place, Run, Runs, Way
+from threadkeep.integrations.langgraph._middleware.runs import Place
+from threadkeep.integrations.langgraph._middleware.runs import Run
+from threadkeep.integrations.langgraph._middleware.runs import Runs
+from threadkeep.integrations.langgraph._middleware.runs import Way
+from typing import Any
+from typing import TypeVar
 
 T = TypeVar("T")
 Request = tuple[SystemMessage | None, list[BaseMessage]]
@@ -26,6 +34,8 @@ Request = tuple[SystemMessage | None, list[BaseMessage]]
 
 @dataclass
 class ModelCall:
+    """One call of a chat model, whose request is built from the session."""
+
     runs: Runs
     model: Any
     messages: Sequence[Any]
@@ -68,14 +78,11 @@ class ModelCall:
         name = requests.name_of(self.model)
         for _ in attempts(run.id):
             place = run.place(messages)
-            session = place.link.session
             # A crash can take a reply out of the graph's state after its tool began.
-            note_lost_calls(session, quote_arguments=True)
-            built = place.link.request(
-                cast(Any, format.name), system, tools, name, overflowed=overflowed
-            )
+            place.link.note_lost_calls()
+            built = place.link.request(format, system, tools, name, overflowed=overflowed)
             # A parallel branch may have put its own messages there in between.
-            if not session._log.read(partial(_changed_after, place.upto), built.context.head):
+            if not place.stored.read(partial(_changed, place.upto + 1, built.context.head)):
                 originals = {slot.origins[0]: slot.items[0].message for slot in place.slots}
                 return requests.to_langchain(built, format, originals), place
         raise AssertionError("attempts() ends by raising")
@@ -92,10 +99,8 @@ def _is_overflow(error: Exception) -> bool:
     return worded or isinstance(error, exceptions.ContextOverflowError)
 
 
-def _changed_after(seq: int, reader: Reader) -> bool:
-    return any(
-        e.kind is Kind.MESSAGE or e.index is EntryIndex.EDITS for e in reader.entries(seq + 1)
-    )
+def _changed(first: int, last: int, snapshot: Snapshot) -> bool:
+    return any(snapshot.messages(first, last))
 
 
 def _replies(response: Any) -> list[BaseMessage]:

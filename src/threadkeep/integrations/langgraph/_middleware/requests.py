@@ -1,38 +1,42 @@
 """What a chat model takes, and a built request as the LangChain messages that will send it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
+from collections.abc import Iterator
+from collections.abc import Mapping
 from itertools import groupby
-from typing import Any
-
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage
+from langchain_core.messages import BaseMessage
+from langchain_core.messages import HumanMessage
+from langchain_core.messages import SystemMessage
+from langchain_core.messages import ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
-
-from threadkeep._messages.record import Record
-from threadkeep._plain import Json
-from threadkeep._providers.base import Format
 from threadkeep._providers.fields import text_at
-from threadkeep._providers.parts import Call, Message, Tool
-from threadkeep._providers.registry import (
-    ANTHROPIC,
-    CHAT,
-    CONVERSE,
-    RESPONSES,
-    FormatName,
-    format_named,
-)
+from threadkeep.integrations._langgraph_rows.borrowed import Json
+from threadkeep.integrations._langgraph_rows.borrowed import text_at
 from threadkeep.integrations.adapter import BuiltRequest
-from threadkeep.integrations.adapter import messages as model_of
-from threadkeep.integrations.langgraph._messages import messages_from
+from threadkeep.integrations.adapter.messages import Call
+from threadkeep.integrations.adapter.messages import FormatName
+from threadkeep.integrations.adapter.messages import Message
+from threadkeep.integrations.adapter.messages import Tool
+from threadkeep.integrations.adapter.messages import format_of as format_by_class
+from threadkeep.integrations.adapter.messages import read_message
+from threadkeep.integrations.adapter.messages import write_message
+from threadkeep.integrations.langgraph._messages import said_in
+from typing import Any
 
 _FORMATS: dict[str, FormatName] = {"ChatAnthropic": "anthropic", "ChatBedrockConverse": "converse"}
 _NAME_FIELDS = ("model_name", "model", "model_id")
 
 
-def format_of(model: Any, settings: Mapping[str, Any]) -> Format:
+def format_of(model: Any, settings: Mapping[str, Any]) -> FormatName:
     """Any other model is budgeted and repaired as Chat Completions would be."""
     if "BaseChatOpenAI" not in (kind.__name__ for kind in type(model).__mro__):
-        return format_named(model_of.format_of(model, _FORMATS))
-    return RESPONSES if model._use_responses_api({**model._default_params, **settings}) else CHAT
+        return format_by_class(model, _FORMATS)
+    return (
+        "openai-responses"
+        if model._use_responses_api({**model._default_params, **settings})
+        else "openai-chat"
+    )
 
 
 def name_of(model: Any) -> str | None:
@@ -50,33 +54,33 @@ def definitions(tools: Iterable[Any]) -> list[Tool]:
     return list(found.values())
 
 
-def system_of(messages: list[SystemMessage], format: Format) -> str | list[Any] | None:
+def system_of(messages: list[SystemMessage], format: FormatName) -> str | list[Any] | None:
     """The caller's own cache markers stay, where the format has them."""
     blocks = [
         {"type": "text", "text": block} if isinstance(block, str) else block
         for message in messages
         for block in ([message.content] if isinstance(message.content, str) else message.content)
     ]
-    if format is ANTHROPIC and any("cache_control" in block for block in blocks):
+    if format == "anthropic" and any("cache_control" in block for block in blocks):
         return blocks
     return "\n\n".join(message.text for message in messages) or None
 
 
 def to_langchain(
-    built: BuiltRequest, format: Format, originals: Mapping[int, Any]
+    built: BuiltRequest, format: FormatName, originals: Mapping[int, Any]
 ) -> tuple[SystemMessage | None, list[BaseMessage]]:
     """`originals` are the graph's own messages, by entry."""
     request = built.context.request
     system: Any = "\n\n".join(built.system)
-    if format is ANTHROPIC:
+    if format == "anthropic":
         system = request.get("system")
         messages = [one for message in request["messages"] for one in _anthropic(message)]
         _keep_container(messages, originals)
-    elif format is CONVERSE:
+    elif format == "converse":
         system = [*map(_converse_block, request.get("system", ()))]
         messages = [one for message in request["messages"] for one in _converse(message)]
         _keep_authors(messages, originals)
-    elif format is RESPONSES:
+    elif format == "openai-responses":
         messages = list(_responses(request["input"]))
         if messages and isinstance(messages[0], SystemMessage):
             system = messages.pop(0).content
@@ -95,7 +99,7 @@ def _anthropic(message: Json) -> Iterator[BaseMessage]:
     """ChatAnthropic passes its provider's own blocks on, cache markers included."""
     role, content = message["role"], message["content"]
     if role == "assistant":
-        calls = ANTHROPIC.read(message).calls
+        calls = read_message(message, "anthropic").calls
         metadata = {"model_provider": "anthropic"}
         yield AIMessage(content, tool_calls=_tool_calls(calls), response_metadata=metadata)
     elif role == "system":
@@ -124,7 +128,7 @@ def _converse(message: Json) -> Iterator[BaseMessage]:
     """ChatBedrockConverse passes on a block that has no type, cache points included."""
     content = message["content"]
     if message["role"] == "assistant":
-        calls = _tool_calls(CONVERSE.read(message).calls)
+        calls = _tool_calls(read_message(message, "converse").calls)
         metadata = {"model_provider": "bedrock_converse"}
         yield AIMessage(
             [*map(_converse_block, content)], tool_calls=calls, response_metadata=metadata
@@ -173,10 +177,14 @@ def _reasoning_of(message: BaseMessage) -> str | None:
 
 def _responses(items: list[Json]) -> Iterator[BaseMessage]:
     """ChatOpenAI turns a reply's blocks back into the items that they came from."""
-    for is_reply, group in groupby(items, lambda i: RESPONSES.read(i).role == "assistant"):
+    for is_reply, group in groupby(
+        items, lambda i: read_message(i, "openai-responses").role == "assistant"
+    ):
         if is_reply:
             reply = list(group)
-            calls = [call for item in reply for call in RESPONSES.read(item).calls]
+            calls = [
+                call for item in reply for call in read_message(item, "openai-responses").calls
+            ]
             blocks: list[Any] = [block for item in reply for block in _reply_blocks(item)]
             yield AIMessage(blocks, tool_calls=_tool_calls(calls))
             continue
@@ -203,8 +211,8 @@ def _reply_blocks(item: Json) -> list[Json]:
 def _standard(built: BuiltRequest, originals: Mapping[int, Any]) -> Iterator[BaseMessage]:
     for seq, message in built.messages:
         if message.role != "assistant":
-            for item in CHAT.write(message):
-                for one in messages_from([Record(CHAT, item)], ""):
+            for item in write_message(message, "openai-chat"):
+                for one in said_in(read_message(item, "openai-chat"), ""):
                     yield one.model_copy(update={"id": None})
         elif _goes_as_it_came(originals.get(seq), message):
             yield originals[seq].model_copy(deep=True)

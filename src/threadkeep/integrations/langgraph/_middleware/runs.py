@@ -2,9 +2,8 @@
 
 import asyncio
 import re
-import threading
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,22 +12,32 @@ from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 
-from threadkeep._api.aio import AsyncStore
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import Store
-from threadkeep._context.policy import Policy
-from threadkeep._errors import ConflictError, InputError, NotFoundError
-from threadkeep._log import catalog
-from threadkeep._log.reader import session_name
-from threadkeep._log.writer import Log
-from threadkeep._models.profile import ModelProfile, to_profile
-from threadkeep._storage import keys
-from threadkeep.integrations.adapter import Caller, SessionLink, current_caller
+from threadkeep import (
+    AsyncStore,
+    ConflictError,
+    InputError,
+    ModelProfile,
+    NotFoundError,
+    Policy,
+    Session,
+    Store,
+)
+from threadkeep.integrations._langgraph_rows import ADAPTER
+from threadkeep.integrations._langgraph_rows.borrowed import session_name, text_digest, to_profile
+from threadkeep.integrations.adapter import (
+    Caller,
+    SessionCache,
+    SessionLink,
+    SessionRows,
+    StoreLink,
+    current_caller,
+    link_subagent,
+)
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds, ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
-from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
+from threadkeep.integrations.langgraph._checkpointer.catalog import Threads, find_session
 from threadkeep.integrations.langgraph._checkpointer.message_copies import Slot
-from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver, connection
+from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver
 from threadkeep.integrations.langgraph._checkpointer.thread import Thread
 from threadkeep.integrations.langgraph._internals import (
     channel_value,
@@ -47,12 +56,10 @@ from threadkeep.integrations.langgraph._middleware.conversation import (
     under_prompt,
     without_prompt,
 )
-from threadkeep.integrations.langgraph._sides import adopt
 from threadkeep.integrations.langgraph._values import Values
 
 T = TypeVar("T")
 
-_REMEMBERED = 64
 _FAILURES_REMEMBERED = 1_024
 _LONGEST_WAIT = 60  # seconds for a checkpoint that is being saved
 _TASK_ID = re.compile(r":[^|]*|\|\d+(?=\||$)")
@@ -76,6 +83,7 @@ class Place(NamedTuple):
     """A session that showed a node's messages as of entry `upto`."""
 
     link: SessionLink
+    stored: SessionRows
     slots: list[Slot]
     upto: int
 
@@ -93,39 +101,31 @@ class Runs:
     ) -> None:
         if policy is not None and (not isinstance(policy, Policy) or policy.provider):
             raise InputError("policy must be a threadkeep.Policy with no `provider`.")
-        self.store, executor = connection(store)
-        self.awaiting = Way(executor.run, asyncio.sleep)
+        link = StoreLink(store)
+        self.store = link.store
+        self.awaiting = Way(link.offload, asyncio.sleep)
         self.policy = policy or Policy()
         self._keys = config_keys
         self.threads = Threads(self.store, Values(allow), "messages")
         # The tool calls that raised an error, each with its run, which may try it again.
         self.failed_calls: deque[tuple[object, ...]] = deque(maxlen=_FAILURES_REMEMBERED)
         self._profile = to_profile(profile)
-        self._links: OrderedDict[bytes, SessionLink] = OrderedDict()
-        self._lock = threading.Lock()
+        self._links = SessionCache[tuple[bytes, SessionLink]]()
 
-    def link(self, log: Log) -> SessionLink:
-        """Remembered, so that a request costs what is new."""
-        with self._lock:
-            if log.key not in self._links:
-                store = self.store()
-                if not (found := catalog.load(store._db, [log.key])):
-                    raise InputError(
-                        "The graph's ThreadkeepSaver has another store. Give both the same one."
-                    )
-                session = Session(found[0][0], store._resources)
-                store._resources.add_cache(self)
-                self._links[log.key] = SessionLink(session, FRAMEWORK, self.policy, self._profile)
-                if len(self._links) > _REMEMBERED:
-                    self._links.popitem(last=False)
-            self._links.move_to_end(log.key)
-            return self._links[log.key]
-
-    def evict(self, owner: bytes) -> None:
-        with self._lock:
-            for key, link in list(self._links.items()):
-                if link.session._log.meta.owner == owner:
-                    del self._links[key]
+    def link(self, thread: Thread) -> SessionLink:
+        """The link to the thread's session, remembered so that a request costs what is new."""
+        id, identity = thread.session.id, thread.stored.identity
+        if (held := self._links.get(id)) and held[0] == identity:
+            return held[1]
+        # The saver may have opened the same database apart, with other settings.
+        session = find_session(self.store(), id)
+        if session is None or SessionRows(session, ADAPTER).identity != identity:
+            _ = thread.session.head  # raises NotFoundError if it was only deleted meanwhile
+            raise InputError(
+                "The graph's ThreadkeepSaver has another store. Give both the same one."
+            )
+        link = SessionLink(session, FRAMEWORK, self.policy, self._profile)
+        return self._links.setdefault(session, (identity, link))[1]
 
     def run(self, config: RunnableConfig, messages: Sequence[Any]) -> "Run":
         given, saver = configurable(config), checkpointer_of(config)
@@ -136,7 +136,7 @@ class Runs:
         # A thread's later runs may leave its user out, and must find the same sessions.
         user, app, private = (None if named or one is ... else one for one in bounds)
         apart = [app, bool(private)] if app or private else []
-        opening = keys.digest(repr([user, first, *apart])).hex()[:16]
+        opening = text_digest(repr([user, first, *apart])).hex()[:16]
         ours = saver if isinstance(saver, ThreadkeepSaver) else None
         return Run(
             self,
@@ -155,7 +155,7 @@ class Runs:
 
 @dataclass
 class Run:
-    """Every method but `settled` blocks."""
+    """The run that one node is in, and its sessions. Every method that is not async blocks."""
 
     runs: Runs
     threads: Threads
@@ -195,8 +195,8 @@ class Run:
         return self._use(self.id, lambda thread: thread.has_stored(self.checkpoints))
 
     def own(self) -> SessionLink:
-        """Of the thread's session."""
-        return self.runs.link(self._use(self.id, lambda thread: thread.log))
+        """The link to the thread's own session."""
+        return self._use(self.id, self.runs.link)
 
     def candidates(self) -> list[Place]:
         """The sessions that may show the node's messages, as they stand."""
@@ -205,7 +205,10 @@ class Run:
         return [place for place in (aside, own) if place]
 
     def place(self, messages: Sequence[Any]) -> Place:
-        """The thread's session, if that leaves the graph's state alone. Else one beside it."""
+        """Have a session show these messages, and return it.
+
+        That is the thread's own if this leaves the graph's state alone, and else one beside it.
+        """
         choose: Choice | None = None
         if self.saver and not self.is_in_tool:
             choose = partial(extending, may_begin=not self.subgraph)
@@ -225,11 +228,11 @@ class Run:
         own = self.own()
 
         def follow_beside(thread: Thread) -> Place:
-            adopt(own.session, self.runs.link(thread.log).session)
+            _adopt(own.session, self.runs.link(thread).session)
             place: Place = self._follow(thread, messages, keeping_foreign)
             return place
 
-        return self._use(self._side_id(own), follow_beside, ANY.completed_by(own.session._log.meta))
+        return self._use(self._side_id(own), follow_beside, ANY.completed_by(own.session))
 
     def _input(self) -> RunInput | None:
         if self.saver:
@@ -246,16 +249,16 @@ class Run:
         input: RunInput | None = None,
         learns: bool = False,
     ) -> Any:
-        link = self.runs.link(thread.log)
+        link = self.runs.link(thread)
         found = thread.follow(
             without_prompt(messages), under_prompt(choose), learns=learns, input=input
         )
-        return found and Place(link, *found)
+        return found and Place(link, thread.stored, *found)
 
     def _standing(self, thread: Thread) -> Place:
         found = thread.follow([], lambda history, _: history.items, learns=False)
         assert found
-        return Place(self.runs.link(thread.log), *found)
+        return Place(self.runs.link(thread), thread.stored, *found)
 
     def _is_aside(self, messages: Sequence[Any]) -> bool:
         """Whether a node asks something of its own, which is no part of the conversation."""
@@ -263,7 +266,9 @@ class Run:
         return bool(held) and held.isdisjoint(map(_identity, messages))
 
     def _side_id(self, own: SessionLink) -> str:
-        unique = keys.digest(repr([own.session._log.key, self.subgraph, self.opening]))
+        unique = text_digest(
+            repr([SessionRows(own.session, ADAPTER).identity, self.subgraph, self.opening])
+        )
         return f"{self.id[:200]}/{self.subgraph[:100] or 'request'}-{unique.hex()[:12]}"
 
     def _use(self, id: str, work: Callable[[Thread], T], bounds: Bounds | None = None) -> T:
@@ -280,12 +285,25 @@ class Run:
         return found[0]
 
 
+def _adopt(parent: Session, child: Session) -> None:
+    """Link the two, as a subagent's session is, and give the child the parent's pins."""
+    link_subagent(parent, child)
+    wanted = [pin.text for pin in parent.pins()]
+    held = {pin.text: pin.seq for pin in child.pins()}
+    for text in held.keys() - set(wanted):
+        with suppress(NotFoundError):
+            child.withdraw(held[text])
+    for text in wanted:
+        if text not in held:
+            child.pin(text)
+
+
 def _identity(message: Any) -> str:
     return getattr(message, "id", None) or repr(message)
 
 
 def state_messages(config: RunnableConfig) -> list[Any]:
-    """Those of the graph that is running. Empty outside one, or if it holds no messages."""
+    """The running graph's messages, which are none outside a graph."""
     with suppress(KeyError, ValueError, NotImplementedError):
         found = channel_value(config, "messages")
         return steady(found) if isinstance(found, Sequence) else []

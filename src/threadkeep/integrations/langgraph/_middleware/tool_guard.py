@@ -1,35 +1,27 @@
 """A tool's start and outcome are logged, so that no crash repeats it silently."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
-from threadkeep._api.sessions.session import Session
-from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
-from threadkeep._errors import InputError
-from threadkeep._log import edits, tool_runs
-from threadkeep._log.reader import Reader
-from threadkeep._log.tool_index import ToolRun
-from threadkeep._log.tool_runs import Ledger
-from threadkeep._messages.record import Record
-from threadkeep._plain import Json
-from threadkeep._providers.parts import Call
+from threadkeep import InputError
+from threadkeep.integrations.adapter import GuardedCall
 from threadkeep.integrations.langgraph._checkpointer.message_copies import Slot
 from threadkeep.integrations.langgraph._internals import run_of
 from threadkeep.integrations.langgraph._middleware.runs import Place, Run, Way
 
 
 class Guard:
-    """The graph logs the result as a message in its own time. Until then, the ledger holds it."""
+    """Runs one tool call at most once. The log keeps its result until the graph has saved it."""
 
     def __init__(self, run: Run, messages: Sequence[Any], call: ToolCall) -> None:
         self._run = run
         self._messages = messages
         self._call = call
-        self._started: tuple[Session, ToolRun] | None = None
+        self._guarded: GuardedCall
+        self._attempt: tuple[object, ...]  # this call, in this run of the graph
 
     async def around(self, way: Way, tool: Callable[[], Awaitable[Any]]) -> Any:
         if (known := await way.hop(self._start)) is not None:
@@ -37,18 +29,14 @@ class Guard:
         try:
             result = await tool()
         except GraphBubbleUp:  # an interrupt, after which the tool is entered again
-            await way.hop(lambda: self._close({"raised": True}))
+            await way.hop(lambda: self._guarded.fail(harmless=True))
             raise
         except Exception:
-            assert self._started
-            self._run.runs.failed_calls.append(self._attempt(*self._started))
-            await way.hop(lambda: self._close({"raised": True, "failed": True}))
+            self._run.runs.failed_calls.append(self._attempt)
+            await way.hop(self._guarded.fail)
             raise
-        await way.hop(lambda: self._close(self._kept(result)))
+        await way.hop(lambda: self._guarded.finish(self._kept(result)))
         return result
-
-    def _attempt(self, session: Session, run: ToolRun) -> tuple[object, ...]:
-        return session._log.key, run.place, run_of(self._run.config)
 
     def _locate(self) -> tuple[Place, int] | None:
         """The session that shows the reply with this call, and the reply's place in it."""
@@ -78,47 +66,23 @@ class Guard:
                 "it cannot be guarded. Keep the reply in the state, or list the tool as idempotent."
             )
         place, index = found
-        session, answer = place.link.session, self._answer(place.slots[index + 1 :])
-
-        def start(ledger: Ledger) -> Any:
-            run, self._started = self._new_run(ledger.reader, place.slots[index]), None
-            last = tool_runs.last_record(ledger.reader, run)
-            status = last.get("status")
-            if status == "started" and answer is None:
-                if (standing := ledger.runs.get(run.place)) and not standing.deferred:
-                    ledger.record(replace(standing, deferred=True))  # so that it stays pending
-                return self._said(UNKNOWN_OUTCOME)
-            if status == "settled" and "result" in last and last["digest"] == run.digest:
-                kept = last["result"]
-                return self._said(RESULT_LOST) if kept is None else self._values.revive(kept)
-            if answer is not None and (status == "started" or "decision" in last):
-                return answer
-            # It may have had its effect before the error. Only its own run's retries are meant.
-            is_retry = self._attempt(session, run) in self._run.runs.failed_calls.copy()
-            if last.get("failed") and not is_retry:
-                if answer is not None:
-                    return answer
-                ledger.record(replace(ledger.start(run, None), deferred=True))
-                return self._said(UNKNOWN_OUTCOME)
-            self._started = session, ledger.start(run, None)
+        reply, answer = place.slots[index], self._answer(place.slots[index + 1 :])
+        id, name, arguments = self._call["id"] or "", self._call["name"], self._call["args"]
+        self._guarded = place.link.guard(
+            id, arguments, name=name, entries=reply.seqs, answered=answer is not None
+        )
+        where = place.stored.identity, reply.origins, run_of(self._run.config)
+        self._attempt = *where, id, name, repr(arguments)
+        # It may have had its effect before an error. Only its own run's retries are meant.
+        is_retry = self._attempt in self._run.runs.failed_calls.copy()
+        skip = self._guarded.start(rerun_after=["edited", "failed"] if is_retry else ["edited"])
+        if skip is None:
             return None
-
-        return session._update_runs(start)
-
-    def _new_run(self, reader: Reader, slot: Slot) -> ToolRun:
-        given = Call(self._call["id"] or "", self._call["name"], self._call["args"])
-        found = [
-            (origin, position, call)
-            for origin, entry in zip(slot.origins, reader.pick(slot.seqs), strict=True)
-            for position, call in enumerate(
-                Record.from_body(edits.content(reader, entry)).message.calls
-            )
-            if call.id == given.id
-        ]
-        # Some models give several calls one id.
-        alike = [one for one in found if (one[2].name, one[2].input) == (given.name, given.input)]
-        origin, position, call = next(iter(alike or found), (slot.origins[0], 0, given))
-        return tool_runs.new_run(reader, origin, position, call, "approved")
+        if skip.answered:
+            return answer
+        if skip.result is not None:
+            return self._run.threads.values.revive(skip.result)
+        return ToolMessage(skip.text, tool_call_id=self._call["id"], name=name, status="error")
 
     def _answer(self, later: list[Slot]) -> ToolMessage | None:
         for item in (item for slot in later for item in slot.items):
@@ -129,21 +93,8 @@ class Guard:
                 return answer
         return None
 
-    def _kept(self, result: Any) -> Json:
+    def _kept(self, result: Any) -> Any:
         try:
-            return {"result": self._values.flatten(result)}
+            return self._run.threads.values.flatten(result)
         except InputError:
-            return {"result": None}  # the graph's own checkpointer may yet be able to hold it
-
-    def _close(self, outcome: Json) -> None:
-        assert self._started
-        session, run = self._started
-        session._update_runs(lambda ledger: ledger.close(run, outcome))
-
-    def _said(self, text: str) -> ToolMessage:
-        call = self._call
-        return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")
-
-    @property
-    def _values(self) -> Any:
-        return self._run.threads.values
+            return None  # the graph's own checkpointer may yet be able to hold it

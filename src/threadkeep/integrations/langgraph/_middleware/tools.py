@@ -1,29 +1,30 @@
 """threadkeep's own tools as LangChain's."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
-
+from collections.abc import Iterable
+from collections.abc import Sequence
 from langchain_core.runnables import ensure_config
-from langchain_core.tools import BaseTool, StructuredTool, ToolException
-
+from langchain_core.tools import BaseTool
+from langchain_core.tools import StructuredTool
+from langchain_core.tools import ToolException
+from threadkeep import AsyncStore
+from threadkeep import NotFoundError
+from threadkeep import Store
 from threadkeep._agent.tools import builtin as memory
 from threadkeep._agent.tools.builtin import read_back_tool
-from threadkeep._agent.tools.functions import Tool, ToolContext
-from threadkeep._api.aio import AsyncStore
-from threadkeep._api.store import Store
-from threadkeep._errors import NotFoundError
-from threadkeep._models.runtime import run_sync
-from threadkeep._plain import require_text
-from threadkeep.integrations.adapter import SessionLink
+from threadkeep._agent.tools.functions import Tool
+from threadkeep._agent.tools.functions import ToolContext
+from threadkeep.integrations._langgraph_rows.borrowed import require_text
+from threadkeep.integrations._langgraph_rows.borrowed import run_sync
+from threadkeep.integrations.adapter import SessionTool
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._middleware.conversation import steady
-from threadkeep.integrations.langgraph._middleware.runs import (
-    BLOCKING,
-    Run,
-    Runs,
-    Way,
-    state_messages,
-)
+from threadkeep.integrations.langgraph._middleware.runs import BLOCKING
+from threadkeep.integrations.langgraph._middleware.runs import Run
+from threadkeep.integrations.langgraph._middleware.runs import Runs
+from threadkeep.integrations.langgraph._middleware.runs import Way
+from threadkeep.integrations.langgraph._middleware.runs import state_messages
+from typing import Any
+import threadkeep as tk
 
 IDEMPOTENT = "threadkeep_idempotent"
 """A key in a tool's metadata."""
@@ -46,12 +47,12 @@ def memory_tools(
     `tool_output=True` they also find what tools returned in other sessions.
     """
     runs = Runs(store, ConfigKeys(require_text(user_key, "user_key"), app_key, private_key))
-    functions = memory.memory_tools(scopes=scopes, write=write, tool_output=tool_output)
-    return [_wrap(runs, Tool(function), in_view=False) for function in functions]
+    functions = tk.memory_tools(scopes=scopes, write=write, tool_output=tool_output)
+    return [_wrap(runs, SessionTool(function), in_view=False) for function in functions]
 
 
 def read_back(runs: Runs) -> BaseTool:
-    return _wrap(runs, Tool(read_back_tool(runs.policy)), in_view=True)
+    return _wrap(runs, SessionTool.read_result(runs.policy), in_view=True)
 
 
 def messages_in(state: Any) -> list[Any]:
@@ -60,16 +61,15 @@ def messages_in(state: Any) -> list[Any]:
     return steady(state or ())
 
 
-def _wrap(runs: Runs, tool: Tool, *, in_view: bool) -> BaseTool:
+def _wrap(runs: Runs, tool: SessionTool, *, in_view: bool) -> BaseTool:
     """`in_view` is for a tool that reads the session which the request was built from."""
 
     def work(run: Run, messages: Sequence[Any], arguments: dict[str, Any]) -> str:
         # A subagent's tools act on its own session, which reaches no memory.
         is_aside = run.is_in_tool or (messages and (in_view or (run.saver and run.subgraph)))
-        link: SessionLink = run.place(messages).link if is_aside else run.own()
+        link = run.place(messages).link if is_aside else run.own()
         try:
-            context = ToolContext(link.session, link._awaited, "", "")
-            return str(tool.function(**tool.bind(arguments, context)))
+            return tool.call(link, arguments)
         except (NotFoundError, ValueError) as error:  # the model's mistakes, which it is told
             raise ToolException(f"Error: {error}") from error
 
@@ -84,7 +84,7 @@ def _wrap(runs: Runs, tool: Tool, *, in_view: bool) -> BaseTool:
         return await call(runs.awaiting, arguments)
 
     return StructuredTool(
-        name=tool.name,
+        name=tool.definition.name,
         description=tool.definition.description or "",
         args_schema=tool.definition.schema,
         func=lambda **arguments: run_sync(call(BLOCKING, arguments)),

@@ -2,10 +2,6 @@
 
 import logging
 import threading
-from threadkeep.integrations.adapter import UserRows
-from threadkeep.integrations._langgraph_rows import ADAPTER
-from threadkeep import NotFoundError
-from threadkeep.integrations.langgraph._internals import is_of_task
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -14,19 +10,18 @@ from typing import Any, NamedTuple
 from langgraph.cache.base import BaseCache, FullKey
 from langgraph.cache.base import Namespace as ItemPath
 
-from threadkeep._api.aio import AsyncStore
-from threadkeep._api.store import Store
-from threadkeep._errors import InputError
-from threadkeep._log.catalog import named
-from threadkeep._namespaces.namespaces import ErasedError, Namespace
-from threadkeep._storage import clock
+from threadkeep import AsyncStore, InputError, NotFoundError, Store
+from threadkeep.integrations._langgraph_rows import ADAPTER
+from threadkeep.integrations._langgraph_rows.borrowed import named
 from threadkeep.integrations._langgraph_rows.items import in_app, split_app, tree_of
+from threadkeep.integrations.adapter import StoreLink, UserRows
 from threadkeep.integrations.langgraph._bounds import ANY, ConfigKeys
-from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver, connection
+from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver
 from threadkeep.integrations.langgraph._internals import (
     Loop,
     calling_loop,
     checkpointer_of,
+    is_of_task,
 )
 from threadkeep.integrations.langgraph._store.reach import reach_of
 from threadkeep.integrations.langgraph._values import Values
@@ -61,7 +56,7 @@ class ThreadkeepCache(BaseCache[Any]):
         private_key: str | None = "private",
     ) -> None:
         super().__init__()
-        self._store, self._executor = connection(store)
+        self._link = StoreLink(store)
         self._values = Values(allow)
         self._keys = ConfigKeys(user_key, app_key, private_key)
         # A task is stored under the very key object that it was looked up with, which tells its
@@ -77,7 +72,7 @@ class ThreadkeepCache(BaseCache[Any]):
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
         """`get`, off the event loop."""
         run = self._asking_run(keys)
-        return await self._executor.run(lambda: self._get(keys, run))
+        return await self._link.offload(lambda: self._get(keys, run))
 
     def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
         """Store each value, atomically, with its time to live in seconds.
@@ -95,12 +90,12 @@ class ThreadkeepCache(BaseCache[Any]):
 
     async def aset(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
         """`set`, off the event loop."""
-        await self._executor.run(lambda: self.set(pairs))
+        await self._link.offload(lambda: self.set(pairs))
 
     def clear(self, namespaces: Sequence[ItemPath] | None = None) -> None:
         """Remove every user's and app's results in these namespaces, or all. Safe to repeat."""
         doomed = set(map(tuple, namespaces or ()))
-        for rows in UserRows.of_everyone(self._store(), ADAPTER, cache=True):
+        for rows in UserRows.of_everyone(self._link.store(), ADAPTER, cache=True):
             if namespaces is None:
                 rows.clear()
             for namespace, _ in list(rows.namespaces()) if doomed else ():
@@ -109,7 +104,7 @@ class ThreadkeepCache(BaseCache[Any]):
 
     async def aclear(self, namespaces: Sequence[ItemPath] | None = None) -> None:
         """`clear`, off the event loop."""
-        await self._executor.run(lambda: self.clear(namespaces))
+        await self._link.offload(lambda: self.clear(namespaces))
 
     def _get(self, wanted: Sequence[FullKey], run: Loop | None) -> dict[FullKey, Any]:
         home = self._home_of(run)
@@ -157,7 +152,7 @@ class ThreadkeepCache(BaseCache[Any]):
 
     def _home_of(self, run: Loop | None) -> _Home | None:
         """Where the run's results are kept, or None if its user is unknown or gone."""
-        store, saver = self._store(), run and (run.checkpointer or checkpointer_of(run.config))
+        store, saver = self._link.store(), run and (run.checkpointer or checkpointer_of(run.config))
         if (reach := reach_of(store, self._keys, run.config, saver) if run else ANY) is None:
             return None
         if reach.private:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from threadkeep._errors import InputError
+from threadkeep import InputError
 
 Test = Callable[[Any], bool]
 USER = "{user}"

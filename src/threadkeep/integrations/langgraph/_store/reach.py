@@ -1,15 +1,12 @@
 """Whose items and cached results a run may reach."""
 
 from contextlib import suppress
+
 from langchain_core.runnables import RunnableConfig
-from threadkeep import Store
-from threadkeep._api.internals import log_of
-from threadkeep._errors import InputError
-from threadkeep._log import catalog
-from threadkeep._storage.database import Database
+
+from threadkeep import InputError, Store
 from threadkeep.integrations.adapter import current_caller
-from threadkeep.integrations.langgraph._bounds import Bounds
-from threadkeep.integrations.langgraph._bounds import ConfigKeys
+from threadkeep.integrations.langgraph._bounds import Bounds, ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.catalog import find_session
 from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver
 from threadkeep.integrations.langgraph._internals import configurable

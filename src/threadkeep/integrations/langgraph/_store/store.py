@@ -1,9 +1,6 @@
 """LangGraph's store interface, over a store."""
 
-from threadkeep.integrations.adapter import UserRow, UserRows
-from threadkeep.integrations._langgraph_rows import ADAPTER
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -21,17 +18,12 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
-from threadkeep._api.aio import AsyncStore
-from threadkeep._api.store import Store
-from threadkeep._errors import InputError, NotFoundError, OwnershipError
-from threadkeep._log.catalog import Named, named
-from threadkeep._namespaces.namespaces import ErasedError
-from threadkeep._plain import require_count
-from threadkeep._storage import clock
-from threadkeep._storage.database import damaged
+from threadkeep import AsyncStore, InputError, NotFoundError, OwnershipError, Store
+from threadkeep.integrations._langgraph_rows import ADAPTER
+from threadkeep.integrations._langgraph_rows.borrowed import Named, damaged, named, require_count
 from threadkeep.integrations._langgraph_rows.items import ItemPath, in_app, split_app, tree_of
+from threadkeep.integrations.adapter import StoreLink, UserRow, UserRows
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
-from threadkeep.integrations.langgraph._checkpointer.saver import connection
 from threadkeep.integrations.langgraph._internals import ambient_config, checkpointer_of
 from threadkeep.integrations.langgraph._store.filters import (
     USER,
@@ -41,9 +33,8 @@ from threadkeep.integrations.langgraph._store.filters import (
     user_named,
 )
 from threadkeep.integrations.langgraph._store.reach import reach_of
-from threadkeep.integrations.langgraph._store.search import searchable_text
+from threadkeep.integrations.langgraph._store.search_text import searchable_text
 from threadkeep.integrations.langgraph._values import Values
-
 
 _Match = tuple[UserRows, UserRow, float | None]  # with its score, if a query found it
 _Write = tuple[Any, str, float | None]  # a value's tree, its searchable text and its ttl in seconds
@@ -91,7 +82,7 @@ class ThreadkeepStore(BaseStore):
         app_key: str | None = "app_id",
         private_key: str | None = "private",
     ) -> None:
-        self._store, self._executor = connection(store)
+        self._link = StoreLink(store)
         named(app, "app")
         self._app = app
         self._keys = ConfigKeys(user_key, app_key, private_key)
@@ -119,7 +110,7 @@ class ThreadkeepStore(BaseStore):
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         """`batch`, off the event loop."""
         listed = list(ops)
-        return await self._executor.run(lambda: self.batch(listed))
+        return await self._link.offload(lambda: self.batch(listed))
 
     def sweep_ttl(self) -> int:
         """Remove expired items from storage, as `Store.prune` does. Returns how many."""
@@ -127,12 +118,12 @@ class ThreadkeepStore(BaseStore):
 
     async def asweep_ttl(self) -> int:
         """`sweep_ttl`, off the event loop."""
-        return await self._executor.run(self.sweep_ttl)
+        return await self._link.offload(self.sweep_ttl)
 
     def _view(self) -> _View:
         """LangGraph gives a store no config, so the run is the one whose node or tool calls."""
         config = ambient_config()
-        reach = reach_of(self._store(), self._keys, config, checkpointer_of(config))
+        reach = reach_of(self._link.store(), self._keys, config, checkpointer_of(config))
         if reach is None:
             raise NotFoundError("The thread was deleted during this run. Invoke the graph again.")
         return _View(
@@ -248,7 +239,9 @@ class ThreadkeepStore(BaseStore):
         namespace, key = in_app(app, namespace), str(key)
         if write is not None:
             tree, text, ttl = write
-            UserRows.open(self._store(), ADAPTER, user).put(namespace, key, tree, text=text, ttl=ttl)
+            UserRows.open(self._link.store(), ADAPTER, user).put(
+                namespace, key, tree, text=text, ttl=ttl
+            )
         # An item from before its namespace was tied to a user moves to them at its next write.
         for rows in self._stored_for({label, user, None} - (set() if write is None else {user})):
             rows.remove(namespace, key)
@@ -256,12 +249,12 @@ class ThreadkeepStore(BaseStore):
     def _homes(self, labels: Sequence[str | None] | None) -> Iterator[UserRows]:
         """The rows of the users whom these labels name, or of all, and those tied to no user."""
         if labels is None:
-            return UserRows.of_everyone(self._store(), ADAPTER)
+            return UserRows.of_everyone(self._link.store(), ADAPTER)
         users = [*map(user_named, filter(None, labels)), *labels, None]
         return self._stored_for(dict.fromkeys(users))
 
     def _stored_for(self, users: Iterable[str | None]) -> Iterator[UserRows]:
-        return filter(None, (UserRows.find(self._store(), ADAPTER, user) for user in users))
+        return filter(None, (UserRows.find(self._link.store(), ADAPTER, user) for user in users))
 
     def _shown(self, rows: UserRows, row: UserRow, refresh: bool) -> dict[str, Any]:
         if type(value := self._values.revive(tree_of(row))) is not dict:

@@ -1,16 +1,10 @@
 """The text by which a search finds an item."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from langgraph.store.base import get_text_at_path
 
-from threadkeep._api.resources import Resources
-from threadkeep._jobs import queue
-from threadkeep._namespaces.namespaces import Namespace
-from threadkeep._search.query import Hit, Query
-from threadkeep._search.search import EMBED_JOB
 from threadkeep.integrations._langgraph_rows.trees import NODE
 
 
