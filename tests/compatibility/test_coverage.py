@@ -3,26 +3,25 @@
 A row's kind is a constant of one or two letters. When you add one, add to the story that makes it.
 """
 
+import ast
+import importlib
+import json
 from contextlib import closing
 from pathlib import Path
-from tests.compatibility import dumps
-from tests.compatibility import story
+
+import pytest
+
+import threadkeep as tk
+from tests.compatibility import dumps, story
 from tests.compatibility.setting import folders
 from threadkeep._admin import raw_rows
-from threadkeep._log.entries import EntryIndex
-from threadkeep._log.entries import Kind
-from threadkeep._log.entries import read_row
+from threadkeep._log.entries import EntryIndex, Kind, read_row
 from threadkeep._memory.store.records import KINDS
 from threadkeep._providers.registry import FORMATS
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database
 from threadkeep._storage.port import FORMAT_VERSION
 from threadkeep.backends import SQLiteBackend
-import ast
-import importlib
-import json
-import pytest
-import threadkeep as tk
 
 SOURCE = Path(tk.__file__).parent
 PARTITIONS = ""

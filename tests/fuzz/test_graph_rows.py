@@ -115,7 +115,7 @@ def test_checkpoints_and_writes(findings, channel):
             "load": load,
             "list": lambda: list(ThreadkeepSaver(store).list(HERE, filter={"source": "loop"})),
             "prune": lambda: pruning.needed_entries(stored, 0),
-            "export": checkpoints.Rows(stored).legible,
+            "export": checkpoints.CheckpointRows(stored).legible,
         }
         fuzz(findings, store, rows, damage_checkpoint, readers, 150)
 
@@ -171,14 +171,14 @@ def nodes(tree):
 
 
 def rewrite(store, key, change):
-    rows = checkpoints.Rows(stored := SessionRows(store.session("t"), "langgraph"))
+    rows = checkpoints.CheckpointRows(stored := SessionRows(store.session("t"), "langgraph"))
     assert stored.read(lambda now: stored.stage(now, [rows.encode(key, change(rows.get(key)[0]))]))
 
 
 def test_a_value_that_points_at_itself(store):
     chat(ThreadkeepSaver(store), kept=list).invoke({**say("a"), "kept": ["x" * 600]}, HERE)
     digest = trees.digest(encode("x" * 600))
-    itself = trees.link(trees.Link.VALUE, digest)
+    itself = trees.link(trees.Pointer.VALUE, digest)
     rewrite(store, checkpoints.VALUE + digest, lambda _: [itself])
     with pytest.raises(tk.CorruptionError, match="malformed checkpoint row"):
         ThreadkeepSaver(store).get_tuple(HERE)

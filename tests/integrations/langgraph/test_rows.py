@@ -38,7 +38,7 @@ def test_a_step_leaves_one_row_and_no_copy_of_its_message(store, durability):
         graph.invoke(given, config(user_id="mina"), durability=durability)
     assert graph_rows(store) == {checkpoints.CHECKPOINT: 15, checkpoints.TIP: 1}
     assert "secret" not in repr(
-        checkpoints.Rows(SessionRows(store.session("t"), "langgraph")).legible()
+        checkpoints.CheckpointRows(SessionRows(store.session("t"), "langgraph")).legible()
     )
 
 
@@ -74,7 +74,7 @@ def test_a_checkpoint_that_could_not_be_read_is_not_saved(store):
 
 
 def test_a_read_that_a_writer_keeps_overtaking_is_no_damage(store, monkeypatch):
-    writer, find, said = ThreadkeepSaver(store), checkpoints.Rows.find, []
+    writer, find, said = ThreadkeepSaver(store), checkpoints.CheckpointRows.find, []
 
     def step():
         checkpoint = empty_checkpoint() | {"channel_values": {"messages": said.copy()}}
@@ -89,7 +89,7 @@ def test_a_read_that_a_writer_keeps_overtaking_is_no_damage(store, monkeypatch):
 
     places = [config()]
     step()
-    monkeypatch.setattr(checkpoints.Rows, "find", overtaken)
+    monkeypatch.setattr(checkpoints.CheckpointRows, "find", overtaken)
     assert ThreadkeepSaver(store).get(config())["channel_values"]["messages"] == said[:5]
 
 
@@ -101,8 +101,10 @@ def test_resuming_many_tasks_does_not_read_them_all_for_each(store, monkeypatch)
     builder.add_conditional_edges(START, lambda _: [Send("work", n) for n in range(60)])
     graph = builder.compile(ThreadkeepSaver(store), interrupt_before=["work"])
     graph.invoke({"done": []}, config())
-    read, reads = checkpoints.Rows._read, []
-    monkeypatch.setattr(checkpoints.Rows, "_read", lambda *given: reads.append(1) or read(*given))
+    read, reads = checkpoints.CheckpointRows._read, []
+    monkeypatch.setattr(
+        checkpoints.CheckpointRows, "_read", lambda *given: reads.append(1) or read(*given)
+    )
     assert graph.invoke(None, config(), durability="sync")["done"] == [*range(60)]
     assert len(reads) < 300
 

@@ -1,6 +1,6 @@
-"""The private helpers that the LangGraph adapter shares with the core. It imports no others.
+"""The private helpers that LangGraph's adapter shares with the core. It imports no others.
 
-Its stored format is written with the core's codec, and its errors are worded as the core's are.
+Its stored format is written with the core's codec, and its checks and errors are the core's.
 """
 
 from threadkeep._log.catalog import Named, named, require_id
@@ -9,8 +9,8 @@ from threadkeep._messages.convert import continues
 from threadkeep._models.profile import to_profile
 from threadkeep._models.runtime import run_sync
 from threadkeep._plain import MAX_DEPTH, Json, Refusal, require_count, require_text
-from threadkeep._providers.base import count, text_at, without
-from threadkeep._providers.errors import reported
+from threadkeep._providers.errors import is_overflow
+from threadkeep._providers.fields import count, text_at, without
 from threadkeep._providers.parts import MediaKind, Role, from_base64
 from threadkeep._providers.reduction import require_names
 from threadkeep._storage import clock
@@ -35,10 +35,10 @@ __all__ = [
     "damaged",
     "expand",
     "from_base64",
+    "is_overflow",
     "named",
     "newer",
     "pack",
-    "reported",
     "require_count",
     "require_id",
     "require_names",

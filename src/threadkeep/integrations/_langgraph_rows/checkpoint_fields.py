@@ -49,7 +49,7 @@ def pack_body(body: Json, id: str) -> list[Any]:
 
 
 def unpack_body(packed: Any, id: str) -> Json | None:
-    """None if `pack_body` cannot have given it."""
+    """Reverse `pack_body`, or return None if it cannot have given this."""
     match packed:
         case [int() | str() as time, list(versions), bool(are_steps), own, dict(seen), dict(rest)]:
             pass
@@ -67,7 +67,7 @@ def unpack_body(packed: Any, id: str) -> Json | None:
 
 
 def _time_in(id: str) -> datetime:
-    """Of a version 6 UUID, which is what LangGraph makes."""
+    """Return the time in a version 6 UUID, which is what LangGraph makes."""
     bits = UUID(id).int >> 64
     return _UUID_EPOCH + (bits >> 16 << 12 | bits & 0xFFF) // 10 * _MICROSECOND
 

@@ -15,8 +15,8 @@ from threadkeep import CorruptionError, InputError
 from threadkeep.integrations._langgraph_rows import trees as trees
 from threadkeep.integrations._langgraph_rows.borrowed import Json, damaged, text_digest, unpack
 from threadkeep.integrations._langgraph_rows.checkpoint_fields import pack_body, unpack_body
-from threadkeep.integrations._langgraph_rows.trees import DIGEST_BYTES, Link, is_tree
-from threadkeep.integrations.adapter import Row, SessionRows
+from threadkeep.integrations._langgraph_rows.trees import DIGEST_BYTES, Pointer, is_tree
+from threadkeep.integrations.adapter import SessionRow, SessionRows
 
 CHECKPOINT: Final = b"c"  # + namespace + id; + a task's id for a further task
 TIP: Final = b"h"
@@ -47,14 +47,16 @@ class Writes(NamedTuple):
 
 
 class TranscriptRow(NamedTuple):
+    """The stored list behind one TranscriptChannel."""
+
     members: Any
     ids: list[Any]  # [seq, id], where that is not the message's own id
     fork: list[Any] | None  # the parent's id, and how many of its entries are shared
 
 
 @dataclass(slots=True)
-class Saved:
-    """Writes may be stored before their checkpoint is, and until then the body is empty."""
+class CheckpointRow:
+    """One checkpoint as stored. Its writes may come first, and until it does `body` is empty."""
 
     namespace: str
     id: str
@@ -87,19 +89,19 @@ class Saved:
         return [(task, channel, tree) for task, one in tasks for _, channel, tree in one.writes]
 
 
-class Rows:
+class CheckpointRows:
     """Reads and encodes one session's checkpoint rows. A malformed one raises CorruptionError."""
 
     def __init__(self, stored: SessionRows) -> None:
         self.name = stored.name
         self._stored = stored
-        self._written: dict[bytes, Saved] = {}
+        self._written: dict[bytes, CheckpointRow] = {}
 
-    def encode(self, key: bytes, row: Any) -> Row:
-        if not isinstance(row, Saved):
-            return Row(key, trees.shrink(row))
+    def encode(self, key: bytes, row: Any) -> SessionRow:
+        if not isinstance(row, CheckpointRow):
+            return SessionRow(key, trees.shrink(row))
         # DynamoDB may show a commit's head a moment before this row, whose writes must not be lost.
-        return Row(key, trees.shrink(row.packed()), expect=row.stored)
+        return SessionRow(key, trees.shrink(row.packed()), expect=row.stored)
 
     def get(self, *row_keys: bytes) -> list[Any]:
         """Each row as the record or tree that its key calls for, or None."""
@@ -109,27 +111,27 @@ class Rows:
             for key, value in zip(row_keys, found, strict=True)
         ]
 
-    def has(self, row: Row) -> bool:
+    def has(self, row: SessionRow) -> bool:
         """Whether the row is as that write left it."""
         return self._stored.get(row.key) == [row.value]
 
     def tip(self) -> Tip:
         return self.get(TIP)[0] or Tip()
 
-    def peek(self, namespace: str, *ids: str) -> list[Saved]:
-        """Stored or not, and without their further tasks."""
+    def peek(self, namespace: str, *ids: str) -> list[CheckpointRow]:
+        """Return these checkpoints without their further tasks. One that is not stored is empty."""
         wanted = [checkpoint_key(namespace, id) for id in ids]
         unknown = [key for key in wanted if key not in self._written]
         found = self._written | dict(zip(unknown, self.get(*unknown), strict=True))
         return [
             replace(saved, tasks=saved.tasks.copy(), further_tasks={})
             if (saved := found[key])
-            else Saved(namespace, str.__str__(id))
+            else CheckpointRow(namespace, str.__str__(id))
             for id, key in zip(ids, wanted, strict=True)
         ]
 
-    def remember(self, saved: Saved, committed: Row) -> None:
-        """So that `peek` need not read it. Call `forget` when another writer moves the head."""
+    def remember(self, saved: CheckpointRow, committed: SessionRow) -> None:
+        """Keep a row for `peek`. Call `forget` when another writer changes the session."""
         self._written.pop(committed.key, None)
         self._written[committed.key] = replace(saved, stored=committed.value)
         if len(self._written) > _ROWS_REMEMBERED:
@@ -138,19 +140,19 @@ class Rows:
     def forget(self) -> None:
         self._written = {}
 
-    def complete(self, saved: Saved) -> Saved:
-        """Reads its further tasks."""
+    def complete(self, saved: CheckpointRow) -> CheckpointRow:
+        """Add the writes of the tasks that have rows of their own."""
         if len(saved.tasks) >= TASKS_IN_ROW:
             for key, value in self._stored.scan(saved.key, first=b"\0"):
                 saved.further_tasks[split_key(key)[2] or ""] = self._read(key, value)
         return saved
 
-    def find(self, namespace: str, id: str) -> Saved | None:
+    def find(self, namespace: str, id: str) -> CheckpointRow | None:
         [saved] = self.peek(namespace, id)
         return self.complete(saved) if saved.body else None
 
-    def history(self, namespace: str | None, upto: str | None = None) -> Iterator[Saved]:
-        """By namespace, and in each the newest first."""
+    def history(self, namespace: str | None, upto: str | None = None) -> Iterator[CheckpointRow]:
+        """Yield the checkpoints by namespace, and in each the newest first."""
         prefix = CHECKPOINT + (b"" if namespace is None else _namespace_key(namespace))
         last = id_key(upto) if upto else b""
         rows = self._stored.scan(prefix, last=last, reverse=True, page=_PAGE)
@@ -166,7 +168,7 @@ class Rows:
                 found.further_tasks = further
                 yield found
 
-    def lineage(self, namespace: str, id: str | None) -> Iterator[Saved]:
+    def lineage(self, namespace: str, id: str | None) -> Iterator[CheckpointRow]:
         """A checkpoint and its ancestors, as far as they are stored."""
         history, met = self.history(namespace, id), set()
         while id and (saved := next(history, None)) and id_key(saved.id) >= id_key(id):
@@ -184,7 +186,7 @@ class Rows:
         for key, stored in self._stored.scan():
             row = self._read(key, stored)
             value = msgspec.to_builtins(row, builtin_types=[bytes])
-            if isinstance(row, Saved):
+            if isinstance(row, CheckpointRow):
                 del value["further_tasks"], value["stored"]
             found.append({"key": key.hex(), "value": value})
         return found
@@ -206,12 +208,14 @@ class Rows:
         return found
 
 
-def _as_saved(key: bytes, id: str, row: Any, stored: bytes) -> Saved | None:
+def _as_saved(key: bytes, id: str, row: Any, stored: bytes) -> CheckpointRow | None:
     match row:
         case [str(), None | bytes(), packed, dict(metadata), dict(values), _, list(listed)]:
             body = {} if packed is None else unpack_body(packed, id)
             parent = None if row[1] is None else _read_id(row[1])[0]
-            saved = Saved(row[0], id, {}, parent, body or {}, metadata, values, row[5], {}, stored)
+            saved = CheckpointRow(
+                row[0], id, {}, parent, body or {}, metadata, values, row[5], {}, stored
+            )
         case _:
             return None
     for one in listed:
@@ -256,11 +260,11 @@ def _starts(row: Any, length: int, *kinds: type) -> bool:
 
 
 def _is_value(key: bytes, tree: Any, encoded: bytes) -> bool:
-    """No row can lead back to itself, since its key is the digest of what it points at."""
+    """Check a value row. Its key is the digest of what it holds, so none can lead to itself."""
     if not is_tree(tree):
         return False
     node = trees.read_link(tree)
-    return node[0] == Link.RUN if node else key == VALUE + trees.digest(encoded)
+    return node[0] == Pointer.RUN if node else key == VALUE + trees.digest(encoded)
 
 
 def checkpoint_key(namespace: str, id: str) -> bytes:
@@ -279,7 +283,7 @@ def _namespace_key(namespace: str) -> bytes:
 
 
 def id_key(id: str) -> bytes:
-    """Sorts as the ids do. A UUID, which is what LangGraph makes, takes half the room."""
+    """Encode an id so that it sorts as before. A UUID, as LangGraph makes, takes half the room."""
     if not isinstance(id, str):
         raise InputError(f"A checkpoint's or task's id must be a string, not {id!r:.60}.")
     try:

@@ -6,7 +6,7 @@ in `_admin.erasure`. Export and pruning call the functions here, through `adapte
 """
 
 from threadkeep.integrations._langgraph_rows.borrowed import Json
-from threadkeep.integrations._langgraph_rows.checkpoints import Rows
+from threadkeep.integrations._langgraph_rows.checkpoints import CheckpointRows
 from threadkeep.integrations._langgraph_rows.items import split_app, tree_of
 from threadkeep.integrations._langgraph_rows.pruning import drop_older, needed_entries
 from threadkeep.integrations.adapter import SessionRows, UserRow
@@ -15,7 +15,7 @@ __all__ = ["drop_older", "export_session", "export_user", "needed_entries"]
 
 
 def export_session(stored: SessionRows) -> Json:
-    return {"checkpoints": Rows(stored).legible()}
+    return {"checkpoints": CheckpointRows(stored).legible()}
 
 
 def export_user(items: list[UserRow], cached: list[UserRow]) -> Json:

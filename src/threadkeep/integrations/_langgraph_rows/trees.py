@@ -47,7 +47,7 @@ _DICTIONARY = (
 )
 
 
-class Link(IntEnum):
+class Pointer(IntEnum):
     """What a node points at. Inside a list, a CHUNK, RUN or GROUP stands for several members."""
 
     VALUE = 0  # digest: a row that holds a value
@@ -58,7 +58,7 @@ class Link(IntEnum):
     TRANSCRIPT = 5  # the row's digest, the transcript's id, and how many of its entries
 
 
-def link(kind: Link, *fields: Any) -> Json:
+def link(kind: Pointer, *fields: Any) -> Json:
     return {NODE: [kind.value, *fields]}
 
 
@@ -113,14 +113,14 @@ def is_tree(tree: Any, *, linked: bool = True, depth: int = 0) -> bool:
 
 def _is_link(tag: int, fields: list[Any]) -> bool:
     kinds = [*map(type, fields)]
-    if tag == Link.RUN:
+    if tag == Pointer.RUN:
         return kinds == [int, int] and 0 < fields[0] <= fields[1]
-    if tag == Link.GROUP:
+    if tag == Pointer.GROUP:
         return set(kinds) == {int} and min(fields) > 0
-    if tag == Link.TRANSCRIPT:
+    if tag == Pointer.TRANSCRIPT:
         fits = kinds == [bytes, str, int] and fields[2] >= 0
     else:
-        fits = tag in (Link.VALUE, Link.CHUNK, Link.MESSAGE) and kinds == [bytes]
+        fits = tag in (Pointer.VALUE, Pointer.CHUNK, Pointer.MESSAGE) and kinds == [bytes]
     return fits and len(fields[0]) == DIGEST_BYTES
 
 

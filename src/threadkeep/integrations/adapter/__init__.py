@@ -10,11 +10,11 @@ from threadkeep.integrations.adapter._link import SessionLink, SessionTool
 from threadkeep.integrations.adapter._rows import (
     MessageEntry,
     MessageWrite,
-    Row,
+    SessionRow,
     SessionRows,
-    Snapshot,
+    SessionSnapshot,
 )
-from threadkeep.integrations.adapter._stores import SessionCache, StoreLink
+from threadkeep.integrations.adapter._stores import RecentSessions, StoreLink
 from threadkeep.integrations.adapter._translation import BuiltRequest
 from threadkeep.integrations.adapter._user_rows import UserRow, UserRows
 from threadkeep.integrations.adapter._versions import require_framework
@@ -27,13 +27,13 @@ __all__ = [
     "GuardedCall",
     "MessageEntry",
     "MessageWrite",
-    "Row",
-    "SessionCache",
+    "RecentSessions",
     "SessionLink",
+    "SessionRow",
     "SessionRows",
+    "SessionSnapshot",
     "SessionTool",
     "Skip",
-    "Snapshot",
     "StoreLink",
     "StoredMessage",
     "TurnWriter",

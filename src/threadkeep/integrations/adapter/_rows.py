@@ -56,7 +56,7 @@ def placement_of(adapter: str) -> Placement:
     return BUILT_IN.get(adapter) or Placement(tag, tag)
 
 
-class Row(NamedTuple):
+class SessionRow(NamedTuple):
     """A row to write. With `expect`, the commit fails unless it holds that now, or is absent."""
 
     key: bytes
@@ -85,7 +85,7 @@ class MessageEntry:
         self.withdraws: bool = entry.kind is Kind.WITHDRAW
 
 
-class Snapshot:
+class SessionSnapshot:
     """A session at one moment. Two are equal if nothing was committed between them."""
 
     def __init__(self, reader: Reader) -> None:
@@ -95,9 +95,9 @@ class Snapshot:
         self.pruned_before: int = reader.head.watermark
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and self._reader.head == other._reader.head
+        return isinstance(other, SessionSnapshot) and self._reader.head == other._reader.head
 
-    def follows(self, earlier: "Snapshot") -> bool:
+    def follows(self, earlier: "SessionSnapshot") -> bool:
         """Whether all that was read then is still stored. Pruning or a failover can end that."""
         then = earlier._reader.head
         return then.revision == self._reader.head.revision and self._reader.holds(Mark.of(then))
@@ -187,12 +187,12 @@ class SessionRows:
         found = log.db.scan(log.key, self._prefix + prefix, first, high, reverse=reverse, page=page)
         return ((prefix + key, value) for key, value in found)
 
-    def read(self, work: Callable[[Snapshot], T]) -> T:
+    def read(self, work: Callable[[SessionSnapshot], T]) -> T:
         """Run `work` on the session as it stands, and again if another writer got in its way."""
 
         def once(reader: Reader) -> list[T]:
             try:
-                return [work(Snapshot(reader))]
+                return [work(SessionSnapshot(reader))]
             except MissingRowError:
                 # Rows are read after the head, so they may point at entries that came since.
                 if self._log.head() == reader.head:
@@ -201,7 +201,7 @@ class SessionRows:
 
         return next(done[0] for _ in attempts(self.name) if (done := self._log.read(once)))
 
-    def update(self, work: Callable[[Snapshot], object]) -> None:
+    def update(self, work: Callable[[SessionSnapshot], object]) -> None:
         """Run `work` until it returns something true, as a `commit` that applied does."""
         for _ in attempts(self.name):
             if self.read(work):
@@ -209,12 +209,12 @@ class SessionRows:
 
     def commit(
         self,
-        on: Snapshot,
-        rows: Sequence[Row],
+        on: SessionSnapshot,
+        rows: Sequence[SessionRow],
         messages: Sequence[MessageWrite] = (),
         *,
         jobs: bool = True,
-    ) -> Snapshot | None:
+    ) -> SessionSnapshot | None:
         """Write up to 64 rows and any messages atomically, unless the session has moved on.
 
         It returns the new snapshot, or None if nothing was written. The messages are numbered from
@@ -234,9 +234,9 @@ class SessionRows:
             return None
         if resources and effects:
             resources.jobs_were_queued()
-        return Snapshot(Reader(log.db, log.key, log.meta, heads[-1], trail=log.trail))
+        return SessionSnapshot(Reader(log.db, log.key, log.meta, heads[-1], trail=log.trail))
 
-    def stage(self, on: Snapshot, rows: Sequence[Row]) -> bool:
+    def stage(self, on: SessionSnapshot, rows: Sequence[SessionRow]) -> bool:
         """Write any number of rows, not atomically, ahead of the commit that will point at them.
 
         It returns False once the session has moved on.
@@ -252,7 +252,7 @@ class SessionRows:
             for start in range(0, len(rows), size)
         )
 
-    def remove(self, on: Snapshot, keys: Sequence[bytes]) -> bool:
+    def remove(self, on: SessionSnapshot, keys: Sequence[bytes]) -> bool:
         """Remove rows in order, not atomically. It returns False once the session has moved on.
 
         No later snapshot `follows` an earlier one, which tells writers that a row may be gone.
@@ -270,7 +270,7 @@ class SessionRows:
             raise InputError(f"A row's key is {key!r:.60}. Give up to {_MAX_KEY_BYTES} bytes.")
         return self._prefix + key
 
-    def _put(self, row: Row) -> Put:
+    def _put(self, row: SessionRow) -> Put:
         key, value, expect = row
         if type(value) is not bytes:
             raise InputError(f"A row's value must be bytes, not {type(value).__name__}.")

@@ -36,7 +36,7 @@ class StoreLink:
         return await self._executor.run(work)
 
 
-class SessionCache(Generic[T]):
+class RecentSessions(Generic[T]):
     """What an adapter holds in memory for its most recent sessions. Erasing a user drops theirs."""
 
     def __init__(self, size: int = 64) -> None:

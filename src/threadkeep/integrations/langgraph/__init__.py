@@ -1,4 +1,4 @@
-"""threadkeep under LangGraph."""
+"""A checkpointer, a store, a node cache and a middleware for LangGraph and LangChain."""
 
 # ruff: noqa: E402  # the version check has to come before the imports
 

@@ -1,44 +1,49 @@
 """LangChain's messages as records in a provider's format, and any record as LangChain's."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from langchain_core.messages import AIMessage
-from langchain_core.messages import BaseMessage
-from langchain_core.messages import ChatMessage
-from langchain_core.messages import FunctionMessage
-from langchain_core.messages import HumanMessage
-from langchain_core.messages import SystemMessage
-from langchain_core.messages import ToolMessage
+from typing import Any, cast
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ChatMessage,
+    FunctionMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
+
 from threadkeep import InputError
-from threadkeep._providers.fields import text_at
-from threadkeep.integrations._langgraph_rows.borrowed import Json
-from threadkeep.integrations._langgraph_rows.borrowed import MediaKind
-from threadkeep.integrations._langgraph_rows.borrowed import Refusal
-from threadkeep.integrations._langgraph_rows.borrowed import Role
-from threadkeep.integrations._langgraph_rows.borrowed import UNREADABLE
-from threadkeep.integrations._langgraph_rows.borrowed import damaged
-from threadkeep.integrations._langgraph_rows.borrowed import text_at
+from threadkeep.integrations._langgraph_rows.borrowed import (
+    UNREADABLE,
+    Json,
+    MediaKind,
+    Refusal,
+    Role,
+    damaged,
+    text_at,
+)
 from threadkeep.integrations._langgraph_rows.trees import is_tree
-from threadkeep.integrations.adapter.messages import FormatName
-from threadkeep.integrations.adapter.messages import Media
-from threadkeep.integrations.adapter.messages import Message
-from threadkeep.integrations.adapter.messages import Part
-from threadkeep.integrations.adapter.messages import Record
-from threadkeep.integrations.adapter.messages import Result
-from threadkeep.integrations.adapter.messages import Text
-from threadkeep.integrations.adapter.messages import fit_media
-from threadkeep.integrations.adapter.messages import plain
-from threadkeep.integrations.adapter.messages import stand_in
-from threadkeep.integrations.adapter.messages import to_json
-from threadkeep.integrations.adapter.messages import to_record
-from threadkeep.integrations.adapter.messages import write_message
-from threadkeep.integrations.langgraph._replies import from_reply
-from threadkeep.integrations.langgraph._replies import to_reply
+from threadkeep.integrations.adapter.messages import (
+    FormatName,
+    Media,
+    Message,
+    Part,
+    Record,
+    Result,
+    Text,
+    fit_media,
+    plain,
+    stand_in,
+    to_json,
+    to_record,
+    write_message,
+)
+from threadkeep.integrations.langgraph._replies import from_reply, to_reply
 from threadkeep.integrations.langgraph._values import Values
-from typing import Any
-from typing import cast
-import json
 
 FRAMEWORK = "langchain"
 
@@ -116,13 +121,13 @@ def original_of(record: Record, values: Values) -> Any:
 
 
 def role_of(message: BaseMessage) -> Role:
-    """That of its record, which is slower to read."""
+    """Return the role of the message's record, without the cost of making one."""
     return _role(type(message)) or _ROLES.get(getattr(message, "role", ""), "user")
 
 
 @cache
 def _role(kind: type) -> Role | None:
-    """Remembered, since isinstance is slow for Pydantic's classes. None if each has its own."""
+    """Return the class's role, or None if each message has its own. isinstance is slow."""
     if issubclass(kind, AIMessage):
         return "assistant"
     if issubclass(kind, ChatMessage):

@@ -1,31 +1,31 @@
 """An AIMessage as the provider said it, signatures included, and a provider's reply as one."""
 
-from collections import defaultdict
-from collections import deque
-from collections.abc import Iterator
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
 from langchain_core.messages import AIMessage
-from threadkeep._providers.fields import count
-from threadkeep._providers.fields import text_at
-from threadkeep._providers.fields import without
-from threadkeep.integrations._langgraph_rows.borrowed import Json
-from threadkeep.integrations._langgraph_rows.borrowed import count
-from threadkeep.integrations._langgraph_rows.borrowed import from_base64
-from threadkeep.integrations._langgraph_rows.borrowed import text_at
-from threadkeep.integrations._langgraph_rows.borrowed import without
-from threadkeep.integrations.adapter.messages import Call
-from threadkeep.integrations.adapter.messages import FormatName
-from threadkeep.integrations.adapter.messages import Message
-from threadkeep.integrations.adapter.messages import Part
-from threadkeep.integrations.adapter.messages import Record
-from threadkeep.integrations.adapter.messages import Text
-from threadkeep.integrations.adapter.messages import Thinking
-from threadkeep.integrations.adapter.messages import plain
-from threadkeep.integrations.adapter.messages import read_message
-from threadkeep.integrations.adapter.messages import to_record
-from threadkeep.integrations.adapter.messages import write_message
-from typing import Any
-from typing import cast
+
+from threadkeep.integrations._langgraph_rows.borrowed import (
+    Json,
+    count,
+    from_base64,
+    text_at,
+    without,
+)
+from threadkeep.integrations.adapter.messages import (
+    Call,
+    FormatName,
+    Message,
+    Part,
+    Record,
+    Text,
+    Thinking,
+    plain,
+    read_message,
+    to_record,
+    write_message,
+)
 
 _CALL_BLOCKS = ("tool_use", "function_call", "custom_tool_call", "tool_call", "invalid_tool_call")
 _FORMAT_OF_BLOCK: dict[str, FormatName] = {
@@ -124,7 +124,7 @@ def _parts(blocks: list[Json], calls: list[Call], format: FormatName) -> Iterato
 
 
 def _as_given(call: Call, block: Json, format: FormatName) -> Call:
-    """With the block's other fields, and its very text unless the graph changed the arguments."""
+    """Return the call with its block's other fields, and its very text unless that was edited."""
     if format == "anthropic" and block["type"] == "tool_use":
         extras = {key: value for key, value in block.items() if value is not None}
         return Call(call.id, call.name, call.given, without(extras, "partial_json"))
@@ -232,7 +232,7 @@ def _response(format: FormatName, items: list[Json], message: AIMessage) -> Json
 
 
 def to_reply(records: Sequence[Record], id: str) -> AIMessage:
-    """In LangChain's standard blocks, which each of its chat models turns into what it takes."""
+    """Return a stored reply in LangChain's standard blocks, which all its chat models take."""
     format = cast(FormatName, records[0].format.name)
     message = Message("assistant", [part for record in records for part in record.message.parts])
     calls = [{"name": call.name, "args": call.input, "id": call.id} for call in message.calls]

@@ -15,7 +15,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from threadkeep.integrations._langgraph_rows.borrowed import MAX_DEPTH
-from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Slot
+from threadkeep.integrations.langgraph._checkpointer.message_copies import MessageCopy, MessageSlot
 
 _SOURCE = "lc_source"  # LangChain's mark on a message that the user did not type
 _MASK = re.compile(r"\[REDACTED_\w+\]|<\w+_hash:\w+>|\S*\*{4}\S*")  # of its PIIMiddleware
@@ -40,7 +40,7 @@ class RunInput:
         fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
         return set(_strings([fields.get(self._key) or given, answer]))
 
-    def precedes(self, item: Item, conversation: Sequence[Item]) -> bool:
+    def precedes(self, item: MessageCopy, conversation: Sequence[MessageCopy]) -> bool:
         """Whether the message was written after this input, and so by the run."""
         if self._sees_every_run:
             return True
@@ -52,9 +52,12 @@ class RunInput:
 
 
 def is_by_framework(
-    item: Item, conversation: Sequence[Item], dropped: Sequence[Slot], input: RunInput | None
+    item: MessageCopy,
+    conversation: Sequence[MessageCopy],
+    dropped: Sequence[MessageSlot],
+    input: RunInput | None,
 ) -> bool:
-    """Of a message in the user's role. `dropped` are those that leave the session as it comes."""
+    """Tell whether the run wrote this user message. `dropped` leave the session as it comes."""
     message = item.message
     if item.slot:
         return item.slot.by_framework

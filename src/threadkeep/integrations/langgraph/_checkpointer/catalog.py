@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from threadkeep import ConflictError, CorruptionError, NotFoundError, Session, Store
 from threadkeep.integrations._langgraph_rows import ADAPTER, checkpoints, pruning
-from threadkeep.integrations._langgraph_rows.checkpoints import Saved
+from threadkeep.integrations._langgraph_rows.checkpoints import CheckpointRow
 from threadkeep.integrations.adapter import (
     Caller,
-    Row,
-    SessionCache,
+    RecentSessions,
+    SessionRow,
     SessionRows,
-    Snapshot,
+    SessionSnapshot,
     link_subagent,
 )
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds
@@ -35,7 +35,7 @@ class Threads:
         self.values = values
         self.messages_key = messages_key
         self._store = store
-        self._recent = SessionCache[Thread]()
+        self._recent = RecentSessions[Thread]()
 
     def allowing(self, kinds: Collection[type]) -> "Threads":
         return Threads(self._store, Values([*self.values.allowed, *kinds]), self.messages_key)
@@ -87,10 +87,10 @@ class Threads:
         self.use(id, ANY, lambda thread: pruning.keep_only(thread.stored, pruning.latest_of_each))
 
     def delete_runs(self, run_ids: Collection[str]) -> None:
-        def is_doomed(saved: Saved) -> bool:
+        def is_doomed(saved: CheckpointRow) -> bool:
             return str(self.values.revive(saved.metadata.get("run_id"))) in run_ids
 
-        def survivors(history: list[Saved], tip: str | None) -> list[Saved]:
+        def survivors(history: list[CheckpointRow], tip: str | None) -> list[CheckpointRow]:
             return [saved for saved in history if not is_doomed(saved) or saved.id == tip]
 
         def delete(thread: Thread) -> None:
@@ -104,11 +104,11 @@ class Threads:
     def copy(self, source: str, target: str) -> None:
         """Make the target a fork, which shares the source's messages and has rows of its own."""
         session = self._store().session(source, create=False)
-        stored, rows, head = SessionRows(session, ADAPTER), list[Row](), 0
+        stored, rows, head = SessionRows(session, ADAPTER), list[SessionRow](), 0
 
-        def read_whole(before: Snapshot) -> bool:
+        def read_whole(before: SessionSnapshot) -> bool:
             nonlocal rows, head
-            rows, head = [Row(*row) for row in stored.scan(reverse=True)], before.head
+            rows, head = [SessionRow(*row) for row in stored.scan(reverse=True)], before.head
             return stored.read(lambda after: after == before)
 
         stored.update(read_whole)

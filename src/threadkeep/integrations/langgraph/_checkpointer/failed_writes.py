@@ -24,7 +24,7 @@ from threadkeep.integrations.langgraph._internals import (
 _logger = logging.getLogger("threadkeep.langgraph")
 
 
-class Ending:
+class ExitHook:
     """The exit hook of one run of one graph or subgraph, which raises what its writes raised."""
 
     def __init__(self, loop: Loop) -> None:
@@ -52,19 +52,19 @@ class Ending:
         _logger.error("A run that stopped early also met an error while saving. %s", error)
 
 
-class Endings:
+class ExitHooks:
     """The exit hooks of the runs that are using one saver."""
 
     def __init__(self) -> None:
         # Each is held by its run, since one that fails to start is never ended.
-        self._watched: WeakValueDictionary[object, Ending] = WeakValueDictionary()
+        self._watched: WeakValueDictionary[object, ExitHook] = WeakValueDictionary()
 
     def watch_caller(self, config: RunnableConfig) -> None:
         """Start watching the run that is reading its first checkpoint, on that run's own thread."""
         if loop := calling_loop():
             if (known := self.of(loop.config)) is None or known.loop is not loop:
-                self._watched[_key(loop.config)] = ending = Ending(loop)
-                loop.stack.push(ending)
+                self._watched[_key(loop.config)] = hook = ExitHook(loop)
+                loop.stack.push(hook)
         elif not is_in_task(config):
             self.require_watched(config)
 
@@ -77,14 +77,14 @@ class Endings:
                 "get_tuple or aget_tuple on the caller's own thread and task."
             )
 
-    def of(self, config: RunnableConfig) -> Ending | None:
-        ending = self._watched.get(_key(config))
-        return ending if ending and ending.loop else None
+    def of(self, config: RunnableConfig) -> ExitHook | None:
+        hook = self._watched.get(_key(config))
+        return hook if hook and hook.loop else None
 
     def root_loop(self, config: RunnableConfig) -> Loop | None:
         """The root graph's run, from the config of any of its nodes or subgraphs."""
-        ending = self._watched.get((*_key(config)[:2], ""))
-        return ending.loop if ending else None
+        hook = self._watched.get((*_key(config)[:2], ""))
+        return hook.loop if hook else None
 
 
 def _key(config: RunnableConfig) -> tuple[object, str, str]:

@@ -21,14 +21,14 @@ _COMPARED: tuple[tuple[Callable[[Any], Any], Callable[[Any], Any]], ...] = (
 )
 
 
-class Item:
+class MessageCopy:
     """One version of one message: LangChain's, or a dict in a provider's format."""
 
     __slots__ = ("_empty", "_extra", "_fields", "_filled", "_kind", "digest", "message", "slot")
 
     def __init__(self, message: Any) -> None:
         self.message = message
-        self.slot: Slot | None = None  # the entries that hold it
+        self.slot: MessageSlot | None = None  # the entries that hold it
         self.digest: bytes | None = None  # the row that holds it, for one that had no entry
         self._kind = type(message)
         is_dict = self._kind is dict
@@ -74,12 +74,12 @@ class Item:
 
 
 @dataclass(eq=False, slots=True)
-class Slot:
+class MessageSlot:
     """One place in the session's history: one entry, or the entries of one reply."""
 
     seqs: tuple[int, ...]  # the entries that hold its content
     origins: tuple[int, ...]  # the MESSAGE entries that those are, or replace
-    items: list[Item]
+    items: list[MessageCopy]
     role: Role
     is_foreign: bool = False
     by_framework: bool = False
@@ -88,17 +88,17 @@ class Slot:
         return self.items == items[at : at + len(self.items)]
 
 
-class Items:
+class MessageCopies:
     """Finds the private copy that equals a message."""
 
     def __init__(self, values: Values) -> None:
         self._values = values
-        self._by_key: dict[object, list[Item]] = {}
-        self._columned: list[Item] = []
+        self._by_key: dict[object, list[MessageCopy]] = {}
+        self._columned: list[MessageCopy] = []
         self._columns: list[list[Any]] = [[] for _ in _COMPARED]  # what is compared of those
         self.count = 0
 
-    def of(self, message: Any, place: str = "message") -> Item:
+    def of(self, message: Any, place: str = "message") -> MessageCopy:
         key = _key(message)
         versions = self._by_key.get(key, ())
         for item in versions:
@@ -111,7 +111,7 @@ class Items:
                 return item
         return self._add(key, self._values.revive(tree))
 
-    def of_each(self, messages: list[Any], likely: list[Item]) -> list[Item]:
+    def of_each(self, messages: list[Any], likely: list[MessageCopy]) -> list[MessageCopy]:
         """A list usually starts with the items that it held before, and those compare in bulk."""
         if likely[: len(self._columned)] != self._columned:
             self._columned, self._columns = [], [[] for _ in _COMPARED]
@@ -124,7 +124,7 @@ class Items:
                 return [*likely, *map(self.of, messages[len(likely) :])]
         return [*map(self.of, messages)]
 
-    def adopt(self, message: Any) -> Item:
+    def adopt(self, message: Any) -> MessageCopy:
         """For a message that was just read from the store, and so is already private."""
         key = _key(message)
         for item in self._by_key.get(key, ()):
@@ -132,8 +132,8 @@ class Items:
                 return item
         return self._add(key, message)
 
-    def _add(self, key: object, message: Any) -> Item:
-        item = Item(message)
+    def _add(self, key: object, message: Any) -> MessageCopy:
+        item = MessageCopy(message)
         self._by_key.setdefault(key, []).insert(0, item)
         self.count += 1
         return item

@@ -11,19 +11,21 @@ from threadkeep.integrations._langgraph_rows.checkpoints import Tip
 from threadkeep.integrations.adapter import MessageEntry, MessageWrite
 from threadkeep.integrations.adapter.messages import Record
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput, is_by_framework
-from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Slot
-from threadkeep.integrations.langgraph._checkpointer.value_store import Shelf
+from threadkeep.integrations.langgraph._checkpointer.message_copies import MessageCopy, MessageSlot
+from threadkeep.integrations.langgraph._checkpointer.value_store import ValueStore
 from threadkeep.integrations.langgraph._messages import FRAMEWORK, record_of
 
 
-def items_of(slots: Sequence[Slot]) -> list[Item]:
+def items_of(slots: Sequence[MessageSlot]) -> list[MessageCopy]:
     return list(chain.from_iterable(slot.items for slot in slots))
 
 
-class History:
+class SessionMessages:
     """The session's messages: those of the tip, and what other writers have done since."""
 
-    def __init__(self, tip: Tip, slots: list[Slot], items: list[Item] | None = None) -> None:
+    def __init__(
+        self, tip: Tip, slots: list[MessageSlot], items: list[MessageCopy] | None = None
+    ) -> None:
         self.tip = tip
         self.slots = slots
         self.items = items_of(slots) if items is None else items
@@ -31,20 +33,20 @@ class History:
         self.changed_at = 0  # the last entry by which another writer changed the messages
         self._upto = tip.upto
 
-    def catch_up(self, shelf: Shelf) -> None:
-        snapshot = shelf.snapshot
+    def catch_up(self, value_store: ValueStore) -> None:
+        snapshot = value_store.snapshot
         changes = list(snapshot.messages(self._upto + 1))
         if changes:
-            self.slots = self._applying(changes, shelf)
+            self.slots = self._applying(changes, value_store)
             self.items = items_of(self.slots)
             self.changed_at = changes[-1].seq
             added = [entry.seq for entry in changes if entry.origin == entry.seq]
             if self._upto >= snapshot.pruned_before:
-                shelf.following.update(pairwise([self.last_message, *added]))
+                value_store.following.update(pairwise([self.last_message, *added]))
             self.last_message = max([self.last_message, *added])
         self._upto = snapshot.head
 
-    def _applying(self, changes: list[MessageEntry], shelf: Shelf) -> list[Slot]:
+    def _applying(self, changes: list[MessageEntry], value_store: ValueStore) -> list[MessageSlot]:
         """Slots are made again from the first one that a change may touch."""
         edited = {entry.origin for entry in changes if entry.origin != entry.seq}
         touched = (i for i, slot in enumerate(self.slots) if not edited.isdisjoint(slot.origins))
@@ -55,7 +57,7 @@ class History:
             for slot in self.slots[start:]
             for seq, origin in zip(slot.seqs, slot.origins, strict=True)
         }
-        by_seq = {entry.seq: entry for entry in shelf.snapshot.pick(held)}
+        by_seq = {entry.seq: entry for entry in value_store.snapshot.pick(held)}
         standing = {origin: by_seq[seq] for seq, origin in held.items()}
         for entry in changes:
             if entry.withdraws:
@@ -65,7 +67,7 @@ class History:
         groups: list[list[MessageEntry]] = []
         previous = None
         for entry in standing.values():
-            record = shelf.snapshot.record(entry)
+            record = value_store.snapshot.record(entry)
             is_ours = (
                 record.framework_metadata is not None and record.framework_metadata[0] == FRAMEWORK
             )
@@ -73,7 +75,7 @@ class History:
                 groups.append([])
             groups[-1].append(entry)
             previous = None if is_ours else record
-        return [*self.slots[:start], *map(shelf.slot_of, groups)]
+        return [*self.slots[:start], *map(value_store.slot_of, groups)]
 
 
 class Rewrite:
@@ -85,18 +87,18 @@ class Rewrite:
 
     def __init__(
         self,
-        shelf: Shelf,
-        history: History,
-        wanted: list[Item],
+        value_store: ValueStore,
+        history: SessionMessages,
+        wanted: list[MessageCopy],
         at: datetime | None,
         input: RunInput | None = None,
     ) -> None:
         self.writes: list[MessageWrite] = []
-        self.slots: list[Slot] = []
+        self.slots: list[MessageSlot] = []
         self.last_message = history.last_message
-        self._shelf = shelf
+        self._value_store = value_store
         self._at = at
-        self._records: dict[Item, Record] = {}
+        self._records: dict[MessageCopy, Record] = {}
         self._input = input
         self.items = wanted
         old = history.items
@@ -118,9 +120,9 @@ class Rewrite:
         for item in wanted[done:]:
             self._write(item, None)
         is_new = self.writes or history.changed_at
-        self.tree = shelf.store_slots(self.slots) if is_new else history.tip.messages or []
+        self.tree = value_store.store_slots(self.slots) if is_new else history.tip.messages or []
 
-    def _trades_places(self, history: History, wanted: list[Item]) -> bool:
+    def _trades_places(self, history: SessionMessages, wanted: list[MessageCopy]) -> bool:
         """Whether a few messages moved among themselves, ahead of more that stay where they are."""
         old = history.items
         if len(wanted) < len(old) or len(history.slots) != len(old):
@@ -131,9 +133,9 @@ class Rewrite:
             self._can_hold(history.slots[index], wanted[index]) for index in changed
         )
 
-    def _edit(self, slots: list[Slot], wanted: list[Item]) -> int:
+    def _edit(self, slots: list[MessageSlot], wanted: list[MessageCopy]) -> int:
         """Returns how many of `wanted` have found a place among the old slots."""
-        places: dict[Item, deque[int]] = defaultdict(deque)
+        places: dict[MessageCopy, deque[int]] = defaultdict(deque)
         named: dict[str | None, deque[int]] = defaultdict(deque)
         for index, slot in enumerate(slots):
             places[slot.items[0]].append(index)
@@ -169,7 +171,7 @@ class Rewrite:
         return done
 
     def _vacancy(
-        self, slots: list[Slot], dropped: range, item: Item, earlier: int | None
+        self, slots: list[MessageSlot], dropped: range, item: MessageCopy, earlier: int | None
     ) -> int | None:
         """The slot of the item's earlier version, or a dropped one that precedes a kept one."""
         if earlier is not None and earlier in dropped and self._can_hold(slots[earlier], item):
@@ -177,28 +179,28 @@ class Rewrite:
         spare = dropped if dropped.stop < len(slots) else ()
         return next((index for index in spare if self._can_hold(slots[index], item)), None)
 
-    def _can_hold(self, slot: Slot, item: Item) -> bool:
+    def _can_hold(self, slot: MessageSlot, item: MessageCopy) -> bool:
         return len(slot.seqs) == 1 and slot.role == self._record(item).message.role
 
-    def _record(self, item: Item) -> Record:
+    def _record(self, item: MessageCopy) -> Record:
         if item not in self._records:
-            self._records[item] = record_of(item.message, self._shelf.plain)
+            self._records[item] = record_of(item.message, self._value_store.plain)
         return self._records[item]
 
-    def _withdraw(self, slots: list[Slot]) -> None:
+    def _withdraw(self, slots: list[MessageSlot]) -> None:
         for slot in slots:
             self.writes += (MessageWrite(None, seq) for seq in slot.origins)
 
-    def _write(self, item: Item, replacing: int | None) -> None:
+    def _write(self, item: MessageCopy, replacing: int | None) -> None:
         record = self._record(item)
         speaks = record.message.role == "user" and not record.message.results
         if speaks and is_by_framework(item, self.items, self._dropped, self._input):
             record = replace(record, by_framework=True)
         self.writes.append(MessageWrite(record, replacing, self._at, repeated=bool(item.slot)))
-        seq, after = self._shelf.snapshot.head + len(self.writes), 0
+        seq, after = self._value_store.snapshot.head + len(self.writes), 0
         if replacing is None:
             after, self.last_message = self.last_message, seq
-        self.slots.append(self._shelf.place(item, seq, replacing or seq, record, after))
+        self.slots.append(self._value_store.place(item, seq, replacing or seq, record, after))
 
 
 def _first_from(start: int, indexes: deque[int]) -> int | None:
@@ -207,6 +209,6 @@ def _first_from(start: int, indexes: deque[int]) -> int | None:
     return indexes[0] if indexes else None
 
 
-def _id_of(item: Item) -> str | None:
+def _id_of(item: MessageCopy) -> str | None:
     id = getattr(item.message, "id", None)
     return None if id is None else str(id)

@@ -34,13 +34,13 @@ from threadkeep.integrations._langgraph_rows.borrowed import Named, clock, requi
 from threadkeep.integrations._langgraph_rows.checkpoints import checkpoint_key
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads, find_session
-from threadkeep.integrations.langgraph._checkpointer.step import Step
+from threadkeep.integrations.langgraph._checkpointer.step import CheckpointWrite
 from threadkeep.integrations.langgraph._checkpointer.thread import Thread
 from threadkeep.integrations.langgraph._values import Values
 
 
 @dataclass
-class Source:
+class ForeignSaver:
     """Read-only access to another saver's database.
 
     That saver decodes each checkpoint. SQL finds them, since its `list` would load them all.
@@ -101,7 +101,7 @@ class Source:
 
 
 @contextmanager
-def open_source(location: str, allow: Iterable[type]) -> Iterator[Source]:
+def open_source(location: str, allow: Iterable[type]) -> Iterator[ForeignSaver]:
     """`location` is a SQLite file's path or a PostgreSQL URL. A wrong one raises at once."""
     blocked: set[str] = set()
 
@@ -113,7 +113,7 @@ def open_source(location: str, allow: Iterable[type]) -> Iterator[Source]:
     connect = _postgres if location.startswith(("postgres://", "postgresql://")) else _sqlite
     with ExitStack() as stack:
         stack.callback(register_serde_event_listener(note))
-        source = Source(*stack.enter_context(connect(location, serde)), blocked)
+        source = ForeignSaver(*stack.enter_context(connect(location, serde)), blocked)
         source.query("SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints LIMIT 1")
         yield source
 
@@ -177,6 +177,8 @@ def _saver_module(name: str) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class Moved:
+    """What became of one thread in an import."""
+
     thread: str
     user: str | None = None
     checkpoints: int = 0  # those that this call copied
@@ -184,7 +186,7 @@ class Moved:
 
 
 def move_threads(
-    source: Source,
+    source: ForeignSaver,
     store: Store,
     values: Values,
     *,
@@ -223,7 +225,9 @@ def _app(named: list[str], given: str | None) -> Named:
 
 
 class _Move:
-    def __init__(self, source: Source, threads: Threads, id: str) -> None:
+    """The import of one thread."""
+
+    def __init__(self, source: ForeignSaver, threads: Threads, id: str) -> None:
         self._source = source
         self._threads = threads
         self._id = require_id(id, "A thread's id")
@@ -310,7 +314,7 @@ def _copy_writes(
         thread.put_writes(namespace, found.checkpoint["id"], writes, task, paths.get(task, ""))
 
 
-def _step(found: CheckpointTuple, namespace: str) -> Step:
+def _step(found: CheckpointTuple, namespace: str) -> CheckpointWrite:
     old = found.checkpoint
     checkpoint: Checkpoint = {
         **old,
@@ -319,7 +323,7 @@ def _step(found: CheckpointTuple, namespace: str) -> Step:
     }
     parent = found.parent_config["configurable"]["checkpoint_id"] if found.parent_config else None
     at = clock.to_datetime(*clock.read_time(old["ts"], "A checkpoint's time"))
-    return Step(namespace, parent, checkpoint, found.metadata, {}, guarded=False, at=at)
+    return CheckpointWrite(namespace, parent, checkpoint, found.metadata, {}, guarded=False, at=at)
 
 
 def _numbered(versions: dict[str, Any]) -> dict[str, Any]:

@@ -33,15 +33,15 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from threadkeep import AsyncStore, InputError, NotFoundError, OwnershipError, Store
 from threadkeep.integrations._langgraph_rows.borrowed import require_text, session_name
-from threadkeep.integrations._langgraph_rows.checkpoints import Saved
+from threadkeep.integrations._langgraph_rows.checkpoints import CheckpointRow
 from threadkeep.integrations.adapter import Caller, StoreLink, current_caller
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads
-from threadkeep.integrations.langgraph._checkpointer.failed_writes import Endings
-from threadkeep.integrations.langgraph._checkpointer.step import Step
+from threadkeep.integrations.langgraph._checkpointer.failed_writes import ExitHooks
+from threadkeep.integrations.langgraph._checkpointer.step import CheckpointWrite
 from threadkeep.integrations.langgraph._checkpointer.thread import Thread
-from threadkeep.integrations.langgraph._checkpointer.version_token import Seen
+from threadkeep.integrations.langgraph._checkpointer.version_token import VersionToken
 from threadkeep.integrations.langgraph._internals import (
     ambient_config,
     checkpointer_of,
@@ -98,12 +98,12 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         )
         # So that a node which waits for a checkpoint learns that it will never come.
         self._failures: deque[tuple[object, Exception]] = deque(maxlen=_FAILURES_REMEMBERED)
-        self._endings = Endings()
+        self._exit_hooks = ExitHooks()
         self._derived: dict[frozenset[type], Threads] = {}
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """The checkpoint that the config names, or else the latest, with its pending writes."""
-        self._endings.watch_caller(config)
+        self._exit_hooks.watch_caller(config)
         namespace, id = _position(config)
         # A run starts its session here, since its first writes may overtake its first checkpoint.
         create = is_running(config)
@@ -122,7 +122,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """Checkpoints, the newest first. With no thread id: of all within the config's bounds."""
-        self._endings.watch_caller(config or {})
+        self._exit_hooks.watch_caller(config or {})
         given = configurable(config)
         bounds, namespace, only = (
             self._keys.read(config),
@@ -132,18 +132,18 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         end = _position(before)[1] if before else None
         threads, revive = self._threads, self._threads.values.revive
 
-        def matches(saved: Saved) -> bool:
+        def matches(saved: CheckpointRow) -> bool:
             if (only and saved.id != only) or (end and saved.id >= end):
                 return False
             metadata = revive(saved.metadata) if filter else {}
             return all(metadata.get(key) == value for key, value in (filter or {}).items())
 
-        def candidates(thread: Thread) -> Iterable[Saved]:
+        def candidates(thread: Thread) -> Iterable[CheckpointRow]:
             if namespace is not None:
                 return thread.rows.history(namespace, only or end)
             return sorted(thread.rows.history(None), key=attrgetter("id"), reverse=True)
 
-        def load(id: str, saved: Saved) -> CheckpointTuple | None:
+        def load(id: str, saved: CheckpointRow) -> CheckpointTuple | None:
             return threads.use(id, bounds, lambda t: t.get(saved.namespace, saved.id, marked=False))
 
         left = sys.maxsize if limit is None else limit
@@ -168,11 +168,11 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         """
         namespace, parent = _position(config)
         if metadata.get("source") == "loop":  # a subgraph's read looks like any node's get_state
-            self._endings.require_watched(config)
+            self._exit_hooks.require_watched(config)
         # Only a config that has been through a graph has a recursion limit.
-        guarded = isinstance(parent, Seen) or "recursion_limit" in config
+        guarded = isinstance(parent, VersionToken) or "recursion_limit" in config
         metadata = get_checkpoint_metadata(config, metadata)
-        step = Step(namespace, parent, checkpoint, metadata, new_versions, guarded)
+        step = CheckpointWrite(namespace, parent, checkpoint, metadata, new_versions, guarded)
         step.input = None if namespace else self._input_of(config)
         self._change(config, checkpoint["id"], lambda thread: thread.put(step))
         place = {"thread_id": config["configurable"]["thread_id"], "checkpoint_ns": namespace}
@@ -255,14 +255,14 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         """`list`, read off the event loop."""
-        self._endings.watch_caller(config or {})
+        self._exit_hooks.watch_caller(config or {})
         listed = self.list(config, filter=filter, before=before, limit=limit)
         while found := await self._link.offload(lambda: next(listed, None)):
             yield found
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """`get_tuple`, off the event loop."""
-        self._endings.watch_caller(config)
+        self._exit_hooks.watch_caller(config)
         return await self._link.offload(lambda: self.get_tuple(config))
 
     aput = _awaited(put)
@@ -296,7 +296,7 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
             ) from None
 
     def _input_of(self, config: RunnableConfig) -> RunInput | None:
-        if (loop := self._endings.root_loop(config)) is None:
+        if (loop := self._exit_hooks.root_loop(config)) is None:
             return None
         return RunInput(loop.input, self._threads.messages_key, sees_every_run=True)
 
@@ -304,8 +304,8 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         self, config: RunnableConfig, write: object, work: Callable[[Thread], object]
     ) -> None:
         """A run never brings back a thread that was deleted or erased while it ran."""
-        ending = self._endings.of(config)
-        threads = (ending and ending.threads) or self._threads
+        hook = self._exit_hooks.of(config)
+        threads = (hook and hook.threads) or self._threads
         try:
             if self._use(config, lambda t: [work(t)], not is_running(config), threads) is None:
                 raise _gone(config)
@@ -314,17 +314,17 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
         except Exception as error:
             # A subgraph's steps would run again. The root's refusal keeps the thread readable.
             kind = unlisted_kind(error) if _position(config)[0] else None
-            if ending and kind and kind not in threads.values.allowed:
-                ending.admit(kind, error, threads)
+            if hook and kind and kind not in threads.values.allowed:
+                hook.admit(kind, error, threads)
                 self._change(config, write, work)
                 return
-            if ending:
-                ending.failed[write] = error
+            if hook:
+                hook.failed[write] = error
             if (control := run_of(config)) is not None:
                 self._failures.append((control, error))
             raise
-        if ending:
-            ending.failed.pop(write, None)
+        if hook:
+            hook.failed.pop(write, None)
 
     def _require_unfailed(self, config: RunnableConfig) -> None:
         """Raises what a write of the same run has raised."""

@@ -12,21 +12,32 @@ from threadkeep.integrations._langgraph_rows import ADAPTER, checkpoints
 from threadkeep.integrations._langgraph_rows.borrowed import attempts
 from threadkeep.integrations._langgraph_rows.checkpoints import (
     TASKS_IN_ROW,
-    Rows,
-    Saved,
+    CheckpointRow,
+    CheckpointRows,
     Tip,
     Writes,
     checkpoint_key,
     id_key,
 )
-from threadkeep.integrations.adapter import Row, SessionRows, Snapshot
+from threadkeep.integrations.adapter import SessionRow, SessionRows, SessionSnapshot
 from threadkeep.integrations.langgraph._checkpointer import version_token
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
-from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Slot
-from threadkeep.integrations.langgraph._checkpointer.message_sync import History, Rewrite, items_of
-from threadkeep.integrations.langgraph._checkpointer.step import OPENING, Step, conversation_at
-from threadkeep.integrations.langgraph._checkpointer.transcripts import Transcript, revive_channel
-from threadkeep.integrations.langgraph._checkpointer.value_store import Shelf
+from threadkeep.integrations.langgraph._checkpointer.message_copies import MessageCopy, MessageSlot
+from threadkeep.integrations.langgraph._checkpointer.message_sync import (
+    Rewrite,
+    SessionMessages,
+    items_of,
+)
+from threadkeep.integrations.langgraph._checkpointer.step import (
+    OPENING,
+    CheckpointWrite,
+    conversation_at,
+)
+from threadkeep.integrations.langgraph._checkpointer.transcripts import (
+    TranscriptList,
+    revive_channel,
+)
+from threadkeep.integrations.langgraph._checkpointer.value_store import ValueStore
 from threadkeep.integrations.langgraph._values import Values
 
 T = TypeVar("T")
@@ -47,15 +58,15 @@ class Thread:
     def __init__(self, session: Session, values: Values, messages_key: str) -> None:
         self.session = session
         self.stored = SessionRows(session, ADAPTER)
-        self.rows = Rows(self.stored)
+        self.rows = CheckpointRows(self.stored)
         self._values = values
         self._key = messages_key
         self._lock = threading.RLock()
-        self._seen: Snapshot | None = None
+        self._seen: SessionSnapshot | None = None
         self._item_limit: int | None = None  # past it, old versions of messages are let go
         self._tasks: tuple[bytes, set[str]] = b"", set()  # a checkpoint's key and its tasks
-        self._shelf: Shelf
-        self._history: History
+        self._value_store: ValueStore
+        self._history: SessionMessages
 
     def get(self, namespace: str, id: str | None, *, marked: bool) -> CheckpointTuple | None:
         return self._read(lambda: self._get(namespace, id, marked))
@@ -69,9 +80,13 @@ class Thread:
             for saved in self.rows.lineage(namespace, start.parent if start else None):
                 for task, channel, tree in reversed(saved.pending()):
                     if channel in unseeded:
-                        found[channel]["writes"].append((task, channel, self._shelf.revive(tree)))
+                        found[channel]["writes"].append(
+                            (task, channel, self._value_store.revive(tree))
+                        )
                 for channel in unseeded & saved.values.keys():
-                    found[channel]["seed"] = revive_channel(self._shelf, saved.values[channel])
+                    found[channel]["seed"] = revive_channel(
+                        self._value_store, saved.values[channel]
+                    )
                 if not (unseeded := unseeded - saved.values.keys()):
                     break
             for history in found.values():
@@ -82,13 +97,15 @@ class Thread:
 
     def transcript(self, namespace: str, ref: _TranscriptRef) -> _Transcript:
         return self._read(
-            lambda: Transcript(self._shelf, self.rows, namespace, ref.transcript_id).read(ref.head)
+            lambda: TranscriptList(self._value_store, self.rows, namespace, ref.transcript_id).read(
+                ref.head
+            )
         )
 
-    def put(self, step: Step) -> None:
+    def put(self, step: CheckpointWrite) -> None:
         with self._lock:
-            self._write(lambda: step.change(self._shelf, self.rows, self._history, self._key))
-            if isinstance(step.parent, version_token.Seen):
+            self._write(lambda: step.change(self._value_store, self.rows, self._history, self._key))
+            if isinstance(step.parent, version_token.VersionToken):
                 step.parent.has_child = True
 
     def put_writes(
@@ -96,7 +113,7 @@ class Thread:
     ) -> None:
         def change() -> Change:
             [saved], tip = self.rows.peek(namespace, id), self._history.tip.id
-            if isinstance(id, version_token.Seen) and not id.has_child:
+            if isinstance(id, version_token.VersionToken) and not id.has_child:
                 version_token.require_unmoved(self.rows.name, id, tip, 0, self._tasks_of(saved))
             is_further = task not in saved.tasks and len(saved.tasks) >= TASKS_IN_ROW
             key = saved.key + id_key(task)
@@ -109,7 +126,7 @@ class Thread:
                 index = WRITES_IDX_MAP.get(channel, position)
                 if index < 0 or index not in found:
                     holds = may_hold and channel == self._key
-                    keep = self._shelf.hold if holds else self._shelf.store
+                    keep = self._value_store.hold if holds else self._value_store.store
                     found[index] = [index, channel, keep(value, channel)]
             merged = Writes(path or (stored.path if stored else ""), sorted(found.values()))
             if is_further:
@@ -121,11 +138,11 @@ class Thread:
             self._write(change)
             if self._tasks[0] == checkpoint_key(namespace, id):
                 self._tasks[1].add(task)
-            if isinstance(id, version_token.Seen):
+            if isinstance(id, version_token.VersionToken):
                 id.tasks.add(task)
 
-    def _tasks_of(self, saved: Saved) -> set[str]:
-        """Remembered, or each of a step's tasks would read the writes of all the others."""
+    def _tasks_of(self, saved: CheckpointRow) -> set[str]:
+        """Return the tasks with writes. They are remembered, or each would read all the others'."""
         if self._tasks[0] != saved.key:
             self._tasks = saved.key, set(self.rows.complete(saved).all_tasks)
         return self._tasks[1]
@@ -147,11 +164,11 @@ class Thread:
     def follow(
         self,
         messages: list[Any],
-        choose: Callable[[History, list[Item]], list[Item] | None],
+        choose: Callable[[SessionMessages, list[MessageCopy]], list[MessageCopy] | None],
         *,
         learns: bool,
         input: RunInput | None = None,
-    ) -> tuple[list[Slot], int] | None:
+    ) -> tuple[list[MessageSlot], int] | None:
         """Have the session show what `choose` makes of a node's messages, with no checkpoint.
 
         Gives its slots and the entry that they are as of, or None if `choose` does. Unless it
@@ -161,13 +178,13 @@ class Thread:
 
         def change() -> Change:
             nonlocal declined
-            shelf, history = self._shelf, self._history
+            value_store, history = self._value_store, self._history
             wanted = choose(
-                history, shelf.items.of_each(messages, history.items) if messages else []
+                history, value_store.items.of_each(messages, history.items) if messages else []
             )
             if (declined := wanted is None) or wanted == history.items:
                 return {}, None, None
-            return {}, Rewrite(shelf, history, wanted or [], None, input), history.tip.id
+            return {}, Rewrite(value_store, history, wanted or [], None, input), history.tip.id
 
         with self._lock:
             self._write(change, ahead=True, jobs=learns)
@@ -179,56 +196,62 @@ class Thread:
         gone = set(doomed)
 
         def change() -> Change:
-            shelf, history = self._shelf, self._history
+            value_store, history = self._value_store, self._history
             if history.tip.id not in gone:
                 return {}, None, None
             saved = next((one for one in self.rows.history("") if one.id not in gone), None)
-            wanted = conversation_at(shelf, saved, self._key)
+            wanted = conversation_at(value_store, saved, self._key)
             since = history.tip.upto if saved else 0
             abroad = [s for s in history.slots if s.is_foreign and s.origins[0] > since]
-            rewrite = Rewrite(shelf, history, wanted + items_of(abroad), None)
+            rewrite = Rewrite(value_store, history, wanted + items_of(abroad), None)
             return {}, rewrite, saved.id if saved else None
 
         self._write(change)
 
     def _read(self, work: Callable[[], T]) -> T:
-        def refreshed(snapshot: Snapshot) -> T:
+        def refreshed(snapshot: SessionSnapshot) -> T:
             self._refresh(snapshot)
             return work()
 
         with self._lock:
             return self.stored.read(refreshed)
 
-    def _refresh(self, now: Snapshot) -> None:
+    def _refresh(self, now: SessionSnapshot) -> None:
         seen, self._seen = self._seen, None  # so that an error below leaves nothing half known
         if seen is not None and self._item_limit is None:
-            self._item_limit = 2 * self._shelf.items.count + _SPARE_ITEMS
-        if not (seen and now.follows(seen)) or self._shelf.items.count > (self._item_limit or 0):
-            self._shelf, seen, self._item_limit = Shelf(self._values, self.rows, now), None, None
-        self._shelf.snapshot = now
-        self._shelf.undo()
+            self._item_limit = 2 * self._value_store.items.count + _SPARE_ITEMS
+        if not (seen and now.follows(seen)) or self._value_store.items.count > (
+            self._item_limit or 0
+        ):
+            self._value_store, seen, self._item_limit = (
+                ValueStore(self._values, self.rows, now),
+                None,
+                None,
+            )
+        self._value_store.snapshot = now
+        self._value_store.undo()
         if seen != now:
             self._tasks = b"", set()
             self.rows.forget()
-            self._shelf.confirm_values()
+            self._value_store.confirm_values()
             tip = self.rows.tip()
             if tip.upto > now.head:
-                raise self._shelf.missing(f"entry {tip.upto}")
+                raise self._value_store.missing(f"entry {tip.upto}")
             if seen is None or tip != self._history.tip:
-                self._history = History(
-                    tip, self._shelf.slots_in([] if tip.messages is None else tip.messages)
+                self._history = SessionMessages(
+                    tip, self._value_store.slots_in([] if tip.messages is None else tip.messages)
                 )
-            self._history.catch_up(self._shelf)
+            self._history.catch_up(self._value_store)
         self._seen = now
 
-    def _find(self, namespace: str, id: str | None) -> Saved | None:
+    def _find(self, namespace: str, id: str | None) -> CheckpointRow | None:
         if namespace:
             return self.rows.find(namespace, id) if id else next(self.rows.history(namespace), None)
         history = self._history
         if (id := id or history.tip.id or OPENING) != OPENING:
             saved = self.rows.find("", id)
             if saved is None and id == history.tip.id:  # or the thread would silently start anew
-                raise self._shelf.missing("the row")
+                raise self._value_store.missing("the row")
             return saved
         if history.tip.id or not (history.slots or history.changed_at):
             return None
@@ -242,12 +265,12 @@ class Thread:
     def _get(self, namespace: str, id: str | None, marked: bool) -> CheckpointTuple | None:
         if (saved := self._find(namespace, id)) is None:
             return None
-        shelf, history, id = self._shelf, self._history, saved.id
-        checkpoint = shelf.plain.revive(saved.body)
+        value_store, history, id = self._value_store, self._history, saved.id
+        checkpoint = value_store.plain.revive(saved.body)
         is_latest = not namespace and id == (history.tip.id or OPENING)
         overlaid = is_latest and (history.changed_at or id == OPENING)
         values = {
-            channel: revive_channel(shelf, tree)
+            channel: revive_channel(value_store, tree)
             for channel, tree in saved.values.items()
             if not (overlaid and channel == self._key)
         }
@@ -256,14 +279,16 @@ class Thread:
             versions = checkpoint["channel_versions"]
             versions.setdefault(self._key, min(versions.values(), default=1))
         if marked and not namespace:
-            id = version_token.Seen.of(id, history.tip.id, shelf.snapshot.head, saved.all_tasks)
+            id = version_token.VersionToken.of(
+                id, history.tip.id, value_store.snapshot.head, saved.all_tasks
+            )
         place = {"thread_id": self.session.id, "checkpoint_ns": namespace}
         return CheckpointTuple(
             {"configurable": {**place, "checkpoint_id": id}},
             {**checkpoint, "id": id, "channel_values": values},  # type: ignore[typeddict-item]
-            shelf.plain.revive(saved.metadata),
+            value_store.plain.revive(saved.metadata),
             {"configurable": {**place, "checkpoint_id": saved.parent}} if saved.parent else None,
-            [(task, channel, shelf.revive(tree)) for task, channel, tree in saved.pending()],
+            [(task, channel, value_store.revive(tree)) for task, channel, tree in saved.pending()],
         )
 
     def _write(
@@ -284,15 +309,15 @@ class Thread:
     ) -> bool:
         if not trees and rewrite is None:
             return True
-        shelf, history, before = self._shelf, self._history, self._shelf.snapshot
+        value_store, history, before = self._value_store, self._history, self._value_store.snapshot
         final = [self.rows.encode(key, tree) for key, tree in trees.items()]
         writes = rewrite.writes if rewrite else []
         if rewrite:
             tip = Tip(id, before.head + len(writes), rewrite.last_message, rewrite.tree, leads)
-            history = History(tip, rewrite.slots, rewrite.items)
+            history = SessionMessages(tip, rewrite.slots, rewrite.items)
             final.append(self.rows.encode(checkpoints.TIP, tip))
         witness = final[-1]
-        values, links = self._value_rows(shelf.staged), self._value_rows(shelf.links)
+        values, links = self._value_rows(value_store.staged), self._value_rows(value_store.links)
         # Values that do not fit go ahead, since nothing points at them yet.
         ahead = len(values) > _ROWS_IN_COMMIT
         if ahead and not self.stored.stage(before, values):
@@ -300,14 +325,14 @@ class Thread:
         final += [*([] if ahead else values), *links[:_ROWS_IN_COMMIT]]
         if (after := self.stored.commit(before, final, writes, jobs=jobs)) is None:
             return False
-        shelf.confirm(witness)
+        value_store.confirm(witness)
         for tree, row in zip(trees.values(), final, strict=False):
-            if isinstance(tree, Saved):
+            if isinstance(tree, CheckpointRow):
                 self.rows.remember(tree, row)
         self._seen, self._history = after, history
         # If this fails, those messages merely stay stored twice.
         self.stored.stage(after, links[_ROWS_IN_COMMIT:])
         return True
 
-    def _value_rows(self, trees: Mapping[bytes, Any]) -> list[Row]:
+    def _value_rows(self, trees: Mapping[bytes, Any]) -> list[SessionRow]:
         return [self.rows.encode(checkpoints.VALUE + key, tree) for key, tree in trees.items()]

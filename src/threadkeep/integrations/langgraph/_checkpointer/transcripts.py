@@ -12,15 +12,19 @@ from langgraph.checkpoint.serde.types import (
 
 from threadkeep import InputError
 from threadkeep.integrations._langgraph_rows import checkpoints
-from threadkeep.integrations._langgraph_rows.checkpoints import Rows, TranscriptRow
-from threadkeep.integrations._langgraph_rows.trees import Link, digest, encode, link, read_link
-from threadkeep.integrations.langgraph._checkpointer.message_copies import Item
-from threadkeep.integrations.langgraph._checkpointer.value_store import Shelf
+from threadkeep.integrations._langgraph_rows.checkpoints import CheckpointRows, TranscriptRow
+from threadkeep.integrations._langgraph_rows.trees import Pointer, digest, encode, link, read_link
+from threadkeep.integrations.langgraph._checkpointer.message_copies import MessageCopy
+from threadkeep.integrations.langgraph._checkpointer.value_store import ValueStore
 
 
-class Transcript:
-    def __init__(self, shelf: Shelf, rows: Rows, namespace: str, id: str) -> None:
-        self._shelf = shelf
+class TranscriptList:
+    """One transcript's entries, read from its row and changed in memory."""
+
+    def __init__(
+        self, value_store: ValueStore, rows: CheckpointRows, namespace: str, id: str
+    ) -> None:
+        self._value_store = value_store
         self._rows = rows
         self._namespace = namespace
         self._id = id
@@ -29,13 +33,13 @@ class Transcript:
         self.exists = stored is not None
         self._fork: list[Any] | None
         tree, ids, self._fork = stored or ([], [], None)
-        self.members = shelf.items_in(tree)
+        self.members = value_store.items_in(tree)
         self._ids: dict[int, str] = dict(ids)  # by seq, where it is not the message's own id
 
     def read(self, head: int) -> _Transcript:
         self._require(head)
         entries = [
-            _TranscriptEntry(seq, self._id_at(seq), m.copy() if type(m) is Item else m)
+            _TranscriptEntry(seq, self._id_at(seq), m.copy() if type(m) is MessageCopy else m)
             for seq, m in enumerate(self.members[:head], 1)
         ]
         shared = self._fork[1] if self._fork else 0
@@ -59,27 +63,31 @@ class Transcript:
                 f"Transcript {self._id} already has an entry {write.base + 1}."
             )
         for entry in write.entries:
-            is_message = type(entry.value) in self._shelf.message_types
-            self.members.append(self._shelf.items.of(entry.value) if is_message else entry.value)
+            is_message = type(entry.value) in self._value_store.message_types
+            self.members.append(
+                self._value_store.items.of(entry.value) if is_message else entry.value
+            )
             if not is_message or entry.value.id != entry.message_id:
                 self._ids[entry.seq] = entry.message_id
 
     def row(self) -> tuple[bytes, Any]:
-        shelf = self._shelf
-        members = [m if type(m) is Item else shelf.plain.flatten(m) for m in self.members]
+        value_store = self._value_store
+        members = [
+            m if type(m) is MessageCopy else value_store.plain.flatten(m) for m in self.members
+        ]
         ids = [*map(list, self._ids.items())]
-        row = TranscriptRow(shelf.store_messages(members), ids, self._fork)
+        row = TranscriptRow(value_store.store_messages(members), ids, self._fork)
         return checkpoints.TRANSCRIPT + self._digest, row
 
     def pointer(self, head: int) -> Any:
-        return link(Link.TRANSCRIPT, self._digest, self._id, head)
+        return link(Pointer.TRANSCRIPT, self._digest, self._id, head)
 
     def _start(self, write: _TranscriptWrite) -> None:
         if write.base != (write.fork_seq or 0):
             raise self._refusal("it is not stored, so it must start at its fork_seq or at 0")
         if write.parent_transcript_id is not None:
-            parent = Transcript(
-                self._shelf, self._rows, self._namespace, write.parent_transcript_id
+            parent = TranscriptList(
+                self._value_store, self._rows, self._namespace, write.parent_transcript_id
             )
             parent._require(write.base)
             self.members = parent.members[: write.base]
@@ -106,6 +114,10 @@ def as_write(value: Any) -> _TranscriptWrite | None:
     return value if isinstance(value, _TranscriptWrite) else None
 
 
-def revive_channel(shelf: Shelf, tree: Any) -> Any:
+def revive_channel(value_store: ValueStore, tree: Any) -> Any:
     node = read_link(tree)
-    return _TranscriptRef(*node[2:]) if node and node[0] == Link.TRANSCRIPT else shelf.revive(tree)
+    return (
+        _TranscriptRef(*node[2:])
+        if node and node[0] == Pointer.TRANSCRIPT
+        else value_store.revive(tree)
+    )

@@ -7,10 +7,10 @@ from typing import Any, TypeVar, cast
 from threadkeep import CorruptionError
 from threadkeep.integrations._langgraph_rows import checkpoints
 from threadkeep.integrations._langgraph_rows import trees as checkpoints_trees
-from threadkeep.integrations._langgraph_rows.checkpoints import Rows
+from threadkeep.integrations._langgraph_rows.checkpoints import CheckpointRows
 from threadkeep.integrations._langgraph_rows.trees import (
     NODE,
-    Link,
+    Pointer,
     encode,
     is_tree,
     link,
@@ -18,9 +18,13 @@ from threadkeep.integrations._langgraph_rows.trees import (
     read_link,
     substitute,
 )
-from threadkeep.integrations.adapter import MessageEntry, Row, Snapshot
+from threadkeep.integrations.adapter import MessageEntry, SessionRow, SessionSnapshot
 from threadkeep.integrations.adapter.messages import Record
-from threadkeep.integrations.langgraph._checkpointer.message_copies import Item, Items, Slot
+from threadkeep.integrations.langgraph._checkpointer.message_copies import (
+    MessageCopies,
+    MessageCopy,
+    MessageSlot,
+)
 from threadkeep.integrations.langgraph._messages import messages_from, original_of, role_of
 from threadkeep.integrations.langgraph._values import Values
 
@@ -32,7 +36,7 @@ _LINK_BYTES = 20
 _HELD_BYTES = 16_384
 
 
-class Shelf(Values):
+class ValueStore(Values):
     """Stores and revives one thread's values, and remembers what it has read and written.
 
     Drop it when a snapshot does not follow the one before.
@@ -40,20 +44,22 @@ class Shelf(Values):
     Writing stages rows in `staged`. Call `confirm` once they are committed, or else `undo`.
     """
 
-    def __init__(self, values: Values, rows: Rows, snapshot: Snapshot) -> None:
+    def __init__(self, values: Values, rows: CheckpointRows, snapshot: SessionSnapshot) -> None:
         vars(self).update(vars(values))
         self.plain = values
         self.snapshot = snapshot
-        self.items = Items(values)
+        self.items = MessageCopies(values)
         self.staged: dict[bytes, Any] = {}
         self.links: dict[bytes, Any] = {}  # rows whose message now has an entry to point at
         self.following: dict[int, int] = {}  # from a MESSAGE entry to the next one
         self._rows = rows
-        self._witness: Row | None = None  # a row of the last commit, if all of `_stored` is as old
-        self._slots: dict[tuple[int, ...], Slot] = {}
+        self._witness: SessionRow | None = (
+            None  # a row of the last commit, if all of `_stored` is as old
+        )
+        self._slots: dict[tuple[int, ...], MessageSlot] = {}
         self._stored: set[bytes] = set()
-        self._loose: dict[bytes, Item] = {}
-        self._last_runs: tuple[list[Slot], list[Any]] = [], []
+        self._loose: dict[bytes, MessageCopy] = {}
+        self._last_runs: tuple[list[MessageSlot], list[Any]] = [], []
         self._undo: list[Callable[[], object]] = []
 
     def store(self, value: Any, place: str) -> Any:
@@ -67,11 +73,11 @@ class Shelf(Values):
         earlier = set(self.staged)
         tree = self.store(value, place)
         fresh = {digest: self.staged[digest] for digest in self.staged.keys() - earlier}
-        direct = [node[1] for node in links_in(tree) if node[0] == Link.MESSAGE]
+        direct = [node[1] for node in links_in(tree) if node[0] == Pointer.MESSAGE]
         # A message that another row points at needs a row itself.
         if not fresh or not fresh.keys() <= set(direct):
             return tree
-        held = substitute(tree, lambda n: fresh.get(n[1]) if n[0] == Link.MESSAGE else None)
+        held = substitute(tree, lambda n: fresh.get(n[1]) if n[0] == Pointer.MESSAGE else None)
         if len(encode(held)) > _HELD_BYTES or not is_tree(held):
             return tree
         for digest in fresh:
@@ -91,7 +97,7 @@ class Shelf(Values):
         """`members` are items, or trees of other values."""
         return self._spill(self._runs(members))[0]
 
-    def store_slots(self, slots: list[Slot]) -> Any:
+    def store_slots(self, slots: list[MessageSlot]) -> Any:
         """The same as `store_messages`, at the cost of what was appended since the last call."""
         known, trees = self._last_runs
         if slots[: len(known)] != known:
@@ -99,8 +105,8 @@ class Shelf(Values):
         added = self._runs(slots[len(known) :])
         if trees and added:
             last, first = trees[-1][NODE], added[0][NODE]
-            if last[0] == first[0] == Link.RUN and self.following.get(last[2]) == first[1]:
-                trees, added[0] = trees[:-1], link(Link.RUN, last[1], first[2])
+            if last[0] == first[0] == Pointer.RUN and self.following.get(last[2]) == first[1]:
+                trees, added[0] = trees[:-1], link(Pointer.RUN, last[1], first[2])
         self._last_runs = slots, trees + added
         return self._spill(trees + added)[0]
 
@@ -112,7 +118,7 @@ class Shelf(Values):
         if self._stored and not (self._witness and self._rows.has(self._witness)):
             self._stored = set()
 
-    def confirm(self, witness: Row) -> None:
+    def confirm(self, witness: SessionRow) -> None:
         self._witness = witness
         self._stored.update(self.staged)
         self._undo.clear()
@@ -123,21 +129,25 @@ class Shelf(Values):
             self._undo.pop()()
         self.staged, self.links = {}, {}
 
-    def place(self, item: Item, seq: int, origin: int, record: Record, after: int) -> Slot:
+    def place(
+        self, item: MessageCopy, seq: int, origin: int, record: Record, after: int
+    ) -> MessageSlot:
         """Note that entry `seq` is about to hold the item. `after` is the MESSAGE before it."""
-        slot = Slot((seq,), (origin,), [item], record.message.role, False, record.by_framework)
+        slot = MessageSlot(
+            (seq,), (origin,), [item], record.message.role, False, record.by_framework
+        )
         self._slots[seq,] = slot
         self._undo += (partial(self._slots.pop, (seq,)), partial(setattr, item, "slot", item.slot))
         if item.slot is None and item.digest in self._stored:
-            self.links[item.digest] = link(Link.RUN, seq, seq)
+            self.links[item.digest] = link(Pointer.RUN, seq, seq)
         item.slot = slot
         if after:
             self.following[after] = seq
             self._undo.append(partial(self.following.pop, after))
         return slot
 
-    def slots_in(self, tree: Any) -> list[Slot]:
-        return self.only(Slot, list(self._members(tree)))
+    def slots_in(self, tree: Any) -> list[MessageSlot]:
+        return self.only(MessageSlot, list(self._members(tree)))
 
     def only(self, kind: type[T], members: list[Any]) -> list[T]:
         if not set(map(type, members)) <= {kind}:
@@ -148,13 +158,13 @@ class Shelf(Values):
         """A stored list's members: an Item for each message, and any other value as it is."""
         found: list[Any] = []
         for member in self._members(tree):
-            if type(member) is Slot:
+            if type(member) is MessageSlot:
                 found += member.items
             else:
-                found.append(member if type(member) is Item else self.revive(member))
+                found.append(member if type(member) is MessageCopy else self.revive(member))
         return found
 
-    def slot_of(self, entries: Sequence[MessageEntry]) -> Slot:
+    def slot_of(self, entries: Sequence[MessageEntry]) -> MessageSlot:
         seqs = tuple([entry.seq for entry in entries])
         if slot := self._slots.get(seqs):
             return slot
@@ -168,7 +178,7 @@ class Shelf(Values):
         items = [self.items.adopt(self._message(message)) for message in messages]
         is_typed = type(original) in self.message_types
         role = role_of(cast(Any, original)) if is_typed else records[0].message.role
-        slot = Slot(seqs, origins, items, role, is_foreign, records[0].by_framework)
+        slot = MessageSlot(seqs, origins, items, role, is_foreign, records[0].by_framework)
         self._slots[seqs] = slot
         for item in items:
             item.slot = item.slot or slot
@@ -199,27 +209,27 @@ class Shelf(Values):
             if index < covered:
                 continue
             slot = member
-            if type(member) is Item and (slot := member.slot) and len(slot.items) > 1:
+            if type(member) is MessageCopy and (slot := member.slot) and len(slot.items) > 1:
                 slot = slot if slot.fits(members, index) else None
                 covered = index + len(slot.items) if slot else 0
-            if type(slot) is not Slot:
-                trees.append(self._loose_link(member) if type(member) is Item else member)
+            if type(slot) is not MessageSlot:
+                trees.append(self._loose_link(member) if type(member) is MessageCopy else member)
                 run = None
             elif len(slot.seqs) > 1:
-                trees.append(link(Link.GROUP, *slot.seqs))
+                trees.append(link(Pointer.GROUP, *slot.seqs))
                 run = None
             elif run and following.get(run[2]) == slot.seqs[0]:
                 run[2] = slot.seqs[0]
             else:
-                trees.append(link(Link.RUN, *slot.seqs * 2))
+                trees.append(link(Pointer.RUN, *slot.seqs * 2))
                 run = trees[-1][NODE]
         return trees
 
-    def _loose_link(self, item: Item) -> Any:
+    def _loose_link(self, item: MessageCopy) -> Any:
         if item.digest not in self._stored:
             item.digest = self._stage(self.plain.flatten(item.message))
             self._loose[item.digest] = item
-        return link(Link.MESSAGE, item.digest)
+        return link(Pointer.MESSAGE, item.digest)
 
     def _stage(self, tree: Any) -> bytes:
         if (digest := checkpoints_trees.digest(encode(tree))) not in self._stored:
@@ -244,7 +254,7 @@ class Shelf(Values):
             size = 1 + sum(len(key) + size for key, (_, size) in members.items())
         if size < _OWN_ROW_BYTES:
             return tree, size
-        return link(Link.VALUE, self._stage(tree)), _LINK_BYTES
+        return link(Pointer.VALUE, self._stage(tree)), _LINK_BYTES
 
     def _chunked(self, members: list[tuple[Any, int]]) -> tuple[list[Any], int]:
         """Cut from the front, so that a list which only grows keeps its earlier chunks."""
@@ -255,55 +265,55 @@ class Shelf(Values):
             tail.append(member)
             size += member_size
             if size >= _CHUNK_BYTES:
-                chunks.append((link(Link.CHUNK, self._stage(tail)), _LINK_BYTES))
+                chunks.append((link(Pointer.CHUNK, self._stage(tail)), _LINK_BYTES))
                 tail, size = [], 1
         front, front_size = self._chunked(chunks) if chunks else ([], 0)
         return front + tail, front_size + size
 
     def _revive_list(self, tree: list[Any]) -> list[Any]:
-        return [item.copy() if type(item) is Item else item for item in self.items_in(tree)]
+        return [item.copy() if type(item) is MessageCopy else item for item in self.items_in(tree)]
 
     def _revive_node(self, node: list[Any]) -> Any:
         if type(node[0]) is not int:
             return super()._revive_node(node)
-        if node[0] == Link.VALUE:
+        if node[0] == Pointer.VALUE:
             return self.revive(self._fetch([node[1]])[node[1]])
-        if node[0] == Link.CHUNK:
+        if node[0] == Pointer.CHUNK:
             raise self._misplaced()
         return self._revive_list([{NODE: node}])[0]
 
     def _members(self, tree: Any) -> Iterator[Any]:
         """A stored list's slots, loose items and other trees."""
-        if (node := read_link(tree)) and node[0] == Link.VALUE:
+        if (node := read_link(tree)) and node[0] == Pointer.VALUE:
             tree = self._fetch([node[1]])[node[1]]
         if type(tree) is not list:
             raise self._misplaced()
         nodes = [read_link(member) for member in tree]
-        wanted = (node[1] for node in nodes if node and node[0] <= Link.MESSAGE)
+        wanted = (node[1] for node in nodes if node and node[0] <= Pointer.MESSAGE)
         rows = self._fetch(digest for digest in wanted if digest not in self._loose)
         for member, node in zip(tree, nodes, strict=True):
             if node is None:
                 yield member
-            elif node[0] == Link.VALUE:
+            elif node[0] == Pointer.VALUE:
                 yield rows[node[1]]
-            elif node[0] == Link.CHUNK:
+            elif node[0] == Pointer.CHUNK:
                 yield from self._members(rows[node[1]])
-            elif node[0] == Link.MESSAGE:
+            elif node[0] == Pointer.MESSAGE:
                 yield self._loose.get(node[1]) or self._load_loose(node[1], rows[node[1]])
-            elif node[0] == Link.RUN:
+            elif node[0] == Pointer.RUN:
                 yield from self._run(node[1], node[2])
-            elif node[0] == Link.GROUP:
+            elif node[0] == Pointer.GROUP:
                 yield self._slots.get(tuple(node[1:])) or self._group(node[1:])
             else:
                 raise self._misplaced()
 
-    def _group(self, seqs: list[int]) -> Slot:
+    def _group(self, seqs: list[int]) -> MessageSlot:
         found = {entry.seq: entry for entry in self.snapshot.pick(seqs)}
         if len(found) != len(seqs):
             raise self.missing(f"entries {seqs}")
         return self.slot_of([found[seq] for seq in seqs])
 
-    def _load_loose(self, digest: bytes, tree: Any) -> Item:
+    def _load_loose(self, digest: bytes, tree: Any) -> MessageCopy:
         if node := read_link(tree):
             item = self._run(node[1], node[2])[0].items[0]
         elif is_tree(tree, linked=False):
@@ -319,8 +329,8 @@ class Shelf(Values):
             raise self._misplaced()
         return value
 
-    def _run(self, first: int, last: int) -> list[Slot]:
-        slots: list[Slot] = []
+    def _run(self, first: int, last: int) -> list[MessageSlot]:
+        slots: list[MessageSlot] = []
         seq, previous = first, 0
         while slot := self._slots.get((seq,)):
             slots.append(slot)

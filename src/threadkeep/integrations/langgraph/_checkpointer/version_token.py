@@ -10,7 +10,7 @@ from collections.abc import Collection
 from threadkeep import ConflictError
 
 
-class Seen(str):
+class VersionToken(str):
     """A checkpoint's id, with how the thread stood when it was read."""
 
     latest: str | None
@@ -19,7 +19,7 @@ class Seen(str):
     has_child: bool
 
     @classmethod
-    def of(cls, id: str, latest: str | None, upto: int, tasks: Collection[str]) -> "Seen":
+    def of(cls, id: str, latest: str | None, upto: int, tasks: Collection[str]) -> "VersionToken":
         seen = cls(id)
         seen.latest, seen.upto, seen.tasks, seen.has_child = latest, upto, set(tasks), False
         return seen
@@ -33,7 +33,7 @@ def require_unmoved(
     `tasks` have writes on the parent. A delta channel replays them all, so the first run to add
     one has won already, and the other must add none.
     """
-    if isinstance(parent, Seen):
+    if isinstance(parent, VersionToken):
         moved = latest != parent.latest or changed_at > parent.upto
         moved |= not parent.tasks.issuperset(tasks)
     else:

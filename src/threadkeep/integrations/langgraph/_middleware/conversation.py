@@ -10,11 +10,11 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, conve
 
 from threadkeep import InputError
 from threadkeep.integrations.adapter.messages import to_record
-from threadkeep.integrations.langgraph._checkpointer.message_copies import Item
-from threadkeep.integrations.langgraph._checkpointer.message_sync import History
+from threadkeep.integrations.langgraph._checkpointer.message_copies import MessageCopy
+from threadkeep.integrations.langgraph._checkpointer.message_sync import SessionMessages
 
-Choice = Callable[[History, list[Item]], list[Item] | None]
-"""Gives None if the session cannot show them."""
+MessageChoice = Callable[[SessionMessages, list[MessageCopy]], list[MessageCopy] | None]
+"""Chooses what the session is to show, or gives None if it cannot show the node's messages."""
 
 
 def steady(messages: Sequence[Any]) -> list[Any]:
@@ -43,17 +43,19 @@ def without_prompt(messages: Sequence[Any]) -> list[Any]:
     return list(dropwhile(is_system, messages))
 
 
-def under_prompt(choose: Choice) -> Choice:
+def under_prompt(choose: MessageChoice) -> MessageChoice:
     """The session keeps any leading system messages of its own."""
 
-    def chosen(history: History, items: list[Item]) -> list[Item] | None:
+    def chosen(history: SessionMessages, items: list[MessageCopy]) -> list[MessageCopy] | None:
         prompt = takewhile(lambda item: is_system(item.message), history.items)
         return choose(history, [*prompt, *items])
 
     return chosen
 
 
-def extending(history: History, items: list[Item], *, may_begin: bool) -> list[Item] | None:
+def extending(
+    history: SessionMessages, items: list[MessageCopy], *, may_begin: bool
+) -> list[MessageCopy] | None:
     """New messages may go ahead of the checkpoint that will hold them, or else withdraw them."""
     known = history.items
     if known == items:
@@ -62,7 +64,7 @@ def extending(history: History, items: list[Item], *, may_begin: bool) -> list[I
     return items if may_lead and items[: len(known)] == known else None
 
 
-def continuing(history: History, items: list[Item]) -> list[Item]:
+def continuing(history: SessionMessages, items: list[MessageCopy]) -> list[MessageCopy]:
     """With no checkpointer, a run holds its own messages only, unless its caller resent all."""
     known = history.items
     said = list(dropwhile(lambda item: is_system(item.message), items))
@@ -80,10 +82,10 @@ def _is_reply(message: Any) -> bool:
     return isinstance(message, AIMessage)
 
 
-def keeping_foreign(history: History, items: list[Item]) -> list[Item]:
+def keeping_foreign(history: SessionMessages, items: list[MessageCopy]) -> list[MessageCopy]:
     """Messages that other code wrote stay, each after the message that it followed."""
     wanted = set(items)
-    after: defaultdict[Item | None, list[Item]] = defaultdict(list)
+    after: defaultdict[MessageCopy | None, list[MessageCopy]] = defaultdict(list)
     previous = None
     for slot in history.slots:
         if slot.items[-1] in wanted:

@@ -14,9 +14,9 @@ from threadkeep.integrations._langgraph_rows.borrowed import require_names, requ
 from threadkeep.integrations.adapter import calling
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._middleware.conversation import steady
-from threadkeep.integrations.langgraph._middleware.model_call import ModelCall, Request
-from threadkeep.integrations.langgraph._middleware.runs import BLOCKING, Runs, Way, at_once
-from threadkeep.integrations.langgraph._middleware.tool_guard import Guard
+from threadkeep.integrations.langgraph._middleware.model_call import ChatCall, ChatInput
+from threadkeep.integrations.langgraph._middleware.runs import BLOCKING, NodeRuns, Way, at_once
+from threadkeep.integrations.langgraph._middleware.tool_guard import ToolGuard
 from threadkeep.integrations.langgraph._middleware.tools import IDEMPOTENT, messages_in, read_back
 
 Handler = Callable[[Any], Any]
@@ -47,7 +47,7 @@ class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> None:
         super().__init__()
         keys = ConfigKeys(require_text(user_key, "user_key"), app_key, private_key)
-        self._runs = Runs(store, keys, policy, model, allow)
+        self._runs = NodeRuns(store, keys, policy, model, allow)
         self._idempotent = frozenset(require_names(idempotent, "idempotent"))
         self.tools = [read_back(self._runs)]
 
@@ -77,7 +77,7 @@ class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
             listed = isinstance(given, list | tuple)
             messages = steady(given) if listed else chat._convert_input(given).to_messages()
             tools = settings.get("tools") or ()
-            return await ModelCall(self._runs, chat, messages, tools, settings).make(
+            return await ChatCall(self._runs, chat, messages, tools, settings).make(
                 way, config, lambda request: send([*filter(None, request[:1]), *request[1]])
             )
 
@@ -99,14 +99,14 @@ class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
         alone = len(request.tools) == 1 and request.tools[0] is self.tools[0]
         tools = [] if alone else request.tools
 
-        def send(built: Request) -> Awaitable[Any]:
+        def send(built: ChatInput) -> Awaitable[Any]:
             messages: Any = built[1]
             return handler(
                 request.override(system_message=built[0], messages=messages, tools=tools)
             )
 
         counted = [*tools, *_output_schemas(request.response_format)]
-        call = ModelCall(
+        call = ChatCall(
             self._runs,
             request.model,
             request.messages,
@@ -129,8 +129,8 @@ class ThreadkeepMiddleware(AgentMiddleware[Any, Any, Any]):
 
         if not is_guarded:
             return await tool()
-        await run.settled(way)
-        return await Guard(run, messages, request.tool_call).around(way, tool)
+        await run.wait_for_checkpoint(way)
+        return await ToolGuard(run, messages, request.tool_call).around(way, tool)
 
 
 def _awaitable(handler: Handler) -> AsyncHandler:

@@ -1,42 +1,31 @@
 """One model call: its request is built from the session, and its reply reaches the log."""
 
-from collections.abc import Awaitable
-from collections.abc import Callable
-from collections.abc import Mapping
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
+from typing import Any, TypeVar
+
 from langchain_core import exceptions
-from langchain_core.messages import AIMessage
-from langchain_core.messages import BaseMessage
-from langchain_core.messages import SystemMessage
-from langchain_core.messages import convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
-from threadkeep import ContextOverflowError
+
 from threadkeep import InputError
-from threadkeep._providers.errors import is_overflow
-from threadkeep.integrations._langgraph_rows.borrowed import attempts
-from threadkeep.integrations._langgraph_rows.borrowed import reported
-from threadkeep.integrations.adapter import Snapshot
+from threadkeep.integrations._langgraph_rows.borrowed import attempts, is_overflow
+from threadkeep.integrations.adapter import SessionSnapshot
 from threadkeep.integrations.langgraph._middleware import requests
 from threadkeep.integrations.langgraph._middleware.conversation import is_system
-from threadkeep.integrations.langgraph._middleware.runs import Place
-from threadkeep.integrations.langgraph._middleware.runs import Run
-from threadkeep.integrations.langgraph._middleware.runs import Runs
-from threadkeep.integrations.langgraph._middleware.runs import Way
-from typing import Any
-from typing import TypeVar
+from threadkeep.integrations.langgraph._middleware.runs import NodeRun, NodeRuns, Place, Way
 
 T = TypeVar("T")
-Request = tuple[SystemMessage | None, list[BaseMessage]]
+ChatInput = tuple[SystemMessage | None, list[BaseMessage]]
 
 
 @dataclass
-class ModelCall:
+class ChatCall:
     """One call of a chat model, whose request is built from the session."""
 
-    runs: Runs
+    runs: NodeRuns
     model: Any
     messages: Sequence[Any]
     tools: Sequence[Any]
@@ -44,35 +33,35 @@ class ModelCall:
     system: SystemMessage | None = None
 
     async def make(
-        self, way: Way, config: RunnableConfig, send: Callable[[Request], Awaitable[T]]
+        self, way: Way, config: RunnableConfig, send: Callable[[ChatInput], Awaitable[T]]
     ) -> T:
         leading: list[Any] = convert_to_messages(takewhile(is_system, self.messages))
         prompt, messages = [*filter(None, [self.system]), *leading], self.messages[len(leading) :]
         if not messages:
             raise InputError("The model was given no message besides its system prompt. Add one.")
         run = self.runs.run(config, messages)
-        await run.settled(way)
+        await run.wait_for_checkpoint(way)
         prepare = partial(self._prepare, run, prompt, messages)
-        request, place = await way.hop(prepare)
+        request, place = await way.offload(prepare)
         try:
             response = await send(request)
         except Exception as error:
             if not _is_overflow(error):
                 raise
-            response = await send((await way.hop(lambda: prepare(overflowed=True)))[0])
+            response = await send((await way.offload(lambda: prepare(overflowed=True)))[0])
         replies = _replies(response)
         saver_will_log = run.saver and not run.subgraph and place.link.session.id == run.id
         if replies and not saver_will_log:
-            await way.hop(lambda: run.place([*messages, *replies]))
+            await way.offload(lambda: run.place([*messages, *replies]))
         return response
 
     def _prepare(
         self,
-        run: Run,
+        run: NodeRun,
         prompt: list[SystemMessage],
         messages: Sequence[Any],
         overflowed: bool = False,
-    ) -> tuple[Request, Place]:
+    ) -> tuple[ChatInput, Place]:
         format = requests.format_of(self.model, {**self.settings, "tools": self._bound_tools()})
         system, tools = requests.system_of(prompt, format), requests.definitions(self.tools)
         name = requests.name_of(self.model)
@@ -99,7 +88,7 @@ def _is_overflow(error: Exception) -> bool:
     return worded or isinstance(error, exceptions.ContextOverflowError)
 
 
-def _changed(first: int, last: int, snapshot: Snapshot) -> bool:
+def _changed(first: int, last: int, snapshot: SessionSnapshot) -> bool:
     return any(snapshot.messages(first, last))
 
 

@@ -1,28 +1,24 @@
 """What a chat model takes, and a built request as the LangChain messages that will send it."""
 
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
-from langchain_core.messages import AIMessage
-from langchain_core.messages import BaseMessage
-from langchain_core.messages import HumanMessage
-from langchain_core.messages import SystemMessage
-from langchain_core.messages import ToolMessage
-from langchain_core.utils.function_calling import convert_to_openai_tool
-from threadkeep._providers.fields import text_at
-from threadkeep.integrations._langgraph_rows.borrowed import Json
-from threadkeep.integrations._langgraph_rows.borrowed import text_at
-from threadkeep.integrations.adapter import BuiltRequest
-from threadkeep.integrations.adapter.messages import Call
-from threadkeep.integrations.adapter.messages import FormatName
-from threadkeep.integrations.adapter.messages import Message
-from threadkeep.integrations.adapter.messages import Tool
-from threadkeep.integrations.adapter.messages import format_of as format_by_class
-from threadkeep.integrations.adapter.messages import read_message
-from threadkeep.integrations.adapter.messages import write_message
-from threadkeep.integrations.langgraph._messages import said_in
 from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from threadkeep.integrations._langgraph_rows.borrowed import Json, text_at
+from threadkeep.integrations.adapter import BuiltRequest
+from threadkeep.integrations.adapter.messages import (
+    Call,
+    FormatName,
+    Message,
+    Tool,
+    read_message,
+    write_message,
+)
+from threadkeep.integrations.adapter.messages import format_of as format_by_class
+from threadkeep.integrations.langgraph._messages import said_in
 
 _FORMATS: dict[str, FormatName] = {"ChatAnthropic": "anthropic", "ChatBedrockConverse": "converse"}
 _NAME_FIELDS = ("model_name", "model", "model_id")
@@ -144,7 +140,7 @@ def _converse(message: Json) -> Iterator[BaseMessage]:
 
 
 def _converse_block(block: Json) -> Json:
-    """In LangChain's form where it has one, since it knows which models refuse reasoning."""
+    """Use LangChain's form of a block if it has one, as it knows which models refuse reasoning."""
     if thought := block.get("reasoningContent"):
         said = thought.get("reasoningText") or {"redacted_content": thought.get("redactedContent")}
         return {"type": "reasoning_content", "reasoning_content": said}

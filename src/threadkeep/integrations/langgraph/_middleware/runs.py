@@ -26,7 +26,7 @@ from threadkeep.integrations._langgraph_rows import ADAPTER
 from threadkeep.integrations._langgraph_rows.borrowed import session_name, text_digest, to_profile
 from threadkeep.integrations.adapter import (
     Caller,
-    SessionCache,
+    RecentSessions,
     SessionLink,
     SessionRows,
     StoreLink,
@@ -36,7 +36,7 @@ from threadkeep.integrations.adapter import (
 from threadkeep.integrations.langgraph._bounds import ANY, Bounds, ConfigKeys
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
 from threadkeep.integrations.langgraph._checkpointer.catalog import Threads, find_session
-from threadkeep.integrations.langgraph._checkpointer.message_copies import Slot
+from threadkeep.integrations.langgraph._checkpointer.message_copies import MessageSlot
 from threadkeep.integrations.langgraph._checkpointer.saver import ThreadkeepSaver
 from threadkeep.integrations.langgraph._checkpointer.thread import Thread
 from threadkeep.integrations.langgraph._internals import (
@@ -48,7 +48,7 @@ from threadkeep.integrations.langgraph._internals import (
 )
 from threadkeep.integrations.langgraph._messages import FRAMEWORK
 from threadkeep.integrations.langgraph._middleware.conversation import (
-    Choice,
+    MessageChoice,
     continuing,
     extending,
     keeping_foreign,
@@ -68,7 +68,7 @@ _TASK_ID = re.compile(r":[^|]*|\|\d+(?=\||$)")
 class Way(NamedTuple):
     """How logic that is written once blocks: on the caller's thread, or off its event loop."""
 
-    hop: Callable[[Callable[[], Any]], Awaitable[Any]]
+    offload: Callable[[Callable[[], Any]], Awaitable[Any]]
     sleep: Callable[[float], Awaitable[None]]
 
 
@@ -84,11 +84,11 @@ class Place(NamedTuple):
 
     link: SessionLink
     stored: SessionRows
-    slots: list[Slot]
+    slots: list[MessageSlot]
     upto: int
 
 
-class Runs:
+class NodeRuns:
     """What the calls of one middleware share."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Runs:
         # The tool calls that raised an error, each with its run, which may try it again.
         self.failed_calls: deque[tuple[object, ...]] = deque(maxlen=_FAILURES_REMEMBERED)
         self._profile = to_profile(profile)
-        self._links = SessionCache[tuple[bytes, SessionLink]]()
+        self._links = RecentSessions[tuple[bytes, SessionLink]]()
 
     def link(self, thread: Thread) -> SessionLink:
         """The link to the thread's session, remembered so that a request costs what is new."""
@@ -127,7 +127,7 @@ class Runs:
         link = SessionLink(session, FRAMEWORK, self.policy, self._profile)
         return self._links.setdefault(session, (identity, link))[1]
 
-    def run(self, config: RunnableConfig, messages: Sequence[Any]) -> "Run":
+    def run(self, config: RunnableConfig, messages: Sequence[Any]) -> "NodeRun":
         given, saver = configurable(config), checkpointer_of(config)
         bounds = self._keys.read(config)
         said = without_prompt(messages)
@@ -138,7 +138,7 @@ class Runs:
         apart = [app, bool(private)] if app or private else []
         opening = text_digest(repr([user, first, *apart])).hex()[:16]
         ours = saver if isinstance(saver, ThreadkeepSaver) else None
-        return Run(
+        return NodeRun(
             self,
             ours._threads if ours else self.threads,
             str(given["thread_id"]) if named else f"{FRAMEWORK}-{opening}",
@@ -154,10 +154,10 @@ class Runs:
 
 
 @dataclass
-class Run:
+class NodeRun:
     """The run that one node is in, and its sessions. Every method that is not async blocks."""
 
-    runs: Runs
+    runs: NodeRuns
     threads: Threads
     id: str
     bounds: Bounds
@@ -178,10 +178,10 @@ class Run:
     def as_caller(self) -> Caller:
         return Caller(lambda: self.threads.live_session(self.id), self.subgraph)
 
-    async def settled(self, way: Way) -> None:
+    async def wait_for_checkpoint(self, way: Way) -> None:
         """LangGraph saves a checkpoint while the next node runs. This waits for that write."""
         pause, deadline = 0.0005, time.monotonic() + _LONGEST_WAIT
-        while self.checkpoints and not await way.hop(self._is_stored):
+        while self.checkpoints and not await way.offload(self._is_stored):
             assert self.saver
             self.saver._require_unfailed(self.config)
             if time.monotonic() > deadline:
@@ -209,7 +209,7 @@ class Run:
 
         That is the thread's own if this leaves the graph's state alone, and else one beside it.
         """
-        choose: Choice | None = None
+        choose: MessageChoice | None = None
         if self.saver and not self.is_in_tool:
             choose = partial(extending, may_begin=not self.subgraph)
         elif not (self.subgraph or self._is_aside(messages)):
@@ -244,7 +244,7 @@ class Run:
         self,
         thread: Thread,
         messages: Sequence[Any],
-        choose: Choice,
+        choose: MessageChoice,
         *,
         input: RunInput | None = None,
         learns: bool = False,

@@ -8,15 +8,15 @@ from langgraph.errors import GraphBubbleUp
 
 from threadkeep import InputError
 from threadkeep.integrations.adapter import GuardedCall
-from threadkeep.integrations.langgraph._checkpointer.message_copies import Slot
+from threadkeep.integrations.langgraph._checkpointer.message_copies import MessageSlot
 from threadkeep.integrations.langgraph._internals import run_of
-from threadkeep.integrations.langgraph._middleware.runs import Place, Run, Way
+from threadkeep.integrations.langgraph._middleware.runs import NodeRun, Place, Way
 
 
-class Guard:
+class ToolGuard:
     """Runs one tool call at most once. The log keeps its result until the graph has saved it."""
 
-    def __init__(self, run: Run, messages: Sequence[Any], call: ToolCall) -> None:
+    def __init__(self, run: NodeRun, messages: Sequence[Any], call: ToolCall) -> None:
         self._run = run
         self._messages = messages
         self._call = call
@@ -24,18 +24,18 @@ class Guard:
         self._attempt: tuple[object, ...]  # this call, in this run of the graph
 
     async def around(self, way: Way, tool: Callable[[], Awaitable[Any]]) -> Any:
-        if (known := await way.hop(self._start)) is not None:
+        if (known := await way.offload(self._start)) is not None:
             return known
         try:
             result = await tool()
         except GraphBubbleUp:  # an interrupt, after which the tool is entered again
-            await way.hop(lambda: self._guarded.fail(harmless=True))
+            await way.offload(lambda: self._guarded.fail(harmless=True))
             raise
         except Exception:
             self._run.runs.failed_calls.append(self._attempt)
-            await way.hop(self._guarded.fail)
+            await way.offload(self._guarded.fail)
             raise
-        await way.hop(lambda: self._guarded.finish(self._kept(result)))
+        await way.offload(lambda: self._guarded.finish(self._kept(result)))
         return result
 
     def _locate(self) -> tuple[Place, int] | None:
@@ -84,7 +84,7 @@ class Guard:
             return self._run.threads.values.revive(skip.result)
         return ToolMessage(skip.text, tool_call_id=self._call["id"], name=name, status="error")
 
-    def _answer(self, later: list[Slot]) -> ToolMessage | None:
+    def _answer(self, later: list[MessageSlot]) -> ToolMessage | None:
         for item in (item for slot in later for item in slot.items):
             if isinstance(item.message, AIMessage):
                 break

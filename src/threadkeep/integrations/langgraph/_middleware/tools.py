@@ -1,30 +1,24 @@
 """threadkeep's own tools as LangChain's."""
 
-from collections.abc import Iterable
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
+
 from langchain_core.runnables import ensure_config
-from langchain_core.tools import BaseTool
-from langchain_core.tools import StructuredTool
-from langchain_core.tools import ToolException
-from threadkeep import AsyncStore
-from threadkeep import NotFoundError
-from threadkeep import Store
-from threadkeep._agent.tools import builtin as memory
-from threadkeep._agent.tools.builtin import read_back_tool
-from threadkeep._agent.tools.functions import Tool
-from threadkeep._agent.tools.functions import ToolContext
-from threadkeep.integrations._langgraph_rows.borrowed import require_text
-from threadkeep.integrations._langgraph_rows.borrowed import run_sync
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+
+import threadkeep as tk
+from threadkeep import AsyncStore, NotFoundError, Store
+from threadkeep.integrations._langgraph_rows.borrowed import require_text, run_sync
 from threadkeep.integrations.adapter import SessionTool
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
 from threadkeep.integrations.langgraph._middleware.conversation import steady
-from threadkeep.integrations.langgraph._middleware.runs import BLOCKING
-from threadkeep.integrations.langgraph._middleware.runs import Run
-from threadkeep.integrations.langgraph._middleware.runs import Runs
-from threadkeep.integrations.langgraph._middleware.runs import Way
-from threadkeep.integrations.langgraph._middleware.runs import state_messages
-from typing import Any
-import threadkeep as tk
+from threadkeep.integrations.langgraph._middleware.runs import (
+    BLOCKING,
+    NodeRun,
+    NodeRuns,
+    Way,
+    state_messages,
+)
 
 IDEMPOTENT = "threadkeep_idempotent"
 """A key in a tool's metadata."""
@@ -46,12 +40,12 @@ def memory_tools(
     shared scopes to search as well. With `write=False` there are only the searches. With
     `tool_output=True` they also find what tools returned in other sessions.
     """
-    runs = Runs(store, ConfigKeys(require_text(user_key, "user_key"), app_key, private_key))
+    runs = NodeRuns(store, ConfigKeys(require_text(user_key, "user_key"), app_key, private_key))
     functions = tk.memory_tools(scopes=scopes, write=write, tool_output=tool_output)
     return [_wrap(runs, SessionTool(function), in_view=False) for function in functions]
 
 
-def read_back(runs: Runs) -> BaseTool:
+def read_back(runs: NodeRuns) -> BaseTool:
     return _wrap(runs, SessionTool.read_result(runs.policy), in_view=True)
 
 
@@ -61,10 +55,10 @@ def messages_in(state: Any) -> list[Any]:
     return steady(state or ())
 
 
-def _wrap(runs: Runs, tool: SessionTool, *, in_view: bool) -> BaseTool:
+def _wrap(runs: NodeRuns, tool: SessionTool, *, in_view: bool) -> BaseTool:
     """`in_view` is for a tool that reads the session which the request was built from."""
 
-    def work(run: Run, messages: Sequence[Any], arguments: dict[str, Any]) -> str:
+    def work(run: NodeRun, messages: Sequence[Any], arguments: dict[str, Any]) -> str:
         # A subagent's tools act on its own session, which reaches no memory.
         is_aside = run.is_in_tool or (messages and (in_view or (run.saver and run.subgraph)))
         link = run.place(messages).link if is_aside else run.own()
@@ -77,8 +71,8 @@ def _wrap(runs: Runs, tool: SessionTool, *, in_view: bool) -> BaseTool:
         config = ensure_config()
         messages = state_messages(config)
         run = runs.run(config, messages)
-        await run.settled(way)
-        return await way.hop(lambda: work(run, messages, arguments))
+        await run.wait_for_checkpoint(way)
+        return await way.offload(lambda: work(run, messages, arguments))
 
     async def coroutine(**arguments: Any) -> Any:
         return await call(runs.awaiting, arguments)

@@ -87,7 +87,7 @@ class Ties:
         return None
 
     def labels_below(self, prefix: Sequence[str]) -> list[str] | None:
-        """Those of the users whose namespaces may start with it. None if that could be anyone."""
+        """Return the users' labels that may follow this prefix, or None if any user's may."""
         places = [pattern.index(USER) for pattern in self._reaching(prefix)]
         if any(place >= len(prefix) for place in places):
             return None

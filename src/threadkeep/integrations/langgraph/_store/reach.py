@@ -15,7 +15,7 @@ from threadkeep.integrations.langgraph._internals import configurable
 def reach_of(
     store: Store, keys: ConfigKeys, config: RunnableConfig, saver: object
 ) -> Bounds | None:
-    """What the config names, completed by its thread, since a snapshot's config names only that.
+    """Return the config's bounds, completed by its thread's, which a resumed run leaves out.
 
     The user stays `...` if neither has one. None means that the thread has been deleted.
     """

@@ -40,7 +40,7 @@ _Match = tuple[UserRows, UserRow, float | None]  # with its score, if a query fo
 _Write = tuple[Any, str, float | None]  # a value's tree, its searchable text and its ttl in seconds
 
 
-class _View(NamedTuple):
+class _Visible(NamedTuple):
     """What one caller may reach of the store."""
 
     user: Named
@@ -120,19 +120,19 @@ class ThreadkeepStore(BaseStore):
         """`sweep_ttl`, off the event loop."""
         return await self._link.offload(self.sweep_ttl)
 
-    def _view(self) -> _View:
+    def _view(self) -> _Visible:
         """LangGraph gives a store no config, so the run is the one whose node or tool calls."""
         config = ambient_config()
         reach = reach_of(self._link.store(), self._keys, config, checkpointer_of(config))
         if reach is None:
             raise NotFoundError("The thread was deleted during this run. Invoke the graph again.")
-        return _View(
+        return _Visible(
             reach.user if self._keys.user else ...,
             named(reach.app if self._app is ... else self._app, "app"),
             bool(self._keys.private and reach.private),
         )
 
-    def _require_within(self, view: _View, op: Op) -> None:
+    def _require_within(self, view: _Visible, op: Op) -> None:
         if view.private and isinstance(op, PutOp):
             raise InputError(
                 "A private thread cannot write to the store, which other threads read. Skip the "
@@ -146,7 +146,7 @@ class ThreadkeepStore(BaseStore):
                 "user_key=None if a run may reach every user's items."
             )
 
-    def _places(self, view: _View, prefix: ItemPath) -> list[tuple[UserRows, ItemPath]]:
+    def _places(self, view: _Visible, prefix: ItemPath) -> list[tuple[UserRows, ItemPath]]:
         """The stored namespaces below a prefix that the view shows, the oldest first."""
         labels = self._ties.labels_below(prefix)
         if view.user is not ...:
@@ -159,7 +159,7 @@ class ThreadkeepStore(BaseStore):
                     found.append((created, stored, rows))
         return [(rows, stored) for _, stored, rows in sorted(found, key=lambda one: one[:2])]
 
-    def _read(self, view: _View, op: Op) -> Result:
+    def _read(self, view: _Visible, op: Op) -> Result:
         if isinstance(op, GetOp):
             return self._get(view, tuple(op.namespace), op.key, op.refresh_ttl)
         if isinstance(op, SearchOp):
@@ -170,14 +170,14 @@ class ThreadkeepStore(BaseStore):
             raise InputError(f"{op!r:.60} is not a GetOp, PutOp, SearchOp or ListNamespacesOp.")
         return None
 
-    def _get(self, view: _View, namespace: ItemPath, key: str, refresh: bool) -> Item | None:
+    def _get(self, view: _Visible, namespace: ItemPath, key: str, refresh: bool) -> Item | None:
         label = self._ties.label_of(namespace)
         for rows in self._homes([label]) if view.shows(label) else ():
             if found := rows.get((in_app(view.app, namespace), str(key)))[0]:
                 return Item(**self._shown(rows, found, refresh))
         return None
 
-    def _search(self, view: _View, op: SearchOp) -> list[SearchItem]:
+    def _search(self, view: _Visible, op: SearchOp) -> list[SearchItem]:
         prefix, test = tuple(op.namespace_prefix), to_test(op.filter)
         start, end = _page(op)
         places = self._places(view, prefix)
@@ -201,7 +201,7 @@ class ThreadkeepStore(BaseStore):
             for rows, row, score in list(islice(matches, start, end))
         ]
 
-    def _list(self, view: _View, op: ListNamespacesOp) -> list[ItemPath]:
+    def _list(self, view: _Visible, op: ListNamespacesOp) -> list[ItemPath]:
         start, end = _page(op)
         paths: dict[str, list[ItemPath]] = {"prefix": [], "suffix": []}
         for side, path in op.match_conditions or ():
