@@ -4,8 +4,8 @@ Import-linter lists the modules that may use it. All others use the public API.
 """
 
 from __future__ import annotations
-from typing import TYPE_CHECKING
-from typing import TypeVar
+
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from collections.abc import Callable

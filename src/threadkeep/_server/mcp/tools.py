@@ -11,7 +11,6 @@ from msgspec.structs import asdict, replace
 from threadkeep import InputError, NotFoundError, Packet, Session, Store
 from threadkeep._agent.tools import builtin
 from threadkeep._handover.schema.notes import shown_text
-from threadkeep._handover.schema.parts import SECTIONS, Item, changed
 from threadkeep._log.pins import Posted
 from threadkeep._plain import require_count
 from threadkeep._server import visibility

@@ -9,7 +9,6 @@ from fastapi import Request
 
 from threadkeep import Condition, InputError, Packet, Permissions, VersionError
 from threadkeep._handover.schema.packet import from_value, to_value
-from threadkeep._handover.schema.parts import Origin
 from threadkeep._server.http.errors import forbidden
 from threadkeep._server.http.routing import Arguments, Router, SessionRef, Written, idempotency_key
 from threadkeep._server.service import Calling
