@@ -20,7 +20,7 @@ from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._errors import InputError, PermissionsError
 from threadkeep._log import delegations
 from threadkeep._log.tool_index import ToolRun
-from threadkeep._log.tool_runs import Ending, Ledger
+from threadkeep._log.tool_runs import AttemptEnd, Ledger
 from threadkeep._models.tracing import Span
 from threadkeep._plain import fingerprint
 from threadkeep._privacy.filter import mask_credentials
@@ -68,10 +68,12 @@ class RunnableCall:
         if tool.cache:
             self._slot = CacheSlot(log, tool.identity, self.run.arguments, tool.cache)
             self.cached = self._slot.get()
-        rerun_after = get_args(Ending) if tool.idempotent else ("decided", "edited")
+        rerun_after = get_args(AttemptEnd) if tool.idempotent else ("decided", "edited")
         return _if_unchanged(self.session, self.run, partial(self._claim, log.lease, rerun_after))
 
-    def _claim(self, lease: bytes | None, rerun_after: Collection[Ending], ledger: Ledger) -> bool:
+    def _claim(
+        self, lease: bytes | None, rerun_after: Collection[AttemptEnd], ledger: Ledger
+    ) -> bool:
         if earlier := ledger.claim([self.run], lease, rerun_after):
             ledger.start(self.run, None)  # a framework has run it, so its outcome is unknown
         return earlier is None

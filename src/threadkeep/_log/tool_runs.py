@@ -61,7 +61,7 @@ def last_record(reader: Reader, run: ToolRun) -> Json:
     return {}
 
 
-Ending = Literal["started", "failed", "finished", "edited", "decided"]
+AttemptEnd = Literal["started", "failed", "finished", "edited", "decided"]
 """How far an earlier attempt at a call came. It is "edited" if it finished and the call was changed
 since, and "decided" if a person has had the last word on it."""
 
@@ -69,7 +69,7 @@ since, and "decided" if a person has had the last word on it."""
 class Earlier(NamedTuple):
     """An earlier attempt at a call, with the result that it kept, if any."""
 
-    ending: Ending
+    ending: AttemptEnd
     result: Any = None
 
 
@@ -104,7 +104,7 @@ class Ledger:
         return self.record(started)
 
     def claim(
-        self, runs: Sequence[ToolRun], lease: bytes | None, rerun_after: Collection[Ending]
+        self, runs: Sequence[ToolRun], lease: bytes | None, rerun_after: Collection[AttemptEnd]
     ) -> Earlier | None:
         """Log the starts of all these calls, or of none: then return the attempt in the way.
 

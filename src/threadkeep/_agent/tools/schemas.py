@@ -87,7 +87,7 @@ def list_faults(error: "ValidationError") -> str:
 def read_docstring(text: str) -> tuple[str, dict[str, str]]:
     """The description without its list of parameters, and each parameter's text."""
     text += "\n"
-    described = {}
+    described: dict[str, str] = {}
     for style, pattern in _PARAMETER_LISTS.items():
         lists = re.findall(pattern, text, re.MULTILINE)
         for listed in lists if style == "sphinx" else lists[:1]:  # Sphinx has one for each name

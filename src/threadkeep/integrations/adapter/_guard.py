@@ -14,7 +14,7 @@ from threadkeep._log import edits, tool_runs
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_index import ToolRun
-from threadkeep._log.tool_runs import Earlier, Ending, Ledger
+from threadkeep._log.tool_runs import AttemptEnd, Earlier, Ledger
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._providers.parts import Call, Opaque, Result
@@ -47,7 +47,9 @@ class CallStatus(NamedTuple):
     """The log holds a run of it that has not ended."""
 
 
-Condition = Callable[[MutableMapping[str, Any], Callable[["GuardedCall"], CallStatus | None]], bool]
+Precondition = Callable[
+    [MutableMapping[str, Any], Callable[["GuardedCall"], CallStatus | None]], bool
+]
 
 
 @dataclass
@@ -67,7 +69,7 @@ class GuardedCall:
     _answered: bool = False
     _run: ToolRun | None = None
 
-    def start(self, *, rerun_after: Collection[Ending] = ()) -> Skip | None:
+    def start(self, *, rerun_after: Collection[AttemptEnd] = ()) -> Skip | None:
         """Log the call's start and return None, or else say why its tool must not run.
 
         `rerun_after` allows a run after an attempt that "finished" or "failed", as for a retry,
@@ -142,12 +144,12 @@ def start_calls(
     session: Session,
     history: History,
     calls: Sequence[GuardedCall],
-    rerun_after: Collection[Ending] = (),
-    provided: Condition | None = None,
+    rerun_after: Collection[AttemptEnd] = (),
+    provided: Precondition | None = None,
 ) -> Skip | None:
     """Log the starts of all the calls in one commit, or of none."""
     answered = any(call._answered for call in calls)
-    allowed: Collection[Ending] = rerun_after if answered else [*rerun_after, "decided"]
+    allowed: Collection[AttemptEnd] = rerun_after if answered else [*rerun_after, "decided"]
 
     def start(ledger: Ledger) -> Skip | None:
         # Read after the ledger's head, so that a result which this misses fails the commit.

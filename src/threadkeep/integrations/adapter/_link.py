@@ -26,7 +26,7 @@ from threadkeep._plain import Json
 from threadkeep._providers import parts
 from threadkeep._providers.registry import FormatName, format_named
 from threadkeep._threads import Executor
-from threadkeep.integrations.adapter._guard import Condition, GuardedCall, Skip, start_calls
+from threadkeep.integrations.adapter._guard import GuardedCall, Precondition, Skip, start_calls
 from threadkeep.integrations.adapter._history import RECENT, StoredMessage
 from threadkeep.integrations.adapter._state import StateChanges
 from threadkeep.integrations.adapter._translation import BuiltRequest
@@ -148,7 +148,7 @@ class SessionLink:
         return GuardedCall(self.session, self._history, id, arguments, name, entries, answered)
 
     def start_all(
-        self, calls: Sequence[GuardedCall], provided: Condition | None = None
+        self, calls: Sequence[GuardedCall], provided: Precondition | None = None
     ) -> Skip | None:
         """Start several calls in one commit, or none of them.
 

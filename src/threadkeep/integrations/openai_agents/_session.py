@@ -52,7 +52,7 @@ Wrapper = RunContextWrapper[Any] | None
 
 
 @dataclass
-class _Run:
+class _RunnerRun:
     turn: TurnWriter
     link: SessionLink
     is_subagent: bool  # so its input is a model's, in the user's role
@@ -68,7 +68,7 @@ class _Run:
 
 
 # The runner tells a session which run is calling, but not a filter.
-_STARTED: ContextVar[ref[_Run] | None] = ContextVar("threadkeep_agents_run", default=None)
+_STARTED: ContextVar[ref[_RunnerRun] | None] = ContextVar("threadkeep_agents_run", default=None)
 
 
 class ThreadkeepSession(SessionABC):
@@ -92,7 +92,7 @@ class ThreadkeepSession(SessionABC):
         self.session_id = session.id
         self.session_settings = session_settings
         self.hooks = _Hooks(self)
-        self._runs: WeakKeyDictionary[RunContextWrapper[Any], _Run] = WeakKeyDictionary()
+        self._runs: WeakKeyDictionary[RunContextWrapper[Any], _RunnerRun] = WeakKeyDictionary()
         self._model: str | None = None
         _runner.install()
 
@@ -216,13 +216,13 @@ class ThreadkeepSession(SessionABC):
         setattr(made, _MADE_FOR, self._link.session.id)
         return made
 
-    def _run(self, wrapper: Wrapper, head: int | None = None) -> _Run:
+    def _run(self, wrapper: Wrapper, head: int | None = None) -> _RunnerRun:
         if wrapper is not None and wrapper in self._runs:
             return self._runs[wrapper]
         if wrapper is not None:  # so it is a runner that calls
             _runner.require_installed()
         turn = self._link.writer(self._link.session.head if head is None else head)
-        run = _Run(turn, self._link, _runner.is_subagent())
+        run = _RunnerRun(turn, self._link, _runner.is_subagent())
         if wrapper is not None:
             self._runs[wrapper] = run
         return run
@@ -275,7 +275,7 @@ class ThreadkeepSession(SessionABC):
         ends = last_exchange(history) if is_first else last_items(history, 1)
         return not given or identity(given[-1]) in map(identity, ends)
 
-    def _started_run(self) -> _Run | None:
+    def _started_run(self) -> _RunnerRun | None:
         started = _STARTED.get()
         run = started() if started else None
         return run if run and run.link is self._link else None

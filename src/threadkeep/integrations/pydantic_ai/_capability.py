@@ -74,7 +74,7 @@ class ThreadkeepCapability(AbstractCapability[Any]):
         model: str | ModelProfile | None = None,
     ) -> None:
         self._link = SessionLink(session, _messages.NAME, policy, model)
-        self._run = _Run(self._link)
+        self._run = _CapabilityRun(self._link)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -82,7 +82,7 @@ class ThreadkeepCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> "ThreadkeepCapability":
         own = copy.copy(self)
-        own._run = _Run(self._link)
+        own._run = _CapabilityRun(self._link)
         return own
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
@@ -186,7 +186,7 @@ class ThreadkeepCapability(AbstractCapability[Any]):
             await self._link.offload(run.save)
 
 
-class _Run:
+class _CapabilityRun:
     def __init__(self, link: SessionLink) -> None:
         self.messages: list[ModelMessage] = []
         # The agent's system prompt, where the history lacks it. None until it has been asked for.

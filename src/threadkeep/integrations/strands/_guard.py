@@ -10,7 +10,7 @@ from strands.middleware import ExecuteToolContext, ToolResultEvent
 from threadkeep.integrations.adapter import SessionLink
 
 
-class Guard:
+class ResumeGuard:
     """Keeps an approval that is delivered again from running its tool again.
 
     Strands runs a call that is already in the history only when it resumes after an interrupt or a

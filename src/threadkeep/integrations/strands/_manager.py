@@ -31,7 +31,7 @@ from threadkeep.integrations.adapter import SessionLink, SessionTool, StoredMess
 from threadkeep.integrations.adapter.messages import Record, Tool, plain
 from threadkeep.integrations.strands import _messages
 from threadkeep.integrations.strands._authorship import Authorship, within_tool
-from threadkeep.integrations.strands._guard import Guard
+from threadkeep.integrations.strands._guard import ResumeGuard
 from threadkeep.integrations.strands._orchestration import Orchestration
 
 _MADE_FOR = "threadkeep_session"  # marks a tool with the id of the session that it acts on
@@ -61,7 +61,7 @@ class ThreadkeepSessionManager(SessionManager):
         self._agent: Agent | None = None
         self._orchestration: Orchestration | None = None
         self._turn = self._link.writer(0)
-        self._guard = Guard(self._link)
+        self._guard = ResumeGuard(self._link)
         self._authorship = Authorship()
         self._saved_state: dict[str, Any] = {}
         self._unsaved: list[Message] = []
