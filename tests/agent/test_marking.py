@@ -6,7 +6,7 @@ import pytest
 
 import threadkeep as tk
 from tests.agent.kit import calling, scripted, told
-from threadkeep._agent.tools.functions import Tool
+from threadkeep._agent.tools.functions import PreparedTool
 from threadkeep.testing import ScriptedModel
 
 
@@ -77,5 +77,5 @@ def test_tools_share_cached_results_only_if_they_hold_the_same(session, make):
         agent = scripted([calling("price"), "Done."], tk.tool(make(name), name="price", cache=60))
         agent.run(session, "Go.")
     assert told(agent) == ["a", "b", "a"]
-    first, again = (Tool(tk.tool(make("a"), name="price", cache=60)) for _ in range(2))
+    first, again = (PreparedTool(tk.tool(make("a"), name="price", cache=60)) for _ in range(2))
     assert first.identity == again.identity

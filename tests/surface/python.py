@@ -103,7 +103,7 @@ def default_of(parameter):
 
 def is_made_by_callers(cls):
     """False for what callers only receive or catch. Such a class's constructor is private."""
-    if issubclass(cls, Exception) or cls.__name__ == "Received":
+    if issubclass(cls, Exception) or cls.__name__ in ONLY_RECEIVED:
         return False
     if cls.__module__.startswith(("threadkeep.testing", "threadkeep.integrations")):
         return cls.__init__ is not object.__init__
@@ -112,6 +112,7 @@ def is_made_by_callers(cls):
     return cls.__name__ in MADE_BY_CALLERS
 
 
+ONLY_RECEIVED = {"BuiltRequest", "GuardedCall", "Outgoing", "Received", "TurnWriter"}
 MADE_BY_CALLERS = {
     "Agent",
     "Candidate",

@@ -11,7 +11,7 @@ from threadkeep._agent.settings import Settings, System
 from threadkeep._agent.subagents.delegation import Subagent
 from threadkeep._agent.subagents.results import ResultFormat
 from threadkeep._agent.tools.builtin import READ_BACK, read_back_tool
-from threadkeep._agent.tools.functions import Approval, Tool, delegating, tool
+from threadkeep._agent.tools.functions import Approval, PreparedTool, delegating, tool
 from threadkeep._agent.turn import is_speech
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
@@ -78,7 +78,7 @@ class Agent:
         own, providers = _sort_tools(tools, self.model)
         if own:
             # Offered from the first request on: adding it later would move the cached prefix.
-            own[READ_BACK] = Tool(read_back_tool(policy))
+            own[READ_BACK] = PreparedTool(read_back_tool(policy))
         format = format_named(self.model.format)
         self._settings = Settings(
             name=require_text(name, "An agent's name", limit=200),
@@ -225,11 +225,11 @@ def _user_record(message: UserMessage) -> Record:
     return record
 
 
-def _sort_tools(given: object, model: Model) -> tuple[dict[str, Tool], list[Json]]:
+def _sort_tools(given: object, model: Model) -> tuple[dict[str, PreparedTool], list[Json]]:
     """The functions by name, and the definitions of the provider's own tools."""
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         raise InputError("tools must be a list of functions.")
-    own: dict[str, Tool] = {}
+    own: dict[str, PreparedTool] = {}
     providers: list[Json] = []
     for one in given:
         if isinstance(one, Mapping):
@@ -237,7 +237,7 @@ def _sort_tools(given: object, model: Model) -> tuple[dict[str, Tool], list[Json
             if any(format.read_tool(providers[-1]) for format in FORMATS):
                 raise InputError("A schema alone cannot run. Give the tool's function instead.")
             continue
-        tool = Tool(one)
+        tool = PreparedTool(one)
         if tool.name in own or tool.name == READ_BACK:
             raise InputError(f"The name {tool.name} is taken. Use tool(function, name=…).")
         own[tool.name] = tool

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from threadkeep._agent.events import Event
 from threadkeep._agent.tools.boundary import Boundary
 from threadkeep._agent.tools.cache import CacheSlot
-from threadkeep._agent.tools.functions import Tool, ToolContext, logger, result_text
+from threadkeep._agent.tools.functions import PreparedTool, ToolContext, logger, result_text
 from threadkeep._agent.tools.schemas import BadArgumentsError
 from threadkeep._agent.turn import TurnState, read_turn
 from threadkeep._api.aio import AsyncSession
@@ -42,7 +42,9 @@ _NOT_WHOLE = {"cut_off": _CUT_OFF, "overflowed": _CUT_OFF, "refused": "Not run: 
 class RunnableCall:
     """A call that may run. Its start is committed before the tool runs, and its result after."""
 
-    def __init__(self, session: Session, run: ToolRun, tool: Tool, bound: dict[str, Any]) -> None:
+    def __init__(
+        self, session: Session, run: ToolRun, tool: PreparedTool, bound: dict[str, Any]
+    ) -> None:
         self.run = run
         self.tool = tool
         self.bound = bound
@@ -110,7 +112,7 @@ class Triage:
     """Goes through a turn's calls. What needs no tool to run is committed on the way."""
 
     session: AsyncSession
-    tools: Mapping[str, Tool]
+    tools: Mapping[str, PreparedTool]
     turn: TurnState
     boundary: Boundary
     paused: Collection[str]  # the digests of calls whose subagents can go no further in this run

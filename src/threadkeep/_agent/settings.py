@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from threadkeep._agent.tools.functions import Tool
+from threadkeep._agent.tools.functions import PreparedTool
 from threadkeep._context.policy import Policy
 from threadkeep._models.model import Model
 from threadkeep._models.profile import ModelProfile, cost_of
@@ -24,7 +24,7 @@ class Settings:
     model: Model
     profile: ModelProfile
     system: System
-    tools: Mapping[str, Tool]
+    tools: Mapping[str, PreparedTool]
     definitions: Mapping[str, Json]  # of those tools, as the provider takes them
     provider_tools: Sequence[Json]
     policy: Policy

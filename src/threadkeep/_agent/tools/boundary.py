@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from threadkeep._agent.tools.builtin import READ_BACK
-from threadkeep._agent.tools.functions import Tool
+from threadkeep._agent.tools.functions import PreparedTool
 from threadkeep._agent.tools.shell import words_of
 from threadkeep._agent.tools.touches import Command, Touches
 from threadkeep._errors import PermissionsError
@@ -55,7 +55,7 @@ class Boundary:
         if not self.names(tool):
             raise PermissionsError(f"the tool {tool} is not among those allowed")
 
-    def require(self, tool: Tool, bound: dict[str, Any]) -> None:
+    def require(self, tool: PreparedTool, bound: dict[str, Any]) -> None:
         """Raises PermissionsError, with a reason for the model, unless the call may run."""
         self.require_named(tool.name)
         if tool.subagent:

@@ -147,7 +147,7 @@ def delegating(marked: F, subagent: "Subagent") -> F:
     return marked
 
 
-class Tool:
+class PreparedTool:
     """A function, ready for an agent."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

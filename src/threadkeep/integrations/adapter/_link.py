@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Self, TypeVar
 
 from threadkeep._agent.tools.builtin import memory_tools, read_back_tool
-from threadkeep._agent.tools.functions import Tool, ToolContext
+from threadkeep._agent.tools.functions import PreparedTool, ToolContext
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.internals import builder_of, executor_of, log_of, resources_of, sync_of
 from threadkeep._api.memory.memory import Memory
@@ -187,7 +187,7 @@ class SessionTool:
     """One of threadkeep's own tools, such as one of `memory_tools()`, for a framework to wrap."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._tool = Tool(function)
+        self._tool = PreparedTool(function)
 
     @classmethod
     def read_result(cls, policy: Policy) -> Self:

@@ -15,6 +15,7 @@ from threadkeep._plain import Json, Refusal, fingerprint, plain
 from threadkeep._providers.base import Format
 from threadkeep._providers.parts import (
     Call,
+    Compaction,
     Media,
     Message,
     Opaque,
@@ -42,6 +43,7 @@ __all__ = [
     "RESULT_LOST",
     "UNKNOWN_OUTCOME",
     "Call",
+    "Compaction",
     "FormatName",
     "Media",
     "Message",
