@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from threadkeep._api.resources import Resources
     from threadkeep._api.sessions.session import Session
     from threadkeep._api.store import Store
-    from threadkeep._context.explain import Context, Facts
     from threadkeep._context.pipeline import RequestBuilder
     from threadkeep._log.reader import Reader
     from threadkeep._log.state import StateIndex
@@ -51,10 +50,6 @@ def executor_of(holder: AsyncStore | AsyncSession) -> Executor:
 
 def builder_of(session: Session) -> RequestBuilder:
     return session._builder
-
-
-def facts_of(context: Context) -> Facts:
-    return context._facts
 
 
 def state_index(session: Session, reader: Reader) -> StateIndex:

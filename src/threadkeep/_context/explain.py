@@ -11,15 +11,33 @@ from threadkeep._context.render.previews import describe_shortening
 from threadkeep._context.render.repair import Piece
 from threadkeep._context.render.request import write_request
 from threadkeep._context.tokens.calibration import RequestSize
-from threadkeep._context.tokens.counter import label_of
 from threadkeep._context.window import PrefixChange
+from threadkeep._context.wording import Ours
 from threadkeep._errors import BudgetError
 from threadkeep._log.entries import Kind
 from threadkeep._models.profile import ModelProfile, cost_of, window_of
 from threadkeep._plain import Json, printable
-from threadkeep._providers.parts import Message, Part, Usage
+from threadkeep._providers.parts import (
+    Call,
+    Compaction,
+    Media,
+    Message,
+    Part,
+    Result,
+    Role,
+    Text,
+    Thinking,
+    Usage,
+)
 
 _LISTED = 12
+_LABELS: dict[type, str] = {
+    Call: "tool_calls",
+    Result: "tool_results",
+    Thinking: "thinking",
+    Compaction: "compaction",
+    Media: "media",
+}
 _CARRIED = ("pins", "notes", "recall")
 
 
@@ -197,8 +215,17 @@ def load_prices(context: Context) -> None:
     cost_of(context._facts.profile, Usage(0, 0))
 
 
+def _label_of(part: Part, role: Role) -> str:
+    """The row of an explanation that a part counts towards."""
+    if isinstance(part, Ours):
+        return part.label
+    if isinstance(part, Text):
+        return role
+    return _LABELS.get(type(part), "other")
+
+
 def _not_carried(message: Message) -> list[Part]:
-    return [part for part in message.parts if label_of(part, message.role) not in _CARRIED]
+    return [part for part in message.parts if _label_of(part, message.role) not in _CARRIED]
 
 
 def tokens_by_part(layout: Layout, target: Target, total: int) -> dict[str, int]:
@@ -206,7 +233,7 @@ def tokens_by_part(layout: Layout, target: Target, total: int) -> dict[str, int]
     parts = Counter({"system": layout.system_tokens, "tools": layout.tool_tokens})
     for message in (piece.message for piece in layout.pieces):
         for part in message.parts:
-            parts[label_of(part, message.role)] += target.counter.part(part)
+            parts[_label_of(part, message.role)] += target.counter.part(part)
     scaled = {name: tokens * total // layout.tokens for name, tokens in parts.items() if tokens}
     scaled[max(scaled, key=scaled.__getitem__)] += total - sum(scaled.values())
     return scaled

@@ -1,5 +1,6 @@
 """The caller's side of a request. It is logged whenever it changes."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -11,10 +12,10 @@ import msgspec
 from threadkeep._context.entries import Scale
 from threadkeep._context.policy import Policy, from_settings, settings
 from threadkeep._context.tokens.estimate import text_tokens
-from threadkeep._context.tools import listed_tools, read_tools
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.convert import convert_tools
 from threadkeep._messages.record import Record, to_record
 from threadkeep._models.profile import ModelProfile, default_budget, rules_for
 from threadkeep._plain import Json, plain
@@ -41,6 +42,7 @@ _STEP_SETTINGS = (
     "drop_turns",
     "window",
 )
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
 @dataclass(frozen=True)
@@ -283,3 +285,31 @@ def _by_name(inputs: Inputs) -> Json:
             label = tool.get("name") or tool.get("server_label") or tool.get("type")
             named[str(label or next(iter(tool)))] = tool
     return named
+
+
+def read_tools(given: object, format: Format) -> Any:
+    """The tools in `format`, or None. They are checked and never repaired: calls depend on them."""
+    tools = None if given is None else convert_tools(plain(given, "tools"), format)
+    longest, names = format.longest_tool_name, set()
+    for index, tool in enumerate(listed_tools(tools)):
+        if (function := format.read_tool(tool)) is None:
+            if not format.is_hosted_tool(tool):
+                raise InputError(
+                    f"tools[{index}] is not a tool that {format.name} takes. A function needs a "
+                    "name and a schema, as in {'name': 'look', 'input_schema': {'type': 'object'}}."
+                )
+        elif (
+            not _TOOL_NAME.fullmatch(name := function.name) or len(name) > longest or name in names
+        ):
+            raise InputError(
+                f"tools[{index}] is named {name!r:.80}. Give each tool a name of its own, of up to "
+                f"{longest} ASCII letters, digits, '_' and '-'."
+            )
+        else:
+            names.add(name)
+    return tools
+
+
+def listed_tools(tools: Any) -> list[Json]:
+    found: list[Json] = tools["tools"] if isinstance(tools, dict) else tools or []
+    return found

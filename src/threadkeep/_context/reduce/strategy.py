@@ -2,14 +2,16 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from itertools import takewhile
 from math import ceil
 
-from threadkeep._context.entries import Reduction
+from threadkeep._context.entries import MessageVersion, Reduction
 from threadkeep._context.reduce import tool_results, turns
 from threadkeep._context.reduce.sizer import Sizer
 from threadkeep._context.reduce.tool_results import candidates, cut_to, of_kind, shorten
 from threadkeep._context.render.previews import full_text
-from threadkeep._providers.parts import Call, Result, Thinking
+from threadkeep._context.window import Window
+from threadkeep._providers.parts import Call, Compaction, Result, Thinking
 
 # Shares of the room, which is the budget less the system prompt and tools.
 _NOTE = 0.2
@@ -23,7 +25,7 @@ def fit(sizer: Sizer, reduction: Reduction, *, force: bool = False) -> Reduction
 
     `force` makes room even though the request still fits.
     """
-    reduction = turns.from_compaction(sizer, reduction)
+    reduction = _from_compaction(sizer, reduction)
     sizer, policy, budget = sizer.calibrated(reduction), sizer.policy, sizer.budget
     if policy.window:
         reduction = turns.keep_last(sizer, reduction, policy.window)
@@ -63,6 +65,35 @@ def start_at(sizer: Sizer, reduction: Reduction, start: int) -> Reduction:
     if start > reduction.start:
         reduction = turns.cut(sizer, reduction, start)
     return turns.with_note(sizer, reduction, _note_tokens(sizer))
+
+
+def _from_compaction(sizer: Sizer, reduction: Reduction) -> Reduction:
+    """Start at the provider's newest compaction, if it is new, as it ignores what stands before."""
+    window = sizer.window
+    for item in reversed(window.items.values()):
+        if item.seq <= max(reduction.compaction, reduction.start - 1):
+            break
+        if not item.compacts:
+            continue
+        parts = sizer.target.clean(item)[0].parts
+        if any(isinstance(part, Compaction) for part in parts):
+            is_alone = all(isinstance(p, Compaction) and p.stands_first for p in parts)
+            # The provider ignores what stands before it, so no thinking depends on that.
+            return reduction.changed(
+                start=item.seq,
+                compaction=item.seq,
+                kept=_unanswered_before(window, item.seq) if is_alone else (),
+                shortened=tuple(short for short in reduction.shortened if short.seq >= item.seq),
+                moved_at=sizer.seq,
+                reason=f"the provider compacted the conversation at entry {item.seq}",
+            )
+    return reduction
+
+
+def _unanswered_before(window: Window, seq: int) -> tuple[MessageVersion, ...]:
+    """The user's words that a compaction took in before they had a reply. They follow it."""
+    earlier = (item for item in reversed(window.items.values()) if item.seq < seq)
+    return tuple(item.version for item in takewhile(lambda i: i.starts_turn, earlier))[::-1]
 
 
 def _trigger(sizer: Sizer, reduction: Reduction) -> int:

@@ -1,13 +1,11 @@
 """Reduces a request by dropping its oldest turns, and notes the identifiers that they held."""
 
 from bisect import bisect_left, bisect_right
-from itertools import chain, islice, pairwise, takewhile, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 
 from threadkeep._context import identifiers, wording
-from threadkeep._context.entries import FoundIdentifier, MessageVersion, Reduction
+from threadkeep._context.entries import FoundIdentifier, Reduction
 from threadkeep._context.reduce.sizer import Sizer
-from threadkeep._context.window import Window
-from threadkeep._providers.parts import Compaction
 
 _MOST_CANDIDATES = 5000
 
@@ -50,35 +48,6 @@ def keep_last(sizer: Sizer, reduction: Reduction, most: int) -> Reduction:
 
     start = next((start for start in choices if count_from(start) <= most), choices[-1])
     return cut(sizer, reduction, start).changed(reason=f"the window holds the last {most} messages")
-
-
-def from_compaction(sizer: Sizer, reduction: Reduction) -> Reduction:
-    """Start at the provider's newest compaction, if it is new, as it ignores what stands before."""
-    window = sizer.window
-    for item in reversed(window.items.values()):
-        if item.seq <= max(reduction.compaction, reduction.start - 1):
-            break
-        if not item.compacts:
-            continue
-        parts = sizer.target.clean(item)[0].parts
-        if any(isinstance(part, Compaction) for part in parts):
-            is_alone = all(isinstance(p, Compaction) and p.stands_first for p in parts)
-            # The provider ignores what stands before it, so no thinking depends on that.
-            return reduction.changed(
-                start=item.seq,
-                compaction=item.seq,
-                kept=_unanswered_before(window, item.seq) if is_alone else (),
-                shortened=tuple(short for short in reduction.shortened if short.seq >= item.seq),
-                moved_at=sizer.seq,
-                reason=f"the provider compacted the conversation at entry {item.seq}",
-            )
-    return reduction
-
-
-def _unanswered_before(window: Window, seq: int) -> tuple[MessageVersion, ...]:
-    """The user's words that a compaction took in before they had a reply. They follow it."""
-    earlier = (item for item in reversed(window.items.values()) if item.seq < seq)
-    return tuple(item.version for item in takewhile(lambda i: i.starts_turn, earlier))[::-1]
 
 
 def with_note(sizer: Sizer, reduction: Reduction, tokens: int) -> Reduction:

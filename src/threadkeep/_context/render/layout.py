@@ -10,9 +10,8 @@ from threadkeep._context import wording
 from threadkeep._context.entries import Reduction, Waiting
 from threadkeep._context.identifiers import listed
 from threadkeep._context.inputs import Inputs
-from threadkeep._context.render.cleaning import cleaned
 from threadkeep._context.render.previews import with_shortened
-from threadkeep._context.render.repair import Piece, Repair, without_thinking
+from threadkeep._context.render.repair import Piece, Repair, cleaned, without_thinking
 from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._context.window import LoggedMessage, ShownRecall, Window
 from threadkeep._messages.convert import Loss, carry

@@ -6,7 +6,6 @@ from typing import Any
 
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._context.tokens.media import embedded_tokens, media_tokens
-from threadkeep._context.wording import Ours
 from threadkeep._errors import InputError
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import text_at
@@ -16,7 +15,6 @@ from threadkeep._providers.parts import (
     Media,
     Part,
     Result,
-    Role,
     Text,
     Thinking,
     to_json,
@@ -110,21 +108,3 @@ def _without_encoded(value: Any, key: str, tokens: list[int]) -> Any:
 def _is_low_detail(media: Media) -> bool:
     raw = media.raw or {}
     return "low" in (text_at(raw, "detail"), text_at(raw.get("image_url"), "detail"))
-
-
-def label_of(part: Part, role: Role) -> str:
-    """The row of an explanation that a part counts towards."""
-    if isinstance(part, Ours):
-        return part.label
-    if isinstance(part, Text):
-        return role
-    return _LABELS.get(type(part), "other")
-
-
-_LABELS: dict[type, str] = {
-    Call: "tool_calls",
-    Result: "tool_results",
-    Thinking: "thinking",
-    Compaction: "compaction",
-    Media: "media",
-}

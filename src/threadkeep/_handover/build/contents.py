@@ -10,12 +10,7 @@ from threadkeep._handover.build.identifiers import ranked_identifiers
 from threadkeep._handover.build.tally import Reducer, tally
 from threadkeep._handover.build.transcript import Transcript
 from threadkeep._handover.schema.conditions import Location, artifact_at
-from threadkeep._handover.schema.notes import (
-    KINDS,
-    MESSAGES,
-    field_for,
-    pending_posting,
-)
+from threadkeep._handover.schema.notes import KINDS, MESSAGES, field_for, pending_posting
 from threadkeep._handover.schema.packet import Packet, from_value
 from threadkeep._handover.schema.parts import (
     SECTIONS,

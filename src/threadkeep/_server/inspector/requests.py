@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from threadkeep import InputError, Session
-from threadkeep._context.tools import listed_tools
+from threadkeep._context.inputs import listed_tools
 from threadkeep._messages.record import to_record
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format

@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from threadkeep._api.internals import facts_of
-from threadkeep._context.explain import Context
+from threadkeep._context.explain import Context, facts_of
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
 from threadkeep._providers.parts import Call, Media, Message, Part, Result, Role, Text, Thinking
