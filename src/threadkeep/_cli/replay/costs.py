@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal
 
-from threadkeep._cli.commands.replay import Counter
+from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import without
@@ -41,7 +41,7 @@ class Ruler:
     def __init__(self, counter: CounterName, format: Format = PLAIN) -> None:
         self.count_tokens = quarter if counter == "chars" else None
         self._format = format
-        self._counter = Counter(format, self.count_tokens)
+        self._counter = TokenCounter(format, self.count_tokens)
         self._last: list[tuple[Json, Unit]] = []
 
     def message(self, message: Message) -> Unit:
