@@ -77,6 +77,8 @@ _NAMES_BY_MODULE = {
         "Proposal",
     ],
     "_models.model": ["Model"],
+    "_transcripts.exporter": ["ExportedSession"],
+    "_transcripts.importer": ["Imported", "Transcript", "read_transcripts"],
     "_privacy.filter": ["Filter"],
     "_admin.reports": [
         "CheckReport",
@@ -179,6 +181,10 @@ if _typing.TYPE_CHECKING:
     from threadkeep._privacy.filter import Filter as Filter
     from threadkeep._providers.parts import Usage as Usage
     from threadkeep._providers.reduction import ProviderReduction as ProviderReduction
+    from threadkeep._transcripts.exporter import ExportedSession as ExportedSession
+    from threadkeep._transcripts.importer import Imported as Imported
+    from threadkeep._transcripts.importer import Transcript as Transcript
+    from threadkeep._transcripts.importer import read_transcripts as read_transcripts
 else:
     __all__ = sorted(_MODULE_OF)
 

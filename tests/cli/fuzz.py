@@ -18,15 +18,14 @@ from tempfile import TemporaryDirectory
 import threadkeep as tk
 from tests.cli.transcripts import exchange, lines
 from tests.histories import FINISHED, FORMATS, TOOLS, mutated, reply, response
-from threadkeep._cli.commands.transcripts import _exported, to_line
 from threadkeep._cli.loading import open_existing
 from threadkeep._cli.replay.runner import Replay
 from threadkeep._providers.registry import format_named
 from threadkeep._storage import urls
 from threadkeep._storage.dynamodb import url as dynamodb_url
 from threadkeep._storage.postgres import url as postgres_url
-from threadkeep._transcripts import importer
-from threadkeep._transcripts.parser import fingerprint, read_conversations
+from threadkeep._transcripts.conversation import fingerprint
+from threadkeep._transcripts.parser import read_conversations
 
 MOST_BYTES, MOST_SECONDS = 2**31, 60
 SPLINTERS = [*'[]{}",:\\\0\n', "\ufeff", "1e999", "NaN", '"\\ud800"', "[" * 950, '"messages":[],']
@@ -77,16 +76,15 @@ def try_transcript(data, chooser):
     Path("in.json").write_bytes(data)
     conversations = read_conversations("in.json")
     with tk.open(":memory:") as store:
-        for batch in importer.prepare(conversations):
-            importer.write(store, batch)
-            assert importer.write(store, batch).added == 0
-            exported = _exported(store.session(batch.conversation.id), None, None)
-            Path("out.json").write_text(to_line(exported), encoding="utf-8")
+        for one in tk.read_transcripts("in.json"):
+            store.import_transcripts([one])
+            assert store.import_transcripts([one])[0].added == 0
+            Path("out.json").write_text(json.dumps(store.session(one.id).export()))
             try:
                 (back,) = read_conversations("out.json")
             except tk.ThreadkeepError as error:
                 raise AssertionError("An export cannot be imported.") from error
-            assert list(map(fingerprint, back.turns)) == batch.prints
+            assert list(map(fingerprint, back.turns)) == one._prints
     report = Replay(conversations).run([format_named(chooser.choice(FORMATS))])
     # A damaged tool definition is sent as it was given, and replay rightly reports it.
     assert all("tools[" in problem for problem in report.formats[0].problems), report

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-from threadkeep._log import edits, tool_runs
-from threadkeep._log.entries import Entry, Kind
+from threadkeep._api.internals import log_of
+from threadkeep._api.sessions.session import Session
+from threadkeep._log import edits
+from threadkeep._log import tool_runs
+from threadkeep._log.entries import Entry
+from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_index import ToolRun
 from threadkeep._messages.record import Record
-from threadkeep._providers.parts import Compaction, Message, Stop
+from threadkeep._providers.parts import Compaction
+from threadkeep._providers.parts import Message
+from threadkeep._providers.parts import Stop
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +67,10 @@ def read_turn(reader: Reader, only: int | None = None) -> TurnState:
         fresh=() if user_spoke or not calls else tuple(_fresh(reader, seq, record, runs, only)),
         may_have_run=bool(calls) and not _is_agents(reader, seq, record),
     )
+
+
+def last_turn(session: Session) -> TurnState:
+    return log_of(session).read(read_turn)
 
 
 def read_closed_turn(reader: Reader, start: int) -> TurnState | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         Stats,
     )
     from threadkeep._admin.tokens import IssuedToken, TokenInfo
+    from threadkeep._transcripts.importer import Imported, Transcript
 
 
 class Admin:
@@ -130,6 +131,22 @@ class Admin:
 
         return exporting.export(self._resources.db, user, _exported_entries)
 
+    def import_transcripts(
+        self, transcripts: Sequence[Transcript], *, progress: Callable[[], object] | None = None
+    ) -> list[Imported]:
+        """Add what `threadkeep.read_transcripts` read, except the messages that are stored already.
+
+        Nothing is written unless every transcript agrees with its session. Each is then added
+        atomically, and `progress` is called. After an interruption, call it again.
+        """
+        from threadkeep._transcripts.importer import import_transcripts
+
+        done = import_transcripts(
+            self._resources.db, transcripts, self._resources.effects, progress
+        )
+        self._resources.jobs_were_queued()
+        return done
+
     def copy(self, to: Location) -> CopyReport:
         """Copy everything into an empty store on any backend, and verify it by reading it back.
 
@@ -144,11 +161,14 @@ class Admin:
             if target is not to:
                 target.close()
 
-    def backup(self, path: str | os.PathLike[str]) -> Path:
-        """Write a SQLite store, as it is at one instant, to a new file that opens as a store."""
+    def backup(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
+        """Write a SQLite store, as it is at one instant, to a new file that opens as a store.
+
+        With `force` it replaces a file that exists.
+        """
         from threadkeep._admin import backup as copying
 
-        return copying.backup(self._resources.db, path)
+        return copying.backup(self._resources.db, path, force=force)
 
     def check(self) -> CheckReport:
         """Verify every checksum and reference, and name what is damaged. It writes nothing."""
@@ -182,6 +202,15 @@ class Admin:
         from threadkeep._admin import tokens
 
         return tokens.listed(self._resources.db, user)
+
+    def issue_service_token(self, *, replace: bool = False) -> str | None:
+        """Make the server's token that acts for every user. The store keeps only its hash.
+
+        If there is one already, this returns None, or with `replace` revokes it and makes another.
+        """
+        from threadkeep._admin import tokens
+
+        return tokens.make_service_token(self._resources.db, replace=replace)
 
     def revoke_token(self, id: str, *, user: str | None = None) -> TokenInfo:
         """End a token at once in every server. Raises NotFoundError if it is not `user`'s."""

@@ -136,6 +136,8 @@ class AsyncSession(AsyncWrapper[Session], AsyncHandovers):
     forks = awaited(Session.forks)
     append = awaited(Session.append)
     messages = awaited(Session.messages)
+    history = awaited(Session.history)
+    export = awaited(Session.export)
     entries = awaited(Session.entries)
     context = awaited_as(Session.context, _with_prices)
     read = awaited(Session.read)
@@ -265,6 +267,7 @@ class AsyncStore(AsyncWrapper[Store]):
     resumable = awaited(Store.resumable)
     drain = awaited(Store.drain)
     jobs = awaited(Store.jobs)
+    job_kinds = awaited(Store.job_kinds)
     retry_jobs = awaited(Store.retry_jobs)
     memory = awaited_as(Store.memory, AsyncMemory)
     prune = awaited(Store.prune)
@@ -273,6 +276,7 @@ class AsyncStore(AsyncWrapper[Store]):
     delete = awaited(Store.delete)
     erase = awaited(Store.erase)
     export = awaited(Store.export)
+    import_transcripts = awaited(Store.import_transcripts)
     copy = awaited(Store.copy)
     backup = awaited(Store.backup)
     check = awaited(Store.check)
@@ -280,6 +284,7 @@ class AsyncStore(AsyncWrapper[Store]):
     ping = awaited(Store.ping)
     issue_token = awaited(Store.issue_token)
     tokens = awaited(Store.tokens)
+    issue_service_token = awaited(Store.issue_service_token)
     revoke_token = awaited(Store.revoke_token)
 
 

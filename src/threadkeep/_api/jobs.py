@@ -50,6 +50,10 @@ class Queue:
         )
         return list(islice(found, require_count(limit, "limit")))
 
+    def job_kinds(self) -> list[str]:
+        """The kinds of job that this process can run, given the store's model and embedder."""
+        return sorted(self._resources.worker.handlers)
+
     def retry_jobs(self) -> int:
         """Queue the failed jobs again. Returns how many there were."""
         revived = sum(queue.revive(slot) for slot, _ in list(queue.listed(self._resources.db)))

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from threadkeep import ThreadkeepError
 from threadkeep._cli.command_list import CommandList
 from threadkeep._cli.logs import guard_logs
-from threadkeep._errors import ThreadkeepError
 from threadkeep._plain import printable
 
 app = typer.Typer(

@@ -3,26 +3,26 @@
 import os
 from pathlib import Path
 
+from threadkeep import InputError
 from threadkeep._admin.files import new_file, require_free
-from threadkeep._api.store import Store
-from threadkeep._errors import InputError
+from threadkeep._storage.port import Backend
 from threadkeep._storage.sqlite.backend import file_path
 
 
-def require_writable(path: str | os.PathLike[str], store: Store, *, force: bool) -> None:
-    """Refuses early what `write_file` would, to spare the work of making the text."""
+def require_writable(path: str | os.PathLike[str], store: Backend, *, force: bool) -> None:
+    """Refuse early what `write_file` would, to spare the work of making the text."""
     if not _is_stream(target := file_path(path)):
-        require_free(target, store._db.backend, force=force)
+        require_free(target, store, force=force)
 
 
-def write_file(path: str | os.PathLike[str], text: str, store: Store, *, force: bool) -> None:
-    """Only its owner may read the file. It replaces another only with `force`."""
+def write_file(path: str | os.PathLike[str], text: str, store: Backend, *, force: bool) -> None:
+    """Write a file that only its owner may read. It replaces another only with `force`."""
     target = file_path(path)
     try:
         if _is_stream(target):
             target.write_text(text, encoding="utf-8")
             return
-        with new_file(target, store._db.backend, force=force) as draft:
+        with new_file(target, store, force=force) as draft:
             draft.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(

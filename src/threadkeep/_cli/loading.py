@@ -1,19 +1,24 @@
-"""Loads what a command needs: an existing store, the user's own objects, and optional extras."""
+"""Loads what a command works on: an existing store, the user's objects, and optional extras."""
 
-import os
-import re
-import sys
 from importlib import import_module
 from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
+from threadkeep import InputError
+from threadkeep import NotFoundError
+from threadkeep import Session
+from threadkeep import Store
+from threadkeep import open
+from threadkeep._api.sessions.info import SessionInfo
+from threadkeep._api.sessions.info import describe
+from threadkeep._errors import missing_extra
+from threadkeep._storage.port import Backend
+from threadkeep._storage.urls import connect
+from threadkeep._storage.urls import is_server
 from typing import Any
-
-from threadkeep._api.sessions.info import SessionInfo, describe
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import Store, open
-from threadkeep._errors import InputError, NotFoundError, missing_extra
-from threadkeep._storage.urls import connect, is_server
+import os
+import re
+import sys
 
 _MAY_HOLD_A_PASSWORD = re.compile("@|password|pwd", re.IGNORECASE)
 
@@ -24,8 +29,8 @@ def is_missing_file(url: str) -> bool:
     return not (found or is_server(url) or url == ":memory:")
 
 
-def open_existing(url: str, *, set_up: bool = False, **options: Any) -> Store:
-    """Open a store without making one at a mistyped place, or starting on its jobs.
+def connect_existing(url: str, *, set_up: bool = False) -> Backend:
+    """Connect to a store without making one at a mistyped place.
 
     `set_up` lets a command that may run before the application create a PostgreSQL schema.
     """
@@ -34,7 +39,12 @@ def open_existing(url: str, *, set_up: bool = False, **options: Any) -> Store:
         raise NotFoundError(
             f"There is no store at {place}. Give a file or a URL with --store or THREADKEEP_STORE."
         )
-    backend = connect(url, create=None if set_up and is_server(url) else False)
+    return connect(url, create=None if set_up and is_server(url) else False)
+
+
+def open_existing(place: str | Backend, *, set_up: bool = False, **options: Any) -> Store:
+    """Open a store that exists, and leave its jobs alone."""
+    backend = connect_existing(place, set_up=set_up) if isinstance(place, str) else place
     try:
         return open(backend, background=False, **options)
     except BaseException:
@@ -42,8 +52,14 @@ def open_existing(url: str, *, set_up: bool = False, **options: Any) -> Store:
         raise
 
 
+def last_inputs(session: Session, at: int | None = None) -> dict[str, Any]:
+    """Read the format, system prompt, tools, model and policy of the last request, if any."""
+    logged = [e.data for e in session.entries(kinds=["inputs"]) if at is None or e.seq <= at]
+    return logged[-1] if logged else {}
+
+
 def load_object(target: str) -> object:
-    """What `module:name` names, looking in the current folder too."""
+    """Import what `module:name` names, looking in the current folder too."""
     module, _, name = target.partition(":")
     if not module or not name or module.startswith("."):
         raise InputError(f"{target!r:.80} is not of the form module:name, such as app:store.")
@@ -52,10 +68,6 @@ def load_object(target: str) -> object:
         return attrgetter(name)(import_module(module))
     except (ImportError, AttributeError) as error:
         raise InputError(f"{target} cannot be loaded: {error}.") from error
-
-
-def info_of(session: Session) -> SessionInfo:
-    return describe(session._log, session._log.head())
 
 
 def require(purpose: str, extra: str, *modules: str) -> None:

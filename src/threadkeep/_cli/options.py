@@ -3,32 +3,36 @@
 import json
 import re
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
-from threadkeep._errors import InputError
+from threadkeep import InputError
 from threadkeep._log.catalog import Named
-from threadkeep._providers.registry import format_names, one_of
+from threadkeep._providers.registry import FormatName, format_named, format_names, one_of
 
 FORMAT_NAMES = one_of(format_names())
 
 
 def _filled(option: typer.CallbackParam, value: str | None) -> str | None:
-    """An unset variable in a script must not come to mean everyone, or no one."""
+    """Refuse an empty name, so that a script's unset variable does not select everyone."""
     if value == "":
         raise InputError(f"{option.opts[0]} is empty. Give a name, or check the variable used.")
     return value
 
 
 def name_option(flag: str, help: str) -> Any:
-    """An option that names a user, an app or a scope."""
+    """Define an option that names a user, an app or a scope."""
     metavar = "ID" if flag == "--user" else "NAME"
     return typer.Option(flag, metavar=metavar, help=help, callback=_filled)
 
 
+def to_format(name: str | None) -> FormatName | None:
+    return None if name is None else cast(FormatName, format_named(name).name)
+
+
 def or_any(name: str | None) -> Named:
-    """An option that was left out selects any user or app, where None selects those with none."""
+    """Turn an option that was left out into `...`, which selects any user or app."""
     return ... if name is None else name
 
 

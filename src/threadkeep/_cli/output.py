@@ -3,8 +3,10 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from typing import TYPE_CHECKING
 
+from threadkeep import Session, SessionInfo
 from threadkeep._plain import printable
 from threadkeep._server.http.encoding import dumps
 
@@ -21,7 +23,7 @@ def console(*, quiet: bool = False) -> "Console":
 
 
 def one_line(text: str) -> str:
-    """For an id or a name, which must not pass for another line or column."""
+    """Escape an id or a name, so that it cannot pass for another line or column."""
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
@@ -61,19 +63,25 @@ def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
 
 
 def to_json(value: object, *, indent: int | None = 2, ascii: bool = False) -> str:
-    """The same JSON as the routes give."""
+    """Encode a value as the server's routes do."""
     return printable(dumps(value, indent=indent, ascii=ascii))
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:
-    """Valid UTF-8, whatever the encoding of standard output."""
+    """Print JSON that is valid UTF-8, whatever the encoding of standard output."""
     ascii = (sys.stdout.encoding or "").lower() not in ("utf-8", "utf8")
     print(to_json(value, indent=indent, ascii=ascii), flush=True)
 
 
 def print_result(value: object, lines: Iterable[str], as_json: bool) -> None:
-    """A list goes under "items", as on the routes, so that fields can be added beside it."""
+    """Print the lines, or the value as JSON. A list goes under "items", as on the routes."""
     if as_json:
         print_json({"items": value} if isinstance(value, list) else value)
     else:
         print_lines(lines)
+
+
+def listing_of(session: Session) -> dict[str, object]:
+    """Give the facts that `threadkeep sessions --json` lists for a session."""
+    info = session.info()
+    return {field.name: getattr(info, field.name) for field in fields(SessionInfo)}

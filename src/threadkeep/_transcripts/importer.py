@@ -1,46 +1,60 @@
-"""Adds conversations to a store: only what is new, and only once everything has been checked."""
+"""Adds transcripts to a store: only what is new, and only once everything has been checked."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import Store
-from threadkeep._cli.options import or_any
 from threadkeep._context.inputs import InputsChange, draft_inputs, gather
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
 from threadkeep._log import tool_runs
-from threadkeep._log.catalog import require_id
+from threadkeep._log.catalog import open_log, require_id
 from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.reader import Reader, session_name
+from threadkeep._log.writer import Effects, Log
 from threadkeep._messages.record import Record
 from threadkeep._models.profile import to_profile
 from threadkeep._plain import MAX_BATCH_BYTES
+from threadkeep._providers.registry import FormatName, format_named
 from threadkeep._storage import clock
 from threadkeep._storage.codec import pack_plain
-from threadkeep._transcripts.conversation import Turn, stored_turns
-from threadkeep._transcripts.parser import Conversation, fingerprint
+from threadkeep._storage.database import Database
+from threadkeep._transcripts.conversation import (
+    Conversation,
+    TimedMessage,
+    fingerprint,
+    stored_turns,
+)
+from threadkeep._transcripts.parser import read_conversations
 
 _REMEDY = "Give it another id, in the file or with --session."
 
 
 @dataclass(frozen=True, slots=True)
 class Imported:
+    """What an import did for one session: `added` of the transcript's `messages` were new."""
+
     id: str
     user: str | None
     messages: int
     added: int
 
 
-class Batch:
-    """A conversation as the entries that would store it."""
+class Transcript:
+    """One checked conversation, ready for `Store.import_transcripts`.
+
+    Get it from `threadkeep.read_transcripts`. `is_group` says that its messages name several users.
+    """
 
     def __init__(self, conversation: Conversation) -> None:
         require_id(conversation.id, "A session's id")
         if conversation.user is not None:
             require_id(conversation.user, "A user's id")
-        self.conversation = conversation
-        self.prints = [fingerprint(turn) for turn in conversation.turns]
+        self.id: str = conversation.id
+        self.user: str | None = conversation.user
+        self.is_group: bool = conversation.is_group
+        self._conversation = conversation
+        self._prints = [fingerprint(turn) for turn in conversation.turns]
         self._drafts = [_draft(turn) for turn in conversation.turns]
         self._tools = _tool_drafts(conversation)
         if sum(len(draft.body.data) for draft in self._drafts + self._tools) > MAX_BATCH_BYTES:
@@ -48,72 +62,115 @@ class Batch:
                 f"is over {MAX_BATCH_BYTES >> 20} MB. Import its first part, then the whole."
             )
 
-    def missing(self, reader: Reader) -> tuple[list[Draft], int]:
-        """The entries that the session lacks, and how many of them are messages."""
+    def _missing(self, reader: Reader) -> tuple[list[Draft], int]:
+        """Draft the entries that the session lacks, and count the messages among them."""
         # Compared first with what was appended, so that a withdrawn message does not come back.
         held = [
-            fingerprint(Turn(Record.from_body(reader.body(entry))))
+            fingerprint(TimedMessage(Record.from_body(reader.body(entry))))
             for entry in reader.entries()
             if entry.kind is Kind.MESSAGE
         ]
-        if self.first_difference(held) is not None:
+        if self._first_difference(held) is not None:
             held = [fingerprint(turn) for turn in stored_turns(reader)]
-            self.require_agreement(held, f"what {reader.name} already holds")
+            self._require_agreement(held, f"what {reader.name} already holds")
         new = self._drafts[len(held) :]
         return new + (self._tools if new and not reader.latest(EntryIndex.INPUTS) else []), len(new)
 
-    def first_difference(self, others: Sequence[bytes]) -> int | None:
-        pairs = enumerate(zip(self.prints, others, strict=False))
+    def _first_difference(self, others: Sequence[bytes]) -> int | None:
+        pairs = enumerate(zip(self._prints, others, strict=False))
         return next((index for index, (ours, theirs) in pairs if ours != theirs), None)
 
-    def require_agreement(self, others: Sequence[bytes], whose: str) -> None:
-        if (index := self.first_difference(others)) is not None:
-            node = self.conversation.turns[index].node or self.conversation.node
+    def _require_agreement(self, others: Sequence[bytes], whose: str) -> None:
+        if (index := self._first_difference(others)) is not None:
+            node = self._conversation.turns[index].node or self._conversation.node
             raise ConflictError(
                 f"{node.where()}: message {index + 1} differs from {whose}. {_REMEDY}"
             )
 
 
-def prepare(conversations: Sequence[Conversation]) -> list[Batch]:
-    """One batch for each id. Of several versions of a conversation, the longest stands."""
-    batches: dict[str, Batch] = {}
+def read_transcripts(
+    *paths: str | os.PathLike[str],
+    format: FormatName | None = None,
+    session: str | None = None,
+    user: str | None = None,
+    app: str | None = None,
+    private: bool = False,
+) -> list[Transcript]:
+    """Read and check JSON or JSONL files of messages. The path "-" is standard input.
+
+    The format is detected unless given. `session`, `user`, `app` and `private` override the files.
+    InputError names the file, the line and the cause.
+    """
+    named = None if format is None else format_named(format)
+    conversations = [one for path in paths for one in read_conversations(os.fspath(path), named)]
+    if session is not None and len({conversation.id for conversation in conversations}) > 1:
+        raise InputError(
+            f"--session names one conversation, and there are {len(conversations):,}. "
+            "Leave it out, or import them one by one."
+        )
     for conversation in conversations:
-        batch = Batch(conversation)
-        earlier = batches.setdefault(conversation.id, batch)
+        conversation.id = conversation.id if session is None else session
+        conversation.user = conversation.user if user is None else user
+        conversation.app = conversation.app if app is None else app
+        conversation.private |= private
+    return _one_for_each_id(conversations)
+
+
+def import_transcripts(
+    db: Database,
+    transcripts: Sequence[Transcript],
+    effects: Callable[[Log], Effects | None],
+    progress: Callable[[], object] | None,
+) -> list[Imported]:
+    """Check every transcript against the store, then add each one's messages in one commit."""
+    if not isinstance(transcripts, Sequence) or any(type(t) is not Transcript for t in transcripts):
+        raise InputError("Give the list that threadkeep.read_transcripts() returned.")
+    for transcript in transcripts:
+        try:
+            log = _open(db, transcript._conversation, create=False)
+        except NotFoundError:
+            continue
+        except (OwnershipError, ConflictError) as error:
+            raise type(error)(f"{transcript._conversation.node.where()}: {error}") from None
+        log.read(transcript._missing)
+    results = []
+    for transcript in transcripts:
+        log = _open(db, transcript._conversation, create=True)
+        added = log.decide(transcript._missing, effects(log))
+        if transcript._conversation.has_unfinished_calls:
+            tool_runs.update(log, _hold_unanswered_calls)
+        results.append(Imported(log.meta.id, log.meta.user, len(transcript._prints), added))
+        if progress:
+            progress()
+    return results
+
+
+def _open(db: Database, conversation: Conversation, *, create: bool) -> Log:
+    """Open a conversation's log. One that names no user or app may continue any session."""
+    user, app = (... if name is None else name for name in (conversation.user, conversation.app))
+    private = conversation.private or None
+    return open_log(db, conversation.id, user, app=app, private=private, create=create)
+
+
+def _one_for_each_id(conversations: Sequence[Conversation]) -> list[Transcript]:
+    """Keep the longest version of each conversation, provided that the others agree with it."""
+    transcripts: dict[str, Transcript] = {}
+    for conversation in conversations:
+        transcript = Transcript(conversation)
+        earlier = transcripts.setdefault(conversation.id, transcript)
         name = session_name(conversation.id)
         for what in ("user", "app", "private"):
-            if getattr(earlier.conversation, what) != getattr(conversation, what):
+            if getattr(earlier._conversation, what) != getattr(conversation, what):
                 second = "value of private" if what == "private" else what
                 raise conversation.node.error(f"gives {name} a second {second}. {_REMEDY}")
-        batch.require_agreement(earlier.prints, f"the earlier conversation for {name}")
-        if len(batch.prints) > len(earlier.prints):
-            batches[conversation.id] = batch
-    return list(batches.values())
-
-
-def check_against(store: Store, batch: Batch) -> None:
-    """Raises what `write` would raise, and writes nothing."""
-    conversation = batch.conversation
-    try:
-        session = _open(store, conversation, create=False)
-    except NotFoundError:
-        return
-    except (OwnershipError, ConflictError) as error:
-        raise type(error)(f"{conversation.node.where()}: {error}") from None
-    session._log.read(batch.missing)
-
-
-def write(store: Store, batch: Batch) -> Imported:
-    """The messages go in one commit. Two imports at the same moment add them once."""
-    session = _open(store, batch.conversation, create=True)
-    added = session._log.decide(batch.missing, store._resources.effects(session._log))
-    if batch.conversation.has_unfinished_calls:
-        tool_runs.update(session._log, _hold_unanswered_calls)
-    return Imported(session.id, session.user, len(batch.prints), added)
+        transcript._require_agreement(earlier._prints, f"the earlier conversation for {name}")
+        if len(transcript._prints) > len(earlier._prints):
+            transcripts[conversation.id] = transcript
+    return list(transcripts.values())
 
 
 def _hold_unanswered_calls(ledger: tool_runs.Ledger) -> None:
-    """Gives each an unknown outcome, so that no resume runs it before a person has decided."""
+    """Give each unanswered call an unknown outcome, so that it waits for a person."""
     reader = ledger.reader
     for turn in stored_turns(reader):
         if calls := turn.record.message.calls:
@@ -124,24 +181,13 @@ def _hold_unanswered_calls(ledger: tool_runs.Ledger) -> None:
                     ledger.start(run, None)
 
 
-def _open(store: Store, conversation: Conversation, *, create: bool) -> Session:
-    """A conversation that names no user or app may continue a session that has one."""
-    return store.session(
-        conversation.id,
-        user=or_any(conversation.user),
-        app=or_any(conversation.app),
-        private=conversation.private or None,
-        create=create,
-    )
-
-
-def _draft(turn: Turn) -> Draft:
+def _draft(turn: TimedMessage) -> Draft:
     at = clock.read_time(turn.at, "time") if turn.at else None
     return Draft(Kind.MESSAGE, pack_plain(turn.record.body()), at=at)
 
 
 def _tool_drafts(conversation: Conversation) -> list[Draft]:
-    """A request's tools are logged as `context()` logs them, for the next request to repeat."""
+    """Log a request's tools as `context()` does, for the next request to repeat."""
     if not conversation.tools:
         return []
     try:

@@ -52,6 +52,8 @@ def _of_kinds(reader: Reader, start: int, names: Collection[str]) -> Iterator[en
     if wanted <= {Kind.PIN, Kind.NOTE, *edits.EDITS}:
         indexes = (entries.EntryIndex.PINS, entries.EntryIndex.EDITS)
         found = merge(*(reader.indexed(one, start) for one in indexes), key=lambda e: e.seq)
+    elif wanted == {Kind.INPUTS}:
+        found = reader.indexed(entries.EntryIndex.INPUTS, start)
     return (entry for entry in found if entry.kind in wanted)
 
 
@@ -71,12 +73,14 @@ def _details(reader: Reader, entry: entries.Entry) -> dict[str, Any]:
     target = edits.target(entry) if entry.kind is Kind.REPLACE else None
     if entry.index is entries.EntryIndex.PINS:
         return {"data": body, "target": target, "text": body["text"]}
-    record = Record.from_body(body)
+    return {"target": target, **_message_details(Record.from_body(body))}
+
+
+def _message_details(record: Record) -> dict[str, Any]:
     message, outcome = record.message, record.outcome
     texts = [message.text, *(result.text for result in message.results)]
     return {
         "data": record.value,
-        "target": target,
         "format": record.format.name,
         "role": "tool" if message.results and not message.text else message.role,
         "text": "\n".join(filter(None, texts)),
@@ -84,6 +88,18 @@ def _details(reader: Reader, entry: entries.Entry) -> dict[str, Any]:
         "usage": outcome.usage if outcome else None,
         "incomplete": record.incomplete,
     }
+
+
+def read_history(reader: Reader) -> list[Entry]:
+    return [
+        Entry(
+            found.original.seq,
+            "message",
+            clock.to_datetime(found.original.at, found.original.offset),
+            **_message_details(Record.from_body(found.body(reader))),
+        )
+        for found in edits.standing(reader.entries(), Kind.MESSAGE)
+    ]
 
 
 def read_records(reader: Reader) -> Iterator[tuple[int, Record]]:

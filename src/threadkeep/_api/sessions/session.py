@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.approvals import Approvals
 from threadkeep._api.sessions.folds import Folds
 from threadkeep._api.sessions.handover import Handovers
-from threadkeep._api.sessions.history import Entry, read_entries, read_messages
+from threadkeep._api.sessions.history import Entry, read_entries, read_history, read_messages
 from threadkeep._api.sessions.info import SessionDetails, describe
 from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.lost_calls import note_lost_calls
@@ -32,6 +32,9 @@ from threadkeep._plain import require_count, require_text
 from threadkeep._providers.registry import FormatName, format_named
 from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import Packed, pack_plain
+
+if TYPE_CHECKING:
+    from threadkeep._transcripts.exporter import ExportedSession
 
 _DEFAULT_POLICY = Policy()
 
@@ -125,6 +128,18 @@ class Session(Approvals, Folds, Handovers):
         """The whole history, with edits applied: as stored, or converted to `format`."""
         target = None if format is None else format_named(format)
         return self._log.read(lambda reader: read_messages(reader, target), at)
+
+    def history(self, *, at: int | None = None) -> list[Entry]:
+        """The messages with edits applied, each under the number and time of its first version."""
+        return self._log.read(read_history, at)
+
+    def export(
+        self, format: FormatName | None = None, *, at: int | None = None
+    ) -> "ExportedSession":
+        """The conversation as `threadkeep export` prints it: as stored, or in `format`."""
+        from threadkeep._transcripts.exporter import export
+
+        return export(self._log, None if format is None else format_named(format), at)
 
     def entries(
         self, start: int = 1, *, limit: int | None = None, kinds: Collection[str] | None = None

@@ -11,12 +11,10 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
-from threadkeep._api.store import open
+from threadkeep import Learning, MemoryItem, Model, open
 from threadkeep._cli.output import progress
-from threadkeep._memory.extraction.settings import Learning
-from threadkeep._memory.store.views import MemoryItem
 from threadkeep._models.completion import BadOutputError
-from threadkeep._models.model import Model, to_model
+from threadkeep._models.model import to_model
 
 _CHECKS = {"keep": "Kept", "retired": "Replaced", "never": "Kept out"}
 

@@ -5,16 +5,20 @@ from collections.abc import Callable
 
 import msgspec
 
-from threadkeep._agent.agent import Agent
-from threadkeep._agent.events import Reply
-from threadkeep._agent.tools.functions import tool
-from threadkeep._api.sessions.session import Session
-from threadkeep._context.policy import Policy
-from threadkeep._errors import ModelError, ThreadkeepError
-from threadkeep._models.model import Model, provider_of
+from threadkeep import (
+    Agent,
+    Model,
+    ModelError,
+    Policy,
+    ProviderReduction,
+    Reply,
+    Session,
+    ThreadkeepError,
+    tool,
+)
+from threadkeep._models.model import provider_of
 from threadkeep._models.runtime import SyncRuntime, run_sync
 from threadkeep._models.structured import ask
-from threadkeep._providers.reduction import ProviderReduction
 
 _GREET = "Say hello in Korean, in one word."
 _LOOK_UP = "Call parcel_status for parcel A1 and for parcel B2, then tell me both results."

@@ -8,11 +8,10 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._admin import backup as copying
+from threadkeep import InputError, Problem
 from threadkeep._admin import integrity
-from threadkeep._admin.reports import Problem
 from threadkeep._cli.files import write_file
-from threadkeep._cli.loading import open_existing
+from threadkeep._cli.loading import connect_existing, open_existing
 from threadkeep._cli.options import (
     DEFAULT_STORE,
     AsJson,
@@ -24,7 +23,6 @@ from threadkeep._cli.options import (
     read_duration,
 )
 from threadkeep._cli.output import print_json, print_result, to_json
-from threadkeep._errors import InputError
 from threadkeep._storage.urls import connect
 
 commands = typer.Typer()
@@ -139,12 +137,12 @@ def export_user(
     as_json: AsJson = False,
 ) -> None:
     """Write all of a user's data as JSON."""
-    with open_existing(store) as opened:
+    with open_existing(backend := connect_existing(store)) as opened:
         data = opened.export(user=user)
         if output is None:
             print_json(data)
             return
-        write_file(output, to_json(data) + "\n", opened, force=force)
+        write_file(output, to_json(data) + "\n", backend, force=force)
     count = len(data["sessions"])
     _show({"path": output, "sessions": count}, [f"Sessions written to {output}: {count}"], as_json)
 
@@ -170,7 +168,7 @@ def backup(
 ) -> None:
     """Back up a SQLite store, even while it is in use."""
     with open_existing(store) as opened:
-        written = copying.backup(opened._db, path, force=force)
+        written = opened.backup(path, force=force)
     _show({"path": written}, [f"Backed up to {written}"], as_json)
 
 

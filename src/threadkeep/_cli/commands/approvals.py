@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from threadkeep._api.sessions.approvals import Pending
+from threadkeep import InputError, Pending
 from threadkeep._cli.loading import open_existing
 from threadkeep._cli.options import (
     DEFAULT_STORE,
@@ -16,7 +16,6 @@ from threadkeep._cli.options import (
     or_any,
 )
 from threadkeep._cli.output import counted, one_line, print_result, to_json, warn
-from threadkeep._errors import InputError
 
 commands = typer.Typer()
 
@@ -99,7 +98,7 @@ def approvals(
 
 
 def describe(pending: Pending) -> str:
-    """The arguments are shown whole, since they are what a person approves."""
+    """Put a waiting call on one line, with all its arguments: they are what a person approves."""
     status, call = pending.status.replace("_", " "), to_json(pending.arguments, indent=None)
     when = f"{pending.since:{_TIME}}"
     return one_line(f"{pending.session}  {pending.id}  {status}  {when}  {pending.name} {call}")

@@ -9,13 +9,20 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._agent.agent import Agent
-from threadkeep._agent.events import Event, Reply
-from threadkeep._agent.turn import read_turn
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import open
+from threadkeep import (
+    Agent,
+    Event,
+    InputError,
+    Model,
+    Policy,
+    Reply,
+    Session,
+    ThreadkeepError,
+    open,
+)
+from threadkeep._agent.turn import last_turn
 from threadkeep._cli.commands.approvals import describe
-from threadkeep._cli.loading import load_object
+from threadkeep._cli.loading import last_inputs, load_object
 from threadkeep._cli.options import (
     DEFAULT_STORE,
     AsJson,
@@ -26,11 +33,8 @@ from threadkeep._cli.options import (
     or_any,
 )
 from threadkeep._cli.output import cached_share, counted, one_line, print_json, to_json, warn
-from threadkeep._context.inputs import last_inputs
-from threadkeep._context.policy import Policy
-from threadkeep._errors import InputError, ThreadkeepError
-from threadkeep._log.tool_runs import open_runs
-from threadkeep._models.model import Model, to_model
+from threadkeep._messages.record import to_record
+from threadkeep._models.model import to_model
 from threadkeep._plain import printable
 
 commands = typer.Typer()
@@ -82,16 +86,18 @@ def chat(
 
 
 def _plain_agent(session: Session, model: Model, system: str | None, budget: int | None) -> Agent:
-    """It keeps what it can of the last request's inputs, so that the cached prefix holds."""
-    if session._log.read(open_runs):
+    """Make an agent with no tools. It keeps the last request's inputs, so that the cache holds."""
+    if last_turn(session).runs:
         raise InputError(
             f"{session.id!r} has unfinished tool calls. Give its own agent with --agent."
         )
-    last = session._log.read(last_inputs)
-    if system is None and last and (record := last.system_record()):
-        system = record.message.text
-    if budget is None and last and last.model == model.id:
-        budget = last.budget
+    last = last_inputs(session)
+    if system is None and (logged := last.get("system")):
+        system = to_record(
+            {"role": "system", "content": logged}, "system", logged=True
+        ).message.text
+    if budget is None and last.get("model") == model.id:
+        budget = last["budget"]
     return Agent(model, system=system or None, policy=Policy(budget=budget))
 
 
@@ -112,6 +118,8 @@ _SHOWN_CHARACTERS = 200
 
 
 class Chat:
+    """A chat at the terminal, between the user and an agent, in one session at a time."""
+
     def __init__(self, agent: Agent, session: Session, summarizer: Model, as_json: bool) -> None:
         self._agent = agent
         self._session = session
@@ -161,7 +169,7 @@ class Chat:
         session = self._session
         state = f"Resuming at entry {session.head} of" if session.head else "Starting"
         self._say(f"{state} {one_line(session.id)} with {self._agent.model.name}. Try /help.")
-        if text := session._log.read(read_turn).text:
+        if text := last_turn(session).text:
             self._say(f"Last reply: {text}")
         self._offer_resume()
 
@@ -169,7 +177,7 @@ class Chat:
         waiting = self._session.pending()
         for pending in waiting:
             self._say(describe(pending))
-        if not waiting and self._session._log.read(read_turn).wants_model:
+        if not waiting and last_turn(self._session).wants_model:
             self._say("The last turn is stored but unfinished. /resume finishes it.")
 
     def _obey(self, line: str) -> None:

@@ -5,13 +5,11 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._api.store import open
+from threadkeep import InputError, Model, ThreadkeepError, open
 from threadkeep._cli.checks.provider import PROBES, NotOfferedError
 from threadkeep._cli.commands.approvals import json_object
 from threadkeep._cli.options import AsJson, UnusedStore
 from threadkeep._cli.output import one_line, print_json
-from threadkeep._errors import InputError, ThreadkeepError
-from threadkeep._models.model import Model
 
 commands = typer.Typer()
 

@@ -1,33 +1,41 @@
-"""Commands on packets."""
+"""`threadkeep handover …`: write, show, compare, verify and resume packets."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
-
-import typer
-
-from threadkeep._api.store import open
-from threadkeep._cli.files import require_writable, write_file
-from threadkeep._cli.loading import info_of, is_missing_file, load_object, open_existing
-from threadkeep._cli.options import (
-    DEFAULT_STORE,
-    AsJson,
-    Overwrite,
-    StoreUrl,
-    UnusedStore,
-    name_option,
-    or_any,
-)
-from threadkeep._cli.output import print_json, print_result
-from threadkeep._errors import InputError
+from threadkeep import Condition
+from threadkeep import InputError
+from threadkeep import Packet
+from threadkeep import Permissions
+from threadkeep import open
+from threadkeep._cli.files import require_writable
+from threadkeep._cli.files import write_file
+from threadkeep._cli.loading import connect_existing
+from threadkeep._cli.loading import is_missing_file
+from threadkeep._cli.loading import load_object
+from threadkeep._cli.loading import open_existing
+from threadkeep._cli.options import AsJson
+from threadkeep._cli.options import DEFAULT_STORE
+from threadkeep._cli.options import Overwrite
+from threadkeep._cli.options import StoreUrl
+from threadkeep._cli.options import UnusedStore
+from threadkeep._cli.options import name_option
+from threadkeep._cli.options import or_any
+from threadkeep._cli.output import listing_of
+from threadkeep._cli.output import print_json
+from threadkeep._cli.output import print_result
 from threadkeep._handover.build.transcript import parsed
 from threadkeep._handover.resume.successor import UNMET
 from threadkeep._handover.schema.markdown import differences
-from threadkeep._handover.schema.packet import Packet, read_packet, to_value
+from threadkeep._handover.schema.packet import read_packet
+from threadkeep._handover.schema.packet import to_value
 from threadkeep._handover.schema.parts import Condition
-from threadkeep._log.permissions import Permissions
-from threadkeep._parsing.files import STDIN, name_of, read_file
+from threadkeep._parsing.files import STDIN
+from threadkeep._parsing.files import name_of
+from threadkeep._parsing.files import read_file
 from threadkeep._parsing.json_text import only_value
 from threadkeep._plain import printable
+from typing import Annotated
+from typing import Any
+import typer
 
 commands = typer.Typer()
 handover = typer.Typer(help="Write, show, compare, verify and resume packets of task state.")
@@ -73,9 +81,9 @@ def write(
 ) -> None:
     """Write a session's packet as JSON."""
     file = None if output == STDIN else output
-    with open_existing(store) as opened:
+    with open_existing(backend := connect_existing(store)) as opened:
         if file is not None:
-            require_writable(file, opened, force=force)
+            require_writable(file, backend, force=force)
         packet = opened.session(session, create=False).handover(
             budget=budget,
             goal=goal,
@@ -90,7 +98,7 @@ def write(
         if file is None:
             print_json(to_value(packet))
             return
-        write_file(file, packet.to_json() + "\n", opened, force=force)
+        write_file(file, packet.to_json() + "\n", backend, force=force)
     told = f"Wrote {output}: {packet.tokens:,} of {budget:,} tokens."
     print_result({"path": output, "tokens": packet.tokens, "budget": budget}, [told], as_json)
 
@@ -170,13 +178,13 @@ def resume(
     with open(store) as opened:
         successor = opened.resume(packet, session, **options)
         unmet = [note.text for note in successor.notes() if note.kind == UNMET]
-        made = info_of(successor)
+        made = listing_of(successor)
     lines = [
         f"Started {session} from {packet.source.session}.",
         *(f"Unmet: {line}" for line in unmet),
         *(f"Open call: {call.name} ({call.status.replace('_', ' ')})" for call in packet.pending),
     ]
-    print_result({**asdict(made), "unmet": unmet}, lines, as_json)
+    print_result({**made, "unmet": unmet}, lines, as_json)
 
 
 @handover.command()

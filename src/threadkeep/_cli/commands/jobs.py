@@ -7,11 +7,10 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._api.store import Store
+from threadkeep import InputError, Store
 from threadkeep._cli.loading import load_object, open_existing
 from threadkeep._cli.options import DEFAULT_STORE, AsJson, Embedder, StoreModel, StoreUrl
 from threadkeep._cli.output import print_result, warn
-from threadkeep._errors import InputError
 
 commands = typer.Typer()
 
@@ -41,7 +40,7 @@ def worker(
             raise InputError(f"{target} is not a Store. Name what threadkeep.open() returned.")
         opened = loaded
     with opened:
-        if not opened._resources.worker.handlers:
+        if not opened.job_kinds():
             raise InputError(
                 "Every job needs a model or an embedder. Give --model, --embedder, or the "
                 "application's store as MODULE:NAME."

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from threadkeep._api.memory.memory import Memory
+from threadkeep import Hit, InputError, Instructions, Memory, MemoryItem
 from threadkeep._cli.checks import learning
 from threadkeep._cli.loading import open_existing
 from threadkeep._cli.options import (
@@ -19,9 +19,7 @@ from threadkeep._cli.options import (
     read_duration,
 )
 from threadkeep._cli.output import counted, print_json, print_result, warn
-from threadkeep._errors import InputError
 from threadkeep._memory.store.records import require_kind
-from threadkeep._memory.store.views import Hit, Instructions, MemoryItem
 
 commands = typer.Typer()
 memory = typer.Typer(help="See, correct and remove what is remembered.", no_args_is_help=True)

@@ -5,14 +5,7 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._cli.options import (
-    FORMAT_NAMES,
-    AsJson,
-    Budget,
-    Files,
-    Model,
-    UnusedStore,
-)
+from threadkeep._cli.options import FORMAT_NAMES, AsJson, Budget, Files, Model, UnusedStore
 from threadkeep._cli.output import console, print_json, progress
 from threadkeep._providers.base import Format
 from threadkeep._providers.registry import FORMATS, format_named

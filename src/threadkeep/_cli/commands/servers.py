@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from threadkeep._admin import tokens
-from threadkeep._api.store import Store, open
+from threadkeep import Store, open
 from threadkeep._cli.loading import load_object, open_existing, require, require_server
 from threadkeep._cli.logs import ServerLog
 from threadkeep._cli.options import DEFAULT_STORE, AsJson, Embedder, StoreModel, StoreUrl
@@ -116,7 +115,7 @@ def _run(
         # uvicorn raises the signal again when it is done, which would skip closing the store.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
-        made = None if settings.token else tokens.make_service_token(store._db)
+        made = None if settings.token else store.issue_service_token()
         if as_json:
             print_json({"url": url_of(listener), "token": made}, indent=None)
         else:
@@ -163,7 +162,7 @@ def ui(
 
 
 def _open_in_browser(link: str, private: Path) -> None:
-    """By way of a file, since other users of the machine can read a browser's arguments."""
+    """Open the link through a file, since other users can read a browser's arguments."""
     page = private / "open.html"
     page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={link}">')
     # Some browsers do not return until they are closed.

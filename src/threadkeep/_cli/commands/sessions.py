@@ -1,40 +1,53 @@
 """The commands that look at sessions: `sessions`, `show`, `context`, `usage` and `fork`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any
-
-import typer
 from rich.cells import cell_len
-
-from threadkeep._api.sessions.history import Entry
+from threadkeep import Context
+from threadkeep import Entry
+from threadkeep import ModelCall
+from threadkeep import Policy
+from threadkeep import Session
+from threadkeep import Spending
+from threadkeep import Usage
 from threadkeep._api.sessions.info import SessionInfo
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.sessions.spending import ModelCall, Spending
-from threadkeep._cli.loading import info_of, open_existing
-from threadkeep._cli.options import (
-    DEFAULT_STORE,
-    FORMAT_NAMES,
-    AsJson,
-    At,
-    Budget,
-    Model,
-    OnlyApp,
-    OnlyUser,
-    SessionId,
-    StoreUrl,
-    or_any,
-)
-from threadkeep._cli.output import cached_share, one_line, print_json, print_result, to_json, warn
-from threadkeep._context.explain import Context
-from threadkeep._context.policy import Policy
-from threadkeep._log.entries import Kind
-from threadkeep._log.reader import Reader
+from threadkeep._cli.loading import last_inputs
+from threadkeep._cli.loading import open_existing
+from threadkeep._cli.options import AsJson
+from threadkeep._cli.options import At
+from threadkeep._cli.options import Budget
+from threadkeep._cli.options import DEFAULT_STORE
+from threadkeep._cli.options import FORMAT_NAMES
+from threadkeep._cli.options import Model
+from threadkeep._cli.options import OnlyApp
+from threadkeep._cli.options import OnlyUser
+from threadkeep._cli.options import SessionId
+from threadkeep._cli.options import StoreUrl
+from threadkeep._cli.options import or_any
+from threadkeep._cli.output import cached_share
+from threadkeep._cli.output import listing_of
+from threadkeep._cli.output import one_line
+from threadkeep._cli.output import print_json
+from threadkeep._cli.output import print_result
+from threadkeep._cli.output import to_json
+from threadkeep._cli.output import warn
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
 from threadkeep._plain import printable
-from threadkeep._providers.parts import Call, Compaction, Media, Part, Result, Text, Thinking, Usage
-from threadkeep._transcripts.conversation import Turn, last_inputs, main_format, stored_turns
+from threadkeep._providers.parts import Call
+from threadkeep._providers.parts import Compaction
+from threadkeep._providers.parts import Media
+from threadkeep._providers.parts import Message
+from threadkeep._providers.parts import Part
+from threadkeep._providers.parts import Result
+from threadkeep._providers.parts import Text
+from threadkeep._providers.parts import Thinking
+from threadkeep._providers.registry import format_named
+from threadkeep._transcripts.conversation import main_format
+from typing import Annotated
+from typing import Any
+import typer
 
 commands = typer.Typer()
 
@@ -76,18 +89,19 @@ def show(
     """Print a session's messages, pins, notes and state."""
     with open_existing(store) as opened:
         session = opened.session(id, create=False)
-        head = session._log.reader(at).upto
+        head = session.head if at is None else at
+        pins = session.pins(at=head)  # which refuses an entry that the session does not have
         facts: dict[str, Any] = {"id": session.id, "user": session.user, "head": head}
         facts |= {"app": session.app, "private": session.private}
         if entries:
             facts["entries"] = [e for e in session.entries(limit=head) if e.seq <= head]
             blocks = [_entry_block(entry) for entry in facts["entries"]]
         else:
-            turns = session._log.read(stored_turns, head)
-            facts["messages"] = [item for turn in turns for item in turn.record.items]
-            facts["pins"], facts["notes"] = session.pins(at=head), session.notes(at=head)
+            history = [(entry, _record(entry)) for entry in session.history(at=head)]
+            facts["messages"] = [item for _, record in history for item in record.items]
+            facts["pins"], facts["notes"] = pins, session.notes(at=head)
             facts["state"] = session.state.snapshot(at=head)
-            blocks = [_turn_block(turn) for turn in turns]
+            blocks = [_message_block(entry, record.message) for entry, record in history]
             blocks += [(f"#{n.seq} {n.kind}", [n.text]) for n in facts["pins"] + facts["notes"]]
             if facts["state"]:
                 blocks.append(("state", [f"{k} = {v!r}" for k, v in facts["state"].items()]))
@@ -125,7 +139,7 @@ def context(
     with open_existing(store) as opened:
         given = {name: value for name, value in options.items() if value is not None}
         session = opened.session(id, create=False)
-        if at and (asked := session._log.read(_before_reply, at)):
+        if at and (asked := _before_reply(session, at)):
             warn(f"Entry {at} is a reply. This is the request behind it, as of entry {asked}.")
             at = asked
         built = _preview(session, given, at)
@@ -146,21 +160,27 @@ def fork(
 ) -> None:
     """Start a session from another's history. Nothing is copied."""
     with open_existing(store) as opened:
-        made = info_of(opened.session(id, create=False).fork(new_id, at=at))
-    print_result(made, [f"Forked {id} at entry {made.head} as {new_id}."], as_json)
+        made = listing_of(opened.session(id, create=False).fork(new_id, at=at))
+    print_result(made, [f"Forked {id} at entry {made['head']} as {new_id}."], as_json)
 
 
-def _before_reply(reader: Reader) -> int | None:
-    """If the last entry is part of a reply, the entry that its request was built from."""
-    later, before = None, None
-    for entry in reader.backwards():
-        record = Record.from_body(reader.body(entry)) if entry.kind is Kind.MESSAGE else None
-        if later and not continues(record, later):
-            before = entry.seq
-        if before or not record or record.message.role != "assistant":
+def _record(entry: Entry) -> Record:
+    format = format_named(entry.format)
+    return Record(format, entry.data, format.is_response(entry.data), entry.incomplete)
+
+
+def _before_reply(session: Session, at: int) -> int | None:
+    """If entry `at` is part of a reply, find the entry that the reply's request was built from."""
+    later = None
+    for seq in range(at, 0, -1):
+        found = [entry for entry in session.entries(seq, limit=1) if entry.seq == seq]
+        record = _record(found[0]) if found and found[0].kind == "message" else None
+        if found and later and not continues(record, later):
+            return seq
+        if not record or record.message.role != "assistant":
             break
         later = record
-    return before
+    return None
 
 
 def _preview(session: Session, given: dict[str, Any], at: int | None) -> Context:
@@ -171,7 +191,7 @@ def _preview(session: Session, given: dict[str, Any], at: int | None) -> Context
         warn("The last request had its own count_tokens. This one uses the built-in estimate.")
     chosen = last | given
     if "format" not in chosen:
-        chosen["format"] = main_format(session._log.read(stored_turns, at)).name
+        chosen["format"] = main_format(_record(e).format for e in session.history(at=at)).name
     return session.context(
         chosen["format"],
         system=chosen.get("system"),
@@ -184,7 +204,7 @@ def _preview(session: Session, given: dict[str, Any], at: int | None) -> Context
 
 
 def _listing(page: Sequence[SessionInfo]) -> Iterator[str]:
-    """Ids come last and whole, to be copied."""
+    """Lay out the table of sessions. Ids come last and whole, to be copied."""
     users = [one_line(info.user or "-") for info in page]
     width = min(max(map(cell_len, ["User", *users])), _WIDEST_COLUMN)
     yield f"{'Updated':<25}  Entries  {'User':<{width}}  Session"
@@ -209,12 +229,10 @@ def _shortened(text: str) -> str:
     return f"{text[:_SHOWN_CHARACTERS]}… ({len(text):,} characters; --full shows all)"
 
 
-def _turn_block(turn: Turn) -> tuple[str, list[str]]:
-    message = turn.record.message
-    role = "tool" if message.results and not message.text else message.role
+def _message_block(entry: Entry, message: Message) -> tuple[str, list[str]]:
     speaker = f" ({message.speaker})" if message.speaker else ""
     title = (
-        f"#{turn.seq} {role}{speaker}  {_time(turn.at)}" + "  incomplete" * turn.record.incomplete
+        f"#{entry.seq} {entry.role}{speaker}  {_time(entry.at)}" + "  incomplete" * entry.incomplete
     )
     return title, [_describe(part) for part in message.parts]
 

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from threadkeep._admin import tokens
 from threadkeep._cli.loading import open_existing
 from threadkeep._cli.options import DEFAULT_STORE, AsJson, StoreUrl, read_duration
 from threadkeep._cli.output import print_result
@@ -25,7 +24,7 @@ def issue(
     """Print a new token for one user. The store keeps only its hash."""
     lifetime = None if ttl is None else read_duration(ttl, "--ttl")
     with open_existing(store, set_up=True) as opened:
-        issued = tokens.issue(opened._db, user, label=label, ttl=lifetime)
+        issued = opened.issue_token(user, label=label, ttl=lifetime)
     print_result(issued, [issued.token], as_json)
 
 
@@ -37,7 +36,7 @@ def list_tokens(
 ) -> None:
     """List the users' tokens."""
     with open_existing(store) as opened:
-        listed = tokens.listed(opened._db, user)
+        listed = opened.tokens(user)
     lines = []
     for info in listed:
         until = f"until {info.expires:%Y-%m-%d %H:%M} UTC" if info.expires else "no expiry"
@@ -53,7 +52,7 @@ def revoke(
 ) -> None:
     """Revoke a user's token, at once in every server."""
     with open_existing(store) as opened:
-        revoked = tokens.revoke(opened._db, id)
+        revoked = opened.revoke_token(id)
     print_result(revoked, [f"Revoked {revoked.id}."], as_json)
 
 
@@ -61,5 +60,5 @@ def revoke(
 def reset(store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
     """Replace the service token that the first start made, and print the new one."""
     with open_existing(store) as opened:
-        made = tokens.make_service_token(opened._db, replace=True)
+        made = opened.issue_service_token(replace=True)
     print_result({"token": made}, [str(made)], as_json)

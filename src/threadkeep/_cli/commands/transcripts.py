@@ -3,13 +3,11 @@
 import json
 import sys
 from collections.abc import Iterator
-from datetime import datetime
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import Store, open
+from threadkeep import InputError, Session, Store, open, read_transcripts
 from threadkeep._cli.loading import load_object, open_existing
 from threadkeep._cli.options import (
     DEFAULT_STORE,
@@ -23,26 +21,13 @@ from threadkeep._cli.options import (
     StoreUrl,
     name_option,
     or_any,
+    to_format,
 )
 from threadkeep._cli.output import counted, one_line, print_json, progress, warn
-from threadkeep._errors import InputError
-from threadkeep._log.catalog import Whose, require_id
-from threadkeep._log.delegations import is_private
+from threadkeep._log.catalog import require_id
 from threadkeep._log.reader import session_name
-from threadkeep._log.tool_runs import open_runs
-from threadkeep._messages.convert import convert_tools
 from threadkeep._plain import Json, printable
-from threadkeep._providers.base import Format
-from threadkeep._providers.registry import FormatName, format_named
-from threadkeep._transcripts import importer
-from threadkeep._transcripts.conversation import (
-    DETAILS,
-    UNFINISHED,
-    last_inputs,
-    stored_turns,
-    write_exported,
-)
-from threadkeep._transcripts.parser import Conversation, read_conversations
+from threadkeep._providers.registry import FormatName
 
 commands = typer.Typer()
 
@@ -69,30 +54,17 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Add transcripts to the store. What it already holds is not added again."""
-    conversations = _read_all(files, None if format is None else format_named(format))
-    if session is not None and len({conversation.id for conversation in conversations}) > 1:
-        raise InputError(
-            f"--session names one conversation, and there are {len(conversations):,}. "
-            "Leave it out, or import them one by one."
-        )
-    for conversation in conversations:
-        conversation.id = conversation.id if session is None else session
-        conversation.user = conversation.user if user is None else user
-        conversation.app = conversation.app if app is None else app
-        conversation.private |= private
-        if conversation.is_group and conversation.user is None:
+    transcripts = read_transcripts(
+        *files, format=to_format(format), session=session, user=user, app=app, private=private
+    )
+    for transcript in transcripts:
+        if transcript.is_group and transcript.user is None:
             warn(
-                f"{session_name(conversation.id)} has messages of several users, and so no owner: "
+                f"{session_name(transcript.id)} has messages of several users, and so no owner: "
                 "recall and erasure by user will miss it. Give it one with --user."
             )
-    batches = importer.prepare(conversations)
-    results = []
-    with open(store) as opened, progress("Importing", len(batches)) as advance:
-        for batch in batches:
-            importer.check_against(opened, batch)
-        for batch in batches:
-            results.append(importer.write(opened, batch))
-            advance()
+    with open(store) as opened, progress("Importing", len(transcripts)) as advance:
+        results = opened.import_transcripts(transcripts, progress=advance)
     added = sum(result.added for result in results)
     if as_json:
         print_json({"added": added, "items": results})
@@ -125,75 +97,35 @@ def export(
 
     For everything that is stored about a user, use export-user.
     """
-    target = None if format is None else format_named(format)
+    target = to_format(format)
     if at is not None and len(ids or ()) != 1:
         raise InputError("--at is an entry of one session. Name exactly one.")
     with open_existing(store) as opened:
-        whose = Whose(or_any(user), or_any(app))
+        whose: dict[str, Any] = {"user": or_any(user), "app": or_any(app)}
         names = ids or list(_every_id(opened, whose))
-        sessions = [
-            opened.session(name, user=whose.user, app=whose.app, create=False) for name in names
-        ]
+        sessions = [opened.session(name, **whose, create=False) for name in names]
         exported = (_exported(session, target, at) for session in sessions)
-        for line in [to_line({"items": list(exported)})] if as_json else map(to_line, exported):
+        for line in [{"items": list(exported)}] if as_json else exported:
+            # Unlike other output it keeps NaN, so that an import restores the message.
+            text = printable(json.dumps(line, ensure_ascii=False))
             # A transcript is UTF-8 whatever the terminal's encoding.
-            sys.stdout.buffer.write(line.encode() + b"\n")
+            sys.stdout.buffer.write(text.encode() + b"\n")
         sys.stdout.buffer.flush()
 
 
-def to_line(value: Json) -> str:
-    """Unlike other output it keeps a message's NaN, so that an import restores the message."""
-    return printable(json.dumps(value, ensure_ascii=False, default=datetime.isoformat))
-
-
-def _read_all(files: list[str], format: Format | None) -> list[Conversation]:
-    return [found for file in files for found in read_conversations(file, format)]
-
-
-def _every_id(store: Store, whose: Whose) -> Iterator[str]:
-    page = store.sessions(user=whose.user, app=whose.app)
+def _every_id(store: Store, whose: dict[str, Any]) -> Iterator[str]:
+    page = store.sessions(**whose)
     yield from (info.id for info in page)
     while page.cursor:
-        page = store.sessions(user=whose.user, app=whose.app, cursor=page.cursor)
+        page = store.sessions(**whose, cursor=page.cursor)
         yield from (info.id for info in page)
 
 
-def _exported(session: Session, target: Format | None, at: int | None) -> Json:
-    at = session.head if at is None else at
-    name, inputs = session_name(session.id), last_inputs(session, at)
-    tools = inputs.get("tools")
-    if target:
-        messages = session.messages(cast(FormatName, target.name), at=at)
-        for loss in messages.lost:
-            warn(f"{name}, {loss}")
-        written = [write_exported(message) for message in messages]
-        tools = tools and convert_tools(tools, target)
-    else:
-        turns = session._log.read(stored_turns, at)
-        written = [write_exported(turn.record.value, turn) for turn in turns]
-    others = {
-        "pins": session.pins(at=at),
-        "notes": session.notes(at=at),
-        "state": session.state.snapshot(at=at),
-        "the system= prompt": inputs.get("system"),
-    }
-    if left := [what for what, held in others.items() if held]:
-        warn(f"{name}: a transcript has no place for {', '.join(left)}")
-    details = [detail for _, detail in written]
-    optional = {
-        "user": session.user,
-        "app": session.app,
-        # A subagent's session too, since an import gives it no parent.
-        "private": session._log.read(is_private),
-        UNFINISHED: bool(session._log.read(open_runs, at)),
-        "tools": tools,
-    }
-    return {
-        "id": session.id,
-        **{key: value for key, value in optional.items() if value},
-        "messages": [message for message, _ in written],
-        **({DETAILS: details} if any(details) else {}),
-    }
+def _exported(session: Session, format: FormatName | None, at: int | None) -> Json:
+    exported = session.export(format, at=at)
+    for loss in exported.lost:
+        warn(loss)
+    return exported
 
 
 @commands.command("import-langgraph")

@@ -1,17 +1,28 @@
 """Sizes and prices requests by what is in them, for threadkeep and for the usual alternatives."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from dataclasses import field
 from itertools import accumulate
-from typing import Any, Literal
-
 from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import without
-from threadkeep._providers.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
-from threadkeep._providers.registry import MARKERS, PLAIN
+from threadkeep._providers.parts import Call
+from threadkeep._providers.parts import Media
+from threadkeep._providers.parts import Message
+from threadkeep._providers.parts import Opaque
+from threadkeep._providers.parts import Part
+from threadkeep._providers.parts import Result
+from threadkeep._providers.parts import Text
+from threadkeep._providers.parts import to_json
+from threadkeep._providers.registry import MARKERS
+from threadkeep._providers.registry import PLAIN
+from typing import Any
+from typing import Literal
 
 CACHE_READ, CACHE_WRITE = 0.1, 1.25
 """Prices, as multiples of that of an uncached input token."""
@@ -58,7 +69,7 @@ class Ruler:
 
     def tools(self, tools: Any) -> list[Unit]:
         listed = tools["tools"] if isinstance(tools, dict) else tools or []
-        bare = [kept for tool in listed if (kept := without(tool, *MARKERS))]
+        bare = [unmarked for tool in listed if (unmarked := without(tool, *MARKERS))]
         return [Unit(bare, self._counter.tools(bare), "")] if bare else []
 
     def request(self, request: Json) -> list[Unit]:
@@ -140,7 +151,7 @@ def _strings(value: Any) -> Iterator[str]:
 
 @dataclass(frozen=True, slots=True)
 class Figures:
-    """`cost` is input tokens a call, each weighted by its price. `values_kept` is a share."""
+    """One policy's results. `cost` is input tokens a call, each weighted by its price."""
 
     cost: float
     mean_tokens: float
@@ -164,7 +175,7 @@ class Tally:
         self._same_session = False
 
     def add(self, request: list[Unit], values: Sequence[str]) -> int:
-        """Returns the request's size."""
+        """Add a request, and return its size."""
         last, shared = self._last, len(self._last)
         if request[:shared] != last:
             pairs = enumerate(zip(last, request, strict=False))
@@ -196,7 +207,7 @@ class Tally:
 
 
 class WholeTally(Tally):
-    """For the policy that sends everything. It is told only what each request adds."""
+    """Adds up the policy that sends everything. It is told only what each request adds."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -204,7 +215,7 @@ class WholeTally(Tally):
         self._message_tokens = 0
 
     def grow(self, tools: list[Unit], more: list[Unit], values: Sequence[str]) -> None:
-        """`values` come from the session's messages, so they are all kept."""
+        """Add a request that extends the last. It keeps all `values`, as it drops no message."""
         added = sum(unit.tokens for unit in more)
         if not self._same_session:
             self._tools, self._message_tokens = tools, added

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, cast
 
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import open
+from threadkeep import BudgetError, InputError, Policy, Session, open
 from threadkeep._cli.replay.costs import (
     CounterName,
     Figures,
@@ -18,16 +17,13 @@ from threadkeep._cli.replay.costs import (
     first_mentions,
     identifiers,
 )
-from threadkeep._context.policy import Policy
-from threadkeep._errors import BudgetError, InputError
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
 from threadkeep._models.profile import default_budget, to_profile
 from threadkeep._providers.base import Format
 from threadkeep._providers.registry import FormatName
 from threadkeep._rules import violations
-from threadkeep._transcripts.conversation import Turn
-from threadkeep._transcripts.parser import Conversation
+from threadkeep._transcripts.conversation import Conversation, TimedMessage
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +75,7 @@ class Report:
 
 
 class Replay:
-    """With `join`, the conversations become one session under the first one's system prompt."""
+    """A replay of conversations. With `join` they are one session, under the first's prompt."""
 
     def __init__(
         self,
@@ -102,7 +98,7 @@ class Replay:
             raise InputError("There is no assistant message, so there is no request to rebuild.")
 
     def run(self, formats: Sequence[Format], advance: Callable[[], None] = lambda: None) -> Report:
-        """`advance` is called after each request."""
+        """Replay in each format, and call `advance` after each request."""
         outcomes = [self._rebuild(format, advance) for format in formats]
         trimmed, whole = self._alternatives()
         return Report(
@@ -199,7 +195,7 @@ def append_record(session: Session, record: Record) -> None:
     session.append(value, format=cast(FormatName, record.format.name), incomplete=record.incomplete)
 
 
-def _goes_on(turns: Sequence[Turn], index: int) -> bool:
+def _goes_on(turns: Sequence[TimedMessage], index: int) -> bool:
     """Whether the message is a later item of the same reply as the one before it."""
     if index == 0:
         return False

@@ -17,17 +17,13 @@ from rich.padding import Padding
 from rich.rule import Rule
 from rich.text import Text
 
-from threadkeep._api.sessions.session import Session
-from threadkeep._api.store import Store, open
+from threadkeep import Context, Packet, Policy, Session, Store, ThreadkeepError, open
 from threadkeep._cli.output import progress, to_json
 from threadkeep._cli.replay.report import print_report
 from threadkeep._cli.replay.runner import Replay, append_record
-from threadkeep._context.explain import Context
-from threadkeep._context.policy import Policy
-from threadkeep._errors import ThreadkeepError
-from threadkeep._handover.schema.packet import Packet
 from threadkeep._providers.registry import format_named
-from threadkeep._transcripts.parser import Conversation, read_conversations
+from threadkeep._transcripts.conversation import Conversation
+from threadkeep._transcripts.parser import read_conversations
 
 FORMAT: Final = "anthropic"
 MODEL = "claude-opus-5"
