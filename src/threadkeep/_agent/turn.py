@@ -2,18 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+
 from threadkeep._api.internals import log_of
 from threadkeep._api.sessions.session import Session
-from threadkeep._log import edits
-from threadkeep._log import tool_runs
-from threadkeep._log.entries import Entry
-from threadkeep._log.entries import Kind
+from threadkeep._log import edits, tool_runs
+from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.tool_index import ToolRun
 from threadkeep._messages.record import Record
-from threadkeep._providers.parts import Compaction
-from threadkeep._providers.parts import Message
-from threadkeep._providers.parts import Stop
+from threadkeep._providers.parts import Compaction, Message, Stop
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,24 +1,19 @@
 """Loads what a command works on: an existing store, the user's objects, and optional extras."""
 
+import os
+import re
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
-from threadkeep import InputError
-from threadkeep import NotFoundError
-from threadkeep import Session
-from threadkeep import Store
-from threadkeep import open
-from threadkeep._api.sessions.info import SessionInfo
-from threadkeep._api.sessions.info import describe
+from typing import Any
+
+from threadkeep import InputError, NotFoundError, Session, Store, open
+from threadkeep._api.sessions.info import SessionInfo, describe
 from threadkeep._errors import missing_extra
 from threadkeep._storage.port import Backend
-from threadkeep._storage.urls import connect
-from threadkeep._storage.urls import is_server
-from typing import Any
-import os
-import re
-import sys
+from threadkeep._storage.urls import connect, is_server
 
 _MAY_HOLD_A_PASSWORD = re.compile("@|password|pwd", re.IGNORECASE)
 

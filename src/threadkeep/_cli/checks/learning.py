@@ -20,7 +20,7 @@ _CHECKS = {"keep": "Kept", "retired": "Replaced", "never": "Kept out"}
 
 
 @dataclass
-class Report:
+class LearningScore:
     model: str
     passed: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     """By language and check: how many passed, and of how many."""
@@ -30,10 +30,10 @@ class Report:
     calls: int = 0
 
 
-def score(name: str | Model) -> Report:
+def score(name: str | Model) -> LearningScore:
     model = to_model(name)
     cases = json.loads((resources.files(__package__) / "memory_cases.json").read_bytes())
-    report = Report(model.name)
+    report = LearningScore(model.name)
     with progress("Learning", len(cases)) as step:
         for case in cases:
             _mark(report, case, _learn(report, case, model))
@@ -41,7 +41,7 @@ def score(name: str | Model) -> Report:
     return report
 
 
-def _learn(report: Report, case: dict[str, Any], model: Model) -> list[MemoryItem]:
+def _learn(report: LearningScore, case: dict[str, Any], model: Model) -> list[MemoryItem]:
     with open(":memory:", background=False) as store:
         memory = store.memory("user")
         for month, messages in enumerate(case["sessions"], 1):
@@ -69,7 +69,7 @@ def _messages(said: Sequence[Sequence[str]]) -> list[dict[str, Any]]:
     return messages
 
 
-def _mark(report: Report, case: dict[str, Any], items: Sequence[MemoryItem]) -> None:
+def _mark(report: LearningScore, case: dict[str, Any], items: Sequence[MemoryItem]) -> None:
     tallies = report.passed.setdefault(case["language"], {check: [0, 0] for check in _CHECKS})
     for check, tally in tallies.items():
         state = "retired" if check == "retired" else "current"
@@ -82,7 +82,7 @@ def _mark(report: Report, case: dict[str, Any], items: Sequence[MemoryItem]) -> 
                 report.misses.append(f"{case['name']}: not {_CHECKS[check].lower()}: {pattern}")
 
 
-def lines(report: Report) -> list[str]:
+def lines(report: LearningScore) -> list[str]:
     rows = [["", *_CHECKS.values()]]
     for language, tallies in report.passed.items():
         rows.append([language, *(f"{passed}/{total}" for passed, total in tallies.values())])

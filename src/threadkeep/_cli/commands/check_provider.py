@@ -7,8 +7,7 @@ import typer
 
 from threadkeep import InputError, Model, ThreadkeepError, open
 from threadkeep._cli.checks.provider import PROBES, NotOfferedError
-from threadkeep._cli.commands.approvals import json_object
-from threadkeep._cli.options import AsJson, UnusedStore
+from threadkeep._cli.options import AsJson, UnusedStore, json_object
 from threadkeep._cli.output import one_line, print_json
 
 commands = typer.Typer()

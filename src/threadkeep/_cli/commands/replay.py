@@ -14,7 +14,7 @@ from threadkeep._transcripts.parser import read_conversations
 commands = typer.Typer()
 
 
-class Counter(StrEnum):
+class CounterChoice(StrEnum):
     estimate = "estimate"
     chars = "chars"
 
@@ -43,8 +43,8 @@ def replay(
     budget: Budget = None,
     model: Model = None,
     counter: Annotated[
-        Counter, typer.Option(help="The built-in estimate, or characters/4.")
-    ] = Counter.estimate,
+        CounterChoice, typer.Option(help="The built-in estimate, or characters/4.")
+    ] = CounterChoice.estimate,
     join: Annotated[
         bool, typer.Option("--join", help="Make one session, under the first system prompt.")
     ] = False,

@@ -1,53 +1,52 @@
 """The commands that look at sessions: `sessions`, `show`, `context`, `usage` and `fork`."""
 
-from collections.abc import Iterator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import Annotated, Any
+
+import typer
 from rich.cells import cell_len
-from threadkeep import Context
-from threadkeep import Entry
-from threadkeep import ModelCall
-from threadkeep import Policy
-from threadkeep import Session
-from threadkeep import Spending
-from threadkeep import Usage
+
+from threadkeep import Context, Entry, ModelCall, Policy, Session, SessionInfo, Spending, Usage
 from threadkeep._api.sessions.info import SessionInfo
-from threadkeep._cli.loading import last_inputs
-from threadkeep._cli.loading import open_existing
-from threadkeep._cli.options import AsJson
-from threadkeep._cli.options import At
-from threadkeep._cli.options import Budget
-from threadkeep._cli.options import DEFAULT_STORE
-from threadkeep._cli.options import FORMAT_NAMES
-from threadkeep._cli.options import Model
-from threadkeep._cli.options import OnlyApp
-from threadkeep._cli.options import OnlyUser
-from threadkeep._cli.options import SessionId
-from threadkeep._cli.options import StoreUrl
-from threadkeep._cli.options import or_any
-from threadkeep._cli.output import cached_share
-from threadkeep._cli.output import listing_of
-from threadkeep._cli.output import one_line
-from threadkeep._cli.output import print_json
-from threadkeep._cli.output import print_result
-from threadkeep._cli.output import to_json
-from threadkeep._cli.output import warn
+from threadkeep._cli.loading import last_inputs, open_existing
+from threadkeep._cli.options import (
+    DEFAULT_STORE,
+    FORMAT_NAMES,
+    AsJson,
+    At,
+    Budget,
+    Model,
+    OnlyApp,
+    OnlyUser,
+    SessionId,
+    StoreUrl,
+    or_any,
+)
+from threadkeep._cli.output import (
+    cached_share,
+    listing_of,
+    one_line,
+    print_json,
+    print_result,
+    to_json,
+    warn,
+)
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
 from threadkeep._plain import printable
-from threadkeep._providers.parts import Call
-from threadkeep._providers.parts import Compaction
-from threadkeep._providers.parts import Media
-from threadkeep._providers.parts import Message
-from threadkeep._providers.parts import Part
-from threadkeep._providers.parts import Result
-from threadkeep._providers.parts import Text
-from threadkeep._providers.parts import Thinking
+from threadkeep._providers.parts import (
+    Call,
+    Compaction,
+    Media,
+    Message,
+    Part,
+    Result,
+    Text,
+    Thinking,
+)
 from threadkeep._providers.registry import format_named
 from threadkeep._transcripts.conversation import main_format
-from typing import Annotated
-from typing import Any
-import typer
 
 commands = typer.Typer()
 

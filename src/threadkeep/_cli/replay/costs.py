@@ -37,7 +37,7 @@ def quarter(text: str) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Unit:
+class SizedItem:
     """A message, or a request's tools. Two are equal if a cache would take one for the other."""
 
     content: object
@@ -53,9 +53,9 @@ class Ruler:
         self.count_tokens = quarter if counter == "chars" else None
         self._format = format
         self._counter = TokenCounter(format, self.count_tokens)
-        self._last: list[tuple[Json, Unit]] = []
+        self._last: list[tuple[Json, SizedItem]] = []
 
-    def message(self, message: Message) -> Unit:
+    def message(self, message: Message) -> SizedItem:
         parts = _unmarked(message.parts)
         text = "".join(map(_text_of, parts))
         if self.count_tokens:
@@ -65,14 +65,14 @@ class Ruler:
         else:
             tokens = sum(map(self._counter.part, parts))
         content = (message.role, message.speaker, [_content_of(part) for part in parts])
-        return Unit(content, tokens, text, message.role == "user" and not message.results)
+        return SizedItem(content, tokens, text, message.role == "user" and not message.results)
 
-    def tools(self, tools: Any) -> list[Unit]:
+    def tools(self, tools: Any) -> list[SizedItem]:
         listed = tools["tools"] if isinstance(tools, dict) else tools or []
         bare = [unmarked for tool in listed if (unmarked := without(tool, *MARKERS))]
-        return [Unit(bare, self._counter.tools(bare), "")] if bare else []
+        return [SizedItem(bare, self._counter.tools(bare), "")] if bare else []
 
-    def request(self, request: Json) -> list[Unit]:
+    def request(self, request: Json) -> list[SizedItem]:
         system = request.get("system") or request.get("instructions")
         items = [{"role": "system", "content": system}] if system else []
         items += request[self._format.messages_key]
@@ -125,7 +125,7 @@ def identifiers(calls: Sequence[Call]) -> list[str]:
     ]
 
 
-def first_mentions(values: Iterable[str], units: Sequence[Unit], start: int) -> dict[str, int]:
+def first_mentions(values: Iterable[str], units: Sequence[SizedItem], start: int) -> dict[str, int]:
     """The first unit from `start` on that holds each identifier. One pass finds them all."""
     wanted, least = set(values), _LEAST_VALUE_LENGTH
     lengths: dict[str, set[int]] = {}
@@ -166,7 +166,7 @@ class Tally:
     def __init__(self) -> None:
         self.sizes: list[int] = []
         self.moves: list[int] = []  # positions in `sizes`
-        self._last: list[Unit] = []
+        self._last: list[SizedItem] = []
         self._same_session = False
         self._cost = 0.0
         self._values = self._kept = 0
@@ -174,7 +174,7 @@ class Tally:
     def start_session(self) -> None:
         self._same_session = False
 
-    def add(self, request: list[Unit], values: Sequence[str]) -> int:
+    def add(self, request: list[SizedItem], values: Sequence[str]) -> int:
         """Add a request, and return its size."""
         last, shared = self._last, len(self._last)
         if request[:shared] != last:
@@ -211,10 +211,10 @@ class WholeTally(Tally):
 
     def __init__(self) -> None:
         super().__init__()
-        self._tools: list[Unit] = []
+        self._tools: list[SizedItem] = []
         self._message_tokens = 0
 
-    def grow(self, tools: list[Unit], more: list[Unit], values: Sequence[str]) -> None:
+    def grow(self, tools: list[SizedItem], more: list[SizedItem], values: Sequence[str]) -> None:
         """Add a request that extends the last. It keeps all `values`, as it drops no message."""
         added = sum(unit.tokens for unit in more)
         if not self._same_session:
@@ -236,11 +236,11 @@ class WholeTally(Tally):
 class Trimmer:
     """The usual policy: the system prompt, and as many of the newest whole turns as fit."""
 
-    def __init__(self, history: Sequence[Unit]) -> None:
+    def __init__(self, history: Sequence[SizedItem]) -> None:
         self._history = history
         self._before = [0, *accumulate(unit.tokens for unit in history)]
 
-    def newest(self, end: int, room: int) -> Sequence[Unit]:
+    def newest(self, end: int, room: int) -> Sequence[SizedItem]:
         if self._before[end] <= room:
             return self._history[:end]
         start = bisect_left(self._before, self._before[end] - room, hi=end)

@@ -9,13 +9,13 @@ from rich.text import Text
 
 from threadkeep._cli.output import counted, one_line
 from threadkeep._cli.replay.costs import CACHE_READ, CACHE_WRITE, Figures
-from threadkeep._cli.replay.runner import Outcome, Report
+from threadkeep._cli.replay.runner import FormatResult, ReplayReport
 
 _PROBLEMS_SHOWN = 5
 _COUNTERS = {"estimate": "estimated tokens", "chars": "tokens (characters/4)"}
 
 
-def print_report(out: Console, report: Report) -> None:
+def print_report(out: Console, report: ReplayReport) -> None:
     joined = " joined" * (report.sessions < report.conversations)
     out.print(
         f"{counted(report.conversations, 'conversation')}{joined}, "
@@ -45,7 +45,7 @@ def share(kept: float | None) -> str:
     return "-" if kept is None else f"{math.floor(kept * 1000 + 1e-9) / 10:g}%"
 
 
-def _print_verdict(out: Console, outcome: Outcome, requests: int) -> None:
+def _print_verdict(out: Console, outcome: FormatResult, requests: int) -> None:
     out.print(
         f"{outcome.format}: {outcome.valid:,} of {counted(requests, 'request')} valid, "
         f"{outcome.fit:,} fit",
@@ -57,7 +57,7 @@ def _print_verdict(out: Console, outcome: Outcome, requests: int) -> None:
         out.print(f"  and {more:,} more, which --json lists")
 
 
-def _comparison(report: Report) -> Table:
+def _comparison(report: ReplayReport) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("Policy")
     for heading in ("Cost", "Mean\ntokens", "Peak\ntokens", "Prefix\nchanges", "Values\nkept"):

@@ -10,9 +10,9 @@ from threadkeep._cli.replay.costs import (
     CounterName,
     Figures,
     Ruler,
+    SizedItem,
     Tally,
     Trimmer,
-    Unit,
     WholeTally,
     first_mentions,
     identifiers,
@@ -27,7 +27,7 @@ from threadkeep._transcripts.conversation import Conversation, TimedMessage
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class ReplayedCall:
     """A model call. It follows the first `after` messages of its session."""
 
     after: int
@@ -37,17 +37,17 @@ class Step:
 
 
 @dataclass(slots=True)
-class Script:
+class ReplayedSession:
     """One session to replay. The first `leading` messages are its system prompt."""
 
     leading: int
     records: list[Record] = field(default_factory=list)
-    units: list[Unit] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    units: list[SizedItem] = field(default_factory=list)
+    steps: list[ReplayedCall] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class FormatResult:
     """How one format fared. A request that could not be built is neither valid nor fitting."""
 
     format: str
@@ -60,7 +60,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class ReplayReport:
     conversations: int
     sessions: int
     messages: int
@@ -68,7 +68,7 @@ class Report:
     budget: int
     counter: CounterName
     ok: bool
-    formats: Sequence[Outcome]
+    formats: Sequence[FormatResult]
     trim_each_turn: Figures
     everything_cached: Figures
     everything_uncached: Figures
@@ -90,18 +90,20 @@ class Replay:
         self._model, self._counter, self._ruler = model, counter, Ruler(counter)
         self._budget = default_budget(to_profile(model)) if budget is None else budget
         self._policy = Policy(budget=self._budget, count_tokens=self._ruler.count_tokens, recall=0)
-        self._scripts: list[Script] = []
+        self._scripts: list[ReplayedSession] = []
         for conversation in conversations:
             self._add(conversation, join)
         self.requests = sum(len(script.steps) for script in self._scripts)
         if not self.requests:
             raise InputError("There is no assistant message, so there is no request to rebuild.")
 
-    def run(self, formats: Sequence[Format], advance: Callable[[], None] = lambda: None) -> Report:
+    def run(
+        self, formats: Sequence[Format], advance: Callable[[], None] = lambda: None
+    ) -> ReplayReport:
         """Replay in each format, and call `advance` after each request."""
         outcomes = [self._rebuild(format, advance) for format in formats]
         trimmed, whole = self._alternatives()
-        return Report(
+        return ReplayReport(
             self._conversations,
             len(self._scripts),
             sum(len(script.records) for script in self._scripts),
@@ -120,10 +122,10 @@ class Replay:
         leading = len(list(takewhile(lambda turn: turn.record.message.role == "system", turns)))
         goes_on = join and bool(self._scripts)
         if not goes_on:
-            self._scripts.append(Script(leading))
+            self._scripts.append(ReplayedSession(leading))
         script = self._scripts[-1]
         first = len(script.units) + (0 if goes_on else leading)
-        steps: list[Step] = []
+        steps: list[ReplayedCall] = []
         for index in range(leading if goes_on else 0, len(turns)):
             record = turns[index].record
             if record.message.role == "assistant" and not _goes_on(turns, index):
@@ -133,7 +135,7 @@ class Replay:
                 calls = [call for turn in turns[index:end] for call in turn.record.message.calls]
                 place = f"{conversation.id:.60}, before message {index + 1}"
                 steps.append(
-                    Step(len(script.records), place, conversation.tools, identifiers(calls))
+                    ReplayedCall(len(script.records), place, conversation.tools, identifiers(calls))
                 )
             script.records.append(record)
             script.units.append(self._ruler.message(record.message))
@@ -143,7 +145,7 @@ class Replay:
             used = [value for value in step.values if said.get(value, step.after) < step.after]
             script.steps.append(replace(step, values=used))
 
-    def _rebuild(self, format: Format, advance: Callable[[], None]) -> Outcome:
+    def _rebuild(self, format: Format, advance: Callable[[], None]) -> FormatResult:
         name, ruler, tally = cast(FormatName, format.name), Ruler(self._counter, format), Tally()
         problems: list[str] = []
         valid = fit = 0
@@ -170,7 +172,7 @@ class Replay:
                         fit += size <= self._budget
                     problems += [f"{step.place}: {fault}" for fault in faults]
                     advance()
-        return Outcome(name, valid, fit, tally.figures(), problems, tally.sizes, tally.moves)
+        return FormatResult(name, valid, fit, tally.figures(), problems, tally.sizes, tally.moves)
 
     def _alternatives(self) -> tuple[Figures, Figures]:
         trimmed, whole = Tally(), WholeTally()

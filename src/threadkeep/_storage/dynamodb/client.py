@@ -12,7 +12,7 @@ from botocore.config import Config
 from urllib3.exceptions import SSLError
 
 from threadkeep._errors import InputError, StorageError, UnavailableError
-from threadkeep._storage.dynamodb.url import Address
+from threadkeep._storage.dynamodb.url import TableAddress
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -97,7 +97,7 @@ class Client:
     """The caller's boto3 client, which is never closed, or one of our own in each process."""
 
     def __init__(
-        self, service: Literal["dynamodb", "s3"], address: Address, given: Any = None
+        self, service: Literal["dynamodb", "s3"], address: TableAddress, given: Any = None
     ) -> None:
         self.place = (
             f"S3 bucket {address.bucket}" if service == "s3" else f"DynamoDB table {address.table}"

@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from threadkeep._errors import StorageError
 from threadkeep._storage.dynamodb.client import Client, RefusedError
-from threadkeep._storage.dynamodb.url import Address
+from threadkeep._storage.dynamodb.url import TableAddress
 
 _log = logging.getLogger("threadkeep")
 
@@ -15,7 +15,7 @@ _log = logging.getLogger("threadkeep")
 class Overflow:
     """A store's S3 objects, at PREFIX/HASH OF PARTITION/NAME. A row records the random name."""
 
-    def __init__(self, client: Client, address: Address) -> None:
+    def __init__(self, client: Client, address: TableAddress) -> None:
         self.client = client
         self.configured = address.bucket is not None
         self._address = address

@@ -2,7 +2,7 @@
 
 from threadkeep._errors import StorageError, UnavailableError
 from threadkeep._storage.dynamodb.client import Client, Json, RefusedError, tries
-from threadkeep._storage.dynamodb.url import Address
+from threadkeep._storage.dynamodb.url import TableAddress
 from threadkeep._storage.port import FORMAT_VERSION, require_known_format
 
 # Not hexadecimal, so no partition can have this name.
@@ -11,7 +11,7 @@ _FORMAT_KEY = {"pk": {"S": FORMAT_PARTITION}, "sk": {"S": "format"}}
 _CREATION_SECONDS = 120
 
 
-def prepare(dynamodb: Client, s3: Client, address: Address, migrate: bool) -> None:
+def prepare(dynamodb: Client, s3: Client, address: TableAddress, migrate: bool) -> None:
     """Check or create the table and bucket. Many workers may do so at once.
 
     A newer store is refused before anything is made.

@@ -20,7 +20,7 @@ _FORM = (
 
 
 @dataclass(frozen=True)
-class Address:
+class TableAddress:
     table: str
     prefix: str
     bucket: str | None = None
@@ -28,7 +28,7 @@ class Address:
     endpoint_url: str | None = None
 
 
-def parse(url: str) -> Address:
+def parse(url: str) -> TableAddress:
     match = _URL.fullmatch(url) if isinstance(url, str) else None
     if match is None:
         raise InputError(f"The DynamoDB URL names no valid table. {_FORM}")
@@ -39,4 +39,4 @@ def parse(url: str) -> Address:
         if not re.fullmatch(_OPTIONS[name], value):
             raise InputError(f"The DynamoDB URL's {name} is not valid. {_FORM}")
     prefix = options.pop("prefix", match[1]).rstrip("/") + "/"
-    return Address(match[1], prefix, **options)
+    return TableAddress(match[1], prefix, **options)

@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout, TooManyRequest
 from threadkeep._errors import InputError, StorageError, UnavailableError
 from threadkeep._storage.postgres.errors import translate
 from threadkeep._storage.postgres.statements import SILENCE_SECONDS
-from threadkeep._storage.postgres.url import Address
+from threadkeep._storage.postgres.url import PostgresAddress
 
 T = TypeVar("T")
 Pool = ConnectionPool[Any]
@@ -105,7 +105,7 @@ class Connections:
 class OwnConnections(Connections):
     """Keeps a pool of its own in each process."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: PostgresAddress) -> None:
         self._address = address
         self._failures: list[psycopg.Error | None] = [None]
         super().__init__(self._new_pool(), address.place)

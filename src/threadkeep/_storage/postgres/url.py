@@ -30,7 +30,7 @@ _DEFAULTS = {
 
 
 @dataclass(frozen=True, repr=False)
-class Address:
+class PostgresAddress:
     parameters: dict[str, Any]
     schema: str | None
     pool_size: int
@@ -41,7 +41,7 @@ class Address:
         return f"PostgreSQL at {host or 'localhost'}:{port or 5432}/{name or ''}"
 
 
-def parse(url: str) -> Address:
+def parse(url: str) -> PostgresAddress:
     match = _URL.fullmatch(url) if isinstance(url, str) and "\0" not in url else None
     # A stray "@" means that part of the password would be taken for the host or the database.
     if match is None or "@" in match[2]:
@@ -62,4 +62,4 @@ def parse(url: str) -> Address:
     size = ours.get("pool_size", "10")
     if not re.fullmatch(r"[1-9][0-9]{0,3}", size):
         raise InputError("pool_size in the PostgreSQL URL must be a number from 1 to 9999.")
-    return Address({**_DEFAULTS, **given}, ours.get("schema"), int(size))
+    return PostgresAddress({**_DEFAULTS, **given}, ours.get("schema"), int(size))
