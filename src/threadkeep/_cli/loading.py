@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from threadkeep import InputError, NotFoundError, Session, Store, open
-from threadkeep._api.sessions.info import SessionInfo, describe
 from threadkeep._errors import missing_extra
 from threadkeep._storage.port import Backend
 from threadkeep._storage.urls import connect, is_server

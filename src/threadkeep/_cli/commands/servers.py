@@ -8,17 +8,19 @@ import signal
 import sys
 import threading
 import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from threadkeep import Store, open
+from threadkeep import open
 from threadkeep._cli.loading import load_object, open_existing, require, require_server
 from threadkeep._cli.logs import ServerLog
 from threadkeep._cli.options import DEFAULT_STORE, AsJson, Embedder, StoreModel, StoreUrl
-from threadkeep._cli.output import print_json, to_json
+from threadkeep._cli.output import to_json
 from threadkeep._server.settings import Settings
 
 if TYPE_CHECKING:
@@ -101,13 +103,24 @@ def serve(
     handler.setFormatter(ServerLog("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("threadkeep.server").setLevel(logging.WARNING if quiet else logging.INFO)
-    with open(store, model=model, embedder=embedder) as opened:
-        _run(create_app(opened, settings, hosted), opened, settings, host, port, as_json)
+    with (
+        open(store, model=model, embedder=embedder) as opened,
+        _serving(create_app(opened, settings, hosted), host, port) as url,
+    ):
+        made = None if settings.token else opened.issue_service_token()
+        lines = [f"Serving on {url}"]
+        if made:
+            lines.append(f"Service token, shown only this once: {made}")
+        elif not settings.token:
+            lines.append(
+                "The earlier service token applies. `threadkeep token reset` makes a new one."
+            )
+        print(to_json({"url": url, "token": made}, indent=None) if as_json else "\n".join(lines))
 
 
-def _run(
-    app: "FastAPI", store: Store, settings: Settings, host: str, port: int, as_json: bool
-) -> None:
+@contextmanager
+def _serving(app: "FastAPI", host: str, port: int) -> Iterator[str]:
+    """Listen, yield the address for the caller to announce, and then serve until a signal comes."""
     from threadkeep._server.app import listen, make_server, url_of
 
     with listen(host, port) as listener:
@@ -115,17 +128,7 @@ def _run(
         # uvicorn raises the signal again when it is done, which would skip closing the store.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
-        made = None if settings.token else store.issue_service_token()
-        if as_json:
-            print_json({"url": url_of(listener), "token": made}, indent=None)
-        else:
-            print(f"Serving on {url_of(listener)}")
-            if made:
-                print(f"Service token, shown only this once: {made}")
-            elif not settings.token:
-                print(
-                    "The earlier service token applies. `threadkeep token reset` makes a new one."
-                )
+        yield url_of(listener)
         sys.stdout.flush()
         gc.freeze()  # or each full collection would walk every route's and SDK's objects
         server.run([listener])
@@ -141,24 +144,19 @@ def ui(
 ) -> None:
     """Open the inspector on this machine, with a token that lasts until you stop it."""
     require_server()
-    from threadkeep._server.app import create_app, listen, make_server, url_of
+    from threadkeep._server.app import create_app
 
     token = secrets.token_urlsafe(32)
     with (
         open_existing(store, embedder=embedder) as opened,
-        listen("127.0.0.1", port) as listener,
         TemporaryDirectory(prefix="threadkeep-ui-") as private,
+        _serving(create_app(opened, Settings(token=token)), "127.0.0.1", port) as url,
     ):
-        server = make_server(create_app(opened, Settings(token=token)))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, server.handle_exit)
-        link = f"{url_of(listener)}/#token={token}"  # a browser sends no fragment
+        link = f"{url}/#token={token}"  # a browser sends no fragment
         told = f"The inspector is at {link}\nPress Ctrl+C to stop."
-        print(to_json({"url": link}, indent=None) if as_json else told)
-        sys.stdout.flush()
+        print(to_json({"url": link}, indent=None) if as_json else told, flush=True)
         if browser:
             _open_in_browser(link, Path(private))
-        server.run([listener])
 
 
 def _open_in_browser(link: str, private: Path) -> None:

@@ -8,7 +8,6 @@ import typer
 from rich.cells import cell_len
 
 from threadkeep import Context, Entry, ModelCall, Policy, Session, SessionInfo, Spending, Usage
-from threadkeep._api.sessions.info import SessionInfo
 from threadkeep._cli.loading import last_inputs, open_existing
 from threadkeep._cli.options import (
     DEFAULT_STORE,
