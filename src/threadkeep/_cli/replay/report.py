@@ -90,7 +90,7 @@ def chart(
     Requests that must share a column are drawn as their mean, shaded up to their peak.
     `plain` keeps to ASCII.
     """
-    *levels, shade, side, corner, floor, mark = list(_PLAIN if plain else _BLOCKS)
+    *levels, shade, side, corner, line, mark = list(_PLAIN if plain else _BLOCKS)
     # Requests far under the budget would be drawn as a flat line.
     top = max(budget, *sizes) if 2 * max(sizes) >= budget else max(2, *sizes)
     margin = len(f"{top:,}") + 1
@@ -114,7 +114,7 @@ def chart(
             cells += (shade if cell == " " and peaks_here else cell) * stretch
         drawn.append(cells.rstrip() + "\n", "cyan")
     moved = set(moves)
-    axis = "".join((floor if moved.isdisjoint(span) else mark) * stretch for span in spans)
+    axis = "".join((line if moved.isdisjoint(span) else mark) * stretch for span in spans)
     drawn.append(f"{0:>{margin}} {corner}{axis}\n", "dim")
     legend = f"requests 1 to {len(sizes):,}" + f"; {mark} the prefix changed" * bool(moved)
     if len(sizes) > columns:

@@ -1,6 +1,6 @@
 """Reads the fields that stand beside the messages: ids, users, times, a system prompt and tools."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -49,7 +49,8 @@ def to_conversation(
 
     detected, format = format is None, format or main_format(turn.record.format for turn in turns)
     if detected and format is PLAIN:
-        format = _format_of_request(member)
+        # Plain text alone does not tell the format, but a request's own keys do.
+        format = next((f for f in FORMATS if f.telling_key and member(f.telling_key)), PLAIN)
     user, model = member(*USER_KEYS), member("model", "modelId")
     return Conversation(
         node,
@@ -63,13 +64,6 @@ def to_conversation(
         private=is_true(member("private")),
         has_unfinished_calls=is_true(member(UNFINISHED)),
     )
-
-
-def _format_of_request(member: Callable[[str], Node | None]) -> Format:
-    """Guess the format of plain text from the keys of the request that holds it."""
-    by_key = [f for f in FORMATS if f.messages_key != PLAIN.messages_key and member(f.messages_key)]
-    by_system = [f for f in FORMATS[::-1] if f.system_messages != "anywhere" and member("system")]
-    return [*by_key, *by_system, PLAIN][0]
 
 
 def first_of(node: Node, keys: Iterable[str]) -> Node | None:
