@@ -1,41 +1,31 @@
 """`threadkeep handover …`: write, show, compare, verify and resume packets."""
 
 from dataclasses import asdict
-from threadkeep import Condition
-from threadkeep import InputError
-from threadkeep import Packet
-from threadkeep import Permissions
-from threadkeep import open
-from threadkeep._cli.files import require_writable
-from threadkeep._cli.files import write_file
-from threadkeep._cli.loading import connect_existing
-from threadkeep._cli.loading import is_missing_file
-from threadkeep._cli.loading import load_object
-from threadkeep._cli.loading import open_existing
-from threadkeep._cli.options import AsJson
-from threadkeep._cli.options import DEFAULT_STORE
-from threadkeep._cli.options import Overwrite
-from threadkeep._cli.options import StoreUrl
-from threadkeep._cli.options import UnusedStore
-from threadkeep._cli.options import name_option
-from threadkeep._cli.options import or_any
-from threadkeep._cli.output import listing_of
-from threadkeep._cli.output import print_json
-from threadkeep._cli.output import print_result
+from typing import Annotated, Any
+
+import typer
+
+from threadkeep import Condition, InputError, Packet, Permissions, open
+from threadkeep._cli.files import require_writable, write_file
+from threadkeep._cli.loading import connect_existing, is_missing_file, load_object, open_existing
+from threadkeep._cli.options import (
+    DEFAULT_STORE,
+    AsJson,
+    Overwrite,
+    StoreUrl,
+    UnusedStore,
+    name_option,
+    or_any,
+)
+from threadkeep._cli.output import listing_of, print_json, print_result
 from threadkeep._handover.build.transcript import parsed
 from threadkeep._handover.resume.successor import UNMET
 from threadkeep._handover.schema.markdown import differences
-from threadkeep._handover.schema.packet import read_packet
-from threadkeep._handover.schema.packet import to_value
+from threadkeep._handover.schema.packet import read_packet, to_value
 from threadkeep._handover.schema.parts import Condition
-from threadkeep._parsing.files import STDIN
-from threadkeep._parsing.files import name_of
-from threadkeep._parsing.files import read_file
+from threadkeep._parsing.files import STDIN, name_of, read_file
 from threadkeep._parsing.json_text import only_value
 from threadkeep._plain import printable
-from typing import Annotated
-from typing import Any
-import typer
 
 commands = typer.Typer()
 handover = typer.Typer(help="Write, show, compare, verify and resume packets of task state.")

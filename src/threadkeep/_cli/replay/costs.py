@@ -1,28 +1,17 @@
 """Sizes and prices requests by what is in them, for threadkeep and for the usual alternatives."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Any, Literal
+
 from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import without
-from threadkeep._providers.parts import Call
-from threadkeep._providers.parts import Media
-from threadkeep._providers.parts import Message
-from threadkeep._providers.parts import Opaque
-from threadkeep._providers.parts import Part
-from threadkeep._providers.parts import Result
-from threadkeep._providers.parts import Text
-from threadkeep._providers.parts import to_json
-from threadkeep._providers.registry import MARKERS
-from threadkeep._providers.registry import PLAIN
-from typing import Any
-from typing import Literal
+from threadkeep._providers.parts import Call, Media, Message, Opaque, Part, Result, Text, to_json
+from threadkeep._providers.registry import MARKERS, PLAIN
 
 CACHE_READ, CACHE_WRITE = 0.1, 1.25
 """Prices, as multiples of that of an uncached input token."""
