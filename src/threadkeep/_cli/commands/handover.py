@@ -22,7 +22,6 @@ from threadkeep._handover.build.transcript import parsed
 from threadkeep._handover.resume.successor import UNMET
 from threadkeep._handover.schema.markdown import differences
 from threadkeep._handover.schema.packet import read_packet, to_value
-from threadkeep._handover.schema.parts import Condition
 from threadkeep._parsing.files import STDIN, name_of, read_file
 from threadkeep._parsing.json_text import only_value
 from threadkeep._plain import printable
