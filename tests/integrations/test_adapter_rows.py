@@ -59,7 +59,7 @@ def test_an_outsiders_rows_are_searched_expired_exported_and_erased(store, monke
 
     monkeypatch.setattr(time, "time_ns", lambda now=time.time_ns: now() + 3600 * 10**9)
     assert (own.get((["notes"], "old")), len(own.stored())) == ([None], 2)
-    store.prune()
+    store.prune(keep=100)
     assert [row.key for row in own.stored()] == ["tea"]
 
     store.erase(user="mina")
