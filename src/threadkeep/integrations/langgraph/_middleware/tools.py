@@ -8,7 +8,6 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 import threadkeep as tk
 from threadkeep import AsyncStore, NotFoundError, Store
-from threadkeep._agent.tools.functions import PreparedTool as Tool
 from threadkeep.integrations._langgraph_rows.borrowed import require_text, run_sync
 from threadkeep.integrations.adapter import SessionTool
 from threadkeep.integrations.langgraph._bounds import ConfigKeys
