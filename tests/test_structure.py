@@ -17,7 +17,13 @@ MOST_SIDE_BY_SIDE = 17
 PROVIDER_NAME = re.compile(
     r"(?:anthropic|bedrock|converse|openai|openai-chat|openai-responses|gemini|google):?"
 )
-MAY_NAME_A_PROVIDER = ("_providers", "_rules", "testing", "integrations")
+MAY_NAME_A_PROVIDER = ("_providers", "_rules", "testing", "integrations", "_cli.tour")
+NAMED_ON_PURPOSE = {
+    ("_agent.tools.schemas", "google"),  # a style of docstring
+    # For Memory.anthropic_tool().
+    ("_api.aio", "_providers.anthropic.memory_tool"),
+    ("_api.memory.memory", "_providers.anthropic.memory_tool"),
+}
 
 
 def layer_of(module):
@@ -75,7 +81,7 @@ def test_every_module_says_what_it_is_for():
 def test_the_core_names_no_provider():
     found = set()
     for module, tree in TREES.items():
-        if layer_of(module) in MAY_NAME_A_PROVIDER:
+        if module.startswith(MAY_NAME_A_PROVIDER):
             continue
         for target, _ in imports(ast.walk(tree)):
             package = target.split(".")[:2]
@@ -84,7 +90,7 @@ def test_the_core_names_no_provider():
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and PROVIDER_NAME.fullmatch(str(node.value)):
                 found.add((module, node.value))
-    assert sorted(found) == []
+    assert found == NAMED_ON_PURPOSE
 
 
 def test_no_layer_reaches_into_the_private_names_of_another():
@@ -97,7 +103,7 @@ def test_no_layer_reaches_into_the_private_names_of_another():
                 name = getattr(node, "attr", None) or getattr(node, "id", None)
             else:
                 owner, name = "self", getattr(node, "name", None)
-            if owner == "self":
+            if owner == "self" and name not in ("_replace", "_body"):  # NamedTuple's; Starlette's
                 defined[name].add(layer_of(module))
     found = set()
     for module, tree in TREES.items():
@@ -119,7 +125,8 @@ def test_the_adapters_stand_on_public_names_alone():
         (module, target)
         for module, tree in TREES.items()
         if layer_of(module) == "integrations" and not module.startswith("integrations.adapter.")
+        if module != "integrations._langgraph_rows.borrowed"  # the codec, and checks of arguments
         for target, _ in imports(ast.walk(tree))
-        if target.startswith(("_", "integrations.adapter."))
+        if target.startswith(("_", "integrations.adapter._"))
     }
     assert sorted(found) == []

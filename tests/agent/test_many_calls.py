@@ -9,10 +9,10 @@ import threadkeep as tk
 from tests.agent.kit import scripted
 from tests.histories import assistant, reply, result, user
 from tests.services.selection import slow_after
-from threadkeep._log import tool_runs
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_runs import open_runs
+from threadkeep._log.tools import ledger as tool_runs
+from threadkeep._log.tools.ledger import open_runs
 from threadkeep._messages.record import Record
 from threadkeep.testing import Reply, ToolCall
 

@@ -8,7 +8,7 @@ import threadkeep as tk
 from tests.agent.kit import Crash, calling, scripted
 from tests.cli.conftest import _folder, run  # noqa: F401
 from tests.delegation.kit import helper
-from threadkeep._log import tool_runs
+from threadkeep._log.tools import ledger
 from threadkeep._storage import clock, keys
 from threadkeep.testing import Fault, Reply, ToolCall
 
@@ -107,8 +107,8 @@ def test_only_sessions_with_open_calls_are_read(store, bank, monkeypatch):
     for id in "ed":
         session = store.session(id)
         session.approve(scripted([BOTH], *bank.tools).run(session, "Go.").pending[0])
-    read, open_runs = set(), tool_runs.open_runs
-    monkeypatch.setattr(tool_runs, "open_runs", lambda r: read.add(r.meta.id) or open_runs(r))
+    read, open_runs = set(), ledger.open_runs
+    monkeypatch.setattr(ledger, "open_runs", lambda r: read.add(r.meta.id) or open_runs(r))
     assert (resumable(store), read) == (["e", "d"], {"d", "e"})
 
 
@@ -128,7 +128,7 @@ def test_the_command_and_the_async_twin_list_the_same(request, bank):
     assert command("approvals", "--resumable").out.endswith("UTC  order-7\n")
     assert command("approvals", "--resumable", "--json").json["items"][0]["id"] == "order-7"
     assert "1 session. See --resumable" in command("approvals").err
-    assert "nothing else" in command("approvals", "order-7", "--resumable", code=1).err
+    assert "Give no more" in command("approvals", "order-7", "--resumable", code=1).err
 
 
 @pytest.mark.parametrize("in_subagent", [False, True])

@@ -6,7 +6,7 @@ import pytest
 
 import threadkeep as tk
 from tests.cli.transcripts import exchange
-from threadkeep._log import tool_runs
+from threadkeep._log.tools import ledger as tool_runs
 from threadkeep._transcripts.conversation import stored_turns
 
 HELLO = [{"role": "user", "content": "My parcel is a kettle."}]

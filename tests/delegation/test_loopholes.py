@@ -5,7 +5,7 @@ import pytest
 import threadkeep as tk
 from tests.agent.kit import calling, drive, scripted
 from tests.delegation.kit import ALLOWED, helper, refusals
-from threadkeep._log.tool_runs import open_runs
+from threadkeep._log.tools.ledger import open_runs
 from threadkeep.testing import Reply, ToolCall
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from threadkeep._admin import cleanups, raw_rows
 from threadkeep._admin.fork_tree import Member, read_family
-from threadkeep._admin.retention import keep
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._log.blobs import OPERATIONS_EACH, Blobs
 from threadkeep._log.catalog import open_runs_row
@@ -14,6 +13,8 @@ from threadkeep._log.head import Head, swap_head
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import index_keys
 from threadkeep._storage import keys
+from threadkeep._storage.codec import read_struct, unpack
+from threadkeep._storage.compression import expand
 from threadkeep._storage.database import Database, attempts
 from threadkeep._storage.port import MAX_OPERATIONS, Check, Delete, Operation, Put
 
@@ -195,7 +196,7 @@ class _Editor:
     def _is_spent(self, row: raw_rows.Row, needed: Callable[[int], bool]) -> bool:
         if self._member.deleted:
             return not row.key.startswith(_READ_BY_FORKS)
-        seq = keep.entry_of(row)
+        seq = _entry_of(row)
         return seq is not None and seq < self._member.watermark and not needed(seq)
 
     def _detach(self, digests: Sequence[bytes]) -> list[Operation]:
@@ -223,3 +224,12 @@ class _Editor:
             return False  # the blobs wait for the next sweep
         self._listed_upto = head.seq
         return True
+
+
+def _entry_of(row: raw_rows.Row) -> int | None:
+    """Find the entry that a row goes with. Other rows stay until their session is deleted."""
+    if row.key.startswith(keys.RETRY):
+        return row.read(lambda value: read_struct(value, tuple[int, bytes])[0])
+    if row.key.startswith(keys.RUN):
+        return row.read(lambda value: int(unpack(expand(value))[0]))
+    return None

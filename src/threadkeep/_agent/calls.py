@@ -19,8 +19,8 @@ from threadkeep._api.sessions.session import Session
 from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._errors import InputError, PermissionsError
 from threadkeep._log import delegations
-from threadkeep._log.tool_index import ToolRun
-from threadkeep._log.tool_runs import AttemptEnd, Ledger
+from threadkeep._log.tools.index import ToolRun
+from threadkeep._log.tools.ledger import AttemptEnd, Ledger
 from threadkeep._models.tracing import Span
 from threadkeep._plain import fingerprint
 from threadkeep._privacy.filter import mask_credentials

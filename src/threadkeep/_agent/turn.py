@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from threadkeep._api.internals import log_of
 from threadkeep._api.sessions.session import Session
-from threadkeep._log import edits, tool_runs
+from threadkeep._log import edits
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_index import ToolRun
+from threadkeep._log.tools import ledger
+from threadkeep._log.tools.index import ToolRun
 from threadkeep._messages.record import Record
 from threadkeep._providers.parts import Compaction, Message, Stop
 
@@ -32,7 +33,7 @@ class TurnState:
 
 def read_turn(reader: Reader, only: int | None = None) -> TurnState:
     """Read the turn's state, back to the last reply. `only` limits `fresh` to that position."""
-    runs = tuple(tool_runs.open_runs(reader))
+    runs = tuple(ledger.open_runs(reader))
     since: list[Message] = []
     replies: list[tuple[int, Record]] = []  # newest first: a paused reply comes in several parts
     for seq, record in _newest_first(reader):
@@ -105,7 +106,7 @@ def _fresh(
     reader: Reader, reply: int, record: Record, runs: tuple[ToolRun, ...], only: int | None
 ) -> Iterator[ToolRun]:
     calls = record.message.calls
-    answered, _ = tool_runs.answered_calls(reader, reply, calls)
+    answered, _ = ledger.answered_calls(reader, reply, calls)
     taken = {run.position for run in runs if run.reply == reply}
     ids = set()
     for position, call in enumerate(calls):
@@ -113,7 +114,7 @@ def _fresh(
         if position not in answered and call.id not in ids:
             ids.add(call.id)
             if position not in taken and only in (None, position):
-                yield tool_runs.new_run(reader, reply, position, call, "approved")
+                yield ledger.new_run(reader, reply, position, call, "approved")
 
 
 def _newest_first(reader: Reader) -> Iterator[tuple[int, Record]]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from threadkeep._context.pipeline import RequestBuilder
     from threadkeep._log.reader import Reader
     from threadkeep._log.state import StateIndex
-    from threadkeep._log.tool_runs import Ledger
+    from threadkeep._log.tools.ledger import Ledger
     from threadkeep._log.writer import Log
     from threadkeep._threads import Executor
 

@@ -16,8 +16,8 @@ from threadkeep._log.entries import BY_CONTEXT, Entry, EntryIndex, Kind
 from threadkeep._log.pins import Posted, read_note, read_pins_and_notes
 from threadkeep._log.reader import Reader
 from threadkeep._log.summaries import read_fold
-from threadkeep._log.tool_index import ToolRun
-from threadkeep._log.tool_runs import open_runs
+from threadkeep._log.tools.index import ToolRun
+from threadkeep._log.tools.ledger import open_runs
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
 from threadkeep._providers.parts import Compaction, Part, Thinking, is_answer, open_ids

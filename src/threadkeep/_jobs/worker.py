@@ -115,6 +115,12 @@ class Worker:
             if not busy and wake.wait(_POLL_SECONDS) and not stopped():
                 wake.clear()
 
+    def run_one(self, slot: queue.JobSlot, listed: int) -> bool:
+        """Run this job now. False if it is not due, or another worker has it."""
+        if claim := self._claim(slot, listed):
+            self._run(claim)
+        return claim is not None
+
     def _claim(self, slot: queue.JobSlot, listed: int) -> queue.ClaimedJob | None:
         try:
             return queue.claim(slot, listed, self._hold)

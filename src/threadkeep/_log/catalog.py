@@ -173,7 +173,7 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
 
 
 def _has_open_calls(reader: Reader) -> bool:
-    from threadkeep._log.tool_index import ToolIndex
+    from threadkeep._log.tools.index import ToolIndex
 
     return any(run.status != "denied" for run in ToolIndex(reader).standing.values())
 

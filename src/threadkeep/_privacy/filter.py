@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Final
 
 from threadkeep._errors import InputError
@@ -57,10 +57,6 @@ class Filter:
         settings = [self.allow, [(pattern.pattern, pattern.flags) for pattern in self.patterns]]
         return f"{RULES_VERSION}-{hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]}"
 
-    @cached_property
-    def _secrets_only(self) -> "Filter":
-        return Filter(allow=_ALLOWABLE, patterns=self.patterns)
-
     def mask(self, text: str) -> str:
         """The text with each finding replaced by a label. Masking the result changes nothing."""
         if not isinstance(text, str):
@@ -94,6 +90,16 @@ class Filter:
             if view.text != text:
                 found += map(view.in_original, _custom(pattern, view.text))
         return labels + found if found else found
+
+
+def fingerprint_of(rules: Filter) -> str:
+    return rules._fingerprint
+
+
+@lru_cache(maxsize=8)
+def secrets_only(rules: Filter) -> Filter:
+    """The same filter, letting contact and account details through."""
+    return Filter(allow=_ALLOWABLE, patterns=rules.patterns)
 
 
 def mask_credentials(text: str) -> str:

@@ -8,6 +8,7 @@ from threadkeep._errors import InputError
 from threadkeep._storage.database import damaged
 
 SECOND: Final = 1_000_000
+DAY = 86_400 * SECOND
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Time = datetime | str | float

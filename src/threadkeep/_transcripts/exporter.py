@@ -8,7 +8,7 @@ from threadkeep._log.delegations import is_private
 from threadkeep._log.pins import read_pins_and_notes
 from threadkeep._log.reader import Reader
 from threadkeep._log.state import read_index
-from threadkeep._log.tool_runs import open_runs
+from threadkeep._log.tools.ledger import open_runs
 from threadkeep._log.writer import Log
 from threadkeep._messages.convert import convert, convert_tools
 from threadkeep._plain import Json

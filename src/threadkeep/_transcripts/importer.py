@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from threadkeep._context.inputs import InputsChange, draft_inputs, gather
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
-from threadkeep._log import tool_runs
 from threadkeep._log.catalog import open_log, require_id
 from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.reader import Reader, session_name
+from threadkeep._log.tools import ledger as tool_runs
 from threadkeep._log.writer import Effects, Log
 from threadkeep._messages.record import Record
 from threadkeep._models.profile import to_profile

@@ -8,7 +8,7 @@ from typing import Any
 from threadkeep._errors import InputError, ModelError
 from threadkeep._models.model import Model
 from threadkeep._providers.connection import Connection, Operation
-from threadkeep._providers.errors import DamagedReplyError
+from threadkeep._providers.errors import CallErrors, DamagedReplyError
 from threadkeep._providers.parts import to_json
 from threadkeep._providers.registry import PROVIDERS, FormatName, format_named
 from threadkeep.testing._providers.base import (
@@ -62,12 +62,13 @@ class ScriptedModel(Model):
     def _connect(self, client: Any, async_client: Any) -> Connection:
         for api in self._apis:
             if api.format == self.format:
-                return _Scripted(self, api)
+                return _Scripted(self, api, self._errors)
         raise InputError(f"The format {self.format} is not simulated. Script another model.")
 
 
 class _Scripted(Connection):
-    def __init__(self, model: ScriptedModel, api: SimulatedApi) -> None:
+    def __init__(self, model: ScriptedModel, api: SimulatedApi, errors: CallErrors) -> None:
+        self._errors = errors
         self._model = model
         self._api = api
 
@@ -122,13 +123,13 @@ class _Scripted(Connection):
         if request.response is None:
             raise self._error(request, scripted_error(fault.status or 500))
         if fault.malformed:
-            raise self._model._errors.unreadable("it is not JSON")
+            raise self._errors.unreadable("it is not JSON")
         return request.response
 
     def _whole(self, request: Received, fault: Fault) -> Json:
         body = self._body(request, fault)
         if fault.break_stream_after is not None:
-            raise self._model._errors.unreadable("the connection dropped halfway")
+            raise self._errors.unreadable("the connection dropped halfway")
         return _copied(body)
 
     def _streamed(self, request: Received, fault: Fault) -> Generator[Json, None, None]:
@@ -136,14 +137,14 @@ class _Scripted(Connection):
         for name, data in events[: fault.break_stream_after]:
             yield _copied(self._api.to_sdk(name, data))
         if fault.status:
-            error = self._model._errors.reported(str(scripted_error(fault.status)), fault.status)
+            error = self._errors.reported(str(scripted_error(fault.status)), fault.status)
             raise DamagedReplyError(str(error), status=fault.status)
         if fault.break_stream_after is not None:
             raise DamagedReplyError(f"The connection to {self._model.name} dropped. Try again.")
 
     def _error(self, request: Received, refusal: RefusalError) -> ModelError:
         request.response = self._api.error(refusal)[1]
-        return self._model._errors.reported(request.response, refusal.status)
+        return self._errors.reported(request.response, refusal.status)
 
 
 def _copied(value: Json) -> Json:

@@ -1,32 +1,20 @@
 """What each feature needs pruning to spare. One with its own entries or rows adds a line."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Final
 
-from threadkeep._admin.raw_rows import Row
 from threadkeep._context.entries import Reduction
-from threadkeep._log import edits, state, summaries, tool_runs
+from threadkeep._log import edits, state, summaries
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._log.tools import ledger
 from threadkeep._log.writer import Log
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
-from threadkeep._storage import keys
-from threadkeep._storage.codec import read_struct, unpack
-from threadkeep._storage.compression import expand
 from threadkeep._summaries.background import BackgroundSummaries
 
 Keeper = Callable[[Log, Reader, int], Iterable[int]]
 """Lists the entries below a session's new watermark that have to stay. More do no harm."""
-
-
-@dataclass(frozen=True, slots=True)
-class RowRule:
-    """Rows in a log's partition that go when the entry which they belong to goes."""
-
-    prefix: bytes
-    entry: Callable[[bytes, bytes], int | None]  # from the rest of the key, and the value
 
 
 def request_start(reader: Reader) -> int | None:
@@ -86,14 +74,14 @@ def _summaries(log: Log, reader: Reader, watermark: int) -> Iterator[int]:
 def _tool_runs(log: Log, reader: Reader, watermark: int) -> Iterator[int]:
     # Also as they stood at the watermark, since a fork may branch anywhere from there on.
     for view in (reader.before(watermark), reader):
-        if (runs := tool_runs.open_runs(view)) and (latest := view.latest(EntryIndex.TOOLS)):
+        if (runs := ledger.open_runs(view)) and (latest := view.latest(EntryIndex.TOOLS)):
             yield latest.seq
             for run in runs:
                 yield from (run.seq, run.question, *_exchanges_from(reader, run.reply))
     # A graph that resumes comes to the last reply's calls again, the closed ones too.
     if latest := reader.latest(EntryIndex.TOOLS):
         reply = reader.body(latest)["reply"]
-        if reader.shows(reply) and not tool_runs.answered_calls(reader, reply, [])[1]:
+        if reader.shows(reply) and not ledger.answered_calls(reader, reply, [])[1]:
             yield from (entry.seq for entry in reader.indexed(EntryIndex.TOOLS, reply))
             yield from _exchanges_from(reader, reply)
 
@@ -126,16 +114,3 @@ KEEPERS: Final[Mapping[Kind, Keeper]] = {
     Kind.RECALL: _nothing,
 }
 """Entries of a kind that is not listed are never pruned."""
-
-ROW_RULES: Final = (
-    RowRule(keys.RETRY, lambda _, value: read_struct(value, tuple[int, bytes])[0]),
-    RowRule(keys.RUN, lambda _, value: unpack(expand(value))[0]),
-)
-"""Other rows stay until their session is deleted, or `adapter_rows` drops them."""
-
-
-def entry_of(row: Row) -> int | None:
-    for rule in ROW_RULES:
-        if row.key.startswith(rule.prefix):
-            return row.read(lambda value: rule.entry(row.key[len(rule.prefix) :], value))  # noqa: B023
-    return None

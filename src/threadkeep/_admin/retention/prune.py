@@ -14,9 +14,10 @@ from threadkeep._admin.quotes import Removed
 from threadkeep._admin.reports import Problem, PruneReport, Retention
 from threadkeep._admin.retention.cut import Cut, plan_cut, rows_cutoff
 from threadkeep._errors import ConflictError, CorruptionError, InputError, NotFoundError
-from threadkeep._log import catalog, delegations, tool_runs
+from threadkeep._log import catalog, delegations
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.head import Head
+from threadkeep._log.tools import ledger
 from threadkeep._log.writer import Log
 from threadkeep._plain import require_count
 from threadkeep._storage import clock, keys
@@ -130,7 +131,7 @@ class _Run:
             children = subagents_of(self._db, log.key)
             if any(child.head().updated >= self._idle_before for child in children):
                 break
-            waiting = log.read(tool_runs.open_runs)
+            waiting = log.read(ledger.open_runs)
             if waiting or (head.lease and head.lease_until > clock.now()):
                 self._held.add(log.meta.id)
                 break

@@ -7,7 +7,7 @@ from threadkeep._log.entries import Draft, Kind, number_drafts
 from threadkeep._log.head import Head
 from threadkeep._log.permissions import Permissions, draft_permissions
 from threadkeep._log.reader import Reader, session_name
-from threadkeep._log.tool_index import ToolRun
+from threadkeep._log.tools.index import ToolRun
 from threadkeep._log.writer import Log, advance
 from threadkeep._messages.record import to_record
 from threadkeep._plain import fingerprint

@@ -23,7 +23,7 @@ from threadkeep._log import delegations
 from threadkeep._log.entries import Draft
 from threadkeep._log.permissions import Permissions
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_runs import Ledger
+from threadkeep._log.tools.ledger import Ledger
 
 Resume = Callable[[Settings, Driver], AsyncGenerator[Event, None]]
 

@@ -11,12 +11,13 @@ from typing import Any, Literal, TypeVar
 from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.resumable import indexed_logs, keep_indexed
 from threadkeep._errors import ConflictError, InputError, NotFoundError, PermissionsError
-from threadkeep._log import delegations, tool_runs
+from threadkeep._log import delegations
 from threadkeep._log.catalog import Whose
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_index import Status, ToolRun
-from threadkeep._log.tool_runs import Ledger
+from threadkeep._log.tools import ledger as tool_runs
+from threadkeep._log.tools.index import Status, ToolRun
+from threadkeep._log.tools.ledger import Ledger
 from threadkeep._log.writer import Log
 from threadkeep._plain import Json, fingerprint, require_text
 from threadkeep._storage import clock

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 from threadkeep._context.wording import UNKNOWN_OUTCOME
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_index import ToolRun, read_run, standing_reply
-from threadkeep._log.tool_runs import Ledger
+from threadkeep._log.tools.index import ToolRun, read_run, standing_reply
+from threadkeep._log.tools.ledger import Ledger
 from threadkeep._log.writer import Log
 from threadkeep._providers.parts import to_json
 

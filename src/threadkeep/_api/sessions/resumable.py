@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from threadkeep._errors import NotFoundError
-from threadkeep._log import delegations, tool_runs
+from threadkeep._log import delegations
 from threadkeep._log.catalog import Whose, open_runs_row
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.head import Head
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_index import ToolRun
+from threadkeep._log.tools import ledger
+from threadkeep._log.tools.index import ToolRun
 from threadkeep._log.writer import Log
 from threadkeep._messages.record import Record
 from threadkeep._storage import clock, keys
@@ -19,7 +20,7 @@ from threadkeep._storage.port import Check, Delete
 
 def indexed_logs(db: Database, whose: Whose) -> Iterator[Log]:
     """Yield the logs that may have open calls, without subagents' whose parents wait for them."""
-    for log in tool_runs.logs_with_open_runs(db):
+    for log in ledger.logs_with_open_runs(db):
         with suppress(NotFoundError):  # deleted since the index was read
             if whose.selects(log.meta) and not _is_awaited(log):
                 yield log
@@ -42,7 +43,7 @@ def keep_indexed(log: Log) -> None:
 
 def _is_awaited(log: Log) -> bool:
     parent = log.read(lambda reader: delegations.parent_of(log.db, reader))
-    return bool(parent and any(run.child == log.key for run in parent.read(tool_runs.open_runs)))
+    return bool(parent and any(run.child == log.key for run in parent.read(ledger.open_runs)))
 
 
 def _head_if_resumable(log: Log) -> Head | None:
@@ -50,7 +51,7 @@ def _head_if_resumable(log: Log) -> Head | None:
         head = reader.head
         if head.lease and head.lease_until > clock.now():
             return None
-        runs = tool_runs.open_runs(reader)
+        runs = ledger.open_runs(reader)
         if _has_work(log, runs):
             return head
         if _is_blocked(runs) or not (settled := _last_settlement(reader)):
@@ -71,7 +72,7 @@ def _has_work(log: Log, runs: list[ToolRun]) -> bool:
         if run.status in ("approved", "denied"):
             return True
         if child := delegations.own_child(log, run.child):
-            its_runs = child.read(tool_runs.open_runs)
+            its_runs = child.read(ledger.open_runs)
             if not _is_blocked(its_runs) or _has_work(child, its_runs):
                 return True
     return False

@@ -28,7 +28,7 @@ from threadkeep._log.entries import EntryIndex
 from threadkeep._log.permissions import Permissions, narrowed, read_permissions
 from threadkeep._log.pins import Citation, Note, Posted, read_pins_and_notes
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_runs import open_runs
+from threadkeep._log.tools.ledger import open_runs
 from threadkeep._log.writer import Log
 from threadkeep._models.model import Model
 from threadkeep._models.runtime import Runtime

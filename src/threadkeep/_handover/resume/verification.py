@@ -16,7 +16,7 @@ from threadkeep._handover.schema.packet import Packet
 from threadkeep._handover.schema.parts import Item, Origin, changed, items_of
 from threadkeep._log.permissions import narrowed
 from threadkeep._log.reader import Reader, session_name
-from threadkeep._log.tool_runs import open_runs
+from threadkeep._log.tools.ledger import open_runs
 from threadkeep._log.writer import Log
 from threadkeep._summaries.evidence import LEAST_SUPPORT, Unfounded, check
 

@@ -67,7 +67,7 @@ def restore(edit: Edit, path: str) -> str:
 
 
 def remove_old_versions(services: Services, namespace: Namespace, everything: bool = False) -> None:
-    before = clock.now() - _KEPT_DAYS * 86_400 * clock.SECOND
+    before = clock.now() - _KEPT_DAYS * clock.DAY
     for key, _ in list(Repository(namespace).rows(OLD_FILE)):
         if everything or keys.read_number(key[_DIGEST_BYTES:]) < before:
             services.change(namespace, partial(Edit.put_row, key=OLD_FILE + key, value=None))

@@ -9,7 +9,7 @@ import msgspec
 
 from threadkeep._errors import CorruptionError, InputError, StorageError, UnavailableError
 from threadkeep._memory.store.records import decode, encode
-from threadkeep._privacy.filter import Filter
+from threadkeep._privacy.filter import Filter, fingerprint_of, secrets_only
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database, damaged
 from threadkeep._storage.port import Put
@@ -53,7 +53,7 @@ class StoredFilter:
         self._fresh_until = 0.0
 
     def fingerprint(self, fresh: bool = True) -> str:
-        return (self._read() if fresh else self._recent())._fingerprint
+        return fingerprint_of(self._read() if fresh else self._recent())
 
     def mask(self, text: str) -> str:
         for one in self._in_force():
@@ -63,12 +63,12 @@ class StoredFilter:
     def mask_secrets(self, text: str) -> str:
         """As `mask`, but contact and account details stay."""
         for one in self._in_force():
-            text = one._secrets_only.mask(text)
+            text = secrets_only(one).mask(text)
         return text
 
     def _in_force(self) -> tuple[Filter, ...]:
         stored, given = self._recent(), self._given
-        return (given, stored) if given and given._fingerprint != stored._fingerprint else (stored,)
+        return (given, stored) if given and given != stored else (stored,)
 
     def _recent(self) -> Filter:
         return self._known[1] if time.monotonic() < self._fresh_until else self._read()

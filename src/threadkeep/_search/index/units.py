@@ -11,7 +11,6 @@ import numpy as np
 from threadkeep._search.index.segments import DOCUMENT, TOOL, Array, Column
 from threadkeep._search.index.snapshot import Snapshot
 from threadkeep._search.query import Reach
-from threadkeep._search.ranking.dates import DAY
 from threadkeep._search.text.passages import Trait
 from threadkeep._search.text.terms import query_words
 from threadkeep._storage import clock
@@ -153,7 +152,7 @@ class Units:
         if self._whole:
             parent, units = self._whole
             return parent.days[0], parent.days[1][units]
-        local = (self[Column.AT] + self[Column.OFFSET] * clock.SECOND) // DAY
+        local = (self[Column.AT] + self[Column.OFFSET] * clock.SECOND) // clock.DAY
         changes = np.flatnonzero(np.diff(local, prepend=local[0] - 1))
         known, places = np.unique(local[changes], return_inverse=True)
         return known, np.repeat(places, np.diff(changes, append=len(local)))

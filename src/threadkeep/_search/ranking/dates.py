@@ -9,9 +9,8 @@ from typing import Final
 import numpy as np
 
 from threadkeep._search.index.segments import Array
-from threadkeep._storage import clock
+from threadkeep._storage.clock import DAY
 
-DAY: Final = 86_400 * clock.SECOND
 _EPOCH: Final = date(1970, 1, 1)
 _MONTHS: Final = (
     "jan",

@@ -10,11 +10,12 @@ from typing import Any, Final, NamedTuple
 from threadkeep._api.internals import log_of, update_runs
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
-from threadkeep._log import edits, tool_runs
+from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_index import ToolRun
-from threadkeep._log.tool_runs import AttemptEnd, Earlier, Ledger
+from threadkeep._log.tools import ledger as tool_runs
+from threadkeep._log.tools.index import ToolRun
+from threadkeep._log.tools.ledger import AttemptEnd, Earlier, Ledger
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._providers.parts import Call, Opaque, Result

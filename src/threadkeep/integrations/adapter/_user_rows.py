@@ -259,9 +259,7 @@ class UserRows:
         slot = queue.JobSlot(self._home.db, EMBED_JOB, self._home.partition)
         deadline = time.monotonic() + _LONGEST_WAIT
         while (job := slot.read()) and not job.error and time.monotonic() < deadline:
-            if claim := self._resources.worker._claim(slot, job.listed):
-                self._resources.worker._run(claim)
-            else:
+            if not self._resources.worker.run_one(slot, job.listed):
                 time.sleep(0.01)
 
     def _get(self, ids: Sequence[bytes]) -> list[UserRow | None]:

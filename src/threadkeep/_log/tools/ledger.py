@@ -9,7 +9,7 @@ from threadkeep._log import catalog
 from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.head import Head
 from threadkeep._log.reader import Reader
-from threadkeep._log.tool_index import (
+from threadkeep._log.tools.index import (
     STORED,
     Exchange,
     Status,

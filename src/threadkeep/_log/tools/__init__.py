@@ -1,0 +1,1 @@
+"""The record of tool calls: which wait, run or have ended, so that none runs twice."""
