@@ -15,7 +15,7 @@ from threadkeep._storage.sqlite.backend import SQLiteBackend
 
 TWINS = [name for name in tk.__all__ if f"Async{name}" in tk.__all__]
 # These give what is already in hand, so they stay properties.
-NEED_NO_STORAGE = {"id", "user", "state", "scope", "name"}
+NEED_NO_STORAGE = {"id", "user", "app", "private", "state", "scope", "name"}
 
 
 def parameters(function):

@@ -7,9 +7,8 @@ from threadkeep._admin import cleanups, raw_rows
 from threadkeep._admin.fork_tree import Member, read_family
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._log.blobs import OPERATIONS_EACH, Blobs
-from threadkeep._log.catalog import open_runs_row
 from threadkeep._log.entries import Entry, read_row, write_row
-from threadkeep._log.head import Head, swap_head
+from threadkeep._log.head import Head, open_runs_row, swap_head
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import index_keys
 from threadkeep._storage import keys

@@ -9,7 +9,7 @@ import msgspec
 
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
 from threadkeep._log.entries import BY_CONTEXT, Draft, EntryIndex, number_drafts
-from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
+from threadkeep._log.head import RELIST_AFTER, Head, Meta, open_runs_row, relist, swap_head
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.writer import Log, advance
 from threadkeep._namespaces import apps
@@ -17,7 +17,7 @@ from threadkeep._plain import require_flag
 from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import pack
 from threadkeep._storage.database import Database, attempts, damaged
-from threadkeep._storage.port import Check, Operation, Put
+from threadkeep._storage.port import Check, Delete, Operation, Put
 
 MAX_ID_LENGTH = 100_000
 
@@ -178,11 +178,6 @@ def _has_open_calls(reader: Reader) -> bool:
     return any(run.status != "denied" for run in ToolIndex(reader).standing.values())
 
 
-def open_runs_row(log: bytes) -> Put:
-    """Lists a log among those that may have a tool call open."""
-    return Put(keys.OPEN_RUNS, keys.OPEN_LOG + log, keys.PRESENT)
-
-
 def _later_permissions(parent: Log, reader: Reader) -> list[Draft]:
     """A restriction is for good, so a fork from before it does not shed it."""
     whole = Reader(parent.db, parent.key, parent.meta, reader.head)
@@ -243,3 +238,15 @@ def _describe(db: Database, sessions: Sequence[tuple[Position, Head]]) -> list[t
         for ((_, log), head), meta in zip(sessions, metas, strict=True)
         if meta is not None
     ]
+
+
+def logs_with_open_runs(db: Database) -> Iterator[Log]:
+    """Yield the logs that may have open runs. Deleted sessions leave the index as they are met."""
+    rows = db.scan(keys.OPEN_RUNS, keys.OPEN_LOG)
+    while batch := [key for key, _ in islice(rows, 50)]:
+        live = {log.key: log for log, head in load(db, batch) if not head.deleted}
+        if gone := [
+            Delete(keys.OPEN_RUNS, keys.OPEN_LOG + key) for key in batch if key not in live
+        ]:
+            db.commit(gone)
+        yield from live.values()

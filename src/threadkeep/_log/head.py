@@ -121,3 +121,8 @@ def relist(log: bytes, meta: Meta, old: int | None, new: int | None) -> list[Ope
         if new is not None:
             operations.append(Put(partition, keys.RECENT + keys.number(new) + log, keys.PRESENT))
     return operations
+
+
+def open_runs_row(log: bytes) -> Put:
+    """Lists a log among those that may have a tool call open."""
+    return Put(keys.OPEN_RUNS, keys.OPEN_LOG + log, keys.PRESENT)

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from threadkeep._errors import NotFoundError
 from threadkeep._log import delegations
-from threadkeep._log.catalog import Whose, open_runs_row
+from threadkeep._log.catalog import Whose, logs_with_open_runs
 from threadkeep._log.entries import EntryIndex, Kind
-from threadkeep._log.head import Head
+from threadkeep._log.head import Head, open_runs_row
 from threadkeep._log.reader import Reader
 from threadkeep._log.tools import ledger
 from threadkeep._log.tools.index import ToolRun
@@ -20,7 +20,7 @@ from threadkeep._storage.port import Check, Delete
 
 def indexed_logs(db: Database, whose: Whose) -> Iterator[Log]:
     """Yield the logs that may have open calls, without subagents' whose parents wait for them."""
-    for log in ledger.logs_with_open_runs(db):
+    for log in logs_with_open_runs(db):
         with suppress(NotFoundError):  # deleted since the index was read
             if whose.selects(log.meta) and not _is_awaited(log):
                 yield log

@@ -1,13 +1,11 @@
 """The life of each tool call: awaiting approval, approved, denied, started, settled."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any, Final, Literal, NamedTuple, TypeVar
 
-from threadkeep._log import catalog
 from threadkeep._log.entries import Draft, EntryIndex, Kind
-from threadkeep._log.head import Head
+from threadkeep._log.head import Head, open_runs_row
 from threadkeep._log.reader import Reader
 from threadkeep._log.tools.index import (
     STORED,
@@ -25,7 +23,6 @@ from threadkeep._plain import Json
 from threadkeep._providers.parts import Call, Message, Result, Text, to_json
 from threadkeep._storage import keys
 from threadkeep._storage.codec import pack, pack_plain
-from threadkeep._storage.database import Database
 from threadkeep._storage.port import Delete, Operation
 
 T = TypeVar("T")
@@ -216,24 +213,10 @@ def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None
 
     def index(head: Head) -> list[Operation]:
         row = (
-            catalog.open_runs_row(log.key)
-            if any_open
-            else Delete(keys.OPEN_RUNS, keys.OPEN_LOG + log.key)
+            open_runs_row(log.key) if any_open else Delete(keys.OPEN_RUNS, keys.OPEN_LOG + log.key)
         )
         return [row, *(effects(head) if effects and any_result else ())]
 
     # Parallel tools share one index, and would only make each other's commits fail.
     with log.ledger_lock:
         return log.decide(decide, index)
-
-
-def logs_with_open_runs(db: Database) -> Iterator[Log]:
-    """Yield the logs that may have open runs. Deleted sessions leave the index as they are met."""
-    rows = db.scan(keys.OPEN_RUNS, keys.OPEN_LOG)
-    while batch := [key for key, _ in islice(rows, 50)]:
-        live = {log.key: log for log, head in catalog.load(db, batch) if not head.deleted}
-        if gone := [
-            Delete(keys.OPEN_RUNS, keys.OPEN_LOG + key) for key in batch if key not in live
-        ]:
-            db.commit(gone)
-        yield from live.values()
