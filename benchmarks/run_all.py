@@ -23,6 +23,7 @@ SCRIPTS = [script for script in TARGETS if script != page.APART]
 UNTIMED = (
     *("langgraph_turns sqlite_disk postgres_disk conformance", "recall_quality", "replay_cost"),
     *("handover", "stress", "production_storage dynamodb", "recall_in_request", "storage disk"),
+    "recorded_calls",
 )
 TIMED = (
     *("storage append peers", "production_storage postgres", "startup", "growth", "recall_speed"),

@@ -1,6 +1,7 @@
 """The public data sets: where users get them, and how they are read."""
 
 import json
+import lzma
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,12 +22,15 @@ class DataSet(NamedTuple):
         return folder / self.file
 
     def read(self, folder: Path | None) -> list[Any]:
-        text = self.path(folder).read_text("utf-8-sig")
+        data = self.path(folder).read_bytes()
         try:
-            if self.file.endswith(".jsonl"):
+            text = (lzma.decompress(data) if self.file.endswith(".xz") else data).decode(
+                "utf-8-sig"
+            )
+            if ".jsonl" in self.file:
                 return [json.loads(line) for line in text.split("\n") if line.strip()]
             return list(json.loads(text))
-        except ValueError as error:
+        except (ValueError, lzma.LZMAError) as error:
             raise NotRunError(
                 f"`{self.file}` is not valid JSON ({error}). It comes from {self.source}."
             ) from error
@@ -49,7 +53,14 @@ KLUE = DataSet(
     "Park et al., [KLUE](https://github.com/KLUE-benchmark/KLUE)",
     "CC BY-SA 4.0",
 )
-SETS = (TAU_BENCH, LOCOMO, KLUE)
+RECORDED_CALLS = DataSet(
+    "recorded-calls/calls.jsonl.xz",
+    "Pydantic Services, the cassettes of [Pydantic AI](https://github.com/pydantic/pydantic-ai) "
+    "at 4fda3898: one call a line, with `host`, `format`, `model`, `status`, `request`, and "
+    "`response` or `events`",
+    "MIT",
+)
+SETS = (TAU_BENCH, LOCOMO, KLUE, RECORDED_CALLS)
 
 
 def airline_runs(folder: Path | None) -> list[list[Message]]:

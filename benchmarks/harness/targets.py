@@ -30,6 +30,12 @@ TARGETS = {
         "values_16000": Target("Values kept at 16,000", "≥", 100, "%"),
         "mean_16000": Target("Mean request at 16,000", "≥", 8_000),
     },
+    "recorded_calls": {
+        "replies_kept": Target("Recorded replies stored and given back unchanged", "≥", 99.5, "%"),
+        "wrongly_refused": Target("Accepted requests that our rules refuse", "<", 1, "%"),
+        "estimate_text": Target("Text requests estimated within 0.95 to 1.3×", "≥", 90, "%"),
+        "estimate_media": Target("Requests with media estimated within 2×", "≥", 90, "%"),
+    },
     "handover": {
         "handover_values": Target("Values in a 500-token handover", "≥", 95, "%"),
         "handover_goal": Target("Such handovers with the first message verbatim", "≥", 100, "%"),
