@@ -17,6 +17,7 @@ from tests.handover.work import (
     shown,
     texts,
 )
+from tests.summaries.scripts import verdicts
 from threadkeep._handover.build import tally
 
 KEY = "sk-ant-api03-" + "Zx8Qw3Er5Ty7Ui9Op1As2Df4Gh6Jk0Lm" * 2
@@ -258,11 +259,11 @@ def test_a_models_proposals_are_checked(store, session, serve):
         return {"section": "Constraints", "quote": quote, "text": text, **cited}
 
     claims = [
-        claim("user", said, "touch the tax tables", "Touch the tax tables."),
+        claim("user", said, "touch the tax tables", "touch the tax tables"),
         claim("assistant", own, "avoid new dependencies", "Avoid new dependencies."),
         claim("user", said, "refund everything", "Refund everything."),
     ]
-    serve([json.dumps({"claims": claims})])
+    serve([json.dumps({"claims": claims}), verdicts(True)])
     packet = session.handover(model="anthropic:claude-opus-5")
     assert store.verify(packet).ok
     successor = store.resume(packet, "next")

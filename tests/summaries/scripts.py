@@ -32,8 +32,29 @@ def first_sentences(request):
     return answer(*(claim(seq, text.split(".")[0][:80]) for seq, text in said[:1] + said[-1:]))
 
 
-def summariser(script=first_sentences, **options):
-    return ScriptedModel(script, **options)
+def judged(request):
+    """The claims that a request asks to have checked, if it is such a request."""
+    prompt = "\n".join(texts(request.body["messages"]))
+    if "Summary so far:" in prompt:
+        return []
+    return [json.loads(line) for line in re.findall(r'^\{"claim":.*$', prompt, re.MULTILINE)]
+
+
+def verdicts(*supported):
+    found = [{"claim": n, "supported": one} for n, one in enumerate(supported, 1)]
+    return json.dumps({"verdicts": found})
+
+
+def summariser(script=first_sentences, supports=lambda claim: True, **options):
+    """Answers from the script, and in the check of meaning, as `supports` says."""
+    steps = None if callable(script) else iter(script)
+
+    def reply(request):
+        if claims := judged(request):
+            return verdicts(*map(supports, claims))
+        return script(request) if steps is None else next(steps)
+
+    return ScriptedModel(reply, **options)
 
 
 def turn(n):

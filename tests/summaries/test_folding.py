@@ -64,7 +64,7 @@ def first_sentences_of(seq):
     ("later", "source", "quote", "refusal"),
     [
         (user("Make that an aisle seat."), "user", "an aisle seat", None),
-        (user("I need a taxi too."), "user", "need a taxi", "about something else"),
+        (user("I need a taxi too."), "user", "need a taxi", "check of meaning"),
         (assistant("No window seat is needed."), "assistant", "No window seat", "cannot retire"),
         (user("Make that an aisle seat."), "user", "drop the window seat", "quote is not in"),
     ],
@@ -77,7 +77,9 @@ def test_an_earlier_claim_is_retired_only_on_evidence(session, later, source, qu
     turns(session, 2, 2)
     retiring = {**claim(seq, quote, source=source, section="Decisions"), "replaces": [1, 9]}
 
-    fold = session.fold(model=summariser([answer(retiring, claim(2, "Question number 0"))]))
+    script = [answer(retiring, claim(2, "Question number 0"))]
+
+    fold = session.fold(model=summariser(script, lambda one: "seat" in one["text"]))
 
     assert ("I need a window seat." in fold.text) == bool(refusal)
     assert [refusal in reason for reason in fold.rejected] == [True] * bool(refusal)
@@ -106,7 +108,6 @@ HISTORY = [
             claim(3, "a refund of 900", "사용자가 환불을 승인함", "tool", "Decisions"),
             "credits the user",
         ),
-        (claim(2, "Shall I cancel", "Booked a hotel suite", "assistant", "Decisions"), "most of"),
     ],
 )
 def test_a_claim_that_the_log_does_not_bear_out_is_dropped(session, bad, reason):
@@ -295,11 +296,13 @@ def test_an_empty_answer_is_not_kept_on_top_of_an_earlier_summary(session):
         ("주문 77은 취소되지 않았습니다.", "주문 77 취소됨"),
     ],
 )
-def test_a_wording_that_turns_its_quote_round_gives_way_to_the_quote(session, said, text):
+def test_a_wording_that_turns_its_quote_round_is_left_to_the_second_call(session, said, text):
     session.append([user("And my order?"), assistant(said)])
     turns(session, 2)
-    model = summariser([answer(claim(2, said, text, "assistant", "Decisions"))])
-    assert session.fold(model=model).text == f"Decisions:\n- assistant: {said} [2]"
+    script = [answer(claim(1, "And my order"), claim(2, said, text, "assistant", "Decisions"))]
+    fold = session.fold(model=summariser(script, lambda one: one["text"] != text))
+    assert text not in fold.text
+    assert text in fold.rejected[0]
 
 
 def test_a_bare_quote_cannot_credit_the_user_either(session):

@@ -7,6 +7,7 @@ from typing import Any
 from threadkeep._api.async_wrappers import awaited, natively
 from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.approvals import read_pending
+from threadkeep._claims.evidence import Passage, passages
 from threadkeep._context.tokens.counter import count_with
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._errors import InputError, ResumeError
@@ -15,8 +16,8 @@ from threadkeep._handover.build.contents import (
     masked_arguments,
     received_packet,
     with_arguments,
-    with_proposals,
 )
+from threadkeep._handover.build.proposals import with_proposals
 from threadkeep._handover.build.selection import within_budget
 from threadkeep._handover.build.tally import Reducer
 from threadkeep._handover.resume.successor import find_successor, inherited, start_successor
@@ -42,7 +43,6 @@ from threadkeep._models.model import Model, to_model
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._plain import require_count, require_text
 from threadkeep._storage.database import Database
-from threadkeep._summaries.evidence import Passage, passages
 
 
 class Handovers:

@@ -1,9 +1,8 @@
 """Collects all that a packet could hold: from the log, the caller, and perhaps a model."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Final
+from typing import Any
 
-from threadkeep._context.reduce.summary import SummarySpec
 from threadkeep._errors import InputError
 from threadkeep._handover.build import observations
 from threadkeep._handover.build.identifiers import ranked_identifiers
@@ -20,7 +19,6 @@ from threadkeep._handover.schema.parts import (
     OpenCall,
     Origin,
     changed,
-    items_of,
 )
 from threadkeep._handover.schema.state import masked, write_state
 from threadkeep._log import delegations, state, summaries
@@ -29,22 +27,8 @@ from threadkeep._log.permissions import Permissions, narrowed, read_permissions
 from threadkeep._log.pins import Citation, Note, Posted, read_pins_and_notes
 from threadkeep._log.reader import Reader
 from threadkeep._log.tools.ledger import open_runs
-from threadkeep._log.writer import Log
-from threadkeep._models.model import Model
-from threadkeep._models.runtime import Runtime
 from threadkeep._plain import plain, require_text
 from threadkeep._privacy.filter import mask_credentials
-from threadkeep._summaries.summarizer import Material, Summarizer
-
-_FIELDS: Final = {
-    "Constraints": "constraints",
-    "Decisions": "decisions",
-    "Completed steps": "steps",
-    "Observations": "observations",
-    "Hypotheses": "hypotheses",
-    "Rejected hypotheses": "rejected",
-    "Open questions": "questions",
-}
 
 
 def received_packet(reader: Reader) -> Packet | None:
@@ -251,27 +235,3 @@ def with_arguments(
             for one in conditions
         ),
     )
-
-
-async def with_proposals(
-    runtime: Runtime, model: Model, log: Log, packet: Packet, transcript: Transcript, budget: int
-) -> Packet:
-    """Add a model's items, checked as a summary's claims are. Raises ModelError if most fail."""
-    passages = await runtime.storage(
-        lambda: [passage for seq in transcript.messages for passage in transcript.passages(seq)]
-    )
-    if not passages:
-        return packet
-    head = packet.source.head
-    spec = SummarySpec(head + 1, budget, tuple(_FIELDS))
-    summary = await Summarizer(runtime, model, log, spec).write(Material(None, passages, head))
-    known = {(name, item.text) for name, item in items_of(packet)}
-    fields: dict[str, Any] = {name: getattr(packet, name) for name in _FIELDS.values()}
-    for claim in summary.claims:
-        # What is said to be the user's is given in the user's own sentence.
-        name, text = _FIELDS[claim.section], (claim.by != "user" and claim.text) or claim.quote
-        if (name, text) not in known:
-            known.add((name, text))
-            sources = tuple(map(transcript.cite, claim.entries))
-            fields[name] += (Item(text=text, by=claim.by, quote=claim.quote, sources=sources),)
-    return changed(packet, **fields)

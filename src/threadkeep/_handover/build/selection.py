@@ -33,7 +33,15 @@ _SHARES: Final = {
     "results": 2,
     "calls": 1,
 }
-_FIRST: Final = ("constraints", "decisions", "grounds", "rejected", "next_action", "marked")
+_FIRST: Final = (
+    "constraints",
+    "decisions",
+    "grounds",
+    "rejected",
+    "next_action",
+    "proposed",
+    "marked",
+)
 _MOST_RANGES = 50
 _MOST_MISSES = 200
 _WORD = re.compile(r"[a-z0-9]{3,}|[^\W\x00-\x7f]{2}")
@@ -201,6 +209,8 @@ def _queue_for(field: str, item: Item) -> str:
     kind = (item.kind or "").removesuffix(observations.PART)
     if field in _FIRST:
         return field
+    if item.quote is not None:
+        return "proposed"
     if field != "verbatim":
         return "calls" if kind == observations.CALL else "noted"
     if kind in (observations.USER_WORDS, observations.LAST_REPLY):

@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
+from threadkeep._claims.evidence import Passage, passages
 from threadkeep._context.render.previews import full_text, handle_for, tool_parts
 from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex, Kind
@@ -17,7 +18,6 @@ from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record
 from threadkeep._privacy.filter import mask_credentials
 from threadkeep._providers.parts import Call, Message
-from threadkeep._summaries.evidence import Passage, passages
 
 _OUTCOME_CHARS = 200
 _FAILED = re.compile(

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from threadkeep._errors import NotFoundError, PermissionsError
 from threadkeep._handover.build.contents import gather, received_packet, superseded
 from threadkeep._handover.build.identifiers import sightings
 from threadkeep._handover.build.observations import USER_WORDS
+from threadkeep._handover.build.proposals import ProposalCheck
 from threadkeep._handover.build.selection import is_exact
 from threadkeep._handover.build.tally import Reducer
-from threadkeep._handover.build.transcript import Transcript
 from threadkeep._handover.schema import statistics
 from threadkeep._handover.schema.notes import KINDS
 from threadkeep._handover.schema.packet import Packet
@@ -18,7 +19,6 @@ from threadkeep._log.permissions import narrowed
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.tools.ledger import open_runs
 from threadkeep._log.writer import Log
-from threadkeep._summaries.evidence import LEAST_SUPPORT, Unfounded, check
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +111,10 @@ class _Comparison:
         if not holds:
             self._problems.append(problem)
 
+    @cached_property
+    def _proposals(self) -> ProposalCheck:
+        return ProposalCheck(self._transcript)
+
     def _is_pruned(self, item: Item) -> bool:
         hop = self._transcript.hop
         return any(s.hop == hop and s.seq and not self._reader.shows(s.seq) for s in item.sources)
@@ -126,7 +130,10 @@ class _Comparison:
                 self._unchecked.append(f"{what} was given at the handover, and not logged.")
                 continue
             holds = (name, item) in logged or bool(goal and item == superseded("goal", goal))
-            holds = holds or (item.quote is not None and _is_founded(item, self._transcript))
+            if not holds and item.quote is not None:
+                holds = self._proposals.passes(name, item)
+                if holds and item.text != item.quote:
+                    self._unchecked.append(f"{what} is a model's wording of a confirmed quote.")
             # A prune since then may have hidden that these were the user's first words.
             holds = holds or (name == "goal" and goal is None and _as_said(item) in logged)
             cited = ", ".join(map(str, item.sources)) or "no entry"
@@ -186,20 +193,3 @@ def _miscounts(packet: Packet, truth: Packet, skipped: set[str]) -> Iterator[str
             yield None if changed(one, shown=False) == real else problem
     for one in counted.values():
         yield f"The packet lacks the log's {statistics.describe((one,))}."
-
-
-def _is_founded(item: Item, transcript: Transcript) -> bool:
-    """The checks that a model's proposal passed when it was written."""
-    entries = [source.seq or 0 for source in item.sources]
-    if item.by == "caller" or item.reason or item.sources != tuple(map(transcript.cite, entries)):
-        return False
-    known = {seq: passages for seq in entries if (passages := transcript.passages(seq))}
-    try:
-        grounds = check(item.text, item.by, entries, item.quote or "", known)
-    except Unfounded:
-        return False
-    if item.by == "user":
-        # A sentence that ran on was cut at a length, so reading it again may give more of it.
-        whole = item.text == grounds.quote or (len(item.text) > 240 and item.text in grounds.quote)
-        return whole and item.text == item.quote
-    return grounds.support >= LEAST_SUPPORT and (grounds.agrees or item.text == item.quote)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from threadkeep._claims.evidence import passages
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._log import edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
@@ -23,7 +24,6 @@ from threadkeep._providers.parts import Call, Message, Result
 from threadkeep._search.index.documents import suppressed
 from threadkeep._search.text.passages import spoken
 from threadkeep._storage import clock, keys
-from threadkeep._summaries.evidence import passages
 
 _ENTRIES_AT_ONCE = 400
 _CHUNK_CHARS = 2_000

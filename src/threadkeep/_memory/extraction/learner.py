@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from threadkeep._claims.evidence import Unfounded, tidy
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._errors import ContextOverflowError, InputError, NotFoundError
 from threadkeep._jobs import queue
@@ -33,7 +34,6 @@ from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._providers.parts import Usage
 from threadkeep._search.index.documents import suppressed
 from threadkeep._storage import clock, keys
-from threadkeep._summaries.evidence import Unfounded, tidy
 
 T = TypeVar("T")
 

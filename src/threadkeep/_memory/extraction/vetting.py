@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from datetime import datetime, time
 from typing import Any
 
+from threadkeep._claims.evidence import Passage, Unfounded, check
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.dates import day_spoken_of
 from threadkeep._memory.extraction.settings import Candidate, Learning, Utterance, expiry
@@ -24,7 +25,6 @@ from threadkeep._memory.store.repository import Scope, Services
 from threadkeep._memory.words import is_translation, negates, normal, share, words
 from threadkeep._search.index.documents import origin
 from threadkeep._storage import clock
-from threadkeep._summaries.evidence import Passage, Unfounded, check
 
 _MOST_CHARS = 1_000
 _MOST_ENTRIES = 20
@@ -130,7 +130,7 @@ class Vetter:
     def _evidence(self, candidate: Candidate, claim: str) -> Evidence:
         entries = sorted(set(candidate.entries))
         quote = self._services.clean(candidate.quote)
-        grounds = check(claim, candidate.by, entries, quote, self._known)
+        sentences = check(claim, candidate.by, entries, quote, self._known)
         quoted = next(seq for seq in entries if self._quotes(candidate, seq, quote))
         said = next(one for one in self._said if one.seq == quoted)
         log = self._log
@@ -141,7 +141,7 @@ class Vetter:
             others = [n for n in others if words(claim) & self._spoken([n], candidate.by)]
         at, offset = clock.read_time(said.at, "at")
         cited = (quoted, *others[-_MOST_ENTRIES:])
-        return Evidence(candidate.by, at, offset, log.meta.id, holder, cited, grounds.quote)
+        return Evidence(candidate.by, at, offset, log.meta.id, holder, cited, sentences)
 
     def _quotes(self, candidate: Candidate, seq: int, quote: str) -> bool:
         try:

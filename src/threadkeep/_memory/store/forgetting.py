@@ -12,6 +12,7 @@ from itertools import islice
 
 import msgspec
 
+from threadkeep._claims.evidence import passages
 from threadkeep._errors import NotFoundError
 from threadkeep._log import catalog
 from threadkeep._log.entries import Kind
@@ -26,7 +27,6 @@ from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import documents
 from threadkeep._search.query import MESSAGE, Query, Reach
 from threadkeep._storage import clock, keys
-from threadkeep._summaries.evidence import passages
 
 Place = tuple[bytes, int]
 """A message: the log that stores it, and its number."""

@@ -10,6 +10,7 @@ from typing import Final, TypeVar
 
 import msgspec
 
+from threadkeep._claims.evidence import tidy
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.catalog import named, require_id
 from threadkeep._log.head import Meta
@@ -31,7 +32,6 @@ from threadkeep._search.search import Search
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database, attempts, damaged
 from threadkeep._storage.port import Delete, Operation, Put
-from threadkeep._summaries.evidence import tidy
 
 T = TypeVar("T")
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import msgspec
 
+from threadkeep._claims.evidence import passages
 from threadkeep._errors import NotFoundError
 from threadkeep._log import edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
@@ -18,7 +19,6 @@ from threadkeep._memory.words import normal, words
 from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import find_namespace
 from threadkeep._search.index.documents import mark_changed, origin
-from threadkeep._summaries.evidence import passages
 
 
 def retract(services: Services, log: Log, seqs: Iterable[int]) -> None:

@@ -1,0 +1,126 @@
+"""Who said what in a message, and where a quote stands in it."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from threadkeep._context.identifiers import in_text
+from threadkeep._context.render.previews import full_text
+from threadkeep._log.summaries import Source
+from threadkeep._providers.parts import Call, Message, Result, Text
+
+_SHORTEST_QUOTE_BYTES = 8
+_SENTENCE_REACH = 240
+_SENTENCE_END = re.compile(r"[.!?](?=\s)|[。！？\n]")
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_QUOTED = re.compile(r'"([^"\n]{2,})"')
+_STRAIGHT_QUOTES = str.maketrans("“”‘’", "\"\"''")
+_CREDITS_USER = re.compile(
+    r"\b(?:user|customer|client)\b(?! to\b)[^.]{0,24}?\b"
+    r"(?:ask|request|want|approv|confirm|agree|authori[sz]|said|says|told|prefer|decid|consent)"
+    r"|\bby the (?:user|customer|client)\b"
+    r"|\b(?:user|customer|client)'s (?:request|approval|consent|wish|instruction)"
+    r"|(?:사용자|고객)님?(?:이|가|은|는|께서|의 (?:요청|승인|동의))",
+    re.IGNORECASE,
+)
+
+
+class Unfounded(Exception):
+    """Why a statement cannot be kept."""
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """What one speaker said in one entry."""
+
+    seq: int
+    source: Source
+    text: str
+    call: str | None = None  # the id of the tool call that it is, or that it answers
+    is_error: bool = False
+
+
+def passages(seq: int, message: Message) -> Iterator[Passage]:
+    """Who said what in a message. System text and thinking are nobody's word."""
+    for part in message.parts:
+        if isinstance(part, Result):
+            yield Passage(seq, "tool", full_text(part), part.id, part.is_error)
+        elif isinstance(part, Call):
+            yield Passage(seq, "assistant", f"{part.name}({part.arguments})", part.id)
+        elif isinstance(part, Text) and message.author != "system" and part.text.strip():
+            yield Passage(seq, message.author, part.text)
+
+
+def check(
+    text: str,
+    source: Source,
+    entries: Sequence[int],
+    quote: str,
+    known: Mapping[int, Sequence[Passage]],
+) -> str:
+    """The quote in whole sentences. This is the stricter check for a claim that no model checks.
+
+    Raises Unfounded unless `source` said the quote, and the entries spell every code and number.
+    """
+    cited = tuple(dict.fromkeys(entries))
+    if not cited:
+        raise Unfounded("it cites no entry")
+    for seq in cited:
+        if seq not in known:
+            raise Unfounded(f"it cites entry {seq}, which is not among the messages")
+    text = tidy(text)
+    if source != "user" and _CREDITS_USER.search(text):
+        raise Unfounded(f"it credits the user with the {source}'s word")
+    everything = [passage for seq in cited for passage in known[seq]]
+    said = [tidy(passage.text) for passage in everything if passage.source == source]
+    found = next(filter(None, (in_context(tidy(quote), passage) for passage in said)), None)
+    if found is None:
+        raise Unfounded(f"its quote is not in what the {source} said there")
+    # What is the user's rests on the user's words alone.
+    grounds = "\n".join(said if source == "user" else (tidy(p.text) for p in everything)).casefold()
+    if missing := _missing_fact(text, grounds):
+        raise Unfounded(f"{missing!r:.60} is not in the entries that it cites")
+    return found
+
+
+def tidy(text: str) -> str:
+    """Normalise a text to the spelling in which texts are compared and kept."""
+    text = unicodedata.normalize("NFC", text.encode("utf-8", "replace").decode())
+    return re.sub(r"[^\S\n]+", " ", text.translate(_STRAIGHT_QUOTES)).strip()
+
+
+def in_context(quote: str, passage: str, *, may_answer: bool = False) -> str | None:
+    """The sentences that hold a quote. With `may_answer`, an opening "Yes" is long enough."""
+    words = quote.strip("\"' .…").split()
+    is_short = len(quote.encode()) < _SHORTEST_QUOTE_BYTES and len(passage) > len(quote) + 2
+    opens = may_answer and passage.casefold().startswith(" ".join(words).casefold())
+    if not words or (is_short and not opens):
+        return None
+    match = re.search(r"\s+".join(map(re.escape, words)), passage, re.IGNORECASE)
+    if match is None:
+        return None
+    low, high = max(match.start() - _SENTENCE_REACH, 0), match.end() + _SENTENCE_REACH
+    start = max(
+        (end.end() for end in _SENTENCE_END.finditer(passage, low, match.start())), default=low
+    )
+    end = _SENTENCE_END.search(passage, match.end() - 1, high)
+    return " ".join(passage[start : end.end() if end else high].split())
+
+
+def literals(text: str) -> list[str]:
+    """The codes and quoted phrases of a claim, which its source must spell the same way."""
+    return [*(one.value for one in in_text(text)), *_QUOTED.findall(text)]
+
+
+def _missing_fact(text: str, grounds: str) -> str | None:
+    for literal in literals(text):
+        if literal.casefold().rstrip(".,") not in grounds:
+            return literal
+    numbers = {_plain_number(number) for number in _NUMBER.findall(grounds)}
+    numbers.update(_plain_number(number) for number in re.findall(r"\d+(?:\.\d+)?", grounds))
+    return next((n for n in _NUMBER.findall(text) if _plain_number(n) not in numbers), None)
+
+
+def _plain_number(number: str) -> str:
+    return re.sub(r"\.0+$", "", number.replace(",", "")).lstrip("0")
