@@ -7,6 +7,7 @@ import pytest
 
 import threadkeep as tk
 from tests.memory.kit import Pupil, always, assistant, lesson, sent, teach, texts, tool_use, user
+from tests.summaries.scripts import summariser
 from threadkeep._memory.extraction.dates import day_spoken_of
 from threadkeep.testing import Fault, Reply, ScriptedModel
 
@@ -156,7 +157,7 @@ def test_a_summary_never_reaches_the_extractor(store, memory):
     summary = json.dumps(
         {"claims": [claim | {"quote": "Lovely beaches", "text": "Lovely beaches"}]}
     )
-    assert store.session("chat").fold(keep_turns=1, model=ScriptedModel([summary]))
+    assert store.session("chat").fold(keep_turns=1, model=summariser([summary]))
     teach(store, pupil, "I sail on Sundays.")
     assert [line["text"] for line in pupil.shown[1]] == ["I sail on Sundays."]
     assert len(memory.list(all=True)[0].sources) == 1
