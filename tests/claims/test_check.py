@@ -36,6 +36,7 @@ def opened(session):
         ("There are three of us.", "4 people.", False),
         ("We leave at 3pm.", "Leaves at 15:00.", True),
         ("We leave at 3pm.", "Leaves at 16:00.", False),
+        (f"Parcel {10**30 + 1}.", f"It is {10**30 + 2}.", False),
         ("Take 20 mg daily.", "Takes 20mg.", True),
         ("The code is AB-1001.", "The code is AB-1010.", False),
         ("보증금은 1억 2천만 원이에요.", "보증금 120,000,000원.", True),

@@ -76,7 +76,8 @@ def _readings(match: re.Match[str]) -> set[Decimal]:
 def _value(match: re.Match[str]) -> Decimal:
     if match["korean"]:
         return _korean(match["korean"])
-    return Decimal(match["digits"].replace(",", "")) * _SCALES.get(match["scale"], 1)
+    digits = Decimal(match["digits"].replace(",", ""))
+    return digits * _SCALES[match["scale"]] if match["scale"] else digits  # a product is rounded
 
 
 def _korean(amount: str) -> Decimal:
