@@ -45,8 +45,3 @@ def test_damage_is_reported_as_such(session, damage):
 def test_a_setting_from_a_newer_release_is_passed_over(session):
     log_inputs(session, settings={"newer": True, "cache": "off"})
     assert session.context().request["system"] == "Be brief."
-
-
-def test_an_upgrade_is_recorded_even_when_the_last_inputs_are_repeated(session):
-    log_inputs(session, builder=0)
-    assert session.context().explain().reasons == ["entry 5: threadkeep was upgraded"]

@@ -27,9 +27,6 @@ from threadkeep._providers.registry import format_named
 from threadkeep._storage.codec import pack
 from threadkeep._storage.database import damaged
 
-BUILDER_VERSION = 1
-"""Raise this with any change that makes the same log give other request bytes."""
-
 _NAMED_TOOLS = 8  # in each part of a reason
 
 # Settings that decide what is left out. A change to one invalidates the reduction.
@@ -57,7 +54,11 @@ class Inputs:
     budget: int
     settings: Json
     own_counter: bool
-    builder: int = BUILDER_VERSION
+
+    @property
+    def compacts_json(self) -> bool:
+        """It is logged even at its default, so that a history sent verbatim stays so until then."""
+        return bool(self.settings.get("compact_json"))
 
     def system_record(self, *, logged: bool = True) -> Record | None:
         if self.system is None:
@@ -75,7 +76,7 @@ class Inputs:
         return self.format if typed and self.format.takes_plain_text else None
 
     def policy(self) -> Policy:
-        return from_settings(self.budget, self.settings)
+        return from_settings(self.budget, {"compact_json": False, **self.settings})
 
     def body(self) -> Json:
         return {**vars(self), "format": self.format.name, "rules": asdict(self.rules)}
@@ -101,7 +102,6 @@ class _StoredInputs(msgspec.Struct):
     budget: int
     settings: Json
     own_counter: bool
-    builder: int
 
 
 class InputsChange(msgspec.Struct, frozen=True):
@@ -165,8 +165,6 @@ def repeat_spec(inputs: Inputs | None, count_tokens: Callable[[str], int] | None
             "Name one, as in context('anthropic')."
         )
     policy = replace(inputs.policy(), count_tokens=count_tokens)
-    if inputs.builder != BUILDER_VERSION:
-        inputs = replace(inputs, builder=BUILDER_VERSION)
     return RequestSpec(inputs, policy, ModelProfile(inputs.model) if inputs.model else None)
 
 
@@ -192,7 +190,7 @@ def gather(
         profile.name if profile else None,
         rules_for(format.name, profile),
         policy.budget or default_budget(profile),
-        settings(policy),
+        {**settings(policy), "compact_json": policy.compact_json},
         policy.count_tokens is not None,
     )
     if not isinstance(system, str):
@@ -213,14 +211,16 @@ def why_moved(old: Inputs, new: Inputs) -> str | None:
         reasons.append(f"the model changed from {old.model} to {new.model}")
     elif old.format is new.format and old.rules != new.rules:
         reasons.append("the model's profile changed")
-    if old.builder != new.builder:
-        reasons.append("threadkeep was upgraded")
+    if old.compacts_json != new.compacts_json:
+        reasons.append(f"compact_json was turned {'on' if new.compacts_json else 'off'}")
     return "; ".join(reasons) or None
 
 
 def swapped_tokens(old: Inputs, new: Inputs) -> tuple[int, int] | None:
     """What a change of system prompt or tools adds and removes. None if more has changed."""
-    if (old.rules, old.builder, old.system is None) != (new.rules, new.builder, new.system is None):
+    if old.rules != new.rules or old.compacts_json != new.compacts_json:
+        return None
+    if (old.system is None) != (new.system is None):
         return None
     added = removed = 0
     for pair in ((old.system, new.system), (old.tools, new.tools)):

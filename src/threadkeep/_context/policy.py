@@ -28,6 +28,8 @@ class Policy:
 
     recall_tool_output: bool = False
     """Also recall other sessions' tool calls and output, and the memories drawn from them."""
+    compact_json: bool = True
+    """Send JSON results minified, and arrays of objects as tables. A file's text is left alone."""
     offload: bool = True
     """Swap an oversized tool result for a preview and a handle."""
     offload_over: int | None = None

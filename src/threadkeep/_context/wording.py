@@ -1,4 +1,4 @@
-"""Every text of ours that a model reads. Changing one means raising the builder's version."""
+"""Every text of ours that a model reads."""
 
 import re
 from collections.abc import Sequence

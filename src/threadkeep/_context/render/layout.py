@@ -10,6 +10,7 @@ from threadkeep._context import wording
 from threadkeep._context.entries import Reduction, Waiting
 from threadkeep._context.identifiers import listed
 from threadkeep._context.inputs import Inputs
+from threadkeep._context.render.compact_json import with_compact_results
 from threadkeep._context.render.previews import with_shortened
 from threadkeep._context.render.repair import Piece, Repair, cleaned, without_thinking
 from threadkeep._context.tokens.counter import TokenCounter
@@ -96,7 +97,8 @@ def lay_out(window: Window, reduction: Reduction, target: Target) -> Layout:
     losses: list[Loss] = []
     takes_system = format.system_messages == "by-model" and inputs.rules.system_messages
     repair = Repair(format, takes_system, lambda seq, what: losses.append(Loss(seq, what)))
-    pieces = repair.run(_pieces(window, reduction, target, losses))
+    pieces = _pieces(window, reduction, target, losses)
+    pieces = repair.run(with_compact_results(pieces) if inputs.compacts_json else pieces)
     repaired = [piece.message for piece in pieces]
     if (messages := format.finish(repaired)) is not repaired:
         pieces = [Piece(old.seq, message) for old, message in zip(pieces, messages, strict=True)]
