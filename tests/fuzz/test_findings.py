@@ -15,7 +15,7 @@ HELLO = {"role": "user", "content": "Hello."}
 
 
 @pytest.mark.parametrize(
-    ("kind", "lane", "body", "reader"),
+    ("kind", "index", "body", "reader"),
     [
         (Kind.MESSAGE, EntryIndex.NONE, None, "messages"),
         (Kind.MESSAGE, EntryIndex.NONE, [1, {"role": 7}, 0], "entries"),

@@ -11,7 +11,7 @@ from msgspec.msgpack import decode, encode
 import threadkeep as tk
 from tests.fuzz.kit import ODD, garbled, mutated, rounds
 from tests.memory.kit import Pupil, assistant, lesson, teach, tool_use, user
-from tests.search.searching import MINA, search, space
+from tests.search.searching import MINA, namespace, search
 from threadkeep._search.index import rows, segments
 from threadkeep._storage import keys
 from threadkeep._storage.compression import compress, expand
@@ -109,7 +109,7 @@ def stored():
         fill(store)
         db = store._db
         everything = [(p, *row) for p in sorted(db.backend.partitions()) for row in db.scan(p, b"")]
-        return everything, space(store).partition
+        return everything, namespace(store).partition
 
 
 def test_damage_gives_our_errors_or_a_rebuild(stored, findings, caplog):

@@ -9,8 +9,7 @@ import pytest
 import threadkeep as tk
 from tests.search.searching import MINA, apart, find, namespace, put, rows, search, texts, user
 from tests.services.selection import slow_after
-from threadkeep._search import index
-from threadkeep._search.index import changes, documents
+from threadkeep._search.index import changes, documents, index
 from threadkeep._search.index import rows as names
 from threadkeep._search.query import Query
 from threadkeep._search.text import terms
