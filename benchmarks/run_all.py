@@ -21,8 +21,8 @@ SCRIPTS = [script for script in TARGETS if script != page.APART]
 # A script, and which of its parts if not all. These measure no time, so two can run at once; the
 # longest come first.
 UNTIMED = (
-    *("langgraph_turns sqlite_disk postgres_disk conformance", "recall_quality", "replay_cost"),
-    *("handover", "stress", "production_storage dynamodb", "recall_in_request", "storage disk"),
+    *("langgraph_turns sqlite_disk postgres_disk conformance", "recall_quality", "carry_on"),
+    *("stress", "production_storage dynamodb", "recall_in_request", "storage disk"),
     "recorded_calls",
 )
 TIMED = (

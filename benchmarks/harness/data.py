@@ -42,6 +42,13 @@ TAU_BENCH = DataSet(
     '`historical_trajectories/gpt-4o-airline.json`: tasks 0–24, one `{"id", "messages"}` a line',
     "MIT",
 )
+SWE_AGENT = DataSet(
+    "swe-agent/runs.jsonl",
+    "Yang et al., [SWE-agent](https://github.com/SWE-agent/SWE-agent), six of its `*.traj` files: "
+    'one `{"id", "messages"}` a line, with each action as a `bash` call and each observation as '
+    "its result",
+    "MIT",
+)
 LOCOMO = DataSet(
     "locomo/locomo5.json",
     "Maharana et al., [LoCoMo](https://github.com/snap-research/LoCoMo), "
@@ -60,7 +67,7 @@ RECORDED_CALLS = DataSet(
     "`response` or `events`",
     "MIT",
 )
-SETS = (TAU_BENCH, LOCOMO, KLUE, RECORDED_CALLS)
+SETS = (TAU_BENCH, SWE_AGENT, LOCOMO, KLUE, RECORDED_CALLS)
 
 
 def airline_runs(folder: Path | None) -> list[list[Message]]:

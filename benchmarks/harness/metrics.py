@@ -12,6 +12,9 @@ Place = TypeVar("Place", bound=Hashable)
 CACHED, WRITTEN = 0.1, 1.25
 # Letters and digits together. What follows a backslash or a hyphen is an escape or part of a time.
 _IDENTIFIER = re.compile(r"(?<![\w\\-])(?=\w*\d)(?=\w*[A-Za-z])\w{5,}")
+_PATH = re.compile(r"[\w.~-]*(?:/[\w.-]+)+|\b[\w-]+\.(?:py|[ch]|[jt]s|md|rst|txt|cfg|toml|json)\b")
+# Plain words are left out: a model could have written them by itself.
+_NAME = re.compile(r"\b(?=\w*(?:_|[a-z][A-Z]|[A-Za-z]\d))[A-Za-z_]\w*")
 
 
 def quarter(text: str) -> int:
@@ -60,11 +63,48 @@ def values_used(message: Message, earlier: str) -> list[str]:
     ]
 
 
+def code_used(message: Message, earlier: Sequence[Message]) -> list[str]:
+    """The paths, identifiers and lines of code in the calls that were first seen in a result."""
+    found: list[str] = []
+    for call in calls_of(message):
+        for _, action in _strings(json.loads(call["arguments"])):
+            found += (word for word in _PATH.findall(action) if len(word) >= 5)
+            found += (word for word in _NAME.findall(_PATH.sub(" ", action)) if len(word) >= 5)
+            found += (line for line in map(str.strip, action.split("\n")[1:]) if len(line) >= 10)
+
+    def first_seen_by(value: str) -> str | None:
+        return next((m["role"] for m in earlier if holds(text_of(m), value)), None)
+
+    return [value for value in dict.fromkeys(found) if first_seen_by(value) == "tool"]
+
+
+def holds(text: str, value: str) -> bool:
+    """Whether the text has the value, as it is or as a JSON string would spell it."""
+    return value in text or any(
+        json.dumps(value, ensure_ascii=only_ascii)[1:-1] in text for only_ascii in (False, True)
+    )
+
+
+def missing(request: Sequence[Message], values: Sequence[str]) -> list[str]:
+    return [v for v in values if not any(holds(text_of(m), v) for m in reversed(request))]
+
+
 def is_under(shown: str, value: str, fields: Collection[str]) -> bool:
-    """Whether the value follows one of its field names, alone or in a list of that field's."""
-    names = "|".join(map(re.escape, fields))
-    pattern = rf'\b(?:{names})"?: \[?(?:[^\s,;]+, )*"?{re.escape(value)}(?![\w-])'
-    return bool(re.search(pattern, shown))
+    """Whether one of the value's field names is before it on its line, or heads its table."""
+    name = re.compile(rf"\b(?:{'|'.join(map(re.escape, fields))})s?\b")
+    lines = shown.split("\n")
+    for index, line in enumerate(lines):
+        for found in re.finditer(rf"{re.escape(value)}(?![\w-])", line):
+            if name.search(line, 0, found.start()):
+                return True
+            for mark in (mark for mark in "|\t," if mark in line):
+                column = line.count(mark, 0, found.start())
+                for above in reversed(lines[:index]):
+                    if len(cells := above.split(mark)) != line.count(mark) + 1:
+                        break
+                    if name.search(cells[column]):
+                        return True
+    return False
 
 
 def renamed(value: Any, shift: int) -> Any:
@@ -99,7 +139,7 @@ class Bill:
         self.tokens += tokens
         self.cost += CACHED * (tokens - written) + WRITTEN * written
         self.values += len(values)
-        self.kept += sum(any(value in text_of(m) for m in reversed(request)) for value in values)
+        self.kept += len(values) - len(missing(request, values))
 
 
 def first_within(ranked: Sequence[Place], tokens: Mapping[Place, int], budget: int) -> list[Place]:

@@ -22,24 +22,36 @@ _GROWN = "10,000 turns ÷ 1,000"
 
 # By the script that measures them.
 TARGETS = {
-    "replay_cost": {
-        "cost_4000": Target("Cost of a call at a budget of 4,000", "≤", 650),
-        "values_4000": Target("Values kept at 4,000", "≥", 99, "%"),
-        "mean_4000": Target("Mean request at 4,000", "≥", 2_000),
-        "cost_16000": Target("Cost of a call at a budget of 16,000", "≤", 1_500),
-        "values_16000": Target("Values kept at 16,000", "≥", 100, "%"),
-        "mean_16000": Target("Mean request at 16,000", "≥", 8_000),
+    "carry_on": {
+        "support_opening": Target("Support, reduced requests: the opening request", "≥", 100, "%"),
+        "support_turns": Target("Support, reduced requests: later user turns", "≥", 90, "%"),
+        "support_writes": Target("Support, reduced requests: finished writes", "≥", 98, "%"),
+        "support_values": Target("Support, reduced requests: values", "≥", 99, "%"),
+        "coding_opening": Target("Coding, reduced requests: the opening request", "≥", 100, "%"),
+        "coding_values": Target("Coding, reduced requests: values", "≥", 99, "%"),
+        "unbuilt": Target("Requests at 4,000 that were refused as over budget", "≤", 0),
+        **{
+            f"{work.lower()}_{key}_{budget}": target._replace(
+                what=f"{work}, joined, at {budget:,}: {target.what}"
+            )
+            for work in ("Support", "Coding")
+            for budget, most in ((4_000, 1.25), (16_000, 0.85))
+            for key, target in {
+                "cost": Target("cost ÷ trimming to half", "≤", most, "×"),
+                "values": Target("values", "≥", 99, "%"),
+                "mean": Target("mean request", "≥", budget // 2),
+                "cheaper": Target("cheaper rivals that keep as much", "≤", 0),
+            }.items()
+        },
+        "packet_values": Target("Support: values in a 500-token packet", "≥", 95, "%"),
+        "packet_size": Target("The largest of those packets, in tokens", "≤", 500),
+        "packet_coding": Target("Coding runs that hand over in 1,000 tokens", "≥", 100, "%"),
     },
     "recorded_calls": {
         "replies_kept": Target("Recorded replies stored and given back unchanged", "≥", 99.5, "%"),
         "wrongly_refused": Target("Accepted requests that our rules refuse", "<", 1, "%"),
         "estimate_text": Target("Text requests estimated within 0.95 to 1.3×", "≥", 90, "%"),
         "estimate_media": Target("Requests with media estimated within 2×", "≥", 90, "%"),
-    },
-    "handover": {
-        "handover_values": Target("Values in a 500-token handover", "≥", 95, "%"),
-        "handover_goal": Target("Such handovers with the first message verbatim", "≥", 100, "%"),
-        "handover_size": Target("The largest of them, in tokens", "≤", 500),
     },
     "recall_quality": {
         "top": Target("LoCoMo, top 10, no embedder", "≥", 77, "%"),

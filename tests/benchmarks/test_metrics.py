@@ -49,6 +49,9 @@ def test_values_are_identifiers_that_were_seen_before():
         ("flight: HAT001, HAT136", True),
         ("HAT136", False),
         ("seat: HAT136", False),
+        ('{"flight":"HAT136"}', True),
+        ("seat|flight\n1A|HAT001\n2B|HAT136", True),
+        ("flight|seat\nHAT001|HAT136", False),
         ("flight: HAT1367", False),
     ],
 )

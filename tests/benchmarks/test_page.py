@@ -138,7 +138,7 @@ def test_a_run_without_data_says_so_and_keeps_other_results_and_the_manual(tmp_p
             "--results",
             tmp_path,
             "--only",
-            "handover",
+            "carry_on",
         ],
         env=os.environ | {"THREADKEEP_DATA": "", "PYTHONUTF8": "1"},
         capture_output=True,

@@ -1,0 +1,36 @@
+"""Trimming to half: the plain policy that suits a prompt cache."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from harness.data import Message
+from harness.metrics import size_of
+
+
+def trim(messages: list[Message], budget: int) -> list[Message]:
+    """Over the budget, the oldest messages go until half of it is used.
+
+    The system prompt, the current user message and the newest step always stay, and a result goes
+    with its call.
+    """
+    sizes = [size_of(message) for message in messages]
+    if (total := sum(sizes)) <= budget:
+        return messages
+    starts = [index for index, message in enumerate(messages) if message["role"] != "tool"][1:]
+    current = max((index for index in starts if messages[index]["role"] == "user"), default=0)
+    dropped: set[int] = set()
+    for start, end in pairwise(starts):
+        if total > budget // 2 and start != current:
+            dropped.update(range(start, end))
+            total -= sum(sizes[start:end])
+    return [message for index, message in enumerate(messages) if index not in dropped]
+
+
+def to_half(
+    messages: Sequence[Message], ends: Sequence[int], budget: int
+) -> Iterator[list[Message]]:
+    """The request before each of the messages at `ends`. What was dropped stays dropped."""
+    kept: list[Message] = []
+    for start, end in zip([0, *ends], ends, strict=False):
+        kept = trim([*kept, *messages[start:end]], budget)
+        yield kept
