@@ -1,3 +1,4 @@
+import base64
 import io
 import random
 import struct
@@ -9,18 +10,20 @@ import zlib
 import pytest
 from PIL import Image
 
+import threadkeep as tk
 from tests.histories import png
 from tests.samples import SAMPLES
 from threadkeep._context.tokens import media
 from threadkeep._context.tokens.estimate import text_tokens
-from threadkeep._context.tokens.media import media_tokens
+from threadkeep._context.tokens.pdf import measure_pdf
+from threadkeep._models.profile import token_rules
 
-UNKNOWN = {
-    "image": media.UNKNOWN_IMAGE_TOKENS,
-    "document": media.UNKNOWN_DOCUMENT_TOKENS,
-    "audio": media.UNKNOWN_AUDIO_TOKENS,
-    "video": media.UNKNOWN_VIDEO_TOKENS,
-}
+
+def media_tokens(kind, mime, data, model=None, format="anthropic"):
+    return media.media_tokens(kind, mime, data, token_rules(format, model))
+
+
+UNKNOWN = {kind: media_tokens(kind, None, None) for kind in ("image", "document", "audio", "video")}
 
 
 def saved(kind, width, height, mode="L", **options):
@@ -105,9 +108,12 @@ def test_absurd_image_sizes_are_not_believed():
     assert media_tokens("image", None, png(2**32 - 1, 2**32 - 1)) == 65_536
 
 
-@pytest.mark.parametrize("kind", UNKNOWN)
-def test_a_reference_takes_the_constant(kind):
-    assert media_tokens(kind, None, None) == UNKNOWN[kind]
+@pytest.mark.parametrize(
+    ("model", "tokens"),
+    [("gpt-4o", 765), ("gpt-4.1-mini", 1659), ("o3", 675), ("claude-haiku-4-5", 1369)],
+)
+def test_an_image_follows_the_formula_of_a_known_model(model, tokens):
+    assert media_tokens("image", None, png(1024, 1024), model) == tokens
 
 
 @pytest.mark.parametrize("image", IMAGES)
@@ -123,7 +129,82 @@ def test_a_header_is_not_followed_without_end():
 
 def test_pdf_pages_are_counted_in_and_out_of_object_streams():
     document = pdf(2, packed_pages(3), b"damaged", packed_pages(4))
-    assert media_tokens("document", None, document) == 9 * media.PAGE_TOKENS
+    assert measure_pdf(document).pages == 9
+
+
+LINE = "The tenant shall keep the premises in good repair and return them at the end of the term. "
+PAGE = b"(%s) Tj\n" % LINE.encode() * 30
+
+
+def text_pdf(pages, shown=PAGE, encode=zlib.compress, filters=b""):
+    stream = b"1 0 obj << /Filter [%s /FlateDecode] >>\nstream\n%s\nendstream\n"
+    return pdf(pages) + stream % (filters, encode(b"BT /F1 11 Tf\n" + shown + b"ET")) * pages
+
+
+def in_glyphs(text):
+    return b"<%s> Tj\n" % text.encode("utf-16-be").hex().encode()
+
+
+def test_a_blank_page_takes_only_what_the_model_makes_of_a_page():
+    assert media_tokens("document", None, pdf(14), "gpt-4o", "openai-responses") < 100
+    assert media_tokens("document", None, pdf(14), "claude-sonnet-4-5") == 14 * 1600
+
+
+def test_a_scanned_page_counts_as_a_picture():
+    scan = pdf(2) + b"<< /Subtype /Image >>" * 2
+    assert media_tokens("document", None, scan, "gpt-4o", "openai-responses") > 2 * 700
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        text_pdf(10),
+        text_pdf(10, in_glyphs(LINE) * 30),
+        text_pdf(10, b"[(%s)] TJ\n" % LINE.encode().replace(b" ", b")-333(") * 30),
+        text_pdf(
+            10,
+            encode=lambda data: base64.a85encode(zlib.compress(data)) + b"~>",
+            filters=b"/ASCII85Decode",
+        ),
+        text_pdf(10, encode=lambda data: b"encrypted"),
+    ],
+    ids=["plain", "a font's own codes", "gaps for spaces", "ASCII85", "encrypted"],
+)
+def test_a_pdf_counts_by_its_text(document):
+    real = 10 * 30 * 19  # in o200k_base
+    assert 0.9 <= media_tokens("document", None, document, "gpt-4o") / real <= 1.6
+
+
+def test_a_chinese_pdf_takes_about_a_token_a_glyph():
+    text = "".join(map(chr, range(0x4E00, 0x4E00 + 1000)))
+    assert 700 <= media_tokens("document", None, text_pdf(1, in_glyphs(text)), "gpt-4o") <= 1300
+
+
+@pytest.mark.parametrize("unit", [b"(", b"\\(", b"()", b"<0", b"(\\1)", b"(a\\\\"])
+def test_a_hostile_page_cannot_claim_more_than_a_page_holds(unit):
+    assert measure_pdf(text_pdf(3, unit * 10**6)).letters <= 3 * 20_000
+
+
+@pytest.mark.parametrize(
+    ("format", "model"),
+    [
+        ("openai-chat", "gpt-4o"),
+        ("openai-responses", "gpt-5"),
+        ("anthropic", "claude-sonnet-4-5"),
+        ("converse", "us.anthropic.claude-sonnet-4-5-20250929-v1:0"),
+    ],
+)
+def test_forty_pages_of_text_are_sent_and_stay_for_the_next_turn(format, model):
+    data = base64.b64encode(text_pdf(40)).decode()
+    source = {"type": "base64", "media_type": "application/pdf", "data": data}
+    content = [{"type": "document", "source": source}, {"type": "text", "text": "Sum it up."}]
+    with tk.open(":memory:") as store:
+        chat = store.session("lease")
+        chat.append({"role": "user", "content": content})
+        first = chat.context(format, model=model)
+        chat.append({"role": "assistant", "content": "A lease."})
+        chat.append({"role": "user", "content": "Who repairs?"})
+        assert chat.context(format, model=model).tokens > first.tokens > 20_000
 
 
 def test_a_pdf_without_readable_pages_takes_the_constant():
@@ -135,7 +216,7 @@ def test_a_stream_that_inflates_hugely_is_not_held_in_memory():
     stream = b"".join(packer.compress(bytes(2**20)) for _ in range(150)) + packer.flush()
     tracemalloc.start()
     try:
-        assert media_tokens("document", None, pdf(1, stream)) == media.PAGE_TOKENS
+        assert measure_pdf(pdf(1, stream)).pages == 1
         assert tracemalloc.get_traced_memory()[1] < 100 * 2**20
     finally:
         tracemalloc.stop()

@@ -234,7 +234,7 @@ def tokens_by_part(layout: Layout, target: Target, total: int) -> dict[str, int]
     for message in (piece.message for piece in layout.pieces):
         for part in message.parts:
             parts[_label_of(part, message.role)] += target.counter.part(part)
-    scaled = {name: tokens * total // layout.tokens for name, tokens in parts.items() if tokens}
+    scaled = {name: tokens * total // parts.total() for name, tokens in parts.items() if tokens}
     scaled[max(scaled, key=scaled.__getitem__)] += total - sum(scaled.values())
     return scaled
 

@@ -10,6 +10,7 @@ from threadkeep._plain import require_count, require_text
 from threadkeep._providers.parts import Usage
 from threadkeep._providers.profile import Rules, facts_of
 from threadkeep._providers.registry import FORMATS, format_named
+from threadkeep._providers.tokens import TokenRules
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -89,6 +90,15 @@ def known_rules(format_name: str, model: str | None) -> Rules:
     return Rules(
         **{field.name: facts[field.name] for field in fields(Rules) if field.name in facts}
     )
+
+
+@lru_cache(maxsize=256)
+def token_rules(format_name: str, model: str | None) -> TokenRules:
+    """How a model counts tokens. It takes its tokenizer along when another API serves it."""
+    for format in (format_named(format_name), *FORMATS):
+        if rules := facts_of(format.token_profile, model).get("tokens"):
+            return rules
+    return TokenRules()
 
 
 @lru_cache(maxsize=256)

@@ -44,6 +44,7 @@ class Format(ABC):
     code: ClassVar[int | str]  # stored with each message
     assembler: ClassVar[type[Assembler]]
     profile: ClassVar[Sequence[ProfileRow]] = ()
+    token_profile: ClassVar[Sequence[ProfileRow]] = ()  # the rows that give `tokens`
     messages_key: ClassVar[str] = "messages"
     telling_key: ClassVar[str | None] = None  # marks a saved request of plain text as this format's
     max_id_length: ClassVar[int] = 64

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
+from threadkeep._providers.tokens import TokenRules
+
 
 @dataclass(frozen=True, slots=True)
 class Rules:
@@ -32,6 +34,7 @@ class Facts(TypedDict, total=False):
     binds_thinking: bool  # refuses thinking once anything before that has changed
     system_messages: bool  # takes system messages in mid-conversation
     result_status: bool  # takes a tool result's error flag
+    tokens: TokenRules  # how it counts a prompt
     max_output: int  # the default limit on a reply
     large_window: bool  # at least twice the largest default budget, so no table need be loaded
 

@@ -23,6 +23,7 @@ from threadkeep._providers.parts import (
     Part,
     Result,
     Text,
+    is_answer,
     leaves,
     to_json,
 )
@@ -56,8 +57,9 @@ def target_for(
     inputs: Inputs, count_tokens: Callable[[str], int] | None, last: Target | None
 ) -> Target:
     """A target that reuses `last`, or its counter and so its counts, where they still apply."""
-    if last is None or last.format is not inputs.format or last.counter.given != count_tokens:
-        return Target(inputs, TokenCounter(inputs.format, count_tokens))
+    wanted = (inputs.format, count_tokens, inputs.model)
+    if last is None or (last.format, last.counter.given, last.counter.model) != wanted:
+        return Target(inputs, TokenCounter(*wanted))
     return last if last.inputs is inputs else Target(inputs, last.counter)
 
 
@@ -116,10 +118,19 @@ def lay_out(window: Window, reduction: Reduction, target: Target) -> Layout:
         tools = [format.write_tool(format.stand_in_tool)]
         tool_tokens = target.counter.tools(tools)
     system_tokens = sum(count(part) for message in system for part in message.parts)
+    system_tokens += target.counter.rules.request
     sizes = [sum(map(count, message.parts)) for message in messages]
+    if target.counter.has_met_seal and not target.counter.rules.keeps_thinking:
+        turns = (n for n, message in enumerate(messages) if _opens_turn(message))
+        for n in range(max(turns, default=0)):
+            sizes[n] -= target.counter.unread(messages[n])
     return Layout(
         system, tools, pieces, losses, tool_tokens, system_tokens, sizes, _weight(messages, target)
     )
+
+
+def _opens_turn(message: Message) -> bool:
+    return message.role == "user" and not any(map(is_answer, message.parts))
 
 
 def _weight(messages: Sequence[Message], target: Target) -> float:

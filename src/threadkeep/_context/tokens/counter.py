@@ -1,81 +1,140 @@
 """Counts the tokens of a request's parts."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
-from threadkeep._context.tokens.estimate import text_tokens
+from threadkeep._context.tokens.estimate import estimate_for
 from threadkeep._context.tokens.media import embedded_tokens, media_tokens
+from threadkeep._context.tokens.tools import tool_texts
 from threadkeep._errors import InputError
+from threadkeep._models.profile import token_rules
+from threadkeep._plain import Json
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import text_at
 from threadkeep._providers.parts import (
     Call,
     Compaction,
     Media,
+    Message,
     Part,
     Result,
     Text,
     Thinking,
     to_json,
 )
+from threadkeep._providers.tokens import TokenRules
 
-_PART_TOKENS = 4
-# Providers wrap calls and results in markup, and explain tool use in a prompt of their own.
-# A caller's counter is taken at its word, so only the built-in estimate adds these.
-_TOOL_PART_TOKENS = 16
-_TOOL_PROMPT_TOKENS = 350
 _SHORTEST_ENCODED = 256
-_LOW_DETAIL_TOKENS = 630  # OpenAI scales such an image to 512 pixels, whatever its size
+_BARE: Json = {"request": 0, "part": 4, "call": 0, "result": 0, "tool_prompt": 0}
+_REFERENCES = ("id", "call_id", "tool_use_id", "status")  # the API's own, which no model reads
 
 
 class TokenCounter:
-    """Counts tokens for one format. Each part caches its count, so a turn pays for what is new."""
+    """Counts tokens for one model. Each part caches its count, so a turn pays for what is new."""
 
-    def __init__(self, format: Format, count_tokens: Callable[[str], int] | None) -> None:
+    def __init__(
+        self, format: Format, count_tokens: Callable[[str], int] | None, model: str | None = None
+    ) -> None:
         self.format = format
         self.given = count_tokens
+        self.model = model
+        self.rules = token_rules(format.name, model)
+        if count_tokens:  # it is taken at its word, so the provider's own prompts are not added
+            self.rules = replace(self.rules, **_BARE)
+        self._in_results = self.rules
+        if not self.rules.sees_pages_in_results:
+            self._in_results = replace(self.rules, page=0, picture_page=0)
+        self._estimate = estimate_for(self.rules.tokenizer).tokens
         self._mark = object()
+        self._deferred: dict[str, str] = {}
         self.has_met_media = False
+        self.has_met_seal = False
 
     def text(self, text: str) -> int:
         if self.given is None:
-            return text_tokens(text)
+            return self._estimate(text)
         return count_with(self.given, text)
 
     def tools(self, tools: object) -> int:
         if not tools:
             return 0
-        return self.text(to_json(tools)) + (0 if self.given else _TOOL_PROMPT_TOKENS)
+        rules = self.rules
+        if self.given or rules.tokenizer is None:
+            return self.text(to_json(tools)) + rules.tool_prompt
+        texts = tool_texts(tools, self.format, rules)
+        self._deferred = texts.deferred
+        return rules.tool_prompt + texts.hosted + sum(map(self._definition, texts.shown))
+
+    def _definition(self, text: str) -> int:
+        return ceil(self.text(text) * self.rules.schema_share) + self.rules.tool
+
+    def unread(self, message: Message) -> int:
+        """The tokens of a message that the model skips, once the user has written again."""
+        return sum(self.part(part) for part in message.parts if isinstance(part, Thinking))
 
     def part(self, part: Part) -> int:
         counted: tuple[object, int] | None = getattr(part, "_counted", None)
         if counted is None or counted[0] is not self._mark:
-            counted = vars(part)["_counted"] = (self._mark, _PART_TOKENS + self._content(part))
+            counted = vars(part)["_counted"] = (
+                self._mark,
+                self.rules.part + self._content(part, self.rules),
+            )
         return counted[1]
 
-    def _content(self, part: Part) -> int:
-        markup = 0 if self.given else _TOOL_PART_TOKENS
+    def _content(self, part: Part, rules: TokenRules) -> int:
         match part:
             case Text():
                 return self.text(part.text)
             case Call():
                 as_object = self.format.strict_turns
                 arguments = to_json(part.input) if as_object else part.arguments
-                return self.text(part.name + arguments) + markup
+                return self.text(part.name + arguments) + rules.call
             case Result():
-                return sum(map(self._content, part.parts)) + max(len(part.parts) - 1, 0) + markup
+                seams = max(len(part.parts) - 1, 0)
+                return (
+                    sum(self._content(one, self._in_results) for one in part.parts)
+                    + seams
+                    + rules.result
+                )
             case Media():
                 self.has_met_media = True
                 if (text := part.readable_text) is not None:
                     return self.text(text)
                 if _is_low_detail(part):
-                    return _LOW_DETAIL_TOKENS
-                return media_tokens(part.kind, part.mime, part.content)
+                    return rules.low_detail_image
+                return media_tokens(part.kind, part.mime, part.content, rules)
             case Thinking() | Compaction():
-                return self.text(part.text) + _sealed_tokens(part.seal or "")
-        encoded: list[int] = []
-        return self.text(to_json(_without_encoded(part.raw, "", encoded))) + sum(encoded)
+                self.has_met_seal = True
+                # The text is what the seal holds, or a summary of that.
+                return max(self.text(part.text), _sealed_tokens(part.seal or "", rules))
+        found: list[int] = []
+        return self.text(to_json(self._readable(part.raw, "", found))) + sum(found)
+
+    def _readable(self, value: Any, key: str, tokens: list[int]) -> Any:
+        """A provider's own block, less its files, ciphertext and tools, which go in `tokens`."""
+        if key == "tools" and type(value) is list and self.rules.tokenizer:
+            texts = tool_texts(value, self.format, self.rules)
+            tokens += map(self._definition, [*texts.shown, *texts.deferred.values()])
+            tokens.append(self.rules.tool_prompt)
+            return ""
+        if type(value) is dict:
+            if value.get("type") == "tool_reference":
+                name = text_at(value, "tool_name") or text_at(value, "name") or ""
+                tokens.append(self._definition(self._deferred.get(name, name)))
+                return ""
+            kept = (name for name in value if key or name not in _REFERENCES)
+            return {name: self._readable(value[name], name, tokens) for name in kept}
+        if type(value) is list:
+            return [self._readable(one, key, tokens) for one in value]
+        if isinstance(value, str | bytes) and len(value) >= _SHORTEST_ENCODED:
+            is_sealed = key.startswith("encrypted_")
+            size = len(value) // 4 if is_sealed else embedded_tokens(value, self.rules)
+            if size is not None:
+                tokens.append(size)
+                return ""
+        return value
 
 
 def count_with(count_tokens: Callable[[str], int], text: str) -> int:
@@ -86,23 +145,8 @@ def count_with(count_tokens: Callable[[str], int], text: str) -> int:
     return ceil(float(tokens))
 
 
-def _sealed_tokens(seal: str | bytes) -> int:
-    """A seal may hold more than any text beside it shows, at about four characters a token."""
-    return len(seal) // 4
-
-
-def _without_encoded(value: Any, key: str, tokens: list[int]) -> Any:
-    """A provider's own block, less the files and ciphertext in it, whose tokens go in `tokens`."""
-    if type(value) is dict:
-        return {name: _without_encoded(one, name, tokens) for name, one in value.items()}
-    if type(value) is list:
-        return [_without_encoded(one, key, tokens) for one in value]
-    if isinstance(value, str | bytes) and len(value) >= _SHORTEST_ENCODED:
-        size = _sealed_tokens(value) if key.startswith("encrypted_") else embedded_tokens(value)
-        if size is not None:
-            tokens.append(size)
-            return ""
-    return value
+def _sealed_tokens(seal: str | bytes, rules: TokenRules) -> int:
+    return int(max(len(seal) - rules.seal_overhead, 0) / rules.seal_characters)
 
 
 def _is_low_detail(media: Media) -> bool:

@@ -1,7 +1,7 @@
-"""Safe-side token estimates for images, documents, audio and video.
+"""Token estimates for images, documents, audio and video, by a model's rules.
 
-The estimate is the same for every provider, so it takes the highest of their formulas. Where size
-cannot be read it takes a generous typical case, which a long document or recording exceeds.
+Where a size cannot be read it takes a generous typical case, which a long document or recording
+exceeds.
 """
 
 import codecs
@@ -10,35 +10,29 @@ import math
 import re
 import struct
 import zlib
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
-from threadkeep._context.tokens.estimate import text_tokens
-from threadkeep._providers.parts import from_base64, image_type
+from threadkeep._context.tokens.estimate import estimate_for
+from threadkeep._context.tokens.pdf import Pdf, measure_pdf
+from threadkeep._providers.parts import MediaKind, from_base64, image_type
+from threadkeep._providers.tokens import TokenRules
 
-# Claude counts 28-pixel patches, and scales an image down to at most this many.
-_CLAUDE_MAX_PATCHES = 4784
-# OpenAI counts 32-pixel patches. Its small models cap them and apply a multiplier of up to 2.46;
-# at original detail its newest take them all.
-_OPENAI_SMALL_MAX_PATCHES = 1536
-_OPENAI_SMALL_MULTIPLIER = 2.46
 # Providers refuse or scale down anything larger, so a corrupt header cannot claim millions.
 _MAX_IMAGE_SIDE = 8192
 
-# Claude reads a page both as text, 1,500 to 3,000 tokens, and as an image of about 1,600.
-PAGE_TOKENS = 4600
-UNKNOWN_IMAGE_TOKENS = _CLAUDE_MAX_PATCHES
-UNKNOWN_DOCUMENT_TOKENS = 3 * PAGE_TOKENS
+# What is assumed of a file that is named by URL or id, or cannot be read.
+_TYPICAL_IMAGE = (1600, 1200)
+_TYPICAL_DOCUMENT = Pdf(pages=3, pictures=1, letters=7_500)
+_TYPICAL_SECONDS = {"audio": 120, "video": 60}
 
-# Audio takes about 10 tokens a second at OpenAI; the rest is headroom for other models.
-_AUDIO_TOKENS_PER_SECOND = 32
-# Amazon Nova samples one frame a second, at about 290 tokens each.
-_VIDEO_TOKENS_PER_SECOND = 300
+# Stands in for the text of a PDF whose glyphs can be counted but not read.
+_LETTERS = "The figures for March 2024, shown in Table 3, were revised after an external review. "
+_SYLLABLES = "年度报告연간보고"
+
 # Without a stated length, low bit rates give the longest likely one: 32 and 256 kbit/s.
 _AUDIO_BYTES_PER_SECOND = 4_000
 _VIDEO_BYTES_PER_SECOND = 32_000
-UNKNOWN_AUDIO_TOKENS = 120 * _AUDIO_TOKENS_PER_SECOND
-UNKNOWN_VIDEO_TOKENS = 60 * _VIDEO_TOKENS_PER_SECOND
 
 # Bounds on the work that one file can cause.
 _MAX_PARTS = 10_000
@@ -46,55 +40,37 @@ _MAX_INFLATED_BYTES = 32 * 2**20
 
 _DATA_URL = re.compile(r"data:(image|audio|video|application)/[\w.+;=-]{1,150};base64,")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]++=*")
-_PDF_PAGE = re.compile(rb"/Type\s{0,32}/Page(?![A-Za-z])")
-_PDF_OBJECT_STREAM = re.compile(rb"/ObjStm\b")
-_PDF_STREAM_START = re.compile(rb"stream\r?\n")
 _XML_TAGS = re.compile(rb"(?:<[^<>]*+>\s*+)++")
 
 
-def media_tokens(
-    kind: Literal["image", "document", "audio", "video"], mime: str | None, data: bytes | None
-) -> int:
+def media_tokens(kind: MediaKind, mime: str | None, data: bytes | None, rules: TokenRules) -> int:
     """Estimate the tokens of one attachment; `data` is None for a URL or a file id.
 
     The bytes decide the format, as declared types are often wrong. Malformed bytes never raise.
     """
     if kind == "image":
         size = _image_size(data) if data else None
-        return _image_tokens(*size) if size and all(size) else UNKNOWN_IMAGE_TOKENS
+        width, height = size if size and all(size) else _TYPICAL_IMAGE
+        return rules.image(min(width, _MAX_IMAGE_SIDE), min(height, _MAX_IMAGE_SIDE))
     if kind == "document":
-        return _document_tokens(mime or "", data) if data else UNKNOWN_DOCUMENT_TOKENS
-    if kind == "audio":
-        return _audio_seconds(data) * _AUDIO_TOKENS_PER_SECOND if data else UNKNOWN_AUDIO_TOKENS
-    return _video_seconds(data) * _VIDEO_TOKENS_PER_SECOND if data else UNKNOWN_VIDEO_TOKENS
+        tokens = _document_tokens(mime or "", data, rules) if data else None
+        return _pdf_tokens(_TYPICAL_DOCUMENT, rules) if tokens is None else max(tokens, 1)
+    is_audio = kind == "audio"
+    seconds = (_audio_seconds if is_audio else _video_seconds)(data) if data else None
+    rate = rules.audio_second if is_audio else rules.video_second
+    return (seconds or _TYPICAL_SECONDS[kind]) * rate
 
 
-def embedded_tokens(value: str | bytes) -> int | None:
+def embedded_tokens(value: str | bytes, rules: TokenRules) -> int | None:
     """For a data URL, or an image or PDF in base64, such as a screenshot. None for other text."""
     if isinstance(value, str) and (url := _DATA_URL.match(value)):
         kind: Any = "document" if url[1] == "application" else url[1]
-        return media_tokens(kind, url[0], from_base64(value[url.end() :]))
+        return media_tokens(kind, url[0], from_base64(value[url.end() :]), rules)
     data = value if isinstance(value, bytes) else _BASE64.fullmatch(value) and from_base64(value)
     if data and _image_size(data):
-        return media_tokens("image", None, data)
-    return media_tokens("document", None, data) if data and data.startswith(b"%PDF-") else None
-
-
-def _image_tokens(width: int, height: int) -> int:
-    width, height = min(width, _MAX_IMAGE_SIDE), min(height, _MAX_IMAGE_SIDE)
-    patches = _squares(width, height, 32)
-    # GPT-4o and its kin count 512-pixel tiles, after fitting the sides to 2048 and 768.
-    scale = min(1, 2048 / max(width, height), 768 / min(width, height))
-    return max(
-        min(_squares(width, height, 28), _CLAUDE_MAX_PATCHES),
-        patches,
-        math.ceil(min(patches, _OPENAI_SMALL_MAX_PATCHES) * _OPENAI_SMALL_MULTIPLIER),
-        85 + 170 * _squares(round(width * scale), round(height * scale), 512),
-    )
-
-
-def _squares(width: int, height: int, side: int) -> int:
-    return math.ceil(width / side) * math.ceil(height / side)
+        return media_tokens("image", None, data, rules)
+    is_pdf = data and data.startswith(b"%PDF-")
+    return media_tokens("document", None, data, rules) if data and is_pdf else None
 
 
 def _image_size(data: bytes) -> tuple[int, int] | None:
@@ -127,48 +103,36 @@ class _ShortHeader(io.BytesIO):
         return super().read(size) if self._reads <= _MAX_PARTS else b""
 
 
-def _document_tokens(mime: str, data: bytes) -> int:
+def _document_tokens(mime: str, data: bytes, rules: TokenRules) -> int | None:
+    """None if the file cannot be read."""
+    text_tokens = estimate_for(rules.tokenizer).tokens
     if data.startswith(b"PK\x03\x04"):
-        return _office_tokens(data) or UNKNOWN_DOCUMENT_TOKENS
+        return _office_tokens(data, text_tokens) or None
     # Readers allow junk before a PDF's header, but a text may also just mention one.
     if data.startswith(b"%PDF-") or "pdf" in mime.lower():
-        return _pdf_pages(data) * PAGE_TOKENS or UNKNOWN_DOCUMENT_TOKENS
+        pdf = measure_pdf(data)
+        return _pdf_tokens(pdf, rules) if pdf.pages else None
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return max(1, text_tokens(data.decode("utf-16" if is_utf16 else "utf-8")))
+        return text_tokens(data.decode("utf-16" if is_utf16 else "utf-8"))
     except UnicodeDecodeError:
         # A legacy encoding, or an old Word or Excel file: text rarely exceeds a token a byte.
         return len(data)
 
 
-def _pdf_pages(data: bytes) -> int:
-    """Count page objects, superseded ones too; 0 if none can be read, as when encrypted."""
-    # Not pypdf: a hostile file of 20 KB keeps it busy for seconds, even under tight limits.
-    return sum(1 for part in _pdf_parts(data) for _ in _PDF_PAGE.finditer(part))
+def _pdf_tokens(pdf: Pdf, rules: TokenRules) -> int:
+    def like(sample: str, glyphs: int) -> int:
+        sample *= 1 + 1000 // len(sample)
+        return estimate_for(rules.tokenizer).tokens(sample) * glyphs // len(sample)
+
+    text = like(pdf.text or _LETTERS, pdf.letters) + like(_SYLLABLES, pdf.syllables)
+    # A page with a logo beside its text is read as text: only a page with little else is a picture.
+    pictured = min(pdf.pictures, max(pdf.pages - (pdf.letters + pdf.syllables) // 1000, 0))
+    pages = pictured * rules.picture_page + (pdf.pages - pictured) * max(rules.page, rules.part)
+    return rules.file + pages + (text if rules.counts_page_text else 0)
 
 
-def _pdf_parts(data: bytes) -> Iterator[bytes]:
-    """Yield the file, then each of its compressed object streams that inflates."""
-    yield data
-    room = _MAX_INFLATED_BYTES
-    position = 0
-    for _ in range(_MAX_PARTS):
-        header = _PDF_OBJECT_STREAM.search(data, position)
-        start = header and _PDF_STREAM_START.search(data, header.end())
-        if not start or room <= 0 or (position := data.find(b"endstream", start.end())) < 0:
-            return
-        stream = data[start.end() : position]
-        try:
-            objects = zlib.decompressobj().decompress(stream, room)
-        except zlib.error:
-            # Deflate expands at most 1,032 times, and a failed attempt may have done all of that.
-            room -= 1032 * len(stream)
-            continue
-        room -= len(objects)
-        yield objects
-
-
-def _office_tokens(data: bytes) -> int:
+def _office_tokens(data: bytes, text_tokens: Callable[[str], int]) -> int:
     """Estimate the text in a Word, Excel or PowerPoint file; 0 if none can be read."""
     import zipfile
 

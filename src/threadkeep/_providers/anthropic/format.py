@@ -9,6 +9,7 @@ from threadkeep._plain import Json
 from threadkeep._providers.anthropic.profile import CLAUDE_PROFILE
 from threadkeep._providers.anthropic.reduction import add_edits
 from threadkeep._providers.anthropic.stream import AnthropicAssembler
+from threadkeep._providers.anthropic.tokens import CLAUDE_TOKENS
 from threadkeep._providers.base import CachePlan, Format
 from threadkeep._providers.fields import (
     count,
@@ -72,6 +73,7 @@ class Anthropic(Format):
     name = "anthropic"
     code = 0
     assembler = AnthropicAssembler
+    token_profile = CLAUDE_TOKENS
     profile = CLAUDE_PROFILE
     telling_key = "system"
     longest_tool_name = 128

@@ -10,6 +10,7 @@ from threadkeep._plain import Json, Refusal
 from threadkeep._providers.base import LOST_CITATIONS, CachePlan, Format
 from threadkeep._providers.bedrock.profile import CONVERSE_PROFILE
 from threadkeep._providers.bedrock.stream import ConverseAssembler
+from threadkeep._providers.bedrock.tokens import CONVERSE_TOKENS
 from threadkeep._providers.fields import (
     count,
     each,
@@ -78,6 +79,7 @@ class Converse(Format):
     name = "converse"
     code = 1
     assembler = ConverseAssembler
+    token_profile = CONVERSE_TOKENS
     profile = CONVERSE_PROFILE
     marker = "cachePoint"
     takes_bytes = True

@@ -21,6 +21,7 @@ from threadkeep._providers.fields import (
 )
 from threadkeep._providers.openai_chat.stream import ChatAssembler
 from threadkeep._providers.openai_shared import format as shared
+from threadkeep._providers.openai_shared.tokens import openai_tokens
 from threadkeep._providers.parts import (
     Call,
     Media,
@@ -56,6 +57,7 @@ class OpenAIChat(shared.OpenAIFormat):
     name = "openai-chat"
     code = 2
     assembler = ChatAssembler
+    token_profile = openai_tokens(file=210, reasoning_tool_prompt=105)
     max_id_length = 40
     names_speakers = True
     read_blocks = ("text", *_OWN_BLOCKS)

@@ -18,6 +18,7 @@ from threadkeep._providers.fields import (
 )
 from threadkeep._providers.openai_responses.stream import ResponsesAssembler
 from threadkeep._providers.openai_shared import format as shared
+from threadkeep._providers.openai_shared.tokens import openai_tokens
 from threadkeep._providers.parts import (
     Call,
     Compaction,
@@ -73,6 +74,7 @@ class OpenAIResponses(shared.OpenAIFormat):
     name = "openai-responses"
     code = 3
     assembler = ResponsesAssembler
+    token_profile = openai_tokens(file=10, reasoning_tool_prompt=30)
     messages_key = telling_key = "input"
     itemised = True
     compacts = True
