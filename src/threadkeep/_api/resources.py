@@ -146,12 +146,11 @@ class Resources:
 
     def builder(self, log: Log) -> RequestBuilder:
         from threadkeep._context.pipeline import RequestBuilder, Sources
-        from threadkeep._handover.build.dropped_turns import condense
         from threadkeep._memory.recall.injection import SessionRecaller
         from threadkeep._summaries.background import BackgroundSummaries
 
         folds = BackgroundSummaries(log, self.jobs_were_queued) if self.model else None
-        return RequestBuilder(Sources(folds, SessionRecaller(self.memory, log), condense))
+        return RequestBuilder(Sources(folds, SessionRecaller(self.memory, log)))
 
     def jobs_were_queued(self) -> None:
         if self._background and self.worker.handlers:

@@ -1,6 +1,6 @@
 """The entries that `context()` logs: what a request leaves out, and what it recalled."""
 
-from typing import Annotated, Any, Final, NamedTuple
+from typing import Annotated, Any, Final, Literal, NamedTuple
 
 import msgspec
 
@@ -20,6 +20,30 @@ class FoundIdentifier(NamedTuple):
     field: str  # the JSON key that it stood under, or ""
     seq: int
     used: bool  # said by the user or passed to a tool, rather than only seen
+
+
+class Fact(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One line of the task's record: a turn, a call with its outcome, or some identifiers."""
+
+    kind: Literal["user", "assistant", "call", "values"]
+    entries: Annotated[tuple[int, ...], msgspec.Meta(min_length=1)]  # that it was read from
+    forms: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]  # its texts, the shortest first
+    values: tuple[tuple[str, str], ...] = ()  # its identifiers, each after its field's name
+    first: bool = False  # the session's opening request
+    opens: bool = False  # it seems to begin a task
+    rule: bool = False
+    key: str = ""  # equal for calls that are counted together
+    count: int = 1
+    failed: bool = False
+    acts: bool = False  # a call that may have changed something
+    shown: bool = False
+
+    @property
+    def seq(self) -> int:
+        return self.entries[-1]
+
+    def changed(self, **fields: Any) -> "Fact":
+        return msgspec.structs.replace(self, **fields)
 
 
 class MessageVersion(NamedTuple):
@@ -67,13 +91,14 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     thinking_from: int = 0
     notes_from: int = 0
     recalls_from: int = 0
-    noted: bool = False  # whether the request tells the model that turns were left out
-    identifiers: tuple[FoundIdentifier, ...] = ()
+    # The record of the task. `facts` is None until they are read from the log, and `briefing`,
+    # which is the text that shows some of them, is None if it has to be written again.
+    facts: tuple[Fact, ...] | None = None
+    briefing: str | None = None
+    identifiers: tuple[FoundIdentifier, ...] = ()  # what older releases stored in place of facts
     fold: int = 0  # the last fold or undo that this takes into account
     summary_end: int = 0
     claims: tuple[Claim, ...] = ()
-    packet: str | None = None  # the last automatic handover, which the next one builds on
-    briefing: str | None = None  # its text, or None if that has to be made again
     waiting: tuple[Waiting, ...] = ()
     had_tools: bool = False
     pruned: int = 0  # the retention watermark, once pruning has reached past `start`

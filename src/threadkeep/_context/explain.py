@@ -160,13 +160,9 @@ class Facts:
     def _left_out(self) -> list[str]:
         reduction, facts = self.reduction, []
         if reduction.start > 1:
-            noted = (
-                f"; a note keeps {len(reduction.identifiers)} identifiers"
-                if reduction.noted
-                else ""
-            )
+            lines = sum(fact.shown for fact in reduction.facts or ())
+            noted = f"; a record keeps {lines} lines" if lines else ""
             noted += f"; a summary keeps {len(reduction.claims)} claims" if reduction.claims else ""
-            noted += "; a handover stands in for them" if reduction.briefing else ""
             facts.append(f"messages before entry {reduction.start}: {reduction.reason}{noted}")
         if self.thinking_dropped:
             facts.append(f"thinking before entry {reduction.thinking_from}: its prefix has changed")

@@ -25,9 +25,9 @@ from threadkeep._context.inputs import (
 )
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Recaller
-from threadkeep._context.reduce import strategy, summary
+from threadkeep._context.reduce import record, strategy, summary
 from threadkeep._context.reduce.sizer import Sized, Sizer
-from threadkeep._context.reduce.summary import Condense, Summaries
+from threadkeep._context.reduce.summary import Summaries
 from threadkeep._context.render.layout import Target, lay_out, target_for, waiting_calls
 from threadkeep._context.render.request import write_request
 from threadkeep._context.tokens.calibration import measure
@@ -46,7 +46,6 @@ class Sources(NamedTuple):
 
     summaries: Summaries | None = None
     recaller: Recaller | None = None
-    condense: Condense | None = None
 
 
 @dataclass
@@ -119,9 +118,8 @@ def build_request(
         layout = lay_out(window, reduction, target)
         # 3. Count.
         sized = Sized(reduction, layout, measure(window, reduction, layout, target))
-        plan = _Plan(
-            start, reader, Sizer(window, target, policy, binds, start.seq, sized), reduction
-        )
+        sizer = Sizer(window, target, policy, binds, start.seq, sized, start.spec.profile)
+        plan = _Plan(start, reader, sizer, reduction)
         # 4. Reduce.
         if start.spec.shrink_to is not None:
             plan = _shrink(plan, start.spec.shrink_to)
@@ -198,9 +196,9 @@ def _inputs_change(window: Window, new: Inputs, binds: bool, before: Target | No
     old, reduction = window.inputs, window.reduction
     if old is None:
         # A logged history was made under its own system prompt.
-        record = new.system_record()
+        system = new.system_record()
         logged = [item.record.message.text for item in window.leading]
-        replaced = record is not None and logged not in ([], [record.message.text])
+        replaced = system is not None and logged not in ([], [system.message.text])
         cut = window.thinking_cut(binds) if replaced else reduction.thinking_from
         return InputsChange(None, cut, 1.0, first=True)
     scale, swapped = 1.0, None
@@ -213,17 +211,16 @@ def _inputs_change(window: Window, new: Inputs, binds: bool, before: Target | No
 
 
 def _allowed(sources: Sources, policy: Policy) -> Sources:
-    """Dropped turns give way to a summary or to a handover, and under some policies to neither."""
+    """Dropped turns give way to a summary only under some policies."""
     drops = policy.drop_turns and not policy.window and not compacts(policy.provider)
     return Sources(
         sources.summaries if drops and policy.summarize and not policy.handover else None,
         sources.recaller if policy.recall != 0 else None,
-        sources.condense if drops and policy.handover else None,
     )
 
 
 def _reduce(plan: _Plan) -> _Plan:
-    """Bring the request within its budget, and put a summary or a handover where turns went."""
+    """Bring the request within its budget, and put a summary and the record where turns went."""
     reader, sizer, sources = plan.reader, plan.sizer, plan.start.sources
     whole = plan.reduction
     if sizer.window.last_fold > whole.fold:
@@ -234,20 +231,17 @@ def _reduce(plan: _Plan) -> _Plan:
         reduction, adopted = found
     elif reduction.claims:
         reduction = summary.drop_if_too_long(sizer, whole, reduction)
-    if sources.condense:
-        reduction = summary.hand_over(reader, sizer, reduction, sources.condense)
+    reduction = record.rewritten(sizer, reduction)
     return plan._replace(reduction=reduction, adopted=adopted)
 
 
 def _shrink(plan: _Plan, share: float) -> _Plan:
     """Cut the history to this share of its size, as the provider found the request too long."""
-    start, sizer = plan.start, plan.sizer
+    sizer = plan.sizer
     layout, tokens = sizer.layout(plan.reduction), min(sizer.size(plan.reduction), sizer.budget)
     fixed = layout.fixed_tokens * tokens // layout.tokens
     smaller = sizer.with_budget(fixed + int((tokens - fixed) * share))
-    # A handover is written afterwards, for the real budget.
-    start = start._replace(sources=start.sources._replace(condense=None))
-    shrunk = _reduce(plan._replace(start=start, sizer=smaller))
+    shrunk = _reduce(plan._replace(sizer=smaller))
     reduction = shrunk.reduction.changed(reason="the provider counted more tokens than would fit")
     return plan._replace(reduction=reduction, adopted=shrunk.adopted)
 

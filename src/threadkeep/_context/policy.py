@@ -47,17 +47,18 @@ class Policy:
     drop_turns: bool = True
     """Leave out whole turns, the oldest first."""
     identifiers: int = 500
-    """Most tokens in the note of identifiers that were left out. 0 leaves no note."""
-    reduce_to: float = 0.4
-    """The share of the free room that old turns may still fill after a reduction."""
+    """Most tokens of identifiers in the record of what was left out. 0 leaves no record."""
+    reduce_to: float | None = None
+    """The share of the free room that old turns may still fill after a reduction. By default it
+    follows from the prices of cache reads and writes."""
     summarize: bool = True
     """When the store has a model, a summary stands in for the turns that are dropped."""
     summary_sections: Sequence[str] = SUMMARY_SECTIONS
     """The titles under which a summary's claims stand."""
     summary_tokens: int | None = None
-    """Most tokens in a summary or handover. By default a fifth of the free room, up to 3,000."""
+    """Most tokens in a summary. By default a fifth of the free room, up to 3,000."""
     handover: bool = False
-    """A handover packet of the dropped turns stands in for them, in place of a summary."""
+    """The record alone stands in for dropped turns, within `summary_tokens`, and no summary."""
     provider: ProviderReduction | None = None
     """The provider's own context editing or compaction, beside these steps."""
 
@@ -77,7 +78,8 @@ class Policy:
         for name in (field.name for field in fields(self) if field.type is bool):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"Policy's {name} must be True or False.")
-        if not isinstance(self.reduce_to, int | float) or not 0 <= self.reduce_to <= 1:
+        share = 0 if self.reduce_to is None else self.reduce_to
+        if not isinstance(share, int | float) or not 0 <= share <= 1:
             raise InputError(f"Policy's reduce_to is {self.reduce_to!r}. Give a share from 0 to 1.")
         if self.cache not in ("short", "long", "off"):
             raise InputError(f"Policy's cache is {self.cache!r}. Use 'short', 'long' or 'off'.")

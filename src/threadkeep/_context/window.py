@@ -9,6 +9,7 @@ from typing import Any
 from threadkeep._context import wording
 from threadkeep._context.entries import Drift, Mention, MessageVersion, RecallEntry, Reduction
 from threadkeep._context.inputs import Inputs, InputsChange, allows_more, read_change, read_inputs
+from threadkeep._context.task import facts
 from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._log import edits
@@ -113,6 +114,10 @@ class Window:
             reduction = reader.struct(entry, Reduction) if entry else Reduction()
             self._reflected = entry.seq if entry else 0
         self.reduction = reduction
+        self._reread = reduction.facts is None  # whether the record's facts have to be read
+        if self._reread:
+            known = tuple(facts.from_identifiers(reduction.identifiers))
+            self.reduction = reduction.changed(facts=known, identifiers=())
         self.watermark = reader.head.watermark
         self.mark = reader.mark
         self.upto = reduction.start - 1
@@ -156,6 +161,9 @@ class Window:
             if entry.kind is Kind.REDUCTION and entry.seq > self._reflected:
                 return False
             self._apply(reader, entry)
+        if self._reread:
+            read = facts.read_facts(reader, self.reduction.start, self.reduction.facts or ())
+            self.reduction, self._reread = self.reduction.changed(facts=read), False
         if self._runs_changed or (self.open_runs and self.upto < reader.upto):
             self.open_runs, self._runs_changed = open_runs(reader), False
         self.upto = reader.upto
@@ -314,17 +322,21 @@ class Window:
             record = Record.from_body(body)
             self.items[seq] = LoggedMessage(seq, entry.seq, record, item.leading, item.reply)
         if entry.seq > self._reflected:
-            # A redacted message must not live on in the note or the summary.
-            claims = tuple(claim for claim in self.reduction.claims if seq not in claim.entries)
-            identifiers = tuple(found for found in self.reduction.identifiers if found.seq != seq)
-            shortened = tuple(short for short in self.reduction.shortened if short.seq != seq)
-            shown |= (identifiers, claims) != (self.reduction.identifiers, self.reduction.claims)
-            self.reduction = self.reduction.changed(
-                identifiers=identifiers, claims=claims, shortened=shortened
+            # A redacted message must not live on in the record or the summary.
+            old = self.reduction
+            claims = tuple(claim for claim in old.claims if seq not in claim.entries)
+            shortened = tuple(short for short in old.shortened if short.seq != seq)
+            citing = [fact for fact in old.facts or () if seq in fact.entries]
+            is_unread = self._reread and entry.index is EntryIndex.EDITS and seq < old.start
+            is_outdated = any(fact.shown for fact in citing) or (is_unread and bool(old.briefing))
+            shown |= is_outdated or claims != old.claims
+            self._reread |= bool(citing) and body is not None and seq < old.start
+            self.reduction = old.changed(
+                facts=facts.without_entry(old.facts or (), seq),
+                briefing=None if is_outdated else old.briefing,
+                claims=claims,
+                shortened=shortened,
             )
-            may_be_briefed = seq < self.reduction.start or self.reduction.pruned
-            if self.reduction.briefing and may_be_briefed and entry.index is EntryIndex.EDITS:
-                self.reduction, shown = self.reduction.changed(briefing=None), True
         if shown:
             reason = f"entry {seq} was {'withdrawn' if body is None else 'replaced'}"
             self._move(entry, seq, reason, self._estimate(seq), removed)
@@ -392,14 +404,12 @@ def revalidated(
         "reason": reason or f"entries before {window.watermark} were pruned",
     }
     if not reason:
-        return window, reduction.changed(**move)
+        return window, reduction.changed(briefing=None, **move)
     # What stands in for pruned turns cannot be made again.
-    identifiers = tuple(one for one in reduction.identifiers if not reader.shows(one.seq))
+    pruned = (fact for fact in reduction.facts or () if fact.seq < window.watermark)
     fresh = Reduction(
         recalls_from=min((recall.seq for recall in window.shown_recalls(reduction)), default=seq),
-        noted=bool(identifiers),
-        identifiers=identifiers,
-        packet=reduction.packet if window.watermark > 1 else None,
+        facts=tuple(facts.without_pruned(pruned, window.watermark)),
         scale=reduction.scale,
     ).changed(**move)
     whole = Window(reader, fresh, window)

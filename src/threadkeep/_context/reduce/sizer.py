@@ -10,6 +10,7 @@ from threadkeep._context.policy import Policy
 from threadkeep._context.render.layout import Layout, Target, lay_out
 from threadkeep._context.tokens.calibration import RequestSize, measure
 from threadkeep._context.window import ShownRecall, Window
+from threadkeep._models.profile import ModelProfile
 
 
 class Sized(NamedTuple):
@@ -34,12 +35,14 @@ class Sizer:
         binds_thinking: bool,
         seq: int,
         known: Sized | None = None,
+        profile: ModelProfile | None = None,
     ) -> None:
         self.window = window
         self.target = target
         self.policy = policy
         self.binds_thinking = binds_thinking
         self.seq = seq
+        self.profile = profile
         self.budget = target.inputs.budget
         self.last_reply = window.last_reply
         self.turn_start = window.turn_start
@@ -73,7 +76,9 @@ class Sizer:
 
     def with_budget(self, budget: int) -> "Sizer":
         target = Target(replace(self.target.inputs, budget=budget), self.target.counter)
-        return Sizer(self.window, target, self.policy, self.binds_thinking, self.seq)
+        return Sizer(
+            self.window, target, self.policy, self.binds_thinking, self.seq, None, self.profile
+        )
 
     def with_recall(self, recall: ShownRecall) -> "Sizer":
         """One that also counts a recall which is not logged yet, or this one if that is empty."""
@@ -81,7 +86,9 @@ class Sizer:
             return self
         window = copy(self.window)
         window.recalls = [*window.recalls, recall]
-        return Sizer(window, self.target, self.policy, self.binds_thinking, self.seq)
+        return Sizer(
+            window, self.target, self.policy, self.binds_thinking, self.seq, None, self.profile
+        )
 
     def moved(self, reduction: Reduction, within_turn: bool = False, **fields: object) -> Reduction:
         """The reduction with a change that moves the prefix, and without the thinking it costs."""

@@ -2,11 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import islice, takewhile
 from math import ceil
 
 from threadkeep._context.entries import MessageVersion, Reduction
-from threadkeep._context.reduce import tool_results, turns
+from threadkeep._context.reduce import depth, record, tool_results, turns
 from threadkeep._context.reduce.sizer import Sizer
 from threadkeep._context.reduce.tool_results import candidates, cut_to, of_kind, shorten
 from threadkeep._context.render.previews import full_text
@@ -14,7 +14,7 @@ from threadkeep._context.window import Window
 from threadkeep._providers.parts import Call, Compaction, Result, Thinking
 
 # Shares of the room, which is the budget less the system prompt and tools.
-_NOTE = 0.2
+_LEAST_RECORD = 0.15
 _CROWDED = 0.75
 _BEFORE_THINKING = 0.85
 _BACKLOG_TURNS = 64
@@ -55,16 +55,16 @@ def spare_at_best(sizer: Sizer, reduction: Reduction) -> int:
     sizer = sizer.calibrated(reduction)
     size = sizer.size(reduction)
     least = sizer.size(_deepest(sizer, reduction, sizer.turn_start, sizer.policy.keep_results))
-    return int((sizer.budget - min(size, least + _note_tokens(sizer) // 2) - 1) / sizer.scale)
+    return int((sizer.budget - min(size, least + record.allowance(sizer) // 2) - 1) / sizer.scale)
 
 
 def start_at(sizer: Sizer, reduction: Reduction, start: int) -> Reduction:
-    """Leave out what lies before `start`, and note the identifiers that it held."""
+    """Leave out what lies before `start`, and record the task that it held."""
     sizer = sizer.calibrated(reduction)
     reduction = _reopened(sizer, reduction)
     if start > reduction.start:
         reduction = turns.cut(sizer, reduction, start)
-    return turns.with_note(sizer, reduction, _note_tokens(sizer))
+    return record.with_record(sizer, reduction)
 
 
 def _from_compaction(sizer: Sizer, reduction: Reduction) -> Reduction:
@@ -109,19 +109,21 @@ def _make_room(sizer: Sizer, reduction: Reduction) -> Reduction:
     """Shorten tool results, then drop turns. The open turn is touched only if it has to be."""
     policy, budget = sizer.policy, sizer.budget
     boundary, spared = sizer.turn_start, policy.keep_results
-    least = sizer.size(_deepest(sizer, reduction, boundary, spared))
-    if least > budget:
-        reduction = _without_recalls(sizer, reduction, sizer.seq)
+    least = sizer.size(deepest := _deepest(sizer, reduction, boundary, spared))
+    if least > budget or least + (needed := record.needed(sizer, deepest)) > budget:
+        if least > budget:
+            reduction = _without_recalls(sizer, reduction, sizer.seq)
         boundary, spared = max(sizer.last_reply, sizer.turn_start), 0
         reduction = _drop_notes(sizer, _shrink_last_step(sizer, reduction, boundary), boundary)
         least = sizer.size(deepest := _deepest(sizer, reduction, boundary, spared))
         if least > budget:
             return deepest
+        needed = record.needed(sizer, deepest)
     # Old turns kept beside a turn that nearly fills the budget would only go a step later.
     crowded = boundary == sizer.turn_start and least > sizer.fixed + sizer.room(_CROWDED)
-    share = 0 if crowded and policy.drop_turns else policy.reduce_to
-    note = min(_note_tokens(sizer), (budget - least) * 3 // 4)
-    goal = max(least + int((budget - least) * share) - note, least)
+    share = depth.share_to_keep(sizer, least + needed, _growth(sizer))
+    share = 0 if crowded and policy.drop_turns else share
+    goal = least + int(max(budget - least - needed, 0) * share)
 
     whole = _reopened(sizer, reduction)
     steps = tool_results.shortenings(sizer, whole, boundary, spared)
@@ -132,7 +134,7 @@ def _make_room(sizer: Sizer, reduction: Reduction) -> Reduction:
     reduction = _until(
         sizer, goal, len(cuts), lambda n: turns.cut(sizer, short, cuts[n - 1]) if n else short
     )
-    return turns.with_note(sizer, reduction, note)
+    return record.with_record(sizer, reduction)
 
 
 def _without_backlog(sizer: Sizer, goal: int, short: Reduction, boundary: int) -> Reduction | None:
@@ -164,14 +166,18 @@ def _cuts(sizer: Sizer, reduction: Reduction, boundary: int) -> list[int]:
     return turns.starts(sizer, reduction, boundary) if sizer.policy.drop_turns else []
 
 
-def _note_tokens(sizer: Sizer) -> int:
-    return min(sizer.policy.identifiers, sizer.room(_NOTE))
+def _growth(sizer: Sizer) -> float:
+    """The tokens that a model call has lately added to the request."""
+    items = list(islice(reversed(sizer.window.items.values()), _BACKLOG_TURNS))
+    counter, calls = sizer.target.counter, len({item.reply for item in items if item.reply})
+    parts = (p for item in items if not item.leading for p in sizer.target.clean(item)[0].parts)
+    return max(sum(map(counter.part, parts)) * sizer.scale / max(calls, 1), 1)
 
 
 def _reopened(sizer: Sizer, reduction: Reduction) -> Reduction:
-    """The reduction without what can be made again: the note, and what earlier turns recalled."""
+    """The reduction without what can be made again: the record, and what earlier turns recalled."""
     reduction = _without_recalls(sizer, reduction, sizer.turn_start)
-    return sizer.moved(reduction, noted=False, identifiers=(), briefing=None)
+    return sizer.moved(reduction, briefing="")
 
 
 def _without_recalls(sizer: Sizer, reduction: Reduction, before: int) -> Reduction:
@@ -186,7 +192,10 @@ def _shrink_last_step(sizer: Sizer, reduction: Reduction, boundary: int) -> Redu
     def least(candidate: Reduction) -> int:
         return sizer.size(_deepest(sizer, candidate, boundary, 0))
 
-    if least(reduction) <= sizer.budget:
+    # A result that leaves no room to say what the task is cannot be acted on.
+    deepest = _deepest(sizer, reduction, boundary, 0)
+    needed = min(record.needed(sizer, deepest), sizer.room(_LEAST_RECORD))
+    if least(reduction) + needed <= sizer.budget:
         return reduction
     parts = [one for one in candidates(sizer, reduction) if one.seq >= boundary]
     comfortable = sizer.fixed + sizer.room(_CROWDED)

@@ -1,4 +1,4 @@
-"""Puts a summary, or a handover, in the place of dropped turns, and asks for one in good time."""
+"""Puts a summary in the place of dropped turns, and asks for one in good time."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -40,10 +40,6 @@ class Summaries(Protocol):
         """Why the last one failed, if it did."""
 
 
-Condense = Callable[[Reader, int, int, Callable[[str], int], str | None], tuple[str, str]]
-"""Hands over the messages before an entry, in so many tokens, building on the last packet."""
-
-
 def adopt(
     reader: Reader, sizer: Sizer, whole: Reduction, reduced: Reduction, summaries: Summaries
 ) -> tuple[Reduction, Summary] | None:
@@ -78,23 +74,6 @@ def drop_if_too_long(sizer: Sizer, whole: Reduction, reduced: Reduction) -> Redu
     bare = strategy.start_at(sizer, whole.changed(claims=()), whole.start)
     reason = f"{reduced.reason}, and the summary no longer fitted"
     return strategy.fit(sizer, bare, force=True).changed(reason=reason)
-
-
-def hand_over(reader: Reader, sizer: Sizer, reduction: Reduction, condense: Condense) -> Reduction:
-    """Show a handover of the dropped turns in place of the note of identifiers, if one fits."""
-    start, compaction = reduction.start, reduction.compaction
-    dropped = start > max(compaction, 1) or (reduction.packet and not compaction)
-    if reduction.briefing is not None or not dropped:
-        return reduction
-    reason = reduction.reason if reduction.moved_at == sizer.seq else "older turns were handed over"
-    most = _allowance(sizer, reduction)
-    bare = sizer.calibrated(reduction).moved(reduction, noted=False, identifiers=(), briefing="")
-    tokens = max(min(most, strategy.spare(sizer, bare) - 4), 0)
-    packet, text = condense(reader, start, tokens, sizer.target.counter.text, reduction.packet)
-    shown = bare.changed(packet=packet, briefing=text, reason=reason)
-    if text and sizer.size(shown) <= sizer.budget:
-        return shown
-    return reduction.changed(packet=packet, briefing="", reason=reason)
 
 
 def ask_ahead(reader: Reader, sizer: Sizer, reduction: Reduction, summaries: Summaries) -> None:

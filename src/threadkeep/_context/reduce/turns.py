@@ -1,13 +1,10 @@
-"""Reduces a request by dropping its oldest turns, and notes the identifiers that they held."""
+"""Reduces a request by dropping its oldest turns."""
 
-from bisect import bisect_left, bisect_right
-from itertools import chain, islice, pairwise, zip_longest
+from bisect import bisect_left
+from itertools import pairwise
 
-from threadkeep._context import identifiers, wording
-from threadkeep._context.entries import FoundIdentifier, Reduction
+from threadkeep._context.entries import Reduction
 from threadkeep._context.reduce.sizer import Sizer
-
-_MOST_CANDIDATES = 5000
 
 
 def starts(sizer: Sizer, reduction: Reduction, upto: int) -> list[int]:
@@ -48,38 +45,3 @@ def keep_last(sizer: Sizer, reduction: Reduction, most: int) -> Reduction:
 
     start = next((start for start in choices if count_from(start) <= most), choices[-1])
     return cut(sizer, reduction, start).changed(reason=f"the window holds the last {most} messages")
-
-
-def with_note(sizer: Sizer, reduction: Reduction, tokens: int) -> Reduction:
-    """Add a note of at most `tokens` that lists the newest identifiers which are out of view."""
-    tokens = min(tokens, sizer.budget - sizer.size(reduction))
-
-    def fits(found: list[FoundIdentifier]) -> bool:
-        note = wording.left_out(identifiers.listed(found))
-        return sizer.target.counter.part(note) * sizer.scale <= tokens - 1
-
-    if not fits([]):
-        return reduction
-    ranked = _hidden_identifiers(sizer, reduction)
-
-    def first(count: int) -> list[FoundIdentifier]:
-        return sorted(ranked[:count], key=lambda one: -one.seq)
-
-    found = first(bisect_right(range(1, len(ranked) + 1), False, key=lambda n: not fits(first(n))))
-    return reduction.changed(noted=bool(found) or reduction.start > 1, identifiers=tuple(found))
-
-
-def _hidden_identifiers(sizer: Sizer, reduction: Reduction) -> list[FoundIdentifier]:
-    window, pieces = sizer.window, sizer.layout(reduction).pieces
-    whole = {item.seq for item in window.shown_items(reduction)}
-    whole -= {short.seq for short in reduction.shortened}
-    hidden = (i for i in reversed(window.items.values()) if not i.leading and i.seq not in whole)
-    found = chain.from_iterable(identifiers.in_message(i.record.message, i.seq) for i in hidden)
-    candidates = identifiers.distinct(
-        chain(islice(found, _MOST_CANDIDATES), window.reduction.identifiers)
-    )
-    visible = {value for piece in pieces for value in identifiers.values_in(piece.message)}
-    candidates = [one for one in candidates if one.value not in visible]
-    # One search result can list hundreds, which must not crowd out those that were in use.
-    used, seen = [c for c in candidates if c.used], [c for c in candidates if not c.used]
-    return [one for pair in zip_longest(used, seen) for one in pair if one]

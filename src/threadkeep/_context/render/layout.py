@@ -8,7 +8,6 @@ from typing import Any
 
 from threadkeep._context import wording
 from threadkeep._context.entries import Reduction, Waiting
-from threadkeep._context.identifiers import listed
 from threadkeep._context.inputs import Inputs
 from threadkeep._context.render.compact_json import with_compact_results
 from threadkeep._context.render.previews import with_shortened
@@ -192,9 +191,8 @@ def _our_pieces(
     if reduction.claims:
         parts.append((front, wording.summary(reduction.claims)))
     if reduction.briefing:
-        parts.append((front, wording.marked("handover", reduction.briefing, "summary")))
-    if reduction.noted:
-        parts.append((front, wording.left_out(listed(reduction.identifiers))))
+        # It changes at every reduction, so it follows all that stays: pins, and a kept request.
+        parts.append((max(reduction.start - 0.5, front + 0.4), wording.record(reduction.briefing)))
     for waiting in waiting_calls(window, reduction):
         parts.append((front, wording.waiting_call(waiting.call, waiting.started)))
     for seq, posted in window.pins_and_notes.items():

@@ -105,7 +105,10 @@ def read_handle(reader: Reader, handle: object) -> str:
         raise InputError(f"{handle!r:.60} is not a handle. One looks like 'tk:12.0'.")
     found, position = find_standing(reader, int(match[1])), int(match[2])
     is_message = found.original.kind is Kind.MESSAGE
-    parts = tool_parts(Record.from_body(found.body(reader)).message) if is_message else []
+    message = Record.from_body(found.body(reader)).message if is_message else None
+    parts = tool_parts(message) if message else []
+    if message and message.author == "user" and position == len(parts) and message.text:
+        return message.text  # the record shortens a long request
     if position >= len(parts):
         raise NotFoundError(f"{reader.name} has no tool call or result at {match[0]}.")
     return full_text(parts[position])

@@ -1,34 +1,49 @@
 """Collects all that a packet could hold: from the log, the caller, and perhaps a model."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
-
+from collections.abc import Iterable
+from collections.abc import Iterator
+from collections.abc import Mapping
+from collections.abc import Sequence
 from threadkeep._errors import InputError
 from threadkeep._handover.build import observations
 from threadkeep._handover.build.identifiers import ranked_identifiers
-from threadkeep._handover.build.tally import Reducer, tally
+from threadkeep._handover.build.tally import Reducer
+from threadkeep._handover.build.tally import tally
 from threadkeep._handover.build.transcript import Transcript
-from threadkeep._handover.schema.conditions import Location, artifact_at
-from threadkeep._handover.schema.notes import KINDS, MESSAGES, field_for, pending_posting
-from threadkeep._handover.schema.packet import Packet, from_value
-from threadkeep._handover.schema.parts import (
-    SECTIONS,
-    Condition,
-    Item,
-    Omission,
-    OpenCall,
-    Origin,
-    changed,
-)
-from threadkeep._handover.schema.state import masked, write_state
-from threadkeep._log import delegations, state, summaries
+from threadkeep._handover.schema.conditions import Location
+from threadkeep._handover.schema.conditions import artifact_at
+from threadkeep._handover.schema.notes import KINDS
+from threadkeep._handover.schema.notes import MESSAGES
+from threadkeep._handover.schema.notes import field_for
+from threadkeep._handover.schema.notes import pending_posting
+from threadkeep._handover.schema.packet import Packet
+from threadkeep._handover.schema.packet import from_value
+from threadkeep._handover.schema.parts import Condition
+from threadkeep._handover.schema.parts import Item
+from threadkeep._handover.schema.parts import Omission
+from threadkeep._handover.schema.parts import OpenCall
+from threadkeep._handover.schema.parts import Origin
+from threadkeep._handover.schema.parts import SECTIONS
+from threadkeep._handover.schema.parts import changed
+from threadkeep._handover.schema.state import write_state
+from threadkeep._log import delegations
+from threadkeep._log import state
+from threadkeep._log import summaries
 from threadkeep._log.entries import EntryIndex
-from threadkeep._log.permissions import Permissions, narrowed, read_permissions
-from threadkeep._log.pins import Citation, Note, Posted, read_pins_and_notes
+from threadkeep._log.permissions import Permissions
+from threadkeep._log.permissions import narrowed
+from threadkeep._log.permissions import read_permissions
+from threadkeep._log.pins import Citation
+from threadkeep._log.pins import Note
+from threadkeep._log.pins import Posted
+from threadkeep._log.pins import read_pins_and_notes
 from threadkeep._log.reader import Reader
 from threadkeep._log.tools.ledger import open_runs
-from threadkeep._plain import plain, require_text
+from threadkeep._plain import plain
+from threadkeep._plain import require_text
 from threadkeep._privacy.filter import mask_credentials
+from threadkeep._privacy.structures import masked
+from typing import Any
 
 
 def received_packet(reader: Reader) -> Packet | None:

@@ -9,9 +9,9 @@ from typing import Any
 from threadkeep._context.identifiers import in_text
 from threadkeep._handover.build.transcript import AnsweredCall, Transcript, parsed
 from threadkeep._handover.schema.parts import Identifier
-from threadkeep._handover.schema.state import masked
 from threadkeep._log.pins import Citation, Speaker
 from threadkeep._privacy.filter import mask_credentials
+from threadkeep._privacy.structures import masked
 
 _MOST_SIGHTINGS = 20_000
 _LONGEST = 200

@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from threadkeep._context.task.outcomes import find_cause
 from threadkeep._handover.build.tally import subject_of
-from threadkeep._handover.build.transcript import AnsweredCall, Transcript, failure_of, find_cause
+from threadkeep._handover.build.transcript import AnsweredCall, Transcript, failure_of
 from threadkeep._handover.schema.parts import Item
 from threadkeep._log.pins import Citation, Speaker
 from threadkeep._privacy.filter import mask_credentials

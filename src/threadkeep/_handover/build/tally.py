@@ -9,10 +9,10 @@ from typing import Any
 from threadkeep._errors import InputError
 from threadkeep._handover.build.transcript import AnsweredCall, failure_of
 from threadkeep._handover.schema.parts import Measure, Statistic, changed
-from threadkeep._handover.schema.state import masked
 from threadkeep._handover.schema.statistics import OTHERS, key_of, merge_into
 from threadkeep._plain import fingerprint
 from threadkeep._privacy.filter import mask_credentials
+from threadkeep._privacy.structures import masked
 
 MOST_STATISTICS = 2000
 _SUBJECT_CHARS = 160

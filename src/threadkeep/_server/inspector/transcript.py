@@ -102,4 +102,4 @@ def _reduction(entry: Entry) -> Json:
     if (start := entry.data.get("start", 1)) > 1:
         summary += f"; requests start at entry {start}"
     row = _event(summary, entry.data.get("briefing") or "", "text")
-    return row | {"kind": "handover"} if row["blocks"] else row
+    return row

@@ -1,0 +1,124 @@
+"""Puts the record of the task in the place of dropped turns and cleared results."""
+
+from collections.abc import Sequence
+from math import ceil
+
+from threadkeep._context import identifiers, wording
+from threadkeep._context.entries import Fact, Reduction
+from threadkeep._context.reduce.sizer import Sizer
+from threadkeep._context.task.facts import counted, facts_of, opens_task, without_pruned
+from threadkeep._context.task.selection import Selection, worth_keeping
+
+# Of the room, which is the budget less the system prompt and tools. Each cached token is paid for
+# in every request, so a large budget gives a smaller share.
+_SHARE, _SHARE_OF_LARGE = 0.4, 0.06
+_USUAL_TOKENS, _MOST_TOKENS = 1000, 3000
+_DETAIL = 0.3  # of what the turns in view leave free
+
+
+def allowance(sizer: Sizer) -> int:
+    """The most tokens that the record may take."""
+    policy = sizer.policy
+    if policy.handover and policy.summary_tokens:
+        return policy.summary_tokens
+    if not policy.identifiers and not policy.handover:
+        return 0
+    return min(sizer.room(_SHARE), max(_USUAL_TOKENS, sizer.room(_SHARE_OF_LARGE)), _MOST_TOKENS)
+
+
+def needed(sizer: Sizer, reduction: Reduction) -> int:
+    """The tokens that the essentials of what this reduction leaves out would take."""
+    if not (tokens := allowance(sizer)):
+        return 0
+    selection, frame = _selection(sizer, reduction, _facts(sizer, reduction)), _frame(sizer)
+    selection.take_essentials(tokens - frame)
+    return ceil(selection.spent + frame) if selection.spent else 0
+
+
+def with_record(sizer: Sizer, reduction: Reduction) -> Reduction:
+    """Add the record of what is out of view, in the room that is left. It reads only the window."""
+    bare = reduction.changed(briefing="")
+    if not (most := allowance(sizer)):
+        return bare.changed(facts=())
+    facts, free = _facts(sizer, bare), sizer.budget - sizer.size(bare)
+    held, tokens = worth_keeping(facts, max(most, _USUAL_TOKENS)), min(most, free - 1)
+    frame = _frame(sizer)
+    while tokens >= frame:
+        selection = _selection(sizer, bare, facts)
+        selection.take_essentials(tokens - frame)
+        selection.take_more(min(tokens, free * _DETAIL) - frame)
+        chosen = selection.chosen
+        if not chosen and bare.start == 1:
+            break
+        shown = bare.changed(briefing=_text(bare, facts, chosen), facts=_held(facts, held, chosen))
+        # A tokenizer's counts do not add up exactly, so the whole has the last word.
+        if (over := sizer.size(shown) - sizer.budget) <= 0:
+            return shown
+        tokens -= over + 8
+    return bare.changed(facts=_held(facts, held, {}))
+
+
+def rewritten(sizer: Sizer, reduction: Reduction) -> Reduction:
+    """The reduction with its record written again, if an edit or a prune has outdated that."""
+    if reduction.briefing is not None or not reduction.facts:
+        return reduction
+    reason = reduction.reason if reduction.moved_at == sizer.seq else "the record was written again"
+    sizer = sizer.calibrated(reduction)
+    return with_record(sizer, sizer.moved(reduction, within_turn=True, reason=reason))
+
+
+def _facts(sizer: Sizer, reduction: Reduction) -> list[Fact]:
+    """Those that the last reduction carries, and those of what has gone out of view since."""
+    window, start = sizer.window, reduction.start
+    since = window.reduction.start
+    carried = without_pruned(window.reduction.facts or (), window.watermark)
+    carried = [fact for fact in carried if fact.seq < max(since, window.watermark)]
+    items = [item for item in window.items.values() if item.seq >= since and not item.leading]
+    is_start = window.watermark <= 1 and not any(fact.kind == "user" for fact in carried)
+    is_start &= not window.reduction.compaction
+    found = facts_of([(item.seq, item.record.message) for item in items], is_start=is_start)
+    cleared = {short.seq for short in reduction.shortened if not short.chars}
+    gone = counted([*carried, *(fact for fact in found if fact.seq < start)])
+    # A call that is still in view needs no line of its own, but for the values that it lost.
+    lost = (f for f in found if f.seq >= start and f.kind == "call" and cleared & {*f.entries})
+    return [*gone, *(fact.changed(acts=False, failed=False) for fact in lost if fact.values)]
+
+
+def _selection(sizer: Sizer, reduction: Reduction, facts: Sequence[Fact]) -> Selection:
+    items, count = sizer.window.shown_items(reduction), sizer.target.counter.text
+    pieces = sizer.layout(reduction).pieces
+    openings = (i.seq for i in items if i.starts_turn and opens_task(i.record.message.text))
+    return Selection(
+        facts,
+        lambda fact, text: (count(wording.record_line(fact, text)) + 1) * sizer.scale,
+        in_view={item.seq for item in items},
+        known=(value for piece in pieces for value in identifiers.values_in(piece.message)),
+        value_tokens=sizer.policy.identifiers,
+        task_start=max(openings, default=0),
+    )
+
+
+def _frame(sizer: Sizer) -> int:
+    empty = wording.record(f"{wording.RECORD_LEAD}\n{wording.RECORD_TURN_ABOVE}")
+    return ceil(sizer.target.counter.part(empty) * sizer.scale)
+
+
+def _text(reduction: Reduction, facts: Sequence[Fact], chosen: dict[int, str]) -> str:
+    lines = [(facts[n].seq, wording.record_line(facts[n], text)) for n, text in chosen.items()]
+    for seq in (one.seq for one in reduction.kept if one.seq != reduction.compaction):
+        if lines and lines[0][0] < seq:
+            lines.append((seq, wording.RECORD_TURN_ABOVE))
+    lines.sort(key=lambda line: line[0])
+    return "\n".join([wording.RECORD_LEAD, *(line for _, line in lines)])
+
+
+def _held(facts: Sequence[Fact], kept: Sequence[Fact], chosen: dict[int, str]) -> tuple[Fact, ...]:
+    """What the reduction stores: the facts that it shows, and those that the next one may."""
+    spare = {(fact.kind, fact.entries, fact.key): fact for fact in kept}
+    held = (
+        fact.changed(shown=True)
+        if n in chosen
+        else (one := spare.get((fact.kind, fact.entries, fact.key))) and one.changed(shown=False)
+        for n, fact in enumerate(facts)
+    )
+    return tuple(filter(None, held))

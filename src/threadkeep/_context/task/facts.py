@@ -1,0 +1,235 @@
+"""Reads messages into facts: what the user asked, what was done, and the values that came up."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from threadkeep._context.entries import Fact, FoundIdentifier
+from threadkeep._context.task import excerpts
+from threadkeep._context.task.excerpts import Value, compact, listed, one_line, spread, values_of
+from threadkeep._context.task.outcomes import failure_in, parsed, refusal_in
+from threadkeep._log import edits
+from threadkeep._log.entries import EntryIndex, Kind
+from threadkeep._log.reader import Reader
+from threadkeep._messages.record import Record
+from threadkeep._plain import fingerprint
+from threadkeep._privacy.filter import mask_credentials
+from threadkeep._privacy.structures import masked
+from threadkeep._providers.parts import Call, Message, Result
+
+USER_CHARS = (160, 600, 2400, 8000)
+_REPLY_CHARS = (300, 1200)
+_LONG_REQUEST = 1500
+_MOST_VALUES, _MOST_PROSE_VALUES = 40, 8
+_MOST_REPEATS = 20  # whose entries are remembered; all are counted
+_RECENT_MESSAGES = 1000  # before these, only the opening request and rules could win any room
+_NOTE_TOOL = "take_note"  # its notes are shown anyway
+_GREETING = re.compile(r"\W*(?:(?:hi|hello|hey|good (?:morning|afternoon|evening))\b|안녕)", re.I)
+_LOOKS_UP = re.compile(
+    r"(?:^|[_.-])(?:get|list|search|read|find|look|lookup|fetch|query|view|show|think|calculate"
+    r"|describe|grep|glob)(?:$|[_.A-Z-])"
+)
+
+
+def read_facts(reader: Reader, end: int, known: Iterable[Fact]) -> tuple[Fact, ...]:
+    """The facts of all the messages before entry `end`. Those that were pruned must be `known`."""
+    watermark = reader.head.watermark
+    entries = [*reader.before(end).entries(), *reader.indexed(EntryIndex.EDITS, end)]
+    standing = (s for s in edits.standing(entries, Kind.MESSAGE) if s.original.seq >= watermark)
+    messages = [(s.original.seq, Record.from_body(s.body(reader)).message) for s in standing]
+    pruned = without_pruned((fact for fact in known if fact.seq < watermark), watermark)
+    return (*pruned, *counted(facts_of(messages, is_start=watermark <= 1)))
+
+
+def without_entry(facts: Iterable[Fact], seq: int) -> tuple[Fact, ...]:
+    """The facts that stand once an entry is gone. A repeated call is counted once less."""
+    left = []
+    for fact in facts:
+        if seq not in fact.entries:
+            left.append(fact)
+        elif fact.kind == "call":
+            pairs = zip(fact.entries[::2], fact.entries[1::2], strict=False)
+            if rest := tuple(entry for pair in pairs if seq not in pair for entry in pair):
+                gone = (len(fact.entries) - len(rest)) // 2
+                left.append(fact.changed(entries=rest, count=fact.count - gone))
+    return tuple(left)
+
+
+def facts_of(messages: Sequence[tuple[int, Message]], *, is_start: bool) -> list[Fact]:
+    """The facts of these entries, in order. `is_start` says that the user said nothing before."""
+    facts: list[Fact] = []
+    asked: dict[str, deque[tuple[int, Call]]] = {}
+    for place, (seq, message) in enumerate(messages):
+        is_recent = len(messages) - place <= _RECENT_MESSAGES
+        if message.author == "user" and message.text.strip():
+            if is_recent or is_start or excerpts.has_rule(message.text):
+                handle = f"tk:{seq}.{len(message.results)}"
+                facts.append(_said(seq, message.text, handle, is_first=is_start))
+            is_start = False
+        elif is_recent and message.text.strip():
+            facts += _remarks(seq, message)
+        if not is_recent:
+            continue
+        # Models reuse ids: a result belongs to the newest reply that has its id.
+        for call in message.calls:
+            if (earlier := asked.get(call.id)) and earlier[-1][0] != seq:
+                facts += (_called(*one, None, one[0], 0) for one in asked.pop(call.id))
+            asked.setdefault(call.id, deque()).append((seq, call))
+        for position, result in enumerate(message.results):
+            at, made = asked[result.id].popleft() if asked.get(result.id) else (seq, None)
+            if made is None or made.name != _NOTE_TOOL:
+                facts.append(_called(at, made, result, seq, position))
+    facts += (_called(at, call, None, at, 0) for calls in asked.values() for at, call in calls)
+    return sorted(facts, key=lambda fact: fact.seq)
+
+
+def counted(facts: Iterable[Fact]) -> list[Fact]:
+    """The facts with each repeated call once, where it was last made."""
+    found: dict[object, Fact] = {}
+    for place, fact in enumerate(facts):
+        if old := found.pop(fact.key or place, None):
+            entries = (*old.entries, *fact.entries)[-2 * _MOST_REPEATS :]
+            fact = fact.changed(count=old.count + fact.count, entries=entries)
+        found[fact.key or place] = fact
+    return list(found.values())
+
+
+def without_pruned(facts: Iterable[Fact], watermark: int) -> list[Fact]:
+    """The facts after a prune. Of a pruned message, the identifiers stay and the words go."""
+    return [
+        _values(fact.seq, fact.values).changed(entries=fact.entries) if is_pruned else fact
+        for fact in facts
+        if not (is_pruned := fact.seq < watermark) or fact.values
+    ]
+
+
+def from_identifiers(found: Iterable[FoundIdentifier]) -> list[Fact]:
+    by_entry: dict[int, list[Value]] = {}
+    for one in found:
+        by_entry.setdefault(one.seq, []).append((one.field, one.value))
+    return [_values(seq, tuple(by_entry[seq])) for seq in sorted(by_entry)]
+
+
+def _said(seq: int, text: str, handle: str, *, is_first: bool) -> Fact:
+    """A turn of the user's. One that is cut says where the rest can be read."""
+    text = mask_credentials(text)
+    values = spread(values_of(text), _MOST_PROSE_VALUES)
+
+    def form(chars: int) -> str:
+        if (short := excerpts.ends_and_rules(text, chars)) == text:
+            return text
+        lost = listed(one for one in values if one[1] not in short)
+        return f"{short} [Shortened; handle {handle}.{f' It also held {lost}' * bool(lost)}]"
+
+    return Fact(
+        "user",
+        (seq,),
+        _growing(map(form, USER_CHARS)),
+        values,
+        first=is_first,
+        opens=is_first or opens_task(text),
+        rule=excerpts.has_rule(text),
+    )
+
+
+def opens_task(text: str) -> bool:
+    """Whether a user's turn seems to begin afresh: it greets, or is long enough to stand alone."""
+    return len(text) >= _LONG_REQUEST or bool(_GREETING.match(text))
+
+
+def _remarks(seq: int, message: Message) -> Iterator[Fact]:
+    """The assistant's words, or the identifiers in what a framework or the system wrote."""
+    text = mask_credentials(message.text)
+    values = spread(values_of(_structure(text)), _MOST_PROSE_VALUES)
+    if values:
+        yield _values(seq, values)
+    if message.author == "assistant":
+        yield Fact("assistant", (seq,), _growing(one_line(text, n) for n in _REPLY_CHARS))
+
+
+def _values(seq: int, values: tuple[Value, ...]) -> Fact:
+    return Fact("values", (seq,), (listed(values),), values)
+
+
+def _called(asked: int, call: Call | None, result: Result | None, seq: int, position: int) -> Fact:
+    """A call in three lengths: with its outcome, with its identifiers too, and nearly whole."""
+    # The part caches it, as every reduction asks again.
+    cache, place = vars(result or call), ("_fact", asked, seq, call and id(call))
+    if cache.get("_fact", (None,))[0] != place:
+        cache["_fact"] = place, _read_call(asked, call, result, seq, position)
+    fact: Fact = cache["_fact"][1]
+    return fact
+
+
+def _read_call(asked: int, call: Call | None, result: Result | None, seq: int, at: int) -> Fact:
+    name, given = (call.name, masked(call.input)) if call else ("unknown", {})
+    text = mask_credentials(result.text) if result else ""
+    value = _structure(text)
+    is_prose = isinstance(value, str)
+    failure = failure_in(text, result.is_error) if result else None
+    failure = refusal_in(text) if failure is None and is_prose else failure
+    most = _MOST_PROSE_VALUES if is_prose else _MOST_VALUES
+    values = spread([*spread(values_of(given), 12), *spread(values_of(value), most)], most + 12)
+
+    def line(arguments: str, chars: int) -> str:
+        if result is None:
+            outcome = "has no recorded result"
+        elif failure is not None:
+            outcome = f'failed: "{one_line(failure, 200)}"'
+        elif not text.strip():
+            outcome = "returned no text"
+        elif is_prose:
+            outcome = f'returned "{one_line(text, chars)}"'
+        elif len(text) < chars * 4 and len(whole := compact(value, 200)) <= chars * 2:
+            outcome = f"returned {whole}"
+        else:
+            outcome = f"returned {_outline(value)}"
+        return f"{compact(name, 80)}({arguments}) {outcome}"
+
+    def with_values(shown: str) -> str:
+        rest = listed(one for one in values if one[1] not in shown)
+        return f"{shown}, with {rest}" if rest else shown
+
+    brief = line(_main_arguments(given), 50 if not is_prose else 90)
+    arguments = excerpts.ends(compact(given, 1200 if failure is not None else 300)[1:-1], 1600)
+    full = with_values(line(arguments, 500 if not is_prose else 300))
+    handle = f" [tk:{seq}.{at}]" if len(text) > 300 else ""
+    return Fact(
+        "call",
+        (asked, seq),
+        (brief, with_values(brief), full + handle),
+        values,
+        key=fingerprint([name, repr(given), text if failure is None else failure])[:12],
+        failed=failure is not None,
+        acts=not _LOOKS_UP.search(name),
+    )
+
+
+def _main_arguments(given: dict[str, Any]) -> str:
+    """The arguments that fit on a short line. Those that name something go first."""
+    pairs = {key: compact({key: value}, 70)[1:-1] for key, value in given.items()}
+    kept, room = set(), 150
+    for key in sorted(pairs, key=lambda k: (not any(values_of({k: given[k]})), len(pairs[k]))):
+        if len(pairs[key]) <= room:
+            kept.add(key)
+            room -= len(pairs[key])
+    return ", ".join([*(pairs[key] for key in pairs if key in kept), *"…" * (kept != set(pairs))])
+
+
+def _outline(value: Any) -> str:
+    if isinstance(value, list):
+        return f"{len(value)} item{'s' * (len(value) != 1)}"
+    status = {key: value[key] for key in ("status", "state", "message") if key in value}
+    return f"{one_line(compact(status, 80)[:-1], 160)}, …}}" if status else "{…}"
+
+
+def _structure(text: str) -> Any:
+    value = parsed(text)
+    return value if isinstance(value, dict | list) else text
+
+
+def _growing(forms: Iterable[str]) -> tuple[str, ...]:
+    """The distinct forms, less any that is no shorter than a fuller one."""
+    found = list(dict.fromkeys(forms))
+    return tuple(f for n, f in enumerate(found) if all(len(f) < len(g) for g in found[n + 1 :]))
