@@ -31,7 +31,7 @@ class Fact(msgspec.Struct, frozen=True, omit_defaults=True):
     values: tuple[tuple[str, str], ...] = ()  # its identifiers, each after its field's name
     first: bool = False  # the session's opening request
     opens: bool = False  # it seems to begin a task
-    rule: bool = False
+    rule: int = 0  # 1 if it sets a condition, and 2 if that seems to outlast the task
     key: str = ""  # equal for calls that are counted together
     count: int = 1
     failed: bool = False

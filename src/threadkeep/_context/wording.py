@@ -62,13 +62,15 @@ def record(text: str) -> Ours:
     return marked("record", text, "left_out")
 
 
-def record_line(fact: Fact, text: str) -> str:
-    """A fact in one of its forms, after a label that says whose word it is."""
+def record_line(fact: Fact, text: str, values: str = "") -> str:
+    """A fact in one of its forms, or only its `values`, after a label that says whose it is."""
     if fact.kind == "call":
-        return f"called {call_times(text, fact.count)}"
-    if fact.kind == "values":
-        return f"mentioned: {text}"
-    return f'{fact.kind}{" (opening request)" * fact.first}: "{text}"'
+        text = text or fact.forms[0]
+        return f"called {call_times(text + f', with {values}' * bool(values), fact.count)}"
+    if not text:
+        return f"mentioned: {values}"
+    label = " (opening request)" if fact.first else " (new request)" * fact.opens
+    return f'{fact.kind}{label}: "{text}"' + f"\nmentioned: {values}" * bool(values)
 
 
 def call_times(text: str, count: int) -> str:

@@ -136,7 +136,7 @@ class Handovers:
         count, by_tool = _counter(count_tokens), _functions_by_name(reducers, "reducers")
         task = goal if next_task is None else require_text(next_task, "next_task")
         proposer = None if model is None else to_model(model)
-        logged, transcript = await runtime.storage(
+        logged, transcript, record = await runtime.storage(
             lambda: self._log.read(lambda reader: gather(reader, by_tool))
         )
         everything = await runtime.storage(
@@ -145,11 +145,13 @@ class Handovers:
             )
         )
         # Before any model is paid for, since it raises if the exact part does not fit.
-        packet = await runtime.storage(lambda: within_budget(everything, budget, count, task))
+        packet = await runtime.storage(
+            lambda: within_budget(everything, record, budget, count, task)
+        )
         if proposer is None:
             return packet
         more = await with_proposals(runtime, proposer, self._log, everything, transcript, budget)
-        return await runtime.storage(lambda: within_budget(more, budget, count, task))
+        return await runtime.storage(lambda: within_budget(more, record, budget, count, task))
 
 
 class AsyncHandovers:

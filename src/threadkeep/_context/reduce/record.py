@@ -6,14 +6,15 @@ from math import ceil
 from threadkeep._context import identifiers, wording
 from threadkeep._context.entries import Fact, Reduction
 from threadkeep._context.reduce.sizer import Sizer
+from threadkeep._context.task.excerpts import listed
 from threadkeep._context.task.facts import counted, facts_of, opens_task, without_pruned
 from threadkeep._context.task.selection import Selection, worth_keeping
 
 # Of the room, which is the budget less the system prompt and tools. Each cached token is paid for
 # in every request, so a large budget gives a smaller share.
-_SHARE, _SHARE_OF_LARGE = 0.4, 0.06
-_USUAL_TOKENS, _MOST_TOKENS = 1000, 3000
-_DETAIL = 0.3  # of what the turns in view leave free
+_SHARE, _SHARE_OF_LARGE = 0.5, 0.06
+_USUAL_TOKENS, _MOST_TOKENS = 1200, 3000
+_DETAIL = 0.4  # of what the turns in view leave free
 
 
 def allowance(sizer: Sizer) -> int:
@@ -47,7 +48,7 @@ def with_record(sizer: Sizer, reduction: Reduction) -> Reduction:
         selection = _selection(sizer, bare, facts)
         selection.take_essentials(tokens - frame)
         selection.take_more(min(tokens, free * _DETAIL) - frame)
-        chosen = selection.chosen
+        chosen = _lines(selection)
         if not chosen and bare.start == 1:
             break
         shown = bare.changed(briefing=_text(bare, facts, chosen), facts=_held(facts, held, chosen))
@@ -91,6 +92,7 @@ def _selection(sizer: Sizer, reduction: Reduction, facts: Sequence[Fact]) -> Sel
     return Selection(
         facts,
         lambda fact, text: (count(wording.record_line(fact, text)) + 1) * sizer.scale,
+        lambda text: count(text) * sizer.scale,
         in_view={item.seq for item in items},
         known=(value for piece in pieces for value in identifiers.values_in(piece.message)),
         value_tokens=sizer.policy.identifiers,
@@ -103,8 +105,16 @@ def _frame(sizer: Sizer) -> int:
     return ceil(sizer.target.counter.part(empty) * sizer.scale)
 
 
+def _lines(selection: Selection) -> dict[int, str]:
+    texts, loose = selection.chosen, selection.loose
+    return {
+        n: wording.record_line(selection.facts[n], texts.get(n, ""), listed(loose.get(n, ())))
+        for n in sorted({*texts, *loose})
+    }
+
+
 def _text(reduction: Reduction, facts: Sequence[Fact], chosen: dict[int, str]) -> str:
-    lines = [(facts[n].seq, wording.record_line(facts[n], text)) for n, text in chosen.items()]
+    lines = [(facts[n].seq, line) for n, line in chosen.items()]
     for seq in (one.seq for one in reduction.kept if one.seq != reduction.compaction):
         if lines and lines[0][0] < seq:
             lines.append((seq, wording.RECORD_TURN_ABOVE))

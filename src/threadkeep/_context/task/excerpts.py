@@ -10,17 +10,26 @@ from threadkeep._providers.parts import to_json
 Value = tuple[str, str]
 """A field's name, or "", and the identifier that stood under it."""
 
+USER_CHARS = (200, 600, 1200, 2400, 8000)
+"""The lengths at which a user's turn can be shown."""
+
 _RULE = re.compile(
     r"\b(?:never|always|must|only|at most|at least|no (?:more|later|earlier) than|make sure"
     r"|avoid|under no circumstances)\b|(?<!\bI )\b(?:do|should)(?: not|n['’]t)\b"
     r"|절대|반드시|항상|꼭|지 ?마|말아|말고|말 것|안 ?[돼됩]|금지",
     re.IGNORECASE,
 )
+_STANDING_RULE = re.compile(
+    r"(?:^|[.!?,:;]\s+|\b(?:and|but|please|you(?: must| should)?)\s+)"
+    r"(?:never|always|do not|don['’]t|must not)\b(?! (?:mind|worry|know|have))|\bfrom now on\b"
+    r"|절대|항상|앞으로|지 ?마|말 것|금지",
+    re.IGNORECASE | re.MULTILINE,
+)
 _SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n+")
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _NUMBERED_LINE = re.compile(r"^ *\d+(?::(?!\d\d)|[\t|→]).*", re.MULTILINE)
 _NUMBERED_FIELD = re.compile(r"[a-z]+\d")  # "address2"
-_NO_USE = re.compile(r"[\d.]+(?:m?s|%|[kMG]B)|\d{4}-\d\d-\d\dT[\d:.+Z-]+|.*==.*")
+_NO_USE = re.compile(r"[\d.]+(?:m?s|%|[kMG]B)|\d{4}-\d\d-\d\dT[\d:.+Z-]+|.*==.*|\d+\.[A-Z][a-z]+")
 _NAMES_A_CODE = r"(?i:code|id|ref\w*|number|booking|reservation|번호|코드)\W{1,4}(?:is |[은는] )?"
 _PLAIN = re.compile(r"[\w@./+-]+(?:[ :][\w@./+-]+)*")
 _SHORT_PROSE = 600
@@ -32,10 +41,15 @@ def has_rule(text: str) -> bool:
     return bool(_RULE.search(text))
 
 
+def rule_strength(text: str) -> int:
+    """2 if a text gives a standing order, 1 if it sets some condition, and otherwise 0."""
+    return 2 if _STANDING_RULE.search(text) else int(has_rule(text))
+
+
 def rules_in(text: str, chars: int) -> list[str]:
     """The sentences that read as rules, as many as fit."""
-    found = []
-    for sentence in dict.fromkeys(filter(has_rule, _SENTENCE_END.split(text))):
+    found, rules = [], filter(has_rule, _SENTENCE_END.split(text))
+    for sentence in sorted(dict.fromkeys(rules), key=rule_strength, reverse=True):
         if len(sentence) <= chars:
             found.append(sentence.strip())
             chars -= len(sentence)
@@ -46,7 +60,7 @@ def ends(text: str, chars: int) -> str:
     """The start and the end of a text, cut between words so that no value is cut in two."""
     if len(text) <= chars + 20:
         return text
-    head, tail = text[: chars * 3 // 4 + 1], text[-(chars // 4) - 1 :]
+    head, tail = text[: chars * 5 // 6 + 1], text[-(chars // 6) - 1 :]
     head = head.rpartition(" ")[0] if " " in head[len(head) // 2 :] else head
     return f"{head} […] {tail.partition(' ')[2]}".rstrip()
 

@@ -18,7 +18,6 @@ from threadkeep._privacy.filter import mask_credentials
 from threadkeep._privacy.structures import masked
 from threadkeep._providers.parts import Call, Message, Result
 
-USER_CHARS = (160, 600, 2400, 8000)
 _REPLY_CHARS = (300, 1200)
 _LONG_REQUEST = 1500
 _MOST_VALUES, _MOST_PROSE_VALUES = 40, 8
@@ -63,7 +62,7 @@ def facts_of(messages: Sequence[tuple[int, Message]], *, is_start: bool) -> list
     for place, (seq, message) in enumerate(messages):
         is_recent = len(messages) - place <= _RECENT_MESSAGES
         if message.author == "user" and message.text.strip():
-            if is_recent or is_start or excerpts.has_rule(message.text):
+            if is_recent or is_start or excerpts.rule_strength(message.text):
                 handle = f"tk:{seq}.{len(message.results)}"
                 facts.append(_said(seq, message.text, handle, is_first=is_start))
             is_start = False
@@ -125,11 +124,11 @@ def _said(seq: int, text: str, handle: str, *, is_first: bool) -> Fact:
     return Fact(
         "user",
         (seq,),
-        _growing(map(form, USER_CHARS)),
+        _growing(map(form, excerpts.USER_CHARS)),
         values,
         first=is_first,
         opens=is_first or opens_task(text),
-        rule=excerpts.has_rule(text),
+        rule=excerpts.rule_strength(text),
     )
 
 
@@ -142,14 +141,15 @@ def _remarks(seq: int, message: Message) -> Iterator[Fact]:
     """The assistant's words, or the identifiers in what a framework or the system wrote."""
     text = mask_credentials(message.text)
     values = spread(values_of(_structure(text)), _MOST_PROSE_VALUES)
-    if values:
-        yield _values(seq, values)
     if message.author == "assistant":
-        yield Fact("assistant", (seq,), _growing(one_line(text, n) for n in _REPLY_CHARS))
+        forms = _growing(one_line(text, chars) for chars in _REPLY_CHARS)
+        yield Fact("assistant", (seq,), forms, values)
+    elif values:
+        yield _values(seq, values)
 
 
 def _values(seq: int, values: tuple[Value, ...]) -> Fact:
-    return Fact("values", (seq,), (listed(values),), values)
+    return Fact("values", (seq,), ("",), values)
 
 
 def _called(asked: int, call: Call | None, result: Result | None, seq: int, position: int) -> Fact:
@@ -191,7 +191,7 @@ def _read_call(asked: int, call: Call | None, result: Result | None, seq: int, a
         rest = listed(one for one in values if one[1] not in shown)
         return f"{shown}, with {rest}" if rest else shown
 
-    brief = line(_main_arguments(given), 50 if not is_prose else 90)
+    brief = line(_main_arguments(given), 50 if not is_prose else 110)
     arguments = excerpts.ends(compact(given, 1200 if failure is not None else 300)[1:-1], 1600)
     full = with_values(line(arguments, 500 if not is_prose else 300))
     handle = f" [tk:{seq}.{at}]" if len(text) > 300 else ""
@@ -208,7 +208,7 @@ def _read_call(asked: int, call: Call | None, result: Result | None, seq: int, a
 
 def _main_arguments(given: dict[str, Any]) -> str:
     """The arguments that fit on a short line. Those that name something go first."""
-    pairs = {key: compact({key: value}, 70)[1:-1] for key, value in given.items()}
+    pairs = {key: compact({key: value}, 90)[1:-1] for key, value in given.items()}
     kept, room = set(), 150
     for key in sorted(pairs, key=lambda k: (not any(values_of({k: given[k]})), len(pairs[k]))):
         if len(pairs[key]) <= room:

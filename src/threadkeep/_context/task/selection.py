@@ -1,25 +1,27 @@
 """Chooses which facts the record shows, and at what length, so that it fits its room."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Final
 
 from threadkeep._context.entries import Fact
+from threadkeep._context.task.excerpts import Value
 
 Step = tuple[int, int]
 """A fact's place, and which of its forms to show."""
 
 _WHOLE: Final = 9
-_SHARES: Final = {"said": 3, "done": 2, "values": 4}
+_SHARES: Final = {"said": 3, "done": 2, "values": 1}
 # Shares of the record's room.
-_OPENING, _RULES, _REPLY, _EARLIER_TASKS = 0.5, 0.3, 0.35, 0.3
+_OPENING, _RULES, _FAILURE, _WRITES, _VALUES, _EARLIER_TASKS = 0.5, 0.25, 0.3, 0.3, 0.6, 0.15
 _MOST_MISSES = 40
 
 
 class Selection:
     """Facts in the order of the log, and the form that is chosen for each so far.
 
+    `cost` gives the tokens of a fact's line, and `count` those of a text.
     What is `in_view` is shown elsewhere, so those entries' words and those values cost nothing.
     """
 
@@ -27,6 +29,7 @@ class Selection:
         self,
         facts: Sequence[Fact],
         cost: Callable[[Fact, str], float],
+        count: Callable[[str], float],
         *,
         in_view: Collection[int] = (),
         known: Iterable[str] = (),
@@ -36,6 +39,8 @@ class Selection:
         self.facts = facts
         self.spent = 0.0
         self._cost = cost
+        self._count = count
+        self._loose: dict[str, tuple[int, str, float]] = {}  # by value: a place, a field, a cost
         self._in_view = in_view
         self._known = set(known)
         self._value_tokens = value_tokens
@@ -51,6 +56,21 @@ class Selection:
         """The text to show for each chosen fact, by its place and in order."""
         return {n: self.facts[n].forms[self._forms[n]] for n in sorted(self._forms)}
 
+    @property
+    def loose(self) -> dict[int, list[Value]]:
+        """The chosen values that no chosen form shows, by the place of the fact that gave them."""
+        places = sorted({place for place, _, _ in self._loose.values()})
+        return {
+            n: [one for one in self.facts[n].values if self._loose.get(one[1], (-1,))[0] == n]
+            for n in places
+        }
+
+    def take_matching(self, relevance: Callable[[str], int], tokens: float) -> None:
+        """The facts that bear on what comes next, the most relevant first."""
+        scores = {n: relevance(self.facts[n].forms[-1]) for n in (*self._current, *self._earlier)}
+        ranked = sorted(filter(scores.get, scores), key=lambda n: -scores[n])
+        self._take_all(((n, 1) for n in ranked), tokens)
+
     def take_essentials(self, tokens: float) -> None:
         """What the task cannot go on without: the requests, the rules, the deeds and the values."""
         facts, current = self.facts, self._current
@@ -60,17 +80,20 @@ class Selection:
         self._take_all(((n, 0) for n in self._of("user", current)[:1]), tokens)
         self._take_all(((n, 1) for n in openings if n in current), tokens * _OPENING)
         # Standing rules tend to be given at the start, and the newest may overrule them.
-        rules = [n for n in said if facts[n].rule]
+        rules = [n for n in said if facts[n].rule > (facts[n].seq < self._start)]
         both_ends = chain.from_iterable(zip(rules, reversed(rules), strict=True))
         self._take_all(((n, 0) for n in both_ends), self._within(tokens, _RULES))
-        self._take_all(((n, 0) for n in self._of("assistant", current)[:1]), tokens)
-        calls = self._of("call", current)
-        self._take_all(((n, _WHOLE) for n in self._unmended(calls)), self._within(tokens, _REPLY))
+        calls, replies = self._of("call", current), self._of("assistant", current)[:1]
+        self._take_all(((n, 0) for n in calls if facts[n].acts), self._within(tokens, _WRITES))
+        self._take_values(current, self._within(tokens, _VALUES))
+        # The last failure may have to be corrected, and the last reply is what a "yes" answers.
+        failed = [n for n in calls if facts[n].failed][:1]
+        self._take_all(((n, _WHOLE) for n in failed), self._within(tokens, _FAILURE))
+        self._take_all(((n, 0) for n in replies), tokens)
         self._share(current, tokens)
-        self._take_all(((n, 1) for n in self._of("assistant", current)[:1]), tokens)
-        self._take_all(
-            ((n, form) for form in (2, _WHOLE) for n in openings if n in current), tokens
-        )
+        self._take_values(current, tokens)
+        self._take_all(((n, 1) for n in replies), tokens)
+        self._take_all(((n, f) for f in (2, _WHOLE) for n in openings if n in current), tokens)
 
     def take_more(self, tokens: float) -> None:
         """Fill what is left with longer forms, and with a little of the earlier tasks."""
@@ -80,6 +103,8 @@ class Selection:
         self._take_all(((n, _WHOLE) for n in calls if n in newest.values()), tokens)
         self._take_all(((n, _WHOLE) for n in self._of("user", current)), tokens)
         self._take_all(((n, 0) for n in self._of("assistant", current)[:3]), tokens)
+        self._take_values(self._earlier, self._within(tokens, _EARLIER_TASKS))
+        # A greeting or a long paste may only have seemed to begin a new task.
         self._share(self._earlier, self._within(tokens, _EARLIER_TASKS))
 
     def _of(self, kind: str, places: Iterable[int]) -> list[int]:
@@ -88,33 +113,41 @@ class Selection:
     def _within(self, tokens: float, share: float) -> float:
         return min(self.spent + tokens * share, tokens)
 
-    def _unmended(self, calls: Sequence[int]) -> list[int]:
-        """The last failed call, which a next step may have to correct."""
-        return [n for n in calls if self.facts[n].failed][:1]
+    def _take_values(self, places: Sequence[int], tokens: float) -> None:
+        """Values alone, which is the cheapest way to keep them. A fuller form takes them over."""
+        named = {(place, field) for place, field, _ in self._loose.values()}
+        lines, misses = {*self._forms, *(place for place, _ in named)}, 0
+        for place, (field, value) in _ranked_values(self.facts, places):
+            if value in self._known:
+                continue
+            cost = self._count(f" {value},") + self._count(f" {field}:") * (
+                (place, field) not in named
+            )
+            cost += 0 if place in lines else self._cost(self.facts[place], "")
+            if self.spent + cost <= tokens and cost <= self._value_tokens:
+                self._loose[value] = place, field, cost
+                self._known.add(value)
+                named.add((place, field))
+                lines.add(place)
+                self.spent += cost
+                self._value_tokens -= cost
+            elif (misses := misses + 1) > _MOST_MISSES:
+                return
 
     def _share(self, places: Sequence[int], tokens: float) -> None:
         """Give each kind its share, the newest first. One that needs less leaves the rest."""
-        facts, calls = self.facts, self._of("call", places)
-        holders = [n for n in places if facts[n].values and facts[n].kind != "values"]
-        # The first look-ups say whom and what the task is about.
-        holders = [*self._of("call", holders)[-1:], *holders, *self._of("values", places)]
-        said = self._of("user", places)
+        facts, calls, said = self.facts, self._of("call", places), self._of("user", places)
+        holders = {place for place, _, _ in self._loose.values()}
         queues = {
             "said": deque((n, form) for form in (0, 1) for n in said),
             "done": deque((n, 0) for n in calls if facts[n].acts),
-            "values": deque((n, int(facts[n].kind == "call")) for n in holders),
+            "values": deque((n, 1) for n in calls if n in holders),
         }
         used, misses = dict.fromkeys(queues, 0.0), 0
         while misses < _MOST_MISSES and (waiting := [name for name in queues if queues[name]]):
-            name = min(waiting, key=lambda name: used[name] / _SHARES[name])
-            step, before, limit = queues[name].popleft(), self.spent, tokens
-            if name == "values":
-                if all(value in self._known for _, value in facts[step[0]].values):
-                    continue
-                limit = min(tokens, before + self._value_tokens)
-            misses += not self._take(step, limit)
+            name, before = min(waiting, key=lambda name: used[name] / _SHARES[name]), self.spent
+            misses += not self._take(queues[name].popleft(), tokens)
             used[name] += self.spent - before
-            self._value_tokens -= (self.spent - before) * (name == "values")
 
     def _take_all(self, steps: Iterable[Step], tokens: float) -> None:
         misses = 0
@@ -131,22 +164,57 @@ class Selection:
         if (place, form) not in self._costs:
             self._costs[place, form] = self._cost(fact, fact.forms[form])
         spent = self.spent + self._costs[place, form] - self._costs.get((place, old), 0)
+        shown = [value for _, value in fact.values if value in fact.forms[form]]
+        # Another call's values stay under that call, where they say what it returned.
+        freed = [
+            value
+            for value in shown
+            if (held := self._loose.get(value))
+            and (held[0] == place or fact.kind != "call" or self.facts[held[0]].kind != "call")
+        ]
+        spent -= sum(self._loose[value][2] for value in freed)
         if spent > tokens:
             return False
+        for value in freed:
+            del self._loose[value]
         self.spent, self._forms[place] = spent, form
-        self._known.update(value for _, value in fact.values if value in fact.forms[form])
+        self._known.update(shown)
         return True
+
+
+def _ranked_values(facts: Sequence[Fact], places: Sequence[int]) -> list[tuple[int, Value]]:
+    """Values by how likely a next step needs them, each under the newest fact that names it.
+
+    One search can list hundreds, so those that were only seen take turns by field, and alternate
+    with those that somebody said or passed to a tool.
+    """
+    origins: dict[str, tuple[int, Value]] = {}
+    used: dict[str, None] = {}
+    for place in places:
+        fact = facts[place]
+        for field, value in fact.values:
+            if value not in origins or (field and not origins[value][1][0]):
+                origins[value] = place, (field, value)
+            if fact.kind != "call" or value in fact.forms[0].partition(") ")[0]:
+                used[value] = None
+    turns: Counter[str] = Counter()
+    seen = []
+    for value, origin in origins.items():
+        if value not in used:
+            turns[origin[1][0]] += 1
+            seen.append((turns[origin[1][0]], origin))
+    seen.sort(key=lambda pair: pair[0])
+    pairs = zip_longest((origins[value] for value in used), (origin for _, origin in seen))
+    return [origin for pair in pairs for origin in pair if origin]
 
 
 def worth_keeping(facts: Sequence[Fact], tokens: int) -> list[Fact]:
     """The facts that a later record of about this size could show. The rest are let go."""
-    selection = Selection(facts, lambda _, text: len(text.encode()) / 4 + 3)
+    selection = Selection(facts, lambda _, text: _roughly(text) + 3, _roughly)
     selection.take_essentials(tokens * 1.5)
     selection.take_more(tokens * 2)
-    # A long request is kept at every length, so each takes far more to store than to show.
-    return [
-        facts[n]
-        if facts[n].kind != "user" or facts[n].first or len(text) > 600
-        else facts[n].changed(forms=facts[n].forms[:2])
-        for n, text in selection.chosen.items()
-    ]
+    return [facts[n] for n in sorted({*selection.chosen, *selection.loose})]
+
+
+def _roughly(text: str) -> float:
+    return len(text.encode()) / 4

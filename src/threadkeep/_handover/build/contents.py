@@ -1,49 +1,43 @@
 """Collects all that a packet could hold: from the log, the caller, and perhaps a model."""
 
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
 from threadkeep._errors import InputError
 from threadkeep._handover.build import observations
-from threadkeep._handover.build.identifiers import ranked_identifiers
-from threadkeep._handover.build.tally import Reducer
-from threadkeep._handover.build.tally import tally
+from threadkeep._handover.build.record import TaskRecord
+from threadkeep._handover.build.tally import Reducer, tally
 from threadkeep._handover.build.transcript import Transcript
-from threadkeep._handover.schema.conditions import Location
-from threadkeep._handover.schema.conditions import artifact_at
-from threadkeep._handover.schema.notes import KINDS
-from threadkeep._handover.schema.notes import MESSAGES
-from threadkeep._handover.schema.notes import field_for
-from threadkeep._handover.schema.notes import pending_posting
-from threadkeep._handover.schema.packet import Packet
-from threadkeep._handover.schema.packet import from_value
-from threadkeep._handover.schema.parts import Condition
-from threadkeep._handover.schema.parts import Item
-from threadkeep._handover.schema.parts import Omission
-from threadkeep._handover.schema.parts import OpenCall
-from threadkeep._handover.schema.parts import Origin
-from threadkeep._handover.schema.parts import SECTIONS
-from threadkeep._handover.schema.parts import changed
+from threadkeep._handover.schema.conditions import Location, artifact_at
+from threadkeep._handover.schema.notes import (
+    KINDS,
+    MESSAGES,
+    RECORD,
+    USER_WORDS,
+    field_for,
+    is_recorded,
+    pending_posting,
+)
+from threadkeep._handover.schema.packet import Packet, from_value
+from threadkeep._handover.schema.parts import (
+    SECTIONS,
+    Condition,
+    Item,
+    Omission,
+    OpenCall,
+    Origin,
+    changed,
+)
 from threadkeep._handover.schema.state import write_state
-from threadkeep._log import delegations
-from threadkeep._log import state
-from threadkeep._log import summaries
+from threadkeep._log import delegations, state, summaries
 from threadkeep._log.entries import EntryIndex
-from threadkeep._log.permissions import Permissions
-from threadkeep._log.permissions import narrowed
-from threadkeep._log.permissions import read_permissions
-from threadkeep._log.pins import Citation
-from threadkeep._log.pins import Note
-from threadkeep._log.pins import Posted
-from threadkeep._log.pins import read_pins_and_notes
+from threadkeep._log.permissions import Permissions, narrowed, read_permissions
+from threadkeep._log.pins import Citation, Note, Posted, read_pins_and_notes
 from threadkeep._log.reader import Reader
 from threadkeep._log.tools.ledger import open_runs
-from threadkeep._plain import plain
-from threadkeep._plain import require_text
+from threadkeep._plain import plain, require_text
 from threadkeep._privacy.filter import mask_credentials
 from threadkeep._privacy.structures import masked
-from typing import Any
 
 
 def received_packet(reader: Reader) -> Packet | None:
@@ -56,18 +50,25 @@ def origin_of(reader: Reader, head: int) -> Origin:
     return Origin(session=reader.meta.id, started=reader.meta.created, head=head)
 
 
-def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Transcript]:
-    """A packet of everything in the log, with no budget applied, and the transcript it is from."""
+def gather(
+    reader: Reader, reducers: Mapping[str, Reducer]
+) -> tuple[Packet, Transcript, TaskRecord]:
+    """A packet of all that was noted, with no budget applied; the transcript; and its record."""
     origin = origin_of(reader, reader.upto)
     received = received_packet(reader)
     earlier = received or Packet(version=1, lineage=())
     transcript = Transcript(reader, len(earlier.lineage))
     posts = read_pins_and_notes(reader)
     noted = _noted(posts, transcript)
-    said = list(observations.user_words(transcript))
+    standing = {(posted.note.kind, posted.note.text) for posted in posts}
+    kinds = {posted.note.kind for posted in posts if posted.note.by == "threadkeep"}
+    record = TaskRecord(transcript, is_start=_has_opening(reader, transcript))
     goal = noted["goal"].pop() if noted["goal"] else None
-    if goal is None and said and _is_opening(reader, said[0]):
-        goal = changed(said.pop(0), kind=None)
+    if goal is None or (goal == earlier.goal and goal.by == "user"):
+        goal = record.set_goal(goal)
+    # Withdrawing the note that shows them stops these from travelling further.
+    for name in ("verbatim", "steps") if RECORD in kinds else ():
+        noted[name] += filter(is_recorded, getattr(earlier, name))
     action = noted["next_action"][-1] if noted["next_action"] else None
     # A recommendation that was handed to this session is stale once the session has acted.
     acted = any(message.role == "assistant" for message in transcript.messages.values())
@@ -79,18 +80,14 @@ def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Tra
         noted["observations"] += (superseded(name, item) for item in noted.pop(name))
     refuted = {item.text for item in noted["rejected"]}
     noted["hypotheses"] = [item for item in noted["hypotheses"] if item.text not in refuted]
-    noted["steps"] += observations.calls_made(transcript)
     noted["verbatim"] += [
         *_summarised(reader, transcript),
-        *said,
         *observations.grounds_of(noted["decisions"], transcript),
         *observations.notable_results(transcript),
-        *observations.last_reply(transcript),
     ]
     values, packed, hidden = write_state(state.read_values(reader, state.read_index(reader)))
-    standing = {(posted.note.kind, posted.note.text) for posted in posts}
     sections: dict[str, Any] = {name: tuple(dict.fromkeys(noted[name])) for name in SECTIONS}
-    listed = any(kind == "identifiers" for kind, _ in standing)
+    shown = "".join(text for kind, text in standing if kind in (RECORD, "identifiers", "goal"))
     packet = Packet(
         version=1,
         lineage=(*earlier.lineage, origin),
@@ -101,19 +98,20 @@ def gather(reader: Reader, reducers: Mapping[str, Reducer]) -> tuple[Packet, Tra
         permissions=read_permissions(reader),
         pending=(*_still_open(earlier, standing), *_open_calls(reader, transcript)),
         statistics=tally(earlier.statistics, transcript.exchanges, reducers),
-        identifiers=tuple(ranked_identifiers(transcript, earlier.identifiers if listed else ())),
+        identifiers=tuple(one for one in earlier.identifiers if one.value in shown),
         next_action=action,
         state=values,
         packed_state=packed,
         omitted=(*map(_in_brief, earlier.omitted), *_never_held(reader, transcript, hidden)),
         **sections,
     )
-    return packet, transcript
+    return packet, transcript, record
 
 
-def _is_opening(reader: Reader, said: Item) -> bool:
+def _has_opening(reader: Reader, transcript: Transcript) -> bool:
     """After a prune, the first words that are left may not be what the user came for."""
-    return all(map(reader.shows, range(1, said.sources[0].seq or 1)))
+    said = (seq for seq, message in transcript.messages.items() if message.author == "user")
+    return all(map(reader.shows, range(1, next(said, 1))))
 
 
 def _summarised(reader: Reader, transcript: Transcript) -> Iterator[Item]:
@@ -122,7 +120,7 @@ def _summarised(reader: Reader, transcript: Transcript) -> Iterator[Item]:
     for claim in summaries.current_claims(reader, summary) if summary else ():
         if not any(map(reader.shows, claim.entries)):
             text, sources = mask_credentials(claim.quote), map(transcript.cite, claim.entries)
-            kind = observations.USER_WORDS + observations.PART
+            kind = USER_WORDS + observations.PART
             yield Item(text=text, by=claim.by, kind=kind, sources=tuple(sources))
 
 

@@ -9,51 +9,16 @@ from threadkeep._handover.build.tally import subject_of
 from threadkeep._handover.build.transcript import AnsweredCall, Transcript, failure_of
 from threadkeep._handover.schema.parts import Item
 from threadkeep._log.pins import Citation, Speaker
-from threadkeep._privacy.filter import mask_credentials
 from threadkeep._storage import clock
 
-USER_WORDS, LAST_REPLY, CALL, GROUNDS, COSTLY = "said", "last reply", "call", "grounds", "costly"
+GROUNDS, COSTLY = "grounds", "costly"
 PART = ", in part"
-_NOTE_TOOL = "take_note"  # its notes are in the packet already
 _EXCERPT_CHARS = 1200
 _COSTLY_WAIT = 10 * clock.SECOND
 _USUAL = 3  # results that must agree before another is the odd one out
 _DIFF = re.compile(r"^(?:diff --git |--- .*\n\+\+\+ |@@ -\d)", re.MULTILINE)
 _CONFIG = re.compile(r"\.(?:toml|ya?ml|ini|cfg|conf|properties)\b|config\.\w+|Dockerfile")
 _NUMBERS = re.compile(r"\d+(?:\.\d+)?")
-_BINDING = re.compile(
-    r"\b(?:never|always|must|only|at most|at least|no more than|make sure)\b"
-    r"|(?<!\bI )\bdo(?: not|n['’]t)\b"
-    r"|절대|반드시|항상|꼭|지 ?마|말아|말고|안 ?[돼됩]|금지",
-    re.IGNORECASE,
-)
-
-
-def user_words(transcript: Transcript) -> Iterator[Item]:
-    for seq, text in transcript.said("user"):
-        yield _quoted(USER_WORDS, mask_credentials(text), "user", transcript.cite(seq))
-
-
-def sounds_binding(item: Item) -> bool:
-    """Whether an item reads as a rule. Such items are kept first, but are not pinned."""
-    is_said = item.by == "user" and (item.kind or "").startswith(USER_WORDS)
-    return is_said and bool(_BINDING.search(item.text))
-
-
-def last_reply(transcript: Transcript) -> Iterator[Item]:
-    for seq, text in list(transcript.said("assistant"))[-1:]:
-        yield _quoted(LAST_REPLY, mask_credentials(text), "assistant", transcript.cite(seq))
-
-
-def calls_made(transcript: Transcript) -> Iterator[Item]:
-    """The calls that went through, each once, so that a successor does not make them again."""
-    done = {
-        f"{one.tool} {subject_of(one)}": one.source
-        for one in transcript.exchanges
-        if one.call and one.tool != _NOTE_TOOL and failure_of(one) is None
-    }
-    for text, source in done.items():
-        yield _quoted(CALL, text, "tool", source)
 
 
 def notable_results(transcript: Transcript) -> Iterator[Item]:

@@ -2,37 +2,37 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import chain
 from typing import Any, Final
 
+from threadkeep._context.entries import Fact
+from threadkeep._context.task.excerpts import Value, listed, values_of
+from threadkeep._context.task.selection import Selection
 from threadkeep._errors import BudgetError
 from threadkeep._handover.build import observations
+from threadkeep._handover.build.record import TaskRecord
 from threadkeep._handover.schema import statistics
 from threadkeep._handover.schema.notes import (
     FRAMING,
     CountTokens,
+    is_recorded,
     ours,
     posting,
     postings,
+    record_line,
+    record_note,
     shown_text,
     size_of,
 )
 from threadkeep._handover.schema.packet import Packet, from_value, to_value
 from threadkeep._handover.schema.parts import Identifier, Item, Omission, changed, items_of
-from threadkeep._log.pins import Citation, Posted
+from threadkeep._log.pins import Citation
 
 # The next question is unknown, so after what goes first, each kind gets a share of the room.
 # One that needs less leaves its share to the others.
-_SHARES: Final = {
-    "identifiers": 6,
-    "noted": 4,
-    "said": 2,
-    "statistics": 2,
-    "results": 2,
-    "calls": 1,
-}
 _FIRST: Final = (
     "constraints",
     "decisions",
@@ -42,6 +42,10 @@ _FIRST: Final = (
     "proposed",
     "marked",
 )
+_SHARES: Final = {"noted": 4, "statistics": 2, "results": 2}
+# Of the room: the most that notes and that quoted results keep from the record's essentials.
+_FOR_NOTES, _FOR_RESULTS = 0.4, 0.1
+_FOR_GOAL = 0.55
 _MOST_RANGES = 50
 _MOST_MISSES = 200
 _WORD = re.compile(r"[a-z0-9]{3,}|[^\W\x00-\x7f]{2}")
@@ -50,67 +54,75 @@ _WORD = re.compile(r"[a-z0-9]{3,}|[^\W\x00-\x7f]{2}")
 @dataclass(frozen=True, eq=False)
 class _Candidate:
     field: str
-    value: Any  # an Item, an Identifier, or a group of statistics
+    value: Any  # an Item, or a group of statistics
     queue: str
 
     @cached_property
     def text(self) -> str:
-        if isinstance(self.value, Identifier):
-            return f"{self.value.field} {self.value.value}"
         return self.value.text if isinstance(self.value, Item) else statistics.describe(self.value)
 
     @property
     def source(self) -> Citation | None:
         if isinstance(self.value, Item):
             return next((one for one in self.value.sources if one.session), None)
-        cited: Citation = self.value.source if self.field == "identifiers" else self.value[-1].last
+        cited: Citation = self.value[-1].last
         return cited
 
 
 class PacketSelection:
     """Chooses among the parts of a packet that holds everything."""
 
-    def __init__(
-        self,
-        everything: Packet,
-        count: CountTokens,
-        size: Callable[[Packet], int],
-        render: Callable[[Posted], str],
-    ) -> None:
-        self._render = render
+    def __init__(self, everything: Packet, record: TaskRecord, count: CountTokens) -> None:
         self._everything = everything
-        self._count = count
-        self._size = size
+        self._record = record
+        self._count = cache(count)
         self._candidates = list(_candidates(everything))
-        self._headings: set[object] = set()
-        self._item_costs: dict[_Candidate, int] = {}
 
     def exact(self) -> Packet:
-        return self._packet([])
+        return self._packet([], {}, {})
 
-    def within(self, budget: int, task: str | None = None) -> Packet:
+    def within(self, budget: int, task: str | None) -> Packet:
         """The exact part, and as much of the rest as fits. `task` steers the choice."""
-        room = budget - self._size(self.exact())
-        queues = _queues(self._candidates, task)
-        chosen: list[_Candidate] = []
-        spent = dict.fromkeys(_SHARES, 0.0)
-        misses = dict.fromkeys(queues, 0)
-        while name := self._next_queue(queues, spent):
-            candidate = queues[name].popleft()
-            cost, headings = self._cost(candidate)
-            if cost <= room:
-                chosen.append(candidate)
-                self._headings |= headings
-                room -= cost
-                spent[name] = spent.get(name, 0) + cost
-            elif name in _SHARES:
-                misses[name] += 1
-                if misses[name] > _MOST_MISSES:
-                    queues[name].clear()
+        room = budget - size_of(postings(self.exact()), self._count)
         # A tokenizer's counts do not add up exactly, so the whole has the last word.
-        while (size := self._size(packet := self._packet(chosen))) > budget and chosen:
-            del chosen[-max(len(chosen) * (size - budget) // size // 2, 1) :]
-        return changed(packet, budget=budget, tokens=size)
+        while True:
+            packet = self._filling(room, task) if room > 0 else self.exact()
+            if (size := size_of(postings(packet), self._count)) <= budget or room <= 0:
+                return changed(packet, budget=budget, tokens=size)
+            room -= size - budget + room // 100
+
+    def _filling(self, room: int, task: str | None) -> Packet:
+        """Fill the room: what goes first, the record's essentials, notes, and then its details."""
+        queues, chosen = _queues(self._candidates, task), list[_Candidate]()
+        for candidate in chain.from_iterable(queues[name] for name in _FIRST):
+            if self._cost(candidate) <= room:
+                chosen.append(candidate)
+                room -= self._cost(candidate)
+        held = min(sum(map(self._cost, queues["noted"])), room * _FOR_NOTES)
+        held += min(sum(map(self._cost, queues["statistics"])), room * _FOR_RESULTS)
+        record, goal = self._record, self._everything.goal
+        selection = Selection(
+            record.facts,
+            self._line_cost,
+            self._count,
+            in_view=record.in_goal if goal in record.goals else (),
+            known=(value for _, value in values_of(goal.text if goal else "")),
+        )
+        frame = size_of([record_note("")], self._count) * bool(record.facts)
+        if wanted := _words(task):
+            selection.take_matching(lambda text: len(wanted & _words(text)), (room - held) / 3)
+        selection.take_essentials(room - held - frame)
+        left = room - selection.spent - frame * bool(selection.spent)
+        spent, misses = dict.fromkeys(_SHARES, 0.0), 0
+        while misses < _MOST_MISSES and (name := self._next_queue(queues, spent)):
+            if (cost := self._cost(candidate := queues[name].popleft())) <= left:
+                chosen.append(candidate)
+                left -= cost
+                spent[name] += cost
+            else:
+                misses += 1
+        selection.take_more(room - sum(spent.values()) - frame)
+        return self._packet(chosen, selection.chosen, selection.loose)
 
     def _next_queue(
         self, queues: dict[str, deque[_Candidate]], spent: dict[str, float]
@@ -118,30 +130,27 @@ class PacketSelection:
         """The one that would be furthest behind its share, were its next candidate taken."""
 
         def used(name: str) -> float:
-            return (spent[name] + self._cost(queues[name][0])[0]) / _SHARES[name]
+            return (spent[name] + self._cost(queues[name][0])) / _SHARES[name]
 
-        first = next((name for name in _FIRST if queues[name]), None)
-        return first or min((name for name in _SHARES if queues[name]), key=used, default=None)
+        return min((name for name in _SHARES if queues[name]), key=used, default=None)
 
-    def _cost(self, candidate: _Candidate) -> tuple[int, set[object]]:
+    def _cost(self, candidate: _Candidate) -> int:
         value = candidate.value
-        if isinstance(value, Item):
-            if candidate not in self._item_costs:
-                text = self._render(posting(candidate.field, value))
-                self._item_costs[candidate] = self._count(text) + FRAMING
-            return self._item_costs[candidate], set()
-        # The first of a kind pays for the note that they share, and so on for its line and field.
-        parts: dict[object, str] = {candidate.field: self._render(ours(candidate.field, ""))}
-        if isinstance(value, Identifier):
-            here = value.source.hop == len(self._everything.lineage) - 1
-            parts[value.source] = f"\n#{value.source.seq}" if here else f"\n{value.source}"
-            parts[value.source, value.field] = f"{value.field}: " * bool(value.field)
-        text = f"{value.value}, " if isinstance(value, Identifier) else f"{candidate.text}\n"
-        new = "".join(part for key, part in parts.items() if key not in self._headings)
-        framing = FRAMING * (candidate.field not in self._headings)
-        return self._count(f"{new}{text} ") + framing, set(parts)
+        is_item = isinstance(value, Item)
+        note = posting(candidate.field, value) if is_item else ours("statistics", candidate.text)
+        return self._count(shown_text(note)) + FRAMING
 
-    def _packet(self, chosen: Sequence[_Candidate]) -> Packet:
+    def _line_cost(self, fact: Fact, text: str) -> int:
+        if text and (item := self._record.item(fact, text)):
+            return self._count(record_line(item, len(self._everything.lineage) - 1) + "\n")
+        return self._count(f"#{fact.seq}\n")
+
+    def _packet(
+        self,
+        chosen: Sequence[_Candidate],
+        lines: Mapping[int, str],
+        loose: Mapping[int, Sequence[Value]],
+    ) -> Packet:
         everything, kept = self._everything, set(chosen)
         left = [one for one in self._candidates if one not in kept]
         gone = {(one.field, one.value) for one in left if isinstance(one.value, Item)}
@@ -152,10 +161,24 @@ class PacketSelection:
             fields[name] = (
                 tuple(one for one in held if (name, one) not in gone) if is_list else None
             )
+        record, identifiers = self._record, dict[str, Identifier]()
+        for name in ("verbatim", "steps"):
+            held = fields.get(name, getattr(everything, name))
+            fields[name] = tuple(item for item in held if not is_recorded(item))
+        for n, fact in enumerate(record.facts):
+            name, text = "steps" if fact.kind == "call" else "verbatim", lines.get(n)
+            item = record.item(fact, text or fact.forms[0])
+            for one in record.identifiers(fact, f"{text or ''} {listed(loose.get(n, ()))}"):
+                if one.value not in identifiers or (one.field and not identifiers[one.value].field):
+                    identifiers[one.value] = one
+            if item and text:
+                fields[name] += (item,)
+            elif item and fact.kind != "assistant" and fact.seq not in record.in_goal:
+                left.append(_Candidate(name, item, "record"))
         shown = {statistics.key_of(s) for c in chosen if c.field == "statistics" for s in c.value}
         return changed(
             everything,
-            identifiers=tuple(one.value for one in chosen if one.field == "identifiers"),
+            identifiers=tuple(identifiers.values()),
             statistics=tuple(
                 changed(one, shown=True) if statistics.key_of(one) in shown else one
                 for one in everything.statistics
@@ -165,11 +188,13 @@ class PacketSelection:
         )
 
 
-def within_budget(everything: Packet, budget: int, count: CountTokens, task: str | None) -> Packet:
+def within_budget(
+    everything: Packet, record: TaskRecord, budget: int, count: CountTokens, task: str | None
+) -> Packet:
     """The packet cut to its budget. Raises BudgetError if the exact part does not fit."""
-    selection = PacketSelection(
-        everything, count, lambda packet: size_of(postings(packet), count), shown_text
-    )
+    record.add_handed(everything)
+    everything = _with_short_goal(everything, record, budget, count)
+    selection = PacketSelection(everything, record, count)
     exact = list(postings(selection.exact()))
     if (needed := size_of(exact, count)) > budget:
         parts: dict[str, int] = {}
@@ -188,6 +213,16 @@ def within_budget(everything: Packet, budget: int, count: CountTokens, task: str
     return from_value(to_value(selection.within(budget, task)))
 
 
+def _with_short_goal(packet: Packet, record: TaskRecord, budget: int, count: CountTokens) -> Packet:
+    """A goal in the user's own words is shortened until it leaves room for the rest."""
+    if packet.goal not in record.goals:
+        return packet
+    others = PacketSelection(changed(packet, goal=None), record, count).exact()
+    room = (budget - size_of(postings(others), count)) * _FOR_GOAL
+    fitting = (g for g in reversed(record.goals) if size_of([posting("goal", g)], count) <= room)
+    return changed(packet, goal=next(fitting, record.goals[0]))
+
+
 def is_exact(field: str, item: Item) -> bool:
     """Whether an item always stays. One that a model only proposed may go, whatever its kind."""
     return field == "goal" or (field in ("constraints", "decisions") and item.quote is None)
@@ -195,12 +230,8 @@ def is_exact(field: str, item: Item) -> bool:
 
 def _candidates(packet: Packet) -> Iterator[_Candidate]:
     for field, item in items_of(packet):
-        if not is_exact(field, item):
+        if not is_exact(field, item) and not is_recorded(item):
             yield _Candidate(field, item, _queue_for(field, item))
-    goal = packet.goal.text if packet.goal else ""
-    for one in packet.identifiers:
-        if one.field or one.value not in goal:
-            yield _Candidate("identifiers", one, "identifiers")
     for group in filter(statistics.is_telling, statistics.groups(packet.statistics)):
         yield _Candidate("statistics", group, "statistics")
 
@@ -212,24 +243,24 @@ def _queue_for(field: str, item: Item) -> str:
     if item.quote is not None:
         return "proposed"
     if field != "verbatim":
-        return "calls" if kind == observations.CALL else "noted"
-    if kind in (observations.USER_WORDS, observations.LAST_REPLY):
-        return "said"
+        return "noted"
     return "grounds" if kind == observations.GROUNDS else "results" if kind else "marked"
 
 
+def _words(text: str | None) -> set[str]:
+    return set(_WORD.findall((text or "").casefold()))
+
+
 def _queues(candidates: Sequence[_Candidate], task: str | None) -> dict[str, deque[_Candidate]]:
-    wanted = set(_WORD.findall((task or "").casefold()))
+    wanted = _words(task)
 
     def worth(one: _Candidate) -> tuple[object, ...]:
-        relevance = len(wanted.intersection(_WORD.findall(one.text.casefold()))) if wanted else 0
-        if one.field == "identifiers":
-            return (relevance,)  # they come ranked
+        relevance = len(wanted & _words(one.text)) if wanted else 0
         if one.field == "statistics":
             urgent = any(statistic.failed for statistic in one.value)
         else:
             costly = (one.value.kind or "").startswith(observations.COSTLY)
-            urgent = costly or one.field == "questions" or observations.sounds_binding(one.value)
+            urgent = costly or one.field == "questions"
         return relevance, urgent, statistics.place(one.source or Citation())
 
     return {

@@ -1,18 +1,17 @@
 """A session's messages for a packet: who said what, each call with its result, and what failed."""
 
+import json
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from typing import Any
 
 from threadkeep._claims.evidence import Passage, passages
 from threadkeep._context.render.previews import full_text, handle_for, tool_parts
 from threadkeep._context.task.outcomes import failure_in, parsed
 from threadkeep._log import edits
-from threadkeep._log.entries import EntryIndex, Kind
-from threadkeep._log.pins import Citation
+from threadkeep._log.entries import Kind
+from threadkeep._log.pins import Citation, Speaker
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record
 from threadkeep._privacy.filter import mask_credentials
@@ -44,19 +43,15 @@ class AnsweredCall:
 
 
 class Transcript:
-    """The messages from entry `start` up to `end`, with edits applied."""
+    """A session's messages, with edits applied."""
 
-    def __init__(self, reader: Reader, hop: int, start: int = 1, end: int | None = None) -> None:
+    def __init__(self, reader: Reader, hop: int) -> None:
         self.session, self.hop = reader.meta.id, hop
         self.messages: dict[int, Message] = {}
         self.exchanges: list[AnsweredCall] = []
         self._open: dict[str, dict[int, deque[tuple[int, Call]]]] = {}  # by id, then by entry
-        stop = reader.upto + 1 if end is None else end
-        covered = takewhile(lambda entry: entry.seq < stop, reader.entries(start))
         times = {}
-        for one in edits.standing(
-            [*covered, *reader.indexed(EntryIndex.EDITS, stop)], Kind.MESSAGE
-        ):
+        for one in edits.standing(reader.entries(), Kind.MESSAGE):
             seq = one.original.seq
             message = self.messages[seq] = Record.from_body(one.body(reader)).message
             times[seq] = one.original.at
@@ -87,10 +82,16 @@ class Transcript:
     def cite(self, entry: int | None, handle: str | None = None) -> Citation:
         return Citation(session=self.session, hop=self.hop, seq=entry, handle=handle)
 
-    def said(self, author: str) -> Iterator[tuple[int, str]]:
-        for seq, message in self.messages.items():
-            if message.author == author and message.text.strip():
-                yield seq, message.text
+    def who_gave(self, seq: int, value: str, field: str) -> Speaker | None:
+        """Whose word an identifier is at this entry, or None if it is not there."""
+        if (message := self.messages.get(seq)) is None or message.author == "system":
+            return None
+        texts: list[tuple[Speaker, str]] = [(message.author, message.text)]
+        texts += [("assistant", call.arguments) for call in message.calls]
+        texts += [("tool", full_text(result)) for result in message.results]
+        spellings = (value, json.dumps(value)[1:-1])
+        found = (by for by, text in texts if field in text and any(s in text for s in spellings))
+        return next(found, None)
 
     def passages(self, seq: int) -> list[Passage]:
         """An entry's passages with credentials masked, as a packet quotes them."""

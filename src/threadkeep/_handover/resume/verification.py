@@ -6,19 +6,19 @@ from functools import cached_property
 
 from threadkeep._errors import NotFoundError, PermissionsError
 from threadkeep._handover.build.contents import gather, received_packet, superseded
-from threadkeep._handover.build.identifiers import sightings
-from threadkeep._handover.build.observations import USER_WORDS
 from threadkeep._handover.build.proposals import ProposalCheck
 from threadkeep._handover.build.selection import is_exact
-from threadkeep._handover.build.tally import Reducer
+from threadkeep._handover.build.tally import Reducer, subject_of
+from threadkeep._handover.build.transcript import Transcript
 from threadkeep._handover.schema import statistics
-from threadkeep._handover.schema.notes import KINDS
+from threadkeep._handover.schema.notes import CALL, KINDS, LAST_REPLY, USER_WORDS
 from threadkeep._handover.schema.packet import Packet
 from threadkeep._handover.schema.parts import Item, Origin, changed, items_of
 from threadkeep._log.permissions import narrowed
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.tools.ledger import open_runs
 from threadkeep._log.writer import Log
+from threadkeep._privacy.filter import mask_credentials
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +85,7 @@ class _Comparison:
         self._packet = packet
         self._reader = reader
         self._reducers = reducers
-        self._truth, self._transcript = gather(reader, reducers)
+        self._truth, self._transcript, self._record = gather(reader, reducers)
         self._checked = 0
         self._problems: list[str] = []
         self._unchecked: list[str] = []
@@ -123,6 +123,7 @@ class _Comparison:
         logged, held = dict.fromkeys(items_of(self._truth)), dict.fromkeys(items_of(self._packet))
         goal, given = self._truth.goal, (self._transcript.cite(None),)
         replaced = False
+        recorded, goals = set(self._record.items()), self._record.goals
         for name, item in held:
             what = f"The {KINDS[name]} {item.text!r:.100}"
             if name == "goal" and item.by == "caller" and item.sources == given and item != goal:
@@ -134,8 +135,9 @@ class _Comparison:
                 holds = self._proposals.passes(name, item)
                 if holds and item.text != item.quote:
                     self._unchecked.append(f"{what} is a model's wording of a confirmed quote.")
-            # A prune since then may have hidden that these were the user's first words.
-            holds = holds or (name == "goal" and goal is None and _as_said(item) in logged)
+            holds = holds or (item in goals if name == "goal" else item in recorded)
+            holds = holds or _is_whole(name, item, self._transcript)
+            replaced |= name == "goal" and holds and bool(goals)
             cited = ", ".join(map(str, item.sources)) or "no entry"
             problem = f"{what} is not what the log has as the {item.by}'s word at {cited}."
             self._expect(holds, problem, prunable=self._is_pruned(item))
@@ -155,12 +157,12 @@ class _Comparison:
 
     def _identifiers(self) -> None:
         held, received = self._packet.identifiers, received_packet(self._reader)
-        known = set(sightings(self._transcript, {one.source.seq or 0 for one in held}))
-        known.update(received.identifiers if received else ())
+        known = set(received.identifiers if received else ())
         for one in held:
             problem = f"The identifier {one.field} {one.value!r:.100} is not at {one.source}."
             pruned = not self._reader.shows(one.source.seq or 0)
-            self._expect(one in known, problem, prunable=pruned)
+            by = self._transcript.who_gave(one.source.seq or 0, one.value, one.field)
+            self._expect(one in known or by == one.by, problem, prunable=pruned)
 
     def _statistics(self) -> None:
         custom = {one.tool for one in self._packet.statistics if one.custom}
@@ -179,8 +181,23 @@ class _Comparison:
         self._expect(within, "The permissions are wider than the session's.")
 
 
-def _as_said(goal: Item) -> tuple[str, Item]:
-    return "verbatim", changed(goal, kind=USER_WORDS)
+def _is_whole(name: str, item: Item, transcript: Transcript) -> bool:
+    """Whether an item is a whole message, or a call with its arguments, of the entry it cites."""
+    if len(item.sources) != 1 or item.reason or item.sources[0].hop != transcript.hop:
+        return False
+    if (name, item.kind, item.by) == ("steps", CALL, "tool"):
+        made = (one for one in transcript.exchanges if one.source == item.sources[0])
+        return any(item.text == f"{one.tool} {subject_of(one)}" for one in made)
+    seq = item.sources[0].seq or 0
+    if name == "goal":
+        said = (n for n, message in transcript.messages.items() if message.author == "user")
+        is_in_place = seq == next(said, None)
+    else:
+        is_in_place = name == "verbatim" and item.kind in (USER_WORDS, LAST_REPLY)
+    message = transcript.messages.get(seq) if is_in_place else None
+    return bool(
+        message and (item.by, item.text) == (message.author, mask_credentials(message.text))
+    )
 
 
 def _miscounts(packet: Packet, truth: Packet, skipped: set[str]) -> Iterator[str | None]:

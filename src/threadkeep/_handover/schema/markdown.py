@@ -21,7 +21,7 @@ _TITLES: Final = {
     "decisions": "Decisions",
     "permissions": "Permissions",
     "pending": "Open calls",
-    "steps": "Completed steps",
+    "steps": "Steps taken",
     "observations": "Observations",
     "hypotheses": "Hypotheses",
     "rejected": "Rejected hypotheses",

@@ -25,18 +25,18 @@ def groups(statistics: Iterable[Statistic]) -> list[Group]:
 
 
 def is_telling(group: Group) -> bool:
-    """Whether a group says more than that a call worked once."""
-    first = group[0]
+    """Whether a group says more than the record's line for each call does."""
     if _is_pooled(group):
-        return first.failed or any(one.measures for one in group)
-    return first.custom or len(group) > 1 or first.count > 1
+        return False
+    varies = any(m.least != m.most for one in group for m in one.measures.values())
+    return group[0].custom or varies or any(one.failed and one.count > 1 for one in group)
 
 
 def describe(group: Group) -> str:
     if _is_pooled(group):
         pooled: dict[object, Statistic] = {}
-        for one in group:
-            merge_into(pooled, changed(one, subject=OTHERS))
+        for one in group:  # a mean over different subjects says nothing
+            merge_into(pooled, changed(one, subject=OTHERS, measures={}))
         group = tuple(pooled.values())
     text = f"{group[0].tool} {group[0].subject}: {_outcome(group[0])}"
     for before, one in pairwise(group):
@@ -58,7 +58,7 @@ def _is_pooled(group: Group) -> bool:
 
 def _outcome(one: Statistic) -> str:
     times = "once" if one.count == 1 else f"{one.count} times"
-    text = f"{'passed' if one.outcome == 'ok' else one.outcome} {times}"
+    text = f"{'returned' if one.outcome == 'ok' and not one.custom else one.outcome} {times}"
     if one.failed:
         text = f'failed {times} with "{one.outcome}"'
     for name, measure in one.measures.items():

@@ -101,5 +101,4 @@ def _reduction(entry: Entry) -> Json:
     summary = (entry.text or "") if entry.data.get("moved_at") == entry.seq else "the prefix held"
     if (start := entry.data.get("start", 1)) > 1:
         summary += f"; requests start at entry {start}"
-    row = _event(summary, entry.data.get("briefing") or "", "text")
-    return row
+    return _event(summary, entry.data.get("briefing") or "", "text")
