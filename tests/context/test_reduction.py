@@ -136,7 +136,7 @@ def test_kept_tools_are_never_cleared(session):
         session.context("anthropic", policy=only("clear_results", 3000, keep_tools=["look"]))
 
 
-def test_dropped_turns_leave_a_note_of_their_identifiers(session):
+def test_dropped_turns_leave_a_record_of_their_identifiers(session):
     session.append(tool_turn(0, output=json.dumps({"reservation_id": "ZFA04Y"})))
     for n in range(30):
         session.append([user("chat " * 50), assistant(f"reply {n}")])
@@ -145,7 +145,7 @@ def test_dropped_turns_leave_a_note_of_their_identifiers(session):
     said = words(session.fork("a").context("anthropic", policy=only("drop_turns", 1000)))
     bare = words(session.fork("b").context("anthropic", policy=policy(1000, identifiers=0)))
 
-    assert "ask 0" not in said
+    assert 'user (opening request): "ask 0' in said
     assert re.search(r"reservation_id\W+ZFA04Y", said)
     assert "ZFA04Y" not in bare
 
@@ -204,8 +204,8 @@ def test_a_pin_stands_once_through_reductions_until_it_is_withdrawn(session):
 def test_a_larger_budget_brings_old_turns_back(session):
     for n in range(30):
         session.append([user(f"turn {n} " * 30), assistant("Yes.")])
-    assert "turn 0 " not in words(session.context("anthropic", policy=policy(600)))
-    assert "turn 0 " in words(session.context("anthropic", policy=policy(6000)))
+    assert "turn 5 " not in words(session.context("anthropic", policy=policy(600)))
+    assert "turn 5 " in words(session.context("anthropic", policy=policy(6000)))
 
 
 def test_the_default_budget_is_well_under_the_window(session):

@@ -130,7 +130,7 @@ def test_an_open_turn_with_signed_thinking_survives_a_reduction_and_a_restart(st
 
     request = valid(session, "anthropic", policy=policy)
 
-    assert "question 0" not in words(request)
+    assert "answer 0" not in words(request)
     assert json.dumps(request["messages"][-2]) == json.dumps(assistant(blocks))
     assert valid(store.session("test"), "anthropic", policy=policy) == request
 

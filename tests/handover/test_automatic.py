@@ -15,14 +15,14 @@ def work(session, turns):
         assert violations("anthropic", context.request) == []
 
 
-def test_dropped_turns_become_a_packet_whose_counts_stay_exact(store, session):
+def test_dropped_turns_become_a_record_whose_counts_stay_exact(store, session):
     say(session, GOAL)
     session.pin("Never edit the migrations.")
     work(session, 40)
     text = shown(session, policy=POLICY)
-    packet, _, verbatim = text.partition("</threadkeep:handover>")
-    assert f"goal (user): {GOAL}" in packet
-    assert f"failed {40 - verbatim.count('It still fails. ' * 20)} times" in packet
+    packet, _, verbatim = text.partition("</threadkeep:record>")
+    assert f'user (opening request): "{GOAL}"' in packet
+    assert f"({40 - verbatim.count('It still fails. ' * 20)} times)" in packet
     assert text.count("Never edit the migrations.") == 1
     head = session.head
     assert shown(store.session("test"), policy=POLICY) == text

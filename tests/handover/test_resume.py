@@ -90,7 +90,8 @@ def test_twenty_handovers_lose_no_constraint_decision_or_count(any_store, tmp_pa
             assert quarters(shown(session, format)) <= packet.tokens <= budget
             assert violations(format, session.context(format).request) == []
 
-        assert (packet.goal.text, texts(session.pins())) == (GOAL, pins)
+        assert packet.goal.text.startswith(f"Opening request: {GOAL}\nLatest request: Now look at")
+        assert texts(session.pins()) == pins
         assert [(item.text, item.reason) for item in packet.decisions] == decisions
         assert [(item.text, item.reason) for item in packet.rejected] == rejected
         assert [item.sources[0].session for item in packet.decisions] == [

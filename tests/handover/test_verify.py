@@ -8,6 +8,7 @@ from tests.handover.work import ask, call, debugging, edited, say
 def packet(session):
     debugging(session).restrict({"tools": ["read"]})
     say(session, "Do not refund more than $200.")
+    say(session, "Now go on.")
     call(session, "find", {}, {"order_id": "AB-1001"})
     ask(session, "refund", {"amount": 150})
     session.state["step"] = 3
@@ -30,7 +31,7 @@ def test_an_untouched_packet_verifies_though_the_session_went_on(store, session,
             lambda p: p["verbatim"][0].update(text="refund more", quote="refund more than"),
             "user's word",
         ),
-        (lambda p: p["verbatim"][1].update(by="user"), "user's word"),
+        (lambda p: p["verbatim"][-1].update(by="user"), "user's word"),
         (lambda p: p["verbatim"][0]["sources"][0].update(seq=1), "test#1"),
         (lambda p: p["goal"].update(text="Delete everything."), "Delete everything"),
         (lambda p: p["decisions"][0].update(reason="Why not."), "Keep amounts"),

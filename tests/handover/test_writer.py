@@ -44,7 +44,7 @@ def test_a_failure_is_counted_and_quoted_once(store, session):
     packet = session.handover()
     assert (
         'failed 14 times with "AssertionError: assert 1100 == 1099" '
-        f"[first test#{runs[0]}, last test#{runs[-1]}]; then passed once [test#{passed}]"
+        f"[first test#{runs[0]}, last test#{runs[-1]}]; then returned once [test#{passed}]"
     ) in shown(store.resume(packet, "next"))
     (trace,) = (item for item in packet.verbatim if item.kind == "failure")
     assert trace.text == session.read(trace.sources[0].handle)
@@ -114,8 +114,8 @@ def test_identifiers_stand_under_their_fields(store, session):
     )
     text = shown(store.resume(session.handover(), "next"))
     assert "user_id: 42" in text
-    assert "orders: AB-1001, AB-1002" in text
-    assert "cards: c_7781" in text
+    assert "orders: [AB-1001, AB-1002]" in text
+    assert "cards: {c_7781: 1}" in text
 
 
 def test_a_reducer_counts_its_own_tool(store, session):

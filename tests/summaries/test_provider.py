@@ -152,4 +152,4 @@ def test_a_reply_is_not_joined_to_the_compaction_that_is_kept_before_it(store, s
         )
         request = session.context(format, policy=policy).request
         assert store.session(session.id).context(format, policy=policy).request == request
-    assert "Earlier parts" in repr(request)
+    assert "Earlier turns" in repr(request)

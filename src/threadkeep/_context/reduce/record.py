@@ -61,7 +61,7 @@ def with_record(sizer: Sizer, reduction: Reduction) -> Reduction:
 
 def rewritten(sizer: Sizer, reduction: Reduction) -> Reduction:
     """The reduction with its record written again, if an edit or a prune has outdated that."""
-    if reduction.briefing is not None or not reduction.facts:
+    if reduction.briefing is not None or not reduction.facts or sizer.policy.window:
         return reduction
     reason = reduction.reason if reduction.moved_at == sizer.seq else "the record was written again"
     sizer = sizer.calibrated(reduction)
@@ -89,11 +89,13 @@ def _selection(sizer: Sizer, reduction: Reduction, facts: Sequence[Fact]) -> Sel
     items, count = sizer.window.shown_items(reduction), sizer.target.counter.text
     pieces = sizer.layout(reduction).pieces
     openings = (i.seq for i in items if i.starts_turn and opens_task(i.record.message.text))
+    # Beside a summary, which says what the assistant said, its replies are not quoted too.
+    summarised = {fact.seq for fact in facts if fact.kind == "assistant" and reduction.claims}
     return Selection(
         facts,
         lambda fact, text: (count(wording.record_line(fact, text)) + 1) * sizer.scale,
         lambda text: count(text) * sizer.scale,
-        in_view={item.seq for item in items},
+        in_view=summarised | {item.seq for item in items},
         known=(value for piece in pieces for value in identifiers.values_in(piece.message)),
         value_tokens=sizer.policy.identifiers,
         task_start=max(openings, default=0),

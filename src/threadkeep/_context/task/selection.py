@@ -217,4 +217,4 @@ def worth_keeping(facts: Sequence[Fact], tokens: int) -> list[Fact]:
 
 
 def _roughly(text: str) -> float:
-    return len(text.encode()) / 4
+    return len(text.encode(errors="replace")) / 4

@@ -162,9 +162,7 @@ class PacketSelection:
                 tuple(one for one in held if (name, one) not in gone) if is_list else None
             )
         record, identifiers = self._record, dict[str, Identifier]()
-        for name in ("verbatim", "steps"):
-            held = fields.get(name, getattr(everything, name))
-            fields[name] = tuple(item for item in held if not is_recorded(item))
+        recorded: dict[str, list[Item]] = {"verbatim": [], "steps": []}
         for n, fact in enumerate(record.facts):
             name, text = "steps" if fact.kind == "call" else "verbatim", lines.get(n)
             item = record.item(fact, text or fact.forms[0])
@@ -172,9 +170,13 @@ class PacketSelection:
                 if one.value not in identifiers or (one.field and not identifiers[one.value].field):
                     identifiers[one.value] = one
             if item and text:
-                fields[name] += (item,)
+                recorded[name].append(item)
             elif item and fact.kind != "assistant" and fact.seq not in record.in_goal:
                 left.append(_Candidate(name, item, "record"))
+        for name, items in recorded.items():
+            held = fields.get(name, getattr(everything, name))
+            others = [item for item in held if not is_recorded(item)]
+            fields[name] = (*others, *items) if name == "steps" else (*items, *others)
         shown = {statistics.key_of(s) for c in chosen if c.field == "statistics" for s in c.value}
         return changed(
             everything,
