@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -13,6 +14,7 @@ from threadkeep._cli.output import to_json
 USERS = ("mina", "joon", "sora")
 QUESTIONS = ("greyhound", "도서관", "oboe", "lives")  # each has one plainly best answer
 _LONGEST = 2000
+_STAND_IN = re.compile(r"<threadkeep:(left-out|handover|record)>.*?</threadkeep:\1>")
 
 
 def plain(value):
@@ -47,6 +49,10 @@ def differences(recorded, found, path=""):
     elif isinstance(recorded, list) and isinstance(found, list) and len(recorded) == len(found):
         for position, pair in enumerate(zip(recorded, found, strict=True)):
             yield from differences(*pair, f"{path}/{position}")
+    elif "/requests/" in path and isinstance(recorded, str) and isinstance(found, str):
+        # What stands in for dropped turns is in the words of the release that builds the request.
+        if _STAND_IN.sub("", recorded) != _STAND_IN.sub("", found):
+            yield f"{path}: {found!r:.300} was {recorded!r:.300}"
     elif recorded != found or type(recorded) is not type(found):
         yield f"{path}: {found!r:.300} was {recorded!r:.300}"
 

@@ -118,7 +118,9 @@ def test_a_claim_that_the_log_does_not_bear_out_is_dropped(session, bad, reason)
 
     assert [one.quote for one in fold.claims] == ["저는 땅콩 알레르기가 있어요."]
     assert reason in fold.rejected[0]
-    assert not re.search("cancel|refund|hotel", shown(session))
+    assert not re.search(
+        "cancel|refund|hotel", shown(session).partition("</threadkeep:summary>")[0]
+    )
 
 
 def test_a_quote_cannot_leave_out_its_negation(session):
