@@ -1,0 +1,1 @@
+"""Google's Gemini: its generateContent API, through the google-genai SDK."""

@@ -1,0 +1,14 @@
+"""What differs between Gemini's models."""
+
+import re
+
+from threadkeep._providers.profile import when
+
+_before_3 = re.compile(r"gemini-[12]\b|gemma").search
+
+GEMINI_PROFILE = (
+    # Gemini caches a repeated prefix by itself. An alias is taken to name a current model.
+    when(lambda _: True, cache_markers=False, signs_calls=True, nests_result_media=True),
+    when(_before_3, signs_calls=False, nests_result_media=False),
+    when(re.compile(r"gemini-(1|2\.0)\b|gemma").search, max_output=8_192),
+)
