@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from enum import Enum
 from typing import Any, Final
 
@@ -129,8 +130,8 @@ def _builtin(value: Any) -> Any:
     )
 
 
-# What the SDKs' parse() and stream() helpers add to a reply. The provider never said it.
-_PARSED_LOCALLY = {"parsed", "parsed_output", "parsed_arguments"}
+# What the SDKs and their parse() and stream() helpers add to a reply. The provider never said it.
+_PARSED_LOCALLY = {"parsed", "parsed_output", "parsed_arguments", "sdk_http_response"}
 
 
 def _sent_fields(model: Any) -> Iterator[tuple[str, Any]]:
@@ -141,7 +142,7 @@ def _sent_fields(model: Any) -> Iterator[tuple[str, Any]]:
         # A default is data, unless it is None or a library's falsy mark for "not set".
         is_data = name in sent or value or isinstance(value, str | int | float | list | dict)
         if is_data and name not in _PARSED_LOCALLY:
-            yield field.alias or name, value
+            yield field.alias or name, value.isoformat() if isinstance(value, datetime) else value
     for name, value in (model.model_extra or {}).items():
         if not name.startswith("__") and name not in _PARSED_LOCALLY:
             yield name, value

@@ -104,7 +104,7 @@ def test_the_time_is_now_by_default(session):
         *({"at": at} for at in ("yesterday", float("nan"), 1e18, True)),
         *({"expect": expect} for expect in (-1, "1", 1.0, False, 2**70)),
         *({"key": key} for key in ("", 7)),
-        {"format": "gemini"},
+        {"format": "cohere"},
         {"incomplete": True},
     ],
     ids=str,

@@ -360,7 +360,7 @@ def test_the_model_argument_overrides_the_request():
 
 def test_unknown_format():
     with pytest.raises(ValueError, match="openai-chat"):
-        violations("gemini", {})
+        violations("cohere", {})
 
 
 def slots(value):

@@ -1,8 +1,8 @@
 """Carries messages and tool definitions to another format, and says what stays behind."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from threadkeep._errors import InputError
 from threadkeep._messages.record import Record
@@ -85,6 +85,8 @@ def _carry_part(
                 report(loss)
             return Text(part.text)
         case Call():
+            for loss in source.lost_beside_text(part.raw) if part.raw else ():
+                report(loss)
             call = Call(part.id, part.name, part.given)
             if (
                 not target.arguments_as_text
@@ -97,7 +99,7 @@ def _carry_part(
             parts = _carry_parts(part.parts, role, source, target, report)
             if part.is_error and not target.flags_errors:
                 report(f"{target.name} has no error flag, so the result's text says so")
-            return with_error_shown(Result(part.id, parts, part.is_error), target)
+            return with_error_shown(Result(part.id, parts, part.is_error, name=part.name), target)
         case Media():
             return carry_media(part, role, target, report)
         case Thinking():
@@ -112,7 +114,7 @@ def _carry_part(
 def with_error_shown(result: Result, target: Format) -> Result:
     """The result, with a failure said in its text if the target has no flag for that."""
     if result.is_error and not target.flags_errors:
-        return Result(result.id, _spoken_by("Error", list(result.parts)))
+        return Result(result.id, _spoken_by("Error", list(result.parts)), name=result.name)
     return result
 
 
@@ -144,13 +146,15 @@ def convert(records: Iterable[tuple[int, Record]], target: Format) -> Messages:
         run.clear()
 
     previous: Record | None = None
+    pairs = _Pairs(target)
     for seq, record in records:
+        paired = pairs.complete(seq, record)
         if record.format is target:
             flush()
             converted.extend(record.items)
         else:
             found: list[str] = []
-            message = carry(record.message, record.format, target, found.append)
+            message = carry(paired, record.format, target, found.append)
             lost += [Loss(seq, what) for what in dict.fromkeys(found)]
             answers = bool(run and run[-1].results and message.results)
             if not answers and not continues(previous, record):
@@ -160,6 +164,31 @@ def convert(records: Iterable[tuple[int, Record]], target: Format) -> Messages:
     flush()
     converted.lost = lost
     return converted
+
+
+class _Pairs:
+    """Gives calls and results the ids or names that their own format let them go without."""
+
+    def __init__(self, target: Format) -> None:
+        self._target = target
+        self._waiting: list[tuple[Call, str]] = []  # each with the id that it is given
+
+    def complete(self, seq: int, record: Record) -> Message:
+        parts = list(record.message.parts)
+        if record.format.pairs_by_name and record.message.calls:
+            self._waiting.clear()
+        for index, part in enumerate(parts):
+            if isinstance(part, Call):
+                needs_id = part.id == part.name and record.format.pairs_by_name
+                if needs_id and record.format is not self._target:
+                    parts[index] = replace(part, id=f"call_{seq}_{index}")
+                self._waiting.append((part, cast(Call, parts[index]).id))
+            elif isinstance(part, Result):
+                wanted = part.id_among(call for call, _ in self._waiting)
+                if found := next((one for one in self._waiting if one[0].id == wanted), None):
+                    self._waiting.remove(found)
+                    parts[index] = replace(part, id=found[1], name=found[0].name)
+        return record.message.having(parts)
 
 
 def _write_whole(message: Message, target: Format) -> list[Json]:
@@ -180,6 +209,12 @@ def continues(previous: Record | None, record: Record) -> bool:
 def convert_tools(tools: Any, target: Format) -> Any:
     """Function tools of any format become the target's. Anything else passes as it is."""
 
+    def split(given: Json) -> list[Json]:
+        tools = [given]
+        for source in FORMATS:
+            tools = [single for tool in tools for single in source.split_tool(tool)]
+        return [one(tool) for tool in tools]
+
     def one(tool: Json) -> Json:
         for source in FORMATS:
             if (found := source.read_tool(tool)) is not None:
@@ -190,10 +225,11 @@ def convert_tools(tools: Any, target: Format) -> Any:
     if not is_config and not isinstance(tools, list):
         raise InputError("tools must be a list of tool definitions, as the provider takes them.")
     try:
-        converted = each(tools if is_config else {"tools": tools}, "tools", one)
+        groups = each(tools if is_config else {"tools": tools}, "tools", split)
     except Refusal as refusal:
         refusal.path.pop(0)
         raise refusal.as_error("tools") from None
+    converted = [tool for group in groups for tool in group]
     if is_config and target.takes_tool_config and converted:
         return {**tools, "tools": converted}
     return converted or None

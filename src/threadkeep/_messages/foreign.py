@@ -11,8 +11,8 @@ _VERCEL = (
     "convert it to a provider's format."
 )
 _GEMINI = (
-    "It looks like Gemini's format, which threadkeep does not read. Convert it, or call Gemini "
-    "through its OpenAI-compatible API."
+    "It looks like Gemini's format, where a message has the role 'user' or 'model', and a list of "
+    "objects under 'parts'."
 )
 _LANGCHAIN = (
     "It looks like LangChain's form of a message. Convert it with convert_to_openai_messages(), "

@@ -69,6 +69,9 @@ class Format(ABC):
     most_in_a_message: ClassVar[Mapping[MediaKind, int]] = {}
     # Images and files in one request, as base64. It leaves the text room within the body's limit.
     most_media_bytes: ClassVar[int | None] = None
+    # A call or a result may have no id. Its function's name then stands in for one.
+    pairs_by_name: ClassVar[bool] = False
+    draws: ClassVar[bool] = False  # a reply may hold images or audio, which are sent back
     flags_errors: ClassVar[bool] = False
     names_speakers: ClassVar[bool] = False
     arguments_as_text: ClassVar[bool] = False
@@ -153,6 +156,10 @@ class Format(ABC):
         """The messages after repairs that span them. Each depends only on what precedes it."""
         return messages
 
+    def split_tool(self, tool: Json) -> list[Json]:
+        """A tool for each function, where one tool of this format may define several."""
+        return [tool]
+
     @abstractmethod
     def read_tool(self, tool: Json) -> Tool | None:
         """A tool's definition, or None if it is not a function tool in this format."""
@@ -172,6 +179,10 @@ class Format(ABC):
         """The texts of a request's system prompt, where that stands apart from the messages."""
         system = request.get("system") or request.get("instructions") or []
         return [system] if isinstance(system, str) else [b["text"] for b in system if "text" in b]
+
+    def tools_in(self, request: Json) -> Any:
+        """The tools of a request, as `request` was given them."""
+        return request.get("tools") or request.get("toolConfig")
 
     # These three change a request in place. It shares nothing with the log.
 

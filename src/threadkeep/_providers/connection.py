@@ -67,7 +67,7 @@ class BlockingConnection(Connection):
                 f"{argument}= is a {kind}, which cannot call {self.errors.model}. Pass a client "
                 "of the SDK that the prefix names."
             )
-        is_async = inspect.iscoroutinefunction(getattr(given, "close", None))
+        is_async = inspect.iscoroutinefunction(_closer(given))
         if is_async != (argument == "async_client"):
             other = "async_client" if is_async else "client"
             raise InputError(f"Pass this {kind} as {other}=, not {argument}=.")
@@ -193,6 +193,10 @@ class PairedConnection(BlockingConnection):
                 self._by_loop[loop] = self._construct(is_async=True)
 
 
+def _closer(client: object) -> Any:
+    return getattr(client, "close", None) or getattr(client, "aclose", None)
+
+
 async def _closing_with(
     loop: Any, clients: dict[Any, Any], closers: dict[Any, Any]
 ) -> AsyncGenerator[None, None]:
@@ -201,4 +205,4 @@ async def _closing_with(
         yield
     finally:
         del closers[loop]
-        await clients.pop(loop).close()
+        await _closer(clients.pop(loop))()

@@ -8,7 +8,7 @@ import base64
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -101,6 +101,16 @@ class Result:
     parts: Sequence["Part"]
     is_error: bool = False
     raw: Json | None = None
+    name: str | None = None  # of the function, in a format that pairs by name
+
+    def id_among(self, waiting: Iterable[Call]) -> str:
+        """The id of the call that this answers. Where either has no id, their names decide."""
+        if self.name is None:
+            return self.id
+        ids = [call.id for call in waiting if call.name == self.name]
+        if self.id in ids:
+            return self.id
+        return next((id for id in ids if self.name in (id, self.id)), self.id)
 
     @cached_property
     def text(self) -> str:

@@ -22,6 +22,8 @@ class Rules:
     binds_thinking: bool = False
     system_messages: bool = False
     result_status: bool = True
+    signs_calls: bool = False
+    nests_result_media: bool = False
 
 
 class Facts(TypedDict, total=False):
@@ -35,6 +37,8 @@ class Facts(TypedDict, total=False):
     system_messages: bool  # takes system messages in mid-conversation
     result_status: bool  # takes a tool result's error flag
     tokens: TokenRules  # how it counts a prompt
+    signs_calls: bool  # refuses a reply whose first call has no signature
+    nests_result_media: bool  # takes attachments inside a result, where its format has both ways
     max_output: int  # the default limit on a reply
     large_window: bool  # at least twice the largest default budget, so no table need be loaded
 

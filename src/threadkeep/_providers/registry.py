@@ -7,6 +7,7 @@ from threadkeep._errors import InputError, VersionError
 from threadkeep._providers.anthropic.provider import AnthropicProvider
 from threadkeep._providers.base import Format, Provider
 from threadkeep._providers.bedrock.provider import BedrockClaudeProvider, ConverseProvider
+from threadkeep._providers.gemini.provider import GeminiProvider
 from threadkeep._providers.openai_chat.provider import ChatProvider
 from threadkeep._providers.openai_responses.provider import ResponsesProvider
 
@@ -38,6 +39,7 @@ register(BedrockClaudeProvider())
 CONVERSE = register(ConverseProvider())
 CHAT = register(ChatProvider())
 RESPONSES = register(ResponsesProvider())
+GEMINI = register(GeminiProvider())
 
 PLAIN = CHAT
 """Reads a message of plain text, which is the same in several formats. It has the most roles."""
@@ -48,7 +50,7 @@ def format_names() -> list[str]:
 
 
 if TYPE_CHECKING:  # a type checker cannot run the registry
-    FormatName = Literal["anthropic", "converse", "openai-chat", "openai-responses"]
+    FormatName = Literal["anthropic", "converse", "gemini", "openai-chat", "openai-responses"]
 else:
     FormatName = Literal[*format_names()]
 

@@ -8,12 +8,13 @@ stricter reading is taken.
 from collections.abc import Mapping
 from typing import Any
 
-from . import anthropic, converse, openai_chat, openai_responses
+from . import anthropic, converse, gemini, openai_chat, openai_responses
 from .common import unsendable
 
 _CHECKS = {
     "anthropic": anthropic.check,
     "converse": converse.check,
+    "gemini": gemini.check,
     "openai-chat": openai_chat.check,
     "openai-responses": openai_responses.check,
 }
@@ -30,4 +31,4 @@ def violations(format: str, request: Mapping[str, Any], *, model: str | None = N
         raise ValueError(f"Unknown format {format!r}: use one of {', '.join(_CHECKS)}.")
     named = model or request.get("model") or request.get("modelId")
     found = list(_CHECKS[format](request, named if isinstance(named, str) else None))
-    return found + unsendable(request, bytes_allowed=format == "converse")
+    return found + unsendable(request, bytes_allowed=format in ("converse", "gemini"))

@@ -34,6 +34,7 @@ _PARAMETERS = {
     "anthropic": "messages system tools tool_choice max_tokens cache_control thinking betas "
     "context_management compaction stop_sequences",
     "converse": "messages system toolConfig inferenceConfig modelId additionalModelRequestFields",
+    "gemini": "contents config tools toolConfig",
     "openai-chat": "messages tools tool_choice max_tokens max_completion_tokens response_format "
     "prompt_cache_key prompt_cache_options",
     "openai-responses": "input instructions tools tool_choice max_output_tokens context_management "

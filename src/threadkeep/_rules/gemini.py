@@ -58,7 +58,9 @@ def check(request: Json, model: str | None) -> list[str]:
 
 def _tools(tools: object, problems: list[str]) -> None:
     names = []
-    for place, given in objects("tools", [tools] if isinstance(tools, Mapping) else tools, problems):
+    for place, given in objects(
+        "tools", [tools] if isinstance(tools, Mapping) else tools, problems
+    ):
         tool = fields(given)
         if not tool or tool.keys() & {"type", "name", "toolSpec"}:
             problems.append(f"{place}: must hold functionDeclarations or one of Google's tools")

@@ -24,7 +24,7 @@ from ._script import Fault, Received, Script, Steps
 
 
 class LoopbackServer:
-    """Anthropic, Bedrock and OpenAI on 127.0.0.1, with their rules and a scripted model.
+    """Anthropic, Bedrock, Gemini and OpenAI on 127.0.0.1, with their rules and a scripted model.
 
     `script` is a list of replies and faults, or a function of the received request that returns
     one; the function may run on several threads at once. Without a script, every reply is "OK".
@@ -70,7 +70,7 @@ class LoopbackServer:
 
     @property
     def url(self) -> str:
-        """The base URL for Anthropic and Bedrock clients. OpenAI's adds "/v1"."""
+        """The base URL for Anthropic, Bedrock and Gemini clients. OpenAI's adds "/v1"."""
         return f"http://127.0.0.1:{self._running().server_address[1]}"
 
     @property
@@ -83,6 +83,10 @@ class LoopbackServer:
             "ANTHROPIC_API_KEY": "loopback",
             "OPENAI_BASE_URL": f"{self.url}/v1",
             "OPENAI_API_KEY": "loopback",
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+            "GOOGLE_VERTEX_BASE_URL": self.url,
+            "GOOGLE_API_KEY": "loopback",
+            "GOOGLE_GENAI_USE_VERTEXAI": "false",
             "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.url,
             "AWS_ACCESS_KEY_ID": "loopback",
             "AWS_SECRET_ACCESS_KEY": "loopback",

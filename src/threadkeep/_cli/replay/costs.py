@@ -62,8 +62,8 @@ class Ruler:
         return [SizedItem(bare, self._counter.tools(bare), "")] if bare else []
 
     def request(self, request: Json) -> list[SizedItem]:
-        system = request.get("system") or request.get("instructions")
-        items = [{"role": "system", "content": system}] if system else []
+        system = Message("system", [Text(text) for text in self._format.system_texts(request)])
+        items = self._format.write(system) if system.parts else []
         items += request[self._format.messages_key]
         # Most of a request is the one before it, which need not be read and counted again.
         known = self._last
@@ -73,7 +73,7 @@ class Ruler:
             else (item, self.message(self._format.read(item)))
             for i, item in enumerate(items)
         ]
-        tools = self.tools(request.get("tools") or request.get("toolConfig"))
+        tools = self.tools(self._format.tools_in(request))
         return tools + [unit for _, unit in self._last]
 
 

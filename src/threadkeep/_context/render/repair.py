@@ -83,6 +83,7 @@ class Repair:
         self._exchanges = [_Round(0, None)]
         self._limits = format.most_in_a_message
         self._sent_ids: set[str] = set()
+        self._last_calls: list[Call] = []  # under their ids in the log
         self._running: set[str] = set()  # the provider's own tools that have yet to give a result
         # By the id in the log: the calls that wait for a result, each with the id that is sent.
         self._waiting: dict[str, deque[tuple[_Round, str]]] = {}
@@ -128,12 +129,15 @@ class Repair:
     def _add_reply(self, seq: int, reply: Message) -> None:
         exchange = _Round(seq, reply)
         self._exchanges.append(exchange)
+        self._last_calls = reply.calls or self._last_calls
         parts, opened = list(reply.parts), set()
         for index, part in enumerate(parts):
             if isinstance(part, Call):
                 sent, name = self._fresh_id(part.id, seq), _legal(part.name, 64)
                 if sent != part.id or name != part.name:
-                    self._report(seq, "a call's id or name was reused or not allowed, and changed")
+                    if not (self._format.pairs_by_name and part.id == name):
+                        what = "a call's id or name was reused or not allowed, and changed"
+                        self._report(seq, what)
                     parts[index] = replace(part, id=sent, name=name)
                     exchange.reply = reply.having(parts)
                 self._wait(part.id, exchange, sent)
@@ -197,6 +201,8 @@ class Repair:
         logged_id = part.id if isinstance(part, Result) else getattr(part, "closes", None)
         if logged_id is None:
             return [part]
+        if isinstance(part, Result) and part.name:
+            logged_id = part.id_among(c for c in self._last_calls if self._waiting.get(c.id))
         # Only Responses has the client answer one of the provider's own blocks.
         is_answerable = isinstance(part, Result) or self._format.itemised
         if is_answerable and (call := self._answer(logged_id)):
@@ -204,7 +210,7 @@ class Repair:
             if isinstance(part, Result):
                 if part.raw and part.raw.get("status") == "running":
                     self._continuing[logged_id] = sent_id
-                part = part if sent_id == logged_id else replace(part, id=sent_id)
+                part = part if sent_id == part.id else replace(part, id=sent_id)
             exchange.answers.append(part)
             return []
         if not isinstance(part, Result):
@@ -384,7 +390,8 @@ def _part(part: Part, role: Role, target: Format, report: Report) -> Part | None
         return None
     if isinstance(part, Text) and not part.text.strip():
         return None
-    if isinstance(part, Media) and not (role == "user" and _is_sendable(part, target)):
+    may_attach = role == "user" or (role == "assistant" and target.draws and bool(part.raw))
+    if isinstance(part, Media) and not (may_attach and _is_sendable(part, target)):
         return _part(carry_media(part, role, target, report), role, target, report)
     if isinstance(part, Result):
         inner = [p for one in part.parts if (p := _part(one, role, target, report))]

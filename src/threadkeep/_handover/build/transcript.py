@@ -61,7 +61,8 @@ class Transcript:
                         (position, part)
                     )
                     continue
-                asked, call = self._answer(part.id) or (seq, None)
+                waiting = [call for _, call in self.unanswered] if part.name else ()
+                asked, call = self._answer(part.id_among(waiting)) or (seq, None)
                 source = self.cite(seq, handle_for(seq, position))
                 waited = times[seq] - times[asked]
                 self.exchanges.append(

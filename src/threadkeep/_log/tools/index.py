@@ -135,8 +135,9 @@ class Exchange:
             return list(range(len(self.calls)))
         changed = []
         for result in message.results:
-            if (position := self.next_with(result.id)) is not None:
-                self._results[result.id] += 1
+            call_id = result.id_among(c for c in self.calls if self.next_with(c.id) is not None)
+            if (position := self.next_with(call_id)) is not None:
+                self._results[call_id] += 1
                 changed.append(position)
         self.answered.update(changed)
         return changed

@@ -130,7 +130,7 @@ class Ledger:
     def defer(self, run: ToolRun, text: str) -> None:
         """Answer the call for the time being, and keep its run open."""
         self.record(replace(run, deferred=True))
-        self._answer(run.reply, Result(run.call_id, [Text(text)]))
+        self._answer(run.reply, Result(run.call_id, [Text(text)], name=run.name))
 
     def settle(
         self,
@@ -151,7 +151,8 @@ class Ledger:
             # Its call has an answer already. Under an id of its own it is sent as the newest news.
             call_id = f"late_{run.reply}_{run.position}"
             text = f"[Outcome of the earlier call {run.name} {arguments:.500}]\n{text}"
-        self._answer(run.reply, Result(call_id, [Text(text)], is_error))
+        name = None if run.deferred else run.name
+        self._answer(run.reply, Result(call_id, [Text(text)], is_error, name=name))
 
     def close(self, run: ToolRun, outcome: Json, decision: Json | None = None) -> None:
         """End a run. If no result follows in this commit, `outcome` has a key that says why."""

@@ -59,7 +59,9 @@ class GeminiProvider(Provider):
 
     def check_options(self, options: Json) -> None:
         if not isinstance(options.get("config", {}), dict):
-            raise InputError("config= must be a dict, such as config.model_dump(exclude_none=True).")
+            raise InputError(
+                "config= must be a dict. Pass this one's model_dump()."
+            )
         if "max_output_tokens" in _config(options):
             raise InputError("max_output_tokens is not an option of a Model. Pass max_output=.")
 

@@ -145,8 +145,11 @@ class SimulatedApi(ABC):
         """What is refused in a request that has passed `_rules`."""
         return []
 
+    def read_prompt(self, body: Json) -> list[Segment]:
+        return self.reader.read(body, self.messages_key)
+
     def accept(self, request: Received) -> Accepted:
-        prompt = self.reader.read(request.body, self.messages_key)
+        prompt = self.read_prompt(request.body)
         call = Accepted(request, prompt, Binding.of(request.model, prompt), size(prompt))
         self._check_thinking(call)
         return call

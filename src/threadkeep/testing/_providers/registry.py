@@ -5,6 +5,7 @@ from threadkeep.testing._providers.base import (
     SimulatedApi,
 )
 from threadkeep.testing._providers.bedrock import ConverseApi, InvokeModelApi
+from threadkeep.testing._providers.gemini import GeminiApi
 from threadkeep.testing._providers.openai_chat import ChatApi, EmbeddingsApi
 from threadkeep.testing._providers.openai_responses import ResponsesApi
 
@@ -16,6 +17,7 @@ APIS: list[type[SimulatedApi]] = [
     ChatApi,
     EmbeddingsApi,
     ResponsesApi,
+    GeminiApi,
 ]
 
 
