@@ -23,7 +23,7 @@ from threadkeep._providers.base import Format
 from threadkeep._providers.parts import to_json
 from threadkeep._providers.profile import Rules
 from threadkeep._providers.reduction import require_support
-from threadkeep._providers.registry import format_named
+from threadkeep._providers.registry import FORMATS, format_named
 from threadkeep._storage.codec import pack
 from threadkeep._storage.database import damaged
 
@@ -174,6 +174,9 @@ def gather(
     """Check the caller's arguments, and put them in the form that is logged."""
     if not isinstance(policy, Policy):
         raise InputError(f"policy must be a threadkeep.Policy, not {type(policy).__name__}.")
+    if system is not None and not isinstance(system, str | list | tuple):
+        given = plain(system, "system")
+        system = next(filter(None, (known.system_blocks(given) for known in FORMATS)), system)
     if system is not None and not isinstance(system, str | list | tuple):
         raise InputError("system must be a string, or a list of blocks as the provider takes them.")
     if policy.budget and profile and profile.window and policy.budget > profile.window:

@@ -85,7 +85,7 @@ def _carry_part(
                 report(loss)
             return Text(part.text)
         case Call():
-            for loss in source.lost_beside_text(part.raw) if part.raw else ():
+            for loss in source.lost_beside_text(part.raw or {}):
                 report(loss)
             call = Call(part.id, part.name, part.given)
             if (

@@ -180,6 +180,10 @@ class Format(ABC):
         system = request.get("system") or request.get("instructions") or []
         return [system] if isinstance(system, str) else [b["text"] for b in system if "text" in b]
 
+    def system_blocks(self, system: object) -> list[Json] | None:
+        """The text blocks of a system prompt that this format wraps in an object of its own."""
+        return None
+
     def tools_in(self, request: Json) -> Any:
         """The tools of a request, as `request` was given them."""
         return request.get("tools") or request.get("toolConfig")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -13,7 +12,8 @@ from threadkeep._providers.gemini import tools as functions
 from threadkeep._providers.gemini.parts import (
     SERVER_PARTS,
     SIGNATURE,
-    has_id,
+    UNSIGNED,
+    answering,
     mime_of,
     read_part,
     write_part,
@@ -33,7 +33,6 @@ from threadkeep._providers.parts import (
     Stop,
     Tool,
     Usage,
-    to_base64,
 )
 from threadkeep._providers.profile import Rules
 
@@ -47,8 +46,6 @@ _ROLES: dict[str, Role] = {
 _REFUSED = re.compile(r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|ARMOR|LANGUAGE|ESCALATION|PUP_")
 _TAKEN = re.compile(r"image/(png|jpeg|webp|hei[cf])|(audio|video|text)/.+|application/pdf")
 _TAKEN_IN_RESULTS = ("image/png", "image/jpeg", "image/webp", "application/pdf", "text/plain")
-# Google's documented stand-in for the signature of a call that Gemini did not make.
-_UNSIGNED = to_base64(b"skip_thought_signature_validator")
 _LOST_SIGNATURE = "a thought signature is private to its provider"
 
 
@@ -131,10 +128,7 @@ class Gemini(Format):
             if message.role == "assistant":
                 calls = message.calls
             elif results := {result.id: result for result in message.results}:
-                answers = [
-                    replace(results[c.id], id=c.id if has_id(c) else c.name, name=c.name)
-                    for c in calls
-                ]
+                answers = [answering(call, results[call.id]) for call in calls]
                 rest = [part for part in message.parts if not isinstance(part, Result)]
                 message = message.having([*answers, *rest])
             finished.append(message)
@@ -162,10 +156,16 @@ class Gemini(Format):
         return {"contents": messages, **({"config": config} if config else {})}
 
     def system_texts(self, request: Json) -> list[str]:
-        system = field(request.get("config") or request, "systemInstruction") or {}
+        system = field(request.get("config") or request, "systemInstruction")
         if isinstance(system, str):
             return [system]
-        return [part["text"] for part in field(system, "parts") or () if text_at(part, "text")]
+        return [block["text"] for block in self.system_blocks(system) or ()]
+
+    def system_blocks(self, system: object) -> list[Json] | None:
+        parts = field(system, "parts")
+        if type(parts) is not list or any(text_at(part, "text") is None for part in parts):
+            return None
+        return [{"text": part["text"]} for part in parts]
 
     def tools_in(self, request: Json) -> Any:
         return field(request.get("config") or request, "tools")
@@ -178,7 +178,7 @@ class Gemini(Format):
             call = next((part for part in parts if field(part, "functionCall")), None)
             # Only the current turn is checked, but signing every turn keeps the prefix still.
             if call and rules.signs_calls and not field(call, SIGNATURE):
-                call[key_in(call, SIGNATURE)] = _UNSIGNED
+                call[key_in(call, SIGNATURE)] = UNSIGNED
             if moved := [media for part in parts for media in _take_out_media(part, rules)]:
                 contents.append({"role": "user", "parts": moved})
         request["contents"] = contents

@@ -6,9 +6,10 @@ A call or a result with no id has its function's name for one, since Gemini pair
 import mimetypes
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from threadkeep._plain import Json, Refusal
-from threadkeep._providers.fields import each, inside, member, optional, raw_of, without
+from threadkeep._providers.fields import each, inside, member, optional, raw_of
 from threadkeep._providers.gemini.spelling import camel, field, key_in
 from threadkeep._providers.parts import (
     Call,
@@ -19,11 +20,14 @@ from threadkeep._providers.parts import (
     Result,
     Text,
     Thinking,
+    to_base64,
     to_json,
 )
 from threadkeep._providers.stream import present
 
 SIGNATURE = "thoughtSignature"
+# Google's documented stand-in for the signature of a call that Gemini did not make.
+UNSIGNED = to_base64(b"skip_thought_signature_validator")
 SERVER_PARTS = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
 
 _KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
@@ -49,9 +53,10 @@ def read_part(block: Json) -> Part:
     if name != "text":
         return Opaque(name, block)
     text = member(block, "text", str)
-    if block.get("thought"):
-        return Thinking(text, signature or "", block)  # it is taken back unsigned too
-    return Opaque(SIGNATURE, block) if signature and not text.strip() else Text(text, block)
+    if signature and not text.strip():
+        return Opaque(SIGNATURE, block)
+    # Thinking is taken back unsigned too.
+    return Thinking(text, signature or "", block) if block.get("thought") else Text(text, block)
 
 
 def _read_call(block: Json, body: Json) -> Part:
@@ -81,8 +86,7 @@ def _media(block: Json, body: Json) -> Media:
 
 def _read_inline(block: Json, body: Json) -> Part:
     media, data = _media(block, body), member(body, "data", str, bytes)
-    # The SDK writes base64 in the alphabet for URLs, which no other provider reads.
-    media.data = data.replace("-", "+").replace("_", "/") if isinstance(data, str) else data
+    media.data = _standard(data) if isinstance(data, str) else data
     return media
 
 
@@ -110,16 +114,44 @@ def mime_of(media: Media) -> str | None:
     return media.mime or mimetypes.guess_type((media.url or "").partition("?")[0])[0]
 
 
-def has_id(call: Call) -> bool:
+def _has_id(call: Call) -> bool:
     """Whether a call is sent with an id. One that Gemini made without goes back without."""
     own = field(call.raw, "functionCall")
     return bool(own.get("id")) if own else call.id != call.name
 
 
+def answering(call: Call, result: Result) -> Result:
+    """A result under its call's name, and with an id only if the call has one."""
+    own = field(result.raw, "functionResponse") or {}
+    body = {**own, "id": call.id if _has_id(call) else None, "name": call.name}
+    return replace(result, name=call.name, raw=_holding(result, "functionResponse", body))
+
+
+def signed(part: Part, signature: str | bytes | None) -> Part:
+    """A part of a reply that a framework has taken apart, with its thought signature again."""
+    if not signature and not isinstance(part, Thinking):
+        return part
+    block = {"text": part.text, "thought": True} if isinstance(part, Thinking) else write_part(part)
+    return read_part(present({**block, SIGNATURE: signature or None}))
+
+
+def signature_of(part: Part) -> str | None:
+    """A part's thought signature, as base64."""
+    signature = field(part.raw, SIGNATURE)
+    return (
+        to_base64(signature) if isinstance(signature, bytes) else _standard(signature or "") or None
+    )
+
+
+def _standard(encoded: str) -> str:
+    """The SDK writes base64 in the alphabet for URLs, which others do not read."""
+    return encoded.replace("-", "+").replace("_", "/")
+
+
 def write_part(part: Part) -> Json:
     if isinstance(part, Call):
         own = field(part.raw, "functionCall") or {}
-        body = {"id": part.id} if has_id(part) else {}
+        body = {"id": part.id} if _has_id(part) else {}
         body["name"] = part.name
         arguments = {"args": part.input} if part.input or "args" in own or not own else {}
         return _holding(part, "functionCall", {**own, **body, **arguments})
@@ -144,11 +176,14 @@ def _result_body(result: Result) -> Json:
     name, response = result.name or result.id, own.get("response") or {}
     media = [write_part(part) for part in result.parts if isinstance(part, Media)]
     # Gemini reads a "$ref" key as the name of an attachment, and refuses one that names none.
-    if not own or result.text != _said(response) or ('"$ref":' in result.text and not media):
+    if (
+        "response" not in own
+        or result.text != _said(response)
+        or ('"$ref":' in result.text and not media)
+    ):
         response = {"error" if result.is_error else "output": result.text}
     return {
-        **without(own, "id", "parts"),
-        "id": result.id if result.id != name else None,
+        **(own or {"id": result.id if result.id != name else None}),
         "name": name,
         "response": response,
         "parts": media or None,

@@ -59,9 +59,7 @@ class GeminiProvider(Provider):
 
     def check_options(self, options: Json) -> None:
         if not isinstance(options.get("config", {}), dict):
-            raise InputError(
-                "config= must be a dict. Pass this one's model_dump()."
-            )
+            raise InputError("config= must be a dict. Pass this one's model_dump().")
         if "max_output_tokens" in _config(options):
             raise InputError("max_output_tokens is not an option of a Model. Pass max_output=.")
 
