@@ -137,10 +137,9 @@ def signed(part: Part, signature: str | bytes | None) -> Part:
 
 def signature_of(part: Part) -> str | None:
     """A part's thought signature, as base64."""
-    signature = field(part.raw, SIGNATURE)
-    return (
-        to_base64(signature) if isinstance(signature, bytes) else _standard(signature or "") or None
-    )
+    if not (signature := field(part.raw, SIGNATURE)):
+        return None
+    return to_base64(signature) if isinstance(signature, bytes) else _standard(signature)
 
 
 def _standard(encoded: str) -> str:
@@ -176,11 +175,8 @@ def _result_body(result: Result) -> Json:
     name, response = result.name or result.id, own.get("response") or {}
     media = [write_part(part) for part in result.parts if isinstance(part, Media)]
     # Gemini reads a "$ref" key as the name of an attachment, and refuses one that names none.
-    if (
-        "response" not in own
-        or result.text != _said(response)
-        or ('"$ref":' in result.text and not media)
-    ):
+    dangles = '"$ref":' in result.text and not media
+    if "response" not in own or result.text != _said(response) or dangles:
         response = {"error" if result.is_error else "output": result.text}
     return {
         **(own or {"id": result.id if result.id != name else None}),
