@@ -17,6 +17,7 @@ from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.policy import Policy
 from threadkeep._errors import InputError
+from threadkeep._handover.schema.packet import Packet
 from threadkeep._log import catalog
 from threadkeep._log.permissions import Permissions, to_permissions
 from threadkeep._messages.convert import convert_tools
@@ -167,11 +168,14 @@ def subagent(
     result: object = str,
     permissions: Permissions | Mapping[str, Any] | None = None,
     approval: Approval = False,
+    packet: Packet | Callable[[Session], Packet] | bool = False,
 ) -> Callable[..., Any]:
     """A tool that hands a `task` to `agent`, which works on it in a child session.
 
     `result` is the type of its answer: anything that pydantic validates. `permissions` narrow the
     calling session's, which the child otherwise inherits. The name is by default the agent's.
+    `packet` is background for the child: True for the calling session's `handover()`, a function
+    that makes a packet from that session, or a packet.
     """
     from pydantic import StringConstraints
 
@@ -188,10 +192,12 @@ def subagent(
         raise InputError("Only an Agent can call a subagent. Put it in Agent(tools=[…]).")
 
     require_text(description, "A subagent's description")
+    if not (isinstance(packet, bool | Packet) or callable(packet)):
+        raise InputError("packet must be True, a Packet, or a function from a session to a Packet.")
     settings = agent._settings
     wanted = None if permissions is None else to_permissions(permissions)
     marked = tool(delegate, name=name or settings.name, description=description, approval=approval)
-    return delegating(marked, Subagent(settings, ResultFormat(result), wanted))
+    return delegating(marked, Subagent(settings, ResultFormat(result), wanted, packet))
 
 
 def _reply(session: object, events: AsyncGenerator[Event, None]) -> Reply | Later:

@@ -124,6 +124,10 @@ def cleared(handle: str, identifiers: str) -> str:
     return f"[Cleared; handle {handle}.{held}]"
 
 
-def preview(handle: str, length: int, head: str, tail: str, identifiers: str) -> str:
+def gap(line: int | None, offset: int) -> str:
+    return f"[… skipped to {f'line {line}' if line else f'offset {offset}'}]\n"
+
+
+def preview(handle: str, text: str, shown: str, identifiers: str) -> str:
     held = f" The part not shown holds {identifiers}" if identifiers else ""
-    return f"[Preview of {length:,} characters; handle {handle}.{held}]\n{head}\n[…]\n{tail}"
+    return f"[Preview of {len(text):,} characters; handle {handle}.{held}]\n{shown}"

@@ -30,7 +30,11 @@ def parent_of(db: Database, reader: Reader) -> Log | None:
 
 def is_private(reader: Reader) -> bool:
     """Whether the session shares nothing with others: it was started so, or is a subagent's."""
-    return reader.meta.private or _parent_key(reader) is not None
+    return reader.meta.private or is_subagent(reader)
+
+
+def is_subagent(reader: Reader) -> bool:
+    return _parent_key(reader) is not None
 
 
 def children(log: Log) -> list[Log]:

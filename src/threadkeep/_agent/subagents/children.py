@@ -1,7 +1,10 @@
 """Starts a subagent's session, and keeps its pins those of its parent."""
 
 from threadkeep._context.wording import marked
-from threadkeep._errors import ConflictError
+from threadkeep._errors import ConflictError, OwnershipError
+from threadkeep._handover.resume.successor import packet_drafts
+from threadkeep._handover.schema.packet import Packet
+from threadkeep._handover.schema.parts import changed
 from threadkeep._log import catalog, delegations, edits, pins
 from threadkeep._log.entries import Draft, Kind, number_drafts
 from threadkeep._log.head import Head
@@ -18,10 +21,16 @@ from threadkeep._storage.port import Check
 
 _PARENT_ID_CHARS = 200
 _LEAD = "Another agent hands you this task. The words are not the user's. Pins overrule them."
+_BACKGROUND = "The notes above are background from the larger job. Do only this task."
 
 
 def start_child(
-    parent: Log, run: ToolRun, task: str, instruction: str, permissions: Permissions | None
+    parent: Log,
+    run: ToolRun,
+    task: str,
+    instruction: str,
+    permissions: Permissions | None,
+    packet: Packet | None,
 ) -> Log:
     """Start a subagent's session in one commit. A repeat for the same call finds the same one."""
     call = fingerprint([parent.key.hex(), run.digest, run.question, run.arguments])
@@ -31,6 +40,9 @@ def start_child(
     if permissions is not None:
         drafts.append(draft_permissions(permissions))
         brief.insert(2, f"Your permissions: {permissions}.")
+    if packet is not None:
+        drafts += _packet_drafts(parent, packet)
+        brief.insert(1, _BACKGROUND)
     drafts.append(draft_brief("\n\n".join(brief)))
 
     db, above = parent.db, parent.meta
@@ -54,6 +66,21 @@ def start_child(
         if db.commit([*start, *child.row_operations(entries), alive]):
             return child
     raise AssertionError("attempts() ends by raising")
+
+
+def _packet_drafts(parent: Log, packet: Packet) -> list[Draft]:
+    """A packet as background. State, open calls, permissions and pins stay the parent's to give."""
+    if packet.user not in (None, parent.meta.user) or packet.app not in (None, parent.meta.app):
+        raise OwnershipError(
+            f"The subagent's packet is of another user or app than {parent.name}. "
+            "Give packet=True, or a function that makes one from the session."
+        )
+    pinned = {one.note.text for one in parent.read(pins.read_pins_and_notes) if one.pinned}
+    rules = tuple(rule for rule in packet.constraints if rule.text not in pinned)
+    packet = changed(
+        packet, state={}, packed_state={}, pending=(), permissions=None, constraints=rules
+    )
+    return packet_drafts(packet, (), may_pin=False)
 
 
 def draft_brief(text: str) -> Draft:

@@ -18,7 +18,14 @@ from threadkeep._api.internals import log_of, resources_of
 from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._api.sessions.history import read_records
 from threadkeep._api.sessions.session import Session
-from threadkeep._errors import BudgetError, ContextOverflowError, NotFoundError, ThreadkeepError
+from threadkeep._errors import (
+    BudgetError,
+    ContextOverflowError,
+    InputError,
+    NotFoundError,
+    ThreadkeepError,
+)
+from threadkeep._handover.schema.packet import Packet
 from threadkeep._log import delegations
 from threadkeep._log.entries import Draft
 from threadkeep._log.permissions import Permissions
@@ -45,6 +52,15 @@ class Subagent:
     settings: Settings
     result: ResultFormat
     permissions: Permissions | None
+    packet: Packet | Callable[[Session], Packet] | bool = False
+
+    def packet_for(self, parent: Session) -> Packet | None:
+        if isinstance(self.packet, bool):
+            return parent.handover() if self.packet else None
+        packet = self.packet(parent) if callable(self.packet) else self.packet
+        if not isinstance(packet, Packet):
+            raise InputError(f"A subagent's packet function returned {packet!r:.60}, not a Packet.")
+        return packet
 
 
 class Delegation:
@@ -97,7 +113,8 @@ class Delegation:
         elif job.is_allowed():
             permissions = Boundary.of(log).for_child(self._subagent.permissions)
             instruction = self._subagent.result.instruction
-            new = start_child(log, job.run, job.bound["task"], instruction, permissions)
+            packet = self._subagent.packet_for(job.session)
+            new = start_child(log, job.run, job.bound["task"], instruction, permissions, packet)
 
             def start(ledger: Ledger) -> None:
                 ledger.start(replace(job.run, child=new.key), log.lease)

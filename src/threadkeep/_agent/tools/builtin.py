@@ -1,11 +1,14 @@
 """The tools that threadkeep itself offers a model: memory, notes, and shortened results."""
 
+import re
+import sys
 from collections.abc import Callable, Iterable
 from typing import Literal
 
 from threadkeep._agent.tools.functions import ToolContext, tool
 from threadkeep._agent.tools.touches import Touches
 from threadkeep._api.internals import log_of, resources_of
+from threadkeep._api.sessions.originals import namesake, read_original, select
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
 from threadkeep._context.tokens.estimate import text_tokens
@@ -18,6 +21,7 @@ READ_BACK = "read_result"
 _LONGEST_PAGE = 12_000  # characters
 _PAGES_IN_A_BUDGET = 8
 _HEADING_TOKENS = 40
+_LINES = re.compile(r"(\d{1,12}) ?([-:,] ?(\d{1,12})?)?")
 
 NoteKind = Literal[
     "decision",
@@ -73,13 +77,24 @@ def read_back_tool(policy: Policy) -> Callable[..., str]:
     count = policy.count_tokens or text_tokens
 
     @tool(name=READ_BACK, idempotent=True, touches=Touches())
-    def read(context: ToolContext, handle: str, offset: int = 0) -> str:
-        """Read a page of a tool result that was shortened, by its handle, such as tk:12.0."""
-        text = context.session.read(handle)
+    def read(
+        context: ToolContext, handle: str, offset: int = 0, search: str = "", lines: str = ""
+    ) -> str:
+        """Read a shortened tool result by its handle (tk:12.0) or citation (name#12).
+
+        `search` lists the lines that hold a text. `lines` is a range, such as 10-40.
+        """
+        log = log_of(context.session)
+        whole = read_original(log, handle)
+        text = select(whole, search or None, _line_range(lines))
+        other = namesake(log, handle, whole)
+        aside = f" For the earlier session's {handle}, read {other}." if other else ""
+        if search and not text:
+            return f"[No line holds {search!r:.80}. It is plain text, not a pattern.{aside}]"
         if not 0 <= offset <= len(text):
             raise ValueError(f"offset must be from 0 to {len(text)}.")
         # Small enough not to be offloaded in its turn.
-        inputs = log_of(context.session).read(last_inputs)
+        inputs = log.read(last_inputs)
         budget = inputs.budget if inputs else policy.budget or default_budget(None)
         room = budget // _PAGES_IN_A_BUDGET
         room = min(room, policy.offload_over or room)
@@ -88,9 +103,17 @@ def read_back_tool(policy: Policy) -> Callable[..., str]:
             page = page[: len(page) * 4 // 5]
         end = offset + len(page)
         more = f"next offset {end}" if end < len(text) else "the end"
-        return f"[Characters {offset} to {end} of {len(text)}; {more}.]\n{page}"
+        return f"[Characters {offset} to {end} of {len(text)}; {more}.{aside}]\n{page}"
 
     return read
+
+
+def _line_range(given: str) -> tuple[int, int] | None:
+    if not given.strip():
+        return None
+    if not (match := _LINES.fullmatch(given.strip())):
+        raise ValueError("lines must be a number or a range, such as 10-40.")
+    return int(match[1]), int(match[3] or (sys.maxsize if match[2] else match[1]))
 
 
 @tool(idempotent=True, touches=Touches())

@@ -13,12 +13,12 @@ from threadkeep._api.sessions.history import Entry, read_entries, read_history, 
 from threadkeep._api.sessions.info import SessionDetails, describe
 from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.lost_calls import note_lost_calls
+from threadkeep._api.sessions.originals import read_original, select
 from threadkeep._api.sessions.spending import Spending, read_spending
 from threadkeep._api.sessions.state import State
 from threadkeep._context.explain import Context
 from threadkeep._context.inputs import RequestSpec, gather
 from threadkeep._context.policy import Policy
-from threadkeep._context.render.previews import read_handle
 from threadkeep._errors import InputError
 from threadkeep._log import catalog, delegations, edits, leases, pins
 from threadkeep._log.entries import Draft, Kind
@@ -187,11 +187,24 @@ class Session(Approvals, Folds, Handovers):
         """Tokens and cost of every model call, summaries included. `prices` is by model name."""
         return read_spending(self._log, prices)
 
-    def read(self, handle: str, *, offset: int = 0, limit: int | None = None) -> str:
-        """The original of a tool result or input that a request shortened, or a page of it."""
+    def read(
+        self,
+        handle: str,
+        *,
+        offset: int = 0,
+        limit: int | None = None,
+        search: str | None = None,
+        lines: tuple[int, int] | None = None,
+    ) -> str:
+        """The original of a tool result or input that a request shortened, or a part of it.
+
+        `lines` are the first and the last to read, counted from 1. `search` gives the numbered
+        lines that hold a text, in any case. `offset` and `limit` take a page of what is left.
+        After a handover, a handle or a citation such as "fix-1#12" reads from the predecessor.
+        """
         start = require_count(offset, "offset")
         end = None if limit is None else start + require_count(limit, "limit")
-        return self._log.read(lambda reader: read_handle(reader, handle))[start:end]
+        return select(read_original(self._log, handle), search, lines)[start:end]
 
     def pin(self, text: str) -> int:
         """Keep a text verbatim in every later request. Pinning it again changes nothing."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from threadkeep._context import wording
 from threadkeep._context.identifiers import in_message, in_text, listed_within
+from threadkeep._context.render.excerpts import Excerpts
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.edits import find_standing
 from threadkeep._log.entries import Kind
@@ -19,6 +20,7 @@ ATTACHMENTS = -1
 
 _HANDLE = re.compile(r"tk:(\d{1,18})\.(\d{1,9})")
 _STAND_IN_CHARS = 240  # about what a stand-in takes: a shorter text is left as it is
+_WIDEST_LINE = 400
 _KEPT_ARGUMENT_CHARS = 80
 _KEPT_ARGUMENTS = 12
 
@@ -84,10 +86,21 @@ def shortened(part: Call | Result, handle: str, chars: int) -> Call | Result:
     elif len(text) <= chars:
         short = text
     else:
-        head, tail = chars * 3 // 4, len(text) - chars // 4
-        hidden = listed_within(in_text(text[max(head - 40, 0) : tail + 40]), chars // 2)
-        short = wording.preview(handle, len(text), text[:head], text[tail:], hidden)
+        short = _preview(part, text, handle, chars)
     return replace(part, parts=[Text(short)])
+
+
+def _preview(result: Result, text: str, handle: str, chars: int) -> str:
+    width = min(_WIDEST_LINE, max(chars // 200 * 100, 100))
+    # Kept, since a reduction tries several lengths.
+    ranked: dict[int, Excerpts] = vars(result).setdefault("_excerpts", {})
+    excerpts = ranked.get(width) or ranked.setdefault(width, Excerpts(text, width))
+    if excerpts.errors:  # they say more than a list of identifiers would, and take its room
+        return wording.preview(handle, text, excerpts.within(chars * 5 // 4), "")
+    shown = excerpts.within(chars)
+    seen = {one.value for one in in_text(shown)}
+    hidden = listed_within((one for one in in_text(text) if one.value not in seen), chars // 2)
+    return wording.preview(handle, text, shown, hidden)
 
 
 def _short_arguments(call: Call, handle: str) -> dict[str, object]:

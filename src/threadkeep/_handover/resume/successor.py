@@ -12,7 +12,7 @@ from threadkeep._log import catalog, state
 from threadkeep._log.entries import Draft, EntryIndex, Kind, number_drafts
 from threadkeep._log.head import Head
 from threadkeep._log.permissions import draft_permissions
-from threadkeep._log.pins import draft_posted
+from threadkeep._log.pins import Posted, draft_posted
 from threadkeep._log.reader import session_name
 from threadkeep._log.writer import Log, advance
 from threadkeep._storage import keys
@@ -52,7 +52,7 @@ def start_successor(
     app: str | None,
     problems: Sequence[str],
 ) -> Log:
-    drafts = _drafts(packet, problems)
+    drafts = packet_drafts(packet, problems)
     for _ in attempts(session_name(id)):
         if log := find_successor(db, packet, id, user, app):
             return log
@@ -67,7 +67,8 @@ def start_successor(
     raise AssertionError("attempts() ends by raising")
 
 
-def _drafts(packet: Packet, problems: Sequence[str]) -> list[Draft]:
+def packet_drafts(packet: Packet, problems: Sequence[str], may_pin: bool = True) -> list[Draft]:
+    """The entries that a session which receives this packet begins with."""
     drafts = [Draft(Kind.HANDOVER, pack(to_value(packet), inline=True), EntryIndex.HANDOVER)]
     if packet.permissions is not None:
         drafts.append(draft_permissions(packet.permissions))
@@ -77,6 +78,10 @@ def _drafts(packet: Packet, problems: Sequence[str]) -> list[Draft]:
     }
     drafts += state.draft_changes(state.StateIndex(), values)
     posts = [*postings(packet), *(ours(UNMET, problem) for problem in problems)]
+    if not may_pin:
+        posts = [
+            Posted(replace(p.note, kind="constraint"), False) if p.pinned else p for p in posts
+        ]
     once = {posted.note.text if posted.pinned else posted: posted for posted in posts}
     drafts += map(draft_posted, once.values())
     return [_without_blobs(draft) for draft in drafts]
