@@ -206,7 +206,10 @@ def _inputs_change(window: Window, new: Inputs, binds: bool, before: Target | No
         scale = measure(window, reduction, lay_out(window, reduction, before), before).scale
         swapped = swapped_tokens(old, new)
     moved = why_moved(old, new)
-    cut = window.thinking_cut(binds or old.format is not new.format)
+    foreign = old.format is not new.format or new.format.vendors_differ(old.model, new.model)
+    cut = window.thinking_cut(binds or foreign)
+    if new.rules.needs_thinking and old.model == new.model and not foreign:
+        cut = reduction.thinking_from
     return InputsChange(moved, cut if moved else reduction.thinking_from, scale, swapped=swapped)
 
 

@@ -4,14 +4,16 @@ A `Format` reads and writes an API's messages. A `Provider` is what the prefix o
 stands for: a format, and the SDK calls that carry it. Several providers may share a format.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from threadkeep._plain import Json
 from threadkeep._providers.parts import Media, MediaKind, Message, Outcome, Part, Tool
-from threadkeep._providers.profile import ProfileRow, Rules
+from threadkeep._providers.profile import ProfileRow, Rules, facts_of
 from threadkeep._providers.stream import Assembler
 
 if TYPE_CHECKING:
@@ -148,6 +150,19 @@ class Format(ABC):
         """One of this format's own messages, without what the provider refuses in a request."""
         return message
 
+    def call_id(self, logged: str, suffix: str, rules: Rules) -> str:
+        """A call's id as the model takes it. A `suffix` tells a reused id from its first use."""
+        return legal_name(logged, self.max_id_length - len(suffix)) + suffix
+
+    def vendors_differ(self, one: str | None, other: str | None) -> bool:
+        """Whether the profile knows two models to have different makers."""
+        vendors = {_vendor_of(self, one), _vendor_of(self, other)}
+        return len(vendors) == 2 and None not in vendors
+
+    def for_model(self, reply: Message, rules: Rules) -> Message:
+        """A whole reply, without what this particular model would refuse in it."""
+        return reply
+
     def unlink(self, message: Message) -> Message:
         """A reply whose thinking was removed, without what depended on that thinking."""
         return message
@@ -201,6 +216,17 @@ class Format(ABC):
 
     def check_reduction(self, wanted: "ProviderReduction") -> None:  # noqa: B027
         """Raise InputError for a setting that is outside the provider's limits."""
+
+
+@lru_cache(maxsize=4096)
+def legal_name(name: str, longest: int) -> str:
+    """An id or a tool's name in the characters that every provider takes."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:longest]) or "_"
+
+
+@lru_cache(maxsize=256)
+def _vendor_of(format: Format, model: str | None) -> str | None:
+    return facts_of(format.profile, model).get("vendor")
 
 
 class Provider(ABC):

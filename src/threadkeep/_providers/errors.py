@@ -15,7 +15,12 @@ _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|context_window_exceeded"
     r"|(prompt|input)( \w+){0,4} too (long|large)|too many (input tokens|total text bytes)"
     r"|exceeds?( [\w']+){0,4} context|maximum (context|prompt|model) length"
-    r"|context (size|length|window)( \w+){0,2} exceeded|input (token count|tokens|length).* exceed",
+    r"|context (size|length|window)( \w+){0,2} exceeded|input (token count|tokens|length).* exceed"
+    r"|max_model_len|longer than( [\w']+){0,4} (context|model) length|too large for model"
+    r"|exceed(s|ed)?( customer)? model maximum|maximum context limit|exceeded max context"
+    r"|exceeded model token limit|too many tokens(?!,? (please wait|per ))|prompt exceeds max"
+    r"|reduce the length of the (messages|prompt)|range of input length"
+    r"|too much media|too many images|image inputs but this model supports at most",
     re.IGNORECASE,
 )
 _ABOUT_SCHEMAS = re.compile(

@@ -90,6 +90,13 @@ class Call:
                 value = self.given
         return value if isinstance(value, dict) else {} if value is None else {"_raw": value}
 
+    @property
+    def is_malformed(self) -> bool:
+        """Whether the arguments are text that should be a JSON object, and is not."""
+        if not isinstance(self.given, str) or "custom" in str((self.raw or {}).get("type")):
+            return False
+        return not self.given.lstrip().startswith("{") or self.input.get("_raw") == self.given
+
     @cached_property
     def arguments(self) -> str:
         return self.given if isinstance(self.given, str) else to_json(self.input)

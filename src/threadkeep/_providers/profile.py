@@ -6,7 +6,11 @@ and a row for the models that have it.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypedDict, Unpack
+from typing import Literal, TypedDict, Unpack
+
+# Ids as the format takes them, of any length, of letters, digits, "_" and "-", or of nine
+# letters and digits.
+CallIds = Literal["usual", "any", "word", "nine"]
 
 from threadkeep._providers.tokens import TokenRules
 
@@ -20,6 +24,16 @@ class Rules:
     cache_tools: bool = True
     cache_long: bool = True
     binds_thinking: bool = False
+    keeps_thinking: bool = False
+    needs_thinking: bool = False
+    thinking_keys: tuple[str, ...] | None = None
+    signs_calls: bool = False
+    call_ids: CallIds = "usual"
+    any_item_ids: bool = False
+    calls_last: bool = False
+    reply_after_results: bool = False
+    developer_role: bool = True
+    one_system: bool = False
     system_messages: bool = False
     result_status: bool = True
     signs_calls: bool = False
@@ -34,6 +48,17 @@ class Facts(TypedDict, total=False):
     cache_tools: bool  # takes a marker on the tools
     cache_long: bool  # offers the longer cache lifetime
     binds_thinking: bool  # refuses thinking once anything before that has changed
+    keeps_thinking: bool  # wants a running turn's thinking back, even after a reduction
+    needs_thinking: bool  # refuses any reply with calls that comes back without it
+    thinking_keys: tuple[str, ...]  # the only keys and blocks of reasoning that it takes
+    signs_calls: bool  # refuses a reply's first call without a signature
+    call_ids: CallIds
+    any_item_ids: bool  # takes items whose ids OpenAI did not make
+    calls_last: bool  # refuses text between the calls of a reply
+    reply_after_results: bool  # refuses a user's message straight after a tool's
+    developer_role: bool  # knows that name for the system role
+    one_system: bool  # takes one system message, at the start
+    vendor: str  # who makes it. Reasoning never goes to another's model
     system_messages: bool  # takes system messages in mid-conversation
     result_status: bool  # takes a tool result's error flag
     tokens: TokenRules  # how it counts a prompt

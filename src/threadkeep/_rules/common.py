@@ -12,6 +12,7 @@ Placed = tuple[str, Json]
 LIST = (list, tuple)
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 MAX_CACHE_MARKERS = 4
+FRAMEWORK_KEYS = frozenset({"provider_data", "provider_specific_fields"})
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

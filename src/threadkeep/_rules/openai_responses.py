@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from .common import (
+    FRAMEWORK_KEYS,
     LIST,
     TOOL_NAME,
     Json,
@@ -18,10 +19,11 @@ from .common import (
     unanswered,
     unknown_keys,
 )
-from .openai_chat import cache_breakpoint
+from .openai_chat import arguments, cache_breakpoint
+from .vendors import Vendor, vendor_of
 
 _FORMAT = "openai-responses"
-_CALL_ID = re.compile(r".{1,64}", re.DOTALL)
+_CALL_ID = r".{1,64}"
 _MESSAGE_KEYS = frozenset({"type", "role", "content", "id", "status", "phase"})
 _ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
 _CALLS = ("function_call", "custom_tool_call", "computer_call", "shell_call", "apply_patch_call")
@@ -34,7 +36,7 @@ _OUTPUT_PARTS = ("output_text", "refusal")
 
 
 def check(request: Json, model: str | None) -> list[str]:
-    problems = foreign_parameters(_FORMAT, request)
+    vendor, problems = vendor_of(model), foreign_parameters(_FORMAT, request)
     if not isinstance(request.get("instructions") or "", str):
         problems.append("instructions: must be a string")
     for place, tool in objects("tools", request.get("tools") or [], problems):
@@ -54,9 +56,9 @@ def check(request: Json, model: str | None) -> list[str]:
         problems.append("input: must not be empty")
     items = objects("input", given, problems) if given and not isinstance(given, str) else []
     for place, item in items:
-        problems += _item(place, item, stored=request.get("store") is not False)
+        problems += _item(place, item, vendor, stored=request.get("store") is not False)
     problems += _pairing(items, continues)
-    problems += _order(items)
+    problems += _order(items, vendor)
     problems += repeats("item id", ((place, string(item.get("id"))) for place, item in items))
     return problems
 
@@ -66,28 +68,30 @@ def _kind(item: Json) -> str:
     return string(item.get("type")) or untyped
 
 
-def _item(place: str, item: Json, *, stored: bool) -> Iterator[str]:
+def _item(place: str, item: Json, vendor: Vendor, *, stored: bool) -> Iterator[str]:
     kind = _kind(item)
-    prefix = _ID_PREFIXES.get(kind)
+    prefix = None if vendor.extends else _ID_PREFIXES.get(kind)
     if prefix and item.get("id") is not None and not string(item["id"]).startswith(prefix):
         yield f"{place}: the id of a {kind} item must begin with {prefix!r}"
-    if "created_by" in item:
-        yield f"{place}: unknown key 'created_by'"
+    if kind != "message":
+        for key in item.keys() & {"created_by", *FRAMEWORK_KEYS}:
+            yield f"{place}: unknown key {key!r}"
     if kind == "message":
         yield from _message(place, item)
     elif "type" in item:
         yield from leaks(_FORMAT, place, item)
     if kind == "function_call":
-        yield from ill_formed(place, "call_id", item.get("call_id"), _CALL_ID)
+        call_id = re.compile(vendor.call_id or _CALL_ID, re.DOTALL)
+        yield from ill_formed(place, "call_id", item.get("call_id"), call_id)
         yield from ill_formed(place, "tool name", item.get("name"), TOOL_NAME)
-        if not isinstance(item.get("arguments"), str):
-            yield f"{place}: arguments must be a string"
+        yield from arguments(place, item.get("arguments"), vendor)
     elif kind == "function_call_output":
         yield from _parts(f"{place}.output", item.get("output"), _OUTPUT_PARTS)
     elif kind == "reasoning":
         if not isinstance(item.get("summary"), LIST):
             yield f"{place}: reasoning needs a summary list"
-        if not item.get("encrypted_content") and not (stored and item.get("id")):
+        is_whole = item.get("encrypted_content") or vendor.extends
+        if not is_whole and not (stored and item.get("id")):
             yield f"{place}: reasoning that is not stored needs its encrypted_content"
     elif kind == "compaction" and (blank(item.get("encrypted_content")) or "content" in item):
         yield f"{place}: a compaction item holds encrypted_content, and no content"
@@ -154,13 +158,17 @@ def _pairing(items: list[Placed], continues: bool) -> Iterator[str]:
     yield from repeats("tool call id", ids)
 
 
-def _order(items: list[Placed]) -> Iterator[str]:
+def _order(items: list[Placed], vendor: Vendor) -> Iterator[str]:
     for index, (place, item) in enumerate(items, start=1):
         kind = item.get("type")
         if kind == "compaction_trigger" and index < len(items):
             yield f"{place}: a compaction_trigger must be the final item"
         elif kind == "reasoning" and (index == len(items) or not _from_model(items[index][1])):
             yield f"{place}: reasoning was sent without the item that followed it"
+        elif vendor.calls_last and kind == "function_call":
+            following = items[index][1] if index < len(items) else {}
+            if following.get("role") == "assistant":
+                yield f"{place}: no tool output found, since a message follows the call"
 
 
 def _from_model(item: Json) -> bool:

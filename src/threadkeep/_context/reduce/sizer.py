@@ -93,7 +93,10 @@ class Sizer:
     def moved(self, reduction: Reduction, within_turn: bool = False, **fields: object) -> Reduction:
         """The reduction with a change that moves the prefix, and without the thinking it costs."""
         thinking_from = reduction.thinking_from
-        if self.binds_thinking or within_turn or self.policy.clear_thinking:
+        rules = self.target.inputs.rules
+        within_turn = within_turn and not rules.keeps_thinking
+        clears = (within_turn or self.policy.clear_thinking) and not rules.needs_thinking
+        if self.binds_thinking or clears:
             cut = self.window.thinking_cut(self.binds_thinking or within_turn)
             thinking_from = max(thinking_from, cut)
         return reduction.changed(

@@ -43,6 +43,11 @@ class Target:
             parts = [p for p in message.parts if not isinstance(p, Text) or p.text.strip()]
             self.system = [message.having(parts)] if parts else []
 
+    def is_foreign(self, item: LoggedMessage) -> bool:
+        """Whether a reply in this format came from another vendor's model."""
+        outcome = item.record.outcome if item.record.format is self.format else None
+        return bool(outcome and self.format.vendors_differ(outcome.model, self.inputs.model))
+
     def clean(self, item: LoggedMessage) -> tuple[Message, list[Loss]]:
         if (known := item.memo.get(self.format)) is None:
             found: list[str] = []
@@ -96,8 +101,7 @@ def lay_out(window: Window, reduction: Reduction, target: Target) -> Layout:
     """Select, repair and count the messages that a request shows under this reduction."""
     inputs, format, count = target.inputs, target.format, target.counter.part
     losses: list[Loss] = []
-    takes_system = format.system_messages == "by-model" and inputs.rules.system_messages
-    repair = Repair(format, takes_system, lambda seq, what: losses.append(Loss(seq, what)))
+    repair = Repair(format, inputs.rules, lambda seq, what: losses.append(Loss(seq, what)))
     pieces = _pieces(window, reduction, target, losses)
     pieces = repair.run(with_compact_results(pieces) if inputs.compacts_json else pieces)
     repaired = [piece.message for piece in pieces]
@@ -148,6 +152,10 @@ def _pieces(
         short.setdefault(seq, []).append((position, chars))
     items = window.shown_items(reduction)
     stripped = {item.reply for item in items if item.thinks and item.seq < reduction.thinking_from}
+    for item in items:
+        if item.thinks and target.is_foreign(item):
+            stripped.add(item.reply)
+            losses.append(Loss(item.seq, "thinking is private to its vendor"))
     recalls = window.shown_recalls(reduction)
     recalled: dict[int, list[Part]] = {}
     for recall in recalls:

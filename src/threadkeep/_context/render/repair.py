@@ -4,11 +4,9 @@ What a reply and everything before it become never depends on what comes later, 
 result. That is what keeps the prefix still.
 """
 
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import groupby, zip_longest
 from typing import cast
 
@@ -20,7 +18,7 @@ from threadkeep._context.wording import Ours
 from threadkeep._messages.convert import Report, carry, carry_media, stand_in
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
-from threadkeep._providers.base import Format
+from threadkeep._providers.base import Format, legal_name
 from threadkeep._providers.fields import without
 from threadkeep._providers.parts import (
     Call,
@@ -35,6 +33,7 @@ from threadkeep._providers.parts import (
     is_answer,
     open_ids,
 )
+from threadkeep._providers.profile import Rules
 from threadkeep._providers.registry import MARKERS
 
 _OPENING = Message("user", [Ours(wording.OPENING)])
@@ -74,11 +73,10 @@ class _Round:
 class Repair:
     """One pass over the messages, which pairs calls with results and reports what it changes."""
 
-    def __init__(
-        self, format: Format, takes_system: bool, report: Callable[[int, str], None]
-    ) -> None:
+    def __init__(self, format: Format, rules: Rules, report: Callable[[int, str], None]) -> None:
         self._format = format
-        self._takes_system = takes_system
+        self._rules = rules
+        self._takes_system = format.system_messages == "by-model" and rules.system_messages
         self._report = report
         self._exchanges = [_Round(0, None)]
         self._limits = format.most_in_a_message
@@ -94,7 +92,7 @@ class Repair:
             seq, message = piece.seq, piece.message
             if message.role != "assistant":
                 self._add_other(seq, message)
-            elif (reply := self._sendable(seq, message)).parts:
+            elif (reply := self._sendable(seq, self._format.for_model(message, self._rules))).parts:
                 self._add_reply(seq, reply)
         exchanges = self._exchanges
         repaired: list[Piece] = []
@@ -133,7 +131,7 @@ class Repair:
         parts, opened = list(reply.parts), set()
         for index, part in enumerate(parts):
             if isinstance(part, Call):
-                sent, name = self._fresh_id(part.id, seq), _legal(part.name, 64)
+                sent, name = self._fresh_id(part.id, seq), legal_name(part.name, 64)
                 if sent != part.id or name != part.name:
                     if not (self._format.pairs_by_name and part.id == name):
                         what = "a call's id or name was reused or not allowed, and changed"
@@ -174,12 +172,11 @@ class Repair:
         return None
 
     def _fresh_id(self, logged_id: str, seq: int) -> str:
-        longest = self._format.max_id_length
-        sent = base = _legal(logged_id, longest)
+        sent = self._format.call_id(logged_id, "", self._rules)
         attempt = 0
         while sent in self._sent_ids:
             suffix = f"_{seq}" if not attempt else f"_{seq}_{len(self._sent_ids) + attempt}"
-            sent, attempt = base[: longest - len(suffix)] + suffix, attempt + 1
+            sent, attempt = self._format.call_id(logged_id, suffix, self._rules), attempt + 1
         self._sent_ids.add(sent)
         return sent
 
@@ -281,7 +278,9 @@ class Repair:
         return reply, self._format.pauses and any(map(_is_paired, reply.parts[-1:]))
 
     def _with_system_placed(self, pieces: list[Piece], follows_user: bool) -> list[Piece]:
-        if not pieces or self._format.system_messages == "anywhere":
+        if not pieces or (
+            self._format.system_messages == "anywhere" and not self._rules.one_system
+        ):
             return pieces
         if not (system := [piece for piece in pieces if piece.message.role == "system"]):
             return pieces
@@ -353,11 +352,6 @@ def _is_paired(part: Part) -> bool:
     return isinstance(part, Opaque) and (part.opens, part.closes) != (None, None)
 
 
-@lru_cache(maxsize=4096)
-def _legal(name: str, longest: int) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:longest]) or "_"
-
-
 def cleaned(record: Record, target: Format, report: Report) -> Message:
     """One message made acceptable to the target, whatever stands around it."""
     message = record.message
@@ -400,4 +394,8 @@ def _part(part: Part, role: Role, target: Format, report: Report) -> Part | None
         return replace(part, parts=inner)
     if isinstance(part, Call) and part.given in (None, ""):
         return replace(part, given={})
+    if isinstance(part, Call) and part.is_malformed and target.arguments_as_text:
+        # Servers such as vLLM and llama.cpp parse every earlier call.
+        report("arguments that are not a JSON object are carried under '_raw'")
+        return replace(part, given=part.input)
     return part

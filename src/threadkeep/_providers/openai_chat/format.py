@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 from types import MappingProxyType
 from typing import Any
@@ -19,8 +20,10 @@ from threadkeep._providers.fields import (
     text_at,
     without,
 )
+from threadkeep._providers.openai_chat import vendors
 from threadkeep._providers.openai_chat.stream import ChatAssembler
 from threadkeep._providers.openai_shared import format as shared
+from threadkeep._providers.openai_shared.profile import CHAT_PROFILE, REASONING_KEYS
 from threadkeep._providers.openai_shared.tokens import openai_tokens
 from threadkeep._providers.parts import (
     Call,
@@ -36,9 +39,21 @@ from threadkeep._providers.parts import (
     Thinking,
     Tool,
 )
+from threadkeep._providers.profile import Rules
 
 _ROLES: dict[str, Role] = {**shared.ROLES, "tool": "user", "function": "user"}
-_STOPS: dict[str, Stop] = {"length": "cut_off", "content_filter": "refused"}
+# Servers make up their own finish reasons. The first match counts, and None is a failure.
+_STOPS: tuple[tuple[str, Stop | None], ...] = (
+    (r"error|fail|abort|cancel|insufficient|malformed|unexpected|time_?out", None),
+    (r"context", "overflowed"),
+    (r"filter|sensitive|safety|refus|recitation|block|prohibited|guardrail|spii", "refused"),
+    # Snowflake leaves it empty.
+    (
+        r"^(|stop\w*|end(_\w+)?|eos\w*|eo[tm]|tool_\w+|function_call|completed?|finished)$",
+        "finished",
+    ),
+    (r"", "cut_off"),
+)
 _OWN_KEYS = ("tool_calls", "tool_call_id", "function_call", "refusal", "reasoning_content")
 _OWN_BLOCKS = ("image_url", "input_audio", "file", "refusal")
 # What compatible servers add.
@@ -47,9 +62,8 @@ _SERVERS_BLOCKS = (
     *("image_embeds", "audio_embeds", "reference"),
 )
 _AUDIO_TYPES = {"audio/wav": "wav", "audio/mp3": "mp3"}
-# Other servers want their reasoning back under one of these keys.
-_THINKING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
 _REQUEST_KEYS = ("role", "content", "name", "extra_content")  # calls are written from the parts
+_CALL_KEYS = ("id", "type", "extra_content")
 _TOOL_KEYS = (*_REQUEST_KEYS, "tool_call_id")
 
 
@@ -58,6 +72,7 @@ class OpenAIChat(shared.OpenAIFormat):
     code = 2
     assembler = ChatAssembler
     token_profile = openai_tokens(file=210, reasoning_tool_prompt=105)
+    profile = CHAT_PROFILE
     max_id_length = 40
     names_speakers = True
     read_blocks = ("text", *_OWN_BLOCKS)
@@ -73,7 +88,7 @@ class OpenAIChat(shared.OpenAIFormat):
         return (
             item.get("role") in ("tool", "function", "developer")
             or any(key in item for key in _OWN_KEYS)
-            or any(item.get(key) for key in _THINKING_KEYS)
+            or any(item.get(key) for key in REASONING_KEYS)
             or has_block(item, _is_own_block)
         )
 
@@ -89,8 +104,10 @@ class OpenAIChat(shared.OpenAIFormat):
     def outcome(self, response: Json, message: Message) -> Outcome:
         choice = response["choices"][0]
         stop: Stop | None = None
-        if reason := text_at(choice, "finish_reason"):
-            stop = _STOPS.get(reason, "wants_tools" if message.calls else "finished")
+        if (reason := text_at(choice, "finish_reason")) is not None and not choice.get("error"):
+            stop = next(found for words, found in _STOPS if re.search(words, reason.lower()))
+        if stop == "finished" and message.calls:
+            stop = "wants_tools"
         if stop and choice["message"].get("refusal"):
             stop = "refused"
         usage = shared.read_usage(response.get("usage"), "prompt_tokens", "completion_tokens")
@@ -114,7 +131,7 @@ class OpenAIChat(shared.OpenAIFormat):
     def keys_read(self, item: Json) -> tuple[str, ...]:
         if item["role"] in ("tool", "function"):
             return _TOOL_KEYS
-        keys = (*_REQUEST_KEYS, *_OWN_KEYS, *_THINKING_KEYS)
+        keys = (*_REQUEST_KEYS, *_OWN_KEYS, *REASONING_KEYS)
         return (*keys, "audio") if item["role"] == "assistant" else keys
 
     def write(self, message: Message) -> list[Json]:
@@ -126,10 +143,10 @@ class OpenAIChat(shared.OpenAIFormat):
         written = [_write_result(result) for result in results]
         # A tool message holds only text, so its images and files follow in a user message.
         lifted = [part for r in results for part in r.parts if isinstance(part, Media)]
-        said = [*lifted, *(p for p in message.parts if isinstance(p, Text | Media | Opaque))]
+        said = [*lifted, *filter(_is_content, message.parts)]
         if results and not said:
             return written
-        item = without(message.raw or {}, "tool_calls", "function_call", *_THINKING_KEYS)
+        item = without(message.raw or {}, "tool_calls", "function_call", *REASONING_KEYS)
         item.setdefault("role", message.role)
         item["content"] = shared.write_content(said, _write_block) if said or not calls else None
         if message.speaker:
@@ -137,7 +154,7 @@ class OpenAIChat(shared.OpenAIFormat):
         else:
             item.pop("name", None)
         for part in message.parts:
-            if isinstance(part, Thinking):
+            if isinstance(part, Thinking) and not _is_content(part):
                 item.update(raw_of(part))
         if calls:
             item["tool_calls"] = [_write_call(call) for call in calls]
@@ -153,13 +170,7 @@ class OpenAIChat(shared.OpenAIFormat):
 
     def tidy(self, message: Message) -> Message:
         raw = message.raw and _request_keys(message.raw)
-        parts = [
-            Result(p.id, p.parts, raw=_request_keys(p.raw))
-            if isinstance(p, Result) and p.raw
-            else p
-            for p in message.parts
-        ]
-        return Message(message.role, parts, message.speaker, raw)
+        return Message(message.role, list(map(_tidied, message.parts)), message.speaker, raw)
 
     def read_tool(self, tool: Json) -> Tool | None:
         return inside(tool, "function", shared.read_function) if "function" in tool else None
@@ -170,6 +181,9 @@ class OpenAIChat(shared.OpenAIFormat):
     def request(self, system: Sequence[Message], tools: Any, messages: list[Json]) -> Json:
         leading = [item for message in system for item in self.write(message)]
         return {**({"tools": tools} if tools else {}), "messages": leading + messages}
+
+    def apply_rules(self, request: Json, rules: Rules) -> None:
+        request["messages"] = vendors.fit(request["messages"], rules)
 
     def mark_cache(self, request: Json, plan: CachePlan) -> None:
         leading = list(takewhile(lambda m: _ROLES[m["role"]] == "system", request["messages"]))
@@ -188,6 +202,28 @@ def _request_keys(item: Json) -> Json:
     return {key: value for key, value in item.items() if key in allowed}
 
 
+def _tidied(part: Part) -> Part:
+    if isinstance(part, Result) and part.raw:
+        return Result(part.id, part.parts, raw=_request_keys(part.raw))
+    if isinstance(part, Call) and part.raw:
+        kind = "custom" if part.raw.get("type") == "custom" else "function"
+        # The name and the arguments are written from the part.
+        kept = {
+            key: {} if key == kind else part.raw[key]
+            for key in part.raw
+            if key in (kind, *_CALL_KEYS)
+        }
+        return replace(part, raw=kept)
+    return part
+
+
+def _is_content(part: Part) -> bool:
+    """Whether it is written as a block. Mistral's thinking is, and others' stands beside them."""
+    if isinstance(part, Thinking):
+        return "type" in raw_of(part)
+    return isinstance(part, Text | Media | Opaque)
+
+
 def _read_block(block: Json) -> Part:
     match member(block, "type", str):
         case "text":
@@ -204,6 +240,8 @@ def _read_block(block: Json) -> Part:
             return Media("audio", f"audio/{block['input_audio'].get('format')}", data, raw=block)
         case "file":
             return inside(block, "file", lambda file: shared.read_file(file, block))
+        case "thinking" if type(thought := block.get("thinking")) is list:
+            return Thinking("".join(text_at(one, "text") or "" for one in thought), "", block)
         case kind:
             return Opaque(kind, block)
 
@@ -211,7 +249,7 @@ def _read_block(block: Json) -> Part:
 def _read_thinking(item: Json) -> list[Part]:
     return [
         Thinking(text_at(item, key) or "", "", {key: item[key]})
-        for key in _THINKING_KEYS
+        for key in REASONING_KEYS
         if item.get(key)
     ]
 
@@ -221,7 +259,7 @@ def _read_extras(item: Json) -> list[Part]:
     parts: list[Part] = [Text(said)] if said else []
     if optional(item, "tool_calls", list):
         parts += each(item, "tool_calls", _read_call)
-    if optional(item, "function_call", dict):
+    if any((optional(item, "function_call", dict) or {}).values()):  # Snowflake's is blank
         name, arguments = inside(item, "function_call", _read_function)
         parts.append(Call(f"call_{name}", name, arguments))
     return parts

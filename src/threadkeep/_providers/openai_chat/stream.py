@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from threadkeep._plain import Json
-from threadkeep._providers.fields import without
+from threadkeep._providers.fields import count, without
 from threadkeep._providers.stream import Assembler, Delta, extend, present
 
 
 class ChatAssembler(Assembler):
-    _THINKING = ("reasoning_content", "reasoning")
-    _GROWING = ("content", "refusal", *_THINKING)
+    _THINKING = ("reasoning_content", "reasoning", "reasoning_text")
+    _GROWING = ("refusal", *_THINKING)
     event_types = ("chat.completion.chunk", "chunk")
     opens_once = False
 
@@ -37,21 +37,40 @@ class ChatAssembler(Assembler):
             if choice.get("index"):
                 continue
             yield from self._extend(present(choice.get("delta") or {}))
-            if choice.get("finish_reason"):
-                self._finish_reason, self.finished = choice["finish_reason"], True
+            self._finish_reason = choice.get("finish_reason") or self._finish_reason
+            self.finished = bool(self._finish_reason)
+        # Snowflake gives no finish reason, but the usage comes alone only after the whole reply.
+        if not event.get("choices") and count(event, "usage", "completion_tokens") and self.begun:
+            self.finished = True
 
     def _extend(self, delta: Json) -> Iterator[Delta]:
+        # Some servers send the same thinking under both keys.
+        yield Delta("thinking", next((delta[k] for k in self._THINKING if delta.get(k)), ""))
         for key, value in delta.items():
             if key == "tool_calls":
                 for piece in value:
                     self._extend_call(present(piece))
+            elif key == "content":
+                yield from self._extend_content(value)
+            elif key == "reasoning_details":
+                _join(self._message.setdefault(key, []), value)
             elif key in self._GROWING or isinstance(value, list):
                 extend(self._message, key, value)
             else:
                 self._message[key] = value
-        # Some servers send the same thinking under both keys.
-        yield Delta("thinking", next((delta[k] for k in self._THINKING if delta.get(k)), ""))
-        yield Delta("text", delta.get("content") or delta.get("refusal") or "")
+        yield Delta("text", delta.get("refusal") or "")
+
+    def _extend_content(self, piece: Any) -> Iterator[Delta]:
+        if type(piece) is not list and type(self._message["content"]) is not list:
+            yield Delta("text", extend(self._message, "content", piece))
+            return
+        # Mistral streams its thinking as blocks, and then the answer as strings.
+        blocks = _as_blocks(piece)
+        for block in blocks:
+            yield Delta("text", block.get("text", ""))
+            for thought in _as_blocks(block.get("thinking")):
+                yield Delta("thinking", thought.get("text", ""))
+        self._message["content"] = _join(_as_blocks(self._message["content"]), blocks)
 
     def _extend_call(self, piece: Json) -> None:
         latest = max(self._blocks, default=0)
@@ -74,8 +93,30 @@ class ChatAssembler(Assembler):
         return {**self._response, "object": "chat.completion", "choices": [choice]}
 
     def whole(self) -> Json:
-        return self._shaped([call for _, call in self._in_order()], self._finish_reason)
+        calls = [call if "id" in call else {**call, "id": ""} for _, call in self._in_order()]
+        return self._shaped(calls, self._finish_reason or "")
 
     def partial(self) -> Json:
         named = [call for _, call in self._in_order() if "id" in call and "function" in call]
         return self._shaped(named, None)
+
+
+def _as_blocks(content: Any) -> list[Json]:
+    return content if type(content) is list else [{"type": "text", "text": content}] * bool(content)
+
+
+def _join(blocks: list[Json], pieces: list[Json]) -> list[Json]:
+    """Add streamed pieces to blocks. A signature holds only for the whole text of its block."""
+    for piece in pieces:
+        last = blocks[-1] if blocks else {}
+        key = next((key for key in ("text", "summary", "thinking") if key in last), None)
+        is_same = all(last.get(name) == piece.get(name) for name in ("type", "index"))
+        if key is None or not is_same or last.get("signature"):
+            blocks.append(piece)
+            continue
+        last |= {name: value for name, value in without(piece, key).items() if value}
+        if type(last[key]) is list:
+            _join(last[key], _as_blocks(piece.get(key)))
+        else:
+            extend(last, key, piece.get(key) or "")
+    return blocks

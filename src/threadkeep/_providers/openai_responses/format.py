@@ -36,6 +36,7 @@ from threadkeep._providers.parts import (
     join_text,
     open_ids,
 )
+from threadkeep._providers.profile import Rules
 
 if TYPE_CHECKING:
     from threadkeep._providers.reduction import ProviderReduction
@@ -61,6 +62,15 @@ _TAKEN_WITHOUT_ID = (
 )
 _ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
 _TRIGGER = "compaction_trigger"
+_MADE_UP_ID = "__fake_id__"  # the Agents SDK gives it to every item of a model that has no ids
+# What responses, the SDK's parsing helpers and frameworks add to an item, and requests refuse.
+_ADDED_KEYS = (
+    "created_by",
+    "parsed",
+    "parsed_arguments",
+    "provider_data",
+    "provider_specific_fields",
+)
 # Typed objects that are easily appended by mistake. Any other unknown type is read as an item.
 _CONTENT_BLOCKS = (
     *_OWN_BLOCKS,
@@ -116,7 +126,7 @@ class OpenAIResponses(shared.OpenAIFormat):
             stop = "refused" if reason == "content_filter" else "cut_off"
         elif text_at(response.get("error"), "code") == "context_length_exceeded":
             stop = "overflowed"
-        elif status == "completed":
+        elif status in ("completed", "complete"):
             items = response["output"]
             waits = open_ids(message.parts)
             refused = any(has_block(i, lambda b: b.get("type") == "refusal") for i in items)
@@ -193,12 +203,21 @@ class OpenAIResponses(shared.OpenAIFormat):
         parts = [
             Text(p.text, _request_keys(p.raw))
             if message.role == "assistant" and isinstance(p, Text) and p.raw
-            else _uncredited(p)
+            else (p.raw and replace(p, raw=_without_additions(p.raw))) or p
             for p in message.parts
         ]
         return Message(
             message.role, parts, message.speaker, message.raw and _request_keys(message.raw)
         )
+
+    def for_model(self, reply: Message, rules: Rules) -> Message:
+        if rules.calls_last:
+            reply = reply.having(sorted(reply.parts, key=lambda part: isinstance(part, Call)))
+        if not any(map(_has_foreign_id, reply.parts)):
+            return reply
+        if rules.any_item_ids:
+            return reply.having([_without_made_up_id(part) for part in reply.parts])
+        return self.unlink(reply.having([p for p in reply.parts if type(p) is not Thinking]))
 
     def finish(self, messages: list[Message]) -> list[Message]:
         seen: set[str] = set()
@@ -209,8 +228,7 @@ class OpenAIResponses(shared.OpenAIFormat):
                 message = message.having([_with_unused_id(part, seen) for part in answers])
             elif message.role == "assistant" and (ids := _ids(message)):
                 # An id ties an item to its reasoning, and is refused without it or when repeated.
-                repeats = not seen.isdisjoint(ids) or len(set(ids)) < len(ids)
-                if repeats or any(map(_has_foreign_id, message.parts)):
+                if not seen.isdisjoint(ids) or len(set(ids)) < len(ids):
                     message = message.having([p for p in message.parts if type(p) is not Thinking])
                     message = self.unlink(message)
                 seen.update(ids)
@@ -234,6 +252,8 @@ class OpenAIResponses(shared.OpenAIFormat):
         return {**request, "input": messages}
 
     def mark_cache(self, request: Json, plan: CachePlan) -> None:
+        if plan.long:
+            request["prompt_cache_options"] = {"ttl": "12h"}
         system = None
         if plan.system and "instructions" in request:
             # `instructions` is a string, which cannot carry a marker.
@@ -249,7 +269,10 @@ class OpenAIResponses(shared.OpenAIFormat):
 
 def _request_keys(item: Json) -> Json:
     allowed = _REPLY_KEYS if item.get("role") == "assistant" else _MESSAGE_KEYS
-    return {key: value for key, value in item.items() if key in allowed}
+    kept = {key: value for key, value in item.items() if key in allowed}
+    if type(content := kept.get("content")) is list:
+        kept["content"] = [_without_additions(block) for block in content]
+    return kept
 
 
 def _ids(message: Message) -> list[str]:
@@ -274,10 +297,13 @@ def _is_users_item(part: Part) -> bool:
     return is_answer(part) or (isinstance(part, Opaque) and part.type == _TRIGGER)
 
 
-def _uncredited(part: Part) -> Part:
-    """Responses name who made an item, and requests refuse that."""
-    if part.raw and "created_by" in part.raw:
-        return replace(part, raw=without(part.raw, "created_by"))
+def _without_additions(item: Json) -> Json:
+    return {k: v for k, v in item.items() if k not in _ADDED_KEYS and not k.startswith("_")}
+
+
+def _without_made_up_id(part: Part) -> Part:
+    if part.raw and part.raw.get("id") == _MADE_UP_ID:
+        return replace(part, raw=without(part.raw, "id"))
     return part
 
 

@@ -1,10 +1,15 @@
 """Calls through OpenAI's SDK."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 from threadkeep._plain import Json
 from threadkeep._providers.base import EmbeddingModel
 from threadkeep._providers.connection import Operation, PairedConnection
+from threadkeep._providers.openai_shared.profile import CHAT_PROFILE
+from threadkeep._providers.profile import facts_of
+
+_OPENAI_HOSTS = (".openai.com", ".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 
 
 class OpenAIConnection(PairedConnection):
@@ -18,6 +23,22 @@ class ChatConnection(OpenAIConnection):
 
     def _resource(self, client: Any, operation: Operation, arguments: Json) -> tuple[Any, str]:
         return client.chat.completions, "create"
+
+    def _call(self, client: Any, operation: Operation, arguments: Json) -> Any:
+        return super()._call(client, operation, _with_limit_named(client, arguments))
+
+    def _open(self, client: Any, arguments: Json) -> Any:
+        return super()._open(client, _with_limit_named(client, arguments))
+
+
+def _with_limit_named(client: Any, arguments: Json) -> Json:
+    """OpenAI's reasoning models refuse `max_tokens`, and many servers ignore its successor."""
+    vendor = facts_of(CHAT_PROFILE, arguments["model"]).get("vendor")
+    # A deployment may have any name.
+    host = urlsplit(str(getattr(client, "base_url", ""))).hostname or ""
+    if vendor == "openai" or (vendor is None and host.endswith(_OPENAI_HOSTS)):
+        return arguments
+    return {"max_tokens" if k == "max_completion_tokens" else k: v for k, v in arguments.items()}
 
 
 class ResponsesConnection(OpenAIConnection):

@@ -1,14 +1,17 @@
 """The content, media, tools and cache markers that OpenAI's two formats write alike."""
 
+import hashlib
 import mimetypes
+import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from threadkeep._plain import Json
 from threadkeep._providers.base import CachePlan, Format
 from threadkeep._providers.fields import count, member, optional, text_at
 from threadkeep._providers.openai_shared.profile import OPENAI_PROFILE
 from threadkeep._providers.parts import Media, MediaKind, Part, Role, Text, Tool, Usage, join_text
+from threadkeep._providers.profile import ProfileRow, Rules
 
 _MARKER = "prompt_cache_breakpoint"
 ROLES: dict[str, Role] = {
@@ -20,11 +23,24 @@ ROLES: dict[str, Role] = {
 
 
 class OpenAIFormat(Format):
-    profile = OPENAI_PROFILE
+    profile: ClassVar[Sequence[ProfileRow]] = OPENAI_PROFILE
     marker = _MARKER
     long_cache_costs_more = False
     takes_plain_text = True
     arguments_as_text = True
+
+    def call_id(self, logged: str, suffix: str, rules: Rules) -> str:
+        if rules.call_ids == "word" or not logged.strip():
+            return super().call_id(logged, suffix, rules)
+        if rules.call_ids == "nine":
+            if re.fullmatch(r"[A-Za-z0-9]{9}", logged + suffix):
+                return logged
+            return hashlib.sha256(ascii(logged + suffix).encode()).hexdigest()[:9]
+        # Kimi reads the tool's name from an id such as "functions.look:0", so that shape is kept.
+        if suffix and re.search(r":\d+$", logged):
+            suffix = suffix.replace("_", "")
+        longest = None if rules.call_ids == "any" else self.max_id_length - len(suffix)
+        return logged[:longest] + suffix
 
     def takes_back(self, media: Media) -> bool:
         # Any type will do, since compatible servers take more than OpenAI does. But the block has
@@ -98,8 +114,6 @@ def write_function(tool: Tool) -> Json:
 
 def mark_system(request: Json, system: Json | None, text_type: str, plan: CachePlan) -> None:
     """Mark the system prompt, so that it outlasts a reduction. OpenAI marks the newest message."""
-    if plan.long:
-        request["prompt_cache_options"] = {"ttl": "12h"}
     if system is None or not plan.system:
         return
     if isinstance(system["content"], str):

@@ -111,10 +111,13 @@ class SessionLink:
         model: str | None,
         *,
         overflowed: bool = False,
+        relayed: bool = False,
     ) -> BuiltRequest:
         """Build the next request, as `Session.context` does.
 
         `overflowed` asks for a smaller one, after the provider refused the last as too long.
+        `relayed` says that the framework turns the request into another API's, so items whose ids
+        the format's own provider would refuse are kept, and so is a running turn's reasoning.
         """
         target = format_named(format)
         profile = self._profile or to_profile(model or None)
@@ -124,6 +127,9 @@ class SessionLink:
             profile = replace(profile, name=f"{self._framework}:{profile.name}")
         written = [target.write_tool(tool) for tool in tools]
         inputs = gather(target, system or None, written, profile, self.policy)
+        if relayed:
+            rules = replace(inputs.rules, any_item_ids=True, keeps_thinking=True)
+            inputs = replace(inputs, rules=rules)
         order = RequestSpec(
             inputs, self.policy, profile, _SHARE_AFTER_OVERFLOW if overflowed else None
         )

@@ -41,6 +41,20 @@ def last_items(history: Sequence[StoredMessage], limit: int) -> list[dict[str, A
     return found[:limit][::-1]
 
 
+def with_provider_data(
+    items: list[dict[str, Any]], history: Sequence[StoredMessage]
+) -> list[dict[str, Any]]:
+    """A request's items with the SDK's own notes, by which it sends each vendor its reasoning."""
+    # A request holds the end of the history, less the thinking that was left out.
+    noted: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
+    for item in last_items(history, 2 * len(items)):
+        if "provider_data" in item:
+            notes = {key: item[key] for key in ("id", "provider_data") if key in item}
+            noted.setdefault(identity(item), []).append(notes)
+    # From the end, since two replies may say the same.
+    return [(noted.get(identity(item)) or [{}]).pop() | item for item in reversed(items)][::-1]
+
+
 def last_exchange(history: Sequence[StoredMessage]) -> list[dict[str, Any]]:
     """The items from the last message that is not the assistant's."""
     start = len(history)

@@ -11,6 +11,7 @@ from agents import (
     FunctionTool,
     Handoff,
     ModelResponse,
+    OpenAIResponsesModel,
     RunConfig,
     RunContextWrapper,
     RunHooks,
@@ -44,6 +45,7 @@ from threadkeep.integrations.openai_agents._items import (
     to_records,
     unanswered,
     with_items,
+    with_provider_data,
     without,
 )
 
@@ -255,10 +257,14 @@ class ThreadkeepSession(SessionABC):
             str(getattr(chosen, "model", chosen if isinstance(chosen, str) else "")) or None
         )
         unique = list({tool.name: tool for tool in tools}.values())
+        is_direct = isinstance(chosen, OpenAIResponsesModel)
+        relayed = "/" in chosen if isinstance(chosen, str) else not is_direct
         context = self._link.request(
-            FORMAT, data.model_data.instructions, unique, self._model
+            FORMAT, data.model_data.instructions, unique, self._model, relayed=relayed
         ).context
         items = context.request["input"]
+        if not is_direct:
+            items = with_provider_data(items, self._link.history()[0])
         if config and config.reasoning_item_id_policy == "omit":
             items = [without(i, "id") if i.get("type") == "reasoning" else i for i in items]
         return ModelInputData(items, context.request.get("instructions"))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
+from threadkeep._rules.vendors import Vendor, vendor_of
 from threadkeep.testing._providers.base import (
     Completed,
     Event,
@@ -42,6 +43,8 @@ class ChatApi(OpenAIApi):
             message["refusal"] = reply.text or None
         elif reply.text or not reply.calls:
             message["content"] = reply.text
+        if reply.thinking and vendor_of(answer.model).extends:
+            message |= _with_thinking(message, reply.thinking, vendor_of(answer.model))
         if reply.calls:
             message["tool_calls"] = [
                 {
@@ -79,8 +82,10 @@ class ChatApi(OpenAIApi):
         choice = body["choices"][0]
         message = choice["message"]
         deltas: list[Json] = [{"role": "assistant", "content": message.get("content") and ""}]
-        for key in ("content", "refusal"):
-            deltas += [{key: piece} for piece in pieces(message.get(key) or "")]
+        for key in ("reasoning_content", "content", "refusal"):
+            said = message.get(key) or ""
+            split = pieces(said) if isinstance(said, str) else ([block] for block in said)
+            deltas += [{key: piece} for piece in split]
         for index, call in enumerate(message.get("tool_calls") or []):
             function = call["function"]
             calls = [{**call, "function": {**function, "arguments": ""}}]
@@ -98,6 +103,14 @@ class ChatApi(OpenAIApi):
 
     def error_frame(self, refusal: RefusalError, number: int) -> bytes:
         return self.frame("", json.dumps(self.error(refusal)[1]).encode())
+
+
+def _with_thinking(message: Json, thinking: str, vendor: Vendor) -> Json:
+    if vendor.takes_reasoning:
+        return {"reasoning_content": thinking}
+    said = [{"type": "text", "text": message["content"]}] if message["content"] else []
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}]}
+    return {"content": [thought, *said]}
 
 
 class EmbeddingsApi(ChatApi):
