@@ -274,7 +274,7 @@ CHAT = [
     ("messages[1].tool_calls[0]: tool call id", chat(HI, calls("a" * 41), tool("a" * 41)),
      chat(HI, calls("a" * 40), tool("a" * 40))),
     ("messages[1].tool_calls[0]: arguments", chat(HI, calls("a", arguments={}), tool()),
-     chat(HI, calls("a", arguments="{"), tool())),
+     chat(HI, calls("a", arguments="{"), tool()) | {"model": "gpt-4.1"}),
     ("messages[0].tool_calls: must not", chat(assistant("x", tool_calls=[])),
      chat(assistant("x", tool_calls=None))),
     ("messages[0]: content must not be null", chat(assistant(None)),

@@ -38,7 +38,7 @@ class OpenAIFormat(Format):
             return hashlib.sha256(ascii(logged + suffix).encode()).hexdigest()[:9]
         # Kimi reads the tool's name from an id such as "functions.look:0", so that shape is kept.
         if suffix and re.search(r":\d+$", logged):
-            suffix = suffix.replace("_", "")
+            logged, suffix = logged.rstrip("0123456789"), suffix.replace("_", "")
         longest = None if rules.call_ids == "any" else self.max_id_length - len(suffix)
         return logged[:longest] + suffix
 
