@@ -117,7 +117,8 @@ class Window:
         self._reread = reduction.facts is None  # whether the record's facts have to be read
         if self._reread:
             known = tuple(facts.from_identifiers(reduction.identifiers))
-            self.reduction = reduction.changed(facts=known, identifiers=())
+            briefing = reduction.briefing or None
+            self.reduction = reduction.changed(facts=known, briefing=briefing, identifiers=())
         self.watermark = reader.head.watermark
         self.mark = reader.mark
         self.upto = reduction.start - 1

@@ -1,8 +1,9 @@
 """Chooses which facts the record shows, and at what length, so that it fits its room."""
 
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import chain, zip_longest
+from itertools import chain
 from typing import Final
 
 from threadkeep._context.entries import Fact
@@ -12,10 +13,12 @@ Step = tuple[int, int]
 """A fact's place, and which of its forms to show."""
 
 _WHOLE: Final = 9
-_SHARES: Final = {"said": 3, "done": 2, "values": 1}
+_SHARES: Final = {"said": 3, "done": 2}
 # Shares of the record's room.
 _OPENING, _RULES, _FAILURE, _WRITES, _VALUES, _EARLIER_TASKS = 0.5, 0.25, 0.3, 0.3, 0.6, 0.15
 _MOST_MISSES = 40
+_CODE = re.compile(r"(?=.*[A-Za-z])[^@]*|\d{4}-\d\d-\d\d")  # not an amount or a mail address
+_NAMES_A_KEY = re.compile(r"(?:id|number|code|key)s?$", re.IGNORECASE)
 
 
 class Selection:
@@ -92,6 +95,8 @@ class Selection:
         self._take_all(((n, 0) for n in replies), tokens)
         self._share(current, tokens)
         self._take_values(current, tokens)
+        # A value that several calls returned is then shown under each of them.
+        self._take_all(((n, 1) for n in reversed(self.loose) if n in calls), tokens)
         self._take_all(((n, 1) for n in replies), tokens)
         self._take_all(((n, f) for f in (2, _WHOLE) for n in openings if n in current), tokens)
 
@@ -99,7 +104,7 @@ class Selection:
         """Fill what is left with longer forms, and with a little of the earlier tasks."""
         current, calls = self._current, self._of("call", self._current)
         self._take_all(((n, 0) for n in calls), tokens)
-        newest = {self.facts[n].forms[0].partition(") ")[0]: n for n in reversed(calls)}
+        newest = {_arguments(self.facts[n]): n for n in reversed(calls)}
         self._take_all(((n, _WHOLE) for n in calls if n in newest.values()), tokens)
         self._take_all(((n, _WHOLE) for n in self._of("user", current)), tokens)
         self._take_all(((n, 0) for n in self._of("assistant", current)[:3]), tokens)
@@ -137,11 +142,9 @@ class Selection:
     def _share(self, places: Sequence[int], tokens: float) -> None:
         """Give each kind its share, the newest first. One that needs less leaves the rest."""
         facts, calls, said = self.facts, self._of("call", places), self._of("user", places)
-        holders = {place for place, _, _ in self._loose.values()}
         queues = {
             "said": deque((n, form) for form in (0, 1) for n in said),
             "done": deque((n, 0) for n in calls if facts[n].acts),
-            "values": deque((n, 1) for n in calls if n in holders),
         }
         used, misses = dict.fromkeys(queues, 0.0), 0
         while misses < _MOST_MISSES and (waiting := [name for name in queues if queues[name]]):
@@ -176,7 +179,7 @@ class Selection:
         if spent > tokens:
             return False
         for value in freed:
-            del self._loose[value]
+            self._value_tokens += self._loose.pop(value)[2]
         self.spent, self._forms[place] = spent, form
         self._known.update(shown)
         return True
@@ -185,27 +188,36 @@ class Selection:
 def _ranked_values(facts: Sequence[Fact], places: Sequence[int]) -> list[tuple[int, Value]]:
     """Values by how likely a next step needs them, each under the newest fact that names it.
 
-    One search can list hundreds, so those that were only seen take turns by field, and alternate
-    with those that somebody said or passed to a tool.
+    Those that somebody said or passed to a tool go first, and with them the values of the records
+    that they name. One search can list hundreds, so each call's later values count for less.
     """
     origins: dict[str, tuple[int, Value]] = {}
-    used: dict[str, None] = {}
-    for place in places:
+    ages: dict[str, int] = {}  # of the last use
+    for age, place in enumerate(places):
         fact = facts[place]
         for field, value in fact.values:
             if value not in origins or (field and not origins[value][1][0]):
                 origins[value] = place, (field, value)
-            if fact.kind != "call" or value in fact.forms[0].partition(") ")[0]:
-                used[value] = None
-    turns: Counter[str] = Counter()
-    seen = []
-    for value, origin in origins.items():
-        if value not in used:
-            turns[origin[1][0]] += 1
-            seen.append((turns[origin[1][0]], origin))
-    seen.sort(key=lambda pair: pair[0])
-    pairs = zip_longest((origins[value] for value in used), (origin for _, origin in seen))
-    return [origin for pair in pairs for origin in pair if origin]
+            if fact.kind != "call" or value in _arguments(fact):
+                ages.setdefault(value, age)
+    scores = {value: 1 / (age + 8) for value, age in ages.items()}
+    for age, fact in enumerate(facts[place] for place in places):
+        named = (ages[v] for _, v in fact.values if v in ages and v in _arguments(fact))
+        age, turns = min(named, default=age), Counter[str]()
+        for field, value in fact.values if fact.kind == "call" else ():
+            turns[field] += 1
+            scores[value] = scores.get(value, 0) + 0.5 / (age + 8) / (1 + turns[field] / 6)
+
+    def worth(value: str) -> float:
+        field = origins[value][1][0]
+        is_code = _CODE.fullmatch(value) or _NAMES_A_KEY.search(field)
+        return scores[value] * (1 if is_code else 0.3)
+
+    return [origins[value] for value in sorted(origins, key=worth, reverse=True)]
+
+
+def _arguments(call: Fact) -> str:
+    return call.forms[0].partition(") ")[0]
 
 
 def worth_keeping(facts: Sequence[Fact], tokens: int) -> list[Fact]:
