@@ -1,10 +1,12 @@
 """Requests whose images are light in tokens and heavy in bytes."""
 
+from dataclasses import replace
+
 import pytest
 
 import threadkeep as tk
 from tests.histories import assistant, image_block, png, user
-from threadkeep._providers.registry import format_named
+from threadkeep._models.profile import known_rules
 from threadkeep._rules import violations
 
 pytestmark = pytest.mark.parametrize("format", ["anthropic", "converse"])
@@ -13,7 +15,8 @@ pytestmark = pytest.mark.parametrize("format", ["anthropic", "converse"])
 @pytest.fixture
 def photo(format, monkeypatch):
     """Three fit a request, and four do not."""
-    monkeypatch.setattr(type(format_named(format)), "most_media_bytes", 14_000)
+    rules = replace(known_rules(format, None), media_bytes=14_000)
+    monkeypatch.setattr("threadkeep._context.inputs.rules_for", lambda *_: rules)
     return image_block(format, png().ljust(3000, b"\0"))
 
 
@@ -31,8 +34,9 @@ def test_old_images_go_before_the_body_is_too_large(store, session, format, phot
     assert all("limit in bytes" in move for move in moves)
 
 
-def test_a_new_message_that_is_too_heavy_alone_is_an_error(session, format, photo):
-    session.append(user([photo] * 4))
+def test_too_heavy_a_history_is_an_error_if_nothing_may_be_left_out(session, format, photo):
+    session.append([user([photo] * 2), assistant("Seen."), user([photo] * 2)])
+    policy = tk.Policy(offload=False, clear_results=False, clear_inputs=False, drop_turns=False)
     with pytest.raises(tk.BudgetError, match="images and files"):
-        session.context(format)
-    assert session.head == 1
+        session.context(format, policy=policy)
+    assert session.head == 3

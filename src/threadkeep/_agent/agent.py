@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Mapping
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Annotated, Any, overload
 
 from threadkeep._agent.drivers import AsyncDriver, Driver, SyncDriver
@@ -23,7 +24,7 @@ from threadkeep._log.permissions import Permissions, to_permissions
 from threadkeep._messages.convert import convert_tools
 from threadkeep._messages.record import Record, to_record
 from threadkeep._models.model import Model, to_model
-from threadkeep._models.profile import ModelProfile, Prices
+from threadkeep._models.profile import Prices
 from threadkeep._models.runtime import iterate_sync, run_sync
 from threadkeep._plain import Json, plain, require_count, require_text
 from threadkeep._providers.registry import FORMATS, format_named
@@ -75,7 +76,7 @@ class Agent:
         clock.read_duration(lease_wait, "lease_wait")
 
         policy = policy or Policy()
-        profile = ModelProfile(self.model.id, window=self.model.window, prices=prices)
+        profile = replace(self.model.profile, prices=prices or self.model.profile.prices)
         own, providers = _sort_tools(tools, self.model)
         if own:
             # Offered from the first request on: adding it later would move the cached prefix.

@@ -9,7 +9,8 @@ from typing import Any, get_args
 from threadkeep._agent.events import Event
 from threadkeep._agent.tools.boundary import Boundary
 from threadkeep._agent.tools.cache import CacheSlot
-from threadkeep._agent.tools.functions import PreparedTool, ToolContext, logger, result_text
+from threadkeep._agent.tools.functions import PreparedTool, ToolContext, logger
+from threadkeep._agent.tools.results import result_parts, shown
 from threadkeep._agent.tools.schemas import BadArgumentsError
 from threadkeep._agent.turn import TurnState, read_turn
 from threadkeep._api.aio import AsyncSession
@@ -24,6 +25,7 @@ from threadkeep._log.tools.ledger import AttemptEnd, Ledger
 from threadkeep._models.tracing import Span
 from threadkeep._plain import fingerprint
 from threadkeep._privacy.filter import mask_credentials
+from threadkeep._providers.parts import Part, Text
 
 _AWAITING = (
     "[This call has not run: it waits for a person's approval. Its outcome will follow. "
@@ -84,10 +86,10 @@ class RunnableCall:
         return _if_unchanged(self.session, self.run, change)
 
     def succeed(self, value: object) -> Event:
-        text = result_text(value)
-        event = self.finish(text, is_error=False)
-        if self._slot and self.cached is None:
-            self._slot.put(text)
+        parts = result_parts(value)
+        event = self.finish(parts, is_error=False)
+        if self._slot and self.cached is None and all(isinstance(part, Text) for part in parts):
+            self._slot.put(event.text)
         return event
 
     def fail(self, error: Exception, span: Span) -> Event:
@@ -96,14 +98,15 @@ class RunnableCall:
         # Clients often quote the URL or the header that failed, with its password or key.
         return self.finish(mask_credentials(f"{type(error).__name__}: {error}"), is_error=True)
 
-    def finish(self, text: str, *, is_error: bool) -> Event:
+    def finish(self, result: str | list[Part], *, is_error: bool) -> Event:
         def settle(ledger: Ledger) -> None:
             # It is gone if its message was withdrawn, or a person settled it in the meantime.
             for run in list(ledger.runs.values()):
                 if run.digest == self.run.digest:
-                    ledger.settle(run, text, is_error=is_error)
+                    ledger.settle(run, result, is_error=is_error)
 
         update_runs(self.session, settle)
+        text = result if isinstance(result, str) else shown(result)
         return _event("tool_result", self.run, text, is_error)
 
 

@@ -21,7 +21,7 @@ from threadkeep._api.internals import log_of, resources_of, sync_of
 from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._api.sessions.requests import prepare, spec_for
-from threadkeep._errors import ContextOverflowError, InputError
+from threadkeep._errors import ContextOverflowError, InputError, ModelError
 from threadkeep._log import edits, spending
 from threadkeep._log.entries import Draft, Entry, Kind
 from threadkeep._log.reader import Reader
@@ -29,7 +29,7 @@ from threadkeep._messages.record import Record
 from threadkeep._models.completion import BrokenStreamError, Completion
 from threadkeep._models.tracing import agent_span
 from threadkeep._plain import Json
-from threadkeep._providers.errors import DamagedReplyError
+from threadkeep._providers.errors import DamagedReplyError, refuses_thinking
 from threadkeep._providers.parts import Usage
 from threadkeep._storage.codec import pack_plain
 
@@ -174,6 +174,7 @@ class AgentRun:
         settings, overflows, pauses = self._settings, 0, iter(_DAMAGED_REPLY_PAUSES)
         tools = [one for name, one in settings.definitions.items() if boundary.names(name)]
         tools += filter(boundary.admits, settings.provider_tools)
+        thinking_refused = False
         while True:
             context = await prepare(
                 self._driver.runtime,
@@ -183,6 +184,7 @@ class AgentRun:
                 tools=tools or None,
                 policy=settings.policy,
                 overflowed=overflows,
+                thinking_refused=thinking_refused,
             )
             affords = partial(self._meter.affords, boundary, context.tokens)
             if boundary.budgets and not await self._storage(affords):
@@ -204,6 +206,12 @@ class AgentRun:
                     raise
                 yield Event("retry", str(error))
                 await self._driver.sleep(pause)
+                continue
+            except ModelError as error:
+                if thinking_refused or not refuses_thinking(error):
+                    raise
+                thinking_refused = True
+                yield Event("retry", "The provider refused earlier thinking, so it is left out.")
                 continue
             else:
                 keep = completion.stop != "overflowed" or overflows == _OVERFLOW_RETRIES

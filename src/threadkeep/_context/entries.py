@@ -101,6 +101,8 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     claims: tuple[Claim, ...] = ()
     waiting: tuple[Waiting, ...] = ()
     had_tools: bool = False
+    many_images: bool = False  # images are held to the size that the model takes of many
+    binds_thinking: bool = False  # the provider has refused thinking from before a prefix change
     pruned: int = 0  # the retention watermark, once pruning has reached past `start`
     moved_at: int = 0  # the last entry that moved the prefix
     drift: Drift | None = None

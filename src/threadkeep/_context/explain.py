@@ -238,7 +238,7 @@ def tokens_by_part(layout: Layout, target: Target, total: int) -> dict[str, int]
 def require_fit(layout: Layout, target: Target, tokens: int, policy: Policy) -> None:
     """Raise a BudgetError that names what does not fit, if the request is too long or too heavy."""
     budget = target.inputs.budget
-    if tokens <= budget and layout.weight <= 1:
+    if tokens <= budget and layout.load.share <= 1:
         return
     parts = tokens_by_part(layout, target, tokens)
     if tokens > budget:
@@ -253,10 +253,9 @@ def require_fit(layout: Layout, target: Target, tokens: int, policy: Policy) -> 
             f"Raise the budget or shorten the largest part{allow}."
         )
     else:
-        most = (target.format.most_media_bytes or 0) / 1e6
         message = (
-            f"The images and files that have to be sent take {layout.weight * most:,.0f} MB as "
-            f"base64, and {target.format.name} takes {most:,.0f} MB. Replace their message with "
-            "one that holds smaller ones, or names them by URL or file id."
+            "The images and files that have to be sent are over the provider's limit "
+            f"{layout.load.limit}. Let the policy drop turns, or replace their messages with ones "
+            "that hold fewer."
         )
     raise BudgetError(f"{message} The log is unchanged.", budget=budget, parts=parts)

@@ -91,6 +91,7 @@ class RequestSpec:
     profile: ModelProfile | None
     # The provider found the request too long: cut its history to this share, whatever we count.
     shrink_to: float | None = None
+    thinking_refused: bool = False  # the provider found it bound to another prefix
 
 
 class _StoredInputs(msgspec.Struct):

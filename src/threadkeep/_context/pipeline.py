@@ -25,7 +25,7 @@ from threadkeep._context.inputs import (
 )
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Recaller
-from threadkeep._context.reduce import record, strategy, summary
+from threadkeep._context.reduce import images, record, strategy, summary
 from threadkeep._context.reduce.sizer import Sized, Sizer
 from threadkeep._context.reduce.summary import Summaries
 from threadkeep._context.render.layout import Target, lay_out, target_for, waiting_calls
@@ -121,6 +121,8 @@ def build_request(
         sizer = Sizer(window, target, policy, binds, start.seq, sized, start.spec.profile)
         plan = _Plan(start, reader, sizer, reduction)
         # 4. Reduce.
+        if start.spec.thinking_refused:
+            plan = _drop_thinking(plan)
         if start.spec.shrink_to is not None:
             plan = _shrink(plan, start.spec.shrink_to)
         return _reduce(plan) if start.can_count else plan
@@ -184,11 +186,14 @@ def _catch_up(reader: Reader, spec: RequestSpec | None, sources: Sources, cache:
 
 def _binds_thinking(window: Window, inputs: Inputs) -> bool:
     """Whether the model refuses thinking that was signed over another prefix."""
-    if inputs.model:
-        return inputs.rules.binds_thinking
+    if inputs.rules.binds_thinking or window.reduction.binds_thinking:
+        return True
+    if inputs.model and inputs.rules.names_model:
+        return False
+    # With no name, or only an alias, the replies say which model it is.
     outcomes = (item.record.outcome for item in reversed(window.items.values()) if item.reply)
-    outcome = next(outcomes, None)
-    return known_rules(inputs.format.name, outcome.model if outcome else None).binds_thinking
+    model = next((outcome.model for outcome in outcomes if outcome and outcome.model), None)
+    return known_rules(inputs.format.name, model).binds_thinking
 
 
 def _inputs_change(window: Window, new: Inputs, binds: bool, before: Target | None) -> InputsChange:
@@ -234,8 +239,19 @@ def _reduce(plan: _Plan) -> _Plan:
         reduction, adopted = found
     elif reduction.claims:
         reduction = summary.drop_if_too_long(sizer, whole, reduction)
-    reduction = record.rewritten(sizer, reduction)
+    reduction = record.rewritten(sizer, images.scale_if_many(sizer, reduction))
     return plan._replace(reduction=reduction, adopted=adopted)
+
+
+def _drop_thinking(plan: _Plan) -> _Plan:
+    """Leave out all thinking so far, as the provider refused some, and expect that from now on."""
+    reduction = plan.reduction.changed(
+        thinking_from=plan.sizer.window.upto + 1,
+        binds_thinking=True,
+        moved_at=plan.start.seq,
+        reason="the provider refused thinking that was signed over another prefix",
+    )
+    return plan._replace(reduction=reduction)
 
 
 def _shrink(plan: _Plan, share: float) -> _Plan:

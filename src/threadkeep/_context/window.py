@@ -21,6 +21,9 @@ from threadkeep._log.tools.index import ToolRun
 from threadkeep._log.tools.ledger import open_runs
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
+from threadkeep._plain import Json
+from threadkeep._providers.base import Format
+from threadkeep._providers.fields import has_block
 from threadkeep._providers.parts import Compaction, Part, Thinking, is_answer, open_ids
 
 # What a change may cost beside its own text: a repair, or tokens that no longer merge.
@@ -53,6 +56,16 @@ class LoggedMessage:
     @cached_property
     def compacts(self) -> bool:
         return any(isinstance(part, Compaction) for part in self.record.message.parts)
+
+    @property
+    def was_blocked(self) -> bool:
+        """Whether a filter stopped this reply. A refusal in the model's own words is an answer."""
+        if (outcome := self.record.outcome) is None or outcome.stop != "refused":
+            return False
+        return not any(
+            item.get("refusal") or has_block(item, lambda block: "refusal" in block)
+            for item in self.record.items
+        )
 
     def estimate(self, kind: Any = Part) -> int:
         """The tokens of its parts of this kind."""
@@ -127,6 +140,7 @@ class Window:
         self.recalls: list[ShownRecall] = []
         self.recalled_turn = -1
         self.moves: list[PrefixChange] = []  # since the request before this one
+        self.refused_calls: dict[int, list[str]] = {}  # the tools of each turn that was refused
         self.last_fold = 0
         self.open_runs: list[ToolRun] = []
         self._runs_changed = True
@@ -203,6 +217,12 @@ class Window:
     def turn_start(self) -> int:
         """The newest turn's user message, or 0."""
         return next((item.seq for item in reversed(self.items.values()) if item.starts_turn), 0)
+
+    def open_responses(self, format: Format) -> list[Json]:
+        """The responses in this format since the newest turn began."""
+        turn = takewhile(lambda item: not item.starts_turn, reversed(self.items.values()))
+        records = (item.record for item in turn)
+        return [one.value for one in records if one.is_response and one.format is format][::-1]
 
     def shown_items(self, reduction: Reduction) -> list[LoggedMessage]:
         """The messages that the request holds, apart from the system prompt."""
@@ -283,6 +303,8 @@ class Window:
         item = LoggedMessage(
             entry.seq, entry.seq, record, self._at_opening, memo=lent.memo if lent else {}
         )
+        if item.starts_turn:
+            self._leave_out_refused(entry)
         if message.role == "assistant":
             last = next(reversed(self.items.values()), None)
             # One that was kept from before the start only seems to be its neighbour.
@@ -295,6 +317,33 @@ class Window:
             if asked != self._last_reply:
                 reason = f"a late result joined its call at entry {asked}"
                 self._move(entry, asked, reason, item.estimate(), 0)
+
+    def _leave_out_refused(self, entry: Entry) -> None:
+        """Drop a turn that the provider refused, once another begins: it would be refused again."""
+        said = (
+            item for item in reversed(self.items.values()) if item.record.message.role != "system"
+        )
+        last = next((item for item in said if item.reply or item.starts_turn), None)
+        if last is None or not last.was_blocked:
+            return
+        turn: list[LoggedMessage] = []
+        for item in reversed(self.items.values()):
+            if item.record.message.role == "system":
+                continue
+            if item.compacts or (turn and turn[-1].starts_turn and not item.starts_turn):
+                break
+            turn.append(item)
+        if not turn:
+            return
+        reason = f"the provider refused the turn from entry {turn[-1].seq}, so it is left out"
+        self._move(entry, turn[-1].seq, reason, 0, sum(item.estimate() for item in turn))
+        for item in turn:
+            del self.items[item.seq]
+        # Tools may have run in it, and the model must not take them for not yet done.
+        if names := {
+            c.name for item in turn if item is not last for c in item.record.message.calls
+        }:
+            self.refused_calls[last.seq] = sorted(names)
 
     def _recall(self, seq: int, recall: RecallEntry) -> None:
         if not recall.removes:

@@ -131,3 +131,10 @@ def gap(line: int | None, offset: int) -> str:
 def preview(handle: str, text: str, shown: str, identifiers: str) -> str:
     held = f" The part not shown holds {identifiers}" if identifiers else ""
     return f"[Preview of {len(text):,} characters; handle {handle}.{held}]\n{shown}"
+
+
+def refused_turn(tools: Sequence[str]) -> Ours:
+    return Ours(
+        "[A turn that the provider refused is left out here. These tools were called in it, and "
+        f"may have taken effect: {', '.join(tools):.500}.]"
+    )

@@ -22,6 +22,7 @@ from threadkeep._providers.parts import (
     Text,
     Thinking,
     is_answer,
+    leaves,
 )
 from threadkeep._providers.registry import FORMATS, MARKERS
 
@@ -116,6 +117,28 @@ def with_error_shown(result: Result, target: Format) -> Result:
     if result.is_error and not target.flags_errors:
         return Result(result.id, _spoken_by("Error", list(result.parts)), name=result.name)
     return result
+
+
+def holding(result: Result, preferred: Format) -> tuple[Format, Result]:
+    """The format to log a result in, and the result as that format writes it.
+
+    Its media have to stay inside it: in a message beside it, they would pass for the user's.
+    """
+    if not any(isinstance(part, Media) for part in result.parts):
+        return preferred, result
+
+    def in_format(format: Format) -> Result:
+        parts = _carry_parts(result.parts, "user", format, format, lambda _: None)
+        return replace(result, parts=parts)
+
+    def held(format: Format) -> int:
+        items = format.write(Message("user", [in_format(format)]))
+        if len(items) != 1 or len(parts := format.read(items[0]).parts) != 1:
+            return -1
+        return sum(isinstance(part, Media) for part in leaves(parts))
+
+    best = max((preferred, *FORMATS), key=held)
+    return best, in_format(best)
 
 
 def carry_media(media: Media, role: Role, target: Format, report: Report) -> Part:

@@ -1,8 +1,10 @@
 """A model: its name, its limits, and the client that reaches it."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 from threadkeep._errors import InputError
+from threadkeep._models.profile import ModelProfile, to_profile
 from threadkeep._plain import Json, require_count, require_text
 from threadkeep._providers.base import Provider
 from threadkeep._providers.connection import Connection
@@ -42,6 +44,9 @@ class Model:
     `max_output` limits a reply, thinking included. It defaults to 16,000 tokens, and to no more
     than a quarter of `window`. `window` is None unless it is given. A model may be shared between
     threads and event loops.
+
+    `profile` says which model an alias or an ARN stands for: its usual name, or a `ModelProfile`.
+    Requests are shaped and priced by it, and still sent to `name`.
     """
 
     name: str
@@ -50,6 +55,7 @@ class Model:
     format: FormatName
     window: int | None
     max_output: int
+    profile: ModelProfile
 
     def __init__(
         self,
@@ -59,6 +65,7 @@ class Model:
         async_client: Any = None,
         max_output: int | None = None,
         window: int | None = None,
+        profile: str | ModelProfile | None = None,
         **options: Any,
     ) -> None:
         self.name = require_text(name, "A model's name", limit=2048)
@@ -77,7 +84,11 @@ class Model:
         self._options: Json = options
         self._errors = CallErrors(name, self._provider)
         self._thinking_budget = self._provider.thinking_budget(options)
-        self.window = None if window is None else require_count(window, "window", least=1)
+        if not isinstance(profile, str | ModelProfile | None):
+            raise InputError("profile must be a model's name or a threadkeep.ModelProfile.")
+        known = to_profile(profile) or ModelProfile(self.id)
+        self.window = known.window if window is None else require_count(window, "window", least=1)
+        self.profile = replace(known, window=self.window)
         self.max_output = self._output_limit(max_output)
         self._connection = self._connect(client, async_client)
 
@@ -89,7 +100,7 @@ class Model:
 
     def _output_limit(self, given: int | None) -> int:
         if given is None:
-            facts = facts_of(self._provider.format.profile, self.id)
+            facts = facts_of(self._provider.format.profile, self.profile.name)
             limit = facts.get("max_output", _DEFAULT_OUTPUT)
             if self.window:
                 limit = max(min(limit, self.window // 4), 1)

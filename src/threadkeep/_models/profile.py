@@ -80,6 +80,8 @@ def rules_for(format_name: str, profile: ModelProfile | None) -> Rules:
         return known_rules(format_name, None)
     names = ("cache_markers", "cache_min_tokens", "binds_thinking", "system_messages")
     overrides = {name: value for name in names if (value := getattr(profile, name)) is not None}
+    if profile.binds_thinking is not None:
+        overrides["names_model"] = True  # so the caller's word stands, whatever the replies say
     return replace(known_rules(format_name, profile.name), **overrides)
 
 

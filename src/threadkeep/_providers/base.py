@@ -69,8 +69,6 @@ class Format(ABC):
     # A reply may end in the provider's own tool, and is then sent back for it to go on.
     pauses: ClassVar[bool] = False
     most_in_a_message: ClassVar[Mapping[MediaKind, int]] = {}
-    # Images and files in one request, as base64. It leaves the text room within the body's limit.
-    most_media_bytes: ClassVar[int | None] = None
     # A call or a result may have no id. Its function's name then stands in for one.
     pairs_by_name: ClassVar[bool] = False
     draws: ClassVar[bool] = False  # a reply may hold images or audio, which are sent back
@@ -146,6 +144,10 @@ class Format(ABC):
         is_a_reference = media.data is None and media.url is None
         return is_a_reference or (self.accepts(media) and media.mime == media.real_mime)
 
+    def sorts_of(self, media: Media) -> tuple[str, ...]:
+        """What this format's profile calls an attachment."""
+        return (media.kind,)
+
     def tidy(self, message: Message) -> Message:
         """One of this format's own messages, without what the provider refuses in a request."""
         return message
@@ -203,10 +205,13 @@ class Format(ABC):
         """The tools of a request, as `request` was given them."""
         return request.get("tools") or request.get("toolConfig")
 
-    # These three change a request in place. It shares nothing with the log.
+    # These change a request in place. It shares nothing with the log.
 
     def apply_rules(self, request: Json, rules: Rules) -> None:  # noqa: B027
         """Rewrite what this particular model would refuse."""
+
+    def resume(self, request: Json, responses: Sequence[Json]) -> None:  # noqa: B027
+        """Add what the provider needs from the open turn's responses to go on with its work."""
 
     def mark_cache(self, request: Json, plan: CachePlan) -> None:  # noqa: B027
         """Place the cache markers."""

@@ -28,6 +28,9 @@ _ABOUT_SCHEMAS = re.compile(
     r"|schema",
     re.IGNORECASE,
 )
+_BOUND_THINKING = re.compile(
+    r"bound to a different conversation|invalid `?signature`? in `?thinking", re.IGNORECASE
+)
 _SECRETS = re.compile(r"\b(?:sk-|ABSK|bedrock-api-key-)[\w*+/=-]{6,}|(?<=://)[^/\s@]+(?=@)")
 _SHORTEST_SECRET = 12  # shorter ones are placeholders, and may be ordinary words
 _LONGEST_DETAIL = 600
@@ -142,6 +145,11 @@ def is_overflow(said: str, status: int | None) -> bool:
     """Whether a provider's error says that the prompt is too long."""
     # Rate limits speak of too many tokens as well.
     return status == 413 or (status != 429 and bool(_OVERFLOW.search(said)))
+
+
+def refuses_thinking(error: ModelError) -> bool:
+    """Whether the provider will not take back thinking that is in the request."""
+    return error.status == 400 and bool(_BOUND_THINKING.search(str(error)))
 
 
 def refuses_schema(error: ModelError) -> bool:

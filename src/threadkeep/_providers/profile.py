@@ -38,6 +38,19 @@ class Rules:
     result_status: bool = True
     signs_calls: bool = False
     nests_result_media: bool = False
+    names_model: bool = True
+    refused_content: tuple[str, ...] = ()
+    not_in_results: tuple[str, ...] = ()
+    not_beside_results: tuple[str, ...] = ()
+    image_side: int = 0
+    image_bytes: int = 0
+    many_images: int = 0
+    many_images_side: int = 0
+    document_bytes: int = 0
+    most_images: int = 0
+    most_documents: int = 0
+    most_pages: int = 0
+    media_bytes: int = 0
 
 
 class Facts(TypedDict, total=False):
@@ -64,6 +77,22 @@ class Facts(TypedDict, total=False):
     tokens: TokenRules  # how it counts a prompt
     signs_calls: bool  # refuses a reply whose first call has no signature
     nests_result_media: bool  # takes attachments inside a result, where its format has both ways
+    names_model: bool  # the name says which model it is, unlike a deployment's alias
+    # Sorts of content, as the format names them, that it takes nowhere, not inside a tool result,
+    # and not in the same turn as one.
+    refused_content: tuple[str, ...]
+    not_in_results: tuple[str, ...]
+    not_beside_results: tuple[str, ...]
+    # Limits on media, where 0 is none. Sides are in pixels, and bytes are those of the base64.
+    image_side: int
+    image_bytes: int
+    many_images: int  # with more in a request, no side may be over `many_images_side`
+    many_images_side: int
+    document_bytes: int
+    most_images: int  # in a request, as are the rest
+    most_documents: int
+    most_pages: int  # of PDFs, with each image as one more
+    media_bytes: int  # leaves the text room within the limit on the body
     max_output: int  # the default limit on a reply
     large_window: bool  # at least twice the largest default budget, so no table need be loaded
 

@@ -8,7 +8,7 @@ stricter reading is taken.
 from collections.abc import Mapping
 from typing import Any
 
-from . import anthropic, converse, gemini, openai_chat, openai_responses
+from . import anthropic, converse, gemini, media, openai_chat, openai_responses
 from .common import unsendable
 
 _CHECKS = {
@@ -30,5 +30,6 @@ def violations(format: str, request: Mapping[str, Any], *, model: str | None = N
     if format not in _CHECKS:
         raise ValueError(f"Unknown format {format!r}: use one of {', '.join(_CHECKS)}.")
     named = model or request.get("model") or request.get("modelId")
-    found = list(_CHECKS[format](request, named if isinstance(named, str) else None))
+    model = named if isinstance(named, str) else None
+    found = [*_CHECKS[format](request, model), *media.check(format, request, model)]
     return found + unsendable(request, bytes_allowed=format in ("converse", "gemini"))

@@ -58,7 +58,7 @@ def check(request: Json, model: str | None) -> list[str]:
     problems += [
         f"{key}: is no longer a parameter"
         for key in ("temperature", "top_p", "top_k")
-        if key in request
+        if key in request and not claude.takes_sampling(model)
     ]
     tools = objects("tools", request.get("tools") or [], problems)
     problems += _tools(tools)
@@ -73,6 +73,7 @@ def check(request: Json, model: str | None) -> list[str]:
     problems += claude.system_turns(turns, model, _ends_in_server_result)
     problems += _pairing(turns)
     problems += _server_tools(turns, {string(tool.get("name")) for _, tool in tools})
+    problems += _container(request, turns)
     calls = ("tool_use", *_SERVER_CALLS)
     problems += repeats(
         "tool call id", ((at, string(b.get("id"))) for at, b in blocks if b.get("type") in calls)
@@ -289,6 +290,14 @@ def _server_tools(turns: list[Turn], declared: set[str]) -> Iterator[str]:
         tool = "code_execution" if name.endswith("code_execution") else name
         if block["type"] == "server_tool_use" and tool not in declared:
             yield f"{place}: the pending server tool {name!r} must stay in tools"
+
+
+def _container(request: Json, turns: list[Turn]) -> Iterator[str]:
+    replies = [turn for turn in turns if turn.role == "assistant"]
+    for place, block in replies[-1].blocks if replies and not request.get("container") else ():
+        caller = string(mapping(block.get("caller")).get("type"))
+        if block.get("type") == "tool_use" and caller.startswith("code_execution"):
+            yield f"{place}: a container is required while a call from code execution is pending"
 
 
 def _caching(request: Json, prefix: list[Placed]) -> Iterator[str]:

@@ -23,6 +23,11 @@ def takes_prefill(model: str | None) -> bool:
     return found is not None and found[1] < (4, 6)
 
 
+def takes_sampling(model: str | None) -> bool:
+    found = release(model)
+    return found is not None and found[1] < (4, 7)
+
+
 def binds_thinking(model: str | None) -> bool:
     found = release(model)
     return found is not None and found[1] >= (5, 1)

@@ -31,6 +31,19 @@ _FORMATS = {
     "document": ("pdf", "csv", "doc", "docx", "xls", "xlsx", "html", "txt", "md"),
 }
 _MOST_PER_MESSAGE = {"image": 20, "document": 5}
+_EVERYTHING = ("text", "image", "video", *_FORMATS["document"])
+_NOT_BESIDE_RESULTS = {
+    "claude": tuple(name for name in _FORMATS["document"] if name != "pdf"),
+    "mistral-large-3": _EVERYTHING[2:],
+    "ministral-3": _EVERYTHING[2:],
+    **dict.fromkeys(("meta.", "mistral.", "writer."), _EVERYTHING),
+}
+_NOT_IN_RESULTS = {
+    "nova": ("pdf", "doc", "docx", "xls", "xlsx"),
+    "meta.": ("video",),
+    "mistral.": ("image", "video"),
+    **dict.fromkeys(("qwen.", "moonshot"), _EVERYTHING[1:]),
+}
 _ONLY_IN = {
     "toolResult": "user",
     "image": "user",
@@ -60,7 +73,7 @@ def check(request: Json, model: str | None) -> list[str]:
     if tool_block and request.get("toolConfig") is None:
         problems.append(f"{tool_block}: tool blocks need a toolConfig")
     for part in (tools, system, *(turn.blocks for turn in turns)):
-        problems += _cache_points(part)
+        problems += _cache_points(part, model)
     problems += cache_markers(
         [
             (place, mapping(block["cachePoint"]).get("ttl"))
@@ -73,6 +86,16 @@ def check(request: Json, model: str | None) -> list[str]:
     if extra.get("compaction") or any(e.get("type") == "compact_20260112" for _, e in edits):
         problems.append("additionalModelRequestFields: Converse has no compaction")
     return problems
+
+
+def _content(block: Json) -> str:
+    """A block's kind, or for a document its format."""
+    return string(mapping(block.get("document")).get("format")) or next(iter(block), "")
+
+
+def _refused(table: Mapping[str, tuple[str, ...]], model: str | None) -> tuple[str, ...]:
+    """The entry for the first part of a name that the model's has."""
+    return next((kinds for part, kinds in table.items() if part in (model or "")), ())
 
 
 def _members(blocks: list[Placed], kind: str, key: str) -> list[tuple[str, str]]:
@@ -129,8 +152,19 @@ def _turns(messages: object, model: str | None, problems: list[str]) -> list[Tur
         for kind, most in _MOST_PER_MESSAGE.items():
             if kinds.count(kind) > most:
                 problems.append(f"{place}: at most {most} {kind}s are allowed in a message")
+        has_words = any(not blank(block.get("text")) for _, block in blocks)
         for at, block in blocks:
-            problems += _block(at, block, role, model)
+            # Whitespace may stand between a user's other blocks.
+            if not (role == "user" and has_words and string(block.get("text")).isspace()):
+                problems += _block(at, block, role, model)
+            if (
+                "toolResult" in kinds
+                and role == "user"
+                and _content(block) in _refused(_NOT_BESIDE_RESULTS, model)
+            ):
+                problems.append(
+                    f"{at}: this model takes no {_content(block)} in a turn with tool results"
+                )
         add_to_turns(turns, place, role, blocks)
     return turns
 
@@ -146,6 +180,10 @@ def _block(place: str, block: Json, role: str, model: str | None) -> Iterator[st
     body = mapping(value) if kind != "text" else {}
     if _ONLY_IN.get(kind, role) != role and not (kind == "toolResult" and body.get("type")):
         yield f"{place}: {kind} blocks belong only in {_ONLY_IN[kind]} messages"
+    if claude.release(model) and kind in ("video", "audio"):
+        yield f"{place}: this model takes no {kind}"
+    elif claude.release(model) and "s3Location" in mapping(body.get("source")):
+        yield f"{place}: this model takes no s3Location"
     if kind == "text" and blank(value):
         yield f"{place}: text must not be empty or only whitespace"
     elif kind == "toolUse":
@@ -183,8 +221,8 @@ def _result(place: str, body: Json, model: str | None) -> list[str]:
     problems = unknown_keys(place, body, frozenset({"toolUseId", "content", "status", "type"}))
     if body.get("status", "success") not in ("success", "error"):
         problems.append(f"{place}: status is 'success' or 'error'")
-    if "status" in body and model and "claude" not in model and "nova" not in model:
-        problems.append(f"{place}: only Claude and Nova are known to take a status")
+    if "status" in body and "writer." in (model or ""):
+        problems.append(f"{place}: this model does not take a status")
     if body.get("status") == "error" and not body.get("content"):
         problems.append(f"{place}: an error result must not be empty")
     for at, inner in objects(f"{place}.toolResult.content", body.get("content"), problems):
@@ -192,6 +230,8 @@ def _result(place: str, body: Json, model: str | None) -> list[str]:
             problems.append(f"{at}: cannot stand inside a tool result")
         elif "json" in inner and not isinstance(inner["json"], Mapping):
             problems.append(f"{at}: json must be an object")
+        elif _content(inner) in _refused(_NOT_IN_RESULTS, model):
+            problems.append(f"{at}: this model takes no {_content(inner)} inside a tool result")
         else:
             problems += _block(at, inner, "user", model)
     return problems
@@ -223,7 +263,7 @@ def _pairing(turns: list[Turn]) -> Iterator[str]:
     yield from unanswered(waiting, "in the next message")
 
 
-def _cache_points(blocks: list[Placed]) -> Iterator[str]:
+def _cache_points(blocks: list[Placed], model: str | None) -> Iterator[str]:
     for index, (place, block) in enumerate(blocks):
         if "cachePoint" not in block:
             continue
@@ -233,3 +273,9 @@ def _cache_points(blocks: list[Placed]) -> Iterator[str]:
             yield f"{place}: a cachePoint must follow content to cache"
         elif "reasoningContent" in blocks[index - 1][1]:
             yield f"{place}: a cachePoint cannot follow reasoning"
+        elif (before := _content(blocks[index - 1][1])) in ("document", *_EVERYTHING[2:]):
+            is_cited = mapping(mapping(blocks[index - 1][1].get("document")).get("citations")).get(
+                "enabled"
+            )
+            if not ((before == "pdf" or is_cited) and (model is None or claude.release(model))):
+                yield f"{place}: a cachePoint cannot follow a document or a video"

@@ -23,7 +23,7 @@ from threadkeep._log.writer import Log
 from threadkeep._messages.record import Record
 from threadkeep._models.completion import BadOutputError
 from threadkeep._models.model import Model
-from threadkeep._models.profile import ModelProfile, window_of
+from threadkeep._models.profile import window_of
 from threadkeep._models.runtime import Runtime
 from threadkeep._models.structured import ask
 from threadkeep._providers.parts import Usage
@@ -98,7 +98,7 @@ class Summarizer:
 
     async def write(self, material: Material, most_parts: int | None = None) -> Summary:
         """Summarise, or raise ModelError. `most_parts` keeps only the newer end of a backlog."""
-        profile = ModelProfile(self._model.id, window=self._model.window)
+        profile = self._model.profile
         window = await self._runtime.storage(lambda: window_of(profile)) or _UNKNOWN_WINDOW
         output = min(self._model.max_output, window // 3)
         room = min(window - output - text_tokens(self._system) - _SCHEMA_TOKENS, _LARGEST_PART)

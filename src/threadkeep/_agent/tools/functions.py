@@ -15,7 +15,6 @@ from threadkeep._agent.tools.touches import Touches
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.sessions.session import Session
 from threadkeep._api.sessions.state import State
-from threadkeep._context.wording import NO_OUTPUT
 from threadkeep._errors import InputError, PermissionsError
 from threadkeep._plain import fingerprint
 from threadkeep._providers import parts
@@ -213,18 +212,6 @@ class PreparedTool:
                 f"the tool's parameters by name: {', '.join(offered) or 'there are none'}."
             ) from None
         return lambda bound: option(**{name: bound[name] for name in taken})
-
-
-def result_text(value: object) -> str:
-    """Turn a tool's value into text. The tool has run by now, so no value may make this fail."""
-    import pydantic_core
-
-    if value is None or isinstance(value, str):
-        return str.__str__(value or NO_OUTPUT)
-    try:
-        return pydantic_core.to_json(value, fallback=str).decode()
-    except ValueError:
-        return repr(value)
 
 
 def _options_of(function: object) -> _Options:

@@ -11,7 +11,7 @@ from threadkeep._context.inputs import RequestSpec, gather
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError, ModelError
 from threadkeep._models.model import Model
-from threadkeep._models.profile import ModelProfile, default_budget, window_of
+from threadkeep._models.profile import default_budget, window_of
 from threadkeep._models.runtime import Runtime
 from threadkeep._providers.registry import format_named
 
@@ -30,15 +30,16 @@ async def prepare(
     tools: Any,
     policy: Policy | None,
     overflowed: int = 0,
+    thinking_refused: bool = False,
 ) -> Context:
     """Build a model's request. After an overflow it is cut further, whatever our count says."""
     spec = await runtime.storage(lambda: spec_for(model, system, tools, policy or Policy()))
 
-    async def build(shrink_to: float | None = None) -> Context:
-        wanted = replace(spec, shrink_to=shrink_to)
+    async def build(shrink_to: float | None = None, thinking_refused: bool = False) -> Context:
+        wanted = replace(spec, shrink_to=shrink_to, thinking_refused=thinking_refused)
         return await runtime.storage(lambda: session._builder.build(session._log, wanted))
 
-    context = await build(_SHARE_AFTER_OVERFLOW if overflowed else None)
+    context = await build(_SHARE_AFTER_OVERFLOW if overflowed else None, thinking_refused)
     if _wants_compaction(spec, context):
         try:
             await append_compaction(runtime, session._log, model, context)
@@ -58,7 +59,7 @@ async def prepare(
 
 def budget_for(model: Model, policy: Policy) -> int:
     """The policy's budget, lowered if a whole reply would not fit the window beside it."""
-    profile = ModelProfile(model.id, window=model.window)
+    profile = model.profile
     budget, window = policy.budget or default_budget(profile), window_of(profile)
     if window and window <= model.max_output:
         raise InputError(
@@ -70,7 +71,7 @@ def budget_for(model: Model, policy: Policy) -> int:
 
 def spec_for(model: Model, system: Any, tools: Any, policy: Policy) -> RequestSpec:
     """The spec of a model's request. Raises InputError if none can be made of these."""
-    profile = ModelProfile(model.id, window=model.window)
+    profile = model.profile
     policy = replace(policy, budget=budget_for(model, policy))
     inputs = gather(format_named(model.format), system, tools, profile, policy)
     return RequestSpec(inputs, policy, profile)

@@ -61,9 +61,9 @@ class Sizer:
         return self.sized(reduction).layout
 
     def size(self, reduction: Reduction) -> int:
-        """In tokens, or the share of the budget that its images weigh in bytes, if that is more."""
+        """In tokens, or its media's load as a share of the budget, if that is more."""
         _, layout, size = self.sized(reduction)
-        return max(size.tokens, ceil(layout.weight * self.budget))
+        return max(size.tokens, ceil(layout.load.share * self.budget))
 
     def room(self, share: float) -> int:
         """A share of the room, which is the budget less the system prompt and tools."""

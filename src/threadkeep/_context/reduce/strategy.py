@@ -36,8 +36,8 @@ def fit(sizer: Sizer, reduction: Reduction, *, force: bool = False) -> Reduction
     if size <= _trigger(sizer, reduction) and not force:
         return reduction
     reason = f"the request had reached {size:,} tokens of its budget of {budget:,}"
-    if size == ceil(sizer.layout(reduction).weight * budget):
-        reason = "the request's images and files had reached the provider's limit in bytes"
+    if size == ceil((load := sizer.layout(reduction).load).share * budget):
+        reason = f"the request's images and files had reached the provider's limit {load.limit}"
     if policy.offload:
         reduction = tool_results.offload_unseen(sizer, reduction)
     if force or sizer.size(reduction) > _trigger(sizer, reduction):

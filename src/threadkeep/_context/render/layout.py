@@ -1,6 +1,6 @@
 """Lays a window out under a reduction: the messages of a request, repaired and counted."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -10,11 +10,13 @@ from threadkeep._context import wording
 from threadkeep._context.entries import Reduction, Waiting
 from threadkeep._context.inputs import Inputs
 from threadkeep._context.render.compact_json import with_compact_results
+from threadkeep._context.render.media_limits import Load, fitted, load_of, media_of
 from threadkeep._context.render.previews import with_shortened
 from threadkeep._context.render.repair import Piece, Repair, cleaned, without_thinking
 from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._context.window import LoggedMessage, ShownRecall, Window
 from threadkeep._messages.convert import Loss, carry
+from threadkeep._plain import Json
 from threadkeep._providers.parts import (
     Compaction,
     Media,
@@ -23,7 +25,6 @@ from threadkeep._providers.parts import (
     Result,
     Text,
     is_answer,
-    leaves,
     to_json,
 )
 
@@ -78,7 +79,8 @@ class Layout:
     tool_tokens: int
     system_tokens: int
     sizes: list[int]  # of the pieces
-    weight: float = 0  # its images and files, as a share of what the provider takes at once
+    load: Load  # of its images and files
+    responses: list[Json]  # of the open turn, as far as they are in the request's format
 
     @property
     def fixed_tokens(self) -> int:
@@ -104,6 +106,7 @@ def lay_out(window: Window, reduction: Reduction, target: Target) -> Layout:
     repair = Repair(format, inputs.rules, lambda seq, what: losses.append(Loss(seq, what)))
     pieces = _pieces(window, reduction, target, losses)
     pieces = repair.run(with_compact_results(pieces) if inputs.compacts_json else pieces)
+    media = _fit_media(pieces, target, reduction.many_images, losses)
     repaired = [piece.message for piece in pieces]
     if (messages := format.finish(repaired)) is not repaired:
         pieces = [Piece(old.seq, message) for old, message in zip(pieces, messages, strict=True)]
@@ -127,21 +130,27 @@ def lay_out(window: Window, reduction: Reduction, target: Target) -> Layout:
         turns = (n for n, message in enumerate(messages) if _opens_turn(message))
         for n in range(max(turns, default=0)):
             sizes[n] -= target.counter.unread(messages[n])
-    return Layout(
-        system, tools, pieces, losses, tool_tokens, system_tokens, sizes, _weight(messages, target)
-    )
+    load, responses = load_of(media, inputs.rules), window.open_responses(format)
+    return Layout(system, tools, pieces, losses, tool_tokens, system_tokens, sizes, load, responses)
+
+
+def _fit_media(pieces: list[Piece], target: Target, many: bool, losses: list[Loss]) -> list[Media]:
+    """Bring each piece within the limits on media, in place. Returns the media that are sent."""
+    sent: list[Media] = []
+    for index, piece in enumerate(pieces):
+        if piece.message.role == "user" and media_of(piece.message):
+            found: list[str] = []
+            message = fitted(piece.message, target.format, target.inputs.rules, many, found.append)
+            pieces[index] = Piece(piece.seq, message)
+            # Results are joined into a piece with no entry, and go by that of their calls.
+            seq = piece.seq or pieces[max(index - 1, 0)].seq
+            losses += [Loss(seq, what) for what in dict.fromkeys(found)]
+            sent += media_of(message)
+    return sent
 
 
 def _opens_turn(message: Message) -> bool:
     return message.role == "user" and not any(map(is_answer, message.parts))
-
-
-def _weight(messages: Sequence[Message], target: Target) -> float:
-    most = target.format.most_media_bytes
-    if most is None or not target.counter.has_met_media:
-        return 0
-    parts = (part for message in messages for part in leaves(message.parts))
-    return sum(part.encoded_size for part in parts if isinstance(part, Media)) / most
 
 
 def _pieces(
@@ -207,6 +216,9 @@ def _our_pieces(
         if posted.pinned or seq >= reduction.notes_from:
             parts.append((seq if seq >= reduction.start else front, wording.posted_text(posted)))
     parts += [(recall.seq, part) for recall in recalls if not recall.turn for part in recall.parts]
+    for seq, names in window.refused_calls.items():
+        if seq >= reduction.start:
+            parts.append((seq, wording.refused_turn(names)))
     for run in window.open_runs:
         if run.status == "awaiting_approval" and not run.deferred and run.reply >= reduction.start:
             parts.append((run.seq, Result(run.call_id, [Text(wording.AWAITS_APPROVAL)])))

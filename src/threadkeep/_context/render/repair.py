@@ -8,14 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby, zip_longest
-from typing import cast
 
 import msgspec
 
 from threadkeep._context import wording
 from threadkeep._context.render.previews import full_text
 from threadkeep._context.wording import Ours
-from threadkeep._messages.convert import Report, carry, carry_media, stand_in
+from threadkeep._messages.convert import Report, carry, carry_media
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format, legal_name
@@ -79,7 +78,6 @@ class Repair:
         self._takes_system = format.system_messages == "by-model" and rules.system_messages
         self._report = report
         self._exchanges = [_Round(0, None)]
-        self._limits = format.most_in_a_message
         self._sent_ids: set[str] = set()
         self._last_calls: list[Call] = []  # under their ids in the log
         self._running: set[str] = set()  # the provider's own tools that have yet to give a result
@@ -98,20 +96,7 @@ class Repair:
         repaired: list[Piece] = []
         for exchange, following in zip_longest(exchanges, exchanges[1:]):
             repaired += self._emit(exchange, following)
-        if self._format.merges_user_turns:
-            repaired = self._merged(repaired)
-        return [self._within_limits(p) for p in repaired] if self._limits else repaired
-
-    def _within_limits(self, piece: Piece) -> Piece:
-        parts = list(piece.message.parts)
-        if len(parts) <= min(self._limits.values()):
-            return piece
-        for kind, most in self._limits.items():
-            places = [i for i, p in enumerate(parts) if isinstance(p, Media) and p.kind == kind]
-            for index in places[most:]:
-                self._report(piece.seq, f"{self._format.name} takes {most} {kind}s in a message")
-                parts[index] = stand_in(cast(Media, parts[index]))
-        return Piece(piece.seq, piece.message.having(parts))
+        return self._merged(repaired) if self._format.merges_user_turns else repaired
 
     def _sendable(self, seq: int, reply: Message) -> Message:
         if reply.parts and isinstance(reply.parts[-1], Thinking):

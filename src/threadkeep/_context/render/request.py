@@ -16,6 +16,7 @@ def write_request(layout: Layout, target: Target, tokens: int, cache: str) -> Js
         format.request(layout.system, layout.tools, messages), format.takes_bytes
     )
     format.apply_rules(request, rules)
+    format.resume(request, layout.responses)
     if cache != "off" and rules.cache_markers:
         least = rules.cache_min_tokens
         before_reply = next(layout.replies(), (0, 0))[1]

@@ -49,7 +49,6 @@ class TokenCounter:
         self._estimate = estimate_for(self.rules.tokenizer).tokens
         self._mark = object()
         self._deferred: dict[str, str] = {}
-        self.has_met_media = False
         self.has_met_seal = False
 
     def text(self, text: str) -> int:
@@ -99,7 +98,6 @@ class TokenCounter:
                     + rules.result
                 )
             case Media():
-                self.has_met_media = True
                 if (text := part.readable_text) is not None:
                     return self.text(text)
                 if _is_low_detail(part):

@@ -49,7 +49,7 @@ def media_tokens(kind: MediaKind, mime: str | None, data: bytes | None, rules: T
     The bytes decide the format, as declared types are often wrong. Malformed bytes never raise.
     """
     if kind == "image":
-        size = _image_size(data) if data else None
+        size = image_size(data) if data else None
         width, height = size if size and all(size) else _TYPICAL_IMAGE
         return rules.image(min(width, _MAX_IMAGE_SIDE), min(height, _MAX_IMAGE_SIDE))
     if kind == "document":
@@ -67,13 +67,13 @@ def embedded_tokens(value: str | bytes, rules: TokenRules) -> int | None:
         kind: Any = "document" if url[1] == "application" else url[1]
         return media_tokens(kind, url[0], from_base64(value[url.end() :]), rules)
     data = value if isinstance(value, bytes) else _BASE64.fullmatch(value) and from_base64(value)
-    if data and _image_size(data):
+    if data and image_size(data):
         return media_tokens("image", None, data, rules)
     is_pdf = data and data.startswith(b"%PDF-")
     return media_tokens("document", None, data, rules) if data and is_pdf else None
 
 
-def _image_size(data: bytes) -> tuple[int, int] | None:
+def image_size(data: bytes) -> tuple[int, int] | None:
     """The width and height in an image's header. No pixel is decoded."""
     mime = image_type(data)
     # These two have it at a fixed place. Pillow would go on to inflate chunks and allocate frames.

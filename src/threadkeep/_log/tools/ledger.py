@@ -17,10 +17,10 @@ from threadkeep._log.tools.index import (
     once,
 )
 from threadkeep._log.writer import Effects, Log
-from threadkeep._messages.convert import with_error_shown
+from threadkeep._messages.convert import holding, with_error_shown
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
-from threadkeep._providers.parts import Call, Message, Result, Text, to_json
+from threadkeep._providers.parts import Call, Message, Part, Result, Text, to_json
 from threadkeep._storage import keys
 from threadkeep._storage.codec import pack, pack_plain
 from threadkeep._storage.port import Delete, Operation
@@ -135,7 +135,7 @@ class Ledger:
     def settle(
         self,
         run: ToolRun,
-        text: str,
+        result: str | Sequence[Part],
         *,
         is_error: bool = False,
         decision: Json | None = None,
@@ -145,14 +145,15 @@ class Ledger:
         outcome = {"refused": refused, "arguments": run.arguments} if refused else {}
         self.close(run, outcome, decision)
         call_id, arguments = run.call_id, to_json(run.arguments)
+        parts: Sequence[Part] = [Text(result)] if isinstance(result, str) else list(result)
         if run.edited:
-            text = f"[The approver changed the arguments to {arguments}.]\n{text}"
+            parts = _headed(f"[The approver changed the arguments to {arguments}.]", parts)
         if run.deferred:
             # Its call has an answer already. Under an id of its own it is sent as the newest news.
             call_id = f"late_{run.reply}_{run.position}"
-            text = f"[Outcome of the earlier call {run.name} {arguments:.500}]\n{text}"
+            parts = _headed(f"[Outcome of the earlier call {run.name} {arguments:.500}]", parts)
         name = None if run.deferred else run.name
-        self._answer(run.reply, Result(call_id, [Text(text)], is_error, name=name))
+        self._answer(run.reply, Result(call_id, parts, is_error, name=name))
 
     def close(self, run: ToolRun, outcome: Json, decision: Json | None = None) -> None:
         """End a run. If no result follows in this commit, `outcome` has a key that says why."""
@@ -187,8 +188,15 @@ class Ledger:
             reply,
             lambda: Record.from_body(reader.body(reader.entry(reply))).format,
         )
+        format, result = holding(result, format)
         for item in format.write(Message("user", [with_error_shown(result, format)])):
             self.drafts.append(Draft(Kind.MESSAGE, pack_plain(Record(format, item).body())))
+
+
+def _headed(heading: str, parts: Sequence[Part]) -> list[Part]:
+    if isinstance(first := parts[0], Text):
+        return [Text(f"{heading}\n{first.text}"), *parts[1:]]
+    return [Text(heading), *parts]
 
 
 def _is_under_way(run: ToolRun) -> bool:

@@ -27,7 +27,7 @@ from threadkeep._memory.store.views import Learned, MemoryChange, describe
 from threadkeep._memory.words import restates
 from threadkeep._models.completion import BadOutputError, total_usage
 from threadkeep._models.model import Model
-from threadkeep._models.profile import ModelProfile, window_of
+from threadkeep._models.profile import window_of
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._models.structured import ask
 from threadkeep._namespaces.namespaces import Namespace
@@ -129,9 +129,7 @@ class Learner:
     def _room(self) -> int:
         if self._model is None:
             return _LARGEST_PART
-        window = (
-            window_of(ModelProfile(self._model.id, window=self._model.window)) or _UNKNOWN_WINDOW
-        )
+        window = window_of(self._model.profile) or _UNKNOWN_WINDOW
         self._output = min(self._model.max_output, window // 3)
         guidance = text_tokens(self._learning.keep + self._learning.never)
         return min(window - self._output - _PROMPT_TOKENS - guidance, _LARGEST_PART)

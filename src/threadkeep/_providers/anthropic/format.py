@@ -83,7 +83,6 @@ class Anthropic(Format):
     compacts = True
     strict_turns = True
     pauses = True
-    most_media_bytes = 28_000_000
     flags_errors = True
     system_messages = "by-model"
     read_blocks = (
@@ -186,6 +185,12 @@ class Anthropic(Format):
             request["system"] = [_write_block(part) for part in parts]
         return {**request, "messages": messages}
 
+    def resume(self, request: Json, responses: Sequence[Json]) -> None:
+        # Only while it is needed: a container expires, and its id would then fail every request.
+        named = (text_at(response.get("container"), "id") for response in reversed(responses))
+        if (container := next(filter(None, named), None)) and _is_under_way(request["messages"]):
+            request["container"] = container
+
     def mark_cache(self, request: Json, plan: CachePlan) -> None:
         system = request.get("system", [])
         if isinstance(system, str):
@@ -205,6 +210,20 @@ class Anthropic(Format):
                 f"Anthropic's compact_at is at least {_LEAST_COMPACT_AT:,}. Raise it, or use "
                 "compact_on_demand_at."
             )
+
+
+def _is_under_way(messages: list[Json]) -> bool:
+    """Whether the provider has paused, or one of its own tools has yet to give a result."""
+    replies = [message["content"] for message in messages if message["role"] == "assistant"]
+    if not replies:
+        return False
+    called_by_code = any(
+        text_at(block.get("caller"), "tool_id")
+        for block in replies[-1]
+        if block["type"] == "tool_use"
+    )
+    running = open_ids([_read_block(block) for reply in replies for block in reply])
+    return bool(running) or called_by_code or messages[-1]["role"] == "assistant"
 
 
 def _is_fleeting(message: Json) -> bool:

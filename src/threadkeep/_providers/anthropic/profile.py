@@ -3,9 +3,13 @@
 import re
 from collections.abc import Callable, Container
 
-from threadkeep._providers.profile import when
+from threadkeep._providers.profile import Facts, when
 
 _CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
+_ROUTING = re.compile(
+    r"^(?:arn:[^/]*:(?:inference-profile|foundation-model)/)?"
+    r"(?:(?:us|us-gov|eu|apac|jp|au|ca|in|global)\.)?"
+)
 _FLAGSHIPS = ("opus", "fable", "mythos")
 
 Version = tuple[int, int]
@@ -30,7 +34,28 @@ def claude(
     return applies
 
 
+def foundation_model(bedrock_id: str) -> str:
+    """A Bedrock id without its inference profile, which is the id that CountTokens takes."""
+    return _ROUTING.sub("", bedrock_id)
+
+
+CLAUDE_MEDIA = Facts(
+    image_side=8000,
+    image_bytes=5 * 2**20,
+    many_images=20,
+    many_images_side=2000,
+    most_images=100,
+    most_pages=100,
+    media_bytes=28_000_000,
+)
+BEDROCK_MEDIA_BYTES = 18_000_000
+
 CLAUDE_PROFILE = (
+    # A name that is not Claude's may be a deployment's alias for it.
+    (lambda _: True, CLAUDE_MEDIA | Facts(names_model=False)),
+    when(claude(), names_model=True),
+    when(claude((4, 6), but=["haiku"]), most_pages=600),
+    when(re.compile(r"anthropic\.claude|^arn:").search, media_bytes=BEDROCK_MEDIA_BYTES),
     when(re.compile(r"claude-(?:[a-z]+-)?[3-9](?!\d)").search, large_window=True),
     when(claude((4, 5), (4, 7), but=["sonnet"]), cache_min_tokens=4096),
     when(claude((4, 7), (4, 8), only=["opus"]), cache_min_tokens=2048),

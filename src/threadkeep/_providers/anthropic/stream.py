@@ -33,7 +33,9 @@ class AnthropicAssembler(Assembler):
             case "message_delta":
                 usage = (self._response.get("usage") or {}) | present(event.get("usage") or {})
                 late = present(without(event, "type", "delta"))
-                self._response |= {**event["delta"], **late, "usage": usage}
+                kept = present({"container": self._response.get("container")})
+                self._response |= {**event["delta"], **kept, **present(event["delta"]), **late}
+                self._response["usage"] = usage
             case "message_stop":
                 self.finished = True
 

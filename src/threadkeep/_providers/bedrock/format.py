@@ -11,6 +11,7 @@ from threadkeep._providers.base import LOST_CITATIONS, CachePlan, Format
 from threadkeep._providers.bedrock.profile import CONVERSE_PROFILE
 from threadkeep._providers.bedrock.stream import ConverseAssembler
 from threadkeep._providers.bedrock.tokens import CONVERSE_TOKENS
+from threadkeep._providers.bedrock.turns import arranged, sort_of
 from threadkeep._providers.fields import (
     count,
     each,
@@ -87,7 +88,6 @@ class Converse(Format):
     strict_turns = True
     merges_user_turns = True
     most_in_a_message = MappingProxyType({"image": 20, "document": 5})
-    most_media_bytes = 28_000_000
     flags_errors = True
     system_messages = "never"
     read_blocks = (
@@ -206,13 +206,15 @@ class Converse(Format):
         return {**request, "messages": messages}
 
     def apply_rules(self, request: Json, rules: Rules) -> None:
-        if rules.result_status:
-            return
-        # The model refuses a result's status, so the text says it instead.
-        for message in request["messages"]:
-            for block in message["content"]:
-                if (result := block.get("toolResult")) and result.pop("status", None) == "error":
-                    result["content"].insert(0, {"text": "Error:"})
+        request["messages"] = list(arranged(request["messages"], rules))
+
+    def sorts_of(self, media: Media) -> tuple[str, ...]:
+        block = media.raw or {media.kind: {"format": _format_of(media), "source": {}}}
+        return (
+            (sort_of(block), "s3")
+            if "s3Location" in block[media.kind]["source"]
+            else (sort_of(block),)
+        )
 
     def mark_cache(self, request: Json, plan: CachePlan) -> None:
         tools = request.get("toolConfig", {}).get("tools", [])
@@ -224,8 +226,12 @@ def _is_text_block(part: Part) -> bool:
 
 
 def _add_marker(blocks: list[Json], marker: Json) -> None:
-    if "reasoningContent" not in blocks[-1]:
-        blocks.append({"cachePoint": marker})
+    # Bedrock refuses one straight after a document or a video.
+    end = len(blocks)
+    while end and ("document" in blocks[end - 1] or "video" in blocks[end - 1]):
+        end -= 1
+    if end and "reasoningContent" not in blocks[end - 1]:
+        blocks.insert(end, {"cachePoint": marker})
 
 
 _STYLE = MarkerStyle(

@@ -1,12 +1,30 @@
 """What differs between the models that Converse reaches."""
 
-from threadkeep._providers.anthropic.profile import CLAUDE_PROFILE, claude
+import re
+
+from threadkeep._providers.anthropic.profile import BEDROCK_MEDIA_BYTES, CLAUDE_PROFILE, claude
 from threadkeep._providers.profile import when
 
 _is_claude = claude()
+_is_alias = re.compile(r"^arn:(?![^/]*:(?:inference-profile|foundation-model)/)").search
+
+# The sorts of content, as `turns.sort_of` names them.
+_DOCUMENTS = ("pdf", "text file", "office file")
+_RECORDINGS = ("video", "audio")
+_MEDIA = ("image", *_DOCUMENTS, *_RECORDINGS)
 
 CONVERSE_PROFILE = (
     *CLAUDE_PROFILE,
+    when(
+        lambda _: True,
+        image_bytes=5_000_000,
+        document_bytes=6_000_000,
+        most_documents=5,
+        media_bytes=BEDROCK_MEDIA_BYTES,
+        # Claude gets such a file as text at the front of its turn, where the results have to be.
+        not_beside_results=("text file", "office file", *_RECORDINGS),
+    ),
+    when(_is_claude, refused_content=(*_RECORDINGS, "s3")),
     when(claude(before=(3, 7)), cache_markers=False),
     when(claude(before=(4, 5)), cache_long=False),
     # Bedrock refuses a cache point for a model that has no cache.
@@ -15,10 +33,35 @@ CONVERSE_PROFILE = (
         cache_markers=False,
         cache_tools=False,
         cache_long=False,
-        result_status=False,
+        many_images=0,
+        most_pages=0,
+        not_in_results=(*_DOCUMENTS, *_RECORDINGS),
+        not_beside_results=(),
     ),
     when(
-        lambda name: "nova" in name and not _is_claude(name), cache_markers=True, result_status=True
+        lambda name: "nova" in name and not _is_claude(name),
+        cache_markers=True,
+        not_in_results=("pdf", "office file", *_RECORDINGS),
+    ),
+    when(re.compile(r"meta\.|mistral\.|writer\.").search, not_beside_results=("text", *_MEDIA)),
+    when(re.compile(r"meta\.").search, not_in_results=_RECORDINGS),
+    when(re.compile(r"mistral\.").search, not_in_results=("image", *_RECORDINGS)),
+    when(
+        re.compile(r"mistral-large-3|ministral-3").search,
+        not_beside_results=(*_DOCUMENTS, *_RECORDINGS),
+    ),
+    when(re.compile(r"writer\.").search, result_status=False),
+    when(re.compile(r"qwen\.|moonshot(ai)?\.|openai\.").search, not_in_results=_MEDIA),
+    when(re.compile(r"qwen\.|openai\.gpt-\d").search, refused_content=_DOCUMENTS),
+    # Converse's replies name no model, so an alias gets what every model takes.
+    when(
+        _is_alias,
+        binds_thinking=True,
+        result_status=False,
+        not_in_results=_MEDIA,
+        not_beside_results=("text", *_MEDIA),
+        many_images=20,
+        most_pages=100,
     ),
     # Most of the other models refuse a larger limit.
     when(lambda name: "claude" not in name, max_output=8_192),

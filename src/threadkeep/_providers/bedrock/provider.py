@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from threadkeep._errors import InputError
 from threadkeep._plain import Json
+from threadkeep._providers.anthropic.profile import foundation_model
 from threadkeep._providers.anthropic.provider import AnthropicProvider, claude_thinking_budget
 from threadkeep._providers.base import EmbeddingModel, Provider
 from threadkeep._providers.bedrock.format import Converse
@@ -81,7 +82,7 @@ class ConverseProvider(Provider):
         return {"outputConfig": {"textFormat": {"type": "json_schema", "structure": structure}}}
 
     def to_count(self, model: str, arguments: Json) -> Json:
-        return {"modelId": model, "input": {"converse": arguments}}
+        return {"modelId": foundation_model(model), "input": {"converse": arguments}}
 
     def check_options(self, options: Json) -> None:
         if "maxTokens" in (options.get("inferenceConfig") or ()):

@@ -58,7 +58,6 @@ class Gemini(Format):
     strict_turns = True
     pairs_by_name = True
     draws = True
-    most_media_bytes = 18_000_000
     flags_errors = True
     system_messages = "never"
     read_blocks = ("functionCall", "functionResponse", "inlineData", "fileData")

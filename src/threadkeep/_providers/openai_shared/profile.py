@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from threadkeep._providers.anthropic.profile import CLAUDE_MEDIA, claude
 from threadkeep._providers.profile import when
 
 _GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
@@ -46,6 +47,14 @@ def _unrouted(pattern: str) -> Callable[[str], object]:
 _of_another_vendor = _named("|".join(_VENDORS.values()))
 
 OPENAI_PROFILE = (
+    when(lambda _: True, image_bytes=20_000_000, most_images=500, media_bytes=46_000_000),
+    (claude(), CLAUDE_MEDIA),  # through a gateway
+    when(re.compile(r"gemini").search, media_bytes=18_000_000),
+    when(
+        re.compile(r"pixtral|mistral|ministral|magistral").search,
+        image_bytes=10_000_000,
+        most_images=8,
+    ),
     when(_LARGE_WINDOW.search, large_window=True),
     when(lambda name: _gpt_version(name) < (5, 6), cache_markers=False),
     when(_named(_OPENAI), vendor="openai"),

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 from urllib.parse import unquote
 
+from threadkeep._rules import claude
 from threadkeep.testing._cache import Lookup
 from threadkeep.testing._prompt import Segment, size
 from threadkeep.testing._providers.anthropic import CLAUDE_STOPS, MessagesApi, claude_lookup
@@ -31,6 +32,7 @@ from threadkeep.testing._script import (
 )
 
 _PATH = re.compile(r"/model/(.+)/([a-z-]+)")
+_PROFILE = re.compile(r"^(us|us-gov|eu|apac|jp|au|ca|in|global)\.|inference-profile/")
 _ERRORS = {
     400: "ValidationException",
     401: "UnrecognizedClientException",
@@ -57,6 +59,12 @@ class _Bedrock(SimulatedApi):
         super().decode(request, payload)
         model, _, action = request.path.partition("?")[0].removeprefix("/model/").rpartition("/")
         request.model, request.stream = unquote(model), action.endswith("stream")
+
+    def problems(self, request: Received) -> list[str]:
+        problems = super().problems(request)
+        if request.operation == "count" and _PROFILE.search(request.model):
+            problems.append("modelId: CountTokens takes a foundation model, not a profile")
+        return problems
 
     def count(self, call: Accepted) -> Json:
         return {"inputTokens": size(call.prompt)}
@@ -103,6 +111,11 @@ class InvokeModelApi(_Bedrock, MessagesApi):
         problems = super().problems(request)
         if request.body.get("cache_control"):
             problems.append("cache_control: InvokeModel takes it only on blocks")
+        # A ScriptedModel's request has passed no SDK, and so names no version.
+        version = request.body.get("anthropic_version", "bedrock-2023-05-31")
+        family, release = claude.release(request.model) or ("", (5, 0))
+        if version != "bedrock-2023-05-31" and release <= (4, 5) and family != "haiku":
+            problems.append(f"anthropic_version: Invalid API version: {version}")
         return problems
 
     def frame(self, name: str, data: bytes) -> bytes:
