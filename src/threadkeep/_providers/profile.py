@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypedDict, Unpack
 
+from threadkeep._providers.tokens import TokenRules
+
 # Ids as the format takes them, of any length, of letters, digits, "_" and "-", or of nine
 # letters and digits.
 CallIds = Literal["usual", "any", "word", "nine"]
-
-from threadkeep._providers.tokens import TokenRules
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,6 @@ class Rules:
     keeps_thinking: bool = False
     needs_thinking: bool = False
     thinking_keys: tuple[str, ...] | None = None
-    signs_calls: bool = False
     call_ids: CallIds = "usual"
     any_item_ids: bool = False
     calls_last: bool = False
@@ -64,7 +63,6 @@ class Facts(TypedDict, total=False):
     keeps_thinking: bool  # wants a running turn's thinking back, even after a reduction
     needs_thinking: bool  # refuses any reply with calls that comes back without it
     thinking_keys: tuple[str, ...]  # the only keys and blocks of reasoning that it takes
-    signs_calls: bool  # refuses a reply's first call without a signature
     call_ids: CallIds
     any_item_ids: bool  # takes items whose ids OpenAI did not make
     calls_last: bool  # refuses text between the calls of a reply

@@ -152,7 +152,7 @@ def _pairing(items: list[Placed], continues: bool) -> Iterator[str]:
         elif kind in _OUTPUT_OF.values():
             if waiting.pop(id, None) is None and not continues:
                 yield f"{place}: result {id!r} answers no open call before it"
-            elif wanted.get(id, kind) != kind:
+            elif wanted.get(id, kind) not in (kind, "tool_search_output"):  # a search takes either
                 yield f"{place}: the result of {id!r} must be a {wanted[id]}"
     yield from unanswered(waiting, "after it")
     yield from repeats("tool call id", ids)
