@@ -262,7 +262,7 @@ def _ending(turn: TurnState) -> Ending:
 
 
 def _draft(record: Record) -> Draft:
-    return Draft(Kind.MESSAGE, pack_plain(record.body()))
+    return Draft(Kind.MESSAGE, pack_plain(record.body()), is_reply=record.is_reply)
 
 
 def _withdrawal_of_next(reader: Reader) -> Draft:

@@ -147,6 +147,7 @@ class AsyncSession(AsyncWrapper[Session], AsyncHandovers):
     notes = awaited(Session.notes)
     replace = awaited(Session.replace)
     withdraw = awaited(Session.withdraw)
+    head_behind = awaited(Session.head_behind)
     usage = awaited(Session.usage)
     fold = natively(Session._fold, Session.fold)
     folds = awaited(Session.folds)

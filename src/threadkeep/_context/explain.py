@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from threadkeep._context.entries import Reduction
 from threadkeep._context.policy import Policy
@@ -61,6 +62,8 @@ class Explanation:
     cost: float | None
     """US dollars expected for the input. None without a model whose prices are known."""
     warnings: Sequence[str] = ()
+    as_sent: Literal["same", "differs", "unknown"] | None = None
+    """How a rebuilt past request compares with the one that was sent. None for any other."""
 
     def __str__(self) -> str:
         lines = [f"{self.tokens:,} tokens of a budget of {self.budget:,}"]
@@ -69,6 +72,7 @@ class Explanation:
         lines += _section("The prefix moved:", self.reasons) or ["The prefix held."]
         cost = "unknown without a priced model" if self.cost is None else f"${self.cost:.4f}"
         lines.append(f"Expected: {self.cached_tokens:,} tokens cached; input cost {cost}.")
+        lines += ["This is the request that was sent."] * (self.as_sent == "same")
         return printable("\n".join(lines + _section("Warnings:", self.warnings)))
 
 
@@ -87,6 +91,8 @@ class Context:
     """Its size as estimated, corrected by the usage that the provider reported."""
     head: int
     """The last entry that it was built from. It will do for `expect=`."""
+    id: str
+    """Its head and a digest of it. Pass it as `answers=` where another process logs the reply."""
     _facts: "Facts" = field(repr=False, compare=False)
 
     def explain(self) -> Explanation:
@@ -108,6 +114,7 @@ class Facts:
     recalls_dropped: bool
     warnings: Sequence[str]
     first: bool  # no request came before it
+    as_sent: Literal["same", "differs", "unknown"] | None = None
 
     def explain(self) -> Explanation:
         tokens, inputs = self.measured.tokens, self.target.inputs
@@ -130,6 +137,7 @@ class Facts:
             cached,
             cost_of(self.profile, usage, long_cache=cache == "long" and inputs.format.strict_turns),
             self._warnings(),
+            self.as_sent,
         )
 
     def _stand_in(self) -> list[str]:

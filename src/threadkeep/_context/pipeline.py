@@ -23,6 +23,7 @@ from threadkeep._context.inputs import (
     swapped_tokens,
     why_moved,
 )
+from threadkeep._context.past import compared
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Recaller
 from threadkeep._context.reduce import images, record, strategy, summary
@@ -32,6 +33,7 @@ from threadkeep._context.render.layout import Target, lay_out, target_for, waiti
 from threadkeep._context.render.request import write_request
 from threadkeep._context.tokens.calibration import measure
 from threadkeep._context.window import PrefixChange, ShownRecall, Window, revalidated
+from threadkeep._log.answers import request_id
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.summaries import FoldEntry, Summary
@@ -343,7 +345,7 @@ def _render(plan: _Plan, head: int, *, is_past: bool) -> Context:
         warnings=notices + _provider_warnings(plan),
         first=start.is_first,
     )
-    return Context(request, size.tokens, head, facts)
+    return Context(request, size.tokens, head, request_id(head, request), facts)
 
 
 def _provider_warnings(plan: _Plan) -> list[str]:
@@ -401,12 +403,15 @@ class RequestBuilder:
     def build(self, log: Log, spec: RequestSpec | None) -> Context:
         """Build the next request, and log what was decided."""
         with self._lock:
-            return build_request(log, spec, self._sources, self._cache, write=True)
+            context = build_request(log, spec, self._sources, self._cache, write=True)
+            log.awaited.built(context.id)
+            return context
 
     def preview(self, log: Log, spec: RequestSpec | None, at: int | None) -> Context:
         """Build a request and write nothing. A past one is built from the log alone."""
         if at is not None:
             sources = self._sources._replace(summaries=None)
-            return build_request(log, spec, sources, _Cache(), write=False, at=at)
+            context = build_request(log, spec, sources, _Cache(), write=False, at=at)
+            return log.read(lambda reader: compared(reader, context))
         with self._lock:
             return build_request(log, spec, self._sources, self._cache, write=False)

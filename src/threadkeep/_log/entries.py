@@ -65,6 +65,8 @@ class Draft:
     body: Packed
     index: EntryIndex = EntryIndex.NONE
     at: tuple[int, int] | None = None
+    is_reply: bool = False  # it is then stored with the id of the request that it answers
+    answers: str | None = None  # that id, if the caller gave it
 
 
 class Entry(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=True, gc=False):

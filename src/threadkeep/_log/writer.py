@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from threadkeep._errors import ConflictError, LeaseError, ThreadkeepError
+from threadkeep._log.answers import Awaited
 from threadkeep._log.blobs import Blobs
 from threadkeep._log.entries import (
     BY_CONTEXT,
@@ -67,6 +68,7 @@ class Log:
         self.blobs = Blobs(db, meta.owner, key)
         self.trail = trail or Trail()
         self.ledger_lock = threading.RLock()
+        self.awaited = Awaited(db, key)
         self.last_seen = head
         self._memo = Memo()
         self._failures = head, 0  # the commits in a row that failed on this head
@@ -146,7 +148,7 @@ class Log:
         """One commit on top of `head`, with or without entries. False if the head has moved."""
         self.require_lease(head)
         now = max(clock.now(), head.updated + 1)
-        entries = number_drafts(drafts, head.seq, now)
+        entries = number_drafts(self.awaited.stamped(drafts), head.seq, now)
         new, nonce = advance(head, entries, now), new_nonce()
         if entries:
             new = new.with_nonce(nonce)
@@ -169,6 +171,7 @@ class Log:
             self._note_failure(head)
             return False
         self.last_seen = new
+        self.awaited.logged(drafts)
         self.trail.extend(head, new)
         return True
 

@@ -47,6 +47,10 @@ class Record:
         message.by_framework = self.by_framework
         return message
 
+    @property
+    def is_reply(self) -> bool:
+        return self.message.role == "assistant"
+
     @cached_property
     def outcome(self) -> Outcome | None:
         return self.format.outcome(self.value, self.message) if self.is_response else None
@@ -68,13 +72,14 @@ class Record:
 
     @classmethod
     def from_body(cls, body: list[Any]) -> "Record":
-        code, value, flags, *framework_metadata = body
+        code, value, flags, *rest = body
+        framework_metadata = rest[:2] if len(rest) > 1 else None  # then, a reply's request id
         return cls(
             format_coded(code),
             value,
             is_response=bool(flags & _RESPONSE),
             incomplete=bool(flags & _INCOMPLETE),
-            framework_metadata=framework_metadata or None,
+            framework_metadata=framework_metadata,
             by_framework=bool(flags & _BY_FRAMEWORK),
             by_agent=bool(flags & _BY_AGENT),
         )

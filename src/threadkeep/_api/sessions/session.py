@@ -18,9 +18,11 @@ from threadkeep._api.sessions.spending import Spending, read_spending
 from threadkeep._api.sessions.state import State
 from threadkeep._context.explain import Context
 from threadkeep._context.inputs import RequestSpec, gather
+from threadkeep._context.past import head_behind
 from threadkeep._context.policy import Policy
 from threadkeep._errors import InputError
 from threadkeep._log import catalog, delegations, edits, leases, pins
+from threadkeep._log.answers import require_request_id
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.pins import Note, Speaker
 from threadkeep._log.reader import Reader
@@ -105,6 +107,7 @@ class Session(Approvals, Folds, Handovers):
         key: str | None = None,
         format: FormatName | None = None,
         incomplete: bool = False,
+        answers: str | None = None,
     ) -> int:
         """Add a message, an SDK response, or a list of them. Returns the last entry's number.
 
@@ -114,12 +117,27 @@ class Session(Approvals, Folds, Handovers):
 
         A list of a stream's events is stored as the one reply that they add up to. If they stop
         before its end, this raises InputError unless `incomplete` is true.
+
+        A reply records the request that it answers: the last that this process built, or the one
+        whose `context.id` is given as `answers`.
         """
         records = to_records(message, format_named(format) if format else None, incomplete)
         when = None if at is None else clock.read_time(at, "at")
+        asked = None if answers is None else require_request_id(answers)
+        if asked and not (records and records[0].is_reply):
+            raise InputError("answers= goes with an assistant's reply, and this is not one.")
         return self._resources.append(
             self._log,
-            [Draft(Kind.MESSAGE, pack_plain(record.body()), at=when) for record in records],
+            [
+                Draft(
+                    Kind.MESSAGE,
+                    pack_plain(one.body()),
+                    at=when,
+                    is_reply=one.is_reply,
+                    answers=asked,
+                )
+                for one in records
+            ],
             expect=None if expect is None else require_count(expect, "expect"),
             key=None if key is None else catalog.require_id(key, "key"),
         )
@@ -182,6 +200,14 @@ class Session(Approvals, Folds, Handovers):
         if preview or at is not None:
             return self._builder.preview(self._log, order, at)
         return self._builder.build(self._log, order)
+
+    def head_behind(self, reply: int) -> int:
+        """The `at` that rebuilds the request of the reply which begins at this entry.
+
+        It is the head that the reply recorded, or else the entry before it.
+        """
+        require_count(reply, "reply", least=1)
+        return self._log.read(lambda reader: head_behind(reader, reply), reply)
 
     def usage(self, *, prices: Mapping[str, Prices] | None = None) -> Spending:
         """Tokens and cost of every model call, summaries included. `prices` is by model name."""

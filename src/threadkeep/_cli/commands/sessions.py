@@ -174,7 +174,7 @@ def _before_reply(session: Session, at: int) -> int | None:
         found = [entry for entry in session.entries(seq, limit=1) if entry.seq == seq]
         record = _record(found[0]) if found and found[0].kind == "message" else None
         if found and later and not continues(record, later):
-            return seq
+            return session.head_behind(seq + 1)
         if not record or record.message.role != "assistant":
             break
         later = record

@@ -75,10 +75,11 @@ def describe(session: Session, replies: list[ReplyFigures], seq: int) -> Json | 
 
     if (format := format_of(replies[place])) is None:
         return None
-    context = session.context(at=seq - 1)
+    context = session.context(at=session.head_behind(seq))
     before = None
     if place and (earlier := format_of(replies[place - 1])):
-        before = _split(session.context(at=replies[place - 1].seq - 1).request, earlier)
+        head = session.head_behind(replies[place - 1].seq)
+        before = _split(session.context(at=head).request, earlier)
     return {
         "format": format.name,
         "explanation": context.explain(),

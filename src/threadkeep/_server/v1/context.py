@@ -35,6 +35,7 @@ class Built:
     request: dict[str, Any]
     tokens: int
     head: int
+    id: str
     explanation: Explanation | None
 
 
@@ -57,7 +58,9 @@ def context(call: Calling, session: SessionRef, body: ContextOrder | None = None
     if policy:
         call.require_readable(policy.scopes, policy.recall_tool_output)
     built = found.context(**body.given("policy", "explain"), policy=policy)
-    return Built(built.request, built.tokens, built.head, built.explain() if body.explain else None)
+    return Built(
+        built.request, built.tokens, built.head, built.id, built.explain() if body.explain else None
+    )
 
 
 @router.get("/originals/{handle}")

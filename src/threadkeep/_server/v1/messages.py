@@ -31,6 +31,7 @@ class Append(Arguments):
     key: str | None = None
     format: FormatName | None = None
     incomplete: bool = False
+    answers: str | None = None
 
 
 class Replacement(Arguments):

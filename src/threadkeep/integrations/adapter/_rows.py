@@ -288,4 +288,5 @@ def _draft(write: MessageWrite) -> Draft:
         return edits.draft_edit(Entry(write.replaces, Kind.MESSAGE, 0, b""), body)
     if body is None:
         raise InputError("A MessageWrite needs a record to append, or an entry to withdraw.")
-    return Draft(Kind.MESSAGE, body, at=clock.read_time(write.at, "at") if write.at else None)
+    at = clock.read_time(write.at, "at") if write.at else None
+    return Draft(Kind.MESSAGE, body, at=at, is_reply=bool(write.record and write.record.is_reply))

@@ -47,7 +47,9 @@ class TurnWriter:
             edits.draft_edit(old._entry, pack_plain(_edited(old, new).body()) if new else None)
             for old, new in changed
         ]
-        drafts += [Draft(Kind.MESSAGE, pack_plain(record.body())) for record in records]
+        drafts += [
+            Draft(Kind.MESSAGE, pack_plain(one.body()), is_reply=one.is_reply) for one in records
+        ]
         keep_unknown(session, [one for record in records for one in record.message.results])
         while drafts or values:
             self.require_alone()  # `expect` is only a number, which a failover can give to others
