@@ -24,7 +24,7 @@ needs_data = pytest.mark.skipif(
     not (DATA and AIRLINE.exists()), reason="THREADKEEP_DATA holds no tau-bench/airline.jsonl"
 )
 
-FORMATS = ["anthropic", "converse", "openai-chat", "openai-responses"]
+FORMATS = ["anthropic", "converse", "gemini", "openai-chat", "openai-responses"]
 REQUESTS = {SAMPLE: 83, AIRLINE: 1381}
 FILES = [pytest.param(SAMPLE, id="sample"), pytest.param(AIRLINE, id="airline", marks=needs_data)]
 # By budget: the most cost, the least share of values, and the cost of trimming each turn.
@@ -49,7 +49,10 @@ def text_of(value):
         return value["name"] + value["arguments"]
     if "input" in value:
         return value["name"] + json.dumps(value["input"], ensure_ascii=False)
-    keys = ("text", "content", "output", "tool_calls", "function", "toolUse", "toolResult")
+    if "args" in value:
+        return value["name"] + json.dumps(value["args"], ensure_ascii=False)
+    keys = ("parts", "functionCall", "functionResponse", "response")
+    keys += ("text", "content", "output", "tool_calls", "function", "toolUse", "toolResult")
     return "".join(text_of(value[key]) for key in keys if key in value)
 
 
@@ -59,8 +62,9 @@ def size_of(message):
 
 def messages_of(request):
     system = request.get("system") or request.get("instructions")
+    system = system or request.get("config", {}).get("system_instruction")
     leading = [{"role": "system", "content": system}] if system else []
-    return leading + (request.get("messages") or request["input"])
+    return leading + (request.get("messages") or request.get("contents") or request["input"])
 
 
 def values_of(reply, earlier):

@@ -74,7 +74,9 @@ def test_the_original_can_be_read_back_from_what_is_sent():
     assert forms.count(False) > 100
 
 
-@pytest.mark.parametrize("format", ["anthropic", "converse", "openai-chat", "openai-responses"])
+@pytest.mark.parametrize(
+    "format", ["anthropic", "converse", "gemini", "openai-chat", "openai-responses"]
+)
 def test_a_table_is_sent_and_counted_and_the_log_keeps_the_original(session, format):
     answer(session, text := json.dumps(ORDERS, indent=2), user_id="mia_1", email="m@example.com")
     whole = session.context(format, policy=tk.Policy(compact_json=False))

@@ -13,7 +13,7 @@ from threadkeep._models.runtime import SyncRuntime, run_sync
 from threadkeep._models.structured import ask
 from threadkeep.testing import Reply, ScriptedModel, ToolCall
 
-FORMATS = ["anthropic", "converse", "openai-chat", "openai-responses"]
+FORMATS = ["anthropic", "converse", "gemini", "openai-chat", "openai-responses"]
 REPLY = Reply("Let me see.", [ToolCall("look", {"what": "it"})], thinking="Hm.")
 
 

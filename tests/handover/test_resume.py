@@ -25,7 +25,7 @@ from threadkeep._providers.registry import format_named
 from threadkeep._rules import violations
 from threadkeep.testing import Reply, ToolCall
 
-FORMATS = ["anthropic", "converse", "openai-chat", "openai-responses"]
+FORMATS = ["anthropic", "converse", "gemini", "openai-chat", "openai-responses"]
 
 
 def moved(packet):

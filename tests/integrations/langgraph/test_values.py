@@ -112,7 +112,7 @@ def test_messages_come_back_exactly_and_make_valid_requests(store):
 
     messages = [m.model_copy(update={"id": str(n)}) for n, m in enumerate(MESSAGES)]
     assert saved(store, {"messages": messages}, allow=[Order])["messages"] == messages
-    for format in ("anthropic", "converse", "openai-chat", "openai-responses"):
+    for format in ("anthropic", "converse", "gemini", "openai-chat", "openai-responses"):
         request = store.session("t").context(format).request
         assert violations(format, request) == []
         assert str(request).count("png") >= 2

@@ -128,7 +128,7 @@ def answering(call: Call, result: Result) -> Result:
 
 
 def signed(part: Part, signature: str | bytes | None) -> Part:
-    """A part of a reply that a framework has taken apart, with its thought signature again."""
+    """A part of a reply in Gemini's format, with its thought signature if there is one."""
     if not signature and not isinstance(part, Thinking):
         return part
     block = {"text": part.text, "thought": True} if isinstance(part, Thinking) else write_part(part)

@@ -11,6 +11,7 @@ from threadkeep._context.inputs import listed_tools
 from threadkeep._messages.record import to_record
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
+from threadkeep._providers.fields import without
 from threadkeep._providers.registry import format_named
 from threadkeep._server.inspector.blocks import block, blocks_of, pretty
 from threadkeep._server.sessions import ReplyFigures
@@ -90,6 +91,10 @@ def describe(session: Session, replies: list[ReplyFigures], seq: int) -> Json | 
 
 
 def _split(request: Json, format: Format) -> list[_Part]:
+    if "config" in request:  # it holds the tools and the system prompt
+        system, tools = format.system_texts(request), format.tools_in(request) or []
+        tools = [single for tool in tools for single in format.split_tool(tool)]
+        request = {"tools": tools, "system": system, **without(request, "config")}
     parts, prefix = [], (*_TOOLS, *_SYSTEM, format.messages_key)
     for section in dict.fromkeys([*(key for key in prefix if key in request), *request]):
         value = request[section]

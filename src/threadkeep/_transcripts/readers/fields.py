@@ -43,6 +43,9 @@ def to_conversation(
         record = checked_record(system, {"role": "system", "content": system.value}, None)
         if not turns or turns[0].record.value != record.value:
             turns.insert(0, TimedMessage(record, node=system))
+    elif texts := _wrapped_system(around):
+        record = checked_record(node, {"role": "system", "content": "\n\n".join(texts)}, None)
+        turns.insert(0, TimedMessage(record, node=node))
     if not any(turn.at for turn in turns) and turns and (time := member(*_STARTED_KEYS)):
         turns[0].at = read_moment(time)
     fill_times(turns)
@@ -51,6 +54,8 @@ def to_conversation(
     if detected and format is PLAIN:
         # Plain text alone does not tell the format, but a request's own keys do.
         format = next((f for f in FORMATS if f.telling_key and member(f.telling_key)), PLAIN)
+    config = member("config")
+    tools = member("tools", "toolConfig") or (first_of(config, ["tools"]) if config else None)
     user, model = member(*USER_KEYS), member("model", "modelId")
     return Conversation(
         node,
@@ -58,12 +63,22 @@ def to_conversation(
         format,
         read_name(member(*ID_KEYS)),
         read_name(user) or None,
-        _tools(member("tools", "toolConfig"), format),
+        _tools(tools, format),
         model.value if model and type(model.value) is str else None,
         app=read_name(member("app")) or None,
         private=is_true(member("private")),
         has_unfinished_calls=is_true(member(UNFINISHED)),
     )
+
+
+def _wrapped_system(around: tuple[Node, ...]) -> list[str]:
+    """The system prompt of a request whose format keeps it under a key of its own."""
+    for body in (holder.value for holder in around if type(holder.value) is dict):
+        for format in FORMATS:
+            is_own = format.messages_key == format.telling_key and format.telling_key in body
+            if is_own and (texts := format.system_texts(body)):
+                return texts
+    return []
 
 
 def first_of(node: Node, keys: Iterable[str]) -> Node | None:

@@ -8,7 +8,18 @@ from threadkeep._transcripts.conversation import DETAILS
 
 REPLY_KEYS = ("response", "output", "choices", "completion")
 
-REQUEST_SETTINGS = ("system", "instructions", "system_prompt", "tools", "toolConfig")
+REQUEST_SETTINGS = (
+    "system",
+    "instructions",
+    "system_prompt",
+    "tools",
+    "toolConfig",
+    "systemInstruction",
+    "system_instruction",
+    "config",
+)
+
+_SAID_UNDER = frozenset(("content", "tool_calls", "parts"))
 
 
 def is_message(value: Any) -> bool:
@@ -27,7 +38,7 @@ def is_response(value: dict[str, Any]) -> bool:
 
 def _is_item(value: dict[str, Any]) -> bool:
     """Whether it is an item of the Responses API, or a message whose role is missing."""
-    return "type" in value or "content" in value
+    return "type" in value or "content" in value or "parts" in value
 
 
 def _has_role_inside(value: dict[str, Any]) -> bool:
@@ -36,7 +47,7 @@ def _has_role_inside(value: dict[str, Any]) -> bool:
 
 def holds_messages(value: Any, depth: int = 0) -> bool:
     if type(value) is dict:
-        speaks = type(value.get("role")) is str and ("content" in value or "tool_calls" in value)
+        speaks = type(value.get("role")) is str and bool(value.keys() & _SAID_UNDER)
         if speaks or type(value.get("messages")) is list or ("model" in value and "input" in value):
             return True
         value = list(value.values())
@@ -56,6 +67,8 @@ def asking_keys(value: dict[str, Any]) -> list[str]:
 def messages_key(value: dict[str, Any]) -> str | None:
     if "messages" in value:
         return "messages"
+    if type(value.get("contents")) is list and "role" not in value:
+        return "contents"
     return "input" if type(value.get("input")) in (str, list) and "call_id" not in value else None
 
 

@@ -63,6 +63,11 @@ class BuiltRequest:
         return bool(self._facts.target.inputs.rules.cache_long)
 
     @property
+    def signs_calls(self) -> bool:
+        """Whether the model refuses a reply whose first call has no signature."""
+        return self._facts.target.inputs.rules.signs_calls
+
+    @property
     def messages(self) -> list[tuple[int, Message]]:
         """Each message after the system prompt, with the number of the entry that it came from."""
         return [(piece.seq, piece.message) for piece in self._facts.layout.pieces]

@@ -9,10 +9,11 @@ from dataclasses import replace
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME, marked, stray_result
 from threadkeep._errors import InputError
 from threadkeep._messages import record
-from threadkeep._messages.convert import carry_media, convert, stand_in
+from threadkeep._messages.convert import carry, carry_media, convert, stand_in
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json, Refusal, fingerprint, plain
 from threadkeep._providers.base import Format
+from threadkeep._providers.gemini.parts import UNSIGNED, signature_of, signed
 from threadkeep._providers.parts import (
     Call,
     Compaction,
@@ -32,6 +33,7 @@ from threadkeep._providers.registry import (
     ANTHROPIC,
     CHAT,
     CONVERSE,
+    GEMINI,
     RESPONSES,
     FormatName,
     format_named,
@@ -42,6 +44,7 @@ from threadkeep.integrations.adapter._translation import Outgoing, Pair, content
 __all__ = [
     "RESULT_LOST",
     "UNKNOWN_OUTCOME",
+    "UNSIGNED",
     "Call",
     "Compaction",
     "FormatName",
@@ -57,6 +60,7 @@ __all__ = [
     "Text",
     "Thinking",
     "Tool",
+    "convert_message",
     "fingerprint",
     "fit_media",
     "format_of",
@@ -66,6 +70,8 @@ __all__ = [
     "read_outcome",
     "reply_record",
     "response_record",
+    "signature_of",
+    "signed",
     "stand_in",
     "stray_result",
     "to_items",
@@ -101,6 +107,11 @@ def read_outcome(response: Json, parts: Sequence[Part], format: FormatName) -> O
 def write_message(message: Message, format: FormatName) -> list[Json]:
     """Write a message in `format`, where it may become several. Any `raw` must be in `format`."""
     return format_named(format).write(message)
+
+
+def convert_message(message: Message, source: FormatName, target: FormatName) -> Message:
+    """Return a message that was read in one format as another can write it."""
+    return carry(message, format_named(source), format_named(target), lambda _: None)
 
 
 def fit_media(media: Media, format: FormatName) -> Part:
@@ -188,6 +199,17 @@ def response_record(items: list[Json], format: FormatName, outcome: Outcome) -> 
         if reason := ("", "", "max_output_tokens", "content_filter")[which]:
             value |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
         counts = {"input_tokens": prompt, "output_tokens": output, "input_tokens_details": details}
+    elif target is GEMINI:
+        reason = ("STOP", "STOP", "MAX_TOKENS", "SAFETY")[which]
+        content = items[0] if items else {"role": "model", "parts": []}
+        value = {"candidates": [{"content": content, "finishReason": reason}]}
+        value["modelVersion"] = outcome.model
+        value["usageMetadata"] = {
+            "promptTokenCount": prompt,
+            "candidatesTokenCount": output,
+            "cachedContentTokenCount": read,
+        }
+        return Record(target, value, is_response=True, incomplete=stop is None)
     else:
         raise InputError(f"A reply cannot be made up in {format!r}. Give to_record() the real one.")
     if outcome.model:
@@ -197,9 +219,11 @@ def response_record(items: list[Json], format: FormatName, outcome: Outcome) -> 
     return Record(target, value, is_response=True, incomplete=stop is None)
 
 
-def _thinking(part: Thinking, format: Format) -> Thinking | None:
+def _thinking(part: Thinking, format: Format) -> Part | None:
     text, seal = part.text, part.seal
     raw: Json
+    if format is GEMINI:
+        return signed(part, seal) if text or seal else None
     if format is CHAT:
         return Thinking(text, "", {"reasoning_content": text}) if text else None
     if format is RESPONSES:

@@ -23,6 +23,8 @@ from threadkeep.integrations.adapter.messages import (
     Thinking,
     plain,
     read_message,
+    signature_of,
+    signed,
     to_record,
     write_message,
 )
@@ -36,6 +38,7 @@ _FORMAT_OF_BLOCK: dict[str, FormatName] = {
     "custom_tool_call": "openai-responses",
 }
 _PROVIDERS: dict[str, FormatName] = {"anthropic": "anthropic", "bedrock_converse": "converse"}
+_CALL_SIGNATURES = "__gemini_function_call_thought_signatures__"
 # LangChain's own blocks, which no provider takes as they are.
 _STANDARD_ONLY = (
     *("server_tool_call", "server_tool_call_chunk", "server_tool_result", "tool_call_chunk"),
@@ -53,6 +56,8 @@ def from_reply(message: AIMessage) -> Record:
         Call(call.get("id") or f"call_{index}", call.get("name") or "unknown", call.get("args"))
         for index, call in enumerate(plain(asked, "tool_calls"))
     ]
+    if format == "gemini":
+        return _from_gemini(message, blocks, calls)
     parts = list(_parts(_joined(blocks) if format == "openai-responses" else blocks, calls, format))
     if format == "openai-chat":
         extras = message.additional_kwargs
@@ -64,6 +69,37 @@ def from_reply(message: AIMessage) -> Record:
     if format != "openai-responses" and not (message.usage_metadata or _stop_reason(metadata)):
         return to_record(items[0], format)
     return to_record(_response(format, items, message), format)
+
+
+def _from_gemini(message: AIMessage, blocks: list[Json], calls: list[Call]) -> Record:
+    parts: list[Part] = []
+    for block in blocks:
+        signature = text_at(block, "signature") or text_at(block.get("extras"), "signature")
+        if thought := text_at(block, "thinking") or text_at(block, "reasoning"):
+            parts.append(signed(Thinking(thought, None), signature))
+        elif block.get("type") == "text" and (block.get("text") or signature):
+            parts.append(signed(Text(text_at(block, "text") or ""), signature))
+    signatures = message.additional_kwargs.get(_CALL_SIGNATURES)
+    parts += [signed(call, text_at(signatures, call.id)) for call in calls]
+    items = write_message(Message("assistant", parts), "gemini")
+    metadata, usage = message.response_metadata, message.usage_metadata
+    candidate = {
+        "content": items[0] if items else {},
+        "finishReason": _stop_reason(metadata) or "STOP",
+    }
+    counts = {
+        "promptTokenCount": count(usage, "input_tokens"),
+        "candidatesTokenCount": count(usage, "output_tokens"),
+        "cachedContentTokenCount": count(usage, "input_token_details", "cache_read"),
+    }
+    model = text_at(metadata, "model_name")
+    return to_record({"candidates": [candidate], "usageMetadata": counts, "modelVersion": model})
+
+
+def call_signatures(calls: Sequence[Call]) -> Json:
+    """The `additional_kwargs` that give Gemini its thought signatures back."""
+    signatures = {call.id: signature for call in calls if (signature := signature_of(call))}
+    return {_CALL_SIGNATURES: signatures} if signatures else {}
 
 
 def _unwrapped(block: Any) -> Json:
@@ -86,6 +122,8 @@ def _without_indexes(block: Json) -> Json:
 
 def _format_of(blocks: list[Json], metadata: Json) -> FormatName:
     provider = text_at(metadata, "model_provider")
+    if provider == "google_genai":  # its thinking blocks look like Anthropic's
+        return "gemini"
     for block in blocks:
         if (kind := text_at(block, "type")) in _FORMAT_OF_BLOCK:
             return _FORMAT_OF_BLOCK[kind]
@@ -236,6 +274,9 @@ def to_reply(records: Sequence[Record], id: str) -> AIMessage:
     format = cast(FormatName, records[0].format.name)
     message = Message("assistant", [part for record in records for part in record.message.parts])
     calls = [{"name": call.name, "args": call.input, "id": call.id} for call in message.calls]
+    if format == "gemini":
+        extras = call_signatures(message.calls)
+        return AIMessage(message.text, tool_calls=calls, id=id, additional_kwargs=extras)
     if format == "openai-chat" or all(isinstance(part, Text | Call) for part in message.parts):
         return AIMessage(message.text, tool_calls=calls, id=id)
     provider = next((name for name, own in _PROVIDERS.items() if own == format), "openai")

@@ -28,6 +28,8 @@ from threadkeep.integrations.adapter.messages import (
     marked,
     plain,
     reply_record,
+    signature_of,
+    signed,
     stand_in,
     stray_result,
     user_record,
@@ -37,6 +39,7 @@ NAME = "pydantic-ai"
 _FORMATS: dict[str, FormatName] = {
     "AnthropicModel": "anthropic",
     "BedrockConverseModel": "converse",
+    "GoogleModel": "gemini",
     "OpenAIResponsesModel": "openai-responses",
 }
 _FIXED = frozenset({str, int, bool, bytes, datetime, type(None)})
@@ -197,10 +200,11 @@ def unknown_outcomes(messages: Sequence[ai.ModelMessage]) -> list[ai.ModelReques
 
 def _pairs(message: ai.ModelMessage, format: str) -> list[Pair]:
     if isinstance(message, ai.ModelResponse):
-        return [Pair(_read_reply(part, format), part) for part in message.parts]
+        pairs = [Pair(_read_reply(part, format), part) for part in message.parts]
+        return _with_signatures(pairs) if format == "gemini" else pairs
     # Beside results, a "user prompt" is what a tool returned with them, and no word of the user's.
     by_tool = _answers_tools(message)
-    pairs: list[Pair] = []
+    pairs = []
     for part in message.parts[len(standing_parts([message])) :]:
         if isinstance(part, ai.UserPromptPart):
             is_text = isinstance(part.content, str)
@@ -217,6 +221,19 @@ def _pairs(message: ai.ModelMessage, format: str) -> list[Pair]:
     if pairs and not any(pair.part for pair in pairs):
         pairs[0] = Pair(marked("system", pairs[0].native.part_kind), pairs[0].native)
     return pairs
+
+
+def _with_signatures(pairs: list[Pair]) -> list[Pair]:
+    """Pydantic AI keeps Gemini's signature of a part with it, or with the thinking before it."""
+    found, pending = [], None
+    for part, native in pairs:
+        signature = (getattr(native, "provider_details", None) or {}).get("thought_signature")
+        signature, pending = signature or pending, getattr(native, "signature", None)
+        if isinstance(part, Thinking):
+            found.append(Pair(Thinking(part.text, signature), native))
+        else:
+            found.append(Pair(part and signed(part, signature), native))
+    return found
 
 
 def _read_request(part: Any) -> Part | None:
@@ -267,7 +284,10 @@ def _read_reply(part: Any, format: str) -> Part | None:
 
 def _reply_part(part: Part | None) -> Any:
     if isinstance(part, Call):
-        return ai.ToolCallPart(part.name, part.input, part.id)
+        call = ai.ToolCallPart(part.name, part.input, part.id)
+        if signature := signature_of(part):
+            call.provider_name, call.provider_details = "google", {"thought_signature": signature}
+        return call
     return ai.TextPart(part.text) if isinstance(part, Text) else None
 
 

@@ -242,6 +242,8 @@ class ThreadkeepSessionManager(SessionManager):
         long = self._link.policy.cache == "long" and built.can_cache_long
         marker = {"cachePoint": {"type": "default", **({"ttl": "1h"} if long else {})}}
         request = _messages.to_request(built.outgoing(history, _messages.pairs_of), marker)
+        if built.signs_calls:
+            _messages.sign_calls(request)
         # What other middleware added to this one request, such as a MemoryManager's hits.
         added = [
             b

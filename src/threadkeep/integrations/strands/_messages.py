@@ -10,6 +10,7 @@ from strands.tools._tool_helpers import generate_missing_tool_result_content
 from threadkeep.integrations.adapter import StoredMessage, messages
 from threadkeep.integrations.adapter.messages import (
     UNKNOWN_OUTCOME,
+    UNSIGNED,
     Call,
     FormatName,
     Media,
@@ -27,15 +28,19 @@ from threadkeep.integrations.adapter.messages import (
     read_message,
     read_outcome,
     reply_record,
+    signature_of,
+    signed,
     to_items,
     user_record,
     write_message,
 )
 
 NAME = "strands"
+_SIGNATURE = "reasoningSignature"  # where a call keeps Gemini's thought signature
 _FORMATS: dict[str, FormatName] = {
     "AnthropicModel": "anthropic",
     "BedrockModel": "converse",
+    "GeminiModel": "gemini",
     "OpenAIResponsesModel": "openai-responses",
 }
 
@@ -54,6 +59,12 @@ def to_record(given: object, format: FormatName, model: str | None, stop: str | 
     parts = [pair.part for pair in _pairs(message) if pair.part]
     if message["role"] != "assistant":
         return user_record(parts, format).carrying(NAME, message)
+    if format == "gemini":
+        parts = [
+            signed(part, block["toolUse"].get(_SIGNATURE)) if isinstance(part, Call) else part
+            for part, block in _pairs(message)
+            if part
+        ]
     stop = "content_filtered" if stop == "refusal" else stop  # Claude's word, which Converse lacks
     reported = {"stopReason": stop or "end_turn", "usage": message.get("metadata", {}).get("usage")}
     outcome = replace(read_outcome(reported, parts, "converse"), model=model)
@@ -132,6 +143,13 @@ def to_request(messages: Iterable[Outgoing], marker: dict[str, Any]) -> list[dic
     return sent
 
 
+def sign_calls(request: list[dict[str, Any]]) -> None:
+    """Gemini 3 refuses a reply whose first call is unsigned, as one from another model is."""
+    for message in request:
+        if calls := [block["toolUse"] for block in message["content"] if "toolUse" in block]:
+            calls[0][_SIGNATURE] = calls[0].get(_SIGNATURE) or UNSIGNED
+
+
 def _is_blank(part: Part | None) -> bool:
     return isinstance(part, Text) and not part.text.strip()
 
@@ -173,6 +191,8 @@ def _block(part: Any) -> dict[str, Any]:
         return replace(one, raw=None)
 
     [written] = write_message(Message("user", [writable(part)]), "converse")
+    if isinstance(part, Call) and (signature := signature_of(part)):
+        written["content"][0]["toolUse"][_SIGNATURE] = signature
     return _with_status(written["content"][0])
 
 

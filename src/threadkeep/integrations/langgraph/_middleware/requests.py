@@ -14,13 +14,19 @@ from threadkeep.integrations.adapter.messages import (
     FormatName,
     Message,
     Tool,
+    convert_message,
     read_message,
     write_message,
 )
 from threadkeep.integrations.adapter.messages import format_of as format_by_class
 from threadkeep.integrations.langgraph._messages import said_in
+from threadkeep.integrations.langgraph._replies import call_signatures
 
-_FORMATS: dict[str, FormatName] = {"ChatAnthropic": "anthropic", "ChatBedrockConverse": "converse"}
+_FORMATS: dict[str, FormatName] = {
+    "ChatAnthropic": "anthropic",
+    "ChatBedrockConverse": "converse",
+    "ChatGoogleGenerativeAI": "gemini",
+}
 _NAME_FIELDS = ("model_name", "model", "model_id")
 
 
@@ -81,8 +87,8 @@ def to_langchain(
         if messages and isinstance(messages[0], SystemMessage):
             system = messages.pop(0).content
     else:
-        messages = list(_standard(built, originals))
-        if system and len(built.system) == 1:
+        messages = list(_standard(built, format, originals))
+        if format == "openai-chat" and system and len(built.system) == 1:
             system = request["messages"][0]["content"]
     names = {c["id"]: c["name"] for m in messages for c in getattr(m, "tool_calls", ())}
     for message in messages:
@@ -204,19 +210,23 @@ def _reply_blocks(item: Json) -> list[Json]:
     return [{**block, **links} for block in blocks]
 
 
-def _standard(built: BuiltRequest, originals: Mapping[int, Any]) -> Iterator[BaseMessage]:
+def _standard(
+    built: BuiltRequest, format: FormatName, originals: Mapping[int, Any]
+) -> Iterator[BaseMessage]:
     for seq, message in built.messages:
         if message.role != "assistant":
-            for item in write_message(message, "openai-chat"):
+            said = convert_message(message, format, "openai-chat")
+            for item in write_message(said, "openai-chat"):
                 for one in said_in(read_message(item, "openai-chat"), ""):
                     yield one.model_copy(update={"id": None})
-        elif _goes_as_it_came(originals.get(seq), message):
+        elif _goes_as_it_came(originals.get(seq), message, format):
             yield originals[seq].model_copy(deep=True)
         else:
-            yield AIMessage(message.text, tool_calls=_tool_calls(message.calls))
+            calls, extras = _tool_calls(message.calls), call_signatures(message.calls)
+            yield AIMessage(message.text, tool_calls=calls, additional_kwargs=extras)
 
 
-def _goes_as_it_came(original: Any, message: Message) -> bool:
+def _goes_as_it_came(original: Any, message: Message, format: FormatName) -> bool:
     """Then what only its own chat model understands, such as a signature, is kept."""
     if not isinstance(original, AIMessage) or original.invalid_tool_calls:
         return False
@@ -224,6 +234,8 @@ def _goes_as_it_came(original: Any, message: Message) -> bool:
     if (original.text, calls) != (message.text, _tool_calls(message.calls)):
         return False
     provider = original.response_metadata.get("model_provider")
+    if provider == "google_genai":
+        return format == "gemini"
     is_known = provider in ("anthropic", "openai", "bedrock_converse")
     return isinstance(original.content, str) or not is_known
 
