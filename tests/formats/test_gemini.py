@@ -239,11 +239,10 @@ def test_the_agent_runs_parallel_calls(serve, name, way):
 
     async def run_async():
         async with tk.open_async(":memory:") as store:
+            session = await store.session("chat")
             if way == "run_async":
-                return await agent.run_async(store.session("chat"), "Weather?")
-            return [e async for e in agent.stream_async(store.session("chat"), "Weather?")][
-                -1
-            ].reply
+                return await agent.run(session, "Weather?")
+            return [e async for e in agent.stream(session, "Weather?")][-1].reply
 
     with tk.open(":memory:") as store:
         if way == "run":

@@ -30,9 +30,9 @@ def with_strands(store):
 def with_pydantic_ai(store):
     from pydantic_ai import Agent
 
-    from threadkeep.integrations.pydantic_ai import Threadkeep
+    from threadkeep.integrations.pydantic_ai import ThreadkeepCapability
 
-    capabilities = [Threadkeep(store.session("chat"))] if store else []
+    capabilities = [ThreadkeepCapability(store.session("chat"))] if store else []
     agent, history = Agent(f"google:{MODEL}", tools=[look], capabilities=capabilities), []
 
     def run(text):

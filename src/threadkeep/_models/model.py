@@ -36,10 +36,10 @@ _RESERVED = {
 class Model:
     """A provider's model, such as `Model("anthropic:claude-opus-5", thinking={...})`.
 
-    The prefix is `anthropic:`, `bedrock:`, `converse:`, `openai:` or `openai-chat:`. Keys and base
-    URLs come from the SDK's environment variables, or from `client` and `async_client`. A missing
-    SDK raises MissingExtraError here, though it is imported only at the first call. `options` are
-    keyword arguments of the SDK's call, sent every time.
+    The prefix is `anthropic:`, `bedrock:`, `converse:`, `google:`, `openai:` or `openai-chat:`.
+    Keys and base URLs come from the SDK's environment variables, or from `client` and
+    `async_client`. A missing SDK raises MissingExtraError here, though it is imported only at the
+    first call. `options` are keyword arguments of the SDK's call, sent every time.
 
     `max_output` limits a reply, thinking included. It defaults to 16,000 tokens, and to no more
     than a quarter of `window`. `window` is None unless it is given. A model may be shared between

@@ -230,13 +230,13 @@ def _thinking(part: Thinking, format: Format) -> Part | None:
         if not part.raw:
             return None
         summary = [{"type": "summary_text", "text": text}] if text else []
-        sealed = {"encrypted_content": seal} if seal else {}
+        sealed: Json = {"encrypted_content": seal} if seal else {}
         raw = {"type": "reasoning", "summary": summary, **sealed, **part.raw}
     elif not seal:
         return None
     elif format is CONVERSE:
-        signed = {"reasoningText": {"text": text, "signature": seal}}
-        raw = {"reasoningContent": {"redactedContent": seal} if type(seal) is bytes else signed}
+        sealed = {"reasoningText": {"text": text, "signature": seal}}
+        raw = {"reasoningContent": {"redactedContent": seal} if type(seal) is bytes else sealed}
     elif isinstance(seal, bytes):
         raw = {"type": "redacted_thinking", "data": to_base64(seal)}
     elif part.raw and part.raw.get("type") == "redacted_thinking":

@@ -60,7 +60,7 @@ _MEDIA_KINDS: dict[str, MediaKind] = {
 def record_of(message: BaseMessage | Json, values: Values) -> Record:
     """The message as its provider takes it, able to give the original back exactly.
 
-    A dict has to be a message in one of the four formats.
+    A dict has to be a message in a provider's format.
     """
     original = values.flatten(message, "message")
     record = to_record(message) if isinstance(message, dict) else _translate_all(message)
