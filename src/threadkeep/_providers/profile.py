@@ -35,6 +35,7 @@ class Rules:
     one_system: bool = False
     system_messages: bool = False
     result_status: bool = True
+    signs_calls: bool = False
     nests_result_media: bool = False
     names_model: bool = True
     refused_content: tuple[str, ...] = ()
@@ -72,6 +73,7 @@ class Facts(TypedDict, total=False):
     system_messages: bool  # takes system messages in mid-conversation
     result_status: bool  # takes a tool result's error flag
     tokens: TokenRules  # how it counts a prompt
+    signs_calls: bool  # refuses a reply's first call without a signature
     nests_result_media: bool  # takes attachments inside a result, where its format has both ways
     names_model: bool  # the name says which model it is, unlike a deployment's alias
     # Sorts of content, as the format names them, that it takes nowhere, not inside a tool result,
