@@ -8,12 +8,12 @@ from threadkeep._context.entries import Fact, Reduction
 from threadkeep._context.reduce.sizer import Sizer
 from threadkeep._context.task.excerpts import listed
 from threadkeep._context.task.facts import counted, facts_of, opens_task, without_pruned
-from threadkeep._context.task.selection import Selection, worth_keeping
+from threadkeep._context.task.selection import Selection, for_storing, worth_keeping
 
 # Of the room, which is the budget less the system prompt and tools. Each cached token is paid for
 # in every request, so a large budget gives a smaller share.
-_SHARE, _SHARE_OF_LARGE = 0.5, 0.06
-_USUAL_TOKENS, _MOST_TOKENS = 1200, 3000
+_SHARE, _SHARE_OF_LARGE = 0.55, 0.06
+_USUAL_TOKENS, _MOST_TOKENS = 1300, 3000
 _DETAIL = 0.4  # of what the turns in view leave free
 
 
@@ -34,6 +34,13 @@ def needed(sizer: Sizer, reduction: Reduction) -> int:
     selection, frame = _selection(sizer, reduction, _facts(sizer, reduction)), _frame(sizer)
     selection.take_essentials(tokens - frame)
     return ceil(selection.spent + frame) if selection.spent else 0
+
+
+def holds_words(sizer: Sizer, reduction: Reduction) -> bool:
+    """Whether the record is the only place for something that the user said about this task."""
+    selection = _selection(sizer, reduction, _facts(sizer, reduction))
+    selection.take_essentials(allowance(sizer))
+    return any(selection.facts[n].kind == "user" for n in selection.chosen)
 
 
 def with_record(sizer: Sizer, reduction: Reduction) -> Reduction:
@@ -88,7 +95,9 @@ def _facts(sizer: Sizer, reduction: Reduction) -> list[Fact]:
 def _selection(sizer: Sizer, reduction: Reduction, facts: Sequence[Fact]) -> Selection:
     items, count = sizer.window.shown_items(reduction), sizer.target.counter.text
     pieces = sizer.layout(reduction).pieces
-    openings = (i.seq for i in items if i.starts_turn and opens_task(i.record.message.text))
+    said = ((item.seq, item.record.message) for item in items)
+    openings = ((n, m.text) for n, m in said if m.author == "user" and opens_task(m.text))
+    task_start, request = max(openings, default=(0, ""))
     # Beside a summary, which says what the assistant said, its replies are not quoted too.
     summarised = {fact.seq for fact in facts if fact.kind == "assistant" and reduction.claims}
     return Selection(
@@ -98,7 +107,8 @@ def _selection(sizer: Sizer, reduction: Reduction, facts: Sequence[Fact]) -> Sel
         in_view=summarised | {item.seq for item in items},
         known=(value for piece in pieces for value in identifiers.values_in(piece.message)),
         value_tokens=sizer.policy.identifiers,
-        task_start=max(openings, default=0),
+        task_start=task_start,
+        request=request,
     )
 
 
@@ -128,9 +138,10 @@ def _held(facts: Sequence[Fact], kept: Sequence[Fact], chosen: dict[int, str]) -
     """What the reduction stores: the facts that it shows, and those that the next one may."""
     spare = {(fact.kind, fact.entries, fact.key): fact for fact in kept}
     held = (
-        fact.changed(shown=True)
+        for_storing(fact, shown=True)
         if n in chosen
-        else (one := spare.get((fact.kind, fact.entries, fact.key))) and one.changed(shown=False)
+        else (one := spare.get((fact.kind, fact.entries, fact.key)))
+        and for_storing(one, shown=False)
         for n, fact in enumerate(facts)
     )
     return tuple(filter(None, held))

@@ -195,16 +195,16 @@ def _shrink_last_step(sizer: Sizer, reduction: Reduction, boundary: int) -> Redu
     # A result that leaves no room to say what the task is cannot be acted on.
     deepest = _deepest(sizer, reduction, boundary, 0)
     needed = min(record.needed(sizer, deepest), sizer.room(_LEAST_RECORD))
-    if least(reduction) + needed <= sizer.budget:
+    if least(reduction) + (needed if record.holds_words(sizer, deepest) else 0) <= sizer.budget:
         return reduction
     parts = [one for one in candidates(sizer, reduction) if one.seq >= boundary]
-    comfortable = sizer.fixed + sizer.room(_CROWDED)
     if sizer.policy.clear_inputs:
         reduction = shorten(sizer, reduction, cut_to(of_kind(parts, Call), 0))
     results = of_kind(parts, Result) if sizer.policy.offload else []
     chars = max((len(full_text(one.part)) for one in results), default=0)
-    while chars and least(reduction) > (comfortable if chars > 400 else sizer.budget):
-        chars = min(chars // 2, sizer.budget * 4) if chars > 100 else 0
+    goal = sizer.budget - needed
+    while chars and least(reduction) > (goal if chars > 400 else sizer.budget):
+        chars = min(chars * 3 // 4, sizer.budget * 4) if chars > 100 else 0
         reduction = shorten(sizer, reduction, cut_to(results, chars))
     return reduction
 

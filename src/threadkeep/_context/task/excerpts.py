@@ -46,6 +46,10 @@ def rule_strength(text: str) -> int:
     return 2 if _STANDING_RULE.search(text) else int(has_rule(text))
 
 
+def standing_rules(text: str) -> list[str]:
+    return list(filter(_STANDING_RULE.search, _SENTENCE_END.split(text)))
+
+
 def rules_in(text: str, chars: int) -> list[str]:
     """The sentences that read as rules, as many as fit."""
     found, rules = [], filter(has_rule, _SENTENCE_END.split(text))

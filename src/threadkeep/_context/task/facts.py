@@ -19,6 +19,7 @@ from threadkeep._privacy.structures import masked
 from threadkeep._providers.parts import Call, Message, Result
 
 _REPLY_CHARS = (300, 1200)
+_OUTPUT_CHARS = (800, 1400, 2400, 4400)
 _LONG_REQUEST = 1500
 _MOST_VALUES, _MOST_PROSE_VALUES = 40, 8
 _MOST_REPEATS = 20  # whose entries are remembered; all are counted
@@ -195,10 +196,12 @@ def _read_call(asked: int, call: Call | None, result: Result | None, seq: int, a
     arguments = excerpts.ends(compact(given, 1200 if failure is not None else 300)[1:-1], 1600)
     full = with_values(line(arguments, 500 if not is_prose else 300))
     handle = f" [tk:{seq}.{at}]" if len(text) > 300 else ""
+    longer = (n for n in _OUTPUT_CHARS if is_prose and failure is None and len(text) > n // 2)
+    quotes = (f"{compact(name, 80)}({arguments}) returned {compact(text, n)}" for n in longer)
     return Fact(
         "call",
         (asked, seq),
-        (brief, with_values(brief), full + handle),
+        (brief, with_values(brief), full + handle, *(quote + handle for quote in quotes)),
         values,
         key=fingerprint([name, repr(given), text if failure is None else failure])[:12],
         failed=failure is not None,

@@ -7,15 +7,16 @@ from itertools import chain
 from typing import Final
 
 from threadkeep._context.entries import Fact
-from threadkeep._context.task.excerpts import Value
+from threadkeep._context.task.excerpts import Value, standing_rules
 
 Step = tuple[int, int]
 """A fact's place, and which of its forms to show."""
 
 _WHOLE: Final = 9
+_WITH_VALUES, _DETAILED = 1, 2  # forms of a call; any beyond these quote its output at length
 _SHARES: Final = {"said": 3, "done": 2}
 # Shares of the record's room.
-_OPENING, _RULES, _FAILURE, _WRITES, _VALUES, _EARLIER_TASKS = 0.5, 0.25, 0.3, 0.3, 0.6, 0.15
+_OPENING, _RULES, _FAILURE, _WRITES, _VALUES, _EARLIER_TASKS = 0.5, 0.25, 0.3, 0.3, 0.7, 0.15
 _MOST_MISSES = 40
 _CODE = re.compile(r"(?=.*[A-Za-z])[^@]*|\d{4}-\d\d-\d\d")  # not an amount or a mail address
 _NAMES_A_KEY = re.compile(r"(?:id|number|code|key)s?$", re.IGNORECASE)
@@ -26,6 +27,7 @@ class Selection:
 
     `cost` gives the tokens of a fact's line, and `count` those of a text.
     What is `in_view` is shown elsewhere, so those entries' words and those values cost nothing.
+    So is `request`, the text that opened the task at entry `task_start`.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Selection:
         known: Iterable[str] = (),
         value_tokens: float = float("inf"),
         task_start: int = 0,
+        request: str = "",
     ) -> None:
         self.facts = facts
         self.spent = 0.0
@@ -45,6 +48,7 @@ class Selection:
         self._count = count
         self._loose: dict[str, tuple[int, str, float]] = {}  # by value: a place, a field, a cost
         self._in_view = in_view
+        self._request = request
         self._known = set(known)
         self._value_tokens = value_tokens
         self._forms: dict[int, int] = {}
@@ -77,7 +81,7 @@ class Selection:
     def take_essentials(self, tokens: float) -> None:
         """What the task cannot go on without: the requests, the rules, the deeds and the values."""
         facts, current = self.facts, self._current
-        said = self._of("user", chain(current, self._earlier))
+        said = [*self._of("user", current), *self._of("user", self._not_restated(self._earlier))]
         openings = [n for n in said if facts[n].first or facts[n].seq == self._start]
         self._take_all(((n, 0) for n in openings), tokens)
         self._take_all(((n, 0) for n in self._of("user", current)[:1]), tokens)
@@ -91,12 +95,12 @@ class Selection:
         self._take_values(current, self._within(tokens, _VALUES))
         # The last failure may have to be corrected, and the last reply is what a "yes" answers.
         failed = [n for n in calls if facts[n].failed][:1]
-        self._take_all(((n, _WHOLE) for n in failed), self._within(tokens, _FAILURE))
+        self._take_all(((n, _DETAILED) for n in failed), self._within(tokens, _FAILURE))
         self._take_all(((n, 0) for n in replies), tokens)
         self._share(current, tokens)
         self._take_values(current, tokens)
         # A value that several calls returned is then shown under each of them.
-        self._take_all(((n, 1) for n in reversed(self.loose) if n in calls), tokens)
+        self._take_all(((n, _WITH_VALUES) for n in reversed(self.loose) if n in calls), tokens)
         self._take_all(((n, 1) for n in replies), tokens)
         self._take_all(((n, f) for f in (2, _WHOLE) for n in openings if n in current), tokens)
 
@@ -104,16 +108,30 @@ class Selection:
         """Fill what is left with longer forms, and with a little of the earlier tasks."""
         current, calls = self._current, self._of("call", self._current)
         self._take_all(((n, 0) for n in calls), tokens)
+        # The next step often works on the last long output, such as a file that was opened.
+        long = [n for n in calls[:3] if len(self.facts[n].forms) > _DETAILED + 1][:1]
+        self._take_all(((n, form) for form in range(_DETAILED, _WHOLE) for n in long), tokens)
         newest = {_arguments(self.facts[n]): n for n in reversed(calls)}
-        self._take_all(((n, _WHOLE) for n in calls if n in newest.values()), tokens)
+        self._take_all(((n, _DETAILED) for n in calls if n in newest.values()), tokens)
         self._take_all(((n, _WHOLE) for n in self._of("user", current)), tokens)
         self._take_all(((n, 0) for n in self._of("assistant", current)[:3]), tokens)
         self._take_values(self._earlier, self._within(tokens, _EARLIER_TASKS))
         # A greeting or a long paste may only have seemed to begin a new task.
-        self._share(self._earlier, self._within(tokens, _EARLIER_TASKS))
+        self._share(self._not_restated(self._earlier), self._within(tokens, _EARLIER_TASKS))
 
     def _of(self, kind: str, places: Iterable[int]) -> list[int]:
         return [n for n in places if self.facts[n].kind == kind]
+
+    def _not_restated(self, places: Sequence[int]) -> list[int]:
+        """Leaves out an earlier task's request if this task's repeats its standing rules."""
+        opening = (self.facts[n].forms[-1] for n in self._of("user", self._current)[-1:])
+        newer = "".join([self._request, *opening])
+
+        def is_restated(fact: Fact) -> bool:
+            rules = standing_rules(fact.forms[-1]) if fact.opens and fact.rule > 1 else []
+            return len(rules) > 1 and sum(rule in newer for rule in rules) * 2 > len(rules)
+
+        return [n for n in places if not is_restated(self.facts[n])]
 
     def _within(self, tokens: float, share: float) -> float:
         return min(self.spent + tokens * share, tokens)
@@ -128,13 +146,13 @@ class Selection:
             cost = self._count(f" {value},") + self._count(f" {field}:") * (
                 (place, field) not in named
             )
-            cost += 0 if place in lines else self._cost(self.facts[place], "")
-            if self.spent + cost <= tokens and cost <= self._value_tokens:
-                self._loose[value] = place, field, cost
+            line = 0 if place in lines else self._cost(self.facts[place], "")
+            if self.spent + cost + line <= tokens and cost <= self._value_tokens:
+                self._loose[value] = place, field, cost + line
                 self._known.add(value)
                 named.add((place, field))
                 lines.add(place)
-                self.spent += cost
+                self.spent += cost + line
                 self._value_tokens -= cost
             elif (misses := misses + 1) > _MOST_MISSES:
                 return
@@ -226,6 +244,12 @@ def worth_keeping(facts: Sequence[Fact], tokens: int) -> list[Fact]:
     selection.take_essentials(tokens * 1.5)
     selection.take_more(tokens * 2)
     return [facts[n] for n in sorted({*selection.chosen, *selection.loose})]
+
+
+def for_storing(fact: Fact, *, shown: bool) -> Fact:
+    """A fact without the long quotes of an output, which only the next few steps could want."""
+    forms = fact.forms[: _DETAILED + 1] if fact.kind == "call" else fact.forms
+    return fact.changed(forms=forms, shown=shown)
 
 
 def _roughly(text: str) -> float:
