@@ -14,7 +14,9 @@ from threadkeep._cli.output import to_json
 USERS = ("mina", "joon", "sora")
 QUESTIONS = ("greyhound", "도서관", "oboe", "lives")  # each has one plainly best answer
 _LONGEST = 2000
-_STAND_IN = re.compile(r"<threadkeep:(left-out|handover|record)>.*?</threadkeep:\1>")
+_STAND_IN = re.compile(
+    r'(\{"text": ")?<threadkeep:(left-out|handover|record)>.*?</threadkeep:\2>(?(1)"\}, )'
+)
 
 
 def plain(value):

@@ -6,6 +6,7 @@ from math import ceil
 from threadkeep._context import identifiers, wording
 from threadkeep._context.entries import Fact, Reduction
 from threadkeep._context.reduce.sizer import Sizer
+from threadkeep._context.render.layout import record_place
 from threadkeep._context.task.excerpts import listed
 from threadkeep._context.task.facts import counted, facts_of, opens_task, without_pruned
 from threadkeep._context.task.selection import Selection, for_storing, worth_keeping
@@ -58,7 +59,9 @@ def with_record(sizer: Sizer, reduction: Reduction) -> Reduction:
         chosen = _lines(selection)
         if not chosen and bare.start == 1:
             break
-        shown = bare.changed(briefing=_text(bare, facts, chosen), facts=_held(facts, held, chosen))
+        shown = bare.changed(
+            briefing=_text(sizer, bare, facts, chosen), facts=_held(facts, held, chosen)
+        )
         # A tokenizer's counts do not add up exactly, so the whole has the last word.
         if (over := sizer.size(shown) - sizer.budget) <= 0:
             return shown
@@ -125,9 +128,10 @@ def _lines(selection: Selection) -> dict[int, str]:
     }
 
 
-def _text(reduction: Reduction, facts: Sequence[Fact], chosen: dict[int, str]) -> str:
+def _text(sizer: Sizer, reduction: Reduction, facts: Sequence[Fact], chosen: dict[int, str]) -> str:
     lines = [(facts[n].seq, line) for n, line in chosen.items()]
-    for seq in (one.seq for one in reduction.kept if one.seq != reduction.compaction):
+    place, items = record_place(sizer.window, reduction), sizer.window.shown_items(reduction)
+    for seq in (item.seq for item in items if item.starts_turn and item.seq < place):
         if lines and lines[0][0] < seq:
             lines.append((seq, wording.RECORD_TURN_ABOVE))
     lines.sort(key=lambda line: line[0])

@@ -110,7 +110,12 @@ def _make_room(sizer: Sizer, reduction: Reduction) -> Reduction:
     policy, budget = sizer.policy, sizer.budget
     boundary, spared = sizer.turn_start, policy.keep_results
     least = sizer.size(deepest := _deepest(sizer, reduction, boundary, spared))
-    if least > budget or least + (needed := record.needed(sizer, deepest)) > budget:
+    growth = _growth(sizer)
+    needed = record.needed(sizer, deepest) if least <= budget else 0
+    # If the next step would bring another reduction, one now saves writing the cache twice.
+    is_running = sizer.last_reply > boundary and policy.drop_turns
+    is_running &= not any(item.thinks for item in sizer.window.shown_items(deepest))
+    if least + needed + growth * is_running > budget:
         if least > budget:
             reduction = _without_recalls(sizer, reduction, sizer.seq)
         boundary, spared = max(sizer.last_reply, sizer.turn_start), 0
@@ -121,7 +126,7 @@ def _make_room(sizer: Sizer, reduction: Reduction) -> Reduction:
         needed = record.needed(sizer, deepest)
     # Old turns kept beside a turn that nearly fills the budget would only go a step later.
     crowded = boundary == sizer.turn_start and least > sizer.fixed + sizer.room(_CROWDED)
-    share = depth.share_to_keep(sizer, least + needed, _growth(sizer))
+    share = depth.share_to_keep(sizer, least + needed, growth)
     share = 0 if crowded and policy.drop_turns else share
     goal = least + int(max(budget - least - needed, 0) * share)
 

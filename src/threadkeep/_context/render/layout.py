@@ -13,6 +13,7 @@ from threadkeep._context.render.compact_json import with_compact_results
 from threadkeep._context.render.media_limits import Load, fitted, load_of, media_of
 from threadkeep._context.render.previews import with_shortened
 from threadkeep._context.render.repair import Piece, Repair, cleaned, without_thinking
+from threadkeep._context.task.facts import LONG_REQUEST
 from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._context.window import LoggedMessage, ShownRecall, Window
 from threadkeep._messages.convert import Loss, carry
@@ -199,6 +200,16 @@ def waiting_calls(window: Window, reduction: Reduction) -> tuple[Waiting, ...]:
     )
 
 
+def record_place(window: Window, reduction: Reduction) -> float:
+    """The record changes at every reduction, so it follows what may stay for several.
+
+    That is the pins, a request that is kept from before the start, and a long one at the start.
+    """
+    first = window.items.get(reduction.start)
+    is_long = first and first.starts_turn and len(first.record.message.text) >= LONG_REQUEST
+    return reduction.start + (0.5 if is_long else -0.5)
+
+
 def _our_pieces(
     window: Window, reduction: Reduction, recalls: list[ShownRecall]
 ) -> list[tuple[float, Piece]]:
@@ -208,8 +219,8 @@ def _our_pieces(
     if reduction.claims:
         parts.append((front, wording.summary(reduction.claims)))
     if reduction.briefing:
-        # It changes at every reduction, so it follows all that stays: pins, and a kept request.
-        parts.append((max(reduction.start - 0.5, front + 0.4), wording.record(reduction.briefing)))
+        place = max(record_place(window, reduction), front + 0.4)
+        parts.append((place, wording.record(reduction.briefing)))
     for waiting in waiting_calls(window, reduction):
         parts.append((front, wording.waiting_call(waiting.call, waiting.started)))
     for seq, posted in window.pins_and_notes.items():

@@ -20,7 +20,7 @@ from threadkeep._providers.parts import Call, Message, Result
 
 _REPLY_CHARS = (300, 1200)
 _OUTPUT_CHARS = (800, 1400, 2400, 4400)
-_LONG_REQUEST = 1500
+LONG_REQUEST = 1500  # characters
 _MOST_VALUES, _MOST_PROSE_VALUES = 40, 8
 _MOST_REPEATS = 20  # whose entries are remembered; all are counted
 _RECENT_MESSAGES = 1000  # before these, only the opening request and rules could win any room
@@ -135,7 +135,7 @@ def _said(seq: int, text: str, handle: str, *, is_first: bool) -> Fact:
 
 def opens_task(text: str) -> bool:
     """Whether a user's turn seems to begin afresh: it greets, or is long enough to stand alone."""
-    return len(text) >= _LONG_REQUEST or bool(_GREETING.match(text))
+    return len(text) >= LONG_REQUEST or bool(_GREETING.match(text))
 
 
 def _remarks(seq: int, message: Message) -> Iterator[Fact]:
