@@ -131,7 +131,7 @@ def test_a_packet_as_drafted_and_as_received(tab, store, session):
     tab.shows("was resumed from", markup("goal"), *in_json("allowed", "variable"))
 
 
-def test_an_automatic_handover_is_in_the_transcript(tab, store):
+def test_the_record_of_dropped_turns_is_in_the_transcript(tab, store):
     session = store.session("long")
     for number in range(12):
         session.append(said(f"{markup('goal')} {number}. " + "Detail. " * 200))
@@ -139,7 +139,7 @@ def test_an_automatic_handover_is_in_the_transcript(tab, store):
         session.append(said("Yes.", "assistant"))
     tab.open("session", id="long")
     tab.unfold()
-    tab.shows("goal 한글", within=".event:has(.badge:text-is('Handover')) >> nth=0")
+    tab.shows("goal 한글", within=".event:has(.badge:text-is('Reduction')) >> nth=0")
 
 
 def test_ten_thousand_turns_make_a_small_page(tab, store):

@@ -132,7 +132,7 @@ def test_killed_at_each_write_it_reopens_to_the_old_view_or_the_new(tmp_path, wa
             assert not store.check().problems
             assert ("threadkeep:summary" in said) == bool(session.folds())
             assert session.messages()[-1]["content"] in said
-            assert "Question number 0" in said or "threadkeep:left-out" in said
+            assert "Question number 0" in said or "threadkeep:record" in said
             if code != 9:
                 assert (code, len(session.folds())) == (0, 1)
                 assert writes > 3

@@ -16,6 +16,7 @@ _ERROR = re.compile(
 # Around an error's word, these say that there was none.
 _NONE_BEFORE = re.compile(r"(?:\b0|\bno|\bwithout) $", re.IGNORECASE)
 _NONE_AFTER = re.compile(r"""["']?\s?[:=]\s?(?:null|None|false|0(?![\w.])|""|\[\])| ?(?:없|0건)""")
+_CODE_LINE = re.compile(r"^ {0,8}\d{1,7}[:\t|→](?: {2}|\t)", re.MULTILINE)  # numbered and indented
 _WORD = re.compile(r"[^\W\d_]+")
 _WHOLE_NUMBER = re.compile(r"(?<![\w.:-])-?\d+")
 _GAP_CHARS = 32  # about what marks a gap
@@ -37,8 +38,10 @@ class Excerpts:
         for one in lines:
             self._starts.append(self._starts[-1] + len(one))
         patterns = _patterns(lines)
-        self.errors = self._errors(patterns)
-        self._outliers = _outliers(lines, patterns)
+        # In a listing of source code "error" is only a name, and unbroken lines are worth more.
+        is_code = len(_CODE_LINE.findall(text)) * 2 > len(lines)
+        self.errors = [] if is_code else self._errors(patterns)
+        self._outliers = [] if is_code else _outliers(lines, patterns)
 
     def _errors(self, patterns: Sequence[Hashable]) -> list[int]:
         """One of each kind before a second of any, and the rarer and louder kinds first."""
