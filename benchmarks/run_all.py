@@ -38,6 +38,7 @@ def succeeds(options: argparse.Namespace, folder: Path, job: str) -> bool:
     command = [sys.executable, Path(__file__).with_name(f"{script}.py")]
     command += [options.data] * bool(options.data) + ["--results", folder / f"{script}.json"]
     command += ["--quick"] * options.quick + ["--only", *parts] * bool(parts)
+    command += ["--usual"] * options.usual + ["--full"] * (script == "carry_on")
     started = time.monotonic()
     done = subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8")
     print(f"## {job}: {time.monotonic() - started:.0f} s\n\n{done.stdout}", flush=True)
@@ -57,7 +58,15 @@ def main() -> None:
     )
     parser.add_argument("--results", type=Path, metavar="FOLDER", help="by default .bench")
     parser.add_argument("--page", type=Path, metavar="FILE")
+    parser.add_argument(
+        "--update",
+        action="store_true",
+        help="where a script has no results, keep what the page now says",
+    )
     options = parser.parse_args()
+    manual = options.page or ROOT / "docs" / "benchmarks.md"
+    if options.update and (options.quick or not manual.is_file()):
+        parser.error("--update needs a page that exists, and a run without --quick.")
     complete = True
     for one in SETS if options.only else ():
         try:
@@ -77,8 +86,13 @@ def main() -> None:
     # The manual's page is not replaced by a trial, or by one that lacks scripts never yet run.
     has_all = all(found[script].parts or script in options.only for script in SCRIPTS)
     is_whole = complete and has_all and not options.quick and not options.results
-    file = options.page or (ROOT / "docs" if is_whole else folder) / "benchmarks.md"
-    page.write(found, file)
+    file = manual if is_whole or options.page or options.update else folder / "benchmarks.md"
+    if options.update and not complete:
+        sys.exit("The page was left as it is, since data is missing.")
+    try:
+        page.write(found, file, manual.read_text("utf-8") if options.update else "")
+    except NotRunError as error:
+        sys.exit(f"The page was left as it is. {error}")
     print(f"Wrote {file}.")
     sys.exit(not all(met))
 

@@ -126,7 +126,8 @@ class Bill:
         self._last: list[Message] = []
         self._sizes: list[int] = []
 
-    def add(self, request: Sequence[Message], values: Sequence[str]) -> None:
+    def add(self, request: Sequence[Message], values: Sequence[str]) -> int:
+        """Returns the request's size."""
         last, shared = self._last, len(self._last)
         if request[:shared] != last:
             self.moves += 1
@@ -140,6 +141,7 @@ class Bill:
         self.cost += CACHED * (tokens - written) + WRITTEN * written
         self.values += len(values)
         self.kept += len(values) - len(missing(request, values))
+        return tokens
 
 
 def first_within(ranked: Sequence[Place], tokens: Mapping[Place, int], budget: int) -> list[Place]:

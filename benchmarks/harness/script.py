@@ -54,6 +54,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
         help="the folder of public data; by default $THREADKEEP_DATA",
     )
     parser.add_argument("--quick", action="store_true", help="small sizes, to try the code")
+    parser.add_argument("--usual", action="store_true", help="ten times only where a target asks")
 
 
 def _setting(quick: bool) -> str:
@@ -92,7 +93,6 @@ def main(
         description=description, epilog="docs/benchmarks.md gives the method."
     )
     add_shared_options(parser)
-    parser.add_argument("--usual", action="store_true", help="ten times only where a target asks")
     parser.add_argument("--only", nargs="+", choices=named, default=named)
     parser.add_argument(
         "--results", type=Path, metavar="FILE", help="keep the results in this JSON"

@@ -46,6 +46,8 @@ TARGETS = {
         "packet_values": Target("Support: values in a 500-token packet", "≥", 95, "%"),
         "packet_size": Target("The largest of those packets, in tokens", "≤", 500),
         "packet_coding": Target("Coding runs that hand over in 1,000 tokens", "≥", 100, "%"),
+        "judged_request": Target("Good next steps from 40 requests (model-labelled)", "≥", 35),
+        "judged_packet": Target("Good next steps from 10 packets (model-labelled)", "≥", 9),
     },
     "recorded_calls": {
         "replies_kept": Target("Recorded replies stored and given back unchanged", "≥", 99.5, "%"),

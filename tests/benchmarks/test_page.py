@@ -150,3 +150,25 @@ def test_a_run_without_data_says_so_and_keeps_other_results_and_the_manual(tmp_p
     assert "**Not run:** This needs `tau-bench/airline.jsonl`." in text
     assert "An earlier note." in text
     assert (ROOT / "docs" / "benchmarks.md").read_bytes() == manual
+
+
+def test_an_update_gives_the_page_that_all_the_results_would(tmp_path):
+    def keep(folder, script, part, target, figure):
+        table = table_of(TIME, {"threadkeep": (2.0, figure), "Peer": (1.0, 1.0)})
+        table.title = script
+        found = Results("Measured on a test.", {part: Part([table], figures={target: figure})})
+        found.save(tmp_path / folder / f"{script}.json")
+        return page.load(tmp_path / folder)
+
+    file = tmp_path / "page.md"
+    keep("all", "storage", "peers", "speedup", 12.0)
+    page.write(keep("all", "carry_on", "cost", "unbuilt", 3), file)
+    page.write(keep("new", "carry_on", "cost", "unbuilt", 0), file, file.read_text("utf-8"))
+    updated, charts = file.read_text("utf-8"), sorted(file.with_suffix("").iterdir())
+    page.write(keep("all", "carry_on", "cost", "unbuilt", 0), file)
+    assert updated == file.read_text("utf-8")
+    assert charts == sorted(file.with_suffix("").iterdir())
+
+    with pytest.raises(NotRunError, match="also run recall_in_request"):
+        page.write(keep("new", "recall_quality", "klue", "klue", 80.0), file, updated)
+    assert updated == file.read_text("utf-8")

@@ -1,0 +1,71 @@
+"""The rival packages, each run in a process and an environment apart from threadkeep's."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness import ROOT
+from harness.data import Message
+from harness.places import scratch
+from harness.results import NotRunError
+
+RIVALS = {
+    "Pydantic AI Harness": "clear_then_slide",
+    "Pydantic AI Harness, tuned for cost": "clear_then_slide_tuned",
+    "Headroom, then trim to half": "compress_then_trim",
+    "Headroom's agent mode, then trim to half": "densify_then_trim",
+}
+"""By row, the functions of rival_policies.py."""
+
+_PINS = Path(__file__).with_name("rivals.txt")
+_ENVIRONMENT = ROOT / ".venv-rivals"
+_OFFLINE = {
+    **dict.fromkeys(("DO_NOT_TRACK", "HEADROOM_OFFLINE", "HF_HUB_OFFLINE"), "1"),
+    **dict.fromkeys(("HEADROOM_TELEMETRY", "HEADROOM_BEACON", "HEADROOM_UPDATE_CHECK"), "off"),
+    "HEADROOM_CCR_BACKEND": "memory",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "OTEL_SDK_DISABLED": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
+}
+
+
+def versions() -> str:
+    pins = (line.replace("==", " ") for line in _PINS.read_text("utf-8").splitlines())
+    return " and ".join(pin for pin in pins if pin.startswith(("headroom", "pydantic-ai-harness")))
+
+
+def _python() -> Path:
+    """Installs the pinned packages, unless they are there."""
+    python = _ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    installed, uv = _ENVIRONMENT / _PINS.name, [sys.executable, "-m", "uv", "--quiet"]
+    if not installed.exists() or installed.read_bytes() != _PINS.read_bytes():
+        for command in (
+            ["venv", "--clear", "--python", sys.executable, _ENVIRONMENT],
+            ["pip", "install", "--python", python, "--requirement", _PINS],
+        ):
+            if subprocess.run([*uv, *command], check=False).returncode:
+                raise NotRunError(f"uv could not install `{_PINS.name}`. Its output says why.")
+        installed.write_bytes(_PINS.read_bytes())
+    return python
+
+
+def rival_requests(
+    row: str, sessions: Sequence[tuple[Sequence[Message], Sequence[int]]], budget: int
+) -> Iterator[list[Message]]:
+    """The rival's requests. A session is its messages, and the indexes of the replies."""
+    with scratch() as home:
+        (job := home / "sessions.json").write_text(json.dumps(sessions), "utf-8")
+        # It inherits no keys or settings, and what it keeps goes with the temporary folder.
+        env = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ}
+        env |= _OFFLINE | dict.fromkeys(("HOME", "USERPROFILE"), str(home))
+        command = [_python(), "-m", "harness.rival_policies", RIVALS[row], str(budget), job]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, cwd=ROOT / "benchmarks", env=env
+        ) as process:
+            assert process.stdout
+            yield from map(json.loads, process.stdout)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, RIVALS[row])
