@@ -8,7 +8,8 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 import threadkeep as tk
-from threadkeep._models.profile import cost_of, default_budget, window_of
+from threadkeep._models.pricing import cost_of
+from threadkeep._models.profile import default_budget, window_of
 
 MODELS = [
     model

@@ -11,8 +11,7 @@ from tests.server.kit import ok, refusal, said
 from tests.summaries.scripts import summariser
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._messages.record import to_record
-from threadkeep._models.pricing import Pricer
-from threadkeep._models.profile import cost_of
+from threadkeep._models.pricing import Pricer, cost_of
 from threadkeep._providers.registry import format_named
 from threadkeep._server.inspector import listing
 from threadkeep._storage.codec import pack_plain

@@ -108,3 +108,31 @@ def test_half_a_configuration_is_refused(start):
         start(oidc_issuer="http://127.0.0.1:1")
     with pytest.raises(tk.InputError, match="https"):
         start(oidc_issuer="ftp://127.0.0.1:1", oidc_audience="api")
+
+
+def test_a_discovery_document_of_another_issuer_is_not_trusted(issuer, caplog):
+    verifier = oidc.Issuer(f"{issuer.url}/tenant", "api")
+    with pytest.raises(oidc.HttpError):
+        verifier.user_of(issuer.token(iss=f"{issuer.url}/tenant"))
+    assert issuer.fetches == 0
+    assert "names the issuer" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("fault", "why"),
+    [
+        ({"aud": "other"}, "audience is not api"),
+        ({"iss": "other"}, "issuer is not"),
+        ({"exp": 1}, "expired"),
+        ({"exp": None}, "no exp claim"),
+        ({"sub": None}, "no subject"),
+        ({"kid": "other"}, "no signing key"),
+        ({"key": CURVE, "algorithm": "ES256"}, "does not verify"),
+    ],
+)
+def test_the_log_says_why_a_token_was_refused_and_quotes_none_of_it(issuer, caplog, fault, why):
+    caplog.set_level("INFO", "threadkeep.server")
+    token = issuer.token(**fault)
+    assert oidc.Issuer(issuer.url, "api").user_of(token) is None
+    assert why in caplog.text
+    assert not any(piece in caplog.text for piece in [*token.split("."), "other"])

@@ -3,6 +3,7 @@
 A first run, a resume after a crash and a resume after an approval are all this same loop.
 """
 
+import logging
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -21,7 +22,7 @@ from threadkeep._api.internals import log_of, resources_of, sync_of
 from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._api.sessions.requests import prepare, spec_for
-from threadkeep._errors import ContextOverflowError, InputError, ModelError
+from threadkeep._errors import ContextOverflowError, InputError, ModelError, ThreadkeepError
 from threadkeep._log import edits, spending
 from threadkeep._log.entries import Draft, Entry, Kind
 from threadkeep._log.reader import Reader
@@ -36,6 +37,9 @@ from threadkeep._storage.codec import pack_plain
 _OVERFLOW_RETRIES = 3
 _CUT_OFF_CALL_RETRIES = 2
 _DAMAGED_REPLY_PAUSES = (0.2, 1.0)
+_UNREPORTED = Usage(0, 0, unreported=1)
+
+_logger = logging.getLogger("threadkeep")
 
 
 async def run_agent(
@@ -78,6 +82,7 @@ class AgentRun:
         self._resources = resources_of(sync_of(session))
         self._streaming = streaming
         self._steps = 0
+        self._prompt_tokens = 0  # of the latest request, by estimate
         self._cut_off_in_a_row = 0
         self._meter = Meter(settings.max_cost, above)
         self._out_of_tokens = False
@@ -190,6 +195,7 @@ class AgentRun:
             if boundary.budgets and not await self._storage(affords):
                 self._out_of_tokens = True
                 return
+            self._prompt_tokens = context.tokens
             try:
                 async with aclosing(self._ask(context.request)) as pieces:
                     async for piece in pieces:
@@ -223,12 +229,31 @@ class AgentRun:
 
     async def _ask(self, request: Json) -> AsyncGenerator[Event | Completion, None]:
         runtime, model = self._driver.runtime, self._settings.model
-        if not self._streaming:
-            yield await runtime.complete(model, request)
-            return
-        async with aclosing(runtime.stream(model, request)) as pieces:
-            async for piece in pieces:
-                yield piece if isinstance(piece, Completion) else Event(piece.kind, piece.text)
+        arrived: list[Record] = []
+        try:
+            if not self._streaming:
+                yield await runtime.complete(model, request)
+                return
+            stream = runtime.stream(model, request, on_leaving=arrived.append)
+            async with aclosing(stream) as pieces:
+                async for piece in pieces:
+                    yield piece if isinstance(piece, Completion) else Event(piece.kind, piece.text)
+        except BaseException as error:
+            if not isinstance(error, Exception):  # the caller has left, and the provider bills
+                await self._storage(partial(self._record_left, next(iter(arrived), None)))
+            raise
+
+    def _record_left(self, arrived: Record | None) -> None:
+        """Log what had arrived of a reply when the caller left. Its calls never run."""
+        usage = (arrived and arrived.usage) or _UNREPORTED
+        try:
+            if arrived and arrived.message.parts:
+                self._resources.append(self._log, [_draft(replace(arrived, by_agent=True))])
+            else:
+                spending.record_call(self._log, "abandoned reply", self._settings.model.id, usage)
+        except ThreadkeepError as error:  # raising it would swallow a cancellation
+            _logger.warning("An unfinished reply could not be stored: %s", error)
+        self._spend(usage)
 
     def _record(self, completion: Completion, keep: bool) -> None:
         """Log a reply. One that is not kept was still paid for, so it is logged and withdrawn."""
@@ -243,13 +268,14 @@ class AgentRun:
         self._spend(completion.usage)
 
     def _record_broken(self, error: DamagedReplyError) -> None:
-        outcome = error.record.outcome if isinstance(error, BrokenStreamError) else None
-        if outcome and outcome.usage:
-            spending.record_call(self._log, "broken reply", self._settings.model.id, outcome.usage)
-            self._spend(outcome.usage)
+        usage = (isinstance(error, BrokenStreamError) and error.record.usage) or _UNREPORTED
+        spending.record_call(self._log, "broken reply", self._settings.model.id, usage)
+        self._spend(usage)
 
     def _spend(self, usage: Usage) -> None:
-        self._meter.add(usage, self._settings.cost(usage))
+        cost = self._settings.cost(usage)
+        at_most = self._settings.most_cost(usage, self._prompt_tokens) if cost is None else cost
+        self._meter.add(usage, cost, at_most)
 
     async def _end(self, turn: TurnState, stop: Ending) -> None:
         pending = await self._storage(partial(read_pending, self._log))

@@ -14,22 +14,24 @@ class Meter:
     def __init__(self, max_cost: float | None, above: "Meter | None") -> None:
         self.usage = Usage(0, 0)
         self.cost: float | None = 0.0
+        self._at_most = 0.0  # the cost, with each unknown one at the most that it can be
         self._max_cost = max_cost
         self._above = above
         self._tally = TokenTally()
         self._lock = threading.Lock()  # subagents run side by side
 
-    def add(self, usage: Usage, cost: float | None) -> None:
+    def add(self, usage: Usage, cost: float | None, at_most: float) -> None:
         with self._lock:
+            self._at_most += at_most
             self.usage = total_usage([self.usage, usage])
             self.cost = None if self.cost is None or cost is None else self.cost + cost
         if self._above:
-            self._above.add(usage, cost)
+            self._above.add(usage, cost, at_most)
 
     @property
     def at_cost_limit(self) -> bool:
-        """Whether this run, or any that it works for, has reached its cost limit."""
-        own = self._max_cost is not None and (self.cost or 0) >= self._max_cost
+        """Whether this run, or any that it works for, may have reached its cost limit."""
+        own = self._max_cost is not None and self._at_most >= self._max_cost
         return own or bool(self._above and self._above.at_cost_limit)
 
     def affords(self, boundary: Boundary, tokens: int) -> bool:

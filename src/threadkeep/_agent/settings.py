@@ -1,17 +1,21 @@
 """An agent's checked settings."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from threadkeep._agent.tools.functions import PreparedTool
 from threadkeep._context.policy import Policy
 from threadkeep._models.model import Model
-from threadkeep._models.profile import ModelProfile, cost_of
+from threadkeep._models.pricing import cost_of
+from threadkeep._models.profile import ModelProfile
 from threadkeep._plain import Json
 from threadkeep._providers.parts import Usage
 from threadkeep._providers.registry import format_named
 from threadkeep._storage import clock
+
+_PROMPT_MARGIN = 1.3  # over the estimate, for a prompt that the provider did not count
 
 System = str | Sequence[Mapping[str, Any]] | None
 
@@ -39,6 +43,16 @@ class Settings:
         costs_more = format_named(self.model.format).long_cache_costs_more
         long_cache = self.policy.cache == "long" and costs_more
         return cost_of(self.profile, usage, long_cache=long_cache)
+
+    def most_cost(self, usage: Usage, prompt_tokens: int) -> float:
+        """The most that a call of unknown cost can have cost. Infinite if nothing bounds it."""
+        if not usage.unreported:
+            return math.inf
+        prompt = usage.input or math.ceil(prompt_tokens * _PROMPT_MARGIN)
+        written = usage.cache_write if usage.input else prompt
+        fullest = replace(usage, input=prompt, output=self.model.max_output, unreported=0)
+        costs = self.cost(fullest), self.cost(replace(fullest, cache_write=written))
+        return max(math.inf if cost is None else cost for cost in costs)
 
     def unpriced(self) -> Iterator[str]:
         """The models with no known prices: this agent's, and its subagents'."""

@@ -40,6 +40,8 @@ def read_turn(reader: Reader, only: int | None = None) -> TurnState:
         if _only_compacts(record):
             continue
         if record.message.role == "assistant":
+            if replies and record.incomplete:  # it was asked for again, not continued
+                break
             replies.append((seq, record))
         elif replies:
             break

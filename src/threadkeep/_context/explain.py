@@ -16,7 +16,8 @@ from threadkeep._context.window import PrefixChange
 from threadkeep._context.wording import Ours
 from threadkeep._errors import BudgetError
 from threadkeep._log.entries import Kind
-from threadkeep._models.profile import ModelProfile, cost_of, window_of
+from threadkeep._models.pricing import cost_of
+from threadkeep._models.profile import ModelProfile, window_of
 from threadkeep._plain import Json, printable
 from threadkeep._providers.parts import (
     Call,

@@ -13,7 +13,16 @@ from threadkeep._messages.unread import refuse_unread
 from threadkeep._plain import MAX_BATCH_BYTES, Allowance, Json, Refusal, plain
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import describe
-from threadkeep._providers.parts import Call, Message, Opaque, Outcome, Result, Thinking, leaves
+from threadkeep._providers.parts import (
+    Call,
+    Message,
+    Opaque,
+    Outcome,
+    Result,
+    Thinking,
+    Usage,
+    leaves,
+)
 from threadkeep._providers.registry import FORMATS, PLAIN, format_coded
 
 MAX_BATCH_MESSAGES = 1_000_000
@@ -54,6 +63,15 @@ class Record:
     @cached_property
     def outcome(self) -> Outcome | None:
         return self.format.outcome(self.value, self.message) if self.is_response else None
+
+    @property
+    def usage(self) -> Usage | None:
+        """What the call used, marked if that is not all known. None for a bare message."""
+        if (outcome := self.outcome) is None:
+            return None
+        usage = outcome.usage or Usage(0, 0)
+        is_whole = outcome.stop is not None and (usage.input or usage.output)
+        return usage if is_whole else replace(usage, unreported=1)
 
     def carrying(self, framework: str, original: Any) -> "Record":
         """This record, able to give back a framework's own message, which is plain JSON."""

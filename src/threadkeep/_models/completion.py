@@ -1,5 +1,6 @@
 """What a model call gives back."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -14,7 +15,7 @@ from threadkeep._providers.parts import Stop, Usage
 class Completion:
     """A whole reply. `record` is the verbatim response, ready to be appended to a log.
 
-    `usage` is all zeros if the server reported none.
+    If the server reported no usage, `usage` has no tokens and says so in `unreported`.
     """
 
     record: Record
@@ -27,8 +28,17 @@ class Completion:
 
 
 def total_usage(usages: Iterable[Usage]) -> Usage:
-    counts = ((one.input, one.output, one.cache_read, one.cache_write) for one in usages)
-    return Usage(*map(sum, zip((0, 0, 0, 0), *counts, strict=True)))
+    every = list(usages)
+    hours = [one.cache_write_1h for one in every if one.cache_write_1h is not None]
+    return Usage(
+        sum(one.input for one in every),
+        sum(one.output for one in every),
+        sum(one.cache_read for one in every),
+        sum(one.cache_write for one in every),
+        cache_write_1h=sum(hours) if hours else None,
+        extras=dict(sum((Counter(one.extras) for one in every if one.extras), Counter[str]())),
+        unreported=sum(one.unreported for one in every),
+    )
 
 
 class BrokenStreamError(DamagedReplyError):

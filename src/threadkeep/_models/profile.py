@@ -1,13 +1,15 @@
 """What is known of a model by its name: window, prices, and rules for caching and thinking."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from threadkeep._errors import InputError
 from threadkeep._plain import require_count, require_text
-from threadkeep._providers.parts import Usage
+from threadkeep._providers.listings import listings
 from threadkeep._providers.profile import Rules, facts_of
 from threadkeep._providers.registry import FORMATS, format_named
 from threadkeep._providers.tokens import TokenRules
@@ -28,13 +30,19 @@ class Prices:
     _: KW_ONLY
     cache_read: float | None = None
     cache_write: float | None = None
+    cache_write_1h: float | None = None
+    """For writes that last an hour. It equals `cache_write` if it is left out."""
+    extras: Mapping[str, float] | None = field(default=None, hash=False)
+    """US dollars for each use of what `Usage.extras` counts, as in `{"web_searches": 0.01}`."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            price = getattr(self, field.name)
+        if not isinstance(self.extras, Mapping | None):
+            raise InputError("Prices' extras must map names to US dollars.")
+        named = {one.name: getattr(self, one.name) for one in fields(self) if one.name != "extras"}
+        for name, price in [*named.items(), *(self.extras or {}).items()]:
             is_price = isinstance(price, int | float) and 0 <= price < math.inf
-            if not is_price and price is not field.default:
-                raise InputError(f"Prices' {field.name} is {price!r:.40}. Give a number from 0 up.")
+            if not is_price and not (price is None and str(name).startswith("cache_")):
+                raise InputError(f"Prices' {name} is {price!r:.40}. Give a number from 0 up.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,9 +97,7 @@ def rules_for(format_name: str, profile: ModelProfile | None) -> Rules:
 def known_rules(format_name: str, model: str | None) -> Rules:
     """The rules that the format's profile has for a model."""
     facts: dict[str, Any] = {**facts_of(format_named(format_name).profile, model)}
-    return Rules(
-        **{field.name: facts[field.name] for field in fields(Rules) if field.name in facts}
-    )
+    return Rules(**{one.name: facts[one.name] for one in fields(Rules) if one.name in facts})
 
 
 @lru_cache(maxsize=256)
@@ -111,7 +117,7 @@ def _has_large_window(model: str) -> bool:
 def window_of(profile: ModelProfile | None) -> int | None:
     if profile is None or profile.window:
         return profile.window if profile else None
-    listed = _listing(profile.name)
+    listed = listing(profile.name)
     return listed[1].context_window if listed else None
 
 
@@ -123,44 +129,13 @@ def default_budget(profile: ModelProfile | None) -> int:
     return min(window // 2, LARGEST_DEFAULT_BUDGET) if window else UNKNOWN_MODEL_BUDGET
 
 
-def cost_of(
-    profile: ModelProfile | None, usage: Usage, *, long_cache: bool = False
-) -> float | None:
-    """The cost of a call in US dollars, or None for a model with no known prices."""
-    if profile is None:
-        return None
-    # Some servers report the cached tokens beside the prompt's, not as a part of them.
-    if (cached := usage.cache_read + usage.cache_write) > usage.input:
-        usage = replace(usage, input=usage.input + cached)
-    if prices := profile.prices:
-        read = prices.input if prices.cache_read is None else prices.cache_read
-        write = prices.input if prices.cache_write is None else prices.cache_write
-        fresh = usage.input - cached
-        caching = usage.cache_read * read + usage.cache_write * write
-        return (fresh * prices.input + caching + usage.output * prices.output) / 1e6
-    if (listed := _listing(profile.name)) is None:
-        return None
-    import genai_prices
-
-    tokens = genai_prices.Usage(
-        input_tokens=usage.input,
-        output_tokens=usage.output,
-        cache_read_tokens=usage.cache_read,
-        cache_write_tokens=usage.cache_write,
-        cache_write_1h_tokens=usage.cache_write if long_cache else None,
-    )
-    return float(listed[1].calc_price(tokens, listed[0]).total_price)
-
-
 @lru_cache(maxsize=256)
-def _listing(name: str) -> "tuple[Provider, ModelInfo] | None":
+def listing(name: str) -> "tuple[Provider, ModelInfo] | None":
+    """The price table's entry for a model, and its seller."""
     # Loading the price table takes most of a second, so it waits until a figure is needed.
     from genai_prices.data_snapshot import get_snapshot
 
-    for reference in (name, name.partition(":")[2]):
-        for provider in (None, "aws"):
-            try:
-                return get_snapshot().find_provider_model(reference, None, provider, None)
-            except LookupError:
-                continue
+    for seller, reference in listings(name):
+        with suppress(LookupError):
+            return get_snapshot().find_provider_model(reference, None, seller, None)
     return None

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from typing import Any, Protocol, TypeVar
 
 from threadkeep._errors import ContextOverflowError, InputError, ModelError
@@ -62,11 +62,17 @@ class Runtime(ABC):
             return span.report(_completion(model, response))
 
     async def stream(
-        self, model: Model, request: Json, *, max_output: int | None = None
+        self,
+        model: Model,
+        request: Json,
+        *,
+        max_output: int | None = None,
+        on_leaving: Callable[[Record], object] | None = None,
     ) -> AsyncGenerator[Delta | Completion, None]:
         """Deltas as they arrive, then the Completion. Close it if you leave early (`aclosing`).
 
-        A failure after the first event raises BrokenStreamError, with what had arrived.
+        A failure after the first event raises BrokenStreamError, with what had arrived. If the
+        stream is closed, cancelled or interrupted, `on_leaving` is given that instead.
         """
         limit = arguments.output_limit(model, max_output)
         sent = arguments.to_stream(model, request, limit)
@@ -85,6 +91,12 @@ class Runtime(ABC):
                 partial = _record(model, _assembled(model, assembler, False), incomplete=True)
                 message = f"The reply broke off. {error}"
                 raise BrokenStreamError(message, record=partial, status=error.status) from error
+            except BaseException:
+                if on_leaving and assembler.begun:
+                    with suppress(ModelError):  # what had arrived may make no sense yet
+                        so_far = _assembled(model, assembler, False)
+                        on_leaving(_record(model, so_far, incomplete=True))
+                raise
             completion = span.report(_completion(model, _assembled(model, assembler, True)))
         yield completion
 
@@ -210,4 +222,4 @@ def _completion(model: Model, response: Json) -> Completion:
     outcome = record.outcome
     if outcome is None or outcome.stop is None:
         raise model._errors.unreadable("it does not say how the reply ended.")
-    return Completion(record, outcome.stop, outcome.usage or Usage(0, 0))
+    return Completion(record, outcome.stop, record.usage or Usage(0, 0))

@@ -127,6 +127,10 @@ class Format(ABC):
     def read_response(self, response: Json) -> Message:
         return self.read(self.items_of(response)[0])
 
+    def seal_beside(self, part: Part) -> str | bytes | None:
+        """Sealed thinking that a part carries, where the format puts it on a call or a text."""
+        return None
+
     def lost_beside_text(self, raw: Json) -> list[str]:
         """What a message or a text block loses when its text goes to another format."""
         return [loss for key, loss in self.beside_text.items() if raw.get(key)]

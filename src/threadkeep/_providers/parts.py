@@ -8,8 +8,8 @@ import base64
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -194,6 +194,17 @@ class Usage:
     output: int
     cache_read: int = 0
     cache_write: int = 0
+    _: KW_ONLY
+    cache_write_1h: int | None = None
+    """How many of the cache writes last an hour. None if the provider did not say."""
+    extras: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """What has a price of its own, such as `web_searches` or `input_audio_tokens`."""
+    tier: str | None = None
+    """Such as "batch", "flex" or "priority". None for the ordinary service, and in a total."""
+    billed: float | None = None
+    """US dollars, if the provider said what it charged. None in a total."""
+    unreported: int = 0
+    """How many calls reported no usage, or broke off before they had reported all of it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,7 @@ from threadkeep._log.entries import EntryIndex
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import Reader
 from threadkeep._models.pricing import Pricer
-from threadkeep._storage import keys
+from threadkeep._storage import clock, keys
 
 _CACHED_SESSIONS = 256
 _BY_DIGEST = re.compile("sha256-([0-9a-f]{64})")
@@ -146,7 +146,8 @@ class SessionCache:
             walk, cached.walk = cached.walk, None
             if walk is None or not reader.holds(walk.mark):
                 walk, cached.figures = ReplyWalk(reader), []
-            cached.figures += [_figures(reply, pricer) for reply in walk.go_on(reader)]
+            turns = (reply for reply in walk.go_on(reader) if not reply.is_replacement)
+            cached.figures += [_figures(reply, pricer) for reply in turns]
             cached.walk = walk
             return list(cached.figures)
 
@@ -156,8 +157,8 @@ class SessionCache:
 
 def _figures(reply: LoggedReply, pricer: Pricer) -> ReplyFigures:
     figures = ReplyFigures(reply.seq, [move.reason for move in reply.moves], reply.last_format)
-    if usage := reply.usage:
+    if (usage := reply.usage) and (usage.input or usage.output):
         figures.input, figures.cached, figures.output = usage.input, usage.cache_read, usage.output
-        if reply.model:
-            figures.cost = pricer.cost(reply.model, usage, long_cache=reply.long_cache)
+        at = clock.to_datetime(reply.at)
+        figures.cost = pricer.cost(reply.model, usage, at, long_cache=reply.long_cache)
     return figures

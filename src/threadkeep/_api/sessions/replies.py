@@ -1,12 +1,15 @@
 """Each reply's usage, and what happened to the prefix before it. No request is built."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 from threadkeep._context.entries import Reduction
 from threadkeep._context.inputs import Inputs, read_inputs
-from threadkeep._context.window import LoggedMessage, PrefixChange, Window
+from threadkeep._context.window import PrefixChange, Window
+from threadkeep._log import edits
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.record import Record
 from threadkeep._providers.parts import Usage
 
 
@@ -19,6 +22,7 @@ class LoggedReply:
     model: str | None
     asked: Inputs | None  # of its request, if that was built here
     last_format: str | None  # of the last request before it, which a bare message may not share
+    is_replacement: bool = False  # `replace` brought it in, and `seq` is that entry
 
     @property
     def long_cache(self) -> bool:
@@ -49,8 +53,10 @@ class ReplyWalk(Window):
                 self._asked = read_inputs(reader, entry)
             self._apply(reader, entry)
             if (item := self.items.get(entry.seq)) and item.reply == item.seq:
-                replies.append(self._describe(entry, item))
+                replies.append(self._describe(entry, item.record))
                 self._moved = []
+            elif record := replacing_reply(reader, entry):
+                replies.append(self._describe(entry, record))
             self._moved += self.moves
             self.moves, self.recalls, self.upto = [], [], entry.seq
         return replies
@@ -65,11 +71,36 @@ class ReplyWalk(Window):
         }
         self.reduction, self._reflected = reduction, entry.seq
 
-    def _describe(self, entry: Entry, item: LoggedMessage) -> LoggedReply:
-        record, outcome = item.record, item.record.outcome
+    def _describe(self, entry: Entry, record: Record) -> LoggedReply:
         asked = self._asked if self._asked and self._asked.format is record.format else None
-        # The name that was asked for tells Bedrock's price from the maker's.
-        model = (asked.model if asked else None) or (outcome.model if outcome else None)
-        usage = outcome.usage if outcome else None
+        named, answered = asked.model if asked else None, record.outcome and record.outcome.model
         last_format = self._asked.format.name if self._asked else None
-        return LoggedReply(entry.seq, entry.at, self._moved, usage, model, asked, last_format)
+        if entry.kind is Kind.REPLACE:  # which another model may have written
+            model = answered or named
+            return LoggedReply(entry.seq, entry.at, [], record.usage, model, asked, None, True)
+        # The name that was asked for tells Bedrock's price from the maker's.
+        model = named or answered
+        return LoggedReply(
+            entry.seq, entry.at, self._moved, record.usage, model, asked, last_format
+        )
+
+
+def replacing_reply(reader: Reader, entry: Entry) -> Record | None:
+    """The response that a replacement brings in, unless it only edits one that was counted."""
+    if entry.kind is not Kind.REPLACE:
+        return None
+    original = reader.entry(edits.target(entry))
+    if original.kind is not Kind.MESSAGE:
+        return None
+    record = Record.from_body(edits.content(reader, entry))
+    if record.usage is None:
+        return None
+    since = reader.before(entry.seq).entries(original.seq + 1)
+    earlier = (e for e in since if e.kind is Kind.REPLACE and edits.target(e) == original.seq)
+    versions = (Record.from_body(edits.content(reader, one)) for one in chain([original], earlier))
+    return None if any(_call_of(one) == _call_of(record) for one in versions) else record
+
+
+def _call_of(record: Record) -> object:
+    """What tells one call's response from another's."""
+    return record.value.get("id"), record.value.get("ResponseMetadata"), record.usage

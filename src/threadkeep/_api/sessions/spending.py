@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
 
-from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk
+from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk, replacing_reply
 from threadkeep._context.inputs import Inputs
 from threadkeep._log import delegations, spending
 from threadkeep._log.entries import Kind
@@ -29,7 +29,7 @@ class ModelCall:
     at: datetime
     usage: Usage
     cost: float | None
-    """US dollars, or None if the model's prices are unknown."""
+    """US dollars, or None if its usage or one of its prices is unknown."""
     seq: int | None = None
     """The reply's entry. None for a call whose reply is not in the log, such as a summary's."""
     miss_reasons: Sequence[str] = ()
@@ -44,14 +44,20 @@ class Spending:
     usage: Usage
     cost: float | None
     """US dollars in all, or None if any call's is unknown."""
+    unknown_calls: int = 0
+    """How many calls have no known cost."""
+    known_cost: float = 0.0
+    """US dollars for all the other calls."""
 
 
 def read_spending(log: Log, prices: Mapping[str, Prices] | None) -> Spending:
     pricer = Pricer(prices)
 
     def priced(purpose: str, model: str | None, at: int, usage: Usage, long: bool) -> ModelCall:
-        cost = pricer.cost(model, usage, long_cache=long) if model else None
-        return ModelCall(purpose, model, clock.to_datetime(at), usage, cost)
+        when = clock.to_datetime(at)
+        return ModelCall(
+            purpose, model, when, usage, pricer.cost(model, usage, when, long_cache=long)
+        )
 
     calls = []
     replies = log.read(lambda reader: ReplyWalk(reader).go_on(reader))
@@ -65,7 +71,8 @@ def read_spending(log: Log, prices: Mapping[str, Prices] | None) -> Spending:
     calls.sort(key=lambda call: call.at)
     total = total_usage(call.usage for call in calls)
     costs = [call.cost for call in calls if call.cost is not None]
-    return Spending(calls, total, sum(costs) if len(costs) == len(calls) else None)
+    unknown = len(calls) - len(costs)
+    return Spending(calls, total, None if unknown else sum(costs), unknown, sum(costs))
 
 
 class TokenTally:
@@ -79,9 +86,13 @@ class TokenTally:
         upto, tokens = self._counted.get(log.key, (0, 0))
 
         def count(reader: Reader) -> tuple[int, int]:
-            new = (entry for entry in reader.entries(upto + 1) if entry.kind is Kind.MESSAGE)
-            outcomes = (Record.from_body(reader.body(entry)).outcome for entry in new)
-            return reader.upto, tokens + _tokens(o.usage for o in outcomes if o and o.usage)
+            records = (
+                Record.from_body(reader.body(entry))
+                if entry.kind is Kind.MESSAGE
+                else replacing_reply(reader, entry)
+                for entry in reader.entries(upto + 1)
+            )
+            return reader.upto, tokens + _tokens(r.usage for r in records if r and r.usage)
 
         counted = self._counted[log.key] = log.read(count)
         beside = _tokens(call.usage for call in spending.side_calls(log))
@@ -94,7 +105,7 @@ def _tokens(usages: Iterable[Usage]) -> int:
 
 def _expiry(before: LoggedReply | None, reply: LoggedReply) -> Iterator[str]:
     """Name an expired cache as the cause of a miss, if the replies' times and usage bear it out."""
-    if not (before and before.usage and before.asked and reply.usage):
+    if not (before and before.usage and before.asked and reply.usage) or reply.usage.unreported:
         return
     lifetime = _cache_minutes(before.asked)
     pause = (reply.at - before.at) / clock.SECOND / 60

@@ -283,6 +283,9 @@ def _table(spent: Spending) -> Iterator[str]:
     for (*cells, model), why in zip(rows, reasons, strict=True):
         yield "  ".join([*map(str.rjust, cells, widths), model]).rstrip()
         yield from (f"{'^':>{widths[0]}}  {reason}" for reason in why)
+    if unknown := spent.unknown_calls:
+        others = f" The others cost ${spent.known_cost:.4f}." if unknown < len(spent.calls) else ""
+        yield f"The cost of {unknown:,} of {len(spent.calls):,} calls is unknown.{others}"
 
 
 def _row(call: ModelCall) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
 """Chooses how deep a reduction cuts, from the prices of reading and writing the cache."""
 
 from threadkeep._context.reduce.sizer import Sizer
-from threadkeep._models.profile import ModelProfile, cost_of
+from threadkeep._models.pricing import cost_of
+from threadkeep._models.profile import ModelProfile
 from threadkeep._providers.parts import Usage
 
 _USUAL_READ, _USUAL_WRITE, _LONG_WRITE = 0.1, 1.25, 2.0  # beside 1 for plain input

@@ -18,6 +18,7 @@ from threadkeep._providers.parts import (
     Compaction,
     Media,
     Message,
+    Opaque,
     Part,
     Result,
     Text,
@@ -76,11 +77,13 @@ class TokenCounter:
     def part(self, part: Part) -> int:
         counted: tuple[object, int] | None = getattr(part, "_counted", None)
         if counted is None or counted[0] is not self._mark:
-            counted = vars(part)["_counted"] = (
-                self._mark,
-                self.rules.part + self._content(part, self.rules),
-            )
+            tokens = self.rules.part + self._content(part, self.rules) + self._beside(part)
+            counted = vars(part)["_counted"] = (self._mark, tokens)
         return counted[1]
+
+    def _beside(self, part: Part) -> int:
+        seal = None if isinstance(part, Thinking) else self.format.seal_beside(part)
+        return _sealed_tokens(seal, self.rules) if seal else 0
 
     def _content(self, part: Part, rules: TokenRules) -> int:
         match part:
@@ -122,7 +125,8 @@ class TokenCounter:
                 name = text_at(value, "tool_name") or text_at(value, "name") or ""
                 tokens.append(self._definition(self._deferred.get(name, name)))
                 return ""
-            kept = (name for name in value if key or name not in _REFERENCES)
+            seal = None if key else self.format.seal_beside(Opaque("", value))  # counted beside
+            kept = (n for n, one in value.items() if key or not (n in _REFERENCES or one is seal))
             return {name: self._readable(value[name], name, tokens) for name in kept}
         if type(value) is list:
             return [self._readable(one, key, tokens) for one in value]
@@ -144,7 +148,8 @@ def count_with(count_tokens: Callable[[str], int], text: str) -> int:
 
 
 def _sealed_tokens(seal: str | bytes, rules: TokenRules) -> int:
-    return int(max(len(seal) - rules.seal_overhead, 0) / rules.seal_characters)
+    characters = len(seal) if isinstance(seal, str) else len(seal) * 4 // 3  # as base64
+    return int(max(characters - rules.seal_overhead, 0) / rules.seal_characters)
 
 
 def _is_low_detail(media: Media) -> bool:

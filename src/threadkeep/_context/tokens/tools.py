@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from threadkeep._plain import Refusal
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import listed, text_at
 from threadkeep._providers.parts import Tool, to_json
 from threadkeep._providers.tokens import TokenRules
 
-_GROUPS = ("tools", "functionDeclarations", "function_declarations")
 _NOT_OUTLINED = ("type", "required", "additionalProperties", "title", "$schema")
 
 
@@ -23,11 +23,11 @@ class ToolTexts:
 
 def tool_texts(tools: Any, format: Format, rules: TokenRules) -> ToolTexts:
     texts = ToolTexts()
-    waiting = [*listed(tools)] if isinstance(tools, list) else [tools]
+    waiting = [*listed(tools if isinstance(tools, list) else tools.get("tools"))]
     while waiting:
         if not isinstance(raw := waiting.pop(), dict):
             continue
-        if group := next((raw[key] for key in _GROUPS if isinstance(raw.get(key), list)), None):
+        if group := listed(raw.get("tools")):  # a namespace
             waiting += group
             continue
         kind = text_at(raw, "type") or ""
@@ -35,7 +35,10 @@ def tool_texts(tools: Any, format: Format, rules: TokenRules) -> ToolTexts:
         if (prompt := next(prompts, None)) is not None:
             texts.hosted += prompt
             continue
-        tool = format.read_tool(raw)
+        try:
+            tool = format.read_tool(raw)
+        except Refusal:  # one inside a message was never checked
+            tool = None
         text = _definition(tool, rules) if tool else to_json(raw)
         if tool and raw.get("defer_loading"):
             texts.deferred[tool.name] = text

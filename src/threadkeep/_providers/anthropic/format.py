@@ -10,9 +10,9 @@ from threadkeep._providers.anthropic.profile import CLAUDE_PROFILE
 from threadkeep._providers.anthropic.reduction import add_edits
 from threadkeep._providers.anthropic.stream import AnthropicAssembler
 from threadkeep._providers.anthropic.tokens import CLAUDE_TOKENS
+from threadkeep._providers.anthropic.usage import read_usage
 from threadkeep._providers.base import CachePlan, Format
 from threadkeep._providers.fields import (
-    count,
     each,
     has_block,
     inside,
@@ -40,7 +40,6 @@ from threadkeep._providers.parts import (
     Text,
     Thinking,
     Tool,
-    Usage,
     join_text,
     open_ids,
 )
@@ -114,17 +113,8 @@ class Anthropic(Format):
         stop = _STOPS.get(reason, "finished") if reason else None
         if stop == "finished" and message.calls:
             stop = "wants_tools"
-        usage, model = response.get("usage"), text_at(response, "model")
-        if not isinstance(usage, dict):
-            return Outcome(stop, model=model)
-        # The top-level figures leave compaction out.
-        iterations = usage.get("iterations")
-        steps = iterations if isinstance(iterations, list) and iterations else [usage]
-        read = sum(count(step, "cache_read_input_tokens") for step in steps)
-        written = sum(count(step, "cache_creation_input_tokens") for step in steps)
-        prompt = sum(count(step, "input_tokens") for step in steps) + read + written
-        total = Usage(prompt, sum(count(step, "output_tokens") for step in steps), read, written)
-        return Outcome(stop, total, model, prompt if len(steps) == 1 else None)
+        usage, prompt = read_usage(response)
+        return Outcome(stop, usage, text_at(response, "model"), prompt)
 
     def read(self, item: Json) -> Message:
         role = read_role(item, _ROLES)

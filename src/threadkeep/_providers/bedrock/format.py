@@ -17,6 +17,7 @@ from threadkeep._providers.fields import (
     each,
     has_block,
     inside,
+    listed,
     member,
     optional,
     raw_of,
@@ -46,6 +47,7 @@ from threadkeep._providers.parts import (
     to_json,
 )
 from threadkeep._providers.profile import Rules
+from threadkeep._providers.usage import tier_of
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _STOPS: dict[str, Stop] = {
@@ -129,7 +131,17 @@ class Converse(Format):
         # Models differ on whether inputTokens includes the cached part. The total tells.
         if prompt + output != count(usage, "totalTokens") or prompt < read + written:
             prompt += read + written
-        return Outcome(stop, Usage(prompt, output, read, written), prompt_size=prompt)
+        by_ttl = {
+            text_at(one, "ttl"): count(one, "inputTokens")
+            for one in listed(usage.get("cacheDetails"))
+        }
+        tier = tier_of(
+            text_at(response.get("serviceTier"), "type"),
+            text_at(response.get("performanceConfig"), "latency"),
+        )
+        hour = by_ttl.get("1h", 0) if any(by_ttl.values()) else None
+        used = Usage(prompt, output, read, written, cache_write_1h=hour, tier=tier)
+        return Outcome(stop, used, prompt_size=prompt)
 
     def read(self, item: Json) -> Message:
         role = read_role(item, _ROLES)

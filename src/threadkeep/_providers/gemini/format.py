@@ -7,7 +7,7 @@ from typing import Any
 
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
-from threadkeep._providers.fields import count, each, optional, raw_of, read_role, text_at
+from threadkeep._providers.fields import each, optional, raw_of, read_role, text_at
 from threadkeep._providers.gemini import tools as functions
 from threadkeep._providers.gemini.parts import (
     SERVER_PARTS,
@@ -21,6 +21,8 @@ from threadkeep._providers.gemini.parts import (
 from threadkeep._providers.gemini.profile import GEMINI_PROFILE
 from threadkeep._providers.gemini.spelling import field, key_in, on_the_wire, snake
 from threadkeep._providers.gemini.stream import NO_REASON, GeminiAssembler
+from threadkeep._providers.gemini.tokens import GEMINI_TOKENS
+from threadkeep._providers.gemini.usage import read_usage
 from threadkeep._providers.parts import (
     Call,
     Media,
@@ -32,7 +34,6 @@ from threadkeep._providers.parts import (
     Role,
     Stop,
     Tool,
-    Usage,
 )
 from threadkeep._providers.profile import Rules
 
@@ -54,6 +55,7 @@ class Gemini(Format):
     code = 4
     assembler = GeminiAssembler
     profile = GEMINI_PROFILE
+    token_profile = GEMINI_TOKENS
     messages_key = telling_key = "contents"
     strict_turns = True
     pairs_by_name = True
@@ -82,16 +84,12 @@ class Gemini(Format):
 
     def outcome(self, response: Json, message: Message) -> Outcome:
         stop, model = _stop(response, message), text_at(on_the_wire(response), "modelVersion")
-        usage = field(response, "usageMetadata")
-        usage = on_the_wire(usage) if isinstance(usage, dict) else {}
-        if not (prompt := count(usage, "promptTokenCount")):
-            return Outcome(stop, model=model)
-        # What the provider's own tools fetched is billed as input, and thinking as output.
-        read = prompt + count(usage, "toolUsePromptTokenCount")
-        written = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
-        written = max(written, count(usage, "totalTokenCount") - read)
-        used = Usage(read, written, count(usage, "cachedContentTokenCount"))
-        return Outcome(stop, used, model, prompt)
+        usage, prompt = read_usage(response, _candidate(response))
+        return Outcome(stop, usage, model, prompt)
+
+    def seal_beside(self, part: Part) -> str | bytes | None:
+        seal = field(part.raw, SIGNATURE)
+        return seal if isinstance(seal, str | bytes) else None
 
     def read(self, item: Json) -> Message:
         role = "user" if item.get("role") is None else read_role(item, _ROLES)

@@ -25,6 +25,7 @@ from threadkeep._providers.openai_chat.stream import ChatAssembler
 from threadkeep._providers.openai_shared import format as shared
 from threadkeep._providers.openai_shared.profile import CHAT_PROFILE, REASONING_KEYS
 from threadkeep._providers.openai_shared.tokens import openai_tokens
+from threadkeep._providers.openai_shared.usage import read_usage
 from threadkeep._providers.parts import (
     Call,
     Media,
@@ -110,7 +111,7 @@ class OpenAIChat(shared.OpenAIFormat):
             stop = "wants_tools"
         if stop and choice["message"].get("refusal"):
             stop = "refused"
-        usage = shared.read_usage(response.get("usage"), "prompt_tokens", "completion_tokens")
+        usage = read_usage(response, "prompt_tokens", "completion_tokens")
         return Outcome(stop, usage, text_at(response, "model"), usage.input if usage else None)
 
     def read(self, item: Json) -> Message:

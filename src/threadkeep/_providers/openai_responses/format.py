@@ -19,6 +19,7 @@ from threadkeep._providers.fields import (
 from threadkeep._providers.openai_responses.stream import ResponsesAssembler
 from threadkeep._providers.openai_shared import format as shared
 from threadkeep._providers.openai_shared.tokens import openai_tokens
+from threadkeep._providers.openai_shared.usage import read_usage
 from threadkeep._providers.parts import (
     Call,
     Compaction,
@@ -131,7 +132,7 @@ class OpenAIResponses(shared.OpenAIFormat):
             waits = open_ids(message.parts)
             refused = any(has_block(i, lambda b: b.get("type") == "refusal") for i in items)
             stop = "refused" if refused else "wants_tools" if message.calls or waits else "finished"
-        usage = shared.read_usage(response.get("usage"), "input_tokens", "output_tokens")
+        usage = read_usage(response, "input_tokens", "output_tokens")
         return Outcome(stop, usage, text_at(response, "model"), usage.input if usage else None)
 
     def read(self, item: Json) -> Message:

@@ -4,13 +4,13 @@ import hashlib
 import mimetypes
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from threadkeep._plain import Json
 from threadkeep._providers.base import CachePlan, Format
-from threadkeep._providers.fields import count, member, optional, text_at
+from threadkeep._providers.fields import member, optional, text_at
 from threadkeep._providers.openai_shared.profile import OPENAI_PROFILE
-from threadkeep._providers.parts import Media, MediaKind, Part, Role, Text, Tool, Usage, join_text
+from threadkeep._providers.parts import Media, MediaKind, Part, Role, Text, Tool, join_text
 from threadkeep._providers.profile import ProfileRow, Rules
 
 _MARKER = "prompt_cache_breakpoint"
@@ -88,18 +88,6 @@ def write_file(media: Media) -> Json:
     name, extension = media.name or "document", mimetypes.guess_extension(media.mime or "") or ""
     filename = name if name.lower().endswith(extension) else name + extension
     return {"filename": filename, "file_data": url_of(media)}
-
-
-def read_usage(usage: Any, prompt_key: str, output_key: str) -> Usage | None:
-    if not isinstance(usage, dict):
-        return None
-    details = usage.get(f"{prompt_key}_details")
-    return Usage(
-        count(usage, prompt_key),
-        count(usage, output_key),
-        count(details, "cached_tokens"),
-        count(details, "cache_write_tokens"),
-    )
 
 
 def read_function(fields: Json) -> Tool:

@@ -40,11 +40,14 @@ class OnnxModel:
             self._settings("tokenizer_config.json").get("model_max_length"),
         )
         tokenizer = tokenizers.Tokenizer.from_file(str(vocabulary))
-        tokenizer.padding = None
-        tokenizer.truncation = tokenizers.Truncation(
-            int(min([_MOST_TOKENS, *filter(None, limits)]))
-        )
-        self._tokenizer = tokenizer.compile()
+        longest = int(min([_MOST_TOKENS, *filter(None, limits)]))
+        if hasattr(tokenizer, "compile"):  # tokenizers 1.0 replaced these methods
+            tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(longest)
+            tokenizer = tokenizer.compile()
+        else:
+            tokenizer.no_padding()
+            tokenizer.enable_truncation(longest)
+        self._tokenizer = tokenizer
         self._pooling = self._settings("1_Pooling/config.json")
         self._prompts = self._settings("config_sentence_transformers.json").get("prompts") or {}
         runtime.disable_telemetry_events()  # for builds that ignore ORT_DISABLE_TELEMETRY

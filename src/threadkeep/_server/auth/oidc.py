@@ -23,6 +23,10 @@ _REFETCH_SECONDS = 5  # so that made-up key ids cannot flood the issuer
 _FETCH_SECONDS = 5
 
 
+class _RefusedError(Exception):
+    """Why a token does not verify, in words that quote nothing from it."""
+
+
 class Issuer:
     """An identity provider whose tokens are accepted. Its methods block.
 
@@ -41,38 +45,62 @@ class Issuer:
 
     def user_of(self, token: str) -> str | None:
         """Give the subject, or `tenant_object` for Entra ID. None if the token does not verify."""
-        if len(token) > _LONGEST_TOKEN:
+        try:
+            claims = self._claims(token)
+        except _RefusedError as refusal:
+            logger.info("An OIDC token was refused: %s.", refusal)
             return None
+        tenant, person = claims.get("tid"), claims.get("oid")
+        if tenant and person and isinstance(tenant, str) and isinstance(person, str):
+            return f"{tenant}_{person}"
+        if (subject := claims.get("sub")) and isinstance(subject, str):
+            return subject
+        logger.info("An OIDC token was refused: it names no subject.")
+        return None
+
+    def _claims(self, token: str) -> dict[str, Any]:
+        if len(token) > _LONGEST_TOKEN:
+            raise _RefusedError("it is too long")
         try:
             header = jwt.get_unverified_header(token)
         except (jwt.PyJWTError, RecursionError):
-            return None
-        if header.get("alg") not in _ALGORITHMS:
-            return None
+            raise _RefusedError("it is not a JWT") from None
+        if (algorithm := header.get("alg")) not in _ALGORITHMS:
+            raise _RefusedError("its algorithm is not one with a public key")
+        why = "the issuer publishes no signing key with its id and algorithm"
         for key in self._candidates(header.get("kid")):
-            if claims := self._verified(token, key, header["alg"]):
-                tenant, person = claims.get("tid"), claims.get("oid")
-                if tenant and person and isinstance(tenant, str) and isinstance(person, str):
-                    return f"{tenant}_{person}"
-                subject = claims.get("sub")
-                return subject if subject and isinstance(subject, str) else None
-        return None
+            if key.get("alg", algorithm) != algorithm or key.get("use", "sig") != "sig":
+                continue
+            try:
+                return jwt.decode(
+                    token,
+                    jwt.PyJWK(key, algorithm),
+                    [algorithm],
+                    options={"require": ["exp", "iss", "aud"]},
+                    audience=self._audience,
+                    issuer=self._url,
+                    leeway=_LEEWAY_SECONDS,
+                )
+            except (jwt.PyJWTError, ValueError, TypeError) as error:
+                if fault := self._fault_in_claims(error):  # so this key did sign it
+                    raise _RefusedError(fault) from None
+                why = "its signature or its form does not verify"
+        raise _RefusedError(why)
 
-    def _verified(self, token: str, key: dict[str, Any], algorithm: str) -> dict[str, Any] | None:
-        if key.get("alg", algorithm) != algorithm or key.get("use", "sig") != "sig":
-            return None
-        try:
-            return jwt.decode(
-                token,
-                jwt.PyJWK(key, algorithm),
-                [algorithm],
-                options={"require": ["exp", "iss", "aud"]},
-                audience=self._audience,
-                issuer=self._url,
-                leeway=_LEEWAY_SECONDS,
-            )
-        except (jwt.PyJWTError, ValueError, TypeError):
-            return None
+    def _fault_in_claims(self, error: Exception) -> str | None:
+        """In our own words, since PyJWT's may quote the token."""
+        match error:
+            case jwt.ExpiredSignatureError():
+                return "it has expired"
+            case jwt.ImmatureSignatureError():
+                return "it is not valid yet"
+            case jwt.InvalidAudienceError():
+                return f"its audience is not {self._audience}"
+            case jwt.InvalidIssuerError():
+                return f"its issuer is not {self._url}"
+            case jwt.MissingRequiredClaimError():
+                return f"it has no {error.claim} claim"
+        return None
 
     def _candidates(self, id: object) -> list[dict[str, Any]]:
         def matching() -> list[dict[str, Any]]:
@@ -95,6 +123,8 @@ class Issuer:
         """Fetch the keys again. If the issuer is down, those that it last published stay in use."""
         try:
             discovery = _get(f"{self._url.rstrip('/')}/.well-known/openid-configuration")
+            if (named := discovery["issuer"]) != self._url:
+                raise ValueError(f"its discovery names the issuer {named!r:.200}, not {self._url}")
             self._keys = [dict(key) for key in _get(discovery["jwks_uri"])["keys"]]
             self._fetched = time.monotonic()
         except (jwt.PyJWTError, OSError, ValueError, LookupError, TypeError) as error:
