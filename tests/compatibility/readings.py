@@ -52,7 +52,7 @@ def differences(recorded, found, path=""):
         for position, pair in enumerate(zip(recorded, found, strict=True)):
             yield from differences(*pair, f"{path}/{position}")
     elif "/requests/" in path and isinstance(recorded, str) and isinstance(found, str):
-        # What stands in for dropped turns is in the words of the release that builds the request.
+        # Previews, and what stands in for dropped turns, are in the words of today's release.
         if _STAND_IN.sub("", recorded) != _STAND_IN.sub("", found):
             yield f"{path}: {found!r:.300} was {recorded!r:.300}"
     elif recorded != found or type(recorded) is not type(found):

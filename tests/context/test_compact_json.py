@@ -136,3 +136,8 @@ def test_a_history_that_was_sent_verbatim_changes_only_at_a_logged_entry(session
     assert json.dumps(text) in json.dumps(before.request)
     assert sent(session) == TABLE
     assert session.context(at=before.head).request == before.request
+
+
+def test_a_result_is_oversized_only_if_it_is_so_as_sent(session):
+    answer(session, text := json.dumps(ORDERS * 10, indent=2))
+    assert sent(session, policy=tk.Policy(count_tokens=len, offload_over=1500)) == compact(text)

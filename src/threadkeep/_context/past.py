@@ -1,6 +1,6 @@
 """Compares a rebuilt past request with what its reply recorded of the one that was sent."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Literal
@@ -36,7 +36,7 @@ def _replies(reader: Reader, start: int) -> Iterator[tuple[int, str | None]]:
 
 
 def _verdict(
-    context: Context, replies: list[tuple[int, str | None]]
+    context: Context, replies: Sequence[tuple[int, str | None]]
 ) -> tuple[Literal["same", "differs", "unknown"], str | None]:
     if any(id and digest_of(id) == digest_of(context.id) for _, id in replies):
         return "same", None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from threadkeep._context.entries import Reduction, Shortening
 from threadkeep._context.reduce.sizer import Sizer
+from threadkeep._context.render.compact_json import compact_result
 from threadkeep._context.render.previews import (
     ATTACHMENTS,
     full_text,
@@ -27,6 +28,7 @@ class ToolPart:
     seq: int
     position: int
     part: Call | Result
+    call: Call | None = None  # that a result answers
 
     @property
     def holds_image(self) -> bool:
@@ -36,15 +38,16 @@ class ToolPart:
 
 def candidates(sizer: Sizer, reduction: Reduction) -> list[ToolPart]:
     """The calls and results in view, but for those of the tools that the policy keeps whole."""
-    found, spared = [], set()
+    found, spared, calls = [], set(), {}
     for item in sizer.window.shown_items(reduction):
         for position, part in enumerate(tool_parts(sizer.target.clean(item)[0])):
             if isinstance(part, Call):
+                calls[part.id] = part
                 spared.discard(part.id)
                 if part.name in sizer.policy.keep_tools:
                     spared.add(part.id)
             if part.id not in spared:
-                found.append(ToolPart(item.seq, position, part))
+                found.append(ToolPart(item.seq, position, part, calls.get(part.id)))
     return found
 
 
@@ -117,6 +120,10 @@ def shortenings(sizer: Sizer, reduction: Reduction, before: int, spared: int) ->
 def _previews(sizer: Sizer, parts: Sequence[ToolPart], over: int) -> list[Shortening]:
     preview, found = min(sizer.room(_PREVIEW), over // 2, _LONGEST_PREVIEW_TOKENS), []
     for one in of_kind(parts, Result):
-        if (tokens := sizer.target.counter.part(one.part) * sizer.scale) > over:
+        sent, count = one.part, sizer.target.counter.part
+        if sizer.target.inputs.compacts_json and isinstance(sent, Result):
+            sent = compact_result(sent, one.call)
+        if count(sent) * sizer.scale > over:
+            tokens = count(one.part) * sizer.scale  # a preview is cut from the original
             found += cut_to([one], max(int(len(full_text(one.part)) * preview / tokens), 1))
     return found
