@@ -16,6 +16,7 @@ QUESTIONS = ("greyhound", "도서관", "oboe", "lives")  # each has one plainly 
 _LONGEST = 2000
 _STAND_IN = re.compile(
     r'(\{"text": ")?<threadkeep:(left-out|handover|record)>.*?</threadkeep:\2>(?(1)"\}, )'
+    r'|(?<=\[Preview of )(?:[^"\\]|\\.)*'
 )
 
 

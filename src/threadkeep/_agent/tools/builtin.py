@@ -11,16 +11,19 @@ from threadkeep._api.internals import log_of, resources_of
 from threadkeep._api.sessions.originals import namesake, read_original, select
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
-from threadkeep._context.tokens.estimate import text_tokens
+from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._memory.store.repository import Scope, shared_names
 from threadkeep._memory.tools import Toolbox
 from threadkeep._models.profile import default_budget
 from threadkeep._plain import require_flag
+from threadkeep._providers.parts import Result, Text
+from threadkeep._providers.registry import PLAIN
 
 READ_BACK = "read_result"
 _LONGEST_PAGE = 12_000  # characters
 _PAGES_IN_A_BUDGET = 8
-_HEADING_TOKENS = 40
+_SHORTEST_PAGE = 100
+_FILLED = 0.9  # of a page's room, since reported usage may raise the estimate
 _LINES = re.compile(r"(\d{1,12}) ?([-:,] ?(\d{1,12})?)?")
 
 NoteKind = Literal[
@@ -74,8 +77,6 @@ def memory_tools(
 
 
 def read_back_tool(policy: Policy) -> Callable[..., str]:
-    count = policy.count_tokens or text_tokens
-
     @tool(name=READ_BACK, idempotent=True, touches=Touches())
     def read(
         context: ToolContext, handle: str, offset: int = 0, search: str = "", lines: str = ""
@@ -98,12 +99,16 @@ def read_back_tool(policy: Policy) -> Callable[..., str]:
         budget = inputs.budget if inputs else policy.budget or default_budget(None)
         room = budget // _PAGES_IN_A_BUDGET
         room = min(room, policy.offload_over or room)
-        page = text[offset : offset + _LONGEST_PAGE]
-        while len(page) > 1 and count(page) > max(room - _HEADING_TOKENS, room // 2):
-            page = page[: len(page) * 4 // 5]
-        end = offset + len(page)
-        more = f"next offset {end}" if end < len(text) else "the end"
-        return f"[Characters {offset} to {end} of {len(text)}; {more}.{aside}]\n{page}"
+        format, model = (inputs.format, inputs.model) if inputs else (PLAIN, None)
+        counter, page = TokenCounter(format, policy.count_tokens, model), _LONGEST_PAGE
+        while True:
+            end = min(offset + page, len(text))
+            more = f"next offset {end}" if end < len(text) else "the end"
+            heading = f"[Characters {offset} to {end} of {len(text)}; {more}.{aside}]\n"
+            sent = heading + text[offset:end]
+            if page <= _SHORTEST_PAGE or counter.part(Result("", [Text(sent)])) <= room * _FILLED:
+                return sent
+            page = (end - offset) * 4 // 5
 
     return read
 
