@@ -115,7 +115,9 @@ def _carry_part(
 def with_error_shown(result: Result, target: Format) -> Result:
     """The result, with a failure said in its text if the target has no flag for that."""
     if result.is_error and not target.flags_errors:
-        return Result(result.id, _spoken_by("Error", list(result.parts)), name=result.name)
+        says_so = result.text.startswith(("Error:", "Error "))
+        parts = result.parts if says_so else _spoken_by("Error", list(result.parts))
+        return Result(result.id, parts, name=result.name)
     return result
 
 

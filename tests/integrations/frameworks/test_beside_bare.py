@@ -112,6 +112,8 @@ def comparable(value):
     if not isinstance(value, dict):
         return value
     kept = {key: comparable(one) for key, one in value.items() if key not in MARKERS}
+    if kept.get("is_error") is False:  # the default
+        del kept["is_error"]
     if "instructions" in kept:  # a marker needs them in a message
         kept["input"].insert(0, {"role": "system", "content": kept.pop("instructions").strip()})
     if kept.get("role") in ("system", "developer"):

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from threadkeep._context.explain import Context, facts_of
+from threadkeep._messages.convert import with_error_shown
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
 from threadkeep._providers.parts import Call, Media, Message, Part, Result, Role, Text, Thinking
@@ -84,7 +85,7 @@ class BuiltRequest:
         format, plan = self._facts.target.format, self._facts.reduction
         kept = {version.seq for version in plan.kept}
         shown = {one.seq: one for one in history if one.seq >= plan.start or one.seq in kept}
-        own = _OwnParts()
+        own = _OwnParts(format)
         for stored in shown.values():
             if stored.record.message.role == "user":
                 own.add(pairs_of(stored) or [])
@@ -116,7 +117,9 @@ def _said(message: Message) -> list[Pair]:
 
 def _essence(message: Message) -> list[object]:
     return [
-        (part.id, part.name, part.input) if isinstance(part, Call) else type(part)
+        (part.id, part.name, part.input, part.is_malformed)
+        if isinstance(part, Call)
+        else type(part)
         for part in message.parts
         if not isinstance(part, Text) or part.text.strip()
     ]
@@ -131,7 +134,8 @@ def _marked_messages(request: Json, format: Format) -> set[int]:
 class _OwnParts:
     """The framework's parts on the user's side, found again by what they hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, format: Format) -> None:
+        self._format = format
         self._groups: defaultdict[object, deque[tuple[Pair, list[Pair]]]] = defaultdict(deque)
 
     def add(self, pairs: list[Pair]) -> None:
@@ -148,7 +152,10 @@ class _OwnParts:
         if not (found := self._groups.get(_key(part))):
             return [Pair(part, None)] if isinstance(part, Text | Media | Result) else []
         pair, group = found.popleft()
-        if _held(part) != _held(pair.part):  # the request shortened it
+        # The framework has its own way to say that a tool failed.
+        own = pair.part
+        shown = with_error_shown(own, self._format) if isinstance(own, Result) else own
+        if _held(part) not in (_held(own), _held(shown)):  # the request shortened it
             return [Pair(part, None) if one is pair else one for one in group]
         return group
 
