@@ -76,9 +76,9 @@ def test_counts_name_the_foundation_model(serve, prefix, id):
 
 
 def talk_past_reductions(agent, session):
-    for turn in range(30):
-        assert agent.run(session, f"{turn} " + "word " * 80).stop == "finished"
-    assert len(session.context().request["messages"]) < 60
+    for turn in range(10):
+        assert agent.run(session, f"Turn {turn}.").stop == "finished"
+    assert len(session.context().request["messages"]) < 20
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def talk_past_reductions(agent, session):
 )
 def test_an_alias_survives_reductions(serve, session, name, profile, refusals):
     server = serve(lambda _: Reply("OK", thinking="Hm."), bind_thinking=True)
-    policy = tk.Policy(budget=2000, summarize=False, clear_thinking=False)
+    policy = tk.Policy(window=2, clear_thinking=False)
     talk_past_reductions(tk.Agent(tk.Model(name, profile=profile), policy=policy), session)
     assert sum(bool(request.violations) for request in server.requests) == refusals
     assert {r.model for r in server.requests} == {name.partition(":")[2]}
@@ -104,7 +104,7 @@ def test_an_alias_learns_its_model_from_the_replies(serve, session, monkeypatch)
     body = MessagesApi.body
     monkeypatch.setattr(MessagesApi, "body", lambda *a: body(*a) | {"model": "claude-opus-5-5"})
     server = serve(lambda _: Reply("OK", thinking="Hm."), bind_thinking=True)
-    policy = tk.Policy(budget=2000, summarize=False, clear_thinking=False)
+    policy = tk.Policy(window=2, clear_thinking=False)
     talk_past_reductions(tk.Agent("anthropic:production", policy=policy), session)
     assert not any(request.violations for request in server.requests)
 
