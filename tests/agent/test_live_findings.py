@@ -92,7 +92,7 @@ def talk_past_reductions(agent, session):
 )
 def test_an_alias_survives_reductions(serve, session, name, profile, refusals):
     server = serve(lambda _: Reply("OK", thinking="Hm."), bind_thinking=True)
-    policy = tk.Policy(window=2, clear_thinking=False)
+    policy = tk.Policy(window=6, clear_thinking=False)
     talk_past_reductions(tk.Agent(tk.Model(name, profile=profile), policy=policy), session)
     assert sum(bool(request.violations) for request in server.requests) == refusals
     assert {r.model for r in server.requests} == {name.partition(":")[2]}
@@ -104,7 +104,7 @@ def test_an_alias_learns_its_model_from_the_replies(serve, session, monkeypatch)
     body = MessagesApi.body
     monkeypatch.setattr(MessagesApi, "body", lambda *a: body(*a) | {"model": "claude-opus-5-5"})
     server = serve(lambda _: Reply("OK", thinking="Hm."), bind_thinking=True)
-    policy = tk.Policy(window=2, clear_thinking=False)
+    policy = tk.Policy(window=6, clear_thinking=False)
     talk_past_reductions(tk.Agent("anthropic:production", policy=policy), session)
     assert not any(request.violations for request in server.requests)
 
@@ -179,3 +179,35 @@ def test_a_refusal_in_the_models_own_words_stays(session):
     }
     session.append([user("Do it."), reply, user("Why not?")])
     assert len(session.context("openai-chat").request["messages"]) == 3
+
+
+def test_a_model_that_takes_no_reasoning_back_gets_none(serve, session):
+    server, history = serve(), after_a_result([TEXT], [])
+    thought = {"reasoningContent": {"reasoningText": {"text": "Hm.", "signature": "c2ln"}}}
+    history[1]["content"].insert(0, thought)
+    session.append(history)
+    tk.Agent(f"converse:{LLAMA}").resume(session)
+    body = server.requests[-1].body
+    assert shape(body)[1] == ["toolUse"]
+    assert violations("converse", {**body, "messages": history}, model=LLAMA)
+
+
+def test_claude_takes_a_place_in_s3_only_for_a_results_document(session):
+    stored = {"document": {**PDF["document"], "source": {"s3Location": {"uri": "s3://b/k"}}}}
+    session.append(history := after_a_result([stored], [TEXT, stored]))
+    request = session.context("converse", model=CLAUDE).request
+    assert violations("converse", request, model=CLAUDE) == []
+    assert request["messages"][-1]["content"][0] == history[-1]["content"][0]
+
+
+def test_a_reference_to_a_tool_that_has_gone_is_left_out(session):
+    call = {"type": "tool_use", "id": "t1", "name": "find", "input": {}}
+    found = [{"type": "tool_reference", "tool_name": name} for name in ("find", "gone")]
+    result = {"type": "tool_result", "tool_use_id": "t1", "content": found}
+    session.append(
+        history := [user("Go."), {"role": "assistant", "content": [call]}, user([result])]
+    )
+    tools = [{"name": "find", "input_schema": {"type": "object"}}]
+    request = session.context("anthropic", tools=tools).request
+    assert request["messages"][-1]["content"][0]["content"] == found[:1]
+    assert violations("anthropic", {**request, "messages": history})

@@ -120,7 +120,9 @@ def test_a_scaled_photograph_stands_upright():
     assert Image.open(io.BytesIO(scaling.scaled(file.getvalue(), 100, 10**6))).size == (50, 100)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", dict.fromkeys([*NAMES, "google:gemini-3-pro", "google:gemini-2.5-pro"])
+)
 def test_a_tool_gives_the_model_its_images_and_files(serve, session, name):
     image = picture(8, 8)
     values = [
@@ -138,6 +140,8 @@ def test_a_tool_gives_the_model_its_images_and_files(serve, session, name):
         return values[index]
 
     calls = [calling("look", index=index).calls[0] for index in range(len(values))]
+    if name.startswith("google:"):
+        pytest.importorskip("google.genai")
     server = serve([Reply(calls=calls), "Seen."])
     assert tk.Agent(name, tools=[look], max_parallel=1).run(session, "Look.").text == "Seen."
     assert [one.content for one in media_in(server.requests[-1])] == [image, PDF, *[image] * 5]

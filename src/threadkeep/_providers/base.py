@@ -148,7 +148,7 @@ class Format(ABC):
         is_a_reference = media.data is None and media.url is None
         return is_a_reference or (self.accepts(media) and media.mime == media.real_mime)
 
-    def sorts_of(self, media: Media) -> tuple[str, ...]:
+    def sorts_of(self, media: Media, in_result: bool) -> tuple[str, ...]:
         """What this format's profile calls an attachment."""
         return (media.kind,)
 

@@ -37,6 +37,7 @@ class Rules:
     result_status: bool = True
     signs_calls: bool = False
     nests_result_media: bool = False
+    takes_thinking: bool = True
     names_model: bool = True
     refused_content: tuple[str, ...] = ()
     not_in_results: tuple[str, ...] = ()
@@ -75,6 +76,7 @@ class Facts(TypedDict, total=False):
     tokens: TokenRules  # how it counts a prompt
     signs_calls: bool  # refuses a reply's first call without a signature
     nests_result_media: bool  # takes attachments inside a result, where its format has both ways
+    takes_thinking: bool  # takes any back, its own included
     names_model: bool  # the name says which model it is, unlike a deployment's alias
     # Sorts of content, as the format names them, that it takes nowhere, not inside a tool result,
     # and not in the same turn as one.

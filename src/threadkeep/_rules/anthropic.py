@@ -73,6 +73,7 @@ def check(request: Json, model: str | None) -> list[str]:
     problems += claude.system_turns(turns, model, _ends_in_server_result)
     problems += _pairing(turns)
     problems += _server_tools(turns, {string(tool.get("name")) for _, tool in tools})
+    problems += _references(tools, blocks)
     problems += _container(request, turns)
     calls = ("tool_use", *_SERVER_CALLS)
     problems += repeats(
@@ -290,6 +291,19 @@ def _server_tools(turns: list[Turn], declared: set[str]) -> Iterator[str]:
         tool = "code_execution" if name.endswith("code_execution") else name
         if block["type"] == "server_tool_use" and tool not in declared:
             yield f"{place}: the pending server tool {name!r} must stay in tools"
+
+
+def _references(tools: list[Placed], blocks: list[Placed]) -> Iterator[str]:
+    if not tools or any(tool.get("type") == "mcp_toolset" for _, tool in tools):
+        return
+    names = {string(tool.get("name")) for _, tool in tools}
+    for place, block in blocks:
+        for at, inner in objects(f"{place}.content", block.get("content"), []):
+            if (
+                inner.get("type") == "tool_reference"
+                and string(inner.get("tool_name")) not in names
+            ):
+                yield f"{at}: refers to a tool that is not in tools"
 
 
 def _container(request: Json, turns: list[Turn]) -> Iterator[str]:

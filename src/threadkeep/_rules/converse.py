@@ -25,6 +25,7 @@ from .common import (
 
 _ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
 _DOCUMENT_NAME = re.compile(r"(?!.*\s\s)[a-zA-Z0-9\s()\[\]-]{1,200}", re.ASCII | re.DOTALL)
+_NO_REASONING = re.compile(r"nova-(lite|pro)|gemma|llama|devstral|ministral|mistral-large")
 _MESSAGE_KEYS = frozenset({"role", "content"})
 _FORMATS = {
     "image": ("png", "jpeg", "gif", "webp"),
@@ -183,7 +184,10 @@ def _block(place: str, block: Json, role: str, model: str | None) -> Iterator[st
     if claude.release(model) and kind in ("video", "audio"):
         yield f"{place}: this model takes no {kind}"
     elif claude.release(model) and "s3Location" in mapping(body.get("source")):
-        yield f"{place}: this model takes no s3Location"
+        if not (kind == "document" and ".toolResult." in place):
+            yield f"{place}: this model takes no s3Location"
+    elif kind == "reasoningContent" and _NO_REASONING.search(model or ""):
+        yield f"{place}: this model takes no reasoning back"
     if kind == "text" and blank(value):
         yield f"{place}: text must not be empty or only whitespace"
     elif kind == "toolUse":

@@ -69,12 +69,12 @@ def fitted(message: Message, format: Format, rules: Rules, many: bool, report: R
     return message.having([_within(part, room.take) for part in message.parts])
 
 
-def _within(part: Part, take: Callable[[Media], Part]) -> Part:
+def _within(part: Part, take: Callable[[Media, bool], Part], in_result: bool = False) -> Part:
     if isinstance(part, Result):
-        inner = [_within(one, take) for one in part.parts]
+        inner = [_within(one, take, True) for one in part.parts]
         is_same = all(new is old for new, old in zip(inner, part.parts, strict=True))
         return part if is_same else replace(part, parts=inner)
-    return take(part) if isinstance(part, Media) else part
+    return take(part, in_result) if isinstance(part, Media) else part
 
 
 class _Room:
@@ -104,10 +104,10 @@ class _Room:
         shared = max(self._bytes - files, self._bytes // 4)
         self._image_bytes = min(rules.image_bytes or _NO_LIMIT, _fair_share(images, shared))
 
-    def take(self, media: Media) -> Part:
+    def take(self, media: Media, in_result: bool) -> Part:
         """An attachment as it can be sent, or a text in its place."""
         rules, kind = self._rules, media.kind
-        if not set(rules.refused_content).isdisjoint(self._format.sorts_of(media)):
+        if not set(rules.refused_content).isdisjoint(self._format.sorts_of(media, in_result)):
             return self._as_text(media, f"the model does not take this {kind}")
         if self._taken[kind] >= (most := self._most[kind]):
             return self._as_text(media, f"{self._format.name} takes {most} {kind}s in a message")

@@ -43,6 +43,7 @@ from threadkeep._providers.parts import (
     join_text,
     open_ids,
 )
+from threadkeep._providers.profile import Rules
 
 if TYPE_CHECKING:
     from threadkeep._providers.reduction import ProviderReduction
@@ -175,6 +176,18 @@ class Anthropic(Format):
             request["system"] = [_write_block(part) for part in parts]
         return {**request, "messages": messages}
 
+    def apply_rules(self, request: Json, rules: Rules) -> None:
+        # The API refuses a reference to a tool that it was not given. With no tools here, the
+        # caller may yet add them, and an MCP server's have no names in the request.
+        tools = request.get("tools")
+        if not tools or any(tool.get("type") == "mcp_toolset" for tool in tools):
+            return
+        names = {tool.get("name") for tool in tools}
+        for message in request["messages"]:
+            for block in message["content"]:
+                if block["type"] == "tool_result" and type(content := block["content"]) is list:
+                    block["content"] = _with_known_tools(content, names)
+
     def resume(self, request: Json, responses: Sequence[Json]) -> None:
         # Only while it is needed: a container expires, and its id would then fail every request.
         named = (text_at(response.get("container"), "id") for response in reversed(responses))
@@ -200,6 +213,11 @@ class Anthropic(Format):
                 f"Anthropic's compact_at is at least {_LEAST_COMPACT_AT:,}. Raise it, or use "
                 "compact_on_demand_at."
             )
+
+
+def _with_known_tools(content: list[Json], names: set[Any]) -> list[Json]:
+    kept = [b for b in content if b["type"] != "tool_reference" or b.get("tool_name") in names]
+    return kept or [{"type": "text", "text": "[The tools that were found are no longer offered.]"}]
 
 
 def _is_under_way(messages: list[Json]) -> bool:

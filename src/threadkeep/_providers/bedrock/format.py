@@ -220,13 +220,12 @@ class Converse(Format):
     def apply_rules(self, request: Json, rules: Rules) -> None:
         request["messages"] = list(arranged(request["messages"], rules))
 
-    def sorts_of(self, media: Media) -> tuple[str, ...]:
+    def sorts_of(self, media: Media, in_result: bool) -> tuple[str, ...]:
         block = media.raw or {media.kind: {"format": _format_of(media), "source": {}}}
-        return (
-            (sort_of(block), "s3")
-            if "s3Location" in block[media.kind]["source"]
-            else (sort_of(block),)
-        )
+        # Bedrock fetches a result's document itself. Any other place in S3 goes to the model.
+        is_fetched = in_result and media.kind == "document"
+        in_s3 = "s3Location" in block[media.kind]["source"] and not is_fetched
+        return (sort_of(block), "s3") if in_s3 else (sort_of(block),)
 
     def mark_cache(self, request: Json, plan: CachePlan) -> None:
         tools = request.get("toolConfig", {}).get("tools", [])

@@ -43,16 +43,23 @@ CONVERSE_PROFILE = (
         cache_markers=True,
         not_in_results=("pdf", "office file", *_RECORDINGS),
     ),
-    when(re.compile(r"meta\.|mistral\.|writer\.").search, not_beside_results=("text", *_MEDIA)),
-    when(re.compile(r"meta\.").search, not_in_results=_RECORDINGS),
-    when(re.compile(r"mistral\.").search, not_in_results=("image", *_RECORDINGS)),
+    when(re.compile(r"llama|mistral|pixtral|palmyra").search, not_beside_results=("text", *_MEDIA)),
+    when(re.compile(r"llama").search, not_in_results=_RECORDINGS),
+    when(re.compile(r"mistral|pixtral").search, not_in_results=("image", *_RECORDINGS)),
     when(
         re.compile(r"mistral-large-3|ministral-3").search,
         not_beside_results=(*_DOCUMENTS, *_RECORDINGS),
     ),
-    when(re.compile(r"writer\.").search, result_status=False),
-    when(re.compile(r"qwen\.|moonshot(ai)?\.|openai\.").search, not_in_results=_MEDIA),
-    when(re.compile(r"qwen\.|openai\.gpt-\d").search, refused_content=_DOCUMENTS),
+    when(re.compile(r"palmyra").search, result_status=False),
+    when(re.compile(r"qwen|kimi|gpt-").search, not_in_results=_MEDIA),
+    when(re.compile(r"qwen|gpt-\d").search, refused_content=_DOCUMENTS),
+    when(
+        re.compile(
+            r"nova-(lite|pro)|gemma|llama|devstral|ministral|mistral-large|deepseek|palmyra|grok"
+            r"|nemotron-(nano-9b|super)|gpt-(\d|daybreak)|qwen3-(235b|coder)"
+        ).search,
+        takes_thinking=False,
+    ),
     # Converse's replies name no model, so an alias gets what every model takes.
     when(
         _is_alias,

@@ -23,6 +23,8 @@ def arranged(messages: list[Json], rules: Rules) -> Iterator[Json]:
     """The messages, with their tool results as the model takes them. They may be changed."""
     for message in messages:
         blocks = message["content"]
+        if not rules.takes_thinking:
+            blocks[:] = [block for block in blocks if "reasoningContent" not in block]
         if message["role"] != "user" or not (results := [b for b in blocks if "toolResult" in b]):
             yield message
             continue
