@@ -168,3 +168,21 @@ def test_what_is_no_image_stays_text(serve, session, value, told):
     server = serve([calling("look"), "Seen."])
     tk.Agent(NAMES[0], tools=[look]).run(session, "Look.")
     assert messages_of(server.requests[-1])[-1].results[0].text == told
+
+
+@pytest.mark.parametrize(
+    ("format", "model", "most"),
+    [("openai-chat", "pixtral-large-latest", 8), ("openai-responses", "gpt-5.6", 500)],
+)
+def test_other_formats_keep_their_counts(session, format, model, most):
+    session.append(showing(*[picture(8, 8)] * (most + 1)))
+    request = session.context(format, model=model).request
+    assert violations(format, request, model=model) == []
+    assert repr(request).count("data:image/png") == most
+
+
+def test_the_images_of_one_message_share_the_bytes_of_a_request(session):
+    session.append(showing(*[noise(1050)] * 5))
+    request = session.context("gemini", model="gemini-3-pro").request
+    assert violations("gemini", request) == []
+    assert repr(request).count("image/jpeg") == 5

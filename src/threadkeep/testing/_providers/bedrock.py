@@ -135,6 +135,7 @@ class ConverseApi(_Bedrock):
         return body["input"]["converse"] if request.operation == "count" else body
 
     def from_sdk(self, request: Received) -> None:
+        request.model = request.body.get("modelId", request.model)
         request.path = f"/model/{request.model}/converse"
         request.body = self.unwrap(request, request.body)
         request.body.pop("modelId", None)
