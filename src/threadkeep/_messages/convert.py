@@ -156,6 +156,7 @@ def carry_media(media: Media, role: Role, target: Format, report: Report) -> Par
 
 
 def stand_in(media: Media) -> Text:
+    """Make the text that a model sees in place of an image or file that cannot be sent."""
     label = media.name or (media.url or "")[:500]
     return Text(f"[{media.kind} not shown: {label}]" if label else f"[{media.kind} not shown]")
 

@@ -29,12 +29,16 @@ _SIGNATURES = {
 
 @dataclass
 class Text:
+    """Words in a message. In any part, `raw` is the block as its provider wrote it."""
+
     text: str
     raw: Json | None = None
 
 
 @dataclass
 class Media:
+    """An image, a document or another file, given as data, by URL or by a provider's file id."""
+
     kind: MediaKind
     mime: str | None = None
     data: bytes | str | None = None  # a string is base64
@@ -72,6 +76,8 @@ class Media:
 
 @dataclass
 class Call:
+    """A model's request to run a tool."""
+
     id: str
     name: str
     given: Any  # the arguments as the format holds them: an object, or JSON text
@@ -104,6 +110,8 @@ class Call:
 
 @dataclass
 class Result:
+    """A tool's answer to the call with the same `id`."""
+
     id: str
     parts: Sequence["Part"]
     is_error: bool = False
@@ -126,6 +134,8 @@ class Result:
 
 @dataclass
 class Thinking:
+    """A model's reasoning, which a provider may take back only with its `seal`."""
+
     text: str
     seal: str | bytes | None  # the signature or ciphertext that the provider checks
     raw: Json | None = None
@@ -219,6 +229,8 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A tool as a model is told of it. `schema` is the JSON Schema of its arguments."""
+
     name: str
     description: str | None
     schema: Json
@@ -275,4 +287,5 @@ def from_base64(text: str) -> bytes | None:
 
 
 def to_json(value: Any) -> str:
+    """Write a value as JSON text, with bytes in base64 and non-ASCII characters unescaped."""
     return json.dumps(value, ensure_ascii=False, default=to_base64)
