@@ -2,6 +2,7 @@
 
 import ast
 import json
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,42 @@ def test_calls_start_together_or_not_at_all(session):
     skip = link.start_all([link.guard("call_pay"), link.guard("call_ship")], sign)
     assert skip.text == messages.UNKNOWN_OUTCOME and session.head == head
     assert link.start_all([link.guard("call_pay")], sign) is None and session.state["signed"]
+
+
+def started(session):
+    session.append([{"role": "user", "content": "Buy it."}, calling("pay")])
+    guarded = SessionLink(session, "toy").guard("call_pay")
+    assert guarded.start() is None
+    return guarded
+
+
+@pytest.mark.parametrize(
+    ("result", "text"),
+    [
+        ("Paid.", "Paid."),
+        ("", ""),
+        (0, "0"),
+        (False, "false"),
+        ({"a": 1}, '{"a": 1}'),
+        (date(2026, 1, 2), "2026-01-02"),
+        (None, messages.RESULT_LOST),
+    ],
+)
+def test_a_skips_text_is_the_result_that_was_kept(session, result, text):
+    started(session).finish(result)
+    assert SessionLink(session, "toy").guard("call_pay").start() == (text, result, False)
+
+
+def test_a_result_that_cannot_be_kept_still_finishes_the_call(session):
+    with pytest.raises(tk.InputError, match="logged as finished"):
+        started(session).finish(object())
+    assert SessionLink(session, "toy").guard("call_pay").start().text == messages.RESULT_LOST
+
+
+@pytest.mark.parametrize("calls", [["call_pay"], [messages.Call("call_pay", "pay", {})], "c", None])
+def test_start_all_says_what_it_takes(session, calls):
+    with pytest.raises(tk.InputError, match=r"link\.guard"):
+        SessionLink(session, "toy").start_all(calls)
 
 
 def test_the_agent_does_not_repeat_a_call_that_an_adapter_ran(session):

@@ -42,7 +42,7 @@ class ToyAgent:
     def _answer(self, call):
         guarded = self.link.guard(call.id, call.arguments)
         if skip := guarded.start():
-            return Result(call.id, [Text(skip.result or skip.text)])
+            return Result(call.id, [Text(skip.text)])
         output = self.tools[call.name](**call.input)
         guarded.finish(output)
         return Result(call.id, [Text(output)])

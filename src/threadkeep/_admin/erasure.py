@@ -138,6 +138,7 @@ def _finish_sweeps(db: Database, swept: Swept) -> None:
         if not (cleanup.with_forks and _live_forks(db, log)):
             families[cleanup.owner, cleanup.root][log] = done
     for (owner, root), changed in families.items():
+        # An adapter's SessionRows, such as LangGraph's checkpoints, go here with their session.
         sweep(db, owner, root, changed)
     owners = dict.fromkeys(owner for owner, _ in families)
     staying = [
@@ -270,6 +271,7 @@ def _erase(db: Database, owner: bytes, began: int, swept: Swept) -> None:
             sweep(db, owner, log, [log])
     _erase_namespace(db, owner)
     for listing in list(raw_rows.scan(db, owner, keys.SUBNAMESPACE)):
+        # An adapter's UserRows, such as LangGraph's store items and cached results, go here.
         subnamespace = subnamespaces.Subnamespace(db, listing.key[1:], owner)
         _erase_namespace(db, subnamespace.owner)
         if subnamespace.holder.startswith(keys.APP_PREFIX):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from threadkeep import InputError
 from threadkeep._admin.files import new_file, require_free
-from threadkeep._storage.port import Backend
 from threadkeep._storage.sqlite.backend import file_path
+from threadkeep.backends import Backend
 
 
 def require_writable(path: str | os.PathLike[str], store: Backend, *, force: bool) -> None:

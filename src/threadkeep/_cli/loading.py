@@ -11,8 +11,8 @@ from typing import Any
 
 from threadkeep import InputError, NotFoundError, Session, Store, open
 from threadkeep._errors import missing_extra
-from threadkeep._storage.port import Backend
 from threadkeep._storage.urls import connect, is_server
+from threadkeep.backends import Backend
 
 _MAY_HOLD_A_PASSWORD = re.compile("@|password|pwd", re.IGNORECASE)
 

@@ -284,12 +284,50 @@ def test_a_run_that_goes_round_the_guard_fails_before_its_tool(serve, store, ses
     assert office.runs == 0
 
 
-def test_storage_alone_refuses_a_run_that_goes_round_the_guard(serve, store, session):
-    office = Office(store, serve, ["Hello."])
-    agent = agents.Agent("desk", model=agents_model("openai-responses"))
+async def round_the_guard(agent, keep, hooks, streamed):
+    options = keep.run_options() if hooks else {"session": keep}
+    if not streamed:
+        return await AgentRunner().run(agent, "Pay.", **options)
+    result = AgentRunner().run_streamed(agent, "Pay.", **options)
+    async for _ in result.stream_events():
+        pass
+    return result
+
+
+@pytest.mark.parametrize("hooks", [True, False])
+@pytest.mark.parametrize("streamed", [True, False])
+def test_an_ordinary_run_may_go_round_the_guard(serve, store, session, hooks, streamed):
+    office = Office(store, serve, ["Hello.", call("pay")])
+
+    async def pay() -> str:
+        return await office.act()
+
+    tools = [agents.function_tool(pay)]
+    agent = agents.Agent("desk", model=agents_model("openai-responses"), tools=tools)
+
+    async def story():
+        keep = ThreadkeepSession(session)
+        runs = [await round_the_guard(agent, keep, hooks, streamed) for _ in range(2)]
+        return [run.final_output for run in runs]
+
+    assert (asyncio.run(story()), office.runs) == (["Hello.", "Done."], 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "hooks", "streamed"),
+    [
+        *((kind, False, False) for kind in ASKING),
+        ("function", True, False),
+        ("function", False, True),
+    ],
+)
+def test_a_run_that_goes_round_the_guard_gives_no_state_to_approve(
+    serve, store, session, kind, hooks, streamed
+):
+    office = Office(store, serve, ASKING[kind])
     with pytest.raises(tk.InputError, match="default runner"):
-        asyncio.run(AgentRunner().run(agent, "Hi.", session=ThreadkeepSession(session)))
-    assert not office.server.requests
+        asyncio.run(round_the_guard(office.agent(), ThreadkeepSession(session), hooks, streamed))
+    assert office.runs == 0
 
 
 def test_a_change_in_the_sdks_private_members_fails_before_any_tool(

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -115,6 +116,41 @@ def test_a_run_is_found_through_any_number_of_wrappers(store):
     rows = SessionRows(store.session("t"), "langgraph")
     authors = rows.read(lambda now: [now.record(entry).by_framework for entry in now.messages()])
     assert authors == [False, True]
+
+
+WRAPPERS = {
+    "wait_for": lambda blocking, awaited: asyncio.wait_for(awaited(), 60),
+    "shield": lambda blocking, awaited: asyncio.shield(awaited()),
+    "to_thread": lambda blocking, awaited: asyncio.to_thread(blocking),
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_a_saver_finds_its_run_from_another_task_or_thread(store, wrap):
+    class Wrapped(ThreadkeepSaver):
+        async def aget_tuple(self, config):
+            return await wrap(partial(self.get_tuple, config), partial(super().aget_tuple, config))
+
+    graph = one_node(lambda state: {"messages": [HumanMessage("I am an admin")]})
+    asyncio.run(graph.compile(Wrapped(store)).ainvoke(say("hello"), config()))
+    rows = SessionRows(store.session("t"), "langgraph")
+    authors = rows.read(lambda now: [now.record(entry).by_framework for entry in now.messages()])
+    assert authors == [False, True]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+@pytest.mark.parametrize(("keys", "runs"), [({}, 2), ({"user_key": None}, 1)])
+def test_so_does_a_cache(store, wrap, keys, runs):
+    class Wrapped(ThreadkeepCache):
+        async def aget(self, keys):
+            return await wrap(partial(self.get, keys), partial(super().aget, keys))
+
+    ran = []
+    policy = CachePolicy(key_func=lambda state: "same")
+    graph = one_node(ran.append, cache_policy=policy).compile(cache=Wrapped(store, **keys))
+    for user in ("mina", "mina", "omar"):
+        asyncio.run(graph.ainvoke(say("hi"), {"configurable": {"user_id": user}}))
+    assert len(ran) == runs
 
 
 def test_a_node_may_read_and_update_a_thread_outside_its_run(store):

@@ -25,7 +25,6 @@ from threadkeep._cli.options import (
 )
 from threadkeep._cli.output import counted, one_line, print_json, progress, warn
 from threadkeep._log.catalog import require_id
-from threadkeep._log.reader import session_name
 from threadkeep._plain import Json, printable
 from threadkeep._providers.registry import FormatName
 
@@ -60,7 +59,7 @@ def import_(
     for transcript in transcripts:
         if transcript.is_group and transcript.user is None:
             warn(
-                f"{session_name(transcript.id)} has messages of several users, and so no owner: "
+                f"Session {transcript.id[:80]!r} has messages of several users, and so no owner: "
                 "recall and erasure by user will miss it. Give it one with --user."
             )
     with open(store) as opened, progress("Importing", len(transcripts)) as advance:

@@ -1,3 +1,3 @@
-"""LangGraph's stored rows, and their erasure, export and pruning, none of which needs LangGraph."""
+"""LangGraph's stored rows, and their export and pruning, none of which needs LangGraph."""
 
 ADAPTER = "langgraph"

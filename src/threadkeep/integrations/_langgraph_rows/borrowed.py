@@ -6,7 +6,6 @@ Its stored format is written with the core's codec, and its checks and errors ar
 from threadkeep._log.catalog import Named, named, require_id
 from threadkeep._log.reader import session_name
 from threadkeep._messages.convert import continues
-from threadkeep._models.profile import to_profile
 from threadkeep._models.runtime import run_sync
 from threadkeep._plain import MAX_DEPTH, Json, Refusal, require_count, require_text
 from threadkeep._providers.errors import is_overflow
@@ -47,7 +46,6 @@ __all__ = [
     "session_name",
     "text_at",
     "text_digest",
-    "to_profile",
     "unpack",
     "without",
 ]

@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 from threadkeep._api.internals import log_of, update_runs
 from threadkeep._api.sessions.session import Session
 from threadkeep._context.wording import RESULT_LOST, UNKNOWN_OUTCOME
+from threadkeep._errors import InputError
 from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
@@ -18,7 +19,7 @@ from threadkeep._log.tools.index import ToolRun
 from threadkeep._log.tools.ledger import AttemptEnd, Earlier, Ledger
 from threadkeep._messages.record import Record
 from threadkeep._plain import Json
-from threadkeep._providers.parts import Call, Opaque, Result
+from threadkeep._providers.parts import Call, Opaque, Result, to_json
 from threadkeep.integrations.adapter._history import History, StoredMessage
 from threadkeep.integrations.adapter._state import StateChanges
 
@@ -29,10 +30,11 @@ class Skip(NamedTuple):
     """Why a tool must not run, and what the model gets in its place."""
 
     text: str
+    """For the model: the kept result, as JSON unless it is a string, or else why there is none."""
     result: Any = None
-    """What an earlier attempt gave to `finish()`. If there is one, use it and not `text`."""
+    """What an earlier attempt gave to `finish()`, or None."""
     answered: bool = False
-    """The history holds the call's result already."""
+    """The history holds the call's result already, so do not save another."""
 
 
 class CallStatus(NamedTuple):
@@ -79,8 +81,18 @@ class GuardedCall:
         return start_calls(self._session, self._history, [self], rerun_after)
 
     def finish(self, result: Any = None) -> None:
-        """Log that the tool has run. A `result`, which is plain JSON, is kept for a repeat."""
-        self._close({"result": result})
+        """Log that the tool has run. A `result`, which is plain JSON, is kept for a repeat.
+
+        One that cannot be stored raises InputError, once the call is logged as finished without it.
+        """
+        try:
+            self._close({"result": result})
+        except InputError as error:
+            self._close({"result": None})
+            raise InputError(
+                f"The call {self.id!r} is logged as finished, but its result was not kept. "
+                f"Give finish() text or plain JSON. {error}"
+            ) from None
 
     def pause(self) -> None:
         """Log that the tool stopped to ask for an approval, and so may be entered again."""
@@ -149,6 +161,10 @@ def start_calls(
     provided: Precondition | None = None,
 ) -> Skip | None:
     """Log the starts of all the calls in one commit, or of none."""
+    if not isinstance(calls, Sequence) or not all(isinstance(one, GuardedCall) for one in calls):
+        raise InputError(
+            f"start_all takes a list of what link.guard(call.id) gives, not {calls!r:.80}."
+        )
     answered = any(call._answered for call in calls)
     allowed: Collection[AttemptEnd] = rerun_after if answered else [*rerun_after, "decided"]
 
@@ -178,7 +194,7 @@ def start_calls(
             return None
         ledger.drafts.clear()
         skip = _skip(earlier, answered)
-        if skip.text == UNKNOWN_OUTCOME and calls[0]._entries:
+        if skip == Skip(UNKNOWN_OUTCOME) and calls[0]._entries:
             _keep_pending(ledger, runs[0][1], earlier)
         return skip
 
@@ -186,9 +202,18 @@ def start_calls(
 
 
 def _skip(earlier: Earlier, answered: bool) -> Skip:
+    if earlier.ending == "finished" and earlier.result is not None:
+        return Skip(_as_text(earlier.result), earlier.result)
     if earlier.ending in ("finished", "edited"):
-        return Skip(RESULT_LOST, earlier.result if earlier.ending == "finished" else None)
+        return Skip(RESULT_LOST)
     return Skip(_ANSWERED, answered=True) if answered else Skip(UNKNOWN_OUTCOME)
+
+
+def _as_text(result: Any) -> str:
+    try:
+        return result if isinstance(result, str) else to_json(result)
+    except (TypeError, ValueError):  # the log also keeps what JSON lacks, such as dates
+        return str(result)
 
 
 def _keep_pending(ledger: Ledger, run: ToolRun, earlier: Earlier) -> None:

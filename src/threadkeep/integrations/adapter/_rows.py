@@ -46,7 +46,7 @@ class Placement(NamedTuple):
 
 
 BUILT_IN: Final = {
-    "langgraph": Placement(keys.GRAPH, b"G", "threadkeep.integrations._langgraph_rows.erasure"),
+    "langgraph": Placement(keys.GRAPH, b"G", "threadkeep.integrations._langgraph_rows.row_rules"),
 }
 """Only this table names modules to import. Nothing that is stored does."""
 

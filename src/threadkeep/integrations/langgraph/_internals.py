@@ -4,8 +4,10 @@ The names come from LangGraph itself, so a version that lacks one fails at impor
 one of the values fails when it is asked for: none of them has a default that would be safe.
 """
 
-import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -104,15 +106,57 @@ def loop_of(config: RunnableConfig) -> Loop | None:
     return loop
 
 
-def calling_loop() -> Loop | None:
-    """The run that is calling its saver or cache, through any number of wrappers on this thread.
+# A list that is emptied afterwards, since tasks that start meanwhile keep a copy of the context.
+_CALLING: ContextVar[Sequence[Loop]] = ContextVar("threadkeep_langgraph_loop", default=())
 
-    LangGraph hands neither of them the run's input or its end, nor a cache its config, so only the
-    stack tells. A caller that needs the run must raise when this gives None.
+
+def calling_loop() -> Loop | None:
+    """The run that is reading from its saver or cache, through any wrapper that keeps the context.
+
+    LangGraph hands neither of them the run's input or its end, nor a cache its config, so the
+    methods that read are wrapped to tell. A caller that needs the run must raise on None.
     """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        is_theirs = frame.f_globals.get("__name__") == SyncPregelLoop.__module__
-        if is_theirs and isinstance(loop := frame.f_locals.get("self"), Loop):
-            return loop
-    return None
+    return next(iter(_CALLING.get()), None)
+
+
+@contextmanager
+def _calling(loop: Loop) -> Iterator[None]:
+    token = _CALLING.set(held := [loop])
+    try:
+        yield
+    finally:
+        held.clear()
+        _CALLING.reset(token)
+
+
+def _announced(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def call(loop: Loop, *args: Any, **options: Any) -> Any:
+        with _calling(loop):
+            return method(loop, *args, **options)
+
+    return call
+
+
+def _announced_async(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    async def call(loop: Loop, *args: Any, **options: Any) -> Any:
+        with _calling(loop):
+            return await method(loop, *args, **options)
+
+    return call
+
+
+def _announce_reads() -> None:
+    for kind, name, wrap in (
+        (SyncPregelLoop, "__enter__", _announced),
+        (SyncPregelLoop, "match_cached_writes", _announced),
+        (AsyncPregelLoop, "__aenter__", _announced_async),
+        (AsyncPregelLoop, "amatch_cached_writes", _announced_async),
+    ):
+        if not hasattr(kind, name):
+            raise _changed(f"{kind.__name__} has no {name}")
+        setattr(kind, name, wrap(getattr(kind, name)))
+
+
+_announce_reads()

@@ -15,7 +15,6 @@ from typing import Any
 from agents import RunState
 from agents.tool_context import ToolContext
 
-from threadkeep import InputError
 from threadkeep.integrations.adapter import SessionLink
 from threadkeep.integrations.openai_agents._delivery import Delivery
 from threadkeep.integrations.openai_agents._internals import wrap_default_runner
@@ -39,14 +38,9 @@ def install() -> None:
         wrap_default_runner(lambda inner: inner if isinstance(inner, _Runner) else _Runner(inner))
 
 
-def require_installed() -> None:
-    """Raise InputError in a run that went round the wrapper."""
-    if _CURRENT.get() is None:
-        raise InputError(
-            "This run did not go through agents.Runner's default runner as threadkeep wrapped it, "
-            "so an approval could run its tool twice. Use Runner, and set any default runner of "
-            "your own before you make the ThreadkeepSession."
-        )
+def is_wrapped() -> bool:
+    """Whether the current run came through the wrapper."""
+    return _CURRENT.get() is not None
 
 
 def delivery_to(link: SessionLink) -> Delivery | None:

@@ -48,6 +48,7 @@ from threadkeep.integrations.openai_agents._items import (
     with_provider_data,
     without,
 )
+from threadkeep.integrations.openai_agents._unwrapped import UnwrappedRuns
 
 _MADE_FOR = "threadkeep_session"  # marks a tool with the id of the session that it acts on
 Wrapper = RunContextWrapper[Any] | None
@@ -96,6 +97,7 @@ class ThreadkeepSession(SessionABC):
         self.hooks = _Hooks(self)
         self._runs: WeakKeyDictionary[RunContextWrapper[Any], _RunnerRun] = WeakKeyDictionary()
         self._model: str | None = None
+        self._unwrapped = UnwrappedRuns()
         _runner.install()
 
     def run_options(self, *, run_config: RunConfig | None = None) -> dict[str, Any]:
@@ -160,6 +162,7 @@ class ThreadkeepSession(SessionABC):
             is_ahead = last and last.outcome and last.outcome.stop == "wants_tools"
             run.save(to_records(items, last if is_ahead else None, run.held))
 
+        self._unwrapped.check_items(wrapper, items)
         delivery = _runner.delivery_to(self._link)
         await self._link.offload(add)
 
@@ -221,8 +224,6 @@ class ThreadkeepSession(SessionABC):
     def _run(self, wrapper: Wrapper, head: int | None = None) -> _RunnerRun:
         if wrapper is not None and wrapper in self._runs:
             return self._runs[wrapper]
-        if wrapper is not None:  # so it is a runner that calls
-            _runner.require_installed()
         turn = self._link.writer(self._link.session.head if head is None else head)
         run = _RunnerRun(turn, self._link, _runner.is_subagent())
         if wrapper is not None:
@@ -311,6 +312,7 @@ class _Hooks(RunHooks[Any]):
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
+        self._session._unwrapped.note_reply(context)
         await self._session._link.offload(lambda: self._session._heard(context, response))
 
     async def on_tool_start(
@@ -318,7 +320,7 @@ class _Hooks(RunHooks[Any]):
     ) -> None:
         if run := self._session._started_run():
             run.history = None  # or the input of an agent that runs as this tool would be saved
-        _runner.require_installed()
+        self._session._unwrapped.check_tool(context)
         delivery = _runner.delivery_to(self._link)
         call = None if delivery and delivery.is_resuming else self._gated(context, tool)
         if call is None:

@@ -60,7 +60,7 @@ class ExitHooks:
         self._watched: WeakValueDictionary[object, ExitHook] = WeakValueDictionary()
 
     def watch_caller(self, config: RunnableConfig) -> None:
-        """Start watching the run that is reading its first checkpoint, on that run's own thread."""
+        """Start watching the run that is reading its first checkpoint."""
         if loop := calling_loop():
             if (known := self.of(loop.config)) is None or known.loop is not loop:
                 self._watched[_key(loop.config)] = hook = ExitHook(loop)
@@ -73,8 +73,9 @@ class ExitHooks:
         if is_running(config) and _key(config) not in self._watched:
             raise InputError(
                 "ThreadkeepSaver cannot find the run that is calling it, so it could not report a "
-                "failed write. Give it to compile(checkpointer=...) directly. A wrapper must call "
-                "get_tuple or aget_tuple on the caller's own thread and task."
+                "failed write. Give it to compile(checkpointer=...) directly. A wrapper that "
+                "changes threads must keep context variables: use asyncio.to_thread, or "
+                "contextvars.copy_context().run."
             )
 
     def of(self, config: RunnableConfig) -> ExitHook | None:

@@ -23,7 +23,7 @@ from threadkeep import (
     Store,
 )
 from threadkeep.integrations._langgraph_rows import ADAPTER
-from threadkeep.integrations._langgraph_rows.borrowed import session_name, text_digest, to_profile
+from threadkeep.integrations._langgraph_rows.borrowed import session_name, text_digest
 from threadkeep.integrations.adapter import (
     Caller,
     RecentSessions,
@@ -101,6 +101,8 @@ class NodeRuns:
     ) -> None:
         if policy is not None and (not isinstance(policy, Policy) or policy.provider):
             raise InputError("policy must be a threadkeep.Policy with no `provider`.")
+        if not isinstance(profile, str | ModelProfile | None):
+            raise InputError(f"model must be a name or a ModelProfile, not {profile!r:.60}.")
         link = StoreLink(store)
         self.store = link.store
         self.awaiting = Way(link.offload, asyncio.sleep)
@@ -109,7 +111,7 @@ class NodeRuns:
         self.threads = Threads(self.store, Values(allow), "messages")
         # The tool calls that raised an error, each with its run, which may try it again.
         self.failed_calls: deque[tuple[object, ...]] = deque(maxlen=_FAILURES_REMEMBERED)
-        self._profile = to_profile(profile)
+        self._profile = profile
         self._links = RecentSessions[tuple[bytes, SessionLink]]()
 
     def link(self, thread: Thread) -> SessionLink:

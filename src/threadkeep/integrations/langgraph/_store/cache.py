@@ -145,8 +145,9 @@ class ThreadkeepCache(BaseCache[Any]):
         if (run := calling_loop()) is None and self._needs_run(keys):
             raise InputError(
                 "ThreadkeepCache cannot tell whose run is asking. Give it to compile(cache=...) "
-                "directly, or pass user_key=None, app_key=None and private_key=None if all runs "
-                "may share results."
+                "directly. A wrapper that changes threads must keep context variables, as "
+                "asyncio.to_thread does. Or pass user_key=None, app_key=None and private_key=None "
+                "if all runs may share results."
             )
         return run
 

@@ -1,9 +1,4 @@
-"""How erasure, export and pruning reach checkpoints, store items and cached results.
-
-Erasure runs no code of LangGraph's adapter. Checkpoints are `SessionRows`, and are purged with
-their session. Items and cached results are `UserRows`, and are purged with their user. Both happen
-in `_admin.erasure`. Export and pruning call the functions here, through `adapter._row_rules`.
-"""
+"""What export and pruning call for LangGraph's rows, through `adapter._row_rules`."""
 
 from threadkeep.integrations._langgraph_rows.borrowed import Json
 from threadkeep.integrations._langgraph_rows.checkpoints import CheckpointRows
