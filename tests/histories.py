@@ -7,7 +7,7 @@ import random
 import re
 import struct
 
-FORMATS = ("anthropic", "converse", "openai-chat", "openai-responses")
+FORMATS = ("anthropic", "converse", "gemini", "openai-chat", "openai-responses")
 TOOLS = [{"name": "look", "description": "Look it up.", "input_schema": {"type": "object"}}]
 PDF = b"%PDF-1.4\n1 0 obj<</Type /Page>>endobj\n%%EOF"
 MARKERS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
@@ -26,15 +26,29 @@ def quarter(text):
     return len(text) // 4
 
 
+class GeminiPart(dict):
+    """A block that makes its message one of Gemini's."""
+
+
+def _is_geminis(content):
+    return isinstance(content, list) and any(isinstance(block, GeminiPart) for block in content)
+
+
 def user(text):
+    if _is_geminis(text):
+        return {"role": "user", "parts": [dict(part) for part in text]}
     return {"role": "user", "content": text}
 
 
 def assistant(text):
+    if _is_geminis(text):
+        return {**user(text), "role": "model"}
     return {"role": "assistant", "content": text}
 
 
 def text_block(format, text):
+    if format == "gemini":
+        return GeminiPart(text=text)
     if format == "converse":
         return {"text": text}
     return {"type": "input_text" if format == "openai-responses" else "text", "text": text}
@@ -47,6 +61,7 @@ def image_block(format, data=None):
     return {
         "anthropic": {"type": "image", "source": source},
         "converse": {"image": {"format": "png", "source": {"bytes": data}}},
+        "gemini": GeminiPart(inlineData={"mimeType": "image/png", "data": b64(data)}),
         "openai-chat": {"type": "image_url", "image_url": {"url": url}},
         "openai-responses": {"type": "input_image", "image_url": url, "detail": "auto"},
     }[format]
@@ -58,6 +73,7 @@ def pdf_block(format):
     return {
         "anthropic": {"type": "document", "source": source, "title": "fare"},
         "converse": {"document": {"format": "pdf", "name": "fare", "source": {"bytes": PDF}}},
+        "gemini": GeminiPart(inlineData={"mimeType": "application/pdf", "data": b64(PDF)}),
         "openai-chat": {"type": "file", "file": file},
         "openai-responses": {"type": "input_file", **file},
     }[format]
@@ -76,6 +92,15 @@ def reply(format, text=None, calls=(), thinking=None, tag="1"):
         blocks += [{"text": text}] * (text is not None)
         blocks += [{"toolUse": {"toolUseId": i, "name": "look", "input": a}} for i, a in calls]
         return [assistant(blocks)]
+    if format == "gemini":
+        parts = [{"text": text}] * (text is not None)
+        parts += [{"functionCall": {"id": i, "name": "look", "args": a}} for i, a in calls]
+        if thinking:
+            parts[:1] = [
+                {**part, "thoughtSignature": b64(f"sig{tag}".encode())} for part in parts[:1]
+            ]
+            parts.insert(0, {"text": thinking, "thought": True})
+        return [{"role": "model", "parts": parts}]
     functions = [(i, {"name": "look", "arguments": json.dumps(a)}) for i, a in calls]
     if format == "openai-chat":
         message = assistant(text)
@@ -105,6 +130,10 @@ def result(format, call_id, text, *, image=False, error=False):
     if format == "converse":
         body = {"toolUseId": call_id, "content": blocks}
         return user([{"toolResult": {**body, "status": "error"} if error else body}])
+    if format == "gemini":
+        body = {"id": call_id, "name": "look", "response": {"error" if error else "output": text}}
+        body |= {"parts": [dict(blocks[1])]} if image else {}
+        return {"role": "user", "parts": [{"functionResponse": body}]}
     if format == "openai-chat":
         return {"role": "tool", "tool_call_id": call_id, "content": text}
     return {"type": "function_call_output", "call_id": call_id, "output": blocks if image else text}
@@ -118,6 +147,10 @@ def response(format, items, stop, tokens=100):
     if format == "converse":
         usage = {"inputTokens": tokens, "outputTokens": 7, "totalTokens": tokens + 7}
         return {"output": {"message": items[0]}, "stopReason": stop, "usage": usage}
+    if format == "gemini":
+        candidate = {"content": items[0], "finishReason": stop or "FINISH_REASON_UNSPECIFIED"}
+        usage = {"promptTokenCount": tokens, "candidatesTokenCount": 7}
+        return {"candidates": [candidate], "usageMetadata": usage}
     if format == "openai-chat":
         usage = {"prompt_tokens": tokens, "completion_tokens": 7}
         return {"choices": [{"message": items[0], "finish_reason": stop}], "usage": usage}
@@ -127,17 +160,17 @@ def response(format, items, stop, tokens=100):
     return {"object": "response", "output": items, **status, "usage": usage}
 
 
-FINISHED = dict(zip(FORMATS, ("end_turn", "end_turn", "stop", "completed"), strict=True))
+FINISHED = dict(zip(FORMATS, ("end_turn", "end_turn", "STOP", "stop", "completed"), strict=True))
 
 
-_REPLY = r"'role': 'assistant'|'type': '\w+_call'"
+_REPLY = r"'role': '(assistant|model)'|'type': '\w+_call'"
 _PROVISIONAL = (
     r"\[Outcome unknown|\[No new message|\[The conversation starts|'system'|server_tool_use"
 )
 
 
 def listed(request):
-    return request.get("messages") or request["input"]
+    return request.get("messages") or request.get("contents") or request["input"]
 
 
 def unmarked(value):
@@ -154,9 +187,14 @@ def prefix_units(request):
     request = unmarked(request)
     units = [request.get("tools"), request.get("toolConfig")]
     system = request.get("system") or request.get("instructions") or []
+    if config := request.get("config"):
+        units[0], system = (
+            config.get("tools"),
+            config.get("system_instruction", {}).get("parts", []),
+        )
     for item in [{"content": system}, *listed(request)]:
-        content = item.get("content")
-        rest = {key: value for key, value in item.items() if key != "content"}
+        content = item.get("content", item.get("parts"))
+        rest = {key: value for key, value in item.items() if key not in ("content", "parts")}
         rest = {} if rest == {"role": "developer"} else rest
         blocks = content if isinstance(content, list) else [content]
         for block in blocks:
@@ -183,7 +221,7 @@ def texts(value):
             yield from texts(member)
     elif isinstance(value, dict):
         for key, member in value.items():
-            if key == "input" and "name" in value and isinstance(member, dict):
+            if key in ("input", "args") and "name" in value and isinstance(member, dict):
                 yield json.dumps(member, ensure_ascii=False)
             elif not isinstance(member, str):
                 yield from texts(member)
@@ -193,7 +231,7 @@ def texts(value):
 
 _READ_KEYS = (
     *("text", "content", "output", "arguments", "thinking", "reasoning_content"),
-    *("system", "instructions", "description"),
+    *("system", "instructions", "description", "error"),
 )
 
 
@@ -282,6 +320,12 @@ class Chatter:
                 [assistant([use, got, {"text": self.text()}])],
                 [assistant([use])],
                 [user([{"searchResult": {"title": "t"}}, {"cachePoint": {"type": "default"}}])],
+            ],
+            "gemini": [
+                [{"role": "model", "parts": [{"executableCode": {"code": "1"}}, {"text": "One."}]}],
+                [{"role": "model", "parts": [{"thoughtSignature": "c2ln"}]}],
+                [{"role": "model", "parts": [{"functionCall": {"name": "look"}}] * 2}],
+                [{"parts": [{"functionResponse": {"name": "look", "response": {}}}]}],
             ],
             "openai-chat": [[{"role": "assistant", "content": None, "refusal": "No."}]],
             "openai-responses": [

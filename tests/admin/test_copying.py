@@ -38,7 +38,7 @@ def requests(store, infos, step=1):
     found = []
     for number, info in list(enumerate(infos))[::step]:
         session = store.session(info.id, create=False)
-        other = session.context(FORMATS[number % 4], policy=POLICY, preview=True)
+        other = session.context(FORMATS[number % len(FORMATS)], policy=POLICY, preview=True)
         found.append(ascii([session.context().request, other.request, dict(session.state)]))
         assert session.head == info.head
     return found
@@ -52,7 +52,7 @@ def test_a_round_trip_gives_identical_requests(conversations, tmp_path, postgres
             session = store.session(name, user=f"user-{number % 7}")
             session.append(messages)
             session.state["run"] = (number, name.encode())
-            session.context(FORMATS[number % 4], policy=POLICY)
+            session.context(FORMATS[number % len(FORMATS)], policy=POLICY)
             if number % 5 == 0:
                 fork = session.fork(f"{name}/fork", at=session.head // 2)
                 fork.append(user("What if we wait?"))

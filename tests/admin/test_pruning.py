@@ -226,7 +226,7 @@ def observed(session, inputs):
 
 @pytest.mark.parametrize("seed", slow_after(4, SEEDS))
 def test_pruning_changes_no_request_state_or_pin(store, seed):
-    format = FORMATS[seed % 4]
+    format = FORMATS[seed % len(FORMATS)]
     chatter = Chatter(seed, [format])
     inputs = random_inputs(chatter, format)
     inputs["policy"] = tk.Policy(budget=chatter.random.choice([1200, 2500]), recall=0)

@@ -97,7 +97,7 @@ def check_request(session, context, inputs):
 
 @pytest.mark.parametrize("seed", slow_after(8, SEEDS))
 def test_every_request_keeps_the_promises(store, seed):
-    format = FORMATS[seed % 4]
+    format = FORMATS[seed % len(FORMATS)]
     chatter = Chatter(seed, FORMATS if seed % 3 == 0 else [format])
     session = store.session("s", user="mina" if seed % 5 < 2 else None)
     inputs = random_inputs(chatter, format)

@@ -26,7 +26,7 @@ from tests.histories import (
 from threadkeep._rules import violations
 
 PAIRS = list(itertools.permutations(FORMATS, 2))
-ANTHROPIC, CONVERSE, CHAT, RESPONSES = FORMATS
+ANTHROPIC, CONVERSE, GEMINI, CHAT, RESPONSES = FORMATS
 
 
 def conversation(format, thinking=None):
@@ -77,11 +77,13 @@ def test_thinking_stays_with_its_provider(session, source, target):
     session.append(conversation(source, "private thought"))
     converted = session.messages(target)
     assert [str(loss) for loss in converted.lost] == [
-        "entry 2: thinking is private to its provider"
+        "entry 2: thinking is private to its provider",
+        *["entry 2: a thought signature is private to its provider"] * (source == GEMINI),
     ]
     for sent in (converted, session.context(target, tools=TOOLS).request):
         assert not any(
-            secret in str(sent) for secret in ("private thought", "sig1", "rs_1", "fc_1")
+            secret in str(sent)
+            for secret in ("private thought", "sig1", b64(b"sig1"), "rs_1", "fc_1")
         )
 
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pytest
 
 import threadkeep as tk
 from tests.histories import b64, png
+from threadkeep._models.runtime import SyncRuntime, run_sync
 from threadkeep._rules import violations
 from threadkeep.testing import Fault, LoopbackServer, Reply, ToolCall
 
@@ -282,8 +285,11 @@ def test_thinking_and_cached_tokens_are_priced(session, serve):
     usage |= {"candidatesTokenCount": 100, "thoughtsTokenCount": 900, "totalTokenCount": 11_000}
     serve([Reply(raw=response("Hi", usageMetadata=usage, modelVersion="gemini-2.5-pro"))])
     reply = tk.Agent(tk.Model("google:gemini-2.5-pro")).run(session, "Hi")
+    prices = {"gemini-2.5-pro": tk.Prices(input=1.25, output=10, cache_read=0.125)}
+    assert reply.cost > 0
     assert (reply.usage.input, reply.usage.output, reply.usage.cache_read) == (10_000, 1_000, 8_000)
-    assert reply.cost == pytest.approx((2_000 * 1.25 + 8_000 * 0.125 + 1_000 * 10) / 1e6)
+    cost = (2_000 * 1.25 + 8_000 * 0.125 + 1_000 * 10) / 1e6
+    assert session.usage(prices=prices).cost == pytest.approx(cost)
 
 
 def test_errors_name_their_cause(session, serve):
@@ -327,3 +333,46 @@ def test_one_session_moves_through_all_five_formats_and_back(session, serve):
     for request in server.requests[1:]:
         is_sent = signature["thoughtSignature"] in json.dumps(request.body)
         assert is_sent == (request.format == "gemini")
+
+
+def command(*arguments):
+    done = subprocess.run([sys.executable, "-m", "threadkeep", *arguments], capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.decode()
+
+
+def test_check_provider_counts_caches_and_structures(serve):
+    def script(request):
+        last = request.body["contents"][-1]["parts"][-1]
+        if "responseJsonSchema" in request.body.get("generationConfig", {}):
+            return '{"total": 5}'
+        wants_tool = request.body.get("tools") and "text" in last
+        return Reply(calls=[ToolCall("parcel_status", {"parcel": "PX-1"})]) if wants_tool else "OK"
+
+    server = serve(script)
+    checks = [f"--only={name}" for name in ("stream", "tools", "count", "structure", "cache")]
+    assert "counted" in command("check-provider", f"google:{MODEL}", "--yes", *checks)
+    assert not any(request.violations for request in server.requests)
+
+
+def test_a_count_includes_the_system_prompt_and_tools(session, serve):
+    server = serve()
+    model = tk.Model(f"google:{MODEL}")
+    session.append(said("user", "Hi"))
+    tools = [{"name": "look", "input_schema": {"type": "object"}}]
+    request = session.context("gemini", system="Be brief. " * 100, tools=tools).request
+    assert run_sync(SyncRuntime().count_tokens(model, request)) > 250
+    assert server.requests[0].body["tools"] == request["config"]["tools"]
+
+
+def test_a_saved_call_is_imported_and_replayed(tmp_path):
+    history = [said("user", "Go."), said("model", call("Busan")), said("user", result("Sun."))]
+    body = {"contents": history, "systemInstruction": said("user", "Be brief.")}
+    body["tools"] = [{"functionDeclarations": [{"name": "look"}, {"name": "time"}]}]
+    file, store = tmp_path / "calls.jsonl", str(tmp_path / "store.db")
+    file.write_text(json.dumps({"id": "trip", "request": body, "response": response("Sunny.")}))
+    assert "gemini" in command("replay", str(file), "--json")
+    command("import", str(file), "--store", store)
+    with tk.open(store) as opened:
+        expected = [said("system", "Be brief."), *history, said("model", "Sunny.")]
+        assert opened.session("trip").messages("gemini") == expected

@@ -50,7 +50,7 @@ def test_the_error_names_the_place(session, message, place):
 @pytest.mark.parametrize("seed", slow_after(8, SEEDS))
 def test_whatever_is_accepted_can_be_read_and_sent(store, seed):
     chooser = random.Random(seed)
-    chatter = Chatter(seed, [FORMATS[seed % 4]])
+    chatter = Chatter(seed, [FORMATS[seed % len(FORMATS)]])
     accepted = 0
     for attempt in range(25):
         session = store.session(str(attempt))

@@ -68,7 +68,7 @@ def test_twenty_handovers_lose_no_constraint_decision_or_count(any_store, tmp_pa
         session = any_store.session("hop-0", user="mina")
         say(session, GOAL)
         for hop in range(1, 21):
-            format = FORMATS[hop % 4]
+            format = FORMATS[hop % len(FORMATS)]
             work = InFormat(session, format)
             pins.append(f"Never  touch “table_{hop}”.\n절대 지우지 마세요.")
             decisions.append((f"Use plan {hop}.", f"It costs {hop}% less."))

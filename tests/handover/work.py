@@ -59,7 +59,7 @@ def strings(value):
 
 def shown(session, format="anthropic", policy=None):
     request = session.context(format, policy=policy or tk.Policy(recall=0)).request
-    texts = strings(request.get("messages") or request["input"])
+    texts = strings(request.get("messages") or request.get("contents") or request["input"])
     return "\n".join(text for text in texts if len(text) > 12)
 
 

@@ -78,4 +78,4 @@ def _goes_on(candidates: object) -> bool:
     """Whether these are a chunk's candidates, with more to come. A whole reply says why it ends."""
     if not isinstance(candidates, list) or not candidates:
         return False
-    return not field(candidates[0], "finishReason")
+    return field(candidates[0], "content") is not None and not field(candidates[0], "finishReason")
