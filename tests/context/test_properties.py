@@ -27,6 +27,7 @@ SEEDS = range(int(os.environ.get("THREADKEEP_SEEDS", "40")))
 MODELS = {
     "anthropic": [None, "claude-opus-5-5", "claude-sonnet-4-5"],
     "converse": [None, "us.anthropic.claude-opus-5-5", "amazon.nova-pro-v1:0"],
+    "gemini": [None, "gemini-3-flash-preview", "gemini-2.5-flash"],
     "openai-chat": [None, "gpt-5.6"],
     "openai-responses": [None, "gpt-5.6"],
 }

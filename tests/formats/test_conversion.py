@@ -136,7 +136,8 @@ def test_each_loss_is_named_and_the_words_go_on(session, source, message, loss):
     session.append(message)
     assert (session.entries()[0].format, session.entries()[0].data) == (source, message)
     assert not session.messages(source).lost
-    for target in set(FORMATS) - {source}:
+    takers = {source, GEMINI} if loss == "video" else {source}
+    for target in set(FORMATS) - takers:
         converted = session.messages(target)
         [lost] = converted.lost
         assert lost.seq == 1

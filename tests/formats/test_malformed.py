@@ -61,7 +61,7 @@ def test_whatever_is_accepted_can_be_read_and_sent(store, seed):
                 session.append(batch)
                 accepted += 1
             except tk.InputError as error:
-                assert str(error).startswith("messages[")
+                assert str(error).startswith(("messages[", "events[", "These events"))
                 assert session.head == head
         stored = {entry.format for entry in session.entries()}
         for format in FORMATS:
