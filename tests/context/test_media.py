@@ -17,6 +17,7 @@ from threadkeep._context.tokens import media
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._context.tokens.pdf import measure_pdf
 from threadkeep._models.profile import token_rules
+from threadkeep.testing import ScriptedModel
 
 
 def media_tokens(kind, mime, data, model=None, format="anthropic"):
@@ -190,21 +191,43 @@ def test_a_hostile_page_cannot_claim_more_than_a_page_holds(unit):
     [
         ("openai-chat", "gpt-4o"),
         ("openai-responses", "gpt-5"),
+        ("openai-chat", None),
+        ("anthropic", "claude-opus-5"),
+        ("gemini", "gemini-3-flash-preview"),
+        ("converse", "us.amazon.nova-2-lite-v1:0"),
         ("anthropic", "claude-sonnet-4-5"),
         ("converse", "us.anthropic.claude-sonnet-4-5-20250929-v1:0"),
     ],
 )
 def test_forty_pages_of_text_are_sent_and_stay_for_the_next_turn(format, model):
-    data = base64.b64encode(text_pdf(40)).decode()
-    source = {"type": "base64", "media_type": "application/pdf", "data": data}
-    content = [{"type": "document", "source": source}, {"type": "text", "text": "Sum it up."}]
     with tk.open(":memory:") as store:
         chat = store.session("lease")
-        chat.append({"role": "user", "content": content})
+        chat.append(attaching(text_pdf(40, PAGE + PAGE[: len(PAGE) // 3])))
         first = chat.context(format, model=model)
         chat.append({"role": "assistant", "content": "A lease."})
         chat.append({"role": "user", "content": "Who repairs?"})
         assert chat.context(format, model=model).tokens > first.tokens > 20_000
+
+
+def attaching(document):
+    data = base64.b64encode(document).decode()
+    source = {"type": "base64", "media_type": "application/pdf", "data": data}
+    file = {"type": "document", "source": source, "title": "lease.pdf"}
+    return {"role": "user", "content": [file, {"type": "text", "text": "Sum it up."}]}
+
+
+def test_a_given_budget_does_not_grow_and_the_model_is_told_of_a_file_that_went(session):
+    options = {"model": "gpt-4o", "policy": tk.Policy(budget=10_000)}
+    session.append(attaching(text_pdf(40)))
+    with pytest.raises(tk.BudgetError):
+        session.context("openai-chat", **options)
+    session.append({"role": "user", "content": "Who repairs?"})
+    assert "not shown: lease.pdf" in str(session.context("openai-chat", **options).request)
+
+
+def test_an_agent_sends_a_long_document(session):
+    model = ScriptedModel(["A lease."], name="anthropic:claude-opus-5")
+    assert tk.Agent(model).run(session, attaching(text_pdf(50))).text == "A lease."
 
 
 def test_a_pdf_without_readable_pages_takes_the_constant():

@@ -92,6 +92,8 @@ class RequestSpec:
     # The provider found the request too long: cut its history to this share, whatever we count.
     shrink_to: float | None = None
     thinking_refused: bool = False  # the provider found it bound to another prefix
+    # Given if the policy's budget is a default of ours, which may grow until this much is left.
+    reply_room: int | None = None
 
 
 class _StoredInputs(msgspec.Struct):

@@ -27,9 +27,16 @@ from threadkeep._context.past import compared
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Recaller
 from threadkeep._context.reduce import images, record, strategy, summary
+from threadkeep._context.reduce.allowance import with_room_for_documents
 from threadkeep._context.reduce.sizer import Sized, Sizer
 from threadkeep._context.reduce.summary import Summaries
-from threadkeep._context.render.layout import Target, lay_out, target_for, waiting_calls
+from threadkeep._context.render.layout import (
+    Target,
+    counter_for,
+    lay_out,
+    target_for,
+    waiting_calls,
+)
 from threadkeep._context.render.request import write_request
 from threadkeep._context.tokens.calibration import measure
 from threadkeep._context.window import PrefixChange, ShownRecall, Window, revalidated
@@ -159,6 +166,8 @@ def _catch_up(reader: Reader, spec: RequestSpec | None, sources: Sources, cache:
     spec = spec or repeat_spec(
         old, target.counter.given if target and target.inputs == old else None
     )
+    counter = counter_for(spec.inputs, spec.policy.count_tokens, target)
+    spec = with_room_for_documents(spec, window, counter)
     # The logged inputs are sent when they are equal, since they may order their keys otherwise.
     inputs = old if old and old == spec.inputs else spec.inputs
     binds = _binds_thinking(window, inputs)

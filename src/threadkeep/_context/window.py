@@ -24,7 +24,15 @@ from threadkeep._messages.record import Record
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import has_block
-from threadkeep._providers.parts import Compaction, Part, Thinking, is_answer, open_ids
+from threadkeep._providers.parts import (
+    Compaction,
+    Media,
+    Part,
+    Thinking,
+    is_answer,
+    leaves,
+    open_ids,
+)
 
 # What a change may cost beside its own text: a repair, or tokens that no longer merge.
 _SEAM_TOKENS = 64
@@ -66,6 +74,11 @@ class LoggedMessage:
             item.get("refusal") or has_block(item, lambda block: "refusal" in block)
             for item in self.record.items
         )
+
+    @cached_property
+    def documents(self) -> list[Media]:
+        parts = leaves(self.record.message.parts)
+        return [part for part in parts if isinstance(part, Media) and part.kind == "document"]
 
     def estimate(self, kind: Any = Part) -> int:
         """The tokens of its parts of this kind."""

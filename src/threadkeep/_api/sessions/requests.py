@@ -46,7 +46,7 @@ async def prepare(
         except (ModelError, ConflictError) as error:
             _logger.warning("The request goes without compaction: %s", error)
         context = await build()
-    budget = spec.inputs.budget
+    budget = facts_of(context).target.inputs.budget
     for _ in range(_MOST_COUNTS):
         if context.tokens < budget * _COUNT_FROM:
             break
@@ -72,9 +72,10 @@ def budget_for(model: Model, policy: Policy) -> int:
 def spec_for(model: Model, system: Any, tools: Any, policy: Policy) -> RequestSpec:
     """The spec of a model's request. Raises InputError if none can be made of these."""
     profile = model.profile
+    reply_room = None if policy.budget else model.max_output
     policy = replace(policy, budget=budget_for(model, policy))
     inputs = gather(format_named(model.format), system, tools, profile, policy)
-    return RequestSpec(inputs, policy, profile)
+    return RequestSpec(inputs, policy, profile, reply_room=reply_room)
 
 
 def _wants_compaction(spec: RequestSpec, context: Context) -> bool:

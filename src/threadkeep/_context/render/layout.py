@@ -63,10 +63,18 @@ def target_for(
     inputs: Inputs, count_tokens: Callable[[str], int] | None, last: Target | None
 ) -> Target:
     """A target that reuses `last`, or its counter and so its counts, where they still apply."""
+    counter = counter_for(inputs, count_tokens, last)
+    is_same = last and last.inputs is inputs and last.counter is counter
+    return last if last and is_same else Target(inputs, counter)
+
+
+def counter_for(
+    inputs: Inputs, count_tokens: Callable[[str], int] | None, last: Target | None
+) -> TokenCounter:
     wanted = (inputs.format, count_tokens, inputs.model)
     if last is None or (last.format, last.counter.given, last.counter.model) != wanted:
-        return Target(inputs, TokenCounter(*wanted))
-    return last if last.inputs is inputs else Target(inputs, last.counter)
+        return TokenCounter(*wanted)
+    return last.counter
 
 
 @dataclass
@@ -151,7 +159,7 @@ def _fit_media(pieces: list[Piece], target: Target, many: bool, losses: list[Los
 
 
 def _opens_turn(message: Message) -> bool:
-    return message.role == "user" and not any(map(is_answer, message.parts))
+    return message.role == "user" and not all(map(is_answer, message.parts))
 
 
 def _pieces(

@@ -12,11 +12,12 @@ from threadkeep._context.task.outcomes import failure_in, parsed, refusal_in
 from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.convert import stand_in
 from threadkeep._messages.record import Record
 from threadkeep._plain import fingerprint
 from threadkeep._privacy.filter import mask_credentials
 from threadkeep._privacy.structures import masked
-from threadkeep._providers.parts import Call, Message, Result
+from threadkeep._providers.parts import Call, Media, Message, Result
 
 _REPLY_CHARS = (300, 1200)
 _OUTPUT_CHARS = (800, 1400, 2400, 4400)
@@ -62,10 +63,10 @@ def facts_of(messages: Sequence[tuple[int, Message]], *, is_start: bool) -> list
     asked: dict[str, deque[tuple[int, Call]]] = {}
     for place, (seq, message) in enumerate(messages):
         is_recent = len(messages) - place <= _RECENT_MESSAGES
-        if message.author == "user" and message.text.strip():
+        if message.author == "user" and (said := _with_attachments(message)).strip():
             if is_recent or is_start or excerpts.rule_strength(message.text):
                 handle = f"tk:{seq}.{len(message.results)}"
-                facts.append(_said(seq, message.text, handle, is_first=is_start))
+                facts.append(_said(seq, said, handle, is_first=is_start))
             is_start = False
         elif is_recent and message.text.strip():
             facts += _remarks(seq, message)
@@ -82,6 +83,12 @@ def facts_of(messages: Sequence[tuple[int, Message]], *, is_start: bool) -> list
                 facts.append(_called(at, made, result, seq, position))
     facts += (_called(at, call, None, at, 0) for calls in asked.values() for at, call in calls)
     return sorted(facts, key=lambda fact: fact.seq)
+
+
+def _with_attachments(message: Message) -> str:
+    """The text, and a word for each file, lest the model answer as if it could still see that."""
+    gone = (stand_in(part).text for part in message.parts if isinstance(part, Media))
+    return " ".join(filter(None, [message.text, *dict.fromkeys(gone)]))
 
 
 def counted(facts: Iterable[Fact]) -> list[Fact]:

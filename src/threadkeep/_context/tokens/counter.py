@@ -72,7 +72,8 @@ class TokenCounter:
 
     def unread(self, message: Message) -> int:
         """The tokens of a message that the model skips, once the user has written again."""
-        return sum(self.part(part) for part in message.parts if isinstance(part, Thinking))
+        parts = message.parts
+        return sum(self.part(p) if isinstance(p, Thinking) else self._beside(p) for p in parts)
 
     def part(self, part: Part) -> int:
         counted: tuple[object, int] | None = getattr(part, "_counted", None)
@@ -83,6 +84,7 @@ class TokenCounter:
 
     def _beside(self, part: Part) -> int:
         seal = None if isinstance(part, Thinking) else self.format.seal_beside(part)
+        self.has_met_seal |= bool(seal)
         return _sealed_tokens(seal, self.rules) if seal else 0
 
     def _content(self, part: Part, rules: TokenRules) -> int:

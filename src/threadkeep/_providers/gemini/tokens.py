@@ -25,10 +25,11 @@ _GEMINI_2 = TokenRules(
     result=6,
     tool_prompt=0,
     outlines_tools=True,
+    schema_share=1.1,
     seal_characters=math.inf,  # a signature is free
     image=_crops,
-    page=_TILE,
-    picture_page=_TILE,
+    page=5 * _TILE,
+    picture_page=5 * _TILE,
     counts_page_text=False,
     video_second=295,
 )
@@ -38,6 +39,7 @@ _GEMINI_3 = replace(
     result=14,
     outlines_tools=False,
     schema_share=0.95,
+    keeps_thinking=False,
     seal_overhead=100,
     seal_characters=4.6,
     image=lambda width, height: 1120,
@@ -46,8 +48,11 @@ _GEMINI_3 = replace(
     video_second=102,
 )
 
+_GEMINI_2_5 = replace(_GEMINI_2, image=lambda width, height: _TILE, page=_TILE, picture_page=_TILE)
+
 GEMINI_TOKENS = (
-    when(re.compile(r"gemini-").search, tokens=_GEMINI_3),
+    when(re.compile(r"gemini-").search, tokens=replace(_GEMINI_3, keeps_thinking=True)),
+    when(re.compile(r"gemini-3(-|\.[0-4])").search, tokens=_GEMINI_3),
     when(re.compile(r"gemini-[12]\.").search, tokens=_GEMINI_2),
-    when(re.compile(r"gemini-2\.5").search, tokens=replace(_GEMINI_2, image=lambda w, h: _TILE)),
+    when(re.compile(r"gemini-2\.5").search, tokens=_GEMINI_2_5),
 )
