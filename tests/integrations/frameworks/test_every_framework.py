@@ -299,3 +299,16 @@ def test_a_page_is_sized_for_the_models_own_window(serve, session, framework, fo
     small = tk.ModelProfile("small", window=8_000)
     Chat(framework, format, session, [dump], memory=True, profile=small).run("Read it.")
     assert 500 < len(said(session)[-2][1]) < 4_500
+
+
+@each_framework
+def test_json_goes_as_a_table_and_each_reply_records_its_request(serve, session, framework, format):
+    def look_up(code: str) -> str:
+        """Look up a booking."""
+        return json.dumps([{"flight_number": f"KE{n}", "booking_code": code} for n in range(9)])
+
+    server = serve([LOOK, "Yes."])
+    assert Chat(framework, format, session, [look_up]).run("Is ZX81 booked?") == ["Yes."]
+    assert ("$columns" in sent(server), sent(server).count("flight_number")) == (True, 1)
+    head = session.head_behind(session.history()[-1].seq)
+    assert session.context(at=head).explain().as_sent == "same"
