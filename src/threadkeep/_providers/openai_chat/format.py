@@ -48,11 +48,9 @@ _STOPS: tuple[tuple[str, Stop | None], ...] = (
     (r"error|fail|abort|cancel|insufficient|malformed|unexpected|time_?out", None),
     (r"context", "overflowed"),
     (r"filter|sensitive|safety|refus|recitation|block|prohibited|guardrail|spii", "refused"),
+    (r"length|max_|limit|too_many", "cut_off"),
     # Snowflake leaves it empty.
-    (
-        r"^(|stop\w*|end(_\w+)?|eos\w*|eo[tm]|tool_\w+|function_call|completed?|finished)$",
-        "finished",
-    ),
+    (r"^$|^(stop|end|eo[stm]|complete|finished)|tool|function_call", "finished"),
     (r"", "cut_off"),
 )
 _OWN_KEYS = ("tool_calls", "tool_call_id", "function_call", "refusal", "reasoning_content")
@@ -209,7 +207,7 @@ def _tidied(part: Part) -> Part:
     if isinstance(part, Call) and part.raw:
         kind = "custom" if part.raw.get("type") == "custom" else "function"
         # The name and the arguments are written from the part.
-        kept = {
+        kept: Json = {
             key: {} if key == kind else part.raw[key]
             for key in part.raw
             if key in (kind, *_CALL_KEYS)

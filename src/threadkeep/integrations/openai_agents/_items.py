@@ -49,7 +49,7 @@ def with_provider_data(
     noted: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
     for item in last_items(history, 2 * len(items)):
         if "provider_data" in item:
-            notes = {key: item[key] for key in ("id", "provider_data") if key in item}
+            notes = {key: value for key, value in item.items() if key in ("id", "provider_data")}
             noted.setdefault(identity(item), []).append(notes)
     # From the end, since two replies may say the same.
     return [(noted.get(identity(item)) or [{}]).pop() | item for item in reversed(items)][::-1]
