@@ -128,7 +128,7 @@ class GeminiApi(SimulatedApi):
             yield "", body
             return
         candidate = body["candidates"][0]
-        frame = {key: body[key] for key in ("modelVersion", "responseId") if key in body}
+        frame: Json = {key: body[key] for key in ("modelVersion", "responseId") if key in body}
         for whole in candidate.get("content", {}).get("parts", []):
             for part in _in_pieces(whole):
                 yield "", {"candidates": [{"content": {"role": "model", "parts": [part]}}], **frame}
