@@ -49,7 +49,8 @@ class Call:
 
     @property
     def tools(self) -> list[Message]:
-        return self.request.get("tools") or self.request.get("toolConfig", {}).get("tools") or []
+        given = self.request.get("tools") or self.request.get("toolConfig", {}).get("tools") or []
+        return given if isinstance(given, list) else [given]  # Gemini takes a lone one too
 
     @property
     def system(self) -> str | None:
