@@ -203,3 +203,20 @@ def test_the_depth_of_a_cut_follows_the_prices_of_the_cache(session):
 
     # The more that the cache saves, the more a rewrite costs beside it.
     assert size("free", 0) < size("dear", 0.5)
+
+
+@pytest.mark.parametrize(
+    ("before", "opening"), [("My son will write next.", "Plan"), ("Thanks, bye.", "Hi, I need")]
+)
+def test_a_greeting_begins_a_new_task_only_after_a_farewell(session, before, opening):
+    for text in (
+        "Plan our trip.",
+        before,
+        "Hi, I need a car.",
+        "Make it a van.",
+        "Lovely, thanks.",
+    ):
+        say(session, text)
+    goal = session.handover().goal.text
+    assert goal.startswith(f"Opening request: {opening}")
+    assert goal.endswith("Latest request: Make it a van.")

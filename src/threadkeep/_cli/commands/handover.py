@@ -18,7 +18,7 @@ from threadkeep._cli.options import (
     or_any,
 )
 from threadkeep._cli.output import listing_of, print_json, print_result
-from threadkeep._handover.build.transcript import parsed
+from threadkeep._context.task.outcomes import parsed
 from threadkeep._handover.resume.successor import UNMET
 from threadkeep._handover.schema.markdown import differences
 from threadkeep._handover.schema.packet import read_packet, to_value

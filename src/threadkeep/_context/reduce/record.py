@@ -1,6 +1,7 @@
 """Puts the record of the task in the place of dropped turns and cleared results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from math import ceil
 
 from threadkeep._context import identifiers, wording
@@ -10,6 +11,7 @@ from threadkeep._context.render.layout import record_place
 from threadkeep._context.task.excerpts import listed
 from threadkeep._context.task.facts import counted, facts_of, opens_task, without_pruned
 from threadkeep._context.task.selection import Selection, for_storing, worth_keeping
+from threadkeep._context.window import LoggedMessage
 
 # Of the room, which is the budget less the system prompt and tools. Each cached token is paid for
 # in every request, so a large budget gives a smaller share.
@@ -87,7 +89,8 @@ def _facts(sizer: Sizer, reduction: Reduction) -> list[Fact]:
     items = [item for item in window.items.values() if item.seq >= since and not item.leading]
     is_start = window.watermark <= 1 and not any(fact.kind == "user" for fact in carried)
     is_start &= not window.reduction.compaction
-    found = facts_of([(item.seq, item.record.message) for item in items], is_start=is_start)
+    messages = [(item.seq, item.record.message) for item in items]
+    found = facts_of(messages, is_start=is_start, before=_last_words(carried))
     cleared = {short.seq for short in reduction.shortened if not short.chars}
     gone = counted([*carried, *(fact for fact in found if fact.seq < start)])
     # A call that is still in view needs no line of its own, but for the values that it lost.
@@ -95,11 +98,21 @@ def _facts(sizer: Sizer, reduction: Reduction) -> list[Fact]:
     return [*gone, *(fact.changed(acts=False, failed=False) for fact in lost if fact.values)]
 
 
+def _is_users(item: LoggedMessage) -> bool:
+    return item.starts_turn and item.record.message.author == "user"
+
+
+def _last_words(facts: Iterable[Fact]) -> str:
+    return ["", *(fact.forms[-1] for fact in facts if fact.kind == "user")][-1]
+
+
 def _selection(sizer: Sizer, reduction: Reduction, facts: Sequence[Fact]) -> Selection:
     items, count = sizer.window.shown_items(reduction), sizer.target.counter.text
     pieces = sizer.layout(reduction).pieces
-    said = ((item.seq, item.record.message) for item in items)
-    openings = ((n, m.text) for n, m in said if m.author == "user" and opens_task(m.text))
+    said = [(i.seq, i.record.message.text) for i in items if _is_users(i)]
+    gone = (fact for fact in facts if fact.kind == "user" and said and fact.seq < said[0][0])
+    pairs = pairwise([(0, _last_words(gone)), *said])
+    openings = (turn for (_, before), turn in pairs if opens_task(turn[1], before))
     task_start, request = max(openings, default=(0, ""))
     # Beside a summary, which says what the assistant said, its replies are not quoted too.
     summarised = {fact.seq for fact in facts if fact.kind == "assistant" and reduction.claims}

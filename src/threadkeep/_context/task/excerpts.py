@@ -29,7 +29,10 @@ _SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n+")
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _NUMBERED_LINE = re.compile(r"^ *\d+(?::(?!\d\d)|[\t|→]).*", re.MULTILINE)
 _NUMBERED_FIELD = re.compile(r"[a-z]+\d")  # "address2"
-_NO_USE = re.compile(r"[\d.]+(?:m?s|%|[kMG]B)|\d{4}-\d\d-\d\dT[\d:.+Z-]+|.*==.*|\d+\.[A-Z][a-z]+")
+_NO_USE = re.compile(
+    r"[\d.]+(?:m?s|%|[kMG]B)|\d{4}-\d\d-\d\dT[\d:.+Z-]+|.*[=~]=.*|\d+\.[A-Z][a-z]+"
+)
+_INCIDENTAL = re.compile(r".*://.*|\d+\.\d+\.\d+")  # links and versions
 _NAMES_A_CODE = r"(?i:code|id|ref\w*|number|booking|reservation|번호|코드)\W{1,4}(?:is |[은는] )?"
 _PLAIN = re.compile(r"[\w@./+-]+(?:[ :][\w@./+-]+)*")
 _SHORT_PROSE = 600
@@ -135,7 +138,9 @@ def _in_prose(text: str) -> Iterator[Value]:
     """Passes over the lines of a file that is shown, shouted words, and links in a long output."""
     prose = _NUMBERED_LINE.sub("", _COLOUR.sub(" ", text))
     for value, field, _, _ in in_text(prose):
-        if _NO_USE.fullmatch(value) or ("://" in value and len(text) > _SHORT_PROSE and not field):
+        if _NO_USE.fullmatch(value) or (
+            _INCIDENTAL.fullmatch(value) and len(text) > _SHORT_PROSE and not field
+        ):
             continue
         is_word = value.isalpha() and value != text and not field
         if not is_word or re.search(_NAMES_A_CODE + value, prose[:10_000]):

@@ -20,13 +20,16 @@ from threadkeep._privacy.structures import masked
 from threadkeep._providers.parts import Call, Media, Message, Result
 
 _REPLY_CHARS = (300, 1200)
-_OUTPUT_CHARS = (800, 1400, 2400, 4400)
+_OUTPUT_CHARS = (800, 1100, 1500, 2400, 4400)
 LONG_REQUEST = 1500  # characters
 _MOST_VALUES, _MOST_PROSE_VALUES = 40, 8
 _MOST_REPEATS = 20  # whose entries are remembered; all are counted
 _RECENT_MESSAGES = 1000  # before these, only the opening request and rules could win any room
 _NOTE_TOOL = "take_note"  # its notes are shown anyway
 _GREETING = re.compile(r"\W*(?:(?:hi|hello|hey|good (?:morning|afternoon|evening))\b|안녕)", re.I)
+_CLOSING = re.compile(
+    r"\b(?:thanks?|appreciate|(?:good)?bye|that['’]s (?:all|it))\b|감사|고마|고맙|수고|안녕히", re.I
+)
 _LOOKS_UP = re.compile(
     r"(?:^|[_.-])(?:get|list|search|read|find|look|lookup|fetch|query|view|show|think|calculate"
     r"|describe|grep|glob)(?:$|[_.A-Z-])"
@@ -57,8 +60,13 @@ def without_entry(facts: Iterable[Fact], seq: int) -> tuple[Fact, ...]:
     return tuple(left)
 
 
-def facts_of(messages: Sequence[tuple[int, Message]], *, is_start: bool) -> list[Fact]:
-    """The facts of these entries, in order. `is_start` says that the user said nothing before."""
+def facts_of(
+    messages: Sequence[tuple[int, Message]], *, is_start: bool, before: str = ""
+) -> list[Fact]:
+    """The facts of these entries, in order.
+
+    `is_start` says that the user said nothing earlier, and `before` is what they said last.
+    """
     facts: list[Fact] = []
     asked: dict[str, deque[tuple[int, Call]]] = {}
     for place, (seq, message) in enumerate(messages):
@@ -66,8 +74,8 @@ def facts_of(messages: Sequence[tuple[int, Message]], *, is_start: bool) -> list
         if message.author == "user" and (said := _with_attachments(message)).strip():
             if is_recent or is_start or excerpts.rule_strength(message.text):
                 handle = f"tk:{seq}.{len(message.results)}"
-                facts.append(_said(seq, said, handle, is_first=is_start))
-            is_start = False
+                facts.append(_said(seq, said, handle, before, is_first=is_start))
+            is_start, before = False, said
         elif is_recent and message.text.strip():
             facts += _remarks(seq, message)
         if not is_recent:
@@ -118,7 +126,7 @@ def from_identifiers(found: Iterable[FoundIdentifier]) -> list[Fact]:
     return [_values(seq, tuple(by_entry[seq])) for seq in sorted(by_entry)]
 
 
-def _said(seq: int, text: str, handle: str, *, is_first: bool) -> Fact:
+def _said(seq: int, text: str, handle: str, before: str, *, is_first: bool) -> Fact:
     """A turn of the user's. One that is cut says where the rest can be read."""
     text = mask_credentials(text)
     values = spread(values_of(text), _MOST_PROSE_VALUES)
@@ -135,14 +143,19 @@ def _said(seq: int, text: str, handle: str, *, is_first: bool) -> Fact:
         _growing(map(form, excerpts.USER_CHARS)),
         values,
         first=is_first,
-        opens=is_first or opens_task(text),
+        opens=is_first or opens_task(text, before),
         rule=excerpts.rule_strength(text),
     )
 
 
-def opens_task(text: str) -> bool:
-    """Whether a user's turn seems to begin afresh: it greets, or is long enough to stand alone."""
-    return len(text) >= LONG_REQUEST or bool(_GREETING.match(text))
+def opens_task(text: str, before: str) -> bool:
+    """Whether a turn seems to begin afresh: it stands alone, or greets after a farewell."""
+    return len(text) >= LONG_REQUEST or bool(_GREETING.match(text) and closes(before))
+
+
+def closes(text: str) -> bool:
+    """Whether a turn thanks or takes leave."""
+    return bool(_CLOSING.search(text[-300:]))
 
 
 def _remarks(seq: int, message: Message) -> Iterator[Fact]:
@@ -218,8 +231,8 @@ def _read_call(asked: int, call: Call | None, result: Result | None, seq: int, a
 
 def _main_arguments(given: dict[str, Any]) -> str:
     """The arguments that fit on a short line. Those that name something go first."""
-    pairs = {key: compact({key: value}, 90)[1:-1] for key, value in given.items()}
-    kept, room = set(), 150
+    pairs = {key: compact({key: value}, 130)[1:-1] for key, value in given.items()}
+    kept, room = set(), 180
     for key in sorted(pairs, key=lambda k: (not any(values_of({k: given[k]})), len(pairs[k]))):
         if len(pairs[key]) <= room:
             kept.add(key)

@@ -78,6 +78,12 @@ class Selection:
         ranked = sorted(filter(scores.get, scores), key=lambda n: -scores[n])
         self._take_all(((n, 1) for n in ranked), tokens)
 
+    def take_output(self, tokens: float, *, among: int) -> None:
+        """Quote the newest long output `among` the last calls, such as a file to be edited next."""
+        calls = self._of("call", self._current)[:among]
+        long = [n for n in calls if len(self.facts[n].forms) > _DETAILED + 1][:1]
+        self._take_all(((n, form) for form in range(_DETAILED, _WHOLE) for n in long), tokens)
+
     def take_essentials(self, tokens: float) -> None:
         """What the task cannot go on without: the requests, the rules, the deeds and the values."""
         facts, current = self.facts, self._current
@@ -108,9 +114,7 @@ class Selection:
         """Fill what is left with longer forms, and with a little of the earlier tasks."""
         current, calls = self._current, self._of("call", self._current)
         self._take_all(((n, 0) for n in calls), tokens)
-        # The next step often works on the last long output, such as a file that was opened.
-        long = [n for n in calls[:3] if len(self.facts[n].forms) > _DETAILED + 1][:1]
-        self._take_all(((n, form) for form in range(_DETAILED, _WHOLE) for n in long), tokens)
+        self.take_output(tokens, among=3)
         newest = {_arguments(self.facts[n]): n for n in reversed(calls)}
         self._take_all(((n, _DETAILED) for n in calls if n in newest.values()), tokens)
         self._take_all(((n, _WHOLE) for n in self._of("user", current)), tokens)

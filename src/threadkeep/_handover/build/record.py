@@ -6,13 +6,14 @@ from itertools import groupby
 
 from threadkeep._context.entries import Fact
 from threadkeep._context.task import excerpts
-from threadkeep._context.task.facts import counted, facts_of
+from threadkeep._context.task.facts import closes, counted, facts_of
 from threadkeep._context.wording import call_times
 from threadkeep._handover.build.transcript import Transcript
 from threadkeep._handover.schema.notes import CALL, LAST_REPLY, USER_WORDS, is_recorded
 from threadkeep._handover.schema.packet import Packet
 from threadkeep._handover.schema.parts import Identifier, Item, changed, items_of
 from threadkeep._handover.schema.statistics import place
+from threadkeep._log.pins import Citation
 
 _OPENING, _LATEST = "Opening request: ", "\nLatest request: "
 _ASKS = re.compile(
@@ -45,6 +46,7 @@ class TaskRecord:
             opening = None
         later = (fact for fact in reversed(said) if not opening or fact.seq > opening.seq)
         latest = next((fact for fact in later if _is_request(fact.forms[-1])), None)
+        sources: tuple[Citation, ...]
         if opening:
             firsts, sources = opening.forms, (self._transcript.cite(opening.seq),)
         elif handed:
@@ -112,7 +114,8 @@ class TaskRecord:
 
 def _is_request(text: str) -> bool:
     """Whether a turn asks for something, and does not only answer or thank."""
-    return bool(_ASKS.search(text)) or not (_ANSWERS.match(text) or len(text.split()) < 2)
+    is_reply = _ANSWERS.match(text) or closes(text) or len(text.split()) < 2
+    return bool(_ASKS.search(text)) or not is_reply
 
 
 def _form(forms: Sequence[str], n: int) -> str:

@@ -45,7 +45,7 @@ _FIRST: Final = (
 _SHARES: Final = {"noted": 4, "statistics": 2, "results": 2}
 # Of the room: the most that notes and that quoted results keep from the record's essentials.
 _FOR_NOTES, _FOR_RESULTS = 0.4, 0.1
-_FOR_GOAL = 0.55
+_FOR_GOAL, _FOR_OUTPUT = 0.55, 0.65
 _MOST_RANGES = 50
 _MOST_MISSES = 200
 _WORD = re.compile(r"[a-z0-9]{3,}|[^\W\x00-\x7f]{2}")
@@ -111,6 +111,7 @@ class PacketSelection:
         frame = size_of([record_note("")], self._count) * bool(record.facts)
         if wanted := _words(task):
             selection.take_matching(lambda text: len(wanted & _words(text)), (room - held) / 3)
+        selection.take_output((room - held - frame) * _FOR_OUTPUT, among=1)
         selection.take_essentials(room - held - frame)
         left = room - selection.spent - frame * bool(selection.spent)
         spent, misses = dict.fromkeys(_SHARES, 0.0), 0
