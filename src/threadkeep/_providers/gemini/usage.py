@@ -19,7 +19,8 @@ def read_usage(response: Json, candidate: Json) -> tuple[Usage | None, int | Non
     written = max(written, count(usage, "totalTokenCount") - read)
 
     def tokens(key: str, modality: str) -> int:
-        details = (on_the_wire(one) for one in listed(usage.get(key)) if isinstance(one, dict))
+        given: list[object] = [*listed(usage.get(key))]
+        details = (on_the_wire(one) for one in given if isinstance(one, dict))
         return sum(count(one, "tokenCount") for one in details if one.get("modality") == modality)
 
     grounding = field(candidate, "groundingMetadata")
