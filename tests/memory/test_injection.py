@@ -82,7 +82,7 @@ def test_the_profile_and_dropped_turns_come_back_after_a_reduction(memory, sessi
     memory.remember("Speaks Korean", kind="profile")
     session.append([user("My aunt keeps alpacas."), assistant("Lovely.")])
     session.append([user("Indeed."), assistant("Quite.")] * 2)
-    policy = tk.Policy(budget=1_000, recall=200)
+    policy = tk.Policy(identifiers=0, budget=1_000, recall=200)
     for n in range(12):
         session.append(user(f"Filler {n}. " + "la " * 100))
         assert sent(session, policy).count("Speaks Korean") == 1

@@ -123,7 +123,8 @@ class _Comparison:
         logged, held = dict.fromkeys(items_of(self._truth)), dict.fromkeys(items_of(self._packet))
         goal, given = self._truth.goal, (self._transcript.cite(None),)
         replaced = False
-        recorded, goals = set(self._record.items()), self._record.goals
+        goals, lines = self._record.goals, self._record.items()
+        recorded = {("steps" if item.kind == CALL else "verbatim", item) for item in lines}
         for name, item in held:
             what = f"The {KINDS[name]} {item.text!r:.100}"
             if name == "goal" and item.by == "caller" and item.sources == given and item != goal:
@@ -135,7 +136,7 @@ class _Comparison:
                 holds = self._proposals.passes(name, item)
                 if holds and item.text != item.quote:
                     self._unchecked.append(f"{what} is a model's wording of a confirmed quote.")
-            holds = holds or (item in goals if name == "goal" else item in recorded)
+            holds = holds or (name == "goal" and item in goals) or (name, item) in recorded
             holds = holds or _is_whole(name, item, self._transcript)
             replaced |= name == "goal" and holds and bool(goals)
             cited = ", ".join(map(str, item.sources)) or "no entry"
