@@ -88,7 +88,7 @@ class Tab:
         assert not any(TOKEN in url.partition("#")[0] for url in self.requests)
 
 
-def converse(session, turns, *, name=CLAUDE, system="Be brief. " * 900, budget=50_000):
+def converse(session, turns, *, name=CLAUDE, system="Be brief. " * 620, budget=50_000):
     """An agent's turns, whose replies carry the emulator's usage."""
     model = ScriptedModel(lambda request: "Noted. " * 40, name=name)
     agent = tk.Agent(model, system=system, policy=tk.Policy(budget=budget, recall=0))

@@ -108,3 +108,8 @@ def merged(first: Json, second: Json) -> Json:
 def listed(names: Any) -> list[str]:
     """One name, several or none, as a list."""
     return [names] if isinstance(names, str) else list(names or ())
+
+
+def as_list(value: object) -> list[Any]:
+    """A list in a report that was never checked. Empty if something else stands in its place."""
+    return value if isinstance(value, list) else []

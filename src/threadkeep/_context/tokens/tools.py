@@ -5,7 +5,7 @@ from typing import Any
 
 from threadkeep._plain import Refusal
 from threadkeep._providers.base import Format
-from threadkeep._providers.fields import listed, text_at
+from threadkeep._providers.fields import as_list, text_at
 from threadkeep._providers.parts import Tool, to_json
 from threadkeep._providers.tokens import TokenRules
 
@@ -23,11 +23,11 @@ class ToolTexts:
 
 def tool_texts(tools: Any, format: Format, rules: TokenRules) -> ToolTexts:
     texts = ToolTexts()
-    waiting = [*listed(tools if isinstance(tools, list) else tools.get("tools"))]
+    waiting = [*as_list(tools if isinstance(tools, list) else tools.get("tools"))]
     while waiting:
         if not isinstance(raw := waiting.pop(), dict):
             continue
-        if group := listed(raw.get("tools")):  # a namespace
+        if group := as_list(raw.get("tools")):  # a namespace
             waiting += group
             continue
         kind = text_at(raw, "type") or ""

@@ -1,7 +1,7 @@
 """Reads what a response of the Messages API says that it used."""
 
 from threadkeep._plain import Json
-from threadkeep._providers.fields import count, listed, text_at
+from threadkeep._providers.fields import as_list, count, text_at
 from threadkeep._providers.parts import Usage
 from threadkeep._providers.usage import counted, tier_of
 
@@ -24,7 +24,7 @@ def read_usage(response: Json) -> tuple[Usage | None, int | None]:
     searches = count(usage, "server_tool_use", "web_search_requests")
     # A sandbox is billed by the hour, unless it serves the web tools.
     is_free = searches or count(usage, "server_tool_use", "web_fetch_requests")
-    calls = (b for b in listed(response.get("content")) if text_at(b, "type") == "server_tool_use")
+    calls = (b for b in as_list(response.get("content")) if text_at(b, "type") == "server_tool_use")
     model = text_at(response, "model")
     used = Usage(
         prompt,

@@ -13,11 +13,11 @@ from threadkeep._providers.bedrock.stream import ConverseAssembler
 from threadkeep._providers.bedrock.tokens import CONVERSE_TOKENS
 from threadkeep._providers.bedrock.turns import arranged, sort_of
 from threadkeep._providers.fields import (
+    as_list,
     count,
     each,
     has_block,
     inside,
-    listed,
     member,
     optional,
     raw_of,
@@ -133,7 +133,7 @@ class Converse(Format):
             prompt += read + written
         by_ttl = {
             text_at(one, "ttl"): count(one, "inputTokens")
-            for one in listed(usage.get("cacheDetails"))
+            for one in as_list(usage.get("cacheDetails"))
         }
         tier = tier_of(
             text_at(response.get("serviceTier"), "type"),

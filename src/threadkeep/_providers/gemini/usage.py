@@ -1,7 +1,7 @@
 """Reads what a response of Gemini's API says that it used."""
 
 from threadkeep._plain import Json
-from threadkeep._providers.fields import count, listed
+from threadkeep._providers.fields import as_list, count
 from threadkeep._providers.gemini.spelling import field, on_the_wire
 from threadkeep._providers.parts import Usage
 from threadkeep._providers.usage import counted, tier_of
@@ -19,16 +19,15 @@ def read_usage(response: Json, candidate: Json) -> tuple[Usage | None, int | Non
     written = max(written, count(usage, "totalTokenCount") - read)
 
     def tokens(key: str, modality: str) -> int:
-        given: list[object] = [*listed(usage.get(key))]
-        details = (on_the_wire(one) for one in given if isinstance(one, dict))
+        details = (on_the_wire(one) for one in as_list(usage.get(key)) if isinstance(one, dict))
         return sum(count(one, "tokenCount") for one in details if one.get("modality") == modality)
 
     grounding = field(candidate, "groundingMetadata")
-    searches = len(listed(field(grounding, "webSearchQueries")))
+    searches = len(as_list(field(grounding, "webSearchQueries")))
     # Before Gemini 3, a prompt is billed once however many searches it leads to.
     if str(field(response, "modelVersion")).removeprefix("models/").startswith("gemini-2"):
         searches = min(searches, 1)
-    places = any(field(chunk, "maps") for chunk in listed(field(grounding, "groundingChunks")))
+    places = any(field(chunk, "maps") for chunk in as_list(field(grounding, "groundingChunks")))
     traffic = str(usage.get("trafficType") or "").removeprefix("ON_DEMAND_")
     names = (traffic.removeprefix("TRAFFIC_TYPE_"), usage.get("serviceTier"))
     extras = counted(

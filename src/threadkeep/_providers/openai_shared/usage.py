@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from threadkeep._plain import Json
-from threadkeep._providers.fields import count, listed, text_at
+from threadkeep._providers.fields import as_list, count, text_at
 from threadkeep._providers.parts import Usage
 from threadkeep._providers.usage import counted, tier_of
 
@@ -22,7 +22,7 @@ def read_usage(response: Json, prompt_key: str, output_key: str) -> Usage | None
     # Some servers count thinking only in the total, and some the cached tokens.
     beside = read + written if read + written > prompt else 0
     rest = count(usage, "total_tokens") - prompt - beside if prompt else 0
-    calls = Counter(map(_billed_as, listed(response.get("output"))))
+    calls = Counter(map(_billed_as, as_list(response.get("output"))))
     is_search_model = "-search-" in (text_at(response, "model") or "")
     searches = count(usage, "server_tool_use_details", "web_search_requests") or is_search_model
     return Usage(
