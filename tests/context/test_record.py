@@ -220,3 +220,14 @@ def test_a_greeting_begins_a_new_task_only_after_a_farewell(session, before, ope
     goal = session.handover().goal.text
     assert goal.startswith(f"Opening request: {opening}")
     assert goal.endswith("Latest request: Make it a van.")
+
+
+def test_the_record_survives_a_second_handover(store, session):
+    say(session, "Move my trip.")
+    for n in range(6):
+        legs = [{"flight_number": f"KE{n}0{leg}", "date": "2027-05-27"} for leg in range(3)]
+        call(session, "update_trip", {"trip_id": f"TR{n}0AB", "legs": legs}, {"legs": legs})
+    successor = store.resume(session.handover(), "next")
+    say(successor, "Carry on with the hotel.")
+    text = handed_over(successor)
+    assert all(f"KE{n}02" in line_with(text, f"update_trip(trip_id: TR{n}0AB") for n in range(6))

@@ -96,7 +96,8 @@ def test_the_estimate_corrects_itself_from_reported_usage(store, session):
         session.append(user(f"{turn} " + SAMPLES["english"][turn % 6]))
         context = store.session("test").context("anthropic", policy=tk.Policy(budget=2000))
         assert real(context) <= 2000
-        assert (0.95 < context.tokens / real(context) < 1.2) == (turn > 0)
+        # Just after a reduction, the record is text that the provider has yet to count.
+        assert (0.9 < context.tokens / real(context) < 1.2) == (turn > 0)
         session.append(response("anthropic", reply("anthropic", "Yes."), "end_turn", real(context)))
     assert context.explain().left_out
 

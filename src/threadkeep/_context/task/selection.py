@@ -53,7 +53,8 @@ class Selection:
         self._value_tokens = value_tokens
         self._forms: dict[int, int] = {}
         self._costs: dict[Step, float] = {}
-        self._start = max([task_start, *(fact.seq for fact in facts if fact.opens)])
+        starts = (task_start, *(fact.seq for fact in facts if fact.opens))
+        self._start = max(filter(None, starts), default=float("-inf"))
         newest_first = range(len(facts) - 1, -1, -1)
         self._current = [n for n in newest_first if facts[n].seq >= self._start]
         self._earlier = [n for n in newest_first if facts[n].seq < self._start]
@@ -189,11 +190,11 @@ class Selection:
         if (place, form) not in self._costs:
             self._costs[place, form] = self._cost(fact, fact.forms[form])
         spent = self.spent + self._costs[place, form] - self._costs.get((place, old), 0)
-        shown = [value for _, value in fact.values if value in fact.forms[form]]
+        shown = {value for _, value in fact.values if value in fact.forms[form]}
         # Another call's values stay under that call, where they say what it returned.
         freed = [
             value
-            for value in shown
+            for value in sorted(shown)
             if (held := self._loose.get(value))
             and (held[0] == place or fact.kind != "call" or self.facts[held[0]].kind != "call")
         ]
