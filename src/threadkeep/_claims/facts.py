@@ -1,6 +1,5 @@
 """The checks of a claim that code can make: its quote, speaker, codes, numbers and outcome."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 
 from threadkeep._claims.evidence import Passage, Unfounded, in_context, literals, tidy
 from threadkeep._claims.numbers import unfounded_number
+from threadkeep._context.task.outcomes import failure_in, parsed
 from threadkeep._log.summaries import Source
 
 _USER_CONSENTED = re.compile(
@@ -32,7 +32,6 @@ _QUALIFIED = re.compile(
     r"|fail\w*|errors?|denied|refused|rejected|declined|tried|attempt\w*|wants?|asked)\b|n't\b"
     r"|않|없|못|아니|실패|불가|오류|거부|거절|이미|시도|지만|으나|미완료|(?<!\w)안 ?[돼되됐됨]"
 )
-_ERROR = re.compile(r"\s*(?:error|fatal|failed|오류|에러|실패)\s*[:：]", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +105,7 @@ def _require_values(text: str, passages: Sequence[Passage]) -> None:
         is_number = spelt.replace(".", "").isdigit() and not spelt.startswith("0")
         if not is_number and spelt not in unspaced:
             raise Unfounded(f"{literal!r:.60} is not in the entries that it cites")
-    lengths = " ".join(str(n) for one in passages for n in _lengths(_json(one.text)))
+    lengths = " ".join(str(n) for one in passages for n in _lengths(parsed(one.text)))
     if number := unfounded_number(text.casefold(), f"{source}\n{lengths}", _repeats(passages)):
         raise Unfounded(f"{number!r:.60} is not in the entries that it cites")
 
@@ -135,18 +134,7 @@ def _repeats(passages: Sequence[Passage]) -> set[int]:
 
 def _failed(result: Passage) -> bool:
     """Whether a result plainly says that its call failed. The model judges the others."""
-    value = _json(result.text)
-    if isinstance(value, dict):
-        refused = any(value.get(key) is False for key in ("ok", "success"))
-        return result.is_error or refused or bool(value.get("error"))
-    return result.is_error or bool(_ERROR.match(result.text))
-
-
-def _json(text: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+    return failure_in(result.text, result.is_error) is not None
 
 
 def _lengths(root: object) -> Iterator[int]:

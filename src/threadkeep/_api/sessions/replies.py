@@ -73,7 +73,8 @@ class ReplyWalk(Window):
 
     def _describe(self, entry: Entry, record: Record) -> LoggedReply:
         asked = self._asked if self._asked and self._asked.format is record.format else None
-        named, answered = asked.model if asked else None, record.outcome and record.outcome.model
+        named = asked.model if asked else None
+        answered = record.outcome.model if record.outcome else None
         last_format = self._asked.format.name if self._asked else None
         if entry.kind is Kind.REPLACE:  # which another model may have written
             model = answered or named
