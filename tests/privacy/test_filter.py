@@ -142,6 +142,30 @@ def test_masking_twice_changes_nothing(text):
         assert rules.mask(once) == once
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mysql -u root -P3306 -p{} db",
+        "mysqldump -p'{}' db",
+        "curl -s -u bob:{} http://x",
+        'curl http://x --user "bob:{}"',
+        "sshpass -p {} ssh host",
+        "redis-cli -h db -a {}; ls",
+        "docker login -u bob -p {}",
+    ],
+)
+def test_a_password_among_a_commands_options_goes(command):
+    assert mask_credentials(command.format("hunter2pw")) == command.format("[removed: password]")
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["mysql -p shop", "mysql -p$PW", "docker run --name mongo -p 80:80 x", "mysql db; mkdir -pv a"],
+)
+def test_other_options_stay(command):
+    assert mask_credentials(command) == command
+
+
 def test_own_patterns():
     rules = Filter(patterns=[r"EMP-\d{4}", re.compile("falcon", re.IGNORECASE)])
     assert rules.mask("ＥＭＰ-1234는 Falcon") == "[removed: custom]는 [removed: custom]"

@@ -16,7 +16,7 @@ from threadkeep._privacy.tokens import find_emails, find_tokens
 from threadkeep._privacy.view import Finding, View, compiled
 
 # Raise it with any change to what the rules find, so that fingerprints change too.
-RULES_VERSION: Final = 1
+RULES_VERSION: Final = 2
 
 _ALLOWABLE: Final = ("phone", "email", "passport", "bank_account")
 _LABEL: Final = (

@@ -53,6 +53,23 @@ _WEBHOOK: Final = (
     r"://(?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks)/"
     r"([\w/-]{16,})|://api\.telegram\.org/bot(\d+:[\w-]+)|://([a-z0-9]{20,128})@"
 )
+# A command, the rest of its line up to the option that takes a password, and that password.
+_ARGUMENTS: Final = r"(?:[^\n;|&]|(?<=\\)\n|&(?![& ])){0,400}?\s"
+_PASSWORD: Final = (
+    r"(?:'([^'\n]{1,256})'|\\?\"([^\"\n]{1,256}?)\\?\"|((?:(?!\\[n\"])[^\s'\";|`]){1,256}))"
+)
+_COMMANDS: Final = (
+    (("mysql", "mariadb"), rf"[\w-]{{0,12}}(?=\s){_ARGUMENTS}-p"),
+    (
+        ("curl",),
+        rf"(?=\s){_ARGUMENTS}(?:-[a-zA-Z]{{0,4}}[uU] ?|--(?:proxy-)?user[ =])[^\s:]{{0,128}}:",
+    ),
+    (("sshpass",), r"\s+-p ?"),
+    (("mongo", "docker login", "podman login", "az login"), rf"[a-z]{{0,8}}(?=\s){_ARGUMENTS}-p "),
+    (("redis-cli",), rf"{_ARGUMENTS}-a "),
+    (("sqlcmd",), rf"{_ARGUMENTS}-P ?"),
+)
+_PORTS: Final = r"[\d.]+:[\d:]+"  # as in docker run --name mysql -p3306:3306
 _LETTER: Final = "a-z0-9\xdf-\xf6\xf8-\u024f\u0300-\u036f"
 _DOMAIN: Final = rf"@(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}[a-z]{{2,24}}+"
 _LOCAL_REVERSED: Final = rf"[{_LETTER}._%+'-]{{0,127}}[{_LETTER}]"
@@ -80,6 +97,19 @@ def find_tokens(view: View) -> Iterator[Finding]:
         yield from _matches(view, "://", _WEBHOOK, "token")
         if "@" in lower:
             yield from _matches(view, "://", _URL_PASSWORD, "password")
+    if "-" in lower:
+        yield from _command_passwords(view)
+
+
+def _command_passwords(view: View) -> Iterator[Finding]:
+    for names, option in _COMMANDS:
+        for name in (name for name in names if name in view.lower):
+            for at in view.places(name):
+                # Options differ by case: -P is a port to mysql.
+                if match := compiled(option + _PASSWORD).match(view.text, at + len(name)):
+                    value = match[group := match.lastindex or 0]
+                    if not is_placeholder(value) and not compiled(_PORTS).fullmatch(value):
+                        yield Finding(*match.span(group), "password")
 
 
 def _matches(view: View, cue: str, pattern: str, kind: str) -> Iterator[Finding]:
