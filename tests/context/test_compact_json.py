@@ -94,6 +94,9 @@ def test_a_table_is_sent_and_counted_and_the_log_keeps_the_original(session, for
         ("bash", {"command": "cat orders"}),
         ("readFile", {"name": "orders"}),
         ("str_replace_based_edit_tool", {}),
+        ("get_object", {"bucket": "b", "key": "prices"}),
+        ("get_gist", {"id": "abc"}),
+        ("get_cell", {"index": 3}),
         ("get", {"filepath": "orders"}),
         ("get", {"name": "orders.json"}),
         ("get", {"names": [{"one": "data/orders"}]}),
@@ -103,7 +106,9 @@ def test_a_table_is_sent_and_counted_and_the_log_keeps_the_original(session, for
     ],
 )
 def test_what_a_call_may_have_read_from_a_file_is_left(session, name, arguments):
-    answer(session, text := json.dumps(ORDERS, indent=2), name, **arguments)
+    # On one line, only the call can tell that it is a file.
+    text = json.dumps(ORDERS, indent=2 if name.startswith("get_") else None)
+    answer(session, text, name, **arguments)
     assert sent(session) == text
 
 

@@ -28,6 +28,7 @@ _FILE_WORD = re.compile(
     r"|script|i?python|interpreter|sandbox|computer"
     r"|config\w*|settings|manifest|template|schema|fixture"
 )
+_QUERIES = frozenset(("list", "search", "find", "query"))
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # In the value of an argument: a path, a file's name, or a word for a kind of file.
 _NAMES_FILE = re.compile(
@@ -83,6 +84,9 @@ def compact_result(result: Result, call: Call | None) -> Result:
     if not isinstance(part, Text) or (part.raw and "text" not in part.raw):
         return result
     if not part.text.startswith(("{", "[")) or _may_return_file(call):
+        return result
+    # Indented JSON is how files are kept, so only the answer to a query is taken for data.
+    if "\n" in part.text and _QUERIES.isdisjoint(map(str.lower, _WORD.findall(call.name))):
         return result
     if "_compact" not in vars(result):
         text = compact(part.text)
