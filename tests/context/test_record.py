@@ -129,7 +129,7 @@ def test_a_long_opening_is_shortened_and_can_be_read_back(store, session):
     assert packet.goal.text.startswith("Fix the parser.")
     assert store.verify(packet).ok
     for text in (packet.goal.text, reduced(session)):
-        assert session.read(re.search(r"handle (tk:\d+\.\d+)", text)[1]) == opening
+        assert session.read(re.search(r"handle (\S+\d\.\d+)", text)[1]) == opening
 
 
 @pytest.mark.parametrize(

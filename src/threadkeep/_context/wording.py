@@ -8,7 +8,7 @@ from itertools import groupby
 from threadkeep._context.entries import Fact
 from threadkeep._log.pins import Posted, note_line
 from threadkeep._log.summaries import Claim
-from threadkeep._providers.parts import Text
+from threadkeep._providers.parts import Text, to_json
 
 OPENING = "[The conversation starts.]"
 GO_ON = "[No new message from the user. If your last reply was cut off, write the rest.]"
@@ -71,7 +71,12 @@ def record_line(fact: Fact, text: str, values: str = "") -> str:
     if not text:
         return f"mentioned: {values}"
     label = " (opening request)" if fact.first else " (new request)" * fact.opens
-    return f'{fact.kind}{label}: "{text}"' + f"\nmentioned: {values}" * bool(values)
+    return f"{fact.kind}{label}: {quoted(text)}" + f"\nmentioned: {values}" * bool(values)
+
+
+def quoted(text: str) -> str:
+    """Somebody's words as a JSON string on one line, so that none can pass for a line of ours."""
+    return "\\n".join(to_json(text).splitlines())  # JSON leaves some line breaks as they are
 
 
 def call_times(text: str, count: int) -> str:

@@ -26,11 +26,14 @@ _AROUND = 150  # characters on each side of a match in a long line
 def read_original(log: Log, handle: str) -> str:
     """A handle such as tk:12.0 is the session's own, or else its nearest predecessor's.
 
-    A citation such as fix-1#12, or fix-1#12.1 for its second result, names the predecessor.
+    A citation such as fix-1#12, or fix-1#12.1 for its second result, names its session.
     """
     if cited := _CITED.fullmatch(handle.strip(" \n[].")) if isinstance(handle, str) else None:
-        if found := _inherited(log, f"tk:{cited[2]}{cited[3] or '.0'}", cited[1]):
+        bare = f"tk:{cited[2]}{cited[3] or '.0'}"
+        if found := _inherited(log, bare, cited[1]):
             return found[1]
+        if cited[1] in (log.meta.id, str(Citation(session=log.meta.id))):
+            return log.read(lambda reader: read_handle(reader, bare))
         raise NotFoundError(f"{log.name} was handed no tool call or result at {cited[0]}.")
     try:
         return log.read(lambda reader: read_handle(reader, handle))
@@ -110,7 +113,9 @@ def _cites(packet: Packet, origin: Origin, handle: str) -> bool:
         cited.append((members.get("session"), members.get("seq")) == (origin.session, seq))
 
     json.loads(text := packet.to_json(indent=None), object_hook=visit)
-    return any(cited) or (origin == packet.source and bool(re.search(rf"{handle}\b", text)))
+    named = f"{Citation(session=origin.session)}#{handle.removeprefix('tk:')}"
+    spellings = [json.dumps(named, ensure_ascii=False)[1:-1], *[handle] * (origin == packet.source)]
+    return any(cited) or any(re.search(rf"(?<![\w-]){re.escape(one)}\b", text) for one in spellings)
 
 
 def select(text: str, search: str | None, lines: Sequence[int] | None) -> str:

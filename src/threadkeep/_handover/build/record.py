@@ -8,24 +8,18 @@ from threadkeep._context.entries import Fact
 from threadkeep._context.task import excerpts
 from threadkeep._context.task.facts import closes, counted, facts_of
 from threadkeep._context.wording import call_times
+from threadkeep._handover.build import turns
 from threadkeep._handover.build.transcript import Transcript
 from threadkeep._handover.schema.notes import CALL, LAST_REPLY, USER_WORDS, is_recorded
 from threadkeep._handover.schema.packet import Packet
-from threadkeep._handover.schema.parts import Identifier, Item, changed, items_of
+from threadkeep._handover.schema.parts import Identifier, Item, items_of
 from threadkeep._handover.schema.statistics import place
 from threadkeep._log.pins import Citation
 
-_OPENING, _LATEST = "Opening request: ", "\nLatest request: "
-_ASKS = re.compile(
-    r"\b(?:want|need|like to|prefer|instead|actually|also|now|(?:can|could|would|will) you|let's"
-    r"|please (?!go ahead|proceed))|\?|줘|주세요|주실|싶|해라|하자|대신|부탁|바꿔",
-    re.IGNORECASE,
-)
-_ANSWERS = re.compile(
-    r"\W*(?:(?:yes|yeah|no|ok|okay|sure|thanks?|great|my|it's|it is|the)\b"
-    r"|네|예|응|아니|감사|고마)",
-    re.IGNORECASE,
-)
+_OPENING, _LATEST, _ALSO = "Opening request: ", "\nLatest request: ", "\nThen the user said: "
+_LABEL = re.compile(f"({_LATEST}|{_ALSO})")
+_ASIDE_CHARS = 120
+_OWN_HANDLE = re.compile(r"(?<=\[Shortened; handle )tk:|(?<= \[)tk:(?=\d+\.\d+\]\Z)")
 
 
 class TaskRecord:
@@ -33,37 +27,47 @@ class TaskRecord:
 
     def __init__(self, transcript: Transcript, *, is_start: bool) -> None:
         self._transcript = transcript
-        self.facts = counted(facts_of(list(transcript.messages.items()), is_start=is_start))
+        facts = counted(facts_of(list(transcript.messages.items()), is_start=is_start))
+        self.facts = [_naming_session(fact, str(transcript.cite(None))) for fact in facts]
         self.goals: list[Item] = []  # the goal at each length, if it is in the user's own words
         self.in_goal: set[int] = set()
         self._handed: dict[int, Item | Sequence[Identifier]] = {}
 
     def set_goal(self, handed: Item | None) -> Item | None:
-        """The task's opening request and the latest one, each labelled. Returns the fullest."""
+        """The opening request and the user's later words, each labelled. Returns the fullest."""
         said = [fact for fact in self.facts if fact.kind == "user"]
         opening = next((fact for fact in reversed(said) if fact.opens), None)
         if handed and opening and opening.first:
             opening = None
-        later = (fact for fact in reversed(said) if not opening or fact.seq > opening.seq)
-        latest = next((fact for fact in later if _is_request(fact.forms[-1])), None)
+        later = [f for f in said if not opening or f.seq > opening.seq]
+        later = [f for f in later if not turns.is_small_talk(f.forms[-1])]
+        if opening and later and turns.is_small_talk(opening.forms[-1]):
+            opening = later.pop(0)
+        latest = next((fact for fact in reversed(later) if _is_request(fact.forms[-1])), None)
+        aside = _aside(later, latest)
         sources: tuple[Citation, ...]
         if opening:
             firsts, sources = opening.forms, (self._transcript.cite(opening.seq),)
         elif handed:
-            first = handed.text.removeprefix(_OPENING).partition(_LATEST)[0]
-            whole = first if latest else handed.text
-            firsts = tuple(excerpts.ends_and_rules(whole, chars) for chars in excerpts.USER_CHARS)
-            sources = handed.sources[: 1 if latest else None]
+            whole = _without_latest(handed.text) if latest else handed.text
+            firsts = tuple(_shortened(whole, chars) for chars in excerpts.USER_CHARS)
+            sources = handed.sources[: None if _LABEL.search(whole) else 1]
         else:
             return None
+        added = sorted(filter(None, (latest, aside)), key=lambda fact: fact.seq)
+        sources += tuple(self._transcript.cite(fact.seq) for fact in added)
         self.in_goal = {fact.seq for fact in (opening, latest) if fact}
+        if aside and len(aside.forms[-1]) <= _ASIDE_CHARS:
+            self.in_goal.add(aside.seq)
         for n in range(len(excerpts.USER_CHARS)):
-            goal = Item(text=_form(firsts, n), by="user", sources=sources)
-            if latest:
-                text = f"{_OPENING}{goal.text}{_LATEST}{_form(latest.forms, n)}"
-                cited = (*sources, self._transcript.cite(latest.seq))
-                goal = changed(goal, text=text, sources=cited)
-            self.goals.append(goal)
+            text = _form(firsts, n)
+            text = _OPENING + text.removeprefix(_OPENING) if added else text
+            for fact in added:
+                if fact is latest:
+                    text += _LATEST + _form(fact.forms, n)
+                else:
+                    text += _ALSO + excerpts.ends(fact.forms[0], _ASIDE_CHARS * (n + 1))
+            self.goals.append(Item(text=text, by="user", sources=sources))
         return self.goals[-1]
 
     def add_handed(self, packet: Packet) -> None:
@@ -112,10 +116,34 @@ class TaskRecord:
                     break
 
 
+def _naming_session(fact: Fact, session: str) -> Fact:
+    """In a successor, a bare handle would read the successor's own entry of that number."""
+    forms = tuple(_OWN_HANDLE.sub(lambda _: f"{session}#", form) for form in fact.forms)
+    return fact.changed(forms=forms)
+
+
 def _is_request(text: str) -> bool:
     """Whether a turn asks for something, and does not only answer or thank."""
-    is_reply = _ANSWERS.match(text) or closes(text) or len(text.split()) < 2
-    return bool(_ASKS.search(text)) or not is_reply
+    return turns.asks(text) or not (turns.answers(text) or closes(text))
+
+
+def _aside(later: Sequence[Fact], latest: Fact | None) -> Fact | None:
+    """The turn that may overrule a request: the last objection, or else the last answer."""
+    others = [fact for fact in reversed(later) if fact is not latest]
+    objections = (fact for fact in others if turns.objects(fact.forms[-1]))
+    since = (f for f in others if (not latest or f.seq > latest.seq) and not closes(f.forms[-1]))
+    return next(objections, None) or next(since, None)
+
+
+def _without_latest(goal: str) -> str:
+    """A handed goal's opening request, and the last of its later words that may take that back."""
+    first, *rest = _LABEL.split(goal)
+    return "".join([first, *[_ALSO + text for text in rest[1::2] if turns.objects(text)][-1:]])
+
+
+def _shortened(goal: str, chars: int) -> str:
+    """Each labelled part is cut by itself, so that none is lost between the ends."""
+    return "".join(excerpts.ends_and_rules(part, chars) for part in _LABEL.split(goal))
 
 
 def _form(forms: Sequence[str], n: int) -> str:

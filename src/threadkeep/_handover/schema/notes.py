@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Final
 
-from threadkeep._context.wording import posted_text
+from threadkeep._context.wording import posted_text, quoted
 from threadkeep._handover.schema import statistics
 from threadkeep._handover.schema.parts import SECTIONS, Identifier, Item, OpenCall
 from threadkeep._log.pins import Citation, Note, Posted
@@ -103,7 +103,7 @@ def _record_lines(packet: Packet) -> list[str]:
 def record_line(item: Item, hop: int) -> str:
     source = item.sources[0]
     text = item.text if item.by == "user" else " ".join(item.text.splitlines())
-    line = f"called {text}" if item.by == "tool" else f'{item.by}: "{text}"'
+    line = f"called {text}" if item.by == "tool" else f"{item.by}: {quoted(text)}"
     return f"{f'#{source.seq}' if source.hop == hop else source} {line}"
 
 
