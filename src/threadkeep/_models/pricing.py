@@ -8,6 +8,7 @@ from math import isclose
 from threadkeep._errors import InputError
 from threadkeep._models.profile import ModelProfile, Prices, listing
 from threadkeep._providers.parts import Usage
+from threadkeep._providers.usage import is_billed_as_text
 
 _BAND = 16_384  # input tokens
 _MILLION = 1_000_000
@@ -74,10 +75,12 @@ def _at_listed_prices(name: str, usage: Usage, hour: int, at: datetime) -> float
         )
         if (context := next(offered, None)) is None:
             return None
-    # The table takes whatever it has no price for as free.
+    # The table takes whatever it has no price for as free, or as text.
     rates = vars(model.get_prices(at, context))
-    if any(rates.get(f"{use}_kcount") is None for use in _uses(usage)):
-        return None
+    for extra in usage.extras:
+        rate = extra.replace("_tokens", "_mtok") if extra.endswith("_tokens") else f"{extra}_kcount"
+        if rates.get(rate) is None and not is_billed_as_text(extra, model.id):
+            return None
     counts = genai_prices.Usage(
         input_tokens=usage.input,
         output_tokens=usage.output,

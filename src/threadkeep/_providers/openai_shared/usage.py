@@ -39,6 +39,7 @@ def read_usage(response: Json, prompt_key: str, output_key: str) -> Usage | None
             search_sources=count(usage, "num_sources_used"),
             input_audio_tokens=count(details, "audio_tokens"),
             output_audio_tokens=count(usage, f"{output_key}_details", "audio_tokens"),
+            output_image_tokens=count(usage, f"{output_key}_details", "image_tokens"),
         ),
         billed=_billed(usage),
     )
