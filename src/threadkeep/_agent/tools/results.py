@@ -4,7 +4,8 @@ import io
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
+from functools import cache
 from typing import Any
 
 from threadkeep._context.render.previews import full_text
@@ -72,6 +73,9 @@ def _as_json(value: object) -> list[Part]:
             return part.text
         if isinstance(one, Mapping):
             return {key: detached(member) for key, member in one.items()}
+        if (fields := _fields_of(one)) is not None:
+            before, fields = len(attached), detached(fields)
+            return fields if len(attached) > before else one
         return [*map(detached, one)] if isinstance(one, list | tuple) else one
 
     try:
@@ -80,9 +84,7 @@ def _as_json(value: object) -> list[Part]:
         return [Text("[The result holds itself, or is nested too deep to be shown.]")]
     except ValueError:
         try:  # a model or a dataclass that holds bytes
-            from pydantic import TypeAdapter
-
-            fields = TypeAdapter(Any).dump_python(value)
+            fields = _serializer().dump_python(value)
             attached.clear()
             text = pydantic_core.to_json(detached(fields), fallback=str).decode()
         except (ValueError, RecursionError):
@@ -102,11 +104,29 @@ def _part_of(value: object) -> Media | Text | None:
         except (OSError, ValueError) as error:
             return Text(f"[An image that cannot be read: {error}]")
         return _from_bytes(file.getvalue())
-    if getattr(value, "type", None) in ("image", "audio") and hasattr(value, "model_dump"):
-        value = value.model_dump(exclude_none=True)
+    if (fields := _fields_of(value)) is not None:
+        value = fields
     return (
         _from_block(value) if isinstance(value, dict) and len(value) <= _MOST_BLOCK_KEYS else None
     )
+
+
+def _fields_of(value: object) -> dict[str, Any] | None:
+    """The fields that are set in a model or a dataclass, which is what SDKs' blocks are."""
+    if isinstance(value, type) or not (is_dataclass(value) or hasattr(value, "model_dump")):
+        return None
+    try:
+        fields = _serializer().dump_python(value, exclude_none=True, warnings=False)
+    except (ValueError, TypeError, RecursionError):
+        return None
+    return fields if isinstance(fields, dict) else None
+
+
+@cache
+def _serializer() -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Any)
 
 
 def _from_bytes(data: bytes) -> Media | Text:
@@ -125,7 +145,8 @@ def _from_bytes(data: bytes) -> Media | Text:
 
 def _from_block(block: dict[Any, Any]) -> Media | None:
     kind = block.get("type")
-    if kind in ("image", "audio") and isinstance(data := block.get("data"), str):  # as MCP has it
+    data = block.get("data") if kind in ("image", "audio") else "uri" in block and block.get("blob")
+    if isinstance(data, str):  # as MCP has it
         part = _from_bytes(from_base64(data) or b"")
         return part if isinstance(part, Media) else None
     is_wrapped = len(block) == 1 and isinstance(next(iter(block.values())), dict)
