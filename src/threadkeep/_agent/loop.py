@@ -250,7 +250,9 @@ class AgentRun:
             if arrived and arrived.message.parts:
                 self._resources.append(self._log, [_draft(replace(arrived, by_agent=True))])
             else:
-                spending.record_call(self._log, "abandoned reply", self._settings.model.id, usage)
+                spending.record_call(
+                    self._log, "abandoned reply", self._settings.profile.name, usage
+                )
         except ThreadkeepError as error:  # raising it would swallow a cancellation
             _logger.warning("An unfinished reply could not be stored: %s", error)
         self._spend(usage)
@@ -269,7 +271,7 @@ class AgentRun:
 
     def _record_broken(self, error: DamagedReplyError) -> None:
         usage = (isinstance(error, BrokenStreamError) and error.record.usage) or _UNREPORTED
-        spending.record_call(self._log, "broken reply", self._settings.model.id, usage)
+        spending.record_call(self._log, "broken reply", self._settings.profile.name, usage)
         self._spend(usage)
 
     def _spend(self, usage: Usage) -> None:

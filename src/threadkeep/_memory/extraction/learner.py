@@ -263,7 +263,9 @@ class Learner:
 
         async def spent(usage: Usage) -> None:
             self._usage.append(usage)
-            await self._storage(partial(spending.record_call, log, "memory", model.id, usage))
+            await self._storage(
+                partial(spending.record_call, log, "memory", model.profile.name, usage)
+            )
 
         try:
             answer = await ask(
