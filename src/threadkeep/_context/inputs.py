@@ -17,7 +17,7 @@ from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._messages.convert import convert_tools
 from threadkeep._messages.record import Record, to_record
-from threadkeep._models.profile import ModelProfile, default_budget, rules_for
+from threadkeep._models.profile import ModelProfile, default_budget, request_rules
 from threadkeep._plain import Json, plain
 from threadkeep._providers.base import Format
 from threadkeep._providers.parts import to_json
@@ -194,7 +194,7 @@ def gather(
         plain(system, "system"),
         read_tools(tools, format),
         profile.name if profile else None,
-        rules_for(format.name, profile),
+        request_rules(format.name, profile, policy.budget),
         policy.budget or default_budget(profile),
         {**settings(policy), "compact_json": policy.compact_json},
         policy.count_tokens is not None,

@@ -93,6 +93,13 @@ def rules_for(format_name: str, profile: ModelProfile | None) -> Rules:
     return replace(known_rules(format_name, profile.name), **overrides)
 
 
+def request_rules(format_name: str, profile: ModelProfile | None, budget: int | None) -> Rules:
+    """A model's rules, with the room for one message's images, which leaves some for the talk."""
+    room = max(budget or 0, default_budget(profile)) * 3 // 4
+    name = profile.name if profile else None
+    return replace(rules_for(format_name, profile), image_tokens=room, counted_as=name)
+
+
 @lru_cache(maxsize=256)
 def known_rules(format_name: str, model: str | None) -> Rules:
     """The rules that the format's profile has for a model."""

@@ -5,7 +5,7 @@ and a row for the models that have it.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypedDict, Unpack
 
 from threadkeep._providers.tokens import TokenRules
@@ -51,6 +51,10 @@ class Rules:
     most_documents: int = 0
     most_pages: int = 0
     media_bytes: int = 0
+    # The tokens that one message's images may take, as this model counts them. Both follow from
+    # the budget and the model, so a change in them is no change of profile.
+    image_tokens: int = field(default=0, compare=False)
+    counted_as: str | None = field(default=None, compare=False)
 
 
 class Facts(TypedDict, total=False):

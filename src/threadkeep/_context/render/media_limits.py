@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 from threadkeep._context.render.scaling import MOST_PIXELS, scaled, work_of
+from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._context.tokens.media import image_size
 from threadkeep._context.tokens.pdf import measure_pdf
 from threadkeep._messages.convert import Report, stand_in
@@ -20,6 +21,7 @@ from threadkeep._providers.profile import Rules
 
 _MOST_WORK = 6 * MOST_PIXELS  # decoded for one message
 _LARGEST_SCALED_SIDE = 8000
+_SMALLER_SIDES = (1536, 1280, 1024, 768, 640, 512, 384)  # below these, little can be made out
 _NO_LIMIT = sys.maxsize
 
 
@@ -96,9 +98,14 @@ class _Room:
         self._bytes = rules.media_bytes or _NO_LIMIT
         self._pages = rules.most_pages or _NO_LIMIT
         self._work = _MOST_WORK
+        self._counter = TokenCounter(format, None, rules.counted_as)
         images = [one for one in media if one.kind == "image"][: self._most.get("image")]
         is_small = rules.many_images and (many or are_many(images, rules))
         self._side = (rules.many_images_side if is_small else rules.image_side) or _NO_LIMIT
+        self._tokens = _NO_LIMIT
+        if rules.image_tokens and len(images) > 1:
+            self._tokens = rules.image_tokens
+            self._side = self._affordable_side(images)
         # The images share what the files leave, so that all of them are seen.
         files = sum(one.encoded_size for one in media if one.kind != "image")
         shared = max(self._bytes - files, self._bytes // 4)
@@ -120,10 +127,38 @@ class _Room:
             return self._note(media, "it is too large, and could not be scaled down")
         if sent.encoded_size > self._bytes:
             return self._note(media, f"a request holds {rules.media_bytes / 1e6:g} MB as base64")
+        if kind == "image" and self._tokens != _NO_LIMIT:
+            if (tokens := self._count(sent)) > self._tokens:
+                return self._note(media, "the budget has no room for more images in this message")
+            self._tokens -= tokens
         self._taken[kind] += 1
         self._bytes -= sent.encoded_size
         self._pages -= _pages(media) if rules.most_pages else 0
         return sent
+
+    def _count(self, image: Media) -> int:
+        """Kept apart from the count that the request's own counter keeps on the part."""
+        key, kept = (self._format, self._rules.counted_as), vars(image).get("_tokens")
+        if kept is None or kept[0] != key:
+            kept = vars(image)["_tokens"] = key, self._counter.part(image)
+        return cast(int, kept[1])
+
+    def _affordable_side(self, images: list[Media]) -> int:
+        """The longest side at which all the images fit their tokens, or else the most of them."""
+
+        def tokens(image: Media, side: int) -> int:
+            whole, size = self._count(image), _size(image)
+            if max(size) <= side:
+                return whole
+            width, height = (max(round(one * side / max(size)), 1) for one in size)
+            return min(whole, self._counter.rules.image(width, height))
+
+        def needed(side: int) -> int:
+            return max(sum(tokens(image, side) for image in images), self._tokens)
+
+        if needed(self._side) == self._tokens:
+            return self._side
+        return min([self._side, *(one for one in _SMALLER_SIDES if one < self._side)], key=needed)
 
     def _image(self, media: Media) -> Media | None:
         size = _size(media)
