@@ -221,5 +221,7 @@ def _completion(model: Model, response: Json) -> Completion:
     record = _record(model, response)
     outcome = record.outcome
     if outcome is None or outcome.stop is None:
+        if reason := record.format.failure_reason(response):
+            raise model._errors.gave_up(reason)
         raise model._errors.unreadable("it does not say how the reply ended.")
     return Completion(record, outcome.stop, record.usage or Usage(0, 0))

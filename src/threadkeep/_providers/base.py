@@ -205,6 +205,10 @@ class Format(ABC):
         """The text blocks of a system prompt that this format wraps in an object of its own."""
         return None
 
+    def failure_reason(self, response: Json) -> str | None:
+        """What the provider says of a reply that has no stop reason, if it says anything."""
+        return None
+
     def tools_in(self, request: Json) -> Any:
         """The tools of a request, as `request` was given them."""
         return request.get("tools") or request.get("toolConfig")

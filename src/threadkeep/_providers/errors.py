@@ -35,6 +35,11 @@ _SECRETS = re.compile(r"\b(?:sk-|ABSK|bedrock-api-key-)[\w*+/=-]{6,}|(?<=://)[^/
 _SHORTEST_SECRET = 12  # shorter ones are placeholders, and may be ordinary words
 _LONGEST_DETAIL = 600
 _NO_CREDENTIALS = re.compile(r"credentials|api.key|authentication|region", re.IGNORECASE)
+# What httpx, aiohttp and requests raise for a dropped connection. An SDK that retries it wraps it.
+_DROPPED = (
+    *("RemoteProtocolError", "ReadError", "WriteError", "ChunkedEncodingError"),
+    *("ClientPayloadError", "ServerDisconnectedError", "ClientOSError"),
+)
 
 
 class DamagedReplyError(ModelError):
@@ -99,6 +104,11 @@ class CallErrors:
             "check that the base URL serves this API."
         )
 
+    def gave_up(self, reason: str) -> ModelError:
+        return DamagedReplyError(
+            f"{self.model} failed before its reply was whole: {_cleaned(reason, None)}. Try again."
+        )
+
     def _from_sdk(self, error: Exception, client: object) -> ThreadkeepError:
         for provider in PROVIDERS.values():
             if found := provider.read_error(error):
@@ -109,6 +119,10 @@ class CallErrors:
         if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
             return self.unreadable("it is not JSON")
         kind, said = type(error).__name__, _cleaned(str(error), client)
+        if kind in _DROPPED:
+            return DamagedReplyError(
+                f"The connection to {self.model} dropped ({kind}: {said}). Try again."
+            )
         if "unexpected keyword argument" in said or kind == "ParamValidationError":
             return InputError(
                 f"The SDK refused the call to {self.model}: {said}. Check the model's options."

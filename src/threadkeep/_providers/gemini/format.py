@@ -150,7 +150,7 @@ class Gemini(Format):
             config["system_instruction"] = {"parts": parts}
         if tools:
             config["tools"] = functions.joined(tools)
-        return {"contents": messages, **({"config": config} if config else {})}
+        return {"contents": messages, "config": config}
 
     def system_texts(self, request: Json) -> list[str]:
         system = field(request.get("config") or request, "systemInstruction")

@@ -100,6 +100,12 @@ class OpenAIChat(shared.OpenAIFormat):
             raise Refusal("is empty, so the response holds no message to append.", "choices")
         return messages[:1]
 
+    def failure_reason(self, response: Json) -> str | None:
+        choice: Json = next(iter(response.get("choices") or ()), {})
+        reason, error = text_at(choice, "finish_reason"), choice.get("error")
+        said = [reason and f"its finish_reason is {reason!r}", text_at(error, "message") or error]
+        return ": ".join(map(str, filter(None, said))) or None
+
     def outcome(self, response: Json, message: Message) -> Outcome:
         choice = response["choices"][0]
         stop: Stop | None = None
