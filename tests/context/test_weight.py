@@ -16,7 +16,7 @@ pytestmark = pytest.mark.parametrize("format", ["anthropic", "converse"])
 def photo(format, monkeypatch):
     """Three fit a request, and four do not."""
     rules = replace(known_rules(format, None), media_bytes=14_000)
-    monkeypatch.setattr("threadkeep._context.inputs.rules_for", lambda *_: rules)
+    monkeypatch.setattr("threadkeep._context.inputs.request_rules", lambda *_: rules)
     return image_block(format, png().ljust(3000, b"\0"))
 
 

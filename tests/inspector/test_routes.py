@@ -1,6 +1,7 @@
 """The figures and requests that the page is given, against what the model really got."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -90,7 +91,9 @@ def test_quick_prices_are_the_listed_ones_across_tiers(model, long):
     for size in (0, 7, 16_384, 199_999, 200_000, 200_001, 272_000, 272_001, 900_000):
         usage = tk.Usage(size, 321, size // 3, size // 5)
         listed = cost_of(tk.ModelProfile(model), usage, long_cache=long)
-        assert pricer.cost(model, usage, long_cache=long) == pytest.approx(listed)
+        assert pricer.cost(model, usage, datetime.now(UTC), long_cache=long) == pytest.approx(
+            listed
+        )
 
 
 def test_the_chart_builds_no_request(client, session, monkeypatch):
