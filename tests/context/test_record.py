@@ -231,3 +231,65 @@ def test_the_record_survives_a_second_handover(store, session):
     say(successor, "Carry on with the hotel.")
     text = handed_over(successor)
     assert all(f"KE{n}02" in line_with(text, f"update_trip(trip_id: TR{n}0AB") for n in range(6))
+
+
+def order(number, state="packed"):
+    lines = [{"sku": f"SKU{number}{n}", "colour": "dark green", "price": 40 + n} for n in range(4)]
+    return {"order_id": f"ORD{number}", "state": state, "note": "Ring twice. " * 8, "lines": lines}
+
+
+def after_a_long_reply(session, question):
+    say(session, "Let me explain. " * 600, "assistant")
+    say(session, question)
+    return shown(session, policy=tk.Policy(budget=1_200, count_tokens=quarters))
+
+
+def test_the_result_in_use_keeps_its_fields(session):
+    say(session, "One of my orders is wrong.")
+    call(session, "get_account", {"name": "kim"}, {"tier": "gold", "credit": 75, "bio": "a " * 90})
+    for number in range(7001, 7009):
+        call(session, "get_order", {"order_id": f"ORD{number}"}, order(number))
+    text = after_a_long_reply(session, "It is ORD7003. Can my credit pay for it?")
+    assert "tier: gold, credit: 75" in line_with(text, "get_account")
+    line = line_with(text, "get_order(order_id: ORD7003)")
+    assert "state: packed" in line
+    assert "all with colour: dark green; (sku, price): SKU70030, 40 | SKU70031, 41" in line
+
+
+def test_a_changed_record_is_not_shown_as_it_was_before(session):
+    say(session, "Stop my order.")
+    call(session, "get_order", {"order_id": "ORD7001"}, order(7001))
+    call(session, "hold_order", {"order_id": "ORD7001", "days": 2}, order(7001, "held"))
+    text = after_a_long_reply(session, "Where does it stand?")
+    assert "state: held, note" in text
+    assert "state: packed, note" not in text
+
+
+def test_an_oversized_list_is_previewed_with_every_row_unless_it_may_be_a_file(store):
+    rows = [{"room": f"R{n}", "rate": {"weekday": n, "weekend": n + 1}} for n in range(100, 140)]
+    rows = [[{**row, "description_for_guests": "A quiet room. " * 6}] for row in rows]
+
+    def sent(tool):
+        session = store.session(tool)
+        say(session, "Which room is cheapest?")
+        call(session, tool, {"city": "Busan"}, rows)
+        return shown(session, policy=tk.Policy(budget=1_200, count_tokens=quarters))
+
+    table = sent("search_rooms")
+    assert all(f"R{n}, ({n}, {n + 1})" in table for n in range(100, 140))
+    assert '{"room": "R100", "rate": {"weekday": 100' in sent("read_file")
+
+
+def test_a_listing_is_previewed_around_the_line_that_was_asked_for(session):
+    say(session, "Fix the sum.")
+    listing = [f"{n}:    total_{n} = add(total_{n - 1}, step)" for n in range(1, 600)]
+    call(session, "open", {"path": "sums.py", "line": 310}, "\n".join(listing))
+    assert "\n".join(listing[295:325]) in shown(session, policy=POLICY)
+
+
+@pytest.mark.parametrize("depth", [5, 400, 900, 940, 960, 980])
+def test_an_odd_result_does_not_stop_the_record(session, depth):
+    say(session, "Look it up.")
+    row = '{"id": 1e999, "v": ' + "[" * depth + "]" * depth + ', "e": {}, "n": %d}'
+    call(session, "get_rows", {"id": 1}, f"[{row % 1}, {row % 2}, {row % 2}]")
+    assert "called get_rows(id: 1) returned" in after_a_long_reply(session, "And?")

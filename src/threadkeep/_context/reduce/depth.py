@@ -6,7 +6,7 @@ from threadkeep._models.profile import ModelProfile
 from threadkeep._providers.parts import Usage
 
 _USUAL_READ, _USUAL_WRITE, _LONG_WRITE = 0.1, 1.25, 2.0  # beside 1 for plain input
-_PREMIUM = 1.04  # what keeping old turns may cost, beside the deepest cut
+_PREMIUM = 1.02  # what keeping old turns may cost, beside the deepest cut
 _SHARES = [n / 50 for n in range(21)]
 _PRICED_TOKENS = 10_000
 

@@ -8,7 +8,7 @@ from threadkeep._context import identifiers, wording
 from threadkeep._context.entries import Fact, Reduction
 from threadkeep._context.reduce.sizer import Sizer
 from threadkeep._context.render.layout import record_place
-from threadkeep._context.task.excerpts import listed
+from threadkeep._context.task.excerpts import listed, values_of
 from threadkeep._context.task.facts import counted, facts_of, opens_task, without_pruned
 from threadkeep._context.task.selection import Selection, for_storing, worth_keeping
 from threadkeep._context.window import LoggedMessage
@@ -17,11 +17,13 @@ from threadkeep._context.window import LoggedMessage
 # in every request, so a large budget gives a smaller share.
 _SHARE, _SHARE_OF_LARGE = 0.55, 0.06
 _USUAL_TOKENS, _MOST_TOKENS = 1300, 3000
-_DETAIL = 0.4  # of what the turns in view leave free
+# Of what the turns in view leave free. A result that is fetched again costs more than one kept.
+_RESULTS, _DETAIL = 0.85, 0.2
+_WITH_RESULTS = 1.5  # times its allowance is what the record may take to show results whole
 
 
 def allowance(sizer: Sizer) -> int:
-    """The most tokens that the record may take."""
+    """The most tokens that the record may take, but for the results that it shows whole."""
     policy = sizer.policy
     if policy.handover and policy.summary_tokens:
         return policy.summary_tokens
@@ -52,12 +54,15 @@ def with_record(sizer: Sizer, reduction: Reduction) -> Reduction:
     if not (most := allowance(sizer)):
         return bare.changed(facts=())
     facts, free = _facts(sizer, bare), sizer.budget - sizer.size(bare)
-    held, tokens = worth_keeping(facts, max(most, _USUAL_TOKENS)), min(most, free - 1)
-    frame = _frame(sizer)
+    is_fixed = sizer.policy.handover and sizer.policy.summary_tokens
+    widest = most if is_fixed else int(most * _WITH_RESULTS)
+    held, tokens = worth_keeping(facts, max(most, _USUAL_TOKENS)), min(widest, free - 1)
+    frame, in_use = _frame(sizer), _in_use(sizer, bare)
     while tokens >= frame:
         selection = _selection(sizer, bare, facts)
-        selection.take_essentials(tokens - frame)
-        selection.take_more(min(tokens, free * _DETAIL) - frame)
+        selection.take_essentials(min(tokens, most) - frame)
+        selection.take_results(min(tokens, free * _RESULTS) - frame, in_use)
+        selection.take_more(min(tokens, most, free * _DETAIL) - frame)
         chosen = _lines(selection)
         if not chosen and bare.start == 1:
             break
@@ -96,6 +101,13 @@ def _facts(sizer: Sizer, reduction: Reduction) -> list[Fact]:
     # A call that is still in view needs no line of its own, but for the values that it lost.
     lost = (f for f in found if f.seq >= start and f.kind == "call" and cleared & {*f.entries})
     return [*gone, *(fact.changed(acts=False, failed=False) for fact in lost if fact.values)]
+
+
+def _in_use(sizer: Sizer, reduction: Reduction) -> set[str]:
+    """The values that the messages in view speak of or pass to a tool."""
+    messages = (item.record.message for item in sizer.window.shown_items(reduction))
+    said = ([message.text, *(call.input for call in message.calls)] for message in messages)
+    return {value for one in said for _, value in values_of(one)}
 
 
 def _is_users(item: LoggedMessage) -> bool:

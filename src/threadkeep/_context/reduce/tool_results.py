@@ -17,7 +17,7 @@ from threadkeep._providers.parts import Call, Media, Result
 # Shares of the room, which is the budget less the system prompt and tools.
 _OVERSIZED_UNSEEN = 0.75  # the model asked for it and has yet to read it
 _OVERSIZED_SEEN = 0.25
-_PREVIEW = 0.2
+_PREVIEW, _PREVIEW_UNSEEN = 0.2, 0.45
 _LONGEST_PREVIEW_TOKENS = 2000
 
 
@@ -118,8 +118,10 @@ def shortenings(sizer: Sizer, reduction: Reduction, before: int, spared: int) ->
 
 
 def _previews(sizer: Sizer, parts: Sequence[ToolPart], over: int) -> list[Shortening]:
-    preview, found = min(sizer.room(_PREVIEW), over // 2, _LONGEST_PREVIEW_TOKENS), []
+    found = []
     for one in of_kind(parts, Result):
+        share = _PREVIEW_UNSEEN if one.seq > sizer.last_reply else _PREVIEW
+        preview = min(sizer.room(share), over // 2, _LONGEST_PREVIEW_TOKENS)
         sent, count = one.part, sizer.target.counter.part
         if sizer.target.inputs.compacts_json and isinstance(sent, Result):
             sent = compact_result(sent, one.call)

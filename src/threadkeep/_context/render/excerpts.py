@@ -39,7 +39,7 @@ class Excerpts:
             self._starts.append(self._starts[-1] + len(one))
         patterns = _patterns(lines)
         # In a listing of source code "error" is only a name, and unbroken lines are worth more.
-        is_code = len(_CODE_LINE.findall(text)) * 2 > len(lines)
+        self._is_code = is_code = len(_CODE_LINE.findall(text)) * 2 > len(lines)
         self.errors = [] if is_code else self._errors(patterns)
         self._outliers = [] if is_code else _outliers(lines, patterns)
 
@@ -60,8 +60,16 @@ class Excerpts:
                 ranked.append((seen[kind], word.islower(), totals[word], line))
         return [line for *_, line in sorted(ranked)]
 
-    def within(self, chars: int) -> str:
-        """About `chars` characters of the text, in order, with each gap marked."""
+    def _numbered(self, numbers: Sequence[str]) -> list[int]:
+        """Where a listing shows the lines of these numbers."""
+        found = (re.search(rf"^ *{n}[:\t|→]", self._text, re.MULTILINE) for n in numbers)
+        return [bisect_right(self._starts, match.start()) - 1 for match in found if match]
+
+    def within(self, chars: int, asked: Sequence[str] = ()) -> str:
+        """About `chars` characters of the text, in order, with each gap marked.
+
+        A listing of code is shown around the line numbers that were `asked` for.
+        """
         starts, text = self._starts, self._text
         room = int(chars * (1 - _ENDS))
         chosen: set[int] = set()
@@ -84,6 +92,14 @@ class Excerpts:
             steps = range(1, reach + 1)
             return (line + side for step in steps for line in lines for side in (-step, step))
 
+        wanted = take(self._numbered(asked) if self._is_code else (), room)
+        for line in around(wanted, chars):
+            if (
+                0 <= line < len(starts) - 1
+                and line not in chosen
+                and not take([line], chars * 0.85)
+            ):
+                break
         errors = take(self.errors, room * 0.6)
         outliers = take(self._outliers, spent + (room - spent) * 0.4)
         take(around(errors[:3], 2), room)

@@ -9,7 +9,7 @@ from typing import Any
 from threadkeep._context import wording
 from threadkeep._context.entries import Reduction, Waiting
 from threadkeep._context.inputs import Inputs
-from threadkeep._context.render.compact_json import with_compact_results
+from threadkeep._context.render.compact_json import compact_result, with_compact_results
 from threadkeep._context.render.media_limits import Load, fitted, load_of, media_of
 from threadkeep._context.render.previews import with_shortened
 from threadkeep._context.render.repair import Piece, Repair, cleaned, without_thinking
@@ -19,6 +19,7 @@ from threadkeep._context.window import LoggedMessage, ShownRecall, Window
 from threadkeep._messages.convert import Loss, carry
 from threadkeep._plain import Json
 from threadkeep._providers.parts import (
+    Call,
     Compaction,
     Media,
     Message,
@@ -179,16 +180,27 @@ def _pieces(
     for recall in recalls:
         recalled.setdefault(recall.turn, []).extend(recall.parts)
     pieces: list[Piece] = []
+    calls: dict[str, Call] = {}
     format, compaction = target.format, reduction.compaction
     for item in items:
         seq = item.seq
         message, lost = item.memo.get(format) or target.clean(item)
         losses += lost
+        if short and message.role == "assistant":
+            calls.update((call.id, call) for call in message.calls)
         summary_only = seq == compaction and seq < reduction.start
         if seq in short or item.reply in stripped or summary_only:
             form = (item.reply in stripped, summary_only, tuple(short.get(seq, ())))
-            key = (format, form)
-            message = item.memo.get(key) or item.memo.setdefault(key, _reduced(item, target, *form))
+            asked = {one.id: calls[one.id] for one in message.results if one.id in calls}
+            key = (
+                format,
+                form,
+                target.inputs.compacts_json,
+                *(c.arguments for c in asked.values()),
+            )
+            if key not in item.memo:
+                item.memo[key] = _reduced(item, target, asked, *form)
+            message = item.memo[key]
         if seq in recalled:
             message = message.having([*message.parts, *recalled[seq]])
         pieces.append(Piece(item.reply or seq, message))
@@ -248,6 +260,7 @@ def _our_pieces(
 def _reduced(
     item: LoggedMessage,
     target: Target,
+    calls: dict[str, Call],
     stripped: bool,
     summary_only: bool,
     short: tuple[tuple[int, int], ...],
@@ -255,5 +268,7 @@ def _reduced(
     message = target.clean(item)[0]
     if summary_only:
         return message.having([part for part in message.parts if isinstance(part, Compaction)])
-    message = with_shortened(message, item.seq, dict(short))
+    results = message.results if target.inputs.compacts_json else ()
+    data = {one.id for one in results if compact_result(one, calls.get(one.id)) is not one}
+    message = with_shortened(message, item.seq, dict(short), calls, data)
     return without_thinking(message, target.format) if stripped else message

@@ -1,12 +1,14 @@
 """Short stand-ins for tool results and inputs, and the handles that read the originals back."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from threadkeep._context import wording
 from threadkeep._context.identifiers import in_message, in_text, listed_within
 from threadkeep._context.render.excerpts import Excerpts
+from threadkeep._context.task.outcomes import parsed
+from threadkeep._context.task.tables import whole_within
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.edits import find_standing
 from threadkeep._log.entries import Kind
@@ -19,6 +21,8 @@ ATTACHMENTS = -1
 """The position that stands for all the images and files of a user's message."""
 
 _HANDLE = re.compile(r"tk:(\d{1,18})\.(\d{1,9})")
+_LINE_NUMBER = re.compile(r"(?<![\w.])\d{1,7}\b")
+_MOST_SAVED = 8  # a table is at best this many times shorter than its JSON
 _STAND_IN_CHARS = 240  # about what a stand-in takes: a shorter text is left as it is
 _WIDEST_LINE = 400
 _KEPT_ARGUMENT_CHARS = 80
@@ -54,14 +58,24 @@ def is_worth_shortening(part: Call | Result, chars: int) -> bool:
     return len(full_text(part)) > chars * 3 // 2 + _STAND_IN_CHARS
 
 
-def with_shortened(message: Message, seq: int, chars: Mapping[int, int]) -> Message:
-    """The message with stand-ins. `chars` gives the length of the preview at each position."""
+def with_shortened(
+    message: Message,
+    seq: int,
+    chars: Mapping[int, int],
+    calls: Mapping[str, Call],
+    data: Collection[str],
+) -> Message:
+    """The message with stand-ins. `chars` gives the length of the preview at each position.
+
+    `calls` are those that its results answer, and `data` names the ones that may be rewritten.
+    """
     parts: list[Part] = []
     position = 0
     for part in message.parts:
         if isinstance(part, Call | Result):
             if position in chars:
-                part = shortened(part, handle_for(seq, position), chars[position])
+                handle = handle_for(seq, position)
+                part = shortened(part, handle, chars[position], calls.get(part.id), part.id in data)
             position += 1
         elif isinstance(part, Media) and ATTACHMENTS in chars:
             part = stand_in(part)
@@ -76,7 +90,9 @@ def describe_shortening(seq: int, position: int, chars: int) -> str:
     return f"entry {seq}: tool content {done} (handle {handle_for(seq, position)})"
 
 
-def shortened(part: Call | Result, handle: str, chars: int) -> Call | Result:
+def shortened(
+    part: Call | Result, handle: str, chars: int, call: Call | None, is_data: bool
+) -> Call | Result:
     text = full_text(part)
     if isinstance(part, Call):
         return replace(part, given=_short_arguments(part, handle))
@@ -85,19 +101,27 @@ def shortened(part: Call | Result, handle: str, chars: int) -> Call | Result:
         short = wording.cleared(handle, listed_within(held, min(len(text) // 5, 200)))
     elif len(text) <= chars:
         short = text
+    elif is_data and (table := _as_table(text, chars)):
+        short = wording.preview(handle, text, table, "")
     else:
-        short = _preview(part, text, handle, chars)
+        short = _preview(part, text, handle, chars, call)
     return replace(part, parts=[Text(short)])
 
 
-def _preview(result: Result, text: str, handle: str, chars: int) -> str:
+def _as_table(text: str, chars: int) -> str | None:
+    """All the rows of a JSON result, if they fit once what repeats is said only once."""
+    value = parsed(text) if len(text) <= chars * _MOST_SAVED else None
+    return whole_within(value, chars) if isinstance(value, dict | list) else None
+
+
+def _preview(result: Result, text: str, handle: str, chars: int, call: Call | None) -> str:
     width = min(_WIDEST_LINE, max(chars // 200 * 100, 100))
     # Kept, since a reduction tries several lengths.
     ranked: dict[int, Excerpts] = vars(result).setdefault("_excerpts", {})
     excerpts = ranked.get(width) or ranked.setdefault(width, Excerpts(text, width))
     if excerpts.errors:  # they say more than a list of identifiers would, and take its room
         return wording.preview(handle, text, excerpts.within(chars * 5 // 4), "")
-    shown = excerpts.within(chars)
+    shown = excerpts.within(chars, _LINE_NUMBER.findall(call.arguments[:200])[:4] if call else ())
     seen = {one.value for one in in_text(shown)}
     hidden = listed_within((one for one in in_text(text) if one.value not in seen), chars // 2)
     return wording.preview(handle, text, shown, hidden)

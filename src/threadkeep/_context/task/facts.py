@@ -9,6 +9,7 @@ from threadkeep._context.entries import Fact, FoundIdentifier
 from threadkeep._context.task import excerpts
 from threadkeep._context.task.excerpts import Value, compact, listed, one_line, spread, values_of
 from threadkeep._context.task.outcomes import failure_in, parsed, refusal_in
+from threadkeep._context.task.tables import abridged
 from threadkeep._log import edits
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
@@ -21,7 +22,9 @@ from threadkeep._providers.parts import Call, Media, Message, Result
 
 _REPLY_CHARS = (300, 1200)
 _OUTPUT_CHARS = (800, 1100, 1500, 2400, 4400)
+_BRIEF_CHARS, _FIELDS_CHARS, _LONGEST_ABRIDGED = 50, 1600, 100_000  # of a JSON result
 LONG_REQUEST = 1500  # characters
+NO_TEXT = "returned no text"
 _MOST_VALUES, _MOST_PROSE_VALUES = 40, 8
 _MOST_REPEATS = 20  # whose entries are remembered; all are counted
 _RECENT_MESSAGES = 1000  # before these, only the opening request and rules could win any room
@@ -199,9 +202,11 @@ def _read_call(asked: int, call: Call | None, result: Result | None, seq: int, a
         elif failure is not None:
             outcome = f'failed: "{one_line(failure, 200)}"'
         elif not text.strip():
-            outcome = "returned no text"
+            outcome = NO_TEXT
         elif is_prose:
             outcome = f'returned "{one_line(text, chars)}"'
+        elif chars > _BRIEF_CHARS and len(text) < _LONGEST_ABRIDGED:
+            outcome = f"returned {abridged(value, chars, given) or _outline(value)}"
         elif len(text) < chars * 4 and len(whole := compact(value, 200)) <= chars * 2:
             outcome = f"returned {whole}"
         else:
@@ -212,9 +217,9 @@ def _read_call(asked: int, call: Call | None, result: Result | None, seq: int, a
         rest = listed(one for one in values if one[1] not in shown)
         return f"{shown}, with {rest}" if rest else shown
 
-    brief = line(_main_arguments(given), 50 if not is_prose else 110)
+    brief = line(_main_arguments(given), 110 if is_prose else _BRIEF_CHARS)
     arguments = excerpts.ends(compact(given, 1200 if failure is not None else 300)[1:-1], 1600)
-    full = with_values(line(arguments, 500 if not is_prose else 300))
+    full = with_values(line(arguments, 300 if is_prose else _FIELDS_CHARS))
     handle = f" [tk:{seq}.{at}]" if len(text) > 300 else ""
     longer = (n for n in _OUTPUT_CHARS if is_prose and failure is None and len(text) > n // 2)
     quotes = (f"{compact(name, 80)}({arguments}) returned {compact(text, n)}" for n in longer)

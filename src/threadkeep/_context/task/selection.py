@@ -8,6 +8,7 @@ from typing import Final
 
 from threadkeep._context.entries import Fact
 from threadkeep._context.task.excerpts import Value, standing_rules
+from threadkeep._context.task.facts import NO_TEXT
 
 Step = tuple[int, int]
 """A fact's place, and which of its forms to show."""
@@ -48,6 +49,7 @@ class Selection:
         self._count = count
         self._loose: dict[str, tuple[int, str, float]] = {}  # by value: a place, a field, a cost
         self._in_view = in_view
+        self._in_use: Collection[str] = ()
         self._request = request
         self._known = set(known)
         self._value_tokens = value_tokens
@@ -111,13 +113,50 @@ class Selection:
         self._take_all(((n, 1) for n in replies), tokens)
         self._take_all(((n, f) for f in (2, _WHOLE) for n in openings if n in current), tokens)
 
+    def take_results(self, tokens: float, in_use: Collection[str] = ()) -> None:
+        """One result of each tool with all its fields, lest the model fetch it again.
+
+        `in_use` holds the values that the messages in view speak of or pass on.
+        """
+        self._in_use = in_use
+        firsts: dict[str, int] = {}
+        for place in self._results():
+            firsts.setdefault(self.facts[place].forms[0].partition("(")[0], place)
+        # A list is chosen from and then done with, while a record's state goes on mattering.
+        newest = max(firsts.values(), default=0)
+        places = sorted(
+            firsts.values(), key=lambda n: n != newest and not _is_record(self.facts[n])
+        )
+        self._take_all(((n, _DETAILED) for n in places), tokens)
+
+    def _results(self) -> list[int]:
+        """The latest answer to each distinct call, by when its arguments last came up."""
+        facts, ages = self.facts, dict.fromkeys(self._in_use, -1)
+        latest: dict[str, tuple[int, int, int]] = {}
+        changes: list[str] = []
+        for age, place in enumerate(self._current):
+            fact = facts[place]
+            named = [v for _, v in fact.values if fact.kind != "call" or v in _arguments(fact)]
+            for value in named:
+                ages.setdefault(value, age)
+            if fact.kind != "call" or fact.failed or fact.forms[0].endswith(NO_TEXT):
+                continue
+            given = _arguments(fact).partition("(")[2]
+            # What was read before a change to the same record would pass for its state now.
+            if not (named and not fact.acts and any(given in change for change in changes)):
+                used = min((ages[value] for value in named), default=age)
+                latest.setdefault(_arguments(fact), (used, age, place))
+            if fact.acts and _is_record(fact) and len(fact.values) > len(named):
+                changes.append(given)
+        return [place for _, _, place in sorted(latest.values())]
+
     def take_more(self, tokens: float) -> None:
         """Fill what is left with longer forms, and with a little of the earlier tasks."""
         current, calls = self._current, self._of("call", self._current)
         self._take_all(((n, 0) for n in calls), tokens)
         self.take_output(tokens, among=3)
-        newest = {_arguments(self.facts[n]): n for n in reversed(calls)}
-        self._take_all(((n, _DETAILED) for n in calls if n in newest.values()), tokens)
+        self._take_all(((n, _DETAILED) for n in self._results()), tokens)
+        self._take_all(((n, _DETAILED) for n in calls if self.facts[n].failed), tokens)
         self._take_all(((n, _WHOLE) for n in self._of("user", current)), tokens)
         self._take_all(((n, 0) for n in self._of("assistant", current)[:3]), tokens)
         self._take_values(self._earlier, self._within(tokens, _EARLIER_TASKS))
@@ -243,11 +282,16 @@ def _arguments(call: Fact) -> str:
     return call.forms[0].partition(") ")[0]
 
 
+def _is_record(call: Fact) -> bool:
+    return ") returned {" in call.forms[0]
+
+
 def worth_keeping(facts: Sequence[Fact], tokens: int) -> list[Fact]:
     """The facts that a later record of about this size could show. The rest are let go."""
     selection = Selection(facts, lambda _, text: _roughly(text) + 3, _roughly)
     selection.take_essentials(tokens * 1.5)
-    selection.take_more(tokens * 2)
+    selection.take_results(tokens * 2)
+    selection.take_more(tokens * 2.5)
     return [facts[n] for n in sorted({*selection.chosen, *selection.loose})]
 
 
