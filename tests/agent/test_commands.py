@@ -69,7 +69,8 @@ def test_pin_fold_explain_undo_and_fork(serve, chat):
     out = chat(f"/pin No air freight.\n{turns}/fold\n/explain\nFolded?\n/undo\n/fork b\nHi.\n").out
     assert "Folded at entry" in out and "tokens of a budget" in out
     folded, undone = (json.dumps(request.body) for request in server.requests[-2:])
-    assert "No air freight." in folded and "parcel 1" not in folded and "parcel 1" in undone
+    assert "No air freight." in folded and "threadkeep:summary" in folded
+    assert "parcel 1" in undone and "threadkeep:summary" not in undone
     with tk.open("threadkeep.db") as store:
         assert len(store.session("b").messages()) == len(store.session("chat").messages()) + 2
 

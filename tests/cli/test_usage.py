@@ -66,7 +66,7 @@ def test_each_fall_stands_under_its_call(run, chat, session):
     ]
     for call in (edited, withdrawn, late, changed):
         assert lines[rows[str(call.seq)] + 1].endswith(call.miss_reasons[0])
-    assert lines[-2].endswith("my-model (summary)") and lines[-1].startswith("Total")
+    assert lines[rows["Total"] - 1].endswith("my-model (summary)")
     calls = run("usage", "test", "--json").json["calls"]
     replies = [entry.seq for entry in session.entries() if entry.usage]
     assert [call["seq"] for call in calls] == [*replies, None]

@@ -213,7 +213,8 @@ def test_files_inside_a_providers_block_are_not_counted_as_text(session, item):
     context = session.context(RESPONSES, policy=tk.Policy(budget=5_000))
 
     assert context.request["input"][-1] == item
-    assert context.tokens > 1_500
+    # A PDF counts by its pages and their text, and this one is blank.
+    assert context.tokens > (40 if FETCHED in item.get("results", ()) else 1_500)
 
 
 @pytest.mark.parametrize("seed", range(3))

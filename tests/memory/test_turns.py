@@ -7,7 +7,7 @@ from tests.memory.kit import ask, assistant, sent, user
 from threadkeep._search.index import texts
 from threadkeep._search.ranking import keywords
 
-SMALL = tk.Policy(budget=2_000)
+SMALL = tk.Policy(budget=2_000, identifiers=0)  # no record, which would keep the opening in view
 
 
 def counted(monkeypatch, owner, name):

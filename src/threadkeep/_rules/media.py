@@ -126,7 +126,7 @@ def _longest_side(data: bytes) -> int:
     from PIL.WebPImagePlugin import WebPImageFile
 
     try:
-        if data.startswith((b"\x89PNG", b"GIF8")):
+        if data.startswith(b"GIF8") or (data.startswith(b"\x89PNG") and data[12:16] == b"IHDR"):
             layout, at = ("<HH", 6) if data.startswith(b"GIF8") else (">II", 16)
             return int(max(struct.unpack_from(layout, data, at)))
         reader = WebPImageFile if data.startswith(b"RIFF") else JpegImageFile

@@ -17,7 +17,7 @@ SCRIPT = (
         calls=[ToolCall("look_up", {"code": code}, f"call_{code}") for code in ("CD2", "EF3")],
         thinking="Two more.",
     ),
-    Reply(calls=[ToolCall("look_up", {"kode": "É"}, "functions_look_up_0")]),
+    Reply(calls=[ToolCall("look_up", {"kode": "É"}, "functions_look_up_0")], thinking="Once more."),
     "Both are.",
 )
 MODELS = [*drivers.MODELS.items(), ("openai-chat", "glm-5.2")]
