@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from threadkeep._context.identifiers import in_text
+from threadkeep._context.wording import quoted
 from threadkeep._providers.parts import to_json
 
 Value = tuple[str, str]
@@ -90,7 +91,7 @@ def compact(value: Any, chars: int, depth: int = 0) -> str:
     """A JSON value with little punctuation, and with each string cut to `chars`."""
     if isinstance(value, str):
         short = ends(value, chars)
-        return short if _PLAIN.fullmatch(short) else _quoted(short)
+        return short if _PLAIN.fullmatch(short) else quoted(short)
     if not isinstance(value, dict | list):
         return to_json(value)
     if depth > _DEEPEST:
@@ -103,10 +104,6 @@ def compact(value: Any, chars: int, depth: int = 0) -> str:
         rows = (", ".join(compact(v, chars, depth + 1) for v in row.values()) for row in value)
         return f"[({', '.join(compact(key, 60) for key in value[0])}): {' | '.join(rows)}]"
     return "[" + ", ".join(compact(member, chars, depth + 1) for member in value) + "]"
-
-
-def _quoted(text: str) -> str:
-    return "\\n".join(to_json(text).splitlines())  # JSON leaves some line breaks as they are
 
 
 def values_of(root: Any) -> Iterator[Value]:

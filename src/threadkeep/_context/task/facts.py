@@ -25,6 +25,7 @@ _OUTPUT_CHARS = (800, 1100, 1500, 2400, 4400)
 _BRIEF_CHARS, _FIELDS_CHARS, _LONGEST_ABRIDGED = 50, 1600, 100_000  # of a JSON result
 LONG_REQUEST = 1500  # characters
 NO_TEXT = "returned no text"
+_FORM = 60  # characters; a shorter first line, such as a traceback's, recurs with no template
 _MOST_VALUES, _MOST_PROSE_VALUES = 40, 8
 _MOST_REPEATS = 20  # whose entries are remembered; all are counted
 _RECENT_MESSAGES = 1000  # before these, only the opening request and rules could win any room
@@ -152,8 +153,13 @@ def _said(seq: int, text: str, handle: str, before: str, *, is_first: bool) -> F
 
 
 def opens_task(text: str, before: str) -> bool:
-    """Whether a turn seems to begin afresh: it stands alone, or greets after a farewell."""
-    return len(text) >= LONG_REQUEST or bool(_GREETING.match(text) and closes(before))
+    """Whether a turn begins afresh: it greets after a farewell, or fills in the last one's form.
+
+    Length alone says nothing, since a paste is long too.
+    """
+    line = text.partition("\n")[0][:LONG_REQUEST]
+    is_form = not before or (len(line) >= _FORM and before.startswith(line))
+    return (is_form and len(text) >= LONG_REQUEST) or bool(_GREETING.match(text) and closes(before))
 
 
 def closes(text: str) -> bool:
@@ -248,7 +254,8 @@ def _main_arguments(given: dict[str, Any]) -> str:
 def _outline(value: Any) -> str:
     if isinstance(value, list):
         return f"{len(value)} item{'s' * (len(value) != 1)}"
-    status = {key: value[key] for key in ("status", "state", "message") if key in value}
+    telling = ("errors", "status", "state", "reason", "message")
+    status = {key: value[key] for key in telling if value.get(key) not in (None, [], "")}
     return f"{one_line(compact(status, 80)[:-1], 160)}, …}}" if status else "{…}"
 
 

@@ -9,6 +9,7 @@ from typing import Final
 from threadkeep._context.entries import Fact
 from threadkeep._context.task.excerpts import Value, standing_rules
 from threadkeep._context.task.facts import NO_TEXT
+from threadkeep._context.task.turns import is_small_talk
 
 Step = tuple[int, int]
 """A fact's place, and which of its forms to show."""
@@ -18,6 +19,7 @@ _WITH_VALUES, _DETAILED = 1, 2  # forms of a call; any beyond these quote its ou
 _SHARES: Final = {"said": 3, "done": 2}
 # Shares of the record's room.
 _OPENING, _RULES, _FAILURE, _WRITES, _VALUES, _EARLIER_TASKS = 0.5, 0.25, 0.3, 0.3, 0.7, 0.15
+_DEEDS = 0.85  # for all the writes, if they name what they changed
 _MOST_MISSES = 40
 _CODE = re.compile(r"(?=.*[A-Za-z])[^@]*|\d{4}-\d\d-\d\d")  # not an amount or a mail address
 _NAMES_A_KEY = re.compile(r"(?:id|number|code|key)s?$", re.IGNORECASE)
@@ -92,18 +94,31 @@ class Selection:
         facts, current = self.facts, self._current
         said = [*self._of("user", current), *self._of("user", self._not_restated(self._earlier))]
         openings = [n for n in said if facts[n].first or facts[n].seq == self._start]
+        # After a bare greeting, the request is in the turns that follow.
+        for n in reversed(self._of("user", current)):
+            if not is_small_talk(facts[n].forms[-1]):
+                openings += [n] * any(is_small_talk(facts[m].forms[-1]) for m in openings)
+                break
         self._take_all(((n, 0) for n in openings), tokens)
         self._take_all(((n, 0) for n in self._of("user", current)[:1]), tokens)
         self._take_all(((n, 1) for n in openings if n in current), tokens * _OPENING)
         # Standing rules tend to be given at the start, and the newest may overrule them.
         rules = [n for n in said if facts[n].rule > (facts[n].seq < self._start)]
         both_ends = chain.from_iterable(zip(rules, reversed(rules), strict=True))
-        self._take_all(((n, 0) for n in both_ends), self._within(tokens, _RULES))
+        for_rules = self._within(tokens, _RULES)
+        self._take_all(((n, 0) for n in rules[-1:]), self._within(tokens, _OPENING))
+        self._take_all(((n, 0) for n in both_ends), for_rules)
         calls, replies = self._of("call", current), self._of("assistant", current)[:1]
-        self._take_all(((n, 0) for n in calls if facts[n].acts), self._within(tokens, _WRITES))
+        failed = [n for n in calls if facts[n].failed][:1]
+        writes, for_deeds = [n for n in calls if facts[n].acts], self._within(tokens, _DEEDS)
+        self._take_all(((n, 0) for n in (*failed, *writes)), self._within(tokens, _WRITES))
+        # A bare id would not say that its record was changed, or that the change failed.
+        named = (
+            n for n in writes if any(f and v in _arguments(facts[n]) for f, v in facts[n].values)
+        )
+        self._take_all(((n, 0) for n in named), for_deeds)
         self._take_values(current, self._within(tokens, _VALUES))
         # The last failure may have to be corrected, and the last reply is what a "yes" answers.
-        failed = [n for n in calls if facts[n].failed][:1]
         self._take_all(((n, _DETAILED) for n in failed), self._within(tokens, _FAILURE))
         self._take_all(((n, 0) for n in replies), tokens)
         self._share(current, tokens)
@@ -160,7 +175,7 @@ class Selection:
         self._take_all(((n, _WHOLE) for n in self._of("user", current)), tokens)
         self._take_all(((n, 0) for n in self._of("assistant", current)[:3]), tokens)
         self._take_values(self._earlier, self._within(tokens, _EARLIER_TASKS))
-        # A greeting or a long paste may only have seemed to begin a new task.
+        # A greeting may only have seemed to begin a new task.
         self._share(self._not_restated(self._earlier), self._within(tokens, _EARLIER_TASKS))
 
     def _of(self, kind: str, places: Iterable[int]) -> list[int]:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from threadkeep._context.entries import Fact
-from threadkeep._context.task import excerpts
+from threadkeep._context.task import excerpts, turns
 from threadkeep._context.task.facts import closes, counted, facts_of
 from threadkeep._context.wording import call_times
-from threadkeep._handover.build import turns
 from threadkeep._handover.build.transcript import Transcript
 from threadkeep._handover.schema.notes import CALL, LAST_REPLY, USER_WORDS, is_recorded
 from threadkeep._handover.schema.packet import Packet
