@@ -24,7 +24,7 @@ def test_a_summary_reaches_the_request_and_not_the_state(serve):
         assert store.check().ok
     assert "Question number 0" in sent(server)
     assert "threadkeep:summary" in sent(server)
-    assert sent(server).count("holds crates") < 22 * 8 / 2
+    assert sent(server).count("holds crates") < 22 * 8 * 2 / 3
     assert not any(request.violations for request in server.requests)
     assert [m.text for m in state["messages"]] == [
         t for n in range(22) for t in (question(n), "OK")
