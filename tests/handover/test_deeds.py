@@ -80,3 +80,24 @@ def test_the_request_after_a_greeting_is_kept(session):
     for _ in range(5):
         text = reduced(session)
     assert request in text
+
+
+def order(n):
+    parts = [{"sku": f"SKU{n}X{k:03}", "batch_id": f"BT{n}Y{k:03}"} for k in range(6)]
+    return {"order_id": f"ORD{n:04}", "parts": parts, "gift_wrap": "blue", "crates": 700 + n}
+
+
+@pytest.mark.parametrize("budget", [700, 1_000])
+def test_a_packet_shows_the_result_in_use_ahead_of_other_ids(store, session, budget):
+    say(session, "Check my orders. Never ship by air.")
+    for n in range(30):
+        call(session, "get_order", {"order_id": f"ORD{n:04}"}, order(n))
+    call(session, "cancel_order", {"order_id": "ORD0020"}, "Cancelled")
+    say(session, "Can you add a crate to ORD0003?")
+    text = handed_over(session, budget)
+    assert "gift_wrap: blue, crates: 703" in line_with(text, "get_order(order_id: ORD0003)")
+    assert "Never ship by air." in text
+    assert "cancel_order(order_id: ORD0020)" in text
+    packet = session.handover(budget=budget)
+    assert budget * 0.9 < packet.tokens <= budget
+    assert store.verify(packet).ok

@@ -20,6 +20,7 @@ _SHARES: Final = {"said": 3, "done": 2}
 # Shares of the record's room.
 _OPENING, _RULES, _FAILURE, _WRITES, _VALUES, _EARLIER_TASKS = 0.5, 0.25, 0.3, 0.3, 0.7, 0.15
 _DEEDS = 0.85  # for all the writes, if they name what they changed
+_LEAST_VALUES, _ONE_RESULT = 0.3, 0.5  # where results go ahead of values
 _MOST_MISSES = 40
 _CODE = re.compile(r"(?=.*[A-Za-z])[^@]*|\d{4}-\d\d-\d\d")  # not an amount or a mail address
 _NAMES_A_KEY = re.compile(r"(?:id|number|code|key)s?$", re.IGNORECASE)
@@ -89,8 +90,12 @@ class Selection:
         long = [n for n in calls if len(self.facts[n].forms) > _DETAILED + 1][:1]
         self._take_all(((n, form) for form in range(_DETAILED, _WHOLE) for n in long), tokens)
 
-    def take_essentials(self, tokens: float) -> None:
-        """What the task cannot go on without: the requests, the rules, the deeds and the values."""
+    def take_essentials(self, tokens: float, *, with_results: bool = False) -> None:
+        """What the task cannot go on without: the requests, the rules, the deeds and the values.
+
+        `with_results` puts the results in use ahead of the less likely values, for a reader who
+        has no recent turns in view.
+        """
         facts, current = self.facts, self._current
         said = [*self._of("user", current), *self._of("user", self._not_restated(self._earlier))]
         openings = [n for n in said if facts[n].first or facts[n].seq == self._start]
@@ -117,11 +122,15 @@ class Selection:
             n for n in writes if any(f and v in _arguments(facts[n]) for f, v in facts[n].values)
         )
         self._take_all(((n, 0) for n in named), for_deeds)
-        self._take_values(current, self._within(tokens, _VALUES))
+        # Values give way only to results that could fit.
+        results = self._whole_results(tokens * _ONE_RESULT) if with_results else {}
+        for_values = max(_LEAST_VALUES, _VALUES - sum(results.values()) / max(tokens, 1))
+        self._take_values(current, self._within(tokens, for_values))
         # The last failure may have to be corrected, and the last reply is what a "yes" answers.
         self._take_all(((n, _DETAILED) for n in failed), self._within(tokens, _FAILURE))
         self._take_all(((n, 0) for n in replies), tokens)
         self._share(current, tokens)
+        self._take_all(((n, _DETAILED) for n in results), tokens)
         self._take_values(current, tokens)
         # A value that several calls returned is then shown under each of them.
         self._take_all(((n, _WITH_VALUES) for n in reversed(self.loose) if n in calls), tokens)
@@ -134,15 +143,21 @@ class Selection:
         `in_use` holds the values that the messages in view speak of or pass on.
         """
         self._in_use = in_use
+        self._take_all(((n, _DETAILED) for n in self._one_of_each_tool()), tokens)
+
+    def _whole_results(self, most: float) -> dict[int, float]:
+        """The cost of each result in use, by its place, if that is no more than `most`."""
+        facts = ((n, self.facts[n]) for n in self._one_of_each_tool())
+        costs = ((n, self._cost(fact, fact.forms[: _DETAILED + 1][-1])) for n, fact in facts)
+        return {n: cost for n, cost in costs if cost <= most}
+
+    def _one_of_each_tool(self) -> list[int]:
         firsts: dict[str, int] = {}
         for place in self._results():
             firsts.setdefault(self.facts[place].forms[0].partition("(")[0], place)
         # A list is chosen from and then done with, while a record's state goes on mattering.
         newest = max(firsts.values(), default=0)
-        places = sorted(
-            firsts.values(), key=lambda n: n != newest and not _is_record(self.facts[n])
-        )
-        self._take_all(((n, _DETAILED) for n in places), tokens)
+        return sorted(firsts.values(), key=lambda n: n != newest and not _is_record(self.facts[n]))
 
     def _results(self) -> list[int]:
         """The latest answer to each distinct call, by when its arguments last came up."""

@@ -48,6 +48,7 @@ _FOR_NOTES, _FOR_RESULTS = 0.4, 0.1
 _FOR_GOAL, _FOR_OUTPUT = 0.55, 0.65
 _MOST_RANGES = 50
 _MOST_MISSES = 200
+_REFILLS = 3
 _WORD = re.compile(r"[a-z0-9]{3,}|[^\W\x00-\x7f]{2}")
 
 
@@ -85,11 +86,27 @@ class PacketSelection:
         """The exact part, and as much of the rest as fits. `task` steers the choice."""
         room = budget - size_of(postings(self.exact()), self._count)
         # A tokenizer's counts do not add up exactly, so the whole has the last word.
-        while True:
-            packet = self._filling(room, task) if room > 0 else self.exact()
-            if (size := size_of(postings(packet), self._count)) <= budget or room <= 0:
-                return changed(packet, budget=budget, tokens=size)
+        packet, size = self._sized(room, task)
+        while size > budget and room > 0:
             room -= size - budget + room // 100
+            packet, size = self._sized(room, task)
+        # Each piece's count is rounded up, so many small ones leave room that only seemed used.
+        more = budget - size
+        for _ in range(_REFILLS):
+            if room <= 0 or not budget / 50 < more < budget / 2:
+                break
+            fuller, grown = self._sized(room + more, task)
+            if grown > budget:
+                more //= 2
+            elif grown > size:
+                packet, size, room, more = fuller, grown, room + more, budget - grown
+            else:
+                break
+        return changed(packet, budget=budget, tokens=size)
+
+    def _sized(self, room: int, task: str | None) -> tuple[Packet, int]:
+        packet = self._filling(room, task) if room > 0 else self.exact()
+        return packet, size_of(postings(packet), self._count)
 
     def _filling(self, room: int, task: str | None) -> Packet:
         """Fill the room: what goes first, the record's essentials, notes, and then its details."""
@@ -112,7 +129,7 @@ class PacketSelection:
         if wanted := _words(task):
             selection.take_matching(lambda text: len(wanted & _words(text)), (room - held) / 3)
         selection.take_output((room - held - frame) * _FOR_OUTPUT, among=1)
-        selection.take_essentials(room - held - frame)
+        selection.take_essentials(room - held - frame, with_results=True)
         left = room - selection.spent - frame * bool(selection.spent)
         spent, misses = dict.fromkeys(_SHARES, 0.0), 0
         while misses < _MOST_MISSES and (name := self._next_queue(queues, spent)):
