@@ -20,7 +20,7 @@ from threadkeep._storage.port import Delete, Put
 
 def indexed_terms(store):
     search(store).evict(MINA)
-    parts = search(store)._engine._view(MINA, True).snapshot.parts
+    parts = search(store)._engine.indexes.view(MINA, True).snapshot.parts
     assert len(rows(store, names.SEGMENT)) == len(parts)
     return {term for part in parts for term in part.segment.terms.tolist()}
 

@@ -47,6 +47,7 @@ from threadkeep._log.summaries import FoldEntry, Summary
 from threadkeep._log.writer import Log
 from threadkeep._models.profile import known_rules
 from threadkeep._providers.reduction import compacts, trigger_warnings
+from threadkeep._search import setbacks
 from threadkeep._storage.database import attempts
 
 
@@ -331,7 +332,7 @@ def _render(plan: _Plan, head: int, *, is_past: bool) -> Context:
     changes = list(start.changes)
     if reduction.moved_at == start.seq:
         changes.append(PrefixChange(start.seq, reduction.reason, Kind.REDUCTION))
-    notices = []
+    notices = setbacks.so_far()
     if start.sources.summaries and (failure := start.sources.summaries.failure()):
         notices.append(failure)
     if size.tokens > target.inputs.budget and not is_past:
@@ -411,7 +412,7 @@ class RequestBuilder:
 
     def build(self, log: Log, spec: RequestSpec | None) -> Context:
         """Build the next request, and log what was decided."""
-        with self._lock:
+        with self._lock, setbacks.gathered():
             context = build_request(log, spec, self._sources, self._cache, write=True)
             log.awaited.built(context.id)
             return context
@@ -422,5 +423,5 @@ class RequestBuilder:
             sources = self._sources._replace(summaries=None)
             context = build_request(log, spec, sources, _Cache(), write=False, at=at)
             return log.read(lambda reader: compared(reader, context))
-        with self._lock:
+        with self._lock, setbacks.gathered():
             return build_request(log, spec, self._sources, self._cache, write=False)

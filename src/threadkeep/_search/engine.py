@@ -1,9 +1,8 @@
 """Joins the parts of a search. `Search` documents these methods."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,20 +13,19 @@ from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._messages.record import Record
-from threadkeep._namespaces.namespaces import ErasedError, Namespace, find_namespace, open_namespace
+from threadkeep._namespaces.namespaces import ErasedError, Namespace, find_namespace
 from threadkeep._search.embeddings.embedders import Embedder
 from threadkeep._search.embeddings.job import Embedding, pending_states
 from threadkeep._search.index import documents, rows
-from threadkeep._search.index.catch_up import CatchUp
 from threadkeep._search.index.changes import IndexChange
-from threadkeep._search.index.index import Index, IndexCache, IndexDamagedError, MovedOnError
+from threadkeep._search.index.index import MovedOnError
+from threadkeep._search.index.indexes import Indexes, View
 from threadkeep._search.index.segments import DOCUMENT, Array, Column
 from threadkeep._search.index.snapshot import Snapshot
-from threadkeep._search.index.texts import SourceText, Texts
+from threadkeep._search.index.source_text import SourceText
 from threadkeep._search.index.units import Units
 from threadkeep._search.index.vectors import DONE, REFUSED, Vectors
 from threadkeep._search.query import (
-    EntryRange,
     IndexStatus,
     Mask,
     Match,
@@ -44,20 +42,7 @@ from threadkeep._search.text import passages
 from threadkeep._storage import clock, keys
 from threadkeep._storage.database import Database, attempts
 
-_logger = logging.getLogger("threadkeep.search")
-
 EmbedLater = Callable[[Namespace], None]
-
-
-@dataclass(frozen=True, slots=True)
-class _View:
-    """An owner's index, caught up."""
-
-    owner: bytes
-    index: Index
-    snapshot: Snapshot
-    vectors: Sequence[Vectors | None] = ()
-    damaged: Sequence[str] = ()
 
 
 class Engine:
@@ -67,17 +52,15 @@ class Engine:
         self,
         db: Database,
         mask: Mask,
-        fingerprint: Callable[[], str],
+        indexes: Indexes,
         embedder: Embedder | None,
         reranker: Reranker | None,
-        cache_bytes: int,
     ) -> None:
         self._db = db
         self._mask = mask
-        self._fingerprint = fingerprint
         self._embedding = embedder and Embedding(embedder)
         self._reranker = reranker
-        self.cache = IndexCache(cache_bytes)
+        self.indexes = indexes
 
     def find(
         self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
@@ -94,7 +77,7 @@ class Engine:
     def _find(
         self, owners: Sequence[bytes], query: Query, write: bool, embed_later: EmbedLater
     ) -> Matches:
-        views = [self._view(owner, write, query.exclude) for owner in dict.fromkeys(owners)]
+        views = [self.indexes.view(owner, write, query) for owner in dict.fromkeys(owners)]
         selection = Selection(query, (message for view in views for message in view.damaged))
         views = [view for view in views if len(view.snapshot)]
         text, vector = query.text, None
@@ -113,14 +96,14 @@ class Engine:
         owner = log.meta.home
         namespace = None if log.meta.user is None else find_namespace(self._db, owner)
 
-        def build(reader: Reader) -> _View:
-            index = self._new_index(namespace, self._fingerprint())
+        def build(reader: Reader) -> View:
+            index = self.indexes.new(namespace)
             snapshot, done = index.snapshot, False
             while not done:
                 change = IndexChange(snapshot, namespace, self._mask)
                 done = change.read_session(log.key, reader)
                 snapshot = Snapshot(snapshot.names, index.changed(change, in_one_commit=False)[0])
-            return _View(owner, index, snapshot)
+            return View(owner, index, snapshot)
 
         view, text = log.read(build, at), passages.clean(query.text, self._mask)
         selection = Selection(query)
@@ -132,10 +115,9 @@ class Engine:
             found = edits.find_standing(reader, seq)
             if found.original.kind is not Kind.MESSAGE or found.version.seq != version:
                 return None
-            cut = passages.of_message(Record.from_body(found.body(reader)).message, self._mask)
-            if not cut:
+            message = Record.from_body(found.body(reader)).message
+            if (one := SourceText.of_message(message, self._mask).passage(passage)) is None:
                 return None
-            one = SourceText(cut).passage(passage)
             reach = Reach.PRIVATE if delegations.is_private(reader) else one.reach
             return PassageText(
                 one.text, one.speaker, found.original.at, found.original.offset, reach
@@ -151,17 +133,17 @@ class Engine:
             return None
 
     def catch_up(self, owner: bytes, embed_later: EmbedLater) -> None:
-        view = self._view(owner, True)
+        view = self.indexes.view(owner, True)
         if self._embedding:
             self._queue_pending(view, self._own(view), embed_later)
 
     def reset(self, owner: bytes) -> None:
         if namespace := find_namespace(self._db, owner):
-            self.cache.evict(owner)
-            self._new_index(namespace, self._fingerprint()).reset()
+            self.indexes.cache.evict(owner)
+            self.indexes.new(namespace).reset()
 
     def status(self, owner: bytes) -> IndexStatus:
-        view = self._view(owner, False)
+        view = self.indexes.view(owner, False)
         snapshot = view.snapshot
         if self._embedding is None:
             return IndexStatus(len(snapshot), 0, 0, frozenset(), tuple(view.damaged))
@@ -181,14 +163,14 @@ class Engine:
         if namespace is None or namespace.partition != claim.slot.home:
             return
         with suppress(ErasedError):
-            view = self._view(namespace.owner, True)
+            view = self.indexes.view(namespace.owner, True)
             self._embedding.fill(view.index, view.snapshot, view.vectors)
             with suppress(MovedOnError):  # the next search queues what is left
                 view.index.send_vectors()
-        self.cache.weigh(namespace.owner)
+        self.indexes.cache.weigh(namespace.owner)
 
     def _ranked(
-        self, view: _View, query: Query, text: str, vector: Array | None, selection: Selection
+        self, view: View, query: Query, text: str, vector: Array | None, selection: Selection
     ) -> Iterator[Match]:
         index, now = view.index, clock.now()
         layout = index.layout
@@ -206,39 +188,7 @@ class Engine:
             rounds = map(relevance.narrow, rounds)
         return selection.ranked(view.owner, index.texts, rounds)
 
-    def _view(self, owner: bytes, write: bool, unwanted: Sequence[EntryRange] = ()) -> _View:
-        for _ in attempts("the search index"):
-            with suppress(ErasedError, MovedOnError):
-                return self._caught_up(owner, write, unwanted)
-        raise AssertionError("attempts() ends by raising")
-
-    def _caught_up(self, owner: bytes, write: bool, unwanted: Sequence[EntryRange]) -> _View:
-        namespace, mask = find_namespace(self._db, owner), self._fingerprint()
-        if namespace is None and write and next(self._db.scan(owner, keys.MEMBER, page=1), None):
-            namespace = open_namespace(self._db, owner)
-        if namespace is None:
-            index = self._new_index(None, mask)
-        else:
-            index = self.cache.get(namespace, mask, lambda: self._new_index(namespace, mask))
-        with index.lock:
-            run = CatchUp(self._db, owner, index, self._mask, write)
-            snapshot = run.run(unwanted)
-            vectors: Sequence[Vectors | None] = [None] * len(snapshot.parts)
-            try:
-                vectors = index.vectors_or_outlines(snapshot.parts) if self._embedding else vectors
-            except IndexDamagedError as error:
-                _logger.warning("Vectors are damaged, and will be made again. %s", error)
-                if write:
-                    index.reset()
-                    raise MovedOnError from error
-        self.cache.weigh(owner)
-        return _View(owner, index, snapshot, vectors, tuple(run.damaged.values()))
-
-    def _new_index(self, namespace: Namespace | None, mask: str) -> Index:
-        texts = Texts(self._db, namespace.partition if namespace else None, self._mask)
-        return Index(namespace, texts, mask)
-
-    def _own(self, view: _View) -> Sequence[Vectors | None]:
+    def _own(self, view: View) -> Sequence[Vectors | None]:
         """If a function fails to show what it does, no vector is known to be its own."""
         assert self._embedding
         try:
@@ -247,7 +197,7 @@ class Engine:
             return [None] * len(view.vectors)
 
     def _queue_pending(
-        self, view: _View, own: Sequence[Vectors | None], embed_later: EmbedLater
+        self, view: View, own: Sequence[Vectors | None], embed_later: EmbedLater
     ) -> None:
         remote = view.index.remote
         waits = (pending_states(view.snapshot, own) != DONE).any()

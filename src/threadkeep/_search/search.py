@@ -100,7 +100,7 @@ class Search:
     def evict(self, owner: bytes) -> None:
         """Drop an owner's index from this process's memory. Call it after an erasure."""
         if "_engine" in vars(self):
-            self._engine.cache.evict(owner)
+            self._engine.indexes.cache.evict(owner)
 
     @property
     def handlers(self) -> dict[str, Handler]:
@@ -134,12 +134,8 @@ class Search:
     @cached_property
     def _engine(self) -> "Engine":
         from threadkeep._search.engine import Engine
+        from threadkeep._search.index.indexes import Indexes
 
-        return Engine(
-            self._db,
-            self._mask,
-            self._fingerprint,
-            self._embedder,
-            self._reranker,
-            self._cache_bytes,
-        )
+        embeds = self._embedder is not None
+        indexes = Indexes(self._db, self._mask, self._fingerprint, embeds, self._cache_bytes)
+        return Engine(self._db, self._mask, indexes, self._embedder, self._reranker)

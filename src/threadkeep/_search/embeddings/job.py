@@ -179,8 +179,7 @@ class _Run:
             except CorruptionError as error:
                 self.error = error
                 continue
-            if source:
-                passage = source.passage(item.passage)
+            if source and (passage := source.passage(item.passage)):
                 yield (
                     slot,
                     f"{passage.speaker}: {passage.text}" if passage.speaker else passage.text,

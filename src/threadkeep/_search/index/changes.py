@@ -16,6 +16,7 @@ from threadkeep._search.index import documents, rows, segments
 from threadkeep._search.index.documents import Document
 from threadkeep._search.index.segments import MOST_PASSAGES, NEVER, ROLES, Column, Cursor, Segment
 from threadkeep._search.index.snapshot import Snapshot
+from threadkeep._search.index.source_text import NUMBERS_PER_BLOCK, SourceText
 from threadkeep._search.query import Mask
 from threadkeep._search.text import passages
 from threadkeep._search.text.passages import Passage
@@ -118,8 +119,8 @@ class IndexChange:
                     NEVER if document.valid_until is None else document.valid_until,
                     NEVER if document.expires is None else document.expires,
                 )
-                cut = passages.of_document(document.text, self._mask)
-                self._add(cut, key, key, 0, version, times, document.kind)
+                cut = SourceText([Passage(document.text)], self._mask, document.id).block(0)
+                self._add(cut, 0, key, key, 0, version, times, document.kind)
 
     def _read_entry(
         self, log: bytes, cursor: Cursor, reader: Reader, entry: Entry, hidden: set[int]
@@ -135,13 +136,16 @@ class IndexChange:
             original = reader.entry(seq) if is_replacement else entry
             message = Record.from_body(edits.content(reader, entry)).message
             times = (original.at, original.offset, original.at, NEVER, NEVER)
-            found = passages.of_message(message, self._mask)
-            self._add(found, cursor.holder(log, seq), holder, seq, entry.seq, times)
+            text = SourceText.of_message(message, self._mask)
+            for block in range(text.blocks):
+                first, source = block * NUMBERS_PER_BLOCK, cursor.holder(log, seq)
+                self._add(text.block(block), first, source, holder, seq, entry.seq, times)
             held.add(entry.seq)
 
     def _add(
         self,
         found: Sequence[Passage],
+        first: int,
         source: bytes,
         holder: bytes,
         seq: int,
@@ -150,7 +154,7 @@ class IndexChange:
         kind: str | None = None,
     ) -> None:
         number = self.base.names.number
-        for index, passage in enumerate(found):
+        for index, passage in enumerate(found, first):
             text, traits = passage.text, passages.traits(passage, holder in self._private)
             names = number(source), number(holder), number(kind or passage.speaker)
             shape = ROLES.index(passage.role), len(text), traits

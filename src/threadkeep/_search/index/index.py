@@ -23,7 +23,7 @@ from threadkeep._storage.codec import read_struct
 from threadkeep._storage.database import damaged
 from threadkeep._storage.port import ANY, Delete, Operation, Put, candidate_search
 
-LAYOUT: Final = 2
+LAYOUT: Final = 3
 """Raise it with any change to passages, segments or vectors. An older index is then made again."""
 
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Final
 
 from threadkeep._errors import CorruptionError, NotFoundError
@@ -14,26 +14,14 @@ from threadkeep._log.reader import Reader, read_head
 from threadkeep._messages.record import Record
 from threadkeep._search.index import documents, rows
 from threadkeep._search.index.snapshot import PassageId, Snapshot
+from threadkeep._search.index.source_text import SourceText
 from threadkeep._search.query import Mask
-from threadkeep._search.text import passages
 from threadkeep._search.text.passages import Passage
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database
 
 _MOST_BYTES: Final = 48 << 20
 _OVERHEAD: Final = 200
-
-
-@dataclass(frozen=True, slots=True)
-class SourceText:
-    """The passages of one message or document, as read from storage."""
-
-    passages: Sequence[Passage]
-    document: str | None = None
-
-    def passage(self, index: int) -> Passage:
-        # Under another mask than the index was made with, there may be fewer.
-        return self.passages[min(index, len(self.passages) - 1)]
 
 
 class Texts:
@@ -113,9 +101,7 @@ class Texts:
             self.size += 4 * len(row) + _OVERHEAD * len(entries)
         elif row and documents.version_of(row) == item.version:
             document = documents.decode(row)
-            self._keep(
-                item, SourceText(passages.of_document(document.text, self._mask), document.id)
-            )
+            self._keep(item, SourceText([Passage(document.text)], self._mask, document.id))
 
     def _read_message(self, snapshot: Snapshot, item: PassageId) -> None:
         if self._entry(item) is None:
@@ -137,9 +123,8 @@ class Texts:
             if entry.kind in (Kind.MESSAGE, Kind.REPLACE):
                 body = edits.content(Reader(self._db, log, meta, Head(0, 0, 0, 0)), entry)
                 message = Record.from_body(body).message
-                self._keep(item, SourceText(passages.of_message(message, self._mask)))
+                self._keep(item, SourceText.of_message(message, self._mask))
 
     def _keep(self, item: PassageId, source: SourceText) -> None:
-        if source.passages:
-            self._sources[item.holder, item.version] = source
-            self.size += sum(len(passage.text) + _OVERHEAD for passage in source.passages)
+        self._sources[item.holder, item.version] = source
+        self.size += 2 * source.length + 4 * _OVERHEAD

@@ -14,7 +14,8 @@ import numpy as np
 from threadkeep._errors import CorruptionError
 from threadkeep._search.index.segments import Array, Column
 from threadkeep._search.index.snapshot import Snapshot
-from threadkeep._search.index.texts import SourceText, Texts
+from threadkeep._search.index.source_text import SourceText
+from threadkeep._search.index.texts import Texts
 from threadkeep._search.index.units import Units
 from threadkeep._search.query import MESSAGE, Match, Matches, Query, Reranker
 from threadkeep._search.ranking.relevance import RELEVANT, Scores
@@ -187,7 +188,8 @@ def _hit(
     among: Sequence[bytes] | None,
 ) -> Match | None:
     item = snapshot.item_of(record)
-    passage = source.passage(item.passage)
+    if (passage := source.passage(item.passage)) is None:
+        return None
     hit = partial(
         Match,
         passage.text,

@@ -61,22 +61,16 @@ class Passage:
         return Reach.USER if self.role == "user" else Reach.SPEECH
 
 
-def of_message(message: Message, mask: Mask) -> list[Passage]:
-    """Cut a message into passages, speech first. Calls, results and files count as a tool's."""
+def searchable(message: Message, mask: Mask) -> list[Passage]:
+    """A message's texts, speech first, yet to be masked and cut. Files count as a tool's."""
     if (author := message.author) == "system":
         return []
     speaker = clean(message.speaker, mask)[:100] if message.speaker else None
-    said = cut(clean(spoken(message.text, author), mask))
-    handled = cut(clean(without_ours("\n".join(_handled(message))), mask))
     attached = author == "user" and not message.results
     return [
-        *(Passage(text, author, speaker) for text in said),
-        *(Passage(text, "tool", attached=attached) for text in handled),
+        Passage(spoken(message.text, author), author, speaker),
+        Passage(without_ours("\n".join(_handled(message))), "tool", attached=attached),
     ]
-
-
-def of_document(text: str, mask: Mask) -> list[Passage]:
-    return [Passage(piece) for piece in cut(clean(text, mask))]
 
 
 def spoken(text: str, author: str) -> str:
