@@ -9,6 +9,7 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import TOOLS, assistant, result, unmarked, user
+from tests.uncached import uncached
 from threadkeep.testing import Reply, ToolCall
 
 SYSTEM = "Follow the fare rules. " * 300
@@ -66,7 +67,7 @@ def test_thinking_that_is_bound_to_its_prefix_is_never_refused(serve, store, ses
     server, send, moves = serve(model), sender(format), 0
     session.append(user("Start."))
     for step in range(1, 46):
-        context, _ = call(store.session("test"), format, send, policy=tk.Policy(budget=4500))
+        context, _ = call(uncached(store, "test"), format, send, policy=tk.Policy(budget=4500))
         moves += context.explain().prefix_moved
         session.append(result(format, f"c{step}", "data " * 150) if step % 3 else user("More."))
 

@@ -5,6 +5,7 @@ import pytest
 import threadkeep as tk
 from tests.histories import reply, response, texts, user
 from tests.samples import SAMPLES
+from tests.uncached import uncached
 
 BUDGET = 6_000
 ENGLISH = " ".join(SAMPLES["english"])[:600]
@@ -20,7 +21,7 @@ def chat(store, real, change):
             session.replace(1, user(f"{turn} {ENGLISH}"))
         inputs = {"system": system, "policy": tk.Policy(budget=BUDGET)}
         context = session.context("anthropic", **inputs)
-        assert store.session("s").context("anthropic", **inputs).tokens == context.tokens
+        assert uncached(store, "s").context("anthropic", **inputs).tokens == context.tokens
         if context.explain().left_out:
             return
         size = real("".join(texts(context.request)))

@@ -21,6 +21,7 @@ from tests.histories import (
     user,
 )
 from tests.services.selection import slow_after
+from tests.uncached import uncached
 from threadkeep._rules import violations
 
 SEEDS = range(int(os.environ.get("THREADKEEP_SEEDS", "40")))
@@ -130,7 +131,7 @@ def test_every_request_keeps_the_promises(store, seed):
         context = session.context(**inputs)
         check_request(session, context, inputs)
         assert repr(context.request) == repr(preview.request)
-        for again in (session, store.session("s")):
+        for again in (session, uncached(store, "s")):
             assert repr(again.context(**inputs).request) == repr(context.request)
             assert again.head == context.head
         if last and not context.explain().prefix_moved:

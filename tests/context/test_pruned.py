@@ -7,6 +7,7 @@ import pytest
 import threadkeep as tk
 from tests.histories import FORMATS, assistant, reply, user
 from tests.summaries.scripts import POLICY, answer, claim, shown, summariser, turns
+from tests.uncached import uncached
 from threadkeep._rules import violations
 
 LONG_AGO = "2020-01-01"
@@ -68,7 +69,7 @@ def test_a_larger_budget_keeps_what_stood_in_for_pruned_turns(store, session, ha
     larger = replace(policy, budget=3000)
     assert "ZX-4471" in shown(session, larger)
     turns(session, 60, start=30)
-    assert "ZX-4471" in shown(store.session(session.id), larger)
+    assert "ZX-4471" in shown(uncached(store, session.id), larger)
 
 
 def test_a_packet_takes_no_later_turn_for_the_goal_and_keeps_the_summary(store, session):

@@ -17,6 +17,7 @@ from tests.histories import (
     texts,
     user,
 )
+from tests.uncached import uncached
 from threadkeep._log.writer import Log
 from threadkeep._memory.recall.injection import SessionRecaller
 from threadkeep._rules import violations
@@ -60,7 +61,7 @@ def test_a_turn_is_settled_even_when_it_finds_nothing(store, session, memory):
     first = session.context("anthropic")
     memory.remember(FACT)
 
-    assert store.session("test").context("anthropic").request == first.request
+    assert uncached(store, "test").context("anthropic").request == first.request
     assert session.head == first.head
 
 
@@ -99,7 +100,7 @@ def test_what_is_forgotten_leaves_later_and_past_requests(store, session, memory
     assert session.head == head + 1
     assert FACT not in words(after)
     assert "They are." not in words(after)
-    assert "forgotten" in store.session("test").context(**inputs).explain().reasons[0]
+    assert "forgotten" in uncached(store, "test").context(**inputs).explain().reasons[0]
     assert "[removed]" in words(session.context(at=first.head))
 
 

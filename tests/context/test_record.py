@@ -8,6 +8,7 @@ import pytest
 import threadkeep as tk
 from tests.handover.work import call, quarters, say, shown
 from tests.histories import FORMATS, texts
+from tests.uncached import uncached
 from threadkeep._log.reader import Reader
 from threadkeep._rules import violations
 
@@ -158,7 +159,7 @@ def test_edits_reach_the_record(store, session):
     text = shown(session, policy=POLICY)
     assert 'user (opening request): "Book a table for two."' in text
     assert not re.search("Mina|fridge", text + reduced(session))
-    assert shown(store.session(session.id), policy=POLICY) == shown(session, policy=POLICY)
+    assert shown(uncached(store, session.id), policy=POLICY) == shown(session, policy=POLICY)
 
 
 def test_pruned_words_leave_at_the_next_reduction(store, session):
@@ -177,7 +178,7 @@ def test_a_reduction_does_not_read_the_dropped_turns_again(store, session, monke
     monkeypatch.setattr(
         Reader, "entries", lambda self, start=1: starts.append(start) or entries(self, start)
     )
-    assert "Plan my trip." in reduced(store.session(session.id))
+    assert "Plan my trip." in reduced(uncached(store, session.id))
     assert min(starts) > head - 20
 
 

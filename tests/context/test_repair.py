@@ -18,6 +18,7 @@ from tests.histories import (
     texts,
     user,
 )
+from tests.uncached import uncached
 from threadkeep._rules import violations
 
 each_format = pytest.mark.parametrize("format", FORMATS)
@@ -132,7 +133,7 @@ def test_an_open_turn_with_signed_thinking_survives_a_reduction_and_a_restart(st
 
     assert "answer 0" not in words(request)
     assert json.dumps(request["messages"][-2]) == json.dumps(assistant(blocks))
-    assert valid(store.session("test"), "anthropic", policy=policy) == request
+    assert valid(uncached(store, "test"), "anthropic", policy=policy) == request
 
 
 @each_format

@@ -6,6 +6,7 @@ import pytest
 
 import threadkeep as tk
 from tests.histories import assistant, image_block, png, user
+from tests.uncached import uncached
 from threadkeep._models.profile import known_rules
 from threadkeep._rules import violations
 
@@ -27,7 +28,7 @@ def test_old_images_go_before_the_body_is_too_large(store, session, format, phot
         context = session.context(format)
         assert violations(format, context.request) == []
         assert 1 <= repr(context.request).count("'source'") <= 3
-        assert store.session(session.id).context(format).head == context.head
+        assert uncached(store, session.id).context(format).head == context.head
         moves += context.explain().reasons
         session.append(assistant("Seen."))
     assert 1 <= len(moves) <= 3

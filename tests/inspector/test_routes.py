@@ -101,7 +101,7 @@ def test_quick_prices_are_the_listed_ones_across_tiers(model, long):
 
 def test_the_chart_builds_no_request(client, session, monkeypatch):
     converse(session, 3)
-    monkeypatch.delattr("threadkeep._context.pipeline.build_request")
+    monkeypatch.delattr("threadkeep._context.builder.build_request")
     assert len(turns_of(client)) == 3
 
 

@@ -2,6 +2,7 @@ import pytest
 
 import threadkeep as tk
 from tests.memory.kit import ROOMY, Pupil, ask, assistant, lesson, sent, teach, tool_use, user
+from tests.uncached import uncached
 
 PLAIN = tk.Policy(budget=20_000, recall=1_000, cache="off")
 BRIEF = lesson("keep answers short", "Keep answers short.", kind="procedure", topic="length")
@@ -34,7 +35,7 @@ def test_a_second_session_recalls_the_first_and_a_restart_changes_nothing(
         store.memory("mina").remember("Speaks Korean", kind="profile", at="2023-01-01")
         assert "4471" not in ask(store, question, name="joon")
     with tk.open(store_url) as store:
-        second = turn(store.session("second"), question)
+        second = turn(uncached(store, "second"), question)
         assert second[:1] == first
         assert str(second).count("4471") == str(second).count("Speaks Korean") == 1
 

@@ -17,6 +17,7 @@ from tests.summaries.scripts import (
     turn,
     turns,
 )
+from tests.uncached import uncached
 from threadkeep.testing import Fault, Reply, ScriptedModel, ToolCall
 
 
@@ -166,7 +167,7 @@ def test_a_folded_turn_can_be_found_and_the_fold_undone(store, session):
 
     session.undo_fold(seq=fold.seq)
 
-    said = shown(store.session("test"))
+    said = shown(uncached(store, "test"))
     assert all(text in said for text in ("Kept in the drawer.", "Answer 0.", "Answer 7."))
     assert "threadkeep:summary" not in said
     assert session.folds() == []

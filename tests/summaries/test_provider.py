@@ -7,6 +7,7 @@ import pytest
 import threadkeep as tk
 from tests.histories import TOOLS, assistant, listed, quarter, reply, result, texts, user
 from tests.summaries.scripts import turns
+from tests.uncached import uncached
 from threadkeep._rules import violations
 from threadkeep.testing import Reply
 
@@ -151,5 +152,5 @@ def test_a_reply_is_not_joined_to_the_compaction_that_is_kept_before_it(store, s
             [*reply(format, "Looking. " * 60, [(n, {})], tag=n), result(format, n, "ok")]
         )
         request = session.context(format, policy=policy).request
-        assert store.session(session.id).context(format, policy=policy).request == request
+        assert uncached(store, session.id).context(format, policy=policy).request == request
     assert "Earlier turns" in repr(request)

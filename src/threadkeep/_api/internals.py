@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from threadkeep._api.resources import Resources
     from threadkeep._api.sessions.session import Session
     from threadkeep._api.store import Store
-    from threadkeep._context.pipeline import RequestBuilder
+    from threadkeep._context.builder import RequestBuilder
     from threadkeep._log.reader import Reader
     from threadkeep._log.state import StateIndex
     from threadkeep._log.tools.ledger import Ledger

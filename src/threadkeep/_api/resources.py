@@ -8,13 +8,17 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 from weakref import WeakSet
 
+from threadkeep._api.session_cache import DEFAULT_BYTES, SessionCache
 from threadkeep._jobs.worker import Handler, Worker
 from threadkeep._log.entries import Draft
 from threadkeep._log.writer import Effects, Log
 from threadkeep._storage.database import Database
 
 if TYPE_CHECKING:
-    from threadkeep._context.pipeline import RequestBuilder
+    from contextlib import AbstractContextManager
+
+    from threadkeep._context.builder import RequestBuilder, SharedWindow
+    from threadkeep._context.pipeline import Sources
     from threadkeep._memory.extraction.settings import Learning
     from threadkeep._memory.store.repository import Services
     from threadkeep._memory.store.stored_filter import StoredFilter
@@ -42,10 +46,12 @@ class Resources:
         reranker: Reranker | None,
         filter: Filter | None,
         learning: Learning | bool = True,
+        cache_bytes: int = DEFAULT_BYTES,
     ) -> None:
         self.db = db
         self.model = model
-        self._caches: WeakSet[Cache] = WeakSet()
+        self.sessions = SessionCache(cache_bytes)
+        self._caches: WeakSet[Cache] = WeakSet([self.sessions])
         self._caches_lock = threading.Lock()
         self._background = background
         self._filter, self._embedder, self._reranker = filter, embedder, reranker
@@ -145,12 +151,26 @@ class Resources:
             cache.evict(owner)
 
     def builder(self, log: Log) -> RequestBuilder:
-        from threadkeep._context.pipeline import RequestBuilder, Sources
+        """The builder of a newly opened handle."""
+        from threadkeep._context.builder import RequestBuilder
+
+        self.sessions.join(log)
+        return RequestBuilder(self._sources, self._shared_window)
+
+    def _shared_window(self, log: Log) -> AbstractContextManager[SharedWindow]:
+        from threadkeep._context.builder import SharedWindow
+
+        return self.sessions.using(log, SharedWindow, lambda: SharedWindow(self._sources(log)))
+
+    def _sources(self, opened: Log) -> Sources:
+        from threadkeep._context.pipeline import Sources
         from threadkeep._memory.recall.injection import SessionRecaller
         from threadkeep._summaries.background import BackgroundSummaries
 
+        # They outlive the handle, and must not go on under its lease.
+        log = Log(self.db, opened.key, opened.meta, opened.last_seen, trail=opened.trail)
         folds = BackgroundSummaries(log, self.jobs_were_queued) if self.model else None
-        return RequestBuilder(Sources(folds, SessionRecaller(self.memory, log)))
+        return Sources(folds, SessionRecaller(self.memory, log))
 
     def jobs_were_queued(self) -> None:
         if self._background and self.worker.handlers:

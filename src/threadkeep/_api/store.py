@@ -14,6 +14,7 @@ from threadkeep._api.admin import Admin
 from threadkeep._api.jobs import Queue
 from threadkeep._api.page import Page
 from threadkeep._api.resources import Resources
+from threadkeep._api.session_cache import DEFAULT_BYTES
 from threadkeep._api.sessions.info import SessionInfo, describe
 from threadkeep._errors import InputError, ThreadkeepError
 from threadkeep._log import catalog
@@ -58,6 +59,7 @@ class Store(Queue, Admin):
 
     def close(self) -> None:
         self._resources.worker.close()
+        self._resources.sessions.clear()
         self._db.backend.close()
 
     def session(
@@ -187,6 +189,7 @@ def open(
     learning: Learning | bool = True,
     durability: Durability = "full",
     background: bool = True,
+    cache_bytes: int = DEFAULT_BYTES,
 ) -> Store:
     """Open a store: a file's path, ":memory:", "postgresql://…", "dynamodb://…", or a backend.
 
@@ -194,7 +197,9 @@ def open(
     `model` writes summaries and learns memories; `learning` says how, and False leaves that to
     `Memory.learn`. `embedder`, `reranker` and `filter` shape recall. Jobs run on a thread of this
     process, unless `background` is false; then `drain`, `work` or `threadkeep worker` runs them.
+    `cache_bytes` bounds the memory in which recent sessions are kept ready for their next request.
     """
+    require_count(cache_bytes, "cache_bytes")
     helper = None
     if model is not None:
         from threadkeep._models.model import to_model
@@ -203,7 +208,9 @@ def open(
     db = Database(connect(url, durability=durability))
     try:
         require_usable(db)
-        resources = Resources(db, helper, background, embedder, reranker, filter, learning)
+        resources = Resources(
+            db, helper, background, embedder, reranker, filter, learning, cache_bytes
+        )
     except ThreadkeepError:
         db.backend.close()
         raise

@@ -4,8 +4,6 @@ Only two things write, and neither does so inside `Log.read`: recall's search ma
 and the commit logs what was decided, so that it is decided only once.
 """
 
-import os
-import threading
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +21,6 @@ from threadkeep._context.inputs import (
     swapped_tokens,
     why_moved,
 )
-from threadkeep._context.past import compared
 from threadkeep._context.policy import Policy
 from threadkeep._context.recall import Recaller
 from threadkeep._context.reduce import images, record, strategy, summary
@@ -59,9 +56,10 @@ class Sources(NamedTuple):
 
 
 @dataclass
-class _Cache:
+class Carried:
     """What one call leaves for the next, which then reads and counts only what is new."""
 
+    sources: Sources
     window: Window | None = None
     target: Target | None = None
 
@@ -109,17 +107,21 @@ class _OvertakenError(Exception):
 def build_request(
     log: Log,
     spec: RequestSpec | None,
-    sources: Sources,
-    cache: _Cache,
+    cache: Carried,
     *,
     write: bool,
     at: int | None = None,
+    counted: RequestSpec | None = None,
 ) -> Context:
-    """The next request, or the one as of entry `at`. No spec repeats the last request's."""
+    """The next request, or the one as of entry `at`.
+
+    No spec repeats the last request's. The log cannot hold a caller's counter, so that one is taken
+    from `counted` if it is of the same request.
+    """
 
     def read(reader: Reader) -> _Plan:
         # 1. Catch up.
-        start = _catch_up(reader, spec, sources, cache)
+        start = _catch_up(reader, spec, counted, cache)
         target, policy, binds = start.target, start.spec.policy, start.binds_thinking
         window, reduction = revalidated(
             reader, start.window, start.logged, target.inputs, binds, start.seq
@@ -153,7 +155,9 @@ def build_request(
     raise AssertionError("attempts() ends by raising")
 
 
-def _catch_up(reader: Reader, spec: RequestSpec | None, sources: Sources, cache: _Cache) -> _Start:
+def _catch_up(
+    reader: Reader, spec: RequestSpec | None, counted: RequestSpec | None, cache: Carried
+) -> _Start:
     """Read the new entries, and notice what the caller and the user's memory have changed."""
     # Taken out while it changes, so that a failed read cannot leave half an update behind.
     window, cache.window = cache.window, None
@@ -162,11 +166,11 @@ def _catch_up(reader: Reader, spec: RequestSpec | None, sources: Sources, cache:
     if window is None or not window.catch_up(reader):
         window = Window(reader, earlier=window)
     cache.window, old, target = window, window.inputs, cache.target
+    sources = cache.sources
 
-    # The log cannot hold the caller's counter, but the last target may.
-    spec = spec or repeat_spec(
-        old, target.counter.given if target and target.inputs == old else None
-    )
+    if spec is None:
+        given = counted.policy.count_tokens if counted and counted.inputs == old else None
+        spec = repeat_spec(old, given)
     counter = counter_for(spec.inputs, spec.policy.count_tokens, target)
     spec = with_room_for_documents(spec, window, counter)
     # The logged inputs are sent when they are equal, since they may order their keys otherwise.
@@ -393,35 +397,3 @@ def _commit(log: Log, plan: _Plan, entries: list[Draft]) -> bool:
         reader = log.reader() if entries else plan.reader
         summary.ask_ahead(reader, plan.sizer, plan.reduction, summaries)
     return True
-
-
-class RequestBuilder:
-    """One session's way into the pipeline. It holds the cache, for one thread at a time."""
-
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
-        self._owner = os.getpid(), threading.Lock()
-        self._cache = _Cache()
-
-    @property
-    def _lock(self) -> threading.Lock:
-        # After a fork, the thread that held it, and was changing the window, does not exist.
-        if self._owner[0] != os.getpid():
-            self._owner, self._cache.window = (os.getpid(), threading.Lock()), None
-        return self._owner[1]
-
-    def build(self, log: Log, spec: RequestSpec | None) -> Context:
-        """Build the next request, and log what was decided."""
-        with self._lock, setbacks.gathered():
-            context = build_request(log, spec, self._sources, self._cache, write=True)
-            log.awaited.built(context.id)
-            return context
-
-    def preview(self, log: Log, spec: RequestSpec | None, at: int | None) -> Context:
-        """Build a request and write nothing. A past one is built from the log alone."""
-        if at is not None:
-            sources = self._sources._replace(summaries=None)
-            context = build_request(log, spec, sources, _Cache(), write=False, at=at)
-            return log.read(lambda reader: compared(reader, context))
-        with self._lock, setbacks.gathered():
-            return build_request(log, spec, self._sources, self._cache, write=False)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
+from sys import getsizeof
 from typing import Any
 
 from threadkeep._context import wording
@@ -36,6 +37,8 @@ from threadkeep._providers.parts import (
 
 # What a change may cost beside its own text: a repair, or tokens that no longer merge.
 _SEAM_TOKENS = 64
+# In memory, as measured: a value's own objects, and the forms that a message is sent in.
+_VALUE_BYTES, _MESSAGE_BYTES = 100, 2000
 
 
 @dataclass
@@ -84,6 +87,21 @@ class LoggedMessage:
         """The tokens of its parts of this kind."""
         parts = (part for part in self.record.message.parts if isinstance(part, kind))
         return sum(map(TokenCounter(self.record.format, None).part, parts))
+
+
+def size_of(value: Any) -> int:
+    """About how many bytes a JSON value takes in memory, with one changed copy of its texts."""
+    if type(value) is dict:
+        return 2 * _VALUE_BYTES + sum(map(size_of, value.values())) + _VALUE_BYTES * len(value)
+    if type(value) is list:
+        return _VALUE_BYTES + sum(map(size_of, value))
+    return 2 * getsizeof(value)
+
+
+def _size_of_record(reduction: Reduction) -> int:
+    texts = [form for fact in reduction.facts or () for form in fact.forms]
+    texts += [claim.text for claim in reduction.claims]
+    return size_of([*texts, reduction.briefing]) + 3 * _VALUE_BYTES * len(texts)
 
 
 def starts_turn(record: Record) -> bool:
@@ -145,6 +163,8 @@ class Window:
             known = tuple(facts.from_identifiers(reduction.identifiers))
             briefing = reduction.briefing or None
             self.reduction = reduction.changed(facts=known, briefing=briefing, identifiers=())
+        # About how many bytes it holds. What is withdrawn counts until the next reduction.
+        self.size = _size_of_record(self.reduction)
         self.watermark = reader.head.watermark
         self.mark = reader.mark
         self.upto = reduction.start - 1
@@ -168,6 +188,7 @@ class Window:
         for version in (*reduction.leading, *reduction.kept):
             if version.held_by in needed:
                 record = Record.from_body(edits.content(reader, needed[version.held_by]))
+                self.size += _MESSAGE_BYTES + size_of(record.value)
                 reply = version.seq if record.message.role == "assistant" else 0
                 self.items[version.seq] = LoggedMessage(
                     *version, record, version in reduction.leading, reply
@@ -176,6 +197,7 @@ class Window:
             self.pins_and_notes = {
                 p.note.seq: p for p in read_pins_and_notes(reader.before(reduction.start))
             }
+            self.size += size_of([posted.note.text for posted in self.pins_and_notes.values()])
         self.catch_up(reader)
         self._lent = {}
 
@@ -286,6 +308,7 @@ class Window:
             self._add(reader, entry)
         elif entry.kind in (Kind.PIN, Kind.NOTE):
             note = read_note(entry.seq, reader.body(entry))
+            self.size += _MESSAGE_BYTES + size_of(note.text)
             self.pins_and_notes[entry.seq] = Posted(note, entry.kind is Kind.PIN)
         elif entry.kind in edits.EDITS:
             self._edit(reader, entry)
@@ -306,6 +329,7 @@ class Window:
         lent = self._lent.get(entry.seq)
         record = lent.record if lent else Record.from_body(reader.body(entry))
         message = record.message
+        self.size += _MESSAGE_BYTES + size_of([record.value, record.framework_metadata])
         # A reply shows that a request was built, and so does an entry that context() wrote.
         if self.moves:
             built = max((move.seq for move in self.moves if move.kind in BY_CONTEXT), default=0)
@@ -362,6 +386,7 @@ class Window:
         if not recall.removes:
             self.recalled_turn = recall.turn
             if mentions := recall.mentions:
+                self.size += _MESSAGE_BYTES * len(mentions)
                 self.recalls.append(ShownRecall(seq, recall.turn, mentions, [None] * len(mentions)))
             return
         self.reduction, move = self.removing(self.reduction, recall, seq)
@@ -376,6 +401,7 @@ class Window:
         seq = edits.target(entry)
         body = edits.content(reader, entry) if entry.kind is Kind.REPLACE else None
         shown, removed = seq in self.items or seq in self.pins_and_notes, self._estimate(seq)
+        self.size += size_of(body)
         if body is None:
             self.items.pop(seq, None)
             self.pins_and_notes.pop(seq, None)

@@ -19,7 +19,7 @@ from threadkeep._server import visibility
 from threadkeep._server.auth.access import Access, Caller
 from threadkeep._server.auth.limits import ConcurrencyLimit
 from threadkeep._server.http.errors import forbidden
-from threadkeep._server.sessions import SessionCache, claimed, is_claimed, make_id
+from threadkeep._server.sessions import Sessions, claimed, is_claimed, make_id
 from threadkeep._server.settings import Settings
 from threadkeep._threads import on_thread
 
@@ -50,7 +50,7 @@ class Service:
         self.access = Access(store, settings)
         self.concurrency = ConcurrencyLimit()
         self.metrics = Metrics()
-        self.cache = SessionCache(store)
+        self.cache = Sessions(store)
         self._ping: asyncio.Task[None] | None = None
 
     async def ping(self) -> None:

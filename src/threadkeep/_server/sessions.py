@@ -1,4 +1,4 @@
-"""Finds and names sessions for the routes, and caches what is slow to read of them.
+"""Finds and names sessions for the routes, and keeps what is slow to read in the store's cache.
 
 It reads beneath the public API, which has neither a look-up by reference nor marks. A cache keeps
 a mark and not an entry's number, since a failover can give that number to another entry.
@@ -7,10 +7,9 @@ a mark and not an entry's number, since a failover can give that number to anoth
 import re
 import secrets
 import threading
-from collections import OrderedDict
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from threadkeep import Session, Store
 from threadkeep._api.internals import log_of, resources_of
@@ -23,7 +22,7 @@ from threadkeep._log.reader import Reader
 from threadkeep._models.pricing import Pricer
 from threadkeep._storage import clock, keys
 
-_CACHED_SESSIONS = 256
+_HANDLE_BYTES, _FIGURES_BYTES = 4000, 400
 _BY_DIGEST = re.compile("sha256-([0-9a-f]{64})")
 _TAG_CHARS = 16
 
@@ -79,50 +78,41 @@ class ReplyFigures:
 
 @dataclass(slots=True)
 class _Cached:
+    session: Session
     grants: RecallGrants | None = None
     walk: ReplyWalk | None = None
     figures: list[ReplyFigures] = field(default_factory=list)
     walking: threading.Lock = field(default_factory=threading.Lock)
 
+    @property
+    def size(self) -> int:
+        return _HANDLE_BYTES + _FIGURES_BYTES * len(self.figures)
 
-class SessionCache:
-    """The sessions that this process used last, so that a request reads only their new entries."""
+
+class Sessions:
+    """The routes' way to a store's sessions. A request reads only a session's new entries."""
 
     def __init__(self, store: Store) -> None:
         self._resources = resources_of(store)
-        self._sessions: OrderedDict[bytes, Session] = OrderedDict()
-        self._cached: WeakKeyDictionary[Session, _Cached] = WeakKeyDictionary()
-        self._lock = threading.Lock()
 
     def find(self, ref: str) -> Session | None:
         """Find anyone's session by its id or its reference."""
         db, digest = self._resources.db, _BY_DIGEST.fullmatch(ref)
         name = keys.name("")[:1] + bytes.fromhex(digest[1]) if digest else keys.name(ref)
-        # Cached by its log, which a deleted and restarted id does not share.
         if (key := db.get(name, keys.NAME)) is None:
             return None
-        with self._lock:
-            if key in self._sessions:
-                self._sessions.move_to_end(key)
-                return self._sessions[key]
+        if cached := self._resources.sessions.find(key, _Cached):
+            return cached.session
         for log, head in catalog.load(db, [key]):
             if not head.deleted:
-                with self._lock:
-                    session = self._sessions.setdefault(key, Session(log, self._resources))
-                    if len(self._sessions) > _CACHED_SESSIONS:
-                        self._sessions.popitem(last=False)
-                return session
+                with self._using(Session(log, self._resources)) as cached:
+                    return cached.session
         return None
 
-    def evict(self, user: str | None) -> None:
-        """Drop all that is held of a user's sessions, after a deletion or an erasure."""
-        with self._lock:
-            for key in [key for key, session in self._sessions.items() if session.user == user]:
-                del self._sessions[key]
+    def _using(self, session: Session) -> AbstractContextManager[_Cached]:
+        return self._resources.sessions.using(log_of(session), _Cached, lambda: _Cached(session))
 
     def recall_grants(self, session: Session) -> RecallGrants:
-        cached = self._cached.setdefault(session, _Cached())
-
         def read(reader: Reader) -> RecallGrants:
             known = cached.grants
             if known is None or not reader.holds(known.mark):
@@ -135,11 +125,12 @@ class SessionCache:
                 known.tool_output or any(one.get("recall_tool_output") for one in policies),
             )
 
-        cached.grants = found = log_of(session).read(read)
+        with self._using(session) as cached:
+            cached.grants = found = log_of(session).read(read)
         return found
 
     def reply_figures(self, session: Session) -> list[ReplyFigures]:
-        cached, pricer = self._cached.setdefault(session, _Cached()), Pricer()
+        pricer = Pricer()
 
         def read(reader: Reader) -> list[ReplyFigures]:
             # Taken out while it changes, so that a failed read leaves no half of an update.
@@ -151,7 +142,7 @@ class SessionCache:
             cached.walk = walk
             return list(cached.figures)
 
-        with cached.walking:
+        with self._using(session) as cached, cached.walking:
             return log_of(session).read(read)
 
 

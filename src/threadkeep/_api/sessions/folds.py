@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from threadkeep._api.resources import Resources
+from threadkeep._context.builder import RequestBuilder
 from threadkeep._context.explain import Context, facts_of, request_to_compact
 from threadkeep._context.inputs import last_inputs
-from threadkeep._context.pipeline import RequestBuilder
 from threadkeep._context.policy import Policy
 from threadkeep._context.reduce.summary import LARGEST_SUMMARY_TOKENS, SummarySpec
 from threadkeep._context.window import starts_turn

@@ -305,7 +305,7 @@ class Session(Approvals, Folds, Handovers):
             raise InputError("A lease's ttl must be above zero.")
         log = leases.acquire(self._log, lifetime, clock.read_duration(wait, "wait"))
         owned = Session(log, self._resources)
-        owned._builder = self._builder  # so that a lease for each turn does not reload the window
+        owned._builder = self._builder  # which knows the caller's counter
         return Lease(owned, log, lifetime, renew)
 
     def _edit(self, seq: int, new: object, expect: int | None) -> int:

@@ -15,7 +15,7 @@ from threadkeep._context.render.previews import with_shortened
 from threadkeep._context.render.repair import Piece, Repair, cleaned, without_thinking
 from threadkeep._context.task.facts import LONG_REQUEST
 from threadkeep._context.tokens.counter import TokenCounter
-from threadkeep._context.window import LoggedMessage, ShownRecall, Window
+from threadkeep._context.window import LoggedMessage, ShownRecall, Window, size_of
 from threadkeep._messages.convert import Loss, carry
 from threadkeep._plain import Json
 from threadkeep._providers.parts import (
@@ -45,6 +45,11 @@ class Target:
             message = carry(record.message, record.format, self.format, lambda _: None)
             parts = [p for p in message.parts if not isinstance(p, Text) or p.text.strip()]
             self.system = [message.having(parts)] if parts else []
+
+    @cached_property
+    def size(self) -> int:
+        """About how many bytes its prompt and tools take."""
+        return size_of([self.inputs.system, self.inputs.tools])
 
     def is_foreign(self, item: LoggedMessage) -> bool:
         """Whether a reply in this format came from another vendor's model."""

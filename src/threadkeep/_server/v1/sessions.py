@@ -103,7 +103,6 @@ def delete(
         planned = call.store.delete(found.id, forks=forks, dry_run=True)
         hidden = {id for id in (*planned.deleted, *planned.forks) if not call.may_list(id)}
     report = call.store.delete(found.id, forks=forks, dry_run=dry_run)
-    call.service.cache.evict(found.user)
     return replace(
         report,
         deleted=tuple(id for id in report.deleted if id not in hidden),

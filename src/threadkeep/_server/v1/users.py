@@ -55,7 +55,6 @@ def erase(call: Calling, body: Erasure | None = None) -> EraseReport:
     if not call.caller.is_service:
         shown = tuple(filter(call.may_list, call.store.erase(user=user, dry_run=True).sessions))
     report = call.store.erase(user=user, **(body or Erasure()).given())
-    call.service.cache.evict(user)
     return report if shown is None else replace(report, sessions=shown)
 
 

@@ -1,0 +1,77 @@
+"""A handle's way into the pipeline, and what all handles of one session share between calls."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+
+from threadkeep._context.explain import Context, facts_of
+from threadkeep._context.inputs import RequestSpec
+from threadkeep._context.past import compared
+from threadkeep._context.pipeline import Carried, Sources, build_request
+from threadkeep._log.writer import Log
+from threadkeep._search import setbacks
+
+_LONGEST_WAIT = 2  # seconds, after which a call does without what another is using
+
+
+class SharedWindow:
+    """What a session's last request left for its next. One call uses it at a time."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.size = 0
+        self._carried = Carried(sources)
+        self._lock = threading.Lock()
+        self._holder: int | None = None
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Carried | None]:
+        """None if another call is stuck with it, or is the caller's own, further up the stack."""
+        if self._holder == threading.get_ident() or not self._lock.acquire(timeout=_LONGEST_WAIT):
+            yield None
+            return
+        try:
+            self._holder = threading.get_ident()
+            yield self._carried
+        finally:
+            window, target = self._carried.window, self._carried.target
+            self.size = (window.size if window else 0) + (target.size if target else 0)
+            self._holder = None
+            self._lock.release()
+
+
+class RequestBuilder:
+    """Builds one handle's requests. `shared` lends a session's window from the store's cache."""
+
+    def __init__(
+        self,
+        sources: Callable[[Log], Sources],
+        shared: Callable[[Log], AbstractContextManager[SharedWindow]],
+    ) -> None:
+        self._sources, self._shared = sources, shared
+        # The last spec, if it had a counter. That is this caller's, and no other handle may use it.
+        self._counted: RequestSpec | None = None
+
+    def build(self, log: Log, spec: RequestSpec | None) -> Context:
+        """Build the next request, and log what was decided."""
+        return self._next(log, spec, write=True)
+
+    def preview(self, log: Log, spec: RequestSpec | None, at: int | None) -> Context:
+        """Build a request and write nothing. A past one is built from the log alone."""
+        if at is None:
+            return self._next(log, spec, write=False)
+        nothing = Carried(self._sources(log)._replace(summaries=None))
+        context = build_request(log, spec, nothing, write=False, at=at)
+        return log.read(lambda reader: compared(reader, context))
+
+    def _next(self, log: Log, spec: RequestSpec | None, *, write: bool) -> Context:
+        with self._shared(log) as shared, shared.borrowed() as borrowed, setbacks.gathered():
+            carried = borrowed or Carried(self._sources(log))
+            context = build_request(log, spec, carried, write=write, counted=self._counted)
+            if write:
+                log.awaited.built(context.id)
+            if spec and spec.policy.count_tokens:
+                self._counted = replace(spec, inputs=facts_of(context).target.inputs)
+            elif spec:
+                self._counted = None
+            return context
