@@ -10,6 +10,7 @@ asyncio is imported inside the functions, so that synchronous programs never loa
 import contextvars
 import os
 import threading
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing, closing, suppress
 from functools import partial
@@ -19,20 +20,23 @@ from threadkeep._errors import StorageError, ThreadkeepError
 
 if TYPE_CHECKING:
     import asyncio
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import Future
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _THREADS = 32
+_MOST_THREADS = 1_024  # with those that have stepped aside
 _END = object()
+_CLOSED = "The store is closed. Open it again."
+_current = threading.local()
 
 
 class Executor:
     """A bounded thread pool apart from the application's, so that neither starves the other."""
 
     def __init__(self) -> None:
-        self._pool: ThreadPoolExecutor | None = None
+        self._pool: _Pool | None = None
         self._process = 0
         self._closed = False
 
@@ -57,24 +61,89 @@ class Executor:
     def close(self) -> None:
         self._closed = True
         if self._pool and self._process == os.getpid():
-            self._pool.shutdown(wait=False)
+            self._pool.close()
 
     def _submit(self, work: Callable[[], T]) -> "Future[T]":
-        try:
-            if not self._closed:
-                return self._threads().submit(contextvars.copy_context().run, _guarded, work)
-        except RuntimeError:
-            if not self._closed:  # else another thread closed it just now
-                raise
-        raise StorageError("The store is closed. Open it again.")
-
-    def _threads(self) -> "ThreadPoolExecutor":
+        if self._closed:
+            raise StorageError(_CLOSED)
         if self._pool is None or self._process != os.getpid():  # threads do not survive fork()
-            from concurrent.futures import ThreadPoolExecutor
+            self._pool, self._process = _Pool(), os.getpid()
+        return self._pool.submit(partial(contextvars.copy_context().run, _guarded, work))
 
-            self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="threadkeep")
-            self._process = os.getpid()
-        return self._pool
+
+class _Pool:
+    """Runs `_THREADS` calls at once, not counting those that have stepped aside."""
+
+    def __init__(self) -> None:
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+        self._future = Future
+        self._threads = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="threadkeep")
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._places = _THREADS
+        self._closed = False
+
+    def submit(self, work: Callable[[], T]) -> "Future[T]":
+        future: Future[T] = self._future()
+        with self._lock:
+            if self._closed:
+                raise StorageError(_CLOSED)
+            if self._places:
+                self._threads.submit(self._serve)
+                self._places -= 1
+            self._waiting.append((future, work))
+        return future
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._threads.shutdown(wait=False)
+
+    def pass_place_on(self) -> bool:
+        with self._lock:
+            if not self._waiting:
+                self._places += 1
+                return True
+            try:
+                self._threads.submit(self._serve)
+            except RuntimeError:  # the pool has closed, so this thread has to finish the queue
+                return False
+            return True
+
+    def _serve(self) -> None:
+        _current.pool = self
+        while _current.pool:
+            with self._lock:
+                if not self._waiting:
+                    self._places += 1
+                    return
+                call = self._waiting.popleft()
+            _settle(*call)
+
+
+def step_aside() -> None:
+    """Say that this call is in for a long wait, so that its executor starts another meanwhile."""
+    if (pool := getattr(_current, "pool", None)) and pool.pass_place_on():
+        _current.pool = None
+
+
+def start_detached(work: Callable[[], T], name: str) -> "Future[T]":
+    """Call a function on a daemon thread of its own, which the caller is free to abandon."""
+    from concurrent.futures import Future
+
+    future: Future[T] = Future()
+    arguments = future, partial(contextvars.copy_context().run, work)
+    threading.Thread(target=_settle, args=arguments, name=name, daemon=True).start()
+    return future
+
+
+def _settle(future: "Future[T]", work: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:  # noqa: BLE001 (raised again in whoever waits)
+            future.set_exception(error)
 
 
 def _guarded(work: Callable[[], T]) -> T:

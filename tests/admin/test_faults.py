@@ -185,9 +185,9 @@ def test_a_dynamodb_table_that_is_missing_or_may_not_be_written(dynamodb_url, mo
 
 
 def test_a_reader_that_never_ends_fails_an_erasure_after_one_wait(sqlite_url, monkeypatch):
-    waits, wait = [], backend._wait_while_busy
+    waits, wait = [], backend._Link.wait_while_busy
     monkeypatch.setattr(backend, "_BUSY_SECONDS", 2)
-    monkeypatch.setattr(backend, "_wait_while_busy", lambda n: waits.append(n) or wait(n))
+    monkeypatch.setattr(backend._Link, "wait_while_busy", lambda *a: waits.append(a[1]) or wait(*a))
     with tk.open(sqlite_url) as store, closing(apsw.Connection(sqlite_url)) as reader:
         store.session("s", user="mina")
         reader.execute("BEGIN; SELECT count(*) FROM cells").fetchall()

@@ -80,12 +80,13 @@ class Rows:
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_deleted_row_stays_and_nothing_is_rewritten(path, backend, rewrites, seed):
+    scrub = SQLiteBackend.scrub if seed % 2 else scrub_lightly
     rows = Rows(seed)
     with closing(SQLiteBackend(path, durability="process")) as other:
         for _ in range(8):
             rows.write([backend, other], 1500)
             rows.delete(rows.random.choice([backend, other]))
-            scrub_lightly(rows.random.choice([backend, other]))
+            scrub(rows.random.choice([backend, other]))
             assert rows.traces(path) == set()
             assert rows.are_whole(backend)
     assert rewrites == []
@@ -94,8 +95,8 @@ def test_no_deleted_row_stays_and_nothing_is_rewritten(path, backend, rewrites, 
 def test_a_file_that_was_written_without_secure_delete_is_rewritten_once(path, rewrites):
     rows = Rows(1)
     with closing(SQLiteBackend(path, durability="process")) as old:
-        old._cursor.execute("PRAGMA secure_delete = OFF").fetchall()
-        old._cursor.execute("DROP TABLE scrubbing")
+        old._main.cursor.execute("PRAGMA secure_delete = OFF").fetchall()
+        old._main.cursor.execute("DROP TABLE scrubbing")
         rows.write([old], 1500)
         rows.delete(old)
     assert rows.traces(path)

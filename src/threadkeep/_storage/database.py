@@ -15,6 +15,7 @@ from threadkeep._errors import (
 )
 from threadkeep._storage import keys
 from threadkeep._storage.port import Backend, Check, Operation, Put
+from threadkeep._storage.urgency import in_background
 
 T = TypeVar("T")
 
@@ -35,11 +36,14 @@ class Database:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.used_at = 0.0
+        """When it was last called for a user, by the monotonic clock. Long jobs give way then."""
 
     def get(self, partition: bytes, key: bytes) -> bytes | None:
         return self.get_many([(partition, key)])[0]
 
     def get_many(self, rows: Sequence[tuple[bytes, bytes]]) -> list[bytes | None]:
+        self._note_use()
         values = retrying(lambda: self.backend.get(rows)) if rows else []
         return [
             None if value is None else unseal(*row, value)
@@ -75,6 +79,7 @@ class Database:
     def _page(
         self, partition: bytes, low: bytes, high: bytes, limit: int, reverse: bool
     ) -> list[tuple[bytes, bytes]]:
+        self._note_use()
         return retrying(
             lambda: self.backend.scan(partition, low, high, limit=limit, reverse=reverse)
         )
@@ -86,6 +91,7 @@ class Database:
         twice. If they fail, the first operation tells whether it was our own first try that made
         them fail. So a batch that must not repeat starts with a write that no one else would make.
         """
+        self._note_use()
         sealed = [_sealed(operation) for operation in operations]
         try:
             return self.backend.commit(sealed)
@@ -98,6 +104,10 @@ class Database:
                 f"{error} The write may or may not have been stored. "
                 "An append with key= is safe to repeat."
             ) from error
+
+    def _note_use(self) -> None:
+        if not in_background.get():
+            self.used_at = time.monotonic()
 
     def _shows(self, operation: Operation) -> bool:
         if isinstance(operation, Check):

@@ -23,6 +23,8 @@ from threadkeep._storage.port import (
     require_known_format,
 )
 from threadkeep._storage.sqlite import scrubbing
+from threadkeep._storage.urgency import writes_are_optional
+from threadkeep._threads import step_aside
 
 T = TypeVar("T")
 Durability = Literal["full", "process"]
@@ -31,6 +33,8 @@ MEMORY = ":memory:"
 OWNER_ONLY = 0o600
 _APPLICATION_ID = 0x74686B70  # "thkp"
 _BUSY_SECONDS = 30
+_STALL_SECONDS = 0.1  # a lock that is held for longer is not held for an everyday commit
+_READERS = 4
 _SECONDS_BETWEEN_SCRUBS = 1
 _SYNCHRONOUS = {"full": "FULL", "process": "NORMAL"}
 
@@ -74,12 +78,43 @@ _KINDS: dict[type[apsw.Error], type[StorageError]] = {
 }
 
 
+class _Link:
+    """One connection, opened when it is first needed, for one thread at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.cursor: apsw.Cursor | None = None
+        self.taken = 0.0  # when its last user got it
+        self.asked = 0.0  # when that user began to wait, which is what a timeout counts from
+
+    def wait_while_busy(self, attempts: int) -> bool:
+        # Short, even waits: SQLite's own back-off lets a busy writer starve the others.
+        time.sleep(0.002)
+        return self.is_worth_waiting_for(self.asked)
+
+    def is_worth_waiting_for(self, asked: float) -> bool:
+        now = time.monotonic()
+        if now - self.taken > _STALL_SECONDS:
+            if writes_are_optional.get():
+                return False
+            step_aside()
+        return now - asked < _BUSY_SECONDS
+
+    def disconnect(self) -> None:
+        if self.cursor is not None:
+            self.cursor.connection.close()
+            self.cursor = None
+
+
 class SQLiteBackend:
     """SQLite in WAL mode. Any number of threads and processes may share one file.
 
     With `durability="full"` a commit survives power loss. With `"process"` it survives only the
     death of the process, and is several times faster. A missing or empty file becomes a new
     store unless `migrate` is false. A file that this creates is for its owner alone.
+
+    Writes take turns on one connection. Reads use it while it is free, for its cached pages, and
+    otherwise have their own, so that they never wait for a write.
     """
 
     def __init__(
@@ -89,8 +124,8 @@ class SQLiteBackend:
             raise InputError(f"durability is {durability!r}. Use 'full' or 'process'.")
         self._path = MEMORY if path == MEMORY else str(file_path(path))
         self._durability = durability
-        self._lock = threading.Lock()
-        self._cursor: apsw.Cursor | None = None
+        self._main = _Link()
+        self._links = [self._main, *(_Link() for _ in range(_READERS * (self._path != MEMORY)))]
         self._refusal: str | None = None
         self._may_set_up = migrate or self._path == MEMORY
         self._has_written = False
@@ -101,13 +136,14 @@ class SQLiteBackend:
         self._may_set_up = False  # a file that is empty on reconnecting has lost its data
 
     def get(self, rows: Sequence[tuple[bytes, bytes]]) -> list[bytes | None]:
-        return self._run(lambda cursor: [cursor.execute(_GET, row).get for row in rows])
+        return self._read(lambda cursor: [cursor.execute(_GET, row).get for row in rows])
 
     def scan(
         self, partition: bytes, low: bytes, high: bytes, *, limit: int, reverse: bool = False
     ) -> list[tuple[bytes, bytes]]:
         query = _SCANS[reverse]
-        rows: Any = self._run(lambda c: c.execute(query, (partition, low, high, limit)).fetchall())
+        bounds = partition, low, high, limit
+        rows: Any = self._read(lambda cursor: cursor.execute(query, bounds).fetchall())
         return rows  # type: ignore[no-any-return]
 
     def commit(self, operations: Sequence[Operation]) -> bool:
@@ -119,39 +155,62 @@ class SQLiteBackend:
     def partitions(self) -> Iterator[bytes]:
         query = "SELECT min(part) FROM cells WHERE part > ?"
         partition = b""
-        while partition := self._run(lambda c, after: c.execute(query, (after,)).get, partition):
+        while partition := self._read(lambda c, after: c.execute(query, (after,)).get, partition):
             yield partition
 
     def scrub(self) -> None:
-        """Rewrite the file and empty its log. Raises StorageError if a reader stays for 30 s."""
+        """Clear deleted rows from the file and its log. Raises if a reader stays for 30 s."""
         if self._path != MEMORY:
-            self._run(self._write, scrubbing.rewrite, _BUSY_SECONDS)
+            self._run(self._write, scrubbing.thoroughly, _BUSY_SECONDS)
 
     def _scrub_lightly(self) -> None:
         if self._path != MEMORY:
             self._run(self._write, scrubbing.lightly)
 
     def close(self) -> None:
-        with self._lock:
-            self._refusal = "The store is closed. Open it again."
-            if self._cursor is not None and self._has_written:
-                self._finish_scrub(self._cursor)
-            self._disconnect()
+        self._refusal = "The store is closed. Open it again."
+        for link in reversed(self._links):
+            with link.lock:
+                if link is self._main and link.cursor is not None and self._has_written:
+                    link.asked = link.taken = time.monotonic()
+                    self._finish_scrub(link.cursor)
+                link.disconnect()
 
     def _run(self, work: Callable[..., T], *arguments: Any) -> T:
-        with self._lock:
-            try:
-                if self._cursor is None:
-                    self._cursor = self._connect()
-                return work(self._cursor, *arguments)
-            except apsw.Error as error:
-                kind = _KINDS.get(type(error), StorageError)
-                remedy = _REMEDIES.get(type(error), "failed. If it fails again, restore a backup")
-                raise kind(f"{self._path} {remedy}. SQLite said: {error}") from error
+        """Wait for the main connection. That and any wait for the file share one timeout."""
+        link, asked = self._main, time.monotonic()
+        while not link.lock.acquire(timeout=0.02):
+            if not link.is_worth_waiting_for(asked):
+                raise StorageError(f"{self._path} {_REMEDIES[apsw.BusyError]}.")
+        return self._use(link, asked, work, arguments)
+
+    def _read(self, work: Callable[..., T], *arguments: Any) -> T:
+        for link in self._links:
+            if link.lock.acquire(False):
+                break
+        else:
+            link.lock.acquire()  # the last one, which only reads
+        return self._use(link, time.monotonic(), work, arguments)
+
+    def _use(
+        self, link: _Link, asked: float, work: Callable[..., T], arguments: Sequence[Any]
+    ) -> T:
+        """Run `work` on a connection whose lock the caller has taken, and release that."""
+        try:
+            link.asked, link.taken = asked, time.monotonic()
+            if link.cursor is None:
+                link.cursor = self._connect(link)
+            return work(link.cursor, *arguments)
+        except apsw.Error as error:
+            kind = _KINDS.get(type(error), StorageError)
+            remedy = _REMEDIES.get(type(error), "failed. If it fails again, restore a backup")
+            raise kind(f"{self._path} {remedy}. SQLite said: {error}") from error
+        finally:
+            link.lock.release()
 
     def _write(self, cursor: apsw.Cursor, work: Callable[..., T], *arguments: Any) -> T:
         if not self._has_written:
-            _use_wal(cursor)  # only now, so that reading a backup leaves it as it is
+            _use_wal(cursor, self._main)  # only now, so that reading a backup leaves it as it is
             self._has_written = True
         result = work(cursor, *arguments)
         if time.monotonic() >= self._next_scrub:
@@ -165,13 +224,13 @@ class SQLiteBackend:
             scrubbing.finish(cursor)
         self._next_scrub = time.monotonic() + _SECONDS_BETWEEN_SCRUBS
 
-    def _connect(self) -> apsw.Cursor:
+    def _connect(self, link: _Link) -> apsw.Cursor:
         if self._refusal:
             raise StorageError(self._refusal)
         had_log = self._path != MEMORY and self._prepare_file()
         connection = apsw.Connection(self._path, apsw.SQLITE_OPEN_READWRITE)
         try:
-            connection.set_busy_handler(_wait_while_busy)
+            connection.set_busy_handler(link.wait_while_busy)
             connection.pragma("secure_delete", True)
             cursor = connection.cursor()
             if not self._is_set_up(cursor):
@@ -179,7 +238,7 @@ class SQLiteBackend:
                     raise NoStoreError(f"{self._path} {_REMEDIES[apsw.NotADBError]}.")
                 _transact(cursor, self._set_up, None)
             if self._may_set_up and not connection.readonly("main"):
-                _use_wal(cursor)
+                _use_wal(cursor, link)
             connection.pragma("synchronous", _SYNCHRONOUS[self._durability])
             connection.pragma("fullfsync", True)  # macOS otherwise stops at the drive's cache
             connection.pragma("trusted_schema", False)
@@ -230,11 +289,6 @@ class SQLiteBackend:
             cursor.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         return True
 
-    def _disconnect(self) -> None:
-        if self._cursor is not None:
-            self._cursor.connection.close()
-            self._cursor = None
-
 
 def write_copy(backend: SQLiteBackend, path: Path) -> None:
     """Write a consistent copy to a new file. Other connections go on writing meanwhile."""
@@ -257,9 +311,10 @@ def faults(backend: SQLiteBackend) -> list[str]:
 
 def leave_as_found(backend: SQLiteBackend) -> None:
     """Keep closing from moving the write-ahead log into a damaged file."""
-    with backend._lock:
-        if backend._cursor is not None and _size(backend._cursor.connection.filename_wal):
-            backend._cursor.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+    for link in backend._links:
+        with link.lock:
+            if link.cursor is not None and _size(link.cursor.connection.filename_wal):
+                link.cursor.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
 
 
 def _run_afresh(backend: SQLiteBackend, work: Callable[[apsw.Cursor], T]) -> T:
@@ -313,22 +368,14 @@ def file_path(path: str | os.PathLike[str]) -> Path:
     )
 
 
-def _wait_while_busy(attempts: int) -> bool:
-    # Short, even waits: SQLite's own back-off lets a busy writer starve the others.
-    time.sleep(0.002)
-    return attempts < _BUSY_SECONDS * 500
-
-
-def _use_wal(cursor: apsw.Cursor) -> None:
+def _use_wal(cursor: apsw.Cursor, link: _Link) -> None:
     # Changing the journal mode does not call the busy handler.
-    attempts = 0
     while True:
         try:
             cursor.execute("PRAGMA journal_mode = WAL").fetchall()
             return
         except apsw.BusyError:
-            attempts += 1
-            if not _wait_while_busy(attempts):
+            if not link.wait_while_busy(0):
                 raise
 
 
@@ -403,14 +450,16 @@ def _before_fork() -> None:
     _registry_lock.acquire()
     _held.extend(_registry)
     for backend in _held:
-        backend._lock.acquire()
-        if backend._path != MEMORY:
-            backend._disconnect()
+        for link in backend._links:
+            link.lock.acquire()
+            if backend._path != MEMORY:
+                link.disconnect()
 
 
 def _after_fork_in_parent() -> None:
     while _held:
-        _held.pop()._lock.release()
+        for link in _held.pop()._links:
+            link.lock.release()
     _registry_lock.release()
 
 
@@ -418,7 +467,7 @@ def _after_fork_in_child() -> None:
     for backend in _held:
         if backend._path == MEMORY:
             backend._refusal = "A ':memory:' store cannot be used after fork(). Use a file."
-            backend._disconnect()
+            backend._main.disconnect()
     _after_fork_in_parent()
 
 

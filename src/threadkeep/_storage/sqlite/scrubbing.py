@@ -21,9 +21,10 @@ INSERT OR IGNORE INTO scrubbing VALUES (1, 0);
 _PATIENCE_SECONDS = 0.25
 
 
-def rewrite(cursor: apsw.Cursor, seconds: float) -> None:
-    """Write the file anew, and wait this long for the readers of the old one."""
-    _vacuum(cursor)
+def thoroughly(cursor: apsw.Cursor, seconds: float) -> None:
+    """Scrub, and wait this long for the readers of the old rows."""
+    if not _has_table(cursor):
+        _vacuum(cursor)
     if not _empty_log_or_owe(cursor, seconds):
         raise apsw.BusyError("a reader keeps the write-ahead log from being emptied")
 
