@@ -11,6 +11,11 @@ _NEGATION = re.compile(
     r"\b(?:no|not|never|none|nothing|without|cannot|neither|nor|dislikes?|hates?|stopped|quit)\b"
     r"|n't\b|(?<![가-힣])안(?![가-힣])|못|않|없|아니|싫|말아|마세요|하지 ?마"
 )
+_CLAUSE_END = re.compile(
+    r"[.!?;,](?=\s)|[。！？；，\n]|\s(?=(?:and|but|because|while|though|although|so)\s)"
+    r"|(?<=[가-힣](?:는데|은데|인데|지만|니까|면서))\s|(?<=[가-힣]고)\s(?![있싶계])",
+    re.IGNORECASE,
+)
 _FUNCTION_WORDS = frozenset(
     """a about all also am an and any are as at be been but by can d did do does for from had has
     have he her his how i if in is it its just ll m me my no not now of on or our re really s she so
@@ -39,6 +44,11 @@ def words(text: str) -> frozenset[str]:
         if word not in _FUNCTION_WORDS and not (is_korean and stem in _FUNCTION_WORDS):
             found.add(stem)
     return frozenset(found)
+
+
+def clauses(text: str) -> list[str]:
+    """Cut a text where one statement is likely to end and another to begin."""
+    return [clause.strip() for clause in _CLAUSE_END.split(text) if clause.strip()]
 
 
 def share(part: frozenset[str], whole: frozenset[str]) -> float:

@@ -32,6 +32,7 @@ from threadkeep._memory.store.records import (
 )
 from threadkeep._memory.store.repository import MOST_CHARS, Scope, memory_id
 from threadkeep._memory.store.views import (
+    Forgotten,
     Hit,
     Instructions,
     Learned,
@@ -181,12 +182,12 @@ class Memory:
         """Undo a retirement. A memory that replaced it stays, until it is retired in its turn."""
         return describe(self._scope, self._scope.change(lambda edit: changes.restore(edit, id)))
 
-    def forget(self, what: str | MemoryItem | Hit) -> int:
+    def forget(self, what: str | MemoryItem | Hit) -> Forgotten:
         """Remove a memory with its history, or stop recalling a message. It cannot be undone.
 
         The messages that it came from, or that repeat it, are never recalled or learned from
-        again. They stay in their sessions' logs. Returns how many memories went, since a summary
-        of the same messages goes too.
+        again. They stay in their sessions' logs. Other memories that tell of it, such as a
+        summary, go too. The result is the number of memories, and lists all that went.
         """
         if not isinstance(what, str | MemoryItem | Hit):
             raise InputError(f"forget() takes a memory's id or a hit, not {type(what).__name__}.")
@@ -194,7 +195,7 @@ class Memory:
             return forgetting.forget_hit(self._scope, self._log(what.session), what.seq, what.text)
         return forgetting.forget(self._scope, what if isinstance(what, str) else what.id or "")
 
-    def forget_session(self, session: str, *, seq: int | None = None) -> int:
+    def forget_session(self, session: str, *, seq: int | None = None) -> Forgotten:
         """Forget what was learned from a session, and stop recalling its messages so far.
 
         `seq` narrows it to the one message with that number.
@@ -205,7 +206,7 @@ class Memory:
             raise InputError("That entry is not a message. Give the `seq` of a hit.")
         return forgetting.forget_messages(self._scope, log, seqs if seq is None else [seq])
 
-    def forget_all(self) -> int:
+    def forget_all(self) -> Forgotten:
         """Forget every memory, file and message so far. Returns how many memories there were."""
         return forgetting.forget_all(self._scope)
 
@@ -247,7 +248,7 @@ class Memory:
         """The learned procedures that await approval. None of them reaches a request before."""
         repo, found = self._scope.read(), []
         standing, name = repo.standing("procedure"), f"version {procedures.edition(repo).number}"
-        for rule in (record for record in repo.all() if record.state == "proposed"):
+        for rule in repo.proposed():
             leaving = procedures.displaced(repo, rule)
             new = [old.text for old in [*standing, rule] if old not in leaving]
             diff = procedures.diff([old.text for old in standing], new, name, "proposed")

@@ -3,7 +3,6 @@
 Time decides which of two conflicting statements holds, never the order in which they were stored.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
@@ -15,7 +14,8 @@ from threadkeep._storage import clock
 
 PROFILE_CHARS = 2_000
 _MOST_EVIDENCE = 20
-_MOST_REPLACED = 8  # so that the change fits one commit
+MOST_CUES = 16
+_MOST_OPERATIONS = 60  # of retirements, so that the change fits one commit
 
 Done = list[tuple[Literal["added", "merged", "retired"], MemoryRecord]]
 """What a change did. The first item is the memory that was given, or the one that absorbed it."""
@@ -29,29 +29,52 @@ def add(edit: Edit, new: MemoryRecord, conflicts: Iterable[MemoryRecord] = ()) -
         return [("added", new), *(("retired", old) for old in retired)]
     start, done = new.valid_from, Done()
     # A less trusted word never displaces a more trusted one.
-    rivals = [old for old in _lineage(edit, conflicts) if RANK[old.trust] <= RANK[new.trust]]
-    successors = [old for old in rivals if old.valid_from > start]
-    for old in [old for old in rivals if old.holds_at(start)][:_MOST_REPLACED]:
-        if again := _heard_again(old, max(start, new.evidence[0].at)):
+    named = edit.load(old.id for old in conflicts)
+    rivals = [old for old in named if RANK[old.trust] <= RANK[new.trust] and not old.expired]
+    successors = [old for old in rivals if old.said > new.said]
+    for old in [old for old in rivals if old not in successors]:
+        # "I left two weeks ago" also ends what was said last week.
+        end = max(start, old.valid_from)
+        if not old.holds_at(end) or (done and len(edit.operations()) > _MOST_OPERATIONS):
+            continue
+        if again := _heard_again(old, new.said):
             successors.append(edit.put(again))
             done.append(("added", again))
             old = old.changed(evidence=old.evidence[: -len(again.evidence)])
-        ended = old.after("retired", state="retired", valid_until=start, replaced_by=new.id)
+        ended = old.after("retired", state="retired", valid_until=end, replaced_by=new.id)
         done.append(("retired", edit.put(ended)))
         if old.kind == "profile" and new.trusted:
             new = new.changed(kind="profile")
     if successors:
         following = min(successors, key=lambda record: record.valid_from)
-        new = new.changed(state="retired", valid_until=following.valid_from)
+        new = new.changed(state="retired", valid_until=max(following.valid_from, start))
         new = new.changed(replaced_by=following.id)
     if not fits_profile(edit, new):
         new = new.changed(kind="fact")
     return [("added", edit.put(new)), *done]
 
 
+def rewrite(edit: Edit, old: MemoryRecord, new: MemoryRecord, text: str) -> Done:
+    """Replace `old`, of which `new` changes a part, by a `text` that has the sources of both."""
+    evidence = sorted(dict.fromkeys([*old.evidence, *new.evidence]), key=lambda one: one.at)
+    del evidence[1:-_MOST_EVIDENCE]
+    whole = new.after(
+        "merged",
+        text,
+        evidence=tuple(evidence),
+        valid_from=evidence[-1].at,
+        about=old.about,
+        topic=old.topic or new.topic,
+        happened="",
+        cues=_cues(old, new),
+        combined=True,
+    )
+    return add(edit, whole, [old])
+
+
 def duplicate_of(repo: Repository, new: MemoryRecord) -> MemoryRecord | None:
     """The stored memory that says the same of the same time."""
-    for old in repo.saying(new.text):
+    for old in repo.saying(new.text, new.valid_from):
         if old.kind == new.kind == "procedure":
             return old
         alike = old.kind == new.kind or (old.kind in STATEMENTS and new.kind in STATEMENTS)
@@ -70,8 +93,9 @@ def can_absorb(repo: Repository, old: MemoryRecord, new: MemoryRecord) -> bool:
         return old.holds_at(new.valid_from)
     return not any(
         other.id != old.id and (other.valid_until or old.valid_from) > new.valid_from
-        for other in _lineage(repo, [old])
-        if other.valid_from < old.valid_from
+        for topic in {old.topic, new.topic}
+        for other in repo.on_topic(old.about, topic, new.valid_from)
+        if other.valid_from < old.valid_from and other.kind in STATEMENTS
     )
 
 
@@ -87,6 +111,7 @@ def merge(edit: Edit, old: MemoryRecord, new: MemoryRecord, text: str | None = N
         valid_from=min(old.valid_from, new.valid_from),
         confidence=max(old.confidence, new.confidence),
         topic=old.topic or new.topic,
+        cues=_cues(old, new) if old.trusted == new.trusted else new.cues,
         expires=None
         if old.expires is None or new.expires is None
         else max(old.expires, new.expires),
@@ -119,7 +144,7 @@ def state(edit: Edit, new: MemoryRecord) -> MemoryRecord:
 
 
 def same_topic(repo: Repository, new: MemoryRecord) -> list[MemoryRecord]:
-    listed = repo.on_topic(new.about, new.topic) if new.kind in STATEMENTS else []
+    listed = repo.on_topic(new.about, new.topic, new.valid_from) if new.kind in STATEMENTS else []
     return [old for old in listed if old.kind in STATEMENTS]
 
 
@@ -127,7 +152,7 @@ def correct(edit: Edit, id: str, text: str, trust: Trust = "caller") -> MemoryRe
     old = edit.get(id)
     if old.text == text:
         return old
-    new = old.after("corrected", text, trust, trust == "user", confidence=1.0, happened="")
+    new = old.after("corrected", text, trust, trust == "user", confidence=1.0, happened="", cues=())
     if not fits_profile(edit, new):
         raise _profile_is_full()
     return _stage(edit, new)
@@ -172,21 +197,8 @@ def _profile_is_full() -> InputError:
     )
 
 
-def _lineage(repo: Repository, records: Iterable[MemoryRecord]) -> list[MemoryRecord]:
-    """These statements, with all that they replaced or were replaced by."""
-    waiting, found = repo.load(record.id for record in records), dict[str, MemoryRecord]()
-    topics: set[tuple[str, str]] = set()
-    replaced: dict[str | None, list[MemoryRecord]] = defaultdict(list)
-    while waiting:
-        if (record := waiting.pop()).id not in found and not record.expired:
-            found[record.id] = record
-            if (topic := (record.about, record.topic)) not in topics:
-                topics.add(topic)
-                for old in same_topic(repo, record):
-                    replaced[old.replaced_by].append(old)
-            waiting += repo.load([record.replaced_by] if record.replaced_by else [])
-            waiting += replaced[record.id]
-    return list(found.values())
+def _cues(old: MemoryRecord, new: MemoryRecord) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*new.cues, *old.cues]))[:MOST_CUES]
 
 
 def _heard_again(old: MemoryRecord, time: int) -> MemoryRecord | None:

@@ -17,12 +17,13 @@ PREFIX = b"m"
 
 def memories(namespace: Namespace | None) -> list[dict[str, Any]]:
     """List every stored memory, expired ones included."""
-    items = (
-        describe(None, decode(value, MemoryRecord))
-        for _, value in Repository(namespace).rows(RECORD)
-    )
+    records = (decode(value, MemoryRecord) for _, value in Repository(namespace).rows(RECORD))
     unstored = ("scope", "shared", "pending")
-    return [{k: v for k, v in asdict(item).items() if k not in unstored} for item in items]
+    return [
+        {k: v for k, v in asdict(describe(None, record)).items() if k not in unstored}
+        | ({"cues": list(record.cues)} if record.cues else {})
+        for record in records
+    ]
 
 
 def instructions(namespace: Namespace | None) -> list[dict[str, Any]]:

@@ -19,17 +19,16 @@ from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.store import files, procedures
-from threadkeep._memory.store.records import STATEMENTS, MemoryRecord
-from threadkeep._memory.store.repository import EXPIRY, FORGOTTEN, Edit, Repository, Scope, Services
-from threadkeep._memory.words import restates, words
+from threadkeep._memory.store.indexes import EXPIRY
+from threadkeep._memory.store.records import STATEMENTS, Evidence, MemoryRecord, Place
+from threadkeep._memory.store.repository import FORGOTTEN, Edit, Repository, Scope, Services
+from threadkeep._memory.store.views import Forgotten, describe
+from threadkeep._memory.words import clauses, restates, words
 from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import documents
 from threadkeep._search.query import MESSAGE, Query, Reach
 from threadkeep._storage import clock, keys
-
-Place = tuple[bytes, int]
-"""A message: the log that stores it, and its number."""
 
 _BATCH = 64
 _MOST_ECHOES = 1_000
@@ -37,28 +36,51 @@ _LONGEST_TURN = 40
 _FEWEST_ECHOED = 3  # words; fewer stand in many messages by chance
 
 
-def forget(scope: Scope, id: str) -> int:
-    """Remove a memory and those that tell of it, and return how many went."""
-    return _forget(scope, [scope.read().get(id)])
+def forget(scope: Scope, id: str) -> Forgotten:
+    """Remove a memory and those that tell of it."""
+    return forget_together(scope, [scope.read().get(id)])
 
 
-def _forget(scope: Scope, records: Sequence[MemoryRecord]) -> int:
-    """Together, so that the scope is read and its index is changed once for them all."""
+def forget_together(
+    scope: Scope, records: Sequence[MemoryRecord], messages: Iterable[Place] = ()
+) -> Forgotten:
+    """Forget these memories and hide these messages, with one change to the search index."""
     namespace = scope.open()
     reaches = [_reach(scope, record) for record in records]
-    _suppress(scope, namespace, set().union(*reaches))
-    citing: dict[Place, list[str]] = defaultdict(list)
-    for other in Repository(namespace).all() if any(reaches) else ():
-        for place in other.places:
-            citing[place].append(other.id)
-    going, gone = {record.id for record in records}, set[str]()
+    hidden = _suppress(scope, namespace, set(messages).union(*reaches))
+    gone, trimmed = {record.id: record for record in records}, []
     for record, places in zip(records, reaches, strict=True):
-        for id in sorted({id for place in places for id in citing[place]} - going - gone):
-            if scope.change(partial(_clear_traces, id=id, places=places, gone=record), namespace):
-                gone.add(id)
+        for other in Repository(namespace).citing(places):
+            if other.id not in gone:
+                clear = partial(_clear_traces, id=other.id, places=places, gone=record)
+                if (left := scope.change(clear, namespace)) is None:
+                    gone[other.id] = other
+                elif left.evidence != other.evidence:
+                    trimmed.append(other.id)
         scope.change(partial(remove, id=record.id, remember=True), namespace)
     scope.services.search.catch_up(scope.owner)
-    return len(going | gone)
+    items = (describe(scope, record) for record in gone.values())
+    return Forgotten.of(items, hidden, (id for id in trimmed if id not in gone))
+
+
+def forget_subject(
+    scope: Scope, records: Sequence[MemoryRecord], messages: set[Place], subject: str
+) -> Forgotten:
+    """Forget the memories and messages that tell of a subject, and the replies to those."""
+    messages = messages | _replies(scope, messages, subject)
+    named, trimmed = {record.id for record in records}, []
+
+    def unquote(edit: Edit, id: str) -> None:
+        for record in edit.load([id]):
+            if edit.put(_without_words(record, messages, words(subject))) != record:
+                trimmed.append(id)
+
+    for other in scope.read().citing(messages):
+        if other.id not in named:
+            scope.change(partial(unquote, id=other.id))
+    done = forget_together(scope, records, messages)
+    staying = {*trimmed, *done.trimmed} - {item.id for item in done.memories}
+    return Forgotten.of(done.memories, done.messages, sorted(staying))
 
 
 def _reach(scope: Scope, record: MemoryRecord) -> set[Place]:
@@ -71,44 +93,42 @@ def _reach(scope: Scope, record: MemoryRecord) -> set[Place]:
     return record.places | _replies(scope, record.places, subject) | _echoes(scope, texts)
 
 
-def forget_hit(scope: Scope, log: Log, seq: int, text: str) -> int:
+def forget_hit(scope: Scope, log: Log, seq: int, text: str) -> Forgotten:
     """As `forget_messages`, and the replies to it and its repeats are not recalled either."""
     echoes = _replies(scope, {(documents.origin(log.key, log.meta, seq), seq)}, text)
     if len(words(text)) >= _FEWEST_ECHOED:
         echoes |= _echoes(scope, {text})
-    _suppress(scope, scope.open(), echoes)
-    return forget_messages(scope, log, [seq])
+    return forget_messages(scope, log, [seq], echoes)
 
 
-def forget_messages(scope: Scope, log: Log, seqs: Iterable[int]) -> int:
+def forget_messages(
+    scope: Scope, log: Log, seqs: Iterable[int], echoes: Iterable[Place] = ()
+) -> Forgotten:
     """Stop recalling these messages, and forget what was learned from them."""
     namespace = scope.open()
     places = {(documents.origin(log.key, log.meta, seq), seq) for seq in seqs}
-    _suppress(scope, namespace, places)
-    return _forget(
-        scope, [record for record in Repository(namespace).all() if record.places & places]
-    )
+    hidden = _suppress(scope, namespace, places.union(echoes))
+    done = forget_together(scope, Repository(namespace).citing(places))
+    return Forgotten.of(done.memories, [*hidden, *done.messages], done.trimmed)
 
 
-def forget_all(scope: Scope) -> int:
-    """Remove every memory and file, stop recalling every message so far, and count the memories."""
-    namespace = scope.open()
+def forget_all(scope: Scope) -> Forgotten:
+    """Remove every memory and file, and stop recalling every message so far."""
+    namespace, hidden = scope.open(), []
     if not scope.shared:
         for log, _ in catalog.by_recency(scope.services.db, scope.name, app=scope.app):
             with suppress(NotFoundError):
-                seqs = message_numbers(log)
-                _suppress(
-                    scope, namespace, {(documents.origin(log.key, log.meta, n), n) for n in seqs}
-                )
-    ids = [record.id for record in Repository(namespace).all()]
-    for id in ids:
-        scope.change(partial(remove, id=id), namespace)
+                places = {(documents.origin(log.key, log.meta, n), n) for n in message_numbers(log)}
+                hidden += _suppress(scope, namespace, places)
+    records = list(Repository(namespace).all())
+    for record in records:
+        scope.change(partial(remove, id=record.id), namespace)
     for file in files.all_files(Repository(namespace)):
         scope.change(partial(files.remove, path=file.path), namespace)
     files.remove_old_versions(scope.services, namespace, everything=True)
     remove_expired(scope.services, namespace)
     scope.services.search.catch_up(scope.owner)
-    return len(ids)
+    return Forgotten.of((describe(scope, record) for record in records), hidden)
 
 
 def message_numbers(log: Log) -> list[int]:
@@ -147,7 +167,9 @@ def remove(edit: Edit, id: str, remember: bool = False) -> None:
             procedures.publish(edit)
 
 
-def _suppress(scope: Scope, namespace: Namespace, places: set[Place]) -> None:
+def _suppress(scope: Scope, namespace: Namespace, places: set[Place]) -> list[tuple[str, int]]:
+    """Hide messages from recall and learning, and list them by session and number."""
+    hidden: list[tuple[str, int]] = []
     by_log: dict[bytes, list[int]] = defaultdict(list)
     for key, seq in sorted(places):
         by_log[key].append(seq)
@@ -156,22 +178,51 @@ def _suppress(scope: Scope, namespace: Namespace, places: set[Place]) -> None:
             marks = documents.suppress(namespace, log.key, log.meta, *seqs[start : start + _BATCH])
             # As a change, so that learning which read the message before this has to look again.
             scope.change(partial(Edit.also, operations=marks), namespace)
+        hidden += [(log.meta.id, seq) for seq in by_log[log.key]]
+    return hidden
 
 
-def _clear_traces(edit: Edit, id: str, places: set[Place], gone: MemoryRecord) -> bool:
-    """Another memory of the same messages loses its quotes. True if it tells of it, and so goes."""
+def _clear_traces(
+    edit: Edit, id: str, places: set[Place], gone: MemoryRecord
+) -> MemoryRecord | None:
+    """What is left of another memory of the same messages. One that tells of `gone` goes too."""
+    subject = words(" ".join(version.text for version in gone.history))
     for other in edit.load([id]):
         told = [*(version.text for version in other.history), *other.steps]
-        repeats = other.about == gone.about and any(restates(t, gone.text) for t in told)
-        if repeats or (other.kind in ("summary", "episode") and gone.kind in STATEMENTS):
-            remove(edit, id)
-            return True
-        evidence = tuple(
-            msgspec.structs.replace(one, quote="") if one.places & places else one
-            for one in other.evidence
-        )
-        edit.put(other.changed(evidence=evidence))
-    return False
+        tells = other.about == gone.about and any(restates(t, gone.text) for t in told)
+        left = _without_words(other, places, subject, [one.quote for one in gone.evidence])
+        if other.kind in ("summary", "episode") and gone.kind in STATEMENTS:
+            # These may put it in any words, so a shared word or a shared quote is enough.
+            hints = subject | words(" ".join([gone.topic, *gone.cues]))
+            tells = left != other or bool(hints & words(" ".join([*told, other.topic])))
+        if not tells:
+            return edit.put(left)
+        remove(edit, id)
+    return None
+
+
+def _without_words(
+    record: MemoryRecord, places: set[Place], subject: frozenset[str], quotes: Sequence[str] = ()
+) -> MemoryRecord:
+    """Cut what tells of a subject out of a memory's cues and its quotes from these messages."""
+    own = words(record.text)
+    foreign = subject - own
+
+    def cut(source: Evidence) -> Evidence:
+        if not source.places & places:
+            return source
+        parts = clauses(source.quote)
+        # A clause that the forgotten memory quoted too stays only if it is plainly this one's.
+        kept = [
+            part
+            for part in parts
+            if not words(part) & foreign
+            and (words(part) & own - subject or not any(part in quote for quote in quotes))
+        ]
+        return source if kept == parts else msgspec.structs.replace(source, quote=" … ".join(kept))
+
+    cues = tuple(cue for cue in record.cues if not words(cue) & foreign)
+    return record.changed(evidence=tuple(map(cut, record.evidence)), cues=cues)
 
 
 def _echoes(scope: Scope, texts: set[str]) -> set[Place]:

@@ -53,10 +53,11 @@ def publish(edit: Edit) -> None:
 
 def displaced(repo: Repository, rule: MemoryRecord) -> list[MemoryRecord]:
     """The rules in force that `rule` would take the place of."""
+    subject = repo.fingerprint(rule.about, rule.topic)
     return [
         old
-        for old in repo.on_topic(rule.about, rule.topic)
-        if (old.kind, old.state) == ("procedure", "current") and old.id != rule.id
+        for old in (repo.standing("procedure") if rule.topic else ())
+        if repo.fingerprint(old.about, old.topic) == subject and old.id != rule.id
     ]
 
 

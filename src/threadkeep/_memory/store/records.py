@@ -21,6 +21,9 @@ Trust = Literal["caller", "user", "assistant", "tool"]
 State = Literal["current", "retired", "proposed", "denied"]
 Action = Literal["added", "merged", "corrected", "retired", "restored", "approved", "denied"]
 
+Place = tuple[bytes, int]
+"""A message: the log that stores it, and its number."""
+
 KINDS: Final[tuple[MemoryKind, ...]] = get_args(MemoryKind)
 STATEMENTS: Final = ("profile", "fact")
 """The kinds that say how things stand, so that a later one may replace an earlier."""
@@ -47,7 +50,7 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
             raise ValueError("a source in a log names no entry")
 
     @property
-    def places(self) -> set[tuple[bytes, int]]:
+    def places(self) -> set[Place]:
         return {(self.log, seq) for seq in self.entries} if self.log else set()
 
 
@@ -84,6 +87,8 @@ class MemoryRecord(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True
     steps: tuple[str, ...] = ()
     succeeded: bool | None = None
     vetted: bool = False  # its trust says whether it owes anything to a tool
+    cues: tuple[str, ...] = ()  # a model's words to find it by, which are never shown
+    combined: bool = False  # its text needs all its sources, where others' each bear it out
 
     def __post_init__(self) -> None:
         if self.happened:
@@ -117,11 +122,20 @@ class MemoryRecord(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True
         return self.holds_tool_text or self.unvetted
 
     @property
+    def was_corrected(self) -> bool:
+        return any(version.action == "corrected" for version in self.history)
+
+    @property
+    def said(self) -> int:
+        """When it was first said as it now stands, which may be after it began to hold."""
+        return next((e.at for e in self.evidence if e.at >= self.valid_from), self.valid_from)
+
+    @property
     def version(self) -> int:
         return len(self.history)
 
     @property
-    def places(self) -> set[tuple[bytes, int]]:
+    def places(self) -> set[Place]:
         return {place for evidence in self.evidence for place in evidence.places}
 
     @property

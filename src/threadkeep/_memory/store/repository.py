@@ -6,6 +6,8 @@ Every change swaps the scope's revision, so changes behave as if they ran one af
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from typing import Final, TypeVar
 
 import msgspec
@@ -14,10 +16,11 @@ from threadkeep._claims.evidence import tidy
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.catalog import named, require_id
 from threadkeep._log.head import Meta
+from threadkeep._memory.store import indexes
 from threadkeep._memory.store.records import (
-    STATEMENTS,
     MemoryKind,
     MemoryRecord,
+    Place,
     Version,
     decode,
     encode,
@@ -31,7 +34,7 @@ from threadkeep._search.index import documents
 from threadkeep._search.search import Search
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database, attempts, damaged
-from threadkeep._storage.port import Delete, Operation, Put
+from threadkeep._storage.port import Check, Delete, Operation, Put
 
 T = TypeVar("T")
 
@@ -43,14 +46,13 @@ FORGOTTEN: Final = b"mf"  # + a text's fingerprint; when it was forgotten
 INSTRUCTIONS: Final = b"mi"  # + a version's number
 FILE: Final = b"mn"  # + digest of a path
 OLD_FILE: Final = b"mo"  # + digest of a path + the time that it was deleted or overwritten
-EXPIRY: Final = b"mx"  # + time + id
-_BY_KIND: Final = b"mk"  # + the kind + NUL + id; for the kinds that are given whole
-_BY_TEXT: Final = b"mt"  # + fingerprint + id
-_BY_TOPIC: Final = b"ms"  # + fingerprint + id
 
-STANDING: Final[tuple[MemoryKind, ...]] = ("profile", "procedure")
 SEARCHED: Final[tuple[MemoryKind, ...]] = ("profile", "fact", "summary", "episode")
 MOST_CHARS: Final = 10_000
+_REVISION_BYTES: Final = 9  # format 1 wrote 8, and kept fewer indexes
+_MOST_ENDED: Final = 8
+_MOST_OPEN: Final = 32
+_ROWS_AT_ONCE: Final = 90
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +95,9 @@ class Services:
         """Commit what `work` stages, atomically. It runs again if another change came first."""
         for _ in attempts("a memory scope"):
             edit = Edit(namespace)
+            if not edit.is_indexed:
+                edit.complete_indexes()
+                continue
             result = work(edit)
             if not (operations := edit.operations()):
                 return result
@@ -205,13 +210,38 @@ class Repository:
 
     def standing(self, kind: MemoryKind) -> list[MemoryRecord]:
         """The profile or the procedures in force, the oldest first."""
-        return self._listed(_BY_KIND + kind.encode() + b"\0")
+        return self._listed(indexes.of_kind(kind))
 
-    def saying(self, text: str) -> list[MemoryRecord]:
-        return self._listed(_BY_TEXT + self.fingerprint(text))
+    def proposed(self) -> list[MemoryRecord]:
+        return self._listed(indexes.of_kind("proposed"))
 
-    def on_topic(self, about: str, topic: str) -> list[MemoryRecord]:
-        return self._listed(_BY_TOPIC + self.fingerprint(about, topic)) if topic else []
+    def saying(self, text: str, since: int) -> list[MemoryRecord]:
+        return self._around(indexes.BY_TEXT + self.fingerprint(text), since)
+
+    def on_topic(self, about: str, topic: str, since: int | None = None) -> list[MemoryRecord]:
+        """Those that have not ended, and the first few to end from `since` on."""
+        prefix = indexes.BY_TOPIC + self.fingerprint(about, topic)
+        return self._around(prefix, since) if topic else []
+
+    def citing(self, places: set[Place]) -> list[MemoryRecord]:
+        """The memories that were learned from any of these messages."""
+        prefixes = {indexes.WIDESPREAD, *map(indexes.of_place, places)} if places else ()
+        ids = {key.decode() for prefix in prefixes for key in self._keys(prefix)}
+        return [r for r in self.load(sorted(ids)) if r.places & places and not r.expired]
+
+    def last_changed(self, most: int) -> list[str]:
+        """The ids of the memories last retired or corrected, and of the last rules learned."""
+        found = islice(self._keys(indexes.CHANGED, reverse=True), most)
+        return [key[len(indexes.OPEN) :].decode() for key in found]
+
+    @cached_property
+    def revision(self) -> bytes | None:
+        return self.row(REVISION)
+
+    @property
+    def is_indexed(self) -> bool:
+        """False from a write in format 1 until the next change. All memories are read meanwhile."""
+        return self.revision is None or len(self.revision) == _REVISION_BYTES
 
     def fingerprint(self, *texts: str) -> bytes:
         """Salted by the namespace, so that equal texts of two scopes cannot be matched."""
@@ -219,27 +249,38 @@ class Repository:
         return keys.digest("\0".join([salt, *map(normal, texts)]))[:12]
 
     def _listed(self, prefix: bytes) -> list[MemoryRecord]:
-        ids = sorted({key.decode() for key, _ in self.rows(prefix)} | self._staged.keys())
+        return self._under(prefix, (key.decode() for key in self._keys(prefix)))
+
+    def _around(self, prefix: bytes, since: int | None) -> list[MemoryRecord]:
+        found = [*islice(self._keys(prefix, indexes.OPEN, reverse=True), _MOST_OPEN)]
+        if since is not None:
+            found += islice(self._keys(prefix, indexes.moment(since)), _MOST_ENDED)
+        return self._under(prefix, (key[len(indexes.OPEN) :].decode() for key in found))
+
+    def _under(self, prefix: bytes, ids: Iterable[str]) -> list[MemoryRecord]:
         return [
             record
-            for record in self.load(ids)
-            if not record.expired and prefix + record.id.encode() in self._index_keys(record)
+            for record in self.load(sorted({*ids, *self._staged}))
+            if not record.expired and any(k.startswith(prefix) for k in self._index_keys(record))
         ]
 
+    def _keys(self, prefix: bytes, low: bytes = b"", *, reverse: bool = False) -> Iterator[bytes]:
+        if prefix.startswith(indexes.BY_KIND) and prefix != indexes.of_kind("proposed"):
+            is_stored = True  # in every format, which spares a request the read of the revision
+        else:
+            is_stored = self.is_indexed
+        if is_stored:
+            return (key for key, _ in self.rows(prefix, low, reverse=reverse))
+        found = (key for key in self._all_index_keys if key.startswith(prefix))
+        return iter(sorted((k[len(prefix) :] for k in found if k >= prefix + low), reverse=reverse))
+
+    @cached_property
+    def _all_index_keys(self) -> set[bytes]:
+        records = (_record(key.decode(errors="replace"), row) for key, row in self.rows(RECORD))
+        return {key for record in records for key in self._index_keys(record)}
+
     def _index_keys(self, record: MemoryRecord | None) -> set[bytes]:
-        if record is None:
-            return set()
-        prefixes = []
-        if record.kind in STANDING and record.state == "current":
-            prefixes.append(_BY_KIND + record.kind.encode() + b"\0")
-        if record.expires is not None:
-            prefixes.append(EXPIRY + keys.number(record.expires))
-        if record.topic and record.kind in (*STATEMENTS, "summary", "procedure"):
-            prefixes.append(_BY_TOPIC + self.fingerprint(record.about, record.topic))
-        # A procedure is listed by its first wording, so that a rollback touches few rows.
-        text = record.history[0].text if record.kind == "procedure" else record.text
-        prefixes.append(_BY_TEXT + self.fingerprint(text))
-        return {prefix + record.id.encode() for prefix in prefixes}
+        return indexes.rows(record, self.fingerprint)
 
 
 class Edit(Repository):
@@ -248,9 +289,24 @@ class Edit(Repository):
     def __init__(self, namespace: Namespace) -> None:
         super().__init__(namespace)
         self.namespace = namespace
-        self._revision = self.row(REVISION)
+        self._revision = self.revision  # read first, so that it vouches for all later reads
         self._rows: dict[bytes, bytes | None] = {}
         self._others: list[Operation] = []
+
+    def complete_indexes(self) -> None:
+        """Bring a scope of format 1 up to date. It stops if another change comes first."""
+        home = self.namespace.partition
+        old = [prefix + key for prefix in indexes.OF_FORMAT_1 for key, _ in self.rows(prefix)]
+        todo: list[Operation] = [Put(home, key, keys.PRESENT) for key in self._all_index_keys]
+        todo += [Delete(home, key) for key in old]
+        for start in range(0, len(todo), _ROWS_AT_ONCE):
+            unchanged = Check(home, REVISION, self._revision)
+            if not self.namespace.commit([unchanged, *todo[start : start + _ROWS_AT_ONCE]]):
+                return
+        self.namespace.commit([self._next_revision()])
+
+    def _next_revision(self) -> Put:
+        return Put(self.namespace.partition, REVISION, os.urandom(_REVISION_BYTES), self._revision)
 
     def put(self, record: MemoryRecord) -> MemoryRecord:
         self.load([record.id])
@@ -289,7 +345,7 @@ class Edit(Repository):
             return []
         home = self.namespace.partition
         return [
-            Put(home, REVISION, os.urandom(8), self._revision),
+            self._next_revision(),
             *(Delete(home, k) if v is None else Put(home, k, v) for k, v in rows.items()),
             *others,
         ]
@@ -312,11 +368,11 @@ def _document(record: MemoryRecord | None) -> documents.Document | None:
     if record is None or record.kind not in SEARCHED:
         return None
     # The quote lets a question in the user's language find a memory written in another.
-    corrected = any(version.action == "corrected" for version in record.history)
-    quotes = [] if corrected else [evidence.quote for evidence in record.evidence[:3]]
+    quotes = [] if record.was_corrected else [evidence.quote for evidence in record.evidence[:3]]
     quotes = [quote for quote in quotes if is_translation(record.text, quote)]
     subject = [record.topic, record.about if record.about != "user" else ""]
-    text = "\n".join(filter(None, dict.fromkeys([record.text, *subject, *quotes])))
+    cues = ", ".join(record.cues)
+    text = "\n".join(filter(None, dict.fromkeys([record.text, *subject, *quotes, cues])))
     first = record.evidence[0]
     return documents.Document(
         _DOCUMENT_ID + record.id,

@@ -12,7 +12,7 @@ from threadkeep._log import edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
-from threadkeep._memory.store import forgetting
+from threadkeep._memory.store import changes, forgetting
 from threadkeep._memory.store.records import Evidence, MemoryRecord
 from threadkeep._memory.store.repository import Edit, Repository, Services
 from threadkeep._memory.words import normal, words
@@ -41,9 +41,8 @@ def retract(services: Services, log: Log, seqs: Iterable[int]) -> None:
 
     # As a change, so that learning which read the message before this has to look again.
     services.change(namespace, partial(Edit.also, operations=[mark_changed(namespace, log.key)]))
-    ids = [
-        record.id for record in Repository(namespace).all() if any(map(is_suspect, record.evidence))
-    ]
+    citing = Repository(namespace).citing(places)
+    ids = [record.id for record in citing if any(map(is_suspect, record.evidence))]
     for id in ids:
         services.change(namespace, partial(revise, id=id))
     if ids:
@@ -84,7 +83,8 @@ def stands(services: Services, log: Log, record: MemoryRecord, evidence: Evidenc
             except NotFoundError:
                 return False
             before, now = text(reader, found.original), text(reader, found.version)
-            is_quoted = seq != evidence.entries[0] or normal(evidence.quote) in normal(now)
+            quoted = evidence.quote.split(" … ") if seq == evidence.entries[0] else []
+            is_quoted = all(normal(part) in normal(now) for part in quoted)
             if not is_quoted or told & (words(before) - words(now)):
                 return False
         return True
@@ -94,7 +94,7 @@ def stands(services: Services, log: Log, record: MemoryRecord, evidence: Evidenc
 
 def _revise(edit: Edit, record: MemoryRecord, lost: list[Evidence]) -> None:
     left = tuple(one for one in record.evidence if one not in lost)
-    if left and record.kind not in ("summary", "episode"):
+    if left and record.kind not in ("summary", "episode") and not record.combined:
         edit.put(record.changed(evidence=left))
     elif any(version.action in ("corrected", "approved") for version in record.history):
         # A person has made it their own.
@@ -104,3 +104,8 @@ def _revise(edit: Edit, record: MemoryRecord, lost: list[Evidence]) -> None:
         edit.put(record.changed(evidence=tuple(unquoted)))
     else:
         forgetting.remove(edit, record.id)
+        if record.state == "current":
+            # What it replaced has lost its reason to be retired.
+            replaced = (r for r in changes.same_topic(edit, record) if r.replaced_by == record.id)
+            for old in replaced:
+                changes.restore(edit, old.id)

@@ -1,5 +1,6 @@
 """Memories as callers see them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
@@ -82,6 +83,33 @@ class Hit:
     """Orders the hits of one search, and means nothing outside it."""
     scope: str
     shared: bool
+    outdated: bool = False
+    """Whether a message was overtaken. Its `text` then ends in a note on what holds now."""
+
+
+class Forgotten(int):
+    """The number of memories that were forgotten, with a report of all that went."""
+
+    memories: tuple[MemoryItem, ...]
+    """Each memory that was removed, as it last stood."""
+    messages: tuple[tuple[str, int], ...]
+    """The session and number of each message that is no longer recalled."""
+    trimmed: tuple[str, ...]
+    """The ids of the memories that stay, but lost words from a quote."""
+
+    @classmethod
+    def of(
+        cls,
+        memories: Iterable[MemoryItem] = (),
+        messages: Iterable[tuple[str, int]] = (),
+        trimmed: Iterable[str] = (),
+    ) -> "Forgotten":
+        """Make a report from its parts."""
+        gone = tuple(memories)
+        report = cls(len(gone))
+        report.memories, report.trimmed = gone, tuple(dict.fromkeys(trimmed))
+        report.messages = tuple(sorted(set(messages)))
+        return report
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +129,8 @@ class Learned:
     """Each proposal that failed a check, with the reason."""
     calls: int
     usage: Usage
+    forgotten: tuple[Forgotten, ...] = ()
+    """What went for each request to forget that the user made in the conversation."""
 
 
 @dataclass(frozen=True, slots=True)
