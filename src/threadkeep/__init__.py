@@ -67,6 +67,7 @@ _NAMES_BY_MODULE = {
     "_log.summaries": ["Claim"],
     "_memory.extraction.settings": ["Candidate", "Learning", "Utterance"],
     "_memory.store.views": [
+        "Forgotten",
         "Hit",
         "Instructions",
         "Learned",
@@ -165,6 +166,7 @@ if _typing.TYPE_CHECKING:
     from threadkeep._memory.extraction.settings import Candidate as Candidate
     from threadkeep._memory.extraction.settings import Learning as Learning
     from threadkeep._memory.extraction.settings import Utterance as Utterance
+    from threadkeep._memory.store.views import Forgotten as Forgotten
     from threadkeep._memory.store.views import Hit as Hit
     from threadkeep._memory.store.views import Instructions as Instructions
     from threadkeep._memory.store.views import Learned as Learned

@@ -42,6 +42,8 @@ def since_the_last_sample(store):
     for text in ("Gate 1", "Gate 2"):
         command = {"command": "create", "path": "/memories/b.md", "file_text": text}
         store.memory("mina", app="shop").file_command(command)
+    memory = store.memory("mina")
+    memory.retire(memory.remember("Takes the early train.", ttl=3_600).id)
 
 
 def _formats(store):

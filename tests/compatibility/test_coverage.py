@@ -44,6 +44,7 @@ HOMES = {
     "_namespaces.subnamespaces": "M",
     "_memory.store.repository": "M",
     "_memory.store.export": "M",
+    "_memory.store.indexes": "M",
     "_search.index.rows": "M",
     "integrations._langgraph_rows.checkpoints": "Lc",
     "_server.foundry.stores": "F",

@@ -40,7 +40,7 @@ def test_a_person_can_learn_trace_correct_export_and_forget(run, serve):
     assert run("rollback", "0", "--json")["text"] == ""
 
     assert len(json.loads(run("export"))["memories"]) == 2
-    assert run("forget", fact, "--json") == {"forgotten": 1}
+    assert run("forget", fact, "--json") == {"forgotten": 1, "ids": [fact], "messages": 1}
     assert run("recall", "Busan") == "Nothing was found.\n"
 
 
@@ -48,7 +48,7 @@ def test_a_shared_scope(run):
     team = ("--scope", "team")
     assert run("remember", "Tea is at four", "--ttl", "30d", "--json", whose=team)["expires"]
     assert ("Tea" in run("list", whose=team), run("list")) == (True, "No memories.\n")
-    assert run("forget", "--all", whose=team) == "Memories forgotten: 1\n"
+    assert run("forget", "--all", whose=team).startswith("Memories forgotten: 1\n")
 
 
 def test_it_must_be_told_whose_and_what(run):

@@ -151,7 +151,7 @@ def test_memory(mina, at):
     path = f"/v1/memory/items/{item['id']}"
     ok(mina.patch(path, json={"text": "Avoids peanuts."}))
     assert recalled() == {"I grow peanuts.", "Avoids peanuts."}
-    assert ok(mina.delete(path)) == {"forgotten": 1}
+    assert ok(mina.delete(path))["ids"] == [path.rpartition("/")[2]]
     ok(mina.post("/v1/memory/forget", json={"session": "trip", "seq": 1}))
     assert recalled() == set()
 

@@ -236,7 +236,7 @@ def test_mcp_erases_only_on_the_users_word(site, store):
         assert memory.get(id).state == "retired"
         memory.restore(id)
     store.session("s").append(said(asked))
-    assert mcp(mina, "forget_memory", id=id, quote=asked, session="s") == "Forgotten."
+    assert mcp(mina, "forget_memory", id=id, quote=asked, session="s").startswith("Forgotten.")
     assert memory.list(all=True) == []
 
 

@@ -16,7 +16,7 @@ from threadkeep._log import catalog
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.learner import Learner
 from threadkeep._memory.extraction.settings import Learning, expiry, to_learning
-from threadkeep._memory.recall import lookup
+from threadkeep._memory.recall import lookup, outdated
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store import changes, files, forgetting, procedures
 from threadkeep._memory.store import export as exporting
@@ -120,7 +120,7 @@ class Memory:
         what held then. `sessions` narrows it to those sessions' messages. `scopes` names shared
         scopes to search as well. `tool_output` adds tool calls and output, and the memories
         drawn from them. Private and subagents' sessions are never searched. It writes what the
-        search index lacks.
+        search index lacks. A message that has been overtaken is `outdated`, and ends in a note.
         """
         asked = Query(
             query,
@@ -192,7 +192,8 @@ class Memory:
         if not isinstance(what, str | MemoryItem | Hit):
             raise InputError(f"forget() takes a memory's id or a hit, not {type(what).__name__}.")
         if isinstance(what, Hit) and what.session is not None and what.seq and what.id is None:
-            return forgetting.forget_hit(self._scope, self._log(what.session), what.seq, what.text)
+            said = outdated.without_note(what.text) if what.outdated else what.text
+            return forgetting.forget_hit(self._scope, self._log(what.session), what.seq, said)
         return forgetting.forget(self._scope, what if isinstance(what, str) else what.id or "")
 
     def forget_session(self, session: str, *, seq: int | None = None) -> Forgotten:

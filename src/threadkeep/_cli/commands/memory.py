@@ -204,10 +204,13 @@ def forget(
         raise InputError("Give one of a memory's id, --session ID and --all.")
     with _opened(store, user, app, scope) as opened:
         if id is not None:
-            count = opened.forget(id)
+            gone = opened.forget(id)
         else:
-            count = opened.forget_all() if session is None else opened.forget_session(session)
-    print_result({"forgotten": count}, [f"Memories forgotten: {count:,}"], as_json)
+            gone = opened.forget_all() if session is None else opened.forget_session(session)
+    ids, hidden = [item.id for item in gone.memories], len(gone.messages)
+    lines = [f"Memories forgotten: {gone:,}", *map(_item_line, gone.memories)]
+    lines.append(f"Messages no longer recalled: {hidden:,}")
+    print_result({"forgotten": int(gone), "ids": ids, "messages": hidden}, lines, as_json)
 
 
 @memory.command()
@@ -284,6 +287,7 @@ def learn(
     with _opened(store, user, app, None) as opened:
         learned = opened.learn(session=session, model=model)
     lines = [f"{change.action}  {_item_line(change.item)}" for change in learned.changes]
+    lines += [f"forgotten  {_item_line(item)}" for item in learned.forgotten]
     lines += [f"refused  {reason}" for reason in learned.refused]
     lines.append(
         f"{counted(len(learned.changes), 'change')}, {counted(learned.calls, 'model call')}."

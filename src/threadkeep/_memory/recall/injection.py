@@ -14,7 +14,7 @@ from threadkeep._log.entries import EntryIndex
 from threadkeep._log.head import Head
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
-from threadkeep._memory.recall import lookup, wording
+from threadkeep._memory.recall import lookup, outdated, wording
 from threadkeep._memory.recall.lookup import Found
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store import retraction
@@ -49,6 +49,7 @@ class _ToMessage(NamedTuple):
     version: _Number
     passage: Annotated[int, msgspec.Meta(ge=0)]
     role: Role
+    note: str = ""  # only for an outdated message
 
 
 def _read(pointer: Pointer) -> _ToMemory | _ToMessage:
@@ -289,7 +290,9 @@ class SessionRecaller:
         said = self._services.search.read(log, to.seq, to.version, to.passage)
         if said is None or not viewer.sees_message(log, to.seq, said):
             return None
-        return wording.message(said.text, wording.day(said.at, said.offset), to.role, said.speaker)
+        text = outdated.noted(self._scope(""), viewer, said.text, to.note) if to.note else said.text
+        day = wording.day(said.at, said.offset)
+        return text and wording.message(text, day, to.role, said.speaker)
 
     def _scope(self, name: str) -> Scope:
         services = self._services
@@ -320,7 +323,8 @@ def _pointer(found: Found, viewer: Viewer) -> Pointer:
         return _of_memory(found.scope, found.record, viewer).pointer
     hit, role = found.hit, found.hit.role or "tool"
     log = (hit.log or b"").hex()
-    return _tag("e", viewer), log, hit.seq or 0, hit.version or 0, hit.passage, role
+    pointer = _tag("e", viewer), log, hit.seq or 0, hit.version or 0, hit.passage, role
+    return (*pointer, found.note) if found.note else pointer
 
 
 def _recalled(found: Found, viewer: Viewer) -> Recalled:

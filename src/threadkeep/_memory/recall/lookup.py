@@ -1,8 +1,10 @@
 """Searches scopes for past messages and memories."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from threadkeep._memory.recall import outdated
+from threadkeep._memory.recall.branches import Branches
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.store.repository import SEARCHED, Scope, memory_id
@@ -20,6 +22,8 @@ class Found:
     scope: Scope
     hit: search.Match
     record: MemoryRecord | None
+    note: str = ""
+    """For an outdated message, the reference of the note that its text ends in."""
 
     @property
     def text(self) -> str:
@@ -40,6 +44,7 @@ class Found:
             score=hit.score,
             scope=self.scope.name,
             shared=self.scope.shared,
+            outdated=bool(self.note),
         )
 
 
@@ -75,4 +80,55 @@ def find(
     hits = scopes[0].services.search.find(list(by_owner), query, write=write)
     for owner, repo in repos.items():
         repo.load(memory_id(hit.document) for hit in hits if hit.document and hit.owner == owner)
-    return [found for hit in hits if (found := resolve(hit))]
+    found = [one for hit in hits if (one := resolve(hit))]
+    if (current := up_to_date(scopes[0], found, query, viewer)) == found:
+        return found
+    # A note takes room, and the caller has not seen what came with one.
+    kept, room = [], query.budget
+    for one in current:
+        if one in found or accept is None or accept(one):
+            size = 0 if room is None else cost(one) if cost else query.cost(one.hit)
+            if room is None or size <= room:
+                kept.append(one)
+                room = room and room - size
+    return kept[: query.limit]
+
+
+def up_to_date(
+    scope: Scope, found: Sequence[Found], query: search.Query, viewer: Viewer
+) -> list[Found]:
+    """Leave out, or mark and give with its successor, whatever has been overtaken since."""
+    own = [one for one in found if one.scope == scope and not scope.shared]
+    messages = [one.hit for one in own if one.record is None]
+    summaries = [one.record for one in own if one.record and one.record.kind == "summary"]
+    if not messages and not summaries:
+        return list(found)
+    places = {(hit.log or b"", hit.seq or 0) for hit in messages}
+    places.update(*(summary.places for summary in summaries))
+    changes = outdated.Changes(scope, viewer, places, query.as_of)
+    branches = Branches(scope.services, viewer, messages if query.as_of is None else [])
+    may_add = (query.sessions, query.since, query.until) == (None, None, None)
+
+    def marked(hit: search.Match, *more: str) -> Iterator[Found]:
+        if (note := changes.note_on(hit)) is not None:
+            note = " ".join(filter(None, [note, *more]))
+            if (text := outdated.noted(scope, viewer, hit.text, note)) is not None:
+                yield Found(scope, replace(hit, text=text) if note else hit, None, note)
+
+    def revised(one: Found) -> Iterator[Found]:
+        if one.record:
+            if one.record not in summaries or not changes.overtake(one.record):
+                yield one
+        elif one.scope != scope:
+            yield one
+        elif (later := branches.rewritten(one.hit)) is None:
+            yield from marked(one.hit)
+        else:
+            yield from marked(later) if may_add else ()
+            yield from marked(one.hit, outdated.REWRITTEN)
+
+    unique: dict[object, Found] = {}
+    for one in (new for old in found for new in revised(old)):
+        hit = one.hit
+        unique.setdefault((hit.owner, hit.document, hit.log, hit.seq, hit.version), one)
+    return list(unique.values())

@@ -129,8 +129,10 @@ class Learned:
     """Each proposal that failed a check, with the reason."""
     calls: int
     usage: Usage
-    forgotten: tuple[Forgotten, ...] = ()
-    """What went for each request to forget that the user made in the conversation."""
+    forgotten: tuple[MemoryItem, ...] = ()
+    """The memories that went because the user asked for that in the conversation."""
+    hidden: tuple[tuple[str, int], ...] = ()
+    """The session and number of each message that is no longer recalled for that reason."""
 
 
 @dataclass(frozen=True, slots=True)

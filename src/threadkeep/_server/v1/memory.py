@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query
 
+from threadkeep import Forgotten as Report
 from threadkeep import (
     Hit,
     Instructions,
@@ -71,9 +72,15 @@ class Rollback(Arguments):
 
 @dataclass(frozen=True, slots=True)
 class Forgotten:
-    """How many memories went."""
+    """How many memories went, their ids, and how many messages are no longer recalled."""
 
     forgotten: int
+    ids: list[str]
+    messages: int
+
+    @classmethod
+    def of(cls, report: Report) -> "Forgotten":
+        return cls(int(report), [item.id for item in report.memories], len(report.messages))
 
 
 @router.post("/items")
@@ -125,7 +132,7 @@ def correct(
 @router.delete("/items/{id}")
 def forget(call: Calling, id: str, scope: Shared = None, app: App = None) -> Forgotten:
     """Remove a memory with its history. It cannot be undone."""
-    return Forgotten(_changing(call, id, scope, app).forget(id))
+    return Forgotten.of(_changing(call, id, scope, app).forget(id))
 
 
 @router.post("/items/{id}/retire")
@@ -155,19 +162,21 @@ def deny(call: Calling, id: str, scope: Shared = None, app: App = None) -> Memor
 @router.post("/forget_session")
 def forget_session(call: Calling, body: Source, app: App = None) -> Forgotten:
     """Forget what was learned from a session, and stop recalling its messages so far."""
-    return Forgotten(_reading(call, body.session, app).forget_session(body.session))
+    return Forgotten.of(_reading(call, body.session, app).forget_session(body.session))
 
 
 @router.post("/forget")
 def forget_message(call: Calling, body: Said, app: App = None) -> Forgotten:
     """Forget what was learned from one message, by a hit's `session` and `seq`."""
-    return Forgotten(_reading(call, body.session, app).forget_session(body.session, seq=body.seq))
+    return Forgotten.of(
+        _reading(call, body.session, app).forget_session(body.session, seq=body.seq)
+    )
 
 
 @router.post("/forget_all")
 def forget_all(call: Calling, scope: Shared = None, app: App = None) -> Forgotten:
     """Forget every memory, file and message so far. The sessions stay."""
-    return Forgotten(call.memory(scope, app, write=True).forget_all())
+    return Forgotten.of(call.memory(scope, app, write=True).forget_all())
 
 
 @router.post("/learn")
@@ -179,7 +188,8 @@ def learn(call: Calling, body: Lesson | None = None, app: App = None) -> Learned
         return learned
     # A refusal quotes what was proposed, which may come from a tool.
     changes = tuple(one for one in learned.changes if call.may_read(one.item))
-    return replace(learned, changes=changes, refused=())
+    forgotten = tuple(filter(call.may_read, learned.forgotten))
+    return replace(learned, changes=changes, refused=(), forgotten=forgotten, hidden=())
 
 
 @router.get("/export")
