@@ -12,6 +12,7 @@ from threadkeep._api.session_cache import DEFAULT_BYTES, SessionCache
 from threadkeep._jobs.worker import Handler, Worker
 from threadkeep._log.entries import Draft
 from threadkeep._log.writer import Effects, Log
+from threadkeep._storage import clock
 from threadkeep._storage.database import Database
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from threadkeep._search.search import Search
 
 T = TypeVar("T")
+
+_BACKFILL_AGE = 3_600 * clock.SECOND
 
 
 class Cache(Protocol):
@@ -127,7 +130,7 @@ class Resources:
         expect: int | None = None,
         key: str | None = None,
     ) -> int:
-        effects = self.effects(log)
+        effects = None if _is_backfill(drafts) else self.effects(log)
         seq = log.append(drafts, expect=expect, key=key, effects=effects)
         if effects:
             self.jobs_were_queued()
@@ -175,3 +178,8 @@ class Resources:
     def jobs_were_queued(self) -> None:
         if self._background and self.worker.handlers:
             self.worker.wake()
+
+
+def _is_backfill(drafts: Sequence[Draft]) -> bool:
+    """Old messages come in by the thousand, so they queue no paid call of a model or embedder."""
+    return all(draft.at and draft.at[0] < clock.now() - _BACKFILL_AGE for draft in drafts)

@@ -48,6 +48,21 @@ def warn(text: str) -> None:
 
 
 @contextmanager
+def share_done(description: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the share of the work that is done, from 0 to 1."""
+    with progress(description, 100) as advance:
+        shown = 0
+
+        def show(share: float) -> None:
+            nonlocal shown
+            while shown < int(share * 100):
+                shown += 1
+                advance()
+
+        yield show
+
+
+@contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
     """Gives a function to call after each step. The bar is on stderr, and only on a terminal."""
     if not sys.stderr.isatty():

@@ -22,8 +22,8 @@ class SideCall(msgspec.Struct, frozen=True):
     at: int
 
 
-def record_call(log: Log, purpose: str, model: str, usage: Usage) -> None:
-    call = SideCall(purpose, model, usage, clock.now())
+def record_call(log: Log, purpose: str, model: str, usage: Usage, at: int | None = None) -> None:
+    call = SideCall(purpose, model, usage, clock.now() if at is None else at)
     key = keys.SPENDING + keys.number(call.at) + os.urandom(4)
     for _ in attempts(log.name):
         alive = Check(log.key, keys.HEAD, log.head().encode())
