@@ -1,0 +1,165 @@
+"""Finds the session of a client's history, and adds to it without a lock.
+
+Every write names the entry that it follows. A request that another has overtaken goes on in a fork
+from that entry, so two never interleave, none waits, and a crash leaves nothing to expire.
+"""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import dropwhile
+from typing import Any, cast
+
+from threadkeep import ConflictError, InputError, NotFoundError, Session, Store
+from threadkeep._plain import Json
+from threadkeep._providers.registry import FormatName
+from threadkeep._providers.wire import Wire
+from threadkeep._server.gateway.bookmarks import (
+    Bookmarks,
+    Place,
+    is_pruned,
+    log_key,
+    quiet_until,
+)
+from threadkeep._server.gateway.history import Step, Traits, agree, steps_of
+from threadkeep._server.sessions import claimed
+
+
+@dataclass(frozen=True, slots=True)
+class Client:
+    """Whom a request is from. No history is matched across a difference in any of these."""
+
+    upstream: str
+    credential: bytes  # a digest
+    user: str | None
+    app: str | None
+    private: bool  # the user is only the token's, and nothing is recalled or learned
+    session: str | None
+    has_user_token: bool
+
+    def new_id(self) -> str:
+        id = f"{self.session}~{secrets.token_hex(4)}" if self.session else secrets.token_hex(16)
+        return claimed(id, self.user) if self.private and self.user else id
+
+
+@dataclass
+class Thread:
+    """A session as far as one request follows it, which is up to entry `seq`."""
+
+    client: Client
+    format: FormatName
+    session: Session
+    seq: int
+    reads_back: bool = False
+
+    def place(self, digest: bytes, traits: Traits, seq: int | None = None) -> Place:
+        at, log = self.seq if seq is None else seq, log_key(self.session)
+        return Place(self.session.id, log, at, self.seq, digest, traits, self.reads_back)
+
+    def append(self, messages: Sequence[Json], **options: Any) -> None:
+        """Add messages straight after `seq`, in a fork if others have come there."""
+        while messages:
+            try:
+                self.seq = self.session.append(
+                    messages, expect=self.seq, format=self.format, **options
+                )
+                return
+            except ConflictError:
+                if (head := quiet_until(self.session, self.seq)) is None:
+                    self.fork()
+                else:
+                    self.seq = head
+
+    def fork(self) -> None:
+        self.session = self.session.fork(self.client.new_id(), at=self.seq)
+        self.seq = self.session.head
+
+
+class Finder:
+    """Looks for the session that holds the longest opening of one request's history."""
+
+    def __init__(self, store: Store, client: Client, wire: Wire, system: bytes) -> None:
+        self._store = store
+        self._bookmarks = Bookmarks(store)
+        self._client = client
+        self._wire = wire
+        self._format = cast(FormatName, wire.format.name)
+        self._system = system
+
+    def find(self, steps: list[Step], start: bytes, previous: Place | None) -> tuple[Thread, int]:
+        """The thread to go on in, and how many of the steps it holds."""
+        # A session that waits at the last reply comes first. A longer match may be another
+        # conversation's, which has said the same so far.
+        replied = max((n for n, step in enumerate(steps, 1) if step.is_reply), default=0)
+        if replied and (thread := self._at_end(steps[replied - 1])):
+            return thread, replied
+        for position, place in self._bookmarks.find([step.digest for step in reversed(steps)]):
+            count = len(steps) - position
+            step = steps[count - 1]
+            if thread := self._at_end(step) if count != replied else None:
+                return thread, count
+            if agree(place.traits, step.traits) and (thread := self._forked(place)):
+                return thread, count
+        if previous is None:
+            return self._started(steps, start)
+        if (session := self._bookmarks.open(previous)) is None:
+            raise NotFoundError("The previous response has just been deleted.")
+        # Whether it still ends there shows at the first write.
+        return self._thread(session, previous.seq, previous), 0
+
+    def _thread(self, session: Session, seq: int, place: Place | None = None) -> Thread:
+        return Thread(self._client, self._format, session, seq, bool(place and place.reads_back))
+
+    def _whole(self, place: Place) -> Session | None:
+        """A place's session, unless it has lost messages that the client still sends."""
+        session = self._bookmarks.open(place)
+        return None if session is None or is_pruned(session) else session
+
+    def _at_end(self, step: Step) -> Thread | None:
+        for place in self._bookmarks.ends(step.digest, self._system):
+            if agree(place.traits, step.traits) and (session := self._whole(place)):
+                with suppress(ConflictError, NotFoundError):
+                    if (head := quiet_until(session, place.upto)) is not None:
+                        for seq in _unfinished(session, place):
+                            head = session.withdraw(seq, expect=head)
+                        return self._thread(session, head, place)
+        return None
+
+    def _forked(self, place: Place) -> Thread | None:
+        if session := self._whole(place):
+            with suppress(NotFoundError):
+                thread = self._thread(session, place.seq, place)
+                thread.fork()
+                return thread
+        return None
+
+    def _started(self, steps: list[Step], start: bytes) -> tuple[Thread, int]:
+        client = self._client
+        whose: Json = {"user": client.user, "app": client.app}
+        # A session that was made private stays so, and one that must be private has to be.
+        private = True if client.private else None
+        session = self._store.session(client.session or client.new_id(), **whose, private=private)
+        if not client.session:
+            return self._thread(session, 0), 0
+        head = session.head
+        if (count := self._held(session, head, steps, start)) is not None:
+            return self._thread(session, head), count
+        with suppress(NotFoundError, InputError):  # its start was pruned
+            return self._thread(session.fork(client.new_id(), at=0), 0), 0
+        other = self._store.session(client.new_id(), **whose, private=session.private)
+        return self._thread(other, 0), 0
+
+    def _held(self, session: Session, head: int, steps: list[Step], start: bytes) -> int | None:
+        """How many steps a named session holds that has no bookmark. None if it holds others."""
+        logged = session.messages(self._format, at=head) if head else []
+        said = dropwhile(lambda item: self._wire.format.read(item).role == "system", logged)
+        held = [step.digest for step in steps_of(self._wire, said, start)]
+        return len(held) if held == [step.digest for step in steps[: len(held)]] else None
+
+
+def _unfinished(session: Session, place: Place) -> Iterator[int]:
+    """The entries of a reply that broke off, the last first."""
+    if place.upto > place.seq:
+        entries = session.entries(place.seq + 1, limit=place.upto - place.seq)
+        yield from (entry.seq for entry in reversed(entries) if entry.kind == "message")

@@ -1,0 +1,275 @@
+"""The storage side of one call to the gateway: log what is new, build the request, log the reply.
+
+Everything here blocks, and runs on a thread.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+import msgspec
+
+from threadkeep import BudgetError, Context, InputError, NotFoundError, Policy, Store
+from threadkeep._agent.tools.builtin import READ_BACK, read_back_tool, read_page
+from threadkeep._agent.tools.functions import PreparedTool
+from threadkeep._api.internals import builder_of, log_of
+from threadkeep._api.sessions.requests import SHARE_AFTER_OVERFLOW
+from threadkeep._context.explain import facts_of
+from threadkeep._context.inputs import RequestSpec, gather, listed_tools
+from threadkeep._context.render.previews import ATTACHMENTS
+from threadkeep._messages.convert import convert_tools
+from threadkeep._messages.record import to_records
+from threadkeep._models.profile import to_profile, window_of
+from threadkeep._plain import Json, Refusal
+from threadkeep._providers.parts import Call, Message, Result, Text, Tool, open_ids
+from threadkeep._providers.wire import Prompt, Wire
+from threadkeep._server.gateway.bookmarks import MOST_AT_ONCE, Bookmarks, Place, quiet_until
+from threadkeep._server.gateway.history import Step, digest, echoes_of, steps_of
+from threadkeep._server.gateway.stored import StoredResponses
+from threadkeep._server.gateway.thread import Client, Finder
+
+MOST_READS = 8
+"""Calls to the model, for one request, that may read shortened results."""
+_NO_MORE = "[No more can be read now. Answer with what you have.]"
+_AS_GIVEN = Policy(budget=10**9, recall=0, compact_json=False, cache="off")
+_LEADING = "threadkeep.gateway.leading"
+
+
+class Turn:
+    """One request of a client, and the calls to the model that answer it.
+
+    Making one logs the new messages. It raises Refusal or InputError, and writes nothing, if the
+    request cannot be read.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        client: Client,
+        wire: Wire,
+        body: Json,
+        prompt: Prompt,
+        policy: Policy,
+        record_only: bool,
+    ) -> None:
+        self.wire, self._body, self._prompt = wire, body, prompt
+        self._policy = policy
+        if prompt.cache and policy.cache != "off":
+            self._policy = replace(policy, cache=prompt.cache)
+        self._record_only = record_only
+        self._bookmarks, self._stored = Bookmarks(store), StoredResponses(store, client)
+        self._system = digest(prompt.system)[:4]
+        self._answers: str | None = None
+        self.responses: list[Json] = []
+        self.hidden: str | None = None
+        """The name of the tool that the gateway answers itself, while it is offered."""
+        self.tokens: tuple[int, int] | None = None
+        """When only recording, the size of the client's request and of the one we would send."""
+
+        previous = self._stored.find(prompt.previous) if prompt.previous else None
+        # What is held only by the provider is in no session, so the log cannot stand in for it.
+        self._is_whole = prompt.rebuilds and not (prompt.previous and previous is None)
+        start = previous.digest if previous else self._scope(client)
+        steps = steps_of(wire, prompt.history, start)
+        self._prefill = steps.pop().items if steps and steps[-1].is_reply else []
+        if not steps and previous is None:
+            raise Refusal("has no message from the user.")
+        # Only once they have all been checked can a session be started or forked for them.
+        replied = max((n for n, step in enumerate(steps, 1) if step.is_reply), default=0)
+        to_records([item for step in steps[replied:] for item in step.items], wire.format)
+        self.thread, held = Finder(store, client, wire, self._system).find(steps, start, previous)
+        self._marks = self._log(steps[held:])
+        self._asked = steps[-1].digest if steps else start
+        self._asked_at = self.thread.seq
+        if wire.stores_responses:
+            self._carry_leading(goes_on=previous is not None)
+
+    def _scope(self, client: Client) -> bytes:
+        whose = client.upstream, client.credential, client.user, client.app, client.private
+        elsewhere = None if self._is_whole else (self._prompt.previous,)
+        return digest(whose, client.session, self.wire.format.name, elsewhere)
+
+    def _log(self, steps: list[Step]) -> dict[bytes, Place]:
+        """Append the steps, and give a bookmark for each of the last ones."""
+        thread = self.thread
+        thread.append([item for step in steps for item in step.items])
+        marks, seq = {}, thread.seq
+        for step in reversed(steps[-MOST_AT_ONCE:]):
+            marks[step.digest] = thread.place(step.digest, step.traits, seq)
+            seq -= len(step.items)
+        return marks
+
+    def _carry_leading(self, *, goes_on: bool) -> None:
+        """A stored response's system messages hold for the responses that go on from it."""
+        prompt, thread = self._prompt, self.thread
+        kept = thread.session.state.snapshot(at=thread.seq).get(_LEADING, [])
+        if goes_on and kept:
+            texts = [prompt.system, *(self.wire.format.read(item).text for item in kept)]
+            prompt.leading, prompt.system = kept, "\n\n".join(filter(None, texts))
+        while prompt.leading != kept:
+            thread.session.state[_LEADING] = prompt.leading
+            head = quiet_until(thread.session, thread.seq)
+            if head and thread.session.state.snapshot(at=head)[_LEADING] == prompt.leading:
+                thread.seq = head
+                return
+            thread.fork()
+
+    def first_request(self) -> Json | None:
+        """The body to send, or None for the client's own bytes."""
+        try:
+            if self._record_only or not self._is_whole:
+                self._note_inputs()
+                return None
+            return self.request()
+        except InputError:
+            if self._prompt.previous:  # the upstream may not know it
+                raise
+            return None  # such as a tool's name that only this upstream takes
+        finally:
+            self._save(self._marks, self._waiting())
+
+    def _note_inputs(self) -> None:
+        """Log the system prompt and the tools, and work out what our own request would take."""
+        with suppress(InputError, BudgetError):
+            given = self._build(_AS_GIVEN).tokens
+            if self._record_only and self._is_whole:
+                prompt = self._prompt
+                ours = self.thread.session.context(
+                    self.thread.format,
+                    system=prompt.system,
+                    tools=prompt.tools or None,
+                    model=prompt.model or None,
+                    policy=self._policy,
+                    preview=True,
+                )
+                self.tokens = given, ours.tokens
+
+    def request(self, *, overflowed: bool = False, thinking_refused: bool = False) -> Json:
+        """Build the next call's body. After an overflow it is cut, whatever our own count says."""
+        prompt, thread, policy = self._prompt, self.thread, self._policy
+        self.hidden = self._tool_name() if thread.reads_back and prompt.takes_tool else None
+        try:
+            context = self._build(policy, overflowed, thinking_refused)
+        except BudgetError:
+            if policy.budget or overflowed:
+                raise
+            # A default of ours must not refuse what the model may well take.
+            window = window_of(to_profile(prompt.model or None))
+            policy = replace(policy, budget=window or _AS_GIVEN.budget)
+            context = self._build(policy, False, thinking_refused)
+        if not thread.reads_back and prompt.takes_tool and self._has_handles(context):
+            thread.reads_back, self.hidden = True, self._tool_name()
+            try:
+                context = self._build(policy)
+            except BudgetError:  # no room for the tool
+                thread.reads_back, self.hidden = False, None
+        self._answers = context.id
+        body = self.wire.write(self._body, prompt, context.request)
+        if not self.responses:
+            body[self.wire.format.messages_key] += self._prefill
+        return body
+
+    def _build(
+        self, policy: Policy, overflowed: bool = False, thinking_refused: bool = False
+    ) -> Context:
+        prompt, thread, format = self._prompt, self.thread, self.wire.format
+        tools = prompt.tools or []
+        if self.hidden:
+            tools = [*tools, format.write_tool(replace(_read_back(), name=self.hidden))]
+        profile = to_profile(prompt.model or None)
+        inputs = gather(format, prompt.system, tools or None, profile, policy)
+        shrink_to = SHARE_AFTER_OVERFLOW if overflowed else None
+        spec = RequestSpec(inputs, policy, profile, shrink_to, thinking_refused)
+        while True:
+            context = builder_of(thread.session).build(log_of(thread.session), spec)
+            if context.head == thread.seq or quiet_until(thread.session, thread.seq, context.head):
+                thread.seq = context.head
+                return context
+            thread.fork()  # another request's messages came in between
+
+    def _has_handles(self, context: Context) -> bool:
+        reduction = facts_of(context).reduction
+        if any(short.position != ATTACHMENTS for short in reduction.shortened):
+            return True
+        return bool(self._prompt.tools) and "tk:" in (reduction.briefing or "")
+
+    def _tool_name(self) -> str:
+        format = self.wire.format
+        tools = listed_tools(convert_tools(self._prompt.tools or [], format))
+        taken = {found.name for tool in tools if (found := format.read_tool(tool))}
+        return f"threadkeep_{READ_BACK}" if READ_BACK in taken else READ_BACK
+
+    def finish(self, response: Json) -> Json | None:
+        """Log a response. Gives the client's reply, or None if the model is to be called again."""
+        [record] = to_records(response, self.wire.format)
+        if not record.is_response:
+            raise InputError("The upstream's answer is not a response.")
+        if record.incomplete:
+            self.keep_partial(response)
+            return self._shown([*self.responses, response])
+        calls = record.message.calls
+        ours = [call for call in calls if call.name == self.hidden]
+        self.thread.append([*self._logged(response), *self._results(ours)], answers=self._answers)
+        self.responses.append(response)
+        if ours and len(ours) == len(calls) and not self._asks_client(record.message):
+            self._save({}, self._waiting())
+            return None
+        shown = self._shown(self.responses)
+        digests, traits = echoes_of(self.wire, self._body, self._prefill, shown, self._asked)
+        ends = [self.thread.place(one, traits) for one in digests]
+        marks = {place.digest: place for place in ends}
+        ids = self.wire.stored_ids(shown)
+        self._save(marks | self._stored.marks(ids, ends[0], self._is_whole), ends)
+        return shown
+
+    def _asks_client(self, reply: Message) -> bool:
+        return self.wire.format.itemised and bool(open_ids(reply.parts))
+
+    def keep_partial(self, response: Json) -> None:
+        """Log a reply that broke off. It is withdrawn if the client then goes on without it."""
+        self.thread.append(self._logged(response), answers=self._answers, incomplete=True)
+        waiting = self._waiting()
+        self._save(self._stored.marks(self.wire.stored_ids(response), waiting[0], False), waiting)
+
+    def _logged(self, response: Json) -> list[Json]:
+        is_prefilled = self._prefill and not self.responses
+        return self.wire.prefilled(self._prefill, response) if is_prefilled else [response]
+
+    def _shown(self, responses: list[Json]) -> Json:
+        return self.wire.merged(responses, self.hidden) if self.hidden else responses[-1]
+
+    def _results(self, calls: Sequence[Call]) -> list[Json]:
+        results = [Result(one.id, [Text(self._read(one))], name=one.name) for one in calls]
+        return self.wire.format.write(Message("user", results)) if results else []
+
+    def _read(self, call: Call) -> str:
+        if len(self.responses) >= MOST_READS:
+            return _NO_MORE
+        try:
+            given = {key: value for key, value in call.input.items() if value is not None}
+            asked = msgspec.convert(given, _Reading, strict=False)
+            return read_page(self.thread.session, self._policy, *msgspec.structs.astuple(asked))
+        except (ValueError, InputError, NotFoundError, msgspec.ValidationError) as error:
+            return f"Error: {error}"
+
+    def _waiting(self) -> list[Place]:
+        """The session's end while the request has no answer, from where a retry goes on."""
+        return [self.thread.place(self._asked, ([], []), self._asked_at)]
+
+    def _save(self, marks: dict[bytes, Place], ends: list[Place]) -> None:
+        here = {"session": ends[0].session, "log": ends[0].log}  # it may have forked since
+        moved = {name: msgspec.structs.replace(place, **here) for name, place in marks.items()}
+        self._bookmarks.save(self.thread.session, moved, ends, self._system)
+
+
+class _Reading(msgspec.Struct):
+    handle: str
+    offset: int = 0
+    search: str = ""
+    lines: str = ""
+
+
+@cache
+def _read_back() -> Tool:
+    return PreparedTool(read_back_tool(Policy())).definition
