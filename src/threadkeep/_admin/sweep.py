@@ -12,6 +12,7 @@ from threadkeep._log.head import Head, open_runs_row, swap_head
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import index_keys
 from threadkeep._storage import keys
+from threadkeep._storage.bookmarks import BOOKMARKS, bookmarks
 from threadkeep._storage.codec import read_struct, unpack
 from threadkeep._storage.compression import expand
 from threadkeep._storage.database import Database, attempts
@@ -38,6 +39,8 @@ def sweep(db: Database, owner: bytes, root: bytes, changed: Collection[bytes]) -
     for log in astray:
         members += (member for member, _ in read_family(db, log).walk())
     for member in reversed(members):
+        if member.deleted:
+            _remove_bookmarks(db, member.log)
         if member.deleted and not member.forks:
             _collect(db, owner, member)
         elif member.log in affected:
@@ -46,6 +49,14 @@ def sweep(db: Database, owner: bytes, root: bytes, changed: Collection[bytes]) -
             continue
         if member.parent:
             affected.add(member.parent.log)
+
+
+def _remove_bookmarks(db: Database, log: bytes) -> None:
+    """Take a deleted log out of the gateway's index, but for the keys that others now hold."""
+    for listing in raw_rows.scan(db, log, BOOKMARKS):
+        listed = listing.read(lambda value: read_struct(value, list[bytes])) or []
+        rows = raw_rows.get_many(db, [(bookmarks(key), key) for key in listed])
+        raw_rows.remove(db, (row for row in rows if row and log in row.stored))
 
 
 def _collect(db: Database, owner: bytes, member: Member) -> None:

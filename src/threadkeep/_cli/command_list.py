@@ -29,6 +29,7 @@ SECTIONS = {
     ],
     "Serve": [
         ("serve", "servers", "Serve the store over HTTP, and host an agent."),
+        ("gateway", "gateway", "Keep sessions for any client, behind its base URL."),
         ("token", "tokens", "Issue and revoke the server's tokens."),
         ("ui", "servers", "Open the inspector."),
         ("mcp", "servers", "Serve an MCP client over stdio."),

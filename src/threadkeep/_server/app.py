@@ -14,6 +14,8 @@ from threadkeep._server import inspector, openapi, operations, v1
 from threadkeep._server.foundry import routes as foundry
 from threadkeep._server.foundry.processing import Processor
 from threadkeep._server.gate import Gate
+from threadkeep._server.gateway.proxy import Gateway
+from threadkeep._server.gateway.upstreams import upstreams_of
 from threadkeep._server.http.errors import reshape_framework_errors
 from threadkeep._server.mcp.route import mount_mcp
 from threadkeep._server.runs import routes as runs
@@ -54,6 +56,11 @@ def create_app(store: Store, settings: Settings, target: object = None) -> FastA
     reshape_framework_errors(app)
     openapi.complete_openapi(app, PUBLIC)
     app.add_middleware(Gate, service=service, public=PUBLIC, verbatim=VERBATIM)
+    if settings.upstreams:
+        # Outside the gate, since Authorization holds the provider's key there.
+        taken = {getattr(route, "path", "/").split("/")[1] for route in app.routes}
+        upstreams = upstreams_of(settings.upstreams, taken)
+        app.add_middleware(Gateway, service=service, upstreams=upstreams, taken=taken)
     return app
 
 

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from threadkeep._server.http.body import SMALL_BODY, read_body, require_shallow
 from threadkeep._server.http.errors import describe, error_response, logger
-from threadkeep._server.service import Service
+from threadkeep._server.service import Metrics, Service
 from threadkeep._threads import on_thread
 
 _HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
@@ -65,7 +65,8 @@ class Gate:
             else:
                 await error_response(error, trusted=trusted)(scope, receive, sending)
         finally:
-            self._record(scope, status, time.perf_counter() - began)
+            route = getattr(scope.get("route"), "path", None) or "-"
+            record(self._metrics, scope["method"], route, status, time.perf_counter() - began)
 
     async def _admit(self, scope: Scope, receive: Receive) -> Receive:
         if scope["path"].startswith(self._verbatim):
@@ -89,10 +90,10 @@ class Gate:
 
         return replay
 
-    def _record(self, scope: Scope, status: int, seconds: float) -> None:
-        """Log and count a request by its route's pattern, since a path can hold ids and text."""
-        route = getattr(scope.get("route"), "path", None) or "-"
-        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "-"
-        self._metrics.requests.labels(method, route, status).inc()
-        self._metrics.seconds.labels(method, route).observe(seconds)
-        logger.info("%s %s %d %.1f ms", method, route, status, seconds * 1000)
+
+def record(metrics: Metrics, method: str, route: str, status: int, seconds: float) -> None:
+    """Log and count a request by its route's pattern, since a path can hold ids and text."""
+    method = method if method in HTTPMethod.__members__ else "-"
+    metrics.requests.labels(method, route, status).inc()
+    metrics.seconds.labels(method, route).observe(seconds)
+    logger.info("%s %s %d %.1f ms", method, route, status, seconds * 1000)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
-from threadkeep import InputError, Model
+from threadkeep import InputError, Model, Policy
 from threadkeep._plain import require_count
 
 MAX_HEAD_BYTES: Final = 2 * 2**20
@@ -30,6 +30,14 @@ class Settings:
     """The application's own types that a hosted graph's state may hold."""
     foundry_models: Mapping[str, str | Model] = field(default_factory=dict)
     """The model for each `chat_model` that a Foundry memory store may name."""
+    upstreams: Mapping[str, str] = field(default_factory=dict)
+    """The gateway's URL for each name. With none, there is no gateway."""
+    policy: Policy = field(default_factory=Policy)
+    """How the gateway builds requests."""
+    record_only: bool = False
+    """Whether the gateway sends a client's request untouched."""
+    trusts_loopback: bool = False
+    """Whether the gateway needs no token. Only for a server that listens on loopback."""
     max_body: int = 16 * 2**20
     rate: int = 100
     """Requests a second for each user's tokens together. 0 sets no limit."""
@@ -48,6 +56,11 @@ class Settings:
             )
         if bool(self.oidc_issuer) != bool(self.oidc_audience):
             raise InputError("OIDC needs both --oidc-issuer and --oidc-audience.")
+        if not isinstance(self.policy, Policy) or self.policy.provider:
+            raise InputError(
+                "--policy must name a threadkeep.Policy without provider=. A client asks for the "
+                "provider's own reductions itself."
+            )
         for name in ("max_body", "max_runs"):
             require_count(getattr(self, name), name, least=1)
         require_count(self.rate, "rate")

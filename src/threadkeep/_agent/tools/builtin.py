@@ -9,6 +9,7 @@ from threadkeep._agent.tools.functions import ToolContext, tool
 from threadkeep._agent.tools.touches import Touches
 from threadkeep._api.internals import log_of, resources_of
 from threadkeep._api.sessions.originals import namesake, read_original, select
+from threadkeep._api.sessions.session import Session
 from threadkeep._context.inputs import last_inputs
 from threadkeep._context.policy import Policy
 from threadkeep._context.tokens.counter import TokenCounter
@@ -85,32 +86,39 @@ def read_back_tool(policy: Policy) -> Callable[..., str]:
 
         `search` lists the lines that hold a text. `lines` is a range, such as 10-40.
         """
-        log = log_of(context.session)
-        whole = read_original(log, handle)
-        text = select(whole, search or None, _line_range(lines))
-        other = namesake(log, handle, whole)
-        aside = f" For the earlier session's {handle}, read {other}." if other else ""
-        if search and not text:
-            return f"[No line holds {search!r:.80}. It is plain text, not a pattern.{aside}]"
-        if not 0 <= offset <= len(text):
-            raise ValueError(f"offset must be from 0 to {len(text)}.")
-        # Small enough not to be offloaded in its turn.
-        inputs = log.read(last_inputs)
-        budget = inputs.budget if inputs else policy.budget or default_budget(None)
-        room = budget // _PAGES_IN_A_BUDGET
-        room = min(room, policy.offload_over or room)
-        format, model = (inputs.format, inputs.model) if inputs else (PLAIN, None)
-        counter, page = TokenCounter(format, policy.count_tokens, model), _LONGEST_PAGE
-        while True:
-            end = min(offset + page, len(text))
-            more = f"next offset {end}" if end < len(text) else "the end"
-            heading = f"[Characters {offset} to {end} of {len(text)}; {more}.{aside}]\n"
-            sent = heading + text[offset:end]
-            if page <= _SHORTEST_PAGE or counter.part(Result("", [Text(sent)])) <= room * _FILLED:
-                return sent
-            page = (end - offset) * 4 // 5
+        return read_page(context.session, policy, handle, offset, search, lines)
 
     return read
+
+
+def read_page(
+    session: Session, policy: Policy, handle: str, offset: int, search: str, lines: str
+) -> str:
+    """Answer a call to the tool that reads a shortened result."""
+    log = log_of(session)
+    whole = read_original(log, handle)
+    text = select(whole, search or None, _line_range(lines))
+    other = namesake(log, handle, whole)
+    aside = f" For the earlier session's {handle}, read {other}." if other else ""
+    if search and not text:
+        return f"[No line holds {search!r:.80}. It is plain text, not a pattern.{aside}]"
+    if not 0 <= offset <= len(text):
+        raise ValueError(f"offset must be from 0 to {len(text)}.")
+    # Small enough not to be offloaded in its turn.
+    inputs = log.read(last_inputs)
+    budget = inputs.budget if inputs else policy.budget or default_budget(None)
+    room = budget // _PAGES_IN_A_BUDGET
+    room = min(room, policy.offload_over or room)
+    format, model = (inputs.format, inputs.model) if inputs else (PLAIN, None)
+    counter, page = TokenCounter(format, policy.count_tokens, model), _LONGEST_PAGE
+    while True:
+        end = min(offset + page, len(text))
+        more = f"next offset {end}" if end < len(text) else "the end"
+        heading = f"[Characters {offset} to {end} of {len(text)}; {more}.{aside}]\n"
+        sent = heading + text[offset:end]
+        if page <= _SHORTEST_PAGE or counter.part(Result("", [Text(sent)])) <= room * _FILLED:
+            return sent
+        page = (end - offset) * 4 // 5
 
 
 def _line_range(given: str) -> tuple[int, int] | None:

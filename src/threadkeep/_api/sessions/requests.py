@@ -16,7 +16,7 @@ from threadkeep._models.runtime import Runtime
 from threadkeep._providers.registry import format_named
 
 _COUNT_FROM = 0.9  # of the budget
-_SHARE_AFTER_OVERFLOW = 0.7
+SHARE_AFTER_OVERFLOW = 0.7
 _MOST_COUNTS = 3
 _logger = logging.getLogger("threadkeep.context")
 
@@ -39,7 +39,7 @@ async def prepare(
         wanted = replace(spec, shrink_to=shrink_to, thinking_refused=thinking_refused)
         return await runtime.storage(lambda: session._builder.build(session._log, wanted))
 
-    context = await build(_SHARE_AFTER_OVERFLOW if overflowed else None, thinking_refused)
+    context = await build(SHARE_AFTER_OVERFLOW if overflowed else None, thinking_refused)
     if _wants_compaction(spec, context):
         try:
             await append_compaction(runtime, session._log, model, context)

@@ -1,30 +1,29 @@
 """The commands that serve a store: `serve`, `ui` and `mcp`."""
 
-import gc
-import logging
 import os
 import secrets
-import signal
-import sys
 import threading
 import webbrowser
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated, cast
 
 import typer
 
 from threadkeep import open
 from threadkeep._cli.loading import load_object, open_existing, require, require_server
-from threadkeep._cli.logs import ServerLog
-from threadkeep._cli.options import DEFAULT_STORE, AsJson, Embedder, StoreModel, StoreUrl
+from threadkeep._cli.options import DEFAULT_STORE, AsJson, Budget, Embedder, StoreModel, StoreUrl
 from threadkeep._cli.output import to_json
+from threadkeep._cli.serving import (
+    PolicyName,
+    RecordOnly,
+    Upstreams,
+    gateway_settings,
+    log_requests,
+    service_token,
+    serving,
+)
 from threadkeep._server.settings import Settings
-
-if TYPE_CHECKING:
-    from fastapi import FastAPI
 
 commands = typer.Typer()
 
@@ -68,6 +67,13 @@ def serve(
         list[str] | None,
         typer.Option(metavar="NAME=MODEL", help="The model for a Foundry store's chat_model."),
     ] = None,
+    gateway: Annotated[
+        bool, typer.Option("--gateway", help="Mount the gateway. --upstream implies it.")
+    ] = False,
+    upstream: Upstreams = None,
+    budget: Budget = None,
+    policy: PolicyName = None,
+    record_only: RecordOnly = False,
     max_body: Annotated[
         int, typer.Option(min=1, metavar="BYTES", help="The largest request body.")
     ] = _DEFAULTS.max_body,
@@ -97,41 +103,17 @@ def serve(
         max_body=max_body,
         rate=rate,
         max_runs=max_runs,
+        **gateway_settings(upstream, budget, policy, record_only, mounted=gateway),
     )
     hosted = None if target is None else load_object(target)
-    handler = logging.StreamHandler()
-    handler.setFormatter(ServerLog("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("threadkeep.server").setLevel(logging.WARNING if quiet else logging.INFO)
+    log_requests(quiet)
     with (
         open(store, model=model, embedder=embedder) as opened,
-        _serving(create_app(opened, settings, hosted), host, port) as url,
+        serving(create_app(opened, settings, hosted), host, port) as url,
     ):
-        made = None if settings.token else opened.issue_service_token()
-        lines = [f"Serving on {url}"]
-        if made:
-            lines.append(f"Service token, shown only this once: {made}")
-        elif not settings.token:
-            lines.append(
-                "The earlier service token applies. `threadkeep token reset` makes a new one."
-            )
+        made, told = service_token(opened, settings)
+        lines = [f"Serving on {url}", *told]
         print(to_json({"url": url, "token": made}, indent=None) if as_json else "\n".join(lines))
-
-
-@contextmanager
-def _serving(app: "FastAPI", host: str, port: int) -> Iterator[str]:
-    """Listen, yield the address for the caller to announce, and then serve until a signal comes."""
-    from threadkeep._server.app import listen, make_server, url_of
-
-    with listen(host, port) as listener:
-        server = make_server(app)
-        # uvicorn raises the signal again when it is done, which would skip closing the store.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, server.handle_exit)
-        yield url_of(listener)
-        sys.stdout.flush()
-        gc.freeze()  # or each full collection would walk every route's and SDK's objects
-        server.run([listener])
 
 
 @commands.command()
@@ -150,7 +132,7 @@ def ui(
     with (
         open_existing(store, embedder=embedder) as opened,
         TemporaryDirectory(prefix="threadkeep-ui-") as private,
-        _serving(create_app(opened, Settings(token=token)), "127.0.0.1", port) as url,
+        serving(create_app(opened, Settings(token=token)), "127.0.0.1", port) as url,
     ):
         link = f"{url}/#token={token}"  # a browser sends no fragment
         told = f"The inspector is at {link}\nPress Ctrl+C to stop."

@@ -66,7 +66,9 @@ class ChatWire(OpenAIWire):
         if earlier := "".join(text_at(one, "content") or "" for one in messages[:-1]):
             last = message.get("content") or ""
             is_text = isinstance(last, str)
-            message["content"] = (earlier if is_text else [{"type": "text", "text": earlier}]) + last
+            message["content"] = (
+                earlier if is_text else [{"type": "text", "text": earlier}]
+            ) + last
         calls = messages[-1].get("tool_calls") or ()
         if shown := [call for call in calls if text_at(call.get("function"), "name") != hidden]:
             message["tool_calls"] = shown

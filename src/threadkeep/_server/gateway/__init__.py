@@ -1,1 +1,1 @@
-"""The gateway: a proxy that speaks the providers' own APIs, and keeps a session behind each call."""
+"""The gateway: a proxy that speaks the providers' APIs, and keeps a session behind each call."""

@@ -15,6 +15,7 @@ from threadkeep._api.internals import log_of, resources_of
 from threadkeep._log.entries import BY_CONTEXT, EntryIndex
 from threadkeep._server.gateway.history import Traits, digest
 from threadkeep._storage import keys
+from threadkeep._storage.bookmarks import BOOKMARKS, bookmarks
 from threadkeep._storage.codec import read_struct
 from threadkeep._storage.database import attempts
 from threadkeep._storage.port import Check, Delete, Operation, Put
@@ -73,17 +74,18 @@ class Bookmarks:
         marked = {_BOOKMARK + name: place for name, place in marks.items()}
         ended = {_END + place.digest + system + log.key: place for place in ends}
         rows: list[Operation] = [
-            Put(*_row(key), msgspec.msgpack.encode(place)) for key, place in (marked | ended).items()
+            Put(*_row(key), msgspec.msgpack.encode(place))
+            for key, place in (marked | ended).items()
         ]
         if marked:
-            name = keys.BOOKMARKS + digest(*marked)[:8]
+            name = BOOKMARKS + digest(*marked)[:8]
             rows.append(Put(log.key, name, msgspec.msgpack.encode(list(marked))))
         for attempt in attempts(log.name):
             head = log.head() if attempt else log.last_seen
-            listed = self._db.get(log.key, keys.BOOKMARKS)
+            listed = self._db.get(log.key, BOOKMARKS)
             old = read_struct(listed, list[bytes]) if listed else []
             operations = [
-                Put(log.key, keys.BOOKMARKS, msgspec.msgpack.encode(list(ended)), listed),
+                Put(log.key, BOOKMARKS, msgspec.msgpack.encode(list(ended)), listed),
                 *(Delete(*_row(key)) for key in old if key not in ended),
                 # So that nothing is added once a deletion has begun.
                 Check(log.key, keys.HEAD, head.changed(deleted=False).encode()),
@@ -115,4 +117,4 @@ def quiet_until(session: Session, seq: int, until: int | None = None) -> int | N
 
 
 def _row(key: bytes) -> tuple[bytes, bytes]:
-    return keys.bookmarks(key), key
+    return bookmarks(key), key

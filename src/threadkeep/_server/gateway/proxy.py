@@ -87,7 +87,9 @@ class Gateway:
             raise HttpError(404, "not_found", f"Start the path with an upstream's name: {names}.")
         url = upstream.url_for(path, request.scope["query_string"])
         body = await read_body(request, self._service.settings.max_body)
-        work = asyncio.create_task(self._forward(request, client, upstream, url, body, wire, answer))
+        work = asyncio.create_task(
+            self._forward(request, client, upstream, url, body, wire, answer)
+        )
         left = asyncio.ensure_future(request.receive())
         try:
             await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)

@@ -29,7 +29,9 @@ class Upstream:
         except httpx2.InvalidURL:
             base = httpx2.URL()
         is_bare = not (base.userinfo or base.query or base.fragment)
-        if not (_NAME.fullmatch(name) and base.scheme in ("http", "https") and base.host and is_bare):
+        if not (
+            _NAME.fullmatch(name) and base.scheme in ("http", "https") and base.host and is_bare
+        ):
             raise InputError(
                 "Give --upstream as NAME=URL, as in local=http://127.0.0.1:8000. The name is "
                 "letters, digits, '.', '_' and '-', and the URL has no password or query."
