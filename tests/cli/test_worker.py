@@ -61,7 +61,6 @@ def test_a_worker_runs_until_it_is_told_to_stop(run, queued):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([], "--model"),
         (["nonsense"], "module:name"),
         (["json:missing"], "cannot be loaded"),
         (["json:dumps"], "not a Store"),
@@ -72,3 +71,8 @@ def test_a_worker_with_nothing_to_run_says_why(run, monkeypatch, arguments, caus
     monkeypatch.setattr(sys, "path", list(sys.path))
     tk.open("threadkeep.db").close()
     assert cause in run("worker", "--once", *arguments, code=1).err
+
+
+def test_a_worker_with_no_model_says_that_it_only_indexes(run):
+    tk.open("threadkeep.db").close()
+    assert "--model" in run("worker", "--once").err

@@ -20,7 +20,7 @@ class JobInfo:
 
     kind: str
     session: str | None
-    """None for a job on a whole scope, such as embedding."""
+    """None for a job on a whole scope, such as indexing or embedding."""
     state: Literal["waiting", "running", "failed"]
     due: datetime
     attempts: int
@@ -52,7 +52,7 @@ class Queue:
 
     def job_kinds(self) -> list[str]:
         """The kinds of job that this process can run, given the store's model and embedder."""
-        return sorted(self._resources.worker.handlers)
+        return sorted(self._resources.worker.kinds)
 
     def retry_jobs(self) -> int:
         """Queue the failed jobs again. Returns how many there were."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from weakref import WeakSet
 
 from threadkeep._api.session_cache import DEFAULT_BYTES, SessionCache
+from threadkeep._jobs.queue import INDEX_JOB, JobSlot
 from threadkeep._jobs.worker import Handler, Worker
 from threadkeep._log.entries import Draft
 from threadkeep._log.writer import Effects, Log
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
     from threadkeep._search.search import Search
 
 T = TypeVar("T")
+
+_LARGE_BYTES = 1 << 20
+_MANY_ENTRIES = 4_096
 
 _BACKFILL_AGE = 3_600 * clock.SECOND
 
@@ -73,7 +77,9 @@ class Resources:
 
             self._learn_later = partial(learner.effects, self.learning)
             handlers[learner.JOB] = partial(learner.run_job, self.memory, self.learning, model)
-        self.worker = Worker(db, handlers)
+        self.worker = Worker(
+            db, handlers, chores={INDEX_JOB: lambda claim: self.search.run_index_job(claim)}
+        )
         if filter is not None:
             self.filter.save()
 
@@ -94,6 +100,7 @@ class Resources:
             embedder=self._embedder,
             reranker=self._reranker,
             wake=self.jobs_were_queued,
+            hurry=self._hurry,
         )
         return self._first("search", search)
 
@@ -134,6 +141,8 @@ class Resources:
         seq = log.append(drafts, expect=expect, key=key, effects=effects)
         if effects:
             self.jobs_were_queued()
+        if log.meta.user is not None and _may_leave_backlog(drafts, seq):
+            self.search.index_later(log.meta.home)
         return seq
 
     def edited(self, log: Log, seq: int) -> None:
@@ -179,7 +188,18 @@ class Resources:
         if self._background and self.worker.handlers:
             self.worker.wake()
 
+    def _hurry(self, slot: JobSlot) -> bool:
+        if self._background:
+            self.worker.hurry(slot)
+        return self._background
+
 
 def _is_backfill(drafts: Sequence[Draft]) -> bool:
     """Old messages come in by the thousand, so they queue no paid call of a model or embedder."""
     return all(draft.at and draft.at[0] < clock.now() - _BACKFILL_AGE for draft in drafts)
+
+
+def _may_leave_backlog(drafts: Sequence[Draft], seq: int) -> bool:
+    """Whether an append is so large, or one of so many, that indexing should not await a turn."""
+    size = sum(len(blob) for draft in drafts for blob in draft.body.blobs.values())
+    return size > _LARGE_BYTES or seq % _MANY_ENTRIES < len(drafts)

@@ -6,7 +6,7 @@ handler reads what is to be done from the store. The queue's own partition only 
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -17,6 +17,9 @@ from threadkeep._storage import clock, keys
 from threadkeep._storage.database import Database, attempts
 from threadkeep._storage.port import Check, Delete, Operation, Put
 from threadkeep._storage.versions import read_whole
+
+INDEX_JOB = "index"
+"""Named here, so that a store can offer to run it without loading search."""
 
 MOST_ATTEMPTS = 5
 _FIRST_BACK_OFF = 2 * clock.SECOND
@@ -132,6 +135,11 @@ class ClaimedJob:
     def finish(self) -> None:
         self._change(lambda job: Job(job.again, job.again) if job.again else None)
 
+    def hand_back(self) -> None:
+        """Leave a job that is going well to the next worker, which may start on it at once."""
+        now = clock.now()
+        self._change(lambda job: Job(now, now))
+
     def fail(self, error: str) -> None:
         self._change(lambda job: _after_failure(job, error))
 
@@ -168,6 +176,12 @@ def listed(
         name, _, rest = (prefix + key).partition(b"\0")
         if rest and name.isascii() and (home := rest[1 + rest[0] :]):
             yield JobSlot(db, name.decode(), home), keys.read_number(rest)
+
+
+def due(db: Database, kinds: Collection[str]) -> Iterator[tuple[JobSlot, int]]:
+    """The pointers of these kinds whose time has come."""
+    for kind in kinds:
+        yield from listed(db, kind, clock.now())
 
 
 def claim(slot: JobSlot, listed_at: int, hold: int, *, early: bool = False) -> ClaimedJob | None:

@@ -1,25 +1,28 @@
 """The way in to search. A store makes one `Search` and shares it between threads."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
-from threadkeep._errors import InputError
+from threadkeep._errors import InputError, StorageError
 from threadkeep._jobs import queue
 from threadkeep._jobs.worker import Handler
 from threadkeep._log.writer import Effects, Log
-from threadkeep._namespaces.namespaces import Namespace, find_namespace, open_namespace
+from threadkeep._namespaces.namespaces import ErasedError, Namespace, find_namespace, open_namespace
 from threadkeep._search.embeddings.embedders import Embed, to_embedder
 from threadkeep._search.index import rows
 from threadkeep._search.query import IndexStatus, Mask, Matches, PassageText, Query, Reranker
-from threadkeep._storage import keys
+from threadkeep._storage import clock, keys
 from threadkeep._storage.database import Database
 from threadkeep._storage.port import Operation, Put
+from threadkeep._storage.urgency import optional_writes
 
 if TYPE_CHECKING:
     from threadkeep._search.engine import Engine
 
 EMBED_JOB: Final = "embed"
+_NEGLECTED_AFTER: Final = 60 * clock.SECOND
 
 
 class Search:
@@ -28,9 +31,10 @@ class Search:
     An owner is a session's `Meta.home` or `keys.shared_scope(name)`. Each has its own index.
 
     All text passes `mask` before it is indexed, embedded, reranked or returned. `wake` is called
-    when a search has queued embedding. `cache_bytes` bounds the indexes kept in memory, except
-    that the one in use always stays. Making a `Search` loads and contacts nothing. An index
-    that was made under another `fingerprint` of the mask is made again.
+    when a search has queued embedding. `hurry` is given a queued job of indexing, and says whether
+    this process will run it. `cache_bytes` bounds the indexes kept in memory, except that the one
+    in use always stays. Making a `Search` loads and contacts nothing. An index that was made under
+    another `fingerprint` of the mask is made again.
     """
 
     def __init__(
@@ -42,6 +46,7 @@ class Search:
         embedder: str | Embed | None = None,
         reranker: Reranker | None = None,
         wake: Callable[[], None] = lambda: None,
+        hurry: Callable[[queue.JobSlot], bool] = lambda slot: False,
         cache_bytes: int = 512 << 20,
     ) -> None:
         if reranker is not None and not callable(reranker):
@@ -52,17 +57,21 @@ class Search:
         self._embedder = None if embedder is None else to_embedder(embedder)
         self._reranker = reranker
         self._wake = wake
+        self._hurry = hurry
         self._cache_bytes = cache_bytes
 
     def find(self, owners: Sequence[bytes], query: Query, *, write: bool = True) -> Matches:
         """Search these owners' messages and documents, including every write that has returned.
 
-        It catches the index up first, which swaps the head of each session that was behind. With
-        `write=False` it does so in memory, and stores nothing. A damaged source is logged, and
-        named in `Matches.damaged`; the rest are searched. If the embedder or the reranker fails,
-        that is logged and the search goes on without it.
+        A turn's search, which asks for `relevant_only`, leaves a backlog to a job, and sees only
+        the newest of it. Any other indexes it first.
+
+        Catching the index up swaps the head of each session that was behind. With `write=False`,
+        or if the store cannot be written just now, it is done in memory. A damaged source is
+        logged, and named in `Matches.damaged`; the rest are searched. If the embedder or the
+        reranker fails or is slow, the search goes on without it, and notes that in `setbacks`.
         """
-        return self._engine.find(owners, query, write, self._embed_later)
+        return self._engine.find(owners, query, write, self._embed_later_if_possible)
 
     def has_more_than(self, owner: bytes, log: bytes) -> bool:
         """Whether the owner has a document, or any session but this one. It loads no index."""
@@ -85,8 +94,21 @@ class Search:
         return self._engine.read(log, seq, version, passage)
 
     def catch_up(self, owner: bytes) -> None:
-        """Index what is new, and remove from storage what was deleted, pruned or suppressed."""
+        """Index all that is new, and remove from storage what was deleted, pruned or suppressed."""
         self._engine.catch_up(owner, self._embed_later)
+
+    def index_later(self, owner: bytes) -> None:
+        """Have a job index what is new. It is only a head start, so a failure is not raised."""
+        with suppress(StorageError, ErasedError), optional_writes():
+            self._index_later(open_namespace(self._db, owner))
+
+    def run_index_job(self, claim: queue.ClaimedJob) -> None:
+        owner = self._db.get(claim.slot.home, rows.OWNER)
+        namespace = find_namespace(self._db, owner) if owner else None
+        if namespace and namespace.partition == claim.slot.home:
+            with suppress(ErasedError):
+                self._engine.indexes.build(namespace)
+                self.catch_up(namespace.owner)
 
     def rebuild(self, owner: bytes) -> None:
         """Make the index again. If stopped, a search resumes it."""
@@ -131,11 +153,32 @@ class Search:
             namespace.commit(self.embedding_operations(namespace))
             self._wake()
 
+    def _embed_later_if_possible(self, namespace: Namespace) -> None:
+        with suppress(StorageError), optional_writes():  # the next search tries again
+            self._embed_later(namespace)
+
+    def _index_later(self, namespace: Namespace) -> bool:
+        """Queue a backlog's job. False if, by the look of it, no worker is going to finish it."""
+        slot = queue.JobSlot(self._db, queue.INDEX_JOB, namespace.partition)
+        job = slot.read()
+        if job is None or job.failed:
+            owner = Put(namespace.partition, rows.OWNER, namespace.owner)
+            namespace.commit([*slot.enqueue(), owner])
+        is_ours = self._hurry(slot)
+        if job is None or job.state == "running":
+            return True
+        has_lost_its_worker = bool(job.claim) or job.failed
+        return not has_lost_its_worker and (is_ours or clock.now() < job.due + _NEGLECTED_AFTER)
+
     @cached_property
     def _engine(self) -> "Engine":
         from threadkeep._search.engine import Engine
         from threadkeep._search.index.indexes import Indexes
+        from threadkeep._search.outages import guarded
 
         embeds = self._embedder is not None
-        indexes = Indexes(self._db, self._mask, self._fingerprint, embeds, self._cache_bytes)
-        return Engine(self._db, self._mask, indexes, self._embedder, self._reranker)
+        indexes = Indexes(
+            self._db, self._mask, self._fingerprint, embeds, self._cache_bytes, self._index_later
+        )
+        reranker = None if self._reranker is None else guarded(self._reranker)
+        return Engine(self._db, self._mask, indexes, self._embedder, reranker)

@@ -40,10 +40,10 @@ def worker(
             raise InputError(f"{target} is not a Store. Name what threadkeep.open() returned.")
         opened = loaded
     with opened:
-        if not opened.job_kinds():
-            raise InputError(
-                "Every job needs a model or an embedder. Give --model, --embedder, or the "
-                "application's store as MODULE:NAME."
+        if opened.job_kinds() == ["index"]:
+            warn(
+                "This worker only indexes. Other jobs need a model or an embedder: give --model, "
+                "--embedder, or the application's store as MODULE:NAME."
             )
         if once:
             _drain(opened, as_json)

@@ -38,11 +38,18 @@ class Embedder:
         self._loading = threading.Lock()
         self._model: Model | None = None
 
-    def __call__(self, texts: list[str], are_queries: bool) -> Any:
+    @property
+    def is_loaded(self) -> bool:
+        return self.is_function or self._model is not None
+
+    def loaded(self) -> Model:
         if self._model is None:
             with self._loading:
                 self._model = self._model or self.load()
-        return self._model(texts, are_queries)
+        return self._model
+
+    def __call__(self, texts: list[str], are_queries: bool) -> Any:
+        return self.loaded()(texts, are_queries)
 
 
 def to_embedder(given: str | Embed) -> Embedder:

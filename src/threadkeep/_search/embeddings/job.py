@@ -3,12 +3,14 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import partial
 from typing import Final
 
 import numpy as np
 
 from threadkeep._errors import CorruptionError, MissingExtraError, ModelError, ThreadkeepError
+from threadkeep._jobs import pace
 from threadkeep._search.embeddings.embedders import Embedder
 from threadkeep._search.index.index import Index, MovedOnError
 from threadkeep._search.index.remote_vectors import Outline, Remote
@@ -23,6 +25,7 @@ from threadkeep._search.index.vectors import (
     quantize,
     unit_rows,
 )
+from threadkeep._search.outages import Breaker, SilenceError, within
 from threadkeep._storage.database import attempts
 
 _logger = logging.getLogger("threadkeep.search")
@@ -30,6 +33,8 @@ _BATCH: Final = 64
 _MOST_EXACT: Final = 10_000
 _SHORTLIST: Final = 1_500
 _SAVE_SECONDS: Final = 5.0
+_BATCH_SECONDS: Final = 120.0
+_LOADING_SECONDS: Final = 30.0
 _MOST_FAILURES_IN_A_ROW: Final = 16
 _TOOL_PASSAGES: Final = 4  # the rest of a long output is found by keyword
 _LONGEST_QUERY: Final = 2_000
@@ -48,27 +53,46 @@ class Embedding:
 
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
+        self._breaker = Breaker("embedder", "recall was by keyword only")
+        self._samples: Array | None = None
+        self._loading_ends: float | None = None
 
-    @cached_property
+    @property
     def maker(self) -> Maker:
-        sample = quantize(self._samples).tobytes() if self._embedder.is_function else b""
-        return Maker(self._embedder.name, sample)
+        if not self._embedder.is_function:
+            return Maker(self._embedder.name, b"")
+        samples = self._breaker.call(self._sampled) if self._samples is None else self._samples
+        return Maker(self._embedder.name, quantize(samples).tobytes())
 
-    @cached_property
-    def _samples(self) -> Array:
-        return self.run(list(_SAMPLES), False)
+    def _sampled(self) -> Array:
+        if self._samples is None:
+            self._samples = self.run(list(_SAMPLES), False)
+        return self._samples
 
     def of_query(self, text: str) -> Array | None:
-        """Embed a query. Gives None if the embedder fails, and raises if it is not installed."""
+        """Embed a query. Gives None if the embedder fails or is slow. Raises if it is missing."""
         half = _LONGEST_QUERY // 2
-        try:
-            width = self._samples.shape[1]
+
+        def embed() -> Array | None:
+            width = self._sampled().shape[1]
             vector: Array = self.run([text[:half] + text[half:][-half:]], True)[0]
+            return vector if len(vector) == width and vector.any() else None
+
+        self._await_loading()
+        try:
+            return self._breaker.call(embed)
         except ModelError as error:
             cause = type(error.__cause__).__name__ if error.__cause__ else error
             _logger.warning("The embedder failed (%s), so this search is by keyword only.", cause)
             return None
-        return vector if len(vector) == width and vector.any() else None
+
+    def _await_loading(self) -> None:
+        """Importing an SDK or reading a model from the disk is no outage, so it has more time."""
+        if not self._embedder.is_loaded:
+            self._loading_ends = self._loading_ends or time.monotonic() + _LOADING_SECONDS
+            if (left := self._loading_ends - time.monotonic()) > 0:
+                with suppress(Exception):  # the call that follows meets it again
+                    within(left, self._embedder.loaded, "embedder")
 
     def own(self, found: Sequence[Vectors | None]) -> list[Vectors | None]:
         """Keep only the vectors that this embedder made, with None in the others' places."""
@@ -118,7 +142,7 @@ class Embedding:
                     cosines[starts[key] + row] = cosine
         if not any(map(len, typical)):
             return None
-        unrelated = float(np.median(self._samples @ query))
+        unrelated = float(np.median(self._sampled() @ query))
         # The padding is for a small index, whose middle passage may well be relevant.
         usual = float(np.median(np.concatenate([*typical, np.full(16, unrelated)])))
         return Nearness(cosines, unrelated, max(usual, unrelated))
@@ -126,6 +150,8 @@ class Embedding:
     def fill(self, index: Index, snapshot: Snapshot, found: Sequence[Vectors | None]) -> None:
         """Embed what waits, the newest first. Raises ModelError at the end if any was refused."""
         run = _Run(self, index, snapshot)
+        if self._embedder.is_function and len(snapshot):
+            within(_BATCH_SECONDS, self._sampled, "embedder")
         states = pending_states(snapshot, self.own(found))
         # Those refused before go last, so that they cannot hold up the others.
         fresh, refused = (np.flatnonzero(states == state)[::-1] for state in (0, REFUSED))
@@ -169,6 +195,7 @@ class _Run:
         self._try(list(self._texts(slots)))
         if time.monotonic() - self._saved > _SAVE_SECONDS or len(self._made) >= 8192:
             self.save()
+            pace.made_progress()
 
     def _texts(self, slots: Sequence[int]) -> Iterator[tuple[int, str]]:
         items = [self._snapshot.item(slot) for slot in slots]
@@ -189,8 +216,11 @@ class _Run:
         """Halve a batch that fails, until the texts at fault stand alone."""
         if not batch:
             return
+        embed = partial(self._embedding.run, [text for _, text in batch], False)
         try:
-            matrix = self._embedding.run([text for _, text in batch], False)
+            matrix = within(_BATCH_SECONDS, embed, "embedder")
+        except SilenceError:
+            raise  # or each half would be waited for as long
         except ModelError as error:
             self._failures += 1
             if len(batch) == 1:

@@ -3,22 +3,25 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Final, TypeVar
 
 from threadkeep._errors import CorruptionError, NotFoundError, VersionError
+from threadkeep._jobs import pace
 from threadkeep._log import catalog
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.head import Head, swap_head
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
-from threadkeep._search.index import rows
-from threadkeep._search.index.changes import IndexChange
+from threadkeep._search.index import newest, rows
+from threadkeep._search.index.changes import IndexChange, holds_message, text_of
 from threadkeep._search.index.documents import Document, decode, version_of
 from threadkeep._search.index.index import Index, IndexDamagedError, MovedOnError
 from threadkeep._search.index.snapshot import IndexPart, Snapshot
-from threadkeep._search.query import EntryRange, Mask
+from threadkeep._search.query import EntryRange, Mask, Query
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database, attempts
 from threadkeep._storage.port import MAX_OPERATIONS, Check, Delete, Operation
@@ -29,6 +32,18 @@ _logger = logging.getLogger("threadkeep.search")
 _MARKS_WITH_A_CHANGE: Final = 4
 _DOCUMENTS_AT_ONCE: Final = 512
 _MOST_WAITING: Final = 64  # entries
+# More than either is a backlog. Each takes a few tenths of a second to index.
+MOST_ENTRIES: Final = 2_048
+MOST_CHARS: Final = 256 << 10
+# Up to these, it is quicker to index than to find out how much there is.
+_FEW_CHARS: Final = 4_096
+_FEW_SOURCES: Final = 16
+_CHARS_FOR_A_TEXT: Final = 64
+_LOGS_AT_ONCE: Final = 64
+
+
+class BacklogError(Exception):
+    """More waits to be indexed than a reply should wait for."""
 
 
 @dataclass
@@ -42,9 +57,19 @@ class _Step:
 
 
 class CatchUp:
-    """One update of an index, under its lock. Without `write`, it happens only in memory."""
+    """One update of an index, under its lock. Without `write`, it happens only in memory.
 
-    def __init__(self, db: Database, owner: bytes, index: Index, mask: Mask, write: bool) -> None:
+    One that is `bounded` raises BacklogError sooner than start on a backlog.
+    """
+
+    def __init__(
+        self, db: Database, owner: bytes, index: Index, mask: Mask, write: bool, *, bounded: bool
+    ) -> None:
+        self._bounded = bounded
+        self._spent = 0
+        self._base = index.snapshot
+        self._log_keys: list[bytes] = []
+        self._document_keys: list[bytes] = []
         self._db = db
         self._owner = owner
         self._index = index
@@ -55,12 +80,12 @@ class CatchUp:
         self._suppressions: set[bytes] = set()
         self.damaged: dict[bytes, str] = {}
 
-    def run(self, unwanted: Sequence[EntryRange] = ()) -> Snapshot:
-        """Index what is new, and give the snapshot. What lies in `unwanted` may wait."""
+    def run(self, unwanted: Sequence[EntryRange] = (), *, steps: int | None = None) -> Snapshot:
+        """Index what is new, in at most `steps` commits. What lies in `unwanted` may wait."""
         was_reset = from_scratch = False
         for _ in attempts("the search index"):
             try:
-                return self._run(from_scratch, unwanted)
+                return self._run(from_scratch, unwanted, steps)
             except MovedOnError:
                 continue
             except IndexDamagedError as error:
@@ -72,7 +97,9 @@ class CatchUp:
                 from_scratch = not self._write
         raise AssertionError("attempts() ends by raising")
 
-    def _run(self, from_scratch: bool, unwanted: Sequence[EntryRange]) -> Snapshot:
+    def _run(
+        self, from_scratch: bool, unwanted: Sequence[EntryRange], steps: int | None
+    ) -> Snapshot:
         # The marks come first: whoever clears one has changed the index by then.
         self._behind = set(rows.suffixes(self._db, self._owner, keys.BEHIND))
         namespace = self._index.namespace
@@ -91,7 +118,14 @@ class CatchUp:
             if self._write:
                 self._index.sweep()
                 snapshot = self._index.snapshot
-        logs, document_keys = self._load(sorted(log_keys)), sorted(documents)
+        self._base, self._spent = snapshot, 0
+        self._log_keys, self._document_keys = sorted(log_keys), sorted(documents)
+        if self._bounded and len(log_keys) + len(documents) > _FEW_SOURCES:
+            self._require_no_backlog()
+        logs, document_keys = self._load(self._log_keys), sorted(documents)
+        if self._bounded and sum(self._waiting(log) for _, log in logs if log) > MOST_ENTRIES:
+            raise BacklogError
+        made = 0
         while True:
             step = self._step(snapshot, logs, document_keys)
             parts, whole = self._index.changed(step.change, in_one_commit=self._write)
@@ -105,15 +139,78 @@ class CatchUp:
                 snapshot = self._index.snapshot
             else:
                 snapshot = Snapshot(snapshot.names, parts)
-            if done:
+            if done or (made := made + 1) == steps:
                 return snapshot
+            pace.made_progress()
+
+    def with_newest(self, query: Query) -> Snapshot:
+        """After a BacklogError: the index as it is stored, with the newest of what waits."""
+        base = self._base
+        change = IndexChange(base, self._index.namespace, self._mask)
+        if self._suppressions:
+            change.drop_suppressed()
+
+        def read(key: bytes, reader: Reader) -> None:
+            last = newest.last_out_of_view(query, reader.meta.id, reader.upto)
+            change.read_newest(key, reader, last)
+
+        wanted = newest.logs_to_read(self._db, base, self._log_keys, self._behind, query)
+        for key, log in self._load(wanted):
+            try:
+                if log is None:
+                    change.end_session(key)
+                else:
+                    log.read(partial(read, key))
+            except NotFoundError:
+                change.end_session(key)
+            except (CorruptionError, VersionError) as error:
+                self._report(key, error)
+        if some := self._document_keys[: newest.DOCUMENTS]:
+            change.read_documents(self._documents(some))
+        return Snapshot(base.names, self._index.changed(change, in_one_commit=False)[0])
+
+    def _spend(self, chars: int) -> None:
+        self._spent += chars + _CHARS_FOR_A_TEXT
+        if self._bounded and self._spent > _FEW_CHARS:
+            if chars > MOST_CHARS:
+                raise BacklogError
+            self._require_no_backlog()
+
+    def _waiting(self, log: Log) -> int:
+        """How many of a log's own entries the index has yet to look at."""
+        head, cursor = log.last_seen, self._base.cursors.get(log.key)
+        done = cursor.upto - cursor.partial if cursor else log.meta.base
+        return 0 if head.deleted else max(head.seq - max(done, head.watermark - 1), 0)
+
+    def _require_no_backlog(self) -> None:
+        """Count the entries that wait, and then their text, only as far as the limits."""
+        entries, chars = len(self._document_keys), 0
+        unread: list[Log] = []
+        for some in _batches(self._log_keys, _LOGS_AT_ONCE):
+            logs = [log for _, log in self._load(some) if log]
+            entries += sum(map(self._waiting, logs))
+            unread += filter(self._waiting, logs)
+            if entries > MOST_ENTRIES:
+                break
+        if entries > MOST_ENTRIES:
+            raise BacklogError
+        for log in unread:
+            start = log.last_seen.seq - self._waiting(log) + 1
+            with suppress(NotFoundError, CorruptionError, VersionError):  # indexing meets it too
+                reader = log.reader()
+                for entry in filter(holds_message, reader.entries(start)):
+                    chars += len(entry.body)
+                    chars += text_of(reader, entry, self._mask).length if entry.blobs else 0
+                    if chars > MOST_CHARS:
+                        raise BacklogError
+        self._bounded = False
 
     def _can_wait(self, snapshot: Snapshot, unwanted: Sequence[EntryRange]) -> bool:
         """Whether all that is new is in view, as on most turns. It is then indexed in batches."""
         starts = {span.session: span.first for span in unwanted if span.last is None}
         for key in self._behind:
             cursor = snapshot.cursors.get(key)
-            if cursor is None or starts.get(cursor.id, math.inf) > cursor.upto + 1:
+            if cursor is None or starts.get(cursor.id, math.inf) > cursor.upto + 1 - cursor.partial:
                 return False
             try:
                 stored = self._db.get(key, keys.HEAD)
@@ -129,7 +226,7 @@ class CatchUp:
     def _step(
         self, base: Snapshot, logs: Sequence[tuple[bytes, Log | None]], documents: Sequence[bytes]
     ) -> _Step:
-        step = _Step(IndexChange(base, self._index.namespace, self._mask))
+        step = _Step(IndexChange(base, self._index.namespace, self._mask, self._spend))
         if self._suppressions:
             step.change.drop_suppressed()
             step.clearings += map(self._clear_mark, self._suppressions)

@@ -1,22 +1,24 @@
 """Works out what an index lacks, by reading the sessions and documents that were marked."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Final
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Final, NamedTuple
 
 import msgspec
 import numpy as np
 
+from threadkeep._jobs import pace
 from threadkeep._log import delegations, edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import Namespace
-from threadkeep._search.index import documents, rows, segments
+from threadkeep._search.index import documents, newest, rows, segments
 from threadkeep._search.index.documents import Document
 from threadkeep._search.index.segments import MOST_PASSAGES, NEVER, ROLES, Column, Cursor, Segment
 from threadkeep._search.index.snapshot import Snapshot
-from threadkeep._search.index.source_text import NUMBERS_PER_BLOCK, SourceText
+from threadkeep._search.index.source_text import BLOCK_CHARS, NUMBERS_PER_BLOCK, SourceText
 from threadkeep._search.query import Mask
 from threadkeep._search.text import passages
 from threadkeep._search.text.passages import Passage
@@ -24,12 +26,35 @@ from threadkeep._search.text.terms import index_terms
 from threadkeep._storage import keys
 
 _LOG_BYTES: Final = len(keys.new_log())
+_MOST_CHARS: Final = 1 << 20
+_CHARS_AT_EACH_END: Final = 2_000
+
+
+class _Place(NamedTuple):
+    """The columns that all passages of one message or document share."""
+
+    source: bytes
+    holder: bytes
+    seq: int
+    version: int
+    times: Sequence[int]
 
 
 class IndexChange:
-    """What to add to a snapshot and what to drop from it, in one commit."""
+    """What to add to a snapshot and what to drop from it, in one commit.
 
-    def __init__(self, base: Snapshot, namespace: Namespace | None, mask: Mask) -> None:
+    `spend` is told the length of each text before it is indexed, and may raise to prevent that.
+    """
+
+    def __init__(
+        self,
+        base: Snapshot,
+        namespace: Namespace | None,
+        mask: Mask,
+        spend: Callable[[int], None] = lambda chars: None,
+    ) -> None:
+        self._spend = spend
+        self._chars = 0
         self.base = base
         self.dropped = np.zeros(len(base), bool)
         self.ended: set[bytes] = set()
@@ -44,7 +69,11 @@ class IndexChange:
 
     @property
     def is_full(self) -> bool:
-        return len(self._records) + len(self.cursors) >= MOST_PASSAGES * 0.98
+        return (
+            len(self._records) + len(self.cursors) >= MOST_PASSAGES * 0.98
+            or self._chars >= _MOST_CHARS
+            or (self._chars > 0 and pace.is_out_of_time())
+        )
 
     def segments(self) -> Iterator[Segment]:
         for start in range(0, len(self._records) or bool(self.cursors), MOST_PASSAGES):
@@ -58,32 +87,53 @@ class IndexChange:
         cursor = _cursor_at(reader, old)
         if cursor == old:
             return True
-        start, again = (old.upto + 1, []) if old else self._inherited(cursor)
-        hidden = (
-            documents.suppressed(self._namespace, log, reader.meta) if self._namespace else set()
-        )
-        if delegations.is_private(reader):
-            self._private.update([log, *dict(cursor.ancestry)])
-        reached = old.upto if old else 0
+        start, again = (old.upto + 1 - old.partial, []) if old else self._inherited(cursor)
+        hidden = self._begin(log, cursor, reader)
+        reached, partial = (old.upto, old.partial) if old else (0, False)
         try:
             for entry in reader.pick(again):
-                self._read_entry(log, cursor, reader, entry, hidden)
-            reached = start - 1
+                self._read_entry(log, cursor, reader, entry, hidden, whole=True)
+            reached = max(reached, start - 1)
             for entry in reader.entries(start):
                 if self.is_full:
                     return False
-                self._read_entry(log, cursor, reader, entry, hidden)
+                partial = not self._read_entry(log, cursor, reader, entry, hidden)
                 reached = entry.seq
-            reached = cursor.upto
+                if partial:
+                    return False
+            reached, partial = cursor.upto, False
         finally:
-            self.cursors[log] = msgspec.structs.replace(cursor, upto=reached)
-            if old and (old.watermark, old.kept, old.edits) != (
-                cursor.watermark,
-                cursor.kept,
-                cursor.edits,
-            ):
-                self._drop_unshown(log, old)
+            self._move(log, old, msgspec.structs.replace(cursor, upto=reached, partial=partial))
         return True
+
+    def read_newest(self, log: bytes, reader: Reader, last: int) -> None:
+        """Add a few messages up to `last`, and pass over the rest. This must never be stored."""
+        old = self._cursor(log)
+        cursor = _cursor_at(reader, old)
+        hidden = self._begin(log, cursor, reader)
+        first = max(old.upto + 1 - old.partial if old else 1, last - newest.ENTRIES_EACH + 1)
+        entries = list(reader.before(last + 1).entries(first)) if first <= last else []
+        room = newest.CHARS_EACH
+        for entry in reversed(entries):
+            place = self._wanted(log, cursor, reader, entry, hidden) if room > 0 else None
+            if place and (start := self._take_up(place, first)) is not None:
+                text = text_of(reader, entry, self._mask)
+                for number, passage in text.ends(_CHARS_AT_EACH_END):
+                    if number >= start * NUMBERS_PER_BLOCK:
+                        self._add([passage], number, place)
+                room -= min(text.length, _CHARS_AT_EACH_END)
+        self._move(log, old, cursor)
+
+    def _begin(self, log: bytes, cursor: Cursor, reader: Reader) -> set[int]:
+        """Note whether a session is private, and give the numbers of its suppressed messages."""
+        if delegations.is_private(reader):
+            self._private.update([log, *dict(cursor.ancestry)])
+        return documents.suppressed(self._namespace, log, reader.meta) if self._namespace else set()
+
+    def _move(self, log: bytes, old: Cursor | None, new: Cursor) -> None:
+        self.cursors[log] = new
+        if old and (old.watermark, old.kept, old.edits) != (new.watermark, new.kept, new.edits):
+            self._drop_unshown(log, old)
 
     def end_session(self, log: bytes) -> None:
         if old := self._cursor(log):
@@ -119,42 +169,75 @@ class IndexChange:
                     NEVER if document.valid_until is None else document.valid_until,
                     NEVER if document.expires is None else document.expires,
                 )
+                self._spend(len(document.text))
                 cut = SourceText([Passage(document.text)], self._mask, document.id).block(0)
-                self._add(cut, 0, key, key, 0, version, times, document.kind)
+                self._add(cut, 0, _Place(key, key, 0, version, times), document.kind)
 
-    def _read_entry(
+    def _wanted(
         self, log: bytes, cursor: Cursor, reader: Reader, entry: Entry, hidden: set[int]
-    ) -> None:
-        is_replacement = entry.kind is Kind.REPLACE and entry.index is EntryIndex.EDITS
-        if entry.kind is not Kind.MESSAGE and not is_replacement:
-            return
-        seq = edits.target(entry) if is_replacement else entry.seq
+    ) -> _Place | None:
+        """Where an entry's passages belong, if it holds a message that the session shows."""
+        if not holds_message(entry):
+            return None
+        seq = entry.seq if entry.kind is Kind.MESSAGE else edits.target(entry)
         holder = cursor.holder(log, entry.seq)
         if seq in hidden or not cursor.shows(log, holder, seq, entry.seq):
-            return
-        if entry.seq not in (held := self._versions_in(holder, entry.seq)):
-            original = reader.entry(seq) if is_replacement else entry
-            message = Record.from_body(edits.content(reader, entry)).message
-            times = (original.at, original.offset, original.at, NEVER, NEVER)
-            text = SourceText.of_message(message, self._mask)
-            for block in range(text.blocks):
-                first, source = block * NUMBERS_PER_BLOCK, cursor.holder(log, seq)
-                self._add(text.block(block), first, source, holder, seq, entry.seq, times)
-            held.add(entry.seq)
+            return None
+        original = entry if seq == entry.seq else reader.entry(seq)
+        times = (original.at, original.offset, original.at, NEVER, NEVER)
+        return _Place(cursor.holder(log, seq), holder, seq, entry.seq, times)
+
+    def _read_entry(
+        self,
+        log: bytes,
+        cursor: Cursor,
+        reader: Reader,
+        entry: Entry,
+        hidden: set[int],
+        *,
+        whole: bool = False,
+    ) -> bool:
+        """Gives False if the change filled up in the middle of a long message."""
+        place = self._wanted(log, cursor, reader, entry, hidden)
+        if place is None or (start := self._take_up(place, entry.seq)) is None:
+            return True
+        text = text_of(reader, entry, self._mask)
+        self._spend(text.length - start * BLOCK_CHARS)
+        before = len(self._records)
+        for block in range(start, text.blocks):
+            if len(self._records) > before and self.is_full and not whole:
+                return False
+            self._add(text.block(block), block * NUMBERS_PER_BLOCK, place)
+        return True
+
+    def _take_up(self, place: _Place, least: int) -> int | None:
+        """The first block of a message that the index lacks, if any. It counts as held from now."""
+        held, name = self._versions_in(place.holder, least), (place.holder, place.version)
+        start = None if place.version in held else 0
+        if name in self._unfinished:
+            self._unfinished.remove(name)
+            start = self._blocks_held(*name)
+        held.add(place.version)
+        return start
+
+    @cached_property
+    def _unfinished(self) -> set[tuple[bytes, int]]:
+        partial = ((log, one) for log, one in self.base.cursors.items() if one.partial)
+        return {(one.holder(log, one.upto), one.upto) for log, one in partial}
+
+    def _blocks_held(self, holder: bytes, version: int) -> int:
+        slots = self.base.named(Column.HOLDER, [holder]) & (self.base[Column.VERSION] == version)
+        numbers = self.base[Column.PASSAGE][slots & ~self.dropped]
+        return int(numbers.max(initial=-1)) // NUMBERS_PER_BLOCK + 1
 
     def _add(
-        self,
-        found: Sequence[Passage],
-        first: int,
-        source: bytes,
-        holder: bytes,
-        seq: int,
-        version: int,
-        times: Sequence[int],
-        kind: str | None = None,
+        self, found: Sequence[Passage], first: int, place: _Place, kind: str | None = None
     ) -> None:
+        source, holder, seq, version, times = place
         number = self.base.names.number
         for index, passage in enumerate(found, first):
+            pace.give_way()
+            self._chars += len(passage.text)
             text, traits = passage.text, passages.traits(passage, holder in self._private)
             names = number(source), number(holder), number(kind or passage.speaker)
             shape = ROLES.index(passage.role), len(text), traits
@@ -171,7 +254,7 @@ class IndexChange:
         parent = self._cursor(fork.ancestry[-1][0]) if fork.ancestry else None
         if parent is None or (parent.watermark, parent.kept) != (fork.watermark, fork.kept):
             return 1, []
-        start = min(parent.upto, fork.ancestry[-1][1]) + 1
+        start = min(parent.upto - parent.partial, fork.ancestry[-1][1]) + 1
         versions = (fork.edits.get(seq, seq) for seq in parent.edits)
         return start, [version for version in versions if 0 < version < start]
 
@@ -197,6 +280,15 @@ class IndexChange:
         for slot in np.flatnonzero(lost).tolist() if self._held else ():
             item = self.base.item(slot)
             self._held.get(item.holder, set()).discard(item.version)
+
+
+def holds_message(entry: Entry) -> bool:
+    is_replacement = entry.kind is Kind.REPLACE and entry.index is EntryIndex.EDITS
+    return entry.kind is Kind.MESSAGE or is_replacement
+
+
+def text_of(reader: Reader, entry: Entry, mask: Mask) -> SourceText:
+    return SourceText.of_message(Record.from_body(edits.content(reader, entry)).message, mask)
 
 
 def _cursor_at(reader: Reader, old: Cursor | None) -> Cursor:

@@ -76,6 +76,8 @@ class Index:
         self.namespace = namespace
         self.texts = texts
         self.lock = threading.RLock()
+        self.building = threading.Lock()
+        """Held by the thread that indexes a backlog, which it does in a copy of its own."""
         self.snapshot = Snapshot(Names())
         self.layout: Units | None = None  # of the snapshot last searched
         self._vectors: dict[bytes, Vectors] = {}

@@ -10,7 +10,7 @@ from threadkeep._storage.database import Database, retrying
 DOCUMENT: Final = b"d"  # + the document's key
 SUPPRESSED: Final = b"x"  # + the log that holds a message + its number
 CHANGED: Final = b"e"  # + a document's key, or a log, to look at again; holds a nonce
-OWNER: Final = b"w"  # the partition that points at the namespace, for its embedding job
+OWNER: Final = b"w"  # the partition that points at the namespace, for its jobs
 
 VERSION: Final = b"h"  # a nonce, swapped by every change to the rows below
 MANIFEST: Final = b"i"

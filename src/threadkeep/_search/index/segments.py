@@ -35,6 +35,8 @@ class Cursor(msgspec.Struct, array_like=True, frozen=True):
     """For each edited message, the entry that replaces it, or 0 if it was withdrawn."""
     revision: int
     """The head's, which pruning raises."""
+    partial: bool = False
+    """Whether the entry `upto` is a long message, of which only the first blocks are indexed."""
 
     def holder(self, log: bytes, seq: int) -> bytes:
         """The log that stores an entry. `log` is this session's own."""

@@ -4,7 +4,7 @@ A very long message is masked and cut one block at a time. So reading a passage 
 than a block, and indexing it can stop after any block and go on later.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Final
 
@@ -69,6 +69,19 @@ class SourceText:
             if cut := self._cut[block]:
                 return cut[min(number - block * NUMBERS_PER_BLOCK, len(cut) - 1)]
         return None
+
+    def ends(self, chars: int) -> Iterator[tuple[int, Passage]]:
+        """The first and the last passages with their numbers: about `chars` at either end."""
+        found = [
+            numbered
+            for block in sorted({0, self.blocks - 1})
+            for numbered in enumerate(self.block(block), block * NUMBERS_PER_BLOCK)
+        ]
+        total, before = sum(len(passage.text) for _, passage in found), 0
+        for number, passage in found:
+            if before < chars or before + len(passage.text) > total - chars:
+                yield number, passage
+            before += len(passage.text)
 
     def _edge(self, at: int, part: int) -> int | None:
         """Where a block starts. None if every place that was tried would split a secret."""
