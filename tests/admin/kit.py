@@ -41,8 +41,10 @@ def populate(store, name):
 
 
 def dump(store):
+    """Every row but the format's version, which even an empty store has."""
     db = store._db
-    return [row for partition in raw_rows.partitions(db) for row in raw_rows.scan(db, partition)]
+    rows = (row for partition in raw_rows.partitions(db) for row in raw_rows.scan(db, partition))
+    return [row for row in rows if (row.partition, row.key) != (keys.SETTINGS, keys.FORMAT)]
 
 
 def view(session):
@@ -50,7 +52,7 @@ def view(session):
 
 
 def ids(store, **filters):
-    return sorted(info.id for info in store.sessions(**filters))
+    return sorted(info.id for info in store.sessions(subagents=True, **filters))
 
 
 class Killed(BaseException):

@@ -67,7 +67,7 @@ def export(store):
 
 def read_store(store, requests):
     """`requests` are, by session, the entries as of which a request was built."""
-    sessions = store.sessions()
+    sessions = store.sessions(subagents=True)
     return {
         "listed": plain(sessions),
         "sessions": {

@@ -30,10 +30,11 @@ PARTITIONS = ""
 HOMES = {
     "_storage.keys": {
         "N": "NAME",
-        "L": "GRAPH ENTRY HEAD FORK RETRY JOB KEPT META BLOB_USE SUMMARY SPENDING RUN ENTRY_INDEX",
+        "L": "GRAPH ENTRY HEAD FORK RETRY JOB KEPT META BLOB_USE SUMMARY SPENDING RUN ENTRY_INDEX"
+        " DESCRIPTION",
         "U": "SUBNAMESPACE BEHIND TOKEN NAMESPACE MEMBER RECENT",
         "B": "BLOB BLOB_COUNT",
-        "S": "RETENTION FILTER SERVICE_TOKEN",
+        "S": "FORMAT RETENTION FILTER SERVICE_TOKEN",
         "W": "OPEN_LOG",
         "M": "TOOL_RESULT",
         PARTITIONS: "ALL_SESSIONS FOUNDRY QUEUE SETTINGS CLEANUPS OPEN_RUNS LOG_PREFIX",
@@ -55,7 +56,7 @@ HOMES = {
     "_admin.raw_rows": PARTITIONS,
 }
 LEFT_OUT = {
-    "_storage.keys": {"COPYING", "COPY_MARK", "FORMAT"},  # a store that has one is refused
+    "_storage.keys": {"COPYING", "COPY_MARK", "UPGRADING"},  # only while work is under way
     "_search.index.rows": {"DOCUMENT_KEY"},  # part of a key
     "testing.contract": {"_P", "_Q"},
 }

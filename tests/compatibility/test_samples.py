@@ -138,7 +138,7 @@ def test_it_follows_todays_rules_of_recall(path):
         memory = store.memory("mina")
         results = [
             entry.text
-            for info in store.sessions(user="mina")
+            for info in store.sessions(user="mina", subagents=True)
             for entry in store.session(info.id).entries()
             if entry.role == "tool"
         ]
@@ -159,6 +159,8 @@ def test_erasure_leaves_none_of_the_text(path):
 
 def test_years_later_its_own_retention_applies(path):
     with seconds_after_making(1000 * DAY), open_sample(path) as store:
-        assert sorted(store.prune().held) == sorted(info.id for info in store.sessions())
+        assert sorted(store.prune().held) == sorted(
+            info.id for info in store.sessions(subagents=True)
+        )
         assert "MAPLE" not in repr(store.memory("mina").list(all=True))
         assert store.check().problems == ()

@@ -79,7 +79,7 @@ def test_rows_of_a_later_format_are_refused_on_any_backend(store_url, store):
 
 
 def test_an_export_names_its_format(store):
-    assert store.export(user="mina")["version"] == FORMAT_VERSION
+    assert store.export(user="mina")["version"] == 1
 
 
 def peak_of_refusing(read):

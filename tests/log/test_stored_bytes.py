@@ -15,7 +15,7 @@ from tests.histories import assistant, reply, result, user
 from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._storage import keys
 from threadkeep._storage.codec import Packed, pack
-from threadkeep._storage.port import FORMAT_VERSION, Delete, Put
+from threadkeep._storage.port import TABLES_VERSION, Delete, Put
 
 
 def noise(length, seed=0):
@@ -118,8 +118,8 @@ def test_a_newer_store_is_refused_and_untouched(sqlite_url):
     with tk.open(sqlite_url) as store:
         store.session("s").append(user("hi"))
     with closing(apsw.Connection(sqlite_url)) as connection:
-        assert connection.pragma("user_version") == FORMAT_VERSION
-        connection.pragma("user_version", FORMAT_VERSION + 1)
+        assert connection.pragma("user_version") == TABLES_VERSION
+        connection.pragma("user_version", TABLES_VERSION + 1)
     before = Path(sqlite_url).read_bytes()
     with pytest.raises(tk.VersionError, match="Upgrade threadkeep"):
         tk.open(sqlite_url)

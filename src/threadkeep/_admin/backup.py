@@ -11,6 +11,7 @@ from threadkeep._admin.reports import CopyReport
 from threadkeep._errors import ConflictError, InputError, StorageError
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database, retrying, unseal
+from threadkeep._storage.overlay import beneath
 from threadkeep._storage.port import MAX_OPERATIONS, Delete, Operation, Put
 from threadkeep._storage.sqlite.backend import MEMORY, SQLiteBackend, file_path, write_copy
 from threadkeep._storage.urls import is_server
@@ -28,7 +29,7 @@ def copy(source: Database, target: Database) -> CopyReport:
     """
     require_usable(source)
     if raw_rows.get(target, *_MARK) is None:
-        if raw_rows.partitions(target):
+        if _holds_data(target):
             raise InputError(
                 "The destination already holds data, and was left untouched. "
                 "Copy into a new file, schema or table."
@@ -42,6 +43,12 @@ def copy(source: Database, target: Database) -> CopyReport:
         "The store kept changing while it was copied. Stop its writers and run the same copy "
         "again: it sends only what has changed."
     )
+
+
+def _holds_data(db: Database) -> bool:
+    """A store that was only ever opened has a row for its format, and no other."""
+    rows = (row for partition in raw_rows.partitions(db) for row in raw_rows.scan(db, partition))
+    return any((row.partition, row.key) != (keys.SETTINGS, keys.FORMAT) for row in rows)
 
 
 class _Pass:
@@ -96,7 +103,7 @@ class _Pass:
 
 
 def backup(db: Database, path: str | os.PathLike[str], *, force: bool = False) -> Path:
-    if not isinstance(db.backend, SQLiteBackend):
+    if not isinstance(file := beneath(db.backend), SQLiteBackend):
         raise InputError(
             "Only a SQLite store is backed up this way. Use pg_dump or DynamoDB's backups, "
             "or `threadkeep copy`."
@@ -105,8 +112,8 @@ def backup(db: Database, path: str | os.PathLike[str], *, force: bool = False) -
         raise InputError("A backup goes to a new file. For another kind of store, use copy.")
     target = file_path(path)
     try:
-        with new_file(target, db.backend, force=force) as draft:
-            write_copy(db.backend, draft)
+        with new_file(target, file, force=force) as draft:
+            write_copy(file, draft)
     except StorageError as error:
         raise type(error)(f"No backup was written to {target}. {error}") from error
     except OSError as error:

@@ -162,7 +162,7 @@ def retirement(
     return [
         *cleanups.withdraw(log, meta, head, tombstone, with_forks=with_forks),
         Put(log, keys.META, replace(meta, id="", parent=None).encode()),
-        *relist(log, meta, head.listed, None),
+        *relist(log, meta, head, None),
         *([Delete(keys.name(meta.id), keys.NAME)] if named else []),
     ]
 
@@ -190,7 +190,7 @@ def _retire(
             swap = operations[0]
             assert isinstance(swap, Put)
             swap.expect = ANY if raw_rows.get(db, log, keys.HEAD) else None
-            for index in (keys.ALL_SESSIONS, meta.owner):
+            for index in {keys.ALL_SESSIONS, keys.session_list(log), meta.owner, meta.home}:
                 listed = raw_rows.scan(db, index, keys.RECENT)
                 raw_rows.remove(db, (row for row in listed if raw_rows.listed_log(row.key) == log))
         if db.commit(operations):
@@ -223,9 +223,7 @@ def _log_named(db: Database, session_id: str) -> bytes | None:
         return None
     if log := name.read(bytes):
         return log
-    listed = (
-        raw_rows.listed_log(row.key) for row in raw_rows.scan(db, keys.ALL_SESSIONS, keys.RECENT)
-    )
+    listed = raw_rows.listed_logs(db, catalog.Whose().lists)
     # If no log claims the damaged name, deleting an empty one frees it.
     return next((log for log in listed if read_member(db, log).id == session_id), keys.new_log())
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Final
 
 from threadkeep._admin import adapter_rows, raw_rows, tokens
 from threadkeep._admin.fork_tree import unnamed
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import catalog, spending
+from threadkeep._log import catalog, descriptions, spending
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.store import export as memory
@@ -19,9 +19,11 @@ from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import unpack
 from threadkeep._storage.compression import expand
 from threadkeep._storage.database import Database, damaged
-from threadkeep._storage.port import FORMAT_VERSION
 
 Json = dict[str, Any]
+
+VERSION: Final = 1
+"""Of an export's layout, which may gain fields within one version."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +45,7 @@ _BOOKKEEPING: Final = (
     *(index.MANIFEST, index.SEGMENT, index.VECTORS),
 )
 _LOG_ACCOUNTED_FOR: Final = (
-    *(keys.ENTRY, keys.HEAD, keys.FORK, keys.RETRY, keys.JOB, keys.KEPT),
+    *(keys.DESCRIPTION, keys.ENTRY, keys.HEAD, keys.FORK, keys.RETRY, keys.JOB, keys.KEPT),
     *(keys.META, keys.BLOB_USE, keys.SPENDING, keys.ENTRY_INDEX, keys.GRAPH),
 )
 
@@ -63,7 +65,7 @@ def export(db: Database, user: str, entries: Callable[[Reader], list[Json]]) -> 
         a.find() for a in subnamespaces.of_user(db, owner) if not a.holder.startswith(elsewhere)
     )
     return {
-        "version": FORMAT_VERSION,
+        "version": VERSION,
         "user": user,
         "sessions": sessions,
         **_memory(db, owner),
@@ -100,6 +102,8 @@ def _session(log: Log, entries: Callable[[Reader], list[Json]]) -> Json:
         "parent": log.meta.parent,
         "app": log.meta.app,
         "private": log.meta.private,
+        **asdict(descriptions.read(log)),
+        "archived": log.last_seen.archived,
         "created": clock.to_datetime(log.meta.created),
         "entries": log.read(entries),
         "model_calls": [

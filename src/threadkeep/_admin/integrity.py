@@ -19,6 +19,7 @@ from threadkeep._log.writer import Log
 from threadkeep._storage import keys
 from threadkeep._storage.compression import expand
 from threadkeep._storage.database import Database
+from threadkeep._storage.overlay import beneath
 from threadkeep._storage.sqlite import backend
 
 UNREADABLE = (CorruptionError, backend.NoStoreError)
@@ -30,8 +31,8 @@ def check(db: Database) -> CheckReport:
     problems: list[Problem] = []
     partitions: list[bytes] = []
     try:
-        if isinstance(db.backend, backend.SQLiteBackend):
-            problems += map(Problem, backend.faults(db.backend))
+        if isinstance(file := beneath(db.backend), backend.SQLiteBackend):
+            problems += map(Problem, backend.faults(file))
         partitions = raw_rows.partitions(db)
         for namespace in sorted(orphaned_namespaces(db, partitions)[0]):
             problems.append(Problem(f"The memories and index in {namespace.hex()} have no owner."))
@@ -117,7 +118,7 @@ def _links(
     log: bytes, meta: Meta, head: Head
 ) -> Iterator[tuple[str, tuple[bytes, bytes], bytes | None]]:
     yield "Its name", (keys.name(meta.id), keys.NAME), log
-    for listing in relist(log, meta, None, head.listed):
+    for listing in relist(log, meta, None, head):
         yield "Its place in the list of sessions", (listing.partition, listing.key), None
     if meta.user is not None:
         yield "The link from its user", (meta.owner, keys.MEMBER + log), None
@@ -166,7 +167,7 @@ def _pointer_problems(db: Database, partition: bytes) -> Iterator[Problem]:
         log = raw_rows.read(db, partition, keys.NAME, bytes)
         if log and (_is_gone(db, log) or read_member(db, log).deleted):
             yield Problem(f"The name {partition.hex()} points at no session.")
-    elif partition == keys.ALL_SESSIONS or partition.startswith(raw_rows.USER_PREFIX):
+    elif partition.startswith((keys.ALL_SESSIONS, raw_rows.USER_PREFIX)):
         listed = (raw_rows.listed_log(row.key) for row in raw_rows.scan(db, partition, keys.RECENT))
         for log in sorted({*listed, *raw_rows.suffixes(db, partition, keys.MEMBER)}):
             if _is_gone(db, log):

@@ -111,6 +111,11 @@ def discard_jobs(db: Database, home: bytes) -> None:
         queue.discard(db, home)
 
 
+def listed_logs(db: Database, lists: Iterable[bytes]) -> Iterator[bytes]:
+    """The logs in these lists of sessions, the last written last within each."""
+    return (listed_log(row.key) for one in lists for row in scan(db, one, keys.RECENT))
+
+
 def listed_log(recency_key: bytes) -> bytes:
     """The log that a row of a recency index stands for."""
     return recency_key[2 + recency_key[1] :]

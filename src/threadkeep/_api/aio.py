@@ -133,6 +133,7 @@ class AsyncSession(AsyncWrapper[Session], AsyncHandovers):
         return AsyncLease(self, partial(self._sync.lease, ttl=ttl, renew=renew), wait)
 
     info = awaited(Session.info)
+    describe = awaited(Session.describe)
     forks = awaited(Session.forks)
     append = awaited(Session.append)
     messages = awaited(Session.messages)
@@ -147,6 +148,7 @@ class AsyncSession(AsyncWrapper[Session], AsyncHandovers):
     notes = awaited(Session.notes)
     replace = awaited(Session.replace)
     withdraw = awaited(Session.withdraw)
+    rewind = awaited(Session.rewind)
     head_behind = awaited(Session.head_behind)
     usage = awaited(Session.usage)
     fold = natively(Session._fold, Session.fold)
@@ -261,6 +263,7 @@ class AsyncStore(AsyncWrapper[Store]):
 
     session = awaited_as(Store.session, AsyncSession)
     sessions = awaited(Store.sessions)
+    search = awaited(Store.search)
     apps = awaited(Store.apps)
     resume = awaited_as(Store.resume, AsyncSession)
     verify = awaited(Store.verify)

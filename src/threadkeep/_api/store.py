@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from threadkeep._api.admin import Admin
 from threadkeep._api.jobs import Queue
-from threadkeep._api.page import Page
+from threadkeep._api.listings import Listings
 from threadkeep._api.resources import Resources
 from threadkeep._api.session_cache import DEFAULT_BYTES
 from threadkeep._api.sessions.info import SessionInfo, describe
@@ -26,7 +25,7 @@ from threadkeep._storage import keys
 from threadkeep._storage.database import Database
 from threadkeep._storage.sqlite.backend import Durability
 from threadkeep._storage.urls import Location, connect
-from threadkeep._storage.versions import require_usable
+from threadkeep._storage.versions import make_current
 
 if TYPE_CHECKING:
     from threadkeep._api.memory.memory import Memory
@@ -44,7 +43,7 @@ if TYPE_CHECKING:
     from threadkeep._search.query import Reranker
 
 
-class Store(Queue, Admin):
+class Store(Listings, Queue, Admin):
     """Get one from `threadkeep.open`. It is safe to share between threads."""
 
     def __init__(self, resources: Resources) -> None:
@@ -79,17 +78,6 @@ class Store(Queue, Admin):
         """
         log = catalog.open_log(self._db, id, user, app=app, private=private, create=create)
         return self._session(log)
-
-    def sessions(
-        self, *, user: Named = ..., app: Named = ..., limit: int = 100, cursor: str | None = None
-    ) -> Page[SessionInfo]:
-        """Sessions, the last written first. `user` and `app` narrow them; None means "has none"."""
-        require_count(limit, "limit", least=1)
-        before = None if cursor is None else _read_cursor(cursor)
-        found = list(islice(catalog.by_recency(self._db, user, before, app=app), limit + 1))
-        page = found[:limit]
-        more = f"{page[-1][1].updated}-{page[-1][0].key.hex()}" if len(found) > limit else None
-        return Page((describe(*session) for session in page), more)
 
     def apps(self, user: str) -> list[str]:
         """The apps in which a user has had a session or a memory, since any erasure."""
@@ -207,7 +195,7 @@ def open(
         helper = to_model(model)
     db = Database(connect(url, durability=durability))
     try:
-        require_usable(db)
+        make_current(db, _migrate)
         resources = Resources(
             db, helper, background, embedder, reranker, filter, learning, cache_bytes
         )
@@ -218,11 +206,7 @@ def open(
     return Store(resources)
 
 
-def _read_cursor(cursor: str) -> catalog.Position:
-    try:
-        updated, log = cursor.split("-")
-        if len(updated) < 20:
-            return int(updated), bytes.fromhex(log)
-    except (ValueError, AttributeError):
-        pass
-    raise InputError(f"{cursor!r:.60} is not a cursor. Pass the `cursor` of the page before.")
+def _migrate(db: Database) -> None:
+    from threadkeep._admin import upgrade
+
+    upgrade.migrate(db)

@@ -2,14 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from heapq import merge
 from itertools import islice
 from types import EllipsisType
+from typing import NamedTuple
 
 import msgspec
 
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
 from threadkeep._log.entries import BY_CONTEXT, Draft, EntryIndex, number_drafts
-from threadkeep._log.head import RELIST_AFTER, Head, Meta, open_runs_row, relist, swap_head
+from threadkeep._log.head import (
+    Head,
+    Meta,
+    Shelf,
+    list_tag,
+    list_time,
+    open_runs_row,
+    read_list_time,
+    relist,
+    swap_head,
+)
 from threadkeep._log.reader import Reader, session_name
 from threadkeep._log.writer import Log, advance
 from threadkeep._namespaces import apps
@@ -50,9 +62,18 @@ class Whose:
         named(self.app, "app")
 
     @property
-    def index(self) -> bytes:
-        """The smallest list of sessions that has them all."""
-        return keys.user(self.user) if isinstance(self.user, str) else keys.ALL_SESSIONS
+    def lists(self) -> Sequence[bytes]:
+        """The smallest lists of sessions that have them all."""
+        if not isinstance(self.user, str):
+            return (keys.ALL_SESSIONS, *keys.SESSION_LISTS)
+        return [keys.home(keys.user(self.user), self.app if isinstance(self.app, str) else None)]
+
+    def may_select(self, tag: bytes) -> bool:
+        """Judge by a list's row alone. One of format 1 says nothing."""
+        has_user = tag[:1] == b"u" if self.user is ... else self.user is not None
+        if self.app is ...:
+            return tag == keys.PRESENT or tag[:1] == list_tag(has_user, None)
+        return tag in (keys.PRESENT, list_tag(has_user, self.app))
 
     def selects(self, meta: Meta) -> bool:
         return self.user in (..., meta.user) and self.app in (..., meta.app)
@@ -154,7 +175,8 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
     indexes = tuple(entry.seq if (entry := reader.latest(index)) else 0 for index in EntryIndex)
     head = Head(at, caller_seq, now, now, indexes, watermark=reader.head.watermark)
     # The search index has to learn of it: it may show messages that its parent has withdrawn.
-    head = head.changed(behind=meta.user is not None)
+    shelf = Shelf.SUBAGENT if reader.head.is_subagent else Shelf.OPEN
+    head = head.changed(behind=meta.user is not None, shelf=int(shelf))
     has_open_calls = _has_open_calls(Reader(parent.db, key, meta, head))
     carried = number_drafts(_later_permissions(parent, reader), at, now)
     head = advance(head, carried, now)
@@ -162,6 +184,8 @@ def _branch(parent: Log, reader: Reader, session_id: str) -> tuple[Log, list[Ope
     operations = [*start_operations(key, meta, head), *log.row_operations(carried)]
     if head.behind:
         operations.append(Put(meta.home, keys.BEHIND + key, keys.PRESENT))
+    if described := parent.db.get(parent.key, keys.DESCRIPTION):
+        operations.append(Put(key, keys.DESCRIPTION, described))
     if has_open_calls:
         operations.append(open_runs_row(key))
     operations.append(Put(parent.key, keys.FORK + key, keys.number(at)))
@@ -190,7 +214,7 @@ def start_operations(key: bytes, meta: Meta, head: Head) -> list[Operation]:
         Put(keys.name(meta.id), keys.NAME, key, None),
         Put(key, keys.META, meta.encode(), None),
         swap_head(key, None, head),
-        *relist(key, meta, None, head.listed),
+        *relist(key, meta, None, head),
     ]
     if meta.user is not None:
         operations.append(Put(meta.owner, keys.MEMBER + key, keys.PRESENT))
@@ -200,44 +224,85 @@ def start_operations(key: bytes, meta: Meta, head: Head) -> list[Operation]:
     return operations
 
 
-Position = tuple[int, bytes]
-"""A session's place in a listing: when it was last written, and its log."""
+class Position(NamedTuple):
+    """Where a listing stands: just after the session with this last write and this log."""
+
+    updated: int
+    log: bytes
+    listed: int  # no later session is listed under a later time
 
 
-def by_recency(
-    db: Database, user: Named = ..., before: Position | None = None, *, app: Named = ...
-) -> Iterator[tuple[Log, Head]]:
-    """Sessions, the last written first, read lazily."""
-    whose = Whose(user, app)
-    high = keys.number(before[0]) + keys.LAST if before else keys.LAST
-    index = db.scan(whose.index, keys.RECENT, high=high, reverse=True)
-    waiting: list[tuple[Position, Head]] = []
+class Listed(NamedTuple):
+    log: Log
+    head: Head
+    description: bytes | None
+    position: Position
+
+
+_DESCRIBING = keys.META, keys.DESCRIPTION
+_EVERY_SHELF = range((Shelf.ARCHIVED | Shelf.SUBAGENT) + 1)
+
+
+def by_recency(db: Database, user: Named = ..., *, app: Named = ...) -> Iterator[tuple[Log, Head]]:
+    """All sessions, archived ones and subagents' included, the last written first, read lazily."""
+    return ((one.log, one.head) for one in listing(db, Whose(user, app)))
+
+
+def listing(
+    db: Database,
+    whose: Whose,
+    *,
+    archived: bool | None = None,
+    subagents: bool = True,
+    after: Position | None = None,
+    batch: int = 100,
+) -> Iterator[Listed]:
+    """Sessions, the last written first, read `batch` at a time."""
+    shelves = [
+        shelf
+        for shelf in _EVERY_SHELF
+        if archived in (None, bool(shelf & Shelf.ARCHIVED))
+        and (subagents or not shelf & Shelf.SUBAGENT)
+    ]
+    lists = whose.lists
+    page = batch if len(lists) == 1 else batch // 4 + 4
+    scans = (_shelf(db, whose, one, shelf, after, page) for one in lists for shelf in shelves)
+    index = merge(*scans, reverse=True)
+    waiting: dict[bytes, tuple[int, Head]] = {}  # each with the time that it is listed under
     while True:
-        rows = [(keys.read_number(key), key[1 + key[0] :]) for key, _ in islice(index, 100)]
+        rows = list(islice(index, batch))
         heads = db.get_many([(log, keys.HEAD) for _, log in rows])
-        for (_, log), stored in zip(rows, heads, strict=True):
+        for (listed, log), stored in zip(rows, heads, strict=True):
             head = Head.decode(stored) if stored else None
-            if head and not head.deleted and (before is None or (head.updated, log) < before):
-                waiting.append(((head.updated, log), head))
-        # The index lags, so a session further down it may still be newer than these.
-        certain = rows[-1][0] + RELIST_AFTER if rows else -1
-        ready = sorted((s for s in waiting if s[0][0] > certain), key=lambda s: s[0], reverse=True)
-        if ready:
-            waiting = [session for session in waiting if session[0][0] <= certain]
-        for start in range(0, len(ready), 50):
-            found = _describe(db, ready[start : start + 50])
-            yield from (session for session in found if whose.selects(session[0].meta))
-        if not rows:
+            is_wanted = head and not head.deleted and (head.shelf or 0) in shelves
+            if head and is_wanted and (after is None or (head.updated, log) < after[:2]):
+                waiting[log] = listed, head
+        # No session was written after its time in the list, so none further down is newer.
+        end = rows[-1] if len(rows) == batch else (0, b"")
+        places = ((head.updated, log) for log, (_, head) in waiting.items())
+        ready = sorted((place for place in places if place >= end), reverse=True)
+        for start in range(0, len(ready), batch):
+            logs = [log for _, log in ready[start : start + batch]]
+            resume = max(end[0], *(listed for listed, _ in waiting.values()))
+            values = iter(db.get_many([(log, row) for log in logs for row in _DESCRIBING]))
+            for log, meta, description in zip(logs, values, values, strict=True):
+                _, head = waiting.pop(log)
+                if meta is not None and whose.selects(found := Meta.decode(meta)):
+                    position = Position(head.updated, log, resume)
+                    yield Listed(Log(db, log, found, head), head, description, position)
+        if len(rows) < batch:
             return
 
 
-def _describe(db: Database, sessions: Sequence[tuple[Position, Head]]) -> list[tuple[Log, Head]]:
-    metas = db.get_many([(log, keys.META) for (_, log), _ in sessions])
-    return [
-        (Log(db, log, Meta.decode(meta), head), head)
-        for ((_, log), head), meta in zip(sessions, metas, strict=True)
-        if meta is not None
-    ]
+def _shelf(
+    db: Database, whose: Whose, partition: bytes, shelf: int, after: Position | None, page: int
+) -> Iterator[tuple[int, bytes]]:
+    if shelf and partition == keys.ALL_SESSIONS:
+        return
+    low, high = list_time(shelf, 0), list_time(shelf, after.listed if after else None) + keys.LAST
+    for key, tag in db.scan(partition, keys.RECENT, low, high, reverse=True, page=page):
+        if whose.may_select(tag):
+            yield read_list_time(key), key[1 + key[0] :]
 
 
 def logs_with_open_runs(db: Database) -> Iterator[Log]:

@@ -1,6 +1,7 @@
 """A log's two records: what never changes about it, and the head that every write swaps."""
 
 from dataclasses import dataclass
+from enum import IntFlag
 from typing import Annotated, Any
 
 import msgspec
@@ -12,9 +13,20 @@ from threadkeep._storage.port import Delete, Operation, Put
 from threadkeep._storage.versions import read_whole
 
 RELIST_AFTER = 30 * clock.SECOND
-"""How far a session's place in the recency index may lag. Listing corrects for it."""
+"""How far a session's time in the lists may be ahead of its last write. Listing corrects for it."""
+_TIME_BITS = 56
+_FORMAT_1_ARRAY, _ARRAY = b"\x9b", b"\x9c"  # how MessagePack begins 11 and 12 fields
+_NIL = b"\xc0"
 
 _Number = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Shelf(IntFlag):
+    """The part of the lists that a session is in, so that a listing never reads the others."""
+
+    OPEN = 0
+    ARCHIVED = 1
+    SUBAGENT = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +83,7 @@ class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
     seq: _Number
     caller_seq: int  # the last entry that context() did not write
     updated: _Number
-    listed: _Number  # its time in the recency index
+    listed: _Number  # its time in the lists of sessions, which is never before `updated`
     indexes: tuple[int, ...] = ()  # `nonce`, then each index's last entry by the index's number
     behind: bool = False  # whether its user's partition marks it as having unindexed entries
     watermark: _Number = 0  # entries below this were pruned, but for those in the KEPT row
@@ -79,13 +91,23 @@ class Head(msgspec.Struct, array_like=True, frozen=True, gc=False):
     revision: int = 0  # raised by maintenance, to fail the writers that read before it
     lease: bytes = b""
     lease_until: int = 0
+    shelf: _Number | None = 0  # a Shelf, or None in a head of format 1, which lacks the field
 
     def encode(self) -> bytes:
-        return msgspec.msgpack.encode(self)
+        data = msgspec.msgpack.encode(self)
+        return _FORMAT_1_ARRAY + data[1:-1] if self.shelf is None else data
 
     @classmethod
     def decode(cls, data: bytes) -> "Head":
-        return read_whole(data, cls)
+        return read_whole(_ARRAY + data[1:] + _NIL if data[:1] == _FORMAT_1_ARRAY else data, cls)
+
+    @property
+    def archived(self) -> bool:
+        return bool((self.shelf or 0) & Shelf.ARCHIVED)
+
+    @property
+    def is_subagent(self) -> bool:
+        return bool((self.shelf or 0) & Shelf.SUBAGENT)
 
     def last_in(self, index: int) -> int:
         return self.indexes[index] if 0 < index < len(self.indexes) else 0
@@ -111,16 +133,38 @@ def swap_head(log: bytes, old: Head | None, new: Head) -> Put:
     return Put(log, keys.HEAD, new.encode(), old.encode() if old else None)
 
 
-def relist(log: bytes, meta: Meta, old: int | None, new: int | None) -> list[Operation]:
-    """Operations that move a session in the recency indexes. None stands for not listed."""
-    partitions = [keys.ALL_SESSIONS] if meta.user is None else [keys.ALL_SESSIONS, meta.owner]
-    operations: list[Operation] = []
-    for partition in partitions:
-        if old is not None:
-            operations.append(Delete(partition, keys.RECENT + keys.number(old) + log))
-        if new is not None:
-            operations.append(Put(partition, keys.RECENT + keys.number(new) + log, keys.PRESENT))
-    return operations
+def relist(log: bytes, meta: Meta, old: Head | None, new: Head | None) -> list[Operation]:
+    """Operations that move a session in the lists of sessions. None stands for not listed."""
+    before, after = _listed_at(log, meta, old), _listed_at(log, meta, new)
+    tag = list_tag(meta.user is not None, meta.app)
+    return [*(Delete(*row) for row in before if row not in after), *(Put(*r, tag) for r in after)]
+
+
+def _listed_at(log: bytes, meta: Meta, head: Head | None) -> list[tuple[bytes, bytes]]:
+    if head is None:
+        return []
+    partitions = [keys.ALL_SESSIONS if head.shelf is None else keys.session_list(log)]
+    if meta.user is not None:
+        partitions.append(meta.owner)
+        if meta.app is not None and head.shelf is not None:
+            partitions.append(meta.home)
+    key = keys.RECENT + list_time(head.shelf or 0, head.listed) + log
+    return [(partition, key) for partition in partitions]
+
+
+def list_time(shelf: int, time: int | None = None) -> bytes:
+    """A place in a list, which is ordered by shelf and then by time. None is the shelf's end."""
+    last = (1 << _TIME_BITS) - 1
+    return keys.number(shelf << _TIME_BITS | (last if time is None else min(time, last)))
+
+
+def read_list_time(key: bytes) -> int:
+    return keys.read_number(key) & (1 << _TIME_BITS) - 1
+
+
+def list_tag(has_user: bool, app: str | None) -> bytes:
+    """The value of a list's row, by which a listing skips a session without reading it."""
+    return (b"u" if has_user else b"-") + (b"" if app is None else keys.digest(app)[:4])
 
 
 def open_runs_row(log: bytes) -> Put:

@@ -16,12 +16,13 @@ from threadkeep._log.entries import (
     Draft,
     Entry,
     EntryIndex,
+    Kind,
     new_nonce,
     number_drafts,
     split_into_rows,
     write_row,
 )
-from threadkeep._log.head import RELIST_AFTER, Head, Meta, relist, swap_head
+from threadkeep._log.head import RELIST_AFTER, Head, Meta, Shelf, relist, swap_head
 from threadkeep._log.marks import Trail
 from threadkeep._log.reader import (
     Memo,
@@ -32,7 +33,7 @@ from threadkeep._log.reader import (
     session_name,
 )
 from threadkeep._storage import clock, keys
-from threadkeep._storage.codec import MISREAD, read_struct
+from threadkeep._storage.codec import MISREAD, read_struct, unpack
 from threadkeep._storage.database import Database, attempts, damaged
 from threadkeep._storage.port import Check, Operation, Put
 
@@ -153,9 +154,12 @@ class Log:
         if entries:
             new = new.with_nonce(nonce)
         operations: list[Operation] = []
-        if now - head.listed > RELIST_AFTER:
-            new = new.changed(listed=now)
-            operations += relist(self.key, self.meta, head.listed, now)
+        if now > head.listed or new.shelf != head.shelf:
+            # Listed ahead of time, so that most writes leave the lists alone. A young session gets
+            # less, or a listing would have to read all of those that were started in a burst.
+            ahead = min(RELIST_AFTER, 8 * max(now - self.meta.created, 0))
+            new = new.changed(listed=now + ahead)
+            operations += relist(self.key, self.meta, head, new)
         if not head.behind and self.meta.user is not None and new.caller_seq > head.caller_seq:
             new = new.changed(behind=True)
             operations.append(Put(self.meta.home, keys.BEHIND + self.key, keys.PRESENT))
@@ -238,6 +242,8 @@ def advance(head: Head, entries: Sequence[Entry], now: int) -> Head:
         if entry.kind not in BY_CONTEXT:
             caller_seq = entry.seq
         if entry.index:
+            if entry.kind is Kind.DELEGATION and "parent" in unpack(entry.body):
+                head = head.changed(shelf=int((head.shelf or 0) | Shelf.SUBAGENT))
             padded = indexes + (0,) * (entry.index - len(indexes))
             indexes = (*padded[: entry.index], entry.seq, *padded[entry.index + 1 :])
     seq = entries[-1].seq if entries else head.seq

@@ -84,9 +84,23 @@ class Call:
         """The same, for a session that is known to be of the caller's user."""
         return self.caller.is_service or self.may_name(id)
 
-    def sessions(self, app: str | None, limit: int, cursor: str | None) -> Page[SessionInfo]:
+    def sessions(
+        self,
+        app: str | None,
+        limit: int,
+        cursor: str | None,
+        *,
+        archived: bool | None = None,
+        subagents: bool = True,
+    ) -> Page[SessionInfo]:
         """List the caller's sessions in one app, or with None in all."""
-        fetch = partial(self.store.sessions, user=self.caller.whose, app=app or ...)
+        fetch = partial(
+            self.store.sessions,
+            user=self.caller.whose,
+            app=app or ...,
+            archived=archived,
+            subagents=subagents,
+        )
         return visibility.page_of(fetch, lambda info: self.may_list(info.id), limit, cursor)
 
     def session(self, ref: str) -> Session:

@@ -12,6 +12,7 @@ NAME: Final = b"n"
 
 # A log's partition. The head sorts just after the entries, so the two share a page.
 GRAPH: Final = b"c"  # + a letter: a graph's checkpoints and their pending writes
+DESCRIPTION: Final = b"d"  # the title and metadata
 ENTRY: Final = b"e"  # + the number of the row's last entry
 HEAD: Final = b"f"
 FORK: Final = b"g"  # + the fork's log; holds the entry that it branches at
@@ -25,13 +26,13 @@ SPENDING: Final = b"u"  # + time + a nonce
 RUN: Final = b"v"  # + a letter: the server's runs and their events
 ENTRY_INDEX: Final = b"x"  # + the index + the entry row's number
 
-# A user's partition. Their sub-namespace for an app has BEHIND, NAMESPACE and MEMBER rows too.
+# A user's partition. Their sub-namespace for an app has BEHIND, NAMESPACE, MEMBER and RECENT too.
 SUBNAMESPACE: Final = b"a"  # + the holder of a further namespace of theirs
 BEHIND: Final = b"d"  # + a log whose entries the search index has to look at again
 TOKEN: Final = b"k"  # + the id of a token for the server
 NAMESPACE: Final = b"p"  # names the partition of what is derived for the user, such as memories
 MEMBER: Final = b"s"  # + a log of theirs, deleted ones that forks still read included
-RECENT: Final = b"t"  # + time + log; also in the partition of all sessions
+RECENT: Final = b"t"  # + shelf and time + log; also in the lists of all sessions
 
 # A user's namespace.
 TOOL_RESULT: Final = b"c"  # + a letter: the cached results of their tools
@@ -40,11 +41,13 @@ TOOL_RESULT: Final = b"c"  # + a letter: the cached results of their tools
 BLOB: Final = b"b"  # + digest
 BLOB_COUNT: Final = b"c"  # + digest; how many logs use it
 
-ALL_SESSIONS: Final = b"A"
+ALL_SESSIONS: Final = b"A"  # + a digit. Format 1 had one list, with no digit.
+SESSION_LISTS: Final = tuple(ALL_SESSIONS + b"%d" % digit for digit in range(8))
 FOUNDRY: Final = b"F"  # the memory stores of the Azure-compatible API
 QUEUE: Final = b"Q"
 SETTINGS: Final = b"S"
 FORMAT: Final = b"v"  # a row of SETTINGS, from format 2 on
+UPGRADING: Final = b"u"  # a row of SETTINGS, until a migration has ended
 RETENTION: Final = b"r"  # a row of SETTINGS
 FILTER: Final = b"f"  # a row of SETTINGS
 SERVICE_TOKEN: Final = b"t"  # a row of SETTINGS
@@ -68,6 +71,11 @@ def digest(text: str) -> bytes:
 def new_log() -> bytes:
     """Name a new log at random, so that a reused session id never meets the old session's rows."""
     return LOG_PREFIX + os.urandom(9)
+
+
+def session_list(log: bytes) -> bytes:
+    """The partition that lists a session. There are several, since each takes so many writes."""
+    return SESSION_LISTS[log[-1] % len(SESSION_LISTS)]
 
 
 def name(session_id: str) -> bytes:

@@ -11,7 +11,10 @@ from typing import Final, Literal, Protocol, TypeAlias, runtime_checkable
 
 from threadkeep._errors import VersionError
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+"""The version of the rows, which `versions.py` records and raises."""
+TABLES_VERSION: Final = 1
+"""The version of the tables that hold them, which each backend records."""
 MAX_OPERATIONS: Final = 100
 MAX_KEY_BYTES: Final = 256
 MAX_EXPECTED_BYTES: Final = 16_384
@@ -133,10 +136,10 @@ def candidate_search(backend: Backend) -> CandidateSearch | None:
     return getattr(backend, "_candidates", None)
 
 
-def require_known_format(version: int, place: str) -> None:
+def require_known_format(version: int, place: str, known: int = TABLES_VERSION) -> None:
     """Refuse a store whose recorded version is too new. Call it before writing anything."""
-    if version > FORMAT_VERSION:
+    if version > known:
         raise VersionError(
             f"{place} has format version {version}, and this threadkeep reads up to "
-            f"{FORMAT_VERSION}. The store was left untouched. Upgrade threadkeep to open it."
+            f"{known}. The store was left untouched. Upgrade threadkeep to open it."
         )

@@ -1,6 +1,5 @@
 """Expires idle sessions and shortens the others. One commit hides entries; a sweep frees them."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -72,18 +71,12 @@ def prune(
             "keep, or set a default with set_retention() or `threadkeep retention`."
         )
     run = _Run(db, rules, dry_run)
-    for log in _logs(db, whose.index):
+    # A write moves a session towards its list's end, so this misses none.
+    for log in dict.fromkeys(raw_rows.listed_logs(db, whose.lists)):
         run.visit(log, whose)
     if not dry_run:
         finish(db, swept)
     return run.report()
-
-
-def _logs(db: Database, index: bytes) -> Iterator[bytes]:
-    # A write moves a session towards the index's end, so this misses none.
-    return iter(
-        dict.fromkeys(raw_rows.listed_log(row.key) for row in raw_rows.scan(db, index, keys.RECENT))
-    )
 
 
 class _Run:
@@ -108,7 +101,7 @@ class _Run:
             expired=tuple(sorted(self._expired)),
             shortened=tuple(sorted(self._lost)),
             entries=sum(self._lost.values()),
-            held=tuple(sorted(self._held)),
+            held=tuple(sorted(self._held.difference(self._expired))),
             skipped=tuple(self._skipped),
             memories=self._removed.count_memories(self._db),
         )

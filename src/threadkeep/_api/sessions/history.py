@@ -1,11 +1,14 @@
 """A session's entries as callers see them."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from heapq import merge
+from itertools import chain, islice
 from typing import Any
 
+from threadkeep._api.page import Page
 from threadkeep._errors import InputError
 from threadkeep._log import edits, entries, state
 from threadkeep._log.entries import Kind
@@ -15,6 +18,8 @@ from threadkeep._messages.record import Record
 from threadkeep._providers.base import Format
 from threadkeep._providers.parts import Stop, Usage
 from threadkeep._storage import clock
+
+_CURSOR = re.compile(r"[1-9][0-9]{0,17}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,16 +95,37 @@ def _message_details(record: Record) -> dict[str, Any]:
     }
 
 
-def read_history(reader: Reader) -> list[Entry]:
-    return [
-        Entry(
-            found.original.seq,
-            "message",
-            clock.to_datetime(found.original.at, found.original.offset),
-            **_message_details(Record.from_body(found.body(reader))),
-        )
-        for found in edits.standing(reader.entries(), Kind.MESSAGE)
-    ]
+def to_message(reader: Reader, found: edits.Standing) -> Entry:
+    at = clock.to_datetime(found.original.at, found.original.offset)
+    details = _message_details(Record.from_body(found.body(reader)))
+    return Entry(found.original.seq, "message", at, **details)
+
+
+def read_history(reader: Reader, limit: int | None, cursor: str | None) -> Page[Entry]:
+    """The last `limit` messages before the cursor, oldest first. It reads no earlier ones."""
+    if cursor is not None and not (isinstance(cursor, str) and _CURSOR.fullmatch(cursor)):
+        raise InputError(f"{cursor!r:.60} is not a cursor. Pass the `cursor` of the page before.")
+    newest = _newest_first(reader, reader.upto + 1 if cursor is None else int(cursor))
+    found = list(islice(newest, limit))
+    more = str(found[-1].original.seq) if next(newest, None) else None
+    return Page((to_message(reader, one) for one in reversed(found)), more)
+
+
+def _newest_first(reader: Reader, before: int) -> Iterator[edits.Standing]:
+    later = reader.indexed(entries.EntryIndex.EDITS, before)
+    last_edits = {edits.target(edit): edit for edit in later}
+
+    def spared() -> Iterator[entries.Entry]:
+        below = min(before, reader.head.watermark)
+        yield from reversed(reader.pick(seq for seq in reader.kept if seq < below))
+
+    for entry in chain(reader.before(before).backwards(), spared()):
+        if entry.kind in edits.EDITS:
+            last_edits.setdefault(edits.target(entry), entry)
+        elif entry.kind is Kind.MESSAGE:
+            version = last_edits.pop(entry.seq, entry)
+            if version.kind is not Kind.WITHDRAW:
+                yield edits.Standing(entry, version)
 
 
 def read_records(reader: Reader) -> Iterator[tuple[int, Record]]:

@@ -1,10 +1,13 @@
 """A session: one conversation's log, and the requests built from it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import islice
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
+from threadkeep._api.page import Page
 from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.approvals import Approvals
 from threadkeep._api.sessions.folds import Folds
@@ -14,18 +17,20 @@ from threadkeep._api.sessions.info import SessionDetails, describe
 from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._api.sessions.originals import read_original, select
+from threadkeep._api.sessions.rewind import rewind
 from threadkeep._api.sessions.spending import Spending, read_spending
 from threadkeep._api.sessions.state import State
 from threadkeep._context.explain import Context
 from threadkeep._context.inputs import RequestSpec, gather
 from threadkeep._context.past import head_behind
 from threadkeep._context.policy import Policy
-from threadkeep._errors import InputError
-from threadkeep._log import catalog, delegations, edits, leases, pins
+from threadkeep._errors import InputError, NotFoundError
+from threadkeep._log import catalog, delegations, descriptions, edits, leases, pins
 from threadkeep._log.answers import require_request_id
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.pins import Note, Speaker
 from threadkeep._log.reader import Reader
+from threadkeep._log.tools.ledger import Ledger
 from threadkeep._log.writer import Log
 from threadkeep._messages.convert import Messages
 from threadkeep._messages.record import Record, to_record, to_records
@@ -92,6 +97,20 @@ class Session(Approvals, Folds, Handovers):
             )
         )
 
+    def describe(
+        self,
+        *,
+        title: str | EllipsisType | None = ...,
+        metadata: Mapping[str, Any] | EllipsisType | None = ...,
+        archived: bool | None = None,
+    ) -> None:
+        """Set what a listing shows of the session. What is left out stays, and None removes.
+
+        `metadata` replaces the earlier one whole. No model is sent any of this, and the session
+        keeps its place in a listing.
+        """
+        descriptions.write(self._log, title, metadata, archived)
+
     def forks(self) -> list[str]:
         """List the ids of the sessions that were forked from this one and are not deleted."""
         db = self._log.db
@@ -147,9 +166,16 @@ class Session(Approvals, Folds, Handovers):
         target = None if format is None else format_named(format)
         return self._log.read(lambda reader: read_messages(reader, target), at)
 
-    def history(self, *, at: int | None = None) -> list[Entry]:
-        """The messages with edits applied, each under the number and time of its first version."""
-        return self._log.read(read_history, at)
+    def history(
+        self, *, at: int | None = None, limit: int | None = None, cursor: str | None = None
+    ) -> Page[Entry]:
+        """The messages with edits applied, each under the number and time of its first version.
+
+        With `limit` it gives the last so many, oldest first, and its `cursor` gives those before.
+        """
+        if limit is not None:
+            require_count(limit, "limit", least=1)
+        return self._log.read(lambda reader: read_history(reader, limit, cursor), at)
 
     def export(
         self, format: FormatName | None = None, *, at: int | None = None
@@ -278,6 +304,25 @@ class Session(Approvals, Folds, Handovers):
     def withdraw(self, seq: int, *, expect: int | None = None) -> int:
         """Take a message, pin or note out of the history and later requests. The log keeps it."""
         return self._edit(seq, None, expect)
+
+    def rewind(self, seq: int, *, expect: int | None = None) -> int:
+        """Withdraw the message at `seq` and all later ones, in one commit. Returns the new head.
+
+        The summaries, notes, open calls and memories that came of them go too, and so do pins that
+        cite or quote them. State and other pins stay. The model is told of tools that had run.
+        """
+
+        def work(ledger: Ledger) -> tuple[list[int], int]:
+            if expect is not None:
+                self._log.require_head(ledger.reader.head, require_count(expect, "expect"))
+            return rewind(ledger, seq), ledger.next_seq - 1
+
+        from threadkeep._memory.store.retraction import retract
+
+        withdrawn, head = self._update_runs(work)
+        with suppress(NotFoundError):  # deleted or erased since
+            retract(self._resources.memory, self._log, withdrawn)
+        return head
 
     def fork(self, id: str, *, at: int | None = None) -> "Session":
         """Start a session with this one's history, state, pins, user and app. Nothing is copied."""

@@ -113,10 +113,10 @@ def export(
 
 
 def _every_id(store: Store, whose: dict[str, Any]) -> Iterator[str]:
-    page = store.sessions(**whose)
+    page = store.sessions(**whose, subagents=True)
     yield from (info.id for info in page)
     while page.cursor:
-        page = store.sessions(**whose, cursor=page.cursor)
+        page = store.sessions(**whose, subagents=True, cursor=page.cursor)
         yield from (info.id for info in page)
 
 

@@ -1,13 +1,13 @@
 """Sessions, their forks and their state."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from types import EllipsisType
 from typing import Annotated, Any
 
 from fastapi import Body, Request
 
-from threadkeep import ConflictError, DeleteReport, NotFoundError, Session, SessionInfo
+from threadkeep import ConflictError, DeleteReport, Entry, NotFoundError, Session, SessionInfo
 from threadkeep._server.http.routing import (
     App,
     Arguments,
@@ -15,6 +15,7 @@ from threadkeep._server.http.routing import (
     Paged,
     Router,
     SessionRef,
+    Written,
     idempotency_key,
 )
 from threadkeep._server.service import Calling
@@ -36,6 +37,10 @@ class SessionView:
     parent: str | None
     app: str | None
     private: bool
+    title: str | None
+    metadata: dict[str, Any]
+    archived: bool
+    subagent: bool
 
 
 class Naming(Arguments):
@@ -60,11 +65,21 @@ class NewFork(Naming):
     at: int | None = None
 
 
+class Description(Arguments):
+    title: str | None = None
+    metadata: dict[str, Any] | None = None
+    archived: bool | None = None
+
+
+class Rewind(Arguments):
+    seq: int
+    expect: int | None = None
+
+
 def view(session: Session | SessionInfo) -> SessionView:
     s = session.info() if isinstance(session, Session) else session
-    return SessionView(
-        s.id, reference(s.id), s.user, s.head, s.created, s.updated, s.parent, s.app, s.private
-    )
+    facts = {field.name: getattr(s, field.name) for field in fields(SessionInfo)}
+    return SessionView(ref=reference(s.id), **facts)
 
 
 @router.post("")
@@ -79,10 +94,15 @@ def start(call: Calling, request: Request, body: NewSession | None = None) -> Se
 
 @router.get("")
 def sessions(
-    call: Calling, app: App = None, limit: Limit = 100, cursor: str | None = None
+    call: Calling,
+    app: App = None,
+    archived: bool | None = None,
+    subagents: bool = False,
+    limit: Limit = 100,
+    cursor: str | None = None,
 ) -> Paged[SessionView]:
     """The user's sessions, or everyone's, the last written first."""
-    page = call.sessions(app, limit, cursor)
+    page = call.sessions(app, limit, cursor, archived=archived, subagents=subagents)
     return Paged([view(info) for info in page], page.cursor)
 
 
@@ -90,6 +110,35 @@ def sessions(
 def get(call: Calling, session: SessionRef) -> SessionView:
     """One session."""
     return view(call.session(session))
+
+
+@router.patch("/{session}")
+def describe(call: Calling, session: SessionRef, body: Description) -> SessionView:
+    """Set its title or metadata, or archive it. What is left out stays, and null removes."""
+    found, given = call.session(session), body.model_dump(exclude_unset=True)
+    if "metadata" in given:
+        call.require_editor("set a session's metadata, which an application may rely on")
+    found.describe(**given)
+    return view(found)
+
+
+@router.get("/{session}/history")
+def history(
+    call: Calling,
+    session: SessionRef,
+    at: int | None = None,
+    limit: Limit = 100,
+    cursor: str | None = None,
+) -> Paged[Entry]:
+    """The last messages, oldest first, with numbers and times. `cursor` gives earlier ones."""
+    page = call.session(session).history(at=at, limit=limit, cursor=cursor)
+    return Paged(list(page), page.cursor)
+
+
+@router.post("/{session}/rewind")
+def rewind(call: Calling, session: SessionRef, body: Rewind) -> Written:
+    """Withdraw a message and all later ones atomically, with what was learned from them."""
+    return Written(call.editable(session).rewind(**body.given()))
 
 
 @router.delete("/{session}")

@@ -3,7 +3,7 @@
 from threadkeep._errors import StorageError, UnavailableError
 from threadkeep._storage.dynamodb.client import Client, Json, RefusedError, tries
 from threadkeep._storage.dynamodb.url import TableAddress
-from threadkeep._storage.port import FORMAT_VERSION, require_known_format
+from threadkeep._storage.port import TABLES_VERSION, require_known_format
 
 # Not hexadecimal, so no partition can have this name.
 FORMAT_PARTITION = "threadkeep"
@@ -50,7 +50,7 @@ def _check_format(dynamodb: Client, table: str) -> None:
         "put_item",
         "ConditionalCheckFailedException",
         TableName=table,
-        Item={**_FORMAT_KEY, "version": {"N": str(FORMAT_VERSION)}},
+        Item={**_FORMAT_KEY, "version": {"N": str(TABLES_VERSION)}},
         ConditionExpression="attribute_not_exists(pk)",
     ):
         _check_format(dynamodb, table)

@@ -4,7 +4,7 @@ from psycopg import errors
 from psycopg.pq.abc import PGconn
 
 from threadkeep._errors import CorruptionError, InputError, StorageError
-from threadkeep._storage.port import FORMAT_VERSION, require_known_format
+from threadkeep._storage.port import TABLES_VERSION, require_known_format
 from threadkeep._storage.postgres.statements import execute, transaction
 
 # In the procedure, an empty expectation means any value, and NULL no row. An empty value means a
@@ -67,7 +67,7 @@ _OBJECTS = (
             END IF;
         END LOOP;
     END $threadkeep$""",
-    f"CREATE VIEW {{schema}}.threadkeep_format AS SELECT {FORMAT_VERSION} AS version",
+    f"CREATE VIEW {{schema}}.threadkeep_format AS SELECT {TABLES_VERSION} AS version",
 )
 TAKE_MIGRATION_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'thrdkeep')})"
 _DEFAULT_SCHEMA = """SELECT coalesce(

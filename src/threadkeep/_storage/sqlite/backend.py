@@ -14,7 +14,7 @@ import apsw
 from threadkeep._errors import CorruptionError, InputError, StorageError
 from threadkeep._storage.port import (
     ANY,
-    FORMAT_VERSION,
+    TABLES_VERSION,
     Backend,
     Check,
     Delete,
@@ -286,7 +286,7 @@ class SQLiteBackend:
         if not self._is_set_up(cursor):
             cursor.execute(_SCHEMA + scrubbing.SCHEMA)
             cursor.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            cursor.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            cursor.execute(f"PRAGMA user_version = {TABLES_VERSION}")
         return True
 
 

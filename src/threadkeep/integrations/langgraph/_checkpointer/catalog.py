@@ -69,7 +69,9 @@ class Threads:
         return found[0] if found else None
 
     def ids(self, bounds: Bounds = ANY) -> list[str]:
-        everyone = self._store().sessions(user=bounds.user, app=bounds.app, limit=2**62)
+        everyone = self._store().sessions(
+            user=bounds.user, app=bounds.app, subagents=True, limit=2**62
+        )
         return [info.id for info in everyone if bounds.admit(info)]
 
     def delete(self, id: str) -> None:
