@@ -38,6 +38,7 @@ def tell(store):
 def since_the_last_sample(store):
     """The kinds of row that were added after the newest sample was released."""
     store.session("in an app", user="mina", app="shop", private=True).append(user("A kettle."))
+    store.session("in an app").describe(title="Kettle", metadata={"via": "web"}, archived=True)
     store.session("gemini").append({"role": "user", "parts": [{"text": "A teapot."}]})
     for text in ("Gate 1", "Gate 2"):
         command = {"command": "create", "path": "/memories/b.md", "file_text": text}

@@ -32,6 +32,8 @@ CALLS = {
     f"POST {SESSION}/messages": _body(message=said("Hello.")),
     f"PATCH {SESSION}/state": _body(step=2),
     f"PUT {SESSION}/entries/{{seq}}": _body(new=said("Changed.")),
+    f"PATCH {SESSION}": _body(title="Mine."),
+    f"POST {SESSION}/rewind": _body(seq=1),
     f"POST {SESSION}/pins": _body(text="A pin."),
     f"POST {SESSION}/notes": _body(kind="step", text="A note."),
     f"POST {SESSION}/restrict": _body(permissions={"tools": []}),
