@@ -121,7 +121,7 @@ def test_every_request_keeps_the_promises(store, seed):
             continue
         head = session.head
         try:
-            preview = store.session("s").context(**inputs, preview=True)
+            preview = uncached(store, "s").context(**inputs, preview=True)
         except tk.BudgetError:
             with pytest.raises(tk.BudgetError):
                 session.context(**inputs)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from threadkeep._context import recall
+from threadkeep._context import overtaking, recall
 from threadkeep._context.entries import RecallEntry, Reduction
 from threadkeep._context.explain import Context, Facts, require_fit
 from threadkeep._context.inputs import (
@@ -101,7 +101,7 @@ class _Plan(NamedTuple):
 
 
 class _OvertakenError(Exception):
-    """Another writer changed the log between two reads of one attempt."""
+    """Another writer changed what the request is built from, between two reads of one attempt."""
 
 
 def build_request(
@@ -150,8 +150,8 @@ def build_request(
         entries = _entries(plan) if write else []
         context = _render(plan, plan.reader.upto + len(entries), is_past=at is not None)
         # 7. Commit.
-        if not write or _commit(log, plan, entries):
-            return context
+        if (passed := _commit(log, plan, entries) if write else 0) is not None:
+            return overtaking.renumbered(context, plan.reader.upto, passed)
     raise AssertionError("attempts() ends by raising")
 
 
@@ -299,7 +299,7 @@ def _recall(log: Log, plan: _Plan, write: bool) -> _Plan:
         return plan._replace(recalled=found, sizer=bare.with_recall(found))
 
     def resume(plan: _Plan, reader: Reader, *, make_room: bool = False) -> _Plan:
-        if not reader.holds(window.mark) or (write and reader.upto != window.upto):
+        if not reader.holds(window.mark) or (write and overtaking.matters(reader, window.upto)):
             raise _OvertakenError
         plan = plan._replace(reader=reader.before(window.upto + 1))
         return _reduce(plan) if make_room else plan
@@ -367,8 +367,8 @@ def _provider_warnings(plan: _Plan) -> list[str]:
     return trigger_warnings(wanted, plan.sizer.budget, fixed) if wanted else []
 
 
-def _entries(plan: _Plan) -> list[Draft]:
-    """The entries that record what was decided. There are none if nothing changed."""
+def _entries(plan: _Plan, passed: int = 0) -> list[Draft]:
+    """The entries that record what was decided, behind `passed` entries of other writers."""
     entries, reduction, window = list(plan.start.entries), plan.reduction, plan.sizer.window
     if reduction is not plan.start.logged:
         # It names the present versions of the messages that it reads from before its start.
@@ -378,7 +378,7 @@ def _entries(plan: _Plan) -> list[Draft]:
             kept=tuple(item.version for item in kept),
             waiting=waiting_calls(window, reduction),
         )
-        entries.append(sealed.draft())
+        entries.append(overtaking.moved_on(sealed, window.upto, passed).draft())
     if plan.adopted:
         entries.append(FoldEntry(plan.adopted).draft())
     if plan.recalled:
@@ -386,14 +386,20 @@ def _entries(plan: _Plan) -> list[Draft]:
     return entries
 
 
-def _commit(log: Log, plan: _Plan, entries: list[Draft]) -> bool:
-    """Append on the head that was read, then order the next summary. False if that head moved."""
-    if entries and not log.try_append(plan.reader.head, entries):
-        return False
-    start = plan.start
+def _commit(log: Log, plan: _Plan, entries: list[Draft]) -> int | None:
+    """Append what was decided, then order the next summary.
+
+    Returns how many entries of other writers came in between, or None if they change the request.
+    """
+    start, upto, head = plan.start, plan.reader.upto, plan.reader.head
+    for _ in attempts(log.name) if entries else ():
+        if log.try_append(head, _entries(plan, head.seq - upto) if head.seq > upto else entries):
+            break
+        if (newer := log.read(partial(overtaking.head_to_follow, head))) is None:
+            return None
+        head = newer
     for warning in _provider_warnings(plan) if start.has_new_inputs else ():
-        warnings.warn(warning, stacklevel=5)
+        warnings.warn(warning, stacklevel=6)
     if start.can_count and (summaries := start.sources.summaries):
-        reader = log.reader() if entries else plan.reader
-        summary.ask_ahead(reader, plan.sizer, plan.reduction, summaries)
-    return True
+        summary.ask_ahead(log.reader, plan.sizer, plan.reduction, summaries)
+    return head.seq - upto if entries else 0

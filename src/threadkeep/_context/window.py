@@ -175,6 +175,7 @@ class Window:
         self.moves: list[PrefixChange] = []  # since the request before this one
         self.refused_calls: dict[int, list[str]] = {}  # the tools of each turn that was refused
         self.last_fold = 0
+        self.memo: dict[object, Any] = {}  # what was worked out from the messages, until an edit
         self.open_runs: list[ToolRun] = []
         self._runs_changed = True
         self.is_first_request = False
@@ -402,6 +403,7 @@ class Window:
         body = edits.content(reader, entry) if entry.kind is Kind.REPLACE else None
         shown, removed = seq in self.items or seq in self.pins_and_notes, self._estimate(seq)
         self.size += size_of(body)
+        self.memo.clear()
         if body is None:
             self.items.pop(seq, None)
             self.pins_and_notes.pop(seq, None)

@@ -173,8 +173,12 @@ class Format(ABC):
         """A reply whose thinking was removed, without what depended on that thinking."""
         return message
 
-    def finish(self, messages: list[Message]) -> list[Message]:
-        """The messages after repairs that span them. Each depends only on what precedes it."""
+    def finish(self, messages: list[Message], used: set[str]) -> list[Message]:
+        """The messages after repairs that span them. Each depends only on what precedes it.
+
+        A request comes in stretches, each but the first opening with a reply. `used` is carried
+        from one to the next, for the names or ids that must not repeat.
+        """
         return messages
 
     def split_tool(self, tool: Json) -> list[Json]:

@@ -76,7 +76,9 @@ def drop_if_too_long(sizer: Sizer, whole: Reduction, reduced: Reduction) -> Redu
     return strategy.fit(sizer, bare, force=True).changed(reason=reason)
 
 
-def ask_ahead(reader: Reader, sizer: Sizer, reduction: Reduction, summaries: Summaries) -> None:
+def ask_ahead(
+    read: Callable[[], Reader], sizer: Sizer, reduction: Reduction, summaries: Summaries
+) -> None:
     """Ask for the next summary once the request is filling up, or turns went without one."""
     filling = _fullness(sizer, reduction) >= _ASK_AT
     if not filling and reduction.start <= max(reduction.summary_end, 1):
@@ -87,7 +89,7 @@ def ask_ahead(reader: Reader, sizer: Sizer, reduction: Reduction, summaries: Sum
         return SummarySpec(end, _allowance(sizer, reduction), tuple(sizer.policy.summary_sections))
 
     occasion = f"{reduction.start}/{reduction.fold}/{len(reduction.shortened)}/{filling}"
-    summaries.ask(reader, occasion, spec)
+    summaries.ask(read(), occasion, spec)
 
 
 def _showing(

@@ -47,9 +47,11 @@ class _Number(str):
     """A number as it was spelled, so that none is rounded and 1.0 stays apart from 1."""
 
 
-def with_compact_results(pieces: list[Piece]) -> list[Piece]:
-    """The pieces with their JSON results compacted. One whose call is not among them is left."""
-    calls: dict[str, Call] = {}
+def with_compact_results(pieces: list[Piece], calls: dict[str, Call]) -> list[Piece]:
+    """The pieces with their JSON results compacted, but for any whose call is not known.
+
+    `calls` are the earlier ones by their ids. Those among the pieces are added to it.
+    """
     sent = []
     for piece in pieces:
         message = piece.message

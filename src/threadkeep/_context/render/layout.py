@@ -1,18 +1,20 @@
 """Lays a window out under a reduction: the messages of a request, repaired and counted."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from threadkeep._context import wording
 from threadkeep._context.entries import Reduction, Waiting
 from threadkeep._context.inputs import Inputs
-from threadkeep._context.render.compact_json import compact_result, with_compact_results
-from threadkeep._context.render.media_limits import Load, fitted, load_of, media_of
+from threadkeep._context.render.compact_json import compact_result
+from threadkeep._context.render.media_limits import Load, load_of
 from threadkeep._context.render.previews import with_shortened
-from threadkeep._context.render.repair import Piece, Repair, cleaned, without_thinking
+from threadkeep._context.render.repair import Piece, cleaned, without_thinking
+from threadkeep._context.render.stretch import Setting, Stretch, arrange
 from threadkeep._context.task.facts import LONG_REQUEST
 from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._context.window import LoggedMessage, ShownRecall, Window, size_of
@@ -21,7 +23,6 @@ from threadkeep._plain import Json
 from threadkeep._providers.parts import (
     Call,
     Compaction,
-    Media,
     Message,
     Part,
     Result,
@@ -118,50 +119,30 @@ def lay_out(window: Window, reduction: Reduction, target: Target) -> Layout:
     """Select, repair and count the messages that a request shows under this reduction."""
     inputs, format, count = target.inputs, target.format, target.counter.part
     losses: list[Loss] = []
-    repair = Repair(format, inputs.rules, lambda seq, what: losses.append(Loss(seq, what)))
-    pieces = _pieces(window, reduction, target, losses)
-    pieces = repair.run(with_compact_results(pieces) if inputs.compacts_json else pieces)
-    media = _fit_media(pieces, target, reduction.many_images, losses)
-    repaired = [piece.message for piece in pieces]
-    if (messages := format.finish(repaired)) is not repaired:
-        pieces = [Piece(old.seq, message) for old, message in zip(pieces, messages, strict=True)]
+    setting = Setting(
+        format, inputs.rules, target.counter, inputs.compacts_json, reduction.many_images
+    )
+    given = _pieces(window, reduction, target, losses)
+    whole, window.memo[Stretch] = arrange(given, setting, window.memo.get(Stretch))
+    pieces, sizes = whole.pieces, whole.sizes
+    losses += whole.losses
 
     system = target.system
     if system is None:
         leading = (target.clean(item)[0] for item in window.leading)
         system = [message for message in leading if message.parts]
     tools, tool_tokens = inputs.tools, target.tool_tokens
-    if (
-        not tools
-        and format.stand_in_tool
-        and (reduction.had_tools or any(m.calls for m in messages))
-    ):
+    if not tools and format.stand_in_tool and (reduction.had_tools or whole.has_calls):
         tools = [format.write_tool(format.stand_in_tool)]
         tool_tokens = target.counter.tools(tools)
     system_tokens = sum(count(part) for message in system for part in message.parts)
     system_tokens += target.counter.rules.request
-    sizes = [sum(map(count, message.parts)) for message in messages]
     if target.counter.has_met_seal and not target.counter.rules.keeps_thinking:
-        turns = (n for n, message in enumerate(messages) if _opens_turn(message))
-        for n in range(max(turns, default=0)):
-            sizes[n] -= target.counter.unread(messages[n])
-    load, responses = load_of(media, inputs.rules), window.open_responses(format)
+        turns = (n for n in reversed(range(len(pieces))) if _opens_turn(pieces[n].message))
+        opened, unread = next(turns, 0), target.counter.unread
+        sizes = [sizes[n] - unread(pieces[n].message) for n in range(opened)] + sizes[opened:]
+    load, responses = load_of(whole.media, inputs.rules), window.open_responses(format)
     return Layout(system, tools, pieces, losses, tool_tokens, system_tokens, sizes, load, responses)
-
-
-def _fit_media(pieces: list[Piece], target: Target, many: bool, losses: list[Loss]) -> list[Media]:
-    """Bring each piece within the limits on media, in place. Returns the media that are sent."""
-    sent: list[Media] = []
-    for index, piece in enumerate(pieces):
-        if piece.message.role == "user" and media_of(piece.message):
-            found: list[str] = []
-            message = fitted(piece.message, target.format, target.inputs.rules, many, found.append)
-            pieces[index] = Piece(piece.seq, message)
-            # Results are joined into a piece with no entry, and go by that of their calls.
-            seq = piece.seq or pieces[max(index - 1, 0)].seq
-            losses += [Loss(seq, what) for what in dict.fromkeys(found)]
-            sent += media_of(message)
-    return sent
 
 
 def _opens_turn(message: Message) -> bool:
@@ -209,9 +190,14 @@ def _pieces(
         if seq in recalled:
             message = message.having([*message.parts, *recalled[seq]])
         pieces.append(Piece(item.reply or seq, message))
-    places = [item.seq if item.seq >= compaction else compaction + 0.75 for item in items]
-    placed = [*zip(places, pieces, strict=True), *_our_pieces(window, reduction, recalls)]
-    return [piece for _, piece in sorted(placed, key=itemgetter(0))]
+    ours = _our_pieces(window, reduction, recalls)
+    if compaction:
+        places = [item.seq if item.seq >= compaction else compaction + 0.75 for item in items]
+        placed = [*zip(places, pieces, strict=True), *ours]
+        return [piece for _, piece in sorted(placed, key=itemgetter(0))]
+    for place, piece in reversed(ours):
+        pieces.insert(bisect_right(items, place, key=attrgetter("seq")), piece)
+    return pieces
 
 
 def waiting_calls(window: Window, reduction: Reduction) -> tuple[Waiting, ...]:

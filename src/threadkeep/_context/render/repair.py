@@ -5,9 +5,9 @@ result. That is what keeps the prefix still.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby, zip_longest
+from itertools import groupby
 
 import msgspec
 
@@ -37,6 +37,7 @@ from threadkeep._providers.registry import MARKERS
 
 _OPENING = Message("user", [Ours(wording.OPENING)])
 _GO_ON = Message("user", [Ours(wording.GO_ON)])
+_ANY_REPLY = Message("assistant", [Text("")])
 # Blocks that some format reads. One that was left unread is misplaced, or of another format.
 _READ_BLOCKS = frozenset(
     (
@@ -67,12 +68,31 @@ class _Round:
     after: list[Piece] = field(default_factory=list)
     # Places in the reply of the provider's tools with a reused id.
     repeated: set[int] = field(default_factory=set)
+    is_emitted: bool = False
+
+
+class UnsettledError(Exception):
+    """The messages before a cut turn out to depend on those behind it."""
+
+
+def stands_alone(reply: Sequence[Part]) -> bool:
+    """Whether a reply leaves the repair of what precedes it as any other reply would."""
+    return any(isinstance(part, Text | Call) for part in reply) and all(
+        isinstance(part, Text | Call | Thinking | Media) for part in reply
+    )
 
 
 class Repair:
     """One pass over the messages, which pairs calls with results and reports what it changes."""
 
-    def __init__(self, format: Format, rules: Rules, report: Callable[[int, str], None]) -> None:
+    def __init__(
+        self,
+        format: Format,
+        rules: Rules,
+        report: Callable[[int, str], None],
+        earlier: "Repair | None" = None,
+    ) -> None:
+        """It goes on from the `earlier` pass, which stays as it is."""
         self._format = format
         self._rules = rules
         self._takes_system = format.system_messages == "by-model" and rules.system_messages
@@ -84,18 +104,33 @@ class Repair:
         # By the id in the log: the calls that wait for a result, each with the id that is sent.
         self._waiting: dict[str, deque[tuple[_Round, str]]] = {}
         self._continuing: dict[str, str] = {}  # those whose last result said that more is to come
+        if earlier:
+            self._exchanges = []
+            self._sent_ids, self._running = set(earlier._sent_ids), set(earlier._running)
+            self._last_calls, self._continuing = earlier._last_calls, dict(earlier._continuing)
+            self._waiting = {id: queue for id, queue in earlier._waiting.items() if queue}
 
-    def run(self, pieces: Iterable[Piece]) -> list[Piece]:
+    def run(self, pieces: Iterable[Piece], is_whole: bool = True) -> list[Piece]:
+        """Unless these end the request, a reply that `stands_alone` follows them.
+
+        Raises UnsettledError if a cut between two passes would change the outcome.
+        """
         for piece in _whole_replies(pieces):
             seq, message = piece.seq, piece.message
             if message.role != "assistant":
                 self._add_other(seq, message)
-            elif (reply := self._sendable(seq, self._format.for_model(message, self._rules))).parts:
+                continue
+            reply = self._sendable(seq, self._format.for_model(message, self._rules))
+            if not self._exchanges and not stands_alone(reply.parts):
+                raise UnsettledError
+            if reply.parts:
                 self._add_reply(seq, reply)
-        exchanges = self._exchanges
+        exchanges, after = self._exchanges, None if is_whole else _Round(0, _ANY_REPLY)
         repaired: list[Piece] = []
-        for exchange, following in zip_longest(exchanges, exchanges[1:]):
+        for exchange, following in zip(exchanges, [*exchanges[1:], after], strict=True):
             repaired += self._emit(exchange, following)
+        if not is_whole and (not repaired or repaired[-1].message.role == "assistant"):
+            raise UnsettledError
         return self._merged(repaired) if self._format.merges_user_turns else repaired
 
     def _sendable(self, seq: int, reply: Message) -> Message:
@@ -149,6 +184,8 @@ class Repair:
     def _answer(self, logged_id: str) -> tuple[_Round, str] | None:
         """The exchange that takes the next result for this id, and the id that is sent."""
         if queue := self._waiting.get(logged_id):
+            if queue[0][0].is_emitted:
+                raise UnsettledError
             exchange, sent_id = queue.popleft()
             del exchange.unanswered[sent_id]
             return exchange, sent_id
@@ -204,7 +241,7 @@ class Repair:
 
     def _emit(self, exchange: _Round, following: _Round | None) -> list[Piece]:
         pieces: list[Piece] = []
-        paused = False
+        paused, exchange.is_emitted = False, True
         if reply := exchange.reply:
             if exchange.has_blocks:
                 reply, paused = self._drop_unpaired(exchange, reply, following)

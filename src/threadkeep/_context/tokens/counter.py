@@ -72,8 +72,14 @@ class TokenCounter:
 
     def unread(self, message: Message) -> int:
         """The tokens of a message that the model skips, once the user has written again."""
-        parts = message.parts
-        return sum(self.part(p) if isinstance(p, Thinking) else self._beside(p) for p in parts)
+        counted: tuple[object, int] | None = getattr(message, "_unread", None)
+        if counted is None or counted[0] is not self._mark:
+            parts = message.parts
+            tokens = sum(
+                self.part(p) if isinstance(p, Thinking) else self._beside(p) for p in parts
+            )
+            counted = vars(message)["_unread"] = (self._mark, tokens)
+        return counted[1]
 
     def part(self, part: Part) -> int:
         counted: tuple[object, int] | None = getattr(part, "_counted", None)

@@ -160,20 +160,18 @@ class Converse(Format):
         is_named = body.get("format", "txt") in tuple(_MIME_TYPES[media.kind])
         return is_named and any(body["source"].values()) and super().takes_back(media)
 
-    def finish(self, messages: list[Message]) -> list[Message]:
-        names: set[str] = set()
-
+    def finish(self, messages: list[Message], used: set[str]) -> list[Message]:
         def named(part: Part) -> Part:
             if isinstance(part, Result) and any(isinstance(p, Media) for p in part.parts):
                 return replace(part, parts=[named(inner) for inner in part.parts])
             if not (isinstance(part, Media) and part.kind == "document"):
                 return part
             name = base = _document_name(part)
-            copy = len(names)
-            while name in names:
+            copy = len(used)
+            while name in used:
                 copy += 1
                 name = f"{base} ({copy})"
-            names.add(name)
+            used.add(name)
             raw = part.raw and {"document": {**part.raw["document"], "name": name}}
             return replace(part, name=name, raw=raw)
 

@@ -117,7 +117,7 @@ class Gemini(Format):
         parts = [p for p in message.parts if not _is_signature(p) or "text" in raw_of(p)]
         return message.having([] if all(map(_is_signature, parts)) else parts)
 
-    def finish(self, messages: list[Message]) -> list[Message]:
+    def finish(self, messages: list[Message], used: set[str]) -> list[Message]:
         """Name each result after its call, and put a turn's results in the order of the calls."""
         finished = []
         calls: list[Call] = []

@@ -220,19 +220,18 @@ class OpenAIResponses(shared.OpenAIFormat):
             return reply.having([_without_made_up_id(part) for part in reply.parts])
         return self.unlink(reply.having([p for p in reply.parts if type(p) is not Thinking]))
 
-    def finish(self, messages: list[Message]) -> list[Message]:
-        seen: set[str] = set()
+    def finish(self, messages: list[Message], used: set[str]) -> list[Message]:
         finished: list[Message] = []
         for message in messages:
             if finished and message.role == "user" and any(map(is_answer, message.parts)):
                 answers = _matched(message.parts, finished[-1])
-                message = message.having([_with_unused_id(part, seen) for part in answers])
+                message = message.having([_with_unused_id(part, used) for part in answers])
             elif message.role == "assistant" and (ids := _ids(message)):
                 # An id ties an item to its reasoning, and is refused without it or when repeated.
-                if not seen.isdisjoint(ids) or len(set(ids)) < len(ids):
+                if not used.isdisjoint(ids) or len(set(ids)) < len(ids):
                     message = message.having([p for p in message.parts if type(p) is not Thinking])
                     message = self.unlink(message)
-                seen.update(ids)
+                used.update(ids)
             finished.append(message)
         return finished
 
