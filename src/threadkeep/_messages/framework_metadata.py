@@ -14,12 +14,13 @@ from threadkeep._providers.parts import from_base64
 _MARK = "$"
 _SHORTEST = 6
 _BASE64 = ";base64,"
+_NESTED = frozenset({dict, list})
 
 
 def subtract(original: Any, value: Json) -> Any:
     """`original` without what `value` also holds. Both are plain JSON, with bytes allowed."""
     places: dict[object, int] = {}
-    for place, part in enumerate(_parts(value, "", [])):
+    for place, part in enumerate(_parts(value, [])):
         places.setdefault(_identity(part), place)
 
     def reduce(part: Any) -> Any:
@@ -37,19 +38,19 @@ def subtract(original: Any, value: Json) -> Any:
 
 def restore(framework_metadata: Any, value: Json) -> Any:
     """The exact original, sharing no list or dict with `value`."""
-    parts = _parts(value, "", [])
+    return _rebuild(framework_metadata, _parts(value, []))
 
-    def rebuild(part: Any) -> Any:
-        if type(part) is list:
-            return [rebuild(member) for member in part]
-        if type(part) is not dict:
-            return part
-        if not _is_marked(part):
-            return {key: rebuild(member) for key, member in part.items()}
-        mark = part[_MARK]
-        return _copy(parts[mark]) if type(mark) is int else {_MARK: rebuild(mark[0])}
 
-    return rebuild(framework_metadata)
+def _rebuild(part: Any, parts: list[Any]) -> Any:
+    if type(part) is list:
+        return [_rebuild(v, parts) if type(v) in _NESTED else v for v in part]
+    if type(part) is not dict:
+        return part
+    if _MARK not in part or len(part) > 1:
+        return {k: _rebuild(v, parts) if type(v) in _NESTED else v for k, v in part.items()}
+    if type(mark := part[_MARK]) is not int:
+        return {_MARK: _rebuild(mark[0], parts)}
+    return _copy(found) if type(found := parts[mark]) in _NESTED else found
 
 
 def _is_marked(part: Json) -> bool:
@@ -65,23 +66,24 @@ def _identity(part: Any) -> object:
     return (repr(part),) if type(part) in (dict, list) and part else None
 
 
-def _parts(part: Any, key: str, found: list[Any]) -> list[Any]:
+def _parts(whole: Any, found: list[Any]) -> list[Any]:
     """Every part, and what frameworks hold decoded: a call's arguments and a file's bytes."""
-    found.append(part)
-    if type(part) is dict:
-        for name, member in part.items():
-            _parts(member, name, found)
-    elif type(part) is list:
-        for member in part:
-            _parts(member, "", found)
-    elif type(part) is str and key == "arguments":
-        with suppress(ValueError, RecursionError):
-            found.append(json.loads(part))
-    elif type(part) is str and part.startswith("data:") and _BASE64 in part[:200]:
-        encoded = part.partition(_BASE64)[2]
-        found += (encoded, from_base64(encoded))
-    elif type(part) is str and key == "data":
-        found.append(from_base64(part))
+    found.append(whole)
+    for key, part in whole.items() if type(whole) is dict else enumerate(whole):
+        if type(part) in _NESTED:
+            _parts(part, found)
+            continue
+        found.append(part)
+        if type(part) is not str:
+            continue
+        if key == "arguments":
+            with suppress(ValueError, RecursionError):
+                found.append(json.loads(part))
+        elif part[:5] == "data:" and _BASE64 in part[:200]:
+            encoded = part.partition(_BASE64)[2]
+            found += (encoded, from_base64(encoded))
+        elif key == "data":
+            found.append(from_base64(part))
     return found
 
 

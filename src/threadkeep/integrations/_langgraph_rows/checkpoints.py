@@ -263,8 +263,9 @@ def _is_value(key: bytes, tree: Any, encoded: bytes) -> bool:
     """Check a value row. Its key is the digest of what it holds, so none can lead to itself."""
     if not is_tree(tree):
         return False
-    node = trees.read_link(tree)
-    return node[0] == Pointer.RUN if node else key == VALUE + trees.digest(encoded)
+    if node := trees.read_link(tree):
+        return bool(node[0] == Pointer.RUN)
+    return trees.is_quote(tree) or key == VALUE + trees.digest(encoded)
 
 
 def checkpoint_key(namespace: str, id: str) -> bytes:

@@ -22,6 +22,7 @@ from threadkeep.integrations._langgraph_rows.borrowed import (
 )
 
 NODE: Final = "@"
+QUOTE: Final = "quote"  # the name of a node that stands for a text within an entry
 ATOMS: Final = frozenset({str, int, float, bool, bytes, type(None)})
 DIGEST_BYTES: Final = 12
 
@@ -65,6 +66,31 @@ def link(kind: Pointer, *fields: Any) -> Json:
 def read_link(tree: Any) -> list[Any] | None:
     node = tree.get(NODE) if type(tree) is dict else None
     return node if node is not None and type(node[0]) is int else None
+
+
+def is_quote(tree: Any) -> bool:
+    match tree:
+        case {"@": [str(name), [{"@": [Pointer.RUN, *_]}, int(), *_]]}:
+            return name == QUOTE
+    return False
+
+
+def is_plain(tree: Any, depth: int = 0) -> bool:
+    """Whether a list or dict is well formed and has no node, and so stands for itself."""
+    members = tree
+    if type(tree) is dict:
+        if NODE in tree:
+            return False
+        for key in tree:
+            if type(key) is not str:
+                return False
+        members = tree.values()
+    elif type(tree) is not list:
+        return False
+    for member in members:
+        if type(member) not in ATOMS and not (depth < MAX_DEPTH and is_plain(member, depth + 1)):
+            return False
+    return True
 
 
 def links_in(tree: Any) -> Iterator[list[Any]]:

@@ -4,6 +4,7 @@
 """
 
 from threadkeep.integrations.adapter._callers import Caller, calling, current_caller, link_subagent
+from threadkeep.integrations.adapter._collector import building
 from threadkeep.integrations.adapter._guard import CallStatus, GuardedCall, Skip
 from threadkeep.integrations.adapter._history import StoredMessage
 from threadkeep.integrations.adapter._link import SessionLink, SessionTool
@@ -39,6 +40,7 @@ __all__ = [
     "TurnWriter",
     "UserRow",
     "UserRows",
+    "building",
     "calling",
     "current_caller",
     "link_subagent",

@@ -18,7 +18,7 @@ from threadkeep._log.writer import Log
 from threadkeep._messages.record import Record
 from threadkeep._plain import require_text
 from threadkeep._storage import clock, keys
-from threadkeep._storage.codec import as_blob, pack_plain
+from threadkeep._storage.codec import as_blob, pack_plain, unpack
 from threadkeep._storage.database import attempts, damaged
 from threadkeep._storage.port import (
     ANY,
@@ -35,6 +35,7 @@ T = TypeVar("T")
 _MAX_KEY_BYTES = 240
 _MAX_ROWS = 64  # in one commit; the rest of it is left to the entries, their blobs and their jobs
 _WORTH_SHARING = 256
+_MESSAGE, _WITHDRAW = Kind.MESSAGE, Kind.WITHDRAW  # an enum is slow to look into
 
 
 class Placement(NamedTuple):
@@ -81,8 +82,8 @@ class MessageEntry:
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
         self.seq: int = entry.seq
-        self.origin: int = entry.seq if entry.kind is Kind.MESSAGE else edits.target(entry)
-        self.withdraws: bool = entry.kind is Kind.WITHDRAW
+        self.origin: int = entry.seq if entry.kind is _MESSAGE else edits.target(entry)
+        self.withdraws: bool = entry.kind is _WITHDRAW
 
 
 class SessionSnapshot:
@@ -115,7 +116,11 @@ class SessionSnapshot:
         """The message that the entry holds."""
         if entry.withdraws:
             raise InputError(f"Entry {entry.seq} withdraws a message, and holds none.")
-        return Record.from_body(edits.content(self._reader, entry._entry))
+        stored = entry._entry
+        is_whole = entry.origin == entry.seq and not stored.blobs
+        return Record.from_body(
+            unpack(stored.body) if is_whole else edits.content(self._reader, stored)
+        )
 
     def missing(self, what: str) -> CorruptionError:
         """The error for what a row points at and is not there. `SessionRows.read` tries again."""
@@ -124,8 +129,9 @@ class SessionSnapshot:
 
 def _message_entries(entries: Iterable[Entry]) -> Iterator[MessageEntry]:
     for entry in entries:
-        is_edit = entry.index is EntryIndex.EDITS and entry.kind in edits.EDITS
-        if is_edit or entry.kind is Kind.MESSAGE:
+        if entry.kind is _MESSAGE or (
+            entry.index is EntryIndex.EDITS and entry.kind in edits.EDITS
+        ):
             yield MessageEntry(entry)
 
 

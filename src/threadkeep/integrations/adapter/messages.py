@@ -38,6 +38,7 @@ from threadkeep._providers.registry import (
     FormatName,
     format_named,
 )
+from threadkeep.integrations.adapter._collector import building
 from threadkeep.integrations.adapter._history import StoredMessage, bodies
 from threadkeep.integrations.adapter._translation import Outgoing, Pair, content_key
 
@@ -125,11 +126,12 @@ def to_items(history: Sequence[StoredMessage], format: FormatName) -> list[Json]
     if not target.itemised:
         return convert(((stored.seq, stored.copy()) for stored in history), target)
     items: list[Json] = []
-    for body in bodies(history):
-        if body[0] == target.code and not body[2]:  # a lone item, which needs no conversion
-            items.append(body[1])
-        else:
-            items += convert([(0, Record.from_body(body))], target)
+    with building(len(history)):
+        for body in bodies(history):
+            if body[0] == target.code and not body[2]:  # a lone item, which needs no conversion
+                items.append(body[1])
+            else:
+                items += convert([(0, Record.from_body(body))], target)
     return items
 
 

@@ -106,6 +106,15 @@ def loop_of(config: RunnableConfig) -> Loop | None:
     return loop
 
 
+def let_go(loop: Loop) -> None:
+    """Break the two reference cycles of a run that has ended and has saved everything.
+
+    Or its messages would stay in memory until a full garbage collection.
+    """
+    vars(loop).pop("_put_checkpoint_fut", None)
+    loop._checkpointer_put_after_previous = None
+
+
 # A list that is emptied afterwards, since tasks that start meanwhile keep a copy of the context.
 _CALLING: ContextVar[Sequence[Loop]] = ContextVar("threadkeep_langgraph_loop", default=())
 

@@ -26,7 +26,7 @@ from threadkeep.integrations._langgraph_rows.borrowed import (
     damaged,
     text_at,
 )
-from threadkeep.integrations._langgraph_rows.trees import is_tree
+from threadkeep.integrations._langgraph_rows.trees import NODE, is_plain, is_tree
 from threadkeep.integrations.adapter.messages import (
     FormatName,
     Media,
@@ -109,20 +109,41 @@ def _json_text(value: Any) -> str:
     return repr(value)
 
 
-def original_of(record: Record, values: Values) -> Any:
-    """What `record_of` was given, or None for a record from elsewhere."""
+def original_of(record: Record, values: Values) -> tuple[type, Json] | None:
+    """The type and the state of what `record_of` was given, or None for a record from elsewhere."""
     try:
         tree = record.original(FRAMEWORK)
     except UNREADABLE as error:
         raise damaged(f"A stored message cannot be read ({error!r:.100})") from error
+    if tree is None:
+        return None
+    node = tree.get(NODE) if type(tree) is dict and len(tree) == 1 else None
+    if type(node) is list and len(node) == 2 and type(node[0]) is str and type(node[1]) is dict:
+        # Most messages hold only plain data, which needs no reviving.
+        kind, state = values.message_names.get(node[0]), node[1]
+        if kind and state.keys() >= values.message_shapes[kind].required and is_plain(state):
+            return kind, state
     if not is_tree(tree, linked=False):
         raise damaged("A stored message is malformed")
-    return values.revive(tree)
+    return taken_apart(values.revive(tree), values)
+
+
+def taken_apart(message: Any, values: Values) -> tuple[type, Json]:
+    """A message's type, and the fields from which it can be built again. A dict is its own."""
+    if (kind := type(message)) is dict:
+        return dict, message
+    if kind not in values.message_shapes:
+        raise damaged("A checkpoint has something else in the place of a message")
+    return kind, values.message_shapes[kind].state(message)
 
 
 def role_of(message: BaseMessage) -> Role:
     """Return the role of the message's record, without the cost of making one."""
-    return _role(type(message)) or _ROLES.get(getattr(message, "role", ""), "user")
+    return role_in(type(message), vars(message))
+
+
+def role_in(kind: type, fields: Json) -> Role:
+    return _role(kind) or _ROLES.get(fields.get("role", ""), "user")
 
 
 @cache

@@ -37,6 +37,7 @@ class Shape(NamedTuple):
     kept_as: type  # what `state` gives
     state: Callable[[Any], Any]
     build: Callable[[Any], Any]
+    required: frozenset[str] = frozenset()  # the keys without which a message cannot be built
 
 
 def shape_of(kind: type, name: str) -> Shape | None:
@@ -99,7 +100,7 @@ def _message_shape(kind: type[BaseMessage], name: str) -> Shape:
         field_name: field.get_default(call_default_factory=True, validated_data={})
         for field_name, field in kind.model_fields.items()
     }
-    required = {key for key, field in kind.model_fields.items() if field.is_required()}
+    required = frozenset(key for key, field in kind.model_fields.items() if field.is_required())
     usual = {key: value for key, value in defaults.items() if key == "type" or not value}
     mutable = [(key, value) for key, value in defaults.items() if type(value) not in ATOMS]
     copiers = [(k, v.copy if type(v) in (dict, list) else partial(copy, v)) for k, v in mutable]
@@ -124,22 +125,21 @@ def _message_shape(kind: type[BaseMessage], name: str) -> Shape:
             extra = {key: fields.pop(key) for key in state if key not in defaults}
         if has_private:
             return kind.model_construct(**fields, **extra)
-        return assemble(kind, fields, extra, set(state))
+        # Without validators, which would rewrite some fields, and many times faster.
+        message = object.__new__(kind)
+        _set(message, "__dict__", fields)
+        _set_extra(message, extra)
+        _set_given(message, set(state))
+        _set_private(message, None)
+        return message
 
-    return Shape(name, dict, state, build)
-
-
-def assemble(kind: type[BaseMessage], fields: Json, extra: Json, given: set[str]) -> BaseMessage:
-    """Without validators, which would rewrite some fields, and many times faster."""
-    message = object.__new__(kind)
-    _set(message, "__dict__", fields)
-    _set(message, "__pydantic_extra__", extra)
-    _set(message, "__pydantic_fields_set__", given)
-    _set(message, "__pydantic_private__", None)
-    return message
+    return Shape(name, dict, state, build, required)
 
 
 _set = object.__setattr__
+_set_extra, _set_given, _set_private = (
+    vars(BaseModel)[f"__pydantic_{slot}__"].__set__ for slot in ("extra", "fields_set", "private")
+)
 
 
 def _model_state(model: BaseModel) -> list[Any]:

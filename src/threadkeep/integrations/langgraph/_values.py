@@ -49,7 +49,8 @@ class Values:
         shapes = (*self._shapes.values(), PAIRS, ARRAY, NUMPY_SCALAR)
         self._named = {shape.name: shape for shape in shapes}
         self.message_types = frozenset(k for k in self._shapes if issubclass(k, BaseMessage))
-        self.message_names = frozenset(self._shapes[kind].name for kind in self.message_types)
+        self.message_shapes = {kind: self._shapes[kind] for kind in self.message_types}
+        self.message_names = {shape.name: kind for kind, shape in self.message_shapes.items()}
 
     def flatten(self, value: Any, place: str = "value") -> Any:
         """Raises InputError, naming the field, for a value that would not come back."""

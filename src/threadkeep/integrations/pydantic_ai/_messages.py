@@ -11,7 +11,7 @@ import pydantic_core
 from pydantic_ai import messages as ai
 
 from threadkeep import Usage
-from threadkeep.integrations.adapter import StoredMessage, messages
+from threadkeep.integrations.adapter import StoredMessage, building, messages
 from threadkeep.integrations.adapter.messages import (
     UNKNOWN_OUTCOME,
     Call,
@@ -118,14 +118,15 @@ def standing_parts(messages: Sequence[ai.ModelMessage]) -> list[ai.SystemPromptP
     return found
 
 
-def to_history(history: Iterable[StoredMessage]) -> list[ai.ModelMessage]:
+def to_history(history: Sequence[StoredMessage]) -> list[ai.ModelMessage]:
     writer = _Writer()
-    for stored in history:
-        if own := original(stored):
-            writer.written.append(_copy(own))
-        else:
-            message = stored.record.message
-            writer.add(message.role, [Pair(part, None) for part in message.parts])
+    with building(len(history)):
+        for stored in history:
+            if own := original(stored):
+                writer.written.append(_copy(own))
+            else:
+                message = stored.record.message
+                writer.add(message.role, [Pair(part, None) for part in message.parts])
     return writer.written
 
 

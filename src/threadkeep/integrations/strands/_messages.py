@@ -7,7 +7,7 @@ from typing import Any
 
 from strands.tools._tool_helpers import generate_missing_tool_result_content
 
-from threadkeep.integrations.adapter import StoredMessage, messages
+from threadkeep.integrations.adapter import StoredMessage, building, messages
 from threadkeep.integrations.adapter.messages import (
     UNKNOWN_OUTCOME,
     UNSIGNED,
@@ -88,18 +88,19 @@ def pairs_of(stored: StoredMessage) -> list[Pair] | None:
     return stored.derived(f"{NAME} pairs", read)
 
 
-def to_history(history: Iterable[StoredMessage]) -> list[dict[str, Any]]:
+def to_history(history: Sequence[StoredMessage]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
     foreign: list[StoredMessage] = []
-    for stored in history:
-        if (message := original(stored)) is None:
-            foreign.append(stored)
-            continue
-        if foreign:
-            messages += _converted(foreign)
-            foreign.clear()
-        messages.append(message)
-    return messages + _converted(foreign)
+    with building(len(history)):
+        for stored in history:
+            if (message := original(stored)) is None:
+                foreign.append(stored)
+                continue
+            if foreign:
+                messages += _converted(foreign)
+                foreign.clear()
+            messages.append(message)
+        return messages + _converted(foreign)
 
 
 def _converted(foreign: Sequence[StoredMessage]) -> list[dict[str, Any]]:

@@ -18,6 +18,7 @@ from threadkeep.integrations.langgraph._internals import (
     configurable,
     is_in_task,
     is_running,
+    let_go,
     run_of,
 )
 
@@ -43,6 +44,8 @@ class ExitHook:
 
     def __call__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
         """LangGraph calls this once the run's last write has finished."""
+        if self.loop:
+            let_go(self.loop)
         self.loop = self.threads = None
         error = next(iter(self.failed.values()), self._unlisted)
         if error is None or type(error) is kind:

@@ -1,76 +1,68 @@
 """Private copies of a thread's messages. Nodes change messages in place, so none is shared."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from threadkeep.integrations._langgraph_rows.borrowed import Role
+from threadkeep.integrations._langgraph_rows.borrowed import Json, Role
 from threadkeep.integrations._langgraph_rows.trees import ATOMS
-from threadkeep.integrations.langgraph._types import assemble
+from threadkeep.integrations.adapter import building
+from threadkeep.integrations.langgraph._messages import taken_apart
 from threadkeep.integrations.langgraph._values import Values
 
 _EMPTY: dict[type, Any] = {dict: {}, list: []}
-_COMPARED: tuple[tuple[Callable[[Any], Any], Callable[[Any], Any]], ...] = (
-    (type, attrgetter("_kind")),
-    (attrgetter("__dict__"), attrgetter("_fields")),
-    (attrgetter("__pydantic_extra__"), attrgetter("_extra")),
-)
+_COMPARED = attrgetter("__dict__", "__pydantic_extra__")
 
 
 class MessageCopy:
-    """One version of one message: LangChain's, or a dict in a provider's format."""
+    """One version of one message: LangChain's, or a dict in a provider's format.
 
-    __slots__ = ("_empty", "_extra", "_fields", "_filled", "_kind", "digest", "message", "slot")
+    It keeps the message's state, and builds nothing more until that is asked for.
+    """
 
-    def __init__(self, message: Any) -> None:
-        self.message = message
+    __slots__ = ("_build", "_compared", "_message", "digest", "kind", "slot", "state")
+
+    def __init__(self, kind: type, state: Json, build: Callable[[Json], Any]) -> None:
+        self.kind, self.state = kind, state
         self.slot: MessageSlot | None = None  # the entries that hold it
         self.digest: bytes | None = None  # the row that holds it, for one that had no entry
-        self._kind = type(message)
-        is_dict = self._kind is dict
-        fields = message if is_dict else message.__dict__
-        self._fields = fields.copy()
-        self._extra = None if is_dict else _shared(message.__pydantic_extra__)
-        empty: list[Any] = []
-        filled = []
-        for name, value in fields.items():
-            if (kind := type(value)) in ATOMS:
-                continue
-            if kind in _EMPTY and not value:
-                self._fields[name] = _EMPTY[kind]
-                empty.append((name, kind))
-            else:
-                filled.append(name)
-        self._empty, self._filled = _layout(tuple(empty), tuple(filled))
+        self._build = build
+        self._message: Any = None
+        self._compared: tuple[Json, Any] | None = None
+
+    @property
+    def message(self) -> Any:
+        """The message, to be read and not changed."""
+        if self._message is None:
+            self._message = self._build(self.state)
+        return self._message
+
+    def compared(self) -> tuple[Json, Any]:
+        """The fields and the extra fields that an equal message has."""
+        if self._compared is None and self.kind is dict:
+            self._compared = self.state, None
+        elif self._compared is None:
+            message = self._build(self.state)
+            fields = {name: _shared(value) for name, value in vars(message).items()}
+            self._compared = fields, _shared(message.__pydantic_extra__)
+        return self._compared
 
     def matches(self, message: Any) -> bool:
+        if type(message) is not self.kind:
+            return False
+        theirs = (message, None) if self.kind is dict else _COMPARED(message)
         try:
-            if type(message) is not self._kind:
-                return False
-            if self._kind is dict:
-                return bool(message == self._fields)
-            return bool(
-                message.__dict__ == self._fields and message.__pydantic_extra__ == self._extra
-            )
+            return theirs == self.compared()
         except ValueError:  # it holds an array, which has no single truth value
             return False
 
     def copy(self) -> Any:
-        fields = self._fields.copy()
-        for name, kind in self._empty:
-            fields[name] = kind()
-        for name in self._filled:
-            fields[name] = _copy(fields[name])
-        if self._kind is dict:
-            return fields
-        if self._extra is None or self.message.__pydantic_private__:
-            return deepcopy(self.message)
-        given = self.message.__pydantic_fields_set__.copy()
-        return assemble(self._kind, fields, _copy(self._extra) if self._extra else {}, given)
+        state = self.state
+        if self.kind is dict or not ATOMS.issuperset(map(type, state.values())):
+            state = _copy(state)
+        return self._build(state)
 
 
 @dataclass(eq=False, slots=True)
@@ -93,13 +85,12 @@ class MessageCopies:
 
     def __init__(self, values: Values) -> None:
         self._values = values
+        self._builders = {kind: shape.build for kind, shape in values.message_shapes.items()}
         self._by_key: dict[object, list[MessageCopy]] = {}
-        self._columned: list[MessageCopy] = []
-        self._columns: list[list[Any]] = [[] for _ in _COMPARED]  # what is compared of those
         self.count = 0
 
     def of(self, message: Any, place: str = "message") -> MessageCopy:
-        key = _key(message)
+        key = _key(message if type(message) is dict else vars(message))
         versions = self._by_key.get(key, ())
         for item in versions:
             if item.matches(message):
@@ -109,38 +100,37 @@ class MessageCopies:
         for item in versions[:1]:
             if repr(self._values.flatten(item.message)) == repr(tree):
                 return item
-        return self._add(key, self._values.revive(tree))
+        return self._add(key, self._make(*taken_apart(self._values.revive(tree), self._values)))
 
-    def of_each(self, messages: list[Any], likely: list[MessageCopy]) -> list[MessageCopy]:
-        """A list usually starts with the items that it held before, and those compare in bulk."""
-        if likely[: len(self._columned)] != self._columned:
-            self._columned, self._columns = [], [[] for _ in _COMPARED]
-        for column, (_, ours) in zip(self._columns, _COMPARED, strict=True):
-            column += map(ours, likely[len(self._columned) :])
-        self._columned, front = likely, messages[: len(likely)]
-        with suppress(AttributeError, ValueError):  # dicts and arrays go one by one
-            pairs = zip(self._columns, _COMPARED, strict=True)
-            if all([*map(theirs, front)] == column for column, (theirs, _) in pairs):
-                return [*likely, *map(self.of, messages[len(likely) :])]
-        return [*map(self.of, messages)]
-
-    def adopt(self, message: Any) -> MessageCopy:
+    def adopt(self, kind: type, state: Json) -> MessageCopy:
         """For a message that was just read from the store, and so is already private."""
-        key = _key(message)
+        new = self._make(kind, state)
+        key = id if (id := state.get("id")) and type(id) is str else _key(new.compared()[0])
         for item in self._by_key.get(key, ()):
-            if item.matches(message):
+            if item.matches(new.message):
                 return item
-        return self._add(key, message)
+        return self._add(key, new)
 
-    def _add(self, key: object, message: Any) -> MessageCopy:
-        item = MessageCopy(message)
+    def _make(self, kind: type, state: Json) -> MessageCopy:
+        return MessageCopy(kind, state, self._builders.get(kind, _itself))
+
+    def _add(self, key: object, item: MessageCopy) -> MessageCopy:
         self._by_key.setdefault(key, []).insert(0, item)
         self.count += 1
         return item
 
 
-def _key(message: Any) -> object:
-    fields = message if type(message) is dict else message.__dict__
+def copies_of(members: list[Any]) -> list[Any]:
+    """The list with a new message in place of each private copy."""
+    with building(len(members)):
+        return [one.copy() if type(one) is MessageCopy else one for one in members]
+
+
+def _itself(state: Json) -> Json:
+    return state
+
+
+def _key(fields: Json) -> object:
     if (id := fields.get("id")) and type(id) is str:
         return id
     # Some models give every call the same id.
@@ -151,12 +141,6 @@ def _key(message: Any) -> object:
 def _shared(value: Any) -> Any:
     """Most fields are empty. With one object for them all, a long list compares much faster."""
     return _EMPTY[type(value)] if type(value) in _EMPTY and not value else value
-
-
-@lru_cache(maxsize=256)
-def _layout(*parts: Any) -> Any:
-    """One copy for all messages of a shape, which leaves the garbage collector less to walk."""
-    return parts
 
 
 def _copy(value: Any) -> Any:

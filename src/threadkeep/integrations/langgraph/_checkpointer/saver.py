@@ -111,7 +111,9 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
             for failure in [one for one in self._failures.copy() if one[0] is run_of(config)]:
                 with suppress(ValueError):
                     self._failures.remove(failure)
-        return self._use(config, lambda thread: thread.get(namespace, id, marked=True), create)
+        return self._use(
+            config, lambda thread: thread.get(namespace, id, marked=True, for_run=create), create
+        )
 
     def list(
         self,

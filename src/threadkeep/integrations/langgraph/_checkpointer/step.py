@@ -87,7 +87,7 @@ class CheckpointWrite:
             messages = []
             if not namespace and (items := _as_items(value_store, values.get(key), [])) is not None:
                 trees[key], messages = value_store.store_messages(items), None
-        parent = _released(value_store, anchor)
+        parent = _released(value_store, anchor, key)
         for channel, value in values.items():
             if channel in transcripts:
                 trees[channel] = transcripts[channel].pointer(value.head)
@@ -164,10 +164,15 @@ class CheckpointWrite:
         return items, False
 
 
-def _released(value_store: ValueStore, saved: CheckpointRow) -> CheckpointRow:
+def _released(value_store: ValueStore, saved: CheckpointRow, key: str) -> CheckpointRow:
     """Once a checkpoint has a child, the messages that its row held have a lasting place."""
+
+    def released(index: int, channel: str, tree: Any) -> list[Any]:
+        return [index, channel, value_store.release(tree) if channel == key else tree]
+
     tasks = {
-        task: Writes(one.path, value_store.release(one.writes)) for task, one in saved.tasks.items()
+        task: Writes(one.path, [released(*write) for write in one.writes])
+        for task, one in saved.tasks.items()
     }
     given = {START: value_store.release(saved.values[START])} if START in saved.values else {}
     return replace(saved, tasks=tasks, values=saved.values | given)
@@ -191,12 +196,12 @@ def _as_items(
     kinds = set(map(type, value))
     if not kinds <= {dict, *value_store.message_types}:
         return None
-    items = value_store.items.of_each(value, likely)
+    items = value_store.loans.items_of(value, likely)
     if dict in kinds:
         try:
             for item in items:
-                if type(item.message) is dict and item.slot is None:
-                    to_record(item.message)
+                if item.slot is None and item.kind is dict:
+                    to_record(item.state)
         except InputError:
             return None
     return items

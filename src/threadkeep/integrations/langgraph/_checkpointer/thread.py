@@ -22,7 +22,11 @@ from threadkeep.integrations._langgraph_rows.checkpoints import (
 from threadkeep.integrations.adapter import SessionRow, SessionRows, SessionSnapshot
 from threadkeep.integrations.langgraph._checkpointer import version_token
 from threadkeep.integrations.langgraph._checkpointer.authors import RunInput
-from threadkeep.integrations.langgraph._checkpointer.message_copies import MessageCopy, MessageSlot
+from threadkeep.integrations.langgraph._checkpointer.message_copies import (
+    MessageCopy,
+    MessageSlot,
+    copies_of,
+)
 from threadkeep.integrations.langgraph._checkpointer.message_sync import (
     Rewrite,
     SessionMessages,
@@ -68,8 +72,10 @@ class Thread:
         self._value_store: ValueStore
         self._history: SessionMessages
 
-    def get(self, namespace: str, id: str | None, *, marked: bool) -> CheckpointTuple | None:
-        return self._read(lambda: self._get(namespace, id, marked))
+    def get(
+        self, namespace: str, id: str | None, *, marked: bool, for_run: bool = False
+    ) -> CheckpointTuple | None:
+        return self._read(lambda: self._get(namespace, id, marked, for_run))
 
     def deltas(
         self, namespace: str, id: str | None, channels: Sequence[str]
@@ -120,13 +126,13 @@ class Thread:
             stored = self.rows.get(key)[0] if is_further else saved.tasks.get(task)
             # Only a child that is still to come can release what the row holds.
             may_hold = not (is_further or namespace) and id >= (tip or "")
+            keep_said = self._value_store.hold if may_hold else self._value_store.store_said
             found = {write[0]: write for write in (stored.writes if stored else ())}
             for position, (channel, value) in enumerate(writes):
                 # An error or an interrupt replaces the one before. Other writes are made once.
                 index = WRITES_IDX_MAP.get(channel, position)
                 if index < 0 or index not in found:
-                    holds = may_hold and channel == self._key
-                    keep = self._value_store.hold if holds else self._value_store.store
+                    keep = keep_said if channel == self._key else self._value_store.store
                     found[index] = [index, channel, keep(value, channel)]
             merged = Writes(path or (stored.path if stored else ""), sorted(found.values()))
             if is_further:
@@ -180,7 +186,7 @@ class Thread:
             nonlocal declined
             value_store, history = self._value_store, self._history
             wanted = choose(
-                history, value_store.items.of_each(messages, history.items) if messages else []
+                history, value_store.loans.items_of(messages, history.items) if messages else []
             )
             if (declined := wanted is None) or wanted == history.items:
                 return {}, None, None
@@ -262,20 +268,24 @@ class Thread:
         opening.metadata = {"source": "update", "step": -1, "parents": {}}
         return opening
 
-    def _get(self, namespace: str, id: str | None, marked: bool) -> CheckpointTuple | None:
+    def _get(
+        self, namespace: str, id: str | None, marked: bool, for_run: bool
+    ) -> CheckpointTuple | None:
         if (saved := self._find(namespace, id)) is None:
             return None
         value_store, history, id = self._value_store, self._history, saved.id
         checkpoint = value_store.plain.revive(saved.body)
         is_latest = not namespace and id == (history.tip.id or OPENING)
         overlaid = is_latest and (history.changed_at or id == OPENING)
+        tree = saved.values.get(self._key)
+        is_known = overlaid or (is_latest and tree is not None and tree == history.tip.messages)
         values = {
-            channel: revive_channel(value_store, tree)
-            for channel, tree in saved.values.items()
-            if not (overlaid and channel == self._key)
+            channel: None if is_known and channel == self._key else revive_channel(value_store, one)
+            for channel, one in saved.values.items()
         }
+        if is_known:
+            values[self._key] = (value_store.loans.lend if for_run else copies_of)(history.items)
         if overlaid:
-            values[self._key] = [item.copy() for item in history.items]
             versions = checkpoint["channel_versions"]
             versions.setdefault(self._key, min(versions.values(), default=1))
         if marked and not namespace:

@@ -2,30 +2,40 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from threadkeep import CorruptionError
 from threadkeep.integrations._langgraph_rows import checkpoints
 from threadkeep.integrations._langgraph_rows import trees as checkpoints_trees
+from threadkeep.integrations._langgraph_rows.borrowed import UNREADABLE
 from threadkeep.integrations._langgraph_rows.checkpoints import CheckpointRows
 from threadkeep.integrations._langgraph_rows.trees import (
     NODE,
+    QUOTE,
     Pointer,
     encode,
+    is_quote,
     is_tree,
     link,
-    links_in,
     read_link,
     substitute,
 )
-from threadkeep.integrations.adapter import MessageEntry, SessionRow, SessionSnapshot
+from threadkeep.integrations.adapter import MessageEntry, SessionRow, SessionSnapshot, building
 from threadkeep.integrations.adapter.messages import Record
+from threadkeep.integrations.langgraph._checkpointer.loans import Loans
 from threadkeep.integrations.langgraph._checkpointer.message_copies import (
     MessageCopies,
     MessageCopy,
     MessageSlot,
+    copies_of,
 )
-from threadkeep.integrations.langgraph._messages import messages_from, original_of, role_of
+from threadkeep.integrations.langgraph._checkpointer.quotes import quoted, quotes_of, text_in
+from threadkeep.integrations.langgraph._messages import (
+    messages_from,
+    original_of,
+    role_in,
+    taken_apart,
+)
 from threadkeep.integrations.langgraph._values import Values
 
 T = TypeVar("T")
@@ -34,6 +44,7 @@ _OWN_ROW_BYTES = 512
 _CHUNK_BYTES = 1024
 _LINK_BYTES = 20
 _HELD_BYTES = 16_384
+_QUOTES_KEPT = 256
 
 
 class ValueStore(Values):
@@ -49,6 +60,7 @@ class ValueStore(Values):
         self.plain = values
         self.snapshot = snapshot
         self.items = MessageCopies(values)
+        self.loans = Loans(self.items)
         self.staged: dict[bytes, Any] = {}
         self.links: dict[bytes, Any] = {}  # rows whose message now has an entry to point at
         self.following: dict[int, int] = {}  # from a MESSAGE entry to the next one
@@ -59,39 +71,40 @@ class ValueStore(Values):
         self._slots: dict[tuple[int, ...], MessageSlot] = {}
         self._stored: set[bytes] = set()
         self._loose: dict[bytes, MessageCopy] = {}
+        self._quotes: dict[str, Any] = {}  # by their text, of the newest entries
         self._last_runs: tuple[list[MessageSlot], list[Any]] = [], []
         self._undo: list[Callable[[], object]] = []
 
     def store(self, value: Any, place: str) -> Any:
         return self._spill(self.flatten(value, place))[0]
 
+    def store_said(self, value: Any, place: str) -> Any:
+        """Like `store`, for what a reducer makes messages of, and so may already be in entries."""
+        return self._spill(quoted(self.flatten(value, place), self._quotes))[0]
+
     def hold(self, value: Any, place: str) -> Any:
-        """Like `store`, but its new messages stay in the tree until `release` takes them out.
+        """Like `store_said`, but its new messages stay in the tree until `release` takes them out.
 
         They are about to become entries, and rows of their own would be left over for good.
         """
         earlier = set(self.staged)
-        tree = self.store(value, place)
+        tree = self.flatten(value, place)
         fresh = {digest: self.staged[digest] for digest in self.staged.keys() - earlier}
-        direct = [node[1] for node in links_in(tree) if node[0] == Pointer.MESSAGE]
-        # A message that another row points at needs a row itself.
-        if not fresh or not fresh.keys() <= set(direct):
-            return tree
         held = substitute(tree, lambda n: fresh.get(n[1]) if n[0] == Pointer.MESSAGE else None)
         if len(encode(held)) > _HELD_BYTES or not is_tree(held):
-            return tree
+            return self._spill(quoted(tree, self._quotes))[0]
         for digest in fresh:
             del self.staged[digest]
         return held
 
     def release(self, tree: Any) -> Any:
-        """The tree with links in place of the messages that `hold` left in it."""
+        """The tree with links and quotes in place of the messages that `hold` left in it."""
 
         def linked(node: list[Any]) -> Any:
             is_message = node[0] in self.message_names
             return self.flatten(self.revive({NODE: node})) if is_message else None
 
-        return substitute(tree, linked)
+        return self._spill(quoted(substitute(tree, linked), self._quotes))[0]
 
     def store_messages(self, members: Sequence[Any]) -> Any:
         """`members` are items, or trees of other values."""
@@ -121,6 +134,8 @@ class ValueStore(Values):
     def confirm(self, witness: SessionRow) -> None:
         self._witness = witness
         self._stored.update(self.staged)
+        if len(self._quotes) > 2 * _QUOTES_KEPT:
+            self._quotes = dict(list(self._quotes.items())[-_QUOTES_KEPT:])
         self._undo.clear()
         self.undo()
 
@@ -141,6 +156,12 @@ class ValueStore(Values):
         if item.slot is None and item.digest in self._stored:
             self.links[item.digest] = link(Pointer.RUN, seq, seq)
         item.slot = slot
+        for text, quote in quotes_of(item.state, seq).items():
+            self._quotes.pop(text, None)
+            self._quotes[text] = quote
+            self._undo.append(partial(self._quotes.pop, text, None))
+            if len(text) >= _OWN_ROW_BYTES - 1 and (digest := _digest(text)) in self._stored:
+                self.links[digest] = quote
         if after:
             self.following[after] = seq
             self._undo.append(partial(self.following.pop, after))
@@ -165,24 +186,41 @@ class ValueStore(Values):
         return found
 
     def slot_of(self, entries: Sequence[MessageEntry]) -> MessageSlot:
-        seqs = tuple([entry.seq for entry in entries])
-        if slot := self._slots.get(seqs):
+        if len(entries) == 1:
+            return self._slot_at(entries[0])
+        return self._slots.get(tuple([entry.seq for entry in entries])) or self._foreign(entries)
+
+    def _slot_at(self, entry: MessageEntry) -> MessageSlot:
+        if slot := self._slots.get(seqs := (entry.seq,)):
             return slot
+        if entry.withdraws:
+            raise self._misplaced()
+        record = self.snapshot.record(entry)
+        if (original := original_of(record, self.plain)) is None:
+            return self._foreign([entry], record)
+        item = self.items.adopt(*original)
+        role = record.message.role if item.kind is dict else role_in(*original)
+        origins = seqs if entry.origin == entry.seq else (entry.origin,)
+        slot = MessageSlot(seqs, origins, [item], role, False, record.by_framework)
+        self._slots[seqs] = slot
+        item.slot = item.slot or slot
+        return slot
+
+    def _foreign(self, entries: Sequence[MessageEntry], *read: Record) -> MessageSlot:
+        """The slot of entries that were written without LangGraph."""
         if any(entry.withdraws for entry in entries):
             raise self._misplaced()
-        records = [*map(self.snapshot.record, entries)]
-        origins = tuple([entry.origin for entry in entries])
-        original = original_of(records[0], self.plain) if len(records) == 1 else None
-        is_foreign = original is None
-        messages = messages_from(records, f"tk-{origins[0]}") if is_foreign else [original]
-        items = [self.items.adopt(self._message(message)) for message in messages]
-        is_typed = type(original) in self.message_types
-        role = role_of(cast(Any, original)) if is_typed else records[0].message.role
-        slot = MessageSlot(seqs, origins, items, role, is_foreign, records[0].by_framework)
-        self._slots[seqs] = slot
+        records = read or [*map(self.snapshot.record, entries)]
+        seqs, origins = zip(*((entry.seq, entry.origin) for entry in entries), strict=True)
+        items = [*map(self._adopt, messages_from(records, f"tk-{origins[0]}"))]
+        role, by_framework = records[0].message.role, records[0].by_framework
+        slot = self._slots[seqs] = MessageSlot(seqs, origins, items, role, True, by_framework)
         for item in items:
             item.slot = item.slot or slot
         return slot
+
+    def _adopt(self, message: Any) -> MessageCopy:
+        return self.items.adopt(*taken_apart(message, self.plain))
 
     def _flatten(self, value: Any, depth: int) -> Any:
         if type(value) not in self.message_types:
@@ -232,7 +270,7 @@ class ValueStore(Values):
         return link(Pointer.MESSAGE, item.digest)
 
     def _stage(self, tree: Any) -> bytes:
-        if (digest := checkpoints_trees.digest(encode(tree))) not in self._stored:
+        if (digest := _digest(tree)) not in self._stored:
             self.staged[digest] = tree
         return digest
 
@@ -271,9 +309,11 @@ class ValueStore(Values):
         return front + tail, front_size + size
 
     def _revive_list(self, tree: list[Any]) -> list[Any]:
-        return [item.copy() if type(item) is MessageCopy else item for item in self.items_in(tree)]
+        return copies_of(self.items_in(tree))
 
     def _revive_node(self, node: list[Any]) -> Any:
+        if node[0] == QUOTE:
+            return self._quoted_text(node)
         if type(node[0]) is not int:
             return super()._revive_node(node)
         if node[0] == Pointer.VALUE:
@@ -281,6 +321,16 @@ class ValueStore(Values):
         if node[0] == Pointer.CHUNK:
             raise self._misplaced()
         return self._revive_list([{NODE: node}])[0]
+
+    def _quoted_text(self, node: list[Any]) -> str:
+        if not is_quote({NODE: node}):
+            raise self._misplaced()
+        entry, *way = node[1]
+        item = self._run(*entry[NODE][1:])[0].items[0]
+        try:
+            return text_in(item.state, *way)
+        except UNREADABLE:
+            raise self._misplaced() from None
 
     def _members(self, tree: Any) -> Iterator[Any]:
         """A stored list's slots, loose items and other trees."""
@@ -317,17 +367,12 @@ class ValueStore(Values):
         if node := read_link(tree):
             item = self._run(node[1], node[2])[0].items[0]
         elif is_tree(tree, linked=False):
-            item = self.items.adopt(self._message(self.plain.revive(tree)))
+            item = self._adopt(self.plain.revive(tree))
         else:
             raise self._misplaced()
         item.digest = digest
         self._loose[digest] = item
         return item
-
-    def _message(self, value: Any) -> Any:
-        if type(value) is not dict and type(value) not in self.message_types:
-            raise self._misplaced()
-        return value
 
     def _run(self, first: int, last: int) -> list[MessageSlot]:
         slots: list[MessageSlot] = []
@@ -337,12 +382,14 @@ class ValueStore(Values):
             if seq == last:
                 return slots
             seq, previous = self.following.get(seq, 0), seq
-        for entry in self.snapshot.messages(previous + 1 if previous else first, last):
-            if entry.seq in (entry.origin, first):
-                slots.append(self.slot_of([entry]))
-                if previous:
-                    self.following[previous] = entry.seq
-                previous = entry.seq
+        start = previous + 1 if previous else first
+        with building(last - start):
+            for entry in self.snapshot.messages(start, last):
+                if (seq := entry.seq) == entry.origin or seq == first:
+                    slots.append(self._slot_at(entry))
+                    if previous:
+                        self.following[previous] = seq
+                    previous = seq
         if not slots or (slots[0].seqs, slots[-1].seqs) != ((first,), (last,)):
             raise self.missing(f"entries {first} to {last}")
         return slots
@@ -362,3 +409,7 @@ class ValueStore(Values):
 
     def _misplaced(self) -> CorruptionError:
         return self._rows.damage("a checkpoint that points at the wrong kind of thing")
+
+
+def _digest(tree: Any) -> bytes:
+    return checkpoints_trees.digest(encode(tree))
