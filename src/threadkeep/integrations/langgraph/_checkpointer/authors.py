@@ -18,7 +18,8 @@ from threadkeep.integrations._langgraph_rows.borrowed import MAX_DEPTH
 from threadkeep.integrations.langgraph._checkpointer.message_copies import MessageCopy, MessageSlot
 
 _SOURCE = "lc_source"  # LangChain's mark on a message that the user did not type
-_MASK = re.compile(r"\[REDACTED_\w+\]|<\w+_hash:\w+>|\S*\*{4}\S*")  # of its PIIMiddleware
+# Those of its PIIMiddleware. The last starts only with a word, or a long word takes quadratic time.
+_MASK = re.compile(r"\[REDACTED_\w+\]|<\w+_hash:\w+>|(?<!\S)\S*\*{4}\S*")
 _WORD = re.compile(r"\w+")
 
 
