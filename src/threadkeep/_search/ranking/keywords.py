@@ -76,7 +76,7 @@ class Lookup:
             for matrix, some in ((self._shares, word.terms), (self._signs, word.signs)):
                 for term in some.keys() & used:
                     matrix[row, places[term]] = some[term]
-        importance = np.array([word.importance for word in self._words], np.float32)
+        importance = np.array([word.importance * word.share for word in self._words], np.float32)
         weights = importance @ self._shares
         self._holding, spans = holding[is_used], spans[:, is_used]
         self._worth = weights * _rarity(self._holding, len(snapshot))
@@ -162,7 +162,7 @@ def _rarity(holding: Array, among: int) -> Array:
 def _weight(word: Word, rarity: dict[int, float]) -> float:
     total = sum(rarity[term] * share for term, share in word.terms.items())
     # The 1 keeps a small index, where no word is rare, from making unseen words outweigh all.
-    return (1 + total / sum(word.terms.values())) * word.importance
+    return (1 + total / sum(word.terms.values())) * word.importance * word.share
 
 
 def _by_thread(layout: Units, found: Postings, weights: Array) -> Array:

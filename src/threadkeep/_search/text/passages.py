@@ -31,11 +31,16 @@ class Trait(IntEnum):
     DATED = 4  # it says when something happens
     ATTACHED = 8  # it is from a file that the user sent
     PRIVATE = 16  # its session shares nothing with others
+    NAMES = 32  # it has a name or a title
+    COUNTS = 64  # it has a number
 
 
 _TRAITS: Final = {
     Trait.ASKS: re.compile("[?？]"),
-    Trait.PERSONAL: re.compile(r"\b(?:i|my|we|our|저는|제가|나는|내가|난|제|내|우리|저희)\b"),
+    Trait.PERSONAL: re.compile(
+        r"\b(?:i|my|we|our|저는|제가|나는|내가|난|제|내|우리|저희)\b|[我私僕俺]|ฉัน|ผม"
+    ),
+    Trait.COUNTS: re.compile(r"\d|\b(?:two|three|four|five|six|seven|eight|nine|ten|twice)\b"),
     Trait.DATED: re.compile(
         r"\b(?:yesterday|today|tomorrow|tonight|ago|recently|since|(?:19|20)\d\d"
         r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|(?:last|next) \w+"
@@ -43,6 +48,7 @@ _TRAITS: Final = {
         r"|어제|오늘|내일|지난|작년|내년|다음 ?[주달]|요일|\d[년월일]"
     ),
 }
+_NAME: Final = re.compile(r'[a-z] [A-Z][a-z]{2}|(?:^| )["“]\w')
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +87,7 @@ def spoken(text: str, author: str) -> str:
 def traits(passage: Passage, private: bool) -> int:
     lowered = passage.text.lower()
     found = sum(trait for trait, pattern in _TRAITS.items() if pattern.search(lowered))
+    found |= Trait.NAMES * bool(_NAME.search(passage.text))
     return found | Trait.ATTACHED * passage.attached | Trait.PRIVATE * private
 
 

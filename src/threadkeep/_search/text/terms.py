@@ -4,7 +4,7 @@ import hashlib
 import re
 import threading
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import chain, islice
@@ -12,12 +12,11 @@ from typing import Final
 
 import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
-from threadkeep._search.text import korean
+from threadkeep._search.text import categories, korean, unspaced
 from threadkeep._search.text.word_lists import COMMON, FRAMING, IRREGULAR, PARTICLES, SHORT_VERBS
 
 _HANGUL: Final = "가-힣"
-# Thai, Lao, Burmese, Khmer, kana and Han put no spaces between words.
-_UNSPACED: Final = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff"
+_UNSPACED: Final = unspaced.LETTERS
 _MARKS: Final = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _SYMBOLS: Final = "\u2600-\u27bf\U0001f300-\U0001faff"
 _LETTER: Final = rf"(?:[^\W_{_HANGUL}{_UNSPACED}]|[{_MARKS}])"
@@ -26,6 +25,7 @@ _RUN: Final = re.compile(
     rf"([{_HANGUL}]+)|([{_UNSPACED}]+)|{_LETTER}+(?:[-_./:']+{_LETTER}+)*[+#]*|[{_SYMBOLS}]"
 )
 _JOINT: Final = re.compile(r"[-_./:+#]+|(?<=[a-z]{2})(?=[A-Z][a-z])")
+_COMPOUND: Final = re.compile(r"[A-Za-z][a-z]{2,}[-/][a-z]{3,}")  # as in "gluten-free"
 _ACCENT: Final = re.compile("[\u0300-\u036f]")
 _LABEL: Final = re.compile(r"\[removed: ([a-z ]+)\]")
 _KOREAN_ASKING: Final = re.compile(
@@ -37,6 +37,8 @@ _LONGEST_CACHED_QUERY: Final = 2_000
 _MOST_QUERY_WORDS: Final = 512
 _PREFIX: Final = 5
 _KINDRED: Final = 0.62
+_CATEGORY: Final = 0.6
+_MOST_MARKS: Final = 30  # as in Unicode's stream-safe format
 
 FAINT: Final = 0.05
 """The importance of a word that is searched for only for want of better."""
@@ -68,22 +70,24 @@ class Word:
     importance: float
     is_verb: bool
     """Known only of Korean words, whose endings show it."""
+    share: float = 1.0
+    """Less for each of the overlapping pieces of a text whose words cannot be told apart."""
 
 
 @cache
 def analyzer() -> str:
-    """Fingerprint the stemmer and the rules for terms. An index made under others is rebuilt.
+    """Fingerprint the stemmer and the rules for terms.
 
     An index that was made under another is made again. Python's Unicode version is left out: it
     only adds rare characters, and processes on two versions of Python must share an index.
     """
     listed = sorted([*PARTICLES, *SHORT_VERBS, *IRREGULAR])
     terms = index_terms(" ".join([_SAMPLE, *listed]))
-    return f"{Stemmer.version()}-{_hash(repr(terms)):010x}"
+    return f"{Stemmer.version()}-{_hash(repr((terms, categories.FILED))):010x}"
 
 
 def index_terms(text: str) -> list[int]:
-    words = _WORD.findall(_normal(text))
+    words = _WORD.findall(normal(text))
     return list(
         chain.from_iterable(
             _cached(word) if len(word) <= _LONGEST_CACHED else _hashes(word) for word in words
@@ -97,18 +101,27 @@ def query_words(text: str) -> Sequence[Word]:
 
 
 def _words(text: str) -> Sequence[Word]:
-    runs = list(_runs(_WORD.findall(_normal(_LABEL.sub(" ", text)))))
+    runs = [*chain.from_iterable(map(_pieces, _runs(_WORD.findall(normal(_LABEL.sub(" ", text))))))]
     half = _MOST_QUERY_WORDS // 2
     words: dict[str, Word] = {}
     # The question in a long message stands at its start or its end.
-    for run in chain(islice(runs, half), runs[half:][-half:]):
-        word = (_cached_word if len(run[0]) <= _LONGEST_CACHED else _word)(run[0])
-        is_acronym = run[0].isupper() and len(word.text) > 1 and word.text != "ok"
+    for run, share in chain(islice(runs, half), runs[half:][-half:]):
+        word = (_cached_word if len(run) <= _LONGEST_CACHED else _word)(run, share)
+        is_acronym = run.isupper() and len(word.text) > 1 and word.text != "ok"
         is_stressed = is_acronym and not text.isupper()
         words.pop(word.text, None)  # so that it takes its last place
         words[word.text] = replace(word, importance=1.0) if is_stressed else word
     telling = [word for word in words.values() if word.importance]
     return telling or [replace(word, importance=FAINT) for word in words.values()]
+
+
+def _pieces(run: re.Match[str]) -> Iterable[tuple[str, float]]:
+    """The words that a query means by a run of letters, each with its share."""
+    if run[2]:
+        return unspaced.pieces(run[0])
+    if _COMPOUND.fullmatch(run[0]):
+        return [(run[0], 0.3), *((part, 1.0) for part in _JOINT.split(run[0]))]
+    return [(run[0], 1.0)]
 
 
 _cached_words = lru_cache(64)(_words)  # a search asks several times for each sentence
@@ -120,15 +133,20 @@ def forget_words() -> None:
     _cached_word.cache_clear()
 
 
-def _word(run: str) -> Word:
+def _word(run: str, share: float) -> Word:
     text, found = _plain(run), _RUN.match(run)
     assert found
     terms = dict(_terms(found))
     total = sum(terms.values())
     signs = _korean_signs(text) if found[1] else {term: w / total for term, w in terms.items()}
+    signs = unspaced.signs(run) if found[2] else signs
+    named = _categories(found, categories.NAMED)
+    terms |= dict.fromkeys(named, _CATEGORY * total / max(len(named), 1))
+    signs |= dict.fromkeys(named, _KINDRED)
     hashed = ({_hash(term): weight for term, weight in some.items()} for some in (terms, signs))
     is_verb = bool(found[1]) and korean.is_verb(text)
-    return Word(text, korean.noun(text), next(hashed), next(hashed), _importance(text), is_verb)
+    importance = unspaced.importance(run) if found[2] else _importance(text)
+    return Word(text, korean.noun(text), next(hashed), next(hashed), importance, is_verb, share)
 
 
 _cached_word = lru_cache(1 << 12)(_word)
@@ -142,10 +160,19 @@ def _importance(word: str) -> float:
     return 0.4 if IRREGULAR.get(word, word) in FRAMING or stem(word) in FRAMING else 1.0
 
 
-def _normal(text: str) -> str:
+def normal(text: str) -> str:
+    """Give each character one form. Marks past the thirtieth in a row are dropped."""
     if text.isascii():
         return text
+    # Normalising sorts each run of marks, which takes time by the square of its length.
+    if marks := "".join(sorted(filter(_is_mark, set(text)))):
+        text = re.sub(f"([{marks}]{{{_MOST_MARKS}}})[{marks}]+", r"\1", text)
     return unicodedata.normalize("NFKC", text).replace("’", "'")
+
+
+@lru_cache(1 << 13)
+def _is_mark(character: str) -> bool:
+    return bool(unicodedata.combining(unicodedata.normalize("NFKD", character)[0]))
 
 
 def _runs(words: list[str]) -> Iterator[re.Match[str]]:
@@ -156,7 +183,16 @@ def _runs(words: list[str]) -> Iterator[re.Match[str]]:
 
 
 def _hashes(word: str) -> tuple[int, ...]:
-    return tuple(_hash(term) for run in _runs([word]) for term, _ in _terms(run))
+    return tuple(
+        _hash(term)
+        for run in _runs([word])
+        for term in (*(term for term, _ in _terms(run)), *_categories(run, categories.FILED))
+    )
+
+
+def _categories(run: re.Match[str], by_word: dict[str, list[str]]) -> list[str]:
+    forms = korean.nouns(run[0]) if run[1] else [_plain(run[0])]
+    return next((by_word[form] for form in reversed(forms) if form in by_word), [])
 
 
 _cached = lru_cache(1 << 16)(_hashes)
@@ -171,8 +207,7 @@ def _terms(run: re.Match[str]) -> list[tuple[str, float]]:
     if run[1]:
         return _korean(text)
     if run[2]:
-        pairs = [(text[i : i + 2], 1.0) for i in range(len(text) - 1)]
-        return pairs + [(one, 0.3 if pairs else 1.0) for one in text if pairs == [] or one >= "㐀"]
+        return unspaced.terms(text)
     parts = [part for part in _JOINT.split(text) if part]
     if parts != [text]:
         # An identifier is found whole, and by its parts.
