@@ -5,11 +5,21 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from threadkeep._search.ranking.dates import Dates
+from threadkeep._search.ranking.small_talk import Sentence, sentences
+from threadkeep._search.text.passages import Trait
 from threadkeep._search.text.terms import FAINT, Word, query_words
 
-_ASKS_WHEN: Final = re.compile(
-    r"\bwhen (did|was|is|will|do|does|were|are)\b|\bhow long\b|언제|며칠"
-)
+_ASKS_FOR: Final = {
+    Trait.DATED: re.compile(
+        r"\bwhen (did|was|is|will|do|does|were|are)\b|\bhow long\b|언제|며칠"
+        r"|\b(what|which) (day|date|month|year)\b"
+    ),
+    Trait.NAMES: re.compile(
+        r"\b(where|who|which|names?|called|titles?|cit(y|ies)|countr(y|ies)|states?|places?|books?"
+        r"|movies?)\b"
+    ),
+    Trait.COUNTS: re.compile(r"\bhow (many|much|long|old|often)\b|얼마|몇"),
+}
 _ASKS_OF_ASSISTANT: Final = re.compile(
     r"\byou (\w+ )?(said|say|told|tell me about|gave|wrote|recommended|suggested|mentioned|listed"
     r"|provided|explained)\b|\bdid you\b|\byour (answer|advice|suggestion|recommendation|list)"
@@ -26,8 +36,12 @@ class Intent:
     words: list[Word]
     speakers: list[int]
     dates: Dates
-    asks_when: bool
+    asks_for: list[Trait]
+    """What a text that answers it is likely to have: a date, a name or a number."""
     asks_of_assistant: bool
+    sentences: list[Sentence]
+    looks_back: bool
+    """Whether it asks about the writer, about someone who spoke, or about what was said."""
 
 
 def read(text: str, speakers: dict[int, set[str]], now: int) -> Intent:
@@ -43,5 +57,8 @@ def read(text: str, speakers: dict[int, set[str]], now: int) -> Intent:
             return replace(word, importance=FAINT)
         return word if word.text in undated else replace(word, importance=_DATE_IMPORTANCE)
 
-    asks = bool(_ASKS_WHEN.search(lowered)), bool(_ASKS_OF_ASSISTANT.search(lowered))
-    return Intent(text, [*map(weighed, words)], named, dates, *asks)
+    asks_for = [trait for trait, pattern in _ASKS_FOR.items() if pattern.search(lowered)]
+    of_assistant = bool(_ASKS_OF_ASSISTANT.search(lowered))
+    parts = sentences(text)
+    back = bool(named) or of_assistant or any(one.of_self for one in parts)
+    return Intent(text, [*map(weighed, words)], named, dates, asks_for, of_assistant, parts, back)

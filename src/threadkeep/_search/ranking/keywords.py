@@ -9,13 +9,16 @@ import numpy as np
 from threadkeep._search.index.segments import Array
 from threadkeep._search.index.snapshot import Postings
 from threadkeep._search.index.units import Units
+from threadkeep._search.text.passages import Trait
 from threadkeep._search.text.terms import BY_CHANCE, WHOLE, Word
 
-_SATURATION: Final = 0.9
-_LENGTH_EFFECT: Final = 0.8
+_SATURATION: Final = 0.6
+_LENGTH_EFFECT: Final = 0.7
 _MOST_WORDS: Final = 48
 _FIRST, _LAST = 8, 16
-_BESIDE: Final = 0.7
+# How fully a word counts for the turns after it, where the talk goes on about it, and before it.
+_AFTERWARDS: Final = (0.7, 0.75, 0.4, 0.4)
+_BEFOREHAND: Final = 0.65
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +33,15 @@ class TermMatches:
     whole: Array
     """How fully a unit has the word, from 0 to 1."""
     near: Array
-    """The same, counting the units beside it too."""
+    """The same, counting the turns around it too."""
     holders: Array
     """About how many units of the whole index have the word."""
 
-    def cover(self, weights: dict[str, float]) -> Array:
-        """The share of this weight that stands in each unit, or beside it."""
+    def cover(self, weights: dict[str, float], *, alone: bool = False) -> Array:
+        """The share of this weight that stands in each unit or, unless `alone`, around it."""
         by_row = np.array([weights.get(text, 0) for text in self.rows], np.float32)
-        covered: Array = np.einsum("w,wu->u", by_row, self.near) / (sum(weights.values()) or 1.0)
+        by_row /= sum(weights.values()) or 1.0
+        covered: Array = np.einsum("w,wu->u", by_row, self.whole if alone else self.near)
         return covered
 
 
@@ -119,10 +123,7 @@ class Lookup:
         whole -= BY_CHANCE
         whole /= WHOLE - BY_CHANCE
         whole.clip(0, 1, out=whole)
-        near = layout.before(whole)
-        np.maximum(near, layout.after(whole), out=near)
-        near *= _BESIDE
-        np.maximum(near, whole, out=near)
+        near = _around(layout, whole)
         held /= sum(self.weights.values()) or 1.0
         holders = np.count_nonzero(whole == 1, axis=1)
         if layout is not self._layout and len(self._words):
@@ -144,6 +145,16 @@ class Lookup:
         damping = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * lengths)
         scores: Array = found.counts / (found.counts + damping) * self._worth[found.terms]
         return scores
+
+
+def _around(layout: Units, whole: Array) -> Array:
+    """An answer holds its question's words in full, and other turns a share of each other's."""
+    near = np.maximum(whole, _BEFOREHAND * layout.after(whole))
+    np.maximum(near, layout.before(whole * layout.having(Trait.ASKS)), out=near)
+    for share in _AFTERWARDS:
+        whole = layout.before(whole)
+        np.maximum(near, share * whole, out=near)
+    return near
 
 
 def _split(spans: Array, depth: int) -> tuple[Array, Array]:

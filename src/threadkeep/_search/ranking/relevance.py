@@ -12,6 +12,7 @@ from threadkeep._search.index.units import Units
 from threadkeep._search.ranking import small_talk
 from threadkeep._search.ranking.intent import Intent
 from threadkeep._search.ranking.keywords import Lookup, TermMatches
+from threadkeep._search.text.passages import Trait
 from threadkeep._search.text.terms import FAINT
 
 RELEVANT: Final = 0.5
@@ -25,12 +26,14 @@ _RARE_WORDS: Final = (0.9, 2.2)  # this many settle it, however long the query
 _OF_A_SPEAKER: Final = 0.6  # a query about someone who spoke needs less else
 _OF_A_SENTENCE: Final = 0.45  # each sentence of a long turn is one more chance to match
 _OF_A_LONG_REPLY: Final = 0.7  # it holds most everyday words, and a few of any subject
-_LONG_REPLY: Final = 250  # characters
 _POINTED_AT: Final = 1.2
 _ONE_WORD: Final = 1.01  # a missed recall costs more than a stray one
-_FEW_SUBJECTS, _FEW_UNITS, _RARE_SHARE = 6, 6, 0.01
-_BRINGS_FELLOWS: Final = 0.505  # a relevance that one shared word does not reach
-_LEAST_OF_BEST: Final = 0.08
+_FEW_SUBJECTS, _FEW_UNITS, _RARE_SHARE = 5, 6, 0.01
+
+# The least share of the best score that is worth a place in a request.
+_LEAST_RELEVANT: Final = 0.3
+_LEAST_FELLOW: Final = 0.23
+_SETTLES: Final = 0.75  # the share of a question that one message has to hold
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,8 @@ class Scores:
     relevance: Array
     leaders: list[int]
     """The best unit for each subject of the query that has a relevant one."""
+    fellows: Array
+    """Marks the units that may help to answer the query, though they are not relevant alone."""
 
 
 class Judge:
@@ -61,7 +66,8 @@ class Judge:
             word.text: lookup.weights[word.text] * self._specificity[word.text] / word.importance
             for word in reading.words
         }
-        self._sentences = small_talk.sentences(reading.text)
+        self._sentences = reading.sentences
+        self._pointed = small_talk.pointed_at(reading.text)
         self._size = math.log(layout.total)
         self._wary = is_long_reply(layout) & (not reading.asks_of_assistant)
 
@@ -86,6 +92,21 @@ class Judge:
             ratios = np.maximum(ratios, 1.2 * closeness)
         return ratios / (1 + ratios) * (scores > 0), leaders
 
+    def fellows(self, relevance: Array) -> Array:
+        """Only a question about the past has any, since its answer may share no word with it."""
+        layout, matches = self._layout, self._matches
+        relevant = (relevance >= RELEVANT) & ~layout.is_document
+        if not (self._reading.looks_back and relevant.any()):
+            return np.zeros(len(layout), bool)
+        marked: Array = ~(layout.is_document | self._wary)
+        alone = matches.cover(self._weights, alone=True)
+        if not self._reading.speakers and (alone[relevant] >= _SETTLES).any():
+            # One message has it all, and those around it are as likely on other subjects.
+            # But not an answer to it, or to what the other side asked about it.
+            asked = np.maximum(alone * ~self._wary, layout.before(alone))
+            marked &= layout.before(asked * layout.having(Trait.ASKS)) >= _SETTLES
+        return marked
+
     def _by_words(self) -> Iterator[Array]:
         """For the whole query, for each of its sentences, and for single words that stand out."""
         sentences = sorted(self._sentences, key=lambda sentence: not sentence.of_self)
@@ -95,41 +116,49 @@ class Judge:
             if sentence.of_self or sum(self._specificity[text] == 1 for text in weights) > 1:
                 yield self._covering(weights, sentence.of_self, _OF_A_SENTENCE)
         is_theirs = self._layout.is_document | (self._layout[Column.ROLE] == USER)
-        pointed = small_talk.pointed_at(self._reading.text)
-        singled_out = dict.fromkeys(self._distinctive(), _ONE_WORD) | dict.fromkeys(
-            sorted(pointed), _POINTED_AT
-        )
-        for text, ratio in singled_out.items():
-            if text in self._matches.rows and self._specificity[text] == 1:
-                yield ratio * self._matches.whole[self._matches.rows[text]] * is_theirs
+        for text in sorted({*self._distinctive(), *self._pointed} & self._matches.rows.keys()):
+            if self._specificity[text] == 1 and small_talk.is_telling(text):
+                whole = self._matches.whole[self._matches.rows[text]]
+                yield (_POINTED_AT if text in self._pointed else _ONE_WORD) * whole * is_theirs
 
     def _distinctive(self) -> Iterator[str]:
         """Words that few units hold, from sentences that have few other subjects."""
         most = max(_FEW_UNITS, _RARE_SHARE * self._layout.total)
+        holders = self._matches.holders
         for sentence in self._sentences:
             subjects = sorted(text for text in sentence.words if self._specificity.get(text) == 1)
             for text in subjects if len(subjects) <= _FEW_SUBJECTS else ():
                 row = self._matches.rows.get(text)
-                if row is not None and len(text) > 1 and self._matches.holders[row] <= most:
+                if row is not None and holders[row] <= most:
                     yield text
 
     def _covering(self, weights: dict[str, float], of_self: bool, least: float) -> Array:
         total = sum(weights.values()) or 1.0
-        covered = self._matches.cover(weights)
         is_personal = of_self or bool(self._reading.speakers)
+        covered = self._matches.cover(weights, alone=True)
+        if is_personal:
+            covered = np.where(self._wary, covered, self._matches.cover(weights))
         ease = _OF_A_SPEAKER if is_personal else 1
         rare_word = (1 + math.log(1 + self._layout.total / 3)) / total
         of_messages, of_documents = (
             min(ease * max(_bar(size, _COVERAGE), least), _bar(size, _RARE_WORDS) * rare_word)
             for size in (self._size, 0)
         )
-        # Everyday words alone are a chance match, unless the query asks about someone.
-        subjects = [text for text in weights if self._specificity[text] == 1]
-        anchors = self._matches.rows.keys() & (weights if is_personal else subjects or weights)
-        anchored = self._matches.whole[[self._matches.rows[text] for text in anchors]].any(axis=0)
-        covered *= anchored & bool(subjects or is_personal or self._reading.asks_of_assistant)
+        covered *= self._anchored(weights, is_personal or self._reading.asks_of_assistant)
         of_replies = min(_OF_A_LONG_REPLY, 2 * _RARE_WORDS[1] * rare_word)
         return self._against(covered, of_messages, of_documents, of_replies)
+
+    def _anchored(self, weights: dict[str, float], looks_back: bool) -> Array:
+        """Marks the units whose own words are more than a chance match."""
+        found = [text for text in weights if text in self._matches.rows]
+        subjects = [text for text in found if self._specificity[text] == 1]
+        if looks_back:  # "Which company do I work for?" may share only "work" with its answer
+            anchors = dict.fromkeys(found if self._reading.speakers else subjects or found, 2.0)
+        else:
+            telling = self._pointed.union(filter(small_talk.is_telling, subjects))
+            anchors = {text: 2.0 if text in telling else 0.6 for text in subjects}
+        marked: Array = self._matches.cover(anchors, alone=True) * sum(anchors.values()) >= 1
+        return marked
 
     def _against(self, values: Array, messages: float, documents: float, replies: float) -> Array:
         ratios = values / messages
@@ -141,23 +170,26 @@ class Judge:
 def is_long_reply(layout: Units) -> Array:
     """A speaker with a name is taken for a person."""
     unnamed = (layout[Column.ROLE] == ASSISTANT) & (layout[Column.LABEL] == 0)
-    marked: Array = unnamed & (layout.lengths > _LONG_REPLY)
+    marked: Array = unnamed & (layout.having(Trait.LONG) > 0)
     return marked
 
 
 def narrow(scores: Scores) -> Scores:
-    """Each memory has to be relevant itself. One relevant message brings its weaker fellows."""
-    layout, by_unit = scores.layout, scores.by_unit.copy()
-    best, relevant = by_unit.max(), scores.relevance >= RELEVANT
+    """Keep what is strong beside the best, however much room there is."""
+    layout, by_unit = scores.layout, scores.by_unit
+    relevant = scores.relevance >= RELEVANT
+    if not (best := (by_unit * relevant).max()):
+        return replace(scores, by_unit=by_unit * relevant)
+    kept = relevant & (by_unit >= _LEAST_RELEVANT * best)
+    kept |= scores.fellows & (by_unit >= _LEAST_FELLOW * best)
+    ranks, top = by_unit * kept, by_unit.max()
     # Each subject gets its best hit before any gets a second.
     for rank, unit in enumerate(reversed(scores.leaders), 1):
-        by_unit[unit] = best * (1 + rank / 1000)
-    kept = relevant.copy()
-    if ((scores.relevance >= _BRINGS_FELLOWS) & ~layout.is_document).any():
-        answers = layout.before(relevant.astype(np.float32)) > 0
-        welcome = relevant | answers | ~(layout.is_document | is_long_reply(layout))
-        kept |= welcome & (by_unit >= _LEAST_OF_BEST * best)
-    return replace(scores, by_unit=by_unit * kept)
+        ranks[unit] = top * (1 + rank / 1000)
+    # The answer to what the user was asked comes straight after the question.
+    asked = ranks * relevant * layout.having(Trait.ASKS) * (layout[Column.ROLE] == ASSISTANT)
+    answers = layout.before(asked) * np.float32(0.9999) * (by_unit > 0)
+    return replace(scores, by_unit=np.maximum(ranks, answers))
 
 
 def _bar(size: float, ends: tuple[float, float]) -> float:

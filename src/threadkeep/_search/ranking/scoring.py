@@ -28,23 +28,22 @@ class _Spread:
     answer: float  # added to `next` if the unit asks something
     previous: float
     second_next: float  # most often the same speaker, going on
-    second_previous: float
 
 
-_WORDS: Final = _Spread(0.15, 0.45, 0.12, 0.35, 0.1)
-_MEANING: Final = _Spread(0.1, 0.6, 0.2, 0.1, 0.0)
+_WORDS: Final = _Spread(0.1, 0.4, 0.1, 0.2)
+_MEANING: Final = _Spread(0.1, 0.6, 0.2, 0.1)
 _MEANING_WEIGHT: Final = 0.9
-_SESSION_WEIGHT: Final = 0.5
+_SESSION_WEIGHT: Final = 0.3
 _SESSION_MEANING_WEIGHT: Final = 0.4
-_COVERED_WEIGHT: Final = 0.5
+_COVERED_WEIGHT: Final = 2.0
 _WHOLE_QUERY_WEIGHT: Final = 1.0
 _DATE_WEIGHT: Final = 0.03
 
 # Priors, as factors.
-_NAMED_SPEAKER: Final = 2.8
-_NAMED_DATE: Final = 4.0
-_SAYS_WHEN: Final = 1.7
-_TRAITS: Final = {Trait.ASKS: 0.9, Trait.PERSONAL: 1.12, Trait.DATED: 1.12}
+_NAMED_SPEAKER: Final = 4.0
+_NAMED_DATE: Final = 7.0
+_ASKED_FOR: Final = 2.0
+_TRAITS: Final = {Trait.ASKS: 0.75, Trait.PERSONAL: 1.2, Trait.DATED: 1.25, Trait.RECOUNTS: 1.25}
 _DOCUMENT: Final = 1.5  # makes up for having no neighbours
 _TOOL: Final = 0.5
 _UNNAMED_ASSISTANT: Final = 0.85
@@ -142,9 +141,11 @@ def _score(
 ) -> Scores:
     matches = lookup.match(layout)
     by_passage, similarity = _scaled(matches.by_passage), None
-    own = layout.best(by_passage) + _WHOLE_QUERY_WEIGHT * matches.held**2
-    covered = matches.cover(lookup.weights)
-    evidence = _with_neighbours(layout, own, _WORDS) + _COVERED_WEIGHT * covered**2
+    own = layout.best(by_passage)
+    held = _WHOLE_QUERY_WEIGHT * matches.held**2
+    evidence = _with_neighbours(layout, own, _WORDS) + held
+    own += held
+    evidence += _COVERED_WEIGHT * np.square(np.square(_scaled(matches.cover(lookup.weights))))
     by_thread = _SESSION_WEIGHT * _scaled(lookup.by_thread)
     if near:
         standing_out, similarity = _meaning(layout, near)
@@ -165,25 +166,34 @@ def _score(
         spoke = np.isin(layout[Column.LABEL], reading.speakers)
         evidence += spoke * np.float32(0.01)
         priors = priors * (1 + spoke * np.float32(_NAMED_SPEAKER - 1))
+    priors *= allowed
     scores = (evidence + session * (evidence > 0)) * priors
-    scores *= allowed
-    if best := (scores * (own > 0)).max():
+    for trait, factor in _TRAITS.items():
+        scores *= 1 + (factor - 1) * layout.having(trait)
+    alone = own * priors
+    if reading.looks_back:
         # What only stands near a match never comes before every match.
-        scores[(own == 0) & (scores >= best)] = best * 0.999
+        if best := (scores * (alone > 0)).max():
+            scores[(alone == 0) & (scores >= best)] = best * 0.999
+    elif alone.any() and scores[first := alone.argmax()] < (best := scores.max()):
+        # A query that seeks no answer seeks its like, whatever stands around that.
+        scores[alone == alone[first]] = best * 1.001
     judge = Judge(layout, reading, lookup, matches)
     bearing, leaders = judge.relevance(scores, similarity, closeness)
     # So that one owner's weak best does not rank beside another's strong one.
-    return Scores(layout, _scaled(scores) * (0.1 + bearing.max()), by_passage, bearing, leaders)
+    scores = _scaled(scores) * (0.1 + bearing.max())
+    return Scores(layout, scores, by_passage, bearing, leaders, judge.fellows(bearing))
 
 
 def _meaning(layout: Units, near: Nearness) -> tuple[Array, Array]:
-    """How far each passage stands out from the rest, and each unit's similarity from 0 to 1."""
+    """How far each passage stands out, and each unit's similarity: 0 if usual here, up to 1."""
     scale = max(1 - near.unrelated, 0.01)
     similarity = np.maximum(near.cosines[layout.slots] - near.unrelated, 0) / scale
     by_unit, usual = layout.best(similarity), (near.usual - near.unrelated) / scale
     # If nothing stands out by much, the best of it must not count as a full match.
     reach = max(float(by_unit.max()) - usual, 0.2)
-    return (np.maximum(similarity - usual, 0) / reach) ** 2, by_unit
+    beyond = np.maximum(by_unit - usual, 0) / max(1 - usual, 0.2)
+    return (np.maximum(similarity - usual, 0) / reach) ** 2, beyond
 
 
 def _with_neighbours(layout: Units, own: Array, shares: _Spread) -> Array:
@@ -191,16 +201,12 @@ def _with_neighbours(layout: Units, own: Array, shares: _Spread) -> Array:
     total: Array = own + shares.next * before + shares.previous * after
     total += shares.answer * layout.before(own * layout.having(Trait.ASKS))
     total += shares.second_next * layout.before(before)
-    if shares.second_previous:
-        total += shares.second_previous * layout.after(after)
     return total
 
 
 def _priors(layout: Units, reading: Intent) -> Array:
     roles = layout[Column.ROLE]
     priors = np.ones(len(layout), np.float32)
-    for trait, factor in _TRAITS.items():
-        priors *= 1 + (factor - 1) * layout.having(trait)
     priors[layout.is_document] *= _DOCUMENT
     priors[roles == TOOL] *= _TOOL
     replies = np.flatnonzero(roles == ASSISTANT)
@@ -210,8 +216,8 @@ def _priors(layout: Units, reading: Intent) -> Array:
         # A reply repeats the user's words at length, and would crowd out what the user said.
         priors[replies] *= np.interp(layout.lengths[replies], *_LONG_REPLY)
         priors[replies[layout[Column.LABEL][replies] == 0]] *= _UNNAMED_ASSISTANT
-    if reading.asks_when:
-        priors *= 1 + (_SAYS_WHEN - 1) * layout.having(Trait.DATED)
+    for trait in reading.asks_for:
+        priors *= 1 + (_ASKED_FOR - 1) * layout.having(trait)
     return priors
 
 

@@ -18,12 +18,14 @@ from threadkeep._search.index.source_text import SourceText
 from threadkeep._search.index.texts import Texts
 from threadkeep._search.index.units import Units
 from threadkeep._search.query import MESSAGE, Match, Matches, Query, Reranker
+from threadkeep._search.ranking import small_talk
 from threadkeep._search.ranking.relevance import RELEVANT, Scores
 
 _logger = logging.getLogger("threadkeep.search")
 _RERANKED: Final = 30
 _MOST_REFUSED: Final = 64
 _MOST_PASSED_OVER: Final = 12
+_MOST_BETWEEN: Final = 3  # a question and its answer may have other entries between them
 _READ_AT_ONCE: Final = 8
 _DENSER: Final = 2  # a token of one text may hold this many times the characters of another's
 
@@ -121,7 +123,9 @@ class Selection:
 
     def _consider(self, hit: Match) -> None:
         query = self._query
-        if query.accept and not query.accept(hit):
+        if (query.relevant_only and self._is_empty(hit)) or (
+            query.accept and not query.accept(hit)
+        ):
             self._refused += 1
         elif (cost := 0 if query.budget is None else query.cost(hit)) <= self._left:
             self._chosen.append(hit)
@@ -131,6 +135,19 @@ class Selection:
             if query.relevant_only and hit.document is None:
                 fitting = len(hit.text) * self._left / cost
                 self._too_long = min(self._too_long, _DENSER * fitting)
+
+    def _is_empty(self, hit: Match) -> bool:
+        """A bare "Yes." says something only straight after the question that it answers."""
+        if hit.document or not small_talk.is_bare(hit.text):
+            return False
+        last = self._chosen[-1] if self._chosen else None
+        return not (
+            last
+            and (last.log, last.role, hit.role) == (hit.log, "assistant", "user")
+            and 0 < (hit.seq or 0) - (last.seq or 0) <= _MOST_BETWEEN
+            and last.text.endswith(("?", "？"))
+            and small_talk.is_yes_or_no(hit.text)
+        )
 
     def _hits(
         self, owner: bytes, texts: Texts, scores: Scores, seen: set[object]

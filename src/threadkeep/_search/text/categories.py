@@ -1,7 +1,8 @@
 """Everyday categories and their members, so that "pets" finds "cat". They shape stored terms.
 
 Each line has the words that name a category, a colon, and words for what falls under it. A word
-with a more common meaning elsewhere, such as "bass" or "배", is left out.
+with "?" only calls for the category, as "dinner" does for a diet. A word with a more common meaning
+elsewhere, such as "bass" or "배", is left out.
 """
 
 from typing import Final
@@ -14,9 +15,9 @@ dog puppy pup 강아지 반려견: retriever labrador poodle beagle terrier bull
   chihuahua 푸들 말티즈 리트리버 진돗개 시바견 비숑;
 cat kitten kitty 고양이 반려묘 냥이:;
 family relative 가족 식구 친척: mother mom mum father dad parent sister brother sibling son daughter
-  kid child children wife husband grandma grandmother grandpa grandfather aunt uncle cousin niece nephew
-  엄마 어머니 아빠 아버지 부모님 언니 누나 오빠 동생 여동생 남동생 아들 딸 아내 남편 할머니 할아버지
-  이모 고모 삼촌 사촌 조카;
+  kid child children wife husband grandma grandmother grandpa grandfather aunt uncle cousin niece
+  nephew 엄마 어머니 아빠 아버지 부모님 언니 누나 오빠 동생 여동생 남동생 아들 딸 아내 남편 할머니
+  할아버지 이모 고모 삼촌 사촌 조카;
 child children kid 아이 자녀 애들: son daughter baby toddler 아들 딸 아기 첫째 둘째 막내;
 parent 부모 부모님: mother mom mum father dad 엄마 어머니 아빠 아버지;
 mother mom mum 엄마 어머니:;
@@ -50,8 +51,8 @@ outdoor nature 야외 자연: hiking camping fishing kayaking climbing trail mou
   picnic 등산 캠핑 낚시 바다 호수 소풍;
 instrument 악기: piano guitar violin viola cello flute clarinet oboe saxophone trumpet drum ukulele
   harp 피아노 바이올린 첼로 플루트 색소폰 드럼 우쿨렐레 건반;
-music musician band 음악: song album concert singer jazz classical rap playlist 노래 앨범 콘서트 가수
-  재즈 클래식 힙합;
+music musician band 음악: song album concert singer jazz classical rap playlist 노래 앨범 콘서트
+  가수 재즈 클래식 힙합;
 art artwork 미술 예술: painting drawing sketch sculpture pottery watercolor gallery 그림 수채화 전시
   도예;
 book novel 책 소설: author trilogy memoir biography fiction reading 작가 독서 에세이;
@@ -59,9 +60,10 @@ movie film 영화: cinema trilogy documentary thriller comedy 극장 영화관 �
 food dish meal cuisine 음식 요리 메뉴: pizza pasta sushi curry salad soup stew steak burger taco
   sandwich noodle ramen rice chicken beef pork fish seafood tofu 피자 파스타 초밥 카레 샐러드 찌개
   김치 국수 라면 치킨 고기 생선 해산물 떡볶이 비빔밥;
-diet dietary restaurant dinner lunch recipe 식단 식당 맛집 레시피: vegetarian vegan pescatarian
-  halal kosher gluten lactose keto allergy 채식 채식주의자 비건 할랄 알레르기 알러지;
-allergy 알레르기 알러지: hives intolerant epipen 두드러기;
+diet dietary 식단 ?restaurant ?dinner ?lunch ?recipe ?식당 ?맛집 ?레시피: vegetarian vegan
+  pescatarian allergic halal kosher gluten lactose keto allergy 채식 채식주의자 비건 할랄 알레르기
+  알러지;
+allergy allergic 알레르기 알러지: hives intolerant epipen 두드러기;
 dessert 디저트 후식: cake pie cookie brownie cupcake pudding tart chocolate pastry 케이크 쿠키
   초콜릿 아이스크림 빙수;
 drink beverage 음료: coffee tea latte espresso juice soda beer wine whisky cocktail 커피 라떼 녹차
@@ -101,6 +103,22 @@ event 행사: festival concert conference convention parade party fundraiser wor
 buy bought purchase purchased 구매 구입:;
 photo picture pic photograph 사진:;
 favorite favourite fave fav:;
+childhood 어린시절: kid child younger 어릴 어렸을;
+relax unwind destress relaxation 휴식: relaxing stress calming therapy therapeutic meditation 명상
+  힐링 스트레스;
+religion religious faith 종교: church mosque temple synagogue pray prayer spiritual 교회 성당 기도;
+money financial finance 돈 재정: savings loan debt salary budget mortgage afford 저축 적금 대출 월급
+  예산;
+business company startup 사업: shop store customer client entrepreneur 가게 창업 고객;
+volunteer volunteering charity 봉사: donate donated donation fundraiser nonprofit 기부;
+award prize achievement accomplishment 수상: won trophy medal 우승 메달;
+gift 선물:;
+goal ambition 목표: dream aim 꿈;
+advice tip 조언:;
+class course lesson 수업 강의: workshop 레슨 학원;
+game 게임: gaming chess nintendo xbox playstation 닌텐도 바둑;
+plant flower 식물 꽃: garden tulip sunflower orchid succulent cactus 화분 장미 다육이 선인장;
+problem trouble setback difficulty: issue struggle struggling tough broke broken failed;
 """
 
 
@@ -108,7 +126,8 @@ def _by_word(*, members: bool) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for line in _LINES.split(";")[:-1]:
         names, others = (part.split() for part in line.split(":"))
-        for word in (*names, *(others if members else ())):
+        filed = [word for word in (*names, *others) if not word.startswith("?")]
+        for word in filed if members else (name.removeprefix("?") for name in names):
             # Not by stem, which would take "run" for "running" and "active" for "activity".
             plurals = (f"{word}s", f"{word}es", f"{word[:-1]}ies") if word.isascii() else ()
             for form in (word, *plurals):

@@ -8,8 +8,10 @@ from typing import Final
 
 from threadkeep._providers.parts import Call, Media, Message, Result, Text, leaves, to_json
 from threadkeep._search.query import Mask, Reach, Role
+from threadkeep._search.text.word_lists import IRREGULAR
 
 _LONGEST: Final = 900
+_LONG: Final = 250
 _BREAKS: Final = ("\n\n", "\n", ". ", "? ", "! ", "。", "}, ", ", ", " ", ",")
 # Frameworks store the requests that we built, and tools return what we recalled.
 _OPENING: Final = re.compile(r"<threadkeep:([\w-]{1,40})[^<>]{0,200}>")
@@ -33,12 +35,18 @@ class Trait(IntEnum):
     PRIVATE = 16  # its session shares nothing with others
     NAMES = 32  # it has a name or a title
     COUNTS = 64  # it has a number
+    RECOUNTS = 128  # the writer tells what they did
+    LONG = 256  # by its bytes, since a Korean or Chinese character says more than a letter
 
 
 _TRAITS: Final = {
     Trait.ASKS: re.compile("[?？]"),
     Trait.PERSONAL: re.compile(
         r"\b(?:i|my|we|our|저는|제가|나는|내가|난|제|내|우리|저희)\b|[我私僕俺]|ฉัน|ผม"
+    ),
+    Trait.RECOUNTS: re.compile(
+        rf"\b(?:i|we)(?:['’]ve)? (?:\w+ )?(?:\w+ed|had|been|did|{'|'.join(IRREGULAR)})\b"
+        r"|[았었였했갔왔샀봤됐]"
     ),
     Trait.COUNTS: re.compile(r"\d|\b(?:two|three|four|five|six|seven|eight|nine|ten|twice)\b"),
     Trait.DATED: re.compile(
@@ -88,6 +96,7 @@ def traits(passage: Passage, private: bool) -> int:
     lowered = passage.text.lower()
     found = sum(trait for trait, pattern in _TRAITS.items() if pattern.search(lowered))
     found |= Trait.NAMES * bool(_NAME.search(passage.text))
+    found |= Trait.LONG * (len(passage.text.encode()) > _LONG)
     return found | Trait.ATTACHED * passage.attached | Trait.PRIVATE * private
 
 

@@ -37,7 +37,9 @@ _LONGEST_CACHED_QUERY: Final = 2_000
 _MOST_QUERY_WORDS: Final = 512
 _PREFIX: Final = 5
 _KINDRED: Final = 0.62
-_CATEGORY: Final = 0.6
+_CATEGORY: Final = 1.0
+_MEMBER: Final = 0.7  # the sign that a text has a word of the category
+_SAME_START: Final = 0.55
 _MOST_MARKS: Final = 30  # as in Unicode's stream-safe format
 
 FAINT: Final = 0.05
@@ -139,10 +141,11 @@ def _word(run: str, share: float) -> Word:
     terms = dict(_terms(found))
     total = sum(terms.values())
     signs = _korean_signs(text) if found[1] else {term: w / total for term, w in terms.items()}
+    signs |= {term: _SAME_START for term in signs if term.endswith("*")}
     signs = unspaced.signs(run) if found[2] else signs
     named = _categories(found, categories.NAMED)
     terms |= dict.fromkeys(named, _CATEGORY * total / max(len(named), 1))
-    signs |= dict.fromkeys(named, _KINDRED)
+    signs |= dict.fromkeys(named, _MEMBER / max(len(named), 1))
     hashed = ({_hash(term): weight for term, weight in some.items()} for some in (terms, signs))
     is_verb = bool(found[1]) and korean.is_verb(text)
     importance = unspaced.importance(run) if found[2] else _importance(text)

@@ -21,10 +21,10 @@ def _words(text: str) -> frozenset[str]:
 
 
 _COMMON: Final = _words(
-    """我 我们 我們 你 您 你们 他 她 它 他们 的 了 吗 嗎 呢 吧 啊 呀 哦 嗯 是 在 有 和 也 都 就 还 還
-    很 不 没 沒 没有 这 這 那 个 個 这个 那个 一个 一下 一些 什么 什麼 怎么 怎麼 怎么样 怎样 如何 哪
-    哪里 哪裡 哪儿 哪个 谁 誰 几 幾 多少 为什么 请 請 请问 把 被 给 給 对 對 从 要 会 會 能 可以 过 過
-    来着 你好 您好 谢谢 謝謝 好 好的 再见 时候 時候
+    """我 我们 我們 你 您 你们 他 她 它 他们 的 了 吗 嗎 呢 吧 啊 呀 哦 嗯 是 在 有 和 也 都 就 还
+    還 很 不 没 沒 没有 这 這 那 个 個 这个 那个 一个 一下 一些 什么 什麼 怎么 怎麼 怎么样 怎样
+    如何 哪 哪里 哪裡 哪儿 哪个 谁 誰 几 幾 多少 为什么 请 請 请问 把 被 给 給 对 對 从 要 会 會 能
+    可以 过 過 来着 你好 您好 谢谢 謝謝 好 好的 再见 时候 時候
     私 僕 俺 何 わたし あなた うち の は が を に へ と で も や か ね よ な だ た て する した して
     です ですか でした ます ました ません ましたか いる ある います あります ください から まで っけ
     これ それ この その どこ いつ だれ なに なん どの どんな どう いくら いくつ はい いいえ うん
@@ -35,17 +35,17 @@ _COMMON: Final = _words(
     ຂ້ອຍ ເຈົ້າ ຂອງ ຫຍັງ ແມ່ນ ខ្ញុំ អ្នក របស់ អ្វី ကျွန်တော် ကျွန်မ ရဲ့ ဘာ"""
 )
 EVERYDAY: Final = _words(
-    """叫 名字 喜欢 喜歡 想 知道 记得 記得 告诉 说 說 帮 幫 写 寫 做 用 去 吃 喝 买 推荐 推薦 建议 介绍
-    解释 需要 应该 觉得 今天 明天 昨天 现在 現在 最近 问题 方法 时间 继续 东西 事情 一点 简单 明白
-    名前 好き 教え 今日 明日 昨日 説明 質問 時間 おすすめ 書い 作っ 思い 続け
+    """叫 名字 喜欢 喜歡 想 知道 记得 記得 告诉 说 說 帮 幫 写 寫 做 用 去 吃 喝 买 推荐 推薦 建议
+    介绍 解释 需要 应该 觉得 今天 明天 昨天 现在 現在 最近 问题 方法 时间 继续 东西 事情 一点 简单
+    明白 名前 好き 教え 今日 明日 昨日 説明 質問 時間 おすすめ 書い 作っ 思い 続け
     ชื่อ ชอบ อยาก กิน ไป ทำ ช่วย บอก แนะนำ เขียน อธิบาย วันนี้ พรุ่งนี้ ตอนนี้ วิธี"""
 )
 """Words that turn up whatever the subject."""
 
 _KEPT_WHOLE: Final = _words(
-    """过敏 過敏 会议 會議 会计 会社 会話 会員 机会 社会 学会 首都 成都 京都 都市 爱好 好友 目的 在线
-    对象 要求 重要 功能 性能 能力 个人 個人 不动产 不動産 酒吧 吉他 用户 费用 作用 小说 小說 去年 去世
-    理想 和平 就业 申请 邀请 私立 ทำงาน ทำอาหาร"""
+    """过敏 過敏 会议 會議 会计 会社 会話 会員 机会 社会 学会 首都 成都 京都 都市 爱好 好友 目的
+    在线 对象 要求 重要 功能 性能 能力 个人 個人 不动产 不動産 酒吧 吉他 用户 费用 作用 小说 小說
+    去年 去世 理想 和平 就业 申请 邀请 私立 ทำงาน ทำอาหาร"""
 )
 """Words that would be cut at one of the above."""
 
@@ -74,12 +74,16 @@ def signs(word: str) -> dict[str, float]:
     return dict.fromkeys(longest, 1 / len(longest))
 
 
+def is_ideograph(character: str) -> bool:
+    return bool(_IDEOGRAPH.match(character))
+
+
 def importance(word: str) -> float:
     if word in _COMMON:
         return 0.0
     if _KANA_ALONE.fullmatch(word):  # most often an ending
         return 0.0 if len(word) < 2 else 0.4
-    return 0.0 if len(word) < 2 and not _IDEOGRAPH.match(word) else 1.0
+    return 0.0 if len(word) < 2 and not is_ideograph(word) else 1.0
 
 
 def pieces(text: str) -> Iterator[tuple[str, float]]:

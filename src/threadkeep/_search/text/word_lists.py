@@ -17,6 +17,8 @@ COMMON: Final = _words(
     theirs them themselves then there these they they're this those through to too under until up us
     very was wasn't we we're we've were what when where whether which while who whom whose why will
     with won't would you you'd you'll you're you've your yours yourself
+    still yet already anymore really actually anyway currently usually maybe even
+    아직 아직도 여전히 이제 그냥 정말 진짜
     hello hey hi ok okay please thank thanks yeah yes yep nope sure sounds great nice cool awesome
     perfect alright bye goodbye haha lol wow oh hmm
     나 내 내가 나는 난 나의 저 제 제가 저는 저의 너 네 네가 니가 우리 그 이 그거 이거
@@ -53,9 +55,51 @@ EVERYDAY: Final = _words(
     hour minute first two three few little big small long short easy hard simple best better
     different able possible idea example detail tip advice option step part point people someone
     stuff bit usually often always sometimes already even though however instead without around
-    tonight unrelated mean call"""
+    tonight unrelated mean call
+    accept account action active actual allow almost alone along amount answer apply approach area
+    available avoid away base basic become believe benefit better bring build case cause certain
+    chance close common compare complete concern confirm consider contain count course cover current
+    cut deal decide decision depend difference direct due early easily effect end enough entire
+    especially everyone everything exact expect experience face fact fair fall far fast fill final
+    fit five fix form forward four free full future general group grow half hand handle happen head
+    hear high hit however important improve include increase information inside interest involve
+    issue item join kind large late lead learn least leave less level life line list little lose low
+    main manage matter message method middle miss move name near necessary normal note notice number
+    offer often old open order original otherwise overall page pass past perhaps person piece place
+    plan play possibly power prefer present pretty probably process provide purpose quickly quite
+    rather reach ready real reason receive remain remove replace request require rest result return
+    rule run save second send sense serious service several share side similar simply since single
+    situation size slow somehow somewhere sorry special specific stand state stay story strong
+    subject support suppose switch system term third though thought throw together total toward
+    understand unfortunately update upcoming usual value various version view whatever whole wish
+    within wonder word world worth wrong yet"""
 )
 """Words that turn up whatever the subject."""
+
+WIDESPREAD: Final = _words(
+    """access adjust air arrange arrive assist assistance attach attempt attention balance bar base
+    beat black block blue board body book box break bright build business busy button buy cancel
+    card carry catch center chain charge cheap class clean click cold collect column comment connect
+    content control convert copy cost credit cross cup customer dark data date deep delete design
+    develop difficult display divide document double draft draw drop earth edge edit element email
+    empty energy enjoy enter equal error event exist extra fail feature field figure file fire
+    floor fly focus force format fresh front function gift green ground guide hang heavy history
+    hole hot human image input key land letter light limit link load local lock log machine major
+    mark market match material measure member mention minor mistake mix model modify moment nature
+    object office output pack paper paragraph path pattern pay payment perform period picture poem
+    position post press price print process product profile program project proper public pull push
+    quality raise range rate record red reduce refer reflect release repeat reply report respond
+    response review rise role roll room round row safe scale search season seat section select
+    sentence separate shape sign site sky soft solve source space speak speed spend split spot
+    square stage standard star status step stick store straight string structure style summary
+    table task team test text title tool top topic touch track train transfer translate treat
+    trip trouble turn upgrade user voice wall watch water wave white wide win window yellow
+    monday tuesday wednesday thursday friday saturday sunday
+    가격 거리 경험 계획 공간 기능 기간 날짜 느낌 단어 마음 메일 문장 물건 방식 변경 사진 상품 서비스
+    선택 설정 세계 순서 시설 신청 여행 역사 예정 위치 의미 자료 장소 저녁 점심 정책 제품 조건 종류
+    주변 지역 처음 추가 취소 친구 파일 표현 하루 형식 확인 환경 효과"""
+)
+"""Words that can name a subject, but so many that one of them in common shows nothing."""
 
 KOREAN_CHATTER: Final = _words(
     """하이 헬로 바이 여기까지 모르 몰라 그만 그렇게 할게 말인지
@@ -72,7 +116,11 @@ KOREAN_EVERYDAY: Final = _words(
     """추천 설명 정리 작성 요약 알려 말 얘기 이야기 생각 방법 준비 시작 끝 끝내 확인 사용 필요
     가능 고려 관한 관해 대한 대해 위한 위해 때문 때 경우 정도 같 다른 이런 그런 이번 지금 요즘
     조금 가지 쓰 써 쓸 만들 찾 골라 싶 볼 할 한 두 세 번 중 등 안 못 않 사람 시간 간단 자세 쉽
-    가는 갈 갔 오는 왔"""
+    가는 갈 갔 오는 왔 아직 여전히 이제 그냥 매우 가장 제일 모두 모든 항상 자주 자꾸 바로 먼저 이미
+    거의 특히 역시 함께 같이 따로 다만 하지만 그래서 또는 이유 원인 차이 문제 내용 결과 과정 부분
+    사실 이상 이하 이후 이전 동안 사이 정보 상황 상태 관련 이용 제공 진행 중요 일반 전체 기본 이름
+    바꾸 바꿔 나오 나와 생기 보이 많은 좋은 새로 오래 짧 길 크 작 높 낮 곳 점 분 일 후 전 앞 뒤
+    위"""
 )
 
 PARTICLES: Final = _words(
