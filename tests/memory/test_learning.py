@@ -28,7 +28,8 @@ def test_a_move_is_learned_in_either_order(any_store, order):
     ]:
         teach(any_store, pupil, text, at=at, id=at)
     assert texts(memory.recall("home city", kinds=["fact"])) == ["Moved to Daegu"]
-    assert texts(memory.recall("home city", as_of="2024-03-01")) == ["Lives in Busan"]
+    then = memory.recall("home city", as_of="2024-03-01")
+    assert texts(then) == ["Lives in Busan", "I live in Busan."]
     [source] = memory.list()[0].sources
     assert (source.session, source.entries, source.quote) == (
         "2024-06-10",

@@ -14,7 +14,7 @@ from threadkeep._search.embeddings import job
 from threadkeep._search.embeddings.embedders import to_embedder
 from threadkeep._search.index import rows as names
 
-TOPICS = (("dog", "puppy"), ("car", "sedan"), ("tea", "oolong"))
+TOPICS = (("hound", "puppy"), ("car", "sedan"), ("tea", "oolong"))
 
 
 class Topics:
@@ -42,9 +42,9 @@ def test_vectors_lag_until_drained_and_outlast_the_process(store_url):
     with opened(store_url, first := Topics()) as store:
         apart(store, "my puppy", "my sedan")
         assert not first.seen and search(store).status(MINA).pending == 2
-        assert texts(store, "puppy") == ["my puppy"] and not find(store, "dog")
+        assert texts(store, "puppy") == ["my puppy"] and not find(store, "hound")
         store.drain()
-        assert texts(store, "dog") == ["my puppy"]
+        assert texts(store, "hound") == ["my puppy"]
     with opened(store_url, second := Topics()) as store:
         assert texts(store, "car", relevant_only=True) == ["my sedan"]
         assert not find(store, "weather", relevant_only=True)
@@ -59,7 +59,7 @@ def test_a_text_that_fails_stays_pending_and_is_retried(store_url):
         store.drain()
         status = search(store).status(MINA)
         assert (status.pending, status.failed, status.pending_documents) == (1, 1, {"sedan"})
-        assert [texts(store, word) for word in ("dog", "sedan", "tea")] == [
+        assert [texts(store, word) for word in ("hound", "sedan", "tea")] == [
             ["puppy"],
             ["sedan"],
             ["oolong"],
@@ -81,14 +81,14 @@ def test_a_swapped_embedder_never_meets_the_old_vectors_and_resumes(sqlite_url, 
             raise KeyboardInterrupt
 
     with opened(sqlite_url, Topics(1, width, stop)) as store:
-        assert not find(store, "dog")  # mixed, it would find the sedan
+        assert not find(store, "hound")  # mixed, it would find the sedan
         claim = SimpleNamespace(slot=SimpleNamespace(home=store._db.get(MINA, b"p")))
         with pytest.raises(KeyboardInterrupt):
             search(store).handlers["embed"](claim)
-        assert texts(store, "tea") == ["oolong"] and not find(store, "dog")
+        assert texts(store, "tea") == ["oolong"] and not find(store, "hound")
     with opened(sqlite_url, resumed := Topics(1, width)) as store:
         store.drain()
-        assert texts(store, "dog") == ["puppy"] and "oolong" not in resumed.seen
+        assert texts(store, "hound") == ["puppy"] and "oolong" not in resumed.seen
 
 
 def test_merges_keep_vectors_even_in_a_process_with_no_embedder(sqlite_url):
@@ -98,7 +98,7 @@ def test_merges_keep_vectors_even_in_a_process_with_no_embedder(sqlite_url):
         for number in range(9):
             apart(plain, f"note {number}")
             find(plain, "note")
-        assert texts(store, "dog") == ["puppy"]
+        assert texts(store, "hound") == ["puppy"]
         store.drain()
         assert embedder.seen.count("puppy") == 1 and search(store).status(MINA).pending == 0
         for session in store.sessions():
@@ -196,7 +196,7 @@ def test_bedrock(monkeypatch, model, purposes):
             with opened(":memory:", f"bedrock:{model}") as store:
                 apart(store, "my puppy", "my sedan")
                 store.drain()
-                assert texts(store, "dog") == texts(store, "dog " * 200) == ["my puppy"]
+                assert texts(store, "hound") == texts(store, "hound " * 200) == ["my puppy"]
         finally:
             server.shutdown()
     assert set(server.asked) == {(f"/model/{model}/invoke", purpose) for purpose in purposes}
@@ -218,7 +218,7 @@ def test_a_real_model_finds_by_meaning(module, name):
     with opened(":memory:", name) as store:
         apart(store, "We adopted a puppy", "The invoice is overdue", "Rain is forecast. " * 400)
         store.drain()
-        assert texts(store, "pet dog", relevant_only=True)[0] == "We adopted a puppy"
+        assert texts(store, "young hound", relevant_only=True)[0] == "We adopted a puppy"
         assert not find(store, "What is the capital of Australia?", relevant_only=True)
 
 

@@ -180,7 +180,9 @@ def narrow(scores: Scores) -> Scores:
     relevant = scores.relevance >= RELEVANT
     if not (best := (by_unit * relevant).max()):
         return replace(scores, by_unit=by_unit * relevant)
-    kept = relevant & (by_unit >= _LEAST_RELEVANT * best)
+    # A rank also goes by who spoke, so a closer match than the best stays whatever its rank.
+    is_closer = scores.relevance > scores.relevance[(by_unit * relevant).argmax()]
+    kept = relevant & (is_closer | (by_unit >= _LEAST_RELEVANT * best))
     kept |= scores.fellows & (by_unit >= _LEAST_FELLOW * best)
     ranks, top = by_unit * kept, by_unit.max()
     # Each subject gets its best hit before any gets a second.
