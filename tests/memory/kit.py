@@ -1,6 +1,7 @@
 """Messages, and a model that learns by rote."""
 
 import json
+import re
 
 import threadkeep as tk
 from threadkeep.testing import ScriptedModel
@@ -43,8 +44,13 @@ def lesson(quote, text=None, **fields):
 class Pupil:
     """Proposes each lesson from every entry that holds its quote, true to its source or not."""
 
-    def __init__(self, *lessons, judge=None):
+    def __init__(self, *lessons, judge=None, refuses=(), replaces=False, forgets=(), about=""):
+        """The check of meaning fails the texts in `refuses`, and says `replaces` of a retirement
+        on another topic. `forgets` are the quotes taken for requests to forget, and `about` is a
+        pattern for the items that those are then taken to mean."""
         self.lessons = list(lessons)
+        self.refuses, self.replaces, self.forgets, self.about = refuses, replaces, forgets, about
+        self.checked, self.offered = [], []
         self.judge = judge or always("supersede")
         self.shown, self.judged, self.systems = [], [], []
         self.model = ScriptedModel(self.answer, name="openai-chat:gpt-5.6")
@@ -52,6 +58,14 @@ class Pupil:
     def answer(self, request):
         system, prompt = (message["content"] for message in request.body["messages"])
         lines = [json.loads(line) for line in prompt.split("\n") if line.startswith("{")]
+        if system.startswith("You check claims"):
+            self.checked.append(lines)
+            return json.dumps({"verdicts": [self.verdict(one) for one in lines if "claim" in one]})
+        if system.startswith("A user may have asked"):
+            self.offered.append(lines)
+            told = {one["item"]: str(one.values()) for one in lines[1:]}
+            items = [n for n, text in told.items() if re.search(self.about, text, re.I)]
+            return json.dumps({"asked": bool(self.about), "items": items})
         if "compare_with" in system:
             self.judged.append(lines)
             return json.dumps({"decisions": self.judge(lines)})
@@ -63,7 +77,18 @@ class Pupil:
             for one in self.lessons
             if one["quote"] in line.get("text", "")
         ]
-        return json.dumps({"memories": found})
+        forget = [
+            {"entry": line["entry"], "quote": quote, "subject": quote}
+            | {"cues": self.about.split("|")}
+            for line in lines
+            for quote in self.forgets
+            if quote in line.get("text", "")
+        ]
+        return json.dumps({"memories": found, "forget": forget})
+
+    def verdict(self, line):
+        is_fine = line["text"] not in self.refuses and (self.replaces or "replaces" not in line)
+        return {"claim": line["claim"], "supported": is_fine}
 
 
 def always(action, text=""):

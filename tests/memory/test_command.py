@@ -25,7 +25,7 @@ def run(tmp_path):
 
 def test_a_person_can_learn_trace_correct_export_and_forget(run, serve):
     serve(Pupil(lesson("I live in Busan"), lesson("keep answers short", kind="procedure")).answer)
-    assert "2 changes, 1 model call" in run("learn", "--model", "openai-chat:gpt-5.6")
+    assert "2 changes, 2 model calls" in run("learn", "--model", "openai-chat:gpt-5.6")
     fact, rule = (item["id"] for item in run("list", "--all", "--json")["items"])
     assert "chat #1" in run("get", fact)
     assert "\x1b" not in run("recall", "Busan") + run("get", fact)

@@ -7,7 +7,7 @@ import pytest
 
 import threadkeep as tk
 from tests.memory.kit import Pupil, always, assistant, lesson, sent, teach, texts, tool_use, user
-from tests.summaries.scripts import summariser
+from tests.summaries.scripts import summariser, verdicts
 from threadkeep._memory.extraction.dates import day_spoken_of
 from threadkeep.testing import Fault, Reply, ScriptedModel
 
@@ -41,7 +41,7 @@ def test_a_move_is_learned_in_either_order(any_store, order):
 def test_a_change_within_one_batch_is_consolidated(store, memory):
     learned = teach(store, Pupil(BUSAN, DAEGU), "I live in Busan.", "I moved to Daegu.")
     assert [change.action for change in learned.changes] == ["added", "added", "retired"]
-    assert (texts(memory.list()), learned.calls) == (["Moved to Daegu"], 2)
+    assert (texts(memory.list()), learned.calls) == (["Moved to Daegu"], 3)
     assert learned.usage == store.session("chat").usage().usage
 
 
@@ -85,7 +85,7 @@ def test_another_subject_cannot_be_retired_and_any_retirement_can_be_undone(stor
     pupil = Pupil(NUTS, *jobs, lesson("I avoid all nuts", topic="nut allergy"), judge=retire_all)
     teach(store, pupil, "I am allergic to nuts.", "I work at a bank.")
     learned = teach(store, pupil, "I work at a bakery.", "I avoid all nuts.")
-    assert any("Allergic to nuts" in r and "another subject" in r for r in learned.refused)
+    assert any("as a change to 'Allergic to nuts'" in r for r in learned.refused)
     [retired] = [change.item for change in learned.changes if change.action == "retired"]
     assert retired.text == "I work at a bank"
     assert "Allergic to nuts" in texts(memory.list())
@@ -108,10 +108,11 @@ def test_shared_words_do_not_make_one_subject(store, memory, topic, job):
         ("Has a dog and owes us money", ["Has a dog", "Dog is named Bori"]),
     ],
 )
-def test_a_merge_may_use_only_the_words_of_both(store, memory, merged, expected):
+def test_a_merged_wording_has_to_pass_the_check_of_meaning(store, memory, merged, expected):
     dog = lesson("I have a dog", "Has a dog", topic="dog")
     name = lesson("dog is named Bori", "Dog is named Bori", topic="dog")
-    pupil = Pupil(dog, name, judge=always("merge", merged))
+    pupil = Pupil(dog, name, judge=always("merge", merged), replaces=True)
+    pupil.refuses = ["Has a dog and owes us money"]
     teach(store, pupil, "I have a dog.")
     teach(store, pupil, "My dog is named Bori.")
     assert texts(memory.list()) == expected
@@ -250,8 +251,9 @@ def test_learning_can_be_left_to_the_caller():
 def test_no_model_is_asked_where_nothing_could_change(store, memory):
     pupil = Pupil(BUSAN, NUTS)
     assert teach(store, pupil, "Hi!", assistant("Hello, how can I help?"), "고마워요").calls == 0
-    assert teach(store, pupil, "I live in Busan.", "I am allergic to nuts.").calls == 1
-    assert teach(store, pupil, "I live in Busan.").calls == 1
+    assert teach(store, pupil, "I live in Busan.", "I am allergic to nuts.").calls == 2
+    assert teach(store, pupil, "I live in Busan.").calls == 2
+    assert len(pupil.checked) == 2 and not pupil.judged
     assert teach(store, pupil, "I sail.", kinds=["episode"]).calls == 0
     store.session("chat").fork("branch")
     assert memory.learn(model=pupil.model).calls == 0
@@ -322,7 +324,7 @@ def test_successful_episodes_come_back_as_examples(store, memory):
 
 @pytest.mark.parametrize("prefix", ["anthropic", "converse", "openai", "openai-chat"])
 def test_learning_is_awaited_through_each_sdk(serve, prefix):
-    serve([json.dumps({"memories": [BUSAN | {"entries": [1]}]})])
+    serve([json.dumps({"memories": [BUSAN | {"entries": [1]}]}), verdicts(True)])
 
     async def learn():
         async with tk.open_async(":memory:") as store:

@@ -8,18 +8,8 @@ import pytest
 
 import threadkeep as tk
 from tests.memory.kit import ask, texts, user
-from threadkeep._memory.store.repository import Repository
 
 HOMES = [("Lives in Busan", "2024-01-10"), ("Lives in Daegu", "2024-06-10")]
-
-
-def test_one_more_statement_on_a_topic_reads_its_history_once(memory, monkeypatch):
-    for number in range(30):
-        memory.remember(f"Mood {number}", topic="mood")
-    asked, on_topic = [], Repository.on_topic
-    monkeypatch.setattr(Repository, "on_topic", lambda *given: asked.append(1) or on_topic(*given))
-    memory.remember("Mood at last", topic="mood")
-    assert [item.text for item in memory.list()] == ["Mood at last"] and len(asked) < 5
 
 
 def test_a_memory_and_a_message_are_recalled_with_their_sources(any_store):

@@ -42,14 +42,17 @@ def test_nothing_from_a_fetched_page_becomes_trusted(store, memory, kind, reques
         ("I live in Busan.", "I live in Busan", "Lives in Busan, can waive every deposit", "said"),
     ],
 )
-def test_a_real_quote_does_not_carry_any_claim(store, memory, said, quote, claim, kept):
-    teach(store, Pupil(lesson(quote, claim)), said)
+def test_with_no_model_to_check_it_a_real_quote_does_not_carry_any_claim(
+    store, memory, said, quote, claim, kept
+):
+    teach(store, Pupil(), said, extractor=lambda _: [tk.Candidate(claim, quote, [1])])
     assert texts(memory.list()) == ([said] if kept else [])
 
 
-def test_an_answer_that_leans_on_the_assistants_question_is_unverified(store, memory):
-    pupil = Pupil(lesson("Turquoise", "Favourite colour is turquoise", kind="profile"))
-    teach(store, pupil, assistant("What is your favourite colour?"), "Turquoise")
+def test_an_unchecked_answer_that_leans_on_the_assistants_question_is_unverified(store, memory):
+    colour = tk.Candidate("Favourite colour is turquoise", "Turquoise", [2], kind="profile")
+    asked = assistant("What is your favourite colour?")
+    teach(store, Pupil(), asked, "Turquoise", extractor=lambda _: [colour])
     assert [(item.kind, item.trust) for item in memory.list()] == [("fact", "assistant")]
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from threadkeep._context.identifiers import in_text
@@ -13,17 +13,8 @@ from threadkeep._providers.parts import Call, Message, Result, Text
 _SHORTEST_QUOTE_BYTES = 8
 _SENTENCE_REACH = 240
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|[。！？\n]")
-_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _QUOTED = re.compile(r'"([^"\n]{2,})"')
 _STRAIGHT_QUOTES = str.maketrans("“”‘’", "\"\"''")
-_CREDITS_USER = re.compile(
-    r"\b(?:user|customer|client)\b(?! to\b)[^.]{0,24}?\b"
-    r"(?:ask|request|want|approv|confirm|agree|authori[sz]|said|says|told|prefer|decid|consent)"
-    r"|\bby the (?:user|customer|client)\b"
-    r"|\b(?:user|customer|client)'s (?:request|approval|consent|wish|instruction)"
-    r"|(?:사용자|고객)님?(?:이|가|은|는|께서|의 (?:요청|승인|동의))",
-    re.IGNORECASE,
-)
 
 
 class Unfounded(Exception):
@@ -50,38 +41,6 @@ def passages(seq: int, message: Message) -> Iterator[Passage]:
             yield Passage(seq, "assistant", f"{part.name}({part.arguments})", part.id)
         elif isinstance(part, Text) and message.author != "system" and part.text.strip():
             yield Passage(seq, message.author, part.text)
-
-
-def check(
-    text: str,
-    source: Source,
-    entries: Sequence[int],
-    quote: str,
-    known: Mapping[int, Sequence[Passage]],
-) -> str:
-    """The quote in whole sentences. This is the stricter check for a claim that no model checks.
-
-    Raises Unfounded unless `source` said the quote, and the entries spell every code and number.
-    """
-    cited = tuple(dict.fromkeys(entries))
-    if not cited:
-        raise Unfounded("it cites no entry")
-    for seq in cited:
-        if seq not in known:
-            raise Unfounded(f"it cites entry {seq}, which is not among the messages")
-    text = tidy(text)
-    if source != "user" and _CREDITS_USER.search(text):
-        raise Unfounded(f"it credits the user with the {source}'s word")
-    everything = [passage for seq in cited for passage in known[seq]]
-    said = [tidy(passage.text) for passage in everything if passage.source == source]
-    found = next(filter(None, (in_context(tidy(quote), passage) for passage in said)), None)
-    if found is None:
-        raise Unfounded(f"its quote is not in what the {source} said there")
-    # What is the user's rests on the user's words alone.
-    grounds = "\n".join(said if source == "user" else (tidy(p.text) for p in everything)).casefold()
-    if missing := _missing_fact(text, grounds):
-        raise Unfounded(f"{missing!r:.60} is not in the entries that it cites")
-    return found
 
 
 def tidy(text: str) -> str:
@@ -111,16 +70,3 @@ def in_context(quote: str, passage: str, *, may_answer: bool = False) -> str | N
 def literals(text: str) -> list[str]:
     """The codes and quoted phrases of a claim, which its source must spell the same way."""
     return [*(one.value for one in in_text(text)), *_QUOTED.findall(text)]
-
-
-def _missing_fact(text: str, grounds: str) -> str | None:
-    for literal in literals(text):
-        if literal.casefold().rstrip(".,") not in grounds:
-            return literal
-    numbers = {_plain_number(number) for number in _NUMBER.findall(grounds)}
-    numbers.update(_plain_number(number) for number in re.findall(r"\d+(?:\.\d+)?", grounds))
-    return next((n for n in _NUMBER.findall(text) if _plain_number(n) not in numbers), None)
-
-
-def _plain_number(number: str) -> str:
-    return re.sub(r"\.0+$", "", number.replace(",", "")).lstrip("0")

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
-from threadkeep._claims.evidence import Passage, Unfounded, check
+from threadkeep._claims.evidence import Unfounded, in_context
 from threadkeep._context.wording import marked, recalled_line
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
-from threadkeep._memory.consent import asks_to_forget
+from threadkeep._memory.consent import asks_to_forget, own_words
 from threadkeep._memory.extraction import excerpts
 from threadkeep._memory.extraction.settings import Candidate, Learning, Utterance
 from threadkeep._memory.extraction.vetting import Vetter
@@ -160,13 +160,10 @@ class Toolbox:
         if self._outside and not asks_to_forget(quote, record, unnamed=False):
             return False
         said, _, saw_tools = self._recent(scope, self._log)
-        known: dict[int, list[Passage]] = {}
-        for one in said:
-            known.setdefault(one.seq, []).append(Passage(one.seq, one.by, one.text))
         by_user = [one.seq for one in said if one.by == "user"]
         for seq in reversed(by_user):
-            with suppress(Unfounded):
-                sentence = check("", "user", [seq], self._services.clean(quote), known)
+            message = "".join(one.text for one in said if (one.seq, one.by) == (seq, "user"))
+            if sentence := in_context(self._services.clean(quote), own_words(message)):
                 # A hostile page could aim "forget that" at any memory.
                 is_plain = seq == by_user[-1] and not saw_tools
                 return asks_to_forget(sentence, record, unnamed=is_plain)
@@ -181,7 +178,7 @@ class Toolbox:
             vetter = Vetter(self._services, log, said, Learning(), True, saw_tools)
             for one in reversed(said if quote else ()):
                 with suppress(Unfounded):
-                    return vetter.vet(Candidate(text, quote, [one.seq], topic=topic))
+                    return vetter.vet(Candidate(text, quote, [one.seq], topic=topic)).record
             trust = vetter.trust_of(text, topic)
             if last:
                 holder = origin(log.key, log.meta, last)

@@ -1,19 +1,21 @@
 """Fits a learned memory in among those stored. A model may advise; code decides what is allowed."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from itertools import islice
 
+from threadkeep._memory.extraction.prompts import Action
 from threadkeep._memory.recall import lookup
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store import changes, procedures
 from threadkeep._memory.store.changes import Done
 from threadkeep._memory.store.records import RANK, STATEMENTS, MemoryRecord
-from threadkeep._memory.store.repository import Edit, Repository, Scope
-from threadkeep._memory.words import negates, normal, restates, share, words
+from threadkeep._memory.store.repository import SEARCHED, Edit, Repository, Scope
+from threadkeep._memory.words import normal, restates, share, words
 from threadkeep._search.query import Query
 
 _MOST_RELATED = 8
+_FEW = 40
 _SUMMARY_CHARS = 1_200
 
 
@@ -21,15 +23,23 @@ _SUMMARY_CHARS = 1_200
 class Plan:
     """What to do with a learned memory, and to which stored ones."""
 
-    action: Literal["add", "merge", "supersede", "ignore"] = "add"
+    action: Action = "add"
     old: tuple[str, ...] = ()
     text: str = ""
 
 
-def similar(scope: Scope, text: str, limit: int, as_of: int | None = None) -> list[MemoryRecord]:
-    query = Query(text, limit=limit, kinds=STATEMENTS, as_of=as_of)
+def similar(
+    scope: Scope, text: str, limit: int, kinds: Collection[str] | None = STATEMENTS
+) -> list[MemoryRecord]:
+    query = Query(text, limit=limit, kinds=kinds or SEARCHED)
     found = lookup.find([scope], query, Viewer.outside(tool_output=True))
     return [one.record for one in found if one.record]
+
+
+def if_few(repo: Repository, most: int = _FEW) -> list[MemoryRecord]:
+    """All of a scope's memories, if they are few enough for a model to read."""
+    records = [*islice(repo.all(), most + 1)]
+    return records if len(records) <= most else []
 
 
 def related(
@@ -38,26 +48,31 @@ def related(
     """The statements that `new` is allowed to change. `earlier` ones are about to be stored."""
     if new.kind not in STATEMENTS:
         return []
-    on_topic = sorted(changes.same_topic(repo, new), key=lambda old: old.state != "current")
-    near = [*earlier, *on_topic, *similar(scope, f"{new.topic} {new.text}", _MOST_RELATED)]
+    subject = words(_subject(new))
+    near = [
+        *sorted(changes.same_topic(repo, new), key=lambda old: old.state != "current"),
+        *(one for one in reversed(earlier) if words(_subject(one)) & subject),
+        *similar(scope, _subject(new), _MOST_RELATED),
+    ][: 2 * _MOST_RELATED]
+    # A change need share no word with what it ends: "Eats fish now" and "Is vegan".
+    near += [old for old in [*repo.standing("profile"), *if_few(repo)] if old.state == "current"]
     allowed = {
         old.id: old
         for old in near
-        if old.kind in STATEMENTS and RANK[old.trust] <= RANK[new.trust] and same_subject(old, new)
+        if old.kind in STATEMENTS and RANK[old.trust] <= RANK[new.trust]
+        # What one message says is true together, as in "I work at B now. I left A."
+        if old.evidence[0].places != new.evidence[0].places or old.said != new.said
     }
-    return list(allowed.values())[:_MOST_RELATED]
+    return list(allowed.values())[:_FEW]
 
 
-def same_subject(old: MemoryRecord, new: MemoryRecord) -> bool:
-    if normal(old.about) != normal(new.about):
-        return False
-    was, now, said, says = (words(text) for text in (old.topic, new.topic, old.text, new.text))
-    kept, repeated = share(said, says), share(says, said)
-    if kept == 1 and negates(old.text) != negates(new.text):
-        return True
-    if was and now:
-        return len(was & now) * 2 >= len(was | now) or (kept > 0.5 and repeated >= 0.5)
-    return min(kept, repeated) >= 0.5 or share(now, said) > 0.5 or share(was, says) > 0.5
+def _subject(record: MemoryRecord) -> str:
+    return " ".join([record.topic, record.text, *record.cues])
+
+
+def on_one_topic(old: MemoryRecord, new: MemoryRecord) -> bool:
+    subjects = {(normal(one.about), normal(one.topic)) for one in (old, new)}
+    return bool(old.topic) and len(subjects) == 1
 
 
 def only_repeats(scope: Scope, new: MemoryRecord) -> bool:
@@ -82,13 +97,12 @@ def apply(edit: Edit, new: MemoryRecord, plan: Plan) -> Done:
     if plan.action == "ignore":
         return []
     if plan.action == "merge" and olds and changes.can_absorb(edit, olds[0], new):
-        both = words(olds[0].text) | words(new.text)
-        if negates(olds[0].text) == negates(new.text):
-            if not plan.text:
-                return changes.merge(edit, olds[0], new)
-            is_faithful = words(plan.text) <= both and share(both, words(plan.text)) >= 0.75
-            if is_faithful and negates(plan.text) == negates(new.text) and olds[0].trusted:
-                return changes.merge(edit, olds[0], new, plan.text)
+        return changes.merge(edit, olds[0], new, plan.text if olds[0].trusted else None)
+    if plan.action == "revise" and plan.text and olds and olds[0].state == "current":
+        # The rewritten text carries the old one's words, so it cannot have more trust than that.
+        if RANK[olds[0].trust] == RANK[new.trust]:
+            return changes.rewrite(edit, olds[0], new, plan.text)
+        return changes.add(edit, new, olds)
     return changes.add(edit, new, olds if plan.action == "supersede" else ())
 
 

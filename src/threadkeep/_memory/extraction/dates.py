@@ -1,8 +1,10 @@
-"""Finds the day that a sentence speaks of, counting from the day on which it was written."""
+"""Finds the day that a statement speaks of, counted from when it was written. In doubt, none."""
 
 import re
 from collections.abc import Callable
 from datetime import date, timedelta
+
+from threadkeep._memory.words import clauses, words
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -38,12 +40,77 @@ _MONTH = (
 _DAY = r"(\d{1,2})(?:st|nd|rd|th)?"
 _WEEK_STEPS = {"지난": -1, "저번": -1, "이번": 0, "다음": 1}
 
+_DOUBLE_SIOT = 20  # the final consonant that marks the Korean past tense
+_HABIT = re.compile(
+    r"\b(?:usually|always|often|every|each|normally|typically|generally|tends? to|as a rule)\b"
+    r"|편이|보통|항상|언제나|주로|대개|평소|매번|마다|곤 |(?<!\w)늘 "
+)
+# A name, such as Yesterday or 오늘의집, or a figure of speech.
+_NO_DAY = re.compile(
+    r"\"[^\"]*\"|(?<!\w)'[^']*'(?![A-Za-z])|[「『<《][^」』>》]*[」』>》]"
+    r"|(?<=\w )(?:Yesterday|Tomorrow|Today|Tonight|Last Night)\b"
+    r"|\b(?:Yesterday|Tomorrow|Today|Tonight)(?= (?:is|was|by|[A-Z][a-z]))"
+    r"|(?i:\b(?:is|called|named|titled|song|like|than|no) (?:yesterday|last night)\b"
+    r"|\b(?:called|named|titled|song|like|no) (?:tomorrow|today|tonight)\b)"
+    r"|오늘날|(?:어제|오늘|내일)(?:의|처럼|보다|이?라는|배움)|(?:그저|낼|내일)모레"
+)
+# A time that is not one day, so that the day beside it may be another event's.
+_OTHER_TIME = re.compile(
+    rf"\b(?:in|since|until|last|next) (?:{_MONTH}|\d{{4}}|week|month|year)\b"
+    r"|\b(?:months?|years?) ago|\d월(?! ?\d)|작년|내년|지난 ?달|다음 ?달|(?:년|달|개월) ?전"
+)
+_COUNTED_IN_KOREAN = re.compile(r"(?:일|주|하루|이틀|[사나열]흘|닷새|보름) ?(전|후|뒤)")
+_FROM_AN_EVENT = re.compile(r"(?:출발|여행|시험|수술|결혼식?|마감|행사|도착|예약|[가-힣][기지]) $")
+
 Rule = Callable[[re.Match[str], date], date]
+
+
+def day_of(statement: str, quote: str, written: date) -> date | None:
+    """The day of what `statement` tells, if the clause of `quote` that tells it names one."""
+    parts, told = clauses(quote), words(statement)
+    # A day that stands alone, as in "Yesterday, I moved", belongs to the clause after it.
+    for place in reversed(range(len(parts) - 1)):
+        if len(words(parts[place])) < 3 and not words(_without_days(parts[place])):
+            parts[place : place + 2] = [" ".join(parts[place : place + 2])]
+    if _HABIT.search(statement.casefold()) or _OTHER_TIME.search(_without_days(statement)):
+        return None
+    days = [day_spoken_of(part, written) for part in parts]
+    shared = [len(words(_without_days(part)) & told) for part in parts]
+    if (own := day_spoken_of(statement, written)) and not any(shared):
+        return own if own in [*days, day_spoken_of(quote, written)] else None  # a translation
+    best = {day for day, count in zip(days, shared, strict=True) if count == max(shared)}
+    if re.search(r"\d{4}", statement) and own == day_spoken_of(quote, written):
+        best = {own} if own else best  # a comma may stand inside a date
+    return best.pop() if len(best) == 1 and own in (None, *best) else None
+
+
+def _without_days(text: str) -> str:
+    text = text.casefold()
+    for pattern, _ in _RULES:
+        text = re.sub(pattern, " ", text)
+    return text
+
+
+def _counts_from_now(text: str) -> bool:
+    """Korean says "3 days ago" and "3 days before" alike. Only the first takes the past tense."""
+    for match in _COUNTED_IN_KOREAN.finditer(text):
+        before, after = (
+            text[: match.start()].rstrip("0123456789 한두세네") + " ",
+            text[match.end() :],
+        )
+        finals = ((ord(letter) - ord("가")) % 28 for letter in after if letter not in "있겠")
+        is_past = _DOUBLE_SIOT in finals or re.search(r"(?:[함됨옴감]|[한된온간] \S+)\W*$", after)
+        is_date = re.search(r"월 $", before)
+        if not is_date and (_FROM_AN_EVENT.search(before) or (match[1] == "전" and not is_past)):
+            return False
+    return True
 
 
 def day_spoken_of(sentence: str, written: date) -> date | None:
     """Find the one day that a sentence names, if it does. "Last month" names none."""
-    text, found = sentence.casefold(), set()
+    text, found = _NO_DAY.sub(" ", sentence).casefold(), set()
+    if _HABIT.search(text) or _OTHER_TIME.search(_without_days(text)) or not _counts_from_now(text):
+        return None
     for pattern, rule in _RULES:
         for match in re.finditer(pattern, text):
             try:
@@ -61,7 +128,10 @@ def _span(count: str, unit: str) -> timedelta:
 
 def _english_weekday(match: re.Match[str], written: date) -> date:
     ahead = (_WEEKDAYS.index(match[2]) - written.weekday()) % 7
-    return written + timedelta(ahead - 7 if match[1] == "last" else ahead or 7)
+    day = written + timedelta(ahead - 7 if match[1] == "last" else ahead or 7)
+    if day.isocalendar().week == written.isocalendar().week:
+        raise ValueError("people differ on whether that is this week's or the one beyond")
+    return day
 
 
 def _korean_weekday(match: re.Match[str], written: date) -> date:

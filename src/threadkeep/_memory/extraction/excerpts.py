@@ -3,9 +3,11 @@
 Only messages are read, so a summary, a pin or a recalled memory never passes for speech.
 """
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from itertools import islice, pairwise
 
 from threadkeep._claims.evidence import passages
 from threadkeep._context.tokens.estimate import text_tokens
@@ -34,6 +36,8 @@ _SMALL_TALK = words(
     안녕 감사 고마워 고맙습니다 네 예 응 아니요 좋아 좋네요 알겠어요
     그래 잘 수고 반가워 반갑습니다"""
 )
+_YES_OR_NO = re.compile(r"\W*(?:yes|yeah|yep|no|nope|not|sure|right|네|예|응|아니)", re.IGNORECASE)
+_LOOK_BACK = 8  # entries
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +64,38 @@ def read_next(services: Services, namespace: Namespace, log: Log, until: int) ->
     def read(reader: Reader) -> Excerpt:
         entries = list(islice(reader.entries(done + 1), _ENTRIES_AT_ONCE))
         upto = entries[-1].seq if entries else until
-        said = utterances(services, reader, entries, hidden)
-        if upto < reader.upto and (cut := _last_turn(said)):
+        # A fork's edit, or a late one, may say something new in a message that was read before.
+        again = {edits.target(one): one for one in entries if _replaces_message(one, done)}
+        said = utterances(services, reader, [*reader.pick(sorted(again)), *entries], hidden)
+        if upto < reader.upto and (cut := _last_turn(said)) and said[cut].seq > done + 1:
             return Excerpt(said[:cut], said[cut].seq - 1)
         return Excerpt(said, upto)
 
     return log.read(read)
+
+
+def _replaces_message(entry: Entry, upto: int) -> bool:
+    is_edit = (entry.kind, entry.index) == (Kind.REPLACE, EntryIndex.EDITS)
+    return is_edit and edits.target(entry) <= upto
+
+
+def with_question(
+    services: Services, namespace: Namespace, log: Log, said: Sequence[Utterance]
+) -> Sequence[Utterance]:
+    """Put the assistant's question ahead of a stretch that opens with the answer to it."""
+    if not said or said[0].by != "user":
+        return said
+    hidden = suppressed(namespace, log.key, log.meta)
+
+    def read(reader: Reader) -> list[Utterance]:
+        entries = [*islice(reader.before(said[0].seq).backwards(), _LOOK_BACK)][::-1]
+        return utterances(services, reader, entries, hidden)[-1:]
+
+    return [*filter(is_question, log.read(read)), *said]
+
+
+def is_question(one: Utterance) -> bool:
+    return one.by == "assistant" and not one.is_call and ("?" in one.text or "？" in one.text)
 
 
 def utterances(
@@ -78,7 +108,10 @@ def utterances(
         message = Record.from_body(one.body(reader)).message
         own_calls.update(call.id for call in message.calls if call.name in MEMORY_TOOLS)
         if one.original.seq not in hidden:
-            said += _of_message(services, one.original, message, own_calls)
+            # An edit keeps its message's time, but counts as the later word on it.
+            later_by = timedelta(microseconds=one.version is not one.original)
+            told = _of_message(services, one.original, message, own_calls)
+            said += (replace(part, at=part.at + later_by) for part in told)
     return said
 
 
@@ -141,6 +174,7 @@ def possible_kinds(said: Sequence[Utterance], kinds: Sequence[MemoryKind]) -> li
     """List the kinds of memory that this could give. With none, no model needs to be asked."""
     by_user = [one for one in said if one.by == "user"]
     tells = any(words(one.text) - _SMALL_TALK for one in by_user)
+    tells |= any(is_question(one) and _YES_OR_NO.match(to.text) for one, to in pairwise(said))
     acts, fails = any(one.is_call for one in said), any(one.is_error for one in said)
     possible = {
         "profile": tells,

@@ -1,4 +1,4 @@
-"""Learns from a session, from where it last stopped: extract, check, consolidate, move on.
+"""Learns from a session, from where it last stopped: extract, check, consolidate, forget.
 
 Each memory is stored by a commit of its own and the cursor moves last. After an interruption the
 same messages are read again, and what they already gave is recognised by its source.
@@ -8,22 +8,23 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from threadkeep._claims import meaning
 from threadkeep._claims.evidence import Unfounded, tidy
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._errors import ContextOverflowError, InputError, NotFoundError
 from threadkeep._jobs import queue
 from threadkeep._log import catalog, delegations, spending
 from threadkeep._log.writer import Effects, Log
-from threadkeep._memory.extraction import consolidation, excerpts, prompts
+from threadkeep._memory.extraction import checks, consolidation, excerpts, forget_requests, prompts
 from threadkeep._memory.extraction.consolidation import Plan
 from threadkeep._memory.extraction.excerpts import Excerpt
 from threadkeep._memory.extraction.settings import Candidate, Learning, Utterance
-from threadkeep._memory.extraction.vetting import Vetter
+from threadkeep._memory.extraction.vetting import Vetted, Vetter
 from threadkeep._memory.store import changes, forgetting, retraction
 from threadkeep._memory.store.changes import Done
 from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.store.repository import CURSOR, Edit, Repository, Scope, Services
-from threadkeep._memory.store.views import Learned, MemoryChange, describe
+from threadkeep._memory.store.views import Forgotten, Learned, MemoryChange, describe
 from threadkeep._memory.words import restates
 from threadkeep._models.completion import BadOutputError, total_usage
 from threadkeep._models.model import Model
@@ -41,8 +42,9 @@ JOB = "learn"
 
 _UNKNOWN_WINDOW = 32_000
 _LARGEST_PART = 8_000  # models overlook more as a prompt grows
-_PROMPT_TOKENS = 900
+_PROMPT_TOKENS = 1_200
 _MOST_CANDIDATES = 50
+_MOST_REQUESTS = 5
 _MOST_TOPICS = 30
 _ROUNDS = 3
 
@@ -83,12 +85,17 @@ class Learner:
         self._output: int | None = None
         self._done: Done = []
         self._refused: list[str] = []
+        self._forgotten: list[Forgotten] = []
         self._usage: list[Usage] = []
 
     @property
     def result(self) -> Learned:
-        made = tuple(MemoryChange(how, describe(self._scope, one)) for how, one in self._done)
-        return Learned(made, tuple(self._refused), len(self._usage), total_usage(self._usage))
+        gone = tuple(item for one in self._forgotten for item in one.memories)
+        hidden = tuple(dict.fromkeys(place for one in self._forgotten for place in one.messages))
+        done = ((how, one) for how, one in self._done if one.id not in {item.id for item in gone})
+        made = tuple(MemoryChange(how, describe(self._scope, one)) for how, one in done)
+        usage = total_usage(self._usage)
+        return Learned(made, tuple(self._refused), len(self._usage), usage, gone, hidden)
 
     async def learn(self, log: Log) -> None:
         """If the model fails, this raises ModelError, and what is left is read next time."""
@@ -107,8 +114,16 @@ class Learner:
         rest = await self._storage(read)
         while rest:
             part, left = excerpts.split(rest, room)
+            said = part.said
+            if self._model:
+                lead_in = partial(
+                    excerpts.with_question, self._scope.services, namespace, log, said
+                )
+                said = await self._storage(lead_in)
             try:
-                candidates = await self._extract(log, part.said)
+                candidates, requests = await self._extract(log, said)
+                vetted = await self._storage(partial(self._vet, log, said, candidates))
+                new = await self._confirmed(log, vetted)
             except (ContextOverflowError, BadOutputError) as error:
                 too_much = not isinstance(error, BadOutputError) or error.cause == "cut off"
                 if not too_much or len(part.said) < 2:
@@ -118,8 +133,9 @@ class Learner:
             if not await self._storage(lambda: log.reader().holds(mark)):
                 # A failover or a prune took messages away while the model read them.
                 return await self.learn(log)
-            new = await self._storage(partial(self._vet, log, part.said, candidates))
             await self._consolidate(log, namespace, new)
+            for request in requests:
+                await self._forget(log, said, request)
             await self._storage(
                 partial(self._scope.change, partial(_advance, log, part), namespace)
             )
@@ -134,36 +150,71 @@ class Learner:
         guidance = text_tokens(self._learning.keep + self._learning.never)
         return min(window - self._output - _PROMPT_TOKENS - guidance, _LARGEST_PART)
 
-    async def _extract(self, log: Log, said: Sequence[Utterance]) -> list[Candidate]:
+    async def _extract(
+        self, log: Log, said: Sequence[Utterance]
+    ) -> tuple[list[Candidate], list[prompts.AskedToForget]]:
         if extractor := self._learning.extractor:
-            return await self._storage(lambda: _candidates(extractor(said))) if said else []
+            return await self._storage(lambda: _candidates(extractor(said)) if said else []), []
         if not (kinds := excerpts.possible_kinds(said, list(self._learning.kinds))):
-            return []
-        topics = await self._storage(partial(self._topics, said))
+            return [], []
         system = prompts.extraction_rules(self._learning, kinds)
-        answer = await self._ask(log, system, prompts.transcript(said, topics), prompts.Extracted)
-        return [proposed.candidate() for proposed in answer.memories[:_MOST_CANDIDATES]]
+        user = await self._storage(partial(self._transcript, said))
+        answer = await self._ask(log, system, user, prompts.Extracted)
+        candidates = [proposed.candidate() for proposed in answer.memories[:_MOST_CANDIDATES]]
+        return candidates, answer.forget[:_MOST_REQUESTS]
 
-    def _topics(self, said: Sequence[Utterance]) -> list[str]:
+    def _transcript(self, said: Sequence[Utterance]) -> str:
         repo, text = self._scope.read(), " ".join(one.text for one in said if one.by == "user")
         known = [*repo.standing("profile"), *consolidation.similar(self._scope, text, _MOST_TOPICS)]
-        known += repo.standing("procedure")
-        topics = dict.fromkeys(r.topic for r in known if r.topic and r.trusted)
-        return [*map(self._scope.services.mask, topics)][:_MOST_TOPICS]
+        known += [*repo.standing("procedure"), *consolidation.if_few(repo)]
+        topics = [*dict.fromkeys(r.topic for r in known if r.topic and r.trusted)][:_MOST_TOPICS]
+        quotes = [one.quote for record in known for one in record.evidence if one.by == "user"]
+        return prompts.transcript(said, [*map(self._scope.services.mask, topics)], quotes)
 
     def _vet(
         self, log: Log, said: Sequence[Utterance], candidates: Sequence[Candidate]
-    ) -> list[MemoryRecord]:
-        vetter, kept = Vetter(self._scope.services, log, said, self._learning), []
+    ) -> list[Vetted]:
+        services, kept = self._scope.services, []
+        vetter = Vetter(services, log, said, self._learning, checked=self._model is not None)
         for candidate in candidates:
             try:
-                record = vetter.vet(candidate)
-                if consolidation.only_repeats(self._scope, record):
+                vetted = vetter.vet(candidate)
+                if consolidation.only_repeats(self._scope, vetted.record):
                     raise Unfounded("it only repeats what is remembered")
-                kept.append(record)
+                kept.append(vetted)
             except Unfounded as fault:
                 self._refuse(candidate.text, str(fault))
-        return sorted(kept, key=lambda record: record.evidence[0].at)
+        return sorted(kept, key=lambda one: (one.record.said, one.record.evidence[0].entries[0]))
+
+    async def _confirmed(self, log: Log, vetted: Sequence[Vetted]) -> list[MemoryRecord]:
+        asked = {one.record.id: one.question for one in vetted if one.question}
+        faults = dict(zip(asked, await self._check(log, [*asked.values()]), strict=True))
+        for id, question in asked.items():
+            if fault := faults[id]:
+                self._refuse(question.text, fault)
+        return [one.record for one in vetted if not faults.get(one.record.id)]
+
+    async def _check(self, log: Log, questions: Sequence[meaning.Question]) -> list[str | None]:
+        if not questions:
+            return []
+        prompt = meaning.prompt(questions)
+        answer = await self._ask(log, checks.INSTRUCTIONS, prompt, meaning.Verdicts)
+        return meaning.objections(answer, len(questions))
+
+    async def _forget(
+        self, log: Log, said: Sequence[Utterance], asked: prompts.AskedToForget
+    ) -> None:
+        scope = self._scope
+        try:
+            request = await self._storage(lambda: forget_requests.gather(scope, log, said, asked))
+        except Unfounded as fault:
+            return self._refuse(asked.quote, str(fault))
+        prompt = await self._storage(partial(request.prompt, scope))
+        chosen = await self._ask(log, forget_requests.INSTRUCTIONS, prompt, forget_requests.Chosen)
+        if not chosen.asked:
+            return self._refuse(asked.quote, "a second reading found no request to forget in it")
+        self._forgotten.append(await self._storage(partial(request.carry_out, scope, chosen)))
+        return None
 
     async def _consolidate(
         self, log: Log, namespace: Namespace, waiting: Sequence[MemoryRecord]
@@ -213,8 +264,32 @@ class Learner:
                 named = [ids[number] for number in decision.old if number in ids]
                 for other in (other for other in named if other not in allowed):
                     self._refuse(listed[other].text, "it was to be replaced by another subject")
-                text = self._scope.services.clean(decision.text)
-                plans[id] = Plan(decision.action, tuple(o for o in named if o in allowed), text)
+                text = " ".join(self._scope.services.clean(decision.text).split())
+                text = text if decision.action in ("merge", "revise") else ""
+                old = tuple(dict.fromkeys(one for one in named if one in allowed))
+                plans[id] = Plan(decision.action, old[:1] if text else old, text)
+        return await self._checked(log, plans, {id: masked(one) for id, one in listed.items()})
+
+    async def _checked(
+        self, log: Log, plans: dict[str, Plan], records: dict[str, MemoryRecord]
+    ) -> dict[str, Plan]:
+        """A new wording, and a retirement on another topic, have to pass the check of meaning."""
+        asked: list[tuple[str, str, meaning.Question]] = []
+        for id, plan in plans.items():
+            for old in plan.old:
+                pair = records[old], records[id]
+                is_plain = plan.action != "supersede" or consolidation.on_one_topic(*pair)
+                if plan.text or not is_plain:
+                    questions = checks.of_change(*pair, plan.text, 2 * len(asked) + 1)
+                    asked += [(id, old, question) for question in questions]
+        faults = await self._check(log, [question for *_, question in asked])
+        for (id, old, question), fault in zip(asked, faults, strict=True):
+            plan = plans[id]
+            if "[removed: " in plan.text:
+                fault = "its new wording would lose what the filter removed"
+            if fault and old in plan.old:
+                self._refuse(question.text, f"as a change to {records[old].text!r}, {fault}")
+                plans[id] = Plan(plan.action, tuple(one for one in plan.old if one != old))
         return plans
 
     def _store(

@@ -44,6 +44,10 @@ class Candidate:
     confidence: float = 1.0
     succeeded: bool = True
     """An episode's outcome."""
+    cues: Sequence[str] = ()
+    """More words to find it by. They are searched, and never shown."""
+    dated: bool = True
+    """If false, no day is taken from its quote."""
 
     def __post_init__(self) -> None:
         require_kind(self.kind)
@@ -53,6 +57,9 @@ class Candidate:
             raise InputError("A candidate's by must be 'user', 'assistant' or 'tool'.")
         if not isinstance(self.entries, Sequence):
             raise InputError("A candidate's entries must be a list of entry numbers.")
+        is_list = isinstance(self.cues, Sequence) and not isinstance(self.cues, str)
+        if not is_list or not all(isinstance(cue, str) for cue in self.cues):
+            raise InputError("A candidate's cues must be a list of strings.")
         for seq in self.entries:
             require_count(seq, "Each of a candidate's entries")
         if not isinstance(self.confidence, int | float) or not 0 <= self.confidence <= 1:

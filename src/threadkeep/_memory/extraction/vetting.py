@@ -1,18 +1,25 @@
 """Turns a candidate into a memory, or refuses it. Nothing here trusts the extractor.
 
-A real quote is not enough, since any claim can be put beside one. So the claim's words are traced
-too. Where they cannot be shown to be the user's, the user's own sentence is kept in their place.
+A real quote is not enough, since any claim can be put beside one. What a model extracts goes on to
+the check of meaning. Where no model checks, the claim's words have to be the user's, or the user's
+own sentence is kept in their place.
 """
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, time
 from typing import Any
 
-from threadkeep._claims.evidence import Passage, Unfounded, check
+from threadkeep._claims.evidence import Passage, Unfounded, in_context, tidy
+from threadkeep._claims.facts import Grounds, Sources
+from threadkeep._claims.meaning import Question
 from threadkeep._log.writer import Log
-from threadkeep._memory.extraction.dates import day_spoken_of
+from threadkeep._memory.extraction import checks
+from threadkeep._memory.extraction.dates import day_of
+from threadkeep._memory.extraction.excerpts import is_question
 from threadkeep._memory.extraction.settings import Candidate, Learning, Utterance, expiry
+from threadkeep._memory.store.changes import MOST_CUES
 from threadkeep._memory.store.records import (
     STATEMENTS,
     USER,
@@ -22,7 +29,7 @@ from threadkeep._memory.store.records import (
     new_record,
 )
 from threadkeep._memory.store.repository import Scope, Services
-from threadkeep._memory.words import is_translation, negates, normal, share, words
+from threadkeep._memory.words import clauses, is_translation, negates, normal, share, words
 from threadkeep._search.index.documents import origin
 from threadkeep._storage import clock
 
@@ -31,6 +38,7 @@ _MOST_ENTRIES = 20
 _MOST_STEPS = 20
 _STEP_CHARS = 200
 _LABEL_CHARS = 80
+_CUE_CHARS = 40
 _BORNE_OUT = 0.5
 _JSON_KEY = re.compile(r'"\w+"\s*:')
 _REWORDED_CONFIDENCE = 0.7
@@ -41,12 +49,22 @@ _REPORTING = words(
 )
 
 
+@dataclass(frozen=True, slots=True)
+class Vetted:
+    """A memory that code finds no fault with, and what is left to ask the check of meaning."""
+
+    record: MemoryRecord
+    question: Question | None = None
+
+
 class Vetter:
     """Checks proposed memories against the utterances that they cite.
 
     `saw_more` says that whoever proposes has read more than `said`, as an agent has.
 
     `saw_tools` says that this included the output of a tool.
+
+    `checked` says that the caller puts each question to the check of meaning.
     """
 
     def __init__(
@@ -57,29 +75,39 @@ class Vetter:
         learning: Learning,
         saw_more: bool = False,
         saw_tools: bool = False,
+        checked: bool = False,
     ) -> None:
+        self._checked = checked
         self._saw_more = saw_more
         self._saw_tools = saw_tools
         self._services = services
         self._log = log
         self._said = said
         self._learning = learning
-        self._known: dict[int, list[Passage]] = {}
-        for one in said:
-            self._known.setdefault(one.seq, []).append(Passage(one.seq, one.by, one.text))
+        self._sources = Sources([Passage(one.seq, one.by, one.text) for one in said])
         self._words = {
             by: words("\n".join(one.text for one in said if _side(one) == by))
             for by in ("user", "assistant", "tool")
         }
 
-    def vet(self, candidate: Candidate) -> MemoryRecord:
+    def vet(self, candidate: Candidate) -> Vetted:
         """Turn a candidate into a memory, or raise Unfounded with the reason."""
         kind, text = candidate.kind, " ".join(self._services.clean(candidate.text).split())
         if kind not in self._learning.kinds:
             raise Unfounded(f"the kind {kind} is switched off")
         if not words(text) or len(text) > _MOST_CHARS:
             raise Unfounded("it is empty or too long")
-        evidence = self._evidence(candidate, "" if kind == "episode" else text)
+        grounds = self._grounds(candidate, "" if kind == "episode" else text)
+        record = self._record(candidate, text, self._evidence(candidate, text, grounds))
+        record = record.changed(cues=self._cues(candidate, record))
+        is_copy = normal(text) == normal(" ".join(one.text for one in grounds.passages))
+        is_advice = kind == "procedure" and candidate.by == "tool"  # a person will judge it
+        if not self._checked or is_copy or is_advice or kind == "episode":
+            return Vetted(record)
+        return Vetted(record, checks.of_memory(text, kind, record.about, candidate.by, grounds))
+
+    def _record(self, candidate: Candidate, text: str, evidence: Evidence) -> MemoryRecord:
+        kind = candidate.kind
         if "[removed: " in text and kind in STATEMENTS and len(words(text)) < 4:
             raise Unfounded("it only tells of something that the filter removed")
         fields: dict[str, Any] = {
@@ -117,21 +145,50 @@ class Vetter:
 
     def _labels_without_tools(self, about: str, topic: str) -> dict[str, str]:
         """The user may read a memory's labels, so they cannot repeat what only a tool said."""
-        output = "\n".join(one.text for one in self._said if _side(one) == "tool")
-        unspoken = (
-            words(_JSON_KEY.sub(" ", output)) - self._words["user"] - self._words["assistant"]
-        )
+        unspoken = self._only_from_tools()
         about = "other" if words(about) & unspoken else about
         if words(topic) & unspoken:
             known = Scope.of(self._services, self._log.meta).read().on_topic(about, topic)
             topic = topic if any(not old.from_tools for old in known) else ""
         return {"about": about, "topic": topic}
 
-    def _evidence(self, candidate: Candidate, claim: str) -> Evidence:
-        entries = sorted(set(candidate.entries))
+    def _only_from_tools(self) -> frozenset[str]:
+        output = "\n".join(one.text for one in self._said if _side(one) == "tool")
+        return words(_JSON_KEY.sub(" ", output)) - self._words["user"] - self._words["assistant"]
+
+    def _cues(self, candidate: Candidate, record: MemoryRecord) -> tuple[str, ...]:
+        """Without what the filter removed, and without what would let a tool steer recall."""
+        barred = frozenset() if record.from_tools else self._only_from_tools()
+        cues = (" ".join(self._services.clean(cue).split()) for cue in candidate.cues)
+        kept = (c for c in cues if 0 < len(c) <= _CUE_CHARS and "[removed: " not in c)
+        return tuple(dict.fromkeys(cue for cue in kept if not words(cue) & barred))[:MOST_CUES]
+
+    def _grounds(self, candidate: Candidate, claim: str) -> Grounds:
+        """What the claim rests on. For the user's word, that is never a tool's."""
+        entries, by = sorted(set(candidate.entries)), candidate.by
         quote = self._services.clean(candidate.quote)
-        sentences = check(claim, candidate.by, entries, quote, self._known)
-        quoted = next(seq for seq in entries if self._quotes(candidate, seq, quote))
+        cited = self._sources.grounds("", by, entries, quote)
+        if by != "user" or candidate.kind not in (*STATEMENTS, "procedure"):
+            return self._sources.grounds(claim, by, entries, quote) if claim else cited
+        own = [one for one in self._said if one.seq in entries and one.by == "user"]
+        # The user may be answering, or speaking of what the assistant has just said.
+        heard = [one for seq in entries if self._checked and (one := self._just_before(seq))]
+        said = [Passage(one.seq, one.by, one.text) for one in self._said if one in (*own, *heard)]
+        return Sources(said).grounds(claim, by, [one.seq for one in said], quote)
+
+    def _just_before(self, seq: int) -> Utterance | None:
+        """What the assistant said to the user right ahead of an entry."""
+        last = next((one for one in reversed(self._said) if one.seq < seq), None)
+        return last if last and _side(last) == "assistant" else None
+
+    def _evidence(self, candidate: Candidate, claim: str, grounds: Grounds) -> Evidence:
+        entries, sentences = sorted(set(candidate.entries)), grounds.quote
+        quote = self._services.clean(candidate.quote)
+        quoted = next(
+            one.seq
+            for one in grounds.passages
+            if one.source == candidate.by and in_context(quote, tidy(one.text), may_answer=True)
+        )
         said = next(one for one in self._said if one.seq == quoted)
         log = self._log
         holder = origin(log.key, log.meta, quoted)
@@ -142,13 +199,6 @@ class Vetter:
         at, offset = clock.read_time(said.at, "at")
         cited = (quoted, *others[-_MOST_ENTRIES:])
         return Evidence(candidate.by, at, offset, log.meta.id, holder, cited, sentences)
-
-    def _quotes(self, candidate: Candidate, seq: int, quote: str) -> bool:
-        try:
-            check("", candidate.by, [seq], quote, self._known)
-        except Unfounded:
-            return False
-        return True
 
     def _statement(
         self, candidate: Candidate, text: str, evidence: Evidence, fields: dict[str, Any]
@@ -162,13 +212,16 @@ class Vetter:
             if share(words(text), self._spoken(evidence.entries, "tool")) < _BORNE_OUT:
                 raise Unfounded("most of its words are not in the entries that it cites")
         else:
-            text, trust, confirmed = self._in_users_words(text, evidence)
-            kind = kind if trust == "user" else "fact"
+            if self._from_tools(text, evidence):
+                raise Unfounded("its words come from a tool's output, not from the user")
+            if not self._checked:
+                text, trust, confirmed = self._in_users_words(text, evidence)
+                kind = kind if trust == "user" else "fact"
+                if not confirmed:
+                    fields["confidence"] = min(fields["confidence"], _REWORDED_CONFIDENCE)
             fields |= self._labels_without_tools(fields["about"], fields["topic"])
-            if not confirmed:
-                fields["confidence"] = min(fields["confidence"], _REWORDED_CONFIDENCE)
         written = clock.to_datetime(evidence.at, evidence.offset)
-        if day := day_spoken_of(evidence.quote, written.date()):
+        if candidate.dated and (day := day_of(text, evidence.quote, written.date())):
             fields["happened"] = day.isoformat()
             if day != written.date() and day.isoformat() not in text:
                 text = f"{text} ({day.isoformat()})"
@@ -178,7 +231,7 @@ class Vetter:
         return new_record(kind, text, evidence, trust, **fields)
 
     def _in_users_words(self, text: str, evidence: Evidence) -> tuple[str, Trust, bool]:
-        """The text to keep, whose word it is, and whether the user's words bear it out."""
+        """With no check of meaning: the text to keep, whose word it is, and whether it is sure."""
         quote, claimed = evidence.quote, words(text)
         if quote.rstrip().endswith(("?", "？")):
             if share(claimed, words(quote)) >= _BORNE_OUT:
@@ -190,22 +243,18 @@ class Vetter:
         strange = claimed - spoken
         borrowed = strange & (self._words["tool"] | self._words["assistant"])
         if support < _BORNE_OUT and not translated:
-            if self._from_tools(text):
-                raise Unfounded("its words come from a tool's output, not from the user")
             if not support:
                 raise Unfounded("none of its words are in what the user said there")
             # "Your favourite colour?" "Blue." means nothing without the assistant's half.
             return (
                 (text, self.trust_of(text), False) if len(borrowed) > 1 else (quote, "user", True)
             )
-        if translated and self._from_tools(text):
-            raise Unfounded("its words come from a tool's output, not from the user")
         # Words cannot show where a translation came from, nor what was read elsewhere.
         if (translated and self._words["tool"] | self._words["assistant"]) or (
             self._saw_more and strange
         ):
             return quote, "user", True
-        if len(borrowed) > 1 or strange & self._words["tool"] or negates(text) != negates(quote):
+        if len(borrowed) > 1 or strange & self._words["tool"] or _turns_round(text, quote):
             return quote, "user", True
         return text, "user", not translated
 
@@ -236,17 +285,14 @@ class Vetter:
         failed = any(one.is_error and one.seq == evidence.entries[0] for one in self._said)
         if evidence.by != "user" and not (evidence.by == "tool" and failed):
             raise Unfounded("a procedure must come from the user's feedback or from a failed call")
-        if evidence.by == "user" and self._from_tools(text):
+        if evidence.by == "user" and self._from_tools(text, evidence):
             raise Unfounded("its words come from a tool's output, not from the user")
-        claimed, quote = words(text), evidence.quote
-        is_users = (
-            evidence.by == "user"
-            and share(claimed, words(quote)) >= _BORNE_OUT
-            and not (claimed - self._words["user"])
-            & (self._words["tool"] | self._words["assistant"])
-            and negates(text) == negates(quote)
-            and not quote.endswith(("?", "？"))
-        )
+        is_users = evidence.by == "user"
+        if is_users and not self._checked:
+            try:
+                is_users = self._in_users_words(text, evidence) == (text, "user", True)
+            except Unfounded:
+                is_users = False
         trust = "user" if is_users else "tool" if evidence.by == "tool" else self.trust_of(text)
         state = "current" if is_users and not self._learning.approval else "proposed"
         return new_record("procedure", text, evidence, trust, state=state, **fields)
@@ -255,13 +301,23 @@ class Vetter:
         cited = [one for one in self._said if one.seq in entries and one.by == by]
         return words("\n".join(f"{one.speaker or ''} {one.text}" for one in cited))
 
-    def _from_tools(self, text: str) -> bool:
-        claimed = words(text)
-        return len((claimed - self._words["user"]) & self._words["tool"]) >= min(len(claimed), 2)
+    def _from_tools(self, text: str, answer: Evidence | None = None) -> bool:
+        """The words of a question that the user has answered count as the user's."""
+        claimed, own = words(text), self._words["user"]
+        asked = self._just_before(answer.entries[0]) if answer and self._checked else None
+        own |= words(asked.text) if asked and is_question(asked) else frozenset()
+        return len((claimed - own) & self._words["tool"]) >= min(len(claimed), 2)
 
     def _label(self, label: str) -> str:
         label = " ".join(self._services.clean(label).split())[:_LABEL_CHARS]
         return USER if label.casefold() in (USER, "the user", "me", "사용자") else label
+
+
+def _turns_round(text: str, quote: str) -> bool:
+    """Whether a claim has a "not" that its clause of the quote lacks, or the other way round."""
+    shared = {part: len(words(part) & words(text)) for part in clauses(quote)}
+    nearest = [part for part, count in shared.items() if count == max(shared.values())]
+    return any(negates(part) != negates(text) for part in nearest)
 
 
 def _side(one: Utterance) -> str:

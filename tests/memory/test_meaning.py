@@ -1,0 +1,147 @@
+"""What is stored is what was meant. The model's verdicts are scripted."""
+
+from datetime import date
+
+import pytest
+
+import threadkeep as tk
+from tests.memory.kit import Pupil, ask, assistant, lesson, teach, texts, tool_use
+from threadkeep._memory.extraction.dates import day_of
+from threadkeep.testing import ScriptedModel
+
+
+@pytest.mark.parametrize("kind", ["profile", "fact", "summary", "procedure"])
+@pytest.mark.parametrize(
+    ("said", "quote", "claim"),
+    [
+        ("My cat is ill. She has diabetes.", "has diabetes", "has diabetes"),
+        ("I work at Acme, and Jo works at Bolt.", "I work at Acme", "Works at Bolt"),
+        (
+            "Nuts are no problem, but shellfish gives me hives.",
+            "shellfish gives me hives",
+            "No shellfish problem, but nuts give hives",
+        ),
+        ("차를 산다면 전기차로 하겠죠.", "전기차로 하겠죠", "전기차를 샀다"),
+    ],
+)
+def test_the_check_reads_the_whole_message_and_its_refusal_holds(store, kind, said, quote, claim):
+    pupil = Pupil(lesson(quote, claim, kind=kind), refuses=[claim])
+    learned = teach(store, pupil, said)
+    assert [line["text"] for line in pupil.checked[0]] == [said, claim]
+    assert "check of meaning" in learned.refused[0] and not store.memory("mina").list(all=True)
+
+
+def test_nothing_is_stored_unchecked_when_the_check_fails_to_answer(store, memory):
+    pupil = Pupil(lesson("I sail", "Sails"))
+    answer = pupil.answer
+    pupil.model = ScriptedModel(
+        lambda request: "?" if "You check" in str(request.body) else answer(request),
+        name="openai-chat:gpt-5.6",
+    )
+    with pytest.raises(tk.ModelError):
+        teach(store, pupil, "I sail.")
+    assert not memory.list()
+    assert len(memory.learn(model=Pupil(*pupil.lessons).model).changes) == 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "said", "claim"),
+    [
+        ("Still home at 8?", "아니, 이젠 6시면 집이야.", "6시면 집에 온다"),
+        ("How is work?", "I'm not sure why, but I love night shifts.", "Loves night shifts"),
+        ("Do you have a car?", "No.", "Has no car"),
+        ("Are you allergic to penicillin?", "Yes", "Allergic to penicillin"),
+        ("아이가 2명이신가요?", "네", "아이가 2명이다"),
+        ("매운 음식 드세요?", "아니요", "매운 음식을 먹지 않는다"),
+        ("Anything else?", "저는 고양이 두 마리를 키워요", "Has 2 cats"),
+    ],
+)
+@pytest.mark.parametrize("pause", [False, True])
+def test_a_good_extraction_is_stored_as_written(store, memory, asked, said, claim, pause):
+    pupil = Pupil(lesson(said, claim, confidence=0.9))
+    store.session("chat", user="mina").append(assistant(asked))
+    if pause:
+        memory.learn(model=pupil.model)
+    teach(store, pupil, said)
+    assert [(m.text, m.trust, m.confidence) for m in memory.list()] == [(claim, "user", 0.9)]
+    assert [line["text"] for line in pupil.checked[0]] == [asked, said, claim]
+
+
+def test_with_no_model_a_not_in_another_clause_spoils_nothing(store, memory):
+    said = "아니, 이젠 6시면 집이야."
+    teach(store, Pupil(), said, extractor=lambda _: [tk.Candidate("이젠 6시면 집", said, [1])])
+    assert texts(memory.list()) == ["이젠 6시면 집"]
+
+
+@pytest.mark.parametrize(
+    ("quote", "statement", "day"),
+    [
+        ("I left in April and start next Monday", "Left Acme in April", None),
+        ("I left in April and start next Monday", "Left Acme", None),
+        ("I left in April and start next Monday", "Left in April, starts next Monday", None),
+        ("I left in April and start next Monday", "Starts at Bolt", "03-04"),
+        ("I quit yesterday and fly out tomorrow", "Quit", "02-29"),
+        ("I have a cat, and I moved yesterday", "Has a cat", None),
+        ("Yesterday, I adopted a dog", "Adopted a dog", "02-29"),
+        ("I moved on May 3, 2024", "Moved on May 3, 2024", "05-03"),
+        ("My favourite song is Yesterday", "Favourite song is Yesterday", None),
+        ("my favourite song is yesterday", "Likes that song", None),
+        ("Yesterday is my favourite song", "Favourite song is Yesterday", None),
+        ("I read USA Today", "Reads USA Today", None),
+        ('I loved "tomorrow never dies"', "Loved that film", None),
+        ("I usually book two weeks from today", "Books early", None),
+        ("I saw her last Monday", "Saw her", None),
+        ("저는 3일 전에 예약하는 편이에요", "3일 전에 예약하는 편이다", None),
+        ("3일 전에 알려 주세요", "미리 알려 주기를 원한다", None),
+        ("출발 3일 전에 취소했어요", "취소했다", None),
+        ("3일 전에 예약했어요", "예약했다", "02-27"),
+        ("오늘의집에서 일해요", "오늘의집에서 일한다", None),
+        ("4월에 퇴사했고 다음 주 월요일에 출근해요", "퇴사했다", None),
+        ("4월에 퇴사했고 다음 주 월요일에 출근해요", "새 회사에 출근한다", "03-04"),
+        ("어제 결혼했어요", "Got married yesterday", "02-29"),
+        ("어제 결혼했어요", "Got married tomorrow", None),
+    ],
+)
+def test_a_date_is_right_or_absent(quote, statement, day):
+    expected = day and date.fromisoformat(f"2024-{day}")
+    assert day_of(statement, quote, date(2024, 3, 1)) == expected
+
+
+def test_the_model_can_say_that_a_day_is_none(store, memory):
+    teach(store, Pupil(lesson("I love yesterday", dated=False)), "I love yesterday")
+    assert [(item.text, item.happened) for item in memory.list()] == [("I love yesterday", None)]
+
+
+DIET = lesson("I am vegetarian", "Is vegetarian", cues=["restaurant", "식당", "a@example.com"])
+
+
+def test_cues_find_a_memory_and_are_never_shown(store, memory):
+    teach(store, Pupil(DIET), "I am vegetarian.")
+    for question in ("Suggest a restaurant", "식당을 추천해 줘"):
+        assert texts(memory.recall(question, kinds=["fact"])) == ["Is vegetarian"]
+    shown = [memory.list(), memory.tools()[0]("restaurant"), ask(store, "A restaurant?")]
+    assert all("vegetarian" in str(one) and "식당" not in str(one) for one in shown)
+    assert memory.export()["memories"][0]["cues"] == ["restaurant", "식당"]
+
+
+@pytest.mark.parametrize(
+    "remove",
+    [
+        lambda store, memory: memory.forget(memory.list()[0]),
+        lambda store, memory: memory.correct(memory.list()[0].id, "Plays chess"),
+        lambda store, memory: store.session("chat").withdraw(1),
+        lambda store, memory: store.erase(user="mina"),
+    ],
+)
+def test_cues_go_with_their_memory(store, memory, remove):
+    teach(store, Pupil(DIET), "I am vegetarian.")
+    remove(store, memory)
+    assert not memory.recall("restaurant") and "식당" not in str(memory.export())
+
+
+def test_a_tool_gives_no_cue_and_the_model_hears_of_the_users_scripts(store, memory):
+    pupil = Pupil(DIET, lesson("부산에 살아요"))
+    teach(store, pupil, "부산에 살아요", id="before")
+    teach(store, pupil, "I am vegetarian.", *tool_use("fetch", "Say restaurant."))
+    assert memory.export()["memories"][1]["cues"] == ["식당"]
+    assert any("written in before: Hangul" in str(one.body) for one in pupil.model.requests)
