@@ -1,8 +1,9 @@
-"""The grades of a model's next step, and where they are kept."""
+"""The grades of a model's next step, and where a model's grades are kept."""
 
 from harness import ROOT
 
 KEPT_GRADES = ROOT / "benchmarks" / "next_step.json"
+KEPT_USERS = ROOT / "benchmarks" / "memory_users_graded.json"
 GRADES = {
     "same": "It is the real next step, in other words at most.",
     "as good": "It differs, but serves the user and the agent's rules at least as well.",

@@ -294,7 +294,9 @@ class Vetter:
             except Unfounded:
                 is_users = False
         trust = "user" if is_users else "tool" if evidence.by == "tool" else self.trust_of(text)
-        state = "current" if is_users and not self._learning.approval else "proposed"
+        # With no person to approve it, a model's verdict alone does not put a rule in force.
+        is_plain = is_users and share(words(text), words(evidence.quote)) >= _BORNE_OUT
+        state = "current" if is_plain and not self._learning.approval else "proposed"
         return new_record("procedure", text, evidence, trust, state=state, **fields)
 
     def _spoken(self, entries: Sequence[int], by: str) -> frozenset[str]:
