@@ -37,7 +37,7 @@ NEWER = {
     "type of value": with_entry(3, encode(Ext(99, b"\0"))),
     "compression": (FIRST, lambda value: b"\x09" + value[1:]),
     "head field": (keys.HEAD, with_a_field),
-    "description field": (keys.META, lambda value: encode([*decode(value), None, False, "new"])),
+    "description field": (keys.META, lambda value: encode([*decode(value), None, False, 0, "new"])),
 }
 
 

@@ -206,11 +206,14 @@ def _rebuild_meta(db: Database, log: bytes, places: Sequence[bytes], session_id:
         )
         return next((row.partition for row in found if row), None)
 
-    line = [log]
+    # Its deep forks read their older ancestry from here, so the branch points have to be right.
+    line, lasts = [log], list[int]()
     while parent := holder(keys.LOG_PREFIX, keys.FORK + line[0]):
+        at = raw_rows.read(db, parent, keys.FORK + line[0], keys.read_number) or 0
+        lasts.insert(0, min([at, *lasts[:1]]))
         line.insert(0, parent)
     user = holder(raw_rows.USER_PREFIX, keys.MEMBER + log)
-    ancestry = tuple((ancestor, 0) for ancestor in line[:-1])
+    ancestry = tuple(zip(line[:-1], lasts, strict=True))
     meta = Meta(session_id, "" if user else None, 0, user or line[0], None, ancestry)
     listed = raw_rows.scan(db, user, keys.SUBNAMESPACE + keys.APP_PREFIX) if user else ()
     in_apps = (replace(meta, app=app) for row in listed if (app := row.read(apps.read_name)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from threadkeep._admin import raw_rows
+from threadkeep._log.ancestry import completed
 from threadkeep._log.head import Head, Meta
 from threadkeep._storage import keys
 from threadkeep._storage.codec import read_struct
@@ -74,7 +75,7 @@ def read_family(db: Database, log: bytes) -> Member:
 def read_member(db: Database, log: bytes) -> Member:
     found = raw_rows.get_many(db, [(log, keys.HEAD), (log, keys.META), (log, keys.KEPT)])
     head = found[0].read(Head.decode) if found[0] else None
-    meta = found[1].read(Meta.decode) if found[1] else None
+    meta = found[1].read(lambda row: completed(db, log, Meta.decode(row))) if found[1] else None
     kept = (found[2] and found[2].read(_read_kept)) or frozenset()
     # The rows are not read at one instant, so take the watermark that the kept entries go with.
     watermark = min(head.watermark, max(kept, default=0)) if head else 0

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from threadkeep._admin import cleanups, raw_rows
 from threadkeep._admin.fork_tree import Member, read_family, read_member
@@ -26,6 +27,9 @@ UNREADABLE = (CorruptionError, backend.NoStoreError)
 _PAUSES = (0.02, 0.1)
 _ADVICE = ". Run `threadkeep check`"
 
+_Sound = dict[bytes, tuple[int, int]]
+"""For each log, the first and last of the entries that were read through it without a problem."""
+
 
 def check(db: Database) -> CheckReport:
     problems: list[Problem] = []
@@ -39,11 +43,13 @@ def check(db: Database) -> CheckReport:
     except UNREADABLE as error:
         problems += unreadable(error).problems
     # Rows are not read at one instant. Only what is wrong at each look is damage, and not a write.
-    suspects = {partition: found for partition in partitions if (found := _look(db, partition))}
+    sound: _Sound = {}
+    looks = {one: _look(db, one, sound) for one in sorted(partitions, key=partial(_depth, db))}
+    suspects = {partition: looks[partition] for partition in partitions if looks[partition]}
     for pause in _PAUSES if suspects else ():
         time.sleep(pause)
         for partition, found in suspects.items():
-            again = set(_look(db, partition)) if found else set()
+            again = set(_look(db, partition, sound)) if found else set()
             found[:] = [problem for problem in found if problem in again]
     problems += (problem for found in suspects.values() for problem in found)
     sessions = sum(partition.startswith(raw_rows.NAME_PREFIX) for partition in partitions)
@@ -57,7 +63,14 @@ def unreadable(error: Exception) -> CheckReport:
     return CheckReport(0, (Problem(_cause(error)),))
 
 
-def _look(db: Database, partition: bytes) -> list[Problem]:
+def _depth(db: Database, partition: bytes) -> int:
+    """Parents are checked first, so that their forks need not read the same entries again."""
+    is_log = partition.startswith(keys.LOG_PREFIX)
+    meta = raw_rows.read(db, partition, keys.META, Meta.decode) if is_log else None
+    return meta.depth if meta else 0
+
+
+def _look(db: Database, partition: bytes, sound: _Sound) -> list[Problem]:
     found: list[Problem] = []
     session = None
     try:
@@ -65,7 +78,7 @@ def _look(db: Database, partition: bytes) -> list[Problem]:
             member = read_member(db, partition)
             session = None if member.deleted else member.id
             found += _bad_rows(db, partition, session)
-            found += () if found else _log_problems(db, member)
+            found += () if found else _log_problems(db, member, sound)
         else:
             found += _bad_rows(db, partition, None)
             found += _pointer_problems(db, partition)
@@ -93,7 +106,7 @@ def _bad_rows(db: Database, partition: bytes, session: str | None) -> Iterator[P
                 yield Problem(f"A {slot.kind} job is missing from the queue.", session)
 
 
-def _log_problems(db: Database, member: Member) -> Iterator[Problem]:
+def _log_problems(db: Database, member: Member, sound: _Sound) -> Iterator[Problem]:
     log, meta, head = member.log, member.meta, member.head
     if meta is None or head is None:
         being_purged = raw_rows.get(db, keys.CLEANUPS, cleanups.PURGE + log)
@@ -110,8 +123,23 @@ def _log_problems(db: Database, member: Member) -> Iterator[Problem]:
     # Each search clears the mark, and each write sets it, so only an unmoved head is evidence.
     if unmarked and raw_rows.read(db, log, keys.HEAD, Head.decode) == head:
         yield Problem("Its mark as waiting to be indexed is missing.", meta.id)
+
+    def read(reader: Reader) -> list[Problem]:
+        found = list(_entry_problems(db, log, reader, _first_unchecked(reader, sound)))
+        if not found:
+            sound[log] = reader.head.watermark, reader.upto
+        return found
+
     with suppress(NotFoundError):  # deleted meanwhile
-        yield from Log(db, log, meta, head).read(lambda r: list(_entry_problems(db, log, r)))
+        yield from Log(db, log, meta, head).read(read)
+
+
+def _first_unchecked(reader: Reader, sound: _Sound) -> int:
+    first = min(reader.kept, default=reader.head.watermark)
+    for ancestor, last in reversed(reader.meta.ancestry):
+        if (span := sound.get(ancestor)) and span[0] <= first:
+            return min(last, span[1]) + 1
+    return 1
 
 
 def _links(
@@ -129,11 +157,11 @@ def _links(
         yield "The link from its parent", (meta.ancestry[-1][0], keys.FORK + log), None
 
 
-def _entry_problems(db: Database, log: bytes, reader: Reader) -> Iterator[Problem]:
+def _entry_problems(db: Database, log: bytes, reader: Reader, start: int) -> Iterator[Problem]:
     session = reader.meta.id
     indexes: dict[EntryIndex, set[int]] = {index: set() for index in EntryIndex}
     blobs: dict[bytes, int] = {}
-    for entry in reader.entries():
+    for entry in reader.entries(start):
         indexes[entry.index].add(entry.seq)
         if entry.seq > reader.meta.base:
             blobs.update(dict.fromkeys(entry.blobs, entry.seq))
@@ -144,7 +172,9 @@ def _entry_problems(db: Database, log: bytes, reader: Reader) -> Iterator[Proble
             reader.body(entry)
     del indexes[EntryIndex.NONE]
     for index, seqs in indexes.items():
-        if unindexed := seqs - {entry.seq for entry in reader.indexed(index)}:
+        if 0 < reader.head.last_in(index) < start:
+            reader.latest(index)  # raises if the head names an entry that is not in the index
+        if unindexed := seqs - {entry.seq for entry in reader.indexed(index, start)}:
             yield Problem(f"The {index.name.lower()} index lacks it.", session, min(unindexed))
     for digest in blobs.keys() - set(raw_rows.suffixes(db, log, keys.BLOB_USE)):
         yield Problem("A large value of it is not counted as in use.", session, blobs[digest])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
+from threadkeep._log.ancestry import completed
 from threadkeep._log.entries import BY_CONTEXT, Draft, EntryIndex, number_drafts
 from threadkeep._log.head import (
     Head,
@@ -91,7 +92,8 @@ def load(db: Database, log_keys: Sequence[bytes]) -> list[tuple[Log, Head]]:
     for key, meta, stored in zip(log_keys, values, values, strict=True):
         if meta is not None and stored is not None:
             head = Head.decode(stored)
-            logs.append((Log(db, key, Meta.decode(meta), head), head))
+            if whole := completed(db, key, Meta.decode(meta)):
+                logs.append((Log(db, key, whole, head), head))
     return logs
 
 
@@ -287,7 +289,9 @@ def listing(
             values = iter(db.get_many([(log, row) for log in logs for row in _DESCRIBING]))
             for log, meta, description in zip(logs, values, values, strict=True):
                 _, head = waiting.pop(log)
-                if meta is not None and whose.selects(found := Meta.decode(meta)):
+                if meta is None or not whose.selects(stored_meta := Meta.decode(meta)):
+                    continue
+                if found := completed(db, log, stored_meta):
                     position = Position(head.updated, log, resume)
                     yield Listed(Log(db, log, found, head), head, description, position)
         if len(rows) < batch:

@@ -15,6 +15,7 @@ from threadkeep._storage.versions import read_whole
 RELIST_AFTER = 30 * clock.SECOND
 """How far a session's time in the lists may be ahead of its last write. Listing corrects for it."""
 _TIME_BITS = 56
+_LINKS = 8  # a fork up to this deep stores all its ancestry
 _FORMAT_1_ARRAY, _ARRAY = b"\x9b", b"\x9c"  # how MessagePack begins 11 and 12 fields
 _NIL = b"\xc0"
 
@@ -43,6 +44,7 @@ class Meta:
     ancestry: tuple[tuple[bytes, int], ...] = ()
     app: str | None = None
     private: bool = False
+    unread: int = 0  # how many of the oldest ancestors `ancestry` lacks, until `ancestry.completed`
 
     @property
     def home(self) -> bytes:
@@ -54,11 +56,24 @@ class Meta:
         """The last entry that belongs to an ancestor."""
         return self.ancestry[-1][1] if self.ancestry else 0
 
+    @property
+    def depth(self) -> int:
+        """How many ancestors it has."""
+        return self.unread + len(self.ancestry)
+
     def encode(self) -> bytes:
-        fields = (self.id, self.user, self.created, self.owner, self.parent, self.ancestry)
+        # Each edit of a chat forks the last fork, so whole ancestries would add up to a square. The
+        # oldest links are left to the ancestor at the next rounder depth, so the reads are few.
+        depth, unit = self.depth, _LINKS
+        while depth and not depth % unit:
+            unit *= _LINKS
+        unread = max(depth - depth % unit, self.unread)
+        links = self.ancestry[unread - self.unread :]
+        fields = [self.id, self.user, self.created, self.owner, self.parent, links]
         # Stored only where set, since a release that does not know them refuses the session.
-        bounds = (self.app, self.private) if self.app is not None or self.private else ()
-        return pack([*fields, *bounds], inline=True).data
+        if self.app is not None or self.private or unread:
+            fields += [self.app, self.private, *([unread] if unread else [])]
+        return pack(fields, inline=True).data
 
     @classmethod
     def decode(cls, data: bytes) -> "Meta":
@@ -68,10 +83,12 @@ class Meta:
                 raise newer("A session's description has a field")
             meta = cls(*fields)
             kinds = [*map(type, (meta.id, meta.user or "", meta.created, meta.owner))]
-            kinds += map(type, (meta.app or "", meta.private))
+            kinds += map(type, (meta.app or "", meta.private, meta.unread))
             links = {(type(log), type(last)) for log, last in meta.ancestry}
-            if kinds != [str, str, int, bytes, str, bool] or links - {(bytes, int)}:
+            if kinds != [str, str, int, bytes, str, bool, int] or links - {(bytes, int)}:
                 raise TypeError("A field is of the wrong type.")
+            if meta.unread < 0 or (meta.unread and not links):
+                raise ValueError("No ancestor has the rest of its ancestry.")
         except (TypeError, ValueError) as error:
             raise damaged("A session's description cannot be read") from error
         return meta

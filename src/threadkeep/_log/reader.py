@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,7 +20,7 @@ from threadkeep._storage.database import Database, NewerRowError, damaged
 
 T = TypeVar("T")
 
-_SEQ = attrgetter("seq")
+_SEQ, _LAST = attrgetter("seq"), itemgetter(1)
 
 
 class PrunedError(NotFoundError):
@@ -191,8 +191,7 @@ class Reader:
             raise self._missing(awaited, "the index of entry")
 
     def _marked(self, index: EntryIndex, start: int, reverse: bool) -> Iterator[Entry]:
-        segments = list(self._segments(start))
-        for log, low, high in reversed(segments) if reverse else segments:
+        for log, low, high in self._segments(start, self.head.last_in(index), reverse):
             for row in self._indexed_rows(log, index, low, high, reverse):
                 for entry in reversed(row) if reverse else row:
                     if entry.index == index and low <= entry.seq <= high and self.shows(entry.seq):
@@ -223,13 +222,17 @@ class Reader:
 
         return unpack(packed, load)
 
-    def _segments(self, start: int) -> Iterator[tuple[bytes, int, int]]:
-        low = max(start, 1)
-        for log, last in (*self.meta.ancestry, (self._log, self.upto)):
-            high = min(last, self.upto)
+    def _segments(
+        self, start: int, end: int | None = None, reverse: bool = False
+    ) -> Iterator[tuple[bytes, int, int]]:
+        """The logs that hold the entries from `start` to `end`, each with its first and last."""
+        ancestry, end = self.meta.ancestry, self.upto if end is None else min(end, self.upto)
+        first, final = (bisect_left(ancestry, seq, key=_LAST) for seq in (start, end))
+        for at in range(final, first - 1, -1) if reverse else range(first, final + 1):
+            log, last = ancestry[at] if at < len(ancestry) else (self._log, self.upto)
+            low, high = max(start, ancestry[at - 1][1] + 1 if at else 1), min(last, self.upto)
             if low <= high:
                 yield log, low, high
-                low = high + 1
 
     def _rows(self, log: bytes, start: int, page: int) -> Iterator[Sequence[Entry]]:
         try:

@@ -72,12 +72,11 @@ def suppress(namespace: Namespace, log: bytes, meta: Meta, *seqs: int) -> list[O
 
 def suppressed(namespace: Namespace, log: bytes, meta: Meta) -> set[int]:
     """The numbers of this session's suppressed messages, inherited ones included."""
-    return {
-        seq
-        for holder in (*(ancestor for ancestor, _ in meta.ancestry), log)
-        for key, _ in namespace.db.scan(namespace.partition, rows.SUPPRESSED + holder)
-        if origin(log, meta, seq := keys.read_number(key)) == holder
-    }
+    # A fork reads all the user's marks, which are few, rather than scan once for each ancestor.
+    own = b"" if meta.ancestry else log
+    marks = (own + key for key, _ in namespace.db.scan(namespace.partition, rows.SUPPRESSED + own))
+    found = ((mark[: len(log)], keys.read_number(mark[len(log) :])) for mark in marks)
+    return {seq for holder, seq in found if origin(log, meta, seq) == holder}
 
 
 def origin(log: bytes, meta: Meta, seq: int) -> bytes:
