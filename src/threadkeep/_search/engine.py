@@ -100,7 +100,7 @@ class Engine:
             index = self.indexes.new(namespace)
             snapshot, done = index.snapshot, False
             while not done:
-                change = IndexChange(snapshot, namespace, self._mask)
+                change = IndexChange(snapshot, namespace, self._mask, index.texts)
                 done = change.read_session(log.key, reader)
                 snapshot = Snapshot(snapshot.names, index.changed(change, in_one_commit=False)[0])
             return View(owner, index, snapshot)

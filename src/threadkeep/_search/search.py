@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Final
 
 from threadkeep._errors import InputError, StorageError
@@ -10,6 +11,7 @@ from threadkeep._jobs import queue
 from threadkeep._jobs.worker import Handler
 from threadkeep._log.writer import Effects, Log
 from threadkeep._namespaces.namespaces import ErasedError, Namespace, find_namespace, open_namespace
+from threadkeep._privacy.ends import masked_ends
 from threadkeep._search.embeddings.embedders import Embed, to_embedder
 from threadkeep._search.index import rows
 from threadkeep._search.query import IndexStatus, Mask, Matches, PassageText, Query, Reranker
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from threadkeep._search.engine import Engine
 
 EMBED_JOB: Final = "embed"
+_LONGEST_QUERY: Final = 16_000
+_QUERY_CHARS_AT_EACH_END: Final = 1_000
 _NEGLECTED_AFTER: Final = 60 * clock.SECOND
 
 
@@ -71,7 +75,7 @@ class Search:
         logged, and named in `Matches.damaged`; the rest are searched. If the embedder or the
         reranker fails or is slow, the search goes on without it, and notes that in `setbacks`.
         """
-        return self._engine.find(owners, query, write, self._embed_later_if_possible)
+        return self._engine.find(owners, self._bounded(query), write, self._embed_later_if_possible)
 
     def has_more_than(self, owner: bytes, log: bytes) -> bool:
         """Whether the owner has a document, or any session but this one. It loads no index."""
@@ -87,7 +91,7 @@ class Search:
 
         For a session with no user. With one, `Query(sessions=[id])` costs less.
         """
-        return self._engine.find_in_session(log, query, at)
+        return self._engine.find_in_session(log, self._bounded(query), at)
 
     def read(self, log: Log, seq: int, version: int, passage: int) -> PassageText | None:
         """A message hit again. None once it is replaced, withdrawn, pruned or suppressed."""
@@ -146,6 +150,15 @@ class Search:
             return []
         job = queue.JobSlot(self._db, EMBED_JOB, namespace.partition).enqueue()
         return [*job, Put(namespace.partition, rows.OWNER, namespace.owner)]
+
+    def _bounded(self, query: Query) -> Query:
+        """Of a paste, what the user asks stands at its start or its end."""
+        if len(query.text) <= _LONGEST_QUERY:
+            return query
+        from threadkeep._search.text.passages import clean
+
+        mask = partial(clean, mask=self._mask)
+        return replace(query, text=masked_ends(query.text, mask, _QUERY_CHARS_AT_EACH_END))
 
     def _embed_later(self, namespace: Namespace) -> None:
         # A job that exists keeps its back-off, and one that has failed for good waits for a write.

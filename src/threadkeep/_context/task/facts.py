@@ -16,6 +16,7 @@ from threadkeep._log.reader import Reader
 from threadkeep._messages.convert import stand_in
 from threadkeep._messages.record import Record
 from threadkeep._plain import fingerprint
+from threadkeep._privacy.ends import masked_ends
 from threadkeep._privacy.filter import mask_credentials
 from threadkeep._privacy.structures import masked
 from threadkeep._providers.parts import Call, Media, Message, Result
@@ -28,6 +29,7 @@ NO_TEXT = "returned no text"
 _FORM = 60  # characters; a shorter first line, such as a traceback's, recurs with no template
 _MOST_VALUES, _MOST_PROSE_VALUES = 40, 8
 _MOST_REPEATS = 20  # whose entries are remembered; all are counted
+_LONGEST_READ, _READ_AT_EACH_END = 256 << 10, 4_000  # characters
 _RECENT_MESSAGES = 1000  # before these, only the opening request and rules could win any room
 _NOTE_TOOL = "take_note"  # its notes are shown anyway
 _GREETING = re.compile(r"\W*(?:(?:hi|hello|hey|good (?:morning|afternoon|evening))\b|안녕)", re.I)
@@ -76,7 +78,7 @@ def facts_of(
     for place, (seq, message) in enumerate(messages):
         is_recent = len(messages) - place <= _RECENT_MESSAGES
         if message.author == "user" and (said := _with_attachments(message)).strip():
-            if is_recent or is_start or excerpts.rule_strength(message.text):
+            if is_recent or is_start or _has_rule(message.text):
                 handle = f"tk:{seq}.{len(message.results)}"
                 facts.append(_said(seq, said, handle, before, is_first=is_start))
             is_start, before = False, said
@@ -132,7 +134,7 @@ def from_identifiers(found: Iterable[FoundIdentifier]) -> list[Fact]:
 
 def _said(seq: int, text: str, handle: str, before: str, *, is_first: bool) -> Fact:
     """A turn of the user's. One that is cut says where the rest can be read."""
-    text = mask_credentials(text)
+    text = _readable(text)
     values = spread(values_of(text), _MOST_PROSE_VALUES)
 
     def form(chars: int) -> str:
@@ -150,6 +152,17 @@ def _said(seq: int, text: str, handle: str, before: str, *, is_first: bool) -> F
         opens=is_first or opens_task(text, before),
         rule=excerpts.rule_strength(text),
     )
+
+
+def _has_rule(text: str) -> bool:
+    return bool(excerpts.rule_strength(text if len(text) <= _LONGEST_READ else _readable(text)))
+
+
+def _readable(text: str) -> str:
+    """Masked. Of a huge paste only the ends, since reading it all would hold the reply up."""
+    if len(text) <= _LONGEST_READ:
+        return mask_credentials(text)
+    return masked_ends(text, mask_credentials, _READ_AT_EACH_END)
 
 
 def opens_task(text: str, before: str) -> bool:

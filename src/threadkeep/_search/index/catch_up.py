@@ -17,7 +17,7 @@ from threadkeep._log.head import Head, swap_head
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._search.index import newest, rows
-from threadkeep._search.index.changes import IndexChange, holds_message, text_of
+from threadkeep._search.index.changes import IndexChange, holds_message
 from threadkeep._search.index.documents import Document, decode, version_of
 from threadkeep._search.index.index import Index, IndexDamagedError, MovedOnError
 from threadkeep._search.index.snapshot import IndexPart, Snapshot
@@ -146,7 +146,7 @@ class CatchUp:
     def with_newest(self, query: Query) -> Snapshot:
         """After a BacklogError: the index as it is stored, with the newest of what waits."""
         base = self._base
-        change = IndexChange(base, self._index.namespace, self._mask)
+        change = IndexChange(base, self._index.namespace, self._mask, self._index.texts)
         if self._suppressions:
             change.drop_suppressed()
 
@@ -200,7 +200,7 @@ class CatchUp:
                 reader = log.reader()
                 for entry in filter(holds_message, reader.entries(start)):
                     chars += len(entry.body)
-                    chars += text_of(reader, entry, self._mask).length if entry.blobs else 0
+                    chars += self._index.texts.of_entry(reader, entry).length if entry.blobs else 0
                     if chars > MOST_CHARS:
                         raise BacklogError
         self._bounded = False
@@ -226,7 +226,9 @@ class CatchUp:
     def _step(
         self, base: Snapshot, logs: Sequence[tuple[bytes, Log | None]], documents: Sequence[bytes]
     ) -> _Step:
-        step = _Step(IndexChange(base, self._index.namespace, self._mask, self._spend))
+        step = _Step(
+            IndexChange(base, self._index.namespace, self._mask, self._index.texts, self._spend)
+        )
         if self._suppressions:
             step.change.drop_suppressed()
             step.clearings += map(self._clear_mark, self._suppressions)

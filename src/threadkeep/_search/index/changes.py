@@ -12,13 +12,13 @@ from threadkeep._jobs import pace
 from threadkeep._log import delegations, edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
-from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import documents, newest, rows, segments
 from threadkeep._search.index.documents import Document
 from threadkeep._search.index.segments import MOST_PASSAGES, NEVER, ROLES, Column, Cursor, Segment
 from threadkeep._search.index.snapshot import Snapshot
 from threadkeep._search.index.source_text import BLOCK_CHARS, NUMBERS_PER_BLOCK, SourceText
+from threadkeep._search.index.texts import Texts
 from threadkeep._search.query import Mask
 from threadkeep._search.text import passages
 from threadkeep._search.text.passages import Passage
@@ -51,8 +51,10 @@ class IndexChange:
         base: Snapshot,
         namespace: Namespace | None,
         mask: Mask,
+        texts: Texts,
         spend: Callable[[int], None] = lambda chars: None,
     ) -> None:
+        self._texts = texts
         self._spend = spend
         self._chars = 0
         self.base = base
@@ -117,7 +119,7 @@ class IndexChange:
         for entry in reversed(entries):
             place = self._wanted(log, cursor, reader, entry, hidden) if room > 0 else None
             if place and (start := self._take_up(place, first)) is not None:
-                text = text_of(reader, entry, self._mask)
+                text = self._texts.of_entry(reader, entry)
                 for number, passage in text.ends(_CHARS_AT_EACH_END):
                     if number >= start * NUMBERS_PER_BLOCK:
                         self._add([passage], number, place)
@@ -201,7 +203,7 @@ class IndexChange:
         place = self._wanted(log, cursor, reader, entry, hidden)
         if place is None or (start := self._take_up(place, entry.seq)) is None:
             return True
-        text = text_of(reader, entry, self._mask)
+        text = self._texts.of_entry(reader, entry)
         self._spend(text.length - start * BLOCK_CHARS)
         before = len(self._records)
         for block in range(start, text.blocks):
@@ -285,10 +287,6 @@ class IndexChange:
 def holds_message(entry: Entry) -> bool:
     is_replacement = entry.kind is Kind.REPLACE and entry.index is EntryIndex.EDITS
     return entry.kind is Kind.MESSAGE or is_replacement
-
-
-def text_of(reader: Reader, entry: Entry, mask: Mask) -> SourceText:
-    return SourceText.of_message(Record.from_body(edits.content(reader, entry)).message, mask)
 
 
 def _cursor_at(reader: Reader, old: Cursor | None) -> Cursor:

@@ -89,7 +89,7 @@ class Index:
         """Roughly the bytes that it holds in memory."""
         keyword = sum(part.segment.size for part in self.snapshot.parts) + 150 * len(self.snapshot)
         matrices = sum(some.matrix.nbytes for some in list(self._vectors.values()))
-        return keyword + matrices + self.texts.size
+        return keyword + matrices + self.texts.size + self.texts.long_size
 
     def refresh(self) -> Snapshot:
         """Read only the segments that this process lacks."""

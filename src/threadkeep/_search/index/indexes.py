@@ -131,6 +131,7 @@ class Indexes:
             run = CatchUp(self._db, owner, index, self._mask, write, bounded=bounded)
             try:
                 snapshot = run.run(query.exclude if query else ())
+                index.texts.drop_long()
             except BacklogError:
                 if query is None or not query.relevant_only:
                     raise

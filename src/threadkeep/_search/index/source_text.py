@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Final
 
+from threadkeep._privacy.ends import LONGEST_SECRET
 from threadkeep._providers.parts import Message
 from threadkeep._search.query import Mask
 from threadkeep._search.text import passages
@@ -18,7 +19,6 @@ BLOCK_CHARS: Final = 32_768
 NUMBERS_PER_BLOCK: Final = 1_024
 _MOST_UNBLOCKED: Final = 2 * BLOCK_CHARS
 _STEP: Final = 1_024
-_MASKED_BEFORE: Final = 16_500  # the longest secret that the filter knows is a key of 16,000
 _MASKED_AFTER: Final = 2_048
 
 
@@ -64,9 +64,7 @@ class SourceText:
     def passage(self, number: int) -> Passage | None:
         """The passage with this number or, under another mask than the index's, one near it."""
         for block in range(min(number // NUMBERS_PER_BLOCK, self.blocks - 1), -1, -1):
-            if block not in self._cut:
-                self._cut[block] = self.block(block)
-            if cut := self._cut[block]:
+            if cut := self._kept(block):
                 return cut[min(number - block * NUMBERS_PER_BLOCK, len(cut) - 1)]
         return None
 
@@ -75,13 +73,18 @@ class SourceText:
         found = [
             numbered
             for block in sorted({0, self.blocks - 1})
-            for numbered in enumerate(self.block(block), block * NUMBERS_PER_BLOCK)
+            for numbered in enumerate(self._kept(block), block * NUMBERS_PER_BLOCK)
         ]
         total, before = sum(len(passage.text) for _, passage in found), 0
         for number, passage in found:
             if before < chars or before + len(passage.text) > total - chars:
                 yield number, passage
             before += len(passage.text)
+
+    def _kept(self, block: int) -> list[Passage]:
+        if block not in self._cut:
+            self._cut[block] = self.block(block)
+        return self._cut[block]
 
     def _edge(self, at: int, part: int) -> int | None:
         """Where a block starts. None if every place that was tried would split a secret."""
@@ -94,7 +97,7 @@ class SourceText:
         return self._edges[at, part]
 
     def _is_safe(self, text: str, edge: int) -> bool:
-        before, after = text[edge - _MASKED_BEFORE : edge], text[edge : edge + _MASKED_AFTER]
+        before, after = text[edge - LONGEST_SECRET : edge], text[edge : edge + _MASKED_AFTER]
         first, second, both = (
             passages.clean(one, self._mask) for one in (before, after, before + after)
         )

@@ -38,6 +38,7 @@ class Texts:
         self._mask = mask
         self._lock = threading.Lock()
         self._indexed: Snapshot | None = None
+        self._long: tuple[bytes, SourceText] | None = None
         self._clear()
 
     def follow(self, indexed: Snapshot) -> None:
@@ -55,6 +56,26 @@ class Texts:
         self._has_unindexed = False
         self._sources: dict[tuple[bytes, int], SourceText] = {}
         self._entries: dict[bytes, dict[int, Entry]] = {}
+
+    def of_entry(self, reader: Reader, entry: Entry) -> SourceText:
+        """A message's text. The last very long one is kept, since each turn asks for it again.
+
+        It is known by the entry's body, which holds its digest.
+        """
+        if (long := self._long) and long[0] == entry.body:
+            return long[1]
+        message = Record.from_body(edits.content(reader, entry)).message
+        text = SourceText.of_message(message, self._mask)
+        if text.blocks > 1:
+            self._long = entry.body, text
+        return text
+
+    def drop_long(self) -> None:
+        self._long = None
+
+    @property
+    def long_size(self) -> int:
+        return long[1].length if (long := self._long) else 0
 
     def fetch(self, items: Sequence[PassageId]) -> None:
         """Read ahead, in one request, the texts that have a row to themselves, as most do."""
@@ -121,9 +142,9 @@ class Texts:
                     return
                 meta = replace(meta, owner=Meta.decode(stored).owner)
             if entry.kind in (Kind.MESSAGE, Kind.REPLACE):
-                body = edits.content(Reader(self._db, log, meta, Head(0, 0, 0, 0)), entry)
-                message = Record.from_body(body).message
-                self._keep(item, SourceText.of_message(message, self._mask))
+                self._keep(
+                    item, self.of_entry(Reader(self._db, log, meta, Head(0, 0, 0, 0)), entry)
+                )
 
     def _keep(self, item: PassageId, source: SourceText) -> None:
         self._sources[item.holder, item.version] = source

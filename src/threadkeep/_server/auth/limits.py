@@ -19,12 +19,13 @@ class ConcurrencyLimit:
     """Queues a user's requests past the first few, so that slow ones cannot take every thread."""
 
     def __init__(self) -> None:
-        self._busy: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._busy: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
 
-    def of(self, user: str | None) -> AbstractAsyncContextManager[object]:
+    def of(self, user: str | None, *, reads: bool = False) -> AbstractAsyncContextManager[object]:
+        """Reads queue apart, or they would wait behind writes that wait for a lock."""
         if user is None:
             return nullcontext()
-        return self._busy.setdefault(user, asyncio.Semaphore(_AT_ONCE))
+        return self._busy.setdefault((user, reads), asyncio.Semaphore(_AT_ONCE))
 
 
 class RateLimit:

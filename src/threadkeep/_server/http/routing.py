@@ -97,7 +97,8 @@ class _Route(APIRoute):
             parsed = _Parsed(scope, request.receive)
             parsed._body = body
             caller = scope["state"].get("caller")
-            async with request.app.state.service.concurrency.of(caller and caller.token_user):
+            user, reads = caller and caller.token_user, request.method == "GET"
+            async with request.app.state.service.concurrency.of(user, reads=reads):
                 if len(body) > SMALL_BODY:
                     scope["threadkeep.json"] = await on_thread(decode, body)
                 else:
