@@ -44,6 +44,7 @@ class History(NamedTuple):
         for (id, when), lines in groupby(self.lines, lambda line: (line.place[0], line.when)):
             messages = [{"role": a.role, "name": a.speaker, "content": a.text} for a in lines]
             store.session(id, user=USER).append(messages, at=datetime.strptime(when, _DATE))
+        store.memory(USER).recall("x")  # old messages are embedded only once a search wants them
         store.drain()
 
 

@@ -108,6 +108,10 @@ TARGETS = {
         "import": Target("Importing and opening ÷ importing SqliteSaver", "≤", 1 / 3, "×"),
         "help_sdks": Target("SDKs that `threadkeep --help` loads", "≤", 0),
     },
+    "importing": {
+        "growth": Target("Importing a ChatGPT export, 200 MB ÷ 20 MB", "≤", 10 * FLAT, "×"),
+        "again": Target("Messages that a second import of it adds", "≤", 0),
+    },
     "growth": {
         "growth": Target("The steepest call, at ten times the input", "≤", 10 * FLAT, "×"),
     },

@@ -79,7 +79,8 @@ _NAMES_BY_MODULE = {
     ],
     "_models.model": ["Model"],
     "_transcripts.exporter": ["ExportedSession"],
-    "_transcripts.importer": ["Imported", "Transcript", "read_transcripts"],
+    "_transcripts.importer": ["Imported"],
+    "_transcripts.transcript": ["Transcript", "TranscriptFile", "Transcripts", "read_transcripts"],
     "_privacy.filter": ["Filter"],
     "_admin.reports": [
         "CheckReport",
@@ -185,8 +186,10 @@ if _typing.TYPE_CHECKING:
     from threadkeep._providers.reduction import ProviderReduction as ProviderReduction
     from threadkeep._transcripts.exporter import ExportedSession as ExportedSession
     from threadkeep._transcripts.importer import Imported as Imported
-    from threadkeep._transcripts.importer import Transcript as Transcript
-    from threadkeep._transcripts.importer import read_transcripts as read_transcripts
+    from threadkeep._transcripts.transcript import Transcript as Transcript
+    from threadkeep._transcripts.transcript import TranscriptFile as TranscriptFile
+    from threadkeep._transcripts.transcript import Transcripts as Transcripts
+    from threadkeep._transcripts.transcript import read_transcripts as read_transcripts
 else:
     __all__ = sorted(_MODULE_OF)
 

@@ -84,7 +84,7 @@ def try_transcript(data, chooser):
                 (back,) = read_conversations("out.json")
             except tk.ThreadkeepError as error:
                 raise AssertionError("An export cannot be imported.") from error
-            assert list(map(fingerprint, back.turns)) == one._prints
+            assert list(map(fingerprint, back.turns)) == one._prints()
     report = Replay(conversations).run([format_named(chooser.choice(FORMATS))])
     # A damaged tool definition is sent as it was given, and replay rightly reports it.
     assert all("tools[" in problem for problem in report.formats[0].problems), report

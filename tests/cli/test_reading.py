@@ -9,7 +9,7 @@ import pytest
 import threadkeep as tk
 from tests.cli.transcripts import CHAT, MORE, exchange, lines
 from tests.histories import FINISHED, FORMATS, assistant, reply, response, user
-from threadkeep._parsing import files
+from threadkeep._transcripts import parser
 from threadkeep._transcripts.parser import read_conversations
 
 PRETTY = json.dumps(CHAT, ensure_ascii=False, indent=2)
@@ -224,6 +224,6 @@ def test_what_is_not_a_file_is_refused(path):
 
 
 def test_a_file_over_the_limit_is_refused(write, monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(parser, "MAX_TRANSCRIPT_BYTES", 10)
     with pytest.raises(tk.InputError, match="Split it"):
         read_conversations(write(CHAT))

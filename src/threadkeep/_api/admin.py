@@ -29,7 +29,8 @@ if TYPE_CHECKING:
         Stats,
     )
     from threadkeep._admin.tokens import IssuedToken, TokenInfo
-    from threadkeep._transcripts.importer import Imported, Transcript
+    from threadkeep._transcripts.importer import Imported
+    from threadkeep._transcripts.transcript import Transcript
 
 
 class Admin:
@@ -138,14 +139,11 @@ class Admin:
 
         Nothing is written unless every transcript agrees with its session. Each is then added
         atomically, and `progress` is called. After an interruption, call it again.
+        It builds the keyword index, and calls no model and no embedder.
         """
         from threadkeep._transcripts.importer import import_transcripts
 
-        done = import_transcripts(
-            self._resources.db, transcripts, self._resources.effects, progress
-        )
-        self._resources.jobs_were_queued()
-        return done
+        return import_transcripts(self._resources.db, self._resources.filter, transcripts, progress)
 
     def copy(self, to: Location) -> CopyReport:
         """Copy everything into an empty store on any backend, and verify it by reading it back.

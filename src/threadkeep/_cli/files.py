@@ -1,12 +1,30 @@
-"""Writes a command's output to a file, and never over the store."""
+"""Says what the files that a command read were, and writes its output, never over the store."""
 
 import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from threadkeep import InputError
 from threadkeep._admin.files import new_file, require_free
 from threadkeep._storage.sqlite.backend import file_path
 from threadkeep.backends import Backend
+
+if TYPE_CHECKING:
+    from threadkeep import TranscriptFile
+
+
+def recognised(files: Sequence["TranscriptFile"]) -> Iterator[str]:
+    """Say which kinds of transcript were found, and what was left out of them."""
+    kinds, skipped = Counter[str](), Counter[str]()
+    for file in files:
+        kinds.update(list(file.kinds))
+        skipped.update(file.skipped)
+    for kind, number in kinds.items():
+        yield f"Recognised: {kind}" + f", in {number:,} files" * (len(files) > 1 and number > 1)
+    for what, number in skipped.most_common():
+        yield f"Skipped {what}: {number:,}"
 
 
 def require_writable(path: str | os.PathLike[str], store: Backend, *, force: bool) -> None:

@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import IO
 
 from threadkeep._errors import InputError
-from threadkeep._parsing.json_text import Node, values_in
 
 MAX_FILE_BYTES = 512 * 2**20
+_CHUNK_BYTES = 2**20
 
 STDIN = "-"
 
@@ -16,25 +18,39 @@ def name_of(path: str) -> str:
     return "standard input" if path == STDIN else path
 
 
-def read_json(path: str) -> Iterator[Node]:
-    return values_in(read_file(path), name_of(path))
-
-
 def read_file(path: str) -> bytes:
-    name = name_of(path)
-    too_large = InputError(
-        f"{name} is over {MAX_FILE_BYTES >> 20} MB. Split it into several files."
-    )
+    with open_file(path, MAX_FILE_BYTES) as file:
+        return b"".join(chunks_of(file, name_of(path), MAX_FILE_BYTES))
+
+
+@contextmanager
+def open_file(path: str, most: int) -> Iterator[IO[bytes]]:
+    """Open a file, unless it has more than `most` bytes."""
+    with ExitStack() as stack:
+        try:
+            if path != STDIN and Path(path).stat().st_size > most:
+                raise _too_large(path, most)
+            file = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
+        except OSError as error:
+            raise _unreadable(path, error) from error
+        yield file
+
+
+def chunks_of(file: IO[bytes], name: str, most: int) -> Iterator[bytes]:
+    """Read a file piece by piece. A pipe has no size to check beforehand, so this counts."""
+    size = 0
     try:
-        if path == STDIN:
-            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
-        elif Path(path).stat().st_size > MAX_FILE_BYTES:
-            raise too_large
-        else:
-            with Path(path).open("rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
+        while chunk := file.read(_CHUNK_BYTES):
+            if (size := size + len(chunk)) > most:
+                raise _too_large(name, most)
+            yield chunk
     except OSError as error:
-        raise InputError(f"{name} cannot be read: {error.strerror}.") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise too_large
-    return data
+        raise _unreadable(name, error) from error
+
+
+def _too_large(name: str, most: int) -> InputError:
+    return InputError(f"{name} is over {most >> 20:,} MB. Split it into several files.")
+
+
+def _unreadable(name: str, error: OSError) -> InputError:
+    return InputError(f"{name} cannot be read: {error.strerror or error}.")

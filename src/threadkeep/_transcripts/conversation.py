@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +13,7 @@ from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record
 from threadkeep._parsing.json_text import Node
 from threadkeep._providers.base import Format
-from threadkeep._providers.parts import to_base64
+from threadkeep._providers.parts import Usage, to_base64
 from threadkeep._providers.registry import PLAIN
 from threadkeep._storage import clock
 
@@ -33,6 +33,24 @@ class TimedMessage:
     node: Node | None = None  # in a file
 
 
+@dataclass(frozen=True, slots=True)
+class OtherCall:
+    """Usage that belongs to no one reply, such as a compaction's or the total of a run."""
+
+    model: str
+    usage: Usage
+    at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """A memory that another system's model wrote about a user."""
+
+    text: str
+    at: datetime | None = None
+    expires: datetime | None = None
+
+
 @dataclass(slots=True)
 class Conversation:
     """One conversation of a file. `node` is where it starts, for errors."""
@@ -49,6 +67,19 @@ class Conversation:
     app: str | None = None
     private: bool = False
     has_unfinished_calls: bool = False
+    kind: str = "messages"
+    title: str | None = None
+    archived: bool = False
+    branches: list[list[TimedMessage]] = field(default_factory=list)
+    """The lines that an edit, a retry or a rewind left behind, each from the first message on."""
+    may_branch: bool = False
+    """Its id is a vendor's, so a stored session that differs from it is another line of it."""
+    copied_from: str | None = None
+    """The id of the conversation whose messages it starts with."""
+    first_reply: str | None = None
+    """The provider's id of its first reply, which only copies of it share."""
+    other_calls: list[OtherCall] = field(default_factory=list)
+    memories: list[Statement] = field(default_factory=list)
 
 
 def stored_turns(reader: Reader) -> list[TimedMessage]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from threadkeep._context.inputs import last_inputs
+from threadkeep._log import descriptions
 from threadkeep._log.delegations import is_private
 from threadkeep._log.pins import read_pins_and_notes
 from threadkeep._log.reader import Reader
@@ -26,10 +27,13 @@ class ExportedSession(Json):
 def export(log: Log, target: Format | None, at: int | None) -> ExportedSession:
     """Export the messages as they were stored or, with a `target`, converted to that format."""
     private = log.read(is_private)  # a subagent's session too, since an import gives it no parent
-    return log.read(lambda reader: _export(reader, target, private), at)
+    title = descriptions.read(log).title
+    return log.read(lambda reader: _export(reader, target, private, title), at)
 
 
-def _export(reader: Reader, target: Format | None, private: bool) -> ExportedSession:
+def _export(
+    reader: Reader, target: Format | None, private: bool, title: str | None
+) -> ExportedSession:
     turns, inputs = stored_turns(reader), last_inputs(reader)
     tools, lost = inputs and inputs.tools, []
     if target:
@@ -53,6 +57,8 @@ def _export(reader: Reader, target: Format | None, private: bool) -> ExportedSes
         "user": reader.meta.user,
         "app": reader.meta.app,
         "private": private,
+        "title": title,
+        "archived": reader.head.archived,
         UNFINISHED: bool(open_runs(reader)),
         "tools": tools,
     }

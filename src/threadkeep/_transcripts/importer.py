@@ -1,148 +1,109 @@
-"""Adds transcripts to a store: only what is new, and only once everything has been checked."""
+"""Adds transcripts to a store: only what is new, and only once everything has been checked.
 
-import os
-from collections.abc import Callable, Sequence
+It queues no job, so an import starts no call of a model or an embedder.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
-from threadkeep._context.inputs import InputsChange, draft_inputs, gather
-from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
-from threadkeep._log.catalog import open_log, require_id
+from threadkeep._log import catalog, descriptions, spending
+from threadkeep._log.catalog import open_log
 from threadkeep._log.entries import Draft, EntryIndex, Kind
-from threadkeep._log.reader import Reader, session_name
+from threadkeep._log.reader import Reader
 from threadkeep._log.tools import ledger as tool_runs
-from threadkeep._log.writer import Effects, Log
+from threadkeep._log.writer import Log
+from threadkeep._memory.store.repository import Services
+from threadkeep._memory.store.stored_filter import StoredFilter
 from threadkeep._messages.record import Record
-from threadkeep._models.profile import to_profile
-from threadkeep._plain import MAX_BATCH_BYTES
-from threadkeep._providers.registry import FormatName, format_named
+from threadkeep._search.search import Search
 from threadkeep._storage import clock
-from threadkeep._storage.codec import pack_plain
 from threadkeep._storage.database import Database
+from threadkeep._transcripts import memories
 from threadkeep._transcripts.conversation import (
     Conversation,
     TimedMessage,
     fingerprint,
     stored_turns,
 )
-from threadkeep._transcripts.parser import read_conversations
+from threadkeep._transcripts.transcript import Contents, Transcript, shared_length
 
-_REMEDY = "Give it another id, in the file or with --session."
+_OTHER_CALL = "imported"
 
 
 @dataclass(frozen=True, slots=True)
 class Imported:
-    """What an import did for one session: `added` of the transcript's `messages` were new."""
+    """What an import did for one session: `added` of the transcript's `messages` were new.
+
+    A branch counts only the messages that are its own. For a file of memories there is no
+    session, and `memories` counts the new ones.
+    """
 
     id: str
     user: str | None
     messages: int
     added: int
-
-
-class Transcript:
-    """One checked conversation, ready for `Store.import_transcripts`.
-
-    Get it from `threadkeep.read_transcripts`. `is_group` says that its messages name several users.
-    """
-
-    def __init__(self, conversation: Conversation) -> None:
-        require_id(conversation.id, "A session's id")
-        if conversation.user is not None:
-            require_id(conversation.user, "A user's id")
-        self.id: str = conversation.id
-        self.user: str | None = conversation.user
-        self.is_group: bool = conversation.is_group
-        self._conversation = conversation
-        self._prints = [fingerprint(turn) for turn in conversation.turns]
-        self._drafts = [_draft(turn) for turn in conversation.turns]
-        self._tools = _tool_drafts(conversation)
-        if sum(len(draft.body.data) for draft in self._drafts + self._tools) > MAX_BATCH_BYTES:
-            raise conversation.node.error(
-                f"is over {MAX_BATCH_BYTES >> 20} MB. Import its first part, then the whole."
-            )
-
-    def _missing(self, reader: Reader) -> tuple[list[Draft], int]:
-        """Draft the entries that the session lacks, and count the messages among them."""
-        # Compared first with what was appended, so that a withdrawn message does not come back.
-        held = [
-            fingerprint(TimedMessage(Record.from_body(reader.body(entry))))
-            for entry in reader.entries()
-            if entry.kind is Kind.MESSAGE
-        ]
-        if self._first_difference(held) is not None:
-            held = [fingerprint(turn) for turn in stored_turns(reader)]
-            self._require_agreement(held, f"what {reader.name} already holds")
-        new = self._drafts[len(held) :]
-        return new + (self._tools if new and not reader.latest(EntryIndex.INPUTS) else []), len(new)
-
-    def _first_difference(self, others: Sequence[bytes]) -> int | None:
-        pairs = enumerate(zip(self._prints, others, strict=False))
-        return next((index for index, (ours, theirs) in pairs if ours != theirs), None)
-
-    def _require_agreement(self, others: Sequence[bytes], whose: str) -> None:
-        if (index := self._first_difference(others)) is not None:
-            node = self._conversation.turns[index].node or self._conversation.node
-            raise ConflictError(
-                f"{node.where()}: message {index + 1} differs from {whose}. {_REMEDY}"
-            )
-
-
-def read_transcripts(
-    *paths: str | os.PathLike[str],
-    format: FormatName | None = None,
-    session: str | None = None,
-    user: str | None = None,
-    app: str | None = None,
-    private: bool = False,
-) -> list[Transcript]:
-    """Read and check JSON or JSONL files of messages. The path "-" is standard input.
-
-    The format is detected unless given. `session`, `user`, `app` and `private` override the files.
-    InputError names the file, the line and the cause.
-    """
-    named = None if format is None else format_named(format)
-    conversations = [one for path in paths for one in read_conversations(os.fspath(path), named)]
-    if session is not None and len({conversation.id for conversation in conversations}) > 1:
-        raise InputError(
-            f"--session names one conversation, and there are {len(conversations):,}. "
-            "Leave it out, or import them one by one."
-        )
-    for conversation in conversations:
-        conversation.id = conversation.id if session is None else session
-        conversation.user = conversation.user if user is None else user
-        conversation.app = conversation.app if app is None else app
-        conversation.private |= private
-    return _one_for_each_id(conversations)
+    memories: int = 0
 
 
 def import_transcripts(
     db: Database,
+    filter: StoredFilter,
     transcripts: Sequence[Transcript],
-    effects: Callable[[Log], Effects | None],
     progress: Callable[[], object] | None,
 ) -> list[Imported]:
-    """Check every transcript against the store, then add each one's messages in one commit."""
+    """Check every transcript against the store, then add each line's messages in one commit."""
     if not isinstance(transcripts, Sequence) or any(type(t) is not Transcript for t in transcripts):
         raise InputError("Give the list that threadkeep.read_transcripts() returned.")
+    # Without the store's embedder, and with no cache to outlive the import.
+    search = Search(db, mask=filter.mask, fingerprint=filter.fingerprint, cache_bytes=0)
+    services = Services(db, search, filter, lambda: None)
     for transcript in transcripts:
-        try:
-            log = _open(db, transcript._conversation, create=False)
-        except NotFoundError:
-            continue
-        except (OwnershipError, ConflictError) as error:
-            raise type(error)(f"{transcript._conversation.node.where()}: {error}") from None
-        log.read(transcript._missing)
-    results = []
-    for transcript in transcripts:
-        log = _open(db, transcript._conversation, create=True)
-        added = log.decide(transcript._missing, effects(log))
-        if transcript._conversation.has_unfinished_calls:
-            tool_runs.update(log, _hold_unanswered_calls)
-        results.append(Imported(log.meta.id, log.meta.user, len(transcript._prints), added))
+        _check(db, transcript)
+    results: dict[Transcript, list[Imported]] = {}
+    homes: set[bytes] = set()
+    copies: dict[str, list[str]] = defaultdict(list)
+    # An original goes before its copies, and the latest chat ends up first in a listing.
+    for transcript in sorted(transcripts, key=lambda t: (bool(t._facts.copied_from), t._last)):
+        facts = transcript._facts
+        if facts.memories:
+            home, new = memories.add(services, facts)
+            results[transcript] = [Imported(facts.id, facts.user, 0, 0, new)]
+            homes.add(home)
+        else:
+            related = copies[facts.first_reply] if facts.first_reply else []
+            contents = transcript._load()
+            log = _start(db, facts, contents, related)
+            results[transcript] = list(_add(log, transcript, contents))
+            related.append(facts.id)
+            homes |= set() if log.meta.user is None else {log.meta.home}
         if progress:
             progress()
-    return results
+    for home in homes:
+        search.catch_up(home)
+    return [result for transcript in transcripts for result in results[transcript]]
+
+
+def _check(db: Database, transcript: Transcript) -> None:
+    if transcript._facts.memories:
+        return
+    try:
+        log = _open(db, transcript._facts, create=False)
+    except NotFoundError:
+        return
+    except (OwnershipError, ConflictError) as error:
+        raise type(error)(f"{transcript._where}: {error}") from None
+    if not _may_branch(log, transcript):
+        log.read(partial(_count_held, transcript, transcript._prints()))
+
+
+def _may_branch(log: Log, transcript: Transcript) -> bool:
+    """What was pruned cannot be compared, and would come back as a branch."""
+    return transcript._facts.may_branch and not log.last_seen.watermark
 
 
 def _open(db: Database, conversation: Conversation, *, create: bool) -> Log:
@@ -152,21 +113,103 @@ def _open(db: Database, conversation: Conversation, *, create: bool) -> Log:
     return open_log(db, conversation.id, user, app=app, private=private, create=create)
 
 
-def _one_for_each_id(conversations: Sequence[Conversation]) -> list[Transcript]:
-    """Keep the longest version of each conversation, provided that the others agree with it."""
-    transcripts: dict[str, Transcript] = {}
-    for conversation in conversations:
-        transcript = Transcript(conversation)
-        earlier = transcripts.setdefault(conversation.id, transcript)
-        name = session_name(conversation.id)
-        for what in ("user", "app", "private"):
-            if getattr(earlier._conversation, what) != getattr(conversation, what):
-                second = "value of private" if what == "private" else what
-                raise conversation.node.error(f"gives {name} a second {second}. {_REMEDY}")
-        transcript._require_agreement(earlier._prints, f"the earlier conversation for {name}")
-        if len(transcript._prints) > len(earlier._prints):
-            transcripts[conversation.id] = transcript
-    return list(transcripts.values())
+def _start(db: Database, facts: Conversation, contents: Contents, related: list[str]) -> Log:
+    """Open a conversation's log. A copy starts as a fork, so that no call is counted twice."""
+    names = [*related, facts.copied_from] if facts.copied_from else related
+    if names and catalog.find(db, facts.id) is None:
+        prints, starts = contents.prints_of(contents.lines[0]), []
+        for log in filter(None, (catalog.find(db, name) for name in names)):
+            meta = log.meta
+            is_alike = (meta.user, meta.app, meta.private) == (facts.user, facts.app, facts.private)
+            if is_alike and not log.last_seen.watermark:
+                seqs, held = log.read(_appended)
+                starts += [(n, seqs[n - 1], log)] if (n := shared_length(prints, held)) else []
+        if starts:
+            _, seq, original = max(starts, key=lambda start: start[0])
+            with suppress(ConflictError):  # another import has just made it
+                descriptions.write(catalog.fork(original, facts.id, seq), None)
+    return _open(db, facts, create=True)
+
+
+def _add(main: Log, transcript: Transcript, contents: Contents) -> Iterator[Imported]:
+    facts, counted = transcript._facts, set[int]()
+    for line in contents.lines:
+        prints, is_current = contents.prints_of(line), line is contents.lines[0]
+        is_strict = is_current and not _may_branch(main, transcript)
+        log = main if is_strict else _holder(main, prints, is_current)
+        is_new = log.last_seen.seq == log.meta.base
+        if is_new and (facts.title or facts.archived or not is_current):
+            title = facts.title and facts.title[: descriptions.MAX_TITLE_LENGTH]
+            descriptions.write(log, title or ..., archived=facts.archived or not is_current)
+        added = log.decide(partial(_missing, transcript, contents, line))
+        yield Imported(log.meta.id, log.meta.user, len(set(line) - counted), added)
+        counted.update(line)
+    if facts.has_unfinished_calls:
+        tool_runs.update(main, _hold_unanswered_calls)
+    if facts.other_calls:
+        _record_other_calls(main, facts)
+
+
+def _holder(main: Log, prints: Sequence[bytes], is_current: bool) -> Log:
+    """Find the session that holds a line or its start, or fork one where the line leaves them.
+
+    A branch is named after its messages up to its first own one, so a later export finds it again.
+    """
+    log = main
+    while True:
+        seqs, held = log.read(_appended)
+        if (shared := shared_length(prints, held)) == len(prints):
+            return log
+        name = f"{main.meta.id}~{hashlib.sha256(b''.join(prints[: shared + 1])).hexdigest()[:10]}"
+        branch = catalog.find(log.db, name)
+        may_grow = shared == len(held) and (is_current or log is not main)
+        if branch is None and may_grow:
+            return log
+        if branch is None:
+            with suppress(ConflictError):  # another import has just made it
+                return catalog.fork(log, name, seqs[shared - 1] if shared else 0)
+            continue
+        if branch.key == log.key:
+            return log
+        meta = main.meta
+        catalog.require_match(branch.meta, meta.user, meta.app, meta.private)
+        log = branch
+
+
+def _appended(reader: Reader) -> tuple[list[int], list[bytes]]:
+    """The entry numbers and prints of a session's messages, as they were before any edit."""
+    entries = [entry for entry in reader.entries() if entry.kind is Kind.MESSAGE]
+    records = (Record.from_body(reader.body(entry)) for entry in entries)
+    return [entry.seq for entry in entries], [fingerprint(TimedMessage(one)) for one in records]
+
+
+def _count_held(transcript: Transcript, prints: Sequence[bytes], reader: Reader) -> int:
+    # Compared first with what was appended, so that a withdrawn message does not come back.
+    _, held = _appended(reader)
+    if shared_length(prints, held) < min(len(prints), len(held)):
+        held = [fingerprint(turn) for turn in stored_turns(reader)]
+        transcript._require_agreement(prints, held, f"what {reader.name} already holds")
+    return len(held)
+
+
+def _missing(
+    transcript: Transcript, contents: Contents, line: Sequence[int], reader: Reader
+) -> tuple[list[Draft], int]:
+    """Draft the entries that the session lacks, and count the messages among them."""
+    held = _count_held(transcript, contents.prints_of(line), reader)
+    new = [contents.drafts[index] for index in line[held:]]
+    return new + (contents.tools if new and not reader.latest(EntryIndex.INPUTS) else []), len(new)
+
+
+def _record_other_calls(log: Log, facts: Conversation) -> None:
+    logs = [log, *(one for one, _ in catalog.load(log.db, [key for key, _ in log.meta.ancestry]))]
+    held = [c.usage for one in logs for c in spending.side_calls(one) if c.purpose == _OTHER_CALL]
+    for call in facts.other_calls:
+        if call.usage in held:
+            held.remove(call.usage)
+        else:
+            at = clock.read_time(call.at, "time")[0] if call.at else None
+            spending.record_call(log, _OTHER_CALL, call.model, call.usage, at)
 
 
 def _hold_unanswered_calls(ledger: tool_runs.Ledger) -> None:
@@ -179,20 +222,3 @@ def _hold_unanswered_calls(ledger: tool_runs.Ledger) -> None:
                 run = tool_runs.new_run(reader, turn.seq, position, call, "started")
                 if not (moved_on or position in answered or tool_runs.last_record(reader, run)):
                     ledger.start(run, None)
-
-
-def _draft(turn: TimedMessage) -> Draft:
-    at = clock.read_time(turn.at, "time") if turn.at else None
-    return Draft(Kind.MESSAGE, pack_plain(turn.record.body()), at=at)
-
-
-def _tool_drafts(conversation: Conversation) -> list[Draft]:
-    """Log a request's tools as `context()` does, for the next request to repeat."""
-    if not conversation.tools:
-        return []
-    try:
-        profile = to_profile(conversation.model)
-        inputs = gather(conversation.format, None, conversation.tools, profile, Policy())
-    except InputError as error:
-        raise InputError(f"{conversation.node.where()}: {error}") from None
-    return [draft_inputs(inputs, InputsChange(None, 0, 1.0, first=True))]

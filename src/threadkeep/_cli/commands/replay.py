@@ -1,15 +1,17 @@
 """The commands that replay a conversation with no model: `demo` and `replay`."""
 
+from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from threadkeep import InputError
+from threadkeep._cli.files import recognised
 from threadkeep._cli.options import FORMAT_NAMES, AsJson, Budget, Files, Model, UnusedStore
-from threadkeep._cli.output import console, print_json, progress
+from threadkeep._cli.output import console, print_json, print_lines, progress
 from threadkeep._providers.base import Format
 from threadkeep._providers.registry import FORMATS, format_named
-from threadkeep._transcripts.parser import read_conversations
 
 commands = typer.Typer()
 
@@ -57,16 +59,28 @@ def replay(
     """
     from threadkeep._cli.replay.report import print_report
     from threadkeep._cli.replay.runner import Replay
+    from threadkeep._transcripts.parser import conversations_in
+    from threadkeep._transcripts.source import Source
+    from threadkeep._transcripts.transcript import TranscriptFile
 
     targets = [target for name in formats or () for target in _formats_named(name)]
-    conversations = [found for file in files for found in read_conversations(file)]
+    sources = [Source(file) for file in files]
+    conversations = []
+    for source in sources:
+        for conversation in conversations_in(source):
+            source.skip("branches that were left behind", len(conversation.branches))
+            conversations += [conversation] if conversation.turns else []
+    if not conversations:
+        raise InputError("The files hold no messages, so there is no request to rebuild.")
+    read = list(map(TranscriptFile.of, sources))
     targets = list(dict.fromkeys(targets)) or [conversations[0].format]
     job = Replay(conversations, join=join, budget=budget, model=model, counter=counter.value)
     with progress("Replaying", job.requests * len(targets)) as advance:
         report = job.run(targets, advance)
     if as_json:
-        print_json(report)
+        print_json({**asdict(report), "files": read})
     else:
+        print_lines(recognised(read))
         print_report(console(), report)
     if not report.ok:
         raise typer.Exit(1)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from threadkeep import InputError, Session, Store, open, read_transcripts
+from threadkeep._cli.files import recognised
 from threadkeep._cli.loading import load_object, open_existing
 from threadkeep._cli.options import (
     DEFAULT_STORE,
@@ -23,10 +24,19 @@ from threadkeep._cli.options import (
     or_any,
     to_format,
 )
-from threadkeep._cli.output import counted, one_line, print_json, progress, warn
+from threadkeep._cli.output import (
+    counted,
+    one_line,
+    print_json,
+    print_lines,
+    progress,
+    share_done,
+    warn,
+)
 from threadkeep._log.catalog import require_id
 from threadkeep._plain import Json, printable
 from threadkeep._providers.registry import FormatName
+from threadkeep._transcripts.readers import mem0
 
 commands = typer.Typer()
 
@@ -52,30 +62,48 @@ def import_(
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """Add transcripts to the store. What it already holds is not added again."""
-    transcripts = read_transcripts(
-        *files, format=to_format(format), session=session, user=user, app=app, private=private
-    )
+    """Add transcripts, or a vendor's export, to the store. What it holds is not added again."""
+    with share_done("Reading") as show:
+        transcripts = read_transcripts(
+            *files,
+            format=to_format(format),
+            session=session,
+            user=user,
+            app=app,
+            private=private,
+            progress=show,
+        )
     for transcript in transcripts:
         if transcript.is_group and transcript.user is None:
             warn(
                 f"Session {transcript.id[:80]!r} has messages of several users, and so no owner: "
                 "recall and erasure by user will miss it. Give it one with --user."
             )
-    with open(store) as opened, progress("Importing", len(transcripts)) as advance:
+    # The last step is the index.
+    with open(store) as opened, progress("Importing", len(transcripts) + 1) as advance:
         results = opened.import_transcripts(transcripts, progress=advance)
     added = sum(result.added for result in results)
     if as_json:
-        print_json({"added": added, "items": results})
+        print_json({"added": added, "items": results, "files": transcripts.files})
         return
-    if len(results) <= _SESSIONS_NAMED:
-        for result in results:
+    print_lines(recognised(transcripts.files))
+    chats = [result for result in results if result.messages]
+    if any(transcript.kind == mem0.NAME for transcript in transcripts):
+        print(f"New memories: {sum(result.memories for result in results):,}.")
+        if not chats:
+            return
+    if len(chats) <= _SESSIONS_NAMED:
+        for result in chats:
             print(f"{one_line(result.id)}: {result.added:,} of {result.messages:,} added")
     held = sum(result.messages for result in results) - added
     already = f" The store already held {held:,}." * bool(held)
+    conversations = [one for one in transcripts if one.kind != mem0.NAME]
     print(
-        f"Added {counted(added, 'message')} from {counted(len(results), 'conversation')}.{already}"
+        f"Added {counted(added, 'message')} from {counted(len(conversations), 'conversation')}."
+        f"{already}"
     )
+    if any(result.added and result.user is None for result in results):
+        print("Sessions with no user are left out of recall. An import takes one with --user.")
 
 
 @commands.command()

@@ -1,1 +1,1 @@
-"""One reader for each kind of transcript: messages, requests, and threadkeep's own exports."""
+"""One reader for each kind of file. `plain` has those for messages as providers take them."""

@@ -5,32 +5,34 @@ from dataclasses import replace
 from threadkeep._parsing.json_text import Node
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import describe, without
+from threadkeep._transcripts.building import checked_record
 from threadkeep._transcripts.conversation import DETAILS, Conversation, TimedMessage
-from threadkeep._transcripts.readers.exports import read_export
-from threadkeep._transcripts.readers.fields import checked_record, to_conversation
-from threadkeep._transcripts.readers.messages import read_message
-from threadkeep._transcripts.readers.shapes import (
+from threadkeep._transcripts.readers.plain.exports import read_export
+from threadkeep._transcripts.readers.plain.messages import read_message, read_turns
+from threadkeep._transcripts.readers.plain.settings import to_conversation
+from threadkeep._transcripts.readers.plain.shapes import (
     REQUEST_SETTINGS,
     asking_keys,
     is_envelope,
     is_message,
     is_response,
 )
+from threadkeep._transcripts.source import Source
 
 
-def read_request(messages: Node, around: tuple[Node, ...], format: Format | None) -> Conversation:
+def read_request(messages: Node, around: tuple[Node, ...], source: Source) -> Conversation:
     """Read the body `around[0]`, whose conversation is in its member `messages`."""
-    body = around[0]
+    body, kind = around[0], "messages"
     if type(messages.value) is str and messages.path[-1] == "input":
         said = {"role": "user", "content": messages.value}
         turns = [TimedMessage(checked_record(messages, said, None), node=messages)]
     elif type(messages.value) is not list:
         raise messages.error(f"is {describe(messages.value)}. It must be a list of messages.")
     elif DETAILS in body.value:
-        turns = read_export(messages, body.child(DETAILS))
+        turns, kind = read_export(messages, body.child(DETAILS)), "threadkeep export"
     else:
-        turns = [read_message(node, format) for node in messages.children()]
-    return to_conversation(body, turns, around, format)
+        turns, kind = read_turns(messages.children(), source)
+    return to_conversation(body, turns, around, source.format, kind)
 
 
 def read_reply(

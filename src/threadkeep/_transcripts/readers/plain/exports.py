@@ -3,8 +3,9 @@
 from threadkeep._parsing.json_text import Node
 from threadkeep._providers.parts import from_base64
 from threadkeep._providers.registry import format_named
+from threadkeep._transcripts.building import checked_record
 from threadkeep._transcripts.conversation import DETAILS, TimedMessage
-from threadkeep._transcripts.readers.fields import checked_record, first_of, read_moment
+from threadkeep._transcripts.readers.fields import first_of, read_moment
 
 
 def read_export(messages: Node, details: Node) -> list[TimedMessage]:

@@ -5,6 +5,16 @@ from typing import Any
 from threadkeep._parsing.json_text import MOST_WRAPPERS
 from threadkeep._providers.registry import FORMATS
 from threadkeep._transcripts.conversation import DETAILS
+from threadkeep._transcripts.readers import gemini, langchain, sharegpt, vercel
+
+DIALECTS = (vercel, langchain, sharegpt, gemini)
+"""The readers of libraries' messages, which stand wherever a provider's may."""
+
+KINDS = (
+    "Import reads files of Claude Code, Codex, ChatGPT, claude.ai, the Vercel AI SDK, LangChain, "
+    "ShareGPT, Gemini, SWE-agent, OpenHands and mem0, and messages such as "
+    "{'role': 'user', 'content': 'Hello'}: one a line, in an array, or under 'messages'."
+)
 
 REPLY_KEYS = ("response", "output", "choices", "completion")
 
@@ -19,17 +29,21 @@ REQUEST_SETTINGS = (
     "config",
 )
 
-_SAID_UNDER = frozenset(("content", "tool_calls", "parts"))
+_SAID_UNDER = frozenset(("content", "tool_calls", "parts", "toolInvocations"))
 
 
 def is_message(value: Any) -> bool:
     if type(value) is not dict or "messages" in value:
         return False
-    if "role" in value or is_envelope(value):
+    if "role" in value or is_envelope(value) or _is_roleless(value):
         return True
     if is_response(value):
         return not asking_keys(value)
     return _is_item(value) and not messages_key(value) and not _has_role_inside(value)
+
+
+def _is_roleless(value: dict[str, Any]) -> bool:
+    return langchain.recognises(value) or sharegpt.recognises(value)
 
 
 def is_response(value: dict[str, Any]) -> bool:
@@ -48,6 +62,7 @@ def _has_role_inside(value: dict[str, Any]) -> bool:
 def holds_messages(value: Any, depth: int = 0) -> bool:
     if type(value) is dict:
         speaks = type(value.get("role")) is str and bool(value.keys() & _SAID_UNDER)
+        speaks = speaks or _is_roleless(value)
         if speaks or type(value.get("messages")) is list or ("model" in value and "input" in value):
             return True
         value = list(value.values())

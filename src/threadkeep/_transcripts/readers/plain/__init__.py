@@ -1,0 +1,1 @@
+"""Reads lists of messages, requests, logs and exports, and the objects that wrap them."""
