@@ -3,6 +3,9 @@
 import base64
 import contextlib
 import io
+import json
+import subprocess
+import sys
 import threading
 from dataclasses import dataclass
 
@@ -78,6 +81,18 @@ def gateway(store, upstream, target=None, **options):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextlib.contextmanager
+def command(store_url, upstream, *options):
+    """`threadkeep gateway` as a process, and its URL."""
+    given = ["--port", "0", "--json", "--quiet", "--store", store_url, *options]
+    arguments = [sys.executable, "-m", "threadkeep", "gateway", "--upstream", f"up={upstream}"]
+    with subprocess.Popen([*arguments, *map(str, given)], stdout=subprocess.PIPE) as process:
+        try:
+            yield process, json.loads(process.stdout.readline())["url"]
+        finally:
+            process.kill()
 
 
 def plain_client(url):

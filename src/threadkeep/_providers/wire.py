@@ -99,6 +99,10 @@ class Wire(ABC):
         """The ids of what is stored that a request asks for."""
         return []
 
+    def restored(self, prompt: Prompt, value: Json) -> Json:
+        """A response or an event, with what it would have repeated of the client's own request."""
+        return value
+
     @abstractmethod
     def merged(self, responses: Sequence[Json], hidden: str) -> Json:
         """The responses to several calls as one, without the calls to a tool, with all usage."""

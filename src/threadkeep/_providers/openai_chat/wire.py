@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from threadkeep._plain import Json
 from threadkeep._providers.fields import each, optional, text_at, without
@@ -64,11 +65,9 @@ class ChatWire(OpenAIWire):
         messages = [self.format.items_of(response)[0] for response in responses]
         message = without(messages[-1], "tool_calls")
         if earlier := "".join(text_at(one, "content") or "" for one in messages[:-1]):
-            last = message.get("content") or ""
-            is_text = isinstance(last, str)
-            message["content"] = (
-                earlier if is_text else [{"type": "text", "text": earlier}]
-            ) + last
+            last: Any = message.get("content") or ""
+            block = {"type": "text", "text": earlier}
+            message["content"] = earlier + last if isinstance(last, str) else [block, *last]
         calls = messages[-1].get("tool_calls") or ()
         if shown := [call for call in calls if text_at(call.get("function"), "name") != hidden]:
             message["tool_calls"] = shown

@@ -83,6 +83,11 @@ class ResponsesWire(OpenAIWire):
         ids = [text_at(item, "id") for item in as_list(body.get("input"))]
         return list(filter(None, [text_at(body, _PREVIOUS), *ids]))
 
+    def restored(self, prompt: Prompt, value: Json) -> Json:
+        if isinstance(value.get("response"), dict):
+            return {**value, "response": self.restored(prompt, value["response"])}
+        return {**value, _PREVIOUS: prompt.previous} if value.get("object") == "response" else value
+
     def merged(self, responses: Sequence[Json], hidden: str) -> Json:
         output = [item for one in responses for item in one["output"] if _called(item) != hidden]
         tools = [t for t in as_list(responses[-1].get("tools")) if text_at(t, "name") != hidden]

@@ -84,7 +84,7 @@ class Bookmarks:
             head = log.head() if attempt else log.last_seen
             listed = self._db.get(log.key, BOOKMARKS)
             old = read_struct(listed, list[bytes]) if listed else []
-            operations = [
+            operations: list[Operation] = [
                 Put(log.key, BOOKMARKS, msgspec.msgpack.encode(list(ended)), listed),
                 *(Delete(*_row(key)) for key in old if key not in ended),
                 # So that nothing is added once a deletion has begun.

@@ -46,8 +46,8 @@ class Gateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
-            for upstream in self._upstreams.values() if scope["type"] == "lifespan" else ():
-                await upstream.close()
+            if scope["type"] == "lifespan":
+                await asyncio.gather(*(one.close() for one in self._upstreams.values()))
             return
         name, slash, rest = scope["raw_path"][1:].partition(b"/")
         upstream, path = self._upstreams.get(name.decode("latin-1")), slash + rest

@@ -102,6 +102,15 @@ class Relay:
             finally:
                 await response.aclose()
 
+    @property
+    def _rewrites(self) -> bool:
+        """Whether the client's answer differs from the upstream's. If not, it keeps its bytes."""
+        return self._sent is not None and bool(self._turn.hidden or self._turn.prompt.previous)
+
+    def _restored(self, value: Json) -> Json:
+        prompt = self._turn.prompt
+        return self._wire.restored(prompt, value) if prompt.previous else value
+
     def _name_session(self) -> None:
         id = quote(self._turn.thread.session.id, safe="~:/@")
         others = [one for one in self._answer.headers if one[0] != b"x-threadkeep-session"]
@@ -119,8 +128,8 @@ class Relay:
             shown = await self._finish(response if isinstance(response, dict) else {})
             if shown is None:
                 return
-            if self._turn.hidden and shown:
-                body = to_bytes(shown)
+            if shown and self._rewrites:
+                body = to_bytes(self._restored(shown))
         self._name_session()
         await self._answer.whole(status, headers, body)
 
@@ -204,13 +213,13 @@ class Relay:
             last += (self._ended(self._splicer, frame, shown) for frame in ending)
             self._splicer.next_call()
         else:
-            last += ending
+            last += map(self._shown, ending)
         await answer.write(b"".join(last), last=shown is not None)
 
     def _shown(self, frame: bytes) -> bytes:
-        if self._splicer is None or (event := event_in(frame)) is None:
+        if not self._rewrites or (event := event_in(frame)) is None:
             return frame
-        return self._framed(self._splicer.show(event))
+        return self._framed(self._splicer.show(event) if self._splicer else event)
 
     def _ended(self, splicer: Splicer, frame: bytes, whole: Json | None) -> bytes:
         if (event := event_in(frame)) is None:
@@ -218,4 +227,4 @@ class Relay:
         return self._framed(splicer.end(event, whole))
 
     def _framed(self, event: Json | None) -> bytes:
-        return frame_of(event, self._wire.names_events) if event else b""
+        return frame_of(self._restored(event), self._wire.names_events) if event else b""

@@ -53,7 +53,7 @@ class Turn:
         policy: Policy,
         record_only: bool,
     ) -> None:
-        self.wire, self._body, self._prompt = wire, body, prompt
+        self.wire, self._body, self.prompt = wire, body, prompt
         self._policy = policy
         if prompt.cache and policy.cache != "off":
             self._policy = replace(policy, cache=prompt.cache)
@@ -87,7 +87,7 @@ class Turn:
 
     def _scope(self, client: Client) -> bytes:
         whose = client.upstream, client.credential, client.user, client.app, client.private
-        elsewhere = None if self._is_whole else (self._prompt.previous,)
+        elsewhere = None if self._is_whole else (self.prompt.previous,)
         return digest(whose, client.session, self.wire.format.name, elsewhere)
 
     def _log(self, steps: list[Step]) -> dict[bytes, Place]:
@@ -102,10 +102,10 @@ class Turn:
 
     def _carry_leading(self, *, goes_on: bool) -> None:
         """A stored response's system messages hold for the responses that go on from it."""
-        prompt, thread = self._prompt, self.thread
+        prompt, thread = self.prompt, self.thread
         kept = thread.session.state.snapshot(at=thread.seq).get(_LEADING, [])
         if goes_on and kept:
-            texts = [prompt.system, *(self.wire.format.read(item).text for item in kept)]
+            texts = [str(prompt.system or ""), *(self.wire.format.read(one).text for one in kept)]
             prompt.leading, prompt.system = kept, "\n\n".join(filter(None, texts))
         while prompt.leading != kept:
             thread.session.state[_LEADING] = prompt.leading
@@ -123,7 +123,7 @@ class Turn:
                 return None
             return self.request()
         except InputError:
-            if self._prompt.previous:  # the upstream may not know it
+            if self.prompt.previous:  # the upstream may not know it
                 raise
             return None  # such as a tool's name that only this upstream takes
         finally:
@@ -134,7 +134,7 @@ class Turn:
         with suppress(InputError, BudgetError):
             given = self._build(_AS_GIVEN).tokens
             if self._record_only and self._is_whole:
-                prompt = self._prompt
+                prompt = self.prompt
                 ours = self.thread.session.context(
                     self.thread.format,
                     system=prompt.system,
@@ -147,7 +147,7 @@ class Turn:
 
     def request(self, *, overflowed: bool = False, thinking_refused: bool = False) -> Json:
         """Build the next call's body. After an overflow it is cut, whatever our own count says."""
-        prompt, thread, policy = self._prompt, self.thread, self._policy
+        prompt, thread, policy = self.prompt, self.thread, self._policy
         self.hidden = self._tool_name() if thread.reads_back and prompt.takes_tool else None
         try:
             context = self._build(policy, overflowed, thinking_refused)
@@ -173,7 +173,7 @@ class Turn:
     def _build(
         self, policy: Policy, overflowed: bool = False, thinking_refused: bool = False
     ) -> Context:
-        prompt, thread, format = self._prompt, self.thread, self.wire.format
+        prompt, thread, format = self.prompt, self.thread, self.wire.format
         tools = prompt.tools or []
         if self.hidden:
             tools = [*tools, format.write_tool(replace(_read_back(), name=self.hidden))]
@@ -192,11 +192,11 @@ class Turn:
         reduction = facts_of(context).reduction
         if any(short.position != ATTACHMENTS for short in reduction.shortened):
             return True
-        return bool(self._prompt.tools) and "tk:" in (reduction.briefing or "")
+        return bool(self.prompt.tools) and "tk:" in (reduction.briefing or "")
 
     def _tool_name(self) -> str:
         format = self.wire.format
-        tools = listed_tools(convert_tools(self._prompt.tools or [], format))
+        tools = listed_tools(convert_tools(self.prompt.tools or [], format))
         taken = {found.name for tool in tools if (found := format.read_tool(tool))}
         return f"threadkeep_{READ_BACK}" if READ_BACK in taken else READ_BACK
 
