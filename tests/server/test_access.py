@@ -145,8 +145,8 @@ def test_wrong_tokens_are_limited_before_the_store_and_lock_nobody_out(start, st
     site = start(rate=1)
     mina, token = site.user("mina"), site.token("jun")
     ok(mina.get("/v1/me"))
-    looked_up, get = [], store._db.get
-    monkeypatch.setattr(store._db, "get", lambda *row: looked_up.append(row) or get(*row))
+    looked_up, get = [], store._db.get_many
+    monkeypatch.setattr(store._db, "get_many", lambda rows: looked_up.append(rows) or get(rows))
     guesser = site.client(token[:-4] + "0000")
     statuses = [guesser.get("/v1/me").status_code for _ in range(40)]
     assert set(statuses) == {401, 429} and len(looked_up) == statuses.count(401)

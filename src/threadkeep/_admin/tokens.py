@@ -61,14 +61,19 @@ def issue(
     return IssuedToken(info.id, user, label, info.created, info.expires, token)
 
 
-def user_of(db: Database, token: str) -> str | None:
-    """Give the token's user, or None unless it is a user's token that is still in force."""
-    if not (match := _USER_TOKEN.fullmatch(token)):
+def address_of(token: str) -> tuple[bytes, bytes] | None:
+    """The partition and the key of the token's row, or None if it has the form of no stored one."""
+    if match := _USER_TOKEN.fullmatch(token):
+        owner = raw_rows.USER_PREFIX + bytes.fromhex(match[1])
+        return owner, keys.TOKEN + keys.digest(token)[:_ID_BYTES]
+    return (keys.SETTINGS, keys.SERVICE_TOKEN) if _SERVICE_TOKEN.fullmatch(token) else None
+
+
+def user_of(token: str, stored: bytes) -> str | None:
+    """Give the token's user, or None unless the row at its address shows it to be in force."""
+    if not _USER_TOKEN.fullmatch(token):
         return None
     hashed = keys.digest(token)
-    stored = db.get(raw_rows.USER_PREFIX + bytes.fromhex(match[1]), keys.TOKEN + hashed[:_ID_BYTES])
-    if stored is None:
-        return None
     known, user, _, _, expires = _read(stored)
     in_force = hmac.compare_digest(known, hashed) and (expires is None or clock.now() < expires)
     return user if in_force else None
@@ -104,9 +109,8 @@ def make_service_token(db: Database, *, replace: bool = False) -> str | None:
     return token if db.commit([row]) else None
 
 
-def is_service_token(db: Database, token: str) -> bool:
-    known = _SERVICE_TOKEN.fullmatch(token) and db.get(keys.SETTINGS, keys.SERVICE_TOKEN)
-    return bool(known and hmac.compare_digest(known, keys.digest(token)))
+def is_service_token(token: str, stored: bytes) -> bool:
+    return bool(_SERVICE_TOKEN.fullmatch(token)) and hmac.compare_digest(stored, keys.digest(token))
 
 
 def _read(stored: bytes) -> _Row:

@@ -70,4 +70,4 @@ def require(purpose: str, extra: str, *modules: str) -> None:
 
 
 def require_server() -> None:
-    require("The server", "server", "fastapi", "uvicorn", "jwt", "prometheus_client")
+    require("The server", "server", "fastapi", "uvicorn", "httptools", "jwt", "prometheus_client")

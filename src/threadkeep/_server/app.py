@@ -17,11 +17,12 @@ from threadkeep._server.gate import Gate
 from threadkeep._server.gateway.proxy import Gateway
 from threadkeep._server.gateway.upstreams import upstreams_of
 from threadkeep._server.http.errors import reshape_framework_errors
+from threadkeep._server.http.protocol import Protocol
 from threadkeep._server.mcp.route import mount_mcp
 from threadkeep._server.runs import routes as runs
 from threadkeep._server.runs.runner import Runner
 from threadkeep._server.service import Service
-from threadkeep._server.settings import MAX_HEAD_BYTES, Settings
+from threadkeep._server.settings import Settings
 from threadkeep._threads import on_thread
 
 PUBLIC = ("/health", "/ready", "/openapi.json", "/docs", *inspector.PUBLIC)
@@ -99,8 +100,7 @@ def make_server(app: FastAPI) -> uvicorn.Server:
     logging.getLogger("uvicorn.access").disabled = True
     config = uvicorn.Config(
         app,
-        http="h11",  # the parser that bounds a request's head, and takes a long path
-        h11_max_incomplete_event_size=MAX_HEAD_BYTES,
+        http=Protocol,
         ws="none",
         lifespan="on",
         log_config=None,

@@ -1,7 +1,7 @@
 """The state that the routes of one process share, and the rules for what each caller may do."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -19,7 +19,7 @@ from threadkeep._server import visibility
 from threadkeep._server.auth.access import Access, Caller
 from threadkeep._server.auth.limits import ConcurrencyLimit
 from threadkeep._server.http.errors import forbidden
-from threadkeep._server.sessions import Sessions, claimed, is_claimed, make_id
+from threadkeep._server.sessions import Found, Sessions, claimed, is_claimed, make_id
 from threadkeep._server.settings import Settings
 from threadkeep._threads import on_thread
 
@@ -72,8 +72,11 @@ class Call:
         return self.service.store
 
     def may_open(self, session: Session) -> bool:
+        return self._may_open(session, lambda: not visibility.is_ordinary(session))
+
+    def _may_open(self, session: Session, is_isolated: Callable[[], bool]) -> bool:
         return self.caller.may_see(session.user) and (
-            self.caller.is_service or is_claimed(session) or visibility.is_ordinary(session)
+            self.caller.is_service or is_claimed(session) or not is_isolated()
         )
 
     def may_name(self, id: str) -> bool:
@@ -105,10 +108,13 @@ class Call:
 
     def session(self, ref: str) -> Session:
         """Open a session by its id or reference. One that is not the caller's counts as missing."""
-        session = self.service.cache.find(ref)
-        if session is None or not self.may_open(session):
+        return self.find(ref).session
+
+    def find(self, ref: str) -> Found:
+        found = self.service.cache.find(ref)
+        if found is None or not self._may_open(found.session, lambda: found.is_isolated):
             raise NotFoundError("There is no such session. GET /v1/sessions lists them.")
-        return session
+        return found
 
     @property
     def may_edit(self) -> bool:
@@ -194,10 +200,10 @@ class Call:
         if not self.caller.is_service and set(scopes) - set(self.service.settings.shared_scopes):
             raise forbidden("A user's token reads only the scopes named with --shared-scope.")
 
-    def require_readable_requests(self, session: Session) -> None:
+    def require_readable_requests(self, found: Found) -> None:
         """A request holds what earlier ones recalled, and may recall from the last one's scopes."""
         if not self.caller.is_service:
-            grants = self.service.cache.recall_grants(session)
+            grants = self.service.cache.recall_grants(found)
             self.require_readable(grants.scopes, grants.tool_output)
 
 

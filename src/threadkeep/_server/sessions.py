@@ -7,24 +7,28 @@ a mark and not an entry's number, since a failover can give that number to anoth
 import re
 import secrets
 import threading
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from threadkeep import Session, Store
+from threadkeep import NotFoundError, Session, Store
 from threadkeep._api.internals import log_of, resources_of
 from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk
 from threadkeep._context.inputs import read_inputs
-from threadkeep._log import catalog
+from threadkeep._log import catalog, delegations
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.marks import Mark
-from threadkeep._log.reader import Reader
+from threadkeep._log.reader import MissingRowError, PrunedError, Reader
 from threadkeep._models.pricing import Pricer
 from threadkeep._storage import clock, keys
+
+T = TypeVar("T")
 
 _HANDLE_BYTES, _FIGURES_BYTES = 4000, 400
 _BY_DIGEST = re.compile("sha256-([0-9a-f]{64})")
 _TAG_CHARS = 16
+_MOST_NAMES = 50_000
 
 
 def reference(session_id: str) -> str:
@@ -53,6 +57,23 @@ def claimed(id: str, user: str) -> str:
 def is_claimed(session: Session) -> bool:
     id, user = session.id, session.user
     return session.private and user is not None and id == claimed(id[: -_TAG_CHARS - 1], user)
+
+
+class Found(NamedTuple):
+    """A session, and its log as it stood when a request found it."""
+
+    session: Session
+    reader: Reader
+
+    @property
+    def is_isolated(self) -> bool:
+        return self.read(delegations.is_private)
+
+    def read(self, work: Callable[[Reader], T]) -> T:
+        """Run `work` without reading the head again, unless the log has changed beneath it."""
+        with suppress(PrunedError, MissingRowError):
+            return work(self.reader)
+        return log_of(self.session).read(work)
 
 
 class RecallGrants(NamedTuple):
@@ -94,25 +115,38 @@ class Sessions:
 
     def __init__(self, store: Store) -> None:
         self._resources = resources_of(store)
+        self._logs: dict[bytes, bytes] = {}  # by the hash of an id, the log that last had it
 
-    def find(self, ref: str) -> Session | None:
-        """Find anyone's session by its id or its reference."""
+    def find(self, ref: str) -> Found | None:
+        """Find anyone's session by its id or its reference. A recent one takes a single read."""
         db, digest = self._resources.db, _BY_DIGEST.fullmatch(ref)
         name = keys.name("")[:1] + bytes.fromhex(digest[1]) if digest else keys.name(ref)
+        # A log keeps its name until its head says that it is deleted.
+        if found := self._live(self._logs.get(name)):
+            return found
         if (key := db.get(name, keys.NAME)) is None:
             return None
-        if cached := self._resources.sessions.find(key, _Cached):
-            return cached.session
+        if len(self._logs) >= _MOST_NAMES:
+            self._logs = {}
+        self._logs[name] = key
+        if found := self._live(key):
+            return found
         for log, head in catalog.load(db, [key]):
             if not head.deleted:
                 with self._using(Session(log, self._resources)) as cached:
-                    return cached.session
+                    return Found(cached.session, Reader(db, key, log.meta, head, trail=log.trail))
+        return None
+
+    def _live(self, key: bytes | None) -> Found | None:
+        if key and (cached := self._resources.sessions.find(key, _Cached)):
+            with suppress(NotFoundError):
+                return Found(cached.session, log_of(cached.session).reader())
         return None
 
     def _using(self, session: Session) -> AbstractContextManager[_Cached]:
         return self._resources.sessions.using(log_of(session), _Cached, lambda: _Cached(session))
 
-    def recall_grants(self, session: Session) -> RecallGrants:
+    def recall_grants(self, found: Found) -> RecallGrants:
         def read(reader: Reader) -> RecallGrants:
             known = cached.grants
             if known is None or not reader.holds(known.mark):
@@ -125,9 +159,9 @@ class Sessions:
                 known.tool_output or any(one.get("recall_tool_output") for one in policies),
             )
 
-        with self._using(session) as cached:
-            cached.grants = found = log_of(session).read(read)
-        return found
+        with self._using(found.session) as cached:
+            cached.grants = grants = found.read(read)
+        return grants
 
     def reply_figures(self, session: Session) -> list[ReplyFigures]:
         pricer = Pricer()

@@ -11,6 +11,7 @@ from threadkeep._admin import tokens
 from threadkeep._api.internals import resources_of
 from threadkeep._log.catalog import Named, require_id
 from threadkeep._server.auth.limits import MOST_CALLERS, RateLimit
+from threadkeep._server.auth.lookups import TokenLookups
 from threadkeep._server.auth.oidc import Issuer
 from threadkeep._server.http.encoding import unescape
 from threadkeep._server.http.errors import HttpError, forbidden
@@ -58,7 +59,7 @@ class Access:
     """Checks tokens, and charges each request to its caller's rate limit."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
-        self._db = resources_of(store).db
+        self._lookups = TokenLookups(resources_of(store).db)
         self._service = None if settings.token is None else keys.digest(settings.token)
         issuer, audience = settings.oidc_issuer, settings.oidc_audience
         self._issuer = Issuer(issuer, audience) if issuer and audience else None
@@ -84,7 +85,7 @@ class Access:
     async def still_admits(self, headers: Headers) -> bool:
         """Whether the token of a request that is being answered holds even now."""
         token = _bearer(headers)
-        return self._is_configured(token) or await on_thread(self._look_up, token) is not None
+        return self._is_configured(token) or await self._look_up(token) is not None
 
     def _is_configured(self, token: str) -> bool:
         return bool(self._service and hmac.compare_digest(self._service, keys.digest(token)))
@@ -98,7 +99,7 @@ class Access:
             self._spend(seen)
         else:
             self._wrong_rate.spend(address)
-        if (caller := await on_thread(self._look_up, token)) is None:
+        if (caller := await self._look_up(token)) is None:
             self._seen.pop(hashed, None)
             raise _unauthorized("The token is wrong, expired or revoked.")
         self._seen[hashed] = caller
@@ -114,10 +115,13 @@ class Access:
         if not caller.is_service:
             self._user_rate.spend(keys.digest(caller.require_user()))
 
-    def _look_up(self, token: str) -> Caller | None:
-        if self._service is None and tokens.is_service_token(self._db, token):
+    async def _look_up(self, token: str) -> Caller | None:
+        if (row := await self._lookups.row_of(token)) is None:
+            user = self._issuer and await on_thread(self._issuer.user_of, token)
+        elif self._service is None and tokens.is_service_token(token, row):
             return Caller(None, is_service=True)
-        user = tokens.user_of(self._db, token) or (self._issuer and self._issuer.user_of(token))
+        else:
+            user = tokens.user_of(token, row)
         return Caller(user, is_service=False) if user else None
 
 

@@ -13,6 +13,9 @@ import msgspec
 
 from threadkeep import InputError
 
+PLAIN = {"plain": True}
+"""The metadata of an answer's field that is large, and fit for `encode_plain`."""
+
 
 def decode(body: bytes) -> Any:
     try:
@@ -26,6 +29,23 @@ def decode(body: bytes) -> Any:
 
 
 def encode(value: object) -> bytes:
+    declared = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    if not any(one.metadata == PLAIN for one in declared):
+        return _encode_any(value)
+    writers = {one.name: encode_plain if one.metadata == PLAIN else _encode_any for one in declared}
+    written = {name: msgspec.Raw(write(getattr(value, name))) for name, write in writers.items()}
+    return msgspec.json.encode(written)
+
+
+def encode_plain(value: object) -> bytes:
+    """Write what holds only JSON's types and bytes, such as a request, many times faster."""
+    try:
+        return msgspec.json.encode(value)
+    except (UnicodeEncodeError, TypeError, ValueError):
+        return _encode_any(value)
+
+
+def _encode_any(value: object) -> bytes:
     # A lone surrogate has no UTF-8 form, and Python's escape for it is JSON's too.
     return dumps(value, separators=(",", ":")).encode("utf-8", "backslashreplace")
 

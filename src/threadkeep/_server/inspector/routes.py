@@ -62,8 +62,8 @@ def turn_figures(call: Calling, session: SessionRef) -> Listed[ReplyFigures]:
 @router.get("/sessions/{session}/requests/{seq}")
 def request_for(call: Calling, session: SessionRef, seq: int) -> Json | None:
     """The request that the reply at `seq` answered. Null if none had been built by then."""
-    found = call.session(session)
-    call.require_readable_requests(found)
+    found = (opened := call.find(session)).session
+    call.require_readable_requests(opened)
     return requests.describe(found, call.service.cache.reply_figures(found), seq)
 
 

@@ -1,11 +1,12 @@
 """Requests built from a session, its summaries, and what it cost."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from threadkeep import Explanation, Fold, InputError, Policy, ProviderReduction, Spending
 from threadkeep._plain import Json
 from threadkeep._providers.registry import FormatName
+from threadkeep._server.http.encoding import PLAIN
 from threadkeep._server.http.routing import Arguments, Listed, Router, SessionRef, Written
 from threadkeep._server.service import Calling
 
@@ -32,7 +33,7 @@ class FoldOrder(Arguments):
 class Built:
     """Send `request` to the provider, beside the model and the output limit."""
 
-    request: dict[str, Any]
+    request: dict[str, Any] = field(metadata=PLAIN)
     tokens: int
     head: int
     id: str
@@ -50,14 +51,14 @@ def context(call: Calling, session: SessionRef, body: ContextOrder | None = None
 
     `policy` holds the fields of Policy. With no format, the last request's inputs are used.
     """
-    found, body = call.session(session), body or ContextOrder()
+    found, body = call.find(session), body or ContextOrder()
     if body.at is None and not body.preview:
         call.require_editor("build a request that is not a `preview`")
     call.require_readable_requests(found)
     policy = None if body.policy is None else _read_policy(body.policy)
     if policy:
         call.require_readable(policy.scopes, policy.recall_tool_output)
-    built = found.context(**body.given("policy", "explain"), policy=policy)
+    built = found.session.context(**body.given("policy", "explain"), policy=policy)
     return Built(
         built.request, built.tokens, built.head, built.id, built.explain() if body.explain else None
     )
@@ -102,7 +103,7 @@ def _read_policy(given: Json) -> Policy:
 
 
 def _known(given: Json, kind: type[Policy | ProviderReduction]) -> Json:
-    names = [field.name for field in fields(kind) if field.name != "count_tokens"]
+    names = [one.name for one in fields(kind) if one.name != "count_tokens"]
     for name in given.keys() - names:
         raise InputError(f"{kind.__name__} has no {name!r:.40}. It takes {', '.join(names)}.")
     return given

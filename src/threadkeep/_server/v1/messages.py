@@ -1,6 +1,6 @@
 """A session's messages, entries, pins and notes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from fastapi import Query, Request
@@ -8,6 +8,7 @@ from fastapi import Query, Request
 from threadkeep import Entry, Loss, Note
 from threadkeep._log.pins import Speaker
 from threadkeep._providers.registry import FormatName
+from threadkeep._server.http.encoding import PLAIN
 from threadkeep._server.http.routing import (
     Arguments,
     Limit,
@@ -56,7 +57,7 @@ class NewNote(Arguments):
 class History:
     """`lost` says what a conversion could not carry, and `head` will do for `expect`."""
 
-    messages: list[dict[str, Any]]
+    messages: list[dict[str, Any]] = field(metadata=PLAIN)
     lost: list[Loss]
     head: int
 
@@ -80,7 +81,7 @@ def messages(
     found = call.session(session)
     head = found.head if at is None else at  # read first, so that it is never ahead of them
     history = found.messages(format, at=at)
-    return History(history, list(history.lost), head)
+    return History([*history], list(history.lost), head)
 
 
 @router.get("/entries")
