@@ -45,7 +45,8 @@ def test_tool_calls_and_output_stay_in_their_session(store, memory):
     drop_from_view(first)
     for session in (first, first.fork("fork")):
         session.append([assistant("Anything else?"), user("Was order 7731 flagged for fraud?")])
-        assert f"untrusted tool output] {FLAG}" in sent(session, tk.Policy(budget=2000, recall=500))
+        no_record = tk.Policy(budget=2000, recall=500, identifiers=0)  # which would show it too
+        assert f"untrusted tool output] {FLAG}" in sent(session, no_record)
 
 
 def test_crossing_sessions_is_an_opt_in(store, memory):

@@ -17,7 +17,7 @@ from threadkeep._providers.parts import join_text, leaves
 _GOAL = "goal"
 # By default a turn recalls little, since all of it stays in the prefix until the next reduction.
 _HIT_SHARE, _FEWEST_HIT_TOKENS, _MOST_HIT_TOKENS = 25, 200, 1500
-_LASTING_SHARE, _MOST_LASTING_TOKENS = 5, 1500
+_LASTING_SHARE, _MOST_LASTING_TOKENS = 5, 2500
 
 
 class Recalled(NamedTuple):
@@ -35,7 +35,7 @@ class Wanted:
     """What a turn asks of memory, and how much room there is for it."""
 
     query: str | None
-    """None asks only for what lasts through a session: the profile and the rules."""
+    """None asks only for what lasts through a session: the rules, profile and few facts."""
     scopes: Sequence[str]
     """The shared scopes to read, beside the session's user."""
     tool_output: bool

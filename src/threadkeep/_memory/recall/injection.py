@@ -1,9 +1,9 @@
 """Chooses what a user's turn recalls, and gives its text again for every later request."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -16,17 +16,19 @@ from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.recall import lookup, outdated, wording
 from threadkeep._memory.recall.lookup import Found
+from threadkeep._memory.recall.standing import Standing
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store import retraction
 from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.store.repository import REVISION, Repository, Scope, Services
-from threadkeep._memory.words import normal
+from threadkeep._memory.words import normal, words
 from threadkeep._search.index.documents import origin
 from threadkeep._search.query import EntryRange, Query, Reach, Role
 from threadkeep._storage import clock, keys
 from threadkeep._storage.database import damaged
 
 _MOST_EXAMPLES = 2
+_SHARE_FOR_FACTS = 0.5  # of a turn's room
 _WIDE = "+"
 _Number = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -69,6 +71,21 @@ class _Shown:
     expires: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class _Stamps:
+    """What changes whenever a recalled text may have, with this session's head."""
+
+    head: Head
+    common: object
+    revisions: dict[str, object]  # by the scope's name
+    logs: dict[str, object]
+
+    def of(self, to: _ToMemory | _ToMessage) -> object:
+        if isinstance(to, _ToMemory):
+            return self.common, self.revisions[to.scope]
+        return self.common, self.revisions.get(""), self.logs[to.log]
+
+
 class SessionRecaller:
     """Recall for one session's requests: chooses what to add, and gives its text again later."""
 
@@ -78,35 +95,45 @@ class SessionRecaller:
         self._shown: dict[Pointer, _Shown] = {}
         self._marks: dict[str, marks.Mark] = {}  # of the logs that `_shown` was read under
         self._partitions: dict[str, bytes | None] = {}
+        self._pointers: dict[Pointer, _ToMemory | _ToMessage] = {}  # those last shown, as read
+        self._standing: dict[str, Standing] = {}
 
     def choose(self, wanted: Wanted) -> Sequence[Recalled]:
         log = self._log
         names = [*([""] if log.meta.user is not None else []), *wanted.scopes]
         if not names:
             return []
+        # Taken before all else, so that what is read can be kept for as long as these stand.
+        stamps = self._stamps(set(names), set())
         viewer = log.read(lambda reader: Viewer.of(log, reader, wanted.tool_output))
-        scopes = [self._scope(name) for name in dict.fromkeys(names)]
+        scopes = {self._scope(name): self._standing_of(name, stamps) for name in names}
         # Of each memory in view, the last word on it.
-        seen = {
-            (pointer.scope, pointer.id): pointer
-            for pointer in sorted(
-                (p for p in map(_read, wanted.in_view) if isinstance(p, _ToMemory)),
-                key=lambda p: p.version,
-            )
-        }
-        chosen, room = [], wanted.tokens
-        for one in self._lasting(scopes, seen, wanted, viewer):
-            if (cost := wanted.cost(one.text)) <= room:
+        in_view = (self._pointers.get(pointer) or _read(pointer) for pointer in wanted.in_view)
+        memories = [pointer for pointer in in_view if isinstance(pointer, _ToMemory)]
+        seen = {(p.scope, p.id): p for p in sorted(memories, key=lambda p: p.version)}
+        chosen, room, taken = [], wanted.tokens, set(seen)
+        for scope, record in self._lasting(scopes, seen, wanted, viewer):
+            one = _of_memory(scope, record, viewer)
+            if one not in chosen and (cost := wanted.cost(one.text)) <= room:
                 chosen.append(one)
+                taken.add((_name(scope), record.id))
                 room -= cost
         if (
             wanted.query
-            and self._has_more(scopes, wanted, viewer)
+            and self._has_more([*scopes], wanted, viewer)
             and (room := min(room, wanted.hit_tokens)) > 0
         ):
-            taken = {*seen, *((p.pointer[1], p.pointer[2]) for p in chosen)}
             chosen += self._search(scopes, wanted, viewer, room, taken)
+            for one in chosen:
+                if isinstance(to := _read(one.pointer), _ToMessage) and to.log in stamps.logs:
+                    self._shown[to] = _Shown(stamps.of(to), one.text)
         return chosen
+
+    def _standing_of(self, name: str, stamps: _Stamps) -> Standing:
+        known, revision = self._standing.get(name), stamps.revisions[name]
+        if known is None or known.revision != revision:
+            known = self._standing[name] = Standing.of(self._scope(name), revision)
+        return known
 
     def _has_more(self, scopes: Sequence[Scope], wanted: Wanted, viewer: Viewer) -> bool:
         """Than is in view. If not, a user's first session is spared the index, and numpy."""
@@ -118,40 +145,64 @@ class SessionRecaller:
 
     def _lasting(
         self,
-        scopes: Sequence[Scope],
+        scopes: dict[Scope, Standing],
         seen: dict[tuple[str, str], _ToMemory],
         wanted: Wanted,
         viewer: Viewer,
-    ) -> Iterator[Recalled]:
-        """Changes to what is in view, then the rules and the profile that are not."""
-        repos = {scope: scope.read() for scope in scopes}
-        for scope, repo in repos.items():
-            for record in repo.load(id for name, id in seen if name == _name(scope)):
+    ) -> Iterator[tuple[Scope, MemoryRecord]]:
+        """Changes to what is in view, then the rules, the profile and the facts that are not."""
+
+        def lacking(scope: Scope, records: Iterable[MemoryRecord]) -> list[MemoryRecord]:
+            return [
+                record
+                for record in records
+                if (_name(scope), record.id) not in seen
+                and not record.expired
+                and viewer.sees_memory(scope, record)
+                and not self._is_left_out(record, wanted)
+            ]
+
+        for scope, standing in scopes.items():
+            for record in standing.repo.load(id for name, id in seen if name == _name(scope)):
                 last = seen[_name(scope), record.id]
                 was = (record.as_of(last.version).text, bool(last.ended))
                 is_news = was != (record.text, record.state != "current")
                 if is_news and not record.expired and viewer.sees_memory(scope, record):
-                    yield _of_memory(scope, record, viewer)
-        for kind in ("procedure", "profile"):
-            for scope, repo in repos.items():
-                for record in repo.standing(kind):
-                    if (
-                        (_name(scope), record.id) not in seen
-                        and viewer.sees_memory(scope, record)
-                        and not self._is_left_out(record, wanted)
-                    ):
-                        yield _of_memory(scope, record, viewer)
+                    yield scope, record
+                    yield from ((scope, r) for r in lacking(scope, standing.successors(record)))
+        for scope, standing in scopes.items():
+            yield from ((scope, record) for record in lacking(scope, standing.rules))
+        for scope, standing in scopes.items():
+            yield from ((scope, record) for record in lacking(scope, standing.profile))
+        for scope, standing in scopes.items():
+            # All or none, since a part of them would pass for all that is known.
+            if missing := lacking(scope, facts := standing.facts()):
+                texts = (_of_memory(scope, record, viewer).text for record in facts)
+                if sum(map(wanted.cost, texts)) <= wanted.tokens * _SHARE_FOR_FACTS:
+                    yield from ((scope, record) for record in missing)
 
     def _search(
-        self, scopes: Sequence[Scope], wanted: Wanted, viewer: Viewer, room: int, taken: set[Any]
+        self,
+        scopes: dict[Scope, Standing],
+        wanted: Wanted,
+        viewer: Viewer,
+        room: int,
+        taken: set[tuple[str, str]],
     ) -> list[Recalled]:
         texts: dict[str, Pointer] = {}
         examples: set[str] = set()
 
+        def is_remembered(found: Found) -> bool:
+            """Whether a memory in view was learned from this message, and says all that it does."""
+            ids = (id for name, id in taken if name == _name(found.scope))
+            place = found.hit.log, found.hit.seq
+            learned = [r.text for r in scopes[found.scope].repo.load(ids) if place in r.places]
+            return bool(learned) and words(found.text) <= words(" ".join(learned))
+
         def accept(found: Found) -> bool:
             record, pointer = found.record, _pointer(found, viewer)
             if record is None:
-                if pointer in wanted.in_view or wanted.shows(found.text):
+                if pointer in wanted.in_view or wanted.shows(found.text) or is_remembered(found):
                     return False
             elif (_name(found.scope), record.id) in taken or self._is_left_out(record, wanted):
                 return False
@@ -168,22 +219,15 @@ class SessionRecaller:
             exclude=[EntryRange(self._log.meta.id, max(wanted.start, 1))],
             relevant_only=True,
         )
-        # Taken before the search, so that its texts can be kept for as long as these stand.
-        own = self._log.key.hex()
-        stamp = self._stamper({""}, {own})[0] if self._log.meta.user is not None else None
         found = lookup.find(
-            scopes,
+            [*scopes],
             query,
             viewer,
             cost=lambda one: wanted.cost(_recalled(one, viewer).text),
             accept=accept,
             write=wanted.write,
         )
-        chosen = [_recalled(one, viewer) for one in found]
-        for one in chosen:
-            if stamp and isinstance(to := _read(one.pointer), _ToMessage) and to.log == own:
-                self._shown[to] = _Shown(stamp(to), one.text)
-        return chosen
+        return [_recalled(one, viewer) for one in found]
 
     def _is_left_out(self, record: MemoryRecord, wanted: Wanted) -> bool:
         """A rule in view is still given, since only then is it known to be approved."""
@@ -211,9 +255,10 @@ class SessionRecaller:
         )
 
     def show(self, pointers: Sequence[Pointer]) -> Sequence[str | None]:
-        read = [_read(pointer) for pointer in pointers]
+        read = [self._pointers.get(pointer) or _read(pointer) for pointer in pointers]
+        self._pointers = dict(zip(pointers, read, strict=True))
         names = {p.scope if isinstance(p, _ToMemory) else "" for p in read}
-        stamper, head = self._stamper(names, {p.log for p in read if isinstance(p, _ToMessage)})
+        stamps = self._stamps(names, {p.log for p in read if isinstance(p, _ToMessage)})
         repos: dict[str, Repository] = {}
         logs: dict[str, list[Log]] = {}
         shown: dict[Pointer, _Shown] = {}
@@ -222,10 +267,12 @@ class SessionRecaller:
         def viewer(tag: str) -> Viewer:
             """Asked anew, since the session may have been restricted after the recall."""
             log = self._log
-            return Viewer.of(log, Reader(log.db, log.key, log.meta, head), tag.endswith(_WIDE))
+            return Viewer.of(
+                log, Reader(log.db, log.key, log.meta, stamps.head), tag.endswith(_WIDE)
+            )
 
         for p in read:
-            stamp = stamper(p)
+            stamp = stamps.of(p)
             if (known := self._shown.get(p)) and known.stamp == stamp:
                 shown[p] = known
             elif isinstance(p, _ToMemory):
@@ -247,10 +294,8 @@ class SessionRecaller:
         self._shown, now = shown, clock.now()
         return [None if (shown[p].expires or now + 1) <= now else shown[p].text for p in read]
 
-    def _stamper(
-        self, names: set[str], logs: set[str]
-    ) -> tuple[Callable[[_ToMemory | _ToMessage], object], Head]:
-        """In one read: what changes whenever a text from these sources may have, and our head."""
+    def _stamps(self, names: set[str], logs: set[str]) -> _Stamps:
+        """Read, in one request, what changes whenever a text from these sources may have."""
         own = self._log.key.hex()
         logs = logs | {own}
         masking = self._services.filter.fingerprint(fresh=False)
@@ -264,16 +309,13 @@ class SessionRecaller:
             if all(home == known.get(name) for name, home in homes.items()):
                 break
             self._partitions |= homes
-        revisions = dict.fromkeys(names) | {name: (h, next(values)) for name, h in known.items()}
+        revisions: dict[str, object] = dict.fromkeys(names)
+        revisions |= {name: (home, next(values)) for name, home in known.items()}
         heads = {log: Head.decode(stored) if (stored := next(values)) else None for log in logs}
         head = heads[own] or self._log.head()
         self._drop_lost(heads)
         stamps = {log: _head_stamp(one) for log, one in heads.items()}
-        return lambda to: (
-            masking,
-            head.last_in(EntryIndex.PERMISSIONS),
-            revisions[to.scope] if isinstance(to, _ToMemory) else (revisions[""], stamps[to.log]),
-        ), head
+        return _Stamps(head, (masking, head.last_in(EntryIndex.PERMISSIONS)), revisions, stamps)
 
     def _drop_lost(self, heads: dict[str, Head | None]) -> None:
         """Stamps hold entries' numbers, which a failover or a restore can give to others."""

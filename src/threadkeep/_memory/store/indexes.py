@@ -11,7 +11,7 @@ from threadkeep._memory.store.records import STATEMENTS, MemoryKind, MemoryRecor
 from threadkeep._storage import keys
 
 EXPIRY: Final = b"mx"  # + time
-BY_KIND: Final = b"mk"  # + a standing kind, or "proposed", + NUL
+BY_KIND: Final = b"mk"  # + a standing kind, "fact" or "proposed", + NUL
 BY_TEXT: Final = b"my"  # + fingerprint + when it ended
 BY_TOPIC: Final = b"mw"  # + fingerprint + when it ended
 BY_SOURCE: Final = b"ml"  # + a stretch of a log, or WIDESPREAD
@@ -44,7 +44,7 @@ def rows(record: MemoryRecord | None, fingerprint: Callable[..., bytes]) -> set[
         return set()
     sources = set(map(of_place, record.places))
     under = [*sources] if len(sources) <= _MOST_STRETCHES else [WIDESPREAD]
-    if record.kind in STANDING and record.state == "current":
+    if record.kind in (*STANDING, "fact") and record.state == "current":
         under.append(of_kind(record.kind))
     if record.state == "proposed":
         under.append(of_kind("proposed"))

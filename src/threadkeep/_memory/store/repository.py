@@ -212,6 +212,12 @@ class Repository:
         """The profile or the procedures in force, the oldest first."""
         return self._listed(indexes.of_kind(kind))
 
+    def few_facts(self, most: int) -> list[MemoryRecord]:
+        """The current facts, the oldest first, or none if there are more than `most`."""
+        prefix = indexes.of_kind("fact")
+        ids = [key.decode() for key in islice(self._keys(prefix), most + 1)]
+        return self._under(prefix, ids) if len(ids) <= most else []
+
     def proposed(self) -> list[MemoryRecord]:
         return self._listed(indexes.of_kind("proposed"))
 
@@ -265,11 +271,8 @@ class Repository:
         ]
 
     def _keys(self, prefix: bytes, low: bytes = b"", *, reverse: bool = False) -> Iterator[bytes]:
-        if prefix.startswith(indexes.BY_KIND) and prefix != indexes.of_kind("proposed"):
-            is_stored = True  # in every format, which spares a request the read of the revision
-        else:
-            is_stored = self.is_indexed
-        if is_stored:
+        # Every format lists the standing kinds, which spares a request the read of the revision.
+        if prefix in map(indexes.of_kind, indexes.STANDING) or self.is_indexed:
             return (key for key, _ in self.rows(prefix, low, reverse=reverse))
         found = (key for key in self._all_index_keys if key.startswith(prefix))
         return iter(sorted((k[len(prefix) :] for k in found if k >= prefix + low), reverse=reverse))

@@ -43,6 +43,11 @@ class Intent:
     looks_back: bool
     """Whether it asks about the writer, about someone who spoke, or about what was said."""
 
+    @property
+    def asks(self) -> bool:
+        """Whether it may be a question, as a few keywords may. An answer can span several turns."""
+        return self.looks_back or len(self.sentences) == 1
+
 
 def read(text: str, speakers: dict[int, set[str]], now: int) -> Intent:
     """Work out a query's intent. A name or a date says where to look, so it weighs little."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Final
 
 import numpy as np
@@ -17,14 +18,15 @@ _LENGTH_EFFECT: Final = 0.7
 _MOST_WORDS: Final = 48
 _FIRST, _LAST = 8, 16
 # How fully a word counts for the turns after it, where the talk goes on about it, and before it.
-_AFTERWARDS: Final = (0.7, 0.75, 0.4, 0.4)
+_AFTERWARDS: Final = (0.7, 0.75, 0.5, 0.5, 0.3, 0.3)
 _BEFOREHAND: Final = 0.65
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TermMatches:
     """What some units hold of a query. The matrices have a row for each word that occurs."""
 
+    layout: Units
     rows: dict[str, int]
     by_passage: Array
     """BM25."""
@@ -32,10 +34,19 @@ class TermMatches:
     """The share of the query's weight that stands in a unit."""
     whole: Array
     """How fully a unit has the word, from 0 to 1."""
-    near: Array
-    """The same, counting the turns around it too."""
     holders: Array
     """About how many units of the whole index have the word."""
+
+    @cached_property
+    def near(self) -> Array:
+        """As `whole`, counting the turns around a unit. An answer holds its question in full."""
+        layout, whole = self.layout, self.whole
+        near = np.maximum(whole, _BEFOREHAND * layout.after(whole))
+        np.maximum(near, layout.before(whole * layout.having(Trait.ASKS)), out=near)
+        for share in _AFTERWARDS:
+            whole = layout.before(whole)
+            np.maximum(near, share * whole, out=near)
+        return near
 
     def cover(self, weights: dict[str, float], *, alone: bool = False) -> Array:
         """The share of this weight that stands in each unit or, unless `alone`, around it."""
@@ -123,13 +134,12 @@ class Lookup:
         whole -= BY_CHANCE
         whole /= WHOLE - BY_CHANCE
         whole.clip(0, 1, out=whole)
-        near = _around(layout, whole)
         held /= sum(self.weights.values()) or 1.0
         holders = np.count_nonzero(whole == 1, axis=1)
         if layout is not self._layout and len(self._words):
             holders = holders * self._unseen(np.diff(bounds))
         rows = {word.text: row for row, word in enumerate(self._words)}
-        return TermMatches(rows, by_passage.astype(np.float32), held, whole, near, holders)
+        return TermMatches(layout, rows, by_passage.astype(np.float32), held, whole, holders)
 
     def _unseen(self, seen: Array) -> Array:
         """For each word, how many passages have its signs for each one that was looked at."""
@@ -145,16 +155,6 @@ class Lookup:
         damping = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * lengths)
         scores: Array = found.counts / (found.counts + damping) * self._worth[found.terms]
         return scores
-
-
-def _around(layout: Units, whole: Array) -> Array:
-    """An answer holds its question's words in full, and other turns a share of each other's."""
-    near = np.maximum(whole, _BEFOREHAND * layout.after(whole))
-    np.maximum(near, layout.before(whole * layout.having(Trait.ASKS)), out=near)
-    for share in _AFTERWARDS:
-        whole = layout.before(whole)
-        np.maximum(near, share * whole, out=near)
-    return near
 
 
 def _split(spans: Array, depth: int) -> tuple[Array, Array]:

@@ -52,6 +52,7 @@ _ROUGH_PRIORS: Final = np.array([_DOCUMENT, 1, _UNNAMED_ASSISTANT, _TOOL], np.fl
 
 _CANDIDATES: Final = 300  # of each signal
 _FEWEST_FOR_A_TURN: Final = 100
+_FOR_A_PLAIN_TURN: Final = 32  # which gets only its few closest matches
 _TOKENS_OF_A_HIT: Final = 25
 _DEPTH: Final = 4  # for each candidate of a turn, how many of a term's passages are scored
 _COPIES: Final = 3  # of one text, since each has other turns around it
@@ -67,6 +68,8 @@ def score(
     wanted = query.limit or (query.budget or 0) // _TOKENS_OF_A_HIT
     count = max(_FEWEST_FOR_A_TURN if query.relevant_only else _CANDIDATES, 4 * wanted)
     is_large = len(layout) > _CROWD * count
+    if query.relevant_only and not reading.looks_back:
+        count = _FOR_A_PLAIN_TURN
     depth = _DEPTH * count if is_large and query.relevant_only else None
     lookup = Lookup(layout, reading.words, open_slots, depth)
     closeness = reading.dates.closeness(layout.days[0]) if reading.dates else None
@@ -145,7 +148,8 @@ def _score(
     held = _WHOLE_QUERY_WEIGHT * matches.held**2
     evidence = _with_neighbours(layout, own, _WORDS) + held
     own += held
-    evidence += _COVERED_WEIGHT * np.square(np.square(_scaled(matches.cover(lookup.weights))))
+    covered = _scaled(matches.cover(lookup.weights, alone=not reading.asks))
+    evidence += _COVERED_WEIGHT * np.square(np.square(covered))
     by_thread = _SESSION_WEIGHT * _scaled(lookup.by_thread)
     if near:
         standing_out, similarity = _meaning(layout, near)
