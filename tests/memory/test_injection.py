@@ -40,8 +40,8 @@ def test_a_second_session_recalls_the_first_and_a_restart_changes_nothing(
         assert str(second).count("4471") == str(second).count("Speaks Korean") == 1
 
 
-def test_a_question_that_nothing_answers_injects_nothing(store, memory):
-    memory.remember("Allergic to peanuts")
+def test_a_question_that_nothing_answers_injects_nothing(store):
+    store.session("other", user="mina").append(user("I am allergic to peanuts."))
     store.session("first", user="mina").append(user("What is the best way to cook rice?"))
     assert "threadkeep" not in ask(store, "What is the capital of Peru?")
 

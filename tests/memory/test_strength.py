@@ -1,0 +1,118 @@
+"""A turn recalls by how strong a match is, in any script, and whatever room there is."""
+
+import re
+import unicodedata
+
+import pytest
+
+import threadkeep as tk
+from tests.memory.kit import assistant, user
+from threadkeep._search.text import terms
+
+ASIDE = ["My pension is still with Northgate.", "국민연금은 아직 그대로예요.", "The printer jams."]
+
+
+def recalled(store, turn):
+    session = store.session("asking", user="mina")
+    session.append(user(turn))
+    [message] = session.context("anthropic").request["messages"]
+    store.delete("asking")
+    parts = [] if isinstance(message["content"], str) else message["content"][1:]
+    return re.findall(
+        r"^- \[.*?\] (.*?)(?:</threadkeep.*)?$", "".join(p["text"] for p in parts), re.M
+    )
+
+
+def apart(store, *texts):
+    for text in texts:
+        store.session(f"s{len(store.sessions(limit=100))}", user="mina").append(user(text))
+
+
+@pytest.mark.parametrize(
+    ("said", "turn", "assent"),
+    [
+        ("I became vegetarian in spring.", "Am I still vegetarian?", "Yes."),
+        ("봄부터 채식을 시작했어요.", "나 아직 채식 하고 있었나?", "응 맞아"),
+    ],
+)
+def test_neither_a_neighbour_nor_an_everyday_word_comes_along(store, said, turn, assent):
+    chat = [user(said), assistant("Good."), user(assent)]
+    chat += [one for text in ASIDE for one in (assistant("I see."), user(text))]
+    store.session("earlier", user="mina").append(chat)
+    assert recalled(store, turn) == [said]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "turn"),
+    [
+        ("Are you allergic to penicillin?", "No.", "Can I take penicillin?"),
+        ("페니실린 알레르기가 있으세요?", "아니요", "페니실린 먹어도 돼?"),
+    ],
+)
+def test_a_bare_answer_comes_straight_after_its_question(store, question, answer, turn):
+    store.session("earlier", user="mina").append([user("Hi"), assistant(question), user(answer)])
+    assert recalled(store, turn) == [question, answer]
+
+
+def test_evidence_in_several_turns_comes_together(store):
+    chat = [user("I want to leave Brightwell."), assistant("What bothers you most?")]
+    store.session("earlier", user="mina").append([*chat, user("The night shifts.")])
+    apart(store, *ASIDE)
+    assert "The night shifts." in recalled(store, "Why did I want to leave Brightwell?")
+
+
+@pytest.mark.parametrize(
+    ("turn", "answers"),
+    [
+        ("What pets do I have?", ["Our cat is called Miso.", "강아지를 입양했어요."]),
+        ("내가 배우는 악기가 뭐였지?", ["I took up the cello."]),
+        ("Suggest a restaurant for dinner.", ["I am vegan."]),
+    ],
+)
+def test_a_category_finds_its_members(store, turn, answers):
+    apart(store, *ASIDE, *answers)
+    assert sorted(recalled(store, turn)) == sorted(answers)
+
+
+UNSPACED = {
+    "我家的猫叫小白": ["我的猫叫什么名字？", "我的猫几岁了", "小白最近不吃东西怎么办"],
+    "我对花生过敏，不能吃坚果": ["我对什么过敏？", "这道菜里有花生，我能吃吗？"],
+    "下个月要去北京出差三天": ["我什么时候去北京？", "帮我安排北京出差的行程"],
+    "うちの犬の名前はポチです": ["私の犬の名前は何ですか？", "ポチの散歩コースを考えてください"],
+    "毎週火曜日にピアノを習っています": ["ピアノのレッスンは何曜日だっけ？"],
+    "แมวของฉันชื่อมะลิ": ["แมวของฉันชื่ออะไร"],
+    "ฉันแพ้กุ้งและอาหารทะเล": ["ฉันกินกุ้งได้ไหม"],
+}
+
+
+def test_scripts_without_spaces_are_recalled_as_english_is(store):
+    apart(store, *UNSPACED, *ASIDE)
+    for said, turns in UNSPACED.items():
+        assert {turn: recalled(store, turn) for turn in turns} == {turn: [said] for turn in turns}
+    others = ["你好，谢谢！", "法国的首都是哪里？", "请写一个排序函数", "ありがとうございます"]
+    others += ["富士山の高さを教えてください", "สวัสดีครับ", "เมืองหลวงของฝรั่งเศสคืออะไร"]
+    assert [turn for turn in others if recalled(store, turn)] == []
+
+
+def test_with_an_embedder_what_is_as_near_as_everything_else_is_no_match():
+    def embed(texts):  # as a model does that lacks the script: all of it looks alike
+        return [[0.2, 1] if text.isascii() or "밀물" in text else [1, 0.2] for text in texts]
+
+    with tk.open(":memory:", embedder=embed, background=False) as store:
+        store.session("a", user="mina").append([user(f"상자 {n}호 도착") for n in range(40)])
+        store.drain()
+        assert recalled(store, "광합성 과정을 알려 주세요") == []
+
+
+@pytest.mark.parametrize("marks", ["\u0316\u0301", "\u0f73\u0f74", "\uff9e\u0301"])
+def test_no_long_run_of_combining_marks_is_sorted(monkeypatch, marks):
+    """Normalising sorts them, in a time that grows by the square."""
+    lengths, normalize = [], unicodedata.normalize
+    counted = lambda form, text: lengths.append(len(text)) or normalize(form, text)  # noqa: E731
+    with tk.open(":memory:") as store:
+        apart(store, "My aunt keeps alpacas.")
+        monkeypatch.setattr(unicodedata, "normalize", counted)
+        turn = f"alpacas? a{marks * 2_000}"
+        assert store.memory("mina").recall(turn) and recalled(store, turn)
+    assert max(lengths) < 200
+    assert terms.normal("cafe\u0301") == "café"
