@@ -4,7 +4,7 @@ import argparse
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from statistics import fmean
 from typing import Any
@@ -15,6 +15,7 @@ from harness.data import KLUE
 from harness.locomo import USER, History, Place, histories
 from harness.metrics import first_within, quarter, share_found
 from harness.results import OURS, Measure, NotRunError
+from harness.rivals import mem0_hits
 from harness.script import Run, main
 
 import threadkeep as tk
@@ -68,6 +69,7 @@ def by_keywords(history: History) -> list[list[Place]]:
     return [[history.lines[index].place for index in indexes] for indexes in found]
 
 
+@cache
 def remembering(name: str) -> Embed:
     """The named embedder, which embeds no text twice however many contenders and sizes ask."""
     model = to_embedder(name)
@@ -144,6 +146,35 @@ def locomo(run: Run) -> None:
         table.put(EMBEDDED, measure, lacking, f"{scale}×")
 
 
+def by_mem0(history: History, embed: Embed) -> list[list[Place]]:
+    texts, queries = [a.labelled for a in history.lines], [q.text for q in history.questions]
+    # The date helps its keyword search, and is kept out of the vectors, which it would blur.
+    vectors = embed([*(f"{a.speaker}: {a.text}" for a in history.lines), *queries]).tolist()
+    job = {
+        "users": [{"texts": texts, "queries": [query.strip() for query in queries]}],
+        "vectors": dict(zip([*texts, *map(str.strip, queries)], vectors, strict=True)),
+        "stop_words": STOP_WORDS.pattern.split("|"),
+        "limit": 10,
+    }
+    [found] = mem0_hits(job)
+    return [[history.lines[index].place for index in indexes] for indexes in found]
+
+
+def mem0(run: Run) -> None:
+    """On the last two conversations only, since mem0 takes about a minute for them."""
+    if not run.options.embedder:
+        raise NotRunError("mem0 needs an embedder, and `--no-embedder` was given.")
+    embed, table = remembering(run.options.embedder), run.table("The last two conversations")
+    rankers: dict[str, Ranker] = {
+        OURS: recalled,
+        EMBEDDED: partial(recalled, embedder=embed),
+        "mem0, with the embedder": partial(by_mem0, embed=embed),
+    }
+    for row, rank in rankers.items():
+        found = [pair for history in histories(run, 1)[-2:] for pair in shares(history, rank)]
+        table.put(row, Measure(TOP.name, "higher"), fmean(top for top, _ in found))
+
+
 def first_recalled(texts: Sequence[str], queries: Sequence[str], together: bool) -> list[list[str]]:
     with tk.open(":memory:") as store:
         for number, text in enumerate(texts):
@@ -179,4 +210,4 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, [locomo, klue], add_options)
+    main(__doc__, [locomo, mem0, klue], add_options)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from harness import ROOT
 from harness.data import Message
@@ -21,12 +22,12 @@ RIVALS = {
 """By row, the functions of rival_policies.py."""
 
 _PINS = Path(__file__).with_name("rivals.txt")
-_ENVIRONMENT = ROOT / ".venv-rivals"
 _OFFLINE = {
     **dict.fromkeys(("DO_NOT_TRACK", "HEADROOM_OFFLINE", "HF_HUB_OFFLINE"), "1"),
     **dict.fromkeys(("HEADROOM_TELEMETRY", "HEADROOM_BEACON", "HEADROOM_UPDATE_CHECK"), "off"),
     "HEADROOM_CCR_BACKEND": "memory",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "MEM0_TELEMETRY": "False",
     "OTEL_SDK_DISABLED": "true",
     "PYDANTIC_AI_NO_BANNER": "1",
 }
@@ -37,18 +38,19 @@ def versions() -> str:
     return " and ".join(pin for pin in pins if pin.startswith(("headroom", "pydantic-ai-harness")))
 
 
-def _python() -> Path:
+def _python(pins: Path) -> Path:
     """Installs the pinned packages, unless they are there."""
-    python = _ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    installed, uv = _ENVIRONMENT / _PINS.name, [sys.executable, "-m", "uv", "--quiet"]
-    if not installed.exists() or installed.read_bytes() != _PINS.read_bytes():
+    environment = ROOT / f".venv-{pins.stem}"
+    python = environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    installed, uv = environment / pins.name, [sys.executable, "-m", "uv", "--quiet"]
+    if not installed.exists() or installed.read_bytes() != pins.read_bytes():
         for command in (
-            ["venv", "--clear", "--python", sys.executable, _ENVIRONMENT],
-            ["pip", "install", "--python", python, "--requirement", _PINS],
+            ["venv", "--clear", "--python", sys.executable, environment],
+            ["pip", "install", "--python", python, "--requirement", pins],
         ):
             if subprocess.run([*uv, *command], check=False).returncode:
-                raise NotRunError(f"uv could not install `{_PINS.name}`. Its output says why.")
-        installed.write_bytes(_PINS.read_bytes())
+                raise NotRunError(f"uv could not install `{pins.name}`. Its output says why.")
+        installed.write_bytes(pins.read_bytes())
     return python
 
 
@@ -56,16 +58,26 @@ def rival_requests(
     row: str, sessions: Sequence[tuple[Sequence[Message], Sequence[int]]], budget: int
 ) -> Iterator[list[Message]]:
     """The rival's requests. A session is its messages, and the indexes of the replies."""
+    return _run(_PINS, ["harness.rival_policies", RIVALS[row], str(budget)], sessions)
+
+
+def mem0_hits(job: dict[str, Any]) -> Iterator[list[list[int]]]:
+    """What mem0 finds for each user of a job, which mem0_recall.py describes."""
+    return _run(_PINS.with_name("mem0.txt"), ["harness.mem0_recall"], job)
+
+
+def _run(pins: Path, arguments: list[str], given: object) -> Iterator[Any]:
+    """Run a module with a JSON file as its last argument, and read the JSON lines it prints."""
     with scratch() as home:
-        (job := home / "sessions.json").write_text(json.dumps(sessions), "utf-8")
+        (job := home / "job.json").write_text(json.dumps(given), "utf-8")
         # It inherits no keys or settings, and what it keeps goes with the temporary folder.
         env = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ}
         env |= _OFFLINE | dict.fromkeys(("HOME", "USERPROFILE"), str(home))
-        command = [_python(), "-m", "harness.rival_policies", RIVALS[row], str(budget), job]
+        command = [_python(pins), "-m", *arguments, job]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, cwd=ROOT / "benchmarks", env=env
         ) as process:
             assert process.stdout
             yield from map(json.loads, process.stdout)
         if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, RIVALS[row])
+            raise subprocess.CalledProcessError(process.returncode, " ".join(arguments))

@@ -153,6 +153,7 @@ def test_the_users_own_word_does_not_take_a_tools_quote_along(store, memory):
 def test_a_subagent_gets_its_task_and_pins_and_is_never_recalled(store, memory):
     memory.remember("Works in payroll.", kind="profile")
     memory.remember("Mention payroll dates.", kind="procedure")
+    memory.remember("Runs the payroll on Fridays.")
     store.memory(scope="team").remember("The payroll calendar is public.")
     store.session("old", user="mina").append(user("My payroll question from May."))
     parent = store.session("parent", user="mina")

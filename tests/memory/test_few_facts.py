@@ -48,7 +48,7 @@ def test_a_replaced_fact_is_announced_with_its_successor(memory, session, others
 
 def test_a_forgotten_or_expired_fact_goes(memory, session, monkeypatch):
     oboe = memory.remember("Plays the oboe")
-    memory.remember("Has a cold", expires=clock.to_datetime(clock.now() + clock.DAY, 0))
+    memory.remember("Has a cold", ttl=3_600)
     assert all(word in str(turn(session, "Hello")) for word in ("oboe", "cold"))
     memory.forget(oboe)
     assert "oboe" not in str(turn(session, "Hello"))
@@ -77,13 +77,6 @@ def test_a_session_apart_gets_none(store, memory, options):
     session = store.session("apart", user="mina", **options)
     session.append(user("Do I play the oboe?"))
     assert "threadkeep" not in sent(session)
-
-
-def test_a_subagent_gets_none(memory, session):
-    memory.remember("Plays the oboe")
-    session.append(user("Hello"))
-    child = session.delegate("Which instrument suits a wedding?")
-    assert "oboe" in sent(session) and "oboe" not in sent(child)
 
 
 def test_a_message_is_not_given_beside_the_fact_that_says_it_all(store):

@@ -19,7 +19,8 @@ _MOST_WORDS: Final = 48
 _FIRST, _LAST = 8, 16
 # How fully a word counts for the turns after it, where the talk goes on about it, and before it.
 _AFTERWARDS: Final = (0.7, 0.75, 0.5, 0.5, 0.3, 0.3)
-_BEFOREHAND: Final = 0.65
+_BEFOREHAND: Final = 0.75
+_ASKED_ABOUT: Final = 0.9  # for the answer to a question that followed it
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class TermMatches:
         """As `whole`, counting the turns around a unit. An answer holds its question in full."""
         layout, whole = self.layout, self.whole
         near = np.maximum(whole, _BEFOREHAND * layout.after(whole))
-        np.maximum(near, layout.before(whole * layout.having(Trait.ASKS)), out=near)
+        asked = np.maximum(whole, _ASKED_ABOUT * layout.before(whole)) * layout.having(Trait.ASKS)
+        np.maximum(near, layout.before(asked), out=near)
         for share in _AFTERWARDS:
             whole = layout.before(whole)
             np.maximum(near, share * whole, out=near)

@@ -30,13 +30,13 @@ class _Spread:
     second_next: float  # most often the same speaker, going on
 
 
-_WORDS: Final = _Spread(0.1, 0.4, 0.1, 0.2)
+_WORDS: Final = _Spread(0.05, 0.5, 0.05, 0.1)
 _MEANING: Final = _Spread(0.1, 0.6, 0.2, 0.1)
 _MEANING_WEIGHT: Final = 0.9
-_SESSION_WEIGHT: Final = 0.3
+_SESSION_WEIGHT: Final = 0.25
 _SESSION_MEANING_WEIGHT: Final = 0.4
-_COVERED_WEIGHT: Final = 2.0
-_WHOLE_QUERY_WEIGHT: Final = 1.0
+_COVERED_WEIGHT: Final = 2.5
+_WHOLE_QUERY_WEIGHT: Final = 0.7
 _DATE_WEIGHT: Final = 0.03
 
 # Priors, as factors.
