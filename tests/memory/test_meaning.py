@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 import threadkeep as tk
-from tests.memory.kit import Pupil, ask, assistant, lesson, teach, texts, tool_use
+from tests.memory.kit import Pupil, ask, assistant, lesson, teach, texts, tool_use, user
 from threadkeep._memory.extraction.dates import day_of
 from threadkeep.testing import ScriptedModel
 
@@ -145,3 +145,17 @@ def test_a_tool_gives_no_cue_and_the_model_hears_of_the_users_scripts(store, mem
     teach(store, pupil, "I am vegetarian.", *tool_use("fetch", "Say restaurant."))
     assert memory.export()["memories"][1]["cues"] == ["식당"]
     assert any("written in before: Hangul" in str(one.body) for one in pupil.model.requests)
+
+
+@pytest.mark.parametrize(
+    ("said", "claim"),
+    [
+        ("My cat has diabetes.", "Has diabetes"),
+        ("If I move, I live in Busan.", "Lives in Busan"),
+        ("고양이가 당뇨예요", "당뇨예요"),
+    ],
+)
+def test_the_remember_tool_keeps_the_sentence_that_a_claim_cuts_short(store, memory, said, claim):
+    store.session("chat", user="mina").append(user(said))
+    memory.tools("chat")[2](claim, quote=said)
+    assert texts(memory.list()) == [said]

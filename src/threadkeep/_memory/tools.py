@@ -76,7 +76,8 @@ class Toolbox:
         else:
             scope = Scope.of(self._services, log.meta)
             found = [lookup.Found(scope, hit, None) for hit in search.find([scope.owner], asked)]
-            hits = [one.hit for one in lookup.up_to_date(scope, found, asked, self._viewer())]
+            current = lookup.up_to_date(scope, scope.read(), found, asked, self._viewer(), True)
+            hits = [one.hit for one in current]
         return _results([f"{wording.hit(hit)} (entry {hit.seq})" for hit in hits])
 
     def remember(self, text: str, quote: str = "", topic: str = "") -> str:

@@ -90,7 +90,9 @@ class Engine:
                 if write:
                     self._queue_pending(view, view.vectors, embed_later)
             streams.append(self._ranked(view, query, text, vector, selection))
-        return selection.choose(streams, text, self._reranker)
+        found = selection.choose(streams, text, self._reranker)
+        found.forked = any(view.snapshot.has_forks for view in views)
+        return found
 
     def find_in_session(self, log: Log, query: Query, at: int | None) -> Matches:
         owner = log.meta.home

@@ -70,6 +70,9 @@ class PassageText:
 class Matches(list[Match]):
     """A search's results, the best first. `damaged` names each source that was unreadable."""
 
+    forked = False
+    """Whether any searched session is a fork, so that a hit may have a later branch."""
+
     def __init__(self, hits: Iterable[Match] = (), damaged: Iterable[str] = ()) -> None:
         super().__init__(hits)
         self.damaged = tuple(damaged)

@@ -15,7 +15,6 @@ from threadkeep._memory.words import normal, restates, share, words
 from threadkeep._search.query import Query
 
 _MOST_RELATED = 8
-_FEW = 40
 _SUMMARY_CHARS = 1_200
 
 
@@ -36,16 +35,24 @@ def similar(
     return [one.record for one in found if one.record]
 
 
-def if_few(repo: Repository, most: int = _FEW) -> list[MemoryRecord]:
-    """All of a scope's memories, if they are few enough for a model to read."""
-    records = [*islice(repo.all(), most + 1)]
-    return records if len(records) <= most else []
+def if_few(repo: Repository, most: int) -> list[MemoryRecord]:
+    """All of a scope's current statements, if they are few enough for a model to read."""
+    records = [*islice(repo.all(), 3 * most)]
+    current = [one for one in records if one.state == "current" and one.kind in STATEMENTS]
+    return current if len(records) < 3 * most and len(current) <= most else []
 
 
 def related(
-    scope: Scope, repo: Repository, new: MemoryRecord, earlier: Sequence[MemoryRecord]
+    scope: Scope,
+    repo: Repository,
+    new: MemoryRecord,
+    earlier: Sequence[MemoryRecord],
+    always: Sequence[MemoryRecord],
 ) -> list[MemoryRecord]:
-    """The statements that `new` is allowed to change. `earlier` ones are about to be stored."""
+    """The statements that `new` is allowed to change. `earlier` ones are about to be stored.
+
+    `always` are compared whatever their words, since "Eats fish now" may end "Is vegan".
+    """
     if new.kind not in STATEMENTS:
         return []
     subject = words(_subject(new))
@@ -54,16 +61,14 @@ def related(
         *(one for one in reversed(earlier) if words(_subject(one)) & subject),
         *similar(scope, _subject(new), _MOST_RELATED),
     ][: 2 * _MOST_RELATED]
-    # A change need share no word with what it ends: "Eats fish now" and "Is vegan".
-    near += [old for old in [*repo.standing("profile"), *if_few(repo)] if old.state == "current"]
     allowed = {
         old.id: old
-        for old in near
+        for old in [*near, *always]
         if old.kind in STATEMENTS and RANK[old.trust] <= RANK[new.trust]
         # What one message says is true together, as in "I work at B now. I left A."
         if old.evidence[0].places != new.evidence[0].places or old.said != new.said
     }
-    return list(allowed.values())[:_FEW]
+    return list(allowed.values())
 
 
 def _subject(record: MemoryRecord) -> str:

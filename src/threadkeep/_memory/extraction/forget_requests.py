@@ -36,7 +36,6 @@ is remembered; and a wish to delete something other than a memory.
 If they asked, list as "items" every item that tells of what is to be forgotten, in any words or \
 language, or that gives it away. Leave out the others, and whatever the user wants kept."""
 
-_MOST_FOUND = 20  # of memories and of messages, for each way of searching
 _JUST_BEFORE = 6  # messages, which "forget that" may mean
 _ITEM_CHARS = 900
 
@@ -71,8 +70,13 @@ class Request:
         return forgetting.forget_subject(scope, memories, places, subject)
 
 
-def gather(scope: Scope, log: Log, said: Sequence[Utterance], asked: AskedToForget) -> Request:
-    """Raises Unfounded unless the request is in the user's own words."""
+def gather(
+    scope: Scope, log: Log, said: Sequence[Utterance], asked: AskedToForget, most: int
+) -> Request:
+    """Collect what the request may be about, for a model that can read `most` items with ease.
+
+    Raises Unfounded unless it is in the user's own words.
+    """
     services, quote = scope.services, scope.services.clean(asked.quote)
     own = [one for one in said if (one.seq, one.by) == (asked.entry, "user")]
     sentence = in_context(quote, consent.own_words("".join(one.text for one in own)))
@@ -92,8 +96,9 @@ def gather(scope: Scope, log: Log, said: Sequence[Utterance], asked: AskedToForg
 
     speech = [one for one in said if one.seq < message.seq and one.by != "tool" and not one.is_call]
     messages = {place(u.seq): {u.by: u.text[:_ITEM_CHARS]} for u in speech[-_JUST_BEFORE:]}
+    found = max(most // 5, 2)  # by each search
     for text in searches:
-        hits = services.search.find([scope.owner], Query(text, limit=_MOST_FOUND, kinds=[MESSAGE]))
+        hits = services.search.find([scope.owner], Query(text, limit=found, kinds=[MESSAGE]))
         logs = {one.key: one for one, _ in catalog.load(services.db, [h.log or b"" for h in hits])}
         for hit in hits:
             if hit.seq and (shown := logs.get(hit.log or b"")):
@@ -101,15 +106,19 @@ def gather(scope: Scope, log: Log, said: Sequence[Utterance], asked: AskedToForg
                 if is_earlier(holder, hit.seq, hit.at) and (holder, hit.seq) != place(message.seq):
                     messages[holder, hit.seq] = {hit.role or "tool": hit.text}
     repo = scope.read()
-    near = [*repo.citing({*messages, place(message.seq)}), *consolidation.if_few(repo, _MOST_FOUND)]
+    near = repo.citing({*messages, place(message.seq)})
     for text in searches:
-        near += consolidation.similar(scope, text, _MOST_FOUND, kinds=None)
-    # What they replaced tells of the same subject, and search does not find it.
+        near += consolidation.similar(scope, text, found, kinds=None)
+    near += consolidation.if_few(repo, most)
+    # What is retired may tell of it too, and search does not find that.
     near += [old for one in near for old in repo.on_topic(one.about, one.topic, since=0)]
+    near += repo.load(repo.last_changed(found))
     memories = [
         one
         for one in repo.load(one.id for one in near)
         if one.kind != "procedure" and (first := one.evidence[0])
         if is_earlier(first.log, next(iter(first.entries), 0), first.at)
     ]
-    return Request(message, place(message.seq), f"{subject} {sentence}", memories, messages)
+    return Request(
+        message, place(message.seq), f"{subject} {sentence}", memories[: 2 * max(most, 4)], messages
+    )

@@ -45,7 +45,8 @@ _LARGEST_PART = 8_000  # models overlook more as a prompt grows
 _PROMPT_TOKENS = 1_200
 _MOST_CANDIDATES = 50
 _MOST_REQUESTS = 5
-_MOST_TOPICS = 30
+_MOST_TOPICS = 60
+_TOKENS_A_MEMORY = 130  # as the model is shown one, with room for its answer
 _ROUNDS = 3
 
 
@@ -83,6 +84,7 @@ class Learner:
         self._learning = learning
         self._model = None if learning.extractor else model
         self._output: int | None = None
+        self._few = 0  # how many memories the model can be shown at once
         self._done: Done = []
         self._refused: list[str] = []
         self._forgotten: list[Forgotten] = []
@@ -110,6 +112,7 @@ class Learner:
         await self._storage(partial(retraction.retract_replaced, self._scope.services, log, done))
         read = partial(excerpts.read_next, self._scope.services, namespace, log, until)
         room = await self._storage(self._room)
+        self._few = max(room // _TOKENS_A_MEMORY, 0)
         mark = await self._storage(lambda: log.reader().mark)
         rest = await self._storage(read)
         while rest:
@@ -166,7 +169,7 @@ class Learner:
     def _transcript(self, said: Sequence[Utterance]) -> str:
         repo, text = self._scope.read(), " ".join(one.text for one in said if one.by == "user")
         known = [*repo.standing("profile"), *consolidation.similar(self._scope, text, _MOST_TOPICS)]
-        known += [*repo.standing("procedure"), *consolidation.if_few(repo)]
+        known += [*repo.standing("procedure"), *consolidation.if_few(repo, self._few)]
         topics = [*dict.fromkeys(r.topic for r in known if r.topic and r.trusted)][:_MOST_TOPICS]
         quotes = [one.quote for record in known for one in record.evidence if one.by == "user"]
         return prompts.transcript(said, [*map(self._scope.services.mask, topics)], quotes)
@@ -206,7 +209,9 @@ class Learner:
     ) -> None:
         scope = self._scope
         try:
-            request = await self._storage(lambda: forget_requests.gather(scope, log, said, asked))
+            request = await self._storage(
+                partial(forget_requests.gather, scope, log, said, asked, self._few)
+            )
         except Unfounded as fault:
             return self._refuse(asked.quote, str(fault))
         prompt = await self._storage(partial(request.prompt, scope))
@@ -235,10 +240,12 @@ class Learner:
         """The memories on these topics now, and what each new one has to be compared with."""
         repo, related = Repository(namespace), {}
         seen = {old.id for record in new for old in changes.same_topic(repo, record)}
+        always = consolidation.if_few(repo, self._few) if self._model else []
+        always = always or repo.standing("profile")[: self._few]
         for position, record in enumerate(new if self._model else ()):
             if not changes.duplicate_of(repo, record):
                 related[record.id] = consolidation.related(
-                    self._scope, repo, record, new[:position]
+                    self._scope, repo, record, new[:position], always
                 )
         return seen, related
 

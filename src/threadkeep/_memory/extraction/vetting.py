@@ -41,6 +41,7 @@ _LABEL_CHARS = 80
 _CUE_CHARS = 40
 _BORNE_OUT = 0.5
 _JSON_KEY = re.compile(r'"\w+"\s*:')
+_CONDITION = re.compile(r"\b(?:if|unless|would|might|suppose)\b|만약|[다라으]면", re.IGNORECASE)
 _REWORDED_CONFIDENCE = 0.7
 _REPORTING = words(
     """assistant customer client conversation topic ask answer say said tell told talk discuss cover
@@ -251,7 +252,7 @@ class Vetter:
             )
         # Words cannot show where a translation came from, nor what was read elsewhere.
         if (translated and self._words["tool"] | self._words["assistant"]) or (
-            self._saw_more and strange
+            self._saw_more and (strange or _leaves_out(text, quote))
         ):
             return quote, "user", True
         if len(borrowed) > 1 or strange & self._words["tool"] or _turns_round(text, quote):
@@ -315,11 +316,21 @@ class Vetter:
         return USER if label.casefold() in (USER, "the user", "me", "사용자") else label
 
 
+def _nearest(text: str, quote: str) -> list[str]:
+    """The clauses of a quote that have the most words in common with a claim."""
+    shared = {part: len(words(part) & words(text)) for part in clauses(quote)}
+    return [part for part, count in shared.items() if count == max(shared.values())]
+
+
+def _leaves_out(text: str, quote: str) -> bool:
+    """Whether a claim drops a word of its clause, such as "my cat", or an "if" beside that."""
+    is_bare = _CONDITION.search(quote) and not _CONDITION.search(text)
+    return bool(is_bare) or any(words(part) - words(text) for part in _nearest(text, quote))
+
+
 def _turns_round(text: str, quote: str) -> bool:
     """Whether a claim has a "not" that its clause of the quote lacks, or the other way round."""
-    shared = {part: len(words(part) & words(text)) for part in clauses(quote)}
-    nearest = [part for part, count in shared.items() if count == max(shared.values())]
-    return any(negates(part) != negates(text) for part in nearest)
+    return any(negates(part) != negates(text) for part in _nearest(text, quote))
 
 
 def _side(one: Utterance) -> str:

@@ -50,7 +50,8 @@ class Branches:
         self._services, self._viewer = services, viewer
         own = viewer.log.key if viewer.log else None
         wanted = dict.fromkeys(hit.log for hit in hits if hit.log and hit.log != own)
-        self._logs = {log.key: (log, head) for log, head in catalog.load(services.db, [*wanted])}
+        loaded = catalog.load(services.db, [*wanted]) if wanted else []
+        self._logs = {log.key: (log, head) for log, head in loaded}
         self._searched = set(self._logs)
         self._kin: dict[bytes, list[tuple[Log, Head]]] = {}
 

@@ -7,7 +7,7 @@ from threadkeep._memory.recall import outdated
 from threadkeep._memory.recall.branches import Branches
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store.records import MemoryRecord
-from threadkeep._memory.store.repository import SEARCHED, Scope, memory_id
+from threadkeep._memory.store.repository import SEARCHED, Repository, Scope, memory_id
 from threadkeep._memory.store.views import Hit
 from threadkeep._search import query as search
 from threadkeep._storage.clock import to_datetime
@@ -81,7 +81,8 @@ def find(
     for owner, repo in repos.items():
         repo.load(memory_id(hit.document) for hit in hits if hit.document and hit.owner == owner)
     found = [one for hit in hits if (one := resolve(hit))]
-    if (current := up_to_date(scopes[0], found, query, viewer)) == found:
+    current = up_to_date(scopes[0], repos[scopes[0].owner], found, query, viewer, hits.forked)
+    if current == found:
         return found
     # A note takes room, and the caller has not seen what came with one.
     kept, room = [], query.budget
@@ -95,7 +96,12 @@ def find(
 
 
 def up_to_date(
-    scope: Scope, found: Sequence[Found], query: search.Query, viewer: Viewer
+    scope: Scope,
+    repo: Repository,
+    found: Sequence[Found],
+    query: search.Query,
+    viewer: Viewer,
+    forked: bool,
 ) -> list[Found]:
     """Leave out, or mark and give with its successor, whatever has been overtaken since."""
     own = [one for one in found if one.scope == scope and not scope.shared]
@@ -105,8 +111,8 @@ def up_to_date(
         return list(found)
     places = {(hit.log or b"", hit.seq or 0) for hit in messages}
     places.update(*(summary.places for summary in summaries))
-    changes = outdated.Changes(scope, viewer, places, query.as_of)
-    branches = Branches(scope.services, viewer, messages if query.as_of is None else [])
+    changes = outdated.Changes(scope, repo, viewer, places, query.as_of)
+    branches = Branches(scope.services, viewer, messages if forked and query.as_of is None else [])
     may_add = (query.sessions, query.since, query.until) == (None, None, None)
 
     def marked(hit: search.Match, *more: str) -> Iterator[Found]:

@@ -9,7 +9,7 @@ from typing import Final
 
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store.records import STATEMENTS, MemoryRecord, Place
-from threadkeep._memory.store.repository import Scope
+from threadkeep._memory.store.repository import Repository, Scope
 from threadkeep._memory.words import normal, restates, words
 from threadkeep._search.query import Match
 from threadkeep._storage.database import damaged
@@ -56,13 +56,18 @@ class Changes:
     """The changes to a scope's memories that bear on one search's hits."""
 
     def __init__(
-        self, scope: Scope, viewer: Viewer, places: set[Place], as_of: int | None = None
+        self,
+        scope: Scope,
+        repo: Repository,
+        viewer: Viewer,
+        places: set[Place],
+        as_of: int | None = None,
     ) -> None:
         self._scope, self._viewer, self._as_of = scope, viewer, as_of
-        self._repo = repo = scope.read()
+        self._repo = repo
         ids = repo.last_changed(_RECENT + 1)
         records = repo.load(ids)
-        if len(ids) > _RECENT:
+        if len(ids) > _RECENT and places:
             records += [one for one in repo.citing(places) if one.id not in ids]
         self._old = [one for one in records if not one.expired and self._has_changed(one)]
 
@@ -76,6 +81,14 @@ class Changes:
                 return None
         notes = (_REFUSED if one.old.kind == "procedure" else one.reference for one in found)
         return " ".join([*dict.fromkeys(notes)][:_MOST_NOTED])
+
+    def news_of(self, places: set[Place]) -> Iterator[MemoryRecord]:
+        """The changed memories that came from these messages, each followed by its successors."""
+        for old in self._old:
+            if old.places & places and self._sees(old):
+                yield old
+                if old.kind != "procedure" and old.state != "current":
+                    yield from self._successors(old)
 
     def overtake(self, summary: MemoryRecord) -> bool:
         """Whether a summary still gives what has changed since."""

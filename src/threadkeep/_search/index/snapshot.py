@@ -75,6 +75,10 @@ class Snapshot:
         return cursors
 
     @cached_property
+    def has_forks(self) -> bool:
+        return any(cursor.ancestry for cursor in self.cursors.values())
+
+    @cached_property
     def logs(self) -> dict[str, bytes]:
         """The key of each indexed session's log, by the session's id."""
         return {cursor.id: log for log, cursor in self.cursors.items()}
