@@ -27,7 +27,7 @@ from threadkeep._storage import keys
 
 _LOG_BYTES: Final = len(keys.new_log())
 _MOST_CHARS: Final = 1 << 20
-_CHARS_AT_EACH_END: Final = 2_000
+_CHARS_AT_EACH_END: Final = 1_000
 
 
 class _Place(NamedTuple):
@@ -123,7 +123,7 @@ class IndexChange:
                 for number, passage in text.ends(_CHARS_AT_EACH_END):
                     if number >= start * NUMBERS_PER_BLOCK:
                         self._add([passage], number, place)
-                room -= min(text.length, _CHARS_AT_EACH_END)
+                room -= min(text.length, 2 * _CHARS_AT_EACH_END)
         self._move(log, old, cursor)
 
     def _begin(self, log: bytes, cursor: Cursor, reader: Reader) -> set[int]:
