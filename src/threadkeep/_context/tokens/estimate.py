@@ -101,6 +101,7 @@ _STARTS_NO_WORD = bytes(set(range(256)) - {_SPACE << 3 | _VOWEL, _SPACE << 3 | _
 # Adler-32's low half is the sum of its input modulo 65521, and far quicker than sum(). A slice of
 # this many characters cannot reach the modulus, as none is priced above four tokens.
 _HIGHEST_PRICE = 4 * _UNITS_PER_TOKEN
+_MOST_COUNTED, _SAMPLES, _SAMPLE_CHARS = 6_000_000, 256, 512
 _SLICE = 65520 // _HIGHEST_PRICE
 
 
@@ -131,10 +132,15 @@ class TextEstimate:
     def tokens(self, text: str) -> int:
         """Estimate the tokens in `text`, in linear time and constant memory.
 
-        Any string is accepted, lone surrogates too. Only the empty string takes none.
+        Any string is accepted, lone surrogates too. Only the empty string takes none. A text that
+        is too long for any window is judged by samples.
         """
         if not text:
             return 0
+        if len(text) > _MOST_COUNTED:
+            step = len(text) // _SAMPLES
+            sample = "".join(text[at : at + _SAMPLE_CHARS] for at in range(0, len(text), step))
+            return self.tokens(sample) * len(text) // len(sample)
         units = 0
         previous = _CONTROL
         for start in range(0, len(text), _SLICE):
