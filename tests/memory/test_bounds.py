@@ -172,7 +172,7 @@ def test_a_subagent_gets_its_task_and_pins_and_is_never_recalled(store, memory):
     scripted(script, tool, policy=tk.Policy(recall=0)).run(parent, "Delegate the payroll.")
     seen = json.dumps([request.body for request in child.model.requests])
     assert all(text in seen for text in ("Be brief.", "Check the payroll", "calendar is public"))
-    for text in ("9,100", "Works in", "Mention payroll", "from May", "Delegate the"):
+    for text in ("9,100", "Works in", "Mention payroll", "Fridays", "from May", "Delegate the"):
         assert text not in seen
     assert "private" in told(child)[-1]
     [id] = parent.subagents()
