@@ -22,7 +22,7 @@ class Policy:
     """Counts a text in place of the built-in estimate, and is taken at its word."""
     recall: int | None = None
     """Most tokens of memory to add to each user turn; 0 for none. By default a 25th of the budget,
-    from 200 to 1,500, beside the user's profile and rules."""
+    from 200 to 1,500, beside the user's rules, profile and, while they are few, facts."""
     scopes: Collection[str] = ()
     """Shared scopes to recall from, beside the session's user."""
 
