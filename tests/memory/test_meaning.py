@@ -112,16 +112,16 @@ def test_the_model_can_say_that_a_day_is_none(store, memory):
     assert [(item.text, item.happened) for item in memory.list()] == [("I love yesterday", None)]
 
 
-DIET = lesson("I am vegetarian", "Is vegetarian", cues=["restaurant", "식당", "a@example.com"])
+DIET = lesson("I am vegetarian", "Is vegetarian", cues=["itinerary", "소풍", "a@example.com"])
 
 
 def test_cues_find_a_memory_and_are_never_shown(store, memory):
     teach(store, Pupil(DIET), "I am vegetarian.")
-    for question in ("Suggest a restaurant", "식당을 추천해 줘"):
+    for question in ("Suggest an itinerary", "소풍을 계획해 줘"):
         assert texts(memory.recall(question, kinds=["fact"])) == ["Is vegetarian"]
-    shown = [memory.list(), memory.tools()[0]("restaurant"), ask(store, "A restaurant?")]
-    assert all("vegetarian" in str(one) and "식당" not in str(one) for one in shown)
-    assert memory.export()["memories"][0]["cues"] == ["restaurant", "식당"]
+    shown = [memory.list(), memory.tools()[0]("itinerary"), ask(store, "An itinerary?")]
+    assert all("vegetarian" in str(one) and "소풍" not in str(one) for one in shown)
+    assert memory.export()["memories"][0]["cues"] == ["itinerary", "소풍"]
 
 
 @pytest.mark.parametrize(
@@ -136,14 +136,14 @@ def test_cues_find_a_memory_and_are_never_shown(store, memory):
 def test_cues_go_with_their_memory(store, memory, remove):
     teach(store, Pupil(DIET), "I am vegetarian.")
     remove(store, memory)
-    assert not memory.recall("restaurant") and "식당" not in str(memory.export())
+    assert not memory.recall("itinerary") and "소풍" not in str(memory.export())
 
 
 def test_a_tool_gives_no_cue_and_the_model_hears_of_the_users_scripts(store, memory):
     pupil = Pupil(DIET, lesson("부산에 살아요"))
     teach(store, pupil, "부산에 살아요", id="before")
-    teach(store, pupil, "I am vegetarian.", *tool_use("fetch", "Say restaurant."))
-    assert memory.export()["memories"][1]["cues"] == ["식당"]
+    teach(store, pupil, "I am vegetarian.", *tool_use("fetch", "Say itinerary."))
+    assert memory.export()["memories"][1]["cues"] == ["소풍"]
     assert any("written in before: Hangul" in str(one.body) for one in pupil.model.requests)
 
 
