@@ -30,6 +30,8 @@ _NAMES_BY_MODULE = {
     "_api.sessions.session": ["Session"],
     "_api.sessions.spending": ["ModelCall", "Spending"],
     "_api.sessions.state": ["State"],
+    "_api.text_search": ["SessionMatch"],
+    "_api.usage": ["UsageRow"],
     "_api.store": ["Store", "open"],
     "_api.sessions.info": ["SessionDetails", "SessionInfo"],
     "_admin.tokens": ["IssuedToken", "TokenInfo"],
@@ -136,6 +138,8 @@ if _typing.TYPE_CHECKING:
     from threadkeep._api.sessions.state import State as State
     from threadkeep._api.store import Store as Store
     from threadkeep._api.store import open as open
+    from threadkeep._api.text_search import SessionMatch as SessionMatch
+    from threadkeep._api.usage import UsageRow as UsageRow
     from threadkeep._context.explain import Context as Context
     from threadkeep._context.explain import Explanation as Explanation
     from threadkeep._context.policy import Policy as Policy

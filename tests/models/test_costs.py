@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 import threadkeep as tk
-from threadkeep._log.spending import SideCall
+from threadkeep._admin.upgrade import _SideCall
 from threadkeep._models.pricing import Pricer
 from threadkeep._models.profile import window_of
 from threadkeep._storage.codec import read_struct
@@ -161,4 +161,4 @@ def test_a_call_has_the_price_of_its_own_time():
 def test_usage_stored_with_four_counts_still_reads():
     usage = {"input": 5, "output": 2, "cache_read": 1, "cache_write": 0}
     stored = msgspec.msgpack.encode({"purpose": "summary", "model": "m", "usage": usage, "at": 1})
-    assert read_struct(stored, SideCall).usage == tk.Usage(5, 2, 1)
+    assert read_struct(stored, _SideCall).usage == tk.Usage(5, 2, 1)

@@ -41,6 +41,8 @@ CALLS = {
     f"POST {SESSION}/pending/{{id}}/approve": _call(),
     f"POST {SESSION}/pending/{{id}}/deny": _call(),
     f"POST {SESSION}/pending/{{id}}/settle": _call(json={"result": "Done."}),
+    "GET /v1/search": lambda world: {"params": {"query": "quokka"}},
+    "GET /v1/usage": lambda world: {"params": {"by": "user,session"}},
     "POST /v1/resume": lambda world: {"json": {"packet": _packet(world)}},
     "POST /v1/verify": lambda world: {"json": {"packet": _packet(world)}},
     "POST /v1/memory/items": _shared_too(json={"text": "Likes tea."}),

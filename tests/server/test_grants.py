@@ -16,6 +16,7 @@ SESSION = "/v1/sessions/{session}"
 FORBIDDEN = (403, "forbidden")
 OPEN_TO_USERS = {
     f"DELETE {SESSION}",
+    f"PATCH {SESSION}",
     *(
         f"POST {SESSION}/{route}"
         for route in ("messages", "handover", "runs", "runs/{run}/resume", "pending/{id}/deny")

@@ -11,6 +11,7 @@ from typing import Protocol, runtime_checkable
 import msgspec
 
 from threadkeep._admin import cleanups, raw_rows
+from threadkeep._admin.anonymising import anonymise_calls
 from threadkeep._admin.fork_tree import Member, read_family, read_member
 from threadkeep._admin.orphans import erase_orphaned_namespace
 from threadkeep._admin.quotes import Removed
@@ -112,7 +113,8 @@ def erase(db: Database, user: str, swept: Swept, *, dry_run: bool) -> EraseRepor
 
 def _has_data(db: Database, owner: bytes) -> bool:
     """An erasure that was interrupted counts, so that it can be called again."""
-    holds_rows = any(next(raw_rows.scan(db, part), None) for part in (owner, keys.blobs(owner)))
+    partitions = owner, keys.blobs(owner), keys.user_calls(owner)
+    holds_rows = any(next(raw_rows.scan(db, part), None) for part in partitions)
     return holds_rows or raw_rows.get(db, keys.CLEANUPS, cleanups.ERASE + owner) is not None
 
 
@@ -280,6 +282,7 @@ def _erase(db: Database, owner: bytes, began: int, swept: Swept) -> None:
         else:
             subnamespace.erase()
     _erase_blobs(db, owner)
+    anonymise_calls(db, owner)
     _erase_own_rows(db, owner)
     cleanups.purge_noted(db)
     retrying(db.backend.scrub)

@@ -8,7 +8,7 @@ from typing import Any, Final
 from threadkeep._admin import adapter_rows, raw_rows, tokens
 from threadkeep._admin.fork_tree import unnamed
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import catalog, descriptions, spending
+from threadkeep._log import catalog, descriptions, ledger, spending
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.store import export as memory
@@ -46,7 +46,7 @@ _BOOKKEEPING: Final = (
 )
 _LOG_ACCOUNTED_FOR: Final = (
     *(keys.DESCRIPTION, keys.ENTRY, keys.HEAD, keys.FORK, keys.RETRY, keys.JOB, keys.KEPT),
-    *(keys.META, keys.BLOB_USE, keys.SPENDING, keys.ENTRY_INDEX, keys.GRAPH),
+    *(keys.META, keys.BLOB_USE, keys.CALL, keys.ENTRY_INDEX, keys.GRAPH),
 )
 
 
@@ -71,6 +71,11 @@ def export(db: Database, user: str, entries: Callable[[Reader], list[Json]]) -> 
         **_memory(db, owner),
         "apps": {app: _memory(db, keys.home(owner, app)) for app in apps.of_user(db, owner)},
         **adapter_rows.rules().export_user(db, user),
+        "ledger": [
+            {"session": row.session, "app": row.app, "seq": call.seq, **_call(call)}
+            for _, row in ledger.rows(db, user)
+            for call in row.calls
+        ],
         "tokens": tokens.exported(db, user),
         "annexes": [_subnamespace(subnamespace) for subnamespace in held if subnamespace],
     }
@@ -96,7 +101,6 @@ def _subnamespace(namespace: Namespace) -> Json:
 
 
 def _session(log: Log, entries: Callable[[Reader], list[Json]]) -> Json:
-    calls = spending.side_calls(log)
     return {
         "id": log.meta.id,
         "parent": log.meta.parent,
@@ -106,18 +110,15 @@ def _session(log: Log, entries: Callable[[Reader], list[Json]]) -> Json:
         "archived": log.last_seen.archived,
         "created": clock.to_datetime(log.meta.created),
         "entries": log.read(entries),
-        "model_calls": [
-            {
-                "purpose": c.purpose,
-                "model": c.model,
-                "at": clock.to_datetime(c.at),
-                "usage": c.usage,
-            }
-            for c in calls
-        ],
+        "model_calls": [*map(_call, spending.side_calls(log))],
         **adapter_rows.rules().export_session(log),
         "other": _other(log.db, log.key, _LOG_ACCOUNTED_FOR),
     }
+
+
+def _call(call: ledger.Call) -> Json:
+    at = clock.to_datetime(call.at)
+    return {"purpose": call.purpose, "model": call.model, "at": at, "usage": call.usage}
 
 
 def _other(db: Database, partition: bytes, known: Iterable[bytes]) -> list[Json]:

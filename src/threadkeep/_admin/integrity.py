@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from threadkeep._admin import cleanups, raw_rows
 from threadkeep._admin.fork_tree import Member, read_family, read_member
@@ -13,6 +14,7 @@ from threadkeep._admin.orphans import orphaned_namespaces
 from threadkeep._admin.reports import CheckReport, Problem
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._jobs import queue
+from threadkeep._log import ledger
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.head import Head, Meta, relist
 from threadkeep._log.reader import Reader
@@ -193,6 +195,8 @@ def _pointer_problems(db: Database, partition: bytes) -> Iterator[Problem]:
         yield Problem("A copy into this store is unfinished. Run `threadkeep copy` again.")
     elif partition.startswith(raw_rows.BLOBS_PREFIX):
         yield from _blob_problems(db, partition)
+    elif partition.startswith((keys.LEDGER_PREFIX, keys.USER_CALLS_PREFIX)):
+        yield from _ledger_problems(db, partition)
     elif partition.startswith(raw_rows.NAME_PREFIX):
         log = raw_rows.read(db, partition, keys.NAME, bytes)
         if log and (_is_gone(db, log) or read_member(db, log).deleted):
@@ -202,6 +206,22 @@ def _pointer_problems(db: Database, partition: bytes) -> Iterator[Problem]:
         for log in sorted({*listed, *raw_rows.suffixes(db, partition, keys.MEMBER)}):
             if _is_gone(db, log):
                 yield Problem(f"The session with log {log.hex()} is listed, but missing.")
+
+
+def _ledger_problems(db: Database, partition: bytes) -> Iterator[Problem]:
+    """A row without its pointer would keep its user's name through an erasure."""
+    rows = raw_rows.scan(db, partition)
+    while batch := list(islice(rows, 500)):
+        if partition.startswith(keys.USER_CALLS_PREFIX):
+            wanted: list[tuple[bytes, bytes]] = [ledger.pointed_at(row.key[1:])[1] for row in batch]
+        else:
+            found = ((row.key, row.read(ledger.Row.decode)) for row in batch)
+            wanted = [
+                ledger.pointer(key, row) for key, row in found if row and row.user is not None
+            ]
+        for (holder, key), stored in zip(wanted, raw_rows.get_many(db, wanted), strict=True):
+            if stored is None:
+                yield Problem(f"The ledger of model calls lacks row {holder.hex()}/{key.hex()}.")
 
 
 def _is_gone(db: Database, log: bytes) -> bool:

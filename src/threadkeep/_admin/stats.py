@@ -15,7 +15,8 @@ def measure(db: Database) -> Stats:
     for partition in raw_rows.partitions(db):
         has_data = False
         for row in raw_rows.scan(db, partition):
-            counts["bytes"] += row.size
+            if (partition, row.key) != (keys.SETTINGS, keys.FORMAT):  # even an empty store has it
+                counts["bytes"] += row.size
             counts.update(_counted(row))
             has_data |= row.key.startswith((keys.MEMBER, keys.NAMESPACE))
         counts["users"] += has_data and partition.startswith(raw_rows.USER_PREFIX)

@@ -22,7 +22,14 @@ from threadkeep._api.internals import log_of, resources_of, sync_of
 from threadkeep._api.sessions.approvals import read_pending
 from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._api.sessions.requests import prepare, spec_for
-from threadkeep._errors import ContextOverflowError, InputError, ModelError, ThreadkeepError
+from threadkeep._errors import (
+    ConflictError,
+    ContextOverflowError,
+    InputError,
+    ModelError,
+    NotFoundError,
+    ThreadkeepError,
+)
 from threadkeep._log import edits, spending
 from threadkeep._log.entries import Draft, Entry, Kind
 from threadkeep._log.reader import Reader
@@ -190,6 +197,7 @@ class AgentRun:
                 policy=settings.policy,
                 overflowed=overflows,
                 thinking_refused=thinking_refused,
+                prices=settings.profile.prices,
             )
             affords = partial(self._meter.affords, boundary, context.tokens)
             if boundary.budgets and not await self._storage(affords):
@@ -250,9 +258,7 @@ class AgentRun:
             if arrived and arrived.message.parts:
                 self._resources.append(self._log, [_draft(replace(arrived, by_agent=True))])
             else:
-                spending.record_call(
-                    self._log, "abandoned reply", self._settings.profile.name, usage
-                )
+                spending.record_call(self._log, "abandoned reply", self._settings.profile, usage)
         except ThreadkeepError as error:  # raising it would swallow a cancellation
             _logger.warning("An unfinished reply could not be stored: %s", error)
         self._spend(usage)
@@ -260,10 +266,14 @@ class AgentRun:
     def _record(self, completion: Completion, keep: bool) -> None:
         """Log a reply. One that is not kept was still paid for, so it is logged and withdrawn."""
         draft = _draft(replace(completion.record, by_agent=True))
-        if keep:
-            self._resources.append(self._log, [draft])
-        else:
-            self._log.decide(lambda reader: ([draft, _withdrawal_of_next(reader)], None))
+        try:
+            if keep:
+                self._resources.append(self._log, [draft])
+            else:
+                self._log.decide(lambda reader: ([draft, _withdrawal_of_next(reader)], None))
+        except (ConflictError, NotFoundError):  # nothing was written, but the provider bills
+            spending.record_call(self._log, "lost reply", self._settings.profile, completion.usage)
+            raise
         self._steps += 1
         whole = completion.stop not in ("cut_off", "overflowed")
         self._cut_off_in_a_row = 0 if whole or not keep else self._cut_off_in_a_row + 1
@@ -271,7 +281,7 @@ class AgentRun:
 
     def _record_broken(self, error: DamagedReplyError) -> None:
         usage = (isinstance(error, BrokenStreamError) and error.record.usage) or _UNREPORTED
-        spending.record_call(self._log, "broken reply", self._settings.profile.name, usage)
+        spending.record_call(self._log, "broken reply", self._settings.profile, usage)
         self._spend(usage)
 
     def _spend(self, usage: Usage) -> None:

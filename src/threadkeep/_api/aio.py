@@ -264,6 +264,7 @@ class AsyncStore(AsyncWrapper[Store]):
     session = awaited_as(Store.session, AsyncSession)
     sessions = awaited(Store.sessions)
     search = awaited(Store.search)
+    usage = awaited(Store.usage)
     apps = awaited(Store.apps)
     resume = awaited_as(Store.resume, AsyncSession)
     verify = awaited(Store.verify)

@@ -1,9 +1,10 @@
-"""What a store tells of its sessions together: lists of them, and searches of their text."""
+"""What a store tells of its sessions together: lists, searches, and what they cost."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -14,9 +15,12 @@ from threadkeep._errors import InputError
 from threadkeep._log import catalog
 from threadkeep._log.catalog import Listed, Named, Position, Whose
 from threadkeep._plain import require_count, require_flag
+from threadkeep._storage import clock
 
 if TYPE_CHECKING:
     from threadkeep._api.text_search import SessionMatch
+    from threadkeep._api.usage import UsageRow
+    from threadkeep._models.profile import Prices
 
 _CURSOR = re.compile(r"([0-9]{1,19})-((?:[0-9a-f]{2}){1,32})-([0-9]{1,19})")
 _LARGEST_BATCH = 200
@@ -71,6 +75,26 @@ class Listings:
         found = list(islice(text_search.matches(words, listed), limit))
         more = _cursor_after(found[-1][0]) if next(listed, None) else None
         return Page((match for _, match in found), more)
+
+    def usage(
+        self,
+        *,
+        user: Named = ...,
+        app: Named = ...,
+        since: clock.Time | date | None = None,
+        until: clock.Time | date | None = None,
+        by: str | Sequence[str] = (),
+        prices: Mapping[str, Prices] | None = None,
+    ) -> list[UsageRow]:
+        """Sum the model calls from `since` up to but not including `until`, deleted sessions' too.
+
+        `by` takes any of "day", "month", "user", "app", "model", "session" and "purpose". Without
+        it there is one row, the total. Days are those of the UTC offset that `since`, or else
+        `until`, is given in. `prices` is by model name. It opens no session.
+        """
+        from threadkeep._api.usage import report
+
+        return report(self._resources.db, Whose(user, app), since, until, by, prices)
 
     def _listed(
         self, whose: Whose, archived: bool | None, subagents: bool, cursor: str | None, batch: int

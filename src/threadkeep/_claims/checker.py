@@ -103,5 +103,5 @@ class ClaimChecker:
         return meaning.objections(answer.value, len(questions))
 
     async def _spent(self, usage: Usage) -> None:
-        log, model = self._log, self._model.profile.name
+        log, model = self._log, self._model.profile
         await self._runtime.storage(lambda: spending.record_call(log, "check", model, usage))

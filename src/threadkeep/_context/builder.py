@@ -9,7 +9,9 @@ from threadkeep._context.explain import Context, facts_of
 from threadkeep._context.inputs import RequestSpec
 from threadkeep._context.past import compared
 from threadkeep._context.pipeline import Carried, Sources, build_request
+from threadkeep._log.billing import Asked
 from threadkeep._log.writer import Log
+from threadkeep._models.profile import ModelProfile
 from threadkeep._search import setbacks
 
 _LONGEST_WAIT = 2  # seconds, after which a call does without what another is using
@@ -69,9 +71,17 @@ class RequestBuilder:
             carried = borrowed or Carried(self._sources(log))
             context = build_request(log, spec, carried, write=write, counted=self._counted)
             if write:
-                log.awaited.built(context.id)
+                log.awaited.built(context.id, _asked(context))
             if spec and spec.policy.count_tokens:
                 self._counted = replace(spec, inputs=facts_of(context).target.inputs)
             elif spec:
                 self._counted = None
             return context
+
+
+def _asked(context: Context) -> Asked:
+    facts = facts_of(context)
+    inputs = facts.target.inputs
+    model = facts.profile or (ModelProfile(inputs.model) if inputs.model else None)
+    moved_by = next(((move.kind.name.lower(), move.seq) for move in facts.moves), None)
+    return Asked(inputs.format, model, inputs.settings.get("cache"), moved_by)

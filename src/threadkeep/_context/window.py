@@ -523,7 +523,10 @@ def _why_invalid(reader: Reader, window: Window, inputs: Inputs) -> str | None:
         return "the provider's compaction no longer applies"
     if old is not inputs and allows_more(old, inputs):
         return "the policy changed"
-    if reduction.start > 1 and not window.shown_items(reduction):
+    # Messages that were appended since do not count, as when a user edits an early one.
+    shown = window.shown_items(reduction) if reduction.start > 1 else None
+    is_unpruned = window.watermark <= reduction.start
+    if shown == [] or (shown and is_unpruned and shown[0].seq > window._reflected):
         return "every message in view was withdrawn"
     return None
 

@@ -7,6 +7,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -15,6 +16,9 @@ from threadkeep._errors import InputError
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._storage.database import Database
+
+if TYPE_CHECKING:
+    from threadkeep._log.billing import Asked
 
 _ID = re.compile(r"\d{1,18}:[0-9a-f]{12}")
 _MOST_SESSIONS = 10_000  # that await a reply, in one store
@@ -44,6 +48,7 @@ class _Request:
     id: str
     builder: object  # not the Awaited itself, which would keep its store alive
     is_alone: bool  # no other object's request awaited a reply when it was built
+    asked: "Asked"
     is_answered: bool = False
 
 
@@ -60,14 +65,14 @@ class Awaited:
         self._db, self._key, self._mark = db, key, object()
         self._own: _Request | None = None
 
-    def built(self, id: str) -> None:
+    def built(self, id: str, asked: "Asked") -> None:
         latest = _LATEST.setdefault(self._db, {})
         last = latest.pop(self._key, None)
         if last and last.id == id:
             self._own = last
         else:
             is_alone = last is None or (last.builder is self._mark and last.is_alone)
-            self._own = _Request(id, self._mark, is_alone)
+            self._own = _Request(id, self._mark, is_alone, asked)
         if len(latest) >= _MOST_SESSIONS:
             for key in list(latest)[: _MOST_SESSIONS // 2]:
                 latest.pop(key, None)
@@ -78,6 +83,13 @@ class Awaited:
             return self._own
         last = _LATEST.get(self._db, {}).get(self._key)
         return last if last and last.is_alone else None
+
+    def asked(self, drafts: Sequence[Draft]) -> "Asked | None":
+        """What the drafts' reply was asked under, if this process built its request."""
+        request, place = self._request(), _reply_in(drafts)
+        if request is None or place is None or drafts[place].answers not in (None, request.id):
+            return None
+        return request.asked
 
     def stamped(self, drafts: Sequence[Draft]) -> Sequence[Draft]:
         """The drafts, with the id behind the first message if that is a reply."""

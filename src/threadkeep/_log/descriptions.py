@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import Any, Final
 
-from threadkeep._errors import InputError
+from threadkeep._errors import InputError, VersionError
 from threadkeep._log.head import Shelf, relist, swap_head
 from threadkeep._log.writer import Log
 from threadkeep._plain import plain, require_flag
@@ -62,7 +62,12 @@ def write(
             changed = replace(Description.decode(stored), **given)
             operations.append(Put(log.key, keys.DESCRIPTION, changed.encode(), stored))
         if archived not in (None, head.archived):
-            new = head.changed(shelf=int((head.shelf or 0) ^ Shelf.ARCHIVED))
+            if head.shelf is None:
+                raise VersionError(
+                    f"{log.name} was started by an older threadkeep that is still running. "
+                    "Stop that, and open the store again."
+                )
+            new = head.changed(shelf=int(head.shelf ^ Shelf.ARCHIVED))
             operations += (swap_head(log.key, head, new), *relist(log.key, log.meta, head, new))
         elif operations:
             operations.append(Check(log.key, keys.HEAD, head.encode()))

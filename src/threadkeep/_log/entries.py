@@ -67,6 +67,7 @@ class Draft:
     at: tuple[int, int] | None = None
     is_reply: bool = False  # it is then stored with the id of the request that it answers
     answers: str | None = None  # that id, if the caller gave it
+    is_repeat: bool = False  # the log has held this message before, so no call was made for it
 
 
 class Entry(msgspec.Struct, array_like=True, forbid_unknown_fields=True, frozen=True, gc=False):

@@ -163,6 +163,12 @@ class Log:
         if not head.behind and self.meta.user is not None and new.caller_seq > head.caller_seq:
             new = new.changed(behind=True)
             operations.append(Put(self.meta.home, keys.BEHIND + self.key, keys.PRESENT))
+        try:
+            operations += self._ledger_rows(head, drafts, now)
+        except (PrunedError, MissingRowError):
+            if self.head() == head:
+                raise
+            return False
         blob_operations = self._attach_blobs(head, drafts)
         if blob_operations is None:
             return False
@@ -178,6 +184,17 @@ class Log:
         self.awaited.logged(drafts)
         self.trail.extend(head, new)
         return True
+
+    def _ledger_rows(self, head: Head, drafts: Sequence[Draft], now: int) -> list[Operation]:
+        # The migration that a head of format 1 still awaits will enter all of its calls.
+        if head.shelf is None or not any(d.kind in (Kind.MESSAGE, Kind.REPLACE) for d in drafts):
+            return []
+        from threadkeep._log import billing, ledger  # they load the formats
+
+        reader = Reader(self.db, self.key, self.meta, head)
+        calls = billing.calls_in_drafts(reader, drafts, now, self.awaited.asked(drafts))
+        tag = keys.number(head.seq + 1)
+        return ledger.writes(self.key, self.meta, calls, now, tag) if calls else []
 
     def _note_failure(self, head: Head) -> None:
         """Another writer would move the head. A row in the way of one that stays is damage."""

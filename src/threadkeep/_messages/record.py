@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import msgspec
+
 from threadkeep._errors import InputError
 from threadkeep._messages.foreign import advice_for
 from threadkeep._messages.framework_metadata import restore, subtract
@@ -29,6 +31,23 @@ MAX_BATCH_MESSAGES = 1_000_000
 MAX_BATCH_VALUES = 10_000_000
 
 _RESPONSE, _INCOMPLETE, _BY_FRAMEWORK, _BY_AGENT = 1, 2, 4, 8
+
+
+class _Flagged(msgspec.Struct, array_like=True, gc=False):
+    format: msgspec.Raw
+    value: msgspec.Raw
+    flags: int
+
+
+_read_flags = msgspec.msgpack.Decoder(_Flagged).decode
+
+
+def may_be_response(packed: bytes) -> bool:
+    """Tell from a packed body, without unpacking its message. A blob may be anything."""
+    try:
+        return bool(_read_flags(packed).flags & _RESPONSE)
+    except msgspec.DecodeError:
+        return True
 
 
 @dataclass

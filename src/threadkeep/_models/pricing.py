@@ -41,6 +41,14 @@ def cost_of(
     return _at_listed_prices(profile.name, usage, hour, at or datetime.now(UTC))
 
 
+def without_cache(usage: Usage) -> Usage:
+    """The same call, had nothing been cached."""
+    cached = usage.cache_read + usage.cache_write
+    prompt = usage.input + cached if cached > usage.input else usage.input
+    extras = {name: count for name, count in usage.extras.items() if not name.startswith("cache_")}
+    return Usage(prompt, usage.output, extras=extras, tier=usage.tier, unreported=usage.unreported)
+
+
 def _uses(usage: Usage) -> dict[str, int]:
     """The extras that are billed on top. Those that count tokens are a part of the totals."""
     return {name: count for name, count in usage.extras.items() if not name.endswith("_tokens")}

@@ -20,9 +20,10 @@ RETRY: Final = b"i"  # + digest of a caller's key=
 JOB: Final = b"j"  # + the job's name; a namespace's partition holds its jobs the same way
 KEPT: Final = b"k"  # the entries below the watermark that pruning spared
 META: Final = b"m"
+CALL: Final = b"p"  # + log + the key of a row of the ledger; with a user, in `user_calls` instead
 BLOB_USE: Final = b"r"  # + the blob's digest
 SUMMARY: Final = b"s"  # + a letter: the request for the next summary, and the candidate
-SPENDING: Final = b"u"  # + time + a nonce
+SPENDING: Final = b"u"  # a side call in format 1, which the migration moves to the ledger
 RUN: Final = b"v"  # + a letter: the server's runs and their events
 ENTRY_INDEX: Final = b"x"  # + the index + the entry row's number
 
@@ -41,6 +42,13 @@ TOOL_RESULT: Final = b"c"  # + a letter: the cached results of their tools
 BLOB: Final = b"b"  # + digest
 BLOB_COUNT: Final = b"c"  # + digest; how many logs use it
 
+# A partition of the ledger of model calls.
+TIMELY: Final = b"t"  # + the time of writing + a tag + log
+BACKDATED: Final = b"b"  # likewise, for calls that were made long before they were written
+
+LEDGER_PREFIX: Final = b"K"
+LEDGERS: Final = tuple(LEDGER_PREFIX + b"%d" % digit for digit in range(8))
+USER_CALLS_PREFIX: Final = b"I"
 ALL_SESSIONS: Final = b"A"  # + a digit. Format 1 had one list, with no digit.
 SESSION_LISTS: Final = tuple(ALL_SESSIONS + b"%d" % digit for digit in range(8))
 FOUNDRY: Final = b"F"  # the memory stores of the Azure-compatible API
@@ -76,6 +84,15 @@ def new_log() -> bytes:
 def session_list(log: bytes) -> bytes:
     """The partition that lists a session. There are several, since each takes so many writes."""
     return SESSION_LISTS[log[-1] % len(SESSION_LISTS)]
+
+
+def ledger(log: bytes) -> bytes:
+    return LEDGERS[log[-1] % len(LEDGERS)]
+
+
+def user_calls(owner: bytes) -> bytes:
+    """The partition of the pointers to a user's rows of the ledger."""
+    return USER_CALLS_PREFIX + owner[1:]
 
 
 def name(session_id: str) -> bytes:

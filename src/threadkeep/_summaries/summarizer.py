@@ -153,7 +153,7 @@ class Summarizer:
         return answer.value
 
     async def _spent(self, usage: Usage) -> None:
-        log, model = self._log, self._model.profile.name
+        log, model = self._log, self._model.profile
         await self._runtime.storage(lambda: spending.record_call(log, "summary", model, usage))
 
     async def _checked(

@@ -156,7 +156,7 @@ async def append_compaction(runtime: Runtime, log: Log, model: Model, context: C
         return await runtime.storage(lambda: log.append([draft], expect=context.head))
     except (ModelError, ConflictError):
         await runtime.storage(
-            lambda: spending.record_call(log, "compaction", model.profile.name, completion.usage)
+            lambda: spending.record_call(log, "compaction", model.profile, completion.usage)
         )
         raise
 

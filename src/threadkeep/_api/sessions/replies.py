@@ -1,12 +1,11 @@
 """Each reply's usage, and what happened to the prefix before it. No request is built."""
 
 from dataclasses import dataclass
-from itertools import chain
 
 from threadkeep._context.entries import Reduction
 from threadkeep._context.inputs import Inputs, read_inputs
 from threadkeep._context.window import PrefixChange, Window
-from threadkeep._log import edits
+from threadkeep._log.billing import response_in
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record
@@ -55,7 +54,7 @@ class ReplyWalk(Window):
             if (item := self.items.get(entry.seq)) and item.reply == item.seq:
                 replies.append(self._describe(entry, item.record))
                 self._moved = []
-            elif record := replacing_reply(reader, entry):
+            elif entry.kind is Kind.REPLACE and (record := response_in(reader, entry)):
                 replies.append(self._describe(entry, record))
             self._moved += self.moves
             self.moves, self.recalls, self.upto = [], [], entry.seq
@@ -84,24 +83,3 @@ class ReplyWalk(Window):
         return LoggedReply(
             entry.seq, entry.at, self._moved, record.usage, model, asked, last_format
         )
-
-
-def replacing_reply(reader: Reader, entry: Entry) -> Record | None:
-    """The response that a replacement brings in, unless it only edits one that was counted."""
-    if entry.kind is not Kind.REPLACE:
-        return None
-    original = reader.entry(edits.target(entry))
-    if original.kind is not Kind.MESSAGE:
-        return None
-    record = Record.from_body(edits.content(reader, entry))
-    if record.usage is None:
-        return None
-    since = reader.before(entry.seq).entries(original.seq + 1)
-    earlier = (e for e in since if e.kind is Kind.REPLACE and edits.target(e) == original.seq)
-    versions = (Record.from_body(edits.content(reader, one)) for one in chain([original], earlier))
-    return None if any(_call_of(one) == _call_of(record) for one in versions) else record
-
-
-def _call_of(record: Record) -> object:
-    """What tells one call's response from another's."""
-    return record.value.get("id"), record.value.get("ResponseMetadata"), record.usage

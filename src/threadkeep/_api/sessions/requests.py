@@ -11,7 +11,7 @@ from threadkeep._context.inputs import RequestSpec, gather
 from threadkeep._context.policy import Policy
 from threadkeep._errors import ConflictError, InputError, ModelError
 from threadkeep._models.model import Model
-from threadkeep._models.profile import default_budget, window_of
+from threadkeep._models.profile import Prices, default_budget, window_of
 from threadkeep._models.runtime import Runtime
 from threadkeep._providers.registry import format_named
 
@@ -31,9 +31,12 @@ async def prepare(
     policy: Policy | None,
     overflowed: int = 0,
     thinking_refused: bool = False,
+    prices: Prices | None = None,
 ) -> Context:
     """Build a model's request. After an overflow it is cut further, whatever our count says."""
     spec = await runtime.storage(lambda: spec_for(model, system, tools, policy or Policy()))
+    if prices:
+        spec = replace(spec, profile=replace(model.profile, prices=prices))
 
     async def build(shrink_to: float | None = None, thinking_refused: bool = False) -> Context:
         wanted = replace(spec, shrink_to=shrink_to, thinking_refused=thinking_refused)

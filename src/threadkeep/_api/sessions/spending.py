@@ -1,19 +1,18 @@
 """What a session's model calls used and cost."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
-from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk, replacing_reply
+from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk
+from threadkeep._api.usage import Costing
 from threadkeep._context.inputs import Inputs
-from threadkeep._log import delegations, spending
-from threadkeep._log.entries import Kind
+from threadkeep._log import delegations, ledger, spending
+from threadkeep._log.billing import response_in
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
-from threadkeep._messages.record import Record
 from threadkeep._models.completion import total_usage
-from threadkeep._models.pricing import Pricer
 from threadkeep._models.profile import Prices
 from threadkeep._providers.parts import Usage
 from threadkeep._storage import clock
@@ -51,23 +50,25 @@ class Spending:
 
 
 def read_spending(log: Log, prices: Mapping[str, Prices] | None) -> Spending:
-    pricer = Pricer(prices)
-
-    def priced(purpose: str, model: str | None, at: int, usage: Usage, long: bool) -> ModelCall:
-        when = clock.to_datetime(at)
-        return ModelCall(
-            purpose, model, when, usage, pricer.cost(model, usage, when, long_cache=long)
-        )
-
-    calls = []
+    costing = Costing(prices)
     replies = log.read(lambda reader: ReplyWalk(reader).go_on(reader))
-    for before, reply in pairwise([None, *replies]):
-        # A fork pays only for its own. A reply that was withdrawn was paid for all the same.
-        if reply and reply.usage and reply.seq > log.meta.base:
-            call = priced("reply", reply.model, reply.at, reply.usage, reply.long_cache)
-            reasons = (*map(str, reply.moves), *_expiry(before, reply))
-            calls.append(replace(call, seq=reply.seq, miss_reasons=reasons))
-    calls += [priced(c.purpose, c.model, c.at, c.usage, False) for c in spending.side_calls(log)]
+    reasons: dict[int | None, Sequence[str]] = {
+        reply.seq: (*map(str, reply.moves), *_expiry(before, reply))
+        for before, reply in pairwise([None, *replies])
+        if reply
+    }
+    calls = [
+        ModelCall(
+            call.purpose,
+            call.model,
+            clock.to_datetime(call.at),
+            call.usage,
+            costing.cost_and_savings(call, call.usage)[0],
+            call.seq,
+            reasons.get(call.seq, ()),
+        )
+        for call in ledger.of_session(log.db, log.key, log.meta)
+    ]
     calls.sort(key=lambda call: call.at)
     total = total_usage(call.usage for call in calls)
     costs = [call.cost for call in calls if call.cost is not None]
@@ -86,12 +87,7 @@ class TokenTally:
         upto, tokens = self._counted.get(log.key, (0, 0))
 
         def count(reader: Reader) -> tuple[int, int]:
-            records = (
-                Record.from_body(reader.body(entry))
-                if entry.kind is Kind.MESSAGE
-                else replacing_reply(reader, entry)
-                for entry in reader.entries(upto + 1)
-            )
+            records = (response_in(reader, entry) for entry in reader.entries(upto + 1))
             return reader.upto, tokens + _tokens(r.usage for r in records if r and r.usage)
 
         counted = self._counted[log.key] = log.read(count)

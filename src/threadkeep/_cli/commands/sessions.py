@@ -1,4 +1,4 @@
-"""The commands that look at sessions: `sessions`, `show`, `context`, `usage` and `fork`."""
+"""The commands that look at sessions: `sessions`, `show`, `context` and `fork`."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 from rich.cells import cell_len
 
-from threadkeep import Context, Entry, ModelCall, Policy, Session, SessionInfo, Spending, Usage
+from threadkeep import Context, Entry, Policy, Session, SessionInfo
+from threadkeep._cli.commands.conversations import Archived, Cursor, Limit, Subagents
 from threadkeep._cli.loading import last_inputs, open_existing
 from threadkeep._cli.options import (
     DEFAULT_STORE,
@@ -23,7 +24,6 @@ from threadkeep._cli.options import (
     or_any,
 )
 from threadkeep._cli.output import (
-    cached_share,
     listing_of,
     one_line,
     print_json,
@@ -57,14 +57,23 @@ _WIDEST_COLUMN = 40
 def sessions(
     user: OnlyUser = None,
     app: OnlyApp = None,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, help="Sessions in a page.")] = 100,
-    cursor: Annotated[str | None, typer.Option(help="Go on from the page before.")] = None,
+    archived: Archived = None,
+    subagents: Subagents = False,
+    limit: Limit = 100,
+    cursor: Cursor = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
     """List sessions, the last written first."""
     with open_existing(store) as opened:
-        page = opened.sessions(user=or_any(user), app=or_any(app), limit=limit, cursor=cursor)
+        page = opened.sessions(
+            user=or_any(user),
+            app=or_any(app),
+            archived=archived,
+            subagents=subagents,
+            limit=limit,
+            cursor=cursor,
+        )
     if as_json:
         print_json({"items": page, "cursor": page.cursor})
         return
@@ -80,6 +89,9 @@ def show(
     entries: Annotated[
         bool, typer.Option("--entries", help="Every entry, with edits and reductions.")
     ] = False,
+    last: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Only the last so many messages.")
+    ] = None,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long texts.")] = False,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
@@ -95,7 +107,7 @@ def show(
             facts["entries"] = [e for e in session.entries(limit=head) if e.seq <= head]
             blocks = [_entry_block(entry) for entry in facts["entries"]]
         else:
-            history = [(entry, _record(entry)) for entry in session.history(at=head)]
+            history = [(entry, _record(entry)) for entry in session.history(at=head, limit=last)]
             facts["messages"] = [item for _, record in history for item in record.items]
             facts["pins"], facts["notes"] = pins, session.notes(at=head)
             facts["state"] = session.state.snapshot(at=head)
@@ -202,15 +214,17 @@ def _preview(session: Session, given: dict[str, Any], at: int | None) -> Context
 
 
 def _listing(page: Sequence[SessionInfo]) -> Iterator[str]:
-    """Lay out the table of sessions. Ids come last and whole, to be copied."""
+    """Lay out the table of sessions. Ids are whole, to be copied."""
     users = [one_line(info.user or "-") for info in page]
     width = min(max(map(cell_len, ["User", *users])), _WIDEST_COLUMN)
     yield f"{'Updated':<25}  Entries  {'User':<{width}}  Session"
     for info, user in zip(page, users, strict=True):
         padded = user + " " * (width - cell_len(user))
         facts = _bounds(info) + ([] if info.parent is None else [f"fork of {info.parent}"])
+        facts += ["archived"] * info.archived + ["subagent"] * info.subagent
+        title = f"  {one_line(info.title)}" if info.title else ""
         aside = f"  ({one_line(', '.join(facts))})" if facts else ""
-        yield f"{_time(info.updated)}  {info.head:>7,}  {padded}  {one_line(info.id)}{aside}"
+        yield f"{_time(info.updated)}  {info.head:>7,}  {padded}  {one_line(info.id)}{title}{aside}"
 
 
 def _bounds(session: Session | SessionInfo) -> list[str]:
@@ -256,48 +270,3 @@ def _describe(part: Part) -> str:
         case Thinking() | Compaction():
             return f"[{type(part).__name__.lower()}] {part.text}"
     return f"[{part.type}]"
-
-
-_FIGURES = ("Input", "Cache read", "Written", "Output", "Cached", "Cost")
-
-
-@commands.command()
-def usage(id: SessionId, store: StoreUrl = DEFAULT_STORE, as_json: AsJson = False) -> None:
-    """List a session's model calls: tokens, cache hits, cost, and why the cache was missed."""
-    with open_existing(store) as opened:
-        spent = opened.session(id, create=False).usage()
-    print_result(spent, _table(spent), as_json)
-
-
-def _table(spent: Spending) -> Iterator[str]:
-    if not spent.calls:
-        yield "No usage is stored. Append the provider's whole response: a bare message has none."
-        return
-    rows = [
-        ("Entry", "Time (UTC)", *_FIGURES, "Model"),
-        *map(_row, spent.calls),
-        ("Total", "", *_figures(spent.usage, spent.cost), ""),
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
-    reasons = [(), *(call.miss_reasons for call in spent.calls), ()]
-    for (*cells, model), why in zip(rows, reasons, strict=True):
-        yield "  ".join([*map(str.rjust, cells, widths), model]).rstrip()
-        yield from (f"{'^':>{widths[0]}}  {reason}" for reason in why)
-    if unknown := spent.unknown_calls:
-        others = f" The others cost ${spent.known_cost:.4f}." if unknown < len(spent.calls) else ""
-        yield f"The cost of {unknown:,} of {len(spent.calls):,} calls is unknown.{others}"
-
-
-def _row(call: ModelCall) -> tuple[str, ...]:
-    purpose = "" if call.purpose == "reply" else f" ({call.purpose})"
-    return (
-        str(call.seq or "-"),
-        f"{call.at:%Y-%m-%d %H:%M:%S}",
-        *_figures(call.usage, call.cost),
-        one_line(f"{call.model or '-'}{purpose}"),
-    )
-
-
-def _figures(used: Usage, cost: float | None) -> tuple[str, ...]:
-    counts = (used.input, used.cache_read, used.cache_write, used.output)
-    return *(f"{n:,}" for n in counts), cached_share(used), "-" if cost is None else f"${cost:.4f}"

@@ -345,9 +345,7 @@ class Learner:
 
         async def spent(usage: Usage) -> None:
             self._usage.append(usage)
-            await self._storage(
-                partial(spending.record_call, log, "memory", model.profile.name, usage)
-            )
+            await self._storage(partial(spending.record_call, log, "memory", model.profile, usage))
 
         try:
             answer = await ask(

@@ -20,7 +20,7 @@ from threadkeep._api.memory.memory import Author
 from threadkeep._api.resources import Resources
 from threadkeep._jobs import queue
 from threadkeep._jobs.worker import Handler, Worker
-from threadkeep._log import catalog
+from threadkeep._log import catalog, spending
 from threadkeep._log.head import Head, Meta
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.learner import Learner
@@ -179,6 +179,7 @@ class _Attempt:
             try:
                 run_sync(learner.learn(log))
             finally:
+                spending.carry_over(log, self._scope.services.db)
                 result = learner.result
                 self._operations += map(_operation, filter(_is_visible, result.changes))
                 self._usage = total_usage([self._usage, result.usage])

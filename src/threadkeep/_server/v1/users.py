@@ -1,11 +1,13 @@
-"""A user as a whole: who they are, their tokens, export and erasure."""
+"""A user as a whole: who they are, their tokens, search, spend, export and erasure."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
-from threadkeep import EraseReport, IssuedToken, TokenInfo
+from fastapi import Query
+
+from threadkeep import EraseReport, IssuedToken, SessionMatch, TokenInfo, UsageRow
 from threadkeep._server.auth.access import Caller
-from threadkeep._server.http.routing import Arguments, Listed, Router
+from threadkeep._server.http.routing import App, Arguments, Limit, Listed, Paged, Router
 from threadkeep._server.runs.journal import without_runs
 from threadkeep._server.service import Calling
 from threadkeep._server.visibility import memory_export
@@ -34,15 +36,56 @@ def apps(call: Calling) -> Listed[str]:
     return Listed(call.store.apps(call.caller.require_user()))
 
 
+@router.get("/search")
+def search(
+    call: Calling,
+    query: str,
+    app: App = None,
+    archived: bool | None = None,
+    subagents: bool = False,
+    limit: Limit = 20,
+    cursor: str | None = None,
+) -> Paged[SessionMatch]:
+    """The user's sessions, or everyone's, whose messages and title hold all these words."""
+    call.caller.require_service("search sessions, which shows private ones too")
+    page = call.store.search(
+        query,
+        user=call.caller.whose,
+        app=app or ...,
+        archived=archived,
+        subagents=subagents,
+        limit=limit,
+        cursor=cursor,
+    )
+    return Paged(list(page), page.cursor)
+
+
+@router.get("/usage")
+def usage(
+    call: Calling,
+    app: App = None,
+    since: str | None = None,
+    until: str | None = None,
+    by: Annotated[list[str] | None, Query()] = None,
+) -> Listed[UsageRow]:
+    """Sum the user's model calls, or everyone's, by day, month, user, app, model or session."""
+    call.caller.require_service("read the ledger, which counts private sessions too")
+    groups = [name for given in by or () for name in given.split(",")]
+    whose = call.caller.whose
+    return Listed(call.store.usage(user=whose, app=app or ..., since=since, until=until, by=groups))
+
+
 @router.get("/export")
 def export(call: Calling) -> dict[str, Any]:
     """All that is stored for the user, or with their own token all that it may read."""
     exported = call.store.export(user=call.caller.require_user())
     if call.caller.is_service:
         return exported
+    shown = {one["id"] for one in exported["sessions"] if call.may_list(one["id"])}
     return memory_export(exported) | {
         # A run's events repeat its session, and add what its subagents said.
-        "sessions": [without_runs(one) for one in exported["sessions"] if call.may_list(one["id"])],
+        "sessions": [without_runs(one) for one in exported["sessions"] if one["id"] in shown],
+        "ledger": [one for one in exported["ledger"] if one["session"] in shown],
         "apps": {app: memory_export(one) for app, one in exported["apps"].items()},
         "annexes": [*map(memory_export, exported["annexes"])],
     }

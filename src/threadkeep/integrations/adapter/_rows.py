@@ -291,8 +291,11 @@ def _draft(write: MessageWrite) -> Draft:
     if body and write.repeated and len(body.data) >= _WORTH_SHARING:
         body = as_blob(body)
     if write.replaces is not None:
-        return edits.draft_edit(Entry(write.replaces, Kind.MESSAGE, 0, b""), body)
+        edit = edits.draft_edit(Entry(write.replaces, Kind.MESSAGE, 0, b""), body)
+        edit.is_repeat = write.repeated
+        return edit
     if body is None:
         raise InputError("A MessageWrite needs a record to append, or an entry to withdraw.")
     at = clock.read_time(write.at, "at") if write.at else None
-    return Draft(Kind.MESSAGE, body, at=at, is_reply=bool(write.record and write.record.is_reply))
+    is_reply = bool(write.record and write.record.is_reply)
+    return Draft(Kind.MESSAGE, body, at=at, is_reply=is_reply, is_repeat=write.repeated)
