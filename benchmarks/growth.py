@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from unittest.mock import patch
@@ -15,12 +16,14 @@ from unittest.mock import patch
 from harness.places import scratch
 from harness.results import Measure
 from harness.script import Run, main
+from harness.timing import bytes_in
 from harness.turns import Turn, build, real_turns
 
 import threadkeep as tk
 
 CPU = Measure("CPU, ms", better=None)
 GROWTH = Measure("Growth, ×", better=None)
+KILOBYTES = Measure("Disk, KB", better=None)
 USER = "mina"
 
 # In this order, on one store.
@@ -90,5 +93,37 @@ def calls(run: Run) -> None:
     run.figure("growth", max(table.figures(GROWTH).values()))
 
 
+def measure_chain(turns: list[Turn]) -> dict[tuple[str, Measure], float]:
+    """Each turn is followed by a message that the user then edits, which forks the session."""
+    with scratch() as folder:
+        opened = partial(tk.open, folder / "store.db", durability="process", background=False)
+        with opened() as store:
+            session = store.session("0", user=USER)
+            for number, (question, *_, answer) in enumerate(turns, 1):
+                at = session.append([question, answer])
+                session.append(question)
+                session = session.fork(str(number), at=at)
+        found = {("The file", KILOBYTES): bytes_in(folder) / 1000}
+        with opened() as store:
+            last = store.session(session.id)
+            last.append(turns[0][0])
+            found["The first turn", CPU] = cpu_ms(build, last, tk.Policy(budget=100_000))
+            found["`check`", CPU] = cpu_ms(store.check)
+    return found
+
+
+def forks(run: Run) -> None:
+    usual = run.size(40, quick=4)
+    chains = {n: list(islice(real_turns(run.data), n)) for n in (usual, 10 * usual)}
+    measure_chain(chains[usual])  # loads the code
+    rounds = [{n: measure_chain(turns) for n, turns in chains.items()} for _ in range(3)]
+    table = run.table("A chain of forks")
+    for key, target in zip(rounds[0][usual], ("bytes", "turn", "check"), strict=True):
+        figures = {n: statistics.median(one[n][key] for one in rounds) for n in chains}
+        for length, figure in figures.items():
+            table.put(*key, figure, length)
+        run.figure(f"forks_{target}", figures[10 * usual] / figures[usual])
+
+
 if __name__ == "__main__":
-    main(__doc__, [calls])
+    main(__doc__, [calls, forks])

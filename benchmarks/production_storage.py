@@ -12,7 +12,6 @@ from harness.appending import against_insert
 from harness.places import postgres_server
 from harness.results import Measure
 from harness.script import Run, main
-from harness.timing import median_ms
 from harness.turns import grow, real_turns, take_turn
 
 import threadkeep as tk
@@ -26,16 +25,6 @@ def measure_append(run: Run, store: tk.Store, url: str) -> None:
         )
         insert = partial(raw.execute, "INSERT INTO raw (session, body) VALUES ('benchmark', %s)")
         run.figure("postgres_append", against_insert(run, store, insert))
-
-
-def measure_flatness(run: Run, store: tk.Store) -> None:
-    usual, works = run.size(1_000, quick=30), {}
-    for length in (usual, 10 * usual):
-        session, turns = store.session(f"long-{length}", user="mina"), real_turns(run.data)
-        works[length] = partial(take_turn, grow(session, turns, length), turns)
-    short, long = median_ms(run.size(15, quick=1), works, block=20).values()
-    run.note(f"A turn takes {short:.1f} ms at {usual:,} turns, and {long:.1f} at {10 * usual:,}.")
-    run.figure("postgres_flat", long / short)
 
 
 def measure_throughput(run: Run, store: tk.Store) -> None:
@@ -61,7 +50,6 @@ def postgres(run: Run) -> None:
         with tk.open(server.new_store()) as store:
             measure_append(run, store, server.url())
         with tk.open(server.new_store()) as store:
-            measure_flatness(run, store)
             measure_throughput(run, store)
 
 

@@ -26,6 +26,7 @@ UNTIMED = (
     "recorded_calls",
 )
 TIMED = (
+    "web_turns",
     *("storage append peers", "production_storage postgres", "startup", "growth", "recall_speed"),
     *("langgraph_turns sqlite_time postgres_time", "framework_turns", "server_load"),
     "importing",

@@ -1,12 +1,11 @@
-"""Disk, time and memory of a SQLite store, beside OpenAI Agents' SQLiteSession."""
+"""Disk, appends, reopening and memory of a SQLite store, beside OpenAI Agents' SQLiteSession."""
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
-from shutil import copytree
 
 import apsw
 from agents import SQLiteSession
@@ -14,35 +13,32 @@ from harness.appending import against_insert
 from harness.places import scratch
 from harness.results import OURS
 from harness.script import Run, main
-from harness.timing import DISK, PEAK, REOPEN, TURN, bytes_in, median_ms, peak_megabytes
+from harness.timing import DISK, PEAK, REOPEN, bytes_in, median_ms, peak_megabytes
 from harness.turns import (
-    POLICY,
-    RECALLING,
     Turn,
     build,
     grow,
     json_bytes,
     real_turns,
-    take_recalling_turn,
     take_turn,
 )
 
 import threadkeep as tk
 
-NO_USER, RECALL_OFF, RECALL = f"{OURS}, no user", f"{OURS}, recall off", f"{OURS}, with recall"
+RECALL_OFF = f"{OURS}, recall off"
 PEER, PEER_LIMITED = "SQLiteSession", "SQLiteSession, last 80 items"
 
 
 class Ours:
     block = 20  # turns enough for a reduction or two
 
-    def __init__(self, folder: Path, user: str | None, policy: tk.Policy) -> None:
-        self.folder, self._user, self._policy = folder, user, policy
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     @contextmanager
     def _session(self) -> Iterator[tk.Session]:
         with tk.open(self.folder / "store.db") as store:
-            yield store.session("benchmark", user=self._user)
+            yield store.session("benchmark", user="mina")
 
     def fill(self, turns: Iterator[Turn], length: int) -> None:
         with self._session() as session:
@@ -50,15 +46,12 @@ class Ours:
 
     def reopen(self) -> None:
         with self._session() as session:
-            build(session, self._policy)
+            build(session)
 
     @contextmanager
     def turns(self, turns: Iterator[Turn]) -> Iterator[Callable[[], object]]:
         with self._session() as session:
-            if self._user and self._policy is RECALLING:
-                yield partial(take_recalling_turn, session, turns)
-            else:
-                yield partial(take_turn, session, turns, self._policy)
+            yield partial(take_turn, session, turns)
 
 
 class Peer:
@@ -92,18 +85,13 @@ class Peer:
 
 def filled(run: Run, folder: Path, loop: asyncio.Runner, length: int) -> dict[str, Ours | Peer]:
     found: dict[str, Ours | Peer] = {
-        NO_USER: Ours(folder / "no-user", None, RECALLING),
-        RECALL_OFF: Ours(folder / "recall-off", "mina", POLICY),
-        RECALL: Ours(folder / "recall", "mina", RECALLING),
+        RECALL_OFF: Ours(folder / "recall-off"),
         PEER: Peer(folder / "peer", loop, None),
         PEER_LIMITED: Peer(folder / "limited", loop, 80),
     }
-    for row, one in found.items():
-        if row == RECALL:
-            copytree(found[RECALL_OFF].folder, one.folder)
-        else:
-            one.folder.mkdir(parents=True)
-            one.fill(real_turns(run.data), length)
+    for one in found.values():
+        one.folder.mkdir(parents=True)
+        one.fill(real_turns(run.data), length)
     return found
 
 
@@ -119,32 +107,19 @@ def peers(run: Run) -> None:
     with scratch() as folder, asyncio.Runner() as loop:
         found, turns = {}, {}
         for length in (usual, 10 * usual):
-            size = json_bytes(run.data, length + 1)
+            size = json_bytes(run.data, length)
             for row, one in filled(run, folder / str(length), loop, length).items():
                 found[row, length], turns[row, length] = one, real_turns(run.data, start=length)
-                converse(one, turns[row, length], 1)  # the first recall indexes the whole history
                 table.put(row, DISK, bytes_in(one.folder) / size, length)
-        with ExitStack() as stack:
-            works = {key: stack.enter_context(one.turns(turns[key])) for key, one in found.items()}
-            times = median_ms(rounds, works, {key: one.block for key, one in found.items()})
         reopenings = median_ms(rounds, {key: one.reopen for key, one in found.items()})
         peaks = {
             key: peak_megabytes(partial(converse, one, turns[key], one.block))
             for key, one in found.items()
         }
-    for (measure, figures), key in product(
-        ((TURN, times), (REOPEN, reopenings), (PEAK, peaks)), found
-    ):
+    for (measure, figures), key in product(((REOPEN, reopenings), (PEAK, peaks)), found):
         table.put(key[0], measure, figures[key], key[1])
-    run.figure("speedup", times[PEER, usual] / times[NO_USER, usual])
-    run.figure("speedup_recall", times[PEER, usual] / times[RECALL, usual])
-    for target, figures, row in (
-        ("flat_turn", times, RECALL_OFF),
-        ("flat_recall", times, RECALL),
-        ("flat_reopen", reopenings, RECALL_OFF),
-        ("flat_memory", peaks, RECALL_OFF),
-    ):
-        run.figure(target, figures[row, 10 * usual] / figures[row, usual])
+    for target, figures in (("flat_reopen", reopenings), ("flat_memory", peaks)):
+        run.figure(target, figures[RECALL_OFF, 10 * usual] / figures[RECALL_OFF, usual])
 
 
 def disk(run: Run) -> None:

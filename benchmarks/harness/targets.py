@@ -19,9 +19,23 @@ class Target(NamedTuple):
 
 
 _GROWN = "10,000 turns ÷ 1,000"
+_WEB_TURN = {
+    "anew": ("a turn, opened anew ÷ kept open", FLAT),
+    "dumps": ("a kept turn ÷ `json.dumps` of its request", 8),
+    "dumps_off": ("the same, with recall off", 8),
+    "recall": ("a turn, with recall ÷ without", 2),
+    "flat": ("a turn, 100,000 messages ÷ 10,000", FLAT),
+    "first": ("the same, for the first turn of a process", FLAT),
+    "state": ("`context()`, while the state is being set ÷ quiet", 3),
+}
 
 # By the script that measures them.
 TARGETS = {
+    "web_turns": {
+        f"web_{backend.lower()}_{key}": Target(f"{backend}: {what}", "≤", limit, "×")
+        for backend in ("SQLite", "Postgres")
+        for key, (what, limit) in _WEB_TURN.items()
+    },
     "carry_on": {
         "support_opening": Target("Support, reduced requests: the opening request", "≥", 100, "%"),
         "support_turns": Target("Support, reduced requests: later user turns", "≥", 90, "%"),
@@ -72,16 +86,11 @@ TARGETS = {
         "disk": Target("SQLite disk ÷ JSON", "≤", 1.0, "×"),
         "disk_indexed": Target("SQLite disk ÷ JSON, with the keyword index", "≤", 1.5, "×"),
         "append": Target("SQLite append ÷ a raw insert", "≤", 1.5, "×"),
-        "speedup": Target("Turn at 1,000: SQLiteSession ÷ ours with no user", "≥", 10, "×"),
-        "speedup_recall": Target("Turn at 1,000: SQLiteSession ÷ ours with recall", "≥", 10, "×"),
-        "flat_turn": Target(f"Turn with recall off, {_GROWN}", "≤", FLAT, "×"),
-        "flat_recall": Target(f"Turn with recall, {_GROWN}", "≤", FLAT, "×"),
         "flat_reopen": Target(f"Reopening, {_GROWN}", "≤", 2, "×"),
         "flat_memory": Target(f"Peak memory, {_GROWN}", "≤", FLAT, "×"),
     },
     "production_storage": {
         "postgres_append": Target("PostgreSQL append ÷ a raw insert", "≤", 2, "×"),
-        "postgres_flat": Target(f"PostgreSQL turn, {_GROWN}", "≤", FLAT, "×"),
         "dynamodb_flat": Target("DynamoDB requests or units, 1,000 turns ÷ 100", "≤", 1.2, "×"),
     },
     "stress": {
@@ -114,6 +123,9 @@ TARGETS = {
     },
     "growth": {
         "growth": Target("The steepest call, at ten times the input", "≤", 10 * FLAT, "×"),
+        "forks_turn": Target("Ten times the forks: the first turn", "≤", 10 * FLAT, "×"),
+        "forks_check": Target("Ten times the forks: `check`", "≤", 10 * FLAT, "×"),
+        "forks_bytes": Target("Ten times the forks: disk", "≤", 10 * FLAT, "×"),
     },
     "server_load": {
         "server_faults": Target("Sessions with a write lost or doubled by a killed server", "≤", 0),

@@ -14,7 +14,6 @@ Turn = list[Message]
 SYSTEM = "You are an airline's support agent."
 TOOLS = [{"name": "look_up", "description": "Find a record.", "input_schema": {"type": "object"}}]
 POLICY = tk.Policy(budget=16_000, recall=0)
-RECALLING = tk.Policy(budget=16_000)
 
 
 @cache
@@ -57,18 +56,10 @@ def build(session: tk.Session, policy: tk.Policy = POLICY) -> tk.Context:
     return session.context("openai-chat", system=SYSTEM, tools=TOOLS, policy=policy)
 
 
-def take_turn(session: tk.Session, turns: Iterator[Turn], policy: tk.Policy = POLICY) -> None:
+def take_turn(session: tk.Session, turns: Iterator[Turn]) -> None:
     """Save one turn in one commit, and build the request that follows it."""
     session.append(next(turns))
-    build(session, policy)
-
-
-def take_recalling_turn(session: tk.Session, turns: Iterator[Turn]) -> None:
-    """The request follows the user's message, so it searches all that the user ever said."""
-    question, *rest = next(turns)
-    session.append(question)
-    build(session, RECALLING)
-    session.append(rest)
+    build(session)
 
 
 def grow(session: tk.Session, turns: Iterator[Turn], length: int, step: int = 10) -> tk.Session:
