@@ -7,7 +7,7 @@ import pytest
 import threadkeep as tk
 from tests.agent.kit import CLAUDE
 from tests.histories import assistant, reply, user
-from threadkeep._log import spending
+from threadkeep._log.calls import spending
 from threadkeep._storage import clock
 from threadkeep.testing import ScriptedModel
 

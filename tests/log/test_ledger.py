@@ -19,7 +19,7 @@ from tests.summaries.scripts import summariser
 from tests.waiting import until
 from threadkeep._admin import raw_rows
 from threadkeep._api.usage import Costing, priced_calls
-from threadkeep._log import spending
+from threadkeep._log.calls import spending
 from threadkeep._log.catalog import Whose
 from threadkeep._storage import keys
 from threadkeep.backends import SQLiteBackend

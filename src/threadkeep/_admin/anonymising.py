@@ -3,7 +3,7 @@
 from itertools import islice
 
 from threadkeep._admin import raw_rows
-from threadkeep._log import ledger
+from threadkeep._log.calls import ledger
 from threadkeep._log.head import Head
 from threadkeep._storage import keys
 from threadkeep._storage.database import Database

@@ -8,7 +8,8 @@ from typing import Any, Final
 from threadkeep._admin import adapter_rows, raw_rows, tokens
 from threadkeep._admin.fork_tree import unnamed
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import catalog, descriptions, ledger, spending
+from threadkeep._log import catalog, descriptions
+from threadkeep._log.calls import ledger, spending
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.store import export as memory

@@ -14,7 +14,7 @@ from threadkeep._admin.orphans import orphaned_namespaces
 from threadkeep._admin.reports import CheckReport, Problem
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._jobs import queue
-from threadkeep._log import ledger
+from threadkeep._log.calls import ledger
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.head import Head, Meta, relist
 from threadkeep._log.reader import Reader

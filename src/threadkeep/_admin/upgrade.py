@@ -9,7 +9,8 @@ import msgspec
 
 from threadkeep._admin import raw_rows
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._log import catalog, delegations, ledger
+from threadkeep._log import catalog, delegations
+from threadkeep._log.calls import ledger
 from threadkeep._log.head import Head, Shelf, relist, swap_head
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
@@ -68,7 +69,7 @@ def _enter_calls(log: Log, head: Head) -> bool:
 
 
 def _replies(log: Log, head: Head) -> Iterator[list[Operation]]:
-    from threadkeep._log.billing import calls_in_log
+    from threadkeep._log.calls.billing import calls_in_log
 
     # An inherited call is its own session's to enter, unless that was deleted before it could.
     ancestors = catalog.load(log.db, [key for key, _ in log.meta.ancestry])

@@ -30,7 +30,8 @@ from threadkeep._errors import (
     NotFoundError,
     ThreadkeepError,
 )
-from threadkeep._log import edits, spending
+from threadkeep._log import edits
+from threadkeep._log.calls import spending
 from threadkeep._log.entries import Draft, Entry, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record

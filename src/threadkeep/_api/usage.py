@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from threadkeep._errors import InputError
-from threadkeep._log import ledger
+from threadkeep._log.calls import ledger
 from threadkeep._log.catalog import Whose
 from threadkeep._models.completion import total_usage
 from threadkeep._models.pricing import Pricer, without_cache

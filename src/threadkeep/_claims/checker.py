@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from threadkeep._claims import meaning
 from threadkeep._claims.evidence import Passage, Unfounded, tidy
 from threadkeep._claims.facts import Sources
-from threadkeep._log import spending
+from threadkeep._log.calls import spending
 from threadkeep._log.summaries import Claim, Source
 from threadkeep._log.writer import Log
 from threadkeep._models.completion import BadOutputError

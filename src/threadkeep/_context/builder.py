@@ -9,7 +9,7 @@ from threadkeep._context.explain import Context, facts_of
 from threadkeep._context.inputs import RequestSpec
 from threadkeep._context.past import compared
 from threadkeep._context.pipeline import Carried, Sources, build_request
-from threadkeep._log.billing import Asked
+from threadkeep._log.calls.billing import Asked
 from threadkeep._log.writer import Log
 from threadkeep._models.profile import ModelProfile
 from threadkeep._search import setbacks

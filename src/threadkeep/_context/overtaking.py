@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from threadkeep._context.entries import Reduction
 from threadkeep._context.explain import Context, facts_of
-from threadkeep._log.answers import digest_of
+from threadkeep._log.calls.answers import digest_of
 from threadkeep._log.entries import Kind
 from threadkeep._log.head import Head
 from threadkeep._log.marks import Mark

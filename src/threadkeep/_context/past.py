@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Literal
 
 from threadkeep._context.explain import Context, facts_of
-from threadkeep._log.answers import digest_of, head_of, messages_from
+from threadkeep._log.calls.answers import digest_of, head_of, messages_from
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record
 

@@ -37,7 +37,7 @@ from threadkeep._context.render.layout import (
 from threadkeep._context.render.request import write_request
 from threadkeep._context.tokens.calibration import measure
 from threadkeep._context.window import PrefixChange, ShownRecall, Window, revalidated
-from threadkeep._log.answers import request_id
+from threadkeep._log.calls.answers import request_id
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.summaries import FoldEntry, Summary

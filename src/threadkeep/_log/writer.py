@@ -9,8 +9,8 @@ from typing import TypeVar
 import msgspec
 
 from threadkeep._errors import ConflictError, LeaseError, ThreadkeepError
-from threadkeep._log.answers import Awaited
 from threadkeep._log.blobs import Blobs
+from threadkeep._log.calls.answers import Awaited
 from threadkeep._log.entries import (
     BY_CONTEXT,
     Draft,
@@ -189,7 +189,7 @@ class Log:
         # The migration that a head of format 1 still awaits will enter all of its calls.
         if head.shelf is None or not any(d.kind in (Kind.MESSAGE, Kind.REPLACE) for d in drafts):
             return []
-        from threadkeep._log import billing, ledger  # they load the formats
+        from threadkeep._log.calls import billing, ledger  # they load the formats
 
         reader = Reader(self.db, self.key, self.meta, head)
         calls = billing.calls_in_drafts(reader, drafts, now, self.awaited.asked(drafts))

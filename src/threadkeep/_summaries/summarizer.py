@@ -15,7 +15,8 @@ from threadkeep._context.reduce.summary import SummarySpec, claims_within
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._context.wording import claim_line
 from threadkeep._errors import ContextOverflowError, SummaryError
-from threadkeep._log import edits, spending
+from threadkeep._log import edits
+from threadkeep._log.calls import spending
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.summaries import Claim, Source, Summary, current_claims

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
-from threadkeep._log import catalog, descriptions, spending
+from threadkeep._log import catalog, descriptions
+from threadkeep._log.calls import spending
 from threadkeep._log.catalog import open_log
 from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.reader import Reader

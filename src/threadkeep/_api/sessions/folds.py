@@ -13,7 +13,8 @@ from threadkeep._context.reduce.summary import LARGEST_SUMMARY_TOKENS, SummarySp
 from threadkeep._context.window import starts_turn
 from threadkeep._context.wording import summary_text
 from threadkeep._errors import ConflictError, InputError, ModelError, NotFoundError
-from threadkeep._log import edits, spending, summaries
+from threadkeep._log import edits, summaries
+from threadkeep._log.calls import spending
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.summaries import Claim, FoldEntry, Summary

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from threadkeep._context.entries import Reduction
 from threadkeep._context.inputs import Inputs, read_inputs
 from threadkeep._context.window import PrefixChange, Window
-from threadkeep._log.billing import response_in
+from threadkeep._log.calls.billing import response_in
 from threadkeep._log.entries import Entry, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record

@@ -26,7 +26,7 @@ from threadkeep._context.past import head_behind
 from threadkeep._context.policy import Policy
 from threadkeep._errors import InputError, NotFoundError
 from threadkeep._log import catalog, delegations, descriptions, edits, leases, pins
-from threadkeep._log.answers import require_request_id
+from threadkeep._log.calls.answers import require_request_id
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.pins import Note, Speaker
 from threadkeep._log.reader import Reader

@@ -8,8 +8,9 @@ from itertools import pairwise
 from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk
 from threadkeep._api.usage import Costing
 from threadkeep._context.inputs import Inputs
-from threadkeep._log import delegations, ledger, spending
-from threadkeep._log.billing import response_in
+from threadkeep._log import delegations
+from threadkeep._log.calls import ledger, spending
+from threadkeep._log.calls.billing import response_in
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._models.completion import total_usage

@@ -13,7 +13,8 @@ from threadkeep._claims.evidence import Unfounded, tidy
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._errors import ContextOverflowError, InputError, NotFoundError
 from threadkeep._jobs import queue
-from threadkeep._log import catalog, delegations, spending
+from threadkeep._log import catalog, delegations
+from threadkeep._log.calls import spending
 from threadkeep._log.writer import Effects, Log
 from threadkeep._memory.extraction import checks, consolidation, excerpts, forget_requests, prompts
 from threadkeep._memory.extraction.consolidation import Plan

@@ -20,7 +20,8 @@ from threadkeep._api.memory.memory import Author
 from threadkeep._api.resources import Resources
 from threadkeep._jobs import queue
 from threadkeep._jobs.worker import Handler, Worker
-from threadkeep._log import catalog, spending
+from threadkeep._log import catalog
+from threadkeep._log.calls import spending
 from threadkeep._log.head import Head, Meta
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.learner import Learner

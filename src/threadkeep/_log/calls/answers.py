@@ -18,7 +18,7 @@ from threadkeep._log.reader import Reader
 from threadkeep._storage.database import Database
 
 if TYPE_CHECKING:
-    from threadkeep._log.billing import Asked
+    from threadkeep._log.calls.billing import Asked
 
 _ID = re.compile(r"\d{1,18}:[0-9a-f]{12}")
 _MOST_SESSIONS = 10_000  # that await a reply, in one store

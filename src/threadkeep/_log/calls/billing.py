@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from threadkeep._log import edits
+from threadkeep._log.calls.ledger import REPLY, Call
 from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
-from threadkeep._log.ledger import REPLY, Call
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record, may_be_response
 from threadkeep._models.pricing import cost_of, without_cache

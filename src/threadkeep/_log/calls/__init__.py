@@ -1,0 +1,1 @@
+"""Model calls: the request that each reply answered, and the ledger of what they used."""
