@@ -24,12 +24,14 @@ UNTIMED = (
     *("langgraph_turns sqlite_disk postgres_disk conformance", "recall_quality", "carry_on"),
     *("stress", "production_storage dynamodb", "recall_in_request", "storage disk"),
     "recorded_calls",
+    "gateway joined interleaved recorded",
 )
 TIMED = (
     "web_turns",
     *("storage append peers", "production_storage postgres", "startup", "growth", "recall_speed"),
     *("langgraph_turns sqlite_time postgres_time", "framework_turns", "server_load"),
     "importing",
+    "gateway overhead streams",
 )
 
 

@@ -38,20 +38,26 @@ def versions() -> str:
     return " and ".join(pin for pin in pins if pin.startswith(("headroom", "pydantic-ai-harness")))
 
 
-def _python(pins: Path) -> Path:
+def python_with(pins: Path) -> Path:
     """Installs the pinned packages, unless they are there."""
-    environment = ROOT / f".venv-{pins.stem}"
-    python = environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    installed, uv = environment / pins.name, [sys.executable, "-m", "uv", "--quiet"]
+    folder = ROOT / f".venv-{pins.stem}"
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    installed, uv = folder / pins.name, [sys.executable, "-m", "uv", "--quiet"]
     if not installed.exists() or installed.read_bytes() != pins.read_bytes():
         for command in (
-            ["venv", "--clear", "--python", sys.executable, environment],
+            ["venv", "--clear", "--python", sys.executable, folder],
             ["pip", "install", "--python", python, "--requirement", pins],
         ):
             if subprocess.run([*uv, *command], check=False).returncode:
                 raise NotRunError(f"uv could not install `{pins.name}`. Its output says why.")
         installed.write_bytes(pins.read_bytes())
     return python
+
+
+def environment(home: Path) -> dict[str, str]:
+    """A rival inherits no keys or settings, and what it keeps goes with the temporary folder."""
+    env = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ}
+    return env | _OFFLINE | dict.fromkeys(("HOME", "USERPROFILE"), str(home))
 
 
 def rival_requests(
@@ -70,12 +76,9 @@ def _run(pins: Path, arguments: list[str], given: object) -> Iterator[Any]:
     """Run a module with a JSON file as its last argument, and read the JSON lines it prints."""
     with scratch() as home:
         (job := home / "job.json").write_text(json.dumps(given), "utf-8")
-        # It inherits no keys or settings, and what it keeps goes with the temporary folder.
-        env = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ}
-        env |= _OFFLINE | dict.fromkeys(("HOME", "USERPROFILE"), str(home))
-        command = [_python(pins), "-m", *arguments, job]
+        command = [python_with(pins), "-m", *arguments, job]
         with subprocess.Popen(
-            command, stdout=subprocess.PIPE, cwd=ROOT / "benchmarks", env=env
+            command, stdout=subprocess.PIPE, cwd=ROOT / "benchmarks", env=environment(home)
         ) as process:
             assert process.stdout
             yield from map(json.loads, process.stdout)

@@ -130,6 +130,14 @@ TARGETS = {
     "server_load": {
         "server_faults": Target("Sessions with a write lost or doubled by a killed server", "≤", 0),
     },
+    "gateway": {
+        "gateway_whole": Target("Gateway: interleaved runs that become one session", "≥", 100, "%"),
+        "gateway_cost": Target("Gateway: cost apart from the library's replay", "≤", 2, "%"),
+        "gateway_recorded": Target("Gateway: recorded calls given their answer", "≥", 100, "%"),
+        "gateway_overhead": Target("Gateway: time added to a turn ÷ LiteLLM's", "≤", 0.5, "×"),
+        "gateway_streams": Target("Gateway: streams that end whole, 200 at once", "≥", 100, "%"),
+        "gateway_memory": Target("Gateway: MB of memory for each of those streams", "≤", 1),
+    },
     "local_chat": {
         "overflows": Target("Overflows with a real model (measured apart)", "≤", 0),
         "cached": Target("Prompt tokens that its server cached (measured apart)", "≥", 85, "%"),

@@ -4,10 +4,14 @@ import base64
 import contextlib
 import io
 import json
+import re
 import subprocess
 import sys
 import threading
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from types import SimpleNamespace
 
 import anthropic
 import httpx
@@ -20,7 +24,7 @@ import threadkeep as tk
 from tests.waiting import until
 from threadkeep._server.app import create_app, listen, make_server, url_of
 from threadkeep._server.settings import Settings
-from threadkeep.testing import LoopbackServer
+from threadkeep.testing import LoopbackServer, ToolCall
 
 KEY = "sk-the-providers-key-0123456789"
 TOKEN = "the-service-token-of-these-tests"
@@ -37,6 +41,12 @@ def user(text):
 
 def assistant(text):
     return {"role": "assistant", "content": text}
+
+
+def reading(request):
+    """The call with which a model reads the first shortened result of a request."""
+    handle = re.search(r"tk:\d+\.\d+", json.dumps({**request.body, "tools": None}))[0]
+    return ToolCall("read_result", {"handle": handle, "search": "row 1234:"})
 
 
 @dataclass
@@ -93,6 +103,37 @@ def command(store_url, upstream, *options):
             yield process, json.loads(process.stdout.readline())["url"]
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def written_upstream():
+    """An upstream that answers with `answer(handler)`: a status, headers and the body's chunks."""
+    site = SimpleNamespace(seen=[], answer=None)
+
+    class Handler(BaseHTTPRequestHandler):
+        disable_nagle_algorithm = True
+
+        def do_POST(self):
+            self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            site.seen.append(self)
+            status, headers, chunks = site.answer(self)
+            self.send_response_only(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):
+                self.wfile.writelines(chunks)
+
+        do_GET = do_DELETE = do_POST
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as upstream:
+        threading.Thread(target=upstream.serve_forever, args=(0.01,), daemon=True).start()
+        site.host = f"127.0.0.1:{upstream.server_address[1]}"
+        site.url = f"http://{site.host}"
+        try:
+            yield site
+        finally:
+            upstream.shutdown()
 
 
 def plain_client(url):

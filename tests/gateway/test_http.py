@@ -1,18 +1,23 @@
 """What passes through unchanged, who may call, and how calls end. The upstream is written here."""
 
-import contextlib
 import gzip
 import json
 import logging
 import threading
-from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingTCPServer
-from types import SimpleNamespace
 
 import pytest
 
 import threadkeep as tk
-from tests.gateway.kit import CHAT, KEY, TOKEN, gateway, plain_client, running, user
+from tests.gateway.kit import (
+    CHAT,
+    KEY,
+    TOKEN,
+    gateway,
+    plain_client,
+    running,
+    user,
+    written_upstream,
+)
 from tests.waiting import until
 from threadkeep._cli.serving import gateway_settings
 from threadkeep._server.app import create_app
@@ -35,30 +40,13 @@ def chunk(text, reason=None):
 
 @pytest.fixture
 def wired(store):
-    """A gateway whose upstream answers with `answer(handler)`: a status, headers and chunks."""
-    site = SimpleNamespace(seen=[], answer=lambda _: (200, {}, [json.dumps(REPLY).encode()]))
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
-            site.seen.append(self)
-            status, headers, chunks = site.answer(self)
-            self.send_response_only(status)
-            for header in headers.items():
-                self.send_header(*header)
-            self.end_headers()
-            with contextlib.suppress(ConnectionError):
-                self.wfile.writelines(chunks)
-
-        do_GET = do_DELETE = do_POST
-
-    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as upstream:
-        threading.Thread(target=upstream.serve_forever, args=(0.01,), daemon=True).start()
-        site.host = f"127.0.0.1:{upstream.server_address[1]}"
-        base = f"http://{site.host}/base"
-        with gateway(store, base, max_body=10_000) as url, plain_client(url) as site.http:
-            yield site
-        upstream.shutdown()
+    with (
+        written_upstream() as site,
+        gateway(store, f"{site.url}/base", max_body=10_000) as url,
+        plain_client(url) as site.http,
+    ):
+        site.answer = lambda _: (200, {}, [json.dumps(REPLY).encode()])
+        yield site
 
 
 def history(store):

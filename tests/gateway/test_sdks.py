@@ -1,7 +1,6 @@
 """Each provider's SDK, unmodified, through the gateway."""
 
 import json
-import re
 
 import anthropic
 import openai
@@ -9,7 +8,7 @@ import pytest
 from google.genai.errors import APIError
 
 import threadkeep as tk
-from tests.gateway.kit import CHATS, PNG
+from tests.gateway.kit import CHATS, PNG, reading
 from threadkeep.testing import Fault, Reply, ToolCall
 
 pytestmark = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -39,11 +38,6 @@ def test_tools_images_and_an_edit(start, kind, stream):
     [fork] = run.store.session(first).forks()
     assert run.texts(fork) == [*opening, "Thanks.", "Bye."]
     assert run.texts(first)[-1] == "Red."
-
-
-def reading(request):
-    handle = re.search(r"tk:\d+\.\d+(?!\))", json.dumps(request.body))[0]
-    return ToolCall("read_result", {"handle": handle, "search": "row 1234:"})
 
 
 @every_sdk
