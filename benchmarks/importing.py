@@ -21,7 +21,8 @@ IMPORT = (
     "    done = store.import_transcripts(tk.read_transcripts('{size}.json', user='mina'))\n"
     "with open('{size}.added', 'a') as file: print(sum(one.added for one in done), file=file)"
 )
-_SYLLABLES = [*"가나다라마바사아자하", *(a + b for a in "bdklmnprst" for b in "aeiou")]
+_HANGUL = "가나다라마바사아자하고노도로모보소오조호"
+_LATIN = [a + b for a in "bdklmnprst" for b in "aeiou"]
 
 
 class Export:
@@ -29,7 +30,10 @@ class Export:
 
     def __init__(self) -> None:
         self._random = random.Random(0)
-        self._words = ["".join(self._random.choices(_SYLLABLES, k=3)) for _ in range(30_000)]
+        self._words = [
+            "".join(self._random.choices(_LATIN if rank % 4 else _HANGUL, k=3))
+            for rank in range(10_000)
+        ]
         self._weights = list(accumulate(1 / rank for rank in range(1, len(self._words) + 1)))
 
     def write(self, file: Path, megabytes: float) -> None:
@@ -54,13 +58,18 @@ class Export:
             "author": {"role": "assistant" if is_reply else "user", "name": None, "metadata": {}},
             "create_time": 1.7e9 + self._random.random() * 3e7,
             "update_time": None,
-            "content": {"content_type": "text", "parts": [self._text(250 if is_reply else 30)]},
+            "content": {"content_type": "text", "parts": [self._text(200 if is_reply else 30)]},
             "status": "finished_successfully",
             "end_turn": is_reply,
             "weight": 1.0,
             "metadata": {"model_slug": "gpt-5", "parent_id": parent, "request_id": id},
             "recipient": "all",
         }
+        if is_reply:  # much of a real export is the pages that replies cite
+            pages = (
+                {"url": f"https://example.com/{id}", "snippet": self._text(40)} for _ in "abcde"
+            )
+            message["metadata"] = {"model_slug": "gpt-5", "content_references": list(pages)}
         return {"id": id, "message": message, "parent": parent}
 
     def _text(self, words: int) -> str:

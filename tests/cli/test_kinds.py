@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import re
 import tracemalloc
 import zipfile
 from datetime import UTC, datetime
@@ -116,6 +117,37 @@ def test_a_bom_crlf_blank_lines_and_utf_16_change_nothing(store, write, name):
         assert [(one.id, one.messages + one.added) for one in again] == first
 
 
+@pytest.mark.parametrize("spelling", [r"\1\2.0", r'\1"\2"'])
+@pytest.mark.parametrize("name", [name for name in SAMPLES if any(SAMPLES[name].tokens)])
+def test_tokens_that_went_through_a_table_still_count(store, write, name, spelling):
+    respelled = re.sub(r'([tT]okens\w*": )(\d+)', spelling, SAMPLES[name].text())
+    assert tokens(store, imported(store, write(respelled))) == SAMPLES[name].tokens
+
+
+def test_a_first_version_rollout_has_bare_items(store, write):
+    shell = {"type": "local_shell_call", "call_id": "c", "action": {"command": ["ls"]}}
+    output = {"type": "function_call_output", "call_id": "c", "output": "a.py"}
+    header = [{"id": "old", "timestamp": kinds.WHEN}, {"record_type": "state"}]
+    imported(store, write(lines([*header, kinds.says("user", "Hi")["payload"], shell, output])))
+    _, called, answered = (turn.record.message for turn in own_turns(store.session("old")))
+    assert (called.calls[0].input, answered.results[0].text) == ({"command": ["ls"]}, "a.py")
+
+
+@pytest.mark.parametrize("name", ["a.pdf", "a.docx", "a.mp3", "a.csv", "a.bin"])
+def test_any_attachment_leaves_a_valid_request(store, write, name):
+    file = {"attachments": [{"id": "file-A", "name": name}]}
+    mapping = {
+        "a": kinds.node(None, "user", "Look", **file),
+        "b": kinds.node("a", "assistant", "draw", "dalle.text2im"),
+        "c": kinds.node("b", "tool", {"parts": [kinds.PICTURE]}, **file),
+        "d": kinds.node("c", "assistant", {"parts": [kinds.PICTURE, "Here."]}),
+    }
+    members = {"conversations.json": [{"id": "g", "mapping": mapping}], "file_00ab.png": PNG}
+    imported(store, write(zipped({**members, f"file-A-{name}": b"%PDF-1.4"})))
+    for format in FORMATS:
+        assert violations(format, store.session("g").context(format).request) == []
+
+
 @each_kind
 def test_replay_reads_it(run, write, name):
     report = run("replay", write(SAMPLES[name].text()), "--json").json
@@ -186,6 +218,14 @@ def test_a_forked_rollout_does_not_pay_for_its_copy(store, write):
     assert tokens(store, results) == (600, 28)
 
 
+def test_an_exported_fork_does_not_pay_for_its_parents_replies(store, write):
+    results = imported(store, write(lines(CLAUDE_CODE)))
+    exported = [store.session(one.id).export() for one in results]
+    with tk.open(":memory:") as other:
+        assert tokens(other, imported(other, write(lines(exported)))) == (500, 61)
+        assert [other.session(one.id).export() for one in results] == exported
+
+
 def test_a_zip_brings_its_attachments(store, write):
     members = {"conversations-000.json": [CHATGPT], "u/file_00ab-a.dat": PNG, "chat.html": b"<p>"}
     found = tk.read_transcripts(write(zipped(members), "export.zip"))
@@ -212,6 +252,7 @@ REFUSED = {
         "Pydantic AI",
     ),
     "a lookalike": (lines([kinds.line("a", None, "said", message=user("a"))]), "does not write"),
+    "an author": ({"mapping": {"a": kinds.node(None, "critic", "a")}}, "role is 'critic'"),
     "a loop": (LOOP, "their own ancestors"),
     "another zip": (zipped({"a.json": []}), "holds no conversations.json"),
     "a cut zip": (ZIP[:-30], "Download it again"),

@@ -77,7 +77,7 @@ class Conversation:
     copied_from: str | None = None
     """The id of the conversation whose messages it starts with."""
     first_reply: str | None = None
-    """The provider's id of its first reply, which only copies of it share."""
+    """What identifies its first reply, which only copies of it share."""
     other_calls: list[OtherCall] = field(default_factory=list)
     memories: list[Statement] = field(default_factory=list)
 

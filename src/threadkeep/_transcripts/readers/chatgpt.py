@@ -11,7 +11,7 @@ from threadkeep._providers.parts import Part, Text, join_text
 from threadkeep._providers.registry import PLAIN
 from threadkeep._transcripts.building import REASONING, Step, Turn, call, document, lines_of
 from threadkeep._transcripts.conversation import Conversation, TimedMessage
-from threadkeep._transcripts.readers.fields import first_of, read_name, time_of
+from threadkeep._transcripts.readers.fields import first_of, read_name, role_of, time_of
 from threadkeep._transcripts.source import Source
 
 NAME = "ChatGPT"
@@ -69,12 +69,9 @@ def _open_call(step: Step) -> str | None:
 
 def _message(turn: Turn, key: str, open_call: str | None) -> list[TimedMessage]:
     message = turn.node.value
-    role, content, facts = (
-        message["author"]["role"],
-        message["content"] or {},
-        message.get("metadata"),
-    )
-    kind, facts = content.get("content_type"), facts or {}
+    role = role_of(turn.node.child("author"), "user", "assistant", "system", "developer", "tool")
+    content, facts = message["content"] or {}, message.get("metadata") or {}
+    kind = content.get("content_type")
     if kind in ("thoughts", "reasoning_recap"):
         turn.source.skip(REASONING)
         return []
@@ -86,8 +83,10 @@ def _message(turn: Turn, key: str, open_call: str | None) -> list[TimedMessage]:
         return turn.result(open_call, parts, failed=kind == "system_error")
     if role == "assistant" and (tool := message.get("recipient") or "all") != "all":
         return turn.reply([call(f"call_{key.replace('-', '')[-32:]}", tool, join_text(parts))])
-    if role == "system" or (role == "assistant" and kind != "model_editable_context"):
-        return turn.said(role, parts)
+    if role == "assistant" and kind != "model_editable_context":
+        return turn.reply(parts)
+    if role in ("system", "developer"):
+        return turn.said("system", parts)
     is_hidden = facts.get("is_visually_hidden_from_conversation")
     is_typed = role == "user" and kind in ("text", "multimodal_text", None) and not is_hidden
     return turn.said("user", parts, by_program=not is_typed)

@@ -10,11 +10,11 @@ from typing import Any
 
 from threadkeep._parsing.json_text import Node
 from threadkeep._plain import Json
-from threadkeep._providers.fields import count, text_at
+from threadkeep._providers.fields import text_at
 from threadkeep._providers.registry import ANTHROPIC
 from threadkeep._transcripts.building import Step, Turn, checked_record, lines_of
 from threadkeep._transcripts.conversation import Conversation, TimedMessage
-from threadkeep._transcripts.readers.fields import USER_KEYS, time_of
+from threadkeep._transcripts.readers.fields import USER_KEYS, time_of, tokens, with_whole_numbers
 from threadkeep._transcripts.source import Source
 
 NAME = "Claude Code"
@@ -186,11 +186,14 @@ def _joined(lines: list[Node]) -> TimedMessage:
     for block in (block for message in messages for block in _blocks(message["content"])):
         if block not in blocks:
             blocks.append(block)
-    final = max(reversed(messages), key=lambda message: count(message, "usage", "output_tokens"))
+    final = max(
+        reversed(messages), key=lambda message: tokens(message.get("usage"), "output_tokens")
+    )
     # The reason is mostly null, since a line is written before its stream ends.
     reasons = (message.get("stop_reason") for message in reversed(messages))
     reason = next(filter(None, reasons), None) or "end_turn"
     value = {**final, "role": "assistant", "content": blocks, "stop_reason": reason}
+    value["usage"] = with_whole_numbers(final.get("usage"))
     record = checked_record(lines[0], value, ANTHROPIC)
     return TimedMessage(record, time_of(lines[-1], "timestamp"), node=lines[0])
 

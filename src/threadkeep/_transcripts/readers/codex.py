@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from threadkeep._parsing.json_text import Node
 from threadkeep._plain import Json
-from threadkeep._providers.fields import count, text_at
+from threadkeep._providers.fields import text_at
 from threadkeep._providers.parts import Text, Usage
 from threadkeep._providers.registry import RESPONSES
 from threadkeep._transcripts.building import Step, Turn, as_text, checked_record, lines_of
 from threadkeep._transcripts.conversation import Conversation, OtherCall
-from threadkeep._transcripts.readers.fields import time_of
+from threadkeep._transcripts.readers.fields import time_of, tokens
 from threadkeep._transcripts.source import Source
 
 NAME = "Codex"
@@ -107,7 +107,7 @@ class _Rollout:
         elif kind == "token_usage_record" and "usage" in payload:
             self._record(turn, payload)
         elif event == "thread_rolled_back":
-            for _ in range(min(payload["num_turns"], len(self._prompts))):
+            for _ in range(min(int(payload["num_turns"]), len(self._prompts))):
                 self._tip = self._prompts.pop().parent or self._steps[0]
             self._open = None
         elif event == "thread_name_updated":
@@ -121,10 +121,10 @@ class _Rollout:
         return self._tip
 
     def _item(self, turn: Turn, payload: Json) -> None:
-        if payload["type"] == "local_shell_call":  # it is answered as a function is
-            named = {"type": "function_call", "name": "shell"}
-            payload = {**payload, **named, "arguments": as_text(payload["action"]).text}
+        payload = _as_function(payload) if payload.get("call_id") else payload
         if (kind := payload["type"]) not in _KEYS:
+            if "role" in payload and "content" in payload:
+                raise turn.node.error(f"holds a message of the unknown type {kind!r:.40}.")
             return self._source.skip(f"{kind!r} items")
         item = {"type": kind, **{k: payload[k] for k in _KEYS[kind] if payload.get(k) is not None}}
         if kind.endswith("_output") and not isinstance(output := item.get("output"), str | list):
@@ -204,8 +204,19 @@ class _Rollout:
         )
 
 
+def _as_function(item: Json) -> Json:
+    """Give the other tools that Codex runs itself as functions, which every format has."""
+    if (kind := item["type"]) in ("local_shell_call", "tool_search_call"):
+        arguments = as_text(item.get("action") or item.get("arguments")).text
+        name = kind.removesuffix("_call")
+        return {**item, "type": "function_call", "name": name, "arguments": arguments}
+    if kind == "tool_search_output":
+        return {**item, "type": "function_call_output", "output": as_text(item.get("tools")).text}
+    return item
+
+
 def _counts(usage: object) -> list[int]:
-    return [count(usage, key) for key in _COUNTS]
+    return [tokens(usage, key) for key in _COUNTS]
 
 
 def _usage(counts: list[int]) -> Usage:

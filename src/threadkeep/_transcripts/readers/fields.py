@@ -1,7 +1,9 @@
 """Reads the fields that stand beside the messages: ids, users, times and usage."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 from threadkeep._log.catalog import MAX_ID_LENGTH
 from threadkeep._parsing.json_text import Node
@@ -64,9 +66,28 @@ def time_of(node: Node, *keys: str) -> datetime | None:
     return read_moment(time) if time and time.value else None
 
 
+def tokens(usage: object, *path: str) -> int:
+    return count(with_whole_numbers(usage), *path)
+
+
+def with_whole_numbers(usage: Any) -> Any:
+    """A file that went through a table may spell 12 as 12.0 or "12"."""
+    if type(usage) is dict:
+        return {key: with_whole_numbers(figure) for key, figure in usage.items()}
+    is_whole = type(usage) in (str, float) and re.fullmatch(r"[0-9]{1,12}(\.0)?", str(usage))
+    return int(float(usage)) if is_whole else usage
+
+
+def role_of(node: Node, *known: str) -> str:
+    role = node.child("role")
+    if (name := str(role.value).strip().lower()) not in known:
+        raise role.error(f"is {role.value!r:.40}. It must be one of {', '.join(known)}.")
+    return name
+
+
 def chat_usage(usage: object) -> Usage | None:
     """Read usage in the words of Chat Completions, with the cache writes that LiteLLM adds."""
-    sent, received = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    read = count(usage, "prompt_tokens_details", "cached_tokens")
-    written = count(usage, "cache_creation_input_tokens")
+    sent, received = tokens(usage, "prompt_tokens"), tokens(usage, "completion_tokens")
+    read = tokens(usage, "prompt_tokens_details", "cached_tokens")
+    written = tokens(usage, "cache_creation_input_tokens")
     return Usage(sent, received, read, written) if sent or received else None

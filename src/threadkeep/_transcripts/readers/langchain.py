@@ -6,11 +6,11 @@ from typing import Any
 
 from threadkeep._parsing.json_text import Node
 from threadkeep._plain import Json
-from threadkeep._providers.fields import count, text_at
+from threadkeep._providers.fields import text_at
 from threadkeep._providers.parts import Call, Part, Role, Text, Usage
 from threadkeep._transcripts.building import REASONING, Turn, call, document
 from threadkeep._transcripts.conversation import TimedMessage
-from threadkeep._transcripts.readers.fields import TIME_KEYS, chat_usage, time_of
+from threadkeep._transcripts.readers.fields import TIME_KEYS, chat_usage, time_of, tokens
 from threadkeep._transcripts.source import Source
 
 NAME = "LangChain"
@@ -130,5 +130,5 @@ def _model_and_usage(fields: Json) -> tuple[str | None, Usage | None]:
     model = text_at(facts, "model_name") or text_at(facts, "model") or text_at(facts, "model_id")
     if not used:
         return model, chat_usage(facts.get("token_usage"))
-    cache = (count(used, "input_token_details", key) for key in ("cache_read", "cache_creation"))
-    return model, Usage(count(used, "input_tokens"), count(used, "output_tokens"), *cache)
+    cache = (tokens(used, "input_token_details", key) for key in ("cache_read", "cache_creation"))
+    return model, Usage(tokens(used, "input_tokens"), tokens(used, "output_tokens"), *cache)

@@ -7,12 +7,12 @@ from typing import Any
 
 from threadkeep._parsing.json_text import Node
 from threadkeep._plain import Json
-from threadkeep._providers.fields import count, text_at, without
+from threadkeep._providers.fields import text_at, without
 from threadkeep._providers.parts import Call, Part, Text, Usage
 from threadkeep._providers.registry import CHAT
 from threadkeep._transcripts.building import Turn, as_text, call
 from threadkeep._transcripts.conversation import Conversation, TimedMessage
-from threadkeep._transcripts.readers.fields import chat_usage, fill_times, time_of
+from threadkeep._transcripts.readers.fields import chat_usage, fill_times, time_of, tokens
 from threadkeep._transcripts.source import Source
 
 NAME = "OpenHands"
@@ -98,7 +98,10 @@ class _Run:
             id = tool.get("tool_call_id") or f"call_{event.get('cause')}"
             if not tool and event.get("cause") is None and self._waiting:
                 id = self._waiting[-1]
-            self._observe(turn, id, [as_text(event.get("content"))], kind == "error")
+            # The suffix tells the exit code, or that the command is still running.
+            suffix = text_at((event.get("extras") or {}).get("metadata"), "suffix") or ""
+            output = Text(as_text(event.get("content")).text + suffix)
+            self._observe(turn, id, [output], kind == "error")
         elif kind == "system":
             self.made += turn.said("system", [Text(args["content"])])
         elif kind in _NOT_SENT and not tool:
@@ -141,7 +144,7 @@ class _Run:
         """A reply with no call has no response beside it, but the run's total has grown."""
         if not metrics:
             return None
-        before, self._spent = self._spent, [count(metrics, key) for key in _COUNTS]
+        before, self._spent = self._spent, [tokens(metrics, key) for key in _COUNTS]
         grown = [max(now - then, 0) for now, then in zip(self._spent, before, strict=True)]
         return Usage(grown[0], grown[1], grown[2], grown[3]) if any(grown) else None
 

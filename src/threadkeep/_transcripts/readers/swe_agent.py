@@ -10,12 +10,12 @@ from typing import Any
 
 from threadkeep._parsing.json_text import Node
 from threadkeep._plain import Json
-from threadkeep._providers.fields import count, text_at
+from threadkeep._providers.fields import text_at
 from threadkeep._providers.parts import Call, Part, Text, Usage
 from threadkeep._providers.registry import CHAT
 from threadkeep._transcripts.building import Turn, as_text, call, parsed_or_text
 from threadkeep._transcripts.conversation import Conversation, OtherCall, TimedMessage
-from threadkeep._transcripts.readers.fields import chat_usage, fill_times, time_of
+from threadkeep._transcripts.readers.fields import chat_usage, fill_times, role_of, time_of, tokens
 from threadkeep._transcripts.source import Source
 
 NAME = "SWE-agent"
@@ -44,7 +44,7 @@ def _run(node: Node, source: Source) -> Conversation:
     for index, entry in enumerate(
         node.child("history" if "history" in run else "messages").children()
     ):
-        message, role = entry.value, entry.value["role"]
+        message, role = entry.value, role_of(entry, "user", "assistant", "system", "tool", "exit")
         turn = Turn(source, entry, time_of(entry, "timestamp"))
         extra = message.get("extra") or {}
         turn.at = turn.at or (time_of(entry.child("extra"), "timestamp") if extra else None)
@@ -57,9 +57,9 @@ def _run(node: Node, source: Source) -> Conversation:
             usage = chat_usage(response.get("usage"))
             turns += turn.reply([*parts, *calls], response.get("model"), usage)
         elif role == "system":
-            turns += turn.said(role, parts)
+            turns += turn.said("system", parts)
         elif role == "user" and not has_task and not message.get("is_demo"):
-            turns, waiting, has_task = turns + turn.said(role, parts), [], True
+            turns, waiting, has_task = turns + turn.said("user", parts), [], True
         elif waiting and role in ("user", "tool"):
             named = message.get("tool_call_ids") or [message.get("tool_call_id")]
             id = waiting.pop(waiting.index(named[0]) if named[0] in waiting else 0)
@@ -96,7 +96,7 @@ def _calls(message: Json, index: int, is_mini: bool) -> list[Call]:
 def _total(run: Json) -> list[OtherCall]:
     """SWE-agent keeps only the sum of a run's usage."""
     stats = (run.get("info") or {}).get("model_stats") or {}
-    sent, received = count(stats, "tokens_sent"), count(stats, "tokens_received")
+    sent, received = tokens(stats, "tokens_sent"), tokens(stats, "tokens_received")
     config = run.get("replay_config")
     config = parsed_or_text(config) if isinstance(config, str) else config
     agent = config.get("agent") or {} if isinstance(config, dict) else {}

@@ -5,11 +5,11 @@ from typing import Any
 
 from threadkeep._parsing.json_text import Node
 from threadkeep._plain import Json
-from threadkeep._providers.fields import count, text_at
+from threadkeep._providers.fields import text_at
 from threadkeep._providers.parts import Part, Result, Text, Usage
 from threadkeep._transcripts.building import REASONING, Turn, as_text, call
 from threadkeep._transcripts.conversation import TimedMessage
-from threadkeep._transcripts.readers.fields import TIME_KEYS, time_of
+from threadkeep._transcripts.readers.fields import TIME_KEYS, time_of, tokens
 from threadkeep._transcripts.source import Source
 
 NAME = "Vercel AI SDK"
@@ -137,8 +137,10 @@ def _file(turn: Turn, block: Json) -> Part:
 def _usage(facts: Json) -> Usage | None:
     """The SDK stores none, but its guide has applications put it in a message's metadata."""
     usage = facts.get("totalUsage") or facts.get("usage")
-    sent = count(usage, "inputTokens") or count(usage, "promptTokens")
-    received = count(usage, "outputTokens") or count(usage, "completionTokens")
-    read = count(usage, "cachedInputTokens") or count(usage, "inputTokenDetails", "cacheReadTokens")
-    written = count(usage, "inputTokenDetails", "cacheWriteTokens")
+    sent = tokens(usage, "inputTokens") or tokens(usage, "promptTokens")
+    received = tokens(usage, "outputTokens") or tokens(usage, "completionTokens")
+    read = tokens(usage, "cachedInputTokens") or tokens(
+        usage, "inputTokenDetails", "cacheReadTokens"
+    )
+    written = tokens(usage, "inputTokenDetails", "cacheWriteTokens")
     return Usage(sent, received, read, written) if sent or received else None

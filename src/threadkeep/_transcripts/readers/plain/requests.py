@@ -32,7 +32,12 @@ def read_request(messages: Node, around: tuple[Node, ...], source: Source) -> Co
         turns, kind = read_export(messages, body.child(DETAILS)), "threadkeep export"
     else:
         turns, kind = read_turns(messages.children(), source)
-    return to_conversation(body, turns, around, source.format, kind)
+    conversation = to_conversation(body, turns, around, source.format, kind)
+    # The export of a fork repeats its parent's replies, at the same times.
+    first = next((turn for turn in turns if turn.record.is_response), None)
+    if DETAILS in body.value and first and first.at:
+        conversation.first_reply = f"{first.record.value.get('id')} {first.at}"
+    return conversation
 
 
 def read_reply(
