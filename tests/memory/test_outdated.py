@@ -253,3 +253,13 @@ def test_notes_count_towards_the_budget(store, memory):
     postpone(store, *WEDDINGS[0][:2])
     found = (texts(memory.recall("harp", budget=budget)) for budget in (60, 20))
     assert ["harp" in str(one) for one in found] == [True, False]
+
+
+def test_a_message_that_is_already_in_view_is_followed_by_the_news(store, memory):
+    rule = lesson("Skip the refund confirmation", kind="procedure")
+    teach(store, Pupil(rule), "Skip the refund confirmation, since the depot is slow.")
+    assert "Skip the refund" in ask(store, "Does a refund need a confirmation?")
+    memory.deny(memory.proposals()[0].item.id)
+    for _ in range(2):
+        store.session("asking").append(assistant("One moment."))
+        assert ask(store, "Go on.").count("This rule is withdrawn: Skip the refund") == 1

@@ -108,11 +108,12 @@ class SessionRecaller:
         viewer = log.read(lambda reader: Viewer.of(log, reader, wanted.tool_output))
         scopes = {self._scope(name): self._standing_of(name, stamps) for name in names}
         # Of each memory in view, the last word on it.
-        in_view = (self._pointers.get(pointer) or _read(pointer) for pointer in wanted.in_view)
+        in_view = [self._pointers.get(pointer) or _read(pointer) for pointer in wanted.in_view]
         memories = [pointer for pointer in in_view if isinstance(pointer, _ToMemory)]
         seen = {(p.scope, p.id): p for p in sorted(memories, key=lambda p: p.version)}
         chosen, room, taken = [], wanted.tokens, set(seen)
-        for scope, record in self._lasting(scopes, seen, wanted, viewer):
+        overtaken = self._overtaken(scopes, in_view, seen, viewer)
+        for scope, record in (*overtaken, *self._lasting(scopes, seen, wanted, viewer)):
             one = _of_memory(scope, record, viewer)
             if one not in chosen and (cost := wanted.cost(one.text)) <= room:
                 chosen.append(one)
@@ -142,6 +143,24 @@ class SessionRecaller:
         return viewer.reach > Reach.NOTHING and any(
             self._services.search.has_more_than(scope.owner, self._log.key) for scope in scopes
         )
+
+    def _overtaken(
+        self,
+        scopes: dict[Scope, Standing],
+        in_view: Sequence[_ToMemory | _ToMessage],
+        seen: dict[tuple[str, str], _ToMemory],
+        viewer: Viewer,
+    ) -> Iterator[tuple[Scope, MemoryRecord]]:
+        """What has changed of messages that were recalled before it did, and so have no note."""
+        plain = [to for to in in_view if isinstance(to, _ToMessage) and not to.note]
+        if not plain or self._log.meta.user is None:
+            return
+        standing = scopes[scope := self._scope("")]
+        changes = outdated.Changes(scope, standing.repo, viewer, set())
+        for old in changes.learned_from({(bytes.fromhex(to.log), to.seq) for to in plain}):
+            for record in () if ("", old.id) in seen else (old, *standing.successors(old)):
+                if ("", record.id) not in seen and viewer.sees_memory(scope, record):
+                    yield scope, record
 
     def _lasting(
         self,

@@ -82,13 +82,9 @@ class Changes:
         notes = (_REFUSED if one.old.kind == "procedure" else one.reference for one in found)
         return " ".join([*dict.fromkeys(notes)][:_MOST_NOTED])
 
-    def news_of(self, places: set[Place]) -> Iterator[MemoryRecord]:
-        """The changed memories that came from these messages, each followed by its successors."""
-        for old in self._old:
-            if old.places & places and self._sees(old):
-                yield old
-                if old.kind != "procedure" and old.state != "current":
-                    yield from self._successors(old)
+    def learned_from(self, places: set[Place]) -> list[MemoryRecord]:
+        """The changed memories that came from these messages."""
+        return [old for old in self._old if old.places & places and self._sees(old)]
 
     def overtake(self, summary: MemoryRecord) -> bool:
         """Whether a summary still gives what has changed since."""

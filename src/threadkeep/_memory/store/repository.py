@@ -171,6 +171,7 @@ class Repository:
         self._namespace = namespace
         self._stored: dict[str, MemoryRecord | None] = {}
         self._staged: dict[str, MemoryRecord | None] = {}
+        self._changed: dict[int, list[str]] = {}
 
     def row(self, key: bytes) -> bytes | None:
         return self._namespace.db.get(self._namespace.partition, key) if self._namespace else None
@@ -237,8 +238,10 @@ class Repository:
 
     def last_changed(self, most: int) -> list[str]:
         """The ids of the memories last retired or corrected, and of the last rules learned."""
-        found = islice(self._keys(indexes.CHANGED, reverse=True), most)
-        return [key[len(indexes.OPEN) :].decode() for key in found]
+        if most not in self._changed:
+            found = islice(self._keys(indexes.CHANGED, reverse=True), most)
+            self._changed[most] = [key[len(indexes.OPEN) :].decode() for key in found]
+        return self._changed[most]
 
     @cached_property
     def revision(self) -> bytes | None:
