@@ -1,6 +1,7 @@
 """The store's share of a turn under OpenAI Agents, Strands and Pydantic AI, beside their own."""
 
 import asyncio
+import gc
 import json
 import warnings
 from collections.abc import Callable, Coroutine, Mapping
@@ -13,7 +14,7 @@ from typing import Any
 from uuid import uuid4
 
 from agents import SQLiteSession
-from harness.places import scratch
+from harness.places import postgres_server, scratch
 from harness.results import OURS, Measure
 from harness.script import Run, main
 from harness.timing import DISK, PEAK, bytes_in, median_ms, peak_megabytes
@@ -34,7 +35,9 @@ from threadkeep.integrations.strands import ThreadkeepSessionManager
 KEPT = Measure("Kept, ms", charted=True)
 ANEW = Measure("Made anew, ms")
 COLD = Measure("First read, ms", charted=True)
+ON_POSTGRES = f"{OURS} on PostgreSQL"
 FILES = "FileSessionManager"
+GROWTH = ("strands", "pydantic_ai")  # these have a target for the growth of a first read
 TOO_SLOW = f"{FILES} reads a file for each message, which would take minutes in all."
 
 Opener = Callable[["Place"], Any]
@@ -45,8 +48,11 @@ Save = Callable[[Any, list[Turn]], Coroutine[Any, Any, None]]
 class Place(ExitStack):
     """One contender's temporary folder, what it has open there, and its turns to come."""
 
-    def __init__(self, loop: asyncio.Runner, save: Save, data: Path | None, open: Opener) -> None:
+    def __init__(
+        self, loop: asyncio.Runner, save: Save, data: Path | None, open: Opener, url: str = ""
+    ) -> None:
         super().__init__()
+        self._url = url
         self._loop, self._save, self._turns, self._open = loop, save, real_turns(data), open
         self._store: tk.Store | None = None
         self._kept: Any = None
@@ -54,7 +60,7 @@ class Place(ExitStack):
         self.callback(self.shut)
 
     def session(self) -> tk.Session:
-        self._store = self._store or tk.open(self.folder / "store.db")
+        self._store = self._store or tk.open(self._url or self.folder / "store.db")
         return self._store.session("chat", user="mina")
 
     def shut(self) -> None:
@@ -141,7 +147,12 @@ def race(
     places: Mapping[str, Place], rounds: int, in_full: bool
 ) -> dict[Measure, dict[str, float]]:
     takes = {row: place.take for row, place in places.items()}
-    cold = median_ms(rounds, takes, prepare=lambda row: places[row].shut())
+
+    def start_afresh(row: str) -> None:
+        places[row].shut()
+        gc.collect()  # or one contender would pay for the garbage of another
+
+    cold = median_ms(rounds, takes, prepare=start_afresh)
     figures = {KEPT: median_ms(rounds, takes), COLD: cold}
     if in_full:
         anew = {row: partial(place.take, anew=True) for row, place in places.items()}
@@ -154,19 +165,21 @@ def race(
 
 def compare(run: Run, title: str, target: str, save: Save, openers: Mapping[str, Opener]) -> None:
     table, usual = run.table(title), run.size(1_000, quick=20)
-    with asyncio.Runner() as loop:
+    with asyncio.Runner() as loop, postgres_server() as server:
         new_place = partial(Place, loop, save, run.data)
-        for scale in run.scales:
+        for scale in (1, 10) if target in GROWTH else run.scales:
             with ExitStack() as stack:
                 places = {
                     row: stack.enter_context(new_place(open))
                     for row, open in openers.items()
                     if scale == 1 or row != FILES
                 }
+                remote = new_place(openers[OURS], server.new_store())
+                places[ON_POSTGRES] = stack.enter_context(remote)
                 for place in places.values():
                     place.take(usual * scale)
                 figures = race(places, 3 if scale > 1 else run.size(5, quick=1), scale == 1)
-            for measure, row in product(figures, openers):
+            for measure, row in product(figures, dict.fromkeys([OURS, ON_POSTGRES, *openers])):
                 table.put(row, measure, figures[measure].get(row, TOO_SLOW), usual * scale)
         # A turn at a time, since one large write would compress better than a real chat does.
         for row, open in openers.items():
@@ -177,7 +190,11 @@ def compare(run: Run, title: str, target: str, save: Save, openers: Mapping[str,
                 size = bytes_in(place.folder) / json_bytes(run.data, usual // 10)
             table.put(row, DISK, size, usual // 10)
     times = (table.figures(mode, usual) for mode in (KEPT, ANEW))
-    run.figure(target, max(one.pop(OURS) / min(one.values()) for one in times))
+    peers = openers.keys() - {OURS}
+    run.figure(target, max(one[OURS] / min(one[peer] for peer in peers) for one in times))
+    if target in GROWTH:
+        short, long = table.figures(COLD, usual), table.figures(COLD, usual * 10)
+        run.figure(f"{target}_growth", max(long[row] / short[row] for row in (OURS, ON_POSTGRES)))
 
 
 def openai_agents(run: Run) -> None:

@@ -1,6 +1,7 @@
 """Disk, time and memory of a long LangGraph thread, under our saver and LangGraph's own."""
 
 import asyncio
+import gc
 import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -31,6 +32,7 @@ import threadkeep as tk
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 
 GIGABYTES = "Without DeltaChannel, LangGraph's savers would write gigabytes."
+WITH_DICTS = f"{OURS}, with nodes that return dicts"
 _TO_A_SNAPSHOT = 26  # DeltaChannel writes one every 100 updates, and a turn makes four
 
 
@@ -47,6 +49,7 @@ class Contender:
     disk: Callable[[], int] | None = None
     linear: bool = False
     state: Any = MessagesState
+    returns_dicts: bool = False  # whether its nodes do, in the place of message objects
 
 
 class Thread:
@@ -62,7 +65,8 @@ class Thread:
         self._graph = builder.compile(checkpointer=saver)
 
     def take_turn(self) -> None:
-        self._replies = iter(convert_to_messages(next(self._turns)))
+        turn = next(self._turns)
+        self._replies = iter(turn if self.one.returns_dicts else convert_to_messages(turn))
         self._graph.invoke({"messages": [next(self._replies)]}, self._config)
         self.length += 1
 
@@ -97,15 +101,15 @@ def measure_disk(run: Run, table: Table, backend: str, found: list[Contender]) -
                 else:
                     table.put(one.name, DISK, GIGABYTES, length)
         thread.reopen()
-    run.figure(f"{backend}_disk_early", table.figures(DISK, early)[OURS])
-    run.figure(f"{backend}_disk", table.figures(DISK, usual)[OURS])
+    for target, length in ((f"{backend}_disk_early", early), (f"{backend}_disk", usual)):
+        run.figure(target, max(table.figures(DISK, length)[row] for row in (OURS, WITH_DICTS)))
 
 
 def measure_time(run: Run, table: Table, backend: str, found: list[Contender]) -> None:
     """The first contender is ours, and the second its rival."""
     usual = run.size(1_000, quick=40)
     with ExitStack() as stack:
-        savers = [(one, stack.enter_context(one.open())) for one in found]
+        savers = [(one, stack.enter_context(one.open())) for one in found if not one.returns_dicts]
         for scale in run.scales:
             length, rounds = usual * scale, 3 if scale > 1 else run.size(11, quick=3)
             threads = [
@@ -120,7 +124,7 @@ def measure_time(run: Run, table: Table, backend: str, found: list[Contender]) -
             reopens = {thread.one.name: thread.reopen for thread in threads if thread.one.disk}
             figures = {
                 TURN: median_ms(rounds, {thread.one.name: thread.take_turn for thread in threads}),
-                REOPEN: median_ms(1 if scale > 1 else 3, reopens),
+                REOPEN: median_ms(1 if scale > 1 else 7, reopens, prepare=lambda _: gc.collect()),
                 PEAK: {row: peak_megabytes(work) for row, work in reopens.items() if scale == 1},
             }
             for measure, column in figures.items():
@@ -128,6 +132,8 @@ def measure_time(run: Run, table: Table, backend: str, found: list[Contender]) -
                     table.put(row, measure, figure, length)
     times = table.figures(TURN, usual)
     run.figure(f"{backend}_speedup", times[found[1].name] / times[OURS])
+    times = table.figures(REOPEN, usual)
+    run.figure(f"{backend}_first_read", times[OURS] / times[found[1].name])
 
 
 @contextmanager
@@ -156,7 +162,8 @@ def on_sqlite() -> Iterator[list[Contender]]:
     def on_file(name: str, open: Callable[[str], Any], **options: Any) -> Contender:
         file = str(folder / f"{name}.db")
         # Two copies of SQLite in one process do not see each other's locks.
-        size = partial(sqlite_size, apsw.Connection if name == OURS else sqlite3.connect, file)
+        connect = apsw.Connection if name.startswith(OURS) else sqlite3.connect
+        size = partial(sqlite_size, connect, file)
         return Contender(name, partial(open, file), size, **options)
 
     with roomy_scratch() as folder:
@@ -165,6 +172,7 @@ def on_sqlite() -> Iterator[list[Contender]]:
             on_file(OURS, our_saver, linear=True),
             on_file("SqliteSaver", peer),
             on_file("SqliteSaver with DeltaChannel", peer, linear=True, state=DeltaState),
+            on_file(WITH_DICTS, our_saver, linear=True, returns_dicts=True),
             Contender("InMemorySaver", partial(nullcontext, InMemorySaver())),
         ]
 
@@ -179,14 +187,19 @@ def postgres_size(url: str) -> int:
 
 @contextmanager
 def on_postgres() -> Iterator[list[Contender]]:
+    def in_database(name: str, url: str, **options: Any) -> Contender:
+        size = partial(postgres_size, url)
+        return Contender(name, partial(our_saver, url), size, linear=True, **options)
+
     with roomy_scratch(), postgres_server() as server:
-        ours, theirs = (server.url(server.new_database()) for _ in range(2))
+        ours, theirs, dicts = (server.url(server.new_database()) for _ in range(3))
         peer = partial(PostgresSaver.from_conn_string, theirs)
         with peer() as saver:
             saver.setup()
         yield [
-            Contender(OURS, partial(our_saver, ours), partial(postgres_size, ours), linear=True),
+            in_database(OURS, ours),
             Contender("PostgresSaver", peer, partial(postgres_size, theirs)),
+            in_database(WITH_DICTS, dicts, returns_dicts=True),
         ]
 
 

@@ -1,23 +1,28 @@
-"""Append plus context from 64 clients against two servers on PostgreSQL, one killed midway."""
+"""Appends and requests through the server: beside the last release, and with a server killed."""
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException
-from itertools import islice
-from typing import Any
+from io import BytesIO
+from itertools import count, islice, product
+from typing import Any, Self
+from unittest.mock import patch
+from zipfile import ZipFile
 
 import psutil
+from harness import ROOT
 from harness.places import postgres_server, scratch
-from harness.results import Measure, Table
+from harness.results import OURS, Measure, NotRunError, Table
 from harness.script import Run, main
+from harness.timing import median_ms
 from harness.turns import POLICY, SYSTEM, TOOLS, Turn, real_turns
 
 import threadkeep as tk
@@ -29,16 +34,12 @@ ORDER = {
     "tools": TOOLS,
     "policy": {"budget": POLICY.budget, "recall": POLICY.recall},
 }
-EMPTY_SERVER = """
-import fastapi, uvicorn
-from threadkeep._server.running import listen, url_of
-app = fastapi.FastAPI()
-@app.post("/")
-async def empty(): return {}
-listener = listen("127.0.0.1", 0)
-print(url_of(listener), flush=True)
-uvicorn.Server(uvicorn.Config(app, http="h11", log_level="error")).run([listener])
-"""
+DEFAULTS = {name: value for name, value in ORDER.items() if name != "policy"}
+LAST_RELEASE, PEER = "9a05734", "The last release"
+BACKENDS = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
+PAIRS = Measure("Pairs a second", "higher")
+PROCESSOR = Measure("Server's CPU for a pair, ms")
+PAIR = Measure("A pair, ms")
 
 Timing = tuple[float, float]
 """When a request ended, and its seconds."""
@@ -74,7 +75,9 @@ class Client:
         return answer
 
 
-def converse(client: Client, turns: Sequence[Turn], end: float) -> tuple[str, list[Any]]:
+def converse(
+    client: Client, turns: Sequence[Turn], end: float = float("inf"), order: object = ORDER
+) -> tuple[str, list[Any]]:
     """The session, and the messages that were acknowledged."""
     id, acknowledged = json.loads(client.post("/v1/sessions", {"key": "load"}))["id"], []
     for number, turn in enumerate(turns):
@@ -82,13 +85,8 @@ def converse(client: Client, turns: Sequence[Turn], end: float) -> tuple[str, li
             break
         client.post(f"/v1/sessions/{id}/messages", {"message": turn, "key": str(number)}, "append")
         acknowledged += turn
-        client.post(f"/v1/sessions/{id}/context", ORDER, "context")
+        client.post(f"/v1/sessions/{id}/context", order, "context")
     return id, acknowledged
-
-
-def knock(client: Client, end: float) -> None:
-    while time.perf_counter() < end:
-        client.post("/", {}, "empty")
 
 
 def megabytes(pid: int) -> float:
@@ -111,43 +109,136 @@ def timings_of(clients: Sequence[Client], name: str) -> list[Timing]:
     return [timing for client in clients for timing in client.timings.get(name, ())]
 
 
-def measure_empty(table: Table, count: int, seconds: float) -> None:
-    with ExitStack() as stack:
-        start: Callable[[], Any] = partial(
-            subprocess.Popen,
-            [sys.executable, "-c", EMPTY_SERVER],
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        servers = [stack.enter_context(start()) for _ in range(2)]
-        for server in servers:
-            stack.callback(server.kill)
-        urls = [server.stdout.readline().strip() for server in servers]
-        clients, began = [Client(urls, number) for number in range(count)], time.perf_counter()
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(partial(knock, end=began + seconds), clients))
-        memory = megabytes(servers[0].pid)
-    span = began, began + seconds
-    row(table, "An empty FastAPI route", timings_of(clients, "empty"), span, memory)
+class Releases(ExitStack):
+    """Starts servers of this source and, where the history has it, of the last release."""
+
+    def __init__(self, backend: str) -> None:
+        super().__init__()
+        self._backend = backend
+        self.names = [OURS]
+
+    def __enter__(self) -> Self:
+        self._folder, self._stores = self.enter_context(scratch()), count()
+        if self._backend == "postgres":
+            self._postgres = self.enter_context(postgres_server())
+        with suppress(OSError, subprocess.CalledProcessError):
+            command = ["git", "archive", "--format=zip", LAST_RELEASE, "src"]
+            archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
+            ZipFile(BytesIO(archive)).extractall(self._folder / "release")
+            self.names.append(PEER)
+        return self
+
+    def serve(self, name: str) -> Process:
+        """A server on a new store. The last release lets users edit without being told to."""
+        is_file = self._backend == "sqlite"
+        url = f"{next(self._stores)}.db" if is_file else self._postgres.new_store()
+        if name == OURS:
+            return Process(self._folder, url, "--rate", "0", "--user-edits")
+        with patch.dict(os.environ, PYTHONPATH=str(self._folder / "release" / "src")):
+            return Process(self._folder, url, "--rate", "0")
+
+    def require_peer(self) -> None:
+        if PEER not in self.names:
+            raise NotRunError(f"Commit {LAST_RELEASE}, the last release, is not in this checkout.")
+
+
+def processor_ms(server: Process) -> float:
+    return sum(psutil.Process(server.process.pid).cpu_times()[:2]) * 1000
+
+
+def throughput(backend: str, run: Run) -> None:
+    """Both releases do the same work, since a request's cost depends on its session's length."""
+    table = run.table(f"One server on {BACKENDS[backend]}")
+    turns = list(islice(real_turns(run.data), run.size(40, quick=3)))
+    with Releases(backend) as releases:
+        releases.require_peer()
+        for name in releases.names:
+            with releases.serve(name) as server:
+                for case, order, users in (("16,000", ORDER, 8), ("defaults", DEFAULTS, 4)):
+                    warming, *clients = (
+                        Client([server.url], 0, server.token(f"{case} {number}"))
+                        for number in range(users + 1)
+                    )
+                    converse(warming, turns[:3], order=order)
+                    began, used = time.perf_counter(), processor_ms(server)
+                    with ThreadPoolExecutor(users) as pool:
+                        list(pool.map(partial(converse, turns=turns, order=order), clients))
+                    pairs = users * len(turns)
+                    table.put(name, PAIRS, pairs / (time.perf_counter() - began), case)
+                    table.put(name, PROCESSOR, (processor_ms(server) - used) / pairs, case)
+    rates = table.figures(PAIRS, "16,000")
+    run.figure(f"server_{backend}", rates[OURS] / rates[PEER])
+
+
+def in_rotation(server: Process, sessions: int, turns: Sequence[Turn]) -> Callable[[], None]:
+    """Starts the sessions, and gives what takes a turn in the next of them."""
+    client = Client([server.url], 0, server.token("mina"))
+    paths = [
+        f"/v1/sessions/{json.loads(client.post('/v1/sessions', {}))['id']}" for _ in range(sessions)
+    ]
+    batches = [[message for turn in turns[:-3] for message in turn], *turns[-3:]]
+    steps = product(batches, paths)
+
+    def take_turn() -> None:
+        batch, path = next(steps)
+        client.post(f"{path}/messages", {"message": batch})
+        client.post(f"{path}/context", ORDER)
+
+    for _ in paths:
+        take_turn()
+    used = -1.0
+    while used < (used := processor_ms(server) // 20):  # it indexes the histories meanwhile
+        time.sleep(0.5)
+    return take_turn
+
+
+def rotation(backend: str, run: Run) -> None:
+    table = run.table(f"Sessions that take turns, on {BACKENDS[backend]}")
+    few, many = run.size(250, quick=5), run.size(270, quick=6)
+    turns = list(islice(real_turns(run.data), 13))
+    with Releases(backend) as releases:
+        for name in releases.names:
+            with releases.serve(name) as one, releases.serve(name) as other:
+                works = {few: in_rotation(one, few, turns), many: in_rotation(other, many, turns)}
+                for sessions, taken in median_ms(5, works, block=few // 5).items():
+                    table.put(name, PAIR, taken, sessions)
+    ratio = table.figures(PAIR, many)[OURS] / table.figures(PAIR, few)[OURS]
+    run.figure(f"rotation_{backend}", ratio)
+
+
+def sqlite(run: Run) -> None:
+    throughput("sqlite", run)
+
+
+def postgres(run: Run) -> None:
+    throughput("postgres", run)
+
+
+def sqlite_rotation(run: Run) -> None:
+    rotation("sqlite", run)
+
+
+def postgres_rotation(run: Run) -> None:
+    rotation("postgres", run)
 
 
 def load(run: Run) -> None:
     turns = list(islice(real_turns(run.data), 5_000))
-    count = run.options.clients or run.size(64, quick=4)
-    seconds = run.options.seconds or run.size(20, quick=2)
-    table = run.table(f"{count} clients")
-    measure_empty(table, count, seconds / 4)
+    users = run.options.clients or run.size(64, quick=4)
+    seconds = run.options.seconds or run.size(12, quick=2)
+    table = run.table(f"{users} clients")
     with ExitStack() as stack:
         url = stack.enter_context(postgres_server()).new_store()
         folder = stack.enter_context(scratch())
-        servers = [stack.enter_context(Process(folder, url, "--rate", "0")) for _ in range(2)]
+        start = partial(Process, folder, url, "--rate", "0", "--user-edits")
+        servers = [stack.enter_context(start()) for _ in range(2)]
         urls = [server.url for server in servers]
         for number in range(2):
             warming = Client(urls, number, servers[number].token(f"warming {number}"))
-            converse(warming, turns[:3], float("inf"))
-        clients = [Client(urls, n, servers[n % 2].token(f"user {n}")) for n in range(count)]
+            converse(warming, turns[:3])
+        clients = [Client(urls, n, servers[n % 2].token(f"user {n}")) for n in range(users)]
         began = time.perf_counter()
-        with ThreadPoolExecutor(count) as pool:
+        with ThreadPoolExecutor(users) as pool:
             running = [pool.submit(converse, client, turns, began + seconds) for client in clients]
             time.sleep(seconds / 2)
             before, killed = megabytes(servers[0].process.pid), time.perf_counter()
@@ -175,4 +266,4 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, [load], add_options)
+    main(__doc__, [sqlite, postgres, sqlite_rotation, postgres_rotation, load], add_options)

@@ -105,13 +105,17 @@ TARGETS = {
             "LangGraph disk ÷ JSON, PostgreSQL, 100 turns", "≤", 1.5, "×"
         ),
         "postgres_disk": Target("LangGraph disk ÷ JSON, PostgreSQL, 1,000 turns", "≤", 1.5, "×"),
-        "sqlite_speedup": Target("LangGraph turn at 1,000: SqliteSaver ÷ ours", "≥", 3, "×"),
-        "postgres_speedup": Target("LangGraph turn at 1,000: PostgresSaver ÷ ours", "≥", 3, "×"),
+        "sqlite_speedup": Target("LangGraph turn at 1,000: SqliteSaver ÷ ours", "≥", 10, "×"),
+        "postgres_speedup": Target("LangGraph turn at 1,000: PostgresSaver ÷ ours", "≥", 10, "×"),
+        "sqlite_first_read": Target("Reopening that thread: ours ÷ SqliteSaver", "≤", 1.5, "×"),
+        "postgres_first_read": Target("Reopening that thread: ours ÷ PostgresSaver", "≤", 1.5, "×"),
     },
     "framework_turns": {
         "openai_agents": Target("Store's share of a turn: ours ÷ OpenAI Agents'", "<", 1, "×"),
         "strands": Target("Store's share of a turn: ours ÷ Strands'", "<", 1, "×"),
         "pydantic_ai": Target("Store's share of a turn: ours ÷ Pydantic AI's", "<", 1, "×"),
+        "strands_growth": Target(f"A first read under Strands, {_GROWN}", "≤", 11, "×"),
+        "pydantic_ai_growth": Target(f"A first read under Pydantic AI, {_GROWN}", "≤", 11, "×"),
     },
     "startup": {
         "import": Target("Importing and opening ÷ importing SqliteSaver", "≤", 1 / 3, "×"),
@@ -128,6 +132,16 @@ TARGETS = {
         "forks_bytes": Target("Ten times the forks: disk", "≤", 10 * FLAT, "×"),
     },
     "server_load": {
+        "server_sqlite": Target(
+            "Server's pairs a second ÷ the last release's, SQLite", "≥", 3, "×"
+        ),
+        "server_postgres": Target(
+            "Server's pairs a second ÷ the last release's, PostgreSQL", "≥", 3, "×"
+        ),
+        "rotation_sqlite": Target("A pair among 270 sessions ÷ among 250, SQLite", "≤", FLAT, "×"),
+        "rotation_postgres": Target(
+            "A pair among 270 sessions ÷ among 250, PostgreSQL", "≤", FLAT, "×"
+        ),
         "server_faults": Target("Sessions with a write lost or doubled by a killed server", "≤", 0),
     },
     "gateway": {

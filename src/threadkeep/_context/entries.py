@@ -7,7 +7,7 @@ import msgspec
 from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.summaries import Claim
 from threadkeep._plain import plain
-from threadkeep._storage.codec import pack
+from threadkeep._storage.codec import pack, pack_fields
 
 LARGEST_SCALE: Final = 4.0
 Scale = Annotated[float, msgspec.Meta(ge=1, le=LARGEST_SCALE)]
@@ -113,8 +113,9 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.structs.replace(self, **fields)
 
     def draft(self) -> Draft:
-        body = plain(msgspec.to_builtins(self), "a reduction")
-        return Draft(Kind.REDUCTION, pack(body), EntryIndex.REDUCTIONS)
+        fields = msgspec.to_builtins(self)
+        body = pack_fields(fields) or pack(plain(fields, "a reduction"))
+        return Draft(Kind.REDUCTION, body, EntryIndex.REDUCTIONS)
 
     @property
     def needs(self) -> set[int]:

@@ -11,6 +11,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 from uuid import UUID
 
+from msgspec import Raw
 from msgspec.msgpack import Ext, decode, encode
 
 from threadkeep._errors import ThreadkeepError
@@ -98,6 +99,20 @@ def pack_plain(value: object) -> Packed:
     except (UnicodeEncodeError, OverflowError):
         return pack(value)
     return Packed(data) if len(data) < BLOB_BYTES else pack(value)
+
+
+def pack_fields(fields: dict[str, Any]) -> Packed | None:
+    """Quickly encode a record of JSON with tuples for lists. Each large field becomes a blob.
+
+    It returns None if a value needs a tag, which only `pack` gives.
+    """
+    try:
+        parts = {name: Packed(encode(value)) for name, value in fields.items()}
+    except (UnicodeEncodeError, OverflowError):
+        return None
+    parts = {n: as_blob(one) if len(one.data) >= BLOB_BYTES else one for n, one in parts.items()}
+    blobs = {digest: data for one in parts.values() for digest, data in one.blobs.items()}
+    return Packed(encode({name: Raw(one.data) for name, one in parts.items()}), blobs)
 
 
 def as_blob(packed: Packed) -> Packed:

@@ -1,7 +1,7 @@
 """Chooses which facts the record shows, and at what length, so that it fits its room."""
 
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
 from typing import Final
@@ -58,6 +58,7 @@ class Selection:
         self._value_tokens = value_tokens
         self._forms: dict[int, int] = {}
         self._costs: dict[Step, float] = {}
+        self._ranked: dict[tuple[int, ...], list[tuple[int, Value]]] = {}  # by their places
         starts = (task_start, *(fact.seq for fact in facts if fact.opens))
         self._start = max(filter(None, starts), default=float("-inf"))
         newest_first = range(len(facts) - 1, -1, -1)
@@ -166,7 +167,7 @@ class Selection:
         changes: list[str] = []
         for age, place in enumerate(self._current):
             fact = facts[place]
-            named = [v for _, v in fact.values if fact.kind != "call" or v in _arguments(fact)]
+            named = _named(fact)
             for value in named:
                 ages.setdefault(value, age)
             if fact.kind != "call" or fact.failed or fact.forms[0].endswith(NO_TEXT):
@@ -214,7 +215,9 @@ class Selection:
         """Values alone, which is the cheapest way to keep them. A fuller form takes them over."""
         named = {(place, field) for place, field, _ in self._loose.values()}
         lines, misses = {*self._forms, *(place for place, _ in named)}, 0
-        for place, (field, value) in _ranked_values(self.facts, places):
+        if (key := tuple(places)) not in self._ranked:
+            self._ranked[key] = _ranked_values(self.facts, places)
+        for place, (field, value) in self._ranked[key]:
             if value in self._known:
                 continue
             cost = self._count(f" {value},") + self._count(f" {field}:") * (
@@ -285,19 +288,20 @@ def _ranked_values(facts: Sequence[Fact], places: Sequence[int]) -> list[tuple[i
     """
     origins: dict[str, tuple[int, Value]] = {}
     ages: dict[str, int] = {}  # of the last use
+    named = [_named(facts[place]) for place in places]
     for age, place in enumerate(places):
-        fact = facts[place]
-        for field, value in fact.values:
+        for field, value in facts[place].values:
             if value not in origins or (field and not origins[value][1][0]):
                 origins[value] = place, (field, value)
-            if fact.kind != "call" or value in _arguments(fact):
-                ages.setdefault(value, age)
+        for value in named[age]:
+            ages.setdefault(value, age)
     scores = {value: 1 / (age + 8) for value, age in ages.items()}
     for age, fact in enumerate(facts[place] for place in places):
-        named = (ages[v] for _, v in fact.values if v in ages and v in _arguments(fact))
-        age, turns = min(named, default=age), Counter[str]()
-        for field, value in fact.values if fact.kind == "call" else ():
-            turns[field] += 1
+        if fact.kind != "call":
+            continue
+        age, turns = min(map(ages.__getitem__, named[age]), default=age), dict[str, int]()
+        for field, value in fact.values:
+            turns[field] = turns.get(field, 0) + 1
             scores[value] = scores.get(value, 0) + 0.5 / (age + 8) / (1 + turns[field] / 6)
 
     def worth(value: str) -> float:
@@ -306,6 +310,12 @@ def _ranked_values(facts: Sequence[Fact], places: Sequence[int]) -> list[tuple[i
         return scores[value] * (1 if is_code else 0.3)
 
     return [origins[value] for value in sorted(origins, key=worth, reverse=True)]
+
+
+def _named(fact: Fact) -> list[str]:
+    """The values that somebody said, or that a call was given."""
+    given = _arguments(fact) if fact.kind == "call" else None
+    return [value for _, value in fact.values if given is None or value in given]
 
 
 def _arguments(call: Fact) -> str:
