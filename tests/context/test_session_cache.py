@@ -155,6 +155,19 @@ def test_a_few_sessions_too_many_cost_only_a_few_loads(store):
     assert held(store).size <= held(store).limit
 
 
+def test_one_long_session_does_not_crowd_out_the_others(store, monkeypatch):
+    monkeypatch.setattr("threadkeep._context.pipeline._LARGE_WINDOW_BYTES", 100_000)
+    turn(store.session("short"))
+    alone, long = held(store).size, store.session("long")
+    long.append([message for n in range(100) for message in (user(f"Is {n} odd?"), reply("No."))])
+    held(store).limit = 100_000
+    long.context("openai-chat", preview=True)
+    assert held(store).size == alone
+    held(store).limit = 10_000_000
+    long.context("openai-chat", policy=tk.Policy(budget=500))
+    assert held(store).size < 3 * alone
+
+
 def test_the_server_shares_the_cache(store):
     turn(store.session("s", user="mina"))
     sessions = Sessions(store)

@@ -43,7 +43,7 @@ class _Entry:
 
 
 class SessionCache:
-    """Parts of sessions, in at most `limit` bytes beside the session that was used last.
+    """Parts of sessions, in at most `limit` bytes. One that alone is larger is not kept.
 
     They are held by their log, which a deleted and restarted id does not share.
     """
@@ -119,7 +119,9 @@ class SessionCache:
                 return
             size = _ENTRY_BYTES + id_bytes + sum(part.size for part in list(entry.parts.values()))
             self.size, entry.size = self.size + size - entry.size, size
-            while self.size > self.limit and len(self._entries) > 1:
+            if size > self.limit:
+                self._drop(entry)
+            while self.size > self.limit:
                 # The older of two picked at random. The oldest of all would be the next one needed
                 # when sessions take turns, so one session too many would make every use a miss.
                 pair = (one for one in self._random.sample(self._entries, 2) if one is not entry)

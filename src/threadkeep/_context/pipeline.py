@@ -47,6 +47,8 @@ from threadkeep._providers.reduction import compacts, trigger_warnings
 from threadkeep._search import setbacks
 from threadkeep._storage.database import attempts
 
+_LARGE_WINDOW_BYTES = 8_000_000
+
 
 class Sources(NamedTuple):
     """What a request may draw on beside its own log. Higher layers plug these in."""
@@ -62,6 +64,11 @@ class Carried:
     sources: Sources
     window: Window | None = None
     target: Target | None = None
+
+    def shed(self) -> None:
+        """Call it after a reduction. A long history that it left out would crowd out others."""
+        if self.window and self.window.size > _LARGE_WINDOW_BYTES:
+            self.window = None
 
 
 class _Start(NamedTuple):
@@ -151,6 +158,8 @@ def build_request(
         context = _render(plan, plan.reader.upto + len(entries), is_past=at is not None)
         # 7. Commit.
         if (passed := _commit(log, plan, entries) if write else 0) is not None:
+            if write and plan.reduction is not plan.start.logged:
+                cache.shed()
             return overtaking.renumbered(context, plan.reader.upto, passed)
     raise AssertionError("attempts() ends by raising")
 

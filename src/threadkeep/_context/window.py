@@ -38,7 +38,7 @@ from threadkeep._providers.parts import (
 # What a change may cost beside its own text: a repair, or tokens that no longer merge.
 _SEAM_TOKENS = 64
 # In memory, as measured: a value's own objects, and the forms that a message is sent in.
-_VALUE_BYTES, _MESSAGE_BYTES = 100, 2000
+_VALUE_BYTES, _MESSAGE_BYTES = 100, 4000
 
 
 @dataclass

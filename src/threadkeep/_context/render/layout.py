@@ -188,7 +188,7 @@ def _pieces(
                 item.memo[key] = _reduced(item, target, asked, *form)
             message = item.memo[key]
         if seq in recalled:
-            message = message.having([*message.parts, *recalled[seq]])
+            message = _with_recalled(message, recalled[seq])
         pieces.append(Piece(item.reply or seq, message))
     ours = _our_pieces(window, reduction, recalls)
     if compaction:
@@ -198,6 +198,14 @@ def _pieces(
     for place, piece in reversed(ours):
         pieces.insert(bisect_right(items, place, key=attrgetter("seq")), piece)
     return pieces
+
+
+def _with_recalled(message: Message, recalled: list[Part]) -> Message:
+    """The very same message as the last time, if it can be, which is then quick to compare."""
+    known: tuple[list[Part], Message] | None = getattr(message, "_recalled", None)
+    if known is None or known[0] != recalled:
+        known = vars(message)["_recalled"] = recalled, message.having([*message.parts, *recalled])
+    return known[1]
 
 
 def waiting_calls(window: Window, reduction: Reduction) -> tuple[Waiting, ...]:
