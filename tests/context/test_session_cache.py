@@ -172,9 +172,9 @@ def test_the_server_shares_the_cache(store):
     turn(store.session("s", user="mina"))
     sessions = Sessions(store)
     with calls_of(Window, "__init__") as loads:
-        turn(found := sessions.find("s"))
+        turn(found := sessions.find("s").session)
     assert not loads.called
-    assert sessions.find("s") is found
+    assert sessions.find("s").session is found
     store.erase(user="mina")
     assert (sessions.find("s"), held(store).size) == (None, 0)
 

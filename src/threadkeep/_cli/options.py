@@ -46,6 +46,9 @@ StoreModel = Annotated[
     str | None, typer.Option(metavar="NAME", help="The model for summaries and memories.")
 ]
 Embedder = Annotated[str | None, typer.Option(metavar="NAME", help="The embedder for recall.")]
+CacheBytes = Annotated[
+    int, typer.Option(min=0, metavar="BYTES", help="Most memory for caching recent sessions.")
+]
 Overwrite = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 At = Annotated[int | None, typer.Option(metavar="ENTRY", min=0, help="As of this entry.")]
 Budget = Annotated[

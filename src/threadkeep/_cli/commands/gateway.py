@@ -7,8 +7,17 @@ from typing import Annotated
 import typer
 
 from threadkeep import open
+from threadkeep._api.session_cache import DEFAULT_BYTES
 from threadkeep._cli.loading import require_server
-from threadkeep._cli.options import DEFAULT_STORE, AsJson, Budget, Embedder, StoreModel, StoreUrl
+from threadkeep._cli.options import (
+    DEFAULT_STORE,
+    AsJson,
+    Budget,
+    CacheBytes,
+    Embedder,
+    StoreModel,
+    StoreUrl,
+)
 from threadkeep._cli.output import to_json
 from threadkeep._cli.serving import (
     PolicyName,
@@ -36,6 +45,7 @@ def gateway(
     record_only: RecordOnly = False,
     model: StoreModel = None,
     embedder: Embedder = None,
+    cache_bytes: CacheBytes = DEFAULT_BYTES,
     require_token: Annotated[
         bool, typer.Option("--require-token", help="On loopback too, as behind a proxy.")
     ] = False,
@@ -62,7 +72,7 @@ def gateway(
     )
     log_requests(quiet)
     with (
-        open(store, model=model, embedder=embedder) as opened,
+        open(store, model=model, embedder=embedder, cache_bytes=cache_bytes) as opened,
         serving(create_app(opened, settings), host, port) as url,
     ):
         made, told = service_token(opened, settings)

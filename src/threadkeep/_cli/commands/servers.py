@@ -11,8 +11,17 @@ from typing import Annotated, cast
 import typer
 
 from threadkeep import open
+from threadkeep._api.session_cache import DEFAULT_BYTES
 from threadkeep._cli.loading import load_object, open_existing, require, require_server
-from threadkeep._cli.options import DEFAULT_STORE, AsJson, Budget, Embedder, StoreModel, StoreUrl
+from threadkeep._cli.options import (
+    DEFAULT_STORE,
+    AsJson,
+    Budget,
+    CacheBytes,
+    Embedder,
+    StoreModel,
+    StoreUrl,
+)
 from threadkeep._cli.output import to_json
 from threadkeep._cli.serving import (
     PolicyName,
@@ -40,6 +49,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8420,
     model: StoreModel = None,
     embedder: Embedder = None,
+    cache_bytes: CacheBytes = DEFAULT_BYTES,
     oidc_issuer: Annotated[
         str | None,
         typer.Option(envvar="THREADKEEP_OIDC_ISSUER", metavar="URL", help="Accept its tokens."),
@@ -108,7 +118,7 @@ def serve(
     hosted = None if target is None else load_object(target)
     log_requests(quiet)
     with (
-        open(store, model=model, embedder=embedder) as opened,
+        open(store, model=model, embedder=embedder, cache_bytes=cache_bytes) as opened,
         serving(create_app(opened, settings, hosted), host, port) as url,
     ):
         made, told = service_token(opened, settings)
