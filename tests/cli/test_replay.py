@@ -107,5 +107,6 @@ def test_the_demo_fits_80_columns_and_leaves_nothing_behind(run):
 def test_the_demo_prints_only_json_when_asked(run):
     facts = run("demo", "--json").json
     assert facts["restart"]["identical"]
+    assert facts["through_the_gateway"] == {"requests": 83, "sessions": 1, "forked": True}
     costs = facts["compare_costs"]
     assert costs["formats"][0]["figures"]["cost"] < costs["trim_each_turn"]["cost"]

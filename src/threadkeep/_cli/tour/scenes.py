@@ -21,7 +21,11 @@ from threadkeep import Context, Packet, Policy, Session, Store, ThreadkeepError,
 from threadkeep._cli.output import progress, to_json
 from threadkeep._cli.replay.report import print_report
 from threadkeep._cli.replay.runner import Replay, append_record
+from threadkeep._plain import Json
+from threadkeep._providers.openai_chat.wire import ChatWire
 from threadkeep._providers.registry import format_named
+from threadkeep._server.gateway.thread import Client
+from threadkeep._server.gateway.turn import Turn
 from threadkeep._transcripts.conversation import Conversation
 from threadkeep._transcripts.parser import read_conversations
 
@@ -146,6 +150,45 @@ def hand_over(stage: Stage) -> object:
     return {"tokens": packet.tokens, "verified": verified, "request": request}
 
 
+def through_the_gateway(stage: Stage) -> object:
+    stage.say("A client in any language gets all this by changing its base URL:\n")
+    stage.say(
+        "threadkeep gateway\nOPENAI_BASE_URL=http://127.0.0.1:8788/openai/v1 node app.js", "  "
+    )
+    stage.say(
+        "\nSuch a client sends its whole history each time, and no id. Here the sample's requests "
+        "go straight to the gateway's code, with recorded replies and no socket:\n"
+    )
+    history = [item for turn in stage.sample.turns for item in turn.record.items]
+    replies = [at for at, item in enumerate(history) if item["role"] == "assistant"]
+    client, wire = Client("openai", b"", None, None, False, None, False), ChatWire()
+
+    with open(":memory:") as store:
+
+        def call(messages: list[Json], reply: Json) -> tuple[str, int]:
+            body = {"model": "gpt-5", "messages": messages}
+            prompt = wire.read("", "", body)
+            turn = Turn(store, client, wire, body, prompt, Policy(budget=BUDGET), False)
+            sent = turn.first_request() or body
+            turn.finish({"choices": [{"message": reply, "finish_reason": "stop"}]})
+            return turn.thread.session.id, len(sent["messages"])
+
+        calls = [call(history[:at], history[at]) for at in replies]
+        sessions = len(list(store.sessions()))
+        edit = {"role": "user", "content": "아니, 부산으로 갈래요."}
+        edited, _ = call(
+            [*history[: replies[0] + 1], edit], {"role": "assistant", "content": "네."}
+        )
+        forked = edited in store.session(calls[-1][0]).forks()
+    stage.say(
+        f"{len(calls)} requests made {sessions} session.\n"
+        f"The last held {replies[-1]} messages, and the model is sent {calls[-1][1]}.\n"
+        f"An edit of an early message {'became' if forked else 'did NOT become'} a fork.",
+        "  ",
+    )
+    return {"requests": len(calls), "sessions": sessions, "forked": forked}
+
+
 SCENES: list[tuple[str, Callable[[Stage], object]]] = [
     ("What a long conversation costs", compare_costs),
     ("A restart", restart),
@@ -153,6 +196,7 @@ SCENES: list[tuple[str, Callable[[Stage], object]]] = [
     ("What broke the cache", name_the_clock),
     ("Recall in a second session", recall),
     ("A handover", hand_over),
+    ("The gateway", through_the_gateway),
 ]
 """Each prints its part, and returns its facts for --json."""
 
