@@ -36,13 +36,14 @@ def index_of(store):
 def test_an_imperfect_echo_still_matches(start):
     run = start([Reply("Looking.\n", [ToolCall("look", '{"b": 1.0, "a": "é"}', "c1")]), "Done."])
     system = {"role": "system", "content": "It is 9:41."}
-    first = run.ask([system, user("Hi")], tools=TOOLS)
+    routed = {"tools": TOOLS, "model": "anthropic/claude-opus-5"}
+    first = run.ask([system, user("Hi")], **routed)
     call = {"name": "look", "arguments": '{"a":"\\u00e9","b":1}'}
     echo = {**assistant("Looking."), "tool_calls": [{"id": "c1", "function": call}], "name": None}
     marked = [{"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}]
     system = {"role": "developer", "content": "It is 9:42."}
     result = {"role": "tool", "tool_call_id": "c1", "content": "sunny"}
-    answer = run.post([system, user(marked), echo, result], tools=TOOLS)
+    answer = run.post([system, user(marked), echo, result], **routed)
     assert run.ids() == [first] == [answer.headers["x-threadkeep-session"]]
     assert run.sent["messages"][0] == system
     assert len(run.texts(first)) == 4
@@ -264,3 +265,40 @@ def test_only_the_operators_own_budget_refuses_a_request(start):
     start().ask(long, model="unknown")
     answer = start(policy=tk.Policy(budget=1000)).post(long)
     assert (answer.status_code, answer.json()["error"]["code"]) == (422, "threadkeep_over_budget")
+
+
+def test_responses_in_the_same_words_keep_their_own_system_messages(start):
+    run = start()
+
+    def respond(given, previous=None):
+        body = {"model": "gpt-5", "input": given, "previous_response_id": previous}
+        return run.http.post("/up/v1/responses", json=body).json()["id"]
+
+    rules = [{"role": "developer", "content": f"For {name}."} for name in ("Mina", "Bo")]
+    ids = [respond([rule, user("Hi")]) for rule in rules]
+    for _ in range(2):
+        for rule, id in zip(rules, ids, strict=True):
+            respond("More", id)
+            assert run.sent["input"][0] == rule
+
+
+def test_a_clients_own_cache_markers_stay_where_we_place_none(start):
+    run = start()
+    marked = user([{"type": "text", "text": "More", "cache_control": {"type": "ephemeral"}}])
+    run.post([*OPENING, marked], model="anthropic/claude-opus-5")
+    assert run.sent["messages"] == [*OPENING, marked]
+
+
+def test_a_long_history_that_was_never_seen_is_logged_once_and_can_be_edited(start):
+    run = start()
+    history = [say(f"{n} " + "word " * 900) for n in range(30) for say in (user, assistant)]
+    first = run.ask([*history, user("Well?")], model="gpt-5")
+    assert run.store.session(first).forks() == []
+    fork = run.ask([*history[:-10], user("Edited.")], model="gpt-5")
+    assert run.store.session(first).forks() == [fork]
+
+
+def test_an_unreadable_early_message_starts_no_session(start):
+    run = start()
+    run.post([user([{"type": "hologram", "text": "Hi"}]), assistant("OK"), user("More")])
+    assert (run.sent["messages"][0]["content"][0]["type"], run.ids()) == ("hologram", [])

@@ -12,7 +12,6 @@ from threadkeep._log.head import Head, open_runs_row, swap_head
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import index_keys
 from threadkeep._storage import keys
-from threadkeep._storage.bookmarks import BOOKMARKS, bookmarks
 from threadkeep._storage.codec import read_struct, unpack
 from threadkeep._storage.compression import expand
 from threadkeep._storage.database import Database, attempts
@@ -53,9 +52,9 @@ def sweep(db: Database, owner: bytes, root: bytes, changed: Collection[bytes]) -
 
 def _remove_bookmarks(db: Database, log: bytes) -> None:
     """Take a deleted log out of the gateway's index, but for the keys that others now hold."""
-    for listing in raw_rows.scan(db, log, BOOKMARKS):
+    for listing in raw_rows.scan(db, log, keys.BOOKMARKS):
         listed = listing.read(lambda value: read_struct(value, list[bytes])) or []
-        rows = raw_rows.get_many(db, [(bookmarks(key), key) for key in listed])
+        rows = raw_rows.get_many(db, [(keys.bookmarks(key), key) for key in listed])
         raw_rows.remove(db, (row for row in rows if row and log in row.stored))
 
 

@@ -136,10 +136,13 @@ class Resources:
         *,
         expect: int | None = None,
         key: str | None = None,
+        rows: Effects | None = None,
     ) -> int:
-        effects = None if _is_backfill(drafts) else self.effects(log)
+        """Add messages, in one commit with their jobs and any `rows` of the caller's own."""
+        jobs = None if _is_backfill(drafts) else self.effects(log)
+        effects = (lambda head: [*jobs(head), *rows(head)]) if jobs and rows else jobs or rows
         seq = log.append(drafts, expect=expect, key=key, effects=effects)
-        if effects:
+        if jobs:
             self.jobs_were_queued()
         if log.meta.user is not None and _may_leave_backlog(drafts, seq):
             self.search.index_later(log.meta.home)

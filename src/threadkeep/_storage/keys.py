@@ -16,6 +16,7 @@ DESCRIPTION: Final = b"d"  # the title and metadata
 ENTRY: Final = b"e"  # + the number of the row's last entry
 HEAD: Final = b"f"
 FORK: Final = b"g"  # + the fork's log; holds the entry that it branches at
+BOOKMARKS: Final = b"h"  # alone, or + a digest: lists its keys in the gateway's index
 RETRY: Final = b"i"  # + digest of a caller's key=
 JOB: Final = b"j"  # + the job's name; a namespace's partition holds its jobs the same way
 KEPT: Final = b"k"  # the entries below the watermark that pruning spared
@@ -121,6 +122,11 @@ def subnamespace(holder: bytes, owner: bytes) -> bytes:
 def home(owner: bytes, app_name: str | None) -> bytes:
     """The partition that owns a user's memories and search index within one app."""
     return owner if app_name is None else subnamespace(app(app_name), owner)
+
+
+def bookmarks(key: bytes) -> bytes:
+    """Name the partition of a key of the gateway's index, which is a letter and then a digest."""
+    return b"H" + key[1:2]
 
 
 def new_namespace() -> bytes:

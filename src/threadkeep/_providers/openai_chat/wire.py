@@ -46,6 +46,7 @@ class ChatWire(OpenAIWire):
     format = ChatProvider.format
     route = re.compile(r"/chat/completions$")
     splicer = _Splicer
+    text_type = "text"
 
     def read(self, path: str, query: str, body: Json) -> Prompt:
         leading, history = self.split_leading(each(body, "messages", dict))
@@ -56,7 +57,7 @@ class ChatWire(OpenAIWire):
         return prompt
 
     def write(self, body: Json, prompt: Prompt, built: Json) -> Json:
-        messages = built["messages"]
+        messages = self.marked_as(prompt.history, built["messages"])
         if prompt.leading != [{"role": "system", "content": prompt.system}]:
             messages = prompt.leading + messages[bool(prompt.system) :]
         return {**body, **built, "messages": messages}

@@ -36,6 +36,7 @@ class ResponsesWire(OpenAIWire):
     format = ResponsesProvider.format
     route = re.compile(r"/responses$")
     splicer = _Splicer
+    text_type = "input_text"
     names_events = True
     stores_responses = True
 
@@ -58,7 +59,7 @@ class ResponsesWire(OpenAIWire):
         items = built["input"][bool(prompt.system and "instructions" not in built) :]
         request = {**without(built, "instructions"), **without(body, _PREVIOUS)}
         tools = {"tools": built["tools"]} if "tools" in built else {}
-        return {**request, **tools, "input": prompt.leading + items}
+        return {**request, **tools, "input": prompt.leading + self.marked_as(prompt.history, items)}
 
     def echoes(self, body: Json, items: list[Json]) -> list[list[Json]]:
         if body.get("store") is False:

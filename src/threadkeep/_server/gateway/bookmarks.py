@@ -5,23 +5,24 @@ may, since conversations can open alike. Each session lists its rows, so that th
 Nothing here is trusted to be current: the log decides whether a session still ends at a place.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 
 from threadkeep import NotFoundError, Session, Store
 from threadkeep._api.internals import log_of, resources_of
-from threadkeep._log.entries import BY_CONTEXT, EntryIndex
+from threadkeep._log.entries import BY_CONTEXT, Draft, EntryIndex, Kind
+from threadkeep._messages.record import Record
 from threadkeep._server.gateway.history import Traits, digest
 from threadkeep._storage import keys
-from threadkeep._storage.bookmarks import BOOKMARKS, bookmarks
-from threadkeep._storage.codec import read_struct
+from threadkeep._storage.codec import pack_plain, read_struct
 from threadkeep._storage.database import attempts
 from threadkeep._storage.port import Check, Delete, Operation, Put
 
-MOST_AT_ONCE = 40
-"""Bookmarks that one commit has room for."""
+MOST_AT_ONCE = 24
+"""Bookmarks of messages or of ids that a commit has room for, beside its entries."""
 _MOST_ENDS = 8  # that are tried for one history
 _BOOKMARK, _END = b"b", b"e"
 
@@ -36,6 +37,14 @@ class Place(msgspec.Struct, array_like=True, frozen=True):
     digest: bytes  # of the history so far
     traits: Traits
     reads_back: bool  # its requests offer the tool that reads shortened results
+
+
+class Update(NamedTuple):
+    """The bookmarks to add, and where the session then ends."""
+
+    marks: Mapping[bytes, Place]
+    ends: Sequence[Place]
+    system: bytes  # a digest of the system prompt
 
 
 class Bookmarks:
@@ -66,32 +75,49 @@ class Bookmarks:
             return None
         return session if log_of(session).key == place.log else None
 
-    def save(
-        self, session: Session, marks: Mapping[bytes, Place], ends: Sequence[Place], system: bytes
-    ) -> None:
-        """Add bookmarks, and say where the session now ends. Raises NotFoundError if it is gone."""
+    def append(
+        self,
+        session: Session,
+        records: Sequence[Record],
+        expect: int,
+        answers: str | None,
+        update: Callable[[int], Update],
+    ) -> int:
+        """Add messages, in one commit with the update for the last one's entry."""
+        drafts = [
+            Draft(Kind.MESSAGE, pack_plain(one.body()), is_reply=one.is_reply, answers=answers)
+            for one in records
+        ]
+        return resources_of(session).append(
+            log_of(session),
+            drafts,
+            expect=expect,
+            rows=lambda head: self._rows(log_key(session), update(head.seq)),
+        )
+
+    def save(self, session: Session, update: Update) -> None:
+        """Make an update with no message. Raises NotFoundError if the session is gone."""
         log = log_of(session)
-        marked = {_BOOKMARK + name: place for name, place in marks.items()}
-        ended = {_END + place.digest + system + log.key: place for place in ends}
+        for _ in attempts(log.name):
+            # So that nothing is added once a deletion has begun.
+            unmoved = Check(log.key, keys.HEAD, log.head().encode())
+            if self._db.commit([*self._rows(log.key, update), unmoved]):
+                return
+
+    def _rows(self, log: bytes, update: Update) -> list[Operation]:
+        encode = msgspec.msgpack.encode
+        marked = {_BOOKMARK + name: place for name, place in update.marks.items()}
+        ended = {_END + place.digest + update.system + log: place for place in update.ends}
+        listed = self._db.get(log, keys.BOOKMARKS)
+        old = read_struct(listed, list[bytes]) if listed else []
         rows: list[Operation] = [
-            Put(*_row(key), msgspec.msgpack.encode(place))
-            for key, place in (marked | ended).items()
+            Put(log, keys.BOOKMARKS, encode(list(ended)), listed),
+            *(Delete(*_row(key)) for key in old if key not in ended),
+            *(Put(*_row(key), encode(place)) for key, place in (marked | ended).items()),
         ]
         if marked:
-            name = BOOKMARKS + digest(*marked)[:8]
-            rows.append(Put(log.key, name, msgspec.msgpack.encode(list(marked))))
-        for attempt in attempts(log.name):
-            head = log.head() if attempt else log.last_seen
-            listed = self._db.get(log.key, BOOKMARKS)
-            old = read_struct(listed, list[bytes]) if listed else []
-            operations: list[Operation] = [
-                Put(log.key, BOOKMARKS, msgspec.msgpack.encode(list(ended)), listed),
-                *(Delete(*_row(key)) for key in old if key not in ended),
-                # So that nothing is added once a deletion has begun.
-                Check(log.key, keys.HEAD, head.changed(deleted=False).encode()),
-            ]
-            if self._db.commit([*operations, *rows]):
-                return
+            rows.append(Put(log, keys.BOOKMARKS + digest(*marked)[:8], encode(list(marked))))
+        return rows
 
 
 def log_key(session: Session) -> bytes:
@@ -117,4 +143,4 @@ def quiet_until(session: Session, seq: int, until: int | None = None) -> int | N
 
 
 def _row(key: bytes) -> tuple[bytes, bytes]:
-    return bookmarks(key), key
+    return keys.bookmarks(key), key

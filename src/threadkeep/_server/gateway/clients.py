@@ -20,7 +20,7 @@ from threadkeep._server.sessions import claimed, make_id
 TOKEN, USER, APP, SESSION = (f"x-threadkeep-{name}" for name in ("token", "user", "app", "session"))
 _LONGEST_NAME = 1000
 # By its name, since a service in front of a provider may take its key in any header.
-_CREDENTIAL = re.compile(r"(?!x-threadkeep-|.*idempotency).*(auth|key|token|secret|cookie)")
+_CREDENTIAL = re.compile(r"(?!x-threadkeep-|.*idempotency).*(auth|key|token|secret)")
 _ACCOUNTS = frozenset(name for wire in WIRES for name in wire.account_headers)
 
 
@@ -40,6 +40,8 @@ async def identify(request: Request, service: Service, upstream: str) -> Client:
             session = claimed(session, user) if private else session
     given = [*headers.items(), *request.query_params.multi_items()]
     keys = sorted(pair for pair in given if pair[0] in _ACCOUNTS or _CREDENTIAL.match(pair[0]))
+    # A load balancer may change a cookie with every answer, so one counts only if it stands alone.
+    keys = keys or [pair for pair in given if pair[0] == "cookie"]
     return Client(upstream, digest(*keys), user, app, private, session, not caller.is_service)
 
 

@@ -1,8 +1,10 @@
 """The network side of one call to the gateway: call the upstream, and pass its answer on."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 from urllib.parse import quote
 
 import httpx2
@@ -27,6 +29,8 @@ from threadkeep._server.http.errors import HttpError, logger
 from threadkeep._threads import on_thread
 
 Post = Callable[[bytes], Awaitable[httpx2.Response]]
+
+T = TypeVar("T")
 
 _OWN_HEADERS = (b"date", b"server")
 
@@ -136,7 +140,7 @@ class Relay:
     async def _finish(self, response: Json) -> Json | None:
         """Log a response, and give the client's reply. With None, the next request is ready."""
         try:
-            shown = await on_thread(self._turn.finish, response)
+            shown = await _in_any_case(self._turn.finish, response)
         except (InputError, Refusal, NotFoundError) as error:
             # The reply is the client's even if we cannot read it, or its session was just deleted.
             logger.warning("A reply was passed on and not logged: %s", type(error).__name__)
@@ -202,7 +206,7 @@ class Relay:
                     await response.aclose()
                     with suppress(ThreadkeepError, Refusal):
                         partial_reply = assembler.response(whole=assembler.finished)
-                        await on_thread(turn.keep_partial, partial_reply)
+                        await _in_any_case(turn.keep_partial, partial_reply)
                 raise
         whole: Json = {}
         with suppress(Refusal):
@@ -228,3 +232,12 @@ class Relay:
 
     def _framed(self, event: Json | None) -> bytes:
         return frame_of(self._restored(event), self._wire.names_events) if event else b""
+
+
+async def _in_any_case(log: Callable[[Json], T], response: Json) -> T:
+    """Log a response that was paid for, even if the client leaves while it waits for a thread."""
+    logging = asyncio.ensure_future(on_thread(log, response))
+    try:
+        return await asyncio.shield(logging)
+    finally:
+        await asyncio.gather(logging, return_exceptions=True)

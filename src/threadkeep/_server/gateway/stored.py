@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from threadkeep import Store
+from threadkeep import NotFoundError, Store
 from threadkeep._server.gateway.bookmarks import MOST_AT_ONCE, Bookmarks, Place
 from threadkeep._server.gateway.history import digest
 from threadkeep._server.gateway.thread import Client
-from threadkeep._server.http.errors import HttpError
 
 
 class StoredResponses:
@@ -29,7 +28,7 @@ class StoredResponses:
         for position, place in self._bookmarks.find([self._owner(id) for id in ids]):
             session = self._bookmarks.open(place)
             if session and session.user != self._client.user and not self.find(ids[position]):
-                raise HttpError(404, "not_found", "There is no such response or item.")
+                raise NotFoundError("There is no such response or item.")
 
     def _own(self, id: str) -> bytes:
         client = self._client

@@ -5,19 +5,22 @@ from that entry, so two never interleave, none waits, and a crash leaves nothing
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import dropwhile
-from typing import Any, cast
+from typing import cast
 
 from threadkeep import ConflictError, InputError, NotFoundError, Session, Store
+from threadkeep._messages.record import Record, to_records
 from threadkeep._plain import Json
 from threadkeep._providers.registry import FormatName
 from threadkeep._providers.wire import Wire
 from threadkeep._server.gateway.bookmarks import (
     Bookmarks,
     Place,
+    Update,
     is_pruned,
     log_key,
     quiet_until,
@@ -48,22 +51,22 @@ class Thread:
     """A session as far as one request follows it, which is up to entry `seq`."""
 
     client: Client
-    format: FormatName
+    bookmarks: Bookmarks
     session: Session
     seq: int
     reads_back: bool = False
 
-    def place(self, digest: bytes, traits: Traits, seq: int | None = None) -> Place:
-        at, log = self.seq if seq is None else seq, log_key(self.session)
-        return Place(self.session.id, log, at, self.seq, digest, traits, self.reads_back)
+    def place(self, digest: bytes, traits: Traits, seq: int, upto: int | None = None) -> Place:
+        id, log = self.session.id, log_key(self.session)
+        return Place(id, log, seq, upto or seq, digest, traits, self.reads_back)
 
-    def append(self, messages: Sequence[Json], **options: Any) -> None:
+    def append(
+        self, records: Sequence[Record], update: Callable[[int], Update], answers: str | None = None
+    ) -> None:
         """Add messages straight after `seq`, in a fork if others have come there."""
-        while messages:
+        while True:
             try:
-                self.seq = self.session.append(
-                    messages, expect=self.seq, format=self.format, **options
-                )
+                self.seq = self.bookmarks.append(self.session, records, self.seq, answers, update)
                 return
             except ConflictError:
                 if (head := quiet_until(self.session, self.seq)) is None:
@@ -87,29 +90,42 @@ class Finder:
         self._format = cast(FormatName, wire.format.name)
         self._system = system
 
-    def find(self, steps: list[Step], start: bytes, previous: Place | None) -> tuple[Thread, int]:
-        """The thread to go on in, and how many of the steps it holds."""
+    def find(
+        self, steps: list[Step], start: bytes, previous: Place | None
+    ) -> tuple[Thread, list[Record]]:
+        """The thread to go on in, and the messages that it lacks.
+
+        Those are checked before a session is started or forked for them.
+        """
+
+        @cache
+        def after(count: int) -> list[Record]:
+            return to_records([one for step in steps[count:] for one in step.items], format)
+
         # A session that waits at the last reply comes first. A longer match may be another
         # conversation's, which has said the same so far.
+        format = self._wire.format
         replied = max((n for n, step in enumerate(steps, 1) if step.is_reply), default=0)
         if replied and (thread := self._at_end(steps[replied - 1])):
-            return thread, replied
+            return thread, after(replied)
         for position, place in self._bookmarks.find([step.digest for step in reversed(steps)]):
-            count = len(steps) - position
-            step = steps[count - 1]
-            if thread := self._at_end(step) if count != replied else None:
-                return thread, count
-            if agree(place.traits, step.traits) and (thread := self._forked(place)):
-                return thread, count
+            step, new = steps[-1 - position], after(len(steps) - position)
+            thread = self._at_end(step)
+            if thread is None and agree(place.traits, step.traits):
+                thread = self._forked(place)
+            if thread:
+                return thread, new
+        after(0)
         if previous is None:
-            return self._started(steps, start)
+            thread, held = self._started(steps, start)
+            return thread, after(held)
         if (session := self._bookmarks.open(previous)) is None:
             raise NotFoundError("The previous response has just been deleted.")
         # Whether it still ends there shows at the first write.
-        return self._thread(session, previous.seq, previous), 0
+        return self._thread(session, previous.seq, previous), after(0)
 
     def _thread(self, session: Session, seq: int, place: Place | None = None) -> Thread:
-        return Thread(self._client, self._format, session, seq, bool(place and place.reads_back))
+        return Thread(self._client, self._bookmarks, session, seq, bool(place and place.reads_back))
 
     def _whole(self, place: Place) -> Session | None:
         """A place's session, unless it has lost messages that the client still sends."""

@@ -6,7 +6,8 @@ Everything here blocks, and runs on a thread.
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from typing import cast
 
 import msgspec
 
@@ -23,9 +24,10 @@ from threadkeep._messages.record import to_records
 from threadkeep._models.profile import to_profile, window_of
 from threadkeep._plain import Json, Refusal
 from threadkeep._providers.parts import Call, Message, Result, Text, Tool, open_ids
+from threadkeep._providers.registry import FormatName
 from threadkeep._providers.wire import Prompt, Wire
-from threadkeep._server.gateway.bookmarks import MOST_AT_ONCE, Bookmarks, Place, quiet_until
-from threadkeep._server.gateway.history import Step, digest, echoes_of, steps_of
+from threadkeep._server.gateway.bookmarks import MOST_AT_ONCE, Update, quiet_until
+from threadkeep._server.gateway.history import Step, Traits, digest, echoes_of, steps_of
 from threadkeep._server.gateway.stored import StoredResponses
 from threadkeep._server.gateway.thread import Client, Finder
 
@@ -58,7 +60,7 @@ class Turn:
         if prompt.cache and policy.cache != "off":
             self._policy = replace(policy, cache=prompt.cache)
         self._record_only = record_only
-        self._bookmarks, self._stored = Bookmarks(store), StoredResponses(store, client)
+        self._stored = StoredResponses(store, client)
         self._system = digest(prompt.system)[:4]
         self._answers: str | None = None
         self.responses: list[Json] = []
@@ -70,18 +72,17 @@ class Turn:
         previous = self._stored.find(prompt.previous) if prompt.previous else None
         # What is held only by the provider is in no session, so the log cannot stand in for it.
         self._is_whole = prompt.rebuilds and not (prompt.previous and previous is None)
-        start = previous.digest if previous else self._scope(client)
+        start = digest(previous.log, prompt.previous) if previous else self._scope(client)
         steps = steps_of(wire, prompt.history, start)
         self._prefill = steps.pop().items if steps and steps[-1].is_reply else []
         if not steps and previous is None:
             raise Refusal("has no message from the user.")
-        # Only once they have all been checked can a session be started or forked for them.
-        replied = max((n for n, step in enumerate(steps, 1) if step.is_reply), default=0)
-        to_records([item for step in steps[replied:] for item in step.items], wire.format)
-        self.thread, held = Finder(store, client, wire, self._system).find(steps, start, previous)
-        self._marks = self._log(steps[held:])
+        self.thread, new = Finder(store, client, wire, self._system).find(steps, start, previous)
         self._asked = steps[-1].digest if steps else start
+        if new:
+            self.thread.append(new, partial(self._after_asking, steps, len(new)))
         self._asked_at = self.thread.seq
+        self._indexed = (self.thread.session.id, self.thread.reads_back) if new else None
         if wire.stores_responses:
             self._carry_leading(goes_on=previous is not None)
 
@@ -90,15 +91,14 @@ class Turn:
         elsewhere = None if self._is_whole else (self.prompt.previous,)
         return digest(whose, client.session, self.wire.format.name, elsewhere)
 
-    def _log(self, steps: list[Step]) -> dict[bytes, Place]:
-        """Append the steps, and give a bookmark for each of the last ones."""
-        thread = self.thread
-        thread.append([item for step in steps for item in step.items])
-        marks, seq = {}, thread.seq
+    def _after_asking(self, steps: list[Step], added: int, last: int) -> Update:
+        """A bookmark for each of the last steps that were added, which end at entry `last`."""
+        marks, seq = {}, last
         for step in reversed(steps[-MOST_AT_ONCE:]):
-            marks[step.digest] = thread.place(step.digest, step.traits, seq)
+            if seq > last - added:
+                marks[step.digest] = self.thread.place(step.digest, step.traits, seq)
             seq -= len(step.items)
-        return marks
+        return Update(marks, [marks[self._asked]], self._system)
 
     def _carry_leading(self, *, goes_on: bool) -> None:
         """A stored response's system messages hold for the responses that go on from it."""
@@ -127,7 +127,8 @@ class Turn:
                 raise
             return None  # such as a tool's name that only this upstream takes
         finally:
-            self._save(self._marks, self._waiting())
+            if self._indexed != (self.thread.session.id, self.thread.reads_back):
+                self.thread.bookmarks.save(self.thread.session, self._waiting(self.thread.seq))
 
     def _note_inputs(self) -> None:
         """Log the system prompt and the tools, and work out what our own request would take."""
@@ -136,7 +137,7 @@ class Turn:
             if self._record_only and self._is_whole:
                 prompt = self.prompt
                 ours = self.thread.session.context(
-                    self.thread.format,
+                    cast(FormatName, self.wire.format.name),
                     system=prompt.system,
                     tools=prompt.tools or None,
                     model=prompt.model or None,
@@ -210,27 +211,33 @@ class Turn:
             return self._shown([*self.responses, response])
         calls = record.message.calls
         ours = [call for call in calls if call.name == self.hidden]
-        self.thread.append([*self._logged(response), *self._results(ours)], answers=self._answers)
-        self.responses.append(response)
-        if ours and len(ours) == len(calls) and not self._asks_client(record.message):
-            self._save({}, self._waiting())
-            return None
-        shown = self._shown(self.responses)
-        digests, traits = echoes_of(self.wire, self._body, self._prefill, shown, self._asked)
-        ends = [self.thread.place(one, traits) for one in digests]
-        marks = {place.digest: place for place in ends}
-        ids = self.wire.stored_ids(shown)
-        self._save(marks | self._stored.marks(ids, ends[0], self._is_whole), ends)
+        records = to_records([*self._logged(response), *self._results(ours)], self.wire.format)
+        responses = [*self.responses, response]
+        shown, update = None, partial(self._waiting)
+        if not ours or len(ours) < len(calls) or self._asks_client(record.message):
+            shown = self._shown(responses)
+            echoes = echoes_of(self.wire, self._body, self._prefill, shown, self._asked)
+            update = partial(self._after_reply, *echoes, self.wire.stored_ids(shown))
+        self.thread.append(records, update, self._answers)
+        self.responses = responses
         return shown
+
+    def _after_reply(
+        self, digests: list[bytes], traits: Traits, ids: list[str], last: int
+    ) -> Update:
+        ends = [self.thread.place(one, traits, last) for one in digests]
+        marks = self._stored.marks(ids, ends[0], self._is_whole)
+        return Update(marks | dict(zip(digests, ends, strict=True)), ends, self._system)
 
     def _asks_client(self, reply: Message) -> bool:
         return self.wire.format.itemised and bool(open_ids(reply.parts))
 
     def keep_partial(self, response: Json) -> None:
         """Log a reply that broke off. It is withdrawn if the client then goes on without it."""
-        self.thread.append(self._logged(response), answers=self._answers, incomplete=True)
-        waiting = self._waiting()
-        self._save(self._stored.marks(self.wire.stored_ids(response), waiting[0], False), waiting)
+        records = to_records(self._logged(response), self.wire.format)
+        records[-1].incomplete = True
+        ids = self.wire.stored_ids(response)
+        self.thread.append(records, partial(self._waiting, ids=ids), self._answers)
 
     def _logged(self, response: Json) -> list[Json]:
         is_prefilled = self._prefill and not self.responses
@@ -253,14 +260,10 @@ class Turn:
         except (ValueError, InputError, NotFoundError, msgspec.ValidationError) as error:
             return f"Error: {error}"
 
-    def _waiting(self) -> list[Place]:
+    def _waiting(self, last: int, ids: Sequence[str] = ()) -> Update:
         """The session's end while the request has no answer, from where a retry goes on."""
-        return [self.thread.place(self._asked, ([], []), self._asked_at)]
-
-    def _save(self, marks: dict[bytes, Place], ends: list[Place]) -> None:
-        here = {"session": ends[0].session, "log": ends[0].log}  # it may have forked since
-        moved = {name: msgspec.structs.replace(place, **here) for name, place in marks.items()}
-        self._bookmarks.save(self.thread.session, moved, ends, self._system)
+        end = self.thread.place(self._asked, ([], []), self._asked_at, last)
+        return Update(self._stored.marks(ids, end, False), [end], self._system)
 
 
 class _Reading(msgspec.Struct):
