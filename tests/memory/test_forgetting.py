@@ -177,3 +177,11 @@ def test_a_request_that_a_second_reading_doubts_removes_nothing(store, memory):
     item = memory.remember("Has asthma", at="2020-01-01")
     learned = teach(store, Pupil(forgets=["forget my inhaler"]), "I often forget my inhaler.")
     assert "second reading" in learned.refused[0] and memory.list() == [item]
+
+
+@pytest.mark.parametrize(
+    "asked", ['Forget "asthma" please', "As I said: forget my asthma", "'asthma' 얘기는 잊어 줘"]
+)
+def test_a_request_may_quote_its_subject(store, memory, asked):
+    item = memory.remember("Has asthma", at="2020-01-01")
+    assert teach(store, Pupil(forgets=[asked], about="asthma"), asked).forgotten == (item,)

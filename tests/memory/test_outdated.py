@@ -263,3 +263,11 @@ def test_a_message_that_is_already_in_view_is_followed_by_the_news(store, memory
     for _ in range(2):
         store.session("asking").append(assistant("One moment."))
         assert ask(store, "Go on.").count("This rule is withdrawn: Skip the refund") == 1
+
+
+def test_a_forks_rewording_retires_the_old_fact_before_anything_is_learned(store, memory):
+    pupil = Pupil(lesson("I live on Maple Street"), lesson("I like oolong"))
+    teach(store, pupil, "I live on Maple Street. I like oolong.")
+    store.session("chat").fork("fork").replace(1, user("I live on Oak Street. I like oolong."))
+    assert texts(memory.list()) == ["I like oolong"]
+    assert_current(store, "Which street do I live on?", "Maple", "Oak")

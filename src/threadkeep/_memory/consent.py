@@ -20,21 +20,30 @@ _DELETE = re.compile(rf"{_POLITE}(?:delete|erase|remove|wipe)\b|(?:지워|삭제
 _MEMORY = re.compile(r"\b(?:memory|memories|remembered|remember)\b|기억\S*|메모리\S*")
 _FILLER = words("please thing told said everything know 말한 얘기 이야기 대한 대해 내용 거 건")
 _LEAST_NAMED = 0.6
+_LONGEST_NAME = 3  # words
+_ANY_VERB = re.compile(r"forget|remember|delete|erase|remove|wipe|잊|기억|지워|삭제|없애", re.I)
 _REMINDS = re.compile(r"(?:n't|\bnot|\bnever)(?: ever| you)? forget|(?:잊|잊어 ?버리|까먹)[지으]")
 # What a message only carries: code, a quotation, or all that follows the heading of a paste.
 _CARRIED = re.compile(
-    r"```.*?(?:```|\Z)|^[ \t]*>[^\n]*|`[^`\n]*`|\"[^\"]*\"|「[^」]*」|『[^』]*』|«[^»]*»"
-    r"|(?<!\w)'(?:[^'\n]|(?<=\w)'(?=\w))*'(?![A-Za-z])|<(\w+)[^<>]*>.*?</\1>"
+    r"```.*?(?:```|\Z)|^[ \t]*>[^\n]*|<(\w+)[^<>]*>.*?(?:</\1>|\Z)"
+    r"|(?P<inline>`[^`\n]*`|\"[^\"]*\"|[「『«][^」』»]*(?:[」』»]|\Z)"
+    r"|(?<!\w)'(?:[^'\n]|(?<=\w)'(?=\w))*'(?![A-Za-z]))"
     r"|(?:^[-=_*]{3,}|^(?:from|subject|sent|보낸 ?사람|제목) ?:|:[ \t]*\n"
-    r"|(?:\b(?:wrote|writes|says|said|reads|sent me|translate|summari[sz]e|proofread|rewrite)\b"
-    r"|번역|요약|메일|문자|메시지)[^.:\n]{0,60}:).*",
+    r"|(?:(?<!\bi )\b(?:wrote|writes|says|said|reads|sent me|translate|summari[sz]e|proofread"
+    r"|rewrite)\b|번역|요약|메일|문자|메시지)[^.:\n]{0,60}:).*",
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
 
 
 def own_words(message: str) -> str:
-    """A user's message without the text that it quotes or has pasted."""
-    return _CARRIED.sub("\n", message)
+    """A user's message without the text that it quotes or has pasted. A quoted name stays."""
+
+    def kept(carried: re.Match[str]) -> str:
+        name = carried["inline"]
+        is_name = name and len(name.split()) <= _LONGEST_NAME and not _ANY_VERB.search(name)
+        return name if is_name else "\n"
+
+    return _CARRIED.sub(kept, message)
 
 
 def reminds(sentence: str) -> bool:

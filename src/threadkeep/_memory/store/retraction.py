@@ -8,12 +8,12 @@ import msgspec
 
 from threadkeep._claims.evidence import passages
 from threadkeep._errors import NotFoundError
-from threadkeep._log import edits
+from threadkeep._log import delegations, edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._memory.store import changes, forgetting
-from threadkeep._memory.store.records import Evidence, MemoryRecord
+from threadkeep._memory.store.records import STATEMENTS, Evidence, MemoryRecord
 from threadkeep._memory.store.repository import Edit, Repository, Services
 from threadkeep._memory.words import normal, words
 from threadkeep._messages.record import Record
@@ -22,7 +22,7 @@ from threadkeep._search.index.documents import mark_changed, origin
 
 
 def retract(services: Services, log: Log, seqs: Iterable[int]) -> None:
-    """Call it once these entries are edited. A fork's edit spares what its parent taught."""
+    """Call it once these entries are edited. A fork's edit removes nothing of its parent's."""
     namespace = None if log.meta.user is None else find_namespace(services.db, log.meta.home)
     places = {(origin(log.key, log.meta, seq), seq) for seq in seqs}
     if namespace is None or not places:
@@ -55,9 +55,36 @@ def retract_edited(services: Services, log: Log, seq: int) -> None:
         with suppress(NotFoundError):  # pruned, deleted or erased since
             entry = log.read(lambda reader: reader.entry(seq))
             if entry.kind is Kind.MESSAGE:
-                retract(services, log, [seq])
+                edited = seq
             elif entry.index is EntryIndex.EDITS:
-                retract(services, log, [edits.target(entry)])
+                edited = edits.target(entry)
+            else:
+                return
+            retract(services, log, [edited])
+            if edited <= log.meta.base:
+                _retire_rewritten(services, log, edited)
+
+
+def _retire_rewritten(services: Services, log: Log, seq: int) -> None:
+    """A fork's rewording is the later word, so a fact that only the old wording gave is retired.
+
+    Raises NotFoundError if the fork withdrew the message, which says nothing against the fact.
+    """
+    log.read(lambda reader: edits.find_standing(reader, seq))
+    namespace = find_namespace(services.db, log.meta.home)
+    place = origin(log.key, log.meta, seq), seq
+
+    def retire(edit: Edit, id: str) -> None:
+        for record in edit.load([id]):
+            lost = (
+                place in e.places and not stands(services, log, record, e) for e in record.evidence
+            )
+            if record.kind in STATEMENTS and not record.was_corrected and all(lost):
+                changes.retire(edit, id)
+
+    if namespace and not log.read(delegations.is_private):
+        for record in Repository(namespace).citing({place}):
+            services.change(namespace, partial(retire, id=record.id))
 
 
 def retract_replaced(services: Services, log: Log, after: int) -> None:
