@@ -6,7 +6,7 @@ import runpy
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from itertools import islice
@@ -125,5 +125,46 @@ def forks(run: Run) -> None:
         run.figure(f"forks_{target}", figures[10 * usual] / figures[usual])
 
 
+def taught(said: Sequence[tk.Utterance]) -> Iterator[tk.Candidate]:
+    for one in said:
+        kind = "procedure" if one.text.startswith("Always") else "fact"
+        yield tk.Candidate(one.text, one.text, [one.seq], kind=kind)
+
+
+def measure_memories(count: int) -> dict[str, float]:
+    with (
+        scratch() as folder,
+        tk.open(folder / "store.db", durability="process", background=False) as store,
+    ):
+        memory, session = store.memory(USER), store.session("chat", user=USER)
+        told = [f"Locker {n} is mine" for n in range(20)] + ["Always answer briefly"]
+        seqs = [session.append({"role": "user", "content": text}) for text in told]
+        memory.learn(session.id, learning=tk.Learning(extractor=taught))
+        updates = cpu_ms(lambda: [memory.remember(f"Mood {n}", topic="mood") for n in range(count)])
+        for number in range(count):
+            memory.remember(f"Has read book {number}")
+        memory.recall("book")  # so that no indexing is left for the calls below
+        withdrawals = [cpu_ms(session.withdraw, seq) for seq in seqs[:-1]]
+        if len(memory.list()) != count + 1 or len(memory.proposals()) != 1:
+            raise RuntimeError("The calls did not do what they were timed for.")
+        return {
+            "All updates to one `topic`": updates,
+            "One `withdraw()`": statistics.median(withdrawals),
+            "One `proposals()`": statistics.median(cpu_ms(memory.proposals) for _ in seqs),
+        }
+
+
+def memories(run: Run) -> None:
+    usual = run.size(100, quick=10)
+    measure_memories(10)  # loads the code
+    rounds = [{n: measure_memories(n) for n in (usual, 10 * usual)} for _ in range(3)]
+    table = run.table("A user's memories")
+    for row, target in zip(rounds[0][usual], ("topic", "withdraw", "proposals"), strict=True):
+        figures = {n: statistics.median(one[n][row] for one in rounds) for n in rounds[0]}
+        for count, figure in figures.items():
+            table.put(row, CPU, figure, count)
+        run.figure(f"memories_{target}", figures[10 * usual] / figures[usual])
+
+
 if __name__ == "__main__":
-    main(__doc__, [calls, forks])
+    main(__doc__, [calls, forks, memories])

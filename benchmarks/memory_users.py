@@ -10,6 +10,13 @@ it until none is. Give each role, in this order, to a model that has seen nothin
 check, answer, grade. Then count the grades, and keep them for the benchmarks' page:
 
     python benchmarks/memory_users.py score FOLDER --by MODEL
+
+The users' file has this shape. A planted extraction counts its session and message from 0.
+
+    {"users": [{"id", "asked": DAY,
+                "sessions": [{"date": DAY, "messages": [{"role", "text"}]}],
+                "questions": [{"text", "answer", "stale"}],
+                "planted": [{"session", "message", "quote", "text", "fault"}]}]}
 """
 
 import argparse
@@ -28,6 +35,7 @@ from unittest import mock
 from harness.grades import KEPT_USERS
 
 import threadkeep as tk
+from threadkeep._claims.evidence import tidy
 from threadkeep._models.structured import json_objects
 from threadkeep._storage import clock
 from threadkeep.testing import Received, ScriptedModel
@@ -97,9 +105,9 @@ class Recording:
 
 
 @contextmanager
-def on(day: str, seed: str) -> Iterator[None]:
+def on(day: str, minute: int, seed: str) -> Iterator[None]:
     """Run on that day, with the same ids at every pass, so that the prompts are the same too."""
-    start = clock.read_time(f"{day}T12:00+00:00", "date")[0]
+    start = clock.read_time(f"{day}T12:{minute:02}+00:00", "date")[0]
     ticks = iter(range(start, start + 10**9))
     with (
         mock.patch.object(clock, "now", ticks.__next__),
@@ -124,7 +132,7 @@ def learn(store: tk.Store, user: Json, number: int, reply: Any) -> tk.Learned:
             return ""
 
     told, id = user["sessions"][number], f"{user['id']}-{number}"
-    with on(told["date"], id):
+    with on(told["date"], number, id):
         session = store.session(id, user=user["id"])
         for message in told["messages"]:
             session.append({"role": message["role"], "content": message["text"]})
@@ -138,14 +146,14 @@ def learn(store: tk.Store, user: Json, number: int, reply: Any) -> tk.Learned:
 
 
 def refusal(learned: tk.Learned, text: str) -> str | None:
-    opening = f"{' '.join(text.replace('’', chr(39)).split())!r}: "
+    opening = f"{tidy(text)!r}: "
     reasons = (one.removeprefix(opening) for one in learned.refused if one.startswith(opening))
     return next((one for one in reasons if not one.startswith("as a change")), None)
 
 
 def is_stored(learned: tk.Learned, text: str) -> bool:
     versions = (version.text for one in learned.changes for version in one.item.history)
-    return any(" ".join(text.replace("’", "'").split()) in version for version in versions)
+    return any(tidy(text) in tidy(version) for version in versions)
 
 
 def extractions(recording: Recording, store: tk.Store, user: Json, number: int) -> Json:
@@ -202,14 +210,20 @@ def labelled(recording: Recording, session: Json, found: Json) -> list[Json]:
 
 def asked(recording: Recording, store: tk.Store, user: Json, question: Json) -> Json:
     """Ask in a new session, which is then deleted so that no other question recalls it."""
-    with on(user["asked"], question["text"]):
+    with on(user["asked"], len(user["sessions"]), question["text"]):
         session = store.session("asking", user=user["id"])
         session.append({"role": "user", "content": question["text"]})
-        blocks = session.context("anthropic").request["messages"][0]["content"]
+        sent = session.context("anthropic").request
         store.delete(session.id)
-    request = blocks if isinstance(blocks, str) else "\n".join(one["text"] for one in blocks)
+    contents = [sent.get("system", ()), *(one["content"] for one in sent["messages"])]
+    blocks = (b for one in contents for b in ([{"text": one}] if isinstance(one, str) else one))
+    request = "\n".join(block["text"] for block in blocks)
     reply = recording.answer(Prompt("answer", ANSWER, f"Today is {user['asked']}.\n{request}"))
-    case = {"reply": reply["reply"], "must know": question["answer"], "stale": question["stale"]}
+    case = {
+        "reply": reply["reply"],
+        "must know": question["answer"],
+        "stale": question.get("stale"),
+    }
     material = f"{request}\n\n{json.dumps(case, ensure_ascii=False)}"
     grade = recording.answer(Prompt("grade", GRADE_REPLY, material))
     return question | {"reply": reply["reply"], "grade": grade["grade"], "why": grade.get("why")}

@@ -24,6 +24,7 @@ UNTIMED = (
     *("langgraph_turns sqlite_disk postgres_disk conformance", "recall_quality", "carry_on"),
     *("stress", "production_storage dynamodb", "recall_in_request", "storage disk"),
     "recorded_calls",
+    "memory_judged",
     "gateway joined interleaved recorded",
 )
 TIMED = (

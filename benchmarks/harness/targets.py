@@ -79,6 +79,16 @@ TARGETS = {
     "recall_in_request": {
         "in_request": Target("LoCoMo's evidence in a 4,000-token request", "≥", 85, "%"),
     },
+    "memory_judged": {
+        "users_answered": Target(
+            "Questions that the request answers (model-labelled)", "≥", 90, "%"
+        ),
+        "users_stale": Target("Answers from a stale fact (model-labelled)", "≤", 0),
+        "users_as_written": Target(
+            "Good extractions kept as written (model-labelled)", "≥", 95, "%"
+        ),
+        "users_stopped": Target("Planted bad extractions stopped (model-labelled)", "≥", 90, "%"),
+    },
     "recall_speed": {
         "recall_speedup": Target("Recall in 100,000 items: SqliteStore ÷ ours", "≥", 10, "×"),
     },
@@ -130,6 +140,9 @@ TARGETS = {
         "forks_turn": Target("Ten times the forks: the first turn", "≤", 10 * FLAT, "×"),
         "forks_check": Target("Ten times the forks: `check`", "≤", 10 * FLAT, "×"),
         "forks_bytes": Target("Ten times the forks: disk", "≤", 10 * FLAT, "×"),
+        "memories_topic": Target("Ten times the updates to one topic", "≤", 10 * FLAT, "×"),
+        "memories_withdraw": Target("`withdraw()` among ten times the memories", "≤", FLAT, "×"),
+        "memories_proposals": Target("`proposals()` among ten times the memories", "≤", FLAT, "×"),
     },
     "server_load": {
         "server_sqlite": Target(
