@@ -13,7 +13,7 @@ from threadkeep._jobs import queue
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import pack
-from threadkeep._storage.port import Put
+from threadkeep._storage.port import Delete, Put
 
 KIND, RESULT = "test", b"result"
 
@@ -79,7 +79,40 @@ def test_causes_coalesce_into_one_delayed_job(any_store, skip_ahead, debounce, d
     assert worker.run_due() == 0
     skip_ahead(1)
     assert (worker.run_due(), worker.run_due()) == (1, 0)
-    assert list(any_store._db.scan(keys.QUEUE, b"")) == []
+    assert list(queue.listed(any_store._db)) == []
+
+
+@pytest.mark.parametrize("jobs", [40, 400])
+def test_the_queue_is_spread_and_still_runs_in_order_of_time(store, skip_ahead, jobs):
+    ran = []
+    worker = working(store, lambda claim: ran.append(claim.slot))
+    slots = [cause(store, f"s{number}", delay=100 * (jobs - number)) for number in range(jobs)]
+    used = [one for one in store._db.backend.partitions() if one.startswith(keys.QUEUE)]
+    assert len(used) > 4
+    skip_ahead(100 * (jobs - 10) + 50)
+    worker.run_due()
+    assert ran == slots[:9:-1]
+
+
+def test_a_look_at_a_short_queue_reads_each_partition_once(store, monkeypatch):
+    cause(store, delay=100)
+    backend, scans = store._db.backend, []
+    scan = backend.scan
+    monkeypatch.setattr(backend, "scan", lambda *a, **k: scans.append(a[0]) or scan(*a, **k))
+    assert list(queue.due(store._db, ["a", "b", KIND])) == []
+    assert scans == [*queue.PARTITIONS]
+
+
+def test_jobs_that_an_older_release_queued_are_run(store_url):
+    with tk.open(store_url, background=False) as store:
+        for number in range(3):
+            slot = cause(store, f"s{number}")
+            partition, key = slot.pointer(slot.read().listed)
+            store._db.commit([Delete(partition, key), Put(keys.QUEUE, key, keys.PRESENT)])
+    with tk.open(store_url, background=False) as store:
+        assert store.check().ok
+        assert working(store).run_due() == 3
+        assert list(store._db.scan(keys.QUEUE, b"")) == []
 
 
 def test_a_cause_during_a_run_brings_one_more_run_at_its_earliest_time(any_store, skip_ahead):

@@ -104,7 +104,7 @@ def _bad_rows(db: Database, partition: bytes, session: str | None) -> Iterator[P
         elif holds_jobs and row.key.startswith(keys.JOB):
             slot = queue.JobSlot(db, row.key[1:].decode(errors="replace"), partition)
             pointer = slot.pointer(queue.Job.decode(row.value).listed)
-            if raw_rows.get(db, keys.QUEUE, pointer) is None:
+            if raw_rows.get(db, *pointer) is None:
                 yield Problem(f"A {slot.kind} job is missing from the queue.", session)
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from threadkeep._admin import raw_rows
 from threadkeep._errors import CorruptionError, NotFoundError
+from threadkeep._jobs import queue
 from threadkeep._log import catalog, delegations
 from threadkeep._log.calls import ledger
 from threadkeep._log.head import Head, Shelf, relist, swap_head
@@ -18,7 +19,7 @@ from threadkeep._providers.parts import Usage
 from threadkeep._storage import keys
 from threadkeep._storage.codec import read_struct
 from threadkeep._storage.database import Database, attempts
-from threadkeep._storage.port import MAX_OPERATIONS, Check, Delete, Operation
+from threadkeep._storage.port import MAX_OPERATIONS, Check, Delete, Operation, Put
 
 _CALLS_IN_COMMIT = (MAX_OPERATIONS - 1) // 3
 
@@ -91,7 +92,15 @@ def _side_calls(log: Log) -> Iterator[list[Operation]]:
             yield [*entered, Delete(row.partition, row.key)]
 
 
-STEPS: Final[tuple[Callable[[Database], None], ...]] = (_upgrade_sessions,)
+def _spread_queue(db: Database) -> None:
+    """Empty the one partition of format 1. A worker drops a pointer whose job has moved since."""
+    rows = raw_rows.scan(db, keys.QUEUE)
+    while batch := [row.key for row in islice(rows, MAX_OPERATIONS // 2)]:
+        moved = (Put(queue.partition_of(key), key, keys.PRESENT) for key in batch)
+        db.commit([*moved, *(Delete(keys.QUEUE, key) for key in batch)])
+
+
+STEPS: Final[tuple[Callable[[Database], None], ...]] = (_upgrade_sessions, _spread_queue)
 """Each may be interrupted, repeated, and run by several processes at once, beside writers that
 have finished it. So it commits on conditions, and finds its own work by what is still undone.
 It must pass over damage, never purge, and cost little on an empty store: a new one runs it too.

@@ -2,12 +2,14 @@
 
 A job lives in the partition of what it works on, a log or a namespace, and goes with it. There
 is one job of a kind for each of them, so asking again coalesces. It carries no payload: its
-handler reads what is to be done from the store. The queue's own partition only points at jobs.
+handler reads what is to be done from the store. The queue's own partitions only point at jobs.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from heapq import merge
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -21,9 +23,13 @@ from threadkeep._storage.versions import read_whole
 INDEX_JOB = "index"
 """Named here, so that a store can offer to run it without loading search."""
 
+PARTITIONS = tuple(keys.QUEUE + b"%d" % digit for digit in range(8))
+"""There are several, since DynamoDB limits the writes to each. Format 1 had one, with no digit."""
+
 MOST_ATTEMPTS = 5
 _FIRST_BACK_OFF = 2 * clock.SECOND
 _NEVER = 2**62  # where failed jobs are listed
+_PAGE = 32
 
 
 _Time = Annotated[int, msgspec.Meta(ge=0, le=_NEVER)]
@@ -95,16 +101,17 @@ class JobSlot:
         ]
         was, now = (job.listed if job else None for job in (old, new))
         if was != now and was is not None:
-            operations.append(Delete(keys.QUEUE, self.pointer(was)))
+            operations.append(Delete(*self.pointer(was)))
         if was != now and now is not None:
-            operations.append(Put(keys.QUEUE, self.pointer(now), keys.PRESENT))
+            operations.append(Put(*self.pointer(now), keys.PRESENT))
         return operations
 
     def check(self, job: Job | None) -> Check:
         return Check(self.home, self._key, None if job is None else msgspec.msgpack.encode(job))
 
-    def pointer(self, listed: int) -> bytes:
-        return _kind_prefix(self.kind) + keys.number(listed) + self.home
+    def pointer(self, listed: int) -> tuple[bytes, bytes]:
+        key = _kind_prefix(self.kind) + keys.number(listed) + self.home
+        return partition_of(key), key
 
     @property
     def _key(self) -> bytes:
@@ -166,29 +173,48 @@ def _after_failure(job: Job, error: str) -> Job:
     return Job(due, due, error=error) if job.again else Job(due, _NEVER, job.attempts, error=error)
 
 
-def listed(
-    db: Database, kind: str | None = None, upto: int = _NEVER
-) -> Iterator[tuple[JobSlot, int]]:
+def partition_of(pointer: bytes) -> bytes:
+    """Chosen by the last byte of the job's home, which is random."""
+    return PARTITIONS[pointer[-1] % len(PARTITIONS)]
+
+
+def listed(db: Database, kind: str | None = None) -> Iterator[tuple[JobSlot, int]]:
     """The queue's pointers, each kind's in order of time. The job may have gone since."""
     prefix = b"" if kind is None else _kind_prefix(kind)
-    high = keys.LAST if kind is None else keys.number(upto) + keys.LAST
-    for key, _ in db.scan(keys.QUEUE, prefix, high=high, page=16):
-        name, _, rest = (prefix + key).partition(b"\0")
-        if rest and name.isascii() and (home := rest[1 + rest[0] :]):
-            yield JobSlot(db, name.decode(), home), keys.read_number(rest)
+    return _slots(db, (_pointers(db, one, prefix, prefix + keys.LAST) for one in PARTITIONS))
 
 
 def due(db: Database, kinds: Collection[str]) -> Iterator[tuple[JobSlot, int]]:
     """The pointers of these kinds whose time has come."""
-    for kind in kinds:
-        yield from listed(db, kind, clock.now())
+    # Workers ask this often, so a short partition is read once for all kinds.
+    fronts = {one: [*islice(_pointers(db, one, b"", keys.LAST), _PAGE)] for one in PARTITIONS}
+    for low in map(_kind_prefix, kinds):
+        high = low + keys.number(clock.now()) + keys.LAST
+        found = [
+            [key for key in front if low <= key <= high]
+            if len(front) < _PAGE or front[-1] > high
+            else _pointers(db, partition, low, high)
+            for partition, front in fronts.items()
+        ]
+        yield from _slots(db, found)
+
+
+def _pointers(db: Database, partition: bytes, low: bytes, high: bytes) -> Iterator[bytes]:
+    return (key for key, _ in db.scan(partition, b"", low, high, page=_PAGE))
+
+
+def _slots(db: Database, pointers: Iterable[Iterable[bytes]]) -> Iterator[tuple[JobSlot, int]]:
+    for key in merge(*pointers):
+        name, _, rest = key.partition(b"\0")
+        if rest and name.isascii() and (home := rest[1 + rest[0] :]):
+            yield JobSlot(db, name.decode(), home), keys.read_number(rest)
 
 
 def claim(slot: JobSlot, listed_at: int, hold: int, *, early: bool = False) -> ClaimedJob | None:
     """Take the job if it is due. `early` takes one that is only waiting out its delay."""
     job, now = slot.read(), clock.now()
     if job is None or job.listed != listed_at:
-        slot.db.commit([Delete(keys.QUEUE, slot.pointer(listed_at)), slot.check(job)])
+        slot.db.commit([Delete(*slot.pointer(listed_at)), slot.check(job)])
         return None
     if job.failed or (job.due > now and (job.claim or not early)):
         if not job.failed and job.listed < job.due:

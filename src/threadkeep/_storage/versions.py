@@ -43,8 +43,8 @@ def require_usable(db: Database) -> bool:
 
 def make_current(db: Database, migrate: Migrate) -> None:
     """Upgrade the store if it needs that. One that cannot be written is upgraded in memory."""
-    # An older release that was already running may have started sessions since the upgrade.
-    if require_usable(db) and not _has_format_1_sessions(db):
+    # An older release that was already running may have started sessions or jobs since the upgrade.
+    if require_usable(db) and not _has_format_1_rows(db):
         return
     try:
         _upgrade(db, migrate)
@@ -59,8 +59,9 @@ def make_current(db: Database, migrate: Migrate) -> None:
         overlay.before_writing(lambda: _upgrade(real, migrate))
 
 
-def _has_format_1_sessions(db: Database) -> bool:
-    return bool(retrying(lambda: db.backend.scan(keys.ALL_SESSIONS, b"\0", keys.LAST, limit=1)))
+def _has_format_1_rows(db: Database) -> bool:
+    emptied = keys.ALL_SESSIONS, keys.QUEUE
+    return retrying(lambda: any(db.backend.scan(p, b"\0", keys.LAST, limit=1) for p in emptied))
 
 
 def _upgrade(db: Database, migrate: Migrate) -> None:
