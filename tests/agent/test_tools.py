@@ -281,9 +281,13 @@ def test_spans_nest_and_hold_no_content(session, way, bank, spans):
     agent = scripted([calling("mail", to="secret-a"), "secret-b"], *bank.tools, name="openai:gpt-5")
     drive(way, agent, session, "secret-c")
     *inner, outer = spans()
-    assert [span.name for span in inner] == ["chat gpt-5", "execute_tool mail", "chat gpt-5"]
+    calls = [span.name for span in inner if not span.name.startswith("threadkeep.")]
+    assert calls == ["chat gpt-5", "execute_tool mail", "chat gpt-5"]
+    assert {"threadkeep.append", "threadkeep.context"} < {span.name for span in inner}
     assert outer.attributes["gen_ai.conversation.id"] == session.id
-    assert {span.parent.span_id for span in inner} == {outer.context.span_id}
+    assert {s.parent.span_id for s in inner if s.name != "threadkeep.recall"} == {
+        outer.context.span_id
+    }
     assert not any("secret" in span.to_json() for span in spans())
 
 

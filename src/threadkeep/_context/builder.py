@@ -12,6 +12,7 @@ from threadkeep._context.pipeline import Carried, Sources, build_request
 from threadkeep._log.calls.billing import Asked
 from threadkeep._log.writer import Log
 from threadkeep._models.profile import ModelProfile
+from threadkeep._models.tracing import store_span
 from threadkeep._search import setbacks
 
 _LONGEST_WAIT = 2  # seconds, after which a call does without what another is using
@@ -56,12 +57,15 @@ class RequestBuilder:
 
     def build(self, log: Log, spec: RequestSpec | None) -> Context:
         """Build the next request, and log what was decided."""
-        return self._next(log, spec, write=True)
+        return _traced(log, lambda: self._next(log, spec, write=True), preview=False)
 
     def preview(self, log: Log, spec: RequestSpec | None, at: int | None) -> Context:
         """Build a request and write nothing. A past one is built from the log alone."""
         if at is None:
-            return self._next(log, spec, write=False)
+            return _traced(log, lambda: self._next(log, spec, write=False), preview=True)
+        return _traced(log, lambda: self._past(log, spec, at), preview=True)
+
+    def _past(self, log: Log, spec: RequestSpec | None, at: int) -> Context:
         nothing = Carried(self._sources(log)._replace(summaries=None))
         context = build_request(log, spec, nothing, write=False, at=at)
         return log.read(lambda reader: compared(reader, context))
@@ -77,6 +81,25 @@ class RequestBuilder:
             elif spec:
                 self._counted = None
             return context
+
+
+def _traced(log: Log, build: Callable[[], Context], *, preview: bool) -> Context:
+    with store_span("context", log.meta.id) as span:
+        context = build()
+        if span:
+            facts = facts_of(context)
+            span.set(
+                {
+                    "gen_ai.request.model": facts.target.inputs.model,
+                    "threadkeep.format": facts.target.inputs.format.name,
+                    "threadkeep.head": context.head,
+                    "threadkeep.tokens": context.tokens,
+                    "threadkeep.budget": facts.target.inputs.budget,
+                    "threadkeep.prefix_moved_by": [move.kind.name.lower() for move in facts.moves],
+                    "threadkeep.preview": preview,
+                }
+            )
+        return context
 
 
 def _asked(context: Context) -> Asked:

@@ -1,21 +1,27 @@
 """OpenTelemetry spans, by the GenAI conventions. They cost little unless tracing is configured."""
 
+from __future__ import annotations
+
 import os
+import sys
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from threadkeep._models.completion import Completion
-from threadkeep._models.model import Model
 from threadkeep._plain import Json
 from threadkeep._providers.parts import Call, Media, Message, Part, Result, Text, Thinking, to_json
 
 if TYPE_CHECKING:
     from opentelemetry import trace
 
+    from threadkeep._models.completion import Completion
+    from threadkeep._models.model import Model
+
 T = TypeVar("T")
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_LONGEST_ID = 256
+_UNTRACED = nullcontext()
 _FINISH_REASONS = {
     "finished": "stop",
     "wants_tools": "tool_call",
@@ -33,7 +39,7 @@ class Span:
     each `await` in it, or iterate through `span.over(generator)`.
     """
 
-    def __init__(self, span: "trace.Span") -> None:
+    def __init__(self, span: trace.Span) -> None:
         self._span = span
 
     def current(self) -> AbstractContextManager[object]:
@@ -92,8 +98,33 @@ class Span:
 
 def agent_span(name: str, conversation_id: str) -> AbstractContextManager[Span]:
     """One run of an agent. The block may hold a `yield`, as it does not make the span current."""
-    attributes = {"gen_ai.agent.name": name, "gen_ai.conversation.id": conversation_id}
-    return _span("invoke_agent", name, attributes)
+    attributes = {"gen_ai.agent.name": name, **_conversation(conversation_id)}
+    return _genai_span("invoke_agent", name, attributes)
+
+
+def store_span(operation: str, session_id: str | None) -> AbstractContextManager[Span | None]:
+    """One call of the store's, current in the block. None unless the application traces."""
+    return _store_span(operation, session_id) if _is_configured() else _UNTRACED
+
+
+@contextmanager
+def _store_span(operation: str, session_id: str | None) -> Iterator[Span]:
+    attributes = {} if session_id is None else _conversation(session_id)
+    with _span(f"threadkeep.{operation}", attributes) as span, span.current():
+        yield span
+
+
+def _is_configured() -> bool:
+    # Setting a provider in code imports the library, which a first turn should not pay for.
+    if "opentelemetry.trace" not in sys.modules and "OTEL_PYTHON_TRACER_PROVIDER" not in os.environ:
+        return False
+    from opentelemetry import trace
+
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
+def _conversation(session_id: str) -> Json:
+    return {"gen_ai.conversation.id": _encodable(session_id[:_LONGEST_ID])}
 
 
 @contextmanager
@@ -101,7 +132,7 @@ def tool_span(name: str, call_id: str) -> Iterator[Span]:
     """One run of a tool. The span is current in the block, which must hold no `yield`."""
     attributes = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call_id}
     attributes["gen_ai.tool.type"] = "function"
-    with _span("execute_tool", name, attributes) as span, span.current():
+    with _genai_span("execute_tool", name, attributes) as span, span.current():
         yield span
 
 
@@ -111,22 +142,24 @@ def model_span(model: Model, request: Json, max_output: int | None) -> Iterator[
         "gen_ai.provider.name": model._provider.traced_as,
         "gen_ai.request.model": model.id,
     }
-    with _span("chat", model.id, attributes) as span:
+    with _genai_span("chat", model.id, attributes) as span:
         span.set({"gen_ai.request.max_tokens": max_output})
         if span.captures:
             span.set(_prompt(model, request))
         yield span
 
 
+def _genai_span(name: str, subject: str, attributes: Json) -> AbstractContextManager[Span]:
+    attributes = {"gen_ai.operation.name": name, **attributes}
+    return _span(f"{name} {subject}", attributes, is_remote=name == "chat")
+
+
 @contextmanager
-def _span(operation: str, subject: str, attributes: Json) -> Iterator[Span]:
+def _span(name: str, attributes: Json, *, is_remote: bool = False) -> Iterator[Span]:
     from opentelemetry import trace
 
-    started = trace.get_tracer("threadkeep").start_span(
-        f"{operation} {subject}",
-        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
-        attributes={"gen_ai.operation.name": operation, **attributes},
-    )
+    kind = trace.SpanKind.CLIENT if is_remote else trace.SpanKind.INTERNAL
+    started = trace.get_tracer("threadkeep").start_span(name, kind=kind, attributes=attributes)
     span = Span(started)
     try:
         yield span
@@ -166,5 +199,9 @@ def _part(part: Part) -> Json:
 
 
 def _json(value: Any) -> str:
+    return _encodable(to_json(value))
+
+
+def _encodable(text: str) -> str:
     # Lone surrogates would make an exporter drop the whole batch.
-    return to_json(value).encode("utf-8", "replace").decode()
+    return text.encode("utf-8", "replace").decode()

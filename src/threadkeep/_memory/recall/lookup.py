@@ -9,6 +9,7 @@ from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.store.repository import SEARCHED, Repository, Scope, memory_id
 from threadkeep._memory.store.views import Hit
+from threadkeep._models.tracing import store_span
 from threadkeep._search import query as search
 from threadkeep._storage.clock import to_datetime
 
@@ -56,6 +57,21 @@ def find(
     cost: Callable[[Found], int] | None = None,
     accept: Callable[[Found], bool] | None = None,
     write: bool = True,
+) -> list[Found]:
+    with store_span("recall", viewer.log.meta.id if viewer.log else None) as span:
+        found = _find(scopes, query, viewer, cost, accept, write)
+        if span:
+            span.set({"threadkeep.scopes": len(scopes), "threadkeep.hits": len(found)})
+        return found
+
+
+def _find(
+    scopes: Sequence[Scope],
+    query: search.Query,
+    viewer: Viewer,
+    cost: Callable[[Found], int] | None,
+    accept: Callable[[Found], bool] | None,
+    write: bool,
 ) -> list[Found]:
     by_owner = {scope.owner: scope for scope in scopes}
     repos = {owner: scope.read() for owner, scope in by_owner.items()}

@@ -1,6 +1,7 @@
 """Rows of an adapter's own in a session, which are committed together with its messages."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from types import EllipsisType
 from typing import Final, NamedTuple, Self, TypeVar
@@ -16,6 +17,7 @@ from threadkeep._log.marks import Mark
 from threadkeep._log.reader import MissingRowError, Reader
 from threadkeep._log.writer import Log
 from threadkeep._messages.record import Record
+from threadkeep._models.tracing import store_span
 from threadkeep._plain import require_text
 from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import as_blob, pack_plain, unpack
@@ -236,8 +238,11 @@ class SessionRows:
             return effects(new) if effects else ()
 
         drafts, puts = [*map(_draft, messages)], [*map(self._put, rows)]
-        if not log.try_append(on._reader.head, drafts, puts, noting_head):
-            return None
+        with store_span("append", log.meta.id) if drafts else nullcontext() as span:
+            if not log.try_append(on._reader.head, drafts, puts, noting_head):
+                return None
+            if span:
+                span.set({"threadkeep.messages": len(drafts), "threadkeep.head": heads[-1].seq})
         if resources and effects:
             resources.jobs_were_queued()
         return SessionSnapshot(Reader(log.db, log.key, log.meta, heads[-1], trail=log.trail))
