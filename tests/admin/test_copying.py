@@ -63,7 +63,7 @@ def test_a_round_trip_gives_identical_requests(conversations, tmp_path, postgres
     for source, target in pairwise(places):
         with tk.open(source) as store:
             report = store.copy(target)
-        assert (report.sessions, report.rows) == (len(infos), len(stored))
+        assert (report.sessions, report.rows) == (len(infos), len(stored) + 1)  # and the version
         with tk.open(target) as store:
             step = len(infos) // 5 if target == dynamodb_url else 1  # moto is slow
             assert requests(store, infos, step) == expected[::step]

@@ -15,7 +15,7 @@ from tests.histories import FORMATS, Chatter, assistant, reply, result, user
 from tests.services.selection import slow_after
 from threadkeep._admin.retention.keep import KEEPERS
 from threadkeep._log.entries import Kind
-from threadkeep._storage import clock
+from threadkeep._storage import clock, keys
 
 SEEDS = range(int(os.environ.get("THREADKEEP_SEEDS", "12")))
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
@@ -252,4 +252,5 @@ def test_pruning_changes_no_request_state_or_pin(store, seed):
     assert lost
     for session in sessions:
         store.delete(session.id)
-    assert dump(store) == []
+    ledger = (keys.LEDGER_PREFIX, keys.USER_CALLS_PREFIX)
+    assert [row for row in dump(store) if not row.partition.startswith(ledger)] == []

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 import threadkeep as tk
+from tests.admin.kit import at_every_write, kill
 from tests.agent.kit import Bank, Crash, awaiting, calling, scripted, sent
 from tests.histories import assistant, user
 from tests.memory.kit import Pupil, lesson, teach, texts
@@ -229,6 +230,22 @@ def test_a_rewind_takes_back_what_was_learned(store):
     store.session("chat").rewind(2)
     assert texts(memory.list()) == ["Lives in Busan"]
     assert "jazz" not in repr(texts(memory.recall("jazz")))
+    assert store.jobs() == []
+
+
+def test_a_rewind_that_is_killed_anywhere_takes_back_all_or_nothing(tmp_path):
+    def prepare(store):
+        teach(store, Pupil(lesson("I like jazz", "Likes jazz")), "Hello.", "Hm.", "I like jazz.")
+
+    def rewind(store):
+        store.session("chat").rewind(2)
+
+    ends = set()
+    for store, _ in at_every_write(tmp_path, prepare, rewind, kill):
+        store.drain()
+        ends.add((len(store.session("chat").history()), len(store.memory("mina").list())))
+        assert store.jobs() == []
+    assert ends == {(3, 1), (1, 0)}
 
 
 @pytest.mark.parametrize("folds", [True, False])

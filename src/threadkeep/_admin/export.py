@@ -48,6 +48,7 @@ _BOOKKEEPING: Final = (
 _LOG_ACCOUNTED_FOR: Final = (
     *(keys.DESCRIPTION, keys.ENTRY, keys.HEAD, keys.FORK, keys.RETRY, keys.JOB, keys.KEPT),
     *(keys.META, keys.BLOB_USE, keys.CALL, keys.ENTRY_INDEX, keys.GRAPH, keys.BOOKMARKS),
+    keys.REWOUND,
 )
 
 

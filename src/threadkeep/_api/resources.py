@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from weakref import WeakSet
 
 from threadkeep._api.session_cache import DEFAULT_BYTES, SessionCache
-from threadkeep._jobs.queue import INDEX_JOB, JobSlot
+from threadkeep._jobs.queue import INDEX_JOB, REWIND_JOB, ClaimedJob, JobSlot
 from threadkeep._jobs.worker import Handler, Worker
 from threadkeep._log.entries import Draft
 from threadkeep._log.writer import Effects, Log
@@ -77,9 +77,11 @@ class Resources:
 
             self._learn_later = partial(learner.effects, self.learning)
             handlers[learner.JOB] = partial(learner.run_job, self.memory, self.learning, model)
-        self.worker = Worker(
-            db, handlers, chores={INDEX_JOB: lambda claim: self.search.run_index_job(claim)}
-        )
+        chores: dict[str, Handler] = {
+            INDEX_JOB: lambda claim: self.search.run_index_job(claim),
+            REWIND_JOB: self._finish_rewinds,
+        }
+        self.worker = Worker(db, handlers, chores=chores)
         if filter is not None:
             self.filter.save()
 
@@ -139,9 +141,14 @@ class Resources:
         rows: Effects | None = None,
     ) -> int:
         """Add messages, in one commit with their jobs and any `rows` of the caller's own."""
+        from threadkeep._models.tracing import store_span
+
         jobs = None if _is_backfill(drafts) else self.effects(log)
         effects = (lambda head: [*jobs(head), *rows(head)]) if jobs and rows else jobs or rows
-        seq = log.append(drafts, expect=expect, key=key, effects=effects)
+        with store_span("append", log.meta.id) as span:
+            seq = log.append(drafts, expect=expect, key=key, effects=effects)
+            if span:
+                span.set({"threadkeep.messages": len(drafts), "threadkeep.head": seq})
         if jobs:
             self.jobs_were_queued()
         if log.meta.user is not None and _may_leave_backlog(drafts, seq):
@@ -153,6 +160,11 @@ class Resources:
         from threadkeep._memory.store import retraction
 
         retraction.retract_edited(self.memory, log, seq)
+
+    def _finish_rewinds(self, claim: ClaimedJob) -> None:
+        from threadkeep._memory.store import rewinds
+
+        rewinds.run_job(self.memory, claim)
 
     def add_cache(self, cache: Cache) -> None:
         """So that text which leaves the database leaves this process's memory too."""

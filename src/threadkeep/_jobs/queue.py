@@ -20,8 +20,8 @@ from threadkeep._storage.database import Database, attempts
 from threadkeep._storage.port import Check, Delete, Operation, Put
 from threadkeep._storage.versions import read_whole
 
-INDEX_JOB = "index"
-"""Named here, so that a store can offer to run it without loading search."""
+INDEX_JOB, REWIND_JOB = "index", "rewind"
+"""Named here, so that a store can offer to run them without loading search and memory."""
 
 PARTITIONS = tuple(keys.QUEUE + b"%d" % digit for digit in range(8))
 """There are several, since DynamoDB limits the writes to each. Format 1 had one, with no digit."""

@@ -26,6 +26,7 @@ BLOB_USE: Final = b"r"  # + the blob's digest
 SUMMARY: Final = b"s"  # + a letter: the request for the next summary, and the candidate
 SPENDING: Final = b"u"  # a side call in format 1, which the migration moves to the ledger
 RUN: Final = b"v"  # + a letter: the server's runs and their events
+REWOUND: Final = b"w"  # + a head: withdrawn messages whose memories are yet to be taken back
 ENTRY_INDEX: Final = b"x"  # + the index + the entry row's number
 
 # A user's partition. Their sub-namespace for an app has BEHIND, NAMESPACE, MEMBER and RECENT too.

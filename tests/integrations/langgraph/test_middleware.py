@@ -240,13 +240,13 @@ def test_an_agent_inside_a_tool_gets_a_session_beside_the_thread(store, serve):
     assert texts(state) == ["Go.", "", "Found.", "Done."]
     assert PIN in sent(server, 1)
     assert "Go." not in sent(server, 1)
-    [side] = {one.id for one in store.sessions(user="mina")} - {"t"}
+    [side] = {one.id for one in store.sessions(user="mina", subagents=True)} - {"t"}
     assert shown(store, side) == ["Look it up.", "Found."]
     hits = store.memory("mina").recall("look it up, found", tool_output=True)
     assert {hit.session for hit in hits} == {"t"}
     assert len(usage_of(store.session(side))) == 1
     saver.delete_thread("t")
-    assert list(store.sessions()) == []
+    assert list(store.sessions(subagents=True)) == []
 
 
 @pytest.mark.parametrize("format", FORMATS)

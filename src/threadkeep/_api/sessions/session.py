@@ -1,7 +1,6 @@
 """A session: one conversation's log, and the requests built from it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import islice
 from types import EllipsisType
@@ -24,7 +23,7 @@ from threadkeep._context.explain import Context
 from threadkeep._context.inputs import RequestSpec, gather
 from threadkeep._context.past import head_behind
 from threadkeep._context.policy import Policy
-from threadkeep._errors import InputError, NotFoundError
+from threadkeep._errors import InputError
 from threadkeep._log import catalog, delegations, descriptions, edits, leases, pins
 from threadkeep._log.calls.answers import require_request_id
 from threadkeep._log.entries import Draft, Kind
@@ -311,17 +310,17 @@ class Session(Approvals, Folds, Handovers):
         The summaries, notes, open calls and memories that came of them go too, and so do pins that
         cite or quote them. State and other pins stay. The model is told of tools that had run.
         """
+        from threadkeep._memory.store import rewinds
 
-        def work(ledger: Ledger) -> tuple[list[int], int]:
+        def work(ledger: Ledger) -> int:
             if expect is not None:
                 self._log.require_head(ledger.reader.head, require_count(expect, "expect"))
-            return rewind(ledger, seq), ledger.next_seq - 1
+            withdrawn, head = rewind(ledger, seq), ledger.next_seq - 1
+            ledger.rows += rewinds.begin(self._log, head, withdrawn)
+            return head
 
-        from threadkeep._memory.store.retraction import retract
-
-        withdrawn, head = self._update_runs(work)
-        with suppress(NotFoundError):  # deleted or erased since
-            retract(self._resources.memory, self._log, withdrawn)
+        head = self._update_runs(work)
+        rewinds.finish(self._resources.memory, self._log)
         return head
 
     def fork(self, id: str, *, at: int | None = None) -> "Session":

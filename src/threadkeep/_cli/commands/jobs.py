@@ -40,7 +40,7 @@ def worker(
             raise InputError(f"{target} is not a Store. Name what threadkeep.open() returned.")
         opened = loaded
     with opened:
-        if opened.job_kinds() == ["index"]:
+        if opened.job_kinds() == ["index", "rewind"]:
             warn(
                 "This worker only indexes. Other jobs need a model or an embedder: give --model, "
                 "--embedder, or the application's store as MODULE:NAME."

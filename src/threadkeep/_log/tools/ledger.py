@@ -77,6 +77,7 @@ class Ledger:
         self.reader = reader
         self.runs = tool_index.places.copy()
         self.drafts: list[Draft] = []
+        self.rows: list[Operation] = []  # to be written in the same commit
         self._tool_index = tool_index
         self._void = sorted(tool_index.void)
         self._changes = tool_index.changes
@@ -209,6 +210,7 @@ def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None
     `effects` join a commit that holds a result.
     """
     any_open = any_result = False
+    rows: list[Operation] = []
 
     def decide(reader: Reader) -> tuple[list[Draft], T]:
         nonlocal any_open, any_result
@@ -216,7 +218,7 @@ def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None
         tool_index = reader.memo[ToolIndex] = kept.moved_to(reader) if kept else ToolIndex(reader)
         ledger = Ledger(reader, tool_index)
         result = work(ledger)
-        any_open = bool(ledger.runs)
+        any_open, rows[:] = bool(ledger.runs), ledger.rows
         any_result = any(draft.kind is Kind.MESSAGE for draft in ledger.drafts)
         return ledger.drafts, result
 
@@ -224,7 +226,7 @@ def update(log: Log, work: Callable[[Ledger], T], effects: Effects | None = None
         row = (
             open_runs_row(log.key) if any_open else Delete(keys.OPEN_RUNS, keys.OPEN_LOG + log.key)
         )
-        return [row, *(effects(head) if effects and any_result else ())]
+        return [row, *rows, *(effects(head) if effects and any_result else ())]
 
     # Parallel tools share one index, and would only make each other's commits fail.
     with log.ledger_lock:
