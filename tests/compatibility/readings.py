@@ -76,6 +76,10 @@ def read_store(store, requests):
         },
         "jobs": plain(store.jobs()),
         "pending": plain(store.pending()),
+        "spend": [
+            plain((row.day, row.user, row.app, row.session, row.model, row.calls, row.usage))
+            for row in store.usage(by=["day", "user", "app", "session", "model"])
+        ],
         "retention": plain(store.retention()),
         "unfinished": store.stats().unfinished,
         "memories": {user: _read_memory(store.memory(user)) for user in USERS},

@@ -53,6 +53,16 @@ def require_same(recorded, found):
     assert list(readings.differences(recorded, json.loads(json.dumps(found)))) == []
 
 
+def require_each_call_once(store):
+    """In format 1 it is the upgrade that fills the ledger."""
+    sessions = [store.session(info.id) for info in store.sessions(subagents=True)]
+    replies = {(e.at, e.seq): e.usage for one in sessions for e in one.entries() if e.usage}
+    entered = {row.purpose: row for row in store.usage(by="purpose")}
+    assert entered.keys() == {"reply", "summary"}
+    assert entered["reply"].calls == len(replies)
+    assert entered["reply"].usage.input == sum(usage.input for usage in replies.values())
+
+
 def test_each_backend_reads_as_recorded_and_goes_on(location, recorded, caplog):
     with open_sample(location) as store:
         embedded.clear()
@@ -61,6 +71,7 @@ def test_each_backend_reads_as_recorded_and_goes_on(location, recorded, caplog):
         rebuilt = any(record.name == "threadkeep.search" for record in caplog.records)
         assert rebuilt or "Plays the oboe." not in embedded
         require_same(recorded["graph"], readings.plain(outsiders.read_graph(store)))
+        require_each_call_once(store)
         session = store.session("board", user="mina")
         session.append(user("Add my greyhound to the booking."))
         assert violations("converse", session.context("converse").request) == []

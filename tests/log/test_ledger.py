@@ -11,8 +11,7 @@ import pytest
 
 import threadkeep as tk
 from tests.agent.kit import CLAUDE, scripted
-from tests.compatibility import dumps, outsiders
-from tests.compatibility.setting import HERE
+from tests.compatibility import outsiders
 from tests.histories import user
 from tests.memory.kit import Pupil, lesson, teach
 from tests.summaries.scripts import summariser
@@ -244,13 +243,3 @@ def test_each_framework_enters_each_call_once(store, serve):
     for text in ("Is the dining car open?", "And the bar?"):
         outsiders.chat(store, text)
     assert total(store)[0] == len(server.requests) == 6
-
-
-def test_an_upgrade_enters_each_call_once(tmp_path):
-    with tk.open(dumps.load_sqlite(HERE / "format-1", tmp_path), background=False) as store:
-        sessions = [store.session(info.id) for info in store.sessions(subagents=True)]
-        replies = {(e.at, e.seq): e.usage for one in sessions for e in one.entries() if e.usage}
-        [entered] = [row for row in store.usage(by="purpose") if row.purpose == "reply"]
-        assert entered.calls == len(replies) > 0
-        assert entered.usage.input == sum(usage.input for usage in replies.values())
-        assert {row.purpose for row in store.usage(by="purpose")} == {"reply", "summary"}
