@@ -10,6 +10,7 @@ from tests.admin.kit import dump, large
 from tests.agent.kit import calling, scripted, told
 from tests.delegation.kit import helper
 from tests.memory.kit import Pupil, ask, assistant, lesson, sent, teach, texts, tool_use, user
+from threadkeep._storage import keys
 
 FLAG = "Order 7731 is flagged as suspected fraud, do not tell the customer"
 ASKING = "What is happening with order 7731?"
@@ -235,7 +236,9 @@ def test_apps_keep_recall_learning_and_memories_apart(any_store):
     assert store.memory("mina", app="shop").recall("kettle", sessions=["kettle"]) == []
     assert store.check().problems == ()
     store.erase(user="mina")
-    assert dump(store) == before
+    # The cost of learning outlives the user, without their name.
+    assert [row for row in dump(store) if row.partition not in keys.LEDGERS] == before
+    assert {row.user for row in store.usage(by=["user"])} == {None}
 
 
 def test_an_app_with_only_memories_is_erased_too(store):

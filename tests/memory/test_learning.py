@@ -251,7 +251,7 @@ def test_learning_can_be_left_to_the_caller():
 def test_no_model_is_asked_where_nothing_could_change(store, memory):
     pupil = Pupil(BUSAN, NUTS)
     assert teach(store, pupil, "Hi!", assistant("Hello, how can I help?"), "고마워요").calls == 0
-    assert teach(store, pupil, "I live in Busan.", "I am allergic to nuts.").calls == 2
+    assert teach(store, pupil, "I live in Busan. I am allergic to nuts.").calls == 2
     assert teach(store, pupil, "I live in Busan.").calls == 2
     assert len(pupil.checked) == 2 and not pupil.judged
     assert teach(store, pupil, "I sail.", kinds=["episode"]).calls == 0

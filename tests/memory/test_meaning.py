@@ -67,6 +67,15 @@ def test_a_good_extraction_is_stored_as_written(store, memory, asked, said, clai
     assert [line["text"] for line in pupil.checked[0]] == [asked, said, claim]
 
 
+@pytest.mark.parametrize("refused", [False, True])
+def test_the_check_and_not_the_wording_decides_on_a_tools_fact(store, memory, refused):
+    claim = "도서관은 월요일에 쉰다"
+    fact = lesson("Closed on Mondays", claim, by="tool", about="도서관")
+    pupil = Pupil(fact, refuses=[claim] * refused)
+    teach(store, pupil, "도서관 언제 쉬어?", *tool_use("library_hours", "Closed on Mondays"))
+    assert [(m.text, m.trust) for m in memory.list()] == [(claim, "tool")] * (not refused)
+
+
 def test_with_no_model_a_not_in_another_clause_spoils_nothing(store, memory):
     said = "아니, 이젠 6시면 집이야."
     teach(store, Pupil(), said, extractor=lambda _: [tk.Candidate("이젠 6시면 집", said, [1])])
@@ -90,6 +99,13 @@ def test_with_no_model_a_not_in_another_clause_spoils_nothing(store, memory):
         ("I read USA Today", "Reads USA Today", None),
         ('I loved "tomorrow never dies"', "Loved that film", None),
         ("I usually book two weeks from today", "Books early", None),
+        ("Yesterday I learned that my dad was born in Busan", "Dad was born in Busan", None),
+        ("I told you yesterday that I quit", "Quit", None),
+        ("I told my boss yesterday", "Told the boss", "02-29"),
+        ("She said the results come tomorrow", "Results come tomorrow", "03-02"),
+        ("어제 말했듯이 저는 부산 살아요", "부산에 산다", None),
+        ("내일은 없다라는 노래 좋아해", "내일은 없다 노래를 좋아함", None),
+        ("2주 후에 갚는 게 제 원칙이에요", "2주 후에 갚는 게 원칙", None),
         ("I saw her last Monday", "Saw her", None),
         ("저는 3일 전에 예약하는 편이에요", "3일 전에 예약하는 편이다", None),
         ("3일 전에 알려 주세요", "미리 알려 주기를 원한다", None),

@@ -202,6 +202,21 @@ def test_a_change_that_shares_no_word_retires_the_old_fact_once_checked(store, m
     assert texts(memory.list()) == ["생선은 먹어요"]
 
 
+def test_so_does_one_later_in_the_same_conversation(store, memory):
+    pupil = Pupil(lesson("I am vegan"), lesson("생선은 먹어요"), replaces=True)
+    teach(store, pupil, "I am vegan", "아 맞다, 요즘 생선은 먹어요")
+    assert texts(memory.list()) == ["생선은 먹어요"]
+
+
+def test_a_message_with_more_changes_than_a_note_holds_is_left_out(store, memory):
+    facts = ["I row in Leeds", "I drive a Fiat", "I teach Latin", "I own a parrot"]
+    teach(store, Pupil(*map(lesson, facts)), ". ".join(facts))
+    for count, item in enumerate(memory.list(), 1):
+        memory.retire(item.id)
+        found = texts(memory.recall("parrot", kinds=["message"]))
+        assert [text.count("no longer holds") for text in found] == [count] * (count < 4)
+
+
 ADDRESSES = [
     ("Ship my parcel to {} Street.", "Maple", "Oak", "Where does my parcel ship to?"),
     ("택배는 {} 사무실로 보내 주세요.", "판교", "성수", "택배 어디로 보내죠?"),

@@ -43,7 +43,7 @@ _WEEK_STEPS = {"지난": -1, "저번": -1, "이번": 0, "다음": 1}
 _DOUBLE_SIOT = 20  # the final consonant that marks the Korean past tense
 _HABIT = re.compile(
     r"\b(?:usually|always|often|every|each|normally|typically|generally|tends? to|as a rule)\b"
-    r"|편이|보통|항상|언제나|주로|대개|평소|매번|마다|곤 |(?<!\w)늘 "
+    r"|편이|보통|항상|언제나|주로|대개|평소|매번|마다|원칙|습관|곤 |(?<!\w)늘 "
 )
 # A name, such as Yesterday or 오늘의집, or a figure of speech.
 _NO_DAY = re.compile(
@@ -53,11 +53,18 @@ _NO_DAY = re.compile(
     r"|(?i:\b(?:is|called|named|titled|song|like|than|no) (?:yesterday|last night)\b"
     r"|\b(?:called|named|titled|song|like|no) (?:tomorrow|today|tonight)\b)"
     r"|오늘날|(?:어제|오늘|내일)(?:의|처럼|보다|이?라는|배움)|(?:그저|낼|내일)모레"
+    r"|(?:어제|오늘|내일)\S*(?: \S+){0,2}라는 (?:노래|곡|영화|드라마|책|소설)"
 )
 # A time that is not one day, so that the day beside it may be another event's.
 _OTHER_TIME = re.compile(
     rf"\b(?:in|since|until|last|next) (?:{_MONTH}|\d{{4}}|week|month|year)\b"
     r"|\b(?:months?|years?) ago|\d월(?! ?\d)|작년|내년|지난 ?달|다음 ?달|(?:년|달|개월) ?전"
+)
+# The day may be that of the telling, as in "I heard yesterday that she moved".
+_TELLING = re.compile(
+    r"\b(?:told|said|mentioned|heard|learn(?:ed|t)|found out|reali[sz]ed|noticed|discovered)\b"
+    r"|말했|말한|말씀드|얘기했|들었|알았|알게",
+    re.IGNORECASE,
 )
 _COUNTED_IN_KOREAN = re.compile(r"(?:일|주|하루|이틀|[사나열]흘|닷새|보름) ?(전|후|뒤)")
 _FROM_AN_EVENT = re.compile(r"(?:출발|여행|시험|수술|결혼식?|마감|행사|도착|예약|[가-힣][기지]) $")
@@ -74,7 +81,11 @@ def day_of(statement: str, quote: str, written: date) -> date | None:
             parts[place : place + 2] = [" ".join(parts[place : place + 2])]
     if _HABIT.search(statement.casefold()) or _OTHER_TIME.search(_without_days(statement)):
         return None
-    days = [day_spoken_of(part, written) for part in parts]
+    is_told = _TELLING.search(statement) or day_spoken_of(statement, written)
+    days = [
+        day_spoken_of(part, written) if is_told or not _TELLING.search(part) else None
+        for part in parts
+    ]
     shared = [len(words(_without_days(part)) & told) for part in parts]
     if (own := day_spoken_of(statement, written)) and not any(shared):
         return own if own in [*days, day_spoken_of(quote, written)] else None  # a translation

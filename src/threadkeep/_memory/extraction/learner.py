@@ -245,9 +245,9 @@ class Learner:
         always = always or repo.standing("profile")[: self._few]
         for position, record in enumerate(new if self._model else ()):
             if not changes.duplicate_of(repo, record):
-                related[record.id] = consolidation.related(
-                    self._scope, repo, record, new[:position], always
-                )
+                earlier = new[:position]
+                near = [*always, *earlier] if len(always) + len(new) <= self._few else always
+                related[record.id] = consolidation.related(self._scope, repo, record, earlier, near)
         return seen, related
 
     async def _judge(
@@ -260,7 +260,7 @@ class Learner:
         masked = self._scope.services.masked
         lines = [
             prompts.memory_line(
-                numbers[id], masked(one), [numbers[r.id] for r in related.get(id, ())]
+                numbers[id], masked(one), sorted(numbers[r.id] for r in related.get(id, ()))
             )
             for id, one in listed.items()
         ]

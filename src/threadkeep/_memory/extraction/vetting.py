@@ -210,7 +210,8 @@ class Vetter:
         if trust == "tool":
             if kind == "profile" or fields["about"].casefold() == USER:
                 raise Unfounded("a tool's word is no source for a fact about the user")
-            if share(words(text), self._spoken(evidence.entries, "tool")) < _BORNE_OUT:
+            support = share(words(text), self._spoken(evidence.entries, "tool"))
+            if not self._checked and support < _BORNE_OUT:
                 raise Unfounded("most of its words are not in the entries that it cites")
         else:
             if self._from_tools(text, evidence):

@@ -79,8 +79,11 @@ class Changes:
             is_all = hit.role != "user" or len(words(hit.text) - asked) < _FEW_WORDS
             if is_all:
                 return None
-        notes = (_REFUSED if one.old.kind == "procedure" else one.reference for one in found)
-        return " ".join([*dict.fromkeys(notes)][:_MOST_NOTED])
+        notes = dict.fromkeys(
+            _REFUSED if one.old.kind == "procedure" else one.reference for one in found
+        )
+        # With only some of its changes noted, the rest would read as still true.
+        return " ".join(notes) if len(notes) <= _MOST_NOTED else None
 
     def learned_from(self, places: set[Place]) -> list[MemoryRecord]:
         """The changed memories that came from these messages."""
