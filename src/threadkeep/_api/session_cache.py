@@ -39,7 +39,7 @@ class _Entry:
     place: int  # in the list of entries
     used: int = 0
     size: int = 0
-    parts: dict[type, Any] = field(default_factory=dict)
+    parts: dict[object, Any] = field(default_factory=dict)
 
 
 class SessionCache:
@@ -83,12 +83,7 @@ class SessionCache:
     def using(self, log: Log, kind: type[P], make: Callable[[], P]) -> Iterator[P]:
         """A log's part of this kind, made if need be, and weighed once the work on it is done."""
         with self._lock:
-            if (entry := self._by_key.get(log.key)) is None:
-                entry = _Entry(log.key, log.meta.owner, log.trail, len(self._entries))
-                self._by_key[log.key] = entry
-                self._entries.append(entry)
-            self._touch(entry)
-            log.trail = entry.trail
+            entry = self._entry(log)
         try:
             if (part := entry.parts.get(kind)) is None:
                 part = entry.parts.setdefault(kind, make())
@@ -100,6 +95,18 @@ class SessionCache:
         finally:
             self._weigh(entry, len(log.meta.id))
 
+    def put(self, log: Log, name: object, part: Part | None) -> None:
+        """Hold a part for someone who refers to it weakly, or with None let it go."""
+        with self._lock:
+            if part is None and log.key not in self._by_key:
+                return
+            entry = self._entry(log)
+            if part is None:
+                entry.parts.pop(name, None)
+            else:
+                entry.parts[name] = part
+        self._weigh(entry, len(log.meta.id))
+
     def evict(self, owner: bytes) -> None:
         """Drop what is held of one owner's sessions."""
         with self._lock:
@@ -109,6 +116,15 @@ class SessionCache:
     def clear(self) -> None:
         with self._lock:
             self._by_key, self._entries, self.size = {}, [], 0
+
+    def _entry(self, log: Log) -> _Entry:
+        if (entry := self._by_key.get(log.key)) is None:
+            entry = _Entry(log.key, log.meta.owner, log.trail, len(self._entries))
+            self._by_key[log.key] = entry
+            self._entries.append(entry)
+        self._touch(entry)
+        log.trail = entry.trail
+        return entry
 
     def _touch(self, entry: _Entry) -> None:
         entry.used = self._uses = self._uses + 1

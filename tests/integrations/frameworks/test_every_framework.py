@@ -8,7 +8,7 @@ import pytest
 import threadkeep as tk
 from tests.integrations.frameworks.drivers import ALL, MAIN, MODELS, Chat, causes, look_up, said
 from threadkeep._storage.database import Database
-from threadkeep.integrations.adapter._history import RECENT
+from threadkeep.integrations.adapter._history import history_of
 from threadkeep.testing import Reply, ToolCall
 
 LOOK = Reply(thinking="I should look it up.", calls=[ToolCall("look_up", {"code": "ZX81"})])
@@ -278,9 +278,10 @@ def test_a_history_leaves_memory_with_its_session(store, session, how):
     sessions = [session, store.session("other", user="jun")]
     for one in sessions:
         one.append({"role": "user", "content": "A secret."})
-        RECENT.history_of(one).read(one)
+        history_of(one).read(one)
+    held = [history_of(one) for one in sessions]
     store.erase(user="mina") if how == "erase" else store.delete("test")
-    assert [len(RECENT.history_of(one)._messages) for one in sessions] == [0, 1]
+    assert [len(history._messages) for history in held] == [0, 1]
 
 
 @each_framework

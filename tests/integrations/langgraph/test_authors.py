@@ -18,7 +18,7 @@ from langgraph.types import Command, interrupt
 from tests.integrations.langgraph.agents import MINA, agent, chat_model, sent
 from tests.integrations.langgraph.graphs import CHANNELS, chat, say
 from tests.integrations.langgraph.test_tool_guard import PAY, payer
-from threadkeep.integrations.adapter._history import RECENT
+from threadkeep.integrations.adapter._history import history_of
 from threadkeep.integrations.langgraph import ThreadkeepSaver
 
 FRAUD = "Suspected fraud."
@@ -27,7 +27,7 @@ FRAUD = "Suspected fraud."
 def spoken(store):
     """The texts in the user's role: the user's own, and the others."""
     session = store.session("t")
-    records = [one.record for one in RECENT.history_of(session).read(session)[0]]
+    records = [one.record for one in history_of(session).read(session)[0]]
     said = [r for r in records if r.message.role == "user" and not r.message.results]
     return tuple([r.message.text for r in said if r.by_framework is by] for by in (False, True))
 

@@ -1,15 +1,12 @@
 """A session's whole history, cached because frameworks ask for it on every turn."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 import msgspec
 
 from threadkeep._api.internals import log_of, resources_of
-from threadkeep._api.resources import Resources
 from threadkeep._api.sessions.session import Session
 from threadkeep._log import edits
 from threadkeep._log.entries import Entry, EntryIndex, Kind
@@ -20,8 +17,8 @@ from threadkeep._storage.codec import pack, unpack
 
 T = TypeVar("T")
 
-_MOST_SESSIONS = 256
-_MOST_BYTES = 16 * 2**20  # of stored messages, for each store
+# In memory, as measured, with its record and what an adapter derives from that.
+_MESSAGE_BYTES, _COPIES = 1500, 3
 
 
 class StoredMessage(msgspec.Struct, gc=False, eq=False):
@@ -77,8 +74,9 @@ class History:
         self.mark: Mark | None = None  # of the last read
 
     def read(self, session: Session) -> tuple[list[StoredMessage], int]:
-        with self._lock:
-            log_of(session).read(self._catch_up)
+        log = log_of(session)
+        with resources_of(session).sessions.using(log, History, lambda: self), self._lock:
+            log.read(self._catch_up)
             return list(self._messages.values()), self._upto
 
     def evict(self, owner: bytes) -> None:
@@ -102,7 +100,7 @@ class History:
         self._upto = reader.upto
 
     def _keep(self, entry: Entry, packed: bytes) -> None:
-        self.size += len(packed)
+        self.size += _MESSAGE_BYTES + _COPIES * len(packed)
         self._messages[entry.seq] = StoredMessage(entry, packed)
 
 
@@ -110,28 +108,9 @@ def _whole(body: list[Any]) -> bytes:
     return pack(body, inline=True).data
 
 
-class _Recent:
-    """The caches of recent sessions, so that an adapter made for each web request finds one."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._stores: WeakKeyDictionary[Resources, dict[bytes, History]] = WeakKeyDictionary()
-
-    def history_of(self, session: Session) -> History:
-        with self._lock:
-            recent, key = self._stores.setdefault(resources_of(session), {}), log_of(session).key
-            if (found := recent.pop(key, None)) is None:
-                resources_of(session).add_cache(found := History(log_of(session).meta.owner))
-            recent[key] = found
-            size = sum(history.size for history in recent.values())
-            while len(recent) > 1 and (size > _MOST_BYTES or len(recent) > _MOST_SESSIONS):
-                size -= recent.pop(next(iter(recent))).size
-            return found
-
-
-RECENT = _Recent()
-if hasattr(os, "register_at_fork"):  # a lock may be held by a thread that the child lacks
-    os.register_at_fork(after_in_child=RECENT.reset)
+def history_of(session: Session) -> History:
+    """The one in the store's cache, so that an adapter made for each web request finds it."""
+    resources, log = resources_of(session), log_of(session)
+    with resources.sessions.using(log, History, lambda: History(log.meta.owner)) as history:
+        resources.add_cache(history)  # an adapter may hold it for longer than the store does
+        return history

@@ -27,7 +27,7 @@ from threadkeep._providers import parts
 from threadkeep._providers.registry import FormatName, format_named
 from threadkeep._threads import Executor
 from threadkeep.integrations.adapter._guard import GuardedCall, Precondition, Skip, start_calls
-from threadkeep.integrations.adapter._history import RECENT, StoredMessage
+from threadkeep.integrations.adapter._history import StoredMessage, history_of
 from threadkeep.integrations.adapter._state import StateChanges
 from threadkeep.integrations.adapter._translation import BuiltRequest
 from threadkeep.integrations.adapter._writer import TurnWriter
@@ -77,7 +77,7 @@ class SessionLink:
         self.last_context = None
         self._framework = framework
         self._profile = to_profile(model)
-        self._history = RECENT.history_of(self.session)
+        self._history = history_of(self.session)
 
     async def offload(self, work: Callable[[], T]) -> T:
         """Run blocking work on the store's threads. If cancelled, what has begun still finishes."""

@@ -35,7 +35,7 @@ class Threads:
         self.values = values
         self.messages_key = messages_key
         self._store = store
-        self._recent = RecentSessions[Thread]()
+        self._recent = RecentSessions[Thread](weigh=Thread.weigh)
 
     def allowing(self, kinds: Collection[type]) -> "Threads":
         return Threads(self._store, Values([*self.values.allowed, *kinds]), self.messages_key)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from operator import attrgetter
+from sys import getsizeof
 from typing import Any
 
 from threadkeep.integrations._langgraph_rows.borrowed import Json, Role
@@ -12,6 +13,7 @@ from threadkeep.integrations.adapter import building
 from threadkeep.integrations.langgraph._messages import taken_apart
 from threadkeep.integrations.langgraph._values import Values
 
+_MESSAGE_BYTES = 5000  # beside its texts, with the copies that runs were lent
 _EMPTY: dict[type, Any] = {dict: {}, list: []}
 _COMPARED = attrgetter("__dict__", "__pydantic_extra__")
 
@@ -87,7 +89,14 @@ class MessageCopies:
         self._values = values
         self._builders = {kind: shape.build for kind, shape in values.message_shapes.items()}
         self._by_key: dict[object, list[MessageCopy]] = {}
-        self.count = 0
+        self._unweighed: list[MessageCopy] = []
+        self.count = self._bytes = 0
+
+    def weigh(self) -> int:
+        """About how many bytes they hold. Each is weighed once, and only if that is asked."""
+        while self._unweighed:
+            self._bytes += _MESSAGE_BYTES + getsizeof(repr(self._unweighed.pop().state))
+        return self._bytes
 
     def of(self, message: Any, place: str = "message") -> MessageCopy:
         key = _key(message if type(message) is dict else vars(message))
@@ -116,6 +125,7 @@ class MessageCopies:
 
     def _add(self, key: object, item: MessageCopy) -> MessageCopy:
         self._by_key.setdefault(key, []).insert(0, item)
+        self._unweighed.append(item)
         self.count += 1
         return item
 

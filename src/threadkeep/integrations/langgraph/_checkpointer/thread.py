@@ -50,6 +50,7 @@ Change = tuple[dict[bytes, Any], Rewrite | None, str | None]
 
 _ROWS_IN_COMMIT = 24  # the rest is left to the entries, their blobs and their jobs
 _SPARE_ITEMS = 2_000
+_BYTES = 20_000  # in memory, of a thread with no messages
 
 
 class Thread:
@@ -71,6 +72,10 @@ class Thread:
         self._tasks: tuple[bytes, set[str]] = b"", set()  # a checkpoint's key and its tasks
         self._value_store: ValueStore
         self._history: SessionMessages
+
+    def weigh(self) -> int:
+        """About how many bytes it holds."""
+        return _BYTES + (self._value_store.items.weigh() if hasattr(self, "_value_store") else 0)
 
     def get(
         self, namespace: str, id: str | None, *, marked: bool, for_run: bool = False
