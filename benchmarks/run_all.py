@@ -33,6 +33,7 @@ TIMED = (
     *("langgraph_turns sqlite_time postgres_time", "framework_turns", "server_load"),
     "importing",
     "gateway overhead streams",
+    "many_sessions",
 )
 
 

@@ -4,22 +4,19 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from http.client import HTTPConnection, HTTPException
-from io import BytesIO
 from itertools import count, islice, product
 from typing import Any, Self
 from unittest.mock import patch
-from zipfile import ZipFile
 
 import psutil
-from harness import ROOT
 from harness.places import postgres_server, scratch
+from harness.release import MISSING, PEER, check_out
 from harness.results import OURS, Measure, NotRunError, Table
 from harness.script import Run, main
 from harness.timing import median_ms
@@ -35,7 +32,6 @@ ORDER = {
     "policy": {"budget": POLICY.budget, "recall": POLICY.recall},
 }
 DEFAULTS = {name: value for name, value in ORDER.items() if name != "policy"}
-LAST_RELEASE, PEER = "9a05734", "The last release"
 BACKENDS = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 PAIRS = Measure("Pairs a second", "higher")
 PROCESSOR = Measure("Server's CPU for a pair, ms")
@@ -121,10 +117,8 @@ class Releases(ExitStack):
         self._folder, self._stores = self.enter_context(scratch()), count()
         if self._backend == "postgres":
             self._postgres = self.enter_context(postgres_server())
-        with suppress(OSError, subprocess.CalledProcessError):
-            command = ["git", "archive", "--format=zip", LAST_RELEASE, "src"]
-            archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
-            ZipFile(BytesIO(archive)).extractall(self._folder / "release")
+        self._source = check_out(self._folder)
+        if self._source:
             self.names.append(PEER)
         return self
 
@@ -134,12 +128,12 @@ class Releases(ExitStack):
         url = f"{next(self._stores)}.db" if is_file else self._postgres.new_store()
         if name == OURS:
             return Process(self._folder, url, "--rate", "0", "--user-edits")
-        with patch.dict(os.environ, PYTHONPATH=str(self._folder / "release" / "src")):
+        with patch.dict(os.environ, PYTHONPATH=str(self._source)):
             return Process(self._folder, url, "--rate", "0")
 
     def require_peer(self) -> None:
         if PEER not in self.names:
-            raise NotRunError(f"Commit {LAST_RELEASE}, the last release, is not in this checkout.")
+            raise NotRunError(MISSING)
 
 
 def processor_ms(server: Process) -> float:

@@ -144,6 +144,14 @@ TARGETS = {
         "memories_withdraw": Target("`withdraw()` among ten times the memories", "≤", FLAT, "×"),
         "memories_proposals": Target("`proposals()` among ten times the memories", "≤", FLAT, "×"),
     },
+    "many_sessions": {
+        "page_sqlite": Target("A page of sessions, ten times as many, SQLite", "≤", FLAT, "×"),
+        "page_postgres": Target(
+            "A page of sessions, ten times as many, PostgreSQL", "≤", FLAT, "×"
+        ),
+        "report_reads": Target("A report on 20,000 sessions: reads outside the ledger", "≤", 0),
+        "report_tokens": Target("Tokens that it miscounts, in a new or an upgraded store", "≤", 0),
+    },
     "server_load": {
         "server_sqlite": Target(
             "Server's pairs a second ÷ the last release's, SQLite", "≥", 3, "×"

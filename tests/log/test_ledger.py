@@ -147,7 +147,8 @@ def test_a_bad_report_is_refused(store, bad):
         store.usage(**bad)
 
 
-def test_a_report_opens_no_session_and_reads_only_its_period(monkeypatch):
+@pytest.mark.parametrize("many", [20, pytest.param(20_000, marks=pytest.mark.slow)])
+def test_a_report_opens_no_session_and_reads_only_its_period(monkeypatch, many):
     read = []
 
     class Watching(SQLiteBackend):
@@ -165,11 +166,12 @@ def test_a_report_opens_no_session_and_reads_only_its_period(monkeypatch):
             monkeypatch.setattr(
                 "time.time_ns", lambda m=month: (1_579_000_000 + m * 2_600_000) * 10**9
             )
-            for n in range(20):
+            for n in range(many if month == 1 else 20):
                 store.session(f"{month}-{n}", user=f"user {n}").append(response())
         read.clear()
-        assert total(store, since="2020-02-01", until="2020-03-01") == (20, 200, 20)
-    assert [partition[:1] for partition in read] == [keys.LEDGER_PREFIX] * 20
+        assert total(store, since="2020-02-01", until="2020-03-01") == (many, 10 * many, many)
+    assert {partition[:1] for partition in read} == {keys.LEDGER_PREFIX}
+    assert many <= len(read) <= many * 1.01  # a scan's pages overlap by a row
 
 
 def test_a_batch_of_any_length_is_entered_and_an_edit_is_not_a_call(store, session):
