@@ -40,6 +40,7 @@ T = TypeVar("T")
 
 # Rows in a namespace's partition. This is part of the stored format.
 REVISION: Final = b"mv"
+SCOPE: Final = b"mu"  # its name, whether it is shared, and its app. Format 1 lacks it.
 RECORD: Final = b"mr"  # + id
 CURSOR: Final = b"mc"  # + a log; the last entry that was learned from
 FORGOTTEN: Final = b"mf"  # + a text's fingerprint; when it was forgotten
@@ -155,7 +156,12 @@ class Scope:
         return namespace
 
     def change(self, work: Callable[["Edit"], T], namespace: Namespace | None = None) -> T:
-        return self.services.change(namespace or self.open(), work)
+        namespace = namespace or self.open()
+        if Repository(namespace).row(SCOPE) is None:
+            # The owner's partition is named by a hash, and an export of all scopes needs names.
+            label = encode([self.name, self.shared, self.app])
+            namespace.commit([Put(namespace.partition, SCOPE, label)])
+        return self.services.change(namespace, work)
 
 
 def shared_names(names: Iterable[str]) -> list[str]:
