@@ -8,7 +8,7 @@ import { packetView } from "./packet.js";
 import { href, remember } from "./place.js";
 import { requestPane } from "./request.js";
 import { transcriptPane } from "./transcript.js";
-import { boundsBadges, links, load } from "./widgets.js";
+import { boundsBadges, button, links, load, watch } from "./widgets.js";
 
 export async function session(values) {
   const ref = values.ref || (await referenceOf(values.id ?? ""));
@@ -17,11 +17,32 @@ export async function session(values) {
   if (values.tab === "packet") {
     return h("div.page", header(outline, "Packet"), packetView(outline, values));
   }
-  const body = workspace(outline, Number(values.at) || null, figures);
-  return h("div.workspace", header(outline, "Transcript", figures), body);
+  const at = Number(values.at) || null;
+  const { panes, show } = workspace(outline, figures);
+  const news = h("span");
+  const body = h("div.workspace", header(outline, "Transcript", news, figures), panes);
+  show(at ?? outline.head);
+
+  // The page follows the session until the reader takes hold of it.
+  let follows = !at;
+  for (const name of ["pointerdown", "keydown", "wheel"])
+    body.addEventListener(name, () => (follows = false), { passive: true });
+  watch(body, async () => {
+    const now = await get(`inspector/sessions/${outline.ref}`);
+    if (now.head <= outline.head) return;
+    const catchUp = () => {
+      follows = true;
+      fill(news);
+      show(Object.assign(outline, now).head);
+    };
+    if (follows) catchUp();
+    else if (news.firstChild) news.firstChild.onclick = catchUp;
+    else fill(news, Object.assign(button("Show new entries"), { onclick: catchUp }));
+  });
+  return body;
 }
 
-function header(outline, tab, figures) {
+function header(outline, tab, ...more) {
   const { ref, user, app, parent } = outline;
   const tabs = [
     ["Transcript", href("session", { ref })],
@@ -35,12 +56,12 @@ function header(outline, tab, figures) {
     boundsBadges(outline),
     parent && h("a.name.quiet", { href: origin }, `forked from ${parent}`),
     h("nav.switch", { "aria-label": "Session" }, links(tabs, tab)),
-    figures,
+    more,
   );
 }
 
 /** The transcript does not wait for the turns, which take a pass over the whole log. */
-function workspace(outline, at, figures) {
+function workspace(outline, figures) {
   let turns = [];
   let graph = null;
   const request = requestPane(outline.ref);
@@ -61,20 +82,22 @@ function workspace(outline, at, figures) {
   };
 
   const top = h("section.card.chart", { "aria-label": "Tokens, cached share and cost by turn" });
-  transcript.reveal(at ?? outline.head);
-  load(top, async () => {
-    turns = (await get(`inspector/sessions/${outline.ref}/turns`)).items;
-    fill(figures, totals(turns, outline.base));
-    transcript.know(turns);
-    if (!turns.length) {
-      request.show(null);
-      return h("p.muted", "The chart starts with the first reply.");
-    }
-    graph = chart(turns, (index) => choose(index, true));
-    select(indexAt(at ?? outline.head));
-    return graph.element;
-  });
-  return [top, h("div.panes", transcript.element, request.element)];
+  const show = (at) => {
+    transcript.reveal(at, true);
+    load(top, async () => {
+      turns = (await get(`inspector/sessions/${outline.ref}/turns`)).items;
+      fill(figures, totals(turns, outline.base));
+      transcript.know(turns);
+      if (!turns.length) {
+        request.show(null);
+        return h("p.muted", "The chart starts with the first reply.");
+      }
+      graph = chart(turns, (index) => choose(index, true));
+      select(indexAt(at));
+      return graph.element;
+    });
+  };
+  return { panes: [top, h("div.panes", transcript.element, request.element)], show };
 }
 
 /** A fork's totals leave out the turns that its parent paid for. */

@@ -16,6 +16,7 @@ import {
   paged,
   region,
   table,
+  watch,
 } from "./widgets.js";
 
 const USERS_SEARCHED = 5;
@@ -38,13 +39,27 @@ export async function sessions(values, me) {
   const who = userField(users, values.user, "All users");
   const within = h("input.user", { value: values.app, placeholder: "All apps", "aria-label": "App" });
   const results = h("div.stack");
+  let refresh = null; // only for a first page without a search
   const show = () =>
     load(results, async () => {
       const [q, user, app] = [query.value.trim(), who.read(), within.value];
       const fetchPage = (cursor) => get("inspector/sessions", { user, query: { q, app, cursor } });
-      const list = await paged(fetchPage, (page, first) => listed(page, first, q || user || app));
-      return [list, q && messages(q, user ? [user] : users, app)];
+      let shown;
+      const draw = (page, first) => {
+        shown = first && JSON.stringify(page);
+        return listed(page, first, q || user || app);
+      };
+      const own = async () => {
+        if (q || !shown) return;
+        const page = await fetchPage();
+        const isNew = shown && refresh === own && shown !== JSON.stringify(page);
+        if (isNew && !isInUse(results))
+          load(results, () => paged((cursor) => (cursor ? fetchPage(cursor) : page), draw));
+      };
+      refresh = own;
+      return [await paged(fetchPage, draw), q && messages(q, user ? [user] : users, app)];
     });
+  watch(results, () => refresh());
   const search = () => {
     remember("sessions", { q: query.value.trim(), user: who.read(), app: within.value });
     show();
@@ -57,6 +72,9 @@ export async function sessions(values, me) {
     results,
   );
 }
+
+/** A row must not move from under the pointer or the focus. */
+const isInUse = (list) => list.querySelector("a:hover, a:focus, button:hover, button:focus");
 
 function listed(page, first, narrowed) {
   if (page.items.length) return table(COLUMNS, page.items.map(row));

@@ -34,10 +34,10 @@ export function transcriptPane(outline, onChoose) {
     list.querySelector(`[data-seq="${marked}"]`)?.classList.add("chosen");
   }
 
-  async function reveal(seq) {
+  async function reveal(seq, again = false) {
     wanted = Math.min(Math.max(Math.floor(seq), 1), Math.max(outline.head, 1));
     const first = wanted - ((wanted - 1) % PAGE);
-    if (first !== start) {
+    if (again || first !== start) {
       start = first;
       const last = Math.min(first + PAGE - 1, outline.head);
       fill(range, last > 0 && `${number(first)}–${number(last)} of ${number(outline.head)}`);

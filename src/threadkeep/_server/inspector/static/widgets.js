@@ -104,6 +104,17 @@ export function region(selector, make) {
   return element;
 }
 
+const POLL_MS = 2000;
+
+/** Call `poll` now and then while `element` is on a visible page. One that fails is tried again. */
+export function watch(element, poll) {
+  setTimeout(async () => {
+    if (!element.isConnected) return;
+    if (!document.hidden) await poll().catch(() => {});
+    watch(element, poll);
+  }, POLL_MS);
+}
+
 /** One page of a list, and a button that puts the next in its own place. */
 export async function paged(fetchPage, show, cursor) {
   const page = await fetchPage(cursor);
