@@ -141,7 +141,9 @@ def test_an_overflow_that_opens_a_stream_is_tried_again(wired):
 
     wired.answer = lambda handler: (200, EVENTS, events(handler))
     said = [{"role": role, "content": "word " * 200} for role in ["user", "assistant"] * 4]
-    text = wired.http.post("/up/v1/responses", json={"input": [*said, user("Hi")]}).text
+    body, once = {"input": [*said, user("Hi")]}, {"idempotency-key": "1"}
+    text = wired.http.post("/up/v1/responses", json=body, headers=once).text
+    assert [call.headers["idempotency-key"] for call in wired.seen] == ["1", None]
     assert "r1" not in text and "failed" not in text and text.count("r2") == 2
     assert len(wired.seen[1].body) < len(wired.seen[0].body)
 

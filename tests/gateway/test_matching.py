@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import threadkeep as tk
-from tests.gateway.kit import assistant, running, user
+from tests.gateway.kit import TOKEN, assistant, running, user
 from threadkeep._api.internals import resources_of
-from threadkeep.testing import Fault, Reply, ToolCall
+from threadkeep.testing import Fault, Reply, ScriptedModel, ToolCall
 
 NAMED = {"x-threadkeep-session": "trip"}
 MINA = {"x-threadkeep-user": "mina"}
@@ -302,3 +302,52 @@ def test_an_unreadable_early_message_starts_no_session(start):
     run = start()
     run.post([user([{"type": "hologram", "text": "Hi"}]), assistant("OK"), user("More")])
     assert (run.sent["messages"][0]["content"][0]["type"], run.ids()) == ("hologram", [])
+
+
+def marked(text, **lifetime):
+    return {"type": "text", "text": text, "cache_control": {"type": "ephemeral", **lifetime}}
+
+
+@pytest.mark.parametrize("lifetime", [{}, {"ttl": "1h"}])
+def test_questions_about_one_document_share_its_cache_entry(start, lifetime):
+    run, document = start(), marked("word " * 5000, **lifetime)
+    tools = [{"name": "look", "description": "word " * 2000, "input_schema": {"type": "object"}}]
+    fields = {"system": "Be brief. " * 1000, "tools": tools}
+    for question in ("Who?", "Where?"):
+        history = [user([document, {"type": "text", "text": question}])]
+        reply, id = claude(run, history, **fields)
+    assert run.store.session(id).history()[-1].usage.cache_read > 10_000
+    for number in range(5):  # the provider refuses a fifth marker
+        history += [assistant(reply), user([marked(f"And {number}?")])]
+        assert claude(run, history, **fields)[1] == id
+        assert run.sent["messages"][0]["content"][0] == document
+        history[-1] = user(f"And {number}?")
+    run.ask([user([document, {"type": "text", "text": "Who?"}])], model="anthropic/claude-opus-5")
+
+
+def test_a_backup_goes_on_in_the_same_sessions(tmp_path):
+    with tk.open(tmp_path / "a.db") as store, running(store) as run:
+        first = run.ask([user("Hi")])
+        store.backup(tmp_path / "b.db")
+    with tk.open(tmp_path / "b.db") as store, running(store) as run:
+        assert run.ask([*OPENING, user("More")]) == first
+        assert store.check().ok
+
+
+def test_only_a_named_users_session_is_learned_from():
+    with (
+        tk.open(":memory:", model=ScriptedModel([]), background=False) as store,
+        running(store) as run,
+    ):
+        token = {"x-threadkeep-token": store.issue_token("mina").token}
+        for headers, learns in ((None, False), (token, False), (MINA, True)):
+            run.ask([user("I live in Busan.")], headers)
+            assert any(job.kind == "learn" for job in store.jobs()) == learns
+
+
+def test_the_inspector_shows_the_request_that_was_sent(start):
+    run = start()
+    id = run.ask([{"role": "system", "content": "Be brief."}, user("Hi")])
+    path = f"/inspector/sessions/{id}/requests/{run.store.session(id).head}"
+    shown = run.http.get(path, headers={"authorization": f"Bearer {TOKEN}"}).json()
+    assert json.loads(shown["json"])["messages"] == run.sent["messages"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from threadkeep._plain import Json
 from threadkeep._providers.base import CachePlan
 
-_MOST_MARKERS = 4
+MOST_MARKERS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,5 +44,5 @@ def place_markers(
         (plan.tools and not theirs, tools),
     ]
     wanted = [blocks for worthwhile, blocks in places if worthwhile and blocks]
-    for blocks in wanted[: max(_MOST_MARKERS - len(theirs), 0)]:
+    for blocks in wanted[: max(MOST_MARKERS - len(theirs), 0)]:
         style.add(blocks, dict(marker))

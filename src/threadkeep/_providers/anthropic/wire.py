@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from threadkeep._plain import Json
 from threadkeep._providers.anthropic.provider import AnthropicProvider
 from threadkeep._providers.fields import as_list, each, optional, text_at, without
+from threadkeep._providers.markers import MOST_MARKERS
 from threadkeep._providers.wire import Prompt, Splicer, Wire
 
 _ERRORS = {
@@ -48,7 +49,7 @@ class MessagesWire(Wire):
             prompt.leading, prompt.system = [without(system[0], "cache_control")], system[1:]
         prompt.system = prompt.system or None
         prompt.rebuilds = not body.get("compaction")
-        markers = (b.get("cache_control") for m in history[-4:] for b in _blocks(m.get("content")))
+        markers = (block["cache_control"] for block in _marked(_all_blocks(history)))
         if body.get("cache_control"):  # the provider places a marker itself
             prompt.cache = "off"
         elif any(text_at(marker, "ttl") == "1h" for marker in markers):
@@ -56,6 +57,7 @@ class MessagesWire(Wire):
         return prompt
 
     def write(self, body: Json, prompt: Prompt, built: Json) -> Json:
+        _keep_markers(prompt, built)
         request = {**built, **body, **without(built, "container")}
         if prompt.leading:
             request["system"] = prompt.leading + _blocks(built.get("system"))
@@ -79,6 +81,42 @@ class MessagesWire(Wire):
     def error(self, status: int, code: str, message: str) -> Json:
         kind = _ERRORS.get(status, "invalid_request_error" if status < 500 else "api_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def _keep_markers(prompt: Prompt, built: Json) -> None:
+    """Mark the blocks that the client marked, and take markers of ours away to make room.
+
+    Only the client knows where its requests part, as after a document that many questions share.
+    """
+    blocks = _all_blocks(built["messages"])
+    ours, kept = _marked(blocks), []
+    for theirs in reversed(_marked(_all_blocks(prompt.history))[-MOST_MARKERS:]):
+        bare = without(theirs, "cache_control")
+        for at in reversed(range(len(blocks))):
+            if without(blocks[at], "cache_control") == bare:
+                # With our lifetime, since a longer one may not follow a shorter.
+                blocks[at]["cache_control"] = (ours[-1] if ours else theirs)["cache_control"]
+                kept.append(blocks[at])
+                del blocks[at:]
+                break
+    ours = [one for one in ours if not any(one is same for same in kept)]
+    tools, system = (_marked(_blocks(built.get(key))) for key in ("tools", "system"))
+    spare = [
+        *(() if _marked(_blocks(prompt.tools)) else tools),
+        *ours[:-1],
+        *(() if _marked(_blocks(prompt.system)) else system),
+        *ours[-1:],
+    ]
+    for block in spare[: max(len([*tools, *system, *ours, *kept]) - MOST_MARKERS, 0)]:
+        del block["cache_control"]
+
+
+def _marked(blocks: list[Json]) -> list[Json]:
+    return [block for block in blocks if block.get("cache_control")]
+
+
+def _all_blocks(messages: list[Json]) -> list[Json]:
+    return [block for message in messages for block in _blocks(message.get("content"))]
 
 
 def _is_attribution(block: object) -> bool:

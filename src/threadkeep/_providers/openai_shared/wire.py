@@ -33,17 +33,21 @@ class OpenAIWire(Wire):
         for theirs, ours in zip(reversed(given), reversed(built), strict=False):
             if theirs.get("role") != ours.get("role"):
                 break
-            holders = [theirs, *(b for b in as_list(theirs.get("content")) if type(b) is dict)]
-            markers = {key: one[key] for one in holders for key in MARKERS if one.get(key)}
-            if markers and (content := ours.get("content")) and ours.get("role"):
-                if isinstance(content, str):
-                    content = ours["content"] = [{"type": self.text_type, "text": content}]
-                content[-1] |= markers
+            for at, holder in [*enumerate(as_list(theirs.get("content"))), (-1, theirs)]:
+                markers = {key: holder[key] for key in MARKERS if _holds(holder, key)}
+                if markers and (content := ours.get("content")) and ours.get("role"):
+                    if isinstance(content, str):
+                        content = ours["content"] = [{"type": self.text_type, "text": content}]
+                    content[min(at, len(content) - 1)] |= markers
         return built
 
     def error(self, status: int, code: str, message: str) -> Json:
         kind = "invalid_request_error" if status < 500 else "server_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def _holds(holder: object, key: str) -> bool:
+    return isinstance(holder, dict) and bool(holder.get(key))
 
 
 def _is_system(item: Json) -> bool:

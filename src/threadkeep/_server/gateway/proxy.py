@@ -133,7 +133,7 @@ class Gateway:
         # The reply has to be read here, so it may not come in an encoding that only the client has.
         headers = passed_on(request.headers.raw, b"accept-encoding")
         headers.append((b"accept-encoding", b"gzip"))
-        await Relay(turn, partial(upstream.send, "POST", url, headers), answer).run(built, body)
+        await Relay(turn, partial(upstream.send, "POST", url), headers, answer).run(built, body)
 
     def _begin(
         self, client: Client, wire: Wire, url: httpx2.URL, given: bytes

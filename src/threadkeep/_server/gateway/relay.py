@@ -28,7 +28,7 @@ from threadkeep._server.gateway.upstreams import Headers, passed_on
 from threadkeep._server.http.errors import HttpError, logger
 from threadkeep._threads import on_thread
 
-Post = Callable[[bytes], Awaitable[httpx2.Response]]
+Post = Callable[[Headers, bytes], Awaitable[httpx2.Response]]
 
 T = TypeVar("T")
 
@@ -81,10 +81,11 @@ class Answer:
 class Relay:
     """Calls the model until it has a reply for the client, which is logged before its end goes."""
 
-    def __init__(self, turn: Turn, post: Post, answer: Answer) -> None:
+    def __init__(self, turn: Turn, post: Post, headers: Headers, answer: Answer) -> None:
         self._turn = turn
         self._wire = turn.wire
         self._post = post
+        self._headers = headers
         self._answer = answer
         self._splicer: Splicer | None = None
         self._retried: set[str] = set()
@@ -95,7 +96,10 @@ class Relay:
         while not self._answer.is_over:
             if len(self._turn.responses) > MOST_READS + 1:
                 raise HttpError(502, "model_failed", "The model kept reading results. Try again.")
-            response = await self._post(given if self._sent is None else to_bytes(self._sent))
+            body = given if self._sent is None else to_bytes(self._sent)
+            response = await self._post(self._headers, body)
+            # Under the same key, the upstream would answer our next call with this one's reply.
+            self._headers = [one for one in self._headers if b"idempotency" not in one[0]]
             try:
                 headers = passed_on(response.headers.raw, b"content-encoding", *_OWN_HEADERS)
                 kind = response.headers.get("content-type", "")
@@ -108,7 +112,7 @@ class Relay:
 
     @property
     def _rewrites(self) -> bool:
-        """Whether the client's answer differs from the upstream's. If not, it keeps its bytes."""
+        """Whether the client's answer may differ from the upstream's bytes."""
         return self._sent is not None and bool(self._turn.hidden or self._turn.prompt.previous)
 
     def _restored(self, value: Json) -> Json:
@@ -132,8 +136,8 @@ class Relay:
             shown = await self._finish(response if isinstance(response, dict) else {})
             if shown is None:
                 return
-            if shown and self._rewrites:
-                body = to_bytes(self._restored(shown))
+            if shown and self._rewrites and (restored := self._restored(shown)) != response:
+                body = to_bytes(restored)
         self._name_session()
         await self._answer.whole(status, headers, body)
 
@@ -223,7 +227,9 @@ class Relay:
     def _shown(self, frame: bytes) -> bytes:
         if not self._rewrites or (event := event_in(frame)) is None:
             return frame
-        return self._framed(self._splicer.show(event) if self._splicer else event)
+        if self._splicer:
+            return self._framed(self._splicer.show(event))
+        return frame if self._restored(event) == event else self._framed(event)
 
     def _ended(self, splicer: Splicer, frame: bytes, whole: Json | None) -> bytes:
         if (event := event_in(frame)) is None:
