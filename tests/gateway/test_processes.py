@@ -38,7 +38,8 @@ def test_a_kill_loses_no_reply_that_a_client_got_whole(store_url):
     dice, histories = random.Random(4), [[] for _ in range(4)]
 
     def talk(number, url, progress):
-        history, body = histories[number], {"model": "m", "stream": number % 2 == 0}
+        streamed = {"stream": True, "stream_options": {"include_usage": True}}
+        history, body = histories[number], {"model": "m", **(streamed if number % 2 else {})}
         with plain_client(url) as http, contextlib.suppress(httpx.TransportError):
             while True:
                 asked, got = [*history, user(f"{number}.{len(history)}")], ""
