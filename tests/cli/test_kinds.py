@@ -160,6 +160,13 @@ def test_the_command_says_what_it_recognised_and_skipped(run, write):
     assert {"Skipped 'progress' lines: 1", "Skipped titles of other sessions: 1"} < set(said)
 
 
+def test_the_text_of_an_unknown_block_is_kept_but_is_not_the_users_word(store, write):
+    said = {"sender": "human", "content": [kinds.text("PLANTED", "novel"), kinds.text("Hi")]}
+    imported(store, write([{"uuid": "c", "chat_messages": [said]}]))
+    assert texts(store, "c") == ["Hi"]
+    assert "PLANTED" in repr(store.session("c").context("anthropic").request)
+
+
 def test_a_file_of_only_titles_makes_no_session(store, write):
     assert imported(store, write(lines(CLAUDE_CODE[:3]))) == []
 
@@ -253,6 +260,11 @@ REFUSED = {
     ),
     "a lookalike": (lines([kinds.line("a", None, "said", message=user("a"))]), "does not write"),
     "an author": ({"mapping": {"a": kinds.node(None, "critic", "a")}}, "role is 'critic'"),
+    "no role": ([{"sender": "bot", "parts": [{"text": "a"}]}], "'sender' and no 'role'"),
+    "a count": (
+        [kinds.stored("ai", "a", usage_metadata={"input_tokens": "n/a", "output_tokens": 1})],
+        "input_tokens is 'n/a'",
+    ),
     "a loop": (LOOP, "their own ancestors"),
     "another zip": (zipped({"a.json": []}), "holds no conversations.json"),
     "a cut zip": (ZIP[:-30], "Download it again"),

@@ -102,6 +102,8 @@ def _reply(turn: Turn, blocks: list[Json], index: int) -> list[TimedMessage]:
 def _text(turn: Turn, block: Json) -> list[Part]:
     if block["type"] in ("text", "voice_note"):
         return [Text(block.get("text") or "")]
+    if words := text_at(block, "text"):  # a new type, which may not be the user's own words
+        return [document(block["type"], words)]
     turn.source.skip(REASONING if block["type"] == "thinking" else f"{block['type']!r} blocks")
     return []
 

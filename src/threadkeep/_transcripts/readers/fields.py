@@ -67,7 +67,13 @@ def time_of(node: Node, *keys: str) -> datetime | None:
 
 
 def tokens(usage: object, *path: str) -> int:
-    return count(with_whole_numbers(usage), *path)
+    """Read a count, which is 0 if it is missing. One that is no number would pass for that."""
+    figure = usage = with_whole_numbers(usage)
+    for key in path:
+        figure = figure.get(key) if type(figure) is dict else None
+    if type(figure) in (str, float) and figure != "":
+        raise ValueError(f"{path[-1]} is {figure!r:.40}, and must be a count of tokens or null")
+    return count(usage, *path)
 
 
 def with_whole_numbers(usage: Any) -> Any:

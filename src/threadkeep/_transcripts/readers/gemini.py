@@ -28,6 +28,12 @@ def read(nodes: Sequence[Node], source: Source) -> list[TimedMessage]:
         value, format = node.value, None
         if recognises(value):
             value, format = _content(without(value, *TIME_KEYS, *SESSION_KEYS)), GEMINI
+            # Gemini takes a content with no role for the user's, but another key may say otherwise.
+            if not value.get("role") and (others := list(without(value, "parts", "role"))):
+                raise node.error(
+                    f"has {others[0]!r:.40} and no 'role', so it could be a person's or a model's. "
+                    "Give it the role 'user' or 'model'."
+                )
         turn = Turn(source, node, time_of(node, *TIME_KEYS))
         record = checked_record(node, value, format)
         is_output = any(note in one.text for one in record.message.results for note in _SEE_BESIDE)
