@@ -58,6 +58,18 @@ class Executor:
                         undoing.result()
             raise
 
+    async def finish(self, work: Callable[[], T]) -> T:
+        """Like `run`, but work that is still in the queue outlasts a cancellation too."""
+        import asyncio
+
+        finished = asyncio.wrap_future(self._submit(work))
+        try:
+            return await asyncio.shield(finished)
+        except asyncio.CancelledError:
+            await _outlast(finished)
+            finished.exception()  # the caller is owed its cancellation, and not this
+            raise
+
     def close(self) -> None:
         self._closed = True
         if self._pool and self._process == os.getpid():

@@ -5,7 +5,7 @@ import inspect
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +49,10 @@ class Driver(ABC):
     @abstractmethod
     async def call(self, job: RunnableCall) -> Event | None:
         """Run a tool, and log its result."""
+
+    @abstractmethod
+    async def commit(self, write: Callable[[], object]) -> None:
+        """Store what was paid for, even if the caller is cancelled before the write begins."""
 
     @abstractmethod
     async def sleep(self, seconds: float) -> None: ...
@@ -111,6 +115,9 @@ class SyncDriver(Driver):
     async def call(self, job: RunnableCall) -> Event | None:
         return _run_blocking(job)
 
+    async def commit(self, write: Callable[[], object]) -> None:
+        write()
+
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
@@ -171,6 +178,9 @@ class AsyncDriver(Driver):
                 failure = error
                 return await storage(lambda: job.fail(failure, span))
         return await storage(lambda: job.succeed(value))
+
+    async def commit(self, write: Callable[[], object]) -> None:
+        await executor_of(self._awaited).finish(write)
 
     async def sleep(self, seconds: float) -> None:
         import asyncio

@@ -16,7 +16,7 @@ from threadkeep._agent.meter import Meter
 from threadkeep._agent.settings import Settings
 from threadkeep._agent.subagents.delegation import Delegation
 from threadkeep._agent.tools.boundary import Boundary
-from threadkeep._agent.turn import TurnState, read_closed_turn, read_turn
+from threadkeep._agent.turn import TurnState, read_closed_turn, read_turn, was_rewound
 from threadkeep._api.aio import AsyncSession
 from threadkeep._api.internals import log_of, resources_of, sync_of
 from threadkeep._api.sessions.approvals import read_pending
@@ -26,6 +26,7 @@ from threadkeep._errors import (
     ConflictError,
     ContextOverflowError,
     InputError,
+    LeaseError,
     ModelError,
     NotFoundError,
     ThreadkeepError,
@@ -91,6 +92,8 @@ class AgentRun:
         self._streaming = streaming
         self._steps = 0
         self._prompt_tokens = 0  # of the latest request, by estimate
+        self._asked_at = 0  # the head that it was built from
+        self._rewound = False  # while the model answered it
         self._cut_off_in_a_row = 0
         self._meter = Meter(settings.max_cost, above)
         self._out_of_tokens = False
@@ -204,7 +207,7 @@ class AgentRun:
             if boundary.budgets and not await self._storage(affords):
                 self._out_of_tokens = True
                 return
-            self._prompt_tokens = context.tokens
+            self._prompt_tokens, self._asked_at = context.tokens, context.head
             try:
                 async with aclosing(self._ask(context.request)) as pieces:
                     async for piece in pieces:
@@ -216,7 +219,7 @@ class AgentRun:
                 if overflows == _OVERFLOW_RETRIES:
                     raise
             except DamagedReplyError as error:
-                await self._storage(partial(self._record_broken, error))
+                await self._driver.commit(partial(self._record_broken, error))
                 if (pause := next(pauses, None)) is None:
                     raise
                 yield Event("retry", str(error))
@@ -230,7 +233,9 @@ class AgentRun:
                 continue
             else:
                 keep = completion.stop != "overflowed" or overflows == _OVERFLOW_RETRIES
-                await self._storage(partial(self._record, completion, keep))
+                await self._driver.commit(partial(self._record, completion, keep))
+                if self._rewound:
+                    yield Event("retry", "The message that this answers was withdrawn.")
                 if keep:
                     return
             overflows += 1
@@ -249,7 +254,7 @@ class AgentRun:
                     yield piece if isinstance(piece, Completion) else Event(piece.kind, piece.text)
         except BaseException as error:
             if not isinstance(error, Exception):  # the caller has left, and the provider bills
-                await self._storage(partial(self._record_left, next(iter(arrived), None)))
+                await self._driver.commit(partial(self._record_left, next(iter(arrived), None)))
             raise
 
     def _record_left(self, arrived: Record | None) -> None:
@@ -257,7 +262,7 @@ class AgentRun:
         usage = (arrived and arrived.usage) or _UNREPORTED
         try:
             if arrived and arrived.message.parts:
-                self._resources.append(self._log, [_draft(replace(arrived, by_agent=True))])
+                self._log_reply(arrived, keep=True)
             else:
                 spending.record_call(self._log, "abandoned reply", self._settings.profile, usage)
         except ThreadkeepError as error:  # raising it would swallow a cancellation
@@ -265,13 +270,8 @@ class AgentRun:
         self._spend(usage)
 
     def _record(self, completion: Completion, keep: bool) -> None:
-        """Log a reply. One that is not kept was still paid for, so it is logged and withdrawn."""
-        draft = _draft(replace(completion.record, by_agent=True))
         try:
-            if keep:
-                self._resources.append(self._log, [draft])
-            else:
-                self._log.decide(lambda reader: ([draft, _withdrawal_of_next(reader)], None))
+            self._log_reply(completion.record, keep)
         except (ConflictError, NotFoundError):  # nothing was written, but the provider bills
             spending.record_call(self._log, "lost reply", self._settings.profile, completion.usage)
             raise
@@ -279,6 +279,22 @@ class AgentRun:
         whole = completion.stop not in ("cut_off", "overflowed")
         self._cut_off_in_a_row = 0 if whole or not keep else self._cut_off_in_a_row + 1
         self._spend(completion.usage)
+
+    def _log_reply(self, record: Record, keep: bool) -> None:
+        """One that is not kept, or whose question is gone, was paid for: it is logged withdrawn."""
+        draft, self._rewound = _draft(replace(record, by_agent=True)), False
+        if keep:
+            try:
+                self._resources.append(self._log, [draft], expect=self._asked_at)
+                return
+            except LeaseError:
+                raise
+            except ConflictError:  # people edit without the lease
+                self._rewound = self._log.read(lambda reader: was_rewound(reader, self._asked_at))
+        if keep and not self._rewound:
+            self._resources.append(self._log, [draft])
+        else:
+            self._log.decide(lambda reader: ([draft, _withdrawal_of_next(reader)], None))
 
     def _record_broken(self, error: DamagedReplyError) -> None:
         usage = (isinstance(error, BrokenStreamError) and error.record.usage) or _UNREPORTED
@@ -292,8 +308,8 @@ class AgentRun:
 
     async def _end(self, turn: TurnState, stop: Ending) -> None:
         pending = await self._storage(partial(read_pending, self._log))
-        meter = self._meter
-        self.reply = Reply(turn.text, stop, pending, meter.usage, meter.cost, self._steps)
+        meter, text = self._meter, "" if self._rewound else turn.text
+        self.reply = Reply(text, stop, pending, meter.usage, meter.cost, self._steps)
 
 
 def _ending(turn: TurnState) -> Ending:

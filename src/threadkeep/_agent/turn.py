@@ -82,6 +82,12 @@ def read_closed_turn(reader: Reader, start: int) -> TurnState | None:
     return None
 
 
+def was_rewound(reader: Reader, head: int) -> bool:
+    """Whether the message that was the last at entry `head` has been withdrawn since."""
+    gone = {edits.target(e) for e in reader.entries(head + 1) if e.kind is Kind.WITHDRAW}
+    return bool(gone) and next(_newest_first(reader.before(head + 1)), (0,))[0] in gone
+
+
 def is_speech(message: Message) -> bool:
     return message.role == "user" and not message.results
 

@@ -87,7 +87,9 @@ class _Scripted(Connection):
     def events(self, arguments: Json) -> Generator[Json, None, None]:
         request, fault = self._receive("generate", arguments, stream=True)
         time.sleep(fault.delay)
-        yield from self._streamed(request, fault)
+        for event in self._streamed(request, fault):
+            yield event
+            time.sleep(fault.pause)
 
     async def events_async(self, arguments: Json) -> AsyncGenerator[Json, None]:
         import asyncio
@@ -96,7 +98,7 @@ class _Scripted(Connection):
         await asyncio.sleep(fault.delay)
         for event in self._streamed(request, fault):
             yield event
-            await asyncio.sleep(0)
+            await asyncio.sleep(fault.pause)
 
     def _receive(
         self, operation: Operation, arguments: Json, *, stream: bool

@@ -65,20 +65,22 @@ class Fault:
 
     `status` answers with that HTTP error. `break_stream_after` drops the connection after so many
     events of `reply`; together with `status`, the stream ends in an error event instead.
-    `malformed` sends a 200 that is not JSON. `delay` first waits so many seconds.
+    `malformed` sends a 200 that is not JSON. `delay` first waits so many seconds, and `pause` waits
+    after each event of a stream.
     """
 
     status: int | None = None
     break_stream_after: int | None = None
     malformed: bool = False
     delay: float = 0
+    pause: float = 0
     reply: Reply | str = "This reply was scripted to go wrong."
 
     def __post_init__(self) -> None:
         if self.status is not None and not 400 <= self.status <= 599:
             raise InputError(f"A Fault's status must be from 400 to 599, not {self.status}.")
-        if self.delay < 0 or (self.break_stream_after or 0) < 0:
-            raise InputError("A Fault's delay and break_stream_after must not be negative.")
+        if min(self.delay, self.pause, self.break_stream_after or 0) < 0:
+            raise InputError("A Fault's delay, pause and break_stream_after must not be negative.")
 
 
 @dataclass

@@ -185,6 +185,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._begin(200, {"Content-Type": self.api.stream_type, "Transfer-Encoding": "chunked"})
         for frame in frames:
             self.wfile.write(b"%x\r\n%b\r\n" % (len(frame), frame))
+            if self.server.closing.wait(fault.pause):
+                return
         if fault.break_stream_after is None or fault.status:
             self.wfile.write(b"0\r\n\r\n")
 
