@@ -95,7 +95,9 @@ def gather(
         return seq <= message.seq if holder == place(seq)[0] else time <= at
 
     speech = [one for one in said if one.seq < message.seq and one.by != "tool" and not one.is_call]
-    messages = {place(u.seq): {u.by: u.text[:_ITEM_CHARS]} for u in speech[-_JUST_BEFORE:]}
+    messages: dict[Place, dict[str, str]] = {
+        place(one.seq): {one.by: one.text[:_ITEM_CHARS]} for one in speech[-_JUST_BEFORE:]
+    }
     found = max(most // 5, 2)  # by each search
     for text in searches:
         hits = services.search.find([scope.owner], Query(text, limit=found, kinds=[MESSAGE]))
