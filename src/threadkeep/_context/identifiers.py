@@ -17,6 +17,7 @@ _NOT_ASCII = re.compile(r"[^\0-\x7f][^!-~]*")
 # The key that stands before a value, as in `"id": ["`. It is read backwards, from the value.
 _FIELD = re.compile(r"""\n?(?:["']\\?)?\[? ?:["']\\?(\w{1,40})["']""", re.ASCII)
 _TELLING = re.compile(r"\d|@.+\.|/.+[/.]")
+_SIGN = re.compile(r"[0-9@/]|[A-Z]{5}")  # every candidate has one
 _QUANTITY = re.compile(r"\d\d?:\d\d(:\d\d)?(\+\d)?|\d{1,4}\.\d+|\d{1,3}-[a-z-]+")
 # JSON text writes Korean as \uc608, which is no code, and which would cling to one beside it.
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[nrt])")
@@ -27,6 +28,11 @@ _SCANNED_CHARS = 200_000
 def in_text(text: str, seq: int = 0, used: bool = False) -> Iterator[FoundIdentifier]:
     """The identifiers in a text, in order. Of a very long one, only the two ends are searched."""
     return (FoundIdentifier(value, field, seq, used) for value, field in _with_fields(text))
+
+
+def may_hold_one(text: str) -> bool:
+    """A quick look, which is never wrong when it says no."""
+    return len(text) >= 5 and bool(_SIGN.search(text))
 
 
 def _with_fields(text: str) -> Iterator[tuple[str, str]]:

@@ -119,7 +119,7 @@ def _last_words(facts: Iterable[Fact]) -> str:
 
 
 def _selection(sizer: Sizer, reduction: Reduction, facts: Sequence[Fact]) -> Selection:
-    items, count = sizer.window.shown_items(reduction), sizer.target.counter.text
+    items, count = sizer.window.shown_items(reduction), sizer.count
     pieces = sizer.layout(reduction).pieces
     said = [(i.seq, i.record.message.text) for i in items if _is_users(i)]
     gone = (fact for fact in facts if fact.kind == "user" and said and fact.seq < said[0][0])

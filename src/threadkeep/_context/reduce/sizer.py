@@ -1,7 +1,9 @@
 """Measures candidate reductions of one window against the budget."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import cache, cached_property
 from math import ceil
 from typing import NamedTuple
 
@@ -49,6 +51,11 @@ class Sizer:
         self.scale = 1.0  # real tokens for each estimated one
         self.fixed = 0  # the tokens of the system prompt and tools
         self._last = [known]  # shared with calibrated copies
+
+    @cached_property
+    def count(self) -> Callable[[str], int]:
+        """Counts a text once, since the record is drafted several times from the same lines."""
+        return cache(self.target.counter.text)
 
     def sized(self, reduction: Reduction) -> Sized:
         if (last := self._last[0]) is None or last.reduction is not reduction:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from threadkeep._context.identifiers import in_text
+from threadkeep._context.identifiers import in_text, may_hold_one
 from threadkeep._context.wording import quoted
 from threadkeep._providers.parts import to_json
 
@@ -133,6 +133,8 @@ def _names_an_id(field: str) -> bool:
 
 def _in_prose(text: str) -> Iterator[Value]:
     """Passes over the lines of a file that is shown, shouted words, and links in a long output."""
+    if not may_hold_one(text):  # as most keys and values of JSON do not
+        return
     prose = _NUMBERED_LINE.sub("", _COLOUR.sub(" ", text))
     for value, field, _, _ in in_text(prose):
         if _NO_USE.fullmatch(value) or (

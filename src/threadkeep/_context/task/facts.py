@@ -2,8 +2,9 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from threadkeep._context.entries import Fact, FoundIdentifier
 from threadkeep._context.task import excerpts
@@ -20,6 +21,8 @@ from threadkeep._privacy.ends import masked_ends
 from threadkeep._privacy.filter import mask_credentials
 from threadkeep._privacy.structures import masked
 from threadkeep._providers.parts import Call, Media, Message, Result
+
+T = TypeVar("T")
 
 _REPLY_CHARS = (300, 1200)
 _OUTPUT_CHARS = (800, 1100, 1500, 2400, 4400)
@@ -80,10 +83,11 @@ def facts_of(
         if message.author == "user" and (said := _with_attachments(message)).strip():
             if is_recent or is_start or _has_rule(message.text):
                 handle = f"tk:{seq}.{len(message.results)}"
-                facts.append(_said(seq, said, handle, before, is_first=is_start))
+                read = partial(_said, seq, said, handle, before, is_first=is_start)
+                facts.append(_once(message, (seq, before, is_start), read))
             is_start, before = False, said
         elif is_recent and message.text.strip():
-            facts += _remarks(seq, message)
+            facts += _once(message, seq, partial(_remarks, seq, message))
         if not is_recent:
             continue
         # Models reuse ids: a result belongs to the newest reply that has its id.
@@ -180,15 +184,14 @@ def closes(text: str) -> bool:
     return bool(_CLOSING.search(text[-300:]))
 
 
-def _remarks(seq: int, message: Message) -> Iterator[Fact]:
+def _remarks(seq: int, message: Message) -> list[Fact]:
     """The assistant's words, or the identifiers in what a framework or the system wrote."""
     text = mask_credentials(message.text)
     values = spread(values_of(_structure(text)), _MOST_PROSE_VALUES)
     if message.author == "assistant":
         forms = _growing(one_line(text, chars) for chars in _REPLY_CHARS)
-        yield Fact("assistant", (seq,), forms, values)
-    elif values:
-        yield _values(seq, values)
+        return [Fact("assistant", (seq,), forms, values)]
+    return [_values(seq, values)] if values else []
 
 
 def _values(seq: int, values: tuple[Value, ...]) -> Fact:
@@ -197,12 +200,16 @@ def _values(seq: int, values: tuple[Value, ...]) -> Fact:
 
 def _called(asked: int, call: Call | None, result: Result | None, seq: int, position: int) -> Fact:
     """A call in three lengths: with its outcome, with its identifiers too, and nearly whole."""
-    # The part caches it, as every reduction asks again.
-    cache, place = vars(result or call), ("_fact", asked, seq, call and id(call))
-    if cache.get("_fact", (None,))[0] != place:
-        cache["_fact"] = place, _read_call(asked, call, result, seq, position)
-    fact: Fact = cache["_fact"][1]
-    return fact
+    read = partial(_read_call, asked, call, result, seq, position)
+    return _once(result or call, (asked, seq, call and id(call)), read)
+
+
+def _once(source: object, place: object, read: Callable[[], T]) -> T:
+    """What a message or a part gives at this place. It caches that, as reductions ask again."""
+    known: tuple[object, T] | None = vars(source).get("_fact")
+    if known is None or known[0] != place:
+        known = vars(source)["_fact"] = place, read()
+    return known[1]
 
 
 def _read_call(asked: int, call: Call | None, result: Result | None, seq: int, at: int) -> Fact:

@@ -220,9 +220,8 @@ class Selection:
         for place, (field, value) in self._ranked[key]:
             if value in self._known:
                 continue
-            cost = self._count(f" {value},") + self._count(f" {field}:") * (
-                (place, field) not in named
-            )
+            cost = self._count(f" {value},")
+            cost += 0 if (place, field) in named else self._count(f" {field}:")
             line = 0 if place in lines else self._cost(self.facts[place], "")
             if self.spent + cost + line <= tokens and cost <= self._value_tokens:
                 self._loose[value] = place, field, cost + line
