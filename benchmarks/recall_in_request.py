@@ -1,8 +1,12 @@
-"""How much of LoCoMo's evidence a request holds, when the question is asked in a new session."""
+"""What `context()` recalls under default settings: the evidence for a question, or else nothing."""
 
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
+from harness.data import KLUE, airline_runs
 from harness.locomo import USER, History, histories
 from harness.metrics import first_within, quarter, share_found
 from harness.results import OURS, Measure
@@ -10,40 +14,117 @@ from harness.script import Run, main
 
 import threadkeep as tk
 
-BUDGET, RECALL = 4_000, 3_000
+FITTED_ON, END = 3, 4_000
 HELD = Measure("Evidence held, %", "higher")
+LATER = Measure("In the last two conversations, %", "higher")
+TOKENS = Measure("Mean tokens")
+CHATS = tomllib.loads(Path(__file__).with_name("recall_chats.toml").read_text("utf-8"))
+
+
+class Recalled(NamedTuple):
+    text: str
+    tokens: int
 
 
 def flat(text: str) -> str:
     return " ".join(text.split())
 
 
-def shares(history: History, embedder: str | None) -> Iterator[tuple[float, float]]:
-    """For each question, the share of its evidence in the request and in the history's end."""
+def recalled(store: tk.Store, turn: str) -> Recalled:
+    """What a new session's first request holds beside this turn."""
+    session = store.session("question", user=USER)
+    session.append({"role": "user", "content": turn})
+    bare = session.context("anthropic", policy=tk.Policy(recall=0), preview=True)
+    context = session.context("anthropic")
+    store.delete(session.id)  # or later turns would recall this one
+    [message] = context.request["messages"]
+    parts = [] if isinstance(message["content"], str) else message["content"][1:]
+    text = flat(" ".join(part["text"] for part in parts))
+    return Recalled(text, context.tokens - bare.tokens if text else 0)
+
+
+def shares(history: History, embedder: str | None) -> Iterator[tuple[float, int, float]]:
+    """For each question: its evidence in the request, the tokens, and that in the history's end."""
     texts = {line.place: flat(line.text) for line in history.lines}
     tokens = {place: quarter(text) for place, text in texts.items()}
-    latest = set(first_within(list(reversed(texts)), tokens, BUDGET))
+    latest = set(first_within(list(reversed(texts)), tokens, END))
     with tk.open(":memory:", embedder=embedder, background=False) as store:
         history.append_to(store)
         for question, evidence in history.questions:
-            session = store.session("question", user=USER)
-            session.append({"role": "user", "content": question})
-            context = session.context("anthropic", policy=tk.Policy(budget=BUDGET, recall=RECALL))
-            [message] = context.request["messages"]
-            sent = flat(" ".join(part["text"] for part in message["content"]))
-            held = [place for place in evidence if texts[place] in sent]
-            yield share_found(evidence, held), share_found(evidence, latest)
-            store.delete(session.id)  # or later questions would recall this one
+            sent = recalled(store, question)
+            held = [place for place in evidence if texts[place] in sent.text]
+            yield share_found(evidence, held), sent.tokens, share_found(evidence, latest)
 
 
 def evidence(run: Run) -> None:
-    table = run.table(f"A request of {BUDGET:,} tokens")
+    table, end = run.table("A question in a new session"), f"The history's last {END:,} tokens"
     for scale in run.scales:
-        found = [s for one in histories(run, scale) for s in shares(one, run.options.embedder)]
-        for column, row in enumerate((OURS, "The history's end")):
-            table.put(row, HELD, fmean(pair[column] for pair in found), f"{scale}×")
+        users = [[*shares(one, run.options.embedder)] for one in histories(run, scale)]
+        found, size = [one for user in users for one in user], f"{scale}×"
+        table.put(OURS, HELD, fmean(one[0] for one in found), size)
+        table.put(OURS, TOKENS, fmean(one[1] for one in found), size)
+        table.put(end, HELD, fmean(one[2] for one in found), size)
+        if later := [one for user in users[FITTED_ON:] for one in user]:
+            table.put(OURS, LATER, fmean(one[0] for one in later))
     run.figure("in_request", table.figures(HELD, "1×")[OURS])
+    run.figure("in_request_tokens", table.figures(TOKENS, "1×")[OURS])
+
+
+def unrelated_turns(run: Run) -> dict[str, list[str]]:
+    most = run.size(50, quick=4)
+    chats = [[m["content"] for m in one if m["role"] == "user"] for one in airline_runs(run.data)]
+    later = (turn.replace("###STOP###", "") for chat in chats[1::4] for turn in chat[1:3])
+    return {
+        "tau-bench's openings": [chat[0] for chat in chats[::2]][:most],
+        "tau-bench's later turns": [turn for turn in later if turn.strip()][:most],
+        "KLUE's sentences": [pair["sentence1"] for pair in KLUE.read(run.data)[::10]][:most],
+        "Sums, code, trivia and small talk": CHATS["unrelated"][:most],
+    }
+
+
+def report(run: Run, title: str, rows: dict[str, list[Recalled]]) -> list[Recalled]:
+    table = run.table(title)
+    for row, found in rows.items():
+        table.put(row, Measure("Got nothing, %", None), 100 * fmean(not one.text for one in found))
+        table.put(row, Measure("Mean tokens", None), fmean(one.tokens for one in found))
+    return [one for found in rows.values() for one in found]
+
+
+def noise(run: Run) -> None:
+    turns = unrelated_turns(run)
+    found: dict[str, list[Recalled]] = {kind: [] for kind in turns}
+    for history in histories(run, 1):
+        with tk.open(":memory:", embedder=run.options.embedder, background=False) as store:
+            history.append_to(store)
+            for kind, some in turns.items():
+                found[kind] += (recalled(store, turn) for turn in some)
+    every = report(run, "Unrelated turns of a LoCoMo user", found)
+    run.figure("silent", 100 * fmean(not one.text for one in every))
+    run.figure("noise", fmean(one.tokens for one in every))
+
+
+def append_chats(store: tk.Store, sessions: Iterable[list[str]]) -> None:
+    for number, said in enumerate(sessions):
+        roles = ("user", "assistant")
+        messages = [{"role": roles[at % 2], "content": text} for at, text in enumerate(said)]
+        store.session(str(number), user=USER).append(messages)
+    store.drain()
+
+
+def chats(run: Run) -> None:
+    table = run.table("Chats with an assistant")
+    for language, user in zip(("English", "Korean"), CHATS["users"], strict=True):
+        with tk.open(":memory:", embedder=run.options.embedder, background=False) as store:
+            append_chats(store, user["sessions"])
+            related = [(recalled(store, turn), answer) for turn, answer in user["related"]]
+            others = [recalled(store, turn) for turn in CHATS["unrelated"]]
+        for name, figure in {
+            "Related turns with their answer, %": 100 * fmean(a in r.text for r, a in related),
+            "Their mean tokens": fmean(one.tokens for one, _ in related),
+            "Unrelated turns with nothing, %": 100 * fmean(not one.text for one in others),
+        }.items():
+            table.put(language, Measure(name, None), figure)
 
 
 if __name__ == "__main__":
-    main(__doc__, [evidence], lambda parser: parser.add_argument("--embedder"))
+    main(__doc__, [evidence, noise, chats], lambda parser: parser.add_argument("--embedder"))

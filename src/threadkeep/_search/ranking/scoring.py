@@ -36,7 +36,7 @@ _MEANING_WEIGHT: Final = 0.9
 _SESSION_WEIGHT: Final = 0.25
 _SESSION_MEANING_WEIGHT: Final = 0.4
 _COVERED_WEIGHT: Final = 2.5
-_WHOLE_QUERY_WEIGHT: Final = 0.7
+_WHOLE_QUERY_WEIGHT: Final = 1.0
 _DATE_WEIGHT: Final = 0.03
 
 # Priors, as factors.

@@ -60,7 +60,8 @@ movie film 영화: cinema trilogy documentary thriller comedy 극장 영화관 �
 food dish meal cuisine 음식 요리 메뉴: pizza pasta sushi curry salad soup stew steak burger taco
   sandwich noodle ramen rice chicken beef pork fish seafood tofu 피자 파스타 초밥 카레 샐러드 찌개
   김치 국수 라면 치킨 고기 생선 해산물 떡볶이 비빔밥;
-diet dietary 식단 ?restaurant ?dinner ?lunch ?recipe ?식당 ?맛집 ?레시피: vegetarian vegan
+diet dietary 식단 ?restaurant ?dinner ?lunch ?recipe ?식당 ?맛집 ?레시피 ?저녁 ?점심:
+  vegetarian vegan
   pescatarian allergic halal kosher gluten lactose keto allergy 채식 채식주의자 비건 할랄 알레르기
   알러지;
 allergy allergic 알레르기 알러지: hives intolerant epipen 두드러기;
@@ -115,6 +116,16 @@ award prize achievement accomplishment 수상: won trophy medal 우승 메달;
 gift 선물:;
 goal ambition 목표: dream aim 꿈;
 advice tip 조언:;
+recommend recommended recommendation suggest suggested suggestion:;
+?attend ?attended ?participate ?participated: attend attended attending participated joined;
+inspire inspired inspiration motivate motivated motivation motivating inspiring:;
+die died death 사망: passed funeral 장례;
+fix fixed fixing repair repaired repairing 수리:;
+move moved moving relocate relocated 이사:;
+?visit ?visited ?visiting: visit visited visiting trip traveled travelled vacation;
+afraid scared fear frightened terrified:;
+?feel ?felt ?feeling ?emotion ?reaction ?기분: happy sad proud excited nervous anxious grateful
+  angry relieved scared thrilled upset disappointed;
 class course lesson 수업 강의: workshop 레슨 학원;
 game 게임: gaming chess nintendo xbox playstation 닌텐도 바둑;
 plant flower 식물 꽃: garden tulip sunflower orchid succulent cactus 화분 장미 다육이 선인장;

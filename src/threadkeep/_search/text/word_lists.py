@@ -33,7 +33,8 @@ COMMON: Final = _words(
 FRAMING: Final = _words(
     """ask tell say mention talk discuss describe remember recall remind know think kind type sort
     thing likely earlier previous previously recent recently last ago get go make give take use want
-    need help like good way time one"""
+    need help like good way time one according regarding besides specific particular item consider
+    mean happen involve express refer"""
 )
 """Words that more often frame a question than name its subject."""
 
