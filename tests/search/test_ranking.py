@@ -32,6 +32,24 @@ def test_a_named_speaker_comes_first(store, names):
 
 
 @pytest.mark.parametrize(
+    ("query", "wanted"),
+    [
+        ("Which scarf did Ana give Bo?", {"Ana"}),
+        ("Which scarf did Bo give Ana?", {"Bo"}),
+        ("Which scarf do Ana and Bo like?", {"Ana", "Bo"}),
+        ("민수가 지영에게 준 scarf", {"민수"}),
+        ("민수한테 지영이 준 scarf", {"지영"}),
+        ("민수랑 지영이 산 scarf", {"민수", "지영"}),
+    ],
+)
+def test_of_two_named_speakers_the_subject_comes_first(store, query, wanted):
+    for name in ("Ana", "Bo", "민수", "지영"):
+        store.session(name, user="mina").append(user("I knitted a scarf", name=name))
+    found = find(store, query)
+    assert {hit.speaker for hit in found if hit.score > found[0].score / 2} == wanted
+
+
+@pytest.mark.parametrize(
     ("when", "wanted"),
     [
         ("on 1 March 2024", 0),

@@ -25,6 +25,10 @@ _ASKS_OF_ASSISTANT: Final = re.compile(
     r"|provided|explained)\b|\bdid you\b|\byour (answer|advice|suggestion|recommendation|list)"
     r"|네가|니가|(추천|제안|설명)(해 ?[준줬주]|했|한)|(알려|말해) ?(준|줬|주신|주셨)"
 )
+_JOINS_NAMES: Final = re.compile(
+    r"(?:['’]s| \w+)? (?:and|or|vs)\b|\s*[,&/]|[이씨님 ]*(?:[와과랑나]|하고) |\s*$"
+)
+_OBJECT: Final = re.compile("[이씨님 ]*(?:에게|한테|께 |[을를] )")  # Korean may put it first
 _DATE_IMPORTANCE: Final = 0.2
 
 
@@ -35,6 +39,7 @@ class Intent:
     text: str
     words: list[Word]
     speakers: list[int]
+    """Those named who are likely to have said the answer."""
     dates: Dates
     asks_for: list[Trait]
     """What a text that answers it is likely to have: a date, a name or a number."""
@@ -66,4 +71,18 @@ def read(text: str, speakers: dict[int, set[str]], now: int) -> Intent:
     of_assistant = bool(_ASKS_OF_ASSISTANT.search(lowered))
     parts = sentences(text)
     back = bool(named) or of_assistant or any(one.of_self for one in parts)
+    named = _subjects(lowered, {number: speakers[number] for number in named})
     return Intent(text, [*map(weighed, words)], named, dates, asks_for, of_assistant, parts, back)
+
+
+def _subjects(text: str, named: dict[int, set[str]]) -> list[int]:
+    """Of several speakers the first, unless they form a list. "Did Ana help Bo?" asks of Ana."""
+    patterns = {n: "|".join(rf"\b{re.escape(part)}" for part in name) for n, name in named.items()}
+    found = {n: match for n, pattern in patterns.items() if (match := re.search(pattern, text))}
+    if len(found) < max(len(named), 2):
+        return [*named]
+    first, second, *_ = sorted(found, key=lambda number: found[number].start())
+    between = text[found[first].end() : found[second].start()]
+    if _JOINS_NAMES.match(between):
+        return [*named]
+    return [second if _OBJECT.match(between) else first]
