@@ -2,11 +2,13 @@
 
 import tomllib
 from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from harness.data import KLUE, airline_runs
+from harness.embedder import EMBEDDED, Embed, add_options, for_store
 from harness.locomo import USER, History, histories
 from harness.metrics import first_within, quarter, share_found
 from harness.results import OURS, Measure
@@ -17,8 +19,12 @@ import threadkeep as tk
 FITTED_ON, END = 3, 4_000
 HELD = Measure("Evidence held, %", "higher")
 LATER = Measure("In the last two conversations, %", "higher")
-TOKENS = Measure("Mean tokens")
-CHATS = tomllib.loads(Path(__file__).with_name("recall_chats.toml").read_text("utf-8"))
+TOKENS = Measure("Mean tokens", None)
+SILENT = Measure("Got nothing, %", None)
+CHATS, UNSEEN = (
+    tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
+    for name in ("recall_chats", "recall_chats_unseen")
+)
 
 
 class Recalled(NamedTuple):
@@ -28,6 +34,13 @@ class Recalled(NamedTuple):
 
 def flat(text: str) -> str:
     return " ".join(text.split())
+
+
+def settings(run: Run) -> Iterator[tuple[str, str | Embed | None, str]]:
+    """Without and with the embedder: the row's name, the embedder, and its targets' suffix."""
+    yield OURS, None, ""
+    if run.options.embedder:
+        yield EMBEDDED, for_store(run.options.embedder), "_embedded"
 
 
 def recalled(store: tk.Store, turn: str) -> Recalled:
@@ -43,7 +56,7 @@ def recalled(store: tk.Store, turn: str) -> Recalled:
     return Recalled(text, context.tokens - bare.tokens if text else 0)
 
 
-def shares(history: History, embedder: str | None) -> Iterator[tuple[float, int, float]]:
+def shares(history: History, embedder: str | Embed | None) -> Iterator[tuple[float, int, float]]:
     """For each question: its evidence in the request, the tokens, and that in the history's end."""
     texts = {line.place: flat(line.text) for line in history.lines}
     tokens = {place: quarter(text) for place, text in texts.items()}
@@ -58,16 +71,17 @@ def shares(history: History, embedder: str | None) -> Iterator[tuple[float, int,
 
 def evidence(run: Run) -> None:
     table, end = run.table("A question in a new session"), f"The history's last {END:,} tokens"
-    for scale in run.scales:
-        users = [[*shares(one, run.options.embedder)] for one in histories(run, scale)]
-        found, size = [one for user in users for one in user], f"{scale}×"
-        table.put(OURS, HELD, fmean(one[0] for one in found), size)
-        table.put(OURS, TOKENS, fmean(one[1] for one in found), size)
-        table.put(end, HELD, fmean(one[2] for one in found), size)
-        if later := [one for user in users[FITTED_ON:] for one in user]:
-            table.put(OURS, LATER, fmean(one[0] for one in later))
-    run.figure("in_request", table.figures(HELD, "1×")[OURS])
-    run.figure("in_request_tokens", table.figures(TOKENS, "1×")[OURS])
+    for row, embedder, suffix in settings(run):
+        for scale in run.scales[:1] if embedder else run.scales:
+            users = [[*shares(one, embedder)] for one in histories(run, scale)]
+            found, size = [one for user in users for one in user], f"{scale}×"
+            table.put(row, HELD, fmean(one[0] for one in found), size)
+            table.put(row, TOKENS, fmean(one[1] for one in found), size)
+            table.put(end, HELD, fmean(one[2] for one in found), size)
+            if later := [one for user in users[FITTED_ON:] for one in user]:
+                table.put(row, LATER, fmean(one[0] for one in later))
+        run.figure(f"in_request{suffix}", table.figures(HELD, "1×")[row])
+        run.figure(f"in_request_tokens{suffix}", table.figures(TOKENS, "1×")[row])
 
 
 def unrelated_turns(run: Run) -> dict[str, list[str]]:
@@ -82,25 +96,22 @@ def unrelated_turns(run: Run) -> dict[str, list[str]]:
     }
 
 
-def report(run: Run, title: str, rows: dict[str, list[Recalled]]) -> list[Recalled]:
-    table = run.table(title)
-    for row, found in rows.items():
-        table.put(row, Measure("Got nothing, %", None), 100 * fmean(not one.text for one in found))
-        table.put(row, Measure("Mean tokens", None), fmean(one.tokens for one in found))
-    return [one for found in rows.values() for one in found]
-
-
 def noise(run: Run) -> None:
-    turns = unrelated_turns(run)
-    found: dict[str, list[Recalled]] = {kind: [] for kind in turns}
-    for history in histories(run, 1):
-        with tk.open(":memory:", embedder=run.options.embedder, background=False) as store:
-            history.append_to(store)
-            for kind, some in turns.items():
-                found[kind] += (recalled(store, turn) for turn in some)
-    every = report(run, "Unrelated turns of a LoCoMo user", found)
-    run.figure("silent", 100 * fmean(not one.text for one in every))
-    run.figure("noise", fmean(one.tokens for one in every))
+    table, turns = run.table("Unrelated turns of a LoCoMo user"), unrelated_turns(run)
+    for _, embedder, suffix in settings(run):
+        found: dict[str, list[Recalled]] = {kind: [] for kind in turns}
+        for history in histories(run, 1):
+            with tk.open(":memory:", embedder=embedder, background=False) as store:
+                history.append_to(store)
+                for kind, some in turns.items():
+                    found[kind] += (recalled(store, turn) for turn in some)
+        found["All"] = [one for some in found.values() for one in some]
+        size = "with the embedder" if embedder else "without"
+        for kind, results in found.items():
+            table.put(kind, SILENT, 100 * fmean(not one.text for one in results), size)
+            table.put(kind, TOKENS, fmean(one.tokens for one in results), size)
+        run.figure(f"silent{suffix}", table.figures(SILENT, size)["All"])
+        run.figure(f"noise{suffix}", table.figures(TOKENS, size)["All"])
 
 
 def append_chats(store: tk.Store, sessions: Iterable[list[str]]) -> None:
@@ -113,18 +124,21 @@ def append_chats(store: tk.Store, sessions: Iterable[list[str]]) -> None:
 
 def chats(run: Run) -> None:
     table = run.table("Chats with an assistant")
-    for language, user in zip(("English", "Korean"), CHATS["users"], strict=True):
-        with tk.open(":memory:", embedder=run.options.embedder, background=False) as store:
-            append_chats(store, user["sessions"])
-            related = [(recalled(store, turn), answer) for turn, answer in user["related"]]
-            others = [recalled(store, turn) for turn in CHATS["unrelated"]]
-        for name, figure in {
-            "Related turns with their answer, %": 100 * fmean(a in r.text for r, a in related),
-            "Their mean tokens": fmean(one.tokens for one, _ in related),
-            "Unrelated turns with nothing, %": 100 * fmean(not one.text for one in others),
-        }.items():
-            table.put(language, Measure(name, None), figure)
+    for (_, embedder, _), written in product(settings(run), (CHATS, UNSEEN)):
+        size = "with the embedder" if embedder else "without"
+        for language, user in zip(("English", "Korean"), written["users"], strict=True):
+            with tk.open(":memory:", embedder=embedder, background=False) as store:
+                append_chats(store, user["sessions"])
+                related = [(recalled(store, turn), answer) for turn, answer in user["related"]]
+                others = [recalled(store, turn) for turn in written["unrelated"]]
+            row = f"{language}, {'fitted on' if written is CHATS else 'held out'}"
+            for name, figure in {
+                "Related turns with their answer, %": 100 * fmean(a in r.text for r, a in related),
+                "Their mean tokens": fmean(one.tokens for one, _ in related),
+                "Unrelated turns with nothing, %": 100 * fmean(not one.text for one in others),
+            }.items():
+                table.put(row, Measure(name, None), figure, size)
 
 
 if __name__ == "__main__":
-    main(__doc__, [evidence, noise, chats], lambda parser: parser.add_argument("--embedder"))
+    main(__doc__, [evidence, noise, chats], add_options)

@@ -1,17 +1,16 @@
 """How much of the evidence recall finds, beside plain BM25 and a plain vector store."""
 
-import argparse
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from statistics import fmean
-from typing import Any
 
 import apsw
 import numpy as np
 from harness.data import KLUE
+from harness.embedder import EMBEDDED, EMBEDDER, Embed, add_options, for_store, remembering
 from harness.locomo import USER, History, Place, histories
 from harness.metrics import first_within, quarter, share_found
 from harness.results import OURS, Measure, NotRunError
@@ -19,21 +18,17 @@ from harness.rivals import mem0_hits
 from harness.script import Run, main
 
 import threadkeep as tk
-from threadkeep._search.embeddings.embedders import to_embedder
 
-EMBEDDER = "onnx:Xenova/all-MiniLM-L6-v2"
-FITTED_ON, HITS, BATCH = 3, 100, 32
+FITTED_ON, HITS = 3, 100
 TOP = Measure("Top 10, %", "higher", charted=True)
 WITHIN = Measure("2,000 tokens, %", "higher", charted=True)
 LATER = Measure("The last two conversations, %", "higher")
 FIRST = Measure("Top 1, %", "higher")
-EMBEDDED = f"{OURS}, with the embedder"
 STOP_WORDS = re.compile(
     "a|about|an|and|are|as|at|be|been|by|did|do|does|for|from|had|has|have|he|her|his|how|in|is|it"
     "|of|on|or|s|she|that|the|their|they|to|was|were|what|when|where|which|who|why|with|would"
 )
 
-Embed = Callable[[list[str]], Any]
 Ranker = Callable[[History], list[list[Place]]]
 """The best places for each of a history's questions."""
 
@@ -69,27 +64,6 @@ def by_keywords(history: History) -> list[list[Place]]:
     return [[history.lines[index].place for index in indexes] for indexes in found]
 
 
-@cache
-def remembering(name: str) -> Embed:
-    """The named embedder, which embeds no text twice however many contenders and sizes ask."""
-    model = to_embedder(name)
-    known: dict[str, Any] = {}
-
-    def embed(texts: list[str]) -> Any:
-        new = sorted(set(texts) - known.keys(), key=len)
-        for start in range(0, len(new), BATCH):
-            batch = new[start : start + BATCH]
-            known.update(zip(batch, model(batch, False), strict=True))
-        return np.array([known[text] for text in texts])
-
-    try:
-        embed(["Is the model here?"])
-    except tk.ThreadkeepError as error:
-        print(error)
-        raise NotRunError(f"`{name}` could not be loaded.") from error
-    return embed
-
-
 def by_vectors(history: History, embed: Embed) -> list[list[Place]]:
     lines = embed([f"{line.speaker}: {line.text}" for line in history.lines])
     questions = embed([question.text for question in history.questions])
@@ -116,10 +90,7 @@ def locomo(run: Run) -> None:
     try:
         if embedder:
             embed = remembering(embedder)
-            # Another model may embed queries differently, which a function cannot be told.
-            rankers[EMBEDDED] = partial(
-                recalled, embedder=embed if embedder == EMBEDDER else embedder
-            )
+            rankers[EMBEDDED] = partial(recalled, embedder=for_store(embedder))
             rankers["Vectors, with the embedder"] = partial(by_vectors, embed=embed)
     except NotRunError as error:
         lacking = str(error)
@@ -202,11 +173,6 @@ def klue(run: Run) -> None:
         right = (one == [pair["sentence2"]] for one, pair in zip(first, positive, strict=True))
         table.put(row, FIRST, 100 * fmean(right))
     run.figure("klue", min(v for row, v in table.figures(FIRST).items() if row.startswith(OURS)))
-
-
-def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--embedder", default=EMBEDDER)
-    parser.add_argument("--no-embedder", dest="embedder", action="store_const", const=None)
 
 
 if __name__ == "__main__":

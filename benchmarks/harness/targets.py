@@ -70,14 +70,21 @@ TARGETS = {
         "estimate_media": Target("Requests with media estimated within 2×", "≥", 90, "%"),
     },
     "recall_quality": {
-        "top": Target("LoCoMo, top 10, no embedder", "≥", 77, "%"),
+        "top": Target("LoCoMo, top 10, no embedder", "≥", 83.8, "%"),
         "within": Target("LoCoMo, 2,000 tokens, no embedder", "≥", 88, "%"),
-        "top_embedded": Target("LoCoMo, top 10, with the embedder", "≥", 80, "%"),
+        "top_embedded": Target("LoCoMo, top 10, with the embedder", "≥", 85.1, "%"),
         "within_embedded": Target("LoCoMo, 2,000 tokens, with the embedder", "≥", 91, "%"),
-        "klue": Target("KLUE, top 1, no embedder", "≥", 75, "%"),
+        "klue": Target("KLUE, top 1, no embedder", "≥", 77.2, "%"),
     },
     "recall_in_request": {
-        "in_request": Target("LoCoMo's evidence in a 4,000-token request", "≥", 85, "%"),
+        key + suffix: target._replace(what=f"{target.what}, {setting}")
+        for suffix, setting in (("", "no embedder"), ("_embedded", "with the embedder"))
+        for key, target in {
+            "in_request": Target("LoCoMo's evidence in the request", "≥", 80, "%"),
+            "in_request_tokens": Target("Mean tokens recalled for it", "≤", 700),
+            "silent": Target("Unrelated turns that recall nothing", "≥", 75, "%"),
+            "noise": Target("Mean tokens recalled for them", "≤", 80),
+        }.items()
     },
     "memory_judged": {
         "users_answered": Target(

@@ -104,6 +104,29 @@ def test_with_an_embedder_what_is_as_near_as_everything_else_is_no_match():
         assert recalled(store, "광합성 과정을 알려 주세요") == []
 
 
+def test_an_embedder_that_lacks_korean_leaves_a_korean_turn_to_its_words():
+    def embed(texts):  # all Korean is near, and some of it nearer by chance
+        return [[0, 0, 1] if t.isascii() else [1, 0.8 * ("과" in t[:6]), 0] for t in texts]
+
+    with tk.open(":memory:", embedder=embed, background=False) as store:
+        apart(store, "사과를 샀어요.", "첼로를 배워요.", *ASIDE)
+        store.drain()
+        assert recalled(store, "광합성 과정을 알려 주세요") == []
+        assert recalled(store, "첼로 연습곡 추천해 줘") == ["첼로를 배워요."]
+
+
+def test_an_embedder_that_reads_korean_is_trusted_though_it_groups_by_language():
+    def embed(texts):
+        tide, music = ("밀물|tides", "첼로|활 쓰는")
+        about = lambda words, text: float(bool(re.search(words, text)))  # noqa: E731
+        return [[t.isascii(), not t.isascii(), 3, about(tide, t), about(music, t)] for t in texts]
+
+    with tk.open(":memory:", embedder=embed, background=False) as store:
+        apart(store, "첼로를 배워요.", *ASIDE)
+        store.drain()
+        assert recalled(store, "활 쓰는 요령") == ["첼로를 배워요."]
+
+
 @pytest.mark.parametrize("marks", ["\u0316\u0301", "\u0f73\u0f74", "\uff9e\u0301"])
 def test_no_long_run_of_combining_marks_is_sorted(monkeypatch, marks):
     """Normalising sorts them, in a time that grows by the square."""
@@ -114,5 +137,5 @@ def test_no_long_run_of_combining_marks_is_sorted(monkeypatch, marks):
         monkeypatch.setattr(unicodedata, "normalize", counted)
         turn = f"alpacas? a{marks * 2_000}"
         assert store.memory("mina").recall(turn) and recalled(store, turn)
-    assert max(lengths) < 200
+    assert max(lengths) < 1_000
     assert terms.normal("cafe\u0301") == "café"

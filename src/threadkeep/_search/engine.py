@@ -187,7 +187,7 @@ class Engine:
             )
         rounds = scoring.score(layout, text, near, allowed, query.as_of or now, query)
         if query.relevant_only:
-            rounds = map(relevance.narrow, rounds)
+            rounds = (relevance.narrow(one, by_meaning=near is not None) for one in rounds)
         return selection.ranked(view.owner, index.texts, rounds)
 
     def _own(self, view: View) -> Sequence[Vectors | None]:

@@ -46,6 +46,9 @@ _SAMPLES: Final = [
     "밀물과 썰물은 달의 인력 때문에 생긴다.",
     "An octave spans twelve semitones.",
 ]
+_KOREAN_SAMPLE: Final = 3
+_ITS_TRANSLATION: Final = "The tides are caused by the pull of the moon."
+_NEAR: Final = 0.25  # of the way from an unrelated text's cosine to 1
 
 
 class Embedding:
@@ -56,6 +59,7 @@ class Embedding:
         self._breaker = Breaker("embedder", "recall was by keyword only")
         self._samples: Array | None = None
         self._loading_ends: float | None = None
+        self._lacks_korean: bool | None = None  # found out at the first query that looks Korean
 
     @property
     def maker(self) -> Maker:
@@ -76,7 +80,11 @@ class Embedding:
         def embed() -> Array | None:
             width = self._sampled().shape[1]
             vector: Array = self.run([text[:half] + text[half:][-half:]], True)[0]
-            return vector if len(vector) == width and vector.any() else None
+            if len(vector) != width or not vector.any():
+                return None
+            if self._lacks_korean is None and self._looks_korean(vector):
+                self._lacks_korean = not self._reads_korean()
+            return vector
 
         self._await_loading()
         try:
@@ -85,6 +93,14 @@ class Embedding:
             cause = type(error.__cause__).__name__ if error.__cause__ else error
             _logger.warning("The embedder failed (%s), so this search is by keyword only.", cause)
             return None
+
+    def _looks_korean(self, query: Array) -> bool:
+        cosines = self._sampled() @ query
+        return _stands_out(cosines[_KOREAN_SAMPLE], cosines)
+
+    def _reads_korean(self) -> bool:
+        korean = self._sampled()[_KOREAN_SAMPLE]
+        return _stands_out(self.run([_ITS_TRANSLATION], True)[0] @ korean, self._sampled() @ korean)
 
     def _await_loading(self) -> None:
         """Importing an SDK or reading a model from the disk is no outage, so it has more time."""
@@ -113,6 +129,9 @@ class Embedding:
 
         Raises MovedOnError if the vectors that outlines stand for have to be loaded after all.
         """
+        # To a model that lacks Korean, all of it looks alike, and the nearest is so by chance.
+        if self._lacks_korean and self._looks_korean(query):
+            return None
         cosines = np.full(len(snapshot), -1, np.float32)
         count = max(len(snapshot) if allowed is None else int(np.count_nonzero(allowed)), 1)
         typical, starts = [], {}
@@ -300,3 +319,8 @@ def pending_states(snapshot: Snapshot, own: Sequence[Vectors | None]) -> Array:
         is_tool = snapshot[Column.ROLE] == TOOL
         states[is_tool & (snapshot[Column.PASSAGE] >= _TOOL_PASSAGES)] = DONE
     return states
+
+
+def _stands_out(cosine: float, among: Array) -> bool:
+    unrelated = np.median(among)
+    return bool(cosine - unrelated > _NEAR * max(1 - unrelated, 0.01))

@@ -32,7 +32,8 @@ _FEW_SUBJECTS, _FEW_UNITS, _RARE_SHARE = 5, 6, 0.01
 
 # The least share of the best score that is worth a place in a request.
 _LEAST_RELEVANT: Final = 0.3
-_LEAST_FELLOW: Final = 0.23
+_LEAST_FELLOW: Final = 0.22
+_LEAST_FELLOW_BY_MEANING: Final = 0.27  # similarity gives more units a middling score
 _SETTLES: Final = 0.75  # the share of a question that one message has to hold
 
 
@@ -174,7 +175,7 @@ def is_long_reply(layout: Units) -> Array:
     return marked
 
 
-def narrow(scores: Scores) -> Scores:
+def narrow(scores: Scores, *, by_meaning: bool) -> Scores:
     """Keep what is strong beside the best, however much room there is."""
     layout, by_unit = scores.layout, scores.by_unit
     relevant = scores.relevance >= RELEVANT
@@ -183,7 +184,8 @@ def narrow(scores: Scores) -> Scores:
     # A rank also goes by who spoke, so a closer match than the best stays whatever its rank.
     is_closer = scores.relevance > scores.relevance[(by_unit * relevant).argmax()]
     kept = relevant & (is_closer | (by_unit >= _LEAST_RELEVANT * best))
-    kept |= scores.fellows & (by_unit >= _LEAST_FELLOW * best)
+    least = _LEAST_FELLOW_BY_MEANING if by_meaning else _LEAST_FELLOW
+    kept |= scores.fellows & (by_unit >= least * best)
     ranks, top = by_unit * kept, by_unit.max()
     # Each subject gets its best hit before any gets a second.
     for rank, unit in enumerate(reversed(scores.leaders), 1):
