@@ -10,6 +10,8 @@ import pytest
 import threadkeep as tk
 from tests.gateway.kit import TOKEN, assistant, running, user
 from threadkeep._api.internals import resources_of
+from threadkeep._providers.openai_chat.wire import ChatWire
+from threadkeep._server.gateway.history import RecentHistories, steps_of
 from threadkeep.testing import Fault, Reply, ScriptedModel, ToolCall
 
 NAMED = {"x-threadkeep-session": "trip"}
@@ -351,3 +353,12 @@ def test_the_inspector_shows_the_request_that_was_sent(start):
     path = f"/inspector/sessions/{id}/requests/{run.store.session(id).head}"
     shown = run.http.get(path, headers={"authorization": f"Bearer {TOKEN}"}).json()
     assert json.loads(shown["json"])["messages"] == run.sent["messages"]
+
+
+def test_a_remembered_opening_reads_as_a_new_one():
+    dice, wire, recent, history = random.Random(1), ChatWire(), RecentHistories(), []
+    for _ in range(300):
+        del history[len(history) - dice.choice([0, 0, 0, 0, 5]) :]
+        history += [dice.choice([user, assistant])(dice.choice("ab\ud83d")) for _ in range(2)]
+        start = dice.choice([b"one", b"other"])
+        assert recent.steps_of(wire, history, start) == steps_of(wire, history, start)

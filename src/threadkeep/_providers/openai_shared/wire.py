@@ -33,6 +33,8 @@ class OpenAIWire(Wire):
         for theirs, ours in zip(reversed(given), reversed(built), strict=False):
             if theirs.get("role") != ours.get("role"):
                 break
+            if not isinstance(theirs.get("content"), list) and theirs.keys().isdisjoint(MARKERS):
+                continue
             for at, holder in [*enumerate(as_list(theirs.get("content"))), (-1, theirs)]:
                 markers = {key: holder[key] for key in MARKERS if _holds(holder, key)}
                 if markers and (content := ours.get("content")) and ours.get("role"):

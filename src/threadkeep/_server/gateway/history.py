@@ -7,6 +7,8 @@ into blocks or messages, the spelling of a call's arguments, thinking, and field
 
 import hashlib
 import json
+import marshal
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -30,6 +32,8 @@ from threadkeep._providers.registry import MARKERS
 from threadkeep._providers.wire import Wire
 
 DIGEST_BYTES = 20
+_MOST_RECENT = 256
+_UNSETTLED = 3  # the last steps, whose cache markers the next request moves
 
 Traits = tuple[list[bytes], list[bytes]]
 """Digests of a reply's thinking, and of its calls' optional ids. An echo may lack either."""
@@ -43,6 +47,9 @@ class Step:
     digest: bytes
     is_reply: bool
     traits: Traits
+
+    def logged(self, wire: Wire) -> list[Json]:
+        return wire.joined(self.items) if self.is_reply and len(self.items) > 1 else self.items
 
 
 def digest(*values: object) -> bytes:
@@ -59,13 +66,44 @@ def steps_of(wire: Wire, items: Iterable[Json], start: bytes) -> list[Step]:
             given, messages = zip(*run, strict=True)
             parts = [part for message in messages for part in message.parts]
             start = digest(start, _reply(format, parts))
-            whole = wire.joined(given) if len(given) > 1 else list(given)
-            steps.append(Step(whole, start, True, _traits(format, parts)))
+            steps.append(Step(list(given), start, True, _traits(format, parts)))
             continue
         for item, message in run:
             start = digest(start, _said(message))
             steps.append(Step([item], start, False, ([], [])))
     return steps
+
+
+class RecentHistories:
+    """Spares reading the opening of a history on every turn. It keeps digests, and no text."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._openings: dict[bytes, list[tuple[int, bytes, bool, Traits]]] = {}
+
+    def steps_of(self, wire: Wire, items: list[Json], start: bytes) -> list[Step]:
+        running, keys = hashlib.sha256(start), []
+        for item in items:
+            running.update(marshal.dumps(item, 2))  # the last version that ignores identity
+            keys.append(running.digest())
+        with self._lock:
+            found = (self._openings.pop(key) for key in reversed(keys) if key in self._openings)
+            known = next(found, [])
+        steps, at = [], 0
+        for count, reached, is_reply, traits in known:
+            steps.append(Step(items[at : at + count], reached, is_reply, traits))
+            at += count
+        steps += steps_of(wire, items[at:], steps[-1].digest if steps else start)
+        settled = steps[:-_UNSETTLED]
+        while settled and settled[-1].is_reply:  # more of it may follow in another history
+            settled.pop()
+        if settled:
+            opening = [(len(one.items), one.digest, one.is_reply, one.traits) for one in settled]
+            with self._lock:
+                self._openings[keys[sum(one[0] for one in opening) - 1]] = opening
+                if len(self._openings) > _MOST_RECENT:
+                    del self._openings[next(iter(self._openings))]
+        return steps
 
 
 def echoes_of(

@@ -100,7 +100,8 @@ class Finder:
 
         @cache
         def after(count: int) -> list[Record]:
-            return to_records([one for step in steps[count:] for one in step.items], format)
+            items = [one for step in steps[count:] for one in step.logged(self._wire)]
+            return to_records(items, format)
 
         # A session that waits at the last reply comes first. A longer match may be another
         # conversation's, which has said the same so far.

@@ -27,7 +27,7 @@ from threadkeep._providers.parts import Call, Message, Result, Text, Tool, open_
 from threadkeep._providers.registry import FormatName
 from threadkeep._providers.wire import Prompt, Wire
 from threadkeep._server.gateway.bookmarks import MOST_AT_ONCE, Update, quiet_until
-from threadkeep._server.gateway.history import Step, Traits, digest, echoes_of, steps_of
+from threadkeep._server.gateway.history import RecentHistories, Step, Traits, digest, echoes_of
 from threadkeep._server.gateway.stored import StoredResponses
 from threadkeep._server.gateway.thread import Client, Finder
 
@@ -36,6 +36,7 @@ MOST_READS = 8
 _NO_MORE = "[No more can be read now. Answer with what you have.]"
 _AS_GIVEN = Policy(budget=10**9, recall=0, compact_json=False, cache="off")
 _LEADING = "threadkeep.gateway.leading"
+_recent = RecentHistories()
 
 
 class Turn:
@@ -73,8 +74,8 @@ class Turn:
         # What is held only by the provider is in no session, so the log cannot stand in for it.
         self._is_whole = prompt.rebuilds and not (prompt.previous and previous is None)
         start = digest(previous.log, prompt.previous) if previous else self._scope(client)
-        steps = steps_of(wire, prompt.history, start)
-        self._prefill = steps.pop().items if steps and steps[-1].is_reply else []
+        steps = _recent.steps_of(wire, prompt.history, start)
+        self._prefill = steps.pop().logged(wire) if steps and steps[-1].is_reply else []
         if not steps and previous is None:
             raise Refusal("has no message from the user.")
         self.thread, new = Finder(store, client, wire, self._system).find(steps, start, previous)
@@ -97,7 +98,7 @@ class Turn:
         for step in reversed(steps[-MOST_AT_ONCE:]):
             if seq > last - added:
                 marks[step.digest] = self.thread.place(step.digest, step.traits, seq)
-            seq -= len(step.items)
+            seq -= len(step.logged(self.wire))
         return Update(marks, [marks[self._asked]], self._system)
 
     def _carry_leading(self, *, goes_on: bool) -> None:
