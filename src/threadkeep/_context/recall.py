@@ -123,7 +123,7 @@ def choose(
 
     most, for_hits = allowance(policy, sizer.budget)
     most, wrapper = min(most, room), tokens([("", False)])
-    visible = cache(lambda: "\n".join(join_text(list(leaves(p.message.parts))) for p in pieces))
+    visible = cache(lambda: join_text([*leaves([one for p in pieces for one in p.message.parts])]))
     wanted = Wanted(
         query,
         tuple(policy.scopes),

@@ -30,6 +30,7 @@ class Units:
         self._columns: dict[Column, Array] = {}
         self._whole = whole
         self._traits: dict[Trait, Array] = {}
+        self._shown: tuple[bytes, Array] | None = None
         self.follows = np.zeros(len(self), bool)
         """Whether a unit comes just after the one before it, in one conversation."""
         if whole:
@@ -80,6 +81,13 @@ class Units:
         """Whether these are still the units of `snapshot`. New vectors do not change them."""
         ours, theirs = ([part.segment for part in one.parts] for one in (self.snapshot, snapshot))
         return ours == theirs
+
+    def shown_by(self, log: bytes) -> Array:
+        """Marks the units that a session shows. The last is kept, since its next turn asks too."""
+        if (known := self._shown) is None or known[0] != log:
+            by_slot = self.snapshot.shown_by(log, self.snapshot.cursors[log])
+            known = self._shown = log, by_slot[self.firsts]
+        return known[1]
 
     def passages(self, unit: int) -> slice:
         return slice(self._starts[unit], self._starts[unit + 1] if unit + 1 < len(self) else None)

@@ -62,16 +62,14 @@ class Dates:
     def __init__(self, text: str, now: int) -> None:
         self._periods: list[Period] = []
         for pattern in _PATTERNS:
-            self._periods += (_period(match.groupdict()) for match in pattern.finditer(text))
-            text = pattern.sub(" ", text)
-        today = now // DAY
-        self._ranges = [
-            (today - first, today - last)
-            for pattern, (first, last) in _RELATIVE.items()
-            if pattern.search(text)
-        ]
-        for pattern in _RELATIVE:
-            text = pattern.sub(" ", text)
+            if found := [_period(match.groupdict()) for match in pattern.finditer(text)]:
+                self._periods += found
+                text = pattern.sub(" ", text)
+        self._ranges: list[tuple[int, int]] = []
+        for pattern, (first, last) in _RELATIVE.items():
+            text, count = pattern.subn(" ", text)
+            if count:
+                self._ranges.append((now // DAY - first, now // DAY - last))
         self.rest = text
         """The query without its dates."""
 

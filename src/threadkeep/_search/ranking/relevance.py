@@ -32,7 +32,7 @@ _FEW_SUBJECTS, _FEW_UNITS, _RARE_SHARE = 5, 6, 0.01
 
 # The least share of the best score that is worth a place in a request.
 _LEAST_RELEVANT: Final = 0.3
-_LEAST_FELLOW: Final = 0.22
+_LEAST_FELLOW: Final = 0.2
 _LEAST_FELLOW_BY_MEANING: Final = 0.27  # similarity gives more units a middling score
 _SETTLES: Final = 0.75  # the share of a question that one message has to hold
 

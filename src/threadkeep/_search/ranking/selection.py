@@ -36,7 +36,7 @@ def allowed(layout: Units, query: Query, now: int) -> Array:
     marked: Array = layout.reach <= query.reach
     branch = _logs(snapshot, [query.branch] if query.branch else [])
     for log in () if marked.all() else branch:
-        marked |= snapshot.shown_by(log, snapshot.cursors[log])[layout.firsts]
+        marked |= layout.shown_by(log)
     if is_document.any():
         moment = now if query.as_of is None else query.as_of
         valid = (layout[Column.VALID_FROM] <= moment) & (moment < layout[Column.VALID_UNTIL])
@@ -62,7 +62,7 @@ def allowed(layout: Units, query: Query, now: int) -> Array:
         for log in _logs(snapshot, [span.session]):
             seqs = layout[Column.SEQ]
             inside = (seqs >= span.first) & (True if span.last is None else seqs <= span.last)
-            marked &= ~(inside & snapshot.shown_by(log, snapshot.cursors[log])[layout.firsts])
+            marked &= ~(inside & layout.shown_by(log))
     for log in branch:
         cursor = snapshot.cursors[log]
         root = cursor.holder(log, 0)

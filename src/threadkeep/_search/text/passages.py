@@ -56,6 +56,7 @@ _TRAITS: Final = {
         r"|어제|오늘|내일|지난|작년|내년|다음 ?[주달]|요일|\d[년월일]"
     ),
 }
+_OF_A_TOOL: Final = (Trait.ASKS, Trait.COUNTS, Trait.DATED)  # its "I" is not the user
 _NAME: Final = re.compile(r'[a-z] [A-Z][a-z]{2}|(?:^| )["“]\w')
 
 
@@ -94,7 +95,8 @@ def spoken(text: str, author: str) -> str:
 
 def traits(passage: Passage, private: bool) -> int:
     lowered = passage.text.lower()
-    found = sum(trait for trait, pattern in _TRAITS.items() if pattern.search(lowered))
+    possible = _OF_A_TOOL if passage.role == "tool" else _TRAITS
+    found = sum(trait for trait in possible if _TRAITS[trait].search(lowered))
     found |= Trait.NAMES * bool(_NAME.search(passage.text))
     found |= Trait.LONG * (len(passage.text.encode()) > _LONG)
     return found | Trait.ATTACHED * passage.attached | Trait.PRIVATE * private
