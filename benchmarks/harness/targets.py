@@ -28,6 +28,12 @@ _WEB_TURN = {
     "first": ("the same, for the first turn of a process", FLAT),
     "state": ("`context()`, while the state is being set ÷ quiet", 3),
 }
+_STALLS = {
+    "next": ("the turn after a huge write to another session ÷ a usual turn", 10),
+    "pasted": ("the turn after a 10 MB message, in its session ÷ a usual turn", 10),
+    "continued": ("the first turn in a session given 50,000 at once ÷ a usual turn", 10),
+    "erasure": ("erasing a small user, in ten times the store", 2),
+}
 
 # By the script that measures them.
 TARGETS = {
@@ -35,6 +41,11 @@ TARGETS = {
         f"web_{backend.lower()}_{key}": Target(f"{backend}: {what}", "≤", limit, "×")
         for backend in ("SQLite", "Postgres")
         for key, (what, limit) in _WEB_TURN.items()
+    },
+    "stalls": {
+        f"stalls_{backend.lower()}_{key}": Target(f"{backend}: {what}", "≤", limit, "×")
+        for backend in ("SQLite", "Postgres")
+        for key, (what, limit) in _STALLS.items()
     },
     "carry_on": {
         "support_opening": Target("Support, reduced requests: the opening request", "≥", 100, "%"),

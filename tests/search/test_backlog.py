@@ -176,7 +176,7 @@ def test_a_program_that_ends_without_closing_still_indexes(sqlite_url):
         program = """if True:
             import sys, threadkeep as tk
             session = tk.open(sys.argv[1]).session("turn", user="mina")
-            session.append({"role": "user", "content": "What is my locker code?"})
+            session.append({"role": "user", "content": "What is my bicycle called?"})
             session.context("openai-chat")"""
         subprocess.run([sys.executable, "-c", program, sqlite_url], check=True, timeout=WAIT)
         assert not store.jobs() and OLD in in_a_turn(store, "locker code")[0]

@@ -57,9 +57,9 @@ def turn(store, question):
 def test_silence_is_waited_for_once_and_told(service, what):
     silent = service(Topics() if what == "embedder" else lambda _, found: range(len(found)))
     with tk.open(":memory:", background=False, **{what: silent}) as store:
-        apart(store, "My puppy is called Biscuit.", "My puppy sleeps in a basket.")
+        apart(store, "My puppy is called Biscuit.", "My puppy is called in at six.")
         store.drain()
-        assert what not in turn(store, "Where does my puppy sleep?")[1]
+        assert what not in turn(store, "When is my puppy called in?")[1]
         silent.up.clear()
         for _ in range(3):
             request, explained = turn(store, "What is my puppy called?")
@@ -73,13 +73,13 @@ def test_an_outage_ends_without_a_search_waiting_to_see(service, monkeypatch):
         apart(store, "my puppy")
         store.drain()
         embedder.up.clear()
-        assert texts(store, "dog") == []
+        assert texts(store, "hound") == []
         with monkeypatch.context() as patch:
             patch.setattr(outages, "wait", None)
             assert texts(store, "puppy") == ["my puppy"]
             until(lambda: embedder.hung == 2)
         embedder.up.set()
-        until(lambda: texts(store, "dog") == ["my puppy"])
+        until(lambda: texts(store, "hound") == ["my puppy"])
 
 
 def test_a_function_that_hangs_from_its_first_call_holds_up_no_deletion(service, sqlite_url):
