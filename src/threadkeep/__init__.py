@@ -93,6 +93,7 @@ _NAMES_BY_MODULE = {
         "PruneReport",
         "Retention",
         "Stats",
+        "TablesReport",
     ],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
@@ -106,6 +107,7 @@ if _typing.TYPE_CHECKING:
     from threadkeep._admin.reports import PruneReport as PruneReport
     from threadkeep._admin.reports import Retention as Retention
     from threadkeep._admin.reports import Stats as Stats
+    from threadkeep._admin.reports import TablesReport as TablesReport
     from threadkeep._admin.tokens import IssuedToken as IssuedToken
     from threadkeep._admin.tokens import TokenInfo as TokenInfo
     from threadkeep._agent.agent import Agent as Agent

@@ -69,6 +69,16 @@ class CopyReport:
 
 
 @dataclass(frozen=True, slots=True)
+class TablesReport:
+    """How many rows `export_tables` added and removed, by table. A changed row counts in both."""
+
+    added: dict[str, int]
+    removed: dict[str, int]
+    skipped: tuple[Problem, ...]
+    """What is damaged in the store, and so is missing from the tables."""
+
+
+@dataclass(frozen=True, slots=True)
 class CheckReport:
     """How many sessions `check` read, and the damage that it found."""
 

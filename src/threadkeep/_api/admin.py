@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,8 +27,10 @@ if TYPE_CHECKING:
         PruneReport,
         Retention,
         Stats,
+        TablesReport,
     )
     from threadkeep._admin.tokens import IssuedToken, TokenInfo
+    from threadkeep._models.profile import Prices
     from threadkeep._transcripts.importer import Imported
     from threadkeep._transcripts.transcript import Transcript
 
@@ -131,6 +133,19 @@ class Admin:
         from threadkeep._admin import export as exporting
 
         return exporting.export(self._resources.db, user, _exported_entries)
+
+    def export_tables(
+        self, to: str | os.PathLike[str], *, prices: Mapping[str, Prices] | None = None
+    ) -> TablesReport:
+        """Keep plain tables of the store in a SQLite file, "postgresql://…" or a Parquet folder.
+
+        They are sessions, messages, tool_calls, model_calls and memories. A later call writes only
+        what changed, removes what has left the store, and repairs what an interruption left.
+        Raises InputError if something else is at `to`. `prices` is as for `usage`.
+        """
+        from threadkeep._api.tables.export import export_tables
+
+        return export_tables(self._resources.db, to, prices)
 
     def import_transcripts(
         self, transcripts: Sequence[Transcript], *, progress: Callable[[], object] | None = None

@@ -45,6 +45,7 @@ SECTIONS = {
         ("delete", "admin", "Delete a session."),
         ("erase", "admin", "Remove all of a user's data."),
         ("export-user", "admin", "Write all of a user's data."),
+        ("export-tables", "admin", "Keep plain tables for SQL: SQLite, PostgreSQL or Parquet."),
         ("copy", "admin", "Copy the store, to any backend."),
         ("backup", "admin", "Back up a SQLite store."),
         ("check", "admin", "Look for damage."),

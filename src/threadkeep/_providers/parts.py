@@ -185,6 +185,16 @@ class Message:
         return join_text(self.parts)
 
     @property
+    def shown_role(self) -> Role | Literal["tool"]:
+        """Its role in a transcript, where one that holds only results is the tool's."""
+        return "tool" if self.results and not self.text else self.role
+
+    @property
+    def shown_text(self) -> str:
+        """Its text in a transcript: what was said, and then its results."""
+        return "\n".join(filter(None, [self.text, *(result.text for result in self.results)]))
+
+    @property
     def calls(self) -> list[Call]:
         return [part for part in self.parts if isinstance(part, Call)]
 

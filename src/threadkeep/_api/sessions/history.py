@@ -83,12 +83,11 @@ def _details(reader: Reader, entry: entries.Entry) -> dict[str, Any]:
 
 def _message_details(record: Record) -> dict[str, Any]:
     message, outcome = record.message, record.outcome
-    texts = [message.text, *(result.text for result in message.results)]
     return {
         "data": record.value,
         "format": record.format.name,
-        "role": "tool" if message.results and not message.text else message.role,
-        "text": "\n".join(filter(None, texts)),
+        "role": message.shown_role,
+        "text": message.shown_text,
         "stop": outcome.stop if outcome else None,
         "usage": outcome.usage if outcome else None,
         "incomplete": record.incomplete,

@@ -147,6 +147,34 @@ def export_user(
     _show({"path": output, "sessions": count}, [f"Sessions written to {output}: {count}"], as_json)
 
 
+@commands.command("export-tables")
+def export_tables(
+    to: Annotated[
+        str,
+        typer.Argument(
+            metavar="DEST",
+            help="A .sqlite file, postgresql://…?schema=NAME, or a folder for Parquet.",
+        ),
+    ],
+    store: StoreUrl = DEFAULT_STORE,
+    as_json: AsJson = False,
+) -> None:
+    """Write sessions, messages, tool calls, model calls and memories as plain tables.
+
+    A later run writes only what changed, and removes what was deleted or erased. Exits with 1 if
+    it had to leave out something damaged.
+    """
+    with open_existing(store) as opened:
+        report = opened.export_tables(to)
+    lines = [
+        f"{table}: {added:,} added, {report.removed[table]:,} removed"
+        for table, added in report.added.items()
+    ]
+    _show(report, [*lines, *map(_described, report.skipped)], as_json)
+    if report.skipped:
+        raise typer.Exit(1)
+
+
 @commands.command()
 def copy(
     to: Annotated[str, typer.Argument(metavar="URL", help="An empty store, on any backend.")],

@@ -1,0 +1,1 @@
+"""Keeps plain tables of a store's contents in another database, or in Parquet files."""
