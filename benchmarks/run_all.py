@@ -30,7 +30,7 @@ UNTIMED = (
 TIMED = (
     "web_turns",
     "stalls",
-    *("storage append peers", "production_storage postgres", "startup", "growth", "recall_speed"),
+    *("storage append", "production_storage postgres", "startup", "growth", "recall_speed"),
     *("langgraph_turns sqlite_time postgres_time", "framework_turns", "server_load"),
     "importing",
     "gateway overhead streams",

@@ -37,6 +37,7 @@ FIRST = Measure("First turn of a process, ms", better=None)
 LOADED = Measure("The same, less loading code", better=None)
 _RECENT_TURNS = 200  # more than the budget holds, so that every length has the same ones in view
 _BLOCK = 20
+_CACHE_BYTES = 16 << 20
 _FOLDER = TemporaryDirectory(prefix="threadkeep-bench-")
 
 _WARM_UP = """
@@ -49,6 +50,16 @@ def turn(store, id):
     session.append({rest!r})
 with tk.open(":memory:") as store:
     turn(store, "one"), turn(store, "two")
+"""
+_ROTATE = """
+import threadkeep as tk
+store = tk.open("store.db", durability="process", cache_bytes={cache_bytes})
+def turns(*sessions):
+    for n in range(*sessions):
+        session = store.session(str(n), user=str(n))
+        session.append({question!r})
+        session.context("openai-chat")
+        session.append({rest!r})
 """
 _SET_STATE = """
 import itertools, sys, time, threadkeep as tk
@@ -236,6 +247,16 @@ def postgres(run: Run) -> None:
             measure_saver(run, table, saver)
 
 
+def memory(run: Run) -> None:
+    few, (question, *rest) = run.size(2_000, quick=20), next(real_turns(run.data))
+    start = _ROTATE.format(cache_bytes=_CACHE_BYTES, question=question, rest=rest)
+    with scratch() as folder:
+        steps = start, f"turns({few})", f"turns({few}, {5 * few})"
+        *_, (_, early), (_, late) = in_new_process(*steps, folder=folder)
+    run.note(f"Its peak is {early:.0f} MB after {few:,} sessions, and {late:.0f} MB after all.")
+    run.figure("flat_memory", late / early)
+
+
 if __name__ == "__main__":
     atexit.register(_FOLDER.cleanup)
-    main(__doc__, [sqlite, postgres])
+    main(__doc__, [sqlite, postgres, memory])

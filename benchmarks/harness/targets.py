@@ -41,7 +41,8 @@ TARGETS = {
         f"web_{backend.lower()}_{key}": Target(f"{backend}: {what}", "≤", limit, "×")
         for backend in ("SQLite", "Postgres")
         for key, (what, limit) in _WEB_TURN.items()
-    },
+    }
+    | {"flat_memory": Target("Peak memory, 10,000 sessions in rotation ÷ 2,000", "≤", FLAT, "×")},
     "stalls": {
         f"stalls_{backend.lower()}_{key}": Target(f"{backend}: {what}", "≤", limit, "×")
         for backend in ("SQLite", "Postgres")
@@ -114,8 +115,6 @@ TARGETS = {
         "disk": Target("SQLite disk ÷ JSON", "≤", 1.0, "×"),
         "disk_indexed": Target("SQLite disk ÷ JSON, with the keyword index", "≤", 1.5, "×"),
         "append": Target("SQLite append ÷ a raw insert", "≤", 1.5, "×"),
-        "flat_reopen": Target(f"Reopening, {_GROWN}", "≤", 2, "×"),
-        "flat_memory": Target(f"Peak memory, {_GROWN}", "≤", FLAT, "×"),
     },
     "production_storage": {
         "postgres_append": Target("PostgreSQL append ÷ a raw insert", "≤", 2, "×"),

@@ -64,7 +64,7 @@ def test_a_verdict_follows_from_the_figure(sign, figure, cells):
 
 def test_the_page_has_every_target_and_what_was_kept(tmp_path):
     table = table_of(TIME, {"threadkeep": (2.0, 20.0), "Peer": (1.0, "It is too slow.")})
-    parts = {"peers": Part([table], figures={"append": 1.2, "flat_memory": 2.0})}
+    parts = {"append": Part([table], figures={"append": 1.2, "disk_indexed": 2.0})}
     Results("On a test.", parts).save(tmp_path / "storage.json")
     file = tmp_path / "out" / "figures.md"
     (stale := tmp_path / "out" / "figures" / "old.svg").parent.mkdir(parents=True)
@@ -73,7 +73,7 @@ def test_the_page_has_every_target_and_what_was_kept(tmp_path):
     text = file.read_text("utf-8")
     assert all(f"| {target.what} |" in text for target in BY_KEY.values())
     assert f"| {BY_KEY['append'].what} | ≤ 1.5× | 1.20× | met |" in text
-    assert f"| {BY_KEY['flat_memory'].what} | ≤ 1.3× | 2.00× | **missed** |" in text
+    assert f"| {BY_KEY['disk_indexed'].what} | ≤ 1.5× | 2.00× | **missed** |" in text
     assert f"| {BY_KEY['klue'].what} | ≥ 75% |  | **not run** |" in text
     assert "| Race | Peer | threadkeep | Time (100) |" in text
     assert "On a test." in text
@@ -161,7 +161,7 @@ def test_an_update_gives_the_page_that_all_the_results_would(tmp_path):
         return page.load(tmp_path / folder)
 
     file = tmp_path / "page.md"
-    keep("all", "storage", "peers", "flat_reopen", 12.0)
+    keep("all", "storage", "disk", "disk", 12.0)
     page.write(keep("all", "carry_on", "cost", "unbuilt", 3), file)
     page.write(keep("new", "carry_on", "cost", "unbuilt", 0), file, file.read_text("utf-8"))
     updated, charts = file.read_text("utf-8"), sorted(file.with_suffix("").iterdir())
