@@ -74,7 +74,7 @@ def test_the_page_has_every_target_and_what_was_kept(tmp_path):
     assert all(f"| {target.what} |" in text for target in BY_KEY.values())
     assert f"| {BY_KEY['append'].what} | ≤ 1.5× | 1.20× | met |" in text
     assert f"| {BY_KEY['disk_indexed'].what} | ≤ 1.5× | 2.00× | **missed** |" in text
-    assert f"| {BY_KEY['klue'].what} | ≥ 75% |  | **not run** |" in text
+    assert f"| {BY_KEY['disk'].what} | ≤ 1× |  | **not run** |" in text
     assert "| Race | Peer | threadkeep | Time (100) |" in text
     assert "On a test." in text
     assert "{{" not in text
