@@ -42,6 +42,7 @@ def fill(path):
                 outsiders.chat(store, "Is the dining car open?")
         with open_sample(path) as store:
             kept = outsiders.fill_server(store, scripted(["It is on time."]))
+            kept["gateway"] = outsiders.through_gateway(store, "When is the last train?")
         story.leave_work_undone(path)
     return packet, kept, built
 

@@ -1,21 +1,25 @@
 """What the frameworks' adapters and the server store, and how they read it back."""
 
 import asyncio
+import itertools
 from datetime import date
 from decimal import Decimal
 from typing import Annotated, TypedDict
 from uuid import UUID
 
+import httpx
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Send, interrupt
 
 from tests.compatibility.setting import DAY
+from tests.gateway.kit import CHAT, KEY, gateway
 from tests.integrations.frameworks.drivers import MAIN, Chat
 from tests.integrations.langgraph import graphs
 from tests.server.kit import Threaded, events, ok
 from threadkeep._admin import tokens
 from threadkeep.integrations.langgraph import ThreadkeepCache, ThreadkeepSaver, ThreadkeepStore
+from threadkeep.testing import LoopbackServer
 
 CHANNELS = ("delta", "transcript")
 SHELF = ("memories", "mina")
@@ -102,6 +106,16 @@ def chat(store, text):
     """One turn under each of the other frameworks. The SDKs must point at a LoopbackServer."""
     for framework, format in MAIN:
         asyncio.run(Chat(framework, format, store.session(framework, user="mina")).say(text))
+
+
+def through_gateway(store, *texts):
+    """Send a history that the user began, and give the session that it was matched to."""
+    roles = zip(itertools.cycle(("user", "assistant")), texts, strict=False)
+    body = {"model": "gpt-4o", "messages": [{"role": r, "content": text} for r, text in roles]}
+    with LoopbackServer(["At nine."]) as provider, gateway(store, provider.url) as url:
+        headers = {"authorization": f"Bearer {KEY}"}
+        answer = httpx.post(url + CHAT, json=body, headers=headers, trust_env=False)
+    return answer.raise_for_status().headers["x-threadkeep-session"]
 
 
 def fill_server(store, agent):

@@ -30,13 +30,12 @@ NO_RECALL = tk.Policy(budget=20_000, recall=0)
 
 def tell(store):
     """Returns the packet that was handed over."""
-    for part in (_formats, _board, _memory, _long_chat, _tools, _pruned, since_the_last_sample):
+    for part in (_formats, _board, _memory, _long_chat, _tools, _pruned, _apps, _spend):
         part(store)
     return _handover(store)
 
 
-def since_the_last_sample(store):
-    """The kinds of row that were added after the newest sample was released."""
+def _apps(store):
     store.session("in an app", user="mina", app="shop", private=True).append(user("A kettle."))
     store.session("in an app").describe(title="Kettle", metadata={"via": "web"}, archived=True)
     store.session("gemini").append({"role": "user", "parts": [{"text": "A teapot."}]})
@@ -45,6 +44,15 @@ def since_the_last_sample(store):
         store.memory("mina", app="shop").file_command(command)
     memory = store.memory("mina")
     memory.retire(memory.remember("Takes the early train.", ttl=3_600).id)
+
+
+def _spend(store):
+    def answer():
+        return response("anthropic", reply("anthropic", "At nine."), "end_turn")
+
+    store.session("backfilled").append([user("When?"), answer()], at="2025-11-05")
+    store.session("paid for", user="erased", app="shop").append([user("When?"), answer()])
+    store.erase(user="erased")
 
 
 def _formats(store):
@@ -225,9 +233,13 @@ def leave_work_undone(path):
         store.memory("joon").remember("Prefers night trains.")
         store.session("half erased", user="gone").append(user("Forget me."))
         store.session("half deleted").append(user("Delete me."))
+        store.session("half rewound", user="joon").append(user("Take this back."))
     with tk.open(backend := _Interruptible(path), background=False) as store:
         with suppress(Crash):
             store.erase(user="gone")
         backend.commits_left = 1
         with suppress(Crash):
             store.delete("half deleted")
+        backend.commits_left = 1
+        with suppress(Crash):
+            store.session("half rewound").rewind(1)

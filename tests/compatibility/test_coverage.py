@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import threadkeep as tk
-from tests.compatibility import dumps, story
+from tests.compatibility import dumps
 from tests.compatibility.setting import folders
 from threadkeep._admin import raw_rows
 from threadkeep._log.entries import EntryIndex, Kind, read_row
@@ -30,14 +30,16 @@ PARTITIONS = ""
 HOMES = {
     "_storage.keys": {
         "N": "NAME",
-        "L": "GRAPH ENTRY HEAD FORK RETRY JOB KEPT META BLOB_USE SUMMARY SPENDING RUN ENTRY_INDEX"
-        " DESCRIPTION",
+        "L": "GRAPH ENTRY HEAD FORK RETRY JOB KEPT META BLOB_USE SUMMARY RUN ENTRY_INDEX"
+        " DESCRIPTION BOOKMARKS CALL REWOUND",
+        "K": "TIMELY BACKDATED",
         "U": "SUBNAMESPACE BEHIND TOKEN NAMESPACE MEMBER RECENT",
         "B": "BLOB BLOB_COUNT",
         "S": "FORMAT RETENTION FILTER SERVICE_TOKEN",
         "W": "OPEN_LOG",
         "M": "TOOL_RESULT",
-        PARTITIONS: "ALL_SESSIONS FOUNDRY QUEUE SETTINGS CLEANUPS OPEN_RUNS LOG_PREFIX",
+        PARTITIONS: "ALL_SESSIONS FOUNDRY QUEUE SETTINGS CLEANUPS OPEN_RUNS LOG_PREFIX LEDGER_PREFIX"
+        " USER_CALLS_PREFIX",
         "Ua": "APP_PREFIX",
     },
     "integrations.adapter._user_rows": {"M": "ITEMS CACHE", "Mg": "_ITEM _STAMP _ORDER _EXPIRY"},
@@ -48,6 +50,7 @@ HOMES = {
     "_memory.store.indexes": "M",
     "_search.index.rows": "M",
     "integrations._langgraph_rows.checkpoints": "Lc",
+    "_server.gateway.bookmarks": "H",
     "_server.foundry.stores": "F",
     "_server.foundry.updates": "M",
     "_server.runs.journal": "L",
@@ -56,7 +59,9 @@ HOMES = {
     "_admin.raw_rows": PARTITIONS,
 }
 LEFT_OUT = {
-    "_storage.keys": {"COPYING", "COPY_MARK", "UPGRADING"},  # only while work is under way
+    # Only while work is under way, or only in format 1.
+    "_storage.keys": {"COPYING", "COPY_MARK", "UPGRADING", "SPENDING"},
+    "_log.calls.ledger": {"_OF_REPLIES", "_OF_OTHERS"},  # part of a key
     "_search.index.rows": {"DOCUMENT_KEY"},  # part of a key
     "testing.contract": {"_P", "_Q"},
 }
@@ -92,8 +97,6 @@ def path(tmp_path):
 
 @pytest.fixture
 def stored(path):
-    with tk.open(path, background=False) as store:
-        story.since_the_last_sample(store)
     with closing(SQLiteBackend(path)) as backend:
         db = Database(backend)
         return [

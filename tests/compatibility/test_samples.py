@@ -57,7 +57,8 @@ def require_each_call_once(store):
     """In format 1 it is the upgrade that fills the ledger."""
     sessions = [store.session(info.id) for info in store.sessions(subagents=True)]
     replies = {(e.at, e.seq): e.usage for one in sessions for e in one.entries() if e.usage}
-    entered = {row.purpose: row for row in store.usage(by="purpose")}
+    # The one call in an app is that of an erased user, who has no session left.
+    entered = {row.purpose: row for row in store.usage(app=None, by="purpose")}
     assert entered.keys() == {"reply", "summary"}
     assert entered["reply"].calls == len(replies)
     assert entered["reply"].usage.input == sum(usage.input for usage in replies.values())
@@ -142,6 +143,14 @@ def test_the_other_frameworks_go_on_with_their_chats(path, serve):
     for request in server.requests:
         text = json.dumps(request.body)
         assert 0 < text.index("Is the dining car open?") < text.rindex("And the bar?")
+
+
+def test_the_gateway_goes_on_with_its_chat(path, recorded):
+    if "gateway" not in recorded["client"]:
+        pytest.skip("Format 1 had no gateway.")
+    with open_sample(path) as store:
+        found = outsiders.through_gateway(store, "When is the last train?", "At nine.", "Thanks.")
+        assert found == recorded["client"]["gateway"]
 
 
 def test_it_follows_todays_rules_of_recall(path):
