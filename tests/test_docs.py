@@ -8,8 +8,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^```python([^\n]*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def script_of(page):
@@ -23,9 +27,7 @@ def script_of(page):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if script_of(page).strip()], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page).strip()], ids=name_of)
 def test_examples_run_and_print_what_they_say(page, serve, tmp_path):
     serve()
     script = tmp_path / f"{page.stem}_page.py"
@@ -48,7 +50,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
