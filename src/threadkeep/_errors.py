@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from threadkeep._install import extra_command
+
 
 class ThreadkeepError(Exception):
     """The root of all threadkeep errors."""
@@ -103,9 +105,7 @@ class MissingExtraError(ThreadkeepError, ImportError):
 
 
 def missing_extra(extra: str, purpose: str) -> MissingExtraError:
-    return MissingExtraError(
-        f"{purpose} needs the '{extra}' extra: pip install 'threadkeep[{extra}]'"
-    )
+    return MissingExtraError(f"{purpose} needs the '{extra}' extra: {extra_command(extra)}")
 
 
 def log_warning(area: str, message: str, *values: object) -> None:

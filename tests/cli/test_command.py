@@ -79,7 +79,7 @@ def test_every_command_that_a_page_or_a_message_names_exists():
 )
 def test_a_missing_extra_is_named_before_anything_is_done(run, monkeypatch, command, extra):
     monkeypatch.setattr(loading, "find_spec", lambda module: None)
-    assert f"threadkeep[{extra}]" in run(*command.split(), code=1).err
+    assert f"needs the '{extra}' extra: " in run(*command.split(), code=1).err
     assert list(Path().iterdir()) == []
 
 

@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
+import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from urllib.request import url2pathname
 
 import httpx
 import pytest
@@ -45,15 +49,20 @@ def run(*command, cwd, check=True):
 
 
 def environment():
-    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    pinned = dict.fromkeys(["PIP_CONSTRAINT", "UV_CONSTRAINT"], (ROOT / "constraints.txt").as_uri())
+    path = f"{Path(find_uv_bin()).parent}{os.pathsep}{os.environ['PATH']}"
+    return inherited | pinned | {"PATH": path}
 
 
 class Installed:
-    def __init__(self, folder, requirement):
+    def __init__(self, folder, *requirement, pip=False):
         self.folder, self.bin = folder, folder / "env" / "bin"
-        run(find_uv_bin(), "venv", "--python", sys.executable, "env", cwd=folder)
-        pinned = ["--constraint", ROOT / "constraints.txt", "--python", self.bin / "python"]
-        run(find_uv_bin(), "pip", "install", *pinned, requirement, cwd=folder)
+        run("uv", "venv", *["--seed"] * pip, "--python", sys.executable, "env", cwd=folder)
+        if pip:
+            run(self.bin / "pip", "install", *requirement, cwd=folder)
+        else:
+            run("uv", "pip", "install", "--python", self.bin / "python", *requirement, cwd=folder)
 
     def python(self, script, **options):
         script = f"import threadkeep as tk\n{script}"
@@ -106,21 +115,53 @@ def assert_the_inspector_is_served(installed):
             server.terminate()
 
 
+def assert_the_gateway_keeps_a_chat(installed, provider):
+    options = ["--upstream", f"openai={provider.url}", "--port", "0", "--json"]
+    command = [installed.bin / "threadkeep", "gateway", *options]
+    with subprocess.Popen(
+        command, cwd=installed.folder, env=environment(), stdout=subprocess.PIPE
+    ) as gateway:
+        try:
+            url = json.loads(gateway.stdout.readline())["url"]
+            body = {"model": "gpt-5.6", "messages": [{"role": "user", "content": "Hi."}]}
+            answer = httpx.post(f"{url}/openai/v1/chat/completions", json=body, timeout=300)
+        finally:
+            gateway.terminate()
+    assert "Hello." in installed.threadkeep("show", answer.headers["x-threadkeep-session"]).stdout
+
+
 def test_the_bare_wheel_runs_the_demo_and_replay(bare):
     assert_demo_and_replay_run(bare)
     assert str(bare.folder) in bare.python("from threadkeep import *; print(tk.__file__)").stdout
 
 
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="This is not a clone.")
-def test_a_git_url_runs_the_demo_and_replay(tmp_path):
-    assert_demo_and_replay_run(Installed(tmp_path, f"threadkeep @ git+{ROOT.as_uri()}"))
+@pytest.mark.parametrize("source", ["wheel", "git", "editable clone", "deleted wheel"])
+def test_each_source_runs_the_demo_and_then_the_gateway(source, wheel, serve, tmp_path):
+    """The first two are the README's lines, without extras: the error has to add those."""
+    lines = re.findall(r'^pip install "(.+?)"', (ROOT / "README.md").read_text("utf-8"), re.M)
+    from_git, from_wheel = (re.sub(r"\[.*]", "", line) for line in lines)
+    copy = Path(shutil.copy(url2pathname(wheel.removeprefix("file://")), tmp_path))
+    if source == "git":
+        if not (ROOT / ".git").exists():
+            pytest.skip("This is not a clone.")
+        installed = Installed(tmp_path, from_git.replace("REPOSITORY", ROOT.as_uri()), pip=True)
+    elif source == "editable clone":
+        installed = Installed(tmp_path, "--editable", ROOT)
+    else:
+        installed = Installed(tmp_path, from_wheel, pip=source == "wheel")
+    if source == "deleted wheel":
+        copy.unlink()
+    assert_demo_and_replay_run(installed)
+    advice = installed.threadkeep("gateway", check=False).stderr.partition("'server' extra: ")[2]
+    run(*shlex.split(advice), cwd=tmp_path)
+    assert_the_gateway_keeps_a_chat(installed, serve(["Hello."]))
 
 
 def test_every_extra_is_tried_here():
     assert {*USES, *COMMANDS, WITH_PYTORCH, "all"} == set(PROJECT["optional-dependencies"])
 
 
-def test_a_missing_extra_is_named_with_its_install_command(bare, databases):
+def test_a_missing_extra_is_named_with_its_install_command(bare, wheel, databases):
     bare.python("tk.open('threadkeep.db')")
     uses = USES | {WITH_PYTORCH: "tk.open('a.db', embedder='sentence-transformers:any')"}
     failures = {
@@ -130,7 +171,7 @@ def test_a_missing_extra_is_named_with_its_install_command(bare, databases):
     failures |= {extra: bare.threadkeep(*line, check=False) for extra, line in COMMANDS.items()}
     for extra, failure in failures.items():
         assert failure.returncode == 1
-        assert f"pip install 'threadkeep[{extra}]'" in failure.stderr.splitlines()[-1], extra
+        assert f"'threadkeep[{extra}] @ {wheel}'" in failure.stderr.splitlines()[-1], extra
 
 
 @pytest.mark.parametrize("extra", USES)

@@ -222,4 +222,4 @@ def test_the_command_names_the_missing_extra(tmp_path):
     code = "import sys; sys.modules['mcp'] = None; from threadkeep._cli import main; main()"
     command = [sys.executable, "-c", code, "mcp", "--user", "mina"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (1, "") and "threadkeep[mcp]" in done.stderr
+    assert (done.returncode, done.stdout) == (1, "") and "the 'mcp' extra" in done.stderr

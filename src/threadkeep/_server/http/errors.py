@@ -63,6 +63,7 @@ _ANSWERS: Final[Mapping[type[Exception], tuple[int, str]]] = {
 _FACTS: Final = ("head", "budget", "parts", "problems")
 # The real messages can name hosts, paths and parts of keys.
 _FOR_USERS: Final = {
+    "missing_extra": "A package that this needs is not installed. Tell the server's operator.",
     "model_failed": "The call to the model failed. Try again later.",
     "unavailable": "The store did not answer. A write may or may not have been applied.",
     "storage_failed": "The store cannot be read or written. Tell the server's operator.",

@@ -5,6 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 from packaging.requirements import Requirement
 
 from threadkeep._errors import MissingExtraError, missing_extra
+from threadkeep._install import install_command
 
 
 def require_framework(extra: str, *requirements: str) -> None:
@@ -18,5 +19,5 @@ def require_framework(extra: str, *requirements: str) -> None:
             supported = ",".join(sorted(map(str, requirement.specifier), reverse=True))
             raise MissingExtraError(
                 f"{requirement.name} {installed} is not supported: threadkeep works with "
-                f"{supported}. Run: pip install '{requirement.name}{supported}'"
+                f"{supported}. Run: {install_command(requirement.name + supported)}"
             )
