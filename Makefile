@@ -8,7 +8,7 @@ PYTEST := pytest -n auto --maxprocesses 4 --dist worksteal
 # The tests start hundreds of processes. Without cached bytecode, each compiles the SDKs again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all oldest lint check bench surface constraints
+.PHONY: demo test test-all oldest lint check bench docs wheel surface constraints
 
 demo: $(VENV)/.core
 	$(BIN)/threadkeep demo
@@ -41,7 +41,14 @@ bench: $(VENV)/.bench
 	$(BIN)/python scripts/install-services
 	$(BIN)/python benchmarks/run_all.py $(DATA) $(ARGS)
 
-# Records additions to the public surface, and writes docs/reference.md.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+	@echo "To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory site"
+
+wheel: $(BIN)/uv
+	$(BIN)/uv build --wheel --python $(BIN)/python
+
+# Records additions to the public surface.
 surface: $(VENV)/.dev
 	$(BIN)/python -m tests.surface
 
@@ -62,6 +69,10 @@ $(VENV)/.core: $(BIN)/uv pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(BIN)/uv pyproject.toml constraints.txt
 	$(INSTALL) --editable '.[all]' --group dev
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.core
+	$(INSTALL) --group docs
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.dev

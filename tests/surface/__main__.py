@@ -1,10 +1,9 @@
-"""Records additions to the public surface, and writes the reference page. Run by `make surface`."""
+"""Records additions to the public surface. Run by `make surface`."""
 
 import sys
 
-from tests.surface import promises, reference
+from tests.surface import promises
 
 if lost := promises.broken():
     sys.exit("Programs may rely on these, so they have to stay:\n" + "\n".join(lost))
 promises.SNAPSHOT.write_text("\n".join(promises.current()) + "\n", encoding="utf-8")
-reference.PAGE.write_text(reference.page(), encoding="utf-8")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import threadkeep as tk
-from tests.surface import promises, python, reference
+from tests.surface import promises, python
 
 
 def test_every_released_name_argument_flag_and_route_is_still_there():
@@ -18,10 +18,6 @@ def test_every_released_name_argument_flag_and_route_is_still_there():
 def test_nothing_became_public_by_accident():
     added = sorted(set(promises.current()) - set(promises.recorded()))
     assert added == [], "Make these private, or promise them for good with `make surface`."
-
-
-def test_the_reference_is_current():
-    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "Run `make surface`."
 
 
 @pytest.mark.parametrize(
