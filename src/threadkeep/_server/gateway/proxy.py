@@ -17,6 +17,7 @@ from threadkeep._providers.wires import WIRES
 from threadkeep._server.gate import record
 from threadkeep._server.gateway.clients import identify
 from threadkeep._server.gateway.events import object_in, to_bytes
+from threadkeep._server.gateway.pool import Pool
 from threadkeep._server.gateway.relay import Answer, Relay
 from threadkeep._server.gateway.stored import StoredResponses
 from threadkeep._server.gateway.thread import Client
@@ -25,7 +26,6 @@ from threadkeep._server.gateway.upstreams import Upstream, passed_on
 from threadkeep._server.http.body import read_body
 from threadkeep._server.http.errors import HttpError, describe, forbidden, logger
 from threadkeep._server.service import Service
-from threadkeep._threads import on_thread
 
 
 class Gateway:
@@ -36,6 +36,7 @@ class Gateway:
         self._service = service
         self._upstreams = upstreams
         self._taken = taken
+        self._pool = Pool()
         self._tokens = Counter(
             "threadkeep_gateway_tokens",
             "When only recording, the tokens of the requests as given, and as we would send them.",
@@ -113,10 +114,10 @@ class Gateway:
         answer: Answer,
     ) -> None:
         if client.has_user_token:
-            await on_thread(self._refuse_others, client, request, url, body)
+            await self._pool.run(self._refuse_others, client, request, url, body)
         begun = None
         if wire and request.method == "POST":
-            begun = await on_thread(self._begin, client, wire, url, body)
+            begun = await self._pool.run(self._begin, client, wire, url, body)
             answer.headers += [] if begun else [(b"x-threadkeep-logged", b"false")]
         if begun is None:
             headers = passed_on(request.headers.raw)
@@ -133,7 +134,8 @@ class Gateway:
         # The reply has to be read here, so it may not come in an encoding that only the client has.
         headers = passed_on(request.headers.raw, b"accept-encoding")
         headers.append((b"accept-encoding", b"gzip"))
-        await Relay(turn, partial(upstream.send, "POST", url), headers, answer).run(built, body)
+        post = partial(upstream.send, "POST", url)
+        await Relay(turn, self._pool, post, headers, answer).run(built, body)
 
     def _begin(
         self, client: Client, wire: Wire, url: httpx2.URL, given: bytes

@@ -1,10 +1,8 @@
 """The network side of one call to the gateway: call the upstream, and pass its answer on."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 from urllib.parse import quote
 
 import httpx2
@@ -23,14 +21,12 @@ from threadkeep._server.gateway.events import (
     to_bytes,
     value_in,
 )
+from threadkeep._server.gateway.pool import Pool
 from threadkeep._server.gateway.turn import MOST_READS, Turn
 from threadkeep._server.gateway.upstreams import Headers, passed_on
 from threadkeep._server.http.errors import HttpError, logger
-from threadkeep._threads import on_thread
 
 Post = Callable[[Headers, bytes], Awaitable[httpx2.Response]]
-
-T = TypeVar("T")
 
 _OWN_HEADERS = (b"date", b"server")
 
@@ -81,9 +77,12 @@ class Answer:
 class Relay:
     """Calls the model until it has a reply for the client, which is logged before its end goes."""
 
-    def __init__(self, turn: Turn, post: Post, headers: Headers, answer: Answer) -> None:
+    def __init__(
+        self, turn: Turn, pool: Pool, post: Post, headers: Headers, answer: Answer
+    ) -> None:
         self._turn = turn
         self._wire = turn.wire
+        self._pool = pool
         self._post = post
         self._headers = headers
         self._answer = answer
@@ -144,13 +143,13 @@ class Relay:
     async def _finish(self, response: Json) -> Json | None:
         """Log a response, and give the client's reply. With None, the next request is ready."""
         try:
-            shown = await _in_any_case(self._turn.finish, response)
+            shown = await self._pool.finish(self._turn.finish, response)
         except (InputError, Refusal, NotFoundError) as error:
             # The reply is the client's even if we cannot read it, or its session was just deleted.
             logger.warning("A reply was passed on and not logged: %s", type(error).__name__)
             return response
         if shown is None:
-            self._sent = await on_thread(self._turn.request)
+            self._sent = await self._pool.run(self._turn.request)
         return shown
 
     async def _recovers(self, status: int | None, said: str) -> bool:
@@ -165,7 +164,7 @@ class Relay:
             return False
         self._retried.add(cause)
         try:
-            mended = await on_thread(partial(self._turn.request, **{cause: True}))
+            mended = await self._pool.run(partial(self._turn.request, **{cause: True}))
         except BudgetError:
             return False
         is_new, self._sent = mended != self._sent, mended
@@ -210,7 +209,7 @@ class Relay:
                     await response.aclose()
                     with suppress(ThreadkeepError, Refusal):
                         partial_reply = assembler.response(whole=assembler.finished)
-                        await _in_any_case(turn.keep_partial, partial_reply)
+                        await self._pool.finish(turn.keep_partial, partial_reply)
                 raise
         whole: Json = {}
         with suppress(Refusal):
@@ -238,12 +237,3 @@ class Relay:
 
     def _framed(self, event: Json | None) -> bytes:
         return frame_of(self._restored(event), self._wire.names_events) if event else b""
-
-
-async def _in_any_case(log: Callable[[Json], T], response: Json) -> T:
-    """Log a response that was paid for, even if the client leaves while it waits for a thread."""
-    logging = asyncio.ensure_future(on_thread(log, response))
-    try:
-        return await asyncio.shield(logging)
-    finally:
-        await asyncio.gather(logging, return_exceptions=True)
