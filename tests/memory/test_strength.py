@@ -62,6 +62,42 @@ def test_evidence_in_several_turns_comes_together(store):
 
 
 @pytest.mark.parametrize(
+    ("first", "later", "turn"),
+    [
+        (
+            "I'm taking the night ferry to Skye on 2 May.",
+            "Work is busy, the roof leaks, and so Skye has slipped to June.",
+            "Pack me a bag for the night ferry to Skye.",
+        ),
+        (
+            "5월에 기차 타고 경주 가요.",
+            "회사 일이 몰리고 감기까지 걸려서 경주는 가을로 미뤘어요.",
+            "기차 타고 경주 갈 짐 목록 만들어 줘.",
+        ),
+    ],
+)
+def test_what_was_said_later_on_the_subject_comes_too(store, first, later, turn):
+    apart(store, first, *ASIDE, later)
+    assert recalled(store, turn) == [first, later]
+
+
+@pytest.mark.parametrize("turn", ["치과 언제 가야 하더라?", "치과 예약 어떻게 하더라?"])
+def test_a_korean_light_verb_is_no_subject(store, turn):
+    apart(store, *ASIDE, "대학원 가면 강의도 하겠지.", "요가를 하고 있어.", "치과는 금요일이야.")
+    assert recalled(store, turn) == ["치과는 금요일이야."]
+
+
+def test_a_question_that_no_message_settles_brings_no_other_subject(store):
+    chat = [user("The printer jams."), user("I cancelled one subscription."), assistant("Good.")]
+    chat += [user("The second is Spotify."), assistant("Fine."), user("My knee hurts.")]
+    store.session("earlier", user="mina").append(chat)
+    assert recalled(store, "Which monthly streaming subscription have I kept?") == [
+        "I cancelled one subscription.",
+        "The second is Spotify.",
+    ]
+
+
+@pytest.mark.parametrize(
     ("turn", "answers"),
     [
         ("What pets do I have?", ["Our cat is called Miso.", "강아지를 입양했어요."]),

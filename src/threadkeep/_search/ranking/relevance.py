@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Final
 
 import numpy as np
@@ -34,6 +35,8 @@ _FEW_SUBJECTS, _FEW_UNITS, _RARE_SHARE = 5, 6, 0.01
 _LEAST_RELEVANT: Final = 0.3
 _LEAST_FELLOW: Final = 0.2
 _LEAST_FELLOW_BY_MEANING: Final = 0.27  # similarity gives more units a middling score
+_A_SUBJECT: Final = 0.5  # the specificity that lies between everyday words' and verbs'
+_A_PART: Final = 0.2  # an everyday word is a subject too, if it is this much of a question
 _SETTLES: Final = 0.75  # the share of a question that one message has to hold
 
 
@@ -51,6 +54,8 @@ class Scores:
     """The best unit for each subject of the query that has a relevant one."""
     fellows: Array
     """Marks the units that may help to answer the query, though they are not relevant alone."""
+    sequels: Array
+    """Marks what the user said later on the best unit's subject, which may have overtaken it."""
 
 
 class Judge:
@@ -100,13 +105,46 @@ class Judge:
         if not (self._reading.looks_back and relevant.any()):
             return np.zeros(len(layout), bool)
         marked: Array = ~(layout.is_document | self._wary)
-        alone = matches.cover(self._weights, alone=True)
-        if not self._reading.speakers and (alone[relevant] >= _SETTLES).any():
-            # One message has it all, and those around it are as likely on other subjects.
-            # But not an answer to it, or to what the other side asked about it.
+        if self._reading.speakers:
+            return marked
+        # With an assistant the subject changes from turn to turn, so nearness alone shows little.
+        asks, alone = layout.having(Trait.ASKS), matches.cover(self._weights, alone=True)
+        if (alone[relevant] >= _SETTLES).any():
+            # One message has it all. Only an answer adds to it, or one to what was asked about it.
             asked = np.maximum(alone * ~self._wary, layout.before(alone))
-            marked &= layout.before(asked * layout.having(Trait.ASKS)) >= _SETTLES
-        return marked
+            return marked & (layout.before(asked * asks) >= _SETTLES)
+        much = _A_PART * sum(self._weights.values())
+        subjects = {
+            text: 1.0
+            for text, weight in self._weights.items()
+            if self._specificity[text] >= _A_SUBJECT or weight >= much
+        }
+        on_subject = (matches.cover(subjects, alone=True) * len(subjects) > 0.5).astype(np.float32)
+        answers = layout.before(np.maximum(on_subject, layout.before(on_subject)) * asks)
+        goes_on = layout.before(layout.before(relevant.astype(np.float32)))
+        return marked & (on_subject + answers + goes_on > 0)
+
+    def sequels(self, scores: Array, relevance: Array) -> Array:
+        """The user's later messages that share a rare word of the query with the best unit."""
+        layout, matches = self._layout, self._matches
+        relevant = (relevance >= RELEVANT) & ~layout.is_document
+        best, marked = (scores * relevant).argmax(), np.zeros(len(layout), bool)
+        for text in self._telling if relevant[best] else ():
+            whole = matches.whole[row := matches.rows[text]]
+            if whole[best] == 1 and matches.holders[row] <= _FEW_UNITS:
+                marked |= whole == 1
+        at = layout[Column.AT]
+        is_later = (at > at[best]) | ((at == at[best]) & (np.arange(len(layout)) > best))
+        return marked & is_later & relevant & (layout[Column.ROLE] == USER)
+
+    @cached_property
+    def _telling(self) -> list[str]:
+        """The words of the query of which one in common is enough to show a subject."""
+        return [
+            text
+            for text in sorted({*self._distinctive(), *self._pointed} & self._matches.rows.keys())
+            if self._specificity[text] == 1 and small_talk.is_telling(text)
+        ]
 
     def _by_words(self) -> Iterator[Array]:
         """For the whole query, for each of its sentences, and for single words that stand out."""
@@ -117,10 +155,9 @@ class Judge:
             if sentence.of_self or sum(self._specificity[text] == 1 for text in weights) > 1:
                 yield self._covering(weights, sentence.of_self, _OF_A_SENTENCE)
         is_theirs = self._layout.is_document | (self._layout[Column.ROLE] == USER)
-        for text in sorted({*self._distinctive(), *self._pointed} & self._matches.rows.keys()):
-            if self._specificity[text] == 1 and small_talk.is_telling(text):
-                whole = self._matches.whole[self._matches.rows[text]]
-                yield (_POINTED_AT if text in self._pointed else _ONE_WORD) * whole * is_theirs
+        for text in self._telling:
+            whole = self._matches.whole[self._matches.rows[text]]
+            yield (_POINTED_AT if text in self._pointed else _ONE_WORD) * whole * is_theirs
 
     def _distinctive(self) -> Iterator[str]:
         """Words that few units hold, from sentences that have few other subjects."""
@@ -183,7 +220,7 @@ def narrow(scores: Scores, *, by_meaning: bool) -> Scores:
         return replace(scores, by_unit=by_unit * relevant)
     # A rank also goes by who spoke, so a closer match than the best stays whatever its rank.
     is_closer = scores.relevance > scores.relevance[(by_unit * relevant).argmax()]
-    kept = relevant & (is_closer | (by_unit >= _LEAST_RELEVANT * best))
+    kept = relevant & (scores.sequels | is_closer | (by_unit >= _LEAST_RELEVANT * best))
     least = _LEAST_FELLOW_BY_MEANING if by_meaning else _LEAST_FELLOW
     kept |= scores.fellows & (by_unit >= least * best)
     ranks, top = by_unit * kept, by_unit.max()

@@ -186,7 +186,8 @@ def _score(
     bearing, leaders = judge.relevance(scores, similarity, closeness)
     # So that one owner's weak best does not rank beside another's strong one.
     scores = _scaled(scores) * (0.1 + bearing.max())
-    return Scores(layout, scores, by_passage, bearing, leaders, judge.fellows(bearing))
+    fellows, sequels = judge.fellows(bearing), judge.sequels(scores, bearing)
+    return Scores(layout, scores, by_passage, bearing, leaders, fellows, sequels)
 
 
 def _meaning(layout: Units, near: Nearness) -> tuple[Array, Array]:

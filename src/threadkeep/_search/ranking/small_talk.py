@@ -57,7 +57,7 @@ _INFLECTION: Final = (
 # After one syllable, most others make a new word: 아이 and 아기 are not forms of 아.
 _VERB_ENDING: Final = (
     "[았었겠]?(?:[아어]?(?:요|서|도|줘|줘요|주세요)?|[다고지죠네은는을면]|[네나군]요|습니다|으?세요"
-    "|[을]?[게까래]요?)"
+    "|[을]?[게까래]요?|더라(?:고요?)?|[어아]?야(?:지|겠[다어네]요?)?|는[데지]요?|다[고는며]|던)"
 )
 
 
