@@ -49,7 +49,7 @@ def export_tables(
             for kind, source, version, is_new in _changed(db, kinds, destination, repr(setting)):
                 run.bring_up_to_date(kind, source, version, is_new)
             run.flush()
-    except OSError as error:
+    except (OSError, apsw.Error) as error:
         raise StorageError(
             f"The tables cannot be written ({error}). Check that the folder exists, that you may "
             "write in it, and that the disk has room."

@@ -98,9 +98,10 @@ class PostgresTables(Destination):
 def open_schema(url: str) -> Iterator[Destination]:
     address = parse(url)
     check_name(schema := _DEFAULT_SCHEMA if address.schema is None else address.schema)
+    parameters: dict[str, Any] = address.parameters | {"client_encoding": "UTF8"}
     try:
         with psycopg.connect(
-            **address.parameters | {"client_encoding": "UTF8"},
+            **parameters,
             autocommit=True,
             prepare_threshold=None,  # for PgBouncer
             cursor_factory=psycopg.RawCursor,
