@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import threadkeep as tk
-from tests.inspector.kit import Tab, launch
+from tests.inspector.kit import Clock, Tab, launch
 from tests.server.kit import Threaded
 from tests.services import programs
 from tests.services.fixtures import _require
@@ -19,6 +19,11 @@ def browser():
 
 
 @pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch, days=3)
+
+
+@pytest.fixture
 def store():
     with tk.open(":memory:", background=False) as opened:
         yield opened
@@ -31,9 +36,14 @@ def site(store):
 
 
 @pytest.fixture
-def tab(browser, site):
+def screen():
+    return {}
+
+
+@pytest.fixture
+def tab(browser, site, screen):
     """It fails the test on any console error, policy violation or request to another place."""
-    with browser.new_context() as context:
+    with browser.new_context(**screen) as context:
         opened = Tab(context.new_page(), site.url)
         yield opened
         opened.require_clean()

@@ -6,12 +6,14 @@ from urllib.parse import quote
 from playwright.sync_api import expect
 
 import threadkeep as tk
-from tests.server.kit import TOKEN
+from tests.server.kit import TOKEN, said
 from tests.services import programs
 from threadkeep._jobs import queue
+from threadkeep._storage import clock
 from threadkeep.testing import Reply, ScriptedModel, ToolCall
 
 CLAUDE = "anthropic:claude-opus-5"
+SYSTEM = "Be brief. " * 620
 _REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation",
     (event) => console.error("Policy violation:", event.violatedDirective))"""
 
@@ -46,7 +48,7 @@ class Tab:
     def open(self, view="sessions", token=TOKEN, **values):
         if self.page.url == "about:blank":
             self.page.goto(f"{self.url}/#token={token}")
-            expect(self.page.get_by_role("heading", name="Sessions")).to_be_visible()
+            expect(self.page.get_by_role("heading", level=1)).to_be_visible()
         # In the page's addresses, a value is the inside of a JSON string.
         given = {name: json.dumps(str(value))[1:-1] for name, value in values.items()}
         pairs = "&".join(f"{name}={quote(value, safe='')}" for name, value in given.items())
@@ -88,13 +90,48 @@ class Tab:
         assert not any(TOKEN in url.partition("#")[0] for url in self.requests)
 
 
-def converse(session, turns, *, name=CLAUDE, system="Be brief. " * 620, budget=50_000):
+def converse(session, turns, *, name=CLAUDE, system=SYSTEM, budget=50_000):
     """An agent's turns, whose replies carry the emulator's usage."""
     model = ScriptedModel(lambda request: "Noted. " * 40, name=name)
     agent = tk.Agent(model, system=system, policy=tk.Policy(budget=budget, recall=0))
     for number in range(turns):
         agent.run(session, f"Question {number}. " + "Some detail. " * 60)
     return model
+
+
+class Clock:
+    """The log and the emulated cache go by it. It starts `days` ago, and `talk` moves it on."""
+
+    def __init__(self, monkeypatch, days=0):
+        self.seconds, now = -days * 86_400, clock.now
+        monkeypatch.setattr(clock, "now", lambda: now() + self.seconds * clock.SECOND)
+        self._models = {}
+
+    def talk(self, session, turns=1, *, minutes=0, name=CLAUDE, system=SYSTEM, text=None, **policy):
+        self.seconds += minutes * 60
+        made = ScriptedModel(lambda _: "Noted.", name=name, clock=lambda: self.seconds)
+        model = self._models.setdefault((session.id, name), made)
+        agent = tk.Agent(model, system=system, policy=tk.Policy(**policy))
+        for _ in range(turns):
+            agent.run(session, text or "Some detail. " * 60)
+        return session.turns()[-1]
+
+
+def billed(text, tokens, output=10):
+    """A response as Anthropic gives it."""
+    usage = {"input_tokens": tokens, "output_tokens": output}
+    response = {"id": text, "type": "message", "model": "claude-opus-5", "usage": usage}
+    return (
+        response | said([{"type": "text", "text": text}], "assistant") | {"stop_reason": "end_turn"}
+    )
+
+
+def confirm(tab, verb, typed=None):
+    dialog = tab.page.get_by_role("dialog")
+    if typed is not None:
+        dialog.get_by_role("textbox").fill(typed)
+    tab.press(verb, dialog)
+    expect(dialog).to_have_count(0)
 
 
 def ask_for_approval(session, **arguments):

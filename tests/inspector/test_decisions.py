@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 import threadkeep as tk
-from tests.inspector.kit import SESSION, USER, ask_for_approval, fail_a_job, markup
+from tests.inspector.kit import SESSION, USER, ask_for_approval, confirm, markup
 from tests.memory.kit import Pupil, lesson
 from tests.server.kit import said
 from threadkeep.testing import Reply, ScriptedModel, ToolCall
@@ -18,14 +18,6 @@ def session(store):
 @pytest.fixture
 def memory(store):
     return store.memory(USER)
-
-
-def confirm(tab, verb, typed=None):
-    dialog = tab.page.get_by_role("dialog")
-    if typed is not None:
-        dialog.get_by_role("textbox").fill(typed)
-    tab.press(verb, dialog)
-    expect(dialog).to_have_count(0)
 
 
 def learn(session, memory, quote, kind="fact"):
@@ -105,11 +97,12 @@ def test_erasure_has_to_be_typed(tab, store, session):
     store.session("other", user="jun")
     tab.open("memory", user=USER)
     tab.press("Erase user…")
-    tab.shows("1 session", USER, within="dialog")
-    tab.press("Erase")
-    expect(tab.page.locator("dialog input:invalid")).to_be_focused()
+    tab.shows("1 session", within="dialog")
+    tab.shows(USER, within="dialog h2")
+    tab.page.keyboard.type("erase\n")
+    tab.shows("That is not the id", within="dialog")
     assert len(store.sessions()) == 2
-    confirm(tab, "Erase", "erase")
+    confirm(tab, "Erase", USER)
     assert [info.id for info in store.sessions()] == ["other"]
 
 
@@ -148,12 +141,6 @@ def test_an_unknown_outcome_is_settled(tab, session):
     confirm(tab, "Settle", "Receipt 77")
     agent.resume(session)
     assert "Receipt 77" in str(agent.model.requests[-1].body)
-
-
-def test_a_failed_job_shows_its_error(tab, session):
-    fail_a_job(session, markup("error"))
-    tab.open("jobs")
-    tab.shows("1 failed", "jobs --retry", SESSION, markup("error"))
 
 
 def test_apps_are_shown_filtered_and_have_their_own_memory(tab, store, memory):

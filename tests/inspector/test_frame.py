@@ -24,7 +24,7 @@ def test_signing_in_and_out(tab, site, store):
     expect(page.get_by_label("Token")).to_be_focused()
     page.keyboard.type("wrong\n")
     expect(page.get_by_role("alert")).to_contain_text("wrong, expired or revoked")
-    page.keyboard.type(f"{site.token('mina')}\n")
+    page.keyboard.type(f"Bearer {site.token('mina')}\n")
     expect(page.locator("tbody tr")).to_have_text([re.compile("hers")])
     expect(page.get_by_role("navigation").get_by_role("link")).to_have_count(3)
     tab.press("Sign out")
@@ -35,13 +35,14 @@ def test_signing_in_and_out(tab, site, store):
 def test_the_token_leaves_the_address_and_the_log(tab, caplog):
     caplog.set_level("DEBUG", "threadkeep")
     tab.page.goto(f"{tab.url}/#token={TOKEN}")
-    tab.shows("No sessions yet")
-    assert tab.page.url == f"{tab.url}/#/sessions"
-    assert "/inspector/users" in caplog.text and TOKEN not in caplog.text
+    tab.shows("No model calls")
+    assert tab.page.url == f"{tab.url}/#/spend"
+    assert "/inspector/spend" in caplog.text and TOKEN not in caplog.text
 
 
 def test_empty_states(tab, store):
-    for view, text in [("memory", "Choose a user"), ("jobs", "is empty"), ("x", "no such view")]:
+    empty = {"sessions": "No sessions", "memory": "Choose a", "jobs": "is empty", "x": "no such"}
+    for view, text in empty.items():
         tab.open(view)
         tab.shows(text)
     store.session("new", user="mina")
@@ -83,7 +84,7 @@ def test_tab_reaches_every_control_with_a_visible_ring(tab, session):
     page = tab.open("session", id="test")
     controls = page.locator(":is(a, button, input, summary, [role=slider]):visible")
     controls.evaluate_all("(all) => all.forEach((one) => one.classList.add('unreached'))")
-    page.get_by_role("link", name="Memory").first.focus()
+    page.get_by_role("link", name="Sessions").first.focus()
     page.keyboard.press("Shift+Tab")
     visit = """() => { const at = document.activeElement;
         if (getComputedStyle(at).outlineStyle === "solid") at.classList.remove("unreached") }"""
@@ -120,6 +121,7 @@ def test_the_ui_command_opens_a_browser_without_showing_it_the_token(browser, tm
             with browser.new_context() as context:
                 tab = Tab(context.new_page(), url)
                 tab.page.goto(given)
+                tab.press("Sessions")
                 tab.shows("안녕하세요")
                 assert tab.problems == []
         finally:

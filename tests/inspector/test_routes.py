@@ -31,14 +31,15 @@ def turns_of(client, at=AT):
 
 
 def request_of(client, turn):
-    return ok(client.get(f"{AT}/requests/{turn['seq']}"))
+    earlier = [one["seq"] for one in turns_of(client) if one["seq"] < turn["seq"]]
+    return ok(client.get(f"{AT}/requests/{turn['seq']}", params={"before": earlier[-1:]}))
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_each_request_is_the_one_that_was_sent(client, session, name):
     model = converse(session, 12, name=name, budget=4_500)
     head, turns = session.head, turns_of(client)
-    assert any(turn["causes"] for turn in turns)
+    assert any(turn["miss_reasons"] for turn in turns)
     answered = [sent for sent in model.requests if "Noted." in str(sent.response)]  # not counts
     for number, (turn, sent) in enumerate(zip(turns, answered, strict=True)):
         shown = request_of(client, turn)
@@ -46,7 +47,7 @@ def test_each_request_is_the_one_that_was_sent(client, session, name):
         assert request == {key: sent.body[key] for key in request} != {}
         news = [(part["label"], part["status"]) for part in shown["parts"]]
         news = [one for one in news if one[1] != "same"]
-        if number and not turn["causes"]:
+        if number and not turn["miss_reasons"]:
             assert news == [("assistant", "added"), ("user", "added")]
         elif number:
             assert {"removed", "changed"} & {status for _, status in news}
@@ -56,7 +57,6 @@ def test_each_request_is_the_one_that_was_sent(client, session, name):
 def test_the_chart_agrees_with_usage_and_explain(client, session):
     def talk(turns, **options):
         converse(session, turns, **{"budget": 4_500} | options)
-        turns_of(client)  # so that later calls go on from here
 
     talk(2)
     session.replace(1, said("Redacted."))
@@ -71,17 +71,16 @@ def test_the_chart_agrees_with_usage_and_explain(client, session):
 
     turns = turns_of(client)
     replies = [call for call in session.usage().calls if call.purpose == "reply"]
-    assert [(t["input"], t["cached"], t["output"], t["cost"]) for t in turns] == [
-        (call.usage.input, call.usage.cache_read, call.usage.output, pytest.approx(call.cost))
-        for call in replies
+    assert [(t["usage"]["input"], t["cost"], t["miss"]) for t in turns] == [
+        (call.usage.input, call.cost, call.miss) for call in replies
     ]
     for turn in turns:
         reasons = session.context(at=turn["seq"] - 1).explain().reasons
         named = [reason.partition(": ")[2] for reason in reasons]
         # The chart also knows the edit that the record was written again for.
         edits = ["entry 1 was withdrawn"] * (named == ["the record was written again"])
-        assert turn["causes"] == [*edits, *named]
-    causes = " ".join(cause for turn in turns for cause in turn["causes"])
+        assert [one.partition(": ")[2] for one in turn["miss_reasons"]] == [*edits, *named]
+    causes = " ".join(cause for turn in turns for cause in turn["miss_reasons"])
     assert all(word in causes for word in ("replaced", "withdrawn", "system prompt", "policy"))
     session.fork("cold")
     assert turns_of(client, "/inspector/sessions/cold") == turns
@@ -119,8 +118,8 @@ def test_a_changed_prompt_shows_the_line_that_changed(client, session):
 def test_a_reply_stored_without_a_request(client, session):
     session.append([said("Hello"), said("Hi", "assistant")])
     [turn] = turns_of(client)
-    assert (turn["input"], turn["cost"], request_of(client, turn)) == (None, None, None)
-    assert refusal(client.get(f"{AT}/requests/1"))[0] in (400, 422)
+    assert (turn["usage"]["unreported"], turn["cost"], request_of(client, turn)) == (1, None, None)
+    assert refusal(client.get(f"{AT}/requests/3"))[0] in (400, 422)
 
 
 def test_a_pruned_session_can_still_be_read(client, store, session):
@@ -134,6 +133,7 @@ def test_a_pruned_session_can_still_be_read(client, store, session):
     assert ok(client.get(AT))["pruned_before"] > 1
     after = turns_of(client)
     assert len(after) < len(before) and after[-1] == before[-1]
+    assert request_of(client, {"seq": 3}) == {"pruned": True}
     assert [request_of(client, turn) for turn in after][-1]["compared"]
     # Only the record that the next request holds still quotes a pruned turn.
     rows = ok(client.get(f"{AT}/transcript"))["items"]

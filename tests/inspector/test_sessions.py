@@ -171,19 +171,3 @@ def test_any_id_opens(tab, store, id):
     tab.shows("Found it.")
     page.get_by_title("This user's memory").click()
     tab.shows("Likes tea.")
-
-
-def test_the_list_and_a_session_follow_what_is_written(tab, store):
-    page = tab.open()
-    converse(session := store.session("live"), 1)
-    tab.shows("Question 0.")
-    tab.press("live")
-    tab.shows("Request for turn 1")
-    converse(session, 1)
-    tab.shows("Request for turn 2")
-    page.locator(TRANSCRIPT).get_by_role("button", name="Turn 1").click()
-    session.append(said("One more thing."))
-    expect(page.get_by_role("button", name="Show new entries")).to_be_visible()
-    tab.shows("Request for turn 1")
-    tab.press("Show new entries")
-    tab.shows("One more thing.", "Request for turn 2")

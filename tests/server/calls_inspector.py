@@ -13,5 +13,8 @@ CALLS = {
     "GET /static/{file}": lambda world: {"path": {"file": "index.html"}},
     "GET /inspector/reference/of-{id}": lambda world: {"path": {"id": "any/id"}},
     "GET /inspector/sessions": lambda world: [{}, {"params": {"q": "mina"}}],
+    "GET /inspector/messages": lambda world: {"params": {"q": world.secret}},
+    "GET /inspector/preview": lambda world: {"params": {"q": world.secret}},
+    "GET /inspector/spend": lambda world: [{}, {"params": {"only": '{"user": "mina"}'}}],
     "GET /inspector/sessions/{session}/requests/{seq}": _last_turn,
 }

@@ -32,6 +32,7 @@ class AsyncMemory(AsyncWrapper[Memory]):
 
     remember = awaited(Memory.remember)
     recall = awaited(Memory.recall)
+    preview = awaited(Memory.preview)
     list = awaited(Memory.list)
     get = awaited(Memory.get)
     correct = awaited(Memory.correct)
@@ -151,6 +152,7 @@ class AsyncSession(AsyncWrapper[Session], AsyncHandovers):
     rewind = awaited(Session.rewind)
     head_behind = awaited(Session.head_behind)
     usage = awaited(Session.usage)
+    turns = awaited(Session.turns)
     fold = natively(Session._fold, Session.fold)
     folds = awaited(Session.folds)
     undo_fold = awaited(Session.undo_fold)

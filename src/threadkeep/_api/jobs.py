@@ -13,6 +13,8 @@ from threadkeep._log import catalog
 from threadkeep._plain import require_count
 from threadkeep._storage import clock, keys
 
+_OVERDUE_AFTER = 10 * clock.SECOND  # workers look every second
+
 
 @dataclass(frozen=True, slots=True)
 class JobInfo:
@@ -25,6 +27,8 @@ class JobInfo:
     due: datetime
     attempts: int
     error: str | None
+    overdue: bool = False
+    """Whether it has been due for so long that an idle worker would have taken it."""
 
 
 class Queue:
@@ -77,4 +81,5 @@ def _describe(slot: queue.JobSlot, job: queue.Job) -> JobInfo:
         clock.to_datetime(job.due),
         job.attempts,
         job.error or None,
+        job.state == "waiting" and job.due < clock.now() - _OVERDUE_AFTER,
     )

@@ -63,9 +63,9 @@ class Listings:
     ) -> Page[SessionMatch]:
         """Find the sessions whose messages and title hold all these words, the last written first.
 
-        It is for the store's operator: it sees private sessions and tool results, and without
-        `user` everyone's. It reads sessions until the page is full, and writes nothing. The other
-        arguments are those of sessions().
+        A query in double quotes is one phrase. It is for the store's operator: it sees private
+        sessions and tool results, and without `user` everyone's. It reads sessions until the page
+        is full, and writes nothing. The other arguments are those of sessions().
         """
         from threadkeep._api import text_search
 
@@ -88,9 +88,9 @@ class Listings:
     ) -> list[UsageRow]:
         """Sum the model calls from `since` up to but not including `until`, deleted sessions' too.
 
-        `by` takes any of "day", "month", "user", "app", "model", "session" and "purpose". Without
-        it there is one row, the total. Days are those of the UTC offset that `since`, or else
-        `until`, is given in. `prices` is by model name. It opens no session.
+        `by` takes any of "day", "month", "user", "app", "model", "session", "purpose", "seq" and
+        "miss". Without it there is one row, the total. Days are those of the UTC offset that
+        `since`, or else `until`, is given in. `prices` is by model name. It opens no session.
         """
         from threadkeep._api.usage import report
 

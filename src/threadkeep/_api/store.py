@@ -84,10 +84,10 @@ class Store(Listings, Queue, Admin):
         return apps.of_user(self._db, keys.user(catalog.require_id(user, "user")))
 
     def pending(self, *, user: Named = ..., app: Named = ...) -> list[Pending]:
-        """The tool calls that wait for a person, in the sessions that sessions() would list."""
+        """The calls that wait for a person, oldest first, in the sessions that sessions() lists."""
         from threadkeep._api.sessions.approvals import pending_in_store
 
-        return list(pending_in_store(self._db, Whose(user, app)))
+        return sorted(pending_in_store(self._db, Whose(user, app)), key=lambda call: call.since)
 
     def resumable(self, *, user: Named = ..., app: Named = ...) -> list[SessionInfo]:
         """The sessions that wait only for `Agent.resume`, the longest idle first.

@@ -36,7 +36,11 @@ class SessionMatch:
 
 
 def read_query(query: str) -> list[str]:
-    return list(dict.fromkeys(_folded(require_text(query, "query", limit=_LONGEST_QUERY)).split()))
+    """The words to look for, or the one phrase that stands in quotes."""
+    text = _folded(require_text(query, "query", limit=_LONGEST_QUERY))
+    if text.startswith(('"', "“")) and text.endswith(('"', "”")) and text[1:-1].strip():
+        return [text[1:-1].strip()]
+    return list(dict.fromkeys(text.split()))
 
 
 def matches(
@@ -77,7 +81,7 @@ def _match(words: Sequence[str], info: SessionInfo, reader: Reader) -> SessionMa
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _among(words: Sequence[str], text: str) -> list[str]:

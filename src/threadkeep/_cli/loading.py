@@ -23,6 +23,13 @@ def is_missing_file(url: str) -> bool:
     return not (found or is_server(url) or url == ":memory:")
 
 
+def shown_store(url: str) -> str:
+    """The store as a command that is run elsewhere would name it, unless that may be a secret."""
+    if _MAY_HOLD_A_PASSWORD.search(url):
+        return "STORE"
+    return url if is_server(url) else os.path.abspath(os.path.expanduser(url))  # noqa: PTH100, PTH111
+
+
 def connect_existing(url: str, *, set_up: bool = False) -> Backend:
     """Connect to a store without making one at a mistyped place.
 

@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from threadkeep._context.explain import Context, facts_of
-from threadkeep._context.inputs import RequestSpec
+from threadkeep._context.inputs import RequestSpec, first_moved
 from threadkeep._context.past import compared
 from threadkeep._context.pipeline import Carried, Sources, build_request
 from threadkeep._log.calls.billing import Asked
+from threadkeep._log.entries import Kind
 from threadkeep._log.writer import Log
 from threadkeep._models.profile import ModelProfile
 from threadkeep._models.tracing import store_span
@@ -106,5 +107,9 @@ def _asked(context: Context) -> Asked:
     facts = facts_of(context)
     inputs = facts.target.inputs
     model = facts.profile or (ModelProfile(inputs.model) if inputs.model else None)
-    moved_by = next(((move.kind.name.lower(), move.seq) for move in facts.moves), None)
-    return Asked(inputs.format, model, inputs.settings.get("cache"), moved_by)
+    moved_by = None
+    if facts.moves:
+        move = facts.moves[0]
+        what = first_moved(move.reason) if move.kind is Kind.INPUTS else move.kind.name.lower()
+        moved_by = what, move.seq
+    return Asked(inputs.format, model, inputs.settings.get("cache"), moved_by, inputs.cache_minutes)

@@ -13,6 +13,7 @@ from threadkeep._context.entries import Scale
 from threadkeep._context.policy import Policy, from_settings, settings
 from threadkeep._context.tokens.estimate import text_tokens
 from threadkeep._errors import InputError, NotFoundError
+from threadkeep._log.calls.billing import cache_minutes
 from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._messages.convert import convert_tools
@@ -59,6 +60,11 @@ class Inputs:
     def compacts_json(self) -> bool:
         """It is logged even at its default, so that a history sent verbatim stays so until then."""
         return bool(self.settings.get("compact_json"))
+
+    @property
+    def cache_minutes(self) -> int | None:
+        cache, rules = self.settings.get("cache"), self.rules
+        return cache_minutes(self.format, cache, rules.cache_markers, rules.cache_long)
 
     def system_record(self, *, logged: bool = True) -> Record | None:
         if self.system is None:
@@ -220,6 +226,12 @@ def why_moved(old: Inputs, new: Inputs) -> str | None:
     if old.compacts_json != new.compacts_json:
         reasons.append(f"compact_json was turned {'on' if new.compacts_json else 'off'}")
     return "; ".join(reasons) or None
+
+
+def first_moved(reason: str) -> str:
+    """The input that a reason from why_moved() names first. It quotes none of its text."""
+    openings = {"the tools": "tools", "the system prompt": "system", "the model changed": "model"}
+    return next((name for said, name in openings.items() if reason.startswith(said)), "inputs")
 
 
 def swapped_tokens(old: Inputs, new: Inputs) -> tuple[int, int] | None:

@@ -49,6 +49,12 @@ def without_cache(usage: Usage) -> Usage:
     return Usage(prompt, usage.output, extras=extras, tier=usage.tier, unreported=usage.unreported)
 
 
+def all_cached(usage: Usage) -> Usage:
+    """The same call, had its whole prompt been read from the cache."""
+    plain = without_cache(usage)
+    return replace(plain, cache_read=plain.input)
+
+
 def _uses(usage: Usage) -> dict[str, int]:
     """The extras that are billed on top. Those that count tokens are a part of the totals."""
     return {name: count for name, count in usage.extras.items() if not name.endswith("_tokens")}

@@ -6,26 +6,23 @@ a mark and not an entry's number, since a failover can give that number to anoth
 
 import re
 import secrets
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from threadkeep import NotFoundError, Session, Store
 from threadkeep._api.internals import log_of, resources_of
-from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk
 from threadkeep._context.inputs import read_inputs
 from threadkeep._log import catalog, delegations
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.marks import Mark
 from threadkeep._log.reader import MissingRowError, PrunedError, Reader
-from threadkeep._models.pricing import Pricer
-from threadkeep._storage import clock, keys
+from threadkeep._storage import keys
 
 T = TypeVar("T")
 
-_HANDLE_BYTES, _FIGURES_BYTES = 4000, 400
+_HANDLE_BYTES = 4000
 _BY_DIGEST = re.compile("sha256-([0-9a-f]{64})")
 _TAG_CHARS = 16
 _MOST_NAMES = 50_000
@@ -85,29 +82,10 @@ class RecallGrants(NamedTuple):
 
 
 @dataclass(slots=True)
-class ReplyFigures:
-    """One column of the inspector's chart. A reply that was stored without usage has no figures."""
-
-    seq: int
-    causes: list[str]  # why the cache prefix changed before it
-    format: str | None  # of the last request before it
-    input: int | None = None
-    cached: int | None = None
-    output: int | None = None
-    cost: float | None = None
-
-
-@dataclass(slots=True)
 class _Cached:
     session: Session
     grants: RecallGrants | None = None
-    walk: ReplyWalk | None = None
-    figures: list[ReplyFigures] = field(default_factory=list)
-    walking: threading.Lock = field(default_factory=threading.Lock)
-
-    @property
-    def size(self) -> int:
-        return _HANDLE_BYTES + _FIGURES_BYTES * len(self.figures)
+    size: int = _HANDLE_BYTES
 
 
 class Sessions:
@@ -162,28 +140,3 @@ class Sessions:
         with self._using(found.session) as cached:
             cached.grants = grants = found.read(read)
         return grants
-
-    def reply_figures(self, session: Session) -> list[ReplyFigures]:
-        pricer = Pricer()
-
-        def read(reader: Reader) -> list[ReplyFigures]:
-            # Taken out while it changes, so that a failed read leaves no half of an update.
-            walk, cached.walk = cached.walk, None
-            if walk is None or not reader.holds(walk.mark):
-                walk, cached.figures = ReplyWalk(reader), []
-            turns = (reply for reply in walk.go_on(reader) if not reply.is_replacement)
-            cached.figures += [_figures(reply, pricer) for reply in turns]
-            cached.walk = walk
-            return list(cached.figures)
-
-        with self._using(session) as cached, cached.walking:
-            return log_of(session).read(read)
-
-
-def _figures(reply: LoggedReply, pricer: Pricer) -> ReplyFigures:
-    figures = ReplyFigures(reply.seq, [move.reason for move in reply.moves], reply.last_format)
-    if (usage := reply.usage) and (usage.input or usage.output):
-        figures.input, figures.cached, figures.output = usage.input, usage.cache_read, usage.output
-        at = clock.to_datetime(reply.at)
-        figures.cost = pricer.cost(reply.model, usage, at, long_cache=reply.long_cache)
-    return figures

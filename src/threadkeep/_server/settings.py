@@ -38,6 +38,8 @@ class Settings:
     """Whether the gateway sends a client's request untouched."""
     trusts_loopback: bool = False
     """Whether the gateway needs no token. Only for a server that listens on loopback."""
+    store_shown: str = "STORE"
+    """The store's path or URL in the commands that the inspector suggests. Never a password."""
     max_body: int = 16 * 2**20
     rate: int = 100
     """Requests a second for each user's tokens together. 0 sets no limit."""

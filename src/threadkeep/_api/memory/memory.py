@@ -16,7 +16,7 @@ from threadkeep._log import catalog
 from threadkeep._log.writer import Log
 from threadkeep._memory.extraction.learner import Learner
 from threadkeep._memory.extraction.settings import Learning, expiry, to_learning
-from threadkeep._memory.recall import lookup, outdated
+from threadkeep._memory.recall import lookup, outdated, trial
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store import changes, files, forgetting, procedures
 from threadkeep._memory.store import export as exporting
@@ -42,6 +42,7 @@ from threadkeep._memory.store.views import (
 )
 from threadkeep._memory.tools import Toolbox
 from threadkeep._models.model import Model, to_model
+from threadkeep._models.profile import ModelProfile, to_profile
 from threadkeep._models.runtime import Runtime, SyncRuntime, run_sync
 from threadkeep._namespaces.namespaces import find_namespace
 from threadkeep._plain import require_count, require_flag, require_text
@@ -137,6 +138,18 @@ class Memory:
         found = lookup.find(self._scope.beside(scopes), asked, viewer, cost=cost)
         return [one.public() for one in found]
 
+    def preview(
+        self, message: str, *, model: str | ModelProfile | None = None, scopes: Iterable[str] = ()
+    ) -> builtins.list[Hit]:
+        """What a new session that opens with `message` would recall, under the default policy.
+
+        Unlike recall(), it has the procedures, the profile and the standing facts, and only the
+        hits that are good enough to send. Each `text` is as the model reads it. `model` sets the
+        room, which grows with its window. It writes nothing.
+        """
+        asked = require_text(message, "message")
+        return trial.first_recall(self._scope.beside(scopes), asked, to_profile(model))
+
     def list(
         self,
         *,
@@ -182,15 +195,20 @@ class Memory:
         """Undo a retirement. A memory that replaced it stays, until it is retired in its turn."""
         return describe(self._scope, self._scope.change(lambda edit: changes.restore(edit, id)))
 
-    def forget(self, what: str | MemoryItem | Hit) -> Forgotten:
+    def forget(self, what: str | MemoryItem | Hit, *, dry_run: bool = False) -> Forgotten:
         """Remove a memory with its history, or stop recalling a message. It cannot be undone.
 
         The messages that it came from, or that repeat it, are never recalled or learned from
         again. They stay in their sessions' logs. Other memories that tell of it, such as a
         summary, go too. The result is the number of memories, and lists all that went.
+        `dry_run` takes a memory, and only tells which memories would go.
         """
         if not isinstance(what, str | MemoryItem | Hit):
             raise InputError(f"forget() takes a memory's id or a hit, not {type(what).__name__}.")
+        if require_flag(dry_run, "dry_run"):
+            if not (id := what if isinstance(what, str) else what.id):
+                raise InputError("dry_run takes a memory or its id, and not a message's hit.")
+            return forgetting.foresee(self._scope, id)
         if isinstance(what, Hit) and what.session is not None and what.seq and what.id is None:
             said = outdated.without_note(what.text) if what.outdated else what.text
             return forgetting.forget_hit(self._scope, self._log(what.session), what.seq, said)

@@ -44,6 +44,8 @@ class Pending:
     """What the tool was or will be given, to look the call up in the service behind it."""
     subagent: str | None = None
     """The session of the subagent that made the call. Still decide and resume on `session`."""
+    user: str | None = None
+    app: str | None = None
 
 
 class Approvals:
@@ -200,6 +202,8 @@ def _describe(reader: Reader, run: ToolRun) -> Pending:
         reader.meta.id,
         clock.to_datetime(reader.entry(run.question).at),
         idempotency_key(run),
+        user=reader.meta.user,
+        app=reader.meta.app,
     )
 
 

@@ -20,30 +20,23 @@ class LoggedReply:
     usage: Usage | None  # None for a bare message
     model: str | None
     asked: Inputs | None  # of its request, if that was built here
-    last_format: str | None  # of the last request before it, which a bare message may not share
     is_replacement: bool = False  # `replace` brought it in, and `seq` is that entry
 
-    @property
-    def long_cache(self) -> bool:
-        """Whether its cache writes are priced as those that last an hour."""
-        asked = self.asked
-        return bool(asked and asked.format.strict_turns and asked.settings.get("cache") == "long")
+
+def read_replies(reader: Reader) -> list[LoggedReply]:
+    """A whole log's replies, withdrawn ones too, with the prefix changes that explain() named."""
+    return _Walk(reader).replies(reader)
 
 
-class ReplyWalk(Window):
-    """Reads a whole log's replies, with the same prefix changes that explain() would name.
-
-    It is a window that passes through every reduction. To go on later, it needs a reader that
-    still holds its `mark`.
-    """
+class _Walk(Window):
+    """A window that passes through every reduction."""
 
     def __init__(self, reader: Reader) -> None:
         self._moved: list[PrefixChange] = []
         self._asked: Inputs | None = None
         super().__init__(reader.before(1), Reduction())
 
-    def go_on(self, reader: Reader) -> list[LoggedReply]:
-        """The replies that are new since the last call, withdrawn ones included."""
+    def replies(self, reader: Reader) -> list[LoggedReply]:
         replies, self.mark = [], reader.mark
         for entry in reader.entries(self.upto + 1):
             if entry.kind is Kind.REDUCTION:
@@ -56,7 +49,8 @@ class ReplyWalk(Window):
                 self._moved = []
             elif entry.kind is Kind.REPLACE and (record := response_in(reader, entry)):
                 replies.append(self._describe(entry, record))
-            self._moved += self.moves
+            # The reply that came after a change may have been pruned, though the change was kept.
+            self._moved += self.moves if entry.seq >= reader.head.watermark else ()
             self.moves, self.recalls, self.upto = [], [], entry.seq
         return replies
 
@@ -74,12 +68,9 @@ class ReplyWalk(Window):
         asked = self._asked if self._asked and self._asked.format is record.format else None
         named = asked.model if asked else None
         answered = record.outcome.model if record.outcome else None
-        last_format = self._asked.format.name if self._asked else None
         if entry.kind is Kind.REPLACE:  # which another model may have written
             model = answered or named
-            return LoggedReply(entry.seq, entry.at, [], record.usage, model, asked, None, True)
+            return LoggedReply(entry.seq, entry.at, [], record.usage, model, asked, True)
         # The name that was asked for tells Bedrock's price from the maker's.
         model = named or answered
-        return LoggedReply(
-            entry.seq, entry.at, self._moved, record.usage, model, asked, last_format
-        )
+        return LoggedReply(entry.seq, entry.at, self._moved, record.usage, model, asked)

@@ -17,7 +17,7 @@ from threadkeep._api.sessions.lease import Lease
 from threadkeep._api.sessions.lost_calls import note_lost_calls
 from threadkeep._api.sessions.originals import read_original, select
 from threadkeep._api.sessions.rewind import rewind
-from threadkeep._api.sessions.spending import Spending, read_spending
+from threadkeep._api.sessions.spending import ModelCall, Spending, read_spending, read_turns
 from threadkeep._api.sessions.state import State
 from threadkeep._context.explain import Context
 from threadkeep._context.inputs import RequestSpec, gather
@@ -237,6 +237,14 @@ class Session(Approvals, Folds, Handovers):
     def usage(self, *, prices: Mapping[str, Prices] | None = None) -> Spending:
         """Tokens and cost of every model call, summaries included. `prices` is by model name."""
         return read_spending(self._log, prices)
+
+    def turns(self, *, prices: Mapping[str, Prices] | None = None) -> list[ModelCall]:
+        """The call behind each reply, in order, for drawing a session turn by turn.
+
+        Unlike usage(), it has the replies that a fork inherited and those that were stored without
+        usage, whose cost is None, and no summary or other side call.
+        """
+        return read_turns(self._log, prices)
 
     def read(
         self,

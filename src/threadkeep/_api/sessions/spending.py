@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
-from threadkeep._api.sessions.replies import LoggedReply, ReplyWalk
+import msgspec
+
+from threadkeep._api.sessions.replies import LoggedReply, read_replies
 from threadkeep._api.usage import Costing
-from threadkeep._context.inputs import Inputs
-from threadkeep._log import delegations
+from threadkeep._log import catalog, delegations
 from threadkeep._log.calls import ledger, spending
 from threadkeep._log.calls.billing import response_in
+from threadkeep._log.calls.misses import has_expired
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._models.completion import total_usage
 from threadkeep._models.profile import Prices
 from threadkeep._providers.parts import Usage
 from threadkeep._storage import clock
+
+_UNREPORTED = Usage(0, 0, unreported=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +38,10 @@ class ModelCall:
     """The reply's entry. None for a call whose reply is not in the log, such as a summary's."""
     miss_reasons: Sequence[str] = ()
     """Why it missed the cache, as far as the log tells: moves of the prefix, or a long pause."""
+    miss: str | None = None
+    """If its usage shows a miss, the cause in a word, as in `UsageRow.miss`."""
+    miss_cost: float = 0.0
+    """How much of its cost a cache hit would have saved."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,15 +59,45 @@ class Spending:
 
 
 def read_spending(log: Log, prices: Mapping[str, Prices] | None) -> Spending:
-    costing = Costing(prices)
-    replies = log.read(lambda reader: ReplyWalk(reader).go_on(reader))
+    replies = log.read(read_replies)
+    entered = list(ledger.of_session(log.db, log.key, log.meta))
+    calls = sorted(_described(entered, replies, Costing(prices)), key=lambda call: call.at)
+    total = total_usage(call.usage for call in calls)
+    costs = [call.cost for call in calls if call.cost is not None]
+    unknown = len(calls) - len(costs)
+    return Spending(calls, total, None if unknown else sum(costs), unknown, sum(costs))
+
+
+def read_turns(log: Log, prices: Mapping[str, Prices] | None) -> list[ModelCall]:
+    replies = log.read(read_replies)
+    ancestors = catalog.load(log.db, [key for key, _ in log.meta.ancestry])
+    reach, entered = dict(log.meta.ancestry), {}
+    for one in (*(ancestor for ancestor, _ in ancestors), log):
+        for call in ledger.of_session(one.db, one.key, one.meta):
+            if call.seq and call.seq <= reach.get(one.key, call.seq):
+                entered[call.seq] = call
+    for reply in replies:
+        if reply.is_replacement:
+            entered.pop(reply.seq, None)
+        elif reply.seq not in entered:
+            call = ledger.Call.of(ledger.REPLY, reply.model, reply.at, reply.usage or _UNREPORTED)
+            entered[reply.seq] = msgspec.structs.replace(call, seq=reply.seq)
+    return list(_described(entered.values(), replies, Costing(prices)))
+
+
+def _described(
+    calls: Iterable[ledger.Call], replies: Sequence[LoggedReply], costing: Costing
+) -> Iterator[ModelCall]:
+    """The calls in the order of their entries, each compared with the reply before it."""
     reasons: dict[int | None, Sequence[str]] = {
         reply.seq: (*map(str, reply.moves), *_expiry(before, reply))
         for before, reply in pairwise([None, *replies])
         if reply
     }
-    calls = [
-        ModelCall(
+    ordered = sorted(calls, key=lambda call: call.seq or 0)
+    for before, call in zip([None, *ordered], ordered, strict=False):
+        is_second = before is not None and before.purpose == call.purpose == ledger.REPLY
+        yield ModelCall(
             call.purpose,
             call.model,
             clock.to_datetime(call.at),
@@ -67,14 +105,8 @@ def read_spending(log: Log, prices: Mapping[str, Prices] | None) -> Spending:
             costing.cost_and_savings(call, call.usage)[0],
             call.seq,
             reasons.get(call.seq, ()),
+            *costing.miss_and_cost(before if is_second else None, call),
         )
-        for call in ledger.of_session(log.db, log.key, log.meta)
-    ]
-    calls.sort(key=lambda call: call.at)
-    total = total_usage(call.usage for call in calls)
-    costs = [call.cost for call in calls if call.cost is not None]
-    unknown = len(calls) - len(costs)
-    return Spending(calls, total, None if unknown else sum(costs), unknown, sum(costs))
 
 
 class TokenTally:
@@ -104,17 +136,8 @@ def _expiry(before: LoggedReply | None, reply: LoggedReply) -> Iterator[str]:
     """Name an expired cache as the cause of a miss, if the replies' times and usage bear it out."""
     if not (before and before.usage and before.asked and reply.usage) or reply.usage.unreported:
         return
-    lifetime = _cache_minutes(before.asked)
-    pause = (reply.at - before.at) / clock.SECOND / 60
+    lifetime, pause = before.asked.cache_minutes, reply.at - before.at
     missed = reply.usage.cache_read < before.usage.cache_read + before.usage.cache_write
-    if missed and lifetime and pause > lifetime:
-        yield f"{pause:,.1f} minutes passed since the reply before, and the cache lasts {lifetime}"
-
-
-def _cache_minutes(inputs: Inputs) -> int | None:
-    """The cache's lifetime, or None where the provider keeps it for as long as it sees fit."""
-    cache = inputs.settings.get("cache")
-    if cache == "off" or not inputs.rules.cache_markers:
-        return None
-    short, long = (5, 60) if inputs.format.strict_turns else (30, 12 * 60)
-    return long if cache == "long" and inputs.rules.cache_long else short
+    if missed and has_expired(lifetime, pause):
+        idle = pause / clock.SECOND / 60
+        yield f"{idle:,.1f} minutes passed since the reply before, and the cache lasts {lifetime}"

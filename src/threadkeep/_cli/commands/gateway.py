@@ -8,7 +8,7 @@ import typer
 
 from threadkeep import open
 from threadkeep._api.session_cache import DEFAULT_BYTES
-from threadkeep._cli.loading import require_server
+from threadkeep._cli.loading import require_server, shown_store
 from threadkeep._cli.options import (
     DEFAULT_STORE,
     AsJson,
@@ -66,6 +66,7 @@ def gateway(
     passing = secrets.token_urlsafe(32) if is_local and token is None else None  # for the inspector
     settings = Settings(
         token=passing or token,
+        store_shown=shown_store(store),
         max_body=max_body,
         trusts_loopback=is_local,
         **gateway_settings(upstream, budget, policy, record_only, mounted=True),

@@ -12,7 +12,7 @@ import typer
 
 from threadkeep import open
 from threadkeep._api.session_cache import DEFAULT_BYTES
-from threadkeep._cli.loading import load_object, open_existing, require, require_server
+from threadkeep._cli.loading import load_object, open_existing, require, require_server, shown_store
 from threadkeep._cli.options import (
     DEFAULT_STORE,
     AsJson,
@@ -110,6 +110,7 @@ def serve(
         user_edits=user_edits,
         allow=[cast(type, load_object(name)) for name in allow or ()],
         foundry_models=dict(pair.partition("=")[::2] for pair in foundry_model or ()),
+        store_shown=shown_store(store),
         max_body=max_body,
         rate=rate,
         max_runs=max_runs,
@@ -139,10 +140,11 @@ def ui(
     from threadkeep._server.app import create_app
 
     token = secrets.token_urlsafe(32)
+    settings = Settings(token=token, store_shown=shown_store(store))
     with (
         open_existing(store, embedder=embedder) as opened,
         TemporaryDirectory(prefix="threadkeep-ui-") as private,
-        serving(create_app(opened, Settings(token=token)), "127.0.0.1", port) as url,
+        serving(create_app(opened, settings), "127.0.0.1", port) as url,
     ):
         link = f"{url}/#token={token}"  # a browser sends no fragment
         told = f"The inspector is at {link}\nPress Ctrl+C to stop."

@@ -33,7 +33,9 @@ def usage(
     ] = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAMES", help="Of day, month, user, app, model, session and purpose."),
+        typer.Option(
+            metavar="NAMES", help="Of day, month, user, app, model, session, purpose, seq and miss."
+        ),
     ] = None,
     store: StoreUrl = DEFAULT_STORE,
     as_json: AsJson = False,
@@ -69,11 +71,17 @@ def _report(rows: Sequence[UsageRow], groups: Sequence[str]) -> Iterator[str]:
             total_usage(row.usage for row in of), sum(r.known_cost for r in of)
         )
         money = (cost + "+" * bool(unknown), f"${sum(row.savings for row in of):.4f}")
-        return f"{calls:,}", *counts, *(money if unknown < calls else "--"), f"{unknown:,}"
+        lost = [f"${sum(row.miss_cost or 0 for row in of):.4f}"] * has_misses
+        return f"{calls:,}", *counts, *(money if unknown < calls else "--"), *lost, f"{unknown:,}"
 
+    def names(row: UsageRow) -> Iterator[str]:
+        return (one_line(str(getattr(row, name) or "-")) for name in groups)
+
+    has_misses = "miss" in groups
+    titles = ("Calls", *_FIGURES, "Saved", *["Lost"] * has_misses, "Unpriced")
     table = [
-        (*map(str.capitalize, groups), "Calls", *_FIGURES, "Saved", "Unpriced"),
-        *((*(one_line(getattr(r, name) or "-") for name in groups), *figures([r])) for r in rows),
+        (*map(str.capitalize, groups), *titles),
+        *((*names(row), *figures([row])) for row in rows),
         ("Total", *[""] * (len(groups) - 1), *figures(rows)),
     ]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]

@@ -12,7 +12,7 @@ from threadkeep._log.calls.ledger import REPLY, Call
 from threadkeep._log.entries import Draft, Entry, EntryIndex, Kind
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record, may_be_response
-from threadkeep._models.pricing import cost_of, without_cache
+from threadkeep._models.pricing import all_cached, cost_of, without_cache
 from threadkeep._models.profile import ModelProfile
 from threadkeep._providers.base import Format
 from threadkeep._providers.parts import Usage
@@ -27,10 +27,24 @@ class Asked(NamedTuple):
     model: ModelProfile | None
     cache: object  # the policy's setting
     moved_by: tuple[str, int] | None = None
+    cache_minutes: int | None = None
 
     @property
     def long_cache(self) -> bool:
         return self.cache == "long" and self.format.long_cache_costs_more
+
+
+def cache_minutes(format: Format, cache: object, markers: object, long: object) -> int | None:
+    """The cache's lifetime, or None where the provider keeps it for as long as it sees fit.
+
+    `markers` and `long` are whether the model takes cache markers, and long-lived ones.
+    """
+    if not markers:
+        return None
+    if cache == "off":
+        return 0
+    usual, longer = (5, 60) if format.strict_turns else (30, 12 * 60)
+    return longer if cache == "long" and long else usual
 
 
 def priced(call: Call, model: ModelProfile | None) -> Call:
@@ -42,7 +56,8 @@ def priced(call: Call, model: ModelProfile | None) -> Call:
     plain = cost_of(model, without_cache(usage))
     if cost is None or plain is None:
         return call
-    return msgspec.structs.replace(call, priced=(cost, plain - cost))
+    uncached = cost - (cost_of(model, all_cached(usage)) or 0.0)
+    return msgspec.structs.replace(call, priced=(cost, plain - cost), uncached_cost=uncached)
 
 
 def calls_in_drafts(
@@ -129,6 +144,7 @@ def _call(
         seq=seq,
         long_cache=asked.long_cache,
         moved_by=None if replaces else asked.moved_by,
+        cache_minutes=asked.cache_minutes,
     )
     return priced(call, model)
 
@@ -138,4 +154,7 @@ def _read_asked(reader: Reader, entry: Entry | None) -> Asked | None:
         return None
     inputs = reader.value(entry, reader.body(entry)[1])
     model = ModelProfile(inputs["model"]) if inputs["model"] else None
-    return Asked(format_named(inputs["format"]), model, inputs["settings"].get("cache"))
+    format, cache = format_named(inputs["format"]), inputs["settings"].get("cache")
+    rules = inputs["rules"]
+    minutes = cache_minutes(format, cache, rules.get("cache_markers"), rules.get("cache_long"))
+    return Asked(format, model, cache, None, minutes)

@@ -37,9 +37,11 @@ class Call(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=
     seq: int | None = None  # the reply's entry
     rare: dict[str, object] | None = None  # the other fields of its Usage, where they are set
     long_cache: bool = False
-    # The kind and the number of the entry that moved the prefix since the request before.
+    # What moved the prefix since the request before, such as "tools", and at which entry.
     moved_by: tuple[str, int] | None = None
     priced: tuple[float, float] | None = None  # its cost, and what the cache saved
+    cache_minutes: int | None = None  # 0 with the cache off, None if the provider does not say
+    uncached_cost: float | None = None  # with `priced`: what reading all its input would have saved
 
     @classmethod
     def of(cls, purpose: str, model: str | None, at: int, usage: Usage) -> "Call":
@@ -126,6 +128,19 @@ def of_session(db: Database, log: bytes, meta: Meta, *, replies: bool = True) ->
     pointers = db.scan(_holder(log, meta.user), keys.CALL + start)
     places = (pointed_at(start + rest)[1] for rest, _ in pointers)
     return (call for _, row in _fetch(db, places) for call in row.calls)
+
+
+def replies_before(db: Database, log: bytes, user: str | None, time: int) -> Iterator[Call]:
+    """The calls in a log's last rows of replies that were written before this time."""
+    for kind in (keys.TIMELY, keys.BACKDATED):
+        start, high = log + _OF_REPLIES + kind, keys.number(max(time, 0))
+        pointers = db.scan(_holder(log, user), keys.CALL + start, high=high, reverse=True, page=2)
+        places = [pointed_at(start + rest)[1] for rest, _ in islice(pointers, 1)]
+        yield from (call for _, row in _fetch(db, places) for call in row.calls)
+
+
+def log_of(place: Place) -> bytes:
+    return place.key[-_LOG_BYTES:]
 
 
 def rows(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -21,6 +21,7 @@ from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store import retraction
 from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.store.repository import REVISION, Repository, Scope, Services
+from threadkeep._memory.store.views import Hit
 from threadkeep._memory.words import normal, words
 from threadkeep._search.index.documents import origin
 from threadkeep._search.query import EntryRange, Query, Reach, Role
@@ -129,6 +130,24 @@ class SessionRecaller:
                 if isinstance(to := _read(one.pointer), _ToMessage) and to.log in stamps.logs:
                     self._shown[to] = _Shown(stamps.of(to), one.text)
         return chosen
+
+    def as_hit(self, chosen: Recalled) -> Hit | None:
+        """Something that `choose` gave, with where it comes from. None if that has gone since."""
+        to, services = _read(chosen.pointer), self._services
+        scope = self._scope(to.scope if isinstance(to, _ToMemory) else "")
+        hit = partial(Hit, chosen.text, score=0.0, scope=scope.name, shared=scope.shared)
+        if isinstance(to, _ToMemory):
+            if (record := scope.read().find(to.id)) is None:
+                return None
+            first = record.evidence[0]
+            at, seq = clock.to_datetime(first.at, first.offset), next(iter(first.entries), None)
+            return hit(record.kind, at, first.session, seq, record.id, record.trust, None)
+        for log, _ in catalog.load(services.db, [bytes.fromhex(to.log)]):
+            if said := services.search.read(log, to.seq, to.version, to.passage):
+                at, id = clock.to_datetime(said.at, said.offset), log.meta.id
+                noted = bool(to.note)
+                return hit("message", at, id, to.seq, None, to.role, said.speaker, outdated=noted)
+        return None
 
     def _standing_of(self, name: str, stamps: _Stamps) -> Standing:
         known, revision = self._standing.get(name), stamps.revisions[name]

@@ -41,6 +41,20 @@ def forget(scope: Scope, id: str) -> Forgotten:
     return forget_together(scope, [scope.read().get(id)])
 
 
+def foresee(scope: Scope, id: str) -> Forgotten:
+    """The memories that `forget` would remove or trim. Nothing is forgotten."""
+    repo = scope.read()
+    gone, trimmed = [record := repo.get(id)], []
+    for other in repo.citing(places := _reach(scope, record)):
+        if other.id == record.id:
+            continue
+        if (left := _left_of(other, places, record)) is None:
+            gone.append(other)
+        elif left.evidence != other.evidence:
+            trimmed.append(other.id)
+    return Forgotten.of((describe(scope, one) for one in gone), (), trimmed)
+
+
 def forget_together(
     scope: Scope, records: Sequence[MemoryRecord], messages: Iterable[Place] = ()
 ) -> Forgotten:
@@ -185,20 +199,24 @@ def _suppress(scope: Scope, namespace: Namespace, places: set[Place]) -> list[tu
 def _clear_traces(
     edit: Edit, id: str, places: set[Place], gone: MemoryRecord
 ) -> MemoryRecord | None:
-    """What is left of another memory of the same messages. One that tells of `gone` goes too."""
-    subject = words(" ".join(version.text for version in gone.history))
     for other in edit.load([id]):
-        told = [*(version.text for version in other.history), *other.steps]
-        tells = other.about == gone.about and any(restates(t, gone.text) for t in told)
-        left = _without_words(other, places, subject, [one.quote for one in gone.evidence])
-        if other.kind in ("summary", "episode") and gone.kind in STATEMENTS:
-            # These may put it in any words, so a shared word or a shared quote is enough.
-            hints = subject | words(" ".join([gone.topic, *gone.cues]))
-            tells = left != other or bool(hints & words(" ".join([*told, other.topic])))
-        if not tells:
+        if left := _left_of(other, places, gone):
             return edit.put(left)
         remove(edit, id)
     return None
+
+
+def _left_of(other: MemoryRecord, places: set[Place], gone: MemoryRecord) -> MemoryRecord | None:
+    """What is left of another memory of the same messages. One that tells of `gone` goes too."""
+    subject = words(" ".join(version.text for version in gone.history))
+    told = [*(version.text for version in other.history), *other.steps]
+    tells = other.about == gone.about and any(restates(t, gone.text) for t in told)
+    left = _without_words(other, places, subject, [one.quote for one in gone.evidence])
+    if other.kind in ("summary", "episode") and gone.kind in STATEMENTS:
+        # These may put it in any words, so a shared word or a shared quote is enough.
+        hints = subject | words(" ".join([gone.topic, *gone.cues]))
+        tells = left != other or bool(hints & words(" ".join([*told, other.topic])))
+    return None if tells else left
 
 
 def _without_words(

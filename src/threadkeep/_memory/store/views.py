@@ -30,6 +30,8 @@ class MemoryVersion:
     action: Action
     text: str
     at: datetime
+    by: Trust = "caller"
+    """Whose word the text was after this step."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,7 +178,9 @@ def describe(scope: Scope | None, record: MemoryRecord, pending: bool = False) -
             MemorySource(e.by, to_datetime(e.at, e.offset), e.session, e.entries, e.quote)
             for e in record.evidence
         ),
-        history=tuple(MemoryVersion(v.action, v.text, to_datetime(v.at)) for v in record.history),
+        history=tuple(
+            MemoryVersion(v.action, v.text, to_datetime(v.at), v.trust) for v in record.history
+        ),
         steps=record.steps,
         succeeded=record.succeeded,
         pending=pending,

@@ -1,4 +1,4 @@
-"""The inspector: a page, and the private read-only routes that it needs beside /v1."""
+"""The inspector: a page, and the private routes that it needs beside /v1."""
 
 from threadkeep._server.inspector import page, routes
 

@@ -1,6 +1,7 @@
 """Describes sessions for the page: a searchable list of them, and the outline of one."""
 
 from dataclasses import asdict
+from functools import partial
 
 from threadkeep import CorruptionError, NotFoundError, OwnershipError, Session, SessionInfo
 from threadkeep._plain import Json
@@ -10,28 +11,51 @@ from threadkeep._server.inspector.blocks import message_of
 from threadkeep._server.service import Call
 from threadkeep._server.sessions import reference
 from threadkeep._server.v1.sessions import view
+from threadkeep._storage import clock
 
-_PAGE = 50
+_PAGE, _HITS = 50, 20
 _PAGES_SEARCHED = 20
 _OPENING_WITHIN = (2, 40)  # messages; the first look nearly always finds it
 _OPENING_CHARS = 200
 
 
 def matching(call: Call, query: str, app: str | None, cursor: str | None) -> Paged[Json]:
-    """Search by id, user, app and opening words. After a bounded effort it gives a cursor."""
+    """Search by id, user, app, title and opening. After a bounded effort it gives a cursor."""
     words = query.casefold().split()
     found: list[Json] = []
     for _ in range(_PAGES_SEARCHED):
         page = call.sessions(app, _PAGE, cursor)
         for info in page:
             opening = _opening_of(call, info)
-            searched = f"{info.id} {info.user or ''} {info.app or ''} {opening}".casefold()
-            if all(word in searched for word in words):
+            searched = f"{info.id} {info.user or ''} {info.app or ''} {info.title or ''} {opening}"
+            if all(word in searched.casefold() for word in words):
                 found.append({**asdict(view(info)), "opening": opening})
         cursor = page.cursor
         if cursor is None or len(found) >= _PAGE:
             break
     return Paged(found, cursor)
+
+
+def saying(call: Call, query: str, app: str | None, cursor: str | None) -> Paged[Json]:
+    """Search the text of every session that the caller may open."""
+    fetch = partial(
+        call.store.search, query, user=call.caller.whose, app=app or ..., subagents=True
+    )
+    page = visibility.page_of(fetch, lambda hit: call.may_list(hit.session.id), _HITS, cursor)
+    return Paged([asdict(hit) | {"session": view(hit.session)} for hit in page], page.cursor)
+
+
+def origins(call: Call, session: Session) -> list[str | None]:
+    """For each hop of the session's packets, its session's reference, if this store has that one.
+
+    Ids recur across stores, so the id alone is not enough.
+    """
+    received, found = session.received(), []
+    for origin in received.lineage if received else ():
+        same = visibility.find(call.store, origin.session, call.may_open)
+        is_it = same and same.info().created == clock.to_datetime(origin.started)
+        found.append(reference(origin.session) if is_it else None)
+    return [*found, reference(session.id)]
 
 
 def outline(call: Call, session: Session) -> Json:

@@ -1,12 +1,13 @@
 """Splits the request behind one reply into parts, and compares it with the request before."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher, unified_diff
 from functools import cached_property
 from typing import Any
 
-from threadkeep import InputError, Session
+from threadkeep import Context, InputError, Session
 from threadkeep._context.inputs import listed_tools
 from threadkeep._messages.record import to_record
 from threadkeep._plain import Json
@@ -14,7 +15,6 @@ from threadkeep._providers.base import Format
 from threadkeep._providers.fields import without
 from threadkeep._providers.registry import format_named
 from threadkeep._server.inspector.blocks import block, blocks_of, pretty
-from threadkeep._server.sessions import ReplyFigures
 
 _TOOLS = ("tools", "toolConfig")
 _SYSTEM = ("system", "instructions")
@@ -64,30 +64,47 @@ class _Part:
         return label, [block("text", text)] if isinstance(text, str) else []
 
 
-def describe(session: Session, replies: list[ReplyFigures], seq: int) -> Json | None:
-    """Give None if no request had been built by then, or pruning has taken its entries."""
-    place = next((place for place, reply in enumerate(replies) if reply.seq == seq), None)
-    if place is None:
-        raise InputError(f"Entry {seq} does not begin a reply. Choose a turn of the chart.")
-    pruned_before = session.info().pruned_before
+def describe(session: Session, seq: int, before: int | None) -> Json | None:
+    """The request behind the reply at `seq`, against that behind the reply at `before`.
 
-    def format_of(reply: ReplyFigures) -> Format | None:
-        return format_named(reply.format) if reply.format and reply.seq > pruned_before else None
-
-    if (format := format_of(replies[place])) is None:
+    It gives None if no request had been built by then.
+    """
+    if not 1 <= seq <= session.head:
+        raise InputError(f"The session has no entry {seq}. Choose a turn of the chart.")
+    try:
+        built = _rebuild(session, seq)
+    except _PrunedError:
+        return {"pruned": True}
+    if built is None:
         return None
-    context = session.context(at=session.head_behind(seq))
-    before = None
-    if place and (earlier := format_of(replies[place - 1])):
-        head = session.head_behind(replies[place - 1].seq)
-        before = _split(session.context(at=head).request, earlier)
+    context, format = built
+    earlier = None
+    with suppress(_PrunedError):
+        # A comparison with something that was never sent would show changes that never were.
+        if before and (was := _rebuild(session, before)) and was[0].explain().as_sent != "differs":
+            earlier = _split(was[0].request, was[1])
+    explanation = context.explain()
+    if explanation.as_sent == "differs":
+        earlier = None
     return {
         "format": format.name,
-        "explanation": context.explain(),
-        "compared": before is not None,
-        "parts": list(_compare(before or [], _split(context.request, format))),
+        "explanation": explanation,
+        "compared": earlier is not None,
+        "parts": list(_compare(earlier or [], _split(context.request, format))),
         "json": pretty(context.request),
     }
+
+
+class _PrunedError(Exception):
+    pass
+
+
+def _rebuild(session: Session, reply: int) -> tuple[Context, Format] | None:
+    if reply <= (pruned_before := session.info().pruned_before) and pruned_before > 1:
+        raise _PrunedError
+    head = session.head_behind(reply)
+    inputs = [entry for entry in session.entries(kinds=["inputs"]) if entry.seq <= head]
+    return (session.context(at=head), format_named(inputs[-1].data["format"])) if inputs else None
 
 
 def _split(request: Json, format: Format) -> list[_Part]:

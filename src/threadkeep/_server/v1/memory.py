@@ -130,9 +130,11 @@ def correct(
 
 
 @router.delete("/items/{id}")
-def forget(call: Calling, id: str, scope: Shared = None, app: App = None) -> Forgotten:
-    """Remove a memory with its history. It cannot be undone."""
-    return Forgotten.of(_changing(call, id, scope, app).forget(id))
+def forget(
+    call: Calling, id: str, scope: Shared = None, app: App = None, dry_run: bool = False
+) -> Forgotten:
+    """Remove a memory with its history, and those that tell of it. It cannot be undone."""
+    return Forgotten.of(_changing(call, id, scope, app).forget(id, dry_run=dry_run))
 
 
 @router.post("/items/{id}/retire")

@@ -2,17 +2,43 @@
 
 import { action, ask } from "./actions.js";
 import { get, post, referenceOf } from "./api.js";
-import { h } from "./dom.js";
+import { append, fill, h } from "./dom.js";
 import { json, time, words } from "./format.js";
-import { badge, button, empty, heading, region, sessionLink } from "./widgets.js";
+import { watch } from "./live.js";
+import { href } from "./place.js";
+import { badge, boundsBadges, button, empty, heading, load, sessionLink } from "./widgets.js";
 
 export function approvals(_, me) {
-  const inbox = region("div.stack", async (reload) => {
-    const { items } = await get("v1/pending", { exact: true });
-    const cards = items.map((call) => card(call, me, reload));
-    return cards.length ? cards : empty("Nothing waits", "Calls that need approval appear here.");
+  let cards = new Map();
+  const nameOf = (call) => JSON.stringify([call.session, call.id]);
+  const waiting = async () => (await get("v1/pending", { exact: true })).items;
+  const add = (calls, after) =>
+    calls
+      .filter((call) => !cards.has(nameOf(call)))
+      .map((call) => cards.set(nameOf(call), card(call, me, after)).get(nameOf(call)));
+  const reload = () =>
+    load(inbox, async () => {
+      const calls = await waiting();
+      cards = new Map();
+      const hint = "Calls that need approval appear here.";
+      return calls.length ? add(calls, reload) : empty("Nothing waits", hint);
+    });
+  const inbox = h("div.stack");
+  reload();
+  // No card moves by itself, or a click that was meant for one could approve another.
+  watch(inbox, async () => {
+    const [asked, calls] = [cards, await waiting()];
+    if (asked !== cards || inbox.hasAttribute("aria-busy")) return; // overtaken by a decision
+    if (!cards.size) return calls.length && fill(inbox, add(calls, reload));
+    append(inbox, add(calls, reload));
+    const names = new Set(calls.map(nameOf));
+    for (const [name, one] of cards) {
+      const isOver = !names.has(name);
+      one.querySelector(".over").hidden = !isOver;
+      for (const choice of one.querySelectorAll("button")) choice.disabled = isOver;
+    }
   });
-  const hint = "A decision is recorded at once. The agent acts on it when its run is resumed.";
+  const hint = "The longest waiting first. The agent acts on a decision when its run is resumed.";
   return h("div.page", heading("Approvals", hint), inbox);
 }
 
@@ -23,12 +49,17 @@ function card(call, me, after) {
     return told;
   };
   const isUnknown = call.status === "outcome_unknown";
+  const mayApprove = me.approvable?.includes(call.name) ?? true;
+  const { user, app } = call;
   return h(
-    "article.card.padded.stack",
+    "article.card.padded.stack.call",
+    h("span.badge.over", { hidden: true }, "no longer waits"),
     h(
       "div.row",
       h("h2.code.text", call.name),
       badge(words(call.status), isUnknown ? "bad" : "warn"),
+      user ? h("a.name", { href: href("sessions", { user, app }) }, user) : h("span.muted", "no user"),
+      boundsBadges({ app }),
       h(
         "span.row.end.muted",
         call.subagent && ["by", sessionLink(call.subagent), "for"],
@@ -42,11 +73,14 @@ function card(call, me, after) {
         "p.muted.text",
         `It may or may not have run. Look it up by its key, ${call.idempotency_key}.`,
       ),
-    h("div.row", isUnknown ? me.is_service && settling(decide, after) : approving(decide, after)),
+    h(
+      "div.row",
+      isUnknown ? me.is_service && settling(decide, after) : approving(decide, after, mayApprove),
+    ),
   );
 }
 
-function approving(decide, after) {
+function approving(decide, after, mayApprove) {
   const deny = () =>
     ask({
       title: "Deny this call",
@@ -56,7 +90,11 @@ function approving(decide, after) {
       after,
     });
   const approve = () => decide("approve", {}, "Approved.");
-  return [action("Approve", approve, after, { class: "primary" }), button("Deny…", deny)];
+  return [
+    mayApprove && action("Approve", approve, after, { class: "primary" }),
+    button("Deny…", deny),
+    !mayApprove && h("span.muted", "Only the service token may approve it."),
+  ];
 }
 
 function settling(decide, after) {

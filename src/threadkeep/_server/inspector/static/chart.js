@@ -1,34 +1,48 @@
 // Tokens, cached share and cost by turn. Many turns share a column, so its size is bounded.
 
+import { reasonsOf } from "./causes.js";
 import { fill, h, svg } from "./dom.js";
-import { compact, dollars, number, percent, sentence, sum } from "./format.js";
-import { button } from "./widgets.js";
+import { compact, dollars, number, percent, sentence } from "./format.js";
+import { button, form } from "./widgets.js";
 
 const MOST_COLUMNS = 240;
 const FEWEST_COLUMNS = 24;
+const MARKERS_PX = 10; // the strip of triangles
+const NARROWEST_PX = { mouse: 6, touch: 16 }; // that can be aimed at
 
+const isMarked = (turn) => reasonsOf(turn).length > 0;
+
+/** The index of the dearest turn in a stretch, or with no prices of the largest. */
+export function dearestOf(turns, from = 0, to = turns.length) {
+  const excess = (one, other) =>
+    (one.cost ?? 0) - (other.cost ?? 0) || one.usage.input - other.usage.input;
+  let best = Math.max(from, 0);
+  for (let index = best; index < Math.min(to, turns.length); index++) {
+    if (excess(turns[index], turns[best]) > 0) best = index;
+  }
+  return best;
+}
+
+/** A column shows its dearest turn. A mean would hide the very turn that is looked for. */
 function columnsOf(turns, size) {
   return Array.from({ length: Math.ceil(turns.length / size) }, (_, column) => {
-    const members = turns.slice(column * size, (column + 1) * size);
-    const mean = (name) => {
-      const known = members.filter((turn) => turn[name] != null);
-      return known.length ? sum(known, (turn) => turn[name]) / known.length : 0;
-    };
-    const moved = members.findIndex((turn) => turn.causes.length);
-    const [input, cached, cost] = ["input", "cached", "cost"].map(mean);
-    // A click on a marked column should land on the change.
-    return { input, cached, cost, moved: moved >= 0, turn: column * size + Math.max(moved, 0) };
+    const start = column * size;
+    const { usage, cost } = turns[dearestOf(turns, start, start + size)];
+    const marked = turns.slice(start, start + size).some(isMarked);
+    return { input: usage.input, cached: usage.cache_read, cost: cost ?? 0, marked };
   });
 }
 
 function describe(turn, index) {
+  const { input, cache_read, output } = turn.usage;
   const figures = [`Turn ${number(index + 1)}`];
-  if (turn.input == null) figures.push("no usage was stored");
+  if (!input && !output) figures.push("no usage was stored");
   else {
-    figures.push(`${number(turn.input)} in`, `${percent(turn.cached / (turn.input || 1))} cached`);
-    figures.push(`${number(turn.output)} out`, turn.cost == null ? "no price" : dollars(turn.cost));
+    figures.push(turn.cost == null ? "no price" : dollars(turn.cost));
+    figures.push(`${percent(cache_read / (input || 1))} cached`);
+    figures.push(`${number(input)} in`, `${number(output)} out`);
   }
-  return [figures.join(" · "), sentence(turn.causes.join("; "))];
+  return [figures.join(" · "), sentence(reasonsOf(turn).join("; "))];
 }
 
 function plots(columns, slots) {
@@ -66,11 +80,8 @@ function plots(columns, slots) {
 }
 
 /** `onChoose` is given a turn's index. `select` shows one without calling it. */
-export function chart(turns, onChoose) {
-  const size = Math.ceil(turns.length / MOST_COLUMNS);
-  const columns = columnsOf(turns, size);
-  const slots = Math.max(columns.length, FEWEST_COLUMNS);
-  let chosen = 0;
+export function chart(onChoose) {
+  let [turns, size, slots, chosen] = [[], 1, FEWEST_COLUMNS, 0];
 
   const over = (element, column) => {
     element.style.left = `${(column / slots) * 100}%`;
@@ -82,88 +93,111 @@ export function chart(turns, onChoose) {
     const [figures, cause] = describe(turns[index], index);
     fill(readout, h("span", figures), cause && h("span.cause.name", { title: cause }, cause));
   };
-  const choose = (index) => {
-    const within = Math.min(Math.max(index, 0), turns.length - 1);
-    if (within !== chosen) onChoose(within);
-  };
-  const toChange = (step) => {
+  const within = (index) => Math.min(Math.max(index, 0), turns.length - 1);
+  const choose = (index) => onChoose(within(index));
+  const toMiss = (step) => {
     let index = chosen + step;
-    while (turns[index] && !turns[index].causes.length) index += step;
+    while (turns[index] && !isMarked(turns[index])) index += step;
     if (turns[index]) choose(index);
   };
+  /** Where columns are too narrow to aim at, the dearest turn near the pointer is meant. */
   const pointed = (event) => {
     const box = track.getBoundingClientRect();
-    const column = Math.floor(((event.clientX - box.left) / box.width) * slots);
-    return columns[Math.min(Math.max(column, 0), columns.length - 1)].turn;
+    const [x, width] = [event.clientX - box.left, box.width / slots];
+    const narrowest = NARROWEST_PX[event.pointerType] ?? NARROWEST_PX.mouse;
+    const reach = width < narrowest ? narrowest / 2 : 0;
+    const from = within(Math.floor((x - reach) / width) * size);
+    const to = Math.max((Math.floor((x + reach) / width) + 1) * size, from + 1);
+    const marked = turns.slice(from, to).findIndex(isMarked);
+    const isOnMarker = marked >= 0 && event.clientY - box.top < MARKERS_PX;
+    return isOnMarker ? from + marked : dearestOf(turns, from, to);
   };
-  const leap = Math.max(10, size);
   const keys = {
     ArrowLeft: () => choose(chosen - 1),
     ArrowRight: () => choose(chosen + 1),
     ArrowDown: () => choose(chosen - 1),
     ArrowUp: () => choose(chosen + 1),
-    PageDown: () => choose(chosen - leap),
-    PageUp: () => choose(chosen + leap),
+    PageDown: () => choose(chosen - Math.max(10, size)),
+    PageUp: () => choose(chosen + Math.max(10, size)),
     Home: () => choose(0),
     End: () => choose(turns.length),
-    "[": () => toChange(-1),
-    "]": () => toChange(1),
+    "[": () => toMiss(-1),
+    "]": () => toMiss(1),
   };
   const cursor = h("i.cursor");
-  const track = h(
-    "div.track",
-    {
-      role: "slider",
-      tabindex: 0,
-      "aria-label": "Turn",
-      "aria-valuemin": 1,
-      "aria-valuemax": turns.length,
-      onpointermove: (event) => tell(pointed(event)),
-      onpointerleave: () => tell(chosen),
-      onclick: (event) => choose(pointed(event)),
-      onkeydown: (event) => {
-        if (!keys[event.key] || event.metaKey || (event.altKey && event.key.length > 1)) return;
-        event.preventDefault();
-        keys[event.key]();
-      },
+  const track = h("div.track", {
+    role: "slider",
+    tabindex: 0,
+    "aria-label": "Turn",
+    "aria-valuemin": 1,
+    onpointermove: (event) => event.pointerType === "mouse" && tell(pointed(event)),
+    onpointerleave: () => tell(chosen),
+    onclick: (event) => choose(pointed(event)),
+    onkeydown: (event) => {
+      if (!keys[event.key] || event.metaKey || (event.altKey && event.key.length > 1)) return;
+      event.preventDefault();
+      keys[event.key]();
     },
-    cursor,
-    columns.map((column, index) => column.moved && over(h("i.change"), index)),
-  );
+  });
 
+  const wanted = h("input.entry", {
+    type: "number",
+    min: 1,
+    required: true,
+    placeholder: "Turn",
+    "aria-label": "Go to turn",
+  });
+  const jump = (label, name, act) => button(label, act, { "aria-label": name, class: "repeats" });
   const key = (tone, text) => h("span.key", h(`i.${tone}`), text);
-  const element = [
+  const [layers, extent] = [h("div.layers"), h("span.end")];
+  const waiting = h("p.muted", "The chart starts with the first reply.");
+  const drawn = h(
+    "div",
     h(
-      "div.row.line",
+      "div.chart-head",
       readout,
-      button("‹ Change", () => toChange(-1), {
-        "aria-label": "Previous prefix change",
-        class: "repeats",
-      }),
-      button("Change ›", () => toChange(1), {
-        "aria-label": "Next prefix change",
-        class: "repeats",
-      }),
+      form(
+        "row.line",
+        () => choose(Number(wanted.value) - 1),
+        wanted,
+        jump("Dearest", "Dearest turn", () => choose(dearestOf(turns))),
+        jump("‹ Miss", "Previous cache miss", () => toMiss(-1)),
+        jump("Miss ›", "Next cache miss", () => toMiss(1)),
+      ),
     ),
-    h("div.plots", plots(columns, slots), track),
+    h("div.plots", layers, track),
     h(
       "div.row.legend",
       key("cached", "read from cache"),
       key("fresh", "not cached"),
-      key("moved", "prefix changed"),
-      h(
-        "span.end",
-        `Turns 1 to ${number(turns.length)}`,
-        size > 1 && `, the mean of ${size} a column`,
-      ),
+      key("moved", "cache missed, or prefix changed"),
+      extent,
     ),
-  ];
-  const select = (index) => {
+  );
+
+  function draw(all) {
+    turns = all;
+    [waiting.hidden, drawn.hidden] = [turns.length > 0, !turns.length];
+    if (!turns.length) return;
+    size = Math.ceil(turns.length / MOST_COLUMNS);
+    const columns = columnsOf(turns, size);
+    slots = Math.max(columns.length, FEWEST_COLUMNS);
+    fill(layers, plots(columns, slots));
+    fill(
+      track,
+      cursor,
+      columns.map((column, index) => column.marked && over(h("i.change"), index)),
+    );
+    track.setAttribute("aria-valuemax", turns.length);
+    fill(extent, `Turns 1 to ${number(turns.length)}`, size > 1 && `, the dearest of each ${size}`);
+  }
+
+  function select(index) {
     chosen = index;
     over(cursor, Math.floor(index / size));
     track.setAttribute("aria-valuenow", index + 1);
     track.setAttribute("aria-valuetext", describe(turns[index], index).join(". "));
     tell(index);
-  };
-  return { element, select };
+  }
+  return { element: [waiting, drawn], draw, select };
 }

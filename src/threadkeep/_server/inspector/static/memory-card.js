@@ -1,10 +1,10 @@
 // One memory, with its sources and history, and what can be done to it.
 
 import { ask } from "./actions.js";
-import { patch, remove } from "./api.js";
+import { get, patch, remove } from "./api.js";
 import { fill, h } from "./dom.js";
-import { counted, percent, time } from "./format.js";
-import { badge, button, folded, sessionLink } from "./widgets.js";
+import { counted, percent, sentence, time } from "./format.js";
+import { announce, badge, button, folded, sessionLink } from "./widgets.js";
 
 const TRUST = {
   caller: ["from the application", "good"],
@@ -19,7 +19,8 @@ export const sourceLines = (item) =>
   item.sources.map((source) =>
     h(
       "li",
-      h("q.text", source.quote || item.text),
+      // What was given to remember() has no quote, and a correction was never said at all.
+      source.quote ? h("q.text", source.quote) : h("p.text", item.history[0].text),
       h(
         "div.row.facts",
         trustBadge(source.by),
@@ -29,9 +30,17 @@ export const sourceLines = (item) =>
     ),
   );
 
+const step = ({ action, by }) =>
+  action === "corrected" ? `corrected by the ${by === "caller" ? "application" : by}` : action;
+
+/** Whether the token may put this kind of memory in force, and whether it may remove it. */
+export const mayState = (me, item) =>
+  mayRemove(me, item) && (me.may_edit || item.kind !== "procedure");
+export const mayRemove = (me, item) => me.is_service || !item.shared;
+
 function provenance(item) {
   const versions = item.history.map((version) =>
-    h("li", h("p.text", version.text), h("div.row.facts", badge(version.action), time(version.at))),
+    h("li", h("p.text", version.text), h("div.row.facts", badge(step(version)), time(version.at))),
   );
   return [
     item.steps.length > 0 && [
@@ -49,9 +58,11 @@ function provenance(item) {
   ];
 }
 
-export function memoryCard(first, owner) {
-  const card = h("article.card.padded.stack.tight", { tabindex: -1 });
-  const path = `v1/memory/items/${encodeURIComponent(first.id)}`;
+/** `on.forgotten` is given the ids of all that went. `on.corrected` may be left out. */
+export function memoryCard(first, owner, me, on) {
+  const card = h("article.card.padded.stack.tight", { tabindex: -1, "data-id": first.id });
+  const pathOf = (id) => `v1/memory/items/${encodeURIComponent(id)}`;
+  const path = pathOf(first.id);
   let item = first;
 
   const correct = () => {
@@ -65,32 +76,48 @@ export function memoryCard(first, owner) {
         item = await patch(path, { ...owner, body: { text } });
         return "Corrected.";
       },
-      after: () => draw().focus(),
+      after: on.corrected ?? (() => draw().focus()),
     });
   };
-  const forget = () =>
+  const question = async () => {
+    const { ids } = await remove(path, { ...owner, query: { ...owner.query, dry_run: true } });
+    const told = ({ kind, text }) => `• ${sentence(kind)}: ${text}`;
+    const others = await Promise.all(
+      ids
+        .filter((id) => id !== item.id)
+        .map((id) => get(pathOf(id), owner).then(told, () => "• One that you may not read")),
+    );
+    const also = others.length ? `\n\nThese tell of it, and go too:\n${others.join("\n")}` : "";
+    let gone;
     ask({
       title: "Forget this memory?",
-      text: `“${item.text}” goes with its history. It cannot be undone.`,
+      text: `“${item.text}” goes with its history. It cannot be undone.${also}`,
       verb: "Forget",
       danger: true,
-      work: () => remove(path, owner).then(() => "Forgotten."),
-      after: () => fill(card, h("p.muted", "Forgotten.")).focus(),
+      work: async () => {
+        gone = (await remove(path, owner)).ids;
+        return `Forgot ${counted(gone.length, "memory", "memories")}.`;
+      },
+      after: () => on.forgotten(gone),
     });
+  };
+  const forget = () => question().catch((error) => announce(error.message, true));
+  const correction = () => item.history.findLast(({ action }) => action === "corrected");
   const draw = () =>
     fill(
       card,
       h(
         "div.row.line.start",
         h("p.text.grow.statement", item.text),
-        button("Correct", correct),
-        button("Forget", forget, { class: "risky" }),
+        mayState(me, item) && button("Correct", correct),
+        mayRemove(me, item) && button("Forget", forget, { class: "risky" }),
       ),
       h(
         "div.row.muted",
         badge(item.kind, "accent"),
         item.state !== "current" && badge(item.state, "warn"),
         trustBadge(item.trust),
+        correction() && badge(step(correction()), "warn"),
         item.from_tools && badge("stays in its session", "warn"),
         item.topic && h("span.name", `topic: ${item.topic}`),
         h("span", `confidence ${percent(item.confidence)}`),

@@ -2,18 +2,20 @@
 
 import { ask } from "./actions.js";
 import { get, post } from "./api.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { counted } from "./format.js";
+import { highlight } from "./highlight.js";
 import { memoryCard } from "./memory-card.js";
-import { go, href } from "./place.js";
+import { go, here, href } from "./place.js";
 import { procedures } from "./procedures.js";
 import { recall } from "./recall.js";
 import { appsOf, recentUsers, userField } from "./users.js";
 import { announce, button, empty, form, heading, links, paged, region } from "./widgets.js";
 
+const KINDS = ["fact", "profile", "procedure", "episode", "summary"];
 const TABS = [
-  ["", "Current", (owner) => items(owner, false)],
-  ["all", "With retired", (owner) => items(owner, true)],
+  ["", "Current", (...given) => items(false, ...given)],
+  ["all", "With retired", (...given) => items(true, ...given)],
   ["procedures", "Procedures", procedures],
   ["recall", "Try a recall", recall],
 ];
@@ -35,7 +37,9 @@ export async function memory(values, me) {
   who.input.addEventListener("input", () => (shared.value = ""));
   const open = () =>
     go("memory", shared.value ? { scope: shared.value, tab } : { user: who.read(), tab });
-  const chooser = form("row", open, me.is_service && who.element, shared, h("button", "Open"));
+  const chooser =
+    (me.is_service || me.scopes.length > 0) &&
+    form("row", open, me.is_service && who.element, shared, h("button", "Open"));
   if (!user && !scope) {
     const hint = "No session has a user. Enter a user's id above to see their memory.";
     return h("div.page", heading("Memory", null, chooser), empty("Choose a user", hint));
@@ -61,41 +65,77 @@ export async function memory(values, me) {
         h(
           "span.row.end",
           h("a", { href: href("sessions", { user, app }) }, "Their sessions"),
-          eraser(user),
+          eraser(user, who),
         ),
     ),
-    show(owner),
+    show(owner, me, values),
   );
 }
 
-function items(owner, all) {
-  const fetchPage = (cursor) =>
-    get("v1/memory/items", { ...owner, query: { ...owner.query, all, cursor } });
+function items(all, owner, me, { q = "", kind }) {
+  const words = q.toLowerCase().split(/\s+/);
+  const matches = (item) =>
+    words.every((word) => `${item.text} ${item.topic ?? ""}`.toLowerCase().includes(word));
+  /** Reads on past the pages that have no match. */
+  const fetchPage = async (cursor) => {
+    const query = { ...owner.query, all, kinds: kind, cursor };
+    const page = await get("v1/memory/items", { ...owner, query });
+    const found = page.items.filter(matches);
+    return found.length || !page.cursor ? { ...page, items: found } : fetchPage(page.cursor);
+  };
+  // In place, so that no other card moves under the pointer.
+  const forgotten = (ids) => {
+    for (const card of list.querySelectorAll("article")) {
+      if (ids.includes(card.dataset.id)) fill(card, h("p.muted", "Forgotten.")).focus({ preventScroll: true });
+    }
+  };
   const hint = "Memories come from remember(), or are learned when the store has a model.";
-  const show = (page) =>
-    page.items.length
-      ? page.items.map((item) => memoryCard(item, owner))
-      : empty("No memories", hint);
-  return region("div.stack", () => paged(fetchPage, show));
+  const show = (page, first) => {
+    const card = (item) => highlight(memoryCard(item, owner, me, { forgotten }), q);
+    if (page.items.length) return page.items.map(card);
+    if (!first) return h("p.muted", "There are no more.");
+    return q || kind ? empty("No memory matches") : empty("No memories", hint);
+  };
+  const list = region("div.stack", () => paged("memories", fetchPage, show));
+
+  const text = h("input.grow", {
+    type: "search",
+    value: q,
+    placeholder: "Filter by words",
+    "aria-label": "Filter",
+  });
+  const filter = () => go("memory", { ...here().values, q: text.value.trim(), kind: kinds.value });
+  const kinds = h(
+    "select",
+    { "aria-label": "Kind", onchange: filter },
+    h("option", { value: "" }, "All kinds"),
+    KINDS.map((one) => h("option", { selected: one === kind }, one)),
+  );
+  return [form("row", filter, text, kinds, h("button", "Filter")), list];
 }
 
-function eraser(user) {
+function eraser(user, who) {
+  // An id may hold what cannot be typed, so it is typed as it is shown.
+  const typable = (text) => h("span", text).textContent.normalize().replace(/\s+/g, " ").trim();
   const question = ({ sessions }) =>
     ask({
-      title: "Erase this user?",
+      title: `Erase ${user}?`,
       text: `This removes ${counted(sessions.length, "session")} and every memory and token of ${user}, in every app. It cannot be undone.`,
-      field: {
-        label: "Type “erase” to confirm",
-        input: h("input", { required: true, pattern: "erase" }),
-      },
+      field: { label: "Type the user's id to confirm", input: h("input", { autocomplete: "off" }) },
       verb: "Erase",
       danger: true,
-      work: () => post("v1/erase", { user }).then(() => `Erased ${user}.`),
+      work: async (typed) => {
+        if (typable(typed) !== typable(user)) throw new Error(`That is not the id ${user}.`);
+        await post("v1/erase", { user });
+        return `Erased ${user}.`;
+      },
       after: () => go("sessions"),
     });
   const count = () =>
     post("v1/erase", { user, body: { dry_run: true } }).then(question, (error) =>
       announce(error.message, true),
     );
-  return button("Erase user…", count, { class: "risky" });
+  const erase = button("Erase user…", count, { class: "risky" });
+  who.input.addEventListener("input", () => (erase.disabled = who.read() !== user));
+  return erase;
 }

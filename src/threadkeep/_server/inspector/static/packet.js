@@ -4,7 +4,7 @@ import { get, post } from "./api.js";
 import { h } from "./dom.js";
 import { counted, json, number, words } from "./format.js";
 import { href } from "./place.js";
-import { badge, folded, form, links, load, sessionLink } from "./widgets.js";
+import { badge, folded, form, links, load } from "./widgets.js";
 
 export function packetView(outline, values) {
   const { ref } = outline;
@@ -19,7 +19,8 @@ export function packetView(outline, values) {
             exact: true,
           })
         : await get(`v1/sessions/${ref}/received`, { exact: true });
-      return contents(packet, await post("v1/verify", { body: { packet } }));
+      const origins = (await get(`inspector/sessions/${ref}/origins`)).items;
+      return contents(packet, await post("v1/verify", { body: { packet } }), origins);
     });
   show();
   const choices = [
@@ -42,17 +43,23 @@ export function packetView(outline, values) {
   ];
 }
 
-function source({ session, entry, path, lines, url }) {
+/** `origins` has, for each hop of the lineage, its session here or null. */
+function cited(lineage, origins, { session, hop = 0, seq, path, lines, url }) {
   if (path) return h("span.code.name", lines ? `${path}:${lines.join("-")}` : path);
   if (url) return h("span.code.name", url); // stored text never becomes a link's target
-  return session && sessionLink(session, entry, entry ? `${session} #${entry}` : session);
+  if (!session) return null;
+  const label = seq ? `${session} #${seq}` : session;
+  const ref = lineage[hop]?.session === session && origins[hop];
+  return ref
+    ? h("a.name", { href: href("session", { ref, at: seq }) }, label)
+    : h("span.name.muted", { title: "That session is not in this store" }, label);
 }
 
 const line = (content, ...facts) =>
   h("li", h("div.stack.tight", content), h("div.row.facts", facts));
 const code = (text) => h("p.text.code", text);
 
-const item = (one) =>
+const item = (one, source) =>
   line(
     [h("p.text", one.text), one.reason && h("p.text.muted", one.reason)],
     one.irreversible && badge("irreversible", "warn"),
@@ -60,14 +67,14 @@ const item = (one) =>
     badge(one.by),
   );
 
-const statistic = (one) =>
+const statistic = (one, source) =>
   line(
     [code(`${one.tool} ${one.subject}`), h("p.text.muted", one.outcome)],
     source(one.last),
     badge(`${one.failed ? "failed " : ""}${number(one.count)}×`, one.failed ? "bad" : "plain"),
   );
 
-const call = (one) =>
+const call = (one, source) =>
   line(
     code(`${one.name} ${JSON.stringify(one.arguments)}`),
     source(one.source),
@@ -93,7 +100,8 @@ const SECTIONS = [
   [
     "identifiers",
     "Identifiers",
-    (one) => line(code(`${one.field ? `${one.field}: ` : ""}${one.value}`), source(one.source)),
+    (one, source) =>
+      line(code(`${one.field ? `${one.field}: ` : ""}${one.value}`), source(one.source)),
   ],
   ["artifacts", "Artifacts", (one) => line([code(one.path), h("p.text.code.muted", one.sha256)])],
   ["conditions", "Conditions", data],
@@ -101,11 +109,19 @@ const SECTIONS = [
   ["omitted", "Left out", (one) => line(h("p.text", `${one.what}: ${number(one.count)}`))],
 ];
 
-function contents(packet, verdict) {
+function contents(packet, verdict, origins) {
+  const source = (citation) => cited(packet.lineage, origins, citation);
   const sections = SECTIONS.filter(([name]) => packet[name]).map(([name, title, show]) =>
-    h("section.packet-part", h("h2", title), h("ul.lines", [packet[name]].flat().map(show))),
+    h(
+      "section.packet-part",
+      h("h2", title),
+      h(
+        "ul.lines",
+        [packet[name]].flat().map((one) => show(one, source)),
+      ),
+    ),
   );
-  const lineage = packet.lineage.map((origin) => sessionLink(origin.session, origin.head));
+  const lineage = packet.lineage.map(({ session, head }, hop) => source({ session, hop, seq: head }));
   const checked = `${counted(verdict.checked, "check")} against the log passed`;
   const doubts = [...verdict.problems, ...verdict.unchecked];
   return [

@@ -24,8 +24,17 @@ export function here() {
 }
 
 /** Record a change within a view, without drawing it again. */
-export const remember = (view, values) => history.replaceState(null, "", href(view, values));
+export const remember = (view, values) =>
+  history.replaceState(history.state, "", href(view, values));
+
+/** What going back to this visit restores, such as how much of a list was loaded. */
+export const keep = (name, value) => history.replaceState({ ...history.state, [name]: value }, "");
+export const kept = (name) => history.state?.[name];
+
+/** Draw the view again from its address. */
+export const redraw = () => dispatchEvent(new Event("hashchange"));
 
 export function go(view, values) {
-  location.hash = href(view, values);
+  if (location.hash === href(view, values)) redraw();
+  else location.hash = href(view, values);
 }

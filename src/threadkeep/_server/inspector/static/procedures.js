@@ -3,16 +3,16 @@
 import { action } from "./actions.js";
 import { get, post } from "./api.js";
 import { h } from "./dom.js";
-import { sourceLines } from "./memory-card.js";
+import { mayRemove, mayState, sourceLines } from "./memory-card.js";
 import { diff, empty, folded, region } from "./widgets.js";
 
-export function procedures(owner) {
+export function procedures(owner, me) {
   return region("div.stack", async (reload) => {
     const [proposals, instructions] = await Promise.all([
       get("v1/memory/proposals", owner),
       get("v1/memory/instructions", owner),
     ]);
-    const cards = proposals.items.map((one) => proposal(one, owner, reload));
+    const cards = proposals.items.map((one) => proposal(one, owner, me, reload));
     return [
       h("h2", "Proposed"),
       cards.length ? cards : empty("Nothing awaits approval"),
@@ -33,7 +33,7 @@ export function procedures(owner) {
   });
 }
 
-function proposal({ item, diff: change }, owner, reload) {
+function proposal({ item, diff: change }, owner, me, reload) {
   const decide = (verb, told) => () =>
     post(`v1/memory/items/${encodeURIComponent(item.id)}/${verb}`, owner).then(() => told);
   return h(
@@ -42,10 +42,12 @@ function proposal({ item, diff: change }, owner, reload) {
     h("ul.lines", sourceLines(item)),
     h(
       "div.row",
-      action("Approve", decide("approve", "The procedure is in force."), reload, {
-        class: "primary",
-      }),
-      action("Deny", decide("deny", "Denied."), reload),
+      mayState(me, item) &&
+        action("Approve", decide("approve", "The procedure is in force."), reload, {
+          class: "primary",
+        }),
+      mayRemove(me, item) && action("Deny", decide("deny", "Denied."), reload),
+      !mayState(me, item) && h("span.muted", "Only the service token may approve it."),
     ),
   );
 }

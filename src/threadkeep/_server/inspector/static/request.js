@@ -3,8 +3,9 @@
 import { action } from "./actions.js";
 import { get } from "./api.js";
 import { blockView, oneLine } from "./blocks.js";
+import { causeHint, causeName, reasonsOf } from "./causes.js";
 import { fill, h } from "./dom.js";
-import { counted, number, sentence, words } from "./format.js";
+import { counted, dollars, number, sentence, words } from "./format.js";
 import { badge, diff, empty, folded, load } from "./widgets.js";
 
 const TONES = { added: "good", removed: "bad", changed: "warn" };
@@ -32,9 +33,12 @@ export function requestPane(ref) {
     role: "group",
     "aria-label": "Parts",
   });
-  let waiting;
+  let waiting, shown;
 
-  function show(turn, index) {
+  function show(turns, index) {
+    const turn = turns?.[index];
+    if (JSON.stringify([turn]) === shown) return;
+    shown = JSON.stringify([turn]);
     clearTimeout(waiting);
     if (!turn)
       return load(body, () => empty("No reply yet", "Each reply's request is shown here."));
@@ -43,12 +47,13 @@ export function requestPane(ref) {
     let built = null;
     load(body, async () => {
       await new Promise((resume) => (waiting = setTimeout(resume, SETTLE_MS)));
-      built = await get(`inspector/sessions/${ref}/requests/${turn.seq}`);
-      const why = "The reply was stored without a call to context(), or its history was pruned.";
-      return built ? account(built, turn) : empty("No request is on record", why);
-    }).then((shown) => {
-      if (!shown || !built) return;
+      const query = { before: turns[index - 1]?.seq };
+      built = await get(`inspector/sessions/${ref}/requests/${turn.seq}`, { query });
+      return contents(built, turn, index);
+    }).then((isCurrent) => {
+      if (!isCurrent || !built?.json) return;
       body.scrollTop = 0;
+      if (built.explanation.as_sent === "differs") return;
       const copy = () => navigator.clipboard.writeText(built.json).then(() => "Copied.");
       fill(tools, badge(built.format), navigator.clipboard && action("Copy JSON", copy));
     });
@@ -58,9 +63,40 @@ export function requestPane(ref) {
   return { element: h("section.card.pane", { "aria-label": "Request" }, head, body), show };
 }
 
+function contents(built, turn, index) {
+  const told = cacheVerdict(turn, index);
+  const gone = (why) => empty("This request can no longer be rebuilt", why);
+  if (!built) {
+    const why = "The reply was stored without a call to context().";
+    return [turn.miss && told, empty("No request is on record", why)];
+  }
+  if (built.pruned) return [turn.miss && told, gone("Its entries were pruned.")];
+  if (built.explanation.as_sent !== "differs") return [told, account(built, turn)];
+  return [
+    reasonsOf(turn).length > 0 && told,
+    gone("Something that it held was forgotten or removed, or threadkeep builds it otherwise now."),
+    folded("note", "What the log gives today, which was not sent", () =>
+      h("div.stack", account(built, turn)),
+    ),
+  ];
+}
+
+/** From the turn as it was logged. A rebuilt request knows neither the pause nor the usage. */
+function cacheVerdict(turn, index) {
+  if (!reasonsOf(turn).length) {
+    return h("div.callout", index ? "The prefix held." : "There is no earlier request.");
+  }
+  const lines = turn.miss_reasons.length ? turn.miss_reasons.map(sentence) : [causeHint(turn.miss)];
+  return h(
+    "div.callout.warn",
+    h("b", turn.miss ? causeName(turn.miss) : "The prefix changed"),
+    turn.miss_cost > 0 && ` · the miss cost ${dollars(turn.miss_cost)}`,
+    lines.map((line) => h("p.text", line)),
+  );
+}
+
 function account(built, turn) {
-  const { reasons, left_out, changed, warnings } = built.explanation;
-  const held = built.compared ? "The prefix held." : "There is no earlier request to compare with.";
+  const { left_out, changed, warnings, as_sent } = built.explanation;
   const facts = (title, lines) =>
     lines.length > 0 &&
     folded("note", counted(lines.length, ...title), () =>
@@ -70,14 +106,8 @@ function account(built, turn) {
       ),
     );
   return [
-    sizes(built.explanation, turn.input),
-    reasons.length
-      ? h(
-          "div.callout.warn",
-          h("b", "The prefix changed"),
-          reasons.map((line) => h("p.text", sentence(line))),
-        )
-      : h("div.callout", held),
+    as_sent === "unknown" && h("p.muted", "The reply does not record whether this was sent."),
+    sizes(built.explanation, turn.usage.input || null),
     facts(["thing left out or shortened", "things left out or shortened"], left_out),
     facts(["repair"], changed),
     facts(["warning"], warnings),

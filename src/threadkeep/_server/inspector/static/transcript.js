@@ -4,6 +4,8 @@ import { get } from "./api.js";
 import { blockBody, blockView } from "./blocks.js";
 import { fill, h } from "./dom.js";
 import { number, sentence, time, words } from "./format.js";
+import { highlight } from "./highlight.js";
+import { arrange, reusing } from "./live.js";
 import { href } from "./place.js";
 import { badge, button, empty, folded, form, load } from "./widgets.js";
 
@@ -12,14 +14,23 @@ const LANDMARKS = { reduction: "warn", fold: "accent", handover: "accent" };
 const EVENTS = { inputs: "Inputs", tool: "Tool run" };
 const USUAL_STOPS = ["finished", "wants_tools"];
 
-/** `onChoose` is given the entry of the reply whose request is wanted. */
-export function transcriptPane(outline, onChoose) {
+/** `query` is highlighted. `onChoose` is given the entry of the reply whose request is wanted. */
+export function transcriptPane(outline, query, onChoose) {
   const path = `inspector/sessions/${outline.ref}/transcript`;
   const list = h("div.pane-body.entries", { tabindex: 0, role: "group", "aria-label": "Entries" });
   const range = h("span.muted.grow");
   let turnOf = new Map();
   let [start, marked, wanted] = [0, 0, 0];
   let loading = null;
+  let rowOf;
+
+  async function read(first, current) {
+    const { items } = await get(path, { query: { start: first, end: first + PAGE } });
+    if (first !== start) return [];
+    const last = Math.min(first + PAGE - 1, current.head);
+    fill(range, last > 0 && `${number(first)}–${number(last)} of ${number(current.head)}`);
+    return rows(items, first, current, rowOf);
+  }
 
   function decorate() {
     for (const slot of list.querySelectorAll(".turn:empty")) {
@@ -34,17 +45,13 @@ export function transcriptPane(outline, onChoose) {
     list.querySelector(`[data-seq="${marked}"]`)?.classList.add("chosen");
   }
 
-  async function reveal(seq, again = false) {
+  async function reveal(seq) {
     wanted = Math.min(Math.max(Math.floor(seq), 1), Math.max(outline.head, 1));
     const first = wanted - ((wanted - 1) % PAGE);
-    if (again || first !== start) {
+    if (first !== start) {
       start = first;
-      const last = Math.min(first + PAGE - 1, outline.head);
-      fill(range, last > 0 && `${number(first)}–${number(last)} of ${number(outline.head)}`);
-      loading = load(list, async () => {
-        const { items } = await get(path, { query: { start: first, end: first + PAGE } });
-        return rows(items, first, outline, path);
-      });
+      rowOf = reusing((item) => highlight((item.role ? message : event)(item, path), query));
+      loading = load(list, () => read(first, outline));
     }
     if (!(await loading)) return;
     decorate();
@@ -79,6 +86,15 @@ export function transcriptPane(outline, onChoose) {
   return {
     element,
     reveal,
+    /** Take in what was written since. What is open, and the scroll, stay as they are. */
+    async grow(grown) {
+      const first = start;
+      await loading;
+      const nodes = await read(first, grown);
+      outline = grown;
+      if (first === start) arrange(list, nodes);
+      decorate();
+    },
     mark(seq) {
       marked = seq;
       decorate();
@@ -90,13 +106,10 @@ export function transcriptPane(outline, onChoose) {
   };
 }
 
-function rows(items, first, outline, path) {
-  if (!outline.head) return empty("This session is empty");
+function rows(items, first, outline, rowOf) {
+  if (!outline.head) return [empty("This session is empty")];
   const onPage = (at) => Math.max(at, 1) >= first && at < first + PAGE;
-  const placed = items.map((item) => [
-    item.seq,
-    item.role ? message(item, path) : event(item, path),
-  ]);
+  const placed = items.map((item) => [item.seq, rowOf(item)]);
   for (const fork of outline.forks.filter(({ at }) => onPage(at))) {
     const link = h("a.name", { href: href("session", { ref: fork.ref, at: fork.at }) }, fork.id);
     placed.push([fork.at, landmark("Fork", link, "branches off here")]);

@@ -2,12 +2,14 @@
 
 import { append, fill, h } from "./dom.js";
 import { hold } from "./gestures.js";
-import { href } from "./place.js";
+import { href, keep, kept, redraw } from "./place.js";
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 export const boundsBadges = (session) => [
   session.app && badge(`app: ${session.app}`, "accent"),
   session.private && badge("private", "warn"),
+  session.subagent && badge("subagent"),
+  session.archived && badge("archived"),
 ];
 export const empty = (title, hint) => h("div.empty", h("strong", title), hint && h("p", hint));
 
@@ -81,7 +83,7 @@ export async function load(region, make) {
   try {
     content = await make();
   } catch (error) {
-    const again = button("Try again", () => load(fill(region), make));
+    const again = button("Try again", redraw); // the rest of the view may have failed too
     const title = h("strong", "This could not be loaded");
     content = h("div.empty.failed", { role: "alert" }, title, h("p", error.message), again);
   }
@@ -89,6 +91,7 @@ export async function load(region, make) {
   const hadFocus = region.contains(document.activeElement);
   fill(region, content).removeAttribute("aria-busy");
   hold();
+  dispatchEvent(new Event("loaded"));
   if (hadFocus) {
     if (!region.hasAttribute("tabindex")) region.tabIndex = -1;
     region.focus({ preventScroll: true });
@@ -104,23 +107,24 @@ export function region(selector, make) {
   return element;
 }
 
-const POLL_MS = 2000;
-
-/** Call `poll` now and then while `element` is on a visible page. One that fails is tried again. */
-export function watch(element, poll) {
-  setTimeout(async () => {
-    if (!element.isConnected) return;
-    if (!document.hidden) await poll().catch(() => {});
-    watch(element, poll);
-  }, POLL_MS);
-}
-
-/** One page of a list, and a button that puts the next in its own place. */
-export async function paged(fetchPage, show, cursor) {
-  const page = await fetchPage(cursor);
-  const rest = h("div.stack");
-  const more = () => load(rest, () => paged(fetchPage, show, page.cursor));
-  return [show(page, !cursor), page.cursor && fill(rest, button("Show more", more))];
+/**
+ * A list's pages, as many as this visit has had, and a button that puts the next in its own place.
+ * `name` tells it from the view's other lists. `known` is its first page, if that is at hand.
+ */
+export function paged(name, fetchPage, show, known) {
+  async function from(count, cursor) {
+    const page = (count === 1 && known) || (await fetchPage(cursor));
+    const shown = show(page, count === 1);
+    if (!page.cursor) return [shown];
+    if (count < kept(name)) return [shown, await from(count + 1, page.cursor)];
+    const rest = h("div.stack");
+    const more = () => {
+      keep(name, count + 1);
+      load(rest, () => from(count + 1, page.cursor));
+    };
+    return [shown, fill(rest, button("Show more", more))];
+  }
+  return from(1);
 }
 
 let hiding;
