@@ -129,8 +129,8 @@ def test_a_request_that_was_forgotten_or_pruned_is_not_made_up(tab, store, clock
     chat, long = store.session("chat", user="mina"), store.session("long")
     cached = clock.talk(chat, 2)
     store.memory("mina").forget(fact.id)
-    early = clock.talk(long, 2, budget=2_800)
-    clock.talk(long, 8, budget=2_800)
+    early = clock.talk(long, 2, budget=4_500)
+    clock.talk(long, 8, budget=4_500, text="More detail. " * 200)
     for session, turn in ((chat, cached), (long, early)):
         if session is long:
             store.prune(keep=4)

@@ -92,6 +92,10 @@ function workspace(outline, { at, q }) {
   const top = h("section.card.chart", { "aria-label": "Tokens, cached share and cost by turn" });
   const page = h("div.workspace", head, top, h("div.panes", transcript.element, request.element));
   follow.setAttribute("aria-pressed", following);
+  // Someone who scrolls back to read must not be pulled to the end again.
+  for (const name of ["wheel", "touchmove"]) {
+    transcript.element.addEventListener(name, () => following && choose(entry), { passive: true });
+  }
   transcript.mark(entry);
   transcript.reveal(entry ?? outline.head);
   load(top, async () => {
