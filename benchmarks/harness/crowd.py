@@ -29,6 +29,8 @@ def fill(url: str, sessions: int) -> None:
             }
             question = {"role": "user", "content": f"When does train {number} leave?"}
             store.session(f"chat-{number}", user=USER).append([question, response])
+            if sessions - number <= 2 * PAGE:
+                time.sleep(0.05)  # a page also reads the sessions written within a burst of its own
 
 
 def page_ms(urls: Sequence[str], **whose: Any) -> list[float]:

@@ -12,10 +12,13 @@ import threadkeep as tk
 from tests.compatibility import dumps, readings
 from tests.compatibility.setting import HERE, open_sample, seconds_after_making
 from tests.histories import user
+from tests.log.test_ledger import response
 from threadkeep._admin import raw_rows
 from threadkeep._log import catalog
+from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.head import Head
 from threadkeep._storage import keys
+from threadkeep._storage.codec import pack
 from threadkeep._storage.database import Database
 from threadkeep.backends import SQLiteBackend
 
@@ -100,6 +103,20 @@ def test_a_session_that_an_older_release_started_later_is_taken_in(path):
     with tk.open(path, background=False) as store:
         assert [info.id for info in store.sessions(user="mina", app="shop")] == ["late"]
         assert store.check().problems == ()
+
+
+def test_a_malformed_entry_keeps_no_store_from_opening(path):
+    with tk.open(path, background=False) as store:
+        meta = catalog.new_meta(key := keys.new_log(), "late", "late", None, False)
+        head = Head(0, 0, meta.created, meta.created, shelf=None)
+        store._db.commit(catalog.start_operations(key, meta, head))
+        store.session("late").append(response())
+        store.session("late")._log.append([Draft(Kind.MESSAGE, pack(None))])
+        assert store.usage(user="late")[0].calls == 0
+    with tk.open(path, background=False) as store:
+        assert store.usage(user="late")[0].calls == 1
+        with pytest.raises(tk.CorruptionError, match="malformed entry 2"):
+            store.session("late").messages()
 
 
 def test_one_that_cannot_be_written_is_read_and_left_as_it_is(path, tmp_path):

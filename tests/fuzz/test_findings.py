@@ -26,7 +26,8 @@ HELLO = {"role": "user", "content": "Hello."}
         (Kind.DELEGATION, EntryIndex.DELEGATION, {"child": "a", "log": "x"}, "subagents"),
     ],
 )
-def test_an_entry_of_the_wrong_shape_is_named(session, kind, index, body, reader):
+def test_an_entry_of_the_wrong_shape_is_named(session, kind, index, body, reader, monkeypatch):
+    monkeypatch.setattr(type(session._log), "_ledger_rows", lambda *_: [])  # it reads the drafts
     session._log.append([Draft(kind, pack(body), index)])
     with pytest.raises(tk.CorruptionError, match="malformed entry 1"):
         getattr(session, reader)()

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 import threadkeep as tk
-from threadkeep._admin.upgrade import _SideCall
+from threadkeep._admin.upgrade.ledger_backfill import _SideCall
 from threadkeep._models.pricing import Pricer
 from threadkeep._models.profile import window_of
 from threadkeep._storage.codec import read_struct

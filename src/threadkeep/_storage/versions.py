@@ -2,7 +2,7 @@
 
 A backend records the version of its own tables. The version of the rows in them is itself a row,
 so a migration is written once, above the port, for every backend. That row is raised first, which
-keeps older releases out, and then the steps listed in `_admin/upgrade.py` rewrite the rest.
+keeps older releases out, and then the steps listed in `_admin/upgrade/` rewrite the rest.
 Format 1 has no such row.
 """
 
