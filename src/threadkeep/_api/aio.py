@@ -283,6 +283,7 @@ class AsyncStore(AsyncWrapper[Store]):
     delete = awaited(Store.delete)
     erase = awaited(Store.erase)
     export = awaited(Store.export)
+    export_tables = awaited(Store.export_tables)
     import_transcripts = awaited(Store.import_transcripts)
     copy = awaited(Store.copy)
     backup = awaited(Store.backup)
