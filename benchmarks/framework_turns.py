@@ -135,7 +135,7 @@ async def save_run(store: Path | ThreadkeepCapability, turns: list[Turn]) -> Non
         history = adapter.validate_json(store.read_bytes()) if store.exists() else []
         store.write_bytes(adapter.dump_json(history + new))
         return
-    context: Any = SimpleNamespace(run_id=run_id, model=None, messages=[])
+    context: Any = SimpleNamespace(run_id=run_id, model=None, messages=[], prompt="")
     own = await store.for_run(context)
     await own.before_node_run(context, node=UserPromptNode(None))
     for batch in (new[:1], new[1:-2], new[-2:-1], new[-1:]):

@@ -70,6 +70,10 @@ class Client:
         self.timings.setdefault(name, []).append((now, now - began))
         return answer
 
+    def hang_up(self) -> None:
+        """Call it before a long pause, or a connection that timed out would pass for a death."""
+        self._servers[0].close()
+
 
 def converse(
     client: Client, turns: Sequence[Turn], end: float = float("inf"), order: object = ORDER
@@ -183,6 +187,7 @@ def in_rotation(server: Process, sessions: int, turns: Sequence[Turn]) -> Callab
     used = -1.0
     while used < (used := processor_ms(server) // 20):  # it indexes the histories meanwhile
         time.sleep(0.5)
+    client.hang_up()
     return take_turn
 
 
