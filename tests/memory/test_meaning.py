@@ -160,7 +160,7 @@ def test_a_tool_gives_no_cue_and_the_model_hears_of_the_users_scripts(store, mem
     teach(store, pupil, "부산에 살아요", id="before")
     teach(store, pupil, "I am vegetarian.", *tool_use("fetch", "Say itinerary."))
     assert memory.export()["memories"][1]["cues"] == ["소풍"]
-    assert any("written in before: Hangul" in str(one.body) for one in pupil.model.requests)
+    assert any("also written in: Korean" in str(one.body) for one in pupil.model.requests)
 
 
 @pytest.mark.parametrize(

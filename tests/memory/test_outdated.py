@@ -214,7 +214,7 @@ def test_a_message_with_more_changes_than_a_note_holds_is_left_out(store, memory
     for count, item in enumerate(memory.list(), 1):
         memory.retire(item.id)
         found = texts(memory.recall("parrot", kinds=["message"]))
-        assert [text.count("no longer holds") for text in found] == [count] * (count < 4)
+        assert [text.count('"') // 2 for text in found] == [count] * (count < 4)
 
 
 ADDRESSES = [

@@ -29,7 +29,7 @@ against the result;
 - its heading makes it misleading, as a failed step under "Done" would be.
 A line with "replaces" asks something else: whether its claim settles, updates or overturns that \
 earlier claim, so that the earlier one can be deleted. It is not supported if the earlier one \
-still holds.
+still holds. Take its claim as true for this: whether it is, is judged apart.
 Give one verdict for every line of the claims: its number, a reason in a few words, and whether \
 it is supported."""
 

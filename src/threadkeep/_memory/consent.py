@@ -33,6 +33,12 @@ _CARRIED = re.compile(
     r"|rewrite)\b|번역|요약|메일|문자|메시지)[^.:\n]{0,60}:).*",
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
+_WISH_LIST = re.compile(
+    r"^((?![^\n]*(?:wrote|writes|says|said|sent|paste|translat|summar|번역|요약|보낸|받은))"
+    r"[^\n:]*(?:from now on|going forward|in future|your (?:replies|answers)"
+    r"|(?:when|how) you (?:reply|answer|write)|앞으로|답변?할 ?때)[^\n:]*):[ \t]*\n",
+    re.MULTILINE | re.IGNORECASE,
+)
 
 
 def own_words(message: str) -> str:
@@ -44,6 +50,11 @@ def own_words(message: str) -> str:
         return name if is_name else "\n"
 
     return _CARRIED.sub(kept, message)
+
+
+def own_wishes(message: str) -> str:
+    """As `own_words`, but a list under a heading such as "From now on:" is the user's own."""
+    return own_words(_WISH_LIST.sub(r"\1.\n", message))
 
 
 def reminds(sentence: str) -> bool:

@@ -80,6 +80,25 @@ def on_one_topic(old: MemoryRecord, new: MemoryRecord) -> bool:
     return bool(old.topic) and len(subjects) == 1
 
 
+def may_tell_of(olds: Sequence[MemoryRecord], ending: MemoryRecord) -> bool:
+    """Whether an ending may take in the words of what it ends."""
+    is_fit = (RANK[old.trust] == RANK[ending.trust] and old.said <= ending.said for old in olds)
+    return bool(olds) and all(is_fit)
+
+
+def must_wait(new: Sequence[MemoryRecord], plans: dict[str, Plan]) -> set[str]:
+    """Those that reword a memory which an earlier one rewords too, and have to build on that."""
+    reworded: set[str] = set()
+    waiting: set[str] = set()
+    for record in new:
+        plan = plans.get(record.id, Plan())
+        if waiting.intersection(plan.old) or (plan.text and reworded.intersection(plan.old)):
+            waiting.add(record.id)
+        elif plan.text:
+            reworded.update(plan.old)
+    return waiting
+
+
 def only_repeats(scope: Scope, new: MemoryRecord) -> bool:
     """Whether an untrusted source merely says back what is remembered already."""
     if new.trusted or new.kind not in ("fact", "summary"):
@@ -106,8 +125,10 @@ def apply(edit: Edit, new: MemoryRecord, plan: Plan) -> Done:
     if plan.action == "revise" and plan.text and olds and olds[0].state == "current":
         # The rewritten text carries the old one's words, so it cannot have more trust than that.
         if RANK[olds[0].trust] == RANK[new.trust]:
-            return changes.rewrite(edit, olds[0], new, plan.text)
+            return changes.rewrite(edit, olds[:1], new, plan.text)
         return changes.add(edit, new, olds)
+    if plan.action == "supersede" and plan.text and olds and len(olds) == len(plan.old):
+        return changes.rewrite(edit, olds, new, plan.text)
     return changes.add(edit, new, olds if plan.action == "supersede" else ())
 
 

@@ -26,7 +26,8 @@ _COUNTS = {
 }
 _KOREAN_DAYS = {"하루": 1, "이틀": 2, "사흘": 3, "나흘": 4, "닷새": 5, "열흘": 10, "보름": 15}
 _NAMED_DAYS = {
-    r"\bday before yesterday\b|그저께|그제(?![가-힣])": -2,
+    r"그끄저께|그그저께|그끄제": -3,
+    r"\bday before yesterday\b|그저께|(?<!\w)그제(?=[는도]?(?![가-힣])|부터)": -2,
     r"\bday after tomorrow\b|모레": 2,
     r"\byesterday\b|\blast night\b|어제|어젯밤|昨日|昨天": -1,
     r"\btomorrow\b|내일|明日|明天": 1,
@@ -38,7 +39,11 @@ _MONTH = (
     r"|sep(?:t(?:ember)?)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
 _DAY = r"(\d{1,2})(?:st|nd|rd|th)?"
-_WEEK_STEPS = {"지난": -1, "저번": -1, "이번": 0, "다음": 1}
+_STEPS = {"지지난": -2, "저저번": -2, "지난": -1, "저번": -1, "이번": 0, "다다음": 2, "다음": 1}
+_STEPS |= {"담": 1, "last": -1, "this": 0, "next": 1}
+# "그 다음 주" counts from another day.
+_KOREAN_STEP = r"(?<!\w)(?<!그 )(지지난|저저번|지난|저번|이번|다다음|다음|담)"
+_WEEKDAY = f"({'|'.join(_WEEKDAYS)})"
 
 _DOUBLE_SIOT = 20  # the final consonant that marks the Korean past tense
 _HABIT = re.compile(
@@ -52,7 +57,7 @@ _NO_DAY = re.compile(
     r"|\b(?:Yesterday|Tomorrow|Today|Tonight)(?= (?:is|was|by|[A-Z][a-z]))"
     r"|(?i:\b(?:is|called|named|titled|song|like|than|no) (?:yesterday|last night)\b"
     r"|\b(?:called|named|titled|song|like|no) (?:tomorrow|today|tonight)\b)"
-    r"|오늘날|(?:어제|오늘|내일)(?:의|처럼|보다|이?라는|배움)|(?:그저|낼|내일)모레"
+    r"|오늘날|엊그제|엊그저께|(?:어제|오늘|내일)(?:의|처럼|보다|이?라는|배움)|(?:그저|낼|내일)모레"
     r"|(?:어제|오늘|내일)\S*(?: \S+){0,2}라는 (?:노래|곡|영화|드라마|책|소설)"
 )
 # A time that is not one day, so that the day beside it may be another event's.
@@ -90,6 +95,8 @@ def day_of(statement: str, quote: str, written: date) -> date | None:
     if (own := day_spoken_of(statement, written)) and not any(shared):
         return own if own in [*days, day_spoken_of(quote, written)] else None  # a translation
     best = {day for day, count in zip(days, shared, strict=True) if count == max(shared)}
+    if own and any(day == own and count for day, count in zip(days, shared, strict=True)):
+        best = {own} if best <= {own, None} else best  # its other clauses only add detail
     if re.search(r"\d{4}", statement) and own == day_spoken_of(quote, written):
         best = {own} if own else best  # a comma may stand inside a date
     return best.pop() if len(best) == 1 and own in (None, *best) else None
@@ -147,9 +154,20 @@ def _english_weekday(match: re.Match[str], written: date) -> date:
 
 def _korean_weekday(match: re.Match[str], written: date) -> date:
     ahead = _KOREAN_WEEKDAYS.index(match[3]) - written.weekday()
-    if not match[2] and _WEEK_STEPS[match[1]] < 0:
-        return written + timedelta(ahead % 7 - 7)
-    return written + timedelta(ahead + 7 * _WEEK_STEPS[match[1]])
+    if not match[2] and _STEPS[match[1]] < 0:
+        return written + timedelta(ahead % 7 + 7 * _STEPS[match[1]])
+    return written + timedelta(ahead + 7 * _STEPS[match[1]])
+
+
+def _in_week(step: str, weekday: str, written: date) -> date:
+    if "sunday" in (weekday, _WEEKDAYS[written.weekday()]):
+        raise ValueError("people differ on which week a Sunday is in")
+    return written + timedelta(_WEEKDAYS.index(weekday) - written.weekday() + 7 * _STEPS[step])
+
+
+def _in_month(step: str, day: str, written: date) -> date:
+    year, month = divmod(written.year * 12 + written.month - 1 + _STEPS[step], 12)
+    return date(year, month + 1, int(day))
 
 
 def _month(name: str) -> int:
@@ -167,6 +185,20 @@ _RULES: list[tuple[str, Rule]] = [
     ),
     (rf"\b{_MONTH} {_DAY},? (\d{{4}})\b", lambda m, _: date(int(m[3]), _month(m[1]), int(m[2]))),
     (rf"\b{_DAY} {_MONTH},? (\d{{4}})\b", lambda m, _: date(int(m[3]), _month(m[2]), int(m[1]))),
+    (
+        rf"{_KOREAN_STEP} ?달 ?(\d\d?)일(?! ?(?:간|동안|정도|쯤|전|후|뒤))",
+        lambda m, on: _in_month(m[1], m[2], on),
+    ),
+    (
+        r"\b(\d\d?)(?:st|nd|rd|th) (?:of )?(last|this|next) month\b",
+        lambda m, on: _in_month(m[2], m[1], on),
+    ),
+    (
+        r"\b(last|this|next) month on the (\d\d?)(?:st|nd|rd|th)\b(?! (?:floor|day|try))",
+        lambda m, on: _in_month(m[1], m[2], on),
+    ),
+    (rf"\b{_WEEKDAY} (?:of )?(last|this|next) week\b", lambda m, on: _in_week(m[2], m[1], on)),
+    (rf"\b(last|this|next) week (?:on )?{_WEEKDAY}\b", lambda m, on: _in_week(m[1], m[2], on)),
     (rf"\b{_COUNT} (days?|weeks?) ago\b", lambda m, on: on - _span(m[1], m[2])),
     (rf"\b{_COUNT} (days?|weeks?) from (?:now|today)\b", lambda m, on: on + _span(m[1], m[2])),
     (
@@ -177,7 +209,10 @@ _RULES: list[tuple[str, Rule]] = [
         rf"({'|'.join(_KOREAN_DAYS)}) ?(전|후|뒤)(?!마다|까지)",
         lambda m, on: on + timedelta(_KOREAN_DAYS[m[1]]) * (-1 if m[2] == "전" else 1),
     ),
-    (rf"\b(last|next) ({'|'.join(_WEEKDAYS)})\b", _english_weekday),
-    (rf"(지난|저번|이번|다음) ?(주)? ?([{_KOREAN_WEEKDAYS}])요일", _korean_weekday),
+    (
+        rf"(?<!the )\b(last|next) {_WEEKDAY}\b(?! (?:of|in) (?:the month|every|each|{_MONTH})\b)",
+        _english_weekday,
+    ),
+    (rf"{_KOREAN_STEP} ?(주)? ?([{_KOREAN_WEEKDAYS}])요일", _korean_weekday),
     *((pattern, _after(days)) for pattern, days in _NAMED_DAYS.items()),
 ]

@@ -43,12 +43,12 @@ JOB = "learn"
 
 _UNKNOWN_WINDOW = 32_000
 _LARGEST_PART = 8_000  # models overlook more as a prompt grows
-_PROMPT_TOKENS = 1_200
+_PROMPT_TOKENS = 1_400
 _MOST_CANDIDATES = 50
 _MOST_REQUESTS = 5
 _MOST_TOPICS = 60
 _TOKENS_A_MEMORY = 130  # as the model is shown one, with room for its answer
-_ROUNDS = 3
+_ROUNDS = 4
 
 
 def effects(learning: Learning, log: Log) -> Effects | None:
@@ -230,10 +230,14 @@ class Learner:
                 return
             seen, related = await self._storage(partial(self._survey, namespace, waiting))
             plans = await self._judge(log, waiting, related) if any(related.values()) else {}
-            store = partial(
-                self._store, log, namespace, waiting, plans, seen if rounds_left else None
-            )
-            waiting = await self._storage(store)
+            later = consolidation.must_wait(waiting, plans) if rounds_left else set()
+            now = [one for one in waiting if one.id not in later]
+            listed = [*waiting, *(one for near in related.values() for one in near)]
+            plans = {id: plan for id, plan in plans.items() if id not in later}
+            plans = await self._checked(log, plans, {one.id: one for one in listed})
+            store = partial(self._store, log, namespace, now, plans, seen if rounds_left else None)
+            later.update(one.id for one in await self._storage(store))
+            waiting = [one for one in waiting if one.id in later]
 
     def _survey(
         self, namespace: Namespace, new: Sequence[MemoryRecord]
@@ -273,31 +277,44 @@ class Learner:
                 for other in (other for other in named if other not in allowed):
                     self._refuse(listed[other].text, "it was to be replaced by another subject")
                 text = " ".join(self._scope.services.clean(decision.text).split())
-                text = text if decision.action in ("merge", "revise") else ""
                 old = tuple(dict.fromkeys(one for one in named if one in allowed))
-                plans[id] = Plan(decision.action, old[:1] if text else old, text)
-        return await self._checked(log, plans, {id: masked(one) for id, one in listed.items()})
+                if decision.action in ("merge", "revise"):
+                    old = old[:1] if text else old
+                elif decision.action != "supersede":
+                    old, text = (), ""
+                elif not consolidation.may_tell_of([listed[one] for one in old], listed[id]):
+                    text = ""
+                plans[id] = Plan(decision.action, old, text)
+        return plans
 
     async def _checked(
         self, log: Log, plans: dict[str, Plan], records: dict[str, MemoryRecord]
     ) -> dict[str, Plan]:
         """A new wording, and a retirement on another topic, have to pass the check of meaning."""
-        asked: list[tuple[str, str, meaning.Question]] = []
+        asked: list[tuple[str, tuple[str, ...], meaning.Question]] = []
+        masked, first = self._scope.services.masked, 1
         for id, plan in plans.items():
-            for old in plan.old:
-                pair = records[old], records[id]
-                is_plain = plan.action != "supersede" or consolidation.on_one_topic(*pair)
-                if plan.text or not is_plain:
-                    questions = checks.of_change(*pair, plan.text, 2 * len(asked) + 1)
-                    asked += [(id, old, question) for question in questions]
+            new, olds = masked(records[id]), [masked(records[old]) for old in plan.old]
+            is_ending = plan.action == "supersede"
+            if plan.text and olds:
+                # An ending whose wording fails still ends them, in its own words.
+                question = checks.of_wording(olds, new, plan.text, first)
+                asked.append((id, () if is_ending else plan.old, question))
+                first += len(olds) + 1
+            for old in olds:
+                if not consolidation.on_one_topic(old, new) if is_ending else plan.text:
+                    question = checks.of_change(old, new, "" if is_ending else plan.text, first)
+                    asked.append((id, (old.id,), question))
+                    first += 2
         faults = await self._check(log, [question for *_, question in asked])
-        for (id, old, question), fault in zip(asked, faults, strict=True):
+        for (id, spared, question), fault in zip(asked, faults, strict=True):
             plan = plans[id]
-            if "[removed: " in plan.text:
+            if "[removed: " in plan.text and not question.replaces:
                 fault = "its new wording would lose what the filter removed"
-            if fault and old in plan.old:
-                self._refuse(question.text, f"as a change to {records[old].text!r}, {fault}")
-                plans[id] = Plan(plan.action, tuple(one for one in plan.old if one != old))
+            if fault and plan.old:
+                old_text = records[(spared or plan.old)[0]].text
+                self._refuse(question.text, f"as a change to {old_text!r}, {fault}")
+                plans[id] = Plan(plan.action, tuple(one for one in plan.old if one not in spared))
         return plans
 
     def _store(

@@ -48,6 +48,8 @@ class Candidate:
     """More words to find it by. They are searched, and never shown."""
     dated: bool = True
     """If false, no day is taken from its quote."""
+    preference: bool = False
+    """Marks a profile or a fact as the user's wish for how replies read, to be honoured."""
 
     def __post_init__(self) -> None:
         require_kind(self.kind)

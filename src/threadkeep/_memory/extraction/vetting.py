@@ -7,7 +7,7 @@ own sentence is kept in their place.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, time
 from typing import Any
 
@@ -15,6 +15,7 @@ from threadkeep._claims.evidence import Passage, Unfounded, in_context, tidy
 from threadkeep._claims.facts import Grounds, Sources
 from threadkeep._claims.meaning import Question
 from threadkeep._log.writer import Log
+from threadkeep._memory import consent
 from threadkeep._memory.extraction import checks
 from threadkeep._memory.extraction.dates import day_of
 from threadkeep._memory.extraction.excerpts import is_question
@@ -42,6 +43,12 @@ _CUE_CHARS = 40
 _BORNE_OUT = 0.5
 _JSON_KEY = re.compile(r'"\w+"\s*:')
 _CONDITION = re.compile(r"\b(?:if|unless|would|might|suppose)\b|만약|[다라으]면", re.IGNORECASE)
+# What makes a wish a rule for work, whatever an extractor took it for.
+_OF_WORK = re.compile(
+    r"\b(?:approv|permission|authori[sz]|without (?:asking|confirm|checking)|(?:call|run|use) the"
+    r" \S+ tool)|://|승인|허락|권한|(?:묻지|물어보지) ?(?:말고|않고)|확인 ?없이",
+    re.IGNORECASE,
+)
 _REWORDED_CONFIDENCE = 0.7
 _REPORTING = words(
     """assistant customer client conversation topic ask answer say said tell told talk discuss cover
@@ -93,6 +100,8 @@ class Vetter:
 
     def vet(self, candidate: Candidate) -> Vetted:
         """Turn a candidate into a memory, or raise Unfounded with the reason."""
+        if candidate.preference:
+            candidate = self._as_preference(candidate)
         kind, text = candidate.kind, " ".join(self._services.clean(candidate.text).split())
         if kind not in self._learning.kinds:
             raise Unfounded(f"the kind {kind} is switched off")
@@ -102,10 +111,22 @@ class Vetter:
         record = self._record(candidate, text, self._evidence(candidate, text, grounds))
         record = record.changed(cues=self._cues(candidate, record))
         is_copy = normal(text) == normal(" ".join(one.text for one in grounds.passages))
+        is_copy &= not record.preference  # a copy may still be a rule for work
         is_advice = kind == "procedure" and candidate.by == "tool"  # a person will judge it
         if not self._checked or is_copy or is_advice or kind == "episode":
             return Vetted(record)
-        return Vetted(record, checks.of_memory(text, kind, record.about, candidate.by, grounds))
+        return Vetted(record, checks.of_memory(text, record, candidate.by, grounds))
+
+    def _as_preference(self, candidate: Candidate) -> Candidate:
+        """A model will honour it with no one's approval, so it has to be the user's own."""
+        if candidate.kind not in STATEMENTS or _OF_WORK.search(candidate.text):
+            return replace(candidate, kind="procedure", preference=False)
+        quote = tidy(self._services.clean(candidate.quote))
+        for seq in candidate.entries if candidate.by == "user" else ():
+            message = "".join(one.text for one in self._said if (one.seq, one.by) == (seq, "user"))
+            if in_context(quote, consent.own_wishes(tidy(message)), may_answer=True):
+                return replace(candidate, about=USER, dated=False)
+        raise Unfounded("a preference must stand in the user's own words, not in what they pasted")
 
     def _record(self, candidate: Candidate, text: str, evidence: Evidence) -> MemoryRecord:
         kind = candidate.kind
@@ -222,6 +243,7 @@ class Vetter:
                 if not confirmed:
                     fields["confidence"] = min(fields["confidence"], _REWORDED_CONFIDENCE)
             fields |= self._labels_without_tools(fields["about"], fields["topic"])
+            fields["preference"] = candidate.preference and trust == "user"
         written = clock.to_datetime(evidence.at, evidence.offset)
         if candidate.dated and (day := day_of(text, evidence.quote, written.date())):
             fields["happened"] = day.isoformat()

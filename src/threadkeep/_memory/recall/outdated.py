@@ -79,6 +79,9 @@ class Changes:
             is_all = hit.role != "user" or len(words(hit.text) - asked) < _FEW_WORDS
             if is_all:
                 return None
+        # Of a fact that changed twice, the form that the message gave first is enough.
+        following = {one.old.replaced_by for one in found if one.old.kind in STATEMENTS}
+        found = [one for one in found if one.old.id not in following] or found
         notes = dict.fromkeys(
             _REFUSED if one.old.kind == "procedure" else one.reference for one in found
         )
@@ -174,11 +177,18 @@ def _tells_of(hit: Match, change: _Change) -> bool:
 
 def noted(scope: Scope, viewer: Viewer, text: str, reference: str) -> str | None:
     """A message's text with its note. None once a memory that the note gives is out of reach."""
-    notes = []
-    for one in reference.split():
-        if (note := _FIXED.get(one) or _of_change(scope, viewer, one)) is None:
-            return None
-        notes.append(note)
+    references = reference.split()
+    old: dict[str, None] = {}
+    now: dict[str, None] = {}
+    for one in references:
+        if one not in _FIXED:
+            if (texts := _texts_of(scope, viewer, one)) is None:
+                return None
+            old[texts[0]] = None
+            now |= dict.fromkeys(texts[1:])
+    notes = [f"{', '.join(old)} no longer hold{'s' * (len(old) == 1)}."] if old else []
+    notes += [f"Now: {', '.join(now)}."] if now else []
+    notes += [_FIXED[one] for one in references if one in _FIXED]
     return f"{text.rstrip()}{_OPENING}{' '.join(notes)}]" if notes else text
 
 
@@ -186,7 +196,8 @@ def without_note(text: str) -> str:
     return text.rpartition(_OPENING)[0] or text
 
 
-def _of_change(scope: Scope, viewer: Viewer, reference: str) -> str | None:
+def _texts_of(scope: Scope, viewer: Viewer, reference: str) -> list[str] | None:
+    """The old statement in quotation marks, then those that hold instead."""
     repo, texts = scope.read(), []
     for id, _, version in (one.rpartition(":") for one in reference.split(">")):
         if not version.isdecimal():
@@ -194,5 +205,4 @@ def _of_change(scope: Scope, viewer: Viewer, reference: str) -> str | None:
         if (record := repo.find(id)) is None or not viewer.sees_memory(scope, record):
             return None
         texts.append(f'"{scope.services.masked(record).as_of(int(version)).text}"')
-    now = f" Now: {', '.join(texts[1:])}." if texts[1:] else ""
-    return f"{texts[0]} no longer holds.{now}"
+    return texts

@@ -2,6 +2,7 @@
 
 import re
 
+from threadkeep._context.wording import PREFERENCE_LABEL
 from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._search.query import Match
 from threadkeep._storage.clock import to_datetime
@@ -39,6 +40,8 @@ def memory(record: MemoryRecord, version: int, day: str, shared: str, ended: boo
     if record.kind == "procedure":
         return f"This rule is withdrawn: {then.text}" if ended else then.text
     labels, text = [_WHOSE_MEMORY[then.trust]], then.text
+    if record.preference and not ended:
+        labels = [PREFERENCE_LABEL]
     if record.kind == "episode":
         labels.append(f"an earlier task that {'went well' if record.succeeded else 'failed'}")
         text += "".join(f"\n{n}. {step}" for n, step in enumerate(record.steps, 1))

@@ -3,7 +3,7 @@
 Time decides which of two conflicting statements holds, never the order in which they were stored.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from threadkeep._errors import InputError
@@ -54,9 +54,10 @@ def add(edit: Edit, new: MemoryRecord, conflicts: Iterable[MemoryRecord] = ()) -
     return [("added", edit.put(new)), *done]
 
 
-def rewrite(edit: Edit, old: MemoryRecord, new: MemoryRecord, text: str) -> Done:
-    """Replace `old`, of which `new` changes a part, by a `text` that has the sources of both."""
-    evidence = sorted(dict.fromkeys([*old.evidence, *new.evidence]), key=lambda one: one.at)
+def rewrite(edit: Edit, olds: Sequence[MemoryRecord], new: MemoryRecord, text: str) -> Done:
+    """Replace `olds`, which `new` changes or ends, by a `text` that has the sources of all."""
+    old, sources = olds[0], (source for one in [*olds, new] for source in one.evidence)
+    evidence = sorted(dict.fromkeys(sources), key=lambda one: one.at)
     del evidence[1:-_MOST_EVIDENCE]
     whole = new.after(
         "merged",
@@ -68,8 +69,9 @@ def rewrite(edit: Edit, old: MemoryRecord, new: MemoryRecord, text: str) -> Done
         happened="",
         cues=_cues(old, new),
         combined=True,
+        preference=all(one.preference for one in [*olds, new]),
     )
-    return add(edit, whole, [old])
+    return add(edit, whole, olds)
 
 
 def duplicate_of(repo: Repository, new: MemoryRecord) -> MemoryRecord | None:
@@ -87,6 +89,8 @@ def can_absorb(repo: Repository, old: MemoryRecord, new: MemoryRecord) -> bool:
     """Whether both can be about one stretch of time, with no other statement between them."""
     if old.about.casefold() != new.about.casefold() or old.happened != new.happened:
         return False
+    if old.preference != new.preference:
+        return False  # only words that were checked as a preference may stand in one
     if old.from_tools and not new.from_tools:
         return False  # its quotes and history would follow the new word into other sessions
     if new.valid_from >= old.valid_from:

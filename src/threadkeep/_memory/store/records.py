@@ -89,6 +89,7 @@ class MemoryRecord(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True
     vetted: bool = False  # its trust says whether it owes anything to a tool
     cues: tuple[str, ...] = ()  # a model's words to find it by, which are never shown
     combined: bool = False  # its text needs all its sources, where others' each bear it out
+    preference: bool = False  # the user's checked wish for how replies read; never changes
 
     def __post_init__(self) -> None:
         if self.happened:
