@@ -41,7 +41,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python scripts/install-services
 	$(BIN)/python benchmarks/run_all.py $(DATA) $(ARGS)
 
-docs: $(VENV)/.docs
+docs: $(VENV)/.dev
 	$(BIN)/mkdocs build
 	@echo "To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory site"
 
@@ -69,10 +69,6 @@ $(VENV)/.core: $(BIN)/uv pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(BIN)/uv pyproject.toml constraints.txt
 	$(INSTALL) --editable '.[all]' --group dev
-	touch $@
-
-$(VENV)/.docs: $(VENV)/.core
-	$(INSTALL) --group docs
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.dev
