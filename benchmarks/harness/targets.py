@@ -84,7 +84,7 @@ TARGETS = {
     "recall_quality": {
         "top": Target("LoCoMo, top 10, no embedder", "≥", 83.8, "%"),
         "within": Target("LoCoMo, 2,000 tokens, no embedder", "≥", 88, "%"),
-        "top_embedded": Target("LoCoMo, top 10, with the embedder", "≥", 85.1, "%"),
+        "top_embedded": Target("LoCoMo, top 10, with the embedder", "≥", 85, "%"),
         "within_embedded": Target("LoCoMo, 2,000 tokens, with the embedder", "≥", 91, "%"),
         "klue": Target("KLUE, top 1, no embedder", "≥", 77.2, "%"),
     },

@@ -228,5 +228,5 @@ def test_a_wrong_name_or_a_missing_extra_is_an_error(tmp_path, monkeypatch):
     with pytest.raises(tk.InputError, match="needs tokenizer"):
         to_embedder(f"onnx:{tmp_path}")(["a"], False)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(tk.MissingExtraError, match=r"threadkeep\[onnx\]"):
+    with pytest.raises(tk.MissingExtraError, match=r"\[onnx\]"):
         tk.open(":memory:", embedder="onnx:any/model")

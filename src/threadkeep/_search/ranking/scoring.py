@@ -34,7 +34,6 @@ _WORDS: Final = _Spread(0.05, 0.5, 0.05, 0.1)
 _MEANING: Final = _Spread(0.1, 0.6, 0.2, 0.1)
 _MEANING_WEIGHT: Final = 0.9
 _SESSION_WEIGHT: Final = 0.25
-_SESSION_MEANING_WEIGHT: Final = 0.4
 _COVERED_WEIGHT: Final = 2.5
 _WHOLE_QUERY_WEIGHT: Final = 1.0
 _DATE_WEIGHT: Final = 0.03
@@ -150,17 +149,13 @@ def _score(
     own += held
     covered = _scaled(matches.cover(lookup.weights, alone=not reading.asks))
     evidence += _COVERED_WEIGHT * np.square(np.square(covered))
-    by_thread = _SESSION_WEIGHT * _scaled(lookup.by_thread)
     if near:
         standing_out, similarity = _meaning(layout, near)
         by_passage += standing_out
         meaning = _MEANING_WEIGHT * layout.best(standing_out)
         evidence += _with_neighbours(layout, meaning, _MEANING)
         own += meaning
-        best_in_session = np.zeros(len(by_thread), meaning.dtype)
-        np.maximum.at(best_in_session, layout.thread_of, meaning)
-        by_thread += _SESSION_MEANING_WEIGHT * best_in_session**2
-    session = by_thread[layout.thread_of]
+    session = _SESSION_WEIGHT * _scaled(lookup.by_thread)[layout.thread_of]
     priors = _priors(layout, reading)
     closeness = None if by_day is None else by_day[layout.days[1]]
     if closeness is not None:
