@@ -9,7 +9,6 @@ from tests.fuzz.test_stored import changed
 from tests.histories import user
 from threadkeep._admin import cleanups, tokens
 from threadkeep._jobs import queue
-from threadkeep._jobs.queue import PARTITIONS
 from threadkeep._storage import keys
 from threadkeep._storage.port import Put
 
@@ -40,7 +39,7 @@ def opened():
 def is_target(partition, key):
     if partition[:1] == keys.LOG_PREFIX:
         return key[:1] in (keys.JOB, keys.RETRY)
-    return partition in (*PARTITIONS, keys.CLEANUPS, keys.SETTINGS) or key[:1] == keys.TOKEN
+    return partition in (*keys.QUEUES, keys.CLEANUPS, keys.SETTINGS) or key[:1] == keys.TOKEN
 
 
 def test_upkeep_and_workers_raise_only_our_errors(findings, monkeypatch):
@@ -54,7 +53,7 @@ def test_upkeep_and_workers_raise_only_our_errors(findings, monkeypatch):
                 (r for r in rows if is_target(*r[:2])), key=lambda r: (r[0][:1], r[1][:1])
             )
             partition, key, value = rng.choice(rows)
-            if partition in PARTITIONS:  # its key is all that it says
+            if partition in keys.QUEUES:  # its key is all that it says
                 key = garbled(key, rng) or b"x"
             db.commit([Put(partition, key, bad := changed(value, rng) or b"\0")])
             for name, work in WORK.items():

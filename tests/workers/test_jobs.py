@@ -100,7 +100,7 @@ def test_a_look_at_a_short_queue_reads_each_partition_once(store, monkeypatch):
     scan = backend.scan
     monkeypatch.setattr(backend, "scan", lambda *a, **k: scans.append(a[0]) or scan(*a, **k))
     assert list(queue.due(store._db, ["a", "b", KIND])) == []
-    assert scans == [*queue.PARTITIONS]
+    assert scans == [*keys.QUEUES]
 
 
 def test_jobs_that_an_older_release_queued_are_run(store_url):

@@ -23,9 +23,6 @@ from threadkeep._storage.versions import read_whole
 INDEX_JOB, REWIND_JOB = "index", "rewind"
 """Named here, so that a store can offer to run them without loading search and memory."""
 
-PARTITIONS = tuple(keys.QUEUE + b"%d" % digit for digit in range(8))
-"""There are several, since DynamoDB limits the writes to each. Format 1 had one, with no digit."""
-
 MOST_ATTEMPTS = 5
 _FIRST_BACK_OFF = 2 * clock.SECOND
 _NEVER = 2**62  # where failed jobs are listed
@@ -111,7 +108,7 @@ class JobSlot:
 
     def pointer(self, listed: int) -> tuple[bytes, bytes]:
         key = _kind_prefix(self.kind) + keys.number(listed) + self.home
-        return partition_of(key), key
+        return keys.queue(key), key
 
     @property
     def _key(self) -> bytes:
@@ -173,21 +170,16 @@ def _after_failure(job: Job, error: str) -> Job:
     return Job(due, due, error=error) if job.again else Job(due, _NEVER, job.attempts, error=error)
 
 
-def partition_of(pointer: bytes) -> bytes:
-    """Chosen by the last byte of the job's home, which is random."""
-    return PARTITIONS[pointer[-1] % len(PARTITIONS)]
-
-
 def listed(db: Database, kind: str | None = None) -> Iterator[tuple[JobSlot, int]]:
     """The queue's pointers, each kind's in order of time. The job may have gone since."""
     prefix = b"" if kind is None else _kind_prefix(kind)
-    return _slots(db, (_pointers(db, one, prefix, prefix + keys.LAST) for one in PARTITIONS))
+    return _slots(db, (_pointers(db, one, prefix, prefix + keys.LAST) for one in keys.QUEUES))
 
 
 def due(db: Database, kinds: Collection[str]) -> Iterator[tuple[JobSlot, int]]:
     """The pointers of these kinds whose time has come."""
     # Workers ask this often, so a short partition is read once for all kinds.
-    fronts = {one: [*islice(_pointers(db, one, b"", keys.LAST), _PAGE)] for one in PARTITIONS}
+    fronts = {one: [*islice(_pointers(db, one, b"", keys.LAST), _PAGE)] for one in keys.QUEUES}
     for low in map(_kind_prefix, kinds):
         high = low + keys.number(clock.now()) + keys.LAST
         found = [

@@ -54,7 +54,8 @@ USER_CALLS_PREFIX: Final = b"I"
 ALL_SESSIONS: Final = b"A"  # + a digit. Format 1 had one list, with no digit.
 SESSION_LISTS: Final = tuple(ALL_SESSIONS + b"%d" % digit for digit in range(8))
 FOUNDRY: Final = b"F"  # the memory stores of the Azure-compatible API
-QUEUE: Final = b"Q"
+QUEUE: Final = b"Q"  # + a digit. Format 1 had one queue, with no digit.
+QUEUES: Final = tuple(QUEUE + b"%d" % digit for digit in range(8))
 SETTINGS: Final = b"S"
 FORMAT: Final = b"v"  # a row of SETTINGS, from format 2 on
 UPGRADING: Final = b"u"  # a row of SETTINGS, until a migration has ended
@@ -86,6 +87,11 @@ def new_log() -> bytes:
 def session_list(log: bytes) -> bytes:
     """The partition that lists a session. There are several, since each takes so many writes."""
     return SESSION_LISTS[log[-1] % len(SESSION_LISTS)]
+
+
+def queue(pointer: bytes) -> bytes:
+    """The partition of a pointer to a job, which ends in the random name of the job's home."""
+    return QUEUES[pointer[-1] % len(QUEUES)]
 
 
 def ledger(log: bytes) -> bytes:

@@ -7,7 +7,6 @@ from typing import Final
 
 from threadkeep._admin import raw_rows
 from threadkeep._errors import CorruptionError, NotFoundError
-from threadkeep._jobs import queue
 from threadkeep._log import catalog, delegations
 from threadkeep._log.head import Shelf, relist, swap_head
 from threadkeep._storage import keys
@@ -46,7 +45,7 @@ def _spread_queue(db: Database) -> None:
     """Empty the one partition of format 1. A worker drops a pointer whose job has moved since."""
     rows = raw_rows.scan(db, keys.QUEUE)
     while batch := [row.key for row in islice(rows, MAX_OPERATIONS // 2)]:
-        moved = (Put(queue.partition_of(key), key, keys.PRESENT) for key in batch)
+        moved = (Put(keys.queue(key), key, keys.PRESENT) for key in batch)
         db.commit([*moved, *(Delete(keys.QUEUE, key) for key in batch)])
 
 
