@@ -266,3 +266,9 @@ def test_the_default_upstreams_are_the_providers():
 def test_a_bad_upstream_is_refused_at_the_start(store, pair):
     with pytest.raises(tk.InputError, match="upstream"):
         create_app(store, Settings(**gateway_settings([pair], None, None, False, mounted=True)))
+
+
+def test_half_an_emoji_and_a_long_number_reach_the_upstream(wired):
+    for body in ({**HI, "stop": "cut \ud83d"}, {**HI, "seed": 2**70}):
+        assert "x-threadkeep-session" in wired.http.post(CHAT, content=json.dumps(body)).headers
+        assert json.loads(wired.seen[-1].body) == body

@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator
 
 from threadkeep._plain import Json
+from threadkeep._server.http.encoding import encode_plain
 
 _FRAME_END = re.compile(rb"\r\n\r\n|\n\r?\n|\r\r")
 
@@ -42,12 +43,6 @@ def value_in(data: bytes) -> object:
         return None
 
 
-def to_bytes(value: object) -> bytes:
-    """Write JSON. Half of an emoji, which JavaScript's clients do send, goes back as its escape."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode("utf-8", "backslashreplace")
-
-
 def frame_of(event: Json, named: bool) -> bytes:
     name = f"event: {event.get('type')}\n".encode() if named else b""
-    return name + b"data: " + to_bytes(event) + b"\n\n"
+    return name + b"data: " + encode_plain(event) + b"\n\n"

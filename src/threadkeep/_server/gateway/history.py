@@ -98,9 +98,12 @@ class RecentHistories:
         while settled and settled[-1].is_reply:  # more of it may follow in another history
             settled.pop()
         if settled:
-            opening = [(len(one.items), one.digest, one.is_reply, one.traits) for one in settled]
+            unsettled = sum(len(one.items) for one in steps[len(settled) :])
+            added = settled[len(known) :]
+            opening = known[: len(settled)]
+            opening += [(len(one.items), one.digest, one.is_reply, one.traits) for one in added]
             with self._lock:
-                self._openings[keys[sum(one[0] for one in opening) - 1]] = opening
+                self._openings[keys[-1 - unsettled]] = opening
                 if len(self._openings) > _MOST_RECENT:
                     del self._openings[next(iter(self._openings))]
         return steps

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import httpx2
 from prometheus_client import Counter
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from threadkeep import InputError, OwnershipError
 from threadkeep._plain import Json, Refusal
@@ -16,7 +16,7 @@ from threadkeep._providers.wire import Wire
 from threadkeep._providers.wires import WIRES
 from threadkeep._server.gate import record
 from threadkeep._server.gateway.clients import identify
-from threadkeep._server.gateway.events import object_in, to_bytes
+from threadkeep._server.gateway.events import object_in
 from threadkeep._server.gateway.pool import Pool
 from threadkeep._server.gateway.relay import Answer, Relay
 from threadkeep._server.gateway.stored import StoredResponses
@@ -24,6 +24,7 @@ from threadkeep._server.gateway.thread import Client
 from threadkeep._server.gateway.turn import Turn
 from threadkeep._server.gateway.upstreams import Upstream, passed_on
 from threadkeep._server.http.body import read_body
+from threadkeep._server.http.encoding import encode_plain
 from threadkeep._server.http.errors import HttpError, describe, forbidden, logger
 from threadkeep._server.service import Service
 
@@ -46,9 +47,7 @@ class Gateway:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            if scope["type"] == "lifespan":
-                await asyncio.gather(*(one.close() for one in self._upstreams.values()))
+            await self._app(scope, receive, partial(self._close_before_exit, send))
             return
         name, slash, rest = scope["raw_path"][1:].partition(b"/")
         upstream, path = self._upstreams.get(name.decode("latin-1")), slash + rest
@@ -73,6 +72,11 @@ class Gateway:
                 label = f"/{upstream.name}/{wire.format.name if wire else '*'}" if upstream else "-"
                 seconds = time.perf_counter() - began
                 record(self._service.metrics, scope["method"], label, answer.status, seconds)
+
+    async def _close_before_exit(self, send: Send, message: Message) -> None:
+        if message["type"] == "lifespan.shutdown.complete":
+            await asyncio.gather(*(one.close() for one in self._upstreams.values()))
+        await send(message)
 
     async def _answer(
         self,
@@ -175,4 +179,4 @@ async def _fail(answer: Answer, error: Exception) -> None:
     extra = error.headers if isinstance(error, HttpError) else None
     headers = [(name.lower().encode(), value.encode()) for name, value in (extra or {}).items()]
     headers += [(b"content-type", b"application/json"), (b"x-threadkeep-error", code.encode())]
-    await answer.whole(status, headers, to_bytes(answer.wire.error(status, code, message)))
+    await answer.whole(status, headers, encode_plain(answer.wire.error(status, code, message)))

@@ -13,17 +13,11 @@ from threadkeep._messages.streams import assemble
 from threadkeep._plain import Json, Refusal
 from threadkeep._providers.errors import is_overflow, refuses_thinking
 from threadkeep._providers.wire import Splicer, Wire
-from threadkeep._server.gateway.events import (
-    event_in,
-    frame_of,
-    frames,
-    object_in,
-    to_bytes,
-    value_in,
-)
+from threadkeep._server.gateway.events import event_in, frame_of, frames, object_in, value_in
 from threadkeep._server.gateway.pool import Pool
 from threadkeep._server.gateway.turn import MOST_READS, Turn
 from threadkeep._server.gateway.upstreams import Headers, passed_on
+from threadkeep._server.http.encoding import encode_plain
 from threadkeep._server.http.errors import HttpError, logger
 
 Post = Callable[[Headers, bytes], Awaitable[httpx2.Response]]
@@ -95,7 +89,7 @@ class Relay:
         while not self._answer.is_over:
             if len(self._turn.responses) > MOST_READS + 1:
                 raise HttpError(502, "model_failed", "The model kept reading results. Try again.")
-            body = given if self._sent is None else to_bytes(self._sent)
+            body = given if self._sent is None else encode_plain(self._sent)
             response = await self._post(self._headers, body)
             # Under the same key, the upstream would answer our next call with this one's reply.
             self._headers = [one for one in self._headers if b"idempotency" not in one[0]]
@@ -136,7 +130,7 @@ class Relay:
             if shown is None:
                 return
             if shown and self._rewrites and (restored := self._restored(shown)) != response:
-                body = to_bytes(restored)
+                body = encode_plain(restored)
         self._name_session()
         await self._answer.whole(status, headers, body)
 

@@ -212,7 +212,9 @@ class Turn:
             return self._shown([*self.responses, response])
         calls = record.message.calls
         ours = [call for call in calls if call.name == self.hidden]
-        records = to_records([*self._logged(response), *self._results(ours)], self.wire.format)
+        records = [record]
+        if ours or self._prefill:
+            records = to_records([*self._logged(response), *self._results(ours)], self.wire.format)
         responses = [*self.responses, response]
         shown, update = None, partial(self._waiting)
         if not ours or len(ours) < len(calls) or self._asks_client(record.message):
