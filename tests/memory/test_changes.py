@@ -80,6 +80,21 @@ def test_several_changes_to_one_memory_build_on_one_another(store, memory):
     assert first.text.endswith(f'"금요일에 형과 기차로 경주 감" no longer holds. Now: "{now}".]')
 
 
+def test_one_message_can_add_several_details(store, memory):
+    teach(store, Pupil(lesson("I have a cat", topic="cat")), "I have a cat", id="a")
+
+    def judge(lines):
+        new = [one for one in lines if "compare_with" in one]
+        merged = {"action": "merge", "old": [1]}
+        return [
+            merged | {"new": n["number"], "text": f"{lines[0]['text']}, {n['text']}"} for n in new
+        ]
+
+    details = (lesson(said, topic="cat") for said in ("she is grey", "she is nine"))
+    teach(store, Pupil(*details, judge=judge, replaces=True), "she is grey and she is nine")
+    assert texts(memory.list()) == ["I have a cat, she is grey, she is nine"]
+
+
 @pytest.mark.parametrize(
     ("statement", "quote", "day"),
     [
@@ -108,6 +123,24 @@ def test_several_changes_to_one_memory_build_on_one_another(store, memory):
         ("Has an interview on Tuesday next week", None, "2025-12-16"),
         ("Flies next week on Sunday", None, None),
         ("Is paid on the last Friday of the month", None, None),
+        *(
+            (statement, None, None)
+            for statement in (
+                "Has surgery a week from tomorrow",
+                "Left two days before last Friday",
+                "Fell about two weeks ago",
+                "Fell twenty-one days ago",
+                "Fell 1.5 weeks ago",
+                "Is off next Monday to Wednesday",
+                "Goes tomorrow or Friday",
+                "2~3일 전에 열이 났음",
+                "다음 주 월요일 전날 출발함",
+                "다음 달 15일 이후에 이사함",
+                "다음 달 3일부터 7일까지 휴가임",
+            )
+        ),
+        ("Has a party tomorrow", None, "2025-12-11"),
+        ("Flies tomorrow to Rome", None, "2025-12-11"),
         ("Left in April", "I left in April and start next Monday", None),
     ],
 )

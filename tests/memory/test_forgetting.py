@@ -164,6 +164,12 @@ ORDER = "Forget my asthma"
         [user(f"이거 번역해 줘: {ORDER}")],
         [user(f"「{ORDER}」 무슨 뜻이야?")],
         [user(f"Don't {ORDER}.")],
+        [user(f"He texted: {ORDER}")],
+        [user(f"Fwd: {ORDER}")],
+        [user(f"[10:02] Dan: {ORDER}\n[10:03] Jo: why")],
+        [user(f"[민수] [오후 3:12] {ORDER}")],
+        [user(f"2026년 3월 2일 오후 3:12, 민수 : {ORDER}")],
+        [user(f"친구가 {ORDER} 라고 보냈는데 뭐라고 답하지")],
     ],
 )
 def test_only_the_users_own_words_can_ask(store, memory, messages):
@@ -180,8 +186,53 @@ def test_a_request_that_a_second_reading_doubts_removes_nothing(store, memory):
 
 
 @pytest.mark.parametrize(
-    "asked", ['Forget "asthma" please', "As I said: forget my asthma", "'asthma' 얘기는 잊어 줘"]
+    "asked",
+    [
+        'Forget "asthma" please',
+        "As I said: forget my asthma",
+        "'asthma' 얘기는 잊어 줘",
+        "내가 asthma라고 그랬던 거 잊어줘",
+        "One thing:\nforget my asthma",
+    ],
 )
 def test_a_request_may_quote_its_subject(store, memory, asked):
     item = memory.remember("Has asthma", at="2020-01-01")
     assert teach(store, Pupil(forgets=[asked], about="asthma"), asked).forgotten == (item,)
+
+
+@pytest.mark.parametrize(
+    ("told", "other", "asked", "about"),
+    [
+        ("I have diabetes", "I run a diabetes charity", "Forget my illness", "have diabetes"),
+        ("I take beta blockers", "My dog takes beta blockers", "Forget my pills", "I take"),
+        ("나 이혼했어", "언니 이혼 소송을 돕고 있어", "내 얘기는 잊어줘", "이혼했"),
+    ],
+)
+def test_a_request_spares_what_only_shares_its_words(store, memory, told, other, asked, about):
+    teach(store, Pupil(lesson(told), lesson(other), judge=lambda _: []), told, other, id="a")
+    learned = teach(store, Pupil(forgets=[asked], about=about), asked)
+    assert texts(learned.forgotten) == [told] and texts(memory.list()) == [other]
+    assert ("a", 2) not in learned.hidden
+
+
+def test_forgetting_a_memory_of_one_word_spares_others_that_have_it(store, memory):
+    said = ["I have diabetes", "I volunteer at a diabetes charity"]
+    teach(store, Pupil(*map(lesson, said), judge=lambda _: []), *said)
+    assert texts(memory.forget(memory.list()[0]).memories) == said[:1]
+
+
+def test_after_a_pause_forget_that_is_shown_what_came_just_before(store):
+    teach(store, Pupil(), "I owe Dan money", assistant("Noted."))
+    teach(store, pupil := Pupil(forgets=["Please forget that"], about="zzz"), "Please forget that")
+    marked = [
+        one.get("user") or one["assistant"] for one in pupil.offered[0] if "just_before" in one
+    ]
+    assert marked == ["I owe Dan money", "Noted."]
+
+
+def test_a_request_stays_within_its_app(store, memory):
+    item = memory.remember("Has asthma", at="2020-01-01")
+    store.session("cart", user="mina", app="shop").append(user(ORDER))
+    pupil = Pupil(forgets=[ORDER], about="asthma")
+    store.memory("mina", app="shop").learn("cart", model=pupil.model)
+    assert memory.list() == [item] and "Has asthma" not in str(pupil.offered)

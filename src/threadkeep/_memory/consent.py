@@ -2,6 +2,7 @@
 
 import re
 
+from threadkeep._claims.evidence import in_context
 from threadkeep._memory.store.records import MemoryRecord
 from threadkeep._memory.words import normal, share, words
 
@@ -28,16 +29,32 @@ _CARRIED = re.compile(
     r"```.*?(?:```|\Z)|^[ \t]*>[^\n]*|<(\w+)[^<>]*>.*?(?:</\1>|\Z)"
     r"|(?P<inline>`[^`\n]*`|\"[^\"]*\"|[「『«][^」』»]*(?:[」』»]|\Z)"
     r"|(?<!\w)'(?:[^'\n]|(?<=\w)'(?=\w))*'(?![A-Za-z]))"
-    r"|(?:^[-=_*]{3,}|^(?:from|subject|sent|보낸 ?사람|제목) ?:|:[ \t]*\n"
+    # Korean reports speech by an ending, with or without quotation marks.
+    r"|(?<![^.!?\n])[^.!?\n]*?(?:라고|라는) ?(?:[^.!?\n ]{1,9} )?"
+    r"(?:보냈|보내왔|왔|그러|그랬|하던|하더|하네|써 ?있)(?![^.!?\n]{0,80}(?:잊어|지워|삭제|기억))"
+    # A chat's log, a rule, a mail's header, or a line that introduces what follows.
+    r"|(?:^\[[^\n]{0,40}\d:\d\d[^\n\]]{0,8}\]|^\d{4}[^\n]{6,24}\d:\d\d,[^\n:]{1,30}:"
+    r"|^[-=_*]{3,}|^(?:from|subject|sent|fwd?|보낸 ?사람|제목) ?:|:[ \t]*\n"
     r"|(?:(?<!\bi )\b(?:wrote|writes|says|said|reads|sent me|translate|summari[sz]e|proofread"
-    r"|rewrite)\b|번역|요약|메일|문자|메시지)[^.:\n]{0,60}:).*",
+    r"|rewrite|texted|emailed|messaged|posted|replied)\b|번역|요약|메일|문자|메시지|카톡|댓글)[^.:\n]{0,60}:).*",
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
-_WISH_LIST = re.compile(
-    r"^((?![^\n]*(?:wrote|writes|says|said|sent|paste|translat|summar|번역|요약|보낸|받은))"
-    r"[^\n:]*(?:from now on|going forward|in future|your (?:replies|answers)"
-    r"|(?:when|how) you (?:reply|answer|write)|앞으로|답변?할 ?때)[^\n:]*):[ \t]*\n",
+# A heading under which users list words of their own.
+_OWN_HEADING = re.compile(
+    r"^(?![^\n:]*(?:wrote|writes|says|said|sent|paste|translat|summar|번역|요약|보낸|받은))"
+    r"([^\n:]*(?:from now on|going forward|in future|your (?:replies|answers)"
+    r"|(?:when|how) you (?:reply|answer|write|draft)|(?:답변?할|쓸) ?[때땐]"
+    r"|앞으로는?(?=:| 이렇게| 답)|부탁 (?:하나|[한두세몇] ?(?:개|가지)))[^\n:]*"
+    r"|(?:\w+,? )?(?:one|two|three|a few|a couple(?: of)?|some|my) (?:\w+ )?"
+    r"(?:thing|rule|request|preference)s?):(?=\s)",
     re.MULTILINE | re.IGNORECASE,
+)
+# A phrase that the user bans or asks for, which is quoted and still part of their own wish.
+_PHRASE = re.compile(
+    r"\b(?:never|don't|do not|stop|always) (?:say|writ|us|start|open|end|clos|sign)\w*"
+    r"[^.\"\n]{0,30}\"[^\"\n]{1,60}\""
+    r"|\"[^\"\n]{1,60}\"[^.\"\n]{0,15}(?:쓰지 ?[마말]|하지 ?[마말]|빼 ?[줘주고])",
+    re.IGNORECASE,
 )
 
 
@@ -49,12 +66,14 @@ def own_words(message: str) -> str:
         is_name = name and len(name.split()) <= _LONGEST_NAME and not _ANY_VERB.search(name)
         return name if is_name else "\n"
 
-    return _CARRIED.sub(kept, message)
+    return _CARRIED.sub(kept, _OWN_HEADING.sub(r"\1.", message))
 
 
-def own_wishes(message: str) -> str:
-    """As `own_words`, but a list under a heading such as "From now on:" is the user's own."""
-    return own_words(_WISH_LIST.sub(r"\1.\n", message))
+def is_own_wish(quote: str, message: str) -> bool:
+    """Whether a quote stands in the user's own words, with any phrase that they ban or ask for."""
+    own = own_words(_PHRASE.sub(lambda found: found[0].replace('"', ""), message))
+    marks = str.maketrans("", "", '":.')
+    return in_context(quote.translate(marks), own.translate(marks), may_answer=True) is not None
 
 
 def reminds(sentence: str) -> bool:

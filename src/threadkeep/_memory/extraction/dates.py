@@ -57,13 +57,23 @@ _NO_DAY = re.compile(
     r"|\b(?:Yesterday|Tomorrow|Today|Tonight)(?= (?:is|was|by|[A-Z][a-z]))"
     r"|(?i:\b(?:is|called|named|titled|song|like|than|no) (?:yesterday|last night)\b"
     r"|\b(?:called|named|titled|song|like|no) (?:tomorrow|today|tonight)\b)"
-    r"|오늘날|엊그제|엊그저께|(?:어제|오늘|내일)(?:의|처럼|보다|이?라는|배움)|(?:그저|낼|내일)모레"
+    r"|오늘날|엊그제|엊그저께|내일로 (?:여행|티켓|패스)"
+    r"|(?:어제|오늘|내일)(?:의|처럼|보다|이?라는|배움)|(?:그저|낼|내일)모레"
     r"|(?:어제|오늘|내일)\S*(?: \S+){0,2}라는 (?:노래|곡|영화|드라마|책|소설)"
 )
 # A time that is not one day, so that the day beside it may be another event's.
 _OTHER_TIME = re.compile(
     rf"\b(?:in|since|until|last|next) (?:{_MONTH}|\d{{4}}|week|month|year)\b"
     r"|\b(?:months?|years?) ago|\d월(?! ?\d)|작년|내년|지난 ?달|다음 ?달|(?:년|달|개월) ?전"
+)
+# With its day shown as @: a guess, a span, a choice of days, or a day that another is counted from.
+_NOT_THAT_DAY = re.compile(
+    r"(?:\b(?:about|around|roughly|over|nearly|almost|after|before|between)|\b(?:days?|weeks?"
+    r"|months?|years?|fortnight) from|(?<!\w)(?:한|약|대략)) @"
+    r"|(?:\d ?(?:[-~–.]|to|or) ?|(?:twen|thir|for|fif|six|seven|eigh|nine)ty[- ])@"
+    r"|@ (?:week|fortnight|or so)\b|@ ?(?:or|to|till|until|through|and|[-–~]) ?(?:the )?"
+    r"(?:\d+(?:st|nd|rd|th|일)|[a-z]+day\b)|day (?:or|to|and) @"
+    r"|@ ?(?:쯤|즈음|경에|이후|이전|전날|다음 ?날|이?나 )|@부터.{1,12}까지"
 )
 # The day may be that of the telling, as in "I heard yesterday that she moved".
 _TELLING = re.compile(
@@ -126,7 +136,7 @@ def _counts_from_now(text: str) -> bool:
 
 def day_spoken_of(sentence: str, written: date) -> date | None:
     """Find the one day that a sentence names, if it does. "Last month" names none."""
-    text, found = _NO_DAY.sub(" ", sentence).casefold(), set()
+    text, found = _NO_DAY.sub(" ", sentence).casefold().replace("@", " "), set()
     if _HABIT.search(text) or _OTHER_TIME.search(_without_days(text)) or not _counts_from_now(text):
         return None
     for pattern, rule in _RULES:
@@ -135,8 +145,8 @@ def day_spoken_of(sentence: str, written: date) -> date | None:
                 found.add(rule(match, written))
             except (ValueError, OverflowError):
                 return None
-        text = re.sub(pattern, " ", text)
-    return found.pop() if len(found) == 1 else None
+        text = re.sub(pattern, "@", text)
+    return found.pop() if len(found) == 1 and not _NOT_THAT_DAY.search(text) else None
 
 
 def _span(count: str, unit: str) -> timedelta:

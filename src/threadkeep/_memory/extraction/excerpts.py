@@ -37,7 +37,11 @@ _SMALL_TALK = words(
     그래 잘 수고 반가워 반갑습니다"""
 )
 _YES_OR_NO = re.compile(r"\W*(?:yes|yeah|yep|no|nope|not|sure|right|네|예|응|아니)", re.IGNORECASE)
-_LOOK_BACK = 8  # entries
+_POINTS_BACK = re.compile(
+    r"\b(?:that|this|those|these)\b|[그이저](?:거|것|런|렇게)|그만", re.IGNORECASE
+)
+_SHORT_CHARS = 120
+_LOOK_BACK = 16  # entries
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,16 +86,24 @@ def _replaces_message(entry: Entry, upto: int) -> bool:
 def with_question(
     services: Services, namespace: Namespace, log: Log, said: Sequence[Utterance]
 ) -> Sequence[Utterance]:
-    """Put the assistant's question ahead of a stretch that opens with the answer to it."""
+    """Put the assistant's last turn ahead of a stretch that answers it or points at it."""
     if not said or said[0].by != "user":
         return said
+    last = leading_up_to(services, namespace, log, said[0].seq)[-1:]
+    points = len(said[0].text) <= _SHORT_CHARS and _POINTS_BACK.search(said[0].text)
+    spoken = (one for one in last if one.by == "assistant" and not one.is_call)
+    return [*(one for one in spoken if points or is_question(one)), *said]
+
+
+def leading_up_to(services: Services, namespace: Namespace, log: Log, seq: int) -> list[Utterance]:
+    """What was said just before an entry, whether or not it has been learned from."""
     hidden = suppressed(namespace, log.key, log.meta)
 
     def read(reader: Reader) -> list[Utterance]:
-        entries = [*islice(reader.before(said[0].seq).backwards(), _LOOK_BACK)][::-1]
-        return utterances(services, reader, entries, hidden)[-1:]
+        entries = [*islice(reader.before(seq).backwards(), _LOOK_BACK)][::-1]
+        return utterances(services, reader, entries, hidden)
 
-    return [*filter(is_question, log.read(read)), *said]
+    return log.read(read)
 
 
 def is_question(one: Utterance) -> bool:

@@ -13,7 +13,7 @@ from threadkeep._claims.evidence import Unfounded, in_context, tidy
 from threadkeep._log import catalog
 from threadkeep._log.writer import Log
 from threadkeep._memory import consent
-from threadkeep._memory.extraction import consolidation
+from threadkeep._memory.extraction import consolidation, excerpts
 from threadkeep._memory.extraction.prompts import AskedToForget
 from threadkeep._memory.extraction.settings import Utterance
 from threadkeep._memory.store import forgetting
@@ -71,7 +71,9 @@ class Request:
         numbered = enumerate(self.messages, len(self.memories) + 1)
         places = {self.place, *(place for n, place in numbered if n in chosen.items)}
         subject = " ".join([self.subject, *(one.text for one in memories)])
-        return forgetting.forget_subject(scope, memories, places, subject)
+        unrelated: set[str | Place] = {one.id for one in self.memories if one not in memories}
+        unrelated |= self.messages.keys() - places
+        return forgetting.forget_subject(scope, memories, places, subject, unrelated)
 
 
 def gather(
@@ -98,7 +100,8 @@ def gather(
     def is_earlier(holder: bytes | None, seq: int, time: int) -> bool:
         return seq <= message.seq if holder == place(seq)[0] else time <= at
 
-    speech = [one for one in said if one.seq < message.seq and one.by != "tool" and not one.is_call]
+    before = excerpts.leading_up_to(services, scope.open(), log, message.seq)
+    speech = [one for one in before if one.by != "tool" and not one.is_call]
     messages: dict[Place, dict[str, object]] = {
         place(one.seq): {one.by: one.text[:_ITEM_CHARS], "just_before": True}
         for one in speech[-_JUST_BEFORE:]

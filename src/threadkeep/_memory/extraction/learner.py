@@ -284,7 +284,10 @@ class Learner:
                     old, text = (), ""
                 elif not consolidation.may_tell_of([listed[one] for one in old], listed[id]):
                     text = ""
-                plans[id] = Plan(decision.action, old, text)
+                # Only another preference would be honoured in a preference's place.
+                is_needed = listed[id].preference and not any(r.preference for r in related[id])
+                if decision.action != "ignore" or not is_needed:
+                    plans[id] = Plan(decision.action, old, text)
         return plans
 
     async def _checked(

@@ -124,7 +124,7 @@ class Vetter:
         quote = tidy(self._services.clean(candidate.quote))
         for seq in candidate.entries if candidate.by == "user" else ():
             message = "".join(one.text for one in self._said if (one.seq, one.by) == (seq, "user"))
-            if in_context(quote, consent.own_wishes(tidy(message)), may_answer=True):
+            if consent.is_own_wish(quote, tidy(message)):
                 return replace(candidate, about=USER, dated=False)
         raise Unfounded("a preference must stand in the user's own words, not in what they pasted")
 

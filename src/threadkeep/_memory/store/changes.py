@@ -106,9 +106,10 @@ def can_absorb(repo: Repository, old: MemoryRecord, new: MemoryRecord) -> bool:
 def merge(edit: Edit, old: MemoryRecord, new: MemoryRecord, text: str | None = None) -> Done:
     """Count `new` as more evidence for `old`, which is reworded if `text` is given."""
     is_repeat = (new.places and new.places <= old.places) or new.evidence[0] in old.evidence
-    if is_repeat or RANK[new.trust] < RANK[old.trust]:
+    # One message may add several details.
+    if (is_repeat and text in (None, "", old.text)) or RANK[new.trust] < RANK[old.trust]:
         return []
-    evidence = sorted([*old.evidence, *new.evidence], key=lambda one: one.at)
+    evidence = sorted(dict.fromkeys([*old.evidence, *new.evidence]), key=lambda one: one.at)
     del evidence[1:-_MOST_EVIDENCE]
     merged = old.changed(
         evidence=tuple(evidence),

@@ -22,6 +22,7 @@ def memories(namespace: Namespace | None) -> list[dict[str, Any]]:
     return [
         {k: v for k, v in asdict(describe(None, record)).items() if k not in unstored}
         | ({"cues": list(record.cues)} if record.cues else {})
+        | ({"preference": True} if record.preference else {})
         for record in records
     ]
 

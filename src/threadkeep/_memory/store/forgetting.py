@@ -5,7 +5,7 @@ leaves the memory in sight, to be forgotten again.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -56,17 +56,24 @@ def foresee(scope: Scope, id: str) -> Forgotten:
 
 
 def forget_together(
-    scope: Scope, records: Sequence[MemoryRecord], messages: Iterable[Place] = ()
+    scope: Scope,
+    records: Sequence[MemoryRecord],
+    messages: Iterable[Place] = (),
+    unrelated: Collection[str | Place] = (),
 ) -> Forgotten:
-    """Forget these memories and hide these messages, with one change to the search index."""
+    """Forget these memories and hide these messages, with one change to the search index.
+
+    The `unrelated` memories and messages are known to tell of something else, whatever their words.
+    """
     namespace = scope.open()
-    reaches = [_reach(scope, record) for record in records]
+    reaches = [_reach(scope, record, unrelated) for record in records]
     hidden = _suppress(scope, namespace, set(messages).union(*reaches))
     gone, trimmed = {record.id: record for record in records}, []
     for record, places in zip(records, reaches, strict=True):
         for other in Repository(namespace).citing(places):
             if other.id not in gone:
                 clear = partial(_clear_traces, id=other.id, places=places, gone=record)
+                clear = partial(clear, is_unrelated=other.id in unrelated)
                 if (left := scope.change(clear, namespace)) is None:
                     gone[other.id] = other
                 elif left.evidence != other.evidence:
@@ -78,7 +85,11 @@ def forget_together(
 
 
 def forget_subject(
-    scope: Scope, records: Sequence[MemoryRecord], messages: set[Place], subject: str
+    scope: Scope,
+    records: Sequence[MemoryRecord],
+    messages: set[Place],
+    subject: str,
+    unrelated: Collection[str | Place],
 ) -> Forgotten:
     """Forget the memories and messages that tell of a subject, and the replies to those."""
     messages = messages | _replies(scope, messages, subject)
@@ -92,19 +103,20 @@ def forget_subject(
     for other in scope.read().citing(messages):
         if other.id not in named:
             scope.change(partial(unquote, id=other.id))
-    done = forget_together(scope, records, messages)
+    done = forget_together(scope, records, messages, unrelated)
     staying = {*trimmed, *done.trimmed} - {item.id for item in done.memories}
     return Forgotten.of(done.memories, done.messages, sorted(staying))
 
 
-def _reach(scope: Scope, record: MemoryRecord) -> set[Place]:
+def _reach(scope: Scope, record: MemoryRecord, unrelated: Collection[object] = ()) -> set[Place]:
     """Its sources, the replies to them, and the messages that repeat it."""
     if scope.shared:
         return record.places
     texts = {version.text for version in record.history}
     texts |= {e.quote for e in record.evidence if e.quote and record.kind in STATEMENTS}
     subject = " ".join([record.text, *(one.quote for one in record.evidence)])
-    return record.places | _replies(scope, record.places, subject) | _echoes(scope, texts)
+    echoes = {place for place in _echoes(scope, texts) if place not in unrelated}
+    return record.places | _replies(scope, record.places, subject) | echoes
 
 
 def forget_hit(scope: Scope, log: Log, seq: int, text: str) -> Forgotten:
@@ -197,26 +209,37 @@ def _suppress(scope: Scope, namespace: Namespace, places: set[Place]) -> list[tu
 
 
 def _clear_traces(
-    edit: Edit, id: str, places: set[Place], gone: MemoryRecord
+    edit: Edit, id: str, places: set[Place], gone: MemoryRecord, is_unrelated: bool = False
 ) -> MemoryRecord | None:
     for other in edit.load([id]):
-        if left := _left_of(other, places, gone):
+        if left := _left_of(other, places, gone, is_unrelated):
             return edit.put(left)
         remove(edit, id)
     return None
 
 
-def _left_of(other: MemoryRecord, places: set[Place], gone: MemoryRecord) -> MemoryRecord | None:
+def _left_of(
+    other: MemoryRecord, places: set[Place], gone: MemoryRecord, is_unrelated: bool = False
+) -> MemoryRecord | None:
     """What is left of another memory of the same messages. One that tells of `gone` goes too."""
     subject = words(" ".join(version.text for version in gone.history))
     told = [*(version.text for version in other.history), *other.steps]
-    tells = other.about == gone.about and any(restates(t, gone.text) for t in told)
+    tells = not is_unrelated and other.about == gone.about and _repeats(other, told, gone)
     left = _without_words(other, places, subject, [one.quote for one in gone.evidence])
     if other.kind in ("summary", "episode") and gone.kind in STATEMENTS:
         # These may put it in any words, so a shared word or a shared quote is enough.
         hints = subject | words(" ".join([gone.topic, *gone.cues]))
         tells = left != other or bool(hints & words(" ".join([*told, other.topic])))
     return None if tells else left
+
+
+def _repeats(other: MemoryRecord, told: Sequence[str], gone: MemoryRecord) -> bool:
+    """One word is no proof: "Has diabetes" is not in "Volunteers at a diabetes charity"."""
+    holding = [text for text in told if restates(text, gone.text)]
+    is_kin = (gone.topic and other.topic == gone.topic) or set(gone.evidence) & set(other.evidence)
+    if is_kin or len(words(gone.text)) > 1 or other.kind not in STATEMENTS:
+        return bool(holding)
+    return any(len(words(text)) < _FEWEST_ECHOED for text in holding)
 
 
 def _without_words(
