@@ -96,7 +96,7 @@ def spoken(text: str, author: str) -> str:
 def traits(passage: Passage, private: bool) -> int:
     lowered = passage.text.lower()
     possible = _OF_A_TOOL if passage.role == "tool" else _TRAITS
-    found = sum(trait for trait in possible if _TRAITS[trait].search(lowered))
+    found: int = sum(trait for trait in possible if _TRAITS[trait].search(lowered))
     found |= Trait.NAMES * bool(_NAME.search(passage.text))
     found |= Trait.LONG * (len(passage.text.encode()) > _LONG)
     return found | Trait.ATTACHED * passage.attached | Trait.PRIVATE * private
