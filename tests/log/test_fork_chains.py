@@ -1,6 +1,7 @@
 """Editing a chat forks the last fork. Such a chain reads back whole, and costs what it holds."""
 
 import random
+from unittest.mock import patch
 
 import pytest
 
@@ -58,6 +59,17 @@ def test_bytes_and_reads_grow_with_the_chain_and_no_faster():
 
     for short, long in zip(costs(20), costs(100), strict=True):
         assert long < short * 5 * 1.3
+
+
+def test_check_decodes_an_ancestor_once_for_all_its_forks():
+    with tk.open(":memory:") as store:
+        session = store.session("0")
+        for depth in range(1, 40):
+            session.append({"role": "user", "content": "Again."})
+            session = session.fork(str(depth))
+        with patch.object(Meta, "decode", wraps=Meta.decode) as decode:
+            assert store.check().problems == ()
+    assert decode.call_count <= 2 * 40
 
 
 def test_check_names_every_fork_that_reads_a_damaged_entry(store):

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import msgspec
 
 from threadkeep._admin import raw_rows
-from threadkeep._log.ancestry import completed
+from threadkeep._log.ancestry import Decode, completed
 from threadkeep._log.head import Head, Meta
 from threadkeep._storage import keys
 from threadkeep._storage.codec import read_struct
@@ -60,22 +61,23 @@ def read_family(db: Database, log: bytes) -> Member:
 
     Each head is read before its forks. A fork made any later shows no more than that head did.
     """
+    decode = lru_cache(1024)(Meta.decode)
     root = read_member(db, log)
     waiting = [root]
     while waiting:
         parent = waiting.pop()
         for link in raw_rows.scan(db, parent.log, keys.FORK):
-            fork, at = read_member(db, link.key[1:]), link.read(keys.read_number)
+            fork, at = read_member(db, link.key[1:], decode), link.read(keys.read_number)
             fork.parent, fork.branches_at = parent, _UNBOUNDED if at is None else at
             parent.forks.append(fork)
         waiting += parent.forks
     return root
 
 
-def read_member(db: Database, log: bytes) -> Member:
+def read_member(db: Database, log: bytes, decode: Decode = Meta.decode) -> Member:
     found = raw_rows.get_many(db, [(log, keys.HEAD), (log, keys.META), (log, keys.KEPT)])
     head = found[0].read(Head.decode) if found[0] else None
-    meta = found[1].read(lambda row: completed(db, log, Meta.decode(row))) if found[1] else None
+    meta = found[1].read(lambda row: completed(db, log, decode(row), decode)) if found[1] else None
     kept = (found[2] and found[2].read(_read_kept)) or frozenset()
     # The rows are not read at one instant, so take the watermark that the kept entries go with.
     watermark = min(head.watermark, max(kept, default=0)) if head else 0

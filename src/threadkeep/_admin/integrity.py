@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 
 from threadkeep._admin import cleanups, raw_rows
@@ -14,6 +14,7 @@ from threadkeep._admin.orphans import orphaned_namespaces
 from threadkeep._admin.reports import CheckReport, Problem
 from threadkeep._errors import CorruptionError, NotFoundError
 from threadkeep._jobs import queue
+from threadkeep._log.ancestry import Decode
 from threadkeep._log.calls import ledger
 from threadkeep._log.entries import EntryIndex
 from threadkeep._log.head import Head, Meta, relist
@@ -46,12 +47,13 @@ def check(db: Database) -> CheckReport:
         problems += unreadable(error).problems
     # Rows are not read at one instant. Only what is wrong at each look is damage, and not a write.
     sound: _Sound = {}
-    looks = {one: _look(db, one, sound) for one in sorted(partitions, key=partial(_depth, db))}
+    look = partial(_look, db, sound, lru_cache(1024)(Meta.decode))
+    looks = {one: look(one) for one in sorted(partitions, key=partial(_depth, db))}
     suspects = {partition: looks[partition] for partition in partitions if looks[partition]}
     for pause in _PAUSES if suspects else ():
         time.sleep(pause)
         for partition, found in suspects.items():
-            again = set(_look(db, partition, sound)) if found else set()
+            again = set(look(partition)) if found else set()
             found[:] = [problem for problem in found if problem in again]
     problems += (problem for found in suspects.values() for problem in found)
     sessions = sum(partition.startswith(raw_rows.NAME_PREFIX) for partition in partitions)
@@ -72,18 +74,18 @@ def _depth(db: Database, partition: bytes) -> int:
     return meta.depth if meta else 0
 
 
-def _look(db: Database, partition: bytes, sound: _Sound) -> list[Problem]:
+def _look(db: Database, sound: _Sound, decode: Decode, partition: bytes) -> list[Problem]:
     found: list[Problem] = []
     session = None
     try:
         if partition.startswith(keys.LOG_PREFIX):
-            member = read_member(db, partition)
+            member = read_member(db, partition, decode)
             session = None if member.deleted else member.id
             found += _bad_rows(db, partition, session)
             found += () if found else _log_problems(db, member, sound)
         else:
             found += _bad_rows(db, partition, None)
-            found += _pointer_problems(db, partition)
+            found += _pointer_problems(db, partition, decode)
     except CorruptionError as error:
         found.append(Problem(_cause(error), session))
     return found
@@ -190,7 +192,7 @@ def _is_sound_blob(row: raw_rows.Row | None) -> bool:
     return row is not None and hashlib.sha256(row.read(expand) or b"").digest() == row.key[1:]
 
 
-def _pointer_problems(db: Database, partition: bytes) -> Iterator[Problem]:
+def _pointer_problems(db: Database, partition: bytes, decode: Decode) -> Iterator[Problem]:
     if partition == keys.COPYING:
         yield Problem("A copy into this store is unfinished. Run `threadkeep copy` again.")
     elif partition.startswith(raw_rows.BLOBS_PREFIX):
@@ -199,7 +201,7 @@ def _pointer_problems(db: Database, partition: bytes) -> Iterator[Problem]:
         yield from _ledger_problems(db, partition)
     elif partition.startswith(raw_rows.NAME_PREFIX):
         log = raw_rows.read(db, partition, keys.NAME, bytes)
-        if log and (_is_gone(db, log) or read_member(db, log).deleted):
+        if log and (_is_gone(db, log) or read_member(db, log, decode).deleted):
             yield Problem(f"The name {partition.hex()} points at no session.")
     elif partition.startswith((keys.ALL_SESSIONS, raw_rows.USER_PREFIX)):
         listed = (raw_rows.listed_log(row.key) for row in raw_rows.scan(db, partition, keys.RECENT))
