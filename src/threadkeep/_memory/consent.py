@@ -66,14 +66,14 @@ def own_words(message: str) -> str:
         is_name = name and len(name.split()) <= _LONGEST_NAME and not _ANY_VERB.search(name)
         return name if is_name else "\n"
 
-    return _CARRIED.sub(kept, _OWN_HEADING.sub(r"\1.", message))
+    # The colon of the user's own heading is hidden meanwhile, since it introduces no paste.
+    return _CARRIED.sub(kept, _OWN_HEADING.sub("\\1\0", message)).replace("\0", ":")
 
 
 def is_own_wish(quote: str, message: str) -> bool:
     """Whether a quote stands in the user's own words, with any phrase that they ban or ask for."""
     own = own_words(_PHRASE.sub(lambda found: found[0].replace('"', ""), message))
-    marks = str.maketrans("", "", '":.')
-    return in_context(quote.translate(marks), own.translate(marks), may_answer=True) is not None
+    return in_context(quote.replace('"', ""), own.replace('"', ""), may_answer=True) is not None
 
 
 def reminds(sentence: str) -> bool:
