@@ -73,6 +73,16 @@ def test_each_fall_stands_under_its_call(run, chat, session):
     assert calls[2]["miss_reasons"] == list(edited.miss_reasons)
 
 
+def test_misses_are_summed_by_cause(run, chat):
+    chat.talk()
+    late = chat.talk(minutes=12)
+    titles, expired, *_ = (
+        line.split() for line in run("usage", "--by", "miss,seq").out.splitlines()
+    )
+    assert (titles[-2], expired[-2]) == ("Lost", f"${late.miss_cost:.4f}")
+    assert expired[:2] == ["expired", str(late.seq)]
+
+
 def test_the_reasons_are_those_that_explain_gave_across_reductions(chat, session):
     calls = [chat.talk(budget=4_500) for _ in range(12)]
     assert any(call.miss_reasons for call in calls)

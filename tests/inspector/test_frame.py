@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import threadkeep as tk
-from tests.inspector.kit import Tab, converse
+from tests.inspector.kit import Tab, converse, fail_a_job
 from tests.server.kit import TOKEN, said
 from tests.waiting import until
 
@@ -108,6 +109,7 @@ def test_the_policy_refuses_markup_and_the_tests_would_notice(tab):
 def test_the_ui_command_opens_a_browser_without_showing_it_the_token(browser, tmp_path):
     with tk.open(tmp_path / "a.db") as store:
         store.session("first").append(said("안녕하세요"))
+        fail_a_job(store.session("first"), "No key.")
     opener, opened = tmp_path / "opener", tmp_path / "opened"
     opener.write_text(f'#!/bin/sh\necho "$1" > "{opened}"\n')
     opener.chmod(0o700)
@@ -123,6 +125,8 @@ def test_the_ui_command_opens_a_browser_without_showing_it_the_token(browser, tm
                 tab.page.goto(given)
                 tab.press("Sessions")
                 tab.shows("안녕하세요")
+                tab.press("Jobs")
+                tab.shows(f"jobs --retry --store {shlex.quote(str(tmp_path / 'a.db'))}")
                 assert tab.problems == []
         finally:
             process.terminate()

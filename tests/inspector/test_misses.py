@@ -7,6 +7,7 @@ import pytest
 import threadkeep as tk
 from tests.inspector.kit import CLAUDE, SYSTEM, billed
 from tests.server.kit import said
+from threadkeep._cli.loading import shown_store
 from threadkeep._storage import clock as store_clock
 from threadkeep.testing import ScriptedModel
 
@@ -106,3 +107,9 @@ def test_a_query_in_quotes_is_a_phrase(store):
     assert [(hit.session.id, hit.seq) for hit in store.search('"my parcel is late"')] == [
         ("exact", 2)
     ]
+
+
+def test_a_suggested_command_never_shows_a_password():
+    assert shown_store("postgresql://me:secret@127.0.0.1/db") == "STORE"
+    assert shown_store("postgresql:///db?password=secret") == "STORE"
+    assert shown_store("postgresql:///db") == "postgresql:///db"
