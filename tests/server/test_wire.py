@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -91,7 +92,7 @@ def test_an_id_that_is_used_again_is_not_its_last_owners(start, any_store, store
 
 def test_waiting_tokens_share_a_read_and_a_damaged_one_fails_alone(store, monkeypatch):
     issued = [store.issue_token(f"user {n}").token for n in range(20)]
-    lookups = TokenLookups(store._db)
+    lookups = TokenLookups(partial(tokens.rows_of, store._db))
 
     async def look():
         return await asyncio.gather(*map(lookups.row_of, issued), return_exceptions=True)

@@ -12,7 +12,7 @@ from datetime import datetime
 import msgspec
 
 from threadkeep._admin import raw_rows
-from threadkeep._errors import InputError, NotFoundError
+from threadkeep._errors import CorruptionError, InputError, NotFoundError
 from threadkeep._log.catalog import require_id
 from threadkeep._plain import Json, require_text
 from threadkeep._storage import clock, keys
@@ -67,6 +67,16 @@ def address_of(token: str) -> tuple[bytes, bytes] | None:
         owner = raw_rows.USER_PREFIX + bytes.fromhex(match[1])
         return owner, keys.TOKEN + keys.digest(token)[:_ID_BYTES]
     return (keys.SETTINGS, keys.SERVICE_TOKEN) if _SERVICE_TOKEN.fullmatch(token) else None
+
+
+def rows_of(db: Database, batch: list[str]) -> list[bytes | Exception | None]:
+    """The row at each token's address, in one read, or the error to raise in its request."""
+    try:
+        return [*db.get_many([*filter(None, map(address_of, batch))])]
+    except Exception as error:  # noqa: BLE001 (raised in each request)
+        if isinstance(error, CorruptionError) and len(batch) > 1:  # it fails only its own
+            return [rows_of(db, [token])[0] for token in batch]
+        return [error] * len(batch)
 
 
 def user_of(token: str, stored: bytes) -> str | None:

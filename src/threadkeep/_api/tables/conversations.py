@@ -33,7 +33,7 @@ _Place = tuple[bytes, int]
 def _survey(db: Database) -> Iterator[tuple[bytes, bytes]]:
     def root_of(log: bytes, stored: bytes) -> bytes | None:
         meta = completed(db, log, Meta.decode(stored))
-        return meta and _root(log, meta)
+        return _root(log, meta) if meta else None
 
     listed = raw_rows.listed_logs(db, Whose().lists)
     while logs := list(islice(listed, _BATCH)):
@@ -75,17 +75,17 @@ def _session(
     log: Log, parent: Reader | None, taken: dict[_Place, bytes], out: Output, reader: Reader
 ) -> Reader:
     meta, head, described = log.meta, reader.head, descriptions.read(log)
-    whose = {"session_id": meta.id, "user_id": meta.user, "app": meta.app}
+    whose: Fields = {"session_id": meta.id, "user_id": meta.user, "app": meta.app}
     calls = _ToolCalls(out)
     for found in _standing(reader, _first_unshared(reader, parent)):
         place = origin(log.key, meta, found.version.seq), found.version.seq
         if taken.setdefault(place, log.key) == log.key:
             record = Record.from_body(found.body(reader))
-            where = {**whose, "seq": found.original.seq, "created_at": found.original.at}
+            where: Fields = {**whose, "seq": found.original.seq, "created_at": found.original.at}
             out.row("messages", where | _message(record))
             calls.hear(record.message, where)
     calls.leave_unanswered()
-    fields = {
+    fields: Fields = {
         "title": described.title,
         "metadata": to_json(described.metadata),
         "created_at": meta.created,

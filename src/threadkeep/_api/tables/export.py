@@ -12,7 +12,6 @@ from typing import Final
 
 import apsw
 
-import threadkeep
 from threadkeep._admin.reports import Problem, TablesReport
 from threadkeep._api.tables import model_calls, sqlite
 from threadkeep._api.tables.conversations import CONVERSATIONS
@@ -38,7 +37,7 @@ def export_tables(
     kinds = (CONVERSATIONS, MEMORIES, model_calls.source_kind(Costing(prices)))
     # Under another release or other prices, the same store may give other rows.
     setting = (
-        threadkeep.__version__,
+        metadata.version("threadkeep"),
         metadata.version("genai-prices"),
         sorted((prices or {}).items()),
     )

@@ -76,15 +76,20 @@ class Row(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
     @classmethod
     def decode(cls, data: bytes) -> "Row":
-        *stored, calls = read_struct(data, _Stored)
-        session, user, app = (n.decode("utf-8", "surrogatepass") if n else None for n in stored)
-        return cls(session, user, app, calls)
+        row = read_struct(data, _Stored)
+        names = (row.session, row.user, row.app)
+        session, user, app = (n.decode("utf-8", "surrogatepass") if n else None for n in names)
+        return cls(session, user, app, row.calls)
 
     def anonymous(self) -> "Row":
         return Row(None, None, self.app, self.calls)
 
 
-_Stored = tuple[bytes | None, bytes | None, bytes | None, list[Call]]
+class _Stored(msgspec.Struct, array_like=True, gc=False):
+    session: bytes | None
+    user: bytes | None
+    app: bytes | None
+    calls: list[Call]
 
 
 class Place(NamedTuple):

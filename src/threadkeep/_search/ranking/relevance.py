@@ -135,7 +135,8 @@ class Judge:
                 marked |= whole == 1
         at = layout[Column.AT]
         is_later = (at > at[best]) | ((at == at[best]) & (np.arange(len(layout)) > best))
-        return marked & is_later & relevant & (layout[Column.ROLE] == USER)
+        marked &= is_later & relevant & (layout[Column.ROLE] == USER)
+        return marked
 
     @cached_property
     def _telling(self) -> list[str]:

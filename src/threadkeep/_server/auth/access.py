@@ -3,6 +3,7 @@
 import hmac
 from collections import OrderedDict
 from dataclasses import dataclass
+from functools import partial
 
 from starlette.datastructures import Headers
 
@@ -59,7 +60,7 @@ class Access:
     """Checks tokens, and charges each request to its caller's rate limit."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
-        self._lookups = TokenLookups(resources_of(store).db)
+        self._lookups = TokenLookups(partial(tokens.rows_of, resources_of(store).db))
         self._service = None if settings.token is None else keys.digest(settings.token)
         issuer, audience = settings.oidc_issuer, settings.oidc_audience
         self._issuer = Issuer(issuer, audience) if issuer and audience else None
@@ -117,7 +118,7 @@ class Access:
 
     async def _look_up(self, token: str) -> Caller | None:
         if (row := await self._lookups.row_of(token)) is None:
-            user = self._issuer and await on_thread(self._issuer.user_of, token)
+            user = await on_thread(self._issuer.user_of, token) if self._issuer else None
         elif self._service is None and tokens.is_service_token(token, row):
             return Caller(None, is_service=True)
         else:

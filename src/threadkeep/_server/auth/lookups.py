@@ -1,10 +1,9 @@
 """Looks up the tokens of all the requests that are waiting, in one read of the store."""
 
 import asyncio
+from collections.abc import Callable
 
-from threadkeep import CorruptionError
 from threadkeep._admin import tokens
-from threadkeep._storage.database import Database
 from threadkeep._threads import on_thread
 
 _AT_ONCE = 2  # so that one slow read does not hold up everyone
@@ -14,8 +13,8 @@ _MOST_TOKENS = 100
 class TokenLookups:
     """Nothing is cached: a request's read starts after it came, so a revocation holds at once."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, read: Callable[[list[str]], list[bytes | Exception | None]]) -> None:
+        self._read = read
         self._waiting: list[tuple[str, asyncio.Future[bytes | None]]] = []
         self._readers: set[asyncio.Task[None]] = set()
 
@@ -41,11 +40,3 @@ class TokenLookups:
                     answer.set_exception(row)
                 else:
                     answer.set_result(row)
-
-    def _read(self, batch: list[str]) -> list[bytes | Exception | None]:
-        try:
-            return [*self._db.get_many([*filter(None, map(tokens.address_of, batch))])]
-        except Exception as error:  # noqa: BLE001 (raised in each request)
-            if isinstance(error, CorruptionError) and len(batch) > 1:  # it fails only its own
-                return [self._read([token])[0] for token in batch]
-            return [error] * len(batch)

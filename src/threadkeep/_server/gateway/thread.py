@@ -101,11 +101,10 @@ class Finder:
         @cache
         def after(count: int) -> list[Record]:
             items = [one for step in steps[count:] for one in step.logged(self._wire)]
-            return to_records(items, format)
+            return to_records(items, self._wire.format)
 
         # A session that waits at the last reply comes first. A longer match may be another
         # conversation's, which has said the same so far.
-        format = self._wire.format
         replied = max((n for n, step in enumerate(steps, 1) if step.is_reply), default=0)
         if replied and (thread := self._at_end(steps[replied - 1])):
             return thread, after(replied)
