@@ -66,7 +66,8 @@ def test_every_command_that_a_page_or_a_message_names_exists():
             assert is_group and words[1:] in ([], ["…"]), (file, words)
             continue
         flags = {flag for one in command.params for flag in (*one.opts, *one.secondary_opts)}
-        assert {word for word in words if word.startswith("--")} <= flags, (file, words)
+        named = {word for word in words if word.startswith("--")}
+        assert named <= {*flags, "--help"}, (file, words)
 
 
 @pytest.mark.parametrize(
