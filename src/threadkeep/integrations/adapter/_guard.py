@@ -76,7 +76,8 @@ class GuardedCall:
         """Log the call's start and return None, or else say why its tool must not run.
 
         `rerun_after` allows a run after an attempt that "finished" or "failed", as for a retry,
-        or after one that finished before the call was "edited".
+        or after one that finished before the call was "edited". After `pause()` or a harmless
+        `fail()`, the tool may always be entered again.
         """
         return start_calls(self._session, self._history, [self], rerun_after)
 

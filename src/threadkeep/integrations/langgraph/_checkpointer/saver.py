@@ -78,6 +78,14 @@ class ThreadkeepSaver(BaseCheckpointSaver[int]):
     `private_key` are the config keys that hold what `Store.session` takes as `user`, `app` and
     `private`. `messages_key` is the channel that holds the conversation.
     A run that another writer overtakes raises ConflictError. The store stays the caller's to close.
+
+    A config with `"user_id": None` opens and lists only the threads that have no user.
+
+    These types need no `allow`: JSON values, bytes, tuples, sets, deques, dates and times, Decimal,
+    UUID, paths, IP addresses, patterns, Pydantic's secrets, NumPy arrays, LangChain's messages,
+    documents, generations and agent actions, and LangGraph's Send, Command, Interrupt and
+    Overwrite. An exception is stored as its repr, and another subclass of dict, list or str as
+    the plain type.
     """
 
     def __init__(

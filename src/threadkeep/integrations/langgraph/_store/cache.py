@@ -42,8 +42,11 @@ class ThreadkeepCache(BaseCache[Any]):
 
     A run has only the results of its user and its app, and they go with the user's erasure. Both
     are what its config names, or else its thread's. A private thread is not cached. With
-    `user_key=None`, an app's users share results. `allow` lists the application's own types that
-    a result may hold.
+    `user_key=None`, an app's users share results, and erasure does not reach them. `allow` lists
+    the application's own types that a result may hold.
+
+    Another checkpointer keeps no thread's owner, so under one, a run whose config names no user is
+    not cached. Two workers that miss at the same moment both run the node.
     """
 
     def __init__(

@@ -65,6 +65,16 @@ class ThreadkeepStore(BaseStore):
     A run reaches only its app's items, and of those that are tied to a user, only its user's.
     With `user_key=None` it reaches every user's. `app` fixes the app, in a run and outside one. A
     private thread writes nothing and sees no user's items, unless `private_key` is None.
+
+    In `user_namespaces`, "{user}" is the label that holds a user's id, "*" is any label, and the
+    first match decides. LangGraph allows no period in a label, so write one in an id as %2E. An
+    item that was written before its namespace was tied becomes the user's at its next `put`.
+
+    A search's scores order one list of results, and are not cosine similarities. A filter takes
+    $eq, $ne, $gt, $gte, $lt and $lte, and reads the items under the prefix until the page is full.
+    An expired item is out of sight at once, and leaves storage at `sweep_ttl`, `Store.prune` or a
+    later write with a time to live: `sweep_interval_minutes` has no effect. Unlike in
+    InMemoryStore, an update keeps `created_at`, and an emptied namespace is not listed.
     """
 
     supports_ttl = True
