@@ -41,6 +41,10 @@ class Agent:
     the provider runs itself. `max_steps` (model calls) and `max_cost` (US dollars) are checked
     before each model call, and count from the start of each run() or resume(). `prices` overrides
     the model's listed ones. With `max_parallel=1`, calls run one by one in the model's order.
+    Against `max_cost`, a call that reports no usage counts as if it had written `max_output`.
+
+    The policy's budget is lowered until it and the model's `max_output` fit the window together.
+    Near the budget, the provider is asked for an exact count of tokens, if it gives one.
 
     A run holds the session's lease, which lapses `lease_ttl` seconds after its process dies.
     Another run waits up to `lease_wait` seconds for it, then raises LeaseError and stores nothing.
@@ -177,6 +181,10 @@ def subagent(
     calling session's, which the child otherwise inherits. The name is by default the agent's.
     `packet` is background for the child: True for the calling session's `handover()`, a function
     that makes a packet from that session, or a packet.
+
+    The child may correct an invalid result twice. Its ModelError is raised to the parent's caller.
+    A later restrict() on the parent binds it at once. If it was deleted while at work, or the
+    parent was forked meanwhile, the call's outcome is unknown, and a rerun starts a new child.
     """
     from pydantic import StringConstraints
 

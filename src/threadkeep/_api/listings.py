@@ -43,6 +43,7 @@ class Listings:
 
         `user` and `app` narrow them, and None means "has none". `archived=False` leaves archived
         ones out, and True gives only those. Subagents' sessions come only with `subagents`.
+        A session that is written to while you page moves to the front, so later pages miss it.
         """
         batch = min(require_count(limit, "limit", least=1) + 4, _LARGEST_BATCH)
         listed = self._listed(Whose(user, app), archived, subagents, cursor, batch)

@@ -75,6 +75,9 @@ class Store(Listings, Queue, Admin):
         Leave either out to open any existing session; None opens only one that has none. Recall
         and learning stay within an app. A `private` session shares nothing with others, either
         way. With `create=False`, a missing session raises NotFoundError.
+
+        A session keeps the `user`, `app` and `private` that it was started with, and its forks,
+        subagents and successors inherit them. Another `private` raises ConflictError.
         """
         log = catalog.open_log(self._db, id, user, app=app, private=private, create=create)
         return self._session(log)
@@ -137,6 +140,10 @@ class Store(Listings, Queue, Admin):
         If an artifact under `root` or a condition does not hold, this raises ResumeError and
         creates nothing; with `force` it goes on, and tells the model. `permissions` narrow the
         packet's. `user` and `app` are for a packet that names none.
+
+        `checkers` maps a condition's name to a function of its arguments, which returns True,
+        False, or a text that says why not. A condition with no checker fails. Paths may not lead
+        out of `root`.
         """
         from threadkeep._api.sessions.handover import resume
 

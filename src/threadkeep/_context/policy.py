@@ -19,7 +19,8 @@ class Policy:
     budget: int | None = None
     """Most tokens in a request. By default half the model's window and at most 100,000."""
     count_tokens: Callable[[str], int] | None = None
-    """Counts a text in place of the built-in estimate, and is taken at its word."""
+    """Counts a text in place of the built-in estimate, and is taken at its word. The log cannot
+    hold a function, so in a new process context() with no format reduces no further, and warns."""
     recall: int | None = None
     """Most tokens of memory to add to each user turn; 0 for none. By default a 25th of the budget,
     from 200 to 1,500, beside the user's rules, profile and, while they are few, facts."""
@@ -65,7 +66,8 @@ class Policy:
     window: int | None = None
     """Send at most this many messages. It moves the prefix on every turn."""
     cache: Literal["short", "long", "off"] = "short"
-    """The cache lifetime to ask for: the provider's default, its longer one, or no markers."""
+    """The cache lifetime to ask for: the provider's default, its longer one, or no markers.
+    Chat Completions has no longer one. Your own markers count towards the limit of four."""
 
     def __post_init__(self) -> None:
         for name in ("budget", "offload_over", "window", "summary_tokens"):

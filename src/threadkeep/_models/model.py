@@ -47,6 +47,11 @@ class Model:
 
     `profile` says which model an alias or an ARN stands for: its usual name, or a `ModelProfile`.
     Requests are shaped and priced by it, and still sent to `name`.
+
+    With only `client`, async calls run on a thread. With only `async_client`, blocking calls raise
+    InputError. Options that keep the conversation at the provider, such as `previous_response_id`,
+    are refused. Gemini's options are the fields of its `config`, and its async client is
+    `client.aio`. It takes no system prompt or tools beside `cached_content`.
     """
 
     name: str

@@ -23,7 +23,10 @@ LARGEST_DEFAULT_BUDGET = 100_000
 
 @dataclass(frozen=True, slots=True)
 class Prices:
-    """US dollars for a million tokens. Cache prices that are left out equal `input`."""
+    """US dollars for a million tokens. Cache prices that are left out equal `input`.
+
+    They hold for every service tier, and for audio and images as for text.
+    """
 
     input: float
     output: float

@@ -15,7 +15,11 @@ _TRIGGERS = ("clear_tool_uses_at", "compact_at", "compact_on_demand_at")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ProviderReduction:
-    """The provider's own context editing and compaction. Triggers are in input tokens."""
+    """The provider's own context editing and compaction. Triggers are in input tokens.
+
+    A setting that the provider lacks raises InputError. Anthropic needs its beta for as long as a
+    compaction is in the history, and an empty ProviderReduction() is enough to put it in a request.
+    """
 
     clear_tool_uses_at: int | None = None
     """Anthropic: clear old tool results once the prompt is this long."""

@@ -33,6 +33,10 @@ class LoopbackServer:
 
     The server runs inside a `with` block. An exception in the script is sent to the client as a
     400, and raised again when the block ends.
+
+    It serves replies, streams and token counts, and OpenAI's compaction and embeddings. Refused
+    requests, counts and embeddings use no step of the script. A request that only compacts uses
+    one, whose text is the summary.
     """
 
     requests: list[Received]

@@ -100,6 +100,12 @@ def tool(
     result is reused for the same user and arguments, in seconds or as a timedelta. `touches` is
     a Touches, or a function like `approval` that gives one. A restricted session requires it.
 
+    If `approval` raises, a person is asked. If `touches` raises, the call is refused.
+
+    The cache keeps no errors or media, and without a user it stays within the session. It knows a
+    tool by its name, its function, and what its closure, object or partial() held when it was
+    marked. Give different names to tools that differ only in a global variable or an open file.
+
     If the function is a tool already, or a partial() of one, it keeps what is not given here.
     """
     if not isinstance(idempotent, bool | None):

@@ -326,7 +326,10 @@ class Memory:
         return self._scope.change(lambda edit: files.restore(edit, path))
 
     def anthropic_tool(self) -> Any:
-        """Anthropic's memory tool on this scope's files, for that SDK's `tool_runner`."""
+        """Anthropic's memory tool on this scope's files, for that SDK's `tool_runner`.
+
+        The files are filtered, exported and erased with the memories, and are not searched.
+        """
         return memory_tool.sync_tool(self.file_command)
 
     async def _learn(

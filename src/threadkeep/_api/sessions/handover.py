@@ -68,6 +68,9 @@ class Handovers:
         Raises BudgetError if the exact part does not fit, and PermissionsError if `permissions`
         are wider than the session's. `next_task` steers what else is kept. `artifacts` are files
         under `root`, to be hashed. `model` proposes more items; without it none is called.
+
+        `reducers` maps a tool's name to a function of a call's arguments and its result, which
+        returns a Reading, several or None. Those are counted in place of the built-in outcomes.
         """
         return run_sync(
             self._handover(

@@ -36,6 +36,8 @@ class Entry:
     role: str | None = None
     text: str | None = None
     stop: Stop | None = None
+    """Why a reply ended, in the same words for every provider. One that was cut off or refused
+    says so even if it holds calls. A filter or a guardrail gives "refused"."""
     usage: Usage | None = None
     incomplete: bool = False
 

@@ -130,7 +130,11 @@ class Session(Approvals, Folds, Handovers):
         """Add a message, an SDK response, or a list of them. Returns the last entry's number.
 
         `expect` is the head that the caller saw: if another writer has moved it, this raises
-        ConflictError. A repeat with the same `key` writes nothing and returns the same number.
+        ConflictError. Entries that context() wrote do not count. A repeat with the same `key`
+        writes nothing and returns the same number, or raises ConflictError if its content differs.
+        A key belongs to one session, and a fork does not inherit it.
+
+        `at` is the message's time: a datetime, ISO 8601 text or Unix seconds. No zone means UTC.
         `incomplete` marks a reply whose stream broke off. The format is detected unless given.
 
         A list of a stream's events is stored as the one reply that they add up to. If they stop
@@ -214,6 +218,10 @@ class Session(Approvals, Folds, Handovers):
         What it decides is logged, so asking again gives the same request and writes nothing.
         `preview` never writes, and neither does `at`, which builds as of an earlier entry.
         With no format, the last request's format, system prompt, tools and policy are used.
+
+        `system` replaces a leading system message in the log; without it, that one is sent.
+        Function tools in another provider's format are converted. `model` picks the window, prices
+        and rules, and is not put in the request. A ModelProfile overrides any of them.
         """
         order = None
         if format is not None:
@@ -282,6 +290,10 @@ class Session(Approvals, Folds, Handovers):
         """Keep a decision, a step done or the like in view. A repeat changes nothing.
 
         `by` is whose word it is, and `sources` are entries, paths, URLs or handles behind it.
+
+        `kind` is any word. A handover gives their own places to "goal", "constraint", "decision",
+        "rejected", "next action", "step", "hypothesis", "question" and "verbatim". An
+        `irreversible` decision outlasts a rewind, and packets quote the entries that it cites.
         """
         return pins.post(
             self._log, kind, text, by=by, reason=reason, sources=sources, irreversible=irreversible
@@ -316,7 +328,8 @@ class Session(Approvals, Folds, Handovers):
         """Withdraw the message at `seq` and all later ones, in one commit. Returns the new head.
 
         The summaries, notes, open calls and memories that came of them go too, and so do pins that
-        cite or quote them. State and other pins stay. The model is told of tools that had run.
+        cite or quote them. State, permissions, costs, irreversible notes and other pins stay.
+        The model is told of tools that had run.
         """
         from threadkeep._memory.store import rewinds
 
@@ -332,7 +345,10 @@ class Session(Approvals, Folds, Handovers):
         return head
 
     def fork(self, id: str, *, at: int | None = None) -> "Session":
-        """Start a session with this one's history, state, pins, user and app. Nothing is copied."""
+        """Start a session with this one's history, state, pins, user and app. Nothing is copied.
+
+        It has all of this session's present restrictions, even if `at` is an earlier entry.
+        """
         return Session(catalog.fork(self._log, id, at), self._resources)
 
     def subagents(self) -> list[str]:

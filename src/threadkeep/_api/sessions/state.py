@@ -23,6 +23,10 @@ class State(MutableMapping[str, Any]):
     """A mapping that is saved with the session and never sent to the model.
 
     Each assignment is a durable entry. Each read gives a copy, so assign a changed value again.
+
+    Keys are strings. Values come back with their types, nested in any way: None, bool, int, float,
+    str, bytes, list, tuple, dict, set, frozenset, Decimal, UUID, datetime, date, time and
+    timedelta. Any other type, a subclass included, raises InputError.
     """
 
     def __init__(self, log: Log) -> None:
