@@ -19,6 +19,14 @@ from threadkeep._server.http.routing import Router
 
 router = Router(include_in_schema=False)
 
+DESCRIPTION = (
+    "Sessions, context, memory and handover. Send `Authorization: Bearer TOKEN`. "
+    "An unknown field or query parameter is refused. A session's `ref` works in place of its id "
+    "in a path: it is `sha256-` and the hex SHA-256 of the id in UTF-8. On the memory routes, "
+    "`app` chooses an app's memory and `scope` a shared one; with neither, it is the user's "
+    "memory outside any app. Bytes are base64. State that JSON lacks, such as a date, comes as "
+    "a string, and NaN as null."
+)
 _STYLE = (
     ":root{color-scheme:light dark}body{font:16px/1.5 system-ui;max-width:50rem;margin:2rem auto;"
     "padding:0 1rem}h3{font:600 1rem monospace;margin:1.5rem 0 0}p{margin:.3rem 0}"

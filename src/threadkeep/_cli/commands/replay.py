@@ -45,7 +45,8 @@ def replay(
     budget: Budget = None,
     model: Model = None,
     counter: Annotated[
-        CounterChoice, typer.Option(help="The built-in estimate, or characters/4.")
+        CounterChoice,
+        typer.Option(help="The built-in estimate, or characters/4, which is too low for Korean."),
     ] = CounterChoice.estimate,
     join: Annotated[
         bool, typer.Option("--join", help="Make one session, under the first system prompt.")
@@ -55,7 +56,8 @@ def replay(
 ) -> None:
     """Rebuild, check and price the request before every reply of a transcript.
 
-    Exits with 1 if any request is invalid or does not fit.
+    Exits with 1 if any request is invalid or does not fit. Converse needs a definition of each
+    tool that was called, so in a transcript without tools, each new one changes its prefix.
     """
     from threadkeep._cli.replay.report import print_report
     from threadkeep._cli.replay.runner import Replay
