@@ -46,6 +46,9 @@ def exactly(value):
 
 def differences(recorded, found, path=""):
     """A later release may add fields to a record. It may not drop or change one."""
+    if path == "/pending":
+        # Format 1's release listed a store's calls in no stated order.
+        recorded, found = (sorted(calls, key=lambda one: one["id"]) for calls in (recorded, found))
     if isinstance(recorded, dict) and isinstance(found, dict):
         for key, member in recorded.items():
             yield from differences(member, found.get(key, "<missing>"), f"{path}/{key}")

@@ -102,7 +102,7 @@ def test_errors_know_its_names_and_hide_its_key(session, monkeypatch):
         session.context("tyo")
     with pytest.raises(tk.InputError, match="toy:"):
         tk.Model("tyo:tiny")
-    with pytest.raises(ImportError, match=r"threadkeep\[toy\]"):
+    with pytest.raises(ImportError, match=r"pip install .*\[toy\]"):
         tk.Model("toy:tiny")
     monkeypatch.setenv("TOY_KEY", "a-long-toy-secret")
     client = Client(RuntimeError("authentication failed for a-long-toy-secret"))

@@ -307,5 +307,5 @@ def test_mistakes_are_named(store):
         ThreadkeepSaver(store).prune(["t"], strategy="all")
     with pytest.raises(tk.MissingExtraError, match=r"works with >=0\.1,<0\.2"):
         require_framework("langgraph", "langgraph>=0.1,<0.2")
-    with pytest.raises(tk.MissingExtraError, match=r"threadkeep\[langgraph\]"):
+    with pytest.raises(tk.MissingExtraError, match=r"pip install .*\[langgraph\]"):
         require_framework("langgraph", "not-installed-here>=1")
