@@ -31,7 +31,11 @@ def launch(playwright):
     return playwright.chromium.launch(
         executable_path=programs.chromium_program(),
         env=programs.chromium_environment(),
-        args=["--disable-gpu", "--disable-quic", "--no-proxy-server"],
+        args=[
+            *("--disable-gpu", "--disable-quic", "--no-proxy-server"),
+            # Or it looks up its maker's hosts at every start.
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+        ],
     )
 
 

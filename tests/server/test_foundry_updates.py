@@ -22,7 +22,7 @@ from tests.server.kit import ok, said
 from tests.waiting import until
 from threadkeep._jobs import queue
 from threadkeep._server.foundry import updates
-from threadkeep._storage import clock
+from threadkeep._storage import clock, keys
 from threadkeep.testing import Fault, ScriptedModel
 
 BUSAN = lesson("I live in Busan", "Lives in Busan", kind="profile", topic="home city")
@@ -223,7 +223,12 @@ def test_a_running_update_puts_nothing_back_after_an_erasure(held, store, monkey
     monkeypatch.setattr(queue.ClaimedJob, "finish", lambda claim: ended.set())
     release.set()
     assert ended.wait(60)
-    assert rows_of(store) == rows and contents(api) == []
+    # The calls were paid for, so the ledger has them, as no one's.
+    [(partition, _)] = rows_of(store) ^ rows
+    assert partition.startswith(keys.LEDGER_PREFIX) and contents(api) == []
+    assert [(row.user, row.session) for row in store.usage(by=["user", "session"])] == [
+        (None, None)
+    ]
 
 
 def test_an_update_whose_worker_died_is_taken_over(site, monkeypatch):
