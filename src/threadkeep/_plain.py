@@ -3,10 +3,12 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from enum import Enum
-from typing import Any, Final
+from functools import lru_cache
+from typing import Any, Final, Literal
 
 from threadkeep._errors import InputError
 
@@ -16,6 +18,7 @@ MAX_BATCH_BYTES: Final = 2 * MAX_BYTES
 MAX_VALUES: Final = 2_000_000
 _MAX_INT_BITS: Final = 13_000  # Python refuses to write an integer of over 4,300 digits
 _MAX_COUNT: Final = 2**63 - 1
+_MOST_MARKS: Final = 30  # as in Unicode's stream-safe format
 # Control codes but for tab and newline, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -181,3 +184,18 @@ def printable(text: str) -> str:
 def fingerprint(value: object) -> str:
     """Of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """Give each character one form. Marks past the thirtieth in a row are dropped."""
+    if text.isascii():
+        return text
+    # Normalising sorts each run of marks, which takes time by the square of its length.
+    if marks := "".join(sorted(filter(_is_mark, set(text)))):
+        text = re.sub(f"([{marks}]{{{_MOST_MARKS}}})[{marks}]+", r"\1", text)
+    return unicodedata.normalize(form, text)
+
+
+@lru_cache(1 << 13)
+def _is_mark(character: str) -> bool:
+    return bool(unicodedata.combining(unicodedata.normalize("NFKD", character)[0]))

@@ -13,6 +13,7 @@ import threadkeep as tk
 from tests.uncached import uncached
 from threadkeep._context import builder
 from threadkeep._context.window import Window
+from threadkeep._search.text.passages import Passage
 from threadkeep._server.sessions import Sessions
 
 
@@ -205,3 +206,17 @@ def test_memory_stays_within_the_bound(sessions, text):
 def test_a_bound_must_be_a_count():
     with pytest.raises(tk.InputError, match="cache_bytes"):
         tk.open(":memory:", cache_bytes="256MB")
+
+
+@pytest.mark.parametrize("way", ["delete", "close"])
+def test_text_that_leaves_the_store_leaves_the_search_cache(way):
+    def is_held():
+        gc.collect()
+        passages = (one for one in gc.get_objects() if type(one) is Passage)
+        return any(f"Zanzibar {way}" in one.text for one in passages)
+
+    with tk.open(":memory:") as store:
+        store.session("a", user="mina").append(user(f"My kayak is in Zanzibar {way}."))
+        assert store.memory("mina").recall("kayak") and is_held()
+        store.delete("a") if way == "delete" else store.close()
+        assert not is_held()

@@ -236,3 +236,17 @@ def test_a_request_stays_within_its_app(store, memory):
     pupil = Pupil(forgets=[ORDER], about="asthma")
     store.memory("mina", app="shop").learn("cart", model=pupil.model)
     assert memory.list() == [item] and "Has asthma" not in str(pupil.offered)
+
+
+@pytest.mark.parametrize(
+    ("fact", "repeat", "other"),
+    [
+        ("有糖尿病", "我得了糖尿病", "我不爱吃糖"),
+        ("住在北京", "我住北京", "北京烤鸭很好吃"),
+        ("부산에 산다", "저 부산 살아요", "부산 출장은 힘들어요"),
+    ],
+)
+def test_a_repeat_is_hidden_whatever_its_grammar(store, memory, fact, repeat, other):
+    store.session("chat", user="mina").append([user(repeat), user(other)])
+    memory.forget(memory.remember(fact))
+    assert texts(memory.recall(f"{repeat} {other}")) == [other]

@@ -116,6 +116,23 @@ def test_with_no_model_a_not_in_another_clause_spoils_nothing(store, memory):
         ("4월에 퇴사했고 다음 주 월요일에 출근해요", "새 회사에 출근한다", "03-04"),
         ("어제 결혼했어요", "Got married yesterday", "02-29"),
         ("어제 결혼했어요", "Got married tomorrow", None),
+        ("Yesterday I booked a flight to Rome", "Is flying to Rome", None),
+        ("Yesterday I booked a flight to Rome", "Booked a flight to Rome", "02-29"),
+        ("내일부터 출근해요", "출근한다", "03-02"),
+        ("시험은 내일이에요", "시험을 본다", "03-02"),
+        ("我昨天领养了一只猫", "领养了一只猫", "02-29"),
+        ("明日出発します", "明日出発する", "03-02"),
+        ("昨天听说姐姐搬到北京了", "姐姐搬到北京了", None),
+        *(
+            (said, said, None)
+            for said in (
+                *("아모레퍼시픽에 다닌다", "국내일주를 계획 중", "언어제어 연구를 한다"),
+                *("내일신문 기자다", "미디어오늘 기자다", "내일이나 모레 떠난다"),
+                *("在今日头条工作", "最喜欢的歌是昨天", "去年的今天结婚", "四月离职了明天入职"),
+                *("明天或后天出发", "从明天到周五休假", "明天以后有空", "总是今天的事今天做"),
+                *("一昨日引っ越した", "名前は明日香です", "来年の今日結婚する"),
+            )
+        ),
     ],
 )
 def test_a_date_is_right_or_absent(quote, statement, day):
@@ -175,3 +192,22 @@ def test_the_remember_tool_keeps_the_sentence_that_a_claim_cuts_short(store, mem
     store.session("chat", user="mina").append(user(said))
     memory.tools("chat")[2](claim, quote=said)
     assert texts(memory.list()) == [said]
+
+
+@pytest.mark.parametrize(
+    ("said", "quote", "text", "is_kept"),
+    [
+        ("Oh no, none", "no", "Has no children", True),
+        ("아 네 있어요", "네", "아이가 있다", True),
+        ("嗯，没有。", "没有", "没有孩子", True),
+        ("I know a few", "no", "Has no children", False),
+        ("I have a few", "a", "Has children", False),
+        ("我有两个孩子", "我有两个孩子", "Has 2 children", True),
+        ("老大今年三十五岁", "今年三十五岁", "老大35岁", True),
+        ("学费要1.5万", "学费要1.5万", "Pays 15,000 in fees", True),
+        ("我有两个孩子", "我有两个孩子", "Has 3 children", False),
+    ],
+)
+def test_short_answers_and_spelt_numbers_are_sources(store, memory, said, quote, text, is_kept):
+    teach(store, Pupil(lesson(quote, text)), assistant("Any children?"), said)
+    assert texts(memory.list()) == [text] * is_kept

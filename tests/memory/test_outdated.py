@@ -286,3 +286,20 @@ def test_a_forks_rewording_retires_the_old_fact_before_anything_is_learned(store
     store.session("chat").fork("fork").replace(1, user("I live on Oak Street. I like oolong."))
     assert texts(memory.list()) == ["I like oolong"]
     assert_current(store, "Which street do I live on?", "Maple", "Oak")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "repeat", "other"),
+    [
+        ("부산에 산다", "대구에 산다", "저 부산 살아요", "부산 출장은 힘들어요"),
+        ("결혼식은 3월이다", "결혼식은 5월이다", "3월 결혼식에 쓸 꽃", "결혼식 꽃은 장미"),
+        ("住在北京", "住在上海", "我住北京，附近有公园", "北京烤鸭很好吃"),
+        ("婚礼在三月", "婚礼在五月", "三月婚礼需要订花", "婚礼需要订花"),
+    ],
+)
+def test_a_repeat_is_marked_whatever_its_grammar(store, memory, old, new, repeat, other):
+    memory.remember(old, topic="it", at="2026-01-01")
+    store.session("chat", user="mina").append([user(repeat), user(other)], at="2026-01-05")
+    memory.remember(new, topic="it", at="2026-02-01")
+    hits = memory.recall(old, kinds=["message"])
+    assert {hit.seq: hit.outdated for hit in hits} == {1: True, 2: False}

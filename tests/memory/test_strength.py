@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 
 import threadkeep as tk
-from tests.memory.kit import assistant, user
+from tests.memory.kit import Pupil, assistant, lesson, teach, user
 from threadkeep._search.text import terms
 
 ASIDE = ["My pension is still with Northgate.", "국민연금은 아직 그대로예요.", "The printer jams."]
@@ -130,6 +130,18 @@ def test_scripts_without_spaces_are_recalled_as_english_is(store):
     assert [turn for turn in others if recalled(store, turn)] == []
 
 
+def test_an_everyday_chinese_word_is_no_subject(store):
+    apart(store, "我吃素已经三年了", "我是护士，经常上夜班", "养老金还在以前的公司", *ASIDE)
+    others = [
+        "地球已经存在多久了？",
+        "人为什么经常做梦？",
+        "苹果公司是哪年成立的？",
+        "给我三个成语",
+    ]
+    assert [turn for turn in others if recalled(store, turn)] == []
+    assert recalled(store, "我在哪家公司有养老金？") == ["养老金还在以前的公司"]
+
+
 def test_with_an_embedder_what_is_as_near_as_everything_else_is_no_match():
     def embed(texts):  # as a model does that lacks the script: all of it looks alike
         return [[0.2, 1] if text.isascii() or "밀물" in text else [1, 0.2] for text in texts]
@@ -173,5 +185,6 @@ def test_no_long_run_of_combining_marks_is_sorted(monkeypatch, marks):
         monkeypatch.setattr(unicodedata, "normalize", counted)
         turn = f"alpacas? a{marks * 2_000}"
         assert store.memory("mina").recall(turn) and recalled(store, turn)
+        assert teach(store, Pupil(lesson("I keep bees")), f"I keep bees. {turn}").changes
     assert max(lengths) < 1_000
     assert terms.normal("cafe\u0301") == "café"

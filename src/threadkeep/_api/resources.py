@@ -177,6 +177,12 @@ class Resources:
         for cache in caches:
             cache.evict(owner)
 
+    def close(self) -> None:
+        self.worker.close()
+        self.sessions.clear()
+        if "search" in vars(self):
+            self.search.close()
+
     def builder(self, log: Log) -> RequestBuilder:
         """The builder of a newly opened handle."""
         from threadkeep._context.builder import RequestBuilder

@@ -57,8 +57,7 @@ class Store(Listings, Queue, Admin):
         self.close()
 
     def close(self) -> None:
-        self._resources.worker.close()
-        self._resources.sessions.clear()
+        self._resources.close()
         self._db.backend.close()
 
     def session(

@@ -1,13 +1,13 @@
 """Who said what in a message, and where a quote stands in it."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from threadkeep._context.identifiers import in_text
 from threadkeep._context.render.previews import full_text
 from threadkeep._log.summaries import Source
+from threadkeep._plain import normalized
 from threadkeep._providers.parts import Call, Message, Result, Text
 
 _SHORTEST_QUOTE_BYTES = 8
@@ -45,18 +45,25 @@ def passages(seq: int, message: Message) -> Iterator[Passage]:
 
 def tidy(text: str) -> str:
     """Normalise a text to the spelling in which texts are compared and kept."""
-    text = unicodedata.normalize("NFC", text.encode("utf-8", "replace").decode())
+    text = normalized("NFC", text.encode("utf-8", "replace").decode())
     return re.sub(r"[^\S\n]+", " ", text.translate(_STRAIGHT_QUOTES)).strip()
 
 
 def in_context(quote: str, passage: str, *, may_answer: bool = False) -> str | None:
-    """The sentences that hold a quote. With `may_answer`, an opening "Yes" is long enough."""
+    """The sentences that hold a quote. With `may_answer`, a "Yes" or an opening is enough."""
     words = quote.strip("\"' .…").split()
     is_short = len(quote.encode()) < _SHORTEST_QUOTE_BYTES and len(passage) > len(quote) + 2
     opens = may_answer and passage.casefold().startswith(" ".join(words).casefold())
-    if not words or (is_short and not opens):
+    pattern = r"\s+".join(map(re.escape, words))
+    if not words:
         return None
-    match = re.search(r"\s+".join(map(re.escape, words)), passage, re.IGNORECASE)
+    if is_short and not opens:
+        from threadkeep._search.ranking.small_talk import is_yes_or_no
+
+        if not (may_answer and is_yes_or_no(quote)):
+            return None
+        pattern = rf"(?<!\w){pattern}(?!\w)"  # as in "Oh no, none"
+    match = re.search(pattern, passage, re.IGNORECASE)
     if match is None:
         return None
     low, high = max(match.start() - _SENTENCE_REACH, 0), match.end() + _SENTENCE_REACH

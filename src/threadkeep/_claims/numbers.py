@@ -14,6 +14,8 @@ _NUMBER = re.compile(
 _KOREAN_PART = re.compile(rf"{_DIGITS}|[십백천만억조]")
 _SINO = str.maketrans("일이삼사오육칠팔구", "123456789")
 _SPELT_AMOUNT = re.compile(r"(?<!\w)[일이삼사오육칠팔구십백천만억]+(?= ?원)")
+_HAN = str.maketrans("零〇一二两兩三四五六七八九十百千万萬亿億", "001222" + "3456789십백천만만억억")
+_HAN_AMOUNT = re.compile(rf"(?:\d{{1,9}}(?:\.\d{{1,9}})?|[{''.join(map(chr, _HAN))}]){{1,24}}")
 _TIMES = re.compile(
     r" ?(?:(?:[a-z]+ )?(?:times|attempts?|tries|runs|calls|failures)\b|x\b|×|번|회|차례)"
     r"|(?:st|nd|rd|th) (?:attempt|try|time|run|call)"
@@ -36,7 +38,7 @@ _TENS = [
     *((rf"\b{word}\b[- ]?", n * 10) for n, word in enumerate(_ENGLISH_TENS.split(), 2)),
     *((rf"(?<!\w)(?:{word}) ?", n * 10) for n, word in enumerate(_KOREAN_TENS.split(), 1)),
 ]
-_HOUR = re.compile(r"(?<![\d:])(\d\d?)(?=:\d\d| ?[ap]\.?m\b|시)")
+_HOUR = re.compile(r"(?<![\d:])(\d\d?)(?=:\d\d| ?[ap]\.?m\b|[시点點時])")
 
 
 def unfounded_number(claim: str, source: str, repeats: Collection[int]) -> str | None:
@@ -59,6 +61,9 @@ def _stated(text: str) -> Iterator[Decimal | int]:
     yield from map(Decimal, re.findall(r"\d+", text))  # the members of a list such as 100,200
     for amount in _SPELT_AMOUNT.findall(text):
         yield _korean(amount.translate(_SINO))
+    for amount in _HAN_AMOUNT.findall(text):
+        if (spelt := amount.translate(_HAN)) != amount:
+            yield _korean(spelt)
     for hour in map(int, _HOUR.findall(text)):
         yield from ((hour + 12) % 24, 0)  # 7pm is 19:00
     yield from (n for word, n in _ONES if re.search(word, text))

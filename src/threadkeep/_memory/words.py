@@ -1,12 +1,16 @@
 """Compares short statements by their words, in English, Korean and other scripts."""
 
 import re
-import unicodedata
 from functools import lru_cache
 
+from threadkeep._plain import normalized
+
 _WORD = re.compile(r"[가-힣]+|[\u3040-\u30ff\u4e00-\u9fff]+|[^\W_가-힣\u3040-\u30ff\u4e00-\u9fff]+")
+_MOST = 0.75
 _MASK = re.compile(r"\[removed: [a-z ]+\]")
-_PARTICLE = re.compile(r"(?<=.)(?:에서|에게|으로|이랑|[은는이가을를에의도로와과랑])$")
+_PARTICLE = re.compile(
+    r"(?<=.)(?:에서|에게|으로|이랑|이[다야]|이에요|입니다|[은는이가을를에의도로와과랑])$"
+)
 _NEGATION = re.compile(
     r"\b(?:no|not|never|none|nothing|without|cannot|neither|nor|dislikes?|hates?|stopped|quit)\b"
     r"|n't\b|(?<![가-힣])안(?![가-힣])|못|않|없|아니|싫|말아|마세요|하지 ?마"
@@ -29,7 +33,7 @@ _FUNCTION_WORDS = frozenset(
 
 def normal(text: str) -> str:
     """Normalise a text's case, spacing and final punctuation, for comparing."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".!。 ")
+    return " ".join(normalized("NFKC", text).casefold().split()).rstrip(".!。 ")
 
 
 def words(text: str) -> frozenset[str]:
@@ -58,7 +62,25 @@ def share(part: frozenset[str], whole: frozenset[str]) -> float:
 
 def restates(text: str, statement: str) -> bool:
     """Whether `text` holds most of what `statement` says."""
-    return share(words(statement), words(text)) >= 0.75
+    return share(words(statement), words(text)) >= _MOST
+
+
+def echoes(text: str, statement: str) -> bool:
+    """As `restates`, but also under other Korean endings, or with other Chinese words between."""
+    if restates(text, statement):
+        return True
+    if _is_latin(statement):
+        return False
+    from threadkeep._search.text import terms
+
+    wanted, present = terms.query_words(statement), set(terms.index_terms(text))
+    held = [
+        word.text
+        for word in wanted
+        if sum(sign for term, sign in word.signs.items() if term in present) >= terms.WHOLE
+    ]
+    # One word, or lone characters, stand in many texts by chance.
+    return len(held) >= max(_MOST * len(wanted), 2) and max(map(len, held)) > 1
 
 
 def negates(text: str) -> bool:

@@ -136,6 +136,7 @@ class Engine:
 
     def catch_up(self, owner: bytes, embed_later: EmbedLater) -> None:
         view = self.indexes.view(owner, True)
+        view.index.texts.expire(index_is_unchanged=False)  # what has left storage leaves memory
         if self._embedding:
             self._queue_pending(view, self._own(view), embed_later)
 

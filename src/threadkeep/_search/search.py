@@ -128,6 +128,11 @@ class Search:
         if "_engine" in vars(self):
             self._engine.indexes.cache.evict(owner)
 
+    def close(self) -> None:
+        """Drop every index from this process's memory."""
+        if "_engine" in vars(self):
+            self._engine.indexes.cache.clear()
+
     @property
     def handlers(self) -> dict[str, Handler]:
         """For the store's `Worker`. Empty without an embedder."""

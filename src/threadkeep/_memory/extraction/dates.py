@@ -25,13 +25,21 @@ _COUNTS = {
     "일": 1,
 }
 _KOREAN_DAYS = {"하루": 1, "이틀": 2, "사흘": 3, "나흘": 4, "닷새": 5, "열흘": 10, "보름": 15}
+# In Korean a day is a word of its own, and no part of one such as 국내일주 or 내일신문.
+_ALONE = (
+    r"(?<![가-힣]){}(?=(?:밤|저녁|아침|오전|오후|새벽|낮|점심)?"
+    r"(?:(?:부터|까지|[은는도만에엔로이가자요임])*(?![가-힣])|이?[야에예였었다고]|입니))"
+).format
+# Chinese speech says 昨天. Without kana, 昨日 is most often in a name.
+_JAPANESE = r"(?<!一){}(?![香子美奈菜])(?=.{{0,12}}[ぁ-ん])".format
 _NAMED_DAYS = {
     r"그끄저께|그그저께|그끄제": -3,
     r"\bday before yesterday\b|그저께|(?<!\w)그제(?=[는도]?(?![가-힣])|부터)": -2,
-    r"\bday after tomorrow\b|모레": 2,
-    r"\byesterday\b|\blast night\b|어제|어젯밤|昨日|昨天": -1,
-    r"\btomorrow\b|내일|明日|明天": 1,
-    r"\btoday\b|\btonight\b|\bthis (?:morning|afternoon|evening)\b|오늘|今日|今天": 0,
+    rf"\bday after tomorrow\b|{_ALONE('모레')}": 2,
+    rf"\byesterday\b|\blast night\b|{_ALONE('어제')}|어젯밤|{_JAPANESE('昨日')}|昨天": -1,
+    rf"\btomorrow\b|{_ALONE('내일')}|{_JAPANESE('明日')}|明天": 1,
+    r"\btoday\b|\btonight\b|\bthis (?:morning|afternoon|evening)\b"
+    rf"|{_ALONE('오늘')}|{_JAPANESE('今日')}|今天": 0,
 }
 _COUNT = r"(\d{1,3}|" + "|".join(_COUNTS) + ")"
 _MONTH = (
@@ -49,6 +57,7 @@ _DOUBLE_SIOT = 20  # the final consonant that marks the Korean past tense
 _HABIT = re.compile(
     r"\b(?:usually|always|often|every|each|normally|typically|generally|tends? to|as a rule)\b"
     r"|편이|보통|항상|언제나|주로|대개|평소|매번|마다|원칙|습관|곤 |(?<!\w)늘 "
+    r"|[总總]是|[经經通平]常|一般|每|习惯|習慣|いつも|毎|普段"
 )
 # A name, such as Yesterday or 오늘의집, or a figure of speech.
 _NO_DAY = re.compile(
@@ -60,11 +69,15 @@ _NO_DAY = re.compile(
     r"|오늘날|엊그제|엊그저께|내일로 (?:여행|티켓|패스)"
     r"|(?:어제|오늘|내일)(?:의|처럼|보다|이?라는|배움)|(?:그저|낼|내일)모레"
     r"|(?:어제|오늘|내일)\S*(?: \S+){0,2}라는 (?:노래|곡|영화|드라마|책|소설)"
+    r"|(?:[歌曲影书書剧劇名字]是|[叫像比])[昨今明]天|[昨今明]日(?:という|みたい|のよう|より)"
 )
 # A time that is not one day, so that the day beside it may be another event's.
 _OTHER_TIME = re.compile(
     rf"\b(?:in|since|until|last|next) (?:{_MONTH}|\d{{4}}|week|month|year)\b"
     r"|\b(?:months?|years?) ago|\d월(?! ?\d)|작년|내년|지난 ?달|다음 ?달|(?:년|달|개월) ?전"
+    r"|(?<![가-힣])(?:어제|오늘|내일|모레)(?!의|배움)"
+    r"|[\d一二三四五六七八九十]月(?!\w{1,3}[日号號])|[去昨前明来]年|[上下][个個]?[月周週]|[先来][月週]"
+    r"|[年月周週][前后後]|[前后後]天|一昨日|明後日"
 )
 # With its day shown as @: a guess, a span, a choice of days, or a day that another is counted from.
 _NOT_THAT_DAY = re.compile(
@@ -74,11 +87,13 @@ _NOT_THAT_DAY = re.compile(
     r"|@ (?:week|fortnight|or so)\b|@ ?(?:or|to|till|until|through|and|[-–~]) ?(?:the )?"
     r"(?:\d+(?:st|nd|rd|th|일)|[a-z]+day\b)|day (?:or|to|and) @"
     r"|@ ?(?:쯤|즈음|경에|이후|이전|전날|다음 ?날|이?나 )|@부터.{1,12}까지"
+    r"|@(?:或|[还還]是|左右|[之以][前后後降]|[到至](?:[周週]|星期|\d)|か(?!ら)|から.{1,12}まで)|或者?@"
 )
-# The day may be that of the telling, as in "I heard yesterday that she moved".
+# The day may be that of the telling or the planning, as in "I heard yesterday that she moved".
 _TELLING = re.compile(
-    r"\b(?:told|said|mentioned|heard|learn(?:ed|t)|found out|reali[sz]ed|noticed|discovered)\b"
-    r"|말했|말한|말씀드|얘기했|들었|알았|알게",
+    r"\b(?:told|said|mentioned|heard|learn(?:ed|t)|found out|reali[sz]ed|noticed|discovered"
+    r"|decided|booked|announced)\b|말했|말한|말씀드|얘기했|들었|알았|알게|결정"
+    r"|听说|聽說|告[诉訴]|得知|知道|发现|發現|[决決]定|聞[いき]|知[っり]",
     re.IGNORECASE,
 )
 _COUNTED_IN_KOREAN = re.compile(r"(?:일|주|하루|이틀|[사나열]흘|닷새|보름) ?(전|후|뒤)")

@@ -10,7 +10,7 @@ from typing import Final
 from threadkeep._memory.recall.viewer import Viewer
 from threadkeep._memory.store.records import STATEMENTS, MemoryRecord, Place
 from threadkeep._memory.store.repository import Repository, Scope
-from threadkeep._memory.words import normal, restates, words
+from threadkeep._memory.words import echoes, normal, words
 from threadkeep._search.query import Match
 from threadkeep._storage.database import damaged
 
@@ -97,7 +97,7 @@ class Changes:
         said = words(summary.text)
         return any(
             change.lost & said
-            and (summary.places & change.old.places or restates(summary.text, change.text))
+            and (summary.places & change.old.places or echoes(summary.text, change.text))
             and not any(summary.evidence[-1].at >= one.said for one in _later(change))
             for change in self._touching(summary.text, summary.places)
         )
@@ -172,7 +172,7 @@ def _tells_of(hit: Match, change: _Change) -> bool:
     is_reply = hit.role == "assistant" and any(
         one.log == log and 0 < seq - one.entries[0] <= _REPLY_REACH for one in old.evidence
     )
-    return has_lost and (is_reply or restates(hit.text, change.text))
+    return has_lost and (is_reply or echoes(hit.text, change.text))
 
 
 def noted(scope: Scope, viewer: Viewer, text: str, reference: str) -> str | None:

@@ -23,7 +23,7 @@ from threadkeep._memory.store.indexes import EXPIRY
 from threadkeep._memory.store.records import STATEMENTS, Evidence, MemoryRecord, Place
 from threadkeep._memory.store.repository import FORGOTTEN, Edit, Repository, Scope, Services
 from threadkeep._memory.store.views import Forgotten, describe
-from threadkeep._memory.words import clauses, restates, words
+from threadkeep._memory.words import clauses, echoes, restates, words
 from threadkeep._messages.record import Record
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import documents
@@ -115,25 +115,25 @@ def _reach(scope: Scope, record: MemoryRecord, unrelated: Collection[object] = (
     texts = {version.text for version in record.history}
     texts |= {e.quote for e in record.evidence if e.quote and record.kind in STATEMENTS}
     subject = " ".join([record.text, *(one.quote for one in record.evidence)])
-    echoes = {place for place in _echoes(scope, texts) if place not in unrelated}
-    return record.places | _replies(scope, record.places, subject) | echoes
+    repeats = {place for place in _echoes(scope, texts) if place not in unrelated}
+    return record.places | _replies(scope, record.places, subject) | repeats
 
 
 def forget_hit(scope: Scope, log: Log, seq: int, text: str) -> Forgotten:
     """As `forget_messages`, and the replies to it and its repeats are not recalled either."""
-    echoes = _replies(scope, {(documents.origin(log.key, log.meta, seq), seq)}, text)
+    repeats = _replies(scope, {(documents.origin(log.key, log.meta, seq), seq)}, text)
     if len(words(text)) >= _FEWEST_ECHOED:
-        echoes |= _echoes(scope, {text})
-    return forget_messages(scope, log, [seq], echoes)
+        repeats |= _echoes(scope, {text})
+    return forget_messages(scope, log, [seq], repeats)
 
 
 def forget_messages(
-    scope: Scope, log: Log, seqs: Iterable[int], echoes: Iterable[Place] = ()
+    scope: Scope, log: Log, seqs: Iterable[int], repeats: Iterable[Place] = ()
 ) -> Forgotten:
     """Stop recalling these messages, and forget what was learned from them."""
     namespace = scope.open()
     places = {(documents.origin(log.key, log.meta, seq), seq) for seq in seqs}
-    hidden = _suppress(scope, namespace, places.union(echoes))
+    hidden = _suppress(scope, namespace, places.union(repeats))
     done = forget_together(scope, Repository(namespace).citing(places))
     return Forgotten.of(done.memories, [*hidden, *done.messages], done.trimmed)
 
@@ -272,7 +272,7 @@ def _echoes(scope: Scope, texts: set[str]) -> set[Place]:
     for text in texts:
         query = Query(text, limit=_MOST_ECHOES, kinds=[MESSAGE], reach=Reach.PRIVATE)
         for hit in scope.services.search.find([scope.owner], query):
-            if hit.log and hit.seq and restates(hit.text, text):
+            if hit.log and hit.seq and echoes(hit.text, text):
                 found[hit.log].add(hit.seq)
     return {
         (documents.origin(log.key, log.meta, seq), seq)

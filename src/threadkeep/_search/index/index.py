@@ -325,3 +325,9 @@ class IndexCache:
         with self._lock:
             self._bytes -= self._indexes.pop(owner, (None, 0))[1]
         forget_words()
+
+    def clear(self) -> None:
+        if self._process != os.getpid():
+            self._reset()
+        with self._lock:
+            self._indexes, self._bytes = {}, 0

@@ -20,7 +20,7 @@ _LONGEST_SMALL_TALK: Final = 200
 _LONGEST_BARE: Final = 60
 _YES_OR_NO: Final = re.compile(
     r"\W*(?:(?:yes|yeah|yep|no|nope|nah|not|never|right|correct|exactly|응|어|네|넵|예)\b"
-    r"|맞[아습]|아[니뇨]|그래|[是对對不]|はい|いいえ|うん|ใช่|ไม่)",
+    r"|맞[아습]|아[니뇨]|그래|[是对對不没沒嗯]|有的?$|はい|いいえ|うん|ใช่|ไม่)",
     re.IGNORECASE,
 )
 _EVERYDAY_WEIGHT: Final = 0.3
@@ -73,7 +73,7 @@ _KOREAN_EVERYDAY: Final = _inflected(KOREAN_CHATTER | KOREAN_EVERYDAY)
 _LAUGHTER: Final = re.compile(r"[\u1100-\u11ff]+|(?:h[aeo])+h?|\W+")
 _CHATTER: Final = frozenset(map(stem, CHATTER))
 _EVERYDAY: Final = _CHATTER | frozenset(map(stem, EVERYDAY)) | unspaced.EVERYDAY
-_WIDESPREAD: Final = frozenset(map(stem, WIDESPREAD))
+_WIDESPREAD: Final = frozenset(map(stem, WIDESPREAD)) | unspaced.WIDESPREAD
 
 
 @dataclass(frozen=True, slots=True)

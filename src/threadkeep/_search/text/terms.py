@@ -12,6 +12,7 @@ from typing import Final
 
 import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
+from threadkeep._plain import normalized
 from threadkeep._search.text import categories, korean, unspaced
 from threadkeep._search.text.word_lists import COMMON, FRAMING, IRREGULAR, PARTICLES, SHORT_VERBS
 
@@ -40,7 +41,6 @@ _KINDRED: Final = 0.62
 _CATEGORY: Final = 1.0
 _MEMBER: Final = 0.7  # the sign that a text has a word of the category
 _SAME_START: Final = 0.55
-_MOST_MARKS: Final = 30  # as in Unicode's stream-safe format
 
 FAINT: Final = 0.05
 """The importance of a word that is searched for only for want of better."""
@@ -164,18 +164,7 @@ def _importance(word: str) -> float:
 
 
 def normal(text: str) -> str:
-    """Give each character one form. Marks past the thirtieth in a row are dropped."""
-    if text.isascii():
-        return text
-    # Normalising sorts each run of marks, which takes time by the square of its length.
-    if marks := "".join(sorted(filter(_is_mark, set(text)))):
-        text = re.sub(f"([{marks}]{{{_MOST_MARKS}}})[{marks}]+", r"\1", text)
-    return unicodedata.normalize("NFKC", text).replace("’", "'")
-
-
-@lru_cache(1 << 13)
-def _is_mark(character: str) -> bool:
-    return bool(unicodedata.combining(unicodedata.normalize("NFKD", character)[0]))
+    return normalized("NFKC", text).replace("’", "'")
 
 
 def _runs(words: list[str]) -> Iterator[re.Match[str]]:
