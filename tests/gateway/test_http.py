@@ -20,6 +20,7 @@ from tests.gateway.kit import (
 )
 from tests.waiting import until
 from threadkeep._cli.serving import gateway_settings
+from threadkeep._providers.openai_responses.wire import ResponsesWire
 from threadkeep._server.app import create_app
 from threadkeep._server.settings import Settings
 from threadkeep.testing import ScriptedModel
@@ -272,3 +273,40 @@ def test_half_an_emoji_and_a_long_number_reach_the_upstream(wired):
     for body in ({**HI, "stop": "cut \ud83d"}, {**HI, "seed": 2**70}):
         assert "x-threadkeep-session" in wired.http.post(CHAT, content=json.dumps(body)).headers
         assert json.loads(wired.seen[-1].body) == body
+
+
+def test_a_stream_in_a_json_array_passes_as_it_arrives(wired, store):
+    def element(text, **more):
+        candidate = {"content": {"role": "model", "parts": [{"text": text}]}, **more}
+        return json.dumps({"candidates": [candidate]}, indent=2, ensure_ascii=False).encode()
+
+    go_on, got = threading.Event(), b""
+    first, last = b"[" + element('안 }"\\'), b"\n,\r\n" + element("{녕", finishReason="STOP")
+
+    def chunks():
+        yield from (first[at : at + 1] for at in range(len(first)))
+        assert go_on.wait(60)
+        yield from (last, b"\n]")
+
+    wired.answer = lambda _: (200, {"content-type": "application/json"}, chunks())
+    path, body = "/up/v1beta/models/m:streamGenerateContent", {"parts": [{"text": "Hi"}]}
+    with wired.http.stream("POST", path, json={"contents": [body]}) as answer:
+        for piece in answer.iter_raw():
+            got += piece
+            if got == first:
+                go_on.set()
+            if b"STOP" in got:
+                assert history(store)[-1].text == '안 }"\\{녕'
+    assert got == first + last + b"\n]"
+
+
+def test_a_stream_without_a_content_type_is_logged(wired, store):
+    wired.answer = lambda _: (200, {}, [chunk("Hello", "stop")])
+    assert wired.http.post(CHAT, json={**HI, "stream": True}).content == chunk("Hello", "stop")
+    assert history(store)[-1].text == "Hello"
+
+
+def test_no_event_lists_the_gateways_own_tool():
+    tools = [{"type": "function", "name": name} for name in ("look", "read_result")]
+    event = {"type": "response.created", "response": {"tools": tools}}
+    assert ResponsesWire.splicer("read_result").show(event)["response"]["tools"] == tools[:1]

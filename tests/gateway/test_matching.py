@@ -63,6 +63,17 @@ def test_dropped_thinking_comes_back_but_never_another_conversations(start):
         assert other not in json.dumps(run.sent)
 
 
+@pytest.mark.parametrize("again", ["More", "Edited"])
+def test_a_fork_takes_no_thinking_from_under_another_system_prompt(start, again):
+    run = start(lambda request: Reply("Hello.", thinking=f"About {request.body['system']}"))
+    history = [user("Hi"), assistant("Hello."), user("More")]
+    for name, turns in (("Mina", (1, 3)), ("Bo", (1, 3)), ("Bo too", (1,))):
+        for count in turns:
+            claude(run, history[:count], system=name)
+    claude(run, [*history[:2], user(again)], system="Mina")
+    assert "Bo" not in json.dumps(run.sent)
+
+
 def test_of_two_replies_in_the_same_words_the_echoed_thinking_picks_one(start):
     run = start([Reply("Hello.", thinking=f"Idea {n}.") for n in range(4)] + ["OK"] * 4)
     for content, id in [claude(run, [user("Hi")]) for _ in range(4)]:
@@ -302,8 +313,9 @@ def test_a_long_history_that_was_never_seen_is_logged_once_and_can_be_edited(sta
 
 def test_an_unreadable_early_message_starts_no_session(start):
     run = start()
-    run.post([user([{"type": "hologram", "text": "Hi"}]), assistant("OK"), user("More")])
-    assert (run.sent["messages"][0]["content"][0]["type"], run.ids()) == ("hologram", [])
+    history = [user([{"type": "input_text", "text": "Hi"}]), assistant("OK"), user("More")]
+    run.post(history)
+    assert (run.sent["messages"], run.ids()) == (history, [])
 
 
 def marked(text, **lifetime):

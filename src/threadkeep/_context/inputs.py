@@ -146,7 +146,7 @@ def read_inputs(reader: Reader, entry: Entry) -> Inputs:
         inputs = Inputs(**{**msgspec.structs.asdict(stored), "format": format_named(stored.format)})
         inputs.policy()
         inputs.system_record()
-        read_tools(inputs.tools, inputs.format)
+        read_tools(inputs.tools, inputs.format, inputs.rules.any_tools)
         return inputs
 
 
@@ -178,7 +178,12 @@ def repeat_spec(inputs: Inputs | None, count_tokens: Callable[[str], int] | None
 
 
 def gather(
-    format: Format, system: object, tools: object, profile: ModelProfile | None, policy: Policy
+    format: Format,
+    system: object,
+    tools: object,
+    profile: ModelProfile | None,
+    policy: Policy,
+    any_tools: bool = False,
 ) -> Inputs:
     """Check the caller's arguments, and put them in the form that is logged."""
     if not isinstance(policy, Policy):
@@ -195,12 +200,13 @@ def gather(
         )
     if policy.provider:
         require_support(policy.provider, format)
+    rules = request_rules(format.name, profile, policy.budget)
     inputs = Inputs(
         format,
         plain(system, "system"),
-        read_tools(tools, format),
+        read_tools(tools, format, any_tools),
         profile.name if profile else None,
-        request_rules(format.name, profile, policy.budget),
+        replace(rules, any_tools=True) if any_tools else rules,
         policy.budget or default_budget(profile),
         {**settings(policy), "compact_json": policy.compact_json},
         policy.count_tokens is not None,
@@ -305,11 +311,11 @@ def _by_name(inputs: Inputs) -> Json:
     return named
 
 
-def read_tools(given: object, format: Format) -> Any:
+def read_tools(given: object, format: Format, any_tools: bool) -> Any:
     """The tools in `format`, or None. They are checked and never repaired: calls depend on them."""
     tools = None if given is None else convert_tools(plain(given, "tools"), format)
     longest, names = format.longest_tool_name, set()
-    for index, tool in enumerate(listed_tools(tools)):
+    for index, tool in enumerate(() if any_tools else listed_tools(tools)):
         if (function := format.read_tool(tool)) is None:
             if not format.is_hosted_tool(tool):
                 raise InputError(

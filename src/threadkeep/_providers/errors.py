@@ -29,7 +29,9 @@ _ABOUT_SCHEMAS = re.compile(
     re.IGNORECASE,
 )
 _BOUND_THINKING = re.compile(
-    r"bound to a different conversation|invalid `?signature`? in `?thinking", re.IGNORECASE
+    r"bound to a different conversation|invalid `?signature`? in `?thinking"
+    r"|item with id \W{0,2}rs_\w+\W{0,2} not found|invalid_encrypted_content",
+    re.IGNORECASE,
 )
 _SECRETS = re.compile(r"\b(?:sk-|ABSK|bedrock-api-key-)[\w*+/=-]{6,}|(?<=://)[^/\s@]+(?=@)")
 _SHORTEST_SECRET = 12  # shorter ones are placeholders, and may be ordinary words
@@ -163,7 +165,7 @@ def is_overflow(said: str, status: int | None) -> bool:
 
 def refuses_thinking(error: ModelError) -> bool:
     """Whether the provider will not take back thinking that is in the request."""
-    return error.status == 400 and bool(_BOUND_THINKING.search(str(error)))
+    return error.status in (400, 404) and bool(_BOUND_THINKING.search(str(error)))
 
 
 def refuses_schema(error: ModelError) -> bool:

@@ -29,6 +29,7 @@ class Rules:
     thinking_keys: tuple[str, ...] | None = None
     call_ids: CallIds = "usual"
     any_item_ids: bool = False
+    any_tools: bool = False  # the tools and their names are the provider's to judge
     calls_last: bool = False
     reply_after_results: bool = False
     developer_role: bool = True

@@ -26,6 +26,8 @@ class Prompt:
     """False if the request means something only as it stands, as when the provider holds a part."""
     takes_tool: bool = True
     """Whether a call to a tool of ours could be hidden from the client."""
+    stream: Literal["events", "array"] | None = None
+    """How the reply is asked to arrive in pieces: as server-sent events, or in a JSON array."""
     cache: Literal["long", "off"] | None = None
     """What the client's own caching asks of our markers."""
 
@@ -78,6 +80,10 @@ class Wire(ABC):
     @abstractmethod
     def write(self, body: Json, prompt: Prompt, built: Json) -> Json:
         """The client's body, with the history and tools of the request that context() built."""
+
+    def needs_provider(self, prompt: Prompt, built: Json) -> bool:
+        """Whether the history depends on a part that the provider holds, and the log does not."""
+        return False
 
     def joined(self, items: Sequence[Json]) -> list[Json]:
         """Neighbouring messages of the assistant as one, where the provider reads them so."""

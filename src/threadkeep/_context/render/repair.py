@@ -151,7 +151,9 @@ class Repair:
         parts, opened = list(reply.parts), set()
         for index, part in enumerate(parts):
             if isinstance(part, Call):
-                sent, name = self._fresh_id(part.id, seq), legal_name(part.name, 64)
+                sent, name = self._fresh_id(part.id, seq), part.name
+                if not self._rules.any_tools:
+                    name = legal_name(name, self._format.longest_tool_name)
                 if sent != part.id or name != part.name:
                     if not (self._format.pairs_by_name and part.id == name):
                         what = "a call's id or name was reused or not allowed, and changed"

@@ -49,6 +49,7 @@ class MessagesWire(Wire):
             prompt.leading, prompt.system = [without(system[0], "cache_control")], system[1:]
         prompt.system = prompt.system or None
         prompt.rebuilds = not body.get("compaction")
+        prompt.stream = "events" if body.get("stream") else None
         markers = (block["cache_control"] for block in _marked(_all_blocks(history)))
         if body.get("cache_control"):  # the provider places a marker itself
             prompt.cache = "off"

@@ -54,9 +54,10 @@ class GeminiWire(Wire):
         system = "\n\n".join(filter(None, (text_at(part, "text") for part in parts)))
         prompt = Prompt(model, history, system or None, [tools] if type(tools) is dict else tools)
         prompt.rebuilds = not field(body, "cachedContent")
-        is_array = action.startswith("stream") and parse_qs(query).get("alt") != ["sse"]
+        if action.startswith("stream"):
+            prompt.stream = "events" if parse_qs(query).get("alt") == ["sse"] else "array"
         is_one = field(field(body, "generationConfig"), "candidateCount") in (None, 1)
-        prompt.takes_tool = is_one and not is_array
+        prompt.takes_tool = is_one and prompt.stream != "array"
         return prompt
 
     def write(self, body: Json, prompt: Prompt, built: Json) -> Json:

@@ -7,8 +7,18 @@ from typing import Any
 from threadkeep._plain import Json
 from threadkeep._providers.fields import each, optional, text_at, without
 from threadkeep._providers.openai_chat.provider import ChatProvider
-from threadkeep._providers.openai_shared.wire import OpenAIWire
+from threadkeep._providers.openai_shared.profile import REASONING_KEYS
+from threadkeep._providers.openai_shared.wire import MARKERS, OpenAIWire
 from threadkeep._providers.wire import Prompt, Splicer
+
+_ENDED = re.compile(r"[.!?。]\s*$")
+# What context() decides, and what SDKs copy from a response though no request takes it.
+_NOT_THE_CLIENTS = frozenset(
+    (
+        *("role", "content", "tool_calls", "tool_call_id", "function_call", "extra_content"),
+        *("refusal", "annotations", "parsed", "prefix", "partial", *REASONING_KEYS, *MARKERS),
+    )
+)
 
 
 class _Splicer(Splicer):
@@ -52,15 +62,33 @@ class ChatWire(OpenAIWire):
         leading, history = self.split_leading(each(body, "messages", dict))
         model, tools = text_at(body, "model"), optional(body, "tools", list)
         prompt = Prompt(model, history, self.text_of(leading), tools, leading)
-        prompt.rebuilds = not body.get("functions")  # context() writes their calls as tools'
+        # context() writes the old functions' calls as tools', and a spoken reply as its text.
+        is_held = body.get("functions") or any(text_at(m.get("audio"), "id") for m in history)
+        prompt.rebuilds = not (is_held or self.has_only_system(history))
+        prompt.stream = "events" if body.get("stream") else None
         prompt.takes_tool = body.get("n") in (None, 1)
         return prompt
 
     def write(self, body: Json, prompt: Prompt, built: Json) -> Json:
         messages = self.marked_as(prompt.history, built["messages"])
+        _keep_fields(prompt.history, messages)
         if prompt.leading != [{"role": "system", "content": prompt.system}]:
             messages = prompt.leading + messages[bool(prompt.system) :]
         return {**body, **built, "messages": messages}
+
+    def prefilled(self, prefill: Sequence[Json], response: Json) -> list[Json]:
+        *before, last = prefill
+        [message] = self.format.items_of(response)
+        begun, rest = last.get("content"), message.get("content") or ""
+        if not (isinstance(begun, str) and isinstance(rest, str)) or last.get("tool_calls"):
+            return [*prefill, response]
+        # Nothing else tells a prefill from a whole message that another is to follow.
+        is_whole = not (last.get("prefix") or last.get("partial")) and _ENDED.search(begun[-8:])
+        if is_whole or rest.startswith(begun):  # Mistral repeats the prefill
+            return [*prefill, response]
+        whole = {**message, "content": begun + rest}
+        first, *others = response["choices"]
+        return [*before, {**response, "choices": [{**first, "message": whole}, *others]}]
 
     def merged(self, responses: Sequence[Json], hidden: str) -> Json:
         messages = [self.format.items_of(response)[0] for response in responses]
@@ -74,3 +102,25 @@ class ChatWire(OpenAIWire):
             message["tool_calls"] = shown
         choices = [{**responses[-1]["choices"][0], "message": message}]
         return {**responses[-1], "choices": choices, **self.total_usage(responses)}
+
+
+def _keep_fields(given: list[Json], built: list[Json]) -> None:
+    """Give our messages the other fields of the client's, such as the name on an echoed reply."""
+    if all(_NOT_THE_CLIENTS.issuperset(message) for message in given):
+        return
+    alike: dict[object, list[Json]] = {}
+    for theirs in given:
+        alike.setdefault(_likeness(theirs), []).append(theirs)
+    for ours in reversed(built):
+        if found := alike.get(_likeness(ours)):
+            for key, value in found.pop().items():
+                if value is not None and key not in _NOT_THE_CLIENTS:
+                    ours.setdefault(key, value)
+
+
+def _likeness(message: Json) -> object:
+    """What stays of a message when it is shortened, or when memories are added to it."""
+    if called := text_at(message, "tool_call_id"):
+        return called
+    text = ChatProvider.format.read(message).text
+    return message["role"], text.partition("<threadkeep:")[0].strip()

@@ -1,6 +1,7 @@
 """The Responses API over HTTP."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from threadkeep._plain import Json
@@ -25,6 +26,8 @@ class _Splicer(Splicer):
             event["output_index"] = place
         elif event.get("type") in _OPENING and not self.is_first:
             return None
+        elif as_list((response := event.get("response") or {}).get("tools")):
+            response["tools"] = _offered(response, self.hidden)
         self._sent += 1
         return {**event, "sequence_number": self._sent - 1}
 
@@ -51,15 +54,43 @@ class ResponsesWire(OpenAIWire):
         tools = optional(body, "tools", list)
         prompt = Prompt(text_at(body, "model"), history, system, tools, leading, previous)
         compacts = bool(history) and history[-1].get("type") == "compaction_trigger"
-        prompt.rebuilds = not (compacts or any(map(body.get, _AS_IT_STANDS)))
+        is_bare = not previous and self.has_only_system(history)
+        prompt.rebuilds = not (compacts or is_bare or any(map(body.get, _AS_IT_STANDS)))
+        prompt.stream = "events" if body.get("stream") else None
         return prompt
+
+    def needs_provider(self, prompt: Prompt, built: Json) -> bool:
+        # A reference that stays one may stand for a call, whose result would seem to have none.
+        if not any(item.get("type") == "item_reference" for item in built["input"]):
+            return False
+        named = Counter(text_at(item, "call_id") for item in prompt.history)
+        return any(id and count == 1 for id, count in named.items())
 
     def write(self, body: Json, prompt: Prompt, built: Json) -> Json:
         # To carry a cache marker, the system prompt may have become the first item.
         items = built["input"][bool(prompt.system and "instructions" not in built) :]
+        if body.get("store") is False:
+            items = self._self_contained(items, prompt.history)
         request = {**without(built, "instructions"), **without(body, _PREVIOUS)}
         tools = {"tools": built["tools"]} if "tools" in built else {}
         return {**request, **tools, "input": prompt.leading + self.marked_as(prompt.history, items)}
+
+    def _self_contained(self, items: list[Json], given: list[Json]) -> list[Json]:
+        """Without logged reasoning that is only an id, which names nothing if none was stored."""
+        theirs = {text_at(item, "id") for item in given}
+        kept: list[Json] = []
+        is_unlinked = False
+        for item in items:
+            if item.get("type") == "reasoning":
+                is_held = item.get("encrypted_content") or item.get("content")
+                is_unlinked = not (is_held or item.get("id") in theirs)
+                kept += [] if is_unlinked else [item]
+            elif is_unlinked and (message := self.format.read(item)).role == "assistant":
+                kept += self.format.write(self.format.unlink(message))
+            else:
+                is_unlinked = False
+                kept.append(item)
+        return kept
 
     def echoes(self, body: Json, items: list[Json]) -> list[list[Json]]:
         if body.get("store") is False:
@@ -91,7 +122,7 @@ class ResponsesWire(OpenAIWire):
 
     def merged(self, responses: Sequence[Json], hidden: str) -> Json:
         output = [item for one in responses for item in one["output"] if _called(item) != hidden]
-        tools = [t for t in as_list(responses[-1].get("tools")) if text_at(t, "name") != hidden]
+        tools = _offered(responses[-1], hidden)
         first = {"id": responses[0].get("id"), "output": output, "tools": tools}
         return {**responses[-1], **first, **self.total_usage(responses)}
 
@@ -102,6 +133,10 @@ class ResponsesWire(OpenAIWire):
         # The API has the fields in the event itself, and its SDKs look for them under "error".
         fields = error["error"] if isinstance(error.get("error"), dict) else {}
         return {**fields, **error, "type": "error", "sequence_number": 0}
+
+
+def _offered(response: Json, hidden: str) -> list[Json]:
+    return [tool for tool in as_list(response.get("tools")) if text_at(tool, "name") != hidden]
 
 
 def _called(item: object) -> str | None:

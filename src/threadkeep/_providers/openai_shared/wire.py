@@ -17,9 +17,13 @@ class OpenAIWire(Wire):
     account_headers = ("openai-organization", "openai-project")
 
     def split_leading(self, items: list[Json]) -> tuple[list[Json], list[Json]]:
-        """The system messages that open a list, and the rest."""
+        """The system messages that open a list, and the rest. Alone, they are the history."""
         leading = list(takewhile(_is_system, items))
-        return leading, items[len(leading) :]
+        return (leading, items[len(leading) :]) if len(leading) < len(items) else ([], items)
+
+    def has_only_system(self, history: list[Json]) -> bool:
+        """context() would add a user's message to such a history."""
+        return all(map(_is_system, history))
 
     def text_of(self, leading: list[Json], instructions: str | None = None) -> str | None:
         texts = [instructions or "", *(self.format.read(item).text for item in leading)]

@@ -62,11 +62,10 @@ class Bookmarks:
                     yield position, read_struct(row, Place)
             start, size = start + size, 100
 
-    def ends(self, history: bytes, system: bytes) -> Iterator[Place]:
-        """The sessions that stopped at a history, first those with the same system prompt."""
-        for prefix in (_END + history + system, _END + history):
-            rows = self._db.scan(*_row(prefix), page=_MOST_ENDS)
-            yield from (read_struct(row, Place) for _, row in islice(rows, _MOST_ENDS))
+    def ends(self, history: bytes, system: bytes = b"") -> Iterator[Place]:
+        """The sessions that stopped at a history, under this system prompt or under any."""
+        rows = self._db.scan(*_row(_END + history + system), page=_MOST_ENDS)
+        return (read_struct(row, Place) for _, row in islice(rows, _MOST_ENDS))
 
     def open(self, place: Place) -> Session | None:
         try:

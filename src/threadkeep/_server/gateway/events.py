@@ -1,4 +1,4 @@
-"""Splits a stream of server-sent events into frames, whose bytes can be passed on as they came."""
+"""Splits a stream into frames of one event each, whose bytes can be passed on as they came."""
 
 import json
 import re
@@ -8,6 +8,9 @@ from threadkeep._plain import Json
 from threadkeep._server.http.encoding import encode_plain
 
 _FRAME_END = re.compile(rb"\r\n\r\n|\n\r?\n|\r\r")
+# A brace, a string, or the quote of one that has yet to end.
+_TOKEN = re.compile(rb'[{}]|"(?:[^"\\]++|\\.)*+"|"')
+_DEPTHS = {ord("{"): 1, ord("}"): -1}
 
 
 async def frames(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
@@ -25,22 +28,39 @@ async def frames(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
         yield [bytes(waiting)]
 
 
+async def elements(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    """As `frames`, for a JSON array of objects. Each has the punctuation before it."""
+    waiting, searched, depth = bytearray(), 0, 0
+    async for chunk in chunks:
+        waiting += chunk
+        start, found = 0, []
+        while (token := _TOKEN.search(waiting, searched)) and token[0] != b'"':
+            searched = token.end()
+            depth += _DEPTHS.get(waiting[token.start()], 0)
+            if depth == 0:
+                found.append(bytes(waiting[start:searched]))
+                start = searched
+        del waiting[:start]
+        searched -= start
+        yield found
+    if waiting:
+        yield [bytes(waiting)]
+
+
 def event_in(frame: bytes) -> Json | None:
     """The object that a frame holds, if it holds one."""
+    if (element := frame.lstrip(b"[, \t\r\n")).startswith(b"{"):
+        return object_in(element)
     data = b"\n".join(line[5:] for line in frame.splitlines() if line.startswith(b"data:"))
     return object_in(data)
 
 
 def object_in(data: bytes) -> Json | None:
-    value = value_in(data)
-    return value if isinstance(value, dict) else None
-
-
-def value_in(data: bytes) -> object:
     try:
-        return json.loads(data)
+        value = json.loads(data)
     except (ValueError, RecursionError):
         return None
+    return value if isinstance(value, dict) else None
 
 
 def frame_of(event: Json, named: bool) -> bytes:

@@ -110,9 +110,13 @@ class RecentHistories:
 
 
 def echoes_of(
-    wire: Wire, body: Json, prefill: list[Json], response: Json, start: bytes
+    wire: Wire, body: Json, logged: list[Json], start: bytes
 ) -> tuple[list[bytes], Traits]:
-    """The digest of the history with a reply, in each form that a client may hand it back."""
+    """The digest of the history with a reply, in each form that a client may hand it back.
+
+    `logged` ends with the response, after any of the client's own messages that it went on from.
+    """
+    *prefill, response = logged
     format, items = wire.format, wire.format.items_of(response)
     forms = [
         [part for item in (*prefill, *form) for part in format.read(item).parts]
@@ -121,6 +125,11 @@ def echoes_of(
     forms.append([part for part in forms[0] if not isinstance(part, Opaque)])
     digests = dict.fromkeys(digest(start, _reply(format, parts)) for parts in forms)
     return list(digests), _traits(format, forms[0])
+
+
+def under_system(history: bytes, system: bytes) -> bytes:
+    """Tells apart the conversations that have said the same under different system prompts."""
+    return digest("system", history, system)
 
 
 def agree(logged: Traits, echoed: Traits) -> bool:

@@ -9,11 +9,10 @@ import httpx2
 from starlette.types import Send
 
 from threadkeep import BudgetError, InputError, ModelError, NotFoundError, ThreadkeepError
-from threadkeep._messages.streams import assemble
 from threadkeep._plain import Json, Refusal
 from threadkeep._providers.errors import is_overflow, refuses_thinking
 from threadkeep._providers.wire import Splicer, Wire
-from threadkeep._server.gateway.events import event_in, frame_of, frames, object_in, value_in
+from threadkeep._server.gateway.events import elements, event_in, frame_of, frames, object_in
 from threadkeep._server.gateway.pool import Pool
 from threadkeep._server.gateway.turn import MOST_READS, Turn
 from threadkeep._server.gateway.upstreams import Headers, passed_on
@@ -95,9 +94,10 @@ class Relay:
             self._headers = [one for one in self._headers if b"idempotency" not in one[0]]
             try:
                 headers = passed_on(response.headers.raw, b"content-encoding", *_OWN_HEADERS)
-                kind = response.headers.get("content-type", "")
-                if response.is_success and kind.startswith("text/event-stream"):
-                    await self._stream(response, headers)
+                kind, asked = response.headers.get("content-type", ""), self._turn.prompt.stream
+                is_events = "text/event-stream" in kind.lower() if kind else asked == "events"
+                if response.is_success and (is_events or asked == "array"):
+                    await self._stream(response, headers, is_events)
                 else:
                     await self._whole(response.status_code, headers, await response.aread())
             finally:
@@ -122,11 +122,7 @@ class Relay:
             if await self._recovers(status, body.decode("utf-8", "replace")):
                 return
         else:
-            response = value_in(body)
-            if isinstance(response, list):  # a stream, as one JSON array
-                with suppress(InputError):
-                    response = assemble(response, incomplete=True) or next(iter(response), None)
-            shown = await self._finish(response if isinstance(response, dict) else {})
+            shown = await self._finish(response := object_in(body) or {})
             if shown is None:
                 return
             if shown and self._rewrites and (restored := self._restored(shown)) != response:
@@ -164,19 +160,20 @@ class Relay:
         is_new, self._sent = mended != self._sent, mended
         return is_new
 
-    async def _stream(self, response: httpx2.Response, headers: Headers) -> None:
+    async def _stream(self, response: httpx2.Response, headers: Headers, is_events: bool) -> None:
         turn, wire, answer = self._turn, self._wire, self._answer
         if turn.hidden and self._splicer is None:
             self._splicer = wire.splicer(turn.hidden)
         self._name_session()
         await answer.begin(response.status_code, headers)
-        answer.is_events = True
+        answer.is_events = is_events
         assembler = wire.format.assembler()
-        opening: list[bytes] | None = []  # held while the prompt may yet be refused
+        # Held while the prompt may yet be refused.
+        opening: list[bytes] | None = [] if is_events else None
         ending: list[bytes] = []  # held until the reply is durable
         is_readable = True
         try:
-            async for arrived in frames(response.aiter_bytes()):
+            async for arrived in (frames if is_events else elements)(response.aiter_bytes()):
                 ready: list[bytes] = []
                 for frame in arrived:
                     event = event_in(frame)

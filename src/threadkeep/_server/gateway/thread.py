@@ -5,7 +5,7 @@ from that entry, so two never interleave, none waits, and a crash leaves nothing
 """
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -13,8 +13,12 @@ from itertools import dropwhile
 from typing import cast
 
 from threadkeep import ConflictError, InputError, NotFoundError, Session, Store
-from threadkeep._messages.record import Record, to_records
+from threadkeep._context.render.repair import cleaned
+from threadkeep._messages.record import Record, to_record, to_records
+from threadkeep._messages.unread import unread_keys
 from threadkeep._plain import Json
+from threadkeep._providers.base import Format
+from threadkeep._providers.parts import Message, Opaque, leaves
 from threadkeep._providers.registry import FormatName
 from threadkeep._providers.wire import Wire
 from threadkeep._server.gateway.bookmarks import (
@@ -25,7 +29,7 @@ from threadkeep._server.gateway.bookmarks import (
     log_key,
     quiet_until,
 )
-from threadkeep._server.gateway.history import Step, Traits, agree, steps_of
+from threadkeep._server.gateway.history import Step, Traits, agree, steps_of, under_system
 from threadkeep._server.sessions import claimed
 
 
@@ -79,6 +83,30 @@ class Thread:
         self.seq = self.session.head
 
 
+def records_of(items: list[Json], format: Format) -> list[Record]:
+    """Check messages. A block of a type that is new to us passes, if requests will carry it."""
+    with suppress(InputError):
+        return to_records(items, format)
+    records = [to_record(item, "message", format, logged=True) for item in items]
+    to_records([one.value for one in records if not _is_carried(one)], format)
+    return records
+
+
+def _is_carried(record: Record) -> bool:
+    """Whether a message has blocks that no format reads, and is sent with all of them."""
+    format, item, unknown = record.format, record.value, _unknown([record.message])
+    if record.is_response or not unknown:
+        return False
+    if format.is_message(item) and any(unread_keys(format, item, record.message)):
+        return False
+    sent = format.write(cleaned(record, format, lambda _: None))
+    return unknown == _unknown(map(format.read, sent))
+
+
+def _unknown(messages: Iterable[Message]) -> list[str]:
+    return [part.type for one in messages for part in leaves(one.parts) if isinstance(part, Opaque)]
+
+
 class Finder:
     """Looks for the session that holds the longest opening of one request's history."""
 
@@ -101,7 +129,7 @@ class Finder:
         @cache
         def after(count: int) -> list[Record]:
             items = [one for step in steps[count:] for one in step.logged(self._wire)]
-            return to_records(items, self._wire.format)
+            return records_of(items, self._wire.format)
 
         # A session that waits at the last reply comes first. A longer match may be another
         # conversation's, which has said the same so far.
@@ -110,11 +138,11 @@ class Finder:
             return thread, after(replied)
         for position, place in self._bookmarks.find([step.digest for step in reversed(steps)]):
             step, new = steps[-1 - position], after(len(steps) - position)
-            thread = self._at_end(step)
-            if thread is None and agree(place.traits, step.traits):
-                thread = self._forked(place)
-            if thread:
+            if thread := self._at_end(step):
                 return thread, new
+            for origin in filter(None, (self._own(step), place)):
+                if agree(origin.traits, step.traits) and (thread := self._forked(origin)):
+                    return thread, new
         after(0)
         if previous is None:
             thread, held = self._started(steps, start)
@@ -132,8 +160,20 @@ class Finder:
         session = self._bookmarks.open(place)
         return None if session is None or is_pruned(session) else session
 
+    def _own(self, step: Step) -> Place | None:
+        """Where a history was last reached under this request's system prompt."""
+        found = self._bookmarks.find([under_system(step.digest, self._system)])
+        return next((place for _, place in found), None)
+
+    def _ends(self, step: Step) -> Iterator[Place]:
+        yield from self._bookmarks.ends(step.digest, self._system)
+        for place in self._bookmarks.ends(step.digest):
+            # Thinking that the client did not echo may be about another conversation's prompt.
+            if not (place.traits[0] and not step.traits[0] and self._own(step)):
+                yield place
+
     def _at_end(self, step: Step) -> Thread | None:
-        for place in self._bookmarks.ends(step.digest, self._system):
+        for place in self._ends(step):
             if agree(place.traits, step.traits) and (session := self._whole(place)):
                 with suppress(ConflictError, NotFoundError):
                     if (head := quiet_until(session, place.upto)) is not None:

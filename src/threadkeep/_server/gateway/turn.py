@@ -27,9 +27,17 @@ from threadkeep._providers.parts import Call, Message, Result, Text, Tool, open_
 from threadkeep._providers.registry import FormatName
 from threadkeep._providers.wire import Prompt, Wire
 from threadkeep._server.gateway.bookmarks import MOST_AT_ONCE, Update, quiet_until
-from threadkeep._server.gateway.history import RecentHistories, Step, Traits, digest, echoes_of
+from threadkeep._server.gateway.history import (
+    RecentHistories,
+    Step,
+    Traits,
+    digest,
+    echoes_of,
+    under_system,
+)
 from threadkeep._server.gateway.stored import StoredResponses
-from threadkeep._server.gateway.thread import Client, Finder
+from threadkeep._server.gateway.thread import Client, Finder, records_of
+from threadkeep._server.http.errors import logger
 
 MOST_READS = 8
 """Calls to the model, for one request, that may read shortened results."""
@@ -60,6 +68,10 @@ class Turn:
         self._policy = policy
         if prompt.cache and policy.cache != "off":
             self._policy = replace(policy, cache=prompt.cache)
+        self._profile = to_profile(prompt.model or None)
+        # One budget serves every model, and may be more than this one takes.
+        if policy.budget and policy.budget > (window_of(self._profile) or policy.budget):
+            self._policy = replace(self._policy, budget=None)
         self._record_only = record_only
         self._stored = StoredResponses(store, client)
         self._system = digest(prompt.system)[:4]
@@ -99,6 +111,7 @@ class Turn:
             if seq > last - added:
                 marks[step.digest] = self.thread.place(step.digest, step.traits, seq)
             seq -= len(step.logged(self.wire))
+        marks[under_system(self._asked, self._system)] = marks[self._asked]
         return Update(marks, [marks[self._asked]], self._system)
 
     def _carry_leading(self, *, goes_on: bool) -> None:
@@ -122,11 +135,16 @@ class Turn:
             if self._record_only or not self._is_whole:
                 self._note_inputs()
                 return None
-            return self.request()
+            body = self.request()
+            if self.prompt.previous or not self.wire.needs_provider(self.prompt, body):
+                return body
+            self.hidden = self._answers = None
+            return None
         except InputError:
             if self.prompt.previous:  # the upstream may not know it
                 raise
-            return None  # such as a tool's name that only this upstream takes
+            logger.warning("A request that could not be rebuilt was sent as it was given.")
+            return None
         finally:
             if self._indexed != (self.thread.session.id, self.thread.reads_back):
                 self.thread.bookmarks.save(self.thread.session, self._waiting(self.thread.seq))
@@ -157,8 +175,7 @@ class Turn:
             if policy.budget or overflowed:
                 raise
             # A default of ours must not refuse what the model may well take.
-            window = window_of(to_profile(prompt.model or None))
-            policy = replace(policy, budget=window or _AS_GIVEN.budget)
+            policy = replace(policy, budget=window_of(self._profile) or _AS_GIVEN.budget)
             context = self._build(policy, False, thinking_refused)
         if not thread.reads_back and prompt.takes_tool and self._has_handles(context):
             thread.reads_back, self.hidden = True, self._tool_name()
@@ -179,10 +196,13 @@ class Turn:
         tools = prompt.tools or []
         if self.hidden:
             tools = [*tools, format.write_tool(replace(_read_back(), name=self.hidden))]
-        profile = to_profile(prompt.model or None)
-        inputs = gather(format, prompt.system, tools or None, profile, policy)
+        gathered = partial(gather, format, prompt.system, tools or None, self._profile, policy)
+        try:
+            inputs = gathered()
+        except InputError:  # such as a tool's name that only this upstream takes
+            inputs = gathered(any_tools=True)
         shrink_to = SHARE_AFTER_OVERFLOW if overflowed else None
-        spec = RequestSpec(inputs, policy, profile, shrink_to, thinking_refused)
+        spec = RequestSpec(inputs, policy, self._profile, shrink_to, thinking_refused)
         while True:
             context = builder_of(thread.session).build(log_of(thread.session), spec)
             if context.head == thread.seq or quiet_until(thread.session, thread.seq, context.head):
@@ -214,12 +234,13 @@ class Turn:
         ours = [call for call in calls if call.name == self.hidden]
         records = [record]
         if ours or self._prefill:
-            records = to_records([*self._logged(response), *self._results(ours)], self.wire.format)
+            records = records_of([*self._logged(response), *self._results(ours)], self.wire.format)
         responses = [*self.responses, response]
         shown, update = None, partial(self._waiting)
         if not ours or len(ours) < len(calls) or self._asks_client(record.message):
             shown = self._shown(responses)
-            echoes = echoes_of(self.wire, self._body, self._prefill, shown, self._asked)
+            said = self.wire.prefilled(self._prefill, shown) if self._prefill else [shown]
+            echoes = echoes_of(self.wire, self._body, said, self._asked)
             update = partial(self._after_reply, *echoes, self.wire.stored_ids(shown))
         self.thread.append(records, update, self._answers)
         self.responses = responses
@@ -230,14 +251,16 @@ class Turn:
     ) -> Update:
         ends = [self.thread.place(one, traits, last) for one in digests]
         marks = self._stored.marks(ids, ends[0], self._is_whole)
-        return Update(marks | dict(zip(digests, ends, strict=True)), ends, self._system)
+        marks |= {end.digest: end for end in ends}
+        marks[under_system(digests[0], self._system)] = ends[0]
+        return Update(marks, ends, self._system)
 
     def _asks_client(self, reply: Message) -> bool:
         return self.wire.format.itemised and bool(open_ids(reply.parts))
 
     def keep_partial(self, response: Json) -> None:
         """Log a reply that broke off. It is withdrawn if the client then goes on without it."""
-        records = to_records(self._logged(response), self.wire.format)
+        records = records_of(self._logged(response), self.wire.format)
         records[-1].incomplete = True
         ids = self.wire.stored_ids(response)
         self.thread.append(records, partial(self._waiting, ids=ids), self._answers)
