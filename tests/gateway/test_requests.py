@@ -155,3 +155,7 @@ def test_a_chat_prefill_and_its_reply_go_back_as_the_client_has_them(connect, st
     assert send(CHAT, [history[0], last], completion('"서울"'))[-1] == last
     assert send(CHAT, history) == history
     assert len(list(store.sessions())) == 1
+
+
+def test_geminis_short_forms_are_read(connect):
+    assert connect()(GEMINI, {"role": "", "parts": {"text": "Hi"}}) == [said("user", "Hi")]

@@ -50,7 +50,8 @@ class GeminiWire(Wire):
         # A lone object may stand for a list of one.
         contents, tools = body.get("contents"), optional(body, "tools", list, dict)
         history = [contents] if isinstance(contents, dict) else each(body, "contents", dict)
-        parts = as_list(field(field(body, "systemInstruction"), "parts"))
+        history = list(map(_in_full, history))
+        parts = as_list(_in_full(field(body, "systemInstruction")).get("parts"))
         system = "\n\n".join(filter(None, (text_at(part, "text") for part in parts)))
         prompt = Prompt(model, history, system or None, [tools] if type(tools) is dict else tools)
         prompt.rebuilds = not field(body, "cachedContent")
@@ -78,6 +79,15 @@ class GeminiWire(Wire):
     def error(self, status: int, code: str, message: str) -> Json:
         kind = _ERRORS.get(status, "INVALID_ARGUMENT" if status < 500 else "INTERNAL")
         return {"error": {"code": status, "message": message, "status": kind}}
+
+
+def _in_full(content: object) -> Json:
+    """A content with its parts in a list, and without a role that is empty."""
+    if not isinstance(content, dict):
+        return {}
+    if isinstance(content.get("parts"), dict):
+        content = {**content, "parts": [content["parts"]]}
+    return without(content, "role") if content.get("role") == "" else content
 
 
 def _saying(response: Json, content: Json) -> Json:
