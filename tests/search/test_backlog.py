@@ -6,10 +6,11 @@ import sys
 import pytest
 
 import threadkeep as tk
+from tests.memory.kit import tool_use
 from tests.search.searching import MINA, assistant, find, search, texts, user
 from tests.waiting import WAIT, until
 from threadkeep._jobs import pace, worker
-from threadkeep._search.index import catch_up, changes
+from threadkeep._search.index import catch_up, changes, newest
 from threadkeep._search.index.source_text import BLOCK_CHARS, SourceText
 from threadkeep._search.text.passages import Passage
 from threadkeep._storage import clock
@@ -73,6 +74,31 @@ def test_the_newest_is_found_among_many_sessions(store, indexed):
     sessions[7].append(user(NEW))
     assert "Marmalade" in ask(store, "What is my bicycle called?")[0]
     assert len(indexed) <= 10
+
+
+def test_a_chat_is_found_though_an_import_goes_on(store):
+    (chat := store.session("chat", user="mina")).append(user(NEW))
+    chat.context("anthropic")
+    for number in range(6):
+        store.session(f"imported-{number}", user="mina").append(many(30)[:-1])
+    request, warnings = ask(store, "What is my bicycle called?")
+    assert "Marmalade" in request and "still being indexed" in warnings
+
+
+def test_what_the_user_said_last_is_found_behind_many_tool_calls(store, indexed):
+    calls = [one for n in range(30) for one in tool_use("look", "Nothing.", id=f"call_{n}")]
+    store.session("earlier", user="mina").append([*many(200), *calls])
+    request, warnings = ask(store, "What is my bicycle called?")
+    assert "Marmalade" in request and "still being indexed" in warnings
+    assert len(indexed) <= 30
+
+
+def test_the_newest_memories_are_found_among_many(store, monkeypatch):
+    monkeypatch.setattr(newest, "DOCUMENTS", 2)
+    for text in [*map(FILLER.format, range(110)), NEW]:
+        store.memory("mina").remember(text)
+    request, warnings = ask(store, "What is my bicycle called?")
+    assert "Marmalade" in request and "still being indexed" in warnings
 
 
 def test_a_turn_indexes_what_is_less_than_a_backlog(store):

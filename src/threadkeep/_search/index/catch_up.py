@@ -165,7 +165,8 @@ class CatchUp:
                 change.end_session(key)
             except (CorruptionError, VersionError) as error:
                 self._report(key, error)
-        if some := self._document_keys[: newest.DOCUMENTS]:
+        by_time = sorted(self._document_keys, key=lambda key: self._marks.get(key, b""))
+        if some := by_time[-newest.DOCUMENTS :]:
             change.read_documents(self._documents(some))
         return Snapshot(base.names, self._index.changed(change, in_one_commit=False)[0])
 

@@ -113,13 +113,19 @@ class IndexChange:
         old = self._cursor(log)
         cursor = _cursor_at(reader, old)
         hidden = self._begin(log, cursor, reader)
-        first = max(old.upto + 1 - old.partial if old else 1, last - newest.ENTRIES_EACH + 1)
-        entries = list(reader.before(last + 1).entries(first)) if first <= last else []
-        room = newest.CHARS_EACH
-        for entry in reversed(entries):
-            place = self._wanted(log, cursor, reader, entry, hidden) if room > 0 else None
-            if place and (start := self._take_up(place, first)) is not None:
-                text = self._texts.of_entry(reader, entry)
+        first = max(old.upto + 1 - old.partial if old else 1, last - newest.LONGEST_TURN + 1)
+        room, has_user = newest.CHARS_EACH, False
+        for entry in reader.before(last + 1).backwards() if first <= last else ():
+            is_near = room > 0 and last - entry.seq < newest.ENTRIES_EACH
+            if entry.seq < first or (has_user and not is_near):
+                break
+            # What the user last said may lie further back, behind a turn's many tool calls.
+            place = self._wanted(log, cursor, reader, entry, hidden)
+            if place is None or (entry.blobs and not is_near):
+                continue
+            text = self._texts.of_entry(reader, entry)
+            has_user |= text.is_users
+            if (is_near or text.is_users) and (start := self._take_up(place, first)) is not None:
                 for number, passage in text.ends(_CHARS_AT_EACH_END):
                     if number >= start * NUMBERS_PER_BLOCK:
                         self._add([passage], number, place)

@@ -16,7 +16,7 @@ from threadkeep._log.head import Meta
 from threadkeep._namespaces.namespaces import Namespace
 from threadkeep._search.index import rows
 from threadkeep._search.query import MESSAGE
-from threadkeep._storage import keys
+from threadkeep._storage import clock, keys
 from threadkeep._storage.codec import pack, unpack
 from threadkeep._storage.compression import compress, expand
 from threadkeep._storage.database import damaged
@@ -85,7 +85,9 @@ def origin(log: bytes, meta: Meta, seq: int) -> bytes:
 
 
 def mark_changed(namespace: Namespace, source: bytes) -> Put:
-    return Put(namespace.partition, rows.CHANGED + source, os.urandom(8))
+    """Each mark is unlike any other, and they sort by their time."""
+    mark = keys.number(clock.now()) + os.urandom(8)
+    return Put(namespace.partition, rows.CHANGED + source, mark)
 
 
 def version_of(stored: bytes) -> int:

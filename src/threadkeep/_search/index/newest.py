@@ -21,6 +21,7 @@ SESSIONS: Final = 4
 DOCUMENTS: Final = 64
 ENTRIES_EACH: Final = 24
 CHARS_EACH: Final = 6_000
+LONGEST_TURN: Final = 256  # entries
 
 
 def logs_to_read(
@@ -29,7 +30,10 @@ def logs_to_read(
     """The turn's own log, those written last, and those that may show less than is indexed."""
     heads = dict(_heads(db, waiting))
     live = {log: head for log, head in heads.items() if head and not head.deleted}
-    wanted = sorted(live, key=lambda log: (log in behind, live[log].updated))[-SESSIONS:]
+    by_time = sorted(live, key=lambda log: (log in behind, live[log].updated))
+    # An import that is still going on must not crowd out the chats that have had a request.
+    chats = [log for log in by_time if live[log].last_in(EntryIndex.INPUTS)]
+    wanted = [*by_time[-SESSIONS:], *chats[-SESSIONS // 2 :]]
     wanted += (log for log in heads if _has_lost(stored.cursors.get(log), live.get(log)))
     if query.branch and (own := db.get(keys.name(query.branch), keys.NAME)) and own in heads:
         wanted.append(own)

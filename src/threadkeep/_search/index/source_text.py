@@ -42,6 +42,10 @@ class SourceText:
         return cls(passages.searchable(message, mask), mask)
 
     @property
+    def is_users(self) -> bool:
+        return any(whole.role == "user" and whole.text for whole in self._texts)
+
+    @property
     def blocks(self) -> int:
         return len(self._places) or 1
 
