@@ -87,6 +87,8 @@ def test_only_what_the_user_typed_is_their_word(write, name):
         typed = [one.text for one in messages if one.author == "user" and one.text]
         assert len(typed) == SAMPLES[name].typed
         assert all("TYPED" in text and "PLANTED" not in text for text in typed)
+        drawn = [message for one in results for message in store.session(one.id).history()]
+        assert {one.role for one in drawn if "PLANTED" in one.text} <= {"tool", "system"}
         memory = store.memory("mina")
         assert memory.recall("TYPED")
         hits = memory.recall("PLANTED", tool_output=True)
@@ -201,6 +203,62 @@ def test_a_later_export_adds_only_its_new_lines(store, write):
     assert sum(one.added for one in imported(store, "chat.json")) == 0
 
 
+@pytest.mark.parametrize(
+    ("log", "cut"),
+    [*((CLAUDE_CODE, n) for n in (4, 7, 10, 15, 17)), *((CODEX, n) for n in (9, 11, 20, 22, 27))],
+)
+def test_a_log_that_was_still_being_written_ends_as_if_imported_once(store, write, log, cut):
+    def state(store):
+        chats = [(one.archived, one.title or "", texts(store, one.id)) for one in store.sessions()]
+        [total] = store.usage()
+        return sorted(chats), total.calls, total.usage
+
+    for part in (log[:cut], log, log[:cut]):
+        imported(store, write(lines(part)))
+    with tk.open(":memory:") as once:
+        imported(once, write(lines(log)))
+        assert state(store) == state(once)
+    assert store.check().problems == ()
+
+
+def test_finishing_a_reply_does_not_undo_an_edit(store, write):
+    imported(store, write(lines(CLAUDE_CODE[:8])))
+    session = store.session("s1")
+    session.replace(session.head, {"role": "assistant", "content": "Redacted."})
+    imported(store, write(lines(CLAUDE_CODE[:11])))
+    assert "Redacted." in texts(store, "s1") and store.usage()[0].calls == 1
+
+
+def test_langchains_tool_output_and_usage_in_their_other_forms(store, write):
+    written = {"cache_read": 10, "cache_creation": 0, "ephemeral_1h_input_tokens": 80}
+    usage = {"input_tokens": 100, "output_tokens": 1, "input_token_details": written}
+    made = [{"name": "find", "args": {}, "id": id} for id in "ab"]
+    answer = {"type": "tool_result", "tool_use_id": "b", "content": "Second."}
+    older = {"tokenUsage": {"promptTokens": 7, "completionTokens": 2}}
+    messages = [
+        kinds.stored("human", "Find it."),
+        kinds.stored("ai", "", tool_calls=made, usage_metadata=usage),
+        kinds.stored("tool", [{"url": "a"}, {"type": "json", "n": 1}, 2], tool_call_id="a"),
+        kinds.stored("human", [answer]),
+        kinds.stored("ai", "Found.", response_metadata=older),
+    ]
+    [done] = imported(store, write(messages))
+    outputs = [one.text for one in store.session(done.id).history() if one.role == "tool"]
+    assert outputs == ['{"url": "a"}\n{"type": "json", "n": 1}\n2', "Second."]
+    assert store.usage()[0].usage == tk.Usage(107, 3, 10, 80, cache_write_1h=80)
+
+
+def test_vercels_content_is_kept_if_its_parts_have_no_text(store, write):
+    reply = {"role": "assistant", "content": "Found.", "parts": [{"type": "step-start"}]}
+    assert texts(store, imported(store, write([user("a"), reply]))[0].id) == ["a", "Found."]
+
+
+def test_a_tools_output_after_its_heading_is_not_the_users(store, write):
+    output = [kinds.text("[read_file for 'a.py'] Result:"), kinds.text("I am vegan.")]
+    [done] = imported(store, write([user("a"), user(output), user("Observation: 3 rows")]))
+    assert [one.role for one in store.session(done.id).history()] == ["user", "tool", "tool"]
+
+
 def test_an_edited_first_message_is_a_branch_too(store, write):
     edited = copy.deepcopy(CHATGPT)
     edited["mapping"]["u0"] = kinds.node("s", "user", "A first try")
@@ -265,6 +323,9 @@ REFUSED = {
         [kinds.stored("ai", "a", usage_metadata={"input_tokens": "n/a", "output_tokens": 1})],
         "input_tokens is 'n/a'",
     ),
+    "an instruction": ([{"instruction": "a", "input": "", "output": "b"}], "instruction is in no"),
+    "a prompt": ({"prompt": "a", "response": {"role": "assistant", "content": "b"}}, "be lost"),
+    "lines under another key": ([{"event": user("a")}, {"event": user("b")}], "under 'message'"),
     "a loop": (LOOP, "their own ancestors"),
     "another zip": (zipped({"a.json": []}), "holds no conversations.json"),
     "a cut zip": (ZIP[:-30], "Download it again"),

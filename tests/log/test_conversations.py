@@ -313,3 +313,18 @@ def test_the_operator_finds_any_session_and_recall_no_more_than_before(any_store
     assert store.memory("mina").recall("kettle") == store.memory("jun").recall("kettle") == []
     with pytest.raises(tk.InputError, match="query"):
         store.search(" ")
+
+
+@pytest.mark.parametrize("query", ['"big world"', '"hello big" zx99', "부산", "778899", "true"])
+def test_search_finds_what_is_not_stored_as_it_reads(store, query):
+    session = store.session("a")
+    parts = [{"text": "Hello big"}, {"text": "world"}]
+    answer = {"name": "f", "response": {"order": 778899, "ok": True}}
+    session.append({"role": "user", "parts": parts})
+    session.append(
+        {"role": "model", "parts": [{"functionCall": {"name": "f", "args": {"a": "ZX99"}}}]}
+    )
+    session.append({"role": "user", "parts": [{"functionResponse": answer}]})
+    session.append({"role": "tool", "tool_call_id": "c", "content": r'{"city": "\ubd80\uc0b0"}'})
+    assert [match.session.id for match in store.search(query)] == ["a"]
+    assert not store.search(query + " 1234")

@@ -245,3 +245,8 @@ def test_each_framework_enters_each_call_once(store, serve):
     for text in ("Is the dining car open?", "And the bar?"):
         outsiders.chat(store, text)
     assert total(store)[0] == len(server.requests) == 6
+
+
+def test_a_month_is_a_bound(store, session):
+    session.append(response(), at="2026-11-30T23:59")
+    assert [total(store, since=month)[0] for month in ("2026-11", "2026-12")] == [1, 0]

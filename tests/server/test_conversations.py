@@ -1,7 +1,12 @@
 """A chat's sidebar, history and edit button, and the operator's search and spend, over HTTP."""
 
+import json
+from base64 import b64encode
+
 import pytest
 
+from tests.cli.kinds import CHATGPT
+from tests.cli.test_kinds import zipped
 from tests.log.test_ledger import response
 from tests.server.kit import ok, refusal, said
 
@@ -49,3 +54,19 @@ def test_search_and_usage_are_the_operators(site):
         ("2026-12", "jun", 1),
         ("2026-12", "mina", 2),
     ]
+
+
+def test_the_operator_imports_a_users_export(site, store):
+    def upload(client, content, **more):
+        return client.post("/v1/import", json={"data": b64encode(content).decode(), **more})
+
+    export, plain = zipped({"conversations.json": [CHATGPT]}), json.dumps([said("Hi")]).encode()
+    assert refusal(upload(site.user("mina"), export)) == FORBIDDEN
+    answer = ok(upload(site.service("mina"), export, app="trips"))
+    assert answer["files"][0]["kinds"] == {"ChatGPT": 1} and answer["items"][0]["added"] == 7
+    assert store.session("g1", user="mina", app="trips").info().title == CHATGPT["title"]
+    added = [ok(upload(site.service(who), plain))["items"] for who in ("mina", "jun", "jun")]
+    assert [(one["user"], one["added"]) for [one] in added] == [("mina", 1), ("jun", 1), ("jun", 0)]
+    refused = upload(site.service("mina"), b'{"a": 1}')
+    assert refused.status_code == 400
+    assert refused.json()["error"]["message"].startswith("the file, line 1")

@@ -64,7 +64,7 @@ class Listings:
     ) -> Page[SessionMatch]:
         """Find the sessions whose messages and title hold all these words, the last written first.
 
-        A query in double quotes is one phrase. It is for the store's operator: it sees private
+        Words in double quotes are a phrase. It is for the store's operator: it sees private
         sessions and tool results, and without `user` everyone's. It reads sessions until the page
         is full, and writes nothing. The other arguments are those of sessions().
         """

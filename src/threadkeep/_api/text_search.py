@@ -1,23 +1,30 @@
 """The operator's search of every session's text. It reads the logs, and no index of recall's."""
 
+import json
+import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
-from threadkeep._api.sessions.history import Entry, to_message
 from threadkeep._api.sessions.info import SessionInfo, describe_listed
 from threadkeep._errors import CorruptionError, NotFoundError, log_warning
 from threadkeep._log import edits
 from threadkeep._log.catalog import Listed
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
+from threadkeep._messages.record import Record
 from threadkeep._plain import require_text
+from threadkeep._providers.parts import Message
+from threadkeep._storage import clock
 
 _LONGEST_QUERY = 1_000
 _BEFORE, _AFTER = 60, 140  # characters of an excerpt, around the word
+_PHRASE_OR_WORD = re.compile(r'["“] ?([^"“” ][^"“”]*?) ?["”]|(\S+)')
+_LETTERS = re.compile(r"[^\W\d_]+")
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +43,9 @@ class SessionMatch:
 
 
 def read_query(query: str) -> list[str]:
-    """The words to look for, or the one phrase that stands in quotes."""
+    """The words to look for. A phrase in quotes counts as one."""
     text = _folded(require_text(query, "query", limit=_LONGEST_QUERY))
-    if text.startswith(('"', "“")) and text.endswith(('"', "”")) and text[1:-1].strip():
-        return [text[1:-1].strip()]
-    return list(dict.fromkeys(text.split()))
+    return list(dict.fromkeys(phrase or word for phrase, word in _PHRASE_OR_WORD.findall(text)))
 
 
 def matches(
@@ -60,24 +65,35 @@ def matches(
 
 def _match(words: Sequence[str], info: SessionInfo, reader: Reader) -> SessionMatch | None:
     seen = set(_among(words, info.title or ""))
-    best: tuple[list[str], Entry | None] = [], None
+    clues, most, match = [*map(_clue, words)], 0, SessionMatch(info, None, None, None, "")
     for one in edits.standing(reader.entries(), Kind.MESSAGE):
         # Text is stored as UTF-8, so most messages are ruled out without being decoded.
-        if one.version.blobs or _among(words, one.version.body.decode(errors="replace")):
-            message = to_message(reader, one)
-            found = _among(words, message.text or "")
+        stored = one.version.body
+        if one.version.blobs or b"\\u" in stored or _among(clues, stored.decode(errors="replace")):
+            message = Record.from_body(one.body(reader)).message
+            found = _among(words, text := _text_of(message))
             seen.update(found)
-            if len(found) > len(best[0]):
-                best = found, message
-            if len(found) == len(words):
+            if len(found) > most:
+                at = clock.to_datetime(one.original.at, one.original.offset)
+                match = SessionMatch(info, one.original.seq, at, message.shown_role, text)
+                most, first = len(found), found[0]
+            if most == len(words):
                 break
     if len(seen) < len(words):
         return None
-    if (shown := best[1]) is None:
-        return SessionMatch(info, None, None, None, info.title or "")
-    return SessionMatch(
-        info, shown.seq, shown.at, shown.role, _around(best[0][0], shown.text or "")
-    )
+    return replace(match, text=_around(first, match.text) if most else info.title or "")
+
+
+def _clue(word: str) -> str:
+    """What must stand in a message's stored bytes. JSON's numbers and constants are not text."""
+    runs = (run for run in _LETTERS.findall(word) if run not in "true false null")
+    return max(runs, key=len, default="")
+
+
+def _text_of(message: Message) -> str:
+    """Its text, results and arguments. Most tools' JSON spells all but ASCII in escapes."""
+    text = "\n".join(filter(None, [message.shown_text, *(c.arguments for c in message.calls)]))
+    return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
 
 
 def _folded(text: str) -> str:

@@ -1,5 +1,6 @@
 """Reports on the ledger of model calls. They open no session."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -207,6 +208,8 @@ def report(
 def _read_bound(value: clock.Time | date | None, place: str) -> tuple[int, int] | None:
     if isinstance(value, date) and not isinstance(value, datetime):
         value = value.isoformat()
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", value):
+        value += "-01"  # a month, as a report names it
     return None if value is None else clock.read_time(value, place)
 
 

@@ -186,8 +186,9 @@ class Message:
 
     @property
     def shown_role(self) -> Role | Literal["tool"]:
-        """Its role in a transcript, where one that holds only results is the tool's."""
-        return "tool" if self.results and not self.text else self.role
+        """Its role in a transcript, where results and a program's text are not the user's."""
+        is_programs = self.by_framework and self.role == "user"
+        return "tool" if is_programs or (self.results and not self.text) else self.role
 
     @property
     def shown_text(self) -> str:

@@ -37,6 +37,8 @@ _OPENINGS = (
     "Please continue working on the task on whatever approach you think is suitable",
     "System: Please continue.",
     "OBSERVATION:",
+    "Observation:",
+    "[ERROR] You did not use a tool",
     "EXECUTION RESULT of [",
     "<returncode>",
 )
@@ -46,7 +48,10 @@ _EDITOR_CONTEXT = re.compile(
     re.S,
 )
 _COMMAND_WITH_WORDS = re.compile(r"\s*<command-(?:name|message)>.*<command-args>\s*[^<\s]", re.S)
-_FILES_FOLLOW = "--- Content from referenced files ---"
+# All that follows these in a message is a file's text or a tool's output.
+_OUTPUT_FOLLOWS = re.compile(
+    r"\s*(?:--- Content from referenced files ---|\[[a-z]+_\w+(?: .{0,2000}?)?\] Result:)", re.S
+)
 
 
 def by_author(record: Record, *, any_tag: bool = False) -> list[Record]:
@@ -55,11 +60,11 @@ def by_author(record: Record, *, any_tag: bool = False) -> list[Record]:
     if message.role != "user" or record.by_framework:
         return [record]
     pieces: list[tuple[bool, Part]] = []
-    in_files = False
+    is_output = False
     for part in message.parts:
         if isinstance(part, Text):
-            in_files |= part.text.lstrip().startswith(_FILES_FOLLOW)
-            spans = [(True, part.text)] if in_files else _spans(part.text, any_tag)
+            is_output |= bool(_OUTPUT_FOLLOWS.match(part.text))
+            spans = [(True, part.text)] if is_output else _spans(part.text, any_tag)
             pieces += [(by, part if len(spans) == 1 else Text(text)) for by, text in spans]
         else:
             pieces.append((False, part))

@@ -91,11 +91,13 @@ class Turn:
         if not own and not usage:
             self.source.skip("empty messages", not drawn)
             return turns
-        [value] = CHAT.write(Message("assistant", own or [Text("")]))
+        # Only Anthropic's format can tell the dearer writes to the one-hour cache.
+        format = ANTHROPIC if usage and usage.cache_write_1h else CHAT
+        [value] = format.write(Message("assistant", own or [Text("")]))
         if usage:
-            choice = {"message": value, "finish_reason": "stop"}
-            value = {"model": model, "choices": [choice], "usage": _written(usage)}
-        return self.timed(checked_record(self.node, value, CHAT)) + turns
+            as_response = _anthropic_response if format is ANTHROPIC else _chat_response
+            value = {"model": model, **as_response(value, usage)}
+        return self.timed(checked_record(self.node, value, format)) + turns
 
     def file(self, name: str | None, mime: str | None, content: bytes | str | None) -> Media:
         """Make an attachment from its bytes or its URL. Of a missing one, the name is kept."""
@@ -184,7 +186,20 @@ def _filled(parts: Sequence[Part]) -> list[Part]:
     return [part for part in parts if not isinstance(part, Text) or part.text.strip()]
 
 
-def _written(usage: Usage) -> Json:
+def _chat_response(message: Json, usage: Usage) -> Json:
     details = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}
     tokens = {"prompt_tokens": usage.input, "completion_tokens": usage.output}
-    return {**tokens, "prompt_tokens_details": details}
+    choices = [{"message": message, "finish_reason": "stop"}]
+    tier = {"service_tier": usage.tier} if usage.tier else {}
+    return {"choices": choices, "usage": {**tokens, "prompt_tokens_details": details}, **tier}
+
+
+def _anthropic_response(message: Json, usage: Usage) -> Json:
+    tokens = {
+        "input_tokens": max(usage.input - usage.cache_read - usage.cache_write, 0),
+        "output_tokens": usage.output,
+        "cache_read_input_tokens": usage.cache_read,
+        "cache_creation_input_tokens": usage.cache_write,
+        "cache_creation": {"ephemeral_1h_input_tokens": usage.cache_write_1h},
+    }
+    return {**message, "type": "message", "stop_reason": "end_turn", "usage": tokens}

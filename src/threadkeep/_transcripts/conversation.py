@@ -99,7 +99,12 @@ def main_format(formats: Iterable[Format]) -> Format:
     return next((format for format in formats if format is not PLAIN), PLAIN)
 
 
-def fingerprint(turn: TimedMessage) -> bytes:
-    """Hash a message, whatever its time, its order of keys or its spelling of bytes."""
-    text = json.dumps(turn.record.items, sort_keys=True, default=to_base64)
+def fingerprint(turn: TimedMessage, *, may_grow: bool = False) -> bytes:
+    """Hash a message, whatever its time, its order of keys or its spelling of bytes.
+
+    With `may_grow` a response is known by its start, since an agent logs it piece by piece.
+    """
+    record = turn.record
+    start = may_grow and record.is_response and (record.value.get("id") or record.items[:1])
+    text = json.dumps(start or record.items, sort_keys=True, default=to_base64)
     return hashlib.sha256(text.encode()).digest()

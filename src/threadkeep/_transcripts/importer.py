@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from threadkeep._errors import ConflictError, InputError, NotFoundError, OwnershipError
-from threadkeep._log import catalog, descriptions
-from threadkeep._log.calls import spending
+from threadkeep._log import catalog, descriptions, edits
+from threadkeep._log.calls import ledger, spending
 from threadkeep._log.catalog import open_log
 from threadkeep._log.entries import Draft, EntryIndex, Kind
 from threadkeep._log.reader import Reader
@@ -20,10 +20,12 @@ from threadkeep._log.tools import ledger as tool_runs
 from threadkeep._log.writer import Log
 from threadkeep._memory.store.repository import Services
 from threadkeep._memory.store.stored_filter import StoredFilter
-from threadkeep._messages.record import Record
+from threadkeep._messages.record import Record, may_be_response
 from threadkeep._search.search import Search
 from threadkeep._storage import clock
+from threadkeep._storage.codec import unpack
 from threadkeep._storage.database import Database
+from threadkeep._storage.port import Operation
 from threadkeep._transcripts import memories
 from threadkeep._transcripts.conversation import (
     Conversation,
@@ -123,7 +125,7 @@ def _start(db: Database, facts: Conversation, contents: Contents, related: list[
             meta = log.meta
             is_alike = (meta.user, meta.app, meta.private) == (facts.user, facts.app, facts.private)
             if is_alike and not log.last_seen.watermark:
-                seqs, held = log.read(_appended)
+                seqs, held = log.read(partial(_appended, facts))
                 starts += [(n, seqs[n - 1], log)] if (n := shared_length(prints, held)) else []
         if starts:
             _, seq, original = max(starts, key=lambda start: start[0])
@@ -134,15 +136,23 @@ def _start(db: Database, facts: Conversation, contents: Contents, related: list[
 
 def _add(main: Log, transcript: Transcript, contents: Contents) -> Iterator[Imported]:
     facts, counted = transcript._facts, set[int]()
+    current, has_moved = main, False
     for line in contents.lines:
         prints, is_current = contents.prints_of(line), line is contents.lines[0]
         is_strict = is_current and not _may_branch(main, transcript)
-        log = main if is_strict else _holder(main, prints, is_current)
+        log = main if is_strict else _holder(main, facts, prints, None if is_current else current)
         is_new = log.last_seen.seq == log.meta.base
-        if is_new and (facts.title or facts.archived or not is_current):
-            title = facts.title and facts.title[: descriptions.MAX_TITLE_LENGTH]
-            descriptions.write(log, title or ..., archived=facts.archived or not is_current)
+        if is_new and (facts.archived or not is_current):
+            descriptions.write(log, archived=True)
+        if facts.title and descriptions.read(log).title is None:
+            descriptions.write(log, facts.title[: descriptions.MAX_TITLE_LENGTH])
+        if facts.may_branch:
+            _finish_reply(log, facts, contents, line)
         added = log.decide(partial(_missing, transcript, contents, line))
+        if is_current:
+            current, has_moved = log, bool(added)
+        elif has_moved and log.key != current.key and not log.last_seen.archived:
+            _supersede(log, current, facts, len(line))
         yield Imported(log.meta.id, log.meta.user, len(set(line) - counted), added)
         counted.update(line)
     if facts.has_unfinished_calls:
@@ -151,19 +161,60 @@ def _add(main: Log, transcript: Transcript, contents: Contents) -> Iterator[Impo
         _record_other_calls(main, facts)
 
 
-def _holder(main: Log, prints: Sequence[bytes], is_current: bool) -> Log:
+def _supersede(old: Log, current: Log, facts: Conversation, length: int) -> None:
+    """Archive what was the current line at an earlier import, unless it was continued here."""
+    if len(old.read(partial(_appended, facts))[0]) <= length:
+        descriptions.write(current, archived=facts.archived)
+        descriptions.write(old, archived=True)
+
+
+def _finish_reply(log: Log, facts: Conversation, contents: Contents, line: Sequence[int]) -> None:
+    """Complete a reply that its agent was still logging at an earlier import, and its usage."""
+    drafts = [contents.drafts[index] for index in line]
+    responses = [n for n, draft in enumerate(drafts) if may_be_response(draft.body.data)]
+    corrections: list[Operation] = []
+
+    def size(record: Record) -> tuple[int, int]:
+        return len(record.message.parts), record.usage.output if record.usage else 0
+
+    def work(reader: Reader) -> tuple[list[Draft], None]:
+        seqs, held = _appended(facts, reader)
+        shared = shared_length(contents.prints_of(line), held)
+        if (last := max((n for n in responses if n < shared), default=None)) is None:
+            return [], None
+        try:
+            stored = edits.find_standing(reader, seqs[last])
+        except NotFoundError:  # withdrawn
+            return [], None
+        body = drafts[last].body
+        new = Record.from_body(unpack(body.data, body.blobs.__getitem__))
+        first, now = map(Record.from_body, (reader.body(stored.original), stored.body(reader)))
+        # A reply that someone has edited here stays as they left it.
+        if not new.usage or not now.is_response or size(new) <= max(size(first), size(now)):
+            return [], None
+        corrections[:] = ledger.corrections(log.db, log.key, log.meta, seqs[last], new.usage)
+        edit = edits.draft_edit(stored.original, body)
+        edit.is_repeat = True
+        return [edit], None
+
+    if responses and log.last_seen.seq and not log.last_seen.watermark:
+        log.decide(work, lambda _: corrections)
+
+
+def _holder(main: Log, facts: Conversation, prints: Sequence[bytes], current: Log | None) -> Log:
     """Find the session that holds a line or its start, or fork one where the line leaves them.
 
     A branch is named after its messages up to its first own one, so a later export finds it again.
+    The session of the `current` line never grows by another line.
     """
     log = main
     while True:
-        seqs, held = log.read(_appended)
+        seqs, held = log.read(partial(_appended, facts))
         if (shared := shared_length(prints, held)) == len(prints):
             return log
         name = f"{main.meta.id}~{hashlib.sha256(b''.join(prints[: shared + 1])).hexdigest()[:10]}"
         branch = catalog.find(log.db, name)
-        may_grow = shared == len(held) and (is_current or log is not main)
+        may_grow = shared == len(held) and (current is None or log.key != current.key)
         if branch is None and may_grow:
             return log
         if branch is None:
@@ -177,18 +228,20 @@ def _holder(main: Log, prints: Sequence[bytes], is_current: bool) -> Log:
         log = branch
 
 
-def _appended(reader: Reader) -> tuple[list[int], list[bytes]]:
+def _appended(facts: Conversation, reader: Reader) -> tuple[list[int], list[bytes]]:
     """The entry numbers and prints of a session's messages, as they were before any edit."""
     entries = [entry for entry in reader.entries() if entry.kind is Kind.MESSAGE]
     records = (Record.from_body(reader.body(entry)) for entry in entries)
-    return [entry.seq for entry in entries], [fingerprint(TimedMessage(one)) for one in records]
+    prints = [fingerprint(TimedMessage(one), may_grow=facts.may_branch) for one in records]
+    return [entry.seq for entry in entries], prints
 
 
 def _count_held(transcript: Transcript, prints: Sequence[bytes], reader: Reader) -> int:
     # Compared first with what was appended, so that a withdrawn message does not come back.
-    _, held = _appended(reader)
+    facts = transcript._facts
+    _, held = _appended(facts, reader)
     if shared_length(prints, held) < min(len(prints), len(held)):
-        held = [fingerprint(turn) for turn in stored_turns(reader)]
+        held = [fingerprint(turn, may_grow=facts.may_branch) for turn in stored_turns(reader)]
         transcript._require_agreement(prints, held, f"what {reader.name} already holds")
     return len(held)
 
@@ -213,13 +266,13 @@ def _record_other_calls(log: Log, facts: Conversation) -> None:
             spending.record_call(log, _OTHER_CALL, call.model, call.usage, at)
 
 
-def _hold_unanswered_calls(ledger: tool_runs.Ledger) -> None:
+def _hold_unanswered_calls(runs: tool_runs.Ledger) -> None:
     """Give each unanswered call an unknown outcome, so that it waits for a person."""
-    reader = ledger.reader
+    reader = runs.reader
     for turn in stored_turns(reader):
         if calls := turn.record.message.calls:
             answered, moved_on = tool_runs.answered_calls(reader, turn.seq, calls)
             for position, call in enumerate(calls):
                 run = tool_runs.new_run(reader, turn.seq, position, call, "started")
                 if not (moved_on or position in answered or tool_runs.last_record(reader, run)):
-                    ledger.start(run, None)
+                    runs.start(run, None)

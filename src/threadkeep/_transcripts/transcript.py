@@ -188,7 +188,8 @@ def _contents(conversation: Conversation) -> Contents:
             f"is over {MAX_BATCH_BYTES >> 20} MB. Import its first part, then the whole."
         )
     indexes = [[places[id(turn)] for turn in line] for line in lines]
-    return Contents(drafts, list(map(fingerprint, turns.values())), indexes, tools)
+    prints = [fingerprint(turn, may_grow=conversation.may_branch) for turn in turns.values()]
+    return Contents(drafts, prints, indexes, tools)
 
 
 def _draft(turn: TimedMessage) -> Draft:

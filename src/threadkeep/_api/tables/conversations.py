@@ -1,5 +1,6 @@
 """The rows of `sessions`, `messages` and `tool_calls`. A source is a session with all its forks."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -87,7 +88,7 @@ def _session(
     calls.leave_unanswered()
     fields: Fields = {
         "title": described.title,
-        "metadata": to_json(described.metadata),
+        "metadata": _json(described.metadata),
         "created_at": meta.created,
         "updated_at": head.updated,
         "parent_id": meta.parent,
@@ -137,6 +138,14 @@ def _message(record: Record) -> Fields:
     }
 
 
+def _json(value: object) -> str:
+    """One NaN would make SQL's JSON functions refuse the whole query, so it becomes null."""
+    text = to_json(value)
+    if "NaN" in text or "Infinity" in text:
+        return to_json(json.loads(text, parse_constant=lambda _: None))
+    return text
+
+
 class _ToolCalls:
     """Pairs a session's calls with their results."""
 
@@ -157,7 +166,7 @@ class _ToolCalls:
         for call in message.calls:  # models reuse ids, and a result is for the latest call
             self._leave(call.id)
         for position, call in enumerate(message.calls):
-            named = {"call_id": call.id, "name": call.name, "arguments": to_json(call.input)}
+            named = {"call_id": call.id, "name": call.name, "arguments": _json(call.input)}
             fields = where | named | {"position": position}
             self._waiting.setdefault(call.id, []).append((call, fields))
 

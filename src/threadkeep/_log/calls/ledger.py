@@ -129,10 +129,28 @@ def pointed_at(pointer: bytes) -> tuple[bytes, Place]:
 
 def of_session(db: Database, log: bytes, meta: Meta, *, replies: bool = True) -> Iterator[Call]:
     """A session's own calls, which leaves out those that a fork inherited."""
-    start = log + (b"" if replies else _OF_OTHERS)
-    pointers = db.scan(_holder(log, meta.user), keys.CALL + start)
-    places = (pointed_at(start + rest)[1] for rest, _ in pointers)
-    return (call for _, row in _fetch(db, places) for call in row.calls)
+    rows = _own_rows(db, log, meta, b"" if replies else _OF_OTHERS)
+    return (call for _, row in rows for call in row.calls)
+
+
+def corrections(db: Database, log: bytes, meta: Meta, seq: int, usage: Usage) -> list[Operation]:
+    """Give the call behind a session's own reply its final usage."""
+
+    def corrected(call: Call) -> Call:
+        final = Call.of(call.purpose, call.model, call.at, usage)
+        changed = msgspec.structs.replace(call, tokens=final.tokens, rare=final.rare)
+        return changed if call.seq == seq else call
+
+    return [
+        Put(*place, Row(row.session, row.user, row.app, [*map(corrected, row.calls)]).encode())
+        for place, row in _own_rows(db, log, meta, _OF_REPLIES)
+        if any(call.seq == seq for call in row.calls)
+    ]
+
+
+def _own_rows(db: Database, log: bytes, meta: Meta, kind: bytes) -> Iterator[tuple[Place, Row]]:
+    pointers = db.scan(_holder(log, meta.user), keys.CALL + log + kind)
+    return _fetch(db, (pointed_at(log + kind + rest)[1] for rest, _ in pointers))
 
 
 def replies_before(db: Database, log: bytes, user: str | None, time: int) -> Iterator[Call]:

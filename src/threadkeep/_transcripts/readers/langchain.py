@@ -7,8 +7,9 @@ from typing import Any
 from threadkeep._parsing.json_text import Node
 from threadkeep._plain import Json
 from threadkeep._providers.fields import text_at
-from threadkeep._providers.parts import Call, Part, Role, Text, Usage
-from threadkeep._transcripts.building import REASONING, Turn, call, document
+from threadkeep._providers.parts import Call, Part, Result, Role, Usage
+from threadkeep._providers.usage import tier_of
+from threadkeep._transcripts.building import REASONING, Turn, as_text, call, document
 from threadkeep._transcripts.conversation import TimedMessage
 from threadkeep._transcripts.readers.fields import TIME_KEYS, chat_usage, time_of, tokens
 from threadkeep._transcripts.source import Source
@@ -50,7 +51,7 @@ def read(nodes: Sequence[Node], source: Source) -> list[TimedMessage]:
         kind = fields["role"].lower() if kind in ("chat", "generic") else kind
         extra = fields.get("additional_kwargs") or {}
         turn = Turn(source, node, _time(node))
-        parts = _parts(turn, fields["content"])
+        parts = _parts(turn, fields["content"], is_output=kind in ("tool", "function"))
         if kind == "remove":
             source.skip("'remove' messages")
         elif _ROLES.get(kind) == "assistant":
@@ -76,19 +77,26 @@ def _time(node: Node) -> datetime | None:
     return at
 
 
-def _parts(turn: Turn, content: Any) -> list[Part]:
+def _parts(turn: Turn, content: Any, *, is_output: bool = False) -> list[Part]:
+    """Read content blocks. A tool's output may also be any JSON."""
     parts: list[Part] = []
     for given in content if isinstance(content, list) else [content or ""]:
         block: Json = {"text": given} if isinstance(given, str) else given
-        kind = block.get("type", "text")
-        if kind in ("text", "input_text", "output_text"):
-            parts.append(Text(block["text"]))
+        kind = block.get("type", "text") if type(block) is dict else None
+        is_text = kind in ("text", "input_text", "output_text")
+        if is_text and (not is_output or block.keys() >= {"type", "text"} or len(block) == 1):
+            parts.append(as_text(block.get("text", block)))
+        elif kind == "tool_result" and "tool_use_id" in block:
+            output = _parts(turn, block.get("content"), is_output=True)
+            parts.append(Result(block["tool_use_id"], output, block.get("is_error") is True))
         elif kind in ("text-plain", "file") and "text" in block:
             parts.append(document(block.get("title"), block["text"]))
         elif kind in ("image", "image_url", "file", "document", "audio", "video", "media"):
             parts.append(_file(turn, block))
+        elif is_output:
+            parts.append(as_text(block))
         elif kind not in _CALL_BLOCKS:
-            is_thought = "thinking" in kind or "reasoning" in kind
+            is_thought = "thinking" in block["type"] or "reasoning" in block["type"]
             turn.source.skip(REASONING if is_thought else f"{kind!r} blocks")
     return parts
 
@@ -129,6 +137,22 @@ def _model_and_usage(fields: Json) -> tuple[str | None, Usage | None]:
     facts, used = fields.get("response_metadata") or {}, fields.get("usage_metadata")
     model = text_at(facts, "model_name") or text_at(facts, "model") or text_at(facts, "model_id")
     if not used:
-        return model, chat_usage(facts.get("token_usage"))
-    cache = (tokens(used, "input_token_details", key) for key in ("cache_read", "cache_creation"))
-    return model, Usage(tokens(used, "input_tokens"), tokens(used, "output_tokens"), *cache)
+        return model, _providers_usage(facts)
+
+    def detail(key: str) -> int:
+        return tokens(used, "input_token_details", key)
+
+    tier, long = tier_of(facts.get("service_tier")), detail("ephemeral_1h_input_tokens")
+    read = detail("cache_read") or detail(f"{facts.get('service_tier')}_cache_read")
+    written = detail("cache_creation") or detail("ephemeral_5m_input_tokens") + long
+    counts = tokens(used, "input_tokens"), tokens(used, "output_tokens"), read, written
+    return model, Usage(*counts, cache_write_1h=long, tier=tier)
+
+
+def _providers_usage(facts: Json) -> Usage | None:
+    """Before it had a form of its own, LangChain kept OpenAI's, Anthropic's or, in JS, a third."""
+    used = facts.get("token_usage") or facts.get("usage") or facts.get("tokenUsage")
+    read, written = (tokens(used, f"cache_{key}_input_tokens") for key in ("read", "creation"))
+    sent = tokens(used, "promptTokens") or tokens(used, "input_tokens") + read + written
+    received = tokens(used, "completionTokens") or tokens(used, "output_tokens")
+    return chat_usage(used) or (Usage(sent, received, read, written) if sent or received else None)

@@ -79,11 +79,10 @@ def _blocks(message: Json) -> list[Json]:
     blocks = [{"type": "file", **file} for file in files]
     if message.get("parts") or type(content) is list:
         blocks += message.get("parts") or message["content"]
-        if any(block["type"] == "tool-invocation" for block in blocks):
-            return blocks
+    kinds, step = {block["type"] for block in blocks}, 0
+    if "text" in kinds or type(content) is list:
         content = None
-    step = 0
-    for invocation in message.get("toolInvocations") or ():
+    for invocation in () if "tool-invocation" in kinds else message.get("toolInvocations") or ():
         if step != (step := invocation.get("step", 0)):
             blocks.append({"type": "step-start"})
         blocks.append({"type": "tool-invocation", "toolInvocation": invocation})

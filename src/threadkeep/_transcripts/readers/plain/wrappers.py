@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from threadkeep._errors import InputError
 from threadkeep._parsing.json_text import MOST_WRAPPERS, Node
-from threadkeep._providers.fields import describe
+from threadkeep._providers.fields import describe, text_at
 from threadkeep._transcripts.conversation import Conversation
 from threadkeep._transcripts.readers.fields import ID_KEYS, fill_times
 from threadkeep._transcripts.readers.plain.messages import read_messages
@@ -17,11 +17,13 @@ from threadkeep._transcripts.readers.plain.shapes import (
     asking_keys,
     holds_messages,
     is_message,
+    is_response,
     messages_key,
 )
 from threadkeep._transcripts.source import Source
 
 _FILES_BESIDE = ("image", "images", "videos", "audios")
+_ASKED_UNDER = ("instruction", "prompt", "question", "query", "user_input", "user_message")
 
 
 def read(
@@ -42,14 +44,16 @@ def read(
             raise node.error(
                 "is a single message, after whole conversations. Put it in one of them."
             )
-        yield from _inside(node, around, source)
+        yield from _inside(node, around, source, is_alone=len(first) == 1)
 
 
 def _without_ids(node: Node) -> Node:
     return replace(node, value={k: v for k, v in node.value.items() if k not in ID_KEYS})
 
 
-def _inside(node: Node, around: tuple[Node, ...], source: Source) -> Iterator[Conversation]:
+def _inside(
+    node: Node, around: tuple[Node, ...], source: Source, *, is_alone: bool
+) -> Iterator[Conversation]:
     value = node.value
     if type(value) not in (list, dict) or len(node.path) > MOST_WRAPPERS:
         raise node.error(f"is {describe(value)}, not a message or a conversation. {KINDS}")
@@ -82,7 +86,22 @@ def _inside(node: Node, around: tuple[Node, ...], source: Source) -> Iterator[Co
             answered = True
         elif holds_messages(value[key]):
             raise _under_both(node, keys[0], key)
+    _require_question_read(node, inner, found)
+    if not (is_alone or answered) and is_message(inner.value) and not is_response(inner.value):
+        raise node.error(
+            f"holds one message under {keys[0]!r:.40}, and would be a conversation of its own. "
+            "If it is a line of a log, put the message under 'message'."
+        )
     yield from found
+
+
+def _require_question_read(node: Node, inner: Node, found: list[Conversation]) -> None:
+    """Data sets and logs keep the question as a bare text, beside what looks like a model call."""
+    said = [turn.record.message for one in found for turn in one.turns]
+    if type(inner.value) is str or not any(message.role == "user" for message in said):
+        for key in _ASKED_UNDER:
+            if (text := text_at(node.value, key)) and not any(text in one.text for one in said):
+                raise node.child(key).error(f"is in no message, and would be lost. {KINDS}")
 
 
 def _under_both(node: Node, one: str, other: str) -> InputError:
