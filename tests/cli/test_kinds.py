@@ -156,6 +156,13 @@ def test_replay_reads_it(run, write, name):
     assert report["ok"] and list(report["files"][0]["kinds"]) == [SAMPLES[name].kind]
 
 
+def test_replay_prices_each_recorded_call_once(run, write):
+    paths = write(lines(CLAUDE_CODE), "a.jsonl"), write(lines(CLAUDE_CODE), "b.jsonl")
+    recorded = run("replay", *paths, "--json").json["recorded"]
+    assert (recorded["calls"], recorded["input_price"]) == (5, pytest.approx(3e-6))
+    assert recorded["known_cost"] == pytest.approx((25 * 3 + 475 * 0.3 + 61 * 15) / 1e6)
+
+
 def test_the_command_says_what_it_recognised_and_skipped(run, write):
     said = run("import", write(lines(CLAUDE_CODE))).out.splitlines()
     assert said[0] == "Recognised: Claude Code"
@@ -171,6 +178,16 @@ def test_the_text_of_an_unknown_block_is_kept_but_is_not_the_users_word(store, w
 
 def test_a_file_of_only_titles_makes_no_session(store, write):
     assert imported(store, write(lines(CLAUDE_CODE[:3]))) == []
+
+
+def test_an_agents_unused_sessions_do_not_stop_the_rest_of_its_folder(run, write):
+    empty, mode = write("", "a.jsonl"), {"type": "permission-mode", "sessionId": "s0"}
+    paths = empty, write(lines([mode]), "b.jsonl"), write(lines(CLAUDE_CODE), "c.jsonl")
+    found = tk.read_transcripts(*paths)
+    assert len(found) == 2 and found.files[0].skipped == {"empty files": 1}
+    assert run("replay", *paths, "--json").json["ok"]
+    with pytest.raises(tk.InputError, match="is empty"):
+        tk.read_transcripts(empty, empty)
 
 
 def test_langchains_own_writers_give_the_same(store, write):

@@ -422,3 +422,11 @@ def test_the_manual_names_every_column():
             "user_id",
             "app",
         }
+
+
+def test_json_columns_hold_no_nan(store, session, tmp_path):
+    session.describe(metadata={"score": float("nan"), "note": "NaN"})
+    store.export_tables(tmp_path / "tables.sqlite")
+    with closing(sqlite3.connect(tmp_path / "tables.sqlite")) as tables:
+        [(stored,)] = tables.execute("SELECT metadata FROM sessions")
+    assert stored == '{"score": null, "note": "NaN"}'

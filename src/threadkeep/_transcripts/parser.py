@@ -3,7 +3,8 @@
 import hashlib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 from types import ModuleType
@@ -42,11 +43,26 @@ Progress = Callable[[int, int | None], object]
 
 def read_conversations(path: str, format: Format | None = None) -> list[Conversation]:
     """Read and check every conversation of a file. InputError names the file, line and place."""
-    return list(conversations_in(Source(path, format)))
+    return [conversation for _, conversation in conversations_in([Source(path, format)])]
 
 
-def conversations_in(source: Source, progress: Progress | None = None) -> Iterator[Conversation]:
-    """Read a file's conversations one by one, and note in `source` what was found and skipped."""
+def conversations_in(
+    sources: Sequence[Source], progress: Callable[[float], object] | None = None
+) -> Iterator[tuple[Source, Conversation]]:
+    """Read conversations one by one, and note in each source what was found and skipped."""
+
+    def advance(files: int, done: int, size: int | None) -> None:
+        if progress and size:
+            progress((files + min(done / size, 1)) / len(sources))
+
+    for number, source in enumerate(sources):
+        yield from ((source, one) for one in _in_file(source, partial(advance, number)))
+        source.skip("empty files", not source.kinds)  # an agent leaves some among its logs
+    if sources and not any(source.kinds for source in sources):
+        raise InputError(f"{name_of(sources[0].path)} is empty. {KINDS}")
+
+
+def _in_file(source: Source, progress: Progress) -> Iterator[Conversation]:
     number, ids = 0, Counter[str]()
     for name, chunks in _texts(source, progress):
         for _, records in groupby(records_in(chunks, name), key=lambda node: node.array):
@@ -58,11 +74,9 @@ def conversations_in(source: Source, progress: Progress | None = None) -> Iterat
                     conversation.id += f"-{n}" if (n := ids[conversation.id]) > 1 else ""
                 source.kinds[conversation.kind] += 1
                 yield conversation
-    if not source.kinds:
-        raise InputError(f"{name_of(source.path)} is empty. {KINDS}")
 
 
-def _texts(source: Source, progress: Progress | None) -> Iterator[tuple[str, Iterator[bytes]]]:
+def _texts(source: Source, progress: Progress) -> Iterator[tuple[str, Iterator[bytes]]]:
     """Give the file's name and bytes or, if it is a zip, those of the conversations in it."""
     name, done = name_of(source.path), 0
 
@@ -71,8 +85,7 @@ def _texts(source: Source, progress: Progress | None) -> Iterator[tuple[str, Ite
         for chunk in chunks:
             yield chunk
             done += len(chunk)
-            if progress:
-                progress(done, total)
+            progress(done, total)
 
     with open_file(source.path, MAX_TRANSCRIPT_BYTES) as file:
         chunks = chunks_of(file, name, MAX_TRANSCRIPT_BYTES)

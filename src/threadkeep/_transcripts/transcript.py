@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import msgspec
 
@@ -113,32 +112,26 @@ def read_transcripts(
     `progress` is called with the share that has been read, from 0 to 1.
     InputError names the file, the line and the cause.
     """
-
-    def advance(files: int, done: int, size: int | None) -> None:
-        if progress and size:
-            progress((files + min(done / size, 1)) / len(paths))
-
     named = None if format is None else format_named(format)
     sources = [Source(os.fspath(path), named) for path in paths]
     found, ids, owners, spool = [], set(), set(), Spool()
-    for number, source in enumerate(sources):
-        for conversation in conversations_in(source, partial(advance, number)):
-            ids.add(conversation.id)
-            if session is not None and len(ids) > 1:
-                raise InputError(
-                    "--session names one conversation, and there are several. "
-                    "Leave it out, or import them one by one."
-                )
-            owners |= {conversation.user} if conversation.memories and conversation.user else set()
-            if user is not None and len(owners) > 1:
-                raise InputError("--user would give several users' memories to one. Leave it out.")
-            conversation.id = conversation.id if session is None else session
-            conversation.user = conversation.user if user is None else user
-            conversation.app = conversation.app if app is None else app
-            conversation.private |= private
-            if conversation.memories and private:
-                raise InputError("Memories are shared by a user's sessions. Leave --private out.")
-            found.append(Transcript(conversation, spool))
+    for _, conversation in conversations_in(sources, progress):
+        ids.add(conversation.id)
+        if session is not None and len(ids) > 1:
+            raise InputError(
+                "--session names one conversation, and there are several. "
+                "Leave it out, or import them one by one."
+            )
+        owners |= {conversation.user} if conversation.memories and conversation.user else set()
+        if user is not None and len(owners) > 1:
+            raise InputError("--user would give several users' memories to one. Leave it out.")
+        conversation.id = conversation.id if session is None else session
+        conversation.user = conversation.user if user is None else user
+        conversation.app = conversation.app if app is None else app
+        conversation.private |= private
+        if conversation.memories and private:
+            raise InputError("Memories are shared by a user's sessions. Leave --private out.")
+        found.append(Transcript(conversation, spool))
     transcripts = Transcripts(_one_for_each_id(found))
     transcripts.files = list(map(TranscriptFile.of, sources))
     return transcripts

@@ -68,10 +68,9 @@ def replay(
     targets = [target for name in formats or () for target in _formats_named(name)]
     sources = [Source(file) for file in files]
     conversations = []
-    for source in sources:
-        for conversation in conversations_in(source):
-            source.skip("branches that were left behind", len(conversation.branches))
-            conversations += [conversation] if conversation.turns else []
+    for source, conversation in conversations_in(sources):
+        source.skip("branches that were left behind", len(conversation.branches))
+        conversations += [conversation] if conversation.turns else []
     if not conversations:
         raise InputError("The files hold no messages, so there is no request to rebuild.")
     read = list(map(TranscriptFile.of, sources))

@@ -31,6 +31,7 @@ def print_report(out: Console, report: ReplayReport) -> None:
         "Values kept: identifiers that the next tool call used, still in the request.",
         style="dim",
     )
+    _print_dollars(out, report)
     if report.everything_cached.peak_tokens <= report.budget:
         out.print("The whole history fits the budget. A lower --budget shows how it is reduced.")
     first = report.formats[0]
@@ -57,25 +58,44 @@ def _print_verdict(out: Console, outcome: FormatResult, requests: int) -> None:
         out.print(f"  and {more:,} more, which --json lists")
 
 
+def _print_dollars(out: Console, report: ReplayReport) -> None:
+    recorded = report.recorded
+    if recorded.input_price is None:
+        out.print("For dollars, name a model that has a price with --model.", style="dim")
+    else:
+        model = one_line(recorded.model or "")
+        out.print(f"Dollars: all these requests' input, at the price of {model}.", style="dim")
+    if recorded.unknown_calls < recorded.calls:
+        priced = counted(recorded.calls - recorded.unknown_calls, "call")
+        others = f", and {recorded.unknown_calls:,} more have no price" * bool(
+            recorded.unknown_calls
+        )
+        out.print(f"By the files' own usage, {priced} cost ${recorded.known_cost:,.4f}{others}.")
+
+
 def _comparison(report: ReplayReport) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("Policy")
-    for heading in ("Cost", "Mean\ntokens", "Peak\ntokens", "Prefix\nchanges", "Values\nkept"):
+    price = report.recorded.input_price
+
+    def cells(figures: Figures) -> list[str]:
+        numbers = (figures.cost, figures.mean_tokens, figures.peak_tokens, figures.prefix_changes)
+        dollars = [] if price is None else [f"{figures.cost * report.requests * price:,.4f}"]
+        return [*(f"{number:,.0f}" for number in numbers), share(figures.values_kept), *dollars]
+
+    headings = ["Cost", "Mean\ntokens", "Peak\ntokens", "Prefix\nchanges", "Values\nkept"]
+    headings += ["Dollars"] * (price is not None)
+    for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
     for outcome in report.formats:
         # The mean of only those requests that could be built would flatter us.
         whole = len(outcome.tokens_by_request) == report.requests
-        cells = _cells(outcome.figures) if whole else ["-"] * 5
-        table.add_row(f"threadkeep, {outcome.format}", *cells, style="bold")
-    table.add_row("trim each turn", *_cells(report.trim_each_turn))
-    table.add_row("send everything, cached", *_cells(report.everything_cached))
-    table.add_row("send everything, uncached", *_cells(report.everything_uncached))
+        row = cells(outcome.figures) if whole else ["-"] * len(headings)
+        table.add_row(f"threadkeep, {outcome.format}", *row, style="bold")
+    table.add_row("trim each turn", *cells(report.trim_each_turn))
+    table.add_row("send everything, cached", *cells(report.everything_cached))
+    table.add_row("send everything, uncached", *cells(report.everything_uncached))
     return table
-
-
-def _cells(figures: Figures) -> list[str]:
-    numbers = (figures.cost, figures.mean_tokens, figures.peak_tokens, figures.prefix_changes)
-    return [*(f"{number:,.0f}" for number in numbers), share(figures.values_kept)]
 
 
 _HEIGHT = 8

@@ -17,6 +17,7 @@ from threadkeep._cli.replay.costs import (
     first_mentions,
     identifiers,
 )
+from threadkeep._cli.replay.recorded import Recorded, price
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
 from threadkeep._models.profile import default_budget, to_profile
@@ -72,6 +73,7 @@ class ReplayReport:
     trim_each_turn: Figures
     everything_cached: Figures
     everything_uncached: Figures
+    recorded: Recorded
 
 
 class Replay:
@@ -86,7 +88,7 @@ class Replay:
         model: str | None = None,
         counter: CounterName = "estimate",
     ) -> None:
-        self._conversations = len(conversations)
+        self._conversations, self._recorded = len(conversations), price(conversations, model)
         self._model, self._counter, self._ruler = model, counter, Ruler(counter)
         self._budget = default_budget(to_profile(model)) if budget is None else budget
         self._policy = Policy(budget=self._budget, count_tokens=self._ruler.count_tokens, recall=0)
@@ -115,6 +117,7 @@ class Replay:
             trimmed,
             whole,
             replace(whole, cost=whole.mean_tokens),
+            self._recorded,
         )
 
     def _add(self, conversation: Conversation, join: bool) -> None:

@@ -21,6 +21,7 @@ NAME = "Claude Code"
 
 # The weakest first.
 _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}
+_SETTINGS = ("queue-operation", "permission-mode", "last-prompt", "agent-name", "agent-setting")
 _OWN_KEYS = {"parentUuid", "leafUuid", "isSidechain", "parent_tool_use_id", "isSnapshotUpdate"}
 _BY_PROGRAM = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly", "isSynthetic")
 
@@ -29,7 +30,7 @@ def recognises(value: Json) -> bool:
     if type(value.get("type")) is not str or "role" in value:
         return False
     is_said = value["type"] in ("user", "assistant") and bool(value.keys() & {"uuid", "cwd"})
-    is_own = is_said or value["type"] in (*_TITLES, "queue-operation")
+    is_own = is_said or value["type"] in (*_TITLES, *_SETTINGS)
     is_own = is_own and "sessionId" in value and value.keys().isdisjoint(USER_KEYS)
     return is_own or not _OWN_KEYS.isdisjoint(value)
 
