@@ -65,6 +65,22 @@ def test_many_facts_come_only_when_relevant(store, memory):
     assert "Is vegetarian" in request and "stamp" not in request
 
 
+@pytest.mark.parametrize(
+    "fact",
+    [
+        "The user's neighbour in flat {} looks after the rabbit whenever the user is abroad",
+        "사용자가 한국에 가 있는 동안 토끼는 {}호에 사는 이웃이 돌봐 준다",
+    ],
+)
+def test_the_most_facts_that_count_as_few_fit_a_default_budget(memory, session, fact):
+    facts = [fact.format(number) for number in range(101, 181)]
+    for one in facts:
+        memory.remember(one)
+    session.append(user("Hello"))
+    request = str(session.context("anthropic", model="claude-opus-5").request)
+    assert all(one in request for one in facts)
+
+
 def test_facts_that_would_crowd_a_small_budget_are_not_given_in_part(store, memory):
     crowd(memory, 30)
     assert "stamp" not in ask(store, "Hello", policy=tk.Policy(budget=2_000))

@@ -17,7 +17,8 @@ from threadkeep._providers.parts import join_text, leaves
 _GOAL = "goal"
 # By default a turn recalls little, since all of it stays in the prefix until the next reduction.
 _HIT_SHARE, _FEWEST_HIT_TOKENS, _MOST_HIT_TOKENS = 25, 200, 1500
-_LASTING_SHARE, _MOST_LASTING_TOKENS = 5, 2500
+# What lasts is sent once and then cached. There is room for 80 facts in Korean, at 60 tokens each.
+_LASTING_SHARE, _MOST_LASTING_TOKENS = 5, 8500
 
 
 class Recalled(NamedTuple):
