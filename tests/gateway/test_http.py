@@ -306,6 +306,36 @@ def test_a_stream_without_a_content_type_is_logged(wired, store):
     assert history(store)[-1].text == "Hello"
 
 
+def test_a_stream_that_gives_no_finish_reason_is_saved_before_it_is_done(wired, store):
+    done = threading.Event()
+
+    def chunks():
+        yield chunk("Hello") + b"data: [DONE]\n\n"
+        assert done.wait(60)
+
+    wired.answer = lambda _: (200, EVENTS, chunks())
+    with wired.http.stream("POST", CHAT, json=HI) as answer:
+        for piece in answer.iter_raw():
+            assert b"DONE" not in piece or history(store)[-1].text == "Hello"
+            done.set()
+
+
+def test_a_call_that_the_upstream_drops_names_its_session(wired, store):
+    wired.answer = lambda _: (200, {"content-length": "9"}, [])
+    answer = wired.http.post(CHAT, json=HI)
+    [info] = store.sessions()
+    assert (answer.status_code, answer.headers["x-threadkeep-session"]) == (502, info.id)
+
+
+def test_an_mcp_servers_token_is_sent_and_not_stored(wired, store):
+    tool = {"type": "mcp", "server_label": "crm", "server_url": "https://crm.example"}
+    tools = [{**tool, "authorization": "secret", "headers": {"x-key": "secret"}}]
+    answer = wired.http.post("/up/v1/responses", json={"input": "Hi", "tools": tools})
+    assert json.loads(wired.seen[0].body)["tools"] == tools
+    session = store.session(answer.headers["x-threadkeep-session"])
+    assert session.context().request["tools"] == [tool]
+
+
 def test_no_event_lists_the_gateways_own_tool():
     tools = [{"type": "function", "name": name} for name in ("look", "read_result")]
     event = {"type": "response.created", "response": {"tools": tools}}

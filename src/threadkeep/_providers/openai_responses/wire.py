@@ -51,7 +51,7 @@ class ResponsesWire(OpenAIWire):
             items = each(body, "input", dict) if given else []
         leading, history = ([], items) if previous else self.split_leading(items)
         system = self.text_of(leading, optional(body, "instructions", str))
-        tools = optional(body, "tools", list)
+        tools = list(map(_without_secrets, optional(body, "tools", list) or ())) or None
         prompt = Prompt(text_at(body, "model"), history, system, tools, leading, previous)
         compacts = bool(history) and history[-1].get("type") == "compaction_trigger"
         is_bare = not previous and self.has_only_system(history)
@@ -72,7 +72,8 @@ class ResponsesWire(OpenAIWire):
         if body.get("store") is False:
             items = self._self_contained(items, prompt.history)
         request = {**without(built, "instructions"), **without(body, _PREVIOUS)}
-        tools = {"tools": built["tools"]} if "tools" in built else {}
+        given = body.get("tools") or []  # with their secrets
+        tools = {"tools": given + built["tools"][len(given) :]} if "tools" in built else {}
         return {**request, **tools, "input": prompt.leading + self.marked_as(prompt.history, items)}
 
     def _self_contained(self, items: list[Json], given: list[Json]) -> list[Json]:
@@ -133,6 +134,11 @@ class ResponsesWire(OpenAIWire):
         # The API has the fields in the event itself, and its SDKs look for them under "error".
         fields = error["error"] if isinstance(error.get("error"), dict) else {}
         return {**fields, **error, "type": "error", "sequence_number": 0}
+
+
+def _without_secrets(tool: Json) -> Json:
+    """A tool as it is logged. One that names an MCP server holds the client's token for it."""
+    return without(tool, "authorization", "headers") if text_at(tool, "type") == "mcp" else tool
 
 
 def _offered(response: Json, hidden: str) -> list[Json]:

@@ -55,6 +55,11 @@ def event_in(frame: bytes) -> Json | None:
     return object_in(data)
 
 
+def is_last(frame: bytes) -> bool:
+    """Whether a frame that holds no event closes its stream."""
+    return frame.removeprefix(b"data:").strip() in (b"[DONE]", b"]")
+
+
 def object_in(data: bytes) -> Json | None:
     try:
         value = json.loads(data)

@@ -12,7 +12,14 @@ from threadkeep import BudgetError, InputError, ModelError, NotFoundError, Threa
 from threadkeep._plain import Json, Refusal
 from threadkeep._providers.errors import is_overflow, refuses_thinking
 from threadkeep._providers.wire import Splicer, Wire
-from threadkeep._server.gateway.events import elements, event_in, frame_of, frames, object_in
+from threadkeep._server.gateway.events import (
+    elements,
+    event_in,
+    frame_of,
+    frames,
+    is_last,
+    object_in,
+)
 from threadkeep._server.gateway.pool import Pool
 from threadkeep._server.gateway.turn import MOST_READS, Turn
 from threadkeep._server.gateway.upstreams import Headers, passed_on
@@ -88,6 +95,7 @@ class Relay:
         while not self._answer.is_over:
             if len(self._turn.responses) > MOST_READS + 1:
                 raise HttpError(502, "model_failed", "The model kept reading results. Try again.")
+            self._name_session()
             body = given if self._sent is None else encode_plain(self._sent)
             response = await self._post(self._headers, body)
             # Under the same key, the upstream would answer our next call with this one's reply.
@@ -164,7 +172,6 @@ class Relay:
         turn, wire, answer = self._turn, self._wire, self._answer
         if turn.hidden and self._splicer is None:
             self._splicer = wire.splicer(turn.hidden)
-        self._name_session()
         await answer.begin(response.status_code, headers)
         answer.is_events = is_events
         assembler = wire.format.assembler()
@@ -180,7 +187,7 @@ class Relay:
                     problem = event and (assembler.failure(event) or event.get("error"))
                     if opening is not None and problem and await self._recovers(None, str(problem)):
                         return
-                    ends = bool(problem or ending or (event and wire.is_ending(event)))
+                    ends = problem or ending or (wire.is_ending(event) if event else is_last(frame))
                     opens = opening is not None and bool(event and wire.is_opening(event))
                     if event and not event.get("error"):
                         try:
