@@ -4,6 +4,7 @@ With --all, each is asked on a phone too.
 """
 
 import re
+import unicodedata
 
 import pytest
 from playwright.sync_api import expect
@@ -19,8 +20,9 @@ from tests.inspector.kit import (
     fail_a_job,
     markup,
 )
-from tests.memory.kit import Pupil, lesson
+from tests.memory.kit import Pupil, lesson, tool_use
 from tests.server.kit import Threaded, ok, said
+from tests.waiting import until
 from threadkeep.testing import LoopbackServer
 
 REQUEST, TRANSCRIPT = "[aria-label=Request]", "[aria-label=Transcript]"
@@ -100,6 +102,33 @@ def test_a_sentence_is_found_among_everyone_and_nobody(tab, store):
     expect(page.locator("article")).to_have_count(27)
 
 
+def test_a_hit_is_marked_and_in_view_wherever_it_stands(tab, session):
+    spelled_apart = unicodedata.normalize("NFD", "파란 우산")
+    filler = "Some filler.\n" * 400
+    session.append([said(filler + 'A "buried" Straße'), *tool_use("df", filler + "E4711")])
+    session.append([said(f"{spelled_apart}을 잃었어요"), said("Redacted later", "assistant")])
+    session.replace(session.head, said("Its replacement", "assistant"))
+    session.append(said(filler))
+    marks = {'a "buried" strasse': "A", "e4711": "E4711", "파란 우산": spelled_apart}
+    for query, marked in (marks | {"replacement": "replacement"}).items():
+        page = tab.open(q=query)
+        expect(page.locator("article mark", has_text=marked).first).to_be_visible()
+        tab.press("test", page.locator("article"))
+        expect(page.locator(".chosen :is(.text, pre) > mark").first).to_be_in_viewport()
+
+
+def test_no_turn_that_read_nothing_from_the_cache_looks_well(tab, store, clock):
+    for id, told, options in [
+        ("short", "Nothing was read from the cache", {"system": "Hi", "text": "Hi"}),
+        ("unmarked", "The cache had expired", {"name": "openai-chat:gpt-4o"}),
+    ]:
+        for minutes in (0, 45):
+            clock.talk(store.session(id), minutes=minutes, **options)
+        page = tab.open("session", id=id)
+        tab.shows(told, within=REQUEST)
+        expect(page.locator(".callout:not(.warn)")).to_have_count(0)
+
+
 def test_a_packet_links_to_the_message_itself_and_never_to_a_namesake(tab, store):
     with tk.open(":memory:") as elsewhere:
         origin = elsewhere.session("chat", user="mina")
@@ -169,6 +198,29 @@ def test_a_session_is_followed_and_its_link_stays_true(tab, session):
     tab.shows("Turns 1 to 3", "Request for turn 1")
     tab.press("Follow live")
     tab.shows("Request for turn 3")
+    session.describe(title="제주 여행")
+    tab.shows("제주 여행", within="h1")
+
+
+def test_reading_back_ends_following_and_survives_going_back(tab, session):
+    session.append([one for n in range(90) for one in (said("And?"), billed(f"Answer {n}", 9))])
+    page = tab.open("session", id="test")
+    entries, follow = page.get_by_label("Entries"), page.get_by_role("button", name="Follow live")
+    for read_back in (lambda: entries.press("Home"), lambda: tab.press("Earlier page")):
+        expect(follow).to_have_attribute("aria-pressed", "true")
+        read_back()
+        expect(follow).to_have_attribute("aria-pressed", "false")
+        tab.press("Follow live")
+    tab.press("First page")
+    tab.shows("1\u2013100", within=TRANSCRIPT)
+    tab.settled()
+    entries.evaluate("(list) => (list.scrollTop = 900)")
+    until(lambda: page.evaluate("history.state?.transcript?.top") == 900)
+    tab.press("Jobs")
+    tab.shows("The queue is empty")
+    page.go_back()
+    tab.shows("1\u2013100", "Request for turn 90")
+    expect(entries).to_have_js_property("scrollTop", 900)
 
 
 @pytest.mark.parametrize("record_only", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -265,6 +317,18 @@ def test_forgetting_names_and_removes_the_summary_that_shares_it(tab, store):
     expect(page.locator("article")).to_have_text(["Forgotten."] * 2)
     page.get_by_label("User", exact=True).fill("jun")
     expect(page.get_by_role("button", name="Erase user…")).to_be_disabled()
+
+
+def test_memory_points_to_its_apps_and_is_filtered_as_the_search_compares(tab, store):
+    store.session("chat", user="민아", app="상담")
+    for text in (unicodedata.normalize("NFD", "호두 알레르기"), "녹차를 마신다"):
+        store.memory("민아", app="상담").remember(text)
+    page = tab.open("memory")
+    tab.shows("only their memory outside any app")
+    tab.press("App: 상담")
+    expect(page.locator("article")).to_have_count(2)
+    submit(page, "Filter", "호두")
+    expect(page.locator("article:has(mark)")).to_have_count(1)
 
 
 def test_a_failed_job_is_retried_and_a_missing_worker_is_named(clock, tab, store, session):

@@ -71,6 +71,31 @@ def test_hits_and_requests_too_short_to_cache_are_no_misses(store, clock, name):
     assert missed(store) == {}
 
 
+@pytest.mark.parametrize("name", ["openai-chat:gpt-4o", "google:gemini-2.5-pro"])
+def test_a_pause_is_the_cause_where_the_cache_has_no_stated_lifetime(store, clock, session, name):
+    clock.talk(session, 2, name=name, system=SYSTEM * 3)
+    late = clock.talk(session, minutes=45, name=name, system=SYSTEM * 3)
+    assert missed(store) == {late.seq: "expired"}
+    assert late.miss == "expired" and late.miss_reasons[0].startswith("45.0 minutes passed")
+    assert session.usage().calls[-1] == late
+
+
+@pytest.mark.parametrize(
+    ("ttl", "minutes", "cause"),
+    [("5m", 1, "unknown"), ("5m", 45, "expired"), ("1h", 45, "unknown"), ("1h", 75, "expired")],
+)
+def test_a_pause_is_judged_by_the_usage_of_a_request_built_elsewhere(
+    store, clock, session, ttl, minutes, cause
+):
+    for text in ("First", "Second"):
+        reply = billed(text, 3)
+        reply["usage"]["cache_creation_input_tokens"] = 9_000
+        reply["usage"]["cache_creation"] = {f"ephemeral_{ttl}_input_tokens": 9_000}
+        session.append([said("And?"), reply])
+        clock.seconds += minutes * 60
+    assert missed(store) == {4: cause}
+
+
 def test_turns_has_bare_and_inherited_replies(session):
     session.append([said("One"), said("Bare", "assistant"), said("Two"), billed("Paid", 500)])
     fork = session.fork("fork")

@@ -12,7 +12,7 @@ from threadkeep._api.usage import Costing
 from threadkeep._log import catalog, delegations
 from threadkeep._log.calls import ledger, spending
 from threadkeep._log.calls.billing import response_in
-from threadkeep._log.calls.misses import has_expired
+from threadkeep._log.calls.misses import EXPIRED, has_expired
 from threadkeep._log.reader import Reader
 from threadkeep._log.writer import Log
 from threadkeep._models.completion import total_usage
@@ -97,6 +97,10 @@ def _described(
     ordered = sorted(calls, key=lambda call: call.seq or 0)
     for before, call in zip([None, *ordered], ordered, strict=False):
         is_second = before is not None and before.purpose == call.purpose == ledger.REPLY
+        miss, miss_cost = costing.miss_and_cost(before if is_second else None, call)
+        why = reasons.get(call.seq, ())
+        if before and miss == EXPIRED and before.cache_minutes is None:
+            why = (*why, f"{_passed(call.at - before.at)}, and a cache may not last that long")
         yield ModelCall(
             call.purpose,
             call.model,
@@ -104,8 +108,9 @@ def _described(
             call.usage,
             costing.cost_and_savings(call, call.usage)[0],
             call.seq,
-            reasons.get(call.seq, ()),
-            *costing.miss_and_cost(before if is_second else None, call),
+            why,
+            miss,
+            miss_cost,
         )
 
 
@@ -139,5 +144,8 @@ def _expiry(before: LoggedReply | None, reply: LoggedReply) -> Iterator[str]:
     lifetime, pause = before.asked.cache_minutes, reply.at - before.at
     missed = reply.usage.cache_read < before.usage.cache_read + before.usage.cache_write
     if missed and has_expired(lifetime, pause):
-        idle = pause / clock.SECOND / 60
-        yield f"{idle:,.1f} minutes passed since the reply before, and the cache lasts {lifetime}"
+        yield f"{_passed(pause)}, and the cache lasts {lifetime}"
+
+
+def _passed(pause: int) -> str:
+    return f"{pause / clock.SECOND / 60:,.1f} minutes passed since the reply before"

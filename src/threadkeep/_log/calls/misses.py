@@ -9,6 +9,7 @@ EXPIRED: Final = "expired"
 
 # Providers that cache unasked do so in blocks, and only from about this size on.
 _FEWEST_TOKENS = 1_024
+_FEWEST_MINUTES = 5  # that any provider's cache lasts
 _CAUSES = {
     "replace": "edit",
     "withdraw": "edit",
@@ -38,10 +39,17 @@ def miss_of(before: Call | None, call: Call) -> Miss | None:
         cause = EXPIRED  # whatever else changed, there was nothing left to read
     elif call.moved_by:
         cause = _CAUSES.get(call.moved_by[0], call.moved_by[0])
+    elif before.cache_minutes is None and has_expired(_least_minutes(before), call.at - before.at):
+        cause = EXPIRED
     else:
         cause = "unknown"
     least = 1 if is_marked and cause != "unknown" else _FEWEST_TOKENS
     return Miss(cause, lost) if lost >= least else None
+
+
+def _least_minutes(call: Call) -> int:
+    """How long a cache lasts at least, where the request did not say or was built elsewhere."""
+    return 60 if call.usage.cache_write_1h else _FEWEST_MINUTES
 
 
 def has_expired(cache_minutes: int | None, pause: int) -> bool:

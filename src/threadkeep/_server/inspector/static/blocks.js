@@ -28,5 +28,6 @@ export function blockView(block, whole) {
     block.name && h("b.name.code", block.name),
     h("span.name.code.muted", oneLine(block.text)),
   ];
-  return folded("block", summary, () => [block.id && h("p.muted.code", block.id), body()]);
+  const content = () => [block.id && h("p.muted.code", block.id), body()];
+  return folded("block", summary, content, block.open);
 }

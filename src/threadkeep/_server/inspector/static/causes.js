@@ -1,7 +1,7 @@
 // What the causes of cache misses are called, and what helps against each.
 
 const CAUSES = {
-  expired: ["The cache had expired", "A pause outlasted it. Policy(cache=\"long\") lasts longer."],
+  expired: ["The cache had expired", 'A pause outlasted it. Some models keep it longer with Policy(cache="long").'],
   system: ["The system prompt changed", "Move text that varies, such as a clock, to a message."],
   tools: ["The tools changed", "Give the same tools in the same order."],
   model: ["The model changed", "Each model has a cache of its own."],

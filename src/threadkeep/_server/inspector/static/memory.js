@@ -4,7 +4,7 @@ import { ask } from "./actions.js";
 import { get, post } from "./api.js";
 import { fill, h } from "./dom.js";
 import { counted } from "./format.js";
-import { highlight } from "./highlight.js";
+import { hasAll, highlight } from "./highlight.js";
 import { memoryCard } from "./memory-card.js";
 import { go, here, href } from "./place.js";
 import { procedures } from "./procedures.js";
@@ -68,14 +68,15 @@ export async function memory(values, me) {
           eraser(user, who),
         ),
     ),
+    !app &&
+      apps.length > 1 &&
+      h("p.callout.warn", "This is only their memory outside any app. Each app above has its own."),
     show(owner, me, values),
   );
 }
 
 function items(all, owner, me, { q = "", kind }) {
-  const words = q.toLowerCase().split(/\s+/);
-  const matches = (item) =>
-    words.every((word) => `${item.text} ${item.topic ?? ""}`.toLowerCase().includes(word));
+  const matches = (item) => hasAll(`${item.text} ${item.topic ?? ""}`, q);
   /** Reads on past the pages that have no match. */
   const fetchPage = async (cursor) => {
     const query = { ...owner.query, all, kinds: kind, cursor };

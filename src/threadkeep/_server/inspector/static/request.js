@@ -84,12 +84,19 @@ function contents(built, turn, index) {
 /** From the turn as it was logged. A rebuilt request knows neither the pause nor the usage. */
 function cacheVerdict(turn, index) {
   if (!reasonsOf(turn).length) {
-    return h("div.callout", index ? "The prefix held." : "There is no earlier request.");
+    if (!index) return h("p.muted", "There is no earlier request.");
+    if (turn.usage.cache_read) return h("div.callout", "The prefix held.");
+    const why = turn.usage.input
+      ? "Nothing was read from the cache. The request before may have been too short to be cached."
+      : "No usage was stored, so whether the cache was read is not known.";
+    return h("p.muted", why, " The log shows no change to the prefix.");
   }
+  const isNamed = turn.miss && !(turn.miss === "unknown" && turn.miss_reasons.length);
   const lines = turn.miss_reasons.length ? turn.miss_reasons.map(sentence) : [causeHint(turn.miss)];
   return h(
     "div.callout.warn",
-    h("b", turn.miss ? causeName(turn.miss) : "The prefix changed"),
+    h("b", isNamed ? causeName(turn.miss) : "The prefix changed"),
+    !turn.miss && turn.usage.cache_read > 0 && " · the cache was read all the same",
     turn.miss_cost > 0 && ` · the miss cost ${dollars(turn.miss_cost)}`,
     lines.map((line) => h("p.text", line)),
   );

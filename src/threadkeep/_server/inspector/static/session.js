@@ -6,9 +6,9 @@ import { fill, h } from "./dom.js";
 import { compact, dollars, number, percent, sum } from "./format.js";
 import { watch } from "./live.js";
 import { packetView } from "./packet.js";
-import { here, href, remember } from "./place.js";
+import { here, href, kept, remember } from "./place.js";
 import { requestPane } from "./request.js";
-import { transcriptPane } from "./transcript.js";
+import { hitAt, transcriptPane } from "./transcript.js";
 import { boundsBadges, button, links, load } from "./widgets.js";
 
 export async function session(values) {
@@ -17,7 +17,10 @@ export async function session(values) {
   if (values.tab === "packet") {
     return h("div.page", header(outline, "Packet"), packetView(outline, values));
   }
-  return workspace(outline, values);
+  const { at, q } = values;
+  // The entry may have been pruned since the link was made. The session is still worth showing.
+  const hit = q && Number(at) ? await hitAt(outline.ref, Number(at)).catch(() => null) : null;
+  return workspace(outline, { at: hit?.seq ?? at, q, hit });
 }
 
 function header(outline, tab, ...more) {
@@ -43,14 +46,20 @@ function header(outline, tab, ...more) {
  * `at` is an entry or "dearest". With none, the page follows the newest turn.
  * The transcript does not wait for the turns, which take a pass over the whole log.
  */
-function workspace(outline, { at, q }) {
+function workspace(outline, { at, q, hit }) {
   const path = `inspector/sessions/${outline.ref}`;
   let turns = [];
   let entry = Number(at) || null;
   let following = !at;
 
   const request = requestPane(outline.ref);
-  const transcript = transcriptPane(outline, q, (seq) => choose(seq));
+  const transcript = transcriptPane(outline, {
+    query: q,
+    hit,
+    onChoose: (seq) => choose(seq),
+    // Someone who goes back to read must not be pulled to the end again.
+    onBrowse: () => following && choose(entry),
+  });
   const graph = chart((index) => {
     choose(turns[index].seq);
     transcript.reveal(entry);
@@ -92,12 +101,9 @@ function workspace(outline, { at, q }) {
   const top = h("section.card.chart", { "aria-label": "Tokens, cached share and cost by turn" });
   const page = h("div.workspace", head, top, h("div.panes", transcript.element, request.element));
   follow.setAttribute("aria-pressed", following);
-  // Someone who scrolls back to read must not be pulled to the end again.
-  for (const name of ["wheel", "touchmove"]) {
-    transcript.element.addEventListener(name, () => following && choose(entry), { passive: true });
-  }
   transcript.mark(entry);
-  transcript.reveal(entry ?? outline.head);
+  const isLinkedTo = entry && kept("scroll") === undefined;
+  const opened = transcript.open(entry ?? outline.head);
   load(top, async () => {
     await readTurns();
     if (at === "dearest" && turns.length) {
@@ -113,13 +119,18 @@ function workspace(outline, { at, q }) {
         const link = h("a.name", { href: href("session", { ref: fork.ref }) }, fork.id);
         fill(forked, "A new fork:", link);
       }
+      if (grown.title !== outline.title || grown.archived !== outline.archived) {
+        fill(head, [...header(grown, "Transcript", follow, forked, figures).children]);
+      }
       await readTurns();
       await transcript.grow(grown);
       outline = grown;
       await (following ? toNewest() : choose(entry));
     });
     return graph.element;
-  });
+  })
+    .then(() => opened)
+    .then(() => isLinkedTo && transcript.bringIntoView());
   return page;
 }
 

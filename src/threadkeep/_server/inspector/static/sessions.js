@@ -127,7 +127,7 @@ function messages({ q, user, app }) {
     );
   const nothing = () => h("p.muted", "No message matches.");
   const found = region("div.stack", async () => {
-    if (!/\s/.test(q) || /^["“].*["”]$/.test(q)) return hits(q, nothing);
+    if (!/\s/.test(q) || /["“”]/.test(q)) return hits(q, nothing);
     const loose = h("div.stack");
     const widen = () => {
       keep("any order", true);

@@ -6,16 +6,28 @@ import { fill, h } from "./dom.js";
 import { number, sentence, time, words } from "./format.js";
 import { highlight } from "./highlight.js";
 import { arrange, reusing } from "./live.js";
-import { href } from "./place.js";
+import { href, keep, kept } from "./place.js";
 import { badge, button, empty, folded, form, load } from "./widgets.js";
 
 const PAGE = 100;
+const SPOT_PX = 100; // how much shows, at least, of an entry that a link leads to
+const SCROLL_REST_MS = 150;
 const LANDMARKS = { reduction: "warn", fold: "accent", handover: "accent" };
 const EVENTS = { inputs: "Inputs", tool: "Tool run" };
 const USUAL_STOPS = ["finished", "wants_tools"];
 
-/** `query` is highlighted. `onChoose` is given the entry of the reply whose request is wanted. */
-export function transcriptPane(outline, query, onChoose) {
+/** The row that a search found, as it now stands: uncut and unfolded. */
+export async function hitAt(ref, seq) {
+  const row = await get(`inspector/sessions/${ref}/transcript/${seq}`);
+  if (row.edit && !row.edit.withdrawn) return hitAt(ref, row.edit.seq);
+  return { ...row, blocks: row.blocks.map((block) => ({ ...block, open: true })) };
+}
+
+/**
+ * `query` is highlighted, and `hit` takes the place of its row. `onChoose` is given the entry of
+ * the reply whose request is wanted. `onBrowse` is called when the reader scrolls or turns a page.
+ */
+export function transcriptPane(outline, { query, hit, onChoose, onBrowse }) {
   const path = `inspector/sessions/${outline.ref}/transcript`;
   const list = h("div.pane-body.entries", { tabindex: 0, role: "group", "aria-label": "Entries" });
   const range = h("span.muted.grow");
@@ -23,13 +35,15 @@ export function transcriptPane(outline, query, onChoose) {
   let [start, marked, wanted] = [0, 0, 0];
   let loading = null;
   let rowOf;
+  let isHandled = false; // since it was last scrolled from here, so that a scroll is the reader's
 
   async function read(first, current) {
     const { items } = await get(path, { query: { start: first, end: first + PAGE } });
     if (first !== start) return [];
     const last = Math.min(first + PAGE - 1, current.head);
     fill(range, last > 0 && `${number(first)}–${number(last)} of ${number(current.head)}`);
-    return rows(items, first, current, rowOf);
+    const shown = items.map((item) => (item.seq === hit?.seq && !item.edit ? hit : item));
+    return rows(shown, first, current, rowOf);
   }
 
   function decorate() {
@@ -55,9 +69,31 @@ export function transcriptPane(outline, query, onChoose) {
     }
     if (!(await loading)) return;
     decorate();
-    const row = list.querySelector(`[data-seq="${wanted}"]`);
-    list.scrollTop = row ? row.offsetTop - list.clientHeight / 3 : 0;
+    const spot = wantedSpot();
+    isHandled = false;
+    list.scrollTop = spot ? spot.offsetTop - list.clientHeight / 3 : 0;
   }
+
+  /** Where to look: at the words that were searched for, or else at the row's start. */
+  function wantedSpot() {
+    const row = list.querySelector(`[data-seq="${wanted}"]`);
+    return row?.querySelector(":is(.text, pre) > mark") ?? row;
+  }
+
+  function browse(seq) {
+    onBrowse();
+    reveal(seq);
+  }
+
+  let resting;
+  list.addEventListener("scroll", () => {
+    if (isHandled) onBrowse();
+    clearTimeout(resting);
+    const note = () => list.isConnected && keep("transcript", { start, top: list.scrollTop });
+    resting = setTimeout(note, SCROLL_REST_MS);
+  });
+  list.addEventListener("wheel", onBrowse, { passive: true });
+  for (const name of ["keydown", "pointerdown"]) list.addEventListener(name, () => (isHandled = true));
 
   const entry = h("input.entry", {
     type: "number",
@@ -66,13 +102,13 @@ export function transcriptPane(outline, query, onChoose) {
     "aria-label": "Go to entry",
   });
   const step = (sign, label, seq) =>
-    button(sign, () => reveal(seq()), { "aria-label": label, title: label, class: "repeats" });
+    button(sign, () => browse(seq()), { "aria-label": label, title: label, class: "repeats" });
   const element = h(
     "section.card.pane",
     { "aria-label": "Transcript" },
     form(
       "row.line.pane-head",
-      () => reveal(Number(entry.value)),
+      () => browse(Number(entry.value)),
       h("h2", "Transcript"),
       range,
       entry,
@@ -86,6 +122,17 @@ export function transcriptPane(outline, query, onChoose) {
   return {
     element,
     reveal,
+    /** Start where the reader left off in this visit, or else at `seq`. */
+    async open(seq) {
+      const place = kept("transcript");
+      await reveal(place?.start ?? seq);
+      if (place) list.scrollTop = place.top;
+    },
+    /** On a small screen the pane starts below the fold. */
+    bringIntoView() {
+      const below = wantedSpot()?.getBoundingClientRect().top + SPOT_PX - innerHeight;
+      if (below > 0) element.closest("main")?.scrollBy(0, below);
+    },
     /** Take in what was written since. What is open, and the scroll, stay as they are. */
     async grow(grown) {
       const first = start;
@@ -140,7 +187,7 @@ const landmark = (label, ...text) =>
     h(
       "div.row",
       badge(label, "accent"),
-      text.map((one) => h("span.name", one)),
+      text.map((one) => h("span.text", one)),
     ),
   );
 
