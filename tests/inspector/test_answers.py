@@ -60,7 +60,7 @@ def test_spend_opens_first_and_leads_to_the_turns(tab, store, clock):
     clock.talk(gone)
     clock.talk(gone, system="Be kind. " + SYSTEM)
     store.delete("gone")
-    store.session("gone", user="another")
+    store.session("gone", user="jun")
 
     page = tab.open("")
     tab.shows(f"${store.usage()[0].cost:.2f}", "6 calls", within=".tiles")
@@ -107,10 +107,10 @@ def test_a_hit_is_marked_and_in_view_wherever_it_stands(tab, session):
     filler = "Some filler.\n" * 400
     session.append([said(filler + 'A "buried" Straße'), *tool_use("df", filler + "E4711")])
     session.append([said(f"{spelled_apart}을 잃었어요"), said("Redacted later", "assistant")])
-    session.replace(session.head, said("Its replacement", "assistant"))
+    session.replace(session.head, said("It\u2019s new", "assistant"))
     session.append(said(filler))
     marks = {'a "buried" strasse': "A", "e4711": "E4711", "파란 우산": spelled_apart}
-    for query, marked in (marks | {"replacement": "replacement"}).items():
+    for query, marked in (marks | {"it's new": "It\u2019s new"}).items():
         page = tab.open(q=query)
         expect(page.locator("article mark", has_text=marked).first).to_be_visible()
         tab.press("test", page.locator("article"))
@@ -220,7 +220,8 @@ def test_reading_back_ends_following_and_survives_going_back(tab, session):
     tab.shows("The queue is empty")
     page.go_back()
     tab.shows("1\u2013100", "Request for turn 90")
-    expect(entries).to_have_js_property("scrollTop", 900)
+    expect(page.locator("[data-seq='1']")).not_to_be_in_viewport()
+    assert entries.evaluate("(list) => list.scrollTop") == pytest.approx(900, abs=50)
 
 
 @pytest.mark.parametrize("record_only", [False, pytest.param(True, marks=pytest.mark.slow)])

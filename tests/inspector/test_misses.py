@@ -96,6 +96,18 @@ def test_a_pause_is_judged_by_the_usage_of_a_request_built_elsewhere(
     assert missed(store) == {4: cause}
 
 
+def test_a_deleted_session_is_told_from_one_that_took_its_id(store):
+    for id, tokens in (("chat", 500), ("forked", 600)):
+        store.session(id, user="mina").append([said("Hi"), billed("Old", tokens)])
+    store.session("forked").fork("fork")
+    store.delete("chat")
+    store.delete("forked")
+    store.session("chat", user="mina").append([said("Hi"), billed("New", 700)])
+    rows = store.usage(by=["session", "deleted"])
+    found = {row.usage.input: (row.session, row.deleted) for row in rows}
+    assert found == {500: ("chat", True), 600: ("forked", True), 700: ("chat", False)}
+
+
 def test_turns_has_bare_and_inherited_replies(session):
     session.append([said("One"), said("Bare", "assistant"), said("Two"), billed("Paid", 500)])
     fork = session.fork("fork")

@@ -89,9 +89,10 @@ class Listings:
     ) -> list[UsageRow]:
         """Sum the model calls from `since` up to but not including `until`, deleted sessions' too.
 
-        `by` takes any of "day", "month", "user", "app", "model", "session", "purpose", "seq" and
-        "miss". Without it there is one row, the total. Days are those of the UTC offset that
-        `since`, or else `until`, is given in. `prices` is by model name. It opens no session.
+        `by` takes any of "day", "month", "user", "app", "model", "session", "purpose", "seq",
+        "miss" and "deleted". Without it there is one row, the total. Days are those of the UTC
+        offset that `since`, or else `until`, is given in. `prices` is by model name. It opens no
+        session.
         """
         from threadkeep._api.usage import report
 

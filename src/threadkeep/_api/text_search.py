@@ -22,7 +22,9 @@ from threadkeep._storage import clock
 
 _LONGEST_QUERY = 1_000
 _BEFORE, _AFTER = 60, 140  # characters of an excerpt, around the word
-_PHRASE_OR_WORD = re.compile(r'["“] ?([^"“” ][^"“”]*?) ?["”]|(\S+)')
+# Models and phones write curly marks where a keyboard has straight ones.
+_QUOTES = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
+_PHRASE_OR_WORD = re.compile(r'" ?([^" ][^"]*?) ?"|(\S+)')
 _LETTERS = re.compile(r"[^\W\d_]+")
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
 
@@ -97,7 +99,14 @@ def _text_of(message: Message) -> str:
 
 
 def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    text = unicodedata.normalize("NFKC", text).casefold()
+    for curly, straight in _QUOTES.items():
+        text = text.replace(curly, straight)
+    return " ".join(text.split())
+
+
+def has_all(words: Sequence[str], text: str) -> bool:
+    return len(_among(words, text)) == len(words)
 
 
 def _among(words: Sequence[str], text: str) -> list[str]:

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from threadkeep._errors import InputError
+from threadkeep._log import catalog
 from threadkeep._log.calls import ledger
 from threadkeep._log.calls.misses import miss_of
 from threadkeep._log.catalog import Whose
@@ -24,7 +25,7 @@ _SUMMED_AT_ONCE = 64
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UsageRow:
-    """The sum of some model calls. Of the first nine fields, those named in `by` are set.
+    """The sum of some model calls. Of the first ten fields, those named in `by` are set.
 
     `user` and `session` are None for the calls of a user who was erased.
     """
@@ -44,6 +45,8 @@ class UsageRow:
     miss: str | None = None
     """Why these replies missed the cache: "expired", "system", "tools", "model", "settings",
     "reduction", "edit", "recall", "off" or "unknown". None for the calls that did not."""
+    deleted: bool | None = None
+    """Whether their session is gone. Another may have taken its id since."""
     calls: int
     usage: Usage
     cost: float | None
@@ -188,7 +191,7 @@ def report(
     start, end = _read_bound(since, "since"), _read_bound(until, "until")
     if start and end and start[0] > end[0]:
         raise InputError("since is later than until. Swap them.")
-    readers = _group_readers((start or end or (0, 0))[1])
+    readers = _group_readers(db, (start or end or (0, 0))[1])
     names = [by] if isinstance(by, str) else by
     if not isinstance(names, Sequence) or not all(str(name) in readers for name in names):
         raise InputError(f"by is {by!r:.60}. Give any of these: {', '.join(readers)}.")
@@ -201,7 +204,7 @@ def report(
         if group not in sums:
             sums[group] = _Sum()
         sums[group].add(one)
-    ordered = sorted(sums, key=lambda group: [(value is None, value or "") for value in group])
+    ordered = sorted(sums, key=lambda group: [(value is None, value) for value in group])
     return [sums[group].row(dict(zip(names, group, strict=True))) for group in ordered]
 
 
@@ -213,10 +216,16 @@ def _read_bound(value: clock.Time | date | None, place: str) -> tuple[int, int] 
     return None if value is None else clock.read_time(value, place)
 
 
-def _group_readers(offset: int) -> dict[str, Callable[[PricedCall], str | int | None]]:
+def _group_readers(
+    db: Database, offset: int
+) -> dict[str, Callable[[PricedCall], str | int | None]]:
     @cache
     def name_of(day: int) -> str:
         return clock.to_datetime(day * clock.DAY).date().isoformat()
+
+    @cache
+    def is_gone(log: bytes) -> bool:
+        return all(head.deleted for _, head in catalog.load(db, [log]))
 
     def day(one: PricedCall) -> str:
         return name_of((one.call.at + offset * clock.SECOND) // clock.DAY)
@@ -231,4 +240,5 @@ def _group_readers(offset: int) -> dict[str, Callable[[PricedCall], str | int | 
         "purpose": lambda one: one.call.purpose,
         "seq": lambda one: one.call.seq,
         "miss": lambda one: one.miss,
+        "deleted": lambda one: one.row.session is not None and is_gone(one.log),
     }

@@ -34,7 +34,8 @@ def usage(
     by: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAMES", help="Of day, month, user, app, model, session, purpose, seq and miss."
+            metavar="NAMES",
+            help="Of day, month, user, app, model, session, purpose, seq, miss and deleted.",
         ),
     ] = None,
     store: StoreUrl = DEFAULT_STORE,

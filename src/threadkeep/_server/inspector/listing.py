@@ -4,6 +4,7 @@ from dataclasses import asdict
 from functools import partial
 
 from threadkeep import CorruptionError, NotFoundError, OwnershipError, Session, SessionInfo
+from threadkeep._api.text_search import has_all, read_query
 from threadkeep._plain import Json
 from threadkeep._server import visibility
 from threadkeep._server.http.routing import Paged
@@ -21,14 +22,14 @@ _OPENING_CHARS = 200
 
 def matching(call: Call, query: str, app: str | None, cursor: str | None) -> Paged[Json]:
     """Search by id, user, app, title and opening. After a bounded effort it gives a cursor."""
-    words = query.casefold().split()
+    words = read_query(query) if query.strip() else []
     found: list[Json] = []
     for _ in range(_PAGES_SEARCHED):
         page = call.sessions(app, _PAGE, cursor)
         for info in page:
             opening = _opening_of(call, info)
             searched = f"{info.id} {info.user or ''} {info.app or ''} {info.title or ''} {opening}"
-            if all(word in searched.casefold() for word in words):
+            if has_all(words, searched):
                 found.append({**asdict(view(info)), "opening": opening})
         cursor = page.cursor
         if cursor is None or len(found) >= _PAGE:

@@ -10,7 +10,7 @@ from threadkeep._plain import Json
 from threadkeep._server.service import Call
 from threadkeep._server.sessions import reference
 
-_NAMES = ("day", "model", "app", "user", "purpose", "miss", "session")
+_NAMES = ("day", "model", "app", "user", "purpose", "miss", "session", "deleted")
 _ANY_MISS = "any"
 _MOST_ROWS = 100
 
@@ -37,14 +37,16 @@ def tables(call: Call, since: str | None, until: str | None, only: Json, listed:
     )
     rows = [row for row in report if _passes(row, only)]
     missed, in_sessions = [r for r in rows if r.miss], [r for r in rows if r.session]
-    sessions = _ranked(in_sessions, ("session", "user", "app"))
+    sessions = _ranked(in_sessions, ("session", "user", "app", "deleted"))
     rank = "miss_cost" if only.get("miss") else "cost"
     calls = _ranked(rows, (*_NAMES, "seq"), rank) if listed else None
     found: dict[str, SessionInfo | None] = {}
     for shown in (*sessions["items"], *(calls["items"] if calls else ())):
-        if (id := shown["session"]) and id not in found:
+        if not (id := shown["session"]) or shown["deleted"]:
+            continue
+        if id not in found:
             found[id] = _info(call, id)
-        if (info := found.get(id)) and _made(info, shown):
+        if info := found[id]:
             shown.update(ref=reference(info.id), title=info.title, private=info.private)
     return {
         "total": _sum(rows),
@@ -92,8 +94,3 @@ def _info(call: Call, id: str) -> SessionInfo | None:
         return call.store.session(id, create=False).info()
     except (NotFoundError, CorruptionError):
         return None
-
-
-def _made(info: SessionInfo, shown: Json) -> bool:
-    """The ledger outlives a session, and another may have taken its id since."""
-    return (info.user, info.app) == (shown["user"], shown["app"])

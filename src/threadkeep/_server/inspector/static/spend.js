@@ -33,7 +33,11 @@ const cost = (sum) =>
     ? "no price"
     : dollars(sum.cost) + (sum.unknown_calls ? "+" : "");
 const share = (sum) => (sum.input ? percent(sum.cached / sum.input) : "–");
-const named = (name, value) => (name === "miss" ? causeName(value) : (value ?? NONE[name]));
+
+function named(name, value) {
+  if (name === "deleted") return value ? "yes" : "no";
+  return name === "miss" ? causeName(value) : (value ?? NONE[name]);
+}
 
 export async function spend(values) {
   const only = JSON.parse(values.only || "{}");
@@ -193,6 +197,12 @@ function sessionOf(sum, at) {
   );
 }
 
+/** What picks out a row's calls. An id may have been used again after a deletion. */
+function callsOf({ session, user, app, deleted }, all) {
+  const isShared = all.filter((one) => one.session === session).length > 1;
+  return isShared ? { session, user, app, deleted } : { session, user };
+}
+
 const sessions = (sums, to) =>
   ranking(
     "Dearest sessions",
@@ -204,7 +214,7 @@ const sessions = (sums, to) =>
       h("span.name", sum.app),
       number(sum.calls),
       share(sum),
-      h("a", { href: to({ session: sum.session, user: sum.user }) }, cost(sum)),
+      h("a", { href: to(callsOf(sum, sums.items)) }, cost(sum)),
     ],
   );
 
