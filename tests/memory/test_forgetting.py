@@ -250,3 +250,17 @@ def test_a_repeat_is_hidden_whatever_its_grammar(store, memory, fact, repeat, ot
     store.session("chat", user="mina").append([user(repeat), user(other)])
     memory.forget(memory.remember(fact))
     assert texts(memory.recall(f"{repeat} {other}")) == [other]
+
+
+@pytest.mark.parametrize(
+    ("gone", "comma", "kept"),
+    [
+        ("我养猫", ",", "我住杭州"),
+        ("고양이 키워요", ",", "부산 살아요"),
+        ("猫がいる", "、", "京都在住"),
+    ],
+)
+def test_a_quote_keeps_its_own_clause_where_no_space_follows(store, memory, gone, comma, kept):
+    teach(store, Pupil(lesson(gone), lesson(kept)), gone + comma + kept)
+    memory.forget(next(item for item in memory.list() if item.text == gone))
+    assert [item.sources[0].quote for item in memory.list()] == [kept]

@@ -16,7 +16,8 @@ _NEGATION = re.compile(
     r"|n't\b|(?<![가-힣])안(?![가-힣])|못|않|없|아니|싫|말아|마세요|하지 ?마"
 )
 _CLAUSE_END = re.compile(
-    r"[.!?;,](?=\s)|[。！？；，\n]|\s(?=(?:and|but|because|while|though|although|so)\s)"
+    r"[.!?;,](?=[\s가-힣\u3040-\u9fff])|[。！？；，、\n]"
+    r"|\s(?=(?:and|but|because|while|though|although|so)\s)"
     r"|(?<=[가-힣](?:는데|은데|인데|지만|니까|면서))\s|(?<=[가-힣]고)\s(?![있싶계])",
     re.IGNORECASE,
 )
