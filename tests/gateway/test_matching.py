@@ -182,6 +182,21 @@ def test_a_header_names_the_session_even_one_that_the_library_began(start):
     assert run.post([user("Hi")], NAMED | MINA).status_code == 403
 
 
+@pytest.mark.parametrize("who", ["anyone", "a token", "a named user's token"])
+def test_a_client_may_send_back_the_id_that_each_answer_gives(start, store, who):
+    run, history, ids = start(), [user("Hi")], []
+    headers = {} if who == "anyone" else {"x-threadkeep-token": store.issue_token("mina").token}
+    headers |= MINA if "named" in who else {}
+    for goes_on in (True, True, False, False, True, True):
+        ids.append(run.post(history, headers).headers["x-threadkeep-session"])
+        headers["x-threadkeep-session"] = ids[-1]
+        history += [assistant("OK"), user("More")] * goes_on
+    first, fork, last = dict.fromkeys(ids)
+    assert ids == [first] * 3 + [fork, last, last] and len(fork) == len(last)
+    bo = {"x-threadkeep-token": store.issue_token("bo").token, "x-threadkeep-session": last}
+    assert run.ask(history, bo) not in ids
+
+
 @pytest.mark.parametrize("change", ["append", "withdraw", "replace", "prune"])
 def test_what_another_writer_does_to_a_session_does_not_reach_the_model(start, change):
     run = start()

@@ -159,3 +159,14 @@ def test_a_chat_prefill_and_its_reply_go_back_as_the_client_has_them(connect, st
 
 def test_geminis_short_forms_are_read(connect):
     assert connect()(GEMINI, {"role": "", "parts": {"text": "Hi"}}) == [said("user", "Hi")]
+
+
+def test_unsigned_thinking_goes_back_to_a_model_that_needs_it(connect):
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": ""}
+    reply = assistant([thinking, {"type": "tool_use", "id": "t1", "name": "look", "input": {}}])
+    result = user([{"type": "tool_result", "tool_use_id": "t1", "content": "sunny"}])
+    send, history = connect(), [user("Hi"), reply, result]
+    send(MESSAGES, history[:1], {**reply, "stop_reason": "tool_use"}, model="kimi-k2-thinking")
+    for prompt in ("It is 9:41.", "It is 9:42."):
+        assert send(MESSAGES, history, model="kimi-k2-thinking", system=prompt)[1] == reply
+    assert thinking not in send(MESSAGES, history, model="claude-opus-5")[1]["content"]

@@ -38,6 +38,7 @@ class Target:
     def __init__(self, inputs: Inputs, counter: TokenCounter) -> None:
         self.inputs = inputs
         self.format = inputs.format
+        self.cleaning = inputs.format, inputs.rules.needs_thinking  # what `clean` depends on
         self.counter = counter
         self.tool_tokens = counter.tools(inputs.tools)
         self.system: list[Message] | None = None
@@ -58,11 +59,13 @@ class Target:
         return bool(outcome and self.format.vendors_differ(outcome.model, self.inputs.model))
 
     def clean(self, item: LoggedMessage) -> tuple[Message, list[Loss]]:
-        if (known := item.memo.get(self.format)) is None:
+        if (known := item.memo.get(self.cleaning)) is None:
             found: list[str] = []
-            message = cleaned(item.record, self.format, found.append)
+            message = cleaned(
+                item.record, self.format, found.append, self.inputs.rules.needs_thinking
+            )
             losses = [Loss(item.seq, what) for what in dict.fromkeys(found)]
-            known = item.memo[self.format] = message, losses
+            known = item.memo[self.cleaning] = message, losses
         return known
 
 
@@ -167,10 +170,10 @@ def _pieces(
         recalled.setdefault(recall.turn, []).extend(recall.parts)
     pieces: list[Piece] = []
     calls: dict[str, Call] = {}
-    format, compaction = target.format, reduction.compaction
+    cleaning, compaction = target.cleaning, reduction.compaction
     for item in items:
         seq = item.seq
-        message, lost = item.memo.get(format) or target.clean(item)
+        message, lost = item.memo.get(cleaning) or target.clean(item)
         losses += lost
         if short and message.role == "assistant":
             calls.update((call.id, call) for call in message.calls)
@@ -179,7 +182,7 @@ def _pieces(
             form = (item.reply in stripped, summary_only, tuple(short.get(seq, ())))
             asked = {one.id: calls[one.id] for one in message.results if one.id in calls}
             key = (
-                format,
+                cleaning,
                 form,
                 target.inputs.compacts_json,
                 *(c.arguments for c in asked.values()),

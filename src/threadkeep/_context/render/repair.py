@@ -376,7 +376,9 @@ def _is_paired(part: Part) -> bool:
     return isinstance(part, Opaque) and (part.opens, part.closes) != (None, None)
 
 
-def cleaned(record: Record, target: Format, report: Report) -> Message:
+def cleaned(
+    record: Record, target: Format, report: Report, needs_thinking: bool = False
+) -> Message:
     """One message made acceptable to the target, whatever stands around it."""
     message = record.message
     if record.incomplete:
@@ -387,7 +389,9 @@ def cleaned(record: Record, target: Format, report: Report) -> Message:
     if record.format is target:
         message = target.tidy(message)
     parts = [p for part in message.parts if (p := _part(part, message.role, target, report))]
-    if any(isinstance(part, Thinking) and part.seal is None for part in parts):
+    if not needs_thinking and any(
+        isinstance(part, Thinking) and part.seal is None for part in parts
+    ):
         report("thinking without a signature cannot be sent")
         parts = [part for part in parts if not isinstance(part, Thinking)]
     return message.having(parts)

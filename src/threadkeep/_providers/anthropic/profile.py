@@ -63,4 +63,6 @@ CLAUDE_PROFILE = (
     when(claude((5, 0), only=_FLAGSHIPS), cache_min_tokens=512),
     when(claude((5, 1)), cache_min_tokens=512, binds_thinking=True),
     when(claude((5, 5)), system_messages=True),
+    # Their makers serve this API too, and may sign no thinking.
+    when(re.compile(r"deepseek|kimi|moonshot").search, keeps_thinking=True, needs_thinking=True),
 )

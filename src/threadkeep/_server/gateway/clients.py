@@ -21,6 +21,7 @@ TOKEN, USER, APP, SESSION = (f"x-threadkeep-{name}" for name in ("token", "user"
 _LONGEST_NAME = 1000
 # By its name, since a service in front of a provider may take its key in any header.
 _CREDENTIAL = re.compile(r"(?!x-threadkeep-|.*idempotency).*(auth|key|token|secret)")
+_OUR_ID = re.compile(r"[0-9a-f]{32}(~[0-9a-f]{8})?")
 _ACCOUNTS = frozenset(name for wire in WIRES for name in wire.account_headers)
 
 
@@ -35,9 +36,10 @@ async def identify(request: Request, service: Service, upstream: str) -> Client:
         if service.hosts:  # its agent would run the tool calls of a history that a user made up
             raise forbidden("Where an agent is hosted, only the service token may use the gateway.")
         private, user = user is None, caller.require_user()
-        if session:  # a user who could choose the id could probe for others' sessions
-            session = make_id(user, session, f"gateway {app!a} {private}")
-            session = claimed(session, user) if private else session
+        # A user who could choose the id could probe for others' sessions. An id that an answer gave
+        # is tagged for this user, and stands.
+        if session and not ((ours := _OUR_ID.match(session)) and session == claimed(ours[0], user)):
+            session = claimed(make_id(user, session, f"gateway {app!a} {private}"), user)
     given = [*headers.items(), *request.query_params.multi_items()]
     keys = sorted(pair for pair in given if pair[0] in _ACCOUNTS or _CREDENTIAL.match(pair[0]))
     # A load balancer may change a cookie with every answer, so one counts only if it stands alone.

@@ -4,6 +4,7 @@ Every write names the entry that it follows. A request that another has overtake
 from that entry, so two never interleave, none waits, and a crash leaves nothing to expire.
 """
 
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -32,6 +33,8 @@ from threadkeep._server.gateway.bookmarks import (
 from threadkeep._server.gateway.history import Step, Traits, agree, steps_of, under_system
 from threadkeep._server.sessions import claimed
 
+_FORK = re.compile(r"~[0-9a-f]{8}$")
+
 
 @dataclass(frozen=True, slots=True)
 class Client:
@@ -46,8 +49,11 @@ class Client:
     has_user_token: bool
 
     def new_id(self) -> str:
-        id = f"{self.session}~{secrets.token_hex(4)}" if self.session else secrets.token_hex(16)
-        return claimed(id, self.user) if self.private and self.user else id
+        id = secrets.token_hex(16)
+        if self.session:  # which may be a fork's id that an answer gave, and must not keep growing
+            name = self.session.rpartition("-")[0] if self.has_user_token else self.session
+            id = f"{_FORK.sub('', name)}~{id[:8]}"
+        return claimed(id, self.user) if self.has_user_token and self.user else id
 
 
 @dataclass
