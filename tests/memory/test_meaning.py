@@ -123,6 +123,11 @@ def test_with_no_model_a_not_in_another_clause_spoils_nothing(store, memory):
         ("我昨天领养了一只猫", "领养了一只猫", "02-29"),
         ("明日出発します", "明日出発する", "03-02"),
         ("昨天听说姐姐搬到北京了", "姐姐搬到北京了", None),
+        ("엄마가 다음주 화요일에 수술하셔서 5월 23일로 미뤘어", "여행을 5월 23일로 미뤘다", None),
+        ("내일 비가 온대서 금요일로 바꿨어", "소풍을 금요일로 바꿨다", None),
+        ("With Mum's surgery tomorrow we fly on 23 May", "Flies on 23 May", None),
+        ("With the strike tomorrow I moved it to Friday", "Moved the trip to Friday", None),
+        ("因为明天手术所以改到5月23日", "旅行改到5月23日", None),
         *(
             (said, said, None)
             for said in (
@@ -138,6 +143,13 @@ def test_with_no_model_a_not_in_another_clause_spoils_nothing(store, memory):
 def test_a_date_is_right_or_absent(quote, statement, day):
     expected = day and date.fromisoformat(f"2024-{day}")
     assert day_of(statement, quote, date(2024, 3, 1)) == expected
+
+
+def test_the_check_sees_an_earlier_reply_that_a_claim_cites(store, memory):
+    pupil = Pupil(lesson("He turned 9 this week", "Biscuit is 9", entries=[1, 4]))
+    earlier = assistant("How is Biscuit?"), "Fine.", assistant("Good.")
+    teach(store, pupil, *earlier, "He turned 9 this week.")
+    assert "How is Biscuit?" in str(pupil.model.requests[1].body)
 
 
 def test_the_model_can_say_that_a_day_is_none(store, memory):

@@ -71,12 +71,13 @@ _NO_DAY = re.compile(
     r"|(?:어제|오늘|내일)\S*(?: \S+){0,2}라는 (?:노래|곡|영화|드라마|책|소설)"
     r"|(?:[歌曲影书書剧劇名字]是|[叫像比])[昨今明]天|[昨今明]日(?:という|みたい|のよう|より)"
 )
-# A time that is not one day, so that the day beside it may be another event's.
+# A time that cannot be put on one day, so that the day beside it may be another event's.
 _OTHER_TIME = re.compile(
     rf"\b(?:in|since|until|last|next) (?:{_MONTH}|\d{{4}}|week|month|year)\b"
-    r"|\b(?:months?|years?) ago|\d월(?! ?\d)|작년|내년|지난 ?달|다음 ?달|(?:년|달|개월) ?전"
+    rf"|\b{_MONTH} {_DAY}\b|\b{_DAY} (?:of )?{_MONTH}\b|\b(?:to|for|until) (?:the \d|{_WEEKDAY})"
+    r"|\d일로|요일로|\b(?:months?|years?) ago|\d월|작년|내년|지난 ?달|다음 ?달|(?:년|달|개월) ?전"
     r"|(?<![가-힣])(?:어제|오늘|내일|모레)(?!의|배움)"
-    r"|[\d一二三四五六七八九十]月(?!\w{1,3}[日号號])|[去昨前明来]年|[上下][个個]?[月周週]|[先来][月週]"
+    r"|[\d一二三四五六七八九十]月|[去昨前明来]年|[上下][个個]?[月周週]|[先来][月週]"
     r"|[年月周週][前后後]|[前后後]天|一昨日|明後日"
 )
 # With its day shown as @: a guess, a span, a choice of days, or a day that another is counted from.

@@ -193,8 +193,10 @@ class Vetter:
         if by != "user" or candidate.kind not in (*STATEMENTS, "procedure"):
             return self._sources.grounds(claim, by, entries, quote) if claim else cited
         own = [one for one in self._said if one.seq in entries and one.by == "user"]
-        # The user may be answering, or speaking of what the assistant has just said.
-        heard = [one for seq in entries if self._checked and (one := self._just_before(seq))]
+        # The user may be answering, or speaking of something that the assistant has named.
+        heard = [one for one in self._said if one.seq in entries and _side(one) == "assistant"]
+        heard += filter(None, map(self._just_before, entries))
+        heard = heard if self._checked else []
         said = [Passage(one.seq, one.by, one.text) for one in self._said if one in (*own, *heard)]
         return Sources(said).grounds(claim, by, [one.seq for one in said], quote)
 
