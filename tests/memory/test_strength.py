@@ -179,12 +179,17 @@ def test_an_embedder_that_reads_korean_is_trusted_though_it_groups_by_language()
 def test_no_long_run_of_combining_marks_is_sorted(monkeypatch, marks):
     """Normalising sorts them, in a time that grows by the square."""
     lengths, normalize = [], unicodedata.normalize
-    counted = lambda form, text: lengths.append(len(text)) or normalize(form, text)  # noqa: E731
+
+    def counted(form, text):
+        lengths.append(sum(map(text.count, marks)))
+        return normalize(form, text)
+
     with tk.open(":memory:") as store:
         apart(store, "My aunt keeps alpacas.")
         monkeypatch.setattr(unicodedata, "normalize", counted)
         turn = f"alpacas? a{marks * 2_000}"
         assert store.memory("mina").recall(turn) and recalled(store, turn)
         assert teach(store, Pupil(lesson("I keep bees")), f"I keep bees. {turn}").changes
+        assert store.search("bees")
     assert max(lengths) < 1_000
     assert terms.normal("cafe\u0301") == "café"

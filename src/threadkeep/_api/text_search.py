@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from threadkeep._log.catalog import Listed
 from threadkeep._log.entries import Kind
 from threadkeep._log.reader import Reader
 from threadkeep._messages.record import Record
-from threadkeep._plain import require_text
+from threadkeep._plain import normalized, require_text
 from threadkeep._providers.parts import Message
 from threadkeep._storage import clock
 
@@ -99,7 +98,7 @@ def _text_of(message: Message) -> str:
 
 
 def _folded(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).casefold()
+    text = normalized("NFKC", text).casefold()
     for curly, straight in _QUOTES.items():
         text = text.replace(curly, straight)
     return " ".join(text.split())
