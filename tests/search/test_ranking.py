@@ -22,6 +22,18 @@ def test_an_answer_is_found_through_its_question(store, session):
     ]
 
 
+@pytest.mark.parametrize(
+    ("keyword", "statement", "question"),
+    [
+        ("standup", "We hold our standup on Slack.", "Where is the standup?"),
+        ("회의", "회의는 Slack에서 해요.", "회의를 어디서 하죠?"),
+    ],
+)
+def test_a_keyword_finds_a_statement_before_a_question(store, keyword, statement, question):
+    apart(store, statement, question)
+    assert texts(store, keyword) == [statement, question]
+
+
 @pytest.mark.parametrize("names", [("Ana", "Bo"), ("민수", "지영")])
 def test_a_named_speaker_comes_first(store, names):
     for name in names:

@@ -176,7 +176,11 @@ def _score(
             scores[(alone == 0) & (scores >= best)] = best * 0.999
     elif alone.any() and scores[first := alone.argmax()] < (best := scores.max()):
         # A query that seeks no answer seeks its like, whatever stands around that.
-        scores[alone == alone[first]] = best * 1.001
+        # But keywords want the statement that holds them, before a question that does.
+        is_keywords = not reading.text.rstrip().endswith(("?", "？"))
+        only_asks = layout.having(Trait.ASKS)[first] and held[first] <= held[scores.argmax()]
+        if not (is_keywords and only_asks):
+            scores[alone == alone[first]] = best * 1.001
     judge = Judge(layout, reading, lookup, matches)
     bearing, leaders = judge.relevance(scores, similarity, closeness)
     # So that one owner's weak best does not rank beside another's strong one.
