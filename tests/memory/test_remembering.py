@@ -200,3 +200,11 @@ def test_every_method_has_an_awaited_twin():
             return await memory.recall("tea")
 
     assert texts(asyncio.run(use())) == ["Likes tea"]
+
+
+def test_a_memory_stands_for_its_id(store):
+    memory = store.memory("mina")
+    item = memory.remember("Has a cat.")
+    assert memory.correct(item, "Has a dog.").text == memory.get(item).text == "Has a dog."
+    assert memory.retire(item).state == "retired"
+    assert memory.restore(item).state == "current"

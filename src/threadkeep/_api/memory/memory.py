@@ -177,23 +177,25 @@ class Memory:
         page = [*islice(records, most)]
         return Page(self._describe(page), page[-1].id if next(records, None) else None)
 
-    def get(self, id: str) -> MemoryItem:
+    def get(self, id: str | MemoryItem) -> MemoryItem:
         """One memory with its sources and history. NotFoundError if this scope lacks it."""
-        return self._describe([self._scope.read().get(id)])[0]
+        return self._describe([self._scope.read().get(_id_of(id))])[0]
 
-    def correct(self, id: str, text: str, *, by: Author = "caller") -> MemoryItem:
+    def correct(self, id: str | MemoryItem, text: str, *, by: Author = "caller") -> MemoryItem:
         """Reword a memory, which becomes the word of `by`. Its history keeps the old text."""
         text, trust = self._clean(text, "A memory's text"), self._author(by)
-        corrected = self._scope.change(lambda edit: changes.correct(edit, id, text, trust))
+        corrected = self._scope.change(lambda edit: changes.correct(edit, _id_of(id), text, trust))
         return describe(self._scope, corrected)
 
-    def retire(self, id: str) -> MemoryItem:
+    def retire(self, id: str | MemoryItem) -> MemoryItem:
         """Mark a memory as no longer true. It is still found with `as_of`."""
-        return describe(self._scope, self._scope.change(lambda edit: changes.retire(edit, id)))
+        retired = self._scope.change(lambda edit: changes.retire(edit, _id_of(id)))
+        return describe(self._scope, retired)
 
-    def restore(self, id: str) -> MemoryItem:
+    def restore(self, id: str | MemoryItem) -> MemoryItem:
         """Undo a retirement. A memory that replaced it stays, until it is retired in its turn."""
-        return describe(self._scope, self._scope.change(lambda edit: changes.restore(edit, id)))
+        restored = self._scope.change(lambda edit: changes.restore(edit, _id_of(id)))
+        return describe(self._scope, restored)
 
     def forget(self, what: str | MemoryItem | Hit, *, dry_run: bool = False) -> Forgotten:
         """Remove a memory with its history, or stop recalling a message. It cannot be undone.
@@ -274,14 +276,14 @@ class Memory:
             found.append(Proposal(describe(self._scope, rule), diff))
         return found
 
-    def approve(self, id: str) -> MemoryItem:
+    def approve(self, id: str | MemoryItem) -> MemoryItem:
         """Put a proposal in force, as a new version. Running sessions get it at their next turn."""
-        decided = self._scope.change(lambda edit: procedures.decide(edit, id, approved=True))
+        decided = self._scope.change(partial(procedures.decide, id=_id_of(id), approved=True))
         return describe(self._scope, decided)
 
-    def deny(self, id: str) -> MemoryItem:
+    def deny(self, id: str | MemoryItem) -> MemoryItem:
         """Turn a proposal down. The same rule is not proposed again."""
-        decided = self._scope.change(lambda edit: procedures.decide(edit, id, approved=False))
+        decided = self._scope.change(partial(procedures.decide, id=_id_of(id), approved=False))
         return describe(self._scope, decided)
 
     def rollback(self, version: int) -> Instructions:
@@ -386,6 +388,10 @@ class Memory:
         if search.handlers:
             waiting = set(map(memory_id, search.status(self._scope.owner).pending_documents))
         return [describe(self._scope, record, record.id in waiting) for record in records]
+
+
+def _id_of(memory: str | MemoryItem) -> str:
+    return memory.id if isinstance(memory, MemoryItem) else memory
 
 
 def _time(value: clock.Time | None, place: str) -> int | None:
