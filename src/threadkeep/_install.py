@@ -45,6 +45,8 @@ def extra_command(extra: str) -> str:
     login, _, host = url.netloc.rpartition("@")
     if url.scheme == "ssh" and login:  # its user is an account, such as "git", and is needed
         host = f"{login.partition(':')[0]}@{host}"
+    if vcs and not host:  # the pip that comes with Python 3.11 refuses git+file:///
+        host = "localhost"
     source = f"{url.scheme}://{host}{url.path}"
     if vcs:
         source = f"{vcs['vcs']}+{source}@{vcs['commit_id']}"

@@ -144,7 +144,8 @@ def test_each_source_runs_the_demo_and_then_the_gateway(source, wheel, serve, tm
     if source == "git":
         if not (ROOT / ".git").exists():
             pytest.skip("This is not a clone.")
-        installed = Installed(tmp_path, from_git.replace("REPOSITORY", ROOT.as_uri()), pip=True)
+        url = ROOT.as_uri().replace("file://", "file://localhost")
+        installed = Installed(tmp_path, from_git.replace("REPOSITORY", url), pip=True)
     elif source == "editable clone":
         installed = Installed(tmp_path, "--editable", ROOT)
     else:

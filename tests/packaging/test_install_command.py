@@ -42,6 +42,12 @@ def test_a_git_url_keeps_its_commit_and_loses_its_credential(advised, url, shown
     assert advised({"url": url, **GIT}) == [f"threadkeep[mcp] @ git+{shown}@5f3a09c"]
 
 
+def test_a_local_repository_is_given_a_host_since_an_older_pip_needs_one(advised, tmp_path):
+    assert advised({"url": tmp_path.as_uri(), **GIT}) == [
+        f"threadkeep[mcp] @ git+file://localhost{tmp_path}@5f3a09c"
+    ]
+
+
 @pytest.mark.parametrize(
     "origin",
     [
