@@ -52,6 +52,7 @@ def test_the_gateway_keeps_an_unchanged_app_within_its_budget(follow):
     with terminal("python provider.py") as printed, terminal(f"{printed} --port 0 --json") as facts:
         said = run(app.replace("http://127.0.0.1:8788", json.loads(facts)["url"]))
     assert int(re.search(r"\d+", said)[0]) < 4000
+    assert "I have your order number." in said
     with tk.open("threadkeep.db") as store:
         [info] = store.sessions()
         messages = store.session(info.id).history(limit=100)
