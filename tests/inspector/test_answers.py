@@ -114,6 +114,7 @@ def test_a_hit_is_marked_and_in_view_wherever_it_stands(tab, session):
         page = tab.open(q=query)
         expect(page.locator("article mark", has_text=marked).first).to_be_visible()
         tab.press("test", page.locator("article"))
+        tab.shows("No request is on record")
         expect(page.locator(".chosen :is(.text, pre) > mark").first).to_be_in_viewport()
 
 

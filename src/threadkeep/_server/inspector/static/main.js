@@ -98,7 +98,7 @@ function draw() {
 // The browser cannot restore the scroll itself: the content comes later, and in parts.
 addEventListener("loaded", () => {
   if (scrollTo === null || main.matches("[aria-busy], :has([aria-busy])")) return;
-  main.scrollTop = scrollTo;
+  if (scrollTo) main.scrollTop = scrollTo; // or else the view may have scrolled to what it links to
   scrollTo = null;
 });
 const keepScroll = () => scrollTo === null && keep("scroll", main.scrollTop);
