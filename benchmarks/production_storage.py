@@ -54,11 +54,14 @@ def postgres(run: Run) -> None:
 
 
 def capacity(call: Call) -> Counter[str]:
-    """Consistent reads cost one unit for 4 KB, and transactional writes two for 1 KB."""
+    """Consistent reads cost one unit for 4 KB. Writes cost one for 1 KB, or two in a transaction."""
     used: Counter[str] = Counter(requests=1)
     if call.operation == "TransactWriteItems":
         for action in chain.from_iterable(a.values() for a in call.request["TransactItems"]):
             used["write units"] += 2 * ceil(item_bytes(action.get("Item") or action["Key"]) / 1024)
+    elif call.operation in ("PutItem", "DeleteItem"):
+        item = call.request.get("Item") or call.request["Key"]
+        used["write units"] = ceil(item_bytes(item) / 1024)
     elif call.operation == "Query":
         used["read units"] = ceil(sum(map(item_bytes, call.response["Items"])) / 4096) or 1
     elif call.operation == "GetItem":
@@ -84,7 +87,7 @@ def dynamodb(run: Run) -> None:
     units = [Measure(unit, better=None) for unit in ("Requests", "Read units", "Write units")]
     with Moto() as aws:
         for length in (short, 10 * short):
-            with tk.open(aws.new_store()) as store:
+            with tk.open(aws.new_store(), background=False) as store:
                 turns = real_turns(run.data)
                 opened = partial(store.session, "benchmark", user="mina")
                 kept = grow(opened(), turns, length, step=20)

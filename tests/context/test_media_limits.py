@@ -77,7 +77,7 @@ def test_many_images_move_the_prefix_once_and_are_decoded_once(store, session, f
     assert "scaled down" in reason
 
 
-@pytest.mark.parametrize(("name", "most"), zip(CLAUDES, (100, 100, 20), strict=True))
+@pytest.mark.parametrize(("name", "most"), [*zip(CLAUDES, (100, 100, 20), strict=True)])
 def test_images_past_the_count_become_notes(serve, session, name, most):
     server = serve()
     tk.Agent(name).run(session, showing(*[picture(8, 8)] * 130))

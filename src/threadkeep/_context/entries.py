@@ -4,10 +4,9 @@ from typing import Annotated, Any, Final, Literal, NamedTuple
 
 import msgspec
 
-from threadkeep._log.entries import Draft, EntryIndex, Kind
+from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.summaries import Claim
-from threadkeep._plain import plain
-from threadkeep._storage.codec import pack, pack_fields
+from threadkeep._storage.codec import pack
 
 LARGEST_SCALE: Final = 4.0
 Scale = Annotated[float, msgspec.Meta(ge=1, le=LARGEST_SCALE)]
@@ -44,6 +43,9 @@ class Fact(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def changed(self, **fields: Any) -> "Fact":
         return msgspec.structs.replace(self, **fields)
+
+
+Batch = tuple[Fact, ...]
 
 
 class MessageVersion(NamedTuple):
@@ -95,6 +97,9 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
     # which is the text that shows some of them, is None if it has to be written again.
     facts: tuple[Fact, ...] | None = None
     briefing: str | None = None
+    # How the facts are stored: see `reduction_entry`. A place comes with whether it is shown.
+    batches: tuple[Batch, ...] = ()
+    places: tuple[tuple[int, bool], ...] = ()
     identifiers: tuple[FoundIdentifier, ...] = ()  # what older releases stored in place of facts
     fold: int = 0  # the last fold or undo that this takes into account
     summary_end: int = 0
@@ -111,11 +116,6 @@ class Reduction(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def changed(self, **fields: Any) -> "Reduction":
         return msgspec.structs.replace(self, **fields)
-
-    def draft(self) -> Draft:
-        fields = msgspec.to_builtins(self)
-        body = pack_fields(fields) or pack(plain(fields, "a reduction"))
-        return Draft(Kind.REDUCTION, body, EntryIndex.REDUCTIONS)
 
     @property
     def needs(self) -> set[int]:

@@ -27,6 +27,7 @@ from threadkeep._context.reduce import images, record, strategy, summary
 from threadkeep._context.reduce.allowance import with_room_for_documents
 from threadkeep._context.reduce.sizer import Sized, Sizer
 from threadkeep._context.reduce.summary import Summaries
+from threadkeep._context.reduction_entry import draft_reduction
 from threadkeep._context.render.layout import (
     Target,
     counter_for,
@@ -387,7 +388,8 @@ def _entries(plan: _Plan, passed: int = 0) -> list[Draft]:
             kept=tuple(item.version for item in kept),
             waiting=waiting_calls(window, reduction),
         )
-        entries.append(overtaking.moved_on(sealed, window.upto, passed).draft())
+        moved = overtaking.moved_on(sealed, window.upto, passed)
+        entries.append(draft_reduction(moved, window.watermark))
     if plan.adopted:
         entries.append(FoldEntry(plan.adopted).draft())
     if plan.recalled:

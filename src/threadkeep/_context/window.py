@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 from sys import getsizeof
 from typing import Any
 
 from threadkeep._context import wording
 from threadkeep._context.entries import Drift, Mention, MessageVersion, RecallEntry, Reduction
 from threadkeep._context.inputs import Inputs, InputsChange, allows_more, read_change, read_inputs
+from threadkeep._context.reduction_entry import batches_without, read_reduction
 from threadkeep._context.task import facts
 from threadkeep._context.tokens.counter import TokenCounter
 from threadkeep._context.tokens.estimate import text_tokens
@@ -99,7 +100,8 @@ def size_of(value: Any) -> int:
 
 
 def _size_of_record(reduction: Reduction) -> int:
-    texts = [form for fact in reduction.facts or () for form in fact.forms]
+    held = chain(reduction.facts or (), *reduction.batches)
+    texts = [*{form for fact in held for form in fact.forms}]
     texts += [claim.text for claim in reduction.claims]
     return size_of([*texts, reduction.briefing]) + 3 * _VALUE_BYTES * len(texts)
 
@@ -155,7 +157,7 @@ class Window:
         self._reflected = reader.upto  # the reduction reflects the entries up to here
         if reduction is None:
             entry = reader.latest(EntryIndex.REDUCTIONS)
-            reduction = reader.struct(entry, Reduction) if entry else Reduction()
+            reduction = read_reduction(reader, entry) if entry else Reduction()
             self._reflected = entry.seq if entry else 0
         self.reduction = reduction
         self._reread = reduction.facts is None  # whether the record's facts have to be read
@@ -424,6 +426,7 @@ class Window:
             self._reread |= bool(citing) and body is not None and seq < old.start
             self.reduction = old.changed(
                 facts=facts.without_entry(old.facts or (), seq),
+                batches=batches_without(old.batches, seq),
                 briefing=None if is_outdated else old.briefing,
                 claims=claims,
                 shortened=shortened,

@@ -191,6 +191,8 @@ class Log:
             return []
         from threadkeep._log.calls import billing, ledger  # they load the formats
 
+        if not any(map(billing.may_bring_call, drafts)):
+            return []
         reader = Reader(self.db, self.key, self.meta, head)
         calls = billing.calls_in_drafts(reader, drafts, now, self.awaited.asked(drafts))
         tag = keys.number(head.seq + 1)

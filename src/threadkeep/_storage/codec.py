@@ -101,18 +101,28 @@ def pack_plain(value: object) -> Packed:
     return Packed(data) if len(data) < BLOB_BYTES else pack(value)
 
 
-def pack_fields(fields: dict[str, Any]) -> Packed | None:
+def pack_fields(fields: dict[str, Any], *, split: str) -> Packed | None:
     """Quickly encode a record of JSON with tuples for lists. Each large field becomes a blob.
 
+    So does each member of the field named `split`, which lets records share those that are equal.
     It returns None if a value needs a tag, which only `pack` gives.
     """
+    blobs: dict[bytes, bytes] = {}
+
+    def raw(value: object) -> Raw:
+        packed = Packed(encode(value))
+        packed = as_blob(packed) if len(packed.data) >= BLOB_BYTES else packed
+        blobs.update(packed.blobs)
+        return Raw(packed.data)
+
     try:
-        parts = {name: Packed(encode(value)) for name, value in fields.items()}
+        parts = {
+            name: [raw(one) for one in value] if name == split else raw(value)
+            for name, value in fields.items()
+        }
     except (UnicodeEncodeError, OverflowError):
         return None
-    parts = {n: as_blob(one) if len(one.data) >= BLOB_BYTES else one for n, one in parts.items()}
-    blobs = {digest: data for one in parts.values() for digest, data in one.blobs.items()}
-    return Packed(encode({name: Raw(one.data) for name, one in parts.items()}), blobs)
+    return Packed(encode(parts), blobs)
 
 
 def as_blob(packed: Packed) -> Packed:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Final
 
-from threadkeep._context.entries import Reduction
+from threadkeep._context.reduction_entry import read_reduction
 from threadkeep._log import edits, state, summaries
 from threadkeep._log.entries import EntryIndex, Kind
 from threadkeep._log.reader import Reader
@@ -20,7 +20,7 @@ Keeper = Callable[[Log, Reader, int], Iterable[int]]
 def request_start(reader: Reader) -> int | None:
     """The entry from which the next request reads every one. None if no request was ever built."""
     if entry := reader.latest(EntryIndex.REDUCTIONS):
-        return min(reader.struct(entry, Reduction).start, entry.seq)
+        return min(read_reduction(reader, entry).start, entry.seq)
     return 1 if reader.head.last_in(EntryIndex.INPUTS) else None
 
 
@@ -46,7 +46,7 @@ def _inputs(log: Log, reader: Reader, watermark: int) -> Iterable[int]:
 def _reduction(log: Log, reader: Reader, watermark: int) -> Iterator[int]:
     """The one in force, and the edits that keep what was redacted since out of its texts."""
     if entry := reader.latest(EntryIndex.REDUCTIONS):
-        plan = reader.struct(entry, Reduction)
+        plan = read_reduction(reader, entry)
         yield from (entry.seq, *plan.needs)
         covered = max(plan.start, plan.summary_end, entry.seq if plan.pruned else 0)
         later = reader.indexed(EntryIndex.EDITS, entry.seq + 1)

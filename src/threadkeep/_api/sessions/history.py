@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from threadkeep._api.page import Page
+from threadkeep._context.reduction_entry import shown_reduction
 from threadkeep._errors import InputError
 from threadkeep._log import edits, entries, state
 from threadkeep._log.entries import Kind
@@ -70,11 +71,12 @@ def _details(reader: Reader, entry: entries.Entry) -> dict[str, Any]:
     if entry.kind is Kind.STATE:
         key, present, value = state.read_change(reader, entry)
         return {"data": {"key": key, "value": value} if present else {"key": key}}
+    if entry.kind is Kind.REDUCTION:
+        reduction = shown_reduction(reader, entry)
+        return {"data": reduction, "text": reduction.get("reason")}
     body = edits.content(reader, entry)
     if entry.kind is Kind.INPUTS:
         return {"data": reader.value(entry, body[1]), "text": body[0]["moved"]}
-    if entry.kind is Kind.REDUCTION:
-        return {"data": body, "text": body.get("reason")}
     if entry.kind not in (Kind.MESSAGE, Kind.PIN, Kind.NOTE, Kind.REPLACE):
         return {"data": body}
     target = edits.target(entry) if entry.kind is Kind.REPLACE else None

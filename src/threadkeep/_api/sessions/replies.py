@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from threadkeep._context.entries import Reduction
 from threadkeep._context.inputs import Inputs, read_inputs
+from threadkeep._context.reduction_entry import read_reduction
 from threadkeep._context.window import PrefixChange, Window
 from threadkeep._log.calls.billing import response_in
 from threadkeep._log.entries import Entry, Kind
@@ -55,7 +56,7 @@ class _Walk(Window):
         return replies
 
     def _reduce(self, reader: Reader, entry: Entry) -> None:
-        reduction = reader.struct(entry, Reduction)
+        reduction = read_reduction(reader, entry)
         if reduction.start < self.reduction.start:
             self.items = Window(reader.before(entry.seq + 1)).items
         needed = reduction.needs

@@ -60,6 +60,13 @@ def priced(call: Call, model: ModelProfile | None) -> Call:
     return msgspec.structs.replace(call, priced=(cost, plain - cost), uncached_cost=uncached)
 
 
+def may_bring_call(draft: Draft) -> bool:
+    """Whether it is a response or replaces a message. Most appends are neither."""
+    if draft.kind is Kind.MESSAGE:
+        return may_be_response(draft.body.data)
+    return draft.kind is Kind.REPLACE and draft.index is EntryIndex.EDITS
+
+
 def calls_in_drafts(
     reader: Reader, drafts: Sequence[Draft], now: int, asked: Asked | None
 ) -> list[Call]:
@@ -68,14 +75,14 @@ def calls_in_drafts(
     request = cache(lambda: asked or _read_asked(reader, reader.latest(EntryIndex.INPUTS)))
     drafted: dict[int, list[Record]] = defaultdict(list)
     for seq, draft in enumerate(drafts, reader.upto + 1):
+        if not may_bring_call(draft):
+            continue
         read = partial(unpack, load_blob=draft.body.blobs.__getitem__)
-        if draft.kind is Kind.MESSAGE and may_be_response(draft.body.data):
+        if draft.kind is Kind.MESSAGE:
             target, body = seq, read(draft.body.data)
-        elif draft.kind is Kind.REPLACE and draft.index is EntryIndex.EDITS:
+        else:
             target, packed = read(draft.body.data)
             body = read(packed)
-        else:
-            continue
         record = Record.from_body(body)
         if record.usage and not draft.is_repeat:
             stored = _versions(reader, target) if target <= reader.upto else ()
