@@ -6,16 +6,17 @@ from typing import Any
 
 _OUTCOME_CHARS = 200
 _FAILED = re.compile(
+    r"^(?:"  # so that the rest is tried only where a line starts
     # The word must announce a failure, and not only begin a title such as "Error handling guide".
     r"\A\s*(?i:(?:error|fatal|failed|failure|exception)(?![a-z_])(?![\w ]{0,30}: *(?:0|none)$)"
     r"(?: *(?:[^\w\s]|\d|$)|[^\n:]{1,60}:| (?:to|in|on|at|with|while|when|during|from|after|because"
     r"|due|error|code|occurred|raised|(?!handling|reporting|logging|tracking|monitoring)\w+ing)\b))"
     r"|\A\s*(?:오류|에러|실패)(?: *(?:[^\w\s]|\d|$)|가? ?(?:발생|났|코드)|했|하였|함|입니다)"
-    r"|^\S+::\S+ (?:FAILED|ERROR)\b|^=+ (?:\d+ \w+, )+[1-9]\d* (?:failed|errors?)\b"
+    r"|\S+::\S+ (?:FAILED|ERROR)\b|=+ (?:\d+ \w+, )+[1-9]\d* (?:failed|errors?)\b"
     r"|\A\s*[\w.]*(?:Error|Exception)(?::|$)"
-    r"|^(?:Traceback \(most recent call last\)|FAILED\b|FAIL[:\s]|--- FAIL|panic:|npm ERR!)"
-    r"|^[= ]*(?:Tests?:\s+)?[1-9]\d* (?:failed|failing|errors?)\b"
-    r"|^[\[(]?(?i:(?:\w+ )?exit(?:ed with)?(?: code| status)?|return ?code)[:= ]+-?[1-9]",
+    r"|(?:Traceback \(most recent call last\)|FAILED\b|FAIL[:\s]|--- FAIL|panic:|npm ERR!)"
+    r"|[= ]*(?:Tests?:\s+)?[1-9]\d* (?:failed|failing|errors?)\b"
+    r"|[\[(]?(?i:(?:\w+ )?exit(?:ed with)?(?: code| status)?|return ?code)[:= ]+-?[1-9])",
     re.MULTILINE,
 )
 # The line that names the failure, the most telling kind first.

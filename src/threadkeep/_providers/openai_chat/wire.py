@@ -106,13 +106,14 @@ class ChatWire(OpenAIWire):
 
 def _keep_fields(given: list[Json], built: list[Json]) -> None:
     """Give our messages the other fields of the client's, such as the name on an echoed reply."""
-    if all(_NOT_THE_CLIENTS.issuperset(message) for message in given):
-        return
+    # Reading a message is costly, and such fields are seldom found in more than one role.
+    roles = [*{text_at(m, "role") for m in given if not _NOT_THE_CLIENTS.issuperset(m)}]
     alike: dict[object, list[Json]] = {}
     for theirs in given:
-        alike.setdefault(_likeness(theirs), []).append(theirs)
+        if theirs.get("role") in roles:
+            alike.setdefault(_likeness(theirs), []).append(theirs)
     for ours in reversed(built):
-        if found := alike.get(_likeness(ours)):
+        if ours["role"] in roles and (found := alike.get(_likeness(ours))):
             for key, value in found.pop().items():
                 if value is not None and key not in _NOT_THE_CLIENTS:
                     ours.setdefault(key, value)
