@@ -54,7 +54,7 @@ def postgres(run: Run) -> None:
 
 
 def capacity(call: Call) -> Counter[str]:
-    """Consistent reads cost one unit for 4 KB. Writes cost one for 1 KB, or two in a transaction."""
+    """Consistent reads cost a unit for 4 KB. Writes cost one for 1 KB, or two in a transaction."""
     used: Counter[str] = Counter(requests=1)
     if call.operation == "TransactWriteItems":
         for action in chain.from_iterable(a.values() for a in call.request["TransactItems"]):

@@ -147,6 +147,13 @@ def _long_chat(store):
     reduced.context("openai-chat", system=SYSTEM, policy=tk.Policy(**tight))
     turns(reduced, range(8, 14))
     reduced.context("converse", system=SYSTEM, policy=tk.Policy(**tight, handover=True))
+    batched = store.session("batched")
+    for n in range(30):
+        called = reply("anthropic", calls=[(f"call_{n}", {"ticket": f"TK-{n}042"})])
+        answer = result("anthropic", f"call_{n}", f"Seat {n}A-100 is held. " + TIMETABLE[:500])
+        batched.append([user(f"Find ticket TK-{n}042."), *called, answer])
+        if n in (24, 29):  # the second record shares a batch of facts with the first
+            batched.context("anthropic", policy=tk.Policy(budget=1500))
     folded = store.session("folded", user="mina")
     for start in (0, 3):
         turns(folded, range(start, start + 3))

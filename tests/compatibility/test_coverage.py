@@ -134,3 +134,10 @@ def test_every_kind_of_entry_message_and_memory(path, stored):
         assert {entry.format for entry in shown} - {None} == {format.name for format in FORMATS}
         assert {item.kind for item in store.memory("mina").list()} == set(KINDS)
         assert {job.state for job in store.jobs()} >= {"waiting", "failed"}
+
+
+def test_records_that_share_a_batch_of_facts(stored):
+    logged = (row for row in stored if row.partition[:1] + row.key[:1] == b"L" + keys.ENTRY)
+    entries = (entry for row in logged for entry in read_row(row.value))
+    first, second = (e for e in entries if e.kind is Kind.REDUCTION and b"batches" in e.body)
+    assert set(first.blobs) & set(second.blobs)
