@@ -66,3 +66,11 @@ def test_opening_a_store_loads_no_feature_and_no_heavy_library(tmp_path):
     libraries = {"asyncio", "genai_prices", "numpy", "opentelemetry", "pydantic", "rich"}
     sdks = {"anthropic", "boto3", "botocore", "fastapi", "langgraph", "openai", "psycopg"}
     assert (features | libraries | sdks) & set(loaded.split()) == set()
+
+
+def test_the_demo_needs_no_extra(tmp_path):
+    extras = "anthropic boto3 fastapi google jwt langgraph mcp openai psycopg starlette uvicorn"
+    absent = f"import sys; sys.modules.update(dict.fromkeys({extras.split()}))"
+    script = f"{absent}; from threadkeep._cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", script, "demo"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()

@@ -1,1 +1,5 @@
 """The HTTP server. It needs the `server` extra."""
+
+import logging
+
+logger = logging.getLogger("threadkeep.server")

@@ -11,8 +11,9 @@ from urllib.parse import quote_from_bytes
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from threadkeep._server import logger
 from threadkeep._server.http.body import SMALL_BODY, read_body, require_shallow
-from threadkeep._server.http.errors import describe, error_response, logger
+from threadkeep._server.http.errors import describe, error_response
 from threadkeep._server.service import Metrics, Service
 from threadkeep._threads import on_thread
 

@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 import jwt
 
 from threadkeep import InputError
-from threadkeep._server.http.errors import HttpError, logger
+from threadkeep._server import logger
+from threadkeep._server.http.errors import HttpError
 
 # Never a shared-secret one, for which a public key would do as the secret.
 _ALGORITHMS = [

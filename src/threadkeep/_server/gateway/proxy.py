@@ -14,6 +14,7 @@ from threadkeep import InputError, OwnershipError
 from threadkeep._plain import Json, Refusal
 from threadkeep._providers.wire import Wire
 from threadkeep._providers.wires import WIRES
+from threadkeep._server import logger
 from threadkeep._server.gate import record
 from threadkeep._server.gateway.clients import identify
 from threadkeep._server.gateway.events import object_in
@@ -25,7 +26,7 @@ from threadkeep._server.gateway.turn import Turn
 from threadkeep._server.gateway.upstreams import Upstream, passed_on
 from threadkeep._server.http.body import read_body
 from threadkeep._server.http.encoding import encode_plain
-from threadkeep._server.http.errors import HttpError, describe, forbidden, logger
+from threadkeep._server.http.errors import HttpError, describe, forbidden
 from threadkeep._server.service import Service
 
 

@@ -12,6 +12,7 @@ from threadkeep import BudgetError, InputError, ModelError, NotFoundError, Threa
 from threadkeep._plain import Json, Refusal
 from threadkeep._providers.errors import is_overflow, refuses_thinking
 from threadkeep._providers.wire import Splicer, Wire
+from threadkeep._server import logger
 from threadkeep._server.gateway.events import (
     elements,
     event_in,
@@ -24,7 +25,7 @@ from threadkeep._server.gateway.pool import Pool
 from threadkeep._server.gateway.turn import MOST_READS, Turn
 from threadkeep._server.gateway.upstreams import Headers, passed_on
 from threadkeep._server.http.encoding import encode_plain
-from threadkeep._server.http.errors import HttpError, logger
+from threadkeep._server.http.errors import HttpError
 
 Post = Callable[[Headers, bytes], Awaitable[httpx2.Response]]
 

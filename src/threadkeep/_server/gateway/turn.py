@@ -26,6 +26,7 @@ from threadkeep._plain import Json, Refusal
 from threadkeep._providers.parts import Call, Message, Result, Text, Tool, open_ids
 from threadkeep._providers.registry import FormatName
 from threadkeep._providers.wire import Prompt, Wire
+from threadkeep._server import logger
 from threadkeep._server.gateway.bookmarks import MOST_AT_ONCE, Update, quiet_until
 from threadkeep._server.gateway.history import (
     RecentHistories,
@@ -37,7 +38,6 @@ from threadkeep._server.gateway.history import (
 )
 from threadkeep._server.gateway.stored import StoredResponses
 from threadkeep._server.gateway.thread import Client, Finder, records_of
-from threadkeep._server.http.errors import logger
 
 MOST_READS = 8
 """Calls to the model, for one request, that may read shortened results."""

@@ -1,6 +1,5 @@
 """Turns exceptions into answers of one shape: {"error": {"code": …, "message": …}}."""
 
-import logging
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,9 +12,8 @@ from starlette.exceptions import HTTPException
 
 from threadkeep import _errors as errors
 from threadkeep._plain import Json, Refusal
+from threadkeep._server import logger
 from threadkeep._server.http.encoding import encode
-
-logger = logging.getLogger("threadkeep.server")
 
 
 class HttpError(errors.ThreadkeepError):
