@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import json
 import threading
 
@@ -160,7 +161,8 @@ def test_a_second_worker_makes_the_first_fail_rather_than_interleave(
 
     async def look_up(code: str) -> str:
         other = Chat(framework, format, store.session("test"))
-        return await other.say("Me too.")
+        # In the tool's own context, it would count as a subagent.
+        return await asyncio.create_task(other.say("Me too."), context=contextvars.Context())
 
     first = Chat(framework, format, session, [look_up])
 

@@ -85,7 +85,7 @@ def test_structured_output_and_its_retries_are_saved(serve, session):
     server = serve(["Row four.", *final, "Bye."])
     first = run(session, "Which row?", agent={"output_type": Seat, "retries": 3})
     assert first.output == Seat(row=4)
-    assert [role for role, _ in said(session)].count("tool") == 2
+    assert [role for role, _ in said(session)] == ["user", *["assistant", "tool"] * 3]
     run(session, "Thanks.")
     assert "Outcome unknown" not in json.dumps(server.requests[-1].body)
     assert not [violation for request in server.requests for violation in request.violations]
