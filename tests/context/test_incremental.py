@@ -60,6 +60,35 @@ def test_a_late_result_and_a_reused_id_reach_across_what_was_kept(store, format)
         assert_same(session.context(format, preview=True), in_one_pass(store, format=format))
 
 
+def by_name(kind, **fields):
+    role = "model" if kind == "functionCall" else "user"
+    return {"role": role, "parts": [{kind: {"name": "look", **fields}}]}
+
+
+TWICE = {**call("c9"), "tool_calls": call("c9")["tool_calls"] * 2}
+NAMED = by_name("functionResponse", response={"output": "Found c9."})
+
+
+@pytest.mark.parametrize(
+    ("asked", "late"),
+    [
+        ([call("c9")], result("c9")),
+        ([TWICE, result("c9")], result("c9")),
+        ([by_name("functionCall", args={}, id="c9")], NAMED),
+        ([by_name("functionCall", args={})], by_name("functionResponse", response={}, id="c9")),
+    ],
+    ids=["by id", "one id for two calls", "the result has no id", "the call has no id"],
+)
+def test_a_late_result_is_reported_as_moving_the_prefix(store, asked, late):
+    session = store.session("s")
+    session.append([user("Look."), *asked, user("Well?"), reply("Soon."), user("Now?")])
+    assert "Outcome unknown" in str(session.context("openai-chat").request)
+    session.append([reply("No."), late])
+    context = session.context("openai-chat")
+    assert "Outcome unknown" not in str(context.request)
+    assert "a late result joined its call at entry 2" in str(context.explain())
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_turn_repairs_and_writes_no_more_in_a_longer_session(store, format):
     def work(length):
