@@ -28,7 +28,7 @@ def work(folder, watch=lambda store: None):
         watch(store)
         session = store.session("s", user="mina")
         session.pin("Be careful.")
-        return victim.see_through(top, session, folder), len(store.sessions())
+        return victim.see_through(top, session, folder), len(store.sessions(subagents=True))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ USES = {
     "bedrock": SESSION
     + "tk.Agent('converse:anthropic.claude-opus-5').run(session, 'Hi')\n"
     + "tk.Agent('bedrock:anthropic.claude-opus-5').run(session, 'Hi')",
+    "google": SESSION + "tk.Agent('google:gemini-2.5-pro').run(session, 'Hi')",
     "parquet": "tk.open('a.db').export_tables('tables')",
     "onnx": "store = tk.open('a.db', embedder='onnx:Xenova/all-MiniLM-L6-v2', background=False)\n"
     "store.memory('mina').remember('I keep two cats.')\n"
