@@ -165,7 +165,8 @@ FINISHED = dict(zip(FORMATS, ("end_turn", "end_turn", "STOP", "stop", "completed
 
 _REPLY = r"'role': '(assistant|model)'|'type': '\w+_call'"
 _PROVISIONAL = (
-    r"\[Outcome unknown|\[No new message|\[The conversation starts|'system'|server_tool_use"
+    r"\[Outcome unknown|\[No new message|\[The conversation starts|server_tool_use"
+    r"|'system'|<threadkeep:system>"
 )
 
 

@@ -24,7 +24,8 @@ from tests.services.selection import slow_after
 from tests.uncached import uncached
 from threadkeep._rules import violations
 
-SEEDS = range(int(os.environ.get("THREADKEEP_SEEDS", "40")))
+# Two rare cases come first: a system message at the end, and a compaction under `window=`.
+SEEDS = dict.fromkeys([83, 235, *range(int(os.environ.get("THREADKEEP_SEEDS", "40")))])
 MODELS = {
     "anthropic": [None, "claude-opus-5-5", "claude-sonnet-4-5"],
     "converse": [None, "us.anthropic.claude-opus-5-5", "amazon.nova-pro-v1:0"],
@@ -97,7 +98,7 @@ def check_request(session, context, inputs):
     assert sum(context.explain().parts.values()) == context.tokens
 
 
-@pytest.mark.parametrize("seed", slow_after(8, SEEDS))
+@pytest.mark.parametrize("seed", slow_after(10, SEEDS))
 def test_every_request_keeps_the_promises(store, seed):
     format = FORMATS[seed % len(FORMATS)]
     chatter = Chatter(seed, FORMATS if seed % 3 == 0 else [format])

@@ -18,10 +18,14 @@ def starts(sizer: Sizer, reduction: Reduction, upto: int) -> list[int]:
     ]
 
 
+def _kept_before(sizer: Sizer, reduction: Reduction, start: int) -> list[int]:
+    seqs = {reduction.compaction, sizer.turn_start}
+    return sorted(seq for seq in seqs if seq < start and seq in sizer.window.items)
+
+
 def cut(sizer: Sizer, reduction: Reduction, start: int) -> Reduction:
     """Drop the messages before `start`, but for the open turn's own and a provider's compaction."""
-    items = sizer.window.items
-    kept = sorted(s for s in {reduction.compaction, sizer.turn_start} if s < start and s in items)
+    items, kept = sizer.window.items, _kept_before(sizer, reduction, start)
     left = (item for item in items.values() if item.seq < start)
     return sizer.moved(
         reduction,
@@ -41,7 +45,7 @@ def keep_last(sizer: Sizer, reduction: Reduction, most: int) -> Reduction:
         return reduction
 
     def count_from(start: int) -> int:
-        return len(seqs) - bisect_left(seqs, start) + (start > sizer.turn_start > 0)
+        return len(seqs) - bisect_left(seqs, start) + len(_kept_before(sizer, reduction, start))
 
     start = next((start for start in choices if count_from(start) <= most), choices[-1])
     return cut(sizer, reduction, start).changed(reason=f"the window holds the last {most} messages")
