@@ -23,11 +23,11 @@ from threadkeep._log.tools.index import ToolRun
 from threadkeep._log.tools.ledger import open_runs
 from threadkeep._messages.convert import continues
 from threadkeep._messages.record import Record
+from threadkeep._messages.waiting import WaitingCalls
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format
 from threadkeep._providers.fields import has_block
 from threadkeep._providers.parts import (
-    Call,
     Compaction,
     Media,
     Part,
@@ -184,9 +184,8 @@ class Window:
         self.is_first_request = False
         self.inputs: Inputs | None = None
         self._inputs_entry = reader.latest(EntryIndex.INPUTS)
-        self._calls: dict[str, list[int]] = {}  # by id, the reply of each call with no result yet
-        self._last_calls: list[Call] = []
-        self._last_reply = self._last_caller = 0
+        self._waiting: WaitingCalls[int] = WaitingCalls()  # each with its reply
+        self._last_reply = 0
         self._at_opening = reduction.start == 1
 
         needed = {entry.seq: entry for entry in reader.pick(reduction.needs)}
@@ -352,24 +351,14 @@ class Window:
             # One that was kept from before the start only seems to be its neighbour.
             joins = last and last.seq >= self.reduction.start and continues(last.record, record)
             item.reply = self._last_reply = last.reply if last and joins else entry.seq
-            self._expect(message.calls, item.reply)
+            for call in message.calls:
+                self._waiting.add_call(call, item.reply, item.reply)
         self.items[entry.seq] = item
         for result in message.results:
-            id = result.id_among(call for call in self._last_calls if self._calls.get(call.id))
-            asked = waiting.pop() if (waiting := self._calls.get(id)) else self._last_reply
-            if asked != self._last_reply:
+            asked = self._waiting.take(self._waiting.id_for(result))
+            if asked and asked != self._last_reply:
                 reason = f"a late result joined its call at entry {asked}"
                 self._move(entry, asked, reason, item.estimate(), 0)
-
-    def _expect(self, calls: list[Call], reply: int) -> None:
-        """Calls of one reply may share an id. A later reply that uses it takes the id over."""
-        for call in calls:
-            if self._calls.get(call.id, [])[:1] != [reply]:
-                self._calls[call.id] = []
-            self._calls[call.id].append(reply)
-            if self._last_caller != reply:
-                self._last_calls, self._last_caller = [], reply
-            self._last_calls.append(call)
 
     def _leave_out_refused(self, entry: Entry) -> None:
         """Drop a turn that the provider refused, once another begins: it would be refused again."""

@@ -4,7 +4,6 @@ What a reply and everything before it become never depends on what comes later, 
 result. That is what keeps the prefix still.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -16,6 +15,7 @@ from threadkeep._context.render.previews import full_text
 from threadkeep._context.wording import Ours
 from threadkeep._messages.convert import Report, carry, carry_media
 from threadkeep._messages.record import Record
+from threadkeep._messages.waiting import WaitingCalls
 from threadkeep._plain import Json
 from threadkeep._providers.base import Format, legal_name
 from threadkeep._providers.fields import without
@@ -99,16 +99,13 @@ class Repair:
         self._report = report
         self._exchanges = [_Round(0, None)]
         self._sent_ids: set[str] = set()
-        self._last_calls: list[Call] = []  # under their ids in the log
         self._running: set[str] = set()  # the provider's own tools that have yet to give a result
-        # By the id in the log: the calls that wait for a result, each with the id that is sent.
-        self._waiting: dict[str, deque[tuple[_Round, str]]] = {}
+        self._waiting: WaitingCalls[tuple[_Round, str]] = WaitingCalls()  # with the id that is sent
         self._continuing: dict[str, str] = {}  # those whose last result said that more is to come
         if earlier:
             self._exchanges = []
             self._sent_ids, self._running = set(earlier._sent_ids), set(earlier._running)
-            self._last_calls, self._continuing = earlier._last_calls, dict(earlier._continuing)
-            self._waiting = {id: queue for id, queue in earlier._waiting.items() if queue}
+            self._waiting, self._continuing = earlier._waiting.copy(), dict(earlier._continuing)
 
     def run(self, pieces: Iterable[Piece], is_whole: bool = True) -> list[Piece]:
         """Unless these end the request, a reply that `stands_alone` follows them.
@@ -147,7 +144,6 @@ class Repair:
     def _add_reply(self, seq: int, reply: Message) -> None:
         exchange = _Round(seq, reply)
         self._exchanges.append(exchange)
-        self._last_calls = reply.calls or self._last_calls
         parts, opened = list(reply.parts), set()
         for index, part in enumerate(parts):
             if isinstance(part, Call):
@@ -160,7 +156,8 @@ class Repair:
                         self._report(seq, what)
                     parts[index] = replace(part, id=sent, name=name)
                     exchange.reply = reply.having(parts)
-                self._wait(part.id, exchange, sent)
+                self._waiting.add_call(part, seq, (exchange, sent))
+                exchange.unanswered[sent] = None
             if not isinstance(part, Opaque):
                 continue
             exchange.has_blocks = True
@@ -169,26 +166,20 @@ class Repair:
                 if part.opens in self._sent_ids:
                     exchange.repeated.add(index)
                 elif self._format.itemised:
-                    self._wait(part.opens, exchange, part.opens)
+                    self._waiting.add(part.opens, seq, (exchange, part.opens))
+                    exchange.unanswered[part.opens] = None
                     opened.add(part.opens)
                 self._sent_ids.add(part.opens)
             elif part.closes in opened:
                 opened.remove(part.closes)
                 self._answer(part.closes)  # the provider ran it, and the reply holds both halves
 
-    def _wait(self, logged_id: str, exchange: _Round, sent_id: str) -> None:
-        queue = self._waiting.get(logged_id)
-        if not queue or queue[0][0] is not exchange:
-            queue = self._waiting[logged_id] = deque()
-        queue.append((exchange, sent_id))
-        exchange.unanswered[sent_id] = None
-
     def _answer(self, logged_id: str) -> tuple[_Round, str] | None:
         """The exchange that takes the next result for this id, and the id that is sent."""
-        if queue := self._waiting.get(logged_id):
-            if queue[0][0].is_emitted:
+        if waiting := self._waiting.take(logged_id):
+            exchange, sent_id = waiting
+            if exchange.is_emitted:
                 raise UnsettledError
-            exchange, sent_id = queue.popleft()
             del exchange.unanswered[sent_id]
             return exchange, sent_id
         if logged_id in self._continuing:
@@ -219,11 +210,10 @@ class Repair:
 
     def _place(self, seq: int, part: Part) -> list[Part]:
         """Hand an answer to its call. Returns what remains to be said in the user's turn."""
-        logged_id = part.id if isinstance(part, Result) else getattr(part, "closes", None)
+        closes = getattr(part, "closes", None)
+        logged_id = self._waiting.id_for(part) if isinstance(part, Result) else closes
         if logged_id is None:
             return [part]
-        if isinstance(part, Result) and part.name:
-            logged_id = part.id_among(c for c in self._last_calls if self._waiting.get(c.id))
         # Only Responses has the client answer one of the provider's own blocks.
         is_answerable = isinstance(part, Result) or self._format.itemised
         if is_answerable and (call := self._answer(logged_id)):
