@@ -36,8 +36,9 @@ from threadkeep._context.render.layout import (
     waiting_calls,
 )
 from threadkeep._context.render.request import write_request
+from threadkeep._context.revalidation import revalidated
 from threadkeep._context.tokens.calibration import measure
-from threadkeep._context.window import PrefixChange, ShownRecall, Window, revalidated
+from threadkeep._context.window import PrefixChange, ShownRecall, Window
 from threadkeep._log.calls.answers import request_id
 from threadkeep._log.entries import Draft, Kind
 from threadkeep._log.reader import Reader

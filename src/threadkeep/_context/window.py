@@ -9,7 +9,7 @@ from typing import Any
 
 from threadkeep._context import wording
 from threadkeep._context.entries import Drift, Mention, MessageVersion, RecallEntry, Reduction
-from threadkeep._context.inputs import Inputs, InputsChange, allows_more, read_change, read_inputs
+from threadkeep._context.inputs import Inputs, InputsChange, read_change, read_inputs
 from threadkeep._context.reduction_entry import batches_without, read_reduction
 from threadkeep._context.task import facts
 from threadkeep._context.tokens.counter import TokenCounter
@@ -18,7 +18,6 @@ from threadkeep._log import edits
 from threadkeep._log.entries import BY_CONTEXT, Entry, EntryIndex, Kind
 from threadkeep._log.pins import Posted, read_note, read_pins_and_notes
 from threadkeep._log.reader import Reader
-from threadkeep._log.summaries import read_fold
 from threadkeep._log.tools.index import ToolRun
 from threadkeep._log.tools.ledger import open_runs
 from threadkeep._messages.convert import continues
@@ -155,11 +154,11 @@ class Window:
     ) -> None:
         """`reduction` takes the place of the last logged one. `earlier` lends what it has read."""
         self._lent = {item.held_by: item for item in earlier.items.values()} if earlier else {}
-        self._reflected = reader.upto  # the reduction reflects the entries up to here
+        self.reflected = reader.upto  # the reduction reflects the entries up to here
         if reduction is None:
             entry = reader.latest(EntryIndex.REDUCTIONS)
             reduction = read_reduction(reader, entry) if entry else Reduction()
-            self._reflected = entry.seq if entry else 0
+            self.reflected = entry.seq if entry else 0
         self.reduction = reduction
         self._reread = reduction.facts is None  # whether the record's facts have to be read
         if self._reread:
@@ -212,7 +211,7 @@ class Window:
         """
         self.mark = reader.mark
         for entry in reader.entries(self.upto + 1):
-            if entry.kind is Kind.REDUCTION and entry.seq > self._reflected:
+            if entry.kind is Kind.REDUCTION and entry.seq > self.reflected:
                 return False
             self._apply(reader, entry)
         if self._reread:
@@ -325,7 +324,7 @@ class Window:
         elif entry.kind is Kind.INPUTS:
             self._change_inputs(entry, read_change(reader, entry))
         elif (
-            entry.kind is Kind.REDUCTION and entry.seq == self._reflected == self.reduction.moved_at
+            entry.kind is Kind.REDUCTION and entry.seq == self.reflected == self.reduction.moved_at
         ):
             self.moves.append(PrefixChange(entry.seq, self.reduction.reason, entry.kind))
 
@@ -416,7 +415,7 @@ class Window:
         elif item := self.items.get(seq):
             record = Record.from_body(body)
             self.items[seq] = LoggedMessage(seq, entry.seq, record, item.leading, item.reply)
-        if entry.seq > self._reflected:
+        if entry.seq > self.reflected:
             # A redacted message must not live on in the record or the summary.
             old = self.reduction
             claims = tuple(claim for claim in old.claims if seq not in claim.entries)
@@ -450,7 +449,7 @@ class Window:
         self, reduction: Reduction, place: int, seq: int, added: int, removed: int
     ) -> Reduction:
         answered_since = any(item.reply for item in self._since(place + 1))
-        if answered_since and seq > self._reflected:
+        if answered_since and seq > self.reflected:
             return self._drifted(reduction, seq, seq, added, removed)
         return reduction
 
@@ -478,65 +477,5 @@ class Window:
         self.is_first_request |= change.first
         if change.moved:
             self.moves.append(PrefixChange(entry.seq, change.moved, entry.kind))
-        if entry.seq > self._reflected:
+        if entry.seq > self.reflected:
             self.reduction = self.changing_inputs(self.reduction, change, entry.seq)
-
-
-def revalidated(
-    reader: Reader, window: Window, reduction: Reduction, inputs: Inputs, binds: bool, seq: int
-) -> tuple[Window, Reduction]:
-    """The window and the reduction to go on from, which are those given unless they are outdated.
-
-    An undone summary or a wider policy invalidates the reduction, and the whole history is read
-    again. `seq` is the entry that the new reduction would become.
-    """
-    reason = _why_invalid(reader, window, inputs)
-    if not reason and window.watermark <= max(reduction.start, reduction.pruned, 1):
-        return window, reduction
-    move = {
-        "thinking_from": max(reduction.thinking_from, window.thinking_cut(binds)),
-        "pruned": window.watermark,
-        "moved_at": seq,
-        "reason": reason or f"entries before {window.watermark} were pruned",
-    }
-    if not reason:
-        return window, reduction.changed(briefing=None, **move)
-    # What stands in for pruned turns cannot be made again.
-    pruned = (fact for fact in reduction.facts or () if fact.seq < window.watermark)
-    fresh = Reduction(
-        recalls_from=min((recall.seq for recall in window.shown_recalls(reduction)), default=seq),
-        facts=tuple(facts.without_pruned(pruned, window.watermark)),
-        scale=reduction.scale,
-    ).changed(**move)
-    whole = Window(reader, fresh, window)
-    whole.recalls = window.recalls  # these have their texts
-    return whole, fresh
-
-
-def _why_invalid(reader: Reader, window: Window, inputs: Inputs) -> str | None:
-    """A reason to go back to the whole history, rather than on from the last reduction."""
-    reduction, old = window.reduction, window.inputs
-    if window.last_fold > reduction.fold and (undone := _undone_since(reader, reduction.fold)):
-        return f"the fold at entry {undone} was undone"
-    if old is None or not (
-        reduction.start > 1 or reduction.compaction or reduction.shortened or reduction.notes_from
-    ):
-        return None
-    if reduction.compaction and (
-        old.format is not inputs.format or reduction.compaction not in window.items
-    ):
-        return "the provider's compaction no longer applies"
-    if old is not inputs and allows_more(old, inputs):
-        return "the policy changed"
-    # Messages that were appended since do not count, as when a user edits an early one.
-    shown = window.shown_items(reduction) if reduction.start > 1 else None
-    is_unpruned = window.watermark <= reduction.start
-    if shown == [] or (shown and is_unpruned and shown[0].seq > window._reflected):
-        return "every message in view was withdrawn"
-    return None
-
-
-def _undone_since(reader: Reader, seq: int) -> int:
-    return max(
-        read_fold(reader, entry).undoes for entry in reader.indexed(EntryIndex.FOLDS, seq + 1)
-    )

@@ -63,7 +63,7 @@ class _Walk(Window):
         self.items = {
             s: item for s, item in self.items.items() if s >= reduction.start or s in needed
         }
-        self.reduction, self._reflected = reduction, entry.seq
+        self.reduction, self.reflected = reduction, entry.seq
 
     def _describe(self, entry: Entry, record: Record) -> LoggedReply:
         asked = self._asked if self._asked and self._asked.format is record.format else None
