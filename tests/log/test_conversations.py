@@ -148,7 +148,8 @@ def test_pages_are_in_the_order_of_the_last_writes(store, moment, seed):
 def test_a_page_of_sessions_costs_the_same_however_many_there_are(moment):
     backend, costs = Counting(), []
     with tk.open(backend) as store:
-        for start, end in ((0, 60), (60, 600)):
+        # With fewer, a list ends within what a scan reads ahead, which makes a page cheaper.
+        for start, end in ((0, 200), (200, 2000)):
             for n in range(start, end):
                 store.session(str(n), user="mina", app="shop" if n % 2 else None).state["n"] = n
 
